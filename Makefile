@@ -1,0 +1,28 @@
+# make          the library, the command, the plugins and the examples, in build/
+# make demo     train on Fashion-MNIST with the optimizer fallen back to the CPU
+# make test     the tests
+# make bench    time Ferry beside PyTorch
+# make lint     formatting and static analysis
+#
+# BUILD=DIR builds elsewhere, SANITIZE=address,undefined or SANITIZE=thread adds sanitizers,
+# BLAS=none leaves OpenBLAS out, and WERROR=1 makes warnings errors.
+
+BUILD ?= build
+BLAS ?= openblas
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+OBJCOPY ?= objcopy
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean
+
+include mk/flags.mk
+include mk/library.mk
+include $(filter-out mk/flags.mk mk/library.mk,$(wildcard mk/*.mk))
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

@@ -1,0 +1,57 @@
+#include "base/hooks.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool copy_sized_struct(void *to, size_t to_size, const void *from) {
+    size_t from_size = from ? *(const size_t *)from : to_size;
+    memset(to, 0, to_size);
+    if (from) {
+        memcpy(to, from, from_size < to_size ? from_size : to_size);
+    }
+    *(size_t *)to = to_size;
+    for (size_t at = to_size; at < from_size; at++) {
+        if (((const char *)from)[at]) {
+            return false;
+        }
+    }
+    return from_size >= sizeof(size_t);
+}
+
+void *heap_allocate(const ferry_hooks *hooks, size_t size) {
+    if (size > PTRDIFF_MAX) {
+        return NULL;
+    }
+    size = size ? size : 1;
+    if (hooks && hooks->allocate) {
+        return hooks->allocate(hooks->context, size, HEAP_ALIGNMENT);
+    }
+    void *memory = NULL;
+    return posix_memalign(&memory, HEAP_ALIGNMENT, size) == 0 ? memory : NULL;
+}
+
+void *heap_allocate_zeroed(const ferry_hooks *hooks, size_t count, size_t size) {
+    size_t total = 0;
+    void *memory = __builtin_mul_overflow(count, size, &total) ? NULL : heap_allocate(hooks, total);
+    return memory ? memset(memory, 0, total) : NULL;
+}
+
+void heap_free(const ferry_hooks *hooks, void *memory) {
+    if (!hooks || !hooks->allocate) {
+        free(memory);
+    } else if (memory && hooks->free) {
+        hooks->free(hooks->context, memory);
+    }
+}
+
+void log_message(const ferry_hooks *hooks, ferry_log_level level, const char *format, ...) {
+    if (!hooks || !hooks->log) {
+        return;
+    }
+    ferry_error line;
+    va_list arguments;
+    va_start(arguments, format);
+    error_format_list(&line, FERRY_OK, format, arguments);
+    va_end(arguments);
+    hooks->log(hooks->context, level, line.message);
+}

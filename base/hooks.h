@@ -1,0 +1,25 @@
+/* Heap memory and logging, through the user's hooks. `hooks` may be NULL or zeroed throughout. */
+#ifndef FERRY_BASE_HOOKS_H
+#define FERRY_BASE_HOOKS_H
+
+#include "base/error.h"
+
+#include <ferry/program.h>
+
+enum {
+    HEAP_ALIGNMENT = 64
+};
+
+/* Copies a struct that starts with `struct_size` into this version's layout, with zero for absent
+ * fields. `from` may be NULL. Returns false if `from` has no size, or sets fields unknown here. */
+bool copy_sized_struct(void *to, size_t to_size, const void *from);
+
+/* Aligned to HEAP_ALIGNMENT; NULL when out of memory. Only the second zeroes. */
+void *heap_allocate(const ferry_hooks *hooks, size_t size);
+void *heap_allocate_zeroed(const ferry_hooks *hooks, size_t count, size_t size);
+void heap_free(const ferry_hooks *hooks, void *memory);
+
+void log_message(const ferry_hooks *hooks, ferry_log_level level, const char *format, ...)
+    PRINTF_LIKE(3);
+
+#endif

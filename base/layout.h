@@ -1,0 +1,39 @@
+/* Shapes, strides and checked sizes. */
+#ifndef FERRY_BASE_LAYOUT_H
+#define FERRY_BASE_LAYOUT_H
+
+#include "base/text.h"
+
+/* The largest tensor, in bytes. It leaves room to add sizes and offsets without overflow. */
+#define MAX_TENSOR_SIZE ((int64_t)(SIZE_MAX > UINT32_MAX ? INT64_C(1) << 40 : INT64_C(1) << 30))
+
+/* False for an unknown type, a bad rank, a negative dimension, or a tensor that would be too large
+ * were its empty axes of length 1. */
+bool shape_checked_size(ferry_type type, const ferry_shape *shape, size_t *size);
+bool shape_equal(const ferry_shape *a, const ferry_shape *b);
+/* NumPy's rule. False where the two do not broadcast. `result` may be `a` or `b`. */
+bool shape_broadcast(const ferry_shape *a, const ferry_shape *b, ferry_shape *result);
+/* "[64, 784]". */
+phrase shape_phrase(const ferry_shape *shape);
+
+/* `alignment` is a power of two. */
+static inline size_t align_up(size_t size, size_t alignment) {
+    return (size + alignment - 1) & ~(alignment - 1);
+}
+
+/* Row-major, at the start of buffer 0. The shape has passed shape_checked_size. */
+ferry_operand operand_dense(ferry_type type, const ferry_shape *shape);
+/* Whether the elements are adjacent and in row-major order, at any offset. */
+bool operand_is_dense(const ferry_operand *operand);
+/* The bytes that a dense copy takes. */
+size_t operand_size(const ferry_operand *operand);
+/* The operand seen with a shape that it broadcasts to: repeated axes get stride 0. */
+ferry_operand operand_broadcast(const ferry_operand *operand, const ferry_shape *shape);
+/* How many elements past the first one the element with this row-major index lies. */
+int64_t operand_position(const ferry_operand *operand, int64_t index);
+
+/* Copy between an operand, whose buffer starts at `buffer`, and a dense array. */
+void operand_gather(const ferry_operand *operand, const void *buffer, void *dense);
+void operand_scatter(const ferry_operand *operand, void *buffer, const void *dense);
+
+#endif

@@ -1,0 +1,23 @@
+/* The threads that CPU kernels share. */
+#ifndef FERRY_BASE_THREAD_POOL_H
+#define FERRY_BASE_THREAD_POOL_H
+
+#include "base/hooks.h"
+
+typedef struct thread_pool thread_pool;
+
+/* `threads` counts the caller, so 1 starts none; 0 means the usable cores. The hooks must outlive
+ * the pool. */
+ferry_status thread_pool_create(const ferry_hooks *hooks, size_t threads, thread_pool **pool,
+                                ferry_error *error);
+/* Accepts NULL. */
+void thread_pool_destroy(thread_pool *pool);
+size_t thread_pool_size(const thread_pool *pool);
+
+/* Calls task(context, index, worker) for each index below `count`, and returns when all have run.
+ * `worker` is below the pool's size, and no two tasks of one call share it at the same time. Any
+ * thread may call; where the pool is busy, the caller runs its tasks alone. Allocates nothing. */
+void thread_pool_run(thread_pool *pool, size_t count,
+                     void (*task)(void *context, size_t index, size_t worker), void *context);
+
+#endif

@@ -1,0 +1,123 @@
+#include "base/zone.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define ZONE_SANITIZED
+#endif
+#endif
+
+/* Under AddressSanitizer each allocation is a block of its own, so that overruns are seen. */
+#if defined(__SANITIZE_ADDRESS__) || defined(ZONE_SANITIZED)
+#define BLOCK_SIZE ((size_t)0)
+#else
+#define BLOCK_SIZE ((size_t)32768)
+#endif
+
+enum {
+    ALIGNMENT = 16
+};
+
+struct zone_block {
+    struct zone_block *previous;
+    _Alignas(ALIGNMENT) char bytes[];
+};
+
+void zone_release(zone *zone) {
+    const ferry_hooks *hooks = zone->hooks;
+    struct zone_block *block = zone->blocks;
+    *zone = (struct zone){.hooks = hooks};
+    while (block) {
+        struct zone_block *previous = block->previous;
+        heap_free(hooks, block);
+        block = previous;
+    }
+}
+
+static char *add_block(zone *zone, size_t size) {
+    struct zone_block *block = heap_allocate(zone->hooks, sizeof *block + size);
+    if (!block) {
+        zone->failed = true;
+        return NULL;
+    }
+    block->previous = zone->blocks;
+    zone->blocks = block;
+    return block->bytes;
+}
+
+static void *take(zone *zone, size_t size) {
+    if (size > PTRDIFF_MAX) {
+        zone->failed = true;
+        return NULL;
+    }
+    if (size + 1 > BLOCK_SIZE / 4) {
+        return add_block(zone, size);
+    }
+    size_t rounded = size ? (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
+    if (rounded > zone->left) {
+        char *bytes = add_block(zone, BLOCK_SIZE);
+        if (!bytes) {
+            return NULL;
+        }
+        zone->next = bytes;
+        zone->left = BLOCK_SIZE;
+    }
+    zone->next += rounded;
+    zone->left -= rounded;
+    return zone->next - rounded;
+}
+
+void *zone_allocate(zone *zone, size_t count, size_t size) {
+    size_t total = 0;
+    void *memory = take(zone, __builtin_mul_overflow(count, size, &total) ? SIZE_MAX : total);
+    return memory ? memset(memory, 0, total) : NULL;
+}
+
+void *zone_copy(zone *zone, const void *data, size_t size) {
+    void *memory = take(zone, size);
+    return memory && size ? memcpy(memory, data, size) : memory;
+}
+
+char *zone_string(zone *zone, const char *text) {
+    return zone_copy(zone, text, strlen(text) + 1);
+}
+
+char *zone_format(zone *zone, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = take(zone, length < 0 ? SIZE_MAX : (size_t)length + 1);
+    if (text) {
+        va_start(arguments, format);
+        (void)vsnprintf(text, (size_t)length + 1, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+int32_t *zone_indices(zone *zone, size_t count) {
+    int32_t *indices = ZONE_ARRAY(zone, int32_t, count);
+    return indices ? memset(indices, 0xff, count * sizeof *indices) : NULL;
+}
+
+bool zone_grow(zone *zone, void *items, size_t *capacity, size_t item_size) {
+    size_t grown = *capacity ? *capacity * 2 : 4;
+    size_t size = 0;
+    /* Indices into vectors are int32_t throughout. */
+    bool too_large = grown > INT32_MAX || __builtin_mul_overflow(grown, item_size, &size);
+    void *moved = take(zone, too_large ? SIZE_MAX : size);
+    if (!moved) {
+        return false;
+    }
+    void *old = NULL;
+    memcpy(&old, items, sizeof old);
+    if (*capacity) {
+        memcpy(moved, old, *capacity * item_size);
+    }
+    memcpy(items, &moved, sizeof moved);
+    *capacity = grown;
+    return true;
+}

@@ -1,0 +1,119 @@
+/* One constant descriptor defines an op. Passes read descriptors, and never switch on ops. */
+#ifndef FERRY_GRAPH_OP_H
+#define FERRY_GRAPH_OP_H
+
+#include "base/element.h"
+#include "base/error.h"
+#include "kernels/kernel.h"
+
+enum {
+    MAX_OP_OUTPUTS = 4,
+    MAX_OP_ATTRIBUTES = 8,
+    ANY_INPUT_COUNT = INT32_MAX
+};
+
+enum op_trait {
+    /* Inputs broadcast to the one output, and each element needs only the inputs' elements at its
+     * index. The op has a `row` kernel, can be fused, and may overwrite any input. Its gradient
+     * rule may return gradients of the output's shape; they are summed to each input's. */
+    OP_ELEMENTWISE = 1 << 0,
+    /* Kernels take inputs with any strides, as those of elementwise ops do. Every other op is
+     * given dense inputs on every device, so that a sum's order never depends on placement. */
+    OP_STRIDED = 1 << 1,
+    /* An optimizer's update. It runs as soon as it can, which frees its gradient. */
+    OP_UPDATE = 1 << 2,
+    /* The gradient rule is handed the sum so far in input_gradients[0], and adds to it. */
+    OP_ACCUMULATES_GRADIENT = 1 << 3,
+    /* Cheaper to repeat than to store: a large result is never folded into a constant. */
+    OP_FILL = 1 << 4
+};
+
+/* What a shape rule sees. The counts, the attributes' kinds and the first input's type are already
+ * checked; the rule checks all else, since ferry_apply and model files can pass anything. */
+typedef struct op_inference {
+    const ferry_operand *inputs;
+    size_t input_count;
+    const ferry_attribute *attributes;
+    ferry_operand outputs[MAX_OP_OUTPUTS]; /* the rule sets each one's type and shape */
+    ferry_error *error;                    /* the caller adds the node's name to the message */
+} op_inference;
+
+/* `return INFERENCE_FAIL(inference, "...")` in a shape rule. */
+#define INFERENCE_FAIL(inference, ...) FAIL((inference)->error, FERRY_ERROR_PROGRAM, __VA_ARGS__)
+
+/* A node as a gradient rule or a decomposition sees it. Both are written with builders. */
+typedef struct op_call {
+    ferry_entry *entry;
+    const ferry_value *inputs;
+    size_t input_count;
+    const ferry_attribute *attributes;
+    ferry_value outputs[MAX_OP_OUTPUTS]; /* a decomposition sets these */
+} op_call;
+
+typedef struct op_gradient {
+    op_call forward;
+    ferry_value output_gradients[MAX_OP_OUTPUTS]; /* id 0 for an output that has none */
+    const bool *wanted;                           /* for each input */
+    ferry_value *input_gradients;                 /* the rule sets the wanted ones that it has */
+} op_gradient;
+
+/* The values of one input must lie in [low, end). */
+typedef struct op_index_range {
+    size_t input;
+    int64_t low, end;
+    const char *noun; /* "label" or "index" */
+} op_index_range;
+
+typedef struct op_attribute {
+    const char *name;
+    ferry_attribute_kind kind;
+} op_attribute;
+
+typedef struct op_descriptor {
+    const char *name;
+    /* Paddle's and ONNX's names, in lower case, with spaces between. Ops may share one. Black
+     * lists derive the forms that end in `_` and `_grad` themselves. */
+    const char *aliases;
+    const char *summary; /* the op's whole meaning, with its inputs, for docs/ops.md */
+    uint32_t revision;   /* how often the meaning has changed; devices see this plus 1 */
+    size_t input_count;
+    size_t optional_inputs; /* how many more it may take, or ANY_INPUT_COUNT */
+    size_t extra_outputs;   /* beyond the first */
+    op_attribute attributes[MAX_OP_ATTRIBUTES];
+    uint32_t types;  /* that the first input may have */
+    uint32_t traits; /* of enum op_trait */
+    /* For each output, 1 + the input whose bytes it may take, or 0. Kernels must allow for it. */
+    uint8_t overwrites[MAX_OP_OUTPUTS];
+
+    ferry_status (*infer)(op_inference *inference);
+    /* Only for a view. Given the result's type and shape, sets its strides and offset, or returns
+     * false where it needs a dense input first. */
+    bool (*view)(const ferry_operand *input, const ferry_attribute *attributes,
+                 ferry_operand *result);
+    void (*gradient)(op_gradient *gradient); /* NULL where no gradient flows */
+    /* Builds the node from simpler ops, for a device that lacks it. It may leave the outputs unset
+     * for a case that it does not cover. */
+    void (*decompose)(op_call *call);
+    op_index_range (*index_range)(const ferry_node *node);
+
+    /* The reference kernel: `row` for an elementwise op, `reference` for any other but a view. */
+    row_kernel row;
+    reference_kernel reference;
+    /* Arithmetic operations. Where NULL, one for each element of the largest operand. */
+    double (*cost)(const ferry_node *node);
+    /* How far a device's f32 result may be from the reference kernel's, relative to the output's
+     * largest magnitude. 0 means exact. */
+    double tolerance;
+} op_descriptor;
+
+/* The op of this exact name, or NULL. */
+const op_descriptor *op_find(const char *name);
+/* Every op in turn, then NULL. */
+const op_descriptor *op_at(size_t index);
+
+size_t op_attribute_count(const op_descriptor *op);
+double op_cost(const op_descriptor *op, const ferry_node *node);
+/* Runs the reference kernel. Returns false where it had to clamp an index. */
+bool op_run_reference(const op_descriptor *op, const kernel_call *call);
+
+#endif

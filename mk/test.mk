@@ -1,0 +1,25 @@
+# Each tests/test_NAME.c is a Check program, and each tests/test_NAME.sh a script that is given the
+# build's folder. `make test-NAME` runs one.
+
+TEST_PROGRAMS := $(patsubst tests/test_%.c,%,$(wildcard tests/test_*.c))
+TEST_SCRIPTS := $(patsubst tests/test_%.sh,%,$(wildcard tests/test_*.sh))
+TEST_CPPFLAGS = -DBUILD_DIRECTORY='"$(BUILD)"' $(shell $(PKG_CONFIG) --cflags check)
+
+$(BUILD)/objects/tests/%.o: FERRY_CPPFLAGS += $(TEST_CPPFLAGS)
+
+$(BUILD)/objects/support.a: $(call objects_of,$(call sources_in,tests/support diagnostics))
+	@rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/test_%: $(BUILD)/objects/tests/test_%.o $(BUILD)/objects/support.a \
+		$(BUILD)/objects/internal.a
+	@echo "  LINK $@"
+	@$(LINK) $(TEST_LDFLAGS) $^ $(FERRY_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
+
+$(TEST_PROGRAMS:%=test-%): test-%: $(BUILD)/test_% $(PLUGINS)
+	@$<
+
+$(TEST_SCRIPTS:%=test-%): test-%: all
+	@tests/test_$*.sh $(BUILD)
+
+.PHONY: test $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
+test: $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
