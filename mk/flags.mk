@@ -3,7 +3,7 @@
 # pkg-config names. They are looked up when a recipe runs, after missing ones have been installed.
 LIBRARIES := libuv hwloc zlib jansson libprotobuf-c
 
-WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes \
+WARNINGS := -Wall -Wextra -Wpedantic -Wconversion -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla -Wno-overlength-strings $(if $(WERROR),-Werror)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
