@@ -1,0 +1,68 @@
+/* The command line, parsed. arguments.c has the table of flags, which also makes the help. */
+#ifndef FERRY_CLI_ARGUMENTS_H
+#define FERRY_CLI_ARGUMENTS_H
+
+#include <ferry/ferry.h>
+
+typedef enum command {
+    COMMAND_DEVICES,
+    COMMAND_PLAN,
+    COMMAND_TRAIN,
+    COMMAND_RUN,
+    COMMAND_BENCH,
+    COMMAND_COUNT
+} command;
+
+enum {
+    MAX_REPEATS = 256,
+    NOT_GIVEN = -1
+};
+
+/* The values of a flag that may be repeated. They point into argv. */
+typedef struct word_list {
+    const char *items[MAX_REPEATS];
+    size_t count;
+} word_list;
+
+/* A flag that is absent leaves NULL, false, an empty list, or NOT_GIVEN for a number or a choice.
+ */
+typedef struct arguments {
+    command command;
+    const char *model;
+    bool json;
+
+    const char *devices;
+    word_list device_options;
+    const char *black_list;
+    bool strict, no_fusion;
+    int64_t threads;
+
+    int loss, optimizer;
+    double learning_rate, weight_decay;
+    int64_t batch, seed, classes;
+    const char *weights, *loss_input, *train_from;
+    word_list train, freeze;
+
+    word_list data, test_data;
+    const char *labels, *test_labels, *label_column, *mean, *deviation;
+    int layout;
+
+    int64_t epochs, steps, checkpoint_every;
+    bool no_shuffle, resume;
+    word_list fetches;
+    const char *checkpoint, *output;
+
+    word_list inputs; /* run: each is NAME=FILE, and there may be none */
+    const char *output_directory;
+
+    double seconds;
+} arguments;
+
+/* Returns true where the command should run. Otherwise it has printed help, the version or an
+ * error, and `*exit_status` is set. */
+bool arguments_parse(int count, char **words, arguments *arguments, int *exit_status);
+
+/* The placement flags. The result points into `arguments`. */
+ferry_options arguments_placement(const arguments *arguments);
+
+#endif

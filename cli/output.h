@@ -1,0 +1,50 @@
+/* What the commands print. Results go to standard output, and all else to standard error. */
+#ifndef FERRY_CLI_OUTPUT_H
+#define FERRY_CLI_OUTPUT_H
+
+#include <ferry/report.h>
+#include <jansson.h>
+
+enum {
+    EXIT_USAGE = 2
+};
+
+/* Fills in `error` and yields `status`. FERRY_ERROR_ARGUMENT means wrong usage. */
+#define COMPLAIN(error, status, ...) (describe_error((error), (status), __VA_ARGS__), (status))
+void describe_error(ferry_error *error, ferry_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Returns from the caller when `call` fails. */
+#define PASS_UP(call)                                                                              \
+    do {                                                                                           \
+        ferry_status passed_status = (call);                                                       \
+        if (passed_status != FERRY_OK) {                                                           \
+            return passed_status;                                                                  \
+        }                                                                                          \
+    } while (0)
+
+/* The exit status for `status`. Prints the error's line if it is a failure. */
+int conclude(ferry_status status, const ferry_error *error);
+
+/* Hooks that print the library's messages. */
+extern const ferry_hooks printing_hooks;
+
+/* A few words, returned by value so that a call can stand among printf's arguments. */
+typedef struct words {
+    char text[256];
+} words;
+
+words shape_words(const ferry_shape *shape); /* "[64, 784]" */
+words count_words(uint64_t count);           /* "1,881,168" */
+words size_words(uint64_t bytes);            /* "1.79 MiB" */
+/* A name from a file, with '?' for what is not printable UTF-8, and cut if it is too long. */
+words name_words(const char *name);
+
+/* A JSON string for any bytes, with '?' for what is not UTF-8; null for NULL. */
+json_t *json_name(const char *name);
+json_t *json_shape(const ferry_shape *shape);
+json_t *json_traffic(const ferry_traffic *traffic);
+/* Prints `object` as one line, and releases it. NULL is reported as a lack of memory. */
+ferry_status print_json(json_t *object, ferry_error *error);
+
+#endif

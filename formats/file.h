@@ -1,0 +1,47 @@
+/* Reading files. Every message starts with the path. */
+#ifndef FERRY_FORMATS_FILE_H
+#define FERRY_FORMATS_FILE_H
+
+#include "base/hooks.h"
+
+/* Fills in "PATH: cannot ACTION: REASON" from a libuv error code, and returns FERRY_ERROR_FILE. */
+#define FAIL_FILE(error, path, action, code)                                                       \
+    (file_error((error), (path), (action), (code)), FERRY_ERROR_FILE)
+void file_error(ferry_error *error, const char *path, const char *action, int code);
+
+/* Bytes that any thread can read at any offset: an open file, or memory. Reading by calls, not
+ * through a mapping, keeps the resident size flat, and makes a file that shrinks an error where a
+ * mapping would raise SIGBUS. A zeroed source is empty. */
+typedef struct source {
+    const char *path; /* not copied */
+    uint64_t size;
+    const unsigned char *memory; /* NULL for a file */
+    bool is_open;
+    int descriptor;
+    const ferry_hooks *hooks;
+    void *owned; /* heap memory that closing frees */
+} source;
+
+/* A pipe is read to its end first. `path` and `hooks` must outlive the source. */
+ferry_status source_open(const char *path, const ferry_hooks *hooks, source *source,
+                         ferry_error *error);
+source source_in_memory(const char *path, const void *memory, size_t size);
+/* Leaves the source empty. */
+void source_close(source *source);
+/* Reading past the end is an error that calls the file truncated. */
+ferry_status source_read(const source *source, uint64_t offset, void *data, size_t size,
+                         ferry_error *error);
+
+/* A whole file, mapped for reading. A zeroed one is empty. */
+typedef struct mapped_file {
+    const unsigned char *data; /* never NULL after file_map; aligned to 64 bytes */
+    size_t size;
+    source source;
+} mapped_file;
+
+/* `hooks` must outlive the mapping. */
+ferry_status file_map(const char *path, const ferry_hooks *hooks, mapped_file *file,
+                      ferry_error *error);
+void file_unmap(mapped_file *file);
+
+#endif
