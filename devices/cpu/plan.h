@@ -1,0 +1,108 @@
+/* How a region becomes a flat list of steps. A planner makes every decision about its node once,
+ * and leaves steps that only compute. */
+#ifndef FERRY_DEVICES_CPU_PLAN_H
+#define FERRY_DEVICES_CPU_PLAN_H
+
+#include "base/layout.h"
+#include "devices/cpu/runtime.h"
+#include "graph/op.h"
+
+#include <stdatomic.h>
+
+/* One of a step's tasks, which may run at the same time. Its results must not depend on `worker`.
+ */
+typedef struct cpu_task {
+    const void *plan;
+    const ferry_node *node;
+    void *const *buffers;
+    char *scratch; /* shared by the steps of one node */
+    const simd_kernels *simd;
+    atomic_bool *clamped; /* set where an index was out of range */
+    size_t index, count, worker;
+} cpu_task;
+
+typedef void (*cpu_function)(const cpu_task *task);
+
+typedef struct cpu_step {
+    cpu_function run;
+    const void *plan;
+    const ferry_node *node;
+    size_t tasks;
+} cpu_step;
+
+/* A failed allocation is remembered by the zone, so a planner only has to stop. */
+typedef struct cpu_planner {
+    zone *zone; /* lives as long as the kernel */
+    cpu_runtime *runtime;
+    const ferry_region *region;
+    const ferry_node *node;
+    VECTOR(cpu_step) steps;
+    size_t scratch_size; /* of this node so far */
+} cpu_planner;
+
+/* Adds a step, and keeps a copy of `plan` for it. */
+void plan_step(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan, size_t size);
+/* Reserves aligned bytes, and returns their offset from cpu_task.scratch. */
+size_t plan_scratch(cpu_planner *planner, size_t size);
+/* How many tasks should share `items`, which take about `work` in all: at most one for each thread.
+ * The unit of work is one pass over one float in cache. */
+size_t plan_tasks(const cpu_planner *planner, int64_t items, double work);
+
+/* Each adds the steps of planner->node. */
+void plan_reference(cpu_planner *planner, const op_descriptor *op);
+void plan_node(cpu_planner *planner, const op_descriptor *op);
+
+/* ---- For tasks ---- */
+
+typedef struct span {
+    int64_t first, end;
+} span;
+
+static inline int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t larger(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t divide_up(int64_t count, int64_t divisor) {
+    return (count + divisor - 1) / divisor;
+}
+
+/* Part `index` of `parts` even parts of `count` items, cut at multiples of `grain`. */
+static inline span span_part(int64_t count, int64_t grain, size_t index, size_t parts) {
+    if (parts == 1) {
+        return (span){0, count};
+    }
+    int64_t grains = divide_up(count, grain);
+    return (span){smaller(count, grains * (int64_t)index / (int64_t)parts * grain),
+                  smaller(count, grains * (int64_t)(index + 1) / (int64_t)parts * grain)};
+}
+
+static inline span task_span(const cpu_task *task, int64_t count, int64_t grain) {
+    return span_part(count, grain, task->index, task->count);
+}
+
+static inline void *task_data(const cpu_task *task, const ferry_operand *operand) {
+    return kernel_data(&(kernel_call){task->node, task->buffers}, operand);
+}
+
+/* NULL for an optional input that is absent. */
+static inline const void *task_input(const cpu_task *task, size_t input) {
+    return input < task->node->input_count ? task_data(task, &task->node->inputs[input]) : NULL;
+}
+
+static inline void *task_output(const cpu_task *task, size_t output) {
+    return task->buffers[task->node->outputs[output].buffer];
+}
+
+static inline void *task_scratch(const cpu_task *task, size_t offset) {
+    return task->scratch + offset;
+}
+
+static inline int64_t operand_count(const ferry_operand *operand) {
+    return ferry_shape_count(&operand->shape);
+}
+
+#endif

@@ -1,0 +1,139 @@
+/* Preparing and running a region. */
+#include "base/float_mode.h"
+#include "devices/cpu/fused.h"
+
+#include <string.h>
+
+struct ferry_host_kernel {
+    zone zone;
+    const ferry_region *region;
+    const cpu_step *steps;
+    size_t step_count;
+    const size_t *offsets; /* as in stage_list */
+    size_t scratch_offset;
+    void **buffers; /* filled in at each run */
+};
+
+static ferry_status check_ops(const ferry_region *region, ferry_error *error) {
+    for (size_t index = 0; index < region->node_count; index++) {
+        const ferry_node *node = region->nodes[index];
+        const op_descriptor *op = op_find(node->op);
+        if (!op || (!op->row && !op->reference) || node->version != op->revision + 1) {
+            return FAIL(error, FERRY_ERROR_UNSUPPORTED,
+                        "node '%s': the CPU has no kernel for version %u of '%s'", node->name,
+                        (unsigned)node->version, node->op);
+        }
+    }
+    return FERRY_OK;
+}
+
+/* Returns the scratch that the neediest stage takes. */
+static size_t plan_stages(cpu_planner *planner, const stage_list *list) {
+    size_t scratch_size = 0;
+    for (size_t index = 0; index < list->stages.count && !planner->zone->failed; index++) {
+        const stage *stage = &list->stages.items[index];
+        planner->node = stage->items[0];
+        planner->scratch_size = 0;
+        const op_descriptor *op = op_find(planner->node->op);
+        if (op->traits & OP_ELEMENTWISE) {
+            plan_fused(planner, stage, list->offsets);
+        } else {
+            plan_node(planner, op);
+        }
+        scratch_size = planner->scratch_size > scratch_size ? planner->scratch_size : scratch_size;
+    }
+    return scratch_size;
+}
+
+ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
+                         ferry_host_kernel **kernel, size_t *workspace_size, ferry_error *error) {
+    *kernel = NULL;
+    TRY(check_ops(region, error));
+    zone zone = {.hooks = runtime->hooks};
+    ferry_host_kernel *made = ZONE_ARRAY(&zone, ferry_host_kernel, 1);
+    void **buffers = ZONE_ARRAY(&zone, void *, region->buffer_count);
+    cpu_planner planner = {.zone = &zone, .runtime = runtime, .region = region};
+    stage_list list;
+    size_t scratch_size = stages_form(&zone, region, &list) ? plan_stages(&planner, &list) : 0;
+    if (!made || zone.failed) {
+        zone_release(&zone);
+        return FAIL_MEMORY(error);
+    }
+    *made = (ferry_host_kernel){
+        zone, region, planner.steps.items, planner.steps.count, list.offsets, list.size, buffers};
+    *kernel = made;
+    *workspace_size = list.size + scratch_size;
+    return FERRY_OK;
+}
+
+void cpu_release(cpu_runtime *runtime, ferry_host_kernel *kernel) {
+    (void)runtime;
+    if (kernel) {
+        zone zone = kernel->zone;
+        zone_release(&zone);
+    }
+}
+
+typedef struct shared_step {
+    cpu_function run;
+    cpu_task task;
+} shared_step;
+
+static void run_shared(void *context, size_t index, size_t worker) {
+    const shared_step *step = context;
+    cpu_task task = step->task;
+    task.index = index;
+    task.worker = worker;
+    step->run(&task);
+}
+
+static void bind_buffers(ferry_host_kernel *kernel, void *const *bindings, char *workspace) {
+    const ferry_region *region = kernel->region;
+    for (size_t buffer = 0; buffer < region->buffer_count; buffer++) {
+        if (buffer < region->binding_count) {
+            kernel->buffers[buffer] = bindings[buffer];
+        } else if (kernel->offsets[buffer] != NOT_STORED) {
+            kernel->buffers[buffer] = workspace + kernel->offsets[buffer];
+        }
+    }
+}
+
+static ferry_status report_clamping(const ferry_node *node, ferry_error *error) {
+    const op_descriptor *op = op_find(node->op);
+    if (!op->index_range) {
+        return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): an index is out of range", node->name,
+                    node->op);
+    }
+    op_index_range range = op->index_range(node);
+    return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): %s out of range; it must be %lld to %lld",
+                node->name, node->op, range.noun, (long long)range.low, (long long)range.end - 1);
+}
+
+ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *const *buffers,
+                     void *workspace, ferry_error *error) {
+    char unused;
+    char *bytes = workspace ? workspace : &unused;
+    bind_buffers(kernel, buffers, bytes);
+    atomic_bool clamped = false;
+    const ferry_node *culprit = NULL;
+    shared_step shared = {.task = {.buffers = kernel->buffers,
+                                   .scratch = bytes + kernel->scratch_offset,
+                                   .simd = runtime->simd,
+                                   .clamped = &clamped}};
+    float_mode previous = float_mode_enter();
+    for (size_t index = 0; index < kernel->step_count; index++) {
+        const cpu_step *step = &kernel->steps[index];
+        shared.run = step->run;
+        shared.task.plan = step->plan;
+        shared.task.node = step->node;
+        shared.task.count = step->tasks;
+        if (step->tasks == 1) {
+            step->run(&shared.task);
+        } else {
+            thread_pool_run(runtime->pool, step->tasks, run_shared, &shared);
+        }
+        culprit = !culprit && atomic_load(&clamped) ? step->node : culprit;
+    }
+    float_mode_set(previous);
+    return culprit ? report_clamping(culprit, error) : FERRY_OK;
+}
