@@ -19,7 +19,8 @@ typedef struct source {
     bool is_open;
     int descriptor;
     const ferry_hooks *hooks;
-    void *owned; /* heap memory that closing frees */
+    void *owned;   /* heap memory that closing frees */
+    void *mapping; /* from source_map */
 } source;
 
 /* A pipe is read to its end first. `path` and `hooks` must outlive the source. */
@@ -31,6 +32,13 @@ void source_close(source *source);
 /* Reading past the end is an error that calls the file truncated. */
 ferry_status source_read(const source *source, uint64_t offset, void *data, size_t size,
                          ferry_error *error);
+
+/* All of the bytes, until the source is closed. */
+ferry_status source_map(source *source, const unsigned char **bytes, ferry_error *error);
+
+/* Writes at the descriptor's position. Returns 0 or a libuv error code. */
+int file_write_all(int descriptor, const void *data, size_t size);
+int file_close(int descriptor);
 
 /* A whole file, mapped for reading. A zeroed one is empty. */
 typedef struct mapped_file {

@@ -14,12 +14,14 @@ typedef struct ferry_array ferry_array;
 /* For CSV files. Zero is the default for every field. */
 typedef struct ferry_array_options {
     size_t struct_size;
-    /* The column that ferry_array_labels gives apart from the others: its heading, its number
-     * counted from 1, or "last". */
+    /* The column that ferry_array_labels gives apart from the others: its heading, or its number,
+     * where 1 is the first and -1 the last. */
     const char *label_column;
-    /* Labels that are words get the numbers that they have in this array, as test data must.
-     * Without it, they are numbered in the order of their bytes. */
-    const ferry_array *classes;
+    /* For test data: the array of the training data. Words get the numbers that they have there,
+     * and columns with its headings are put in its order. */
+    const ferry_array *like;
+    /* If known. It settles whether a lone column of words starts with a heading. */
+    int64_t rows;
 } ferry_array_options;
 
 #define FERRY_ARRAY_OPTIONS(...)                                                                   \
@@ -42,7 +44,8 @@ typedef struct ferry_array_info {
     const char *name; /* the path of a file */
     ferry_type type;  /* the nearest to what the file holds */
     ferry_shape shape;
-    const char *const *class_names; /* for labels that were words: the word for each number */
+    const char *const
+        *class_names; /* for labels that were words: the word for each number, sorted */
     size_t class_count;
 } ferry_array_info;
 
@@ -61,7 +64,7 @@ FERRY_API ferry_status ferry_array_read_rows(const ferry_array *array, const int
                                              ferry_error *error);
 
 /* Writes dense `data`. Whatever happens, the path then holds the old file or the whole new one.
- * NumPy has no bf16, so that is written as f32. */
+ * NumPy has no bf16, so that is refused. */
 FERRY_API ferry_status ferry_write_npy(const char *path, ferry_type type, ferry_shape shape,
                                        const void *data, ferry_error *error);
 

@@ -1,0 +1,138 @@
+#include "formats/atomic_file.h"
+
+#include "formats/file.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <uv.h>
+
+typedef struct replacement {
+    const char *path; /* as the caller spelled it */
+    char target[PATH_MAX];
+    char partial[PATH_MAX + sizeof ".partial"];
+    int mode; /* the old file's permissions, or -1 */
+    int descriptor;
+} replacement;
+
+static ferry_status find_target(replacement *file, ferry_error *error) {
+    if (!*file->path || strlen(file->path) >= sizeof file->target) {
+        return FAIL_FILE(error, file->path, "write", *file->path ? UV_ENAMETOOLONG : UV_ENOENT);
+    }
+    if (!realpath(file->path, file->target)) {
+        (void)snprintf(file->target, sizeof file->target, "%s", file->path);
+    }
+    (void)snprintf(file->partial, sizeof file->partial, "%s.partial", file->target);
+    uv_fs_t request;
+    int result = uv_fs_stat(NULL, &request, file->target, NULL);
+    if (result < 0 && result != UV_ENOENT) {
+        return FAIL_FILE(error, file->path, "write", result);
+    }
+    if (result == 0 && !S_ISREG(request.statbuf.st_mode)) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s: cannot write: it is not a regular file",
+                    file->path);
+    }
+    file->mode = result == 0 ? (int)(request.statbuf.st_mode & 0777) : -1;
+    return FERRY_OK;
+}
+
+/* The partial file has a fixed name, so that killed runs leave one at most, and a lock keeps two
+ * writers apart. The last holder may have renamed the file after it was opened here. */
+static int claim_partial(const replacement *file) {
+    if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        return UV_EBUSY;
+    }
+    uv_fs_t opened;
+    uv_fs_t named;
+    int result = uv_fs_fstat(NULL, &opened, file->descriptor, NULL);
+    if (result == 0) {
+        result = uv_fs_stat(NULL, &named, file->partial, NULL);
+    }
+    bool moved =
+        result == UV_ENOENT || (result == 0 && named.statbuf.st_ino != opened.statbuf.st_ino);
+    return moved ? UV_EBUSY : result;
+}
+
+static ferry_status open_partial(replacement *file, ferry_error *error) {
+    TRY(find_target(file, error));
+    uv_fs_t request;
+    int flags = UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_NOFOLLOW | UV_FS_O_NONBLOCK;
+    file->descriptor = uv_fs_open(NULL, &request, file->partial, flags, 0666, NULL);
+    if (file->descriptor < 0) {
+        return FAIL_FILE(error, file->path, "write", file->descriptor);
+    }
+    int result = claim_partial(file);
+    if (result == 0) {
+        return FERRY_OK;
+    }
+    (void)file_close(file->descriptor);
+    if (result == UV_EBUSY) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s: cannot write: another run is writing it",
+                    file->path);
+    }
+    return FAIL_FILE(error, file->path, "write", result);
+}
+
+static void discard_partial(const replacement *file) {
+    uv_fs_t request;
+    (void)uv_fs_unlink(NULL, &request, file->partial, NULL);
+    (void)file_close(file->descriptor);
+}
+
+static int fill_and_rename(const replacement *file, const file_piece *pieces, size_t count) {
+    uv_fs_t request;
+    if (file->mode >= 0) {
+        /* Fails on FAT, which has no permissions to keep. */
+        (void)uv_fs_fchmod(NULL, &request, file->descriptor, file->mode | S_IWUSR, NULL);
+    }
+    int result = uv_fs_ftruncate(NULL, &request, file->descriptor, 0, NULL);
+    for (size_t index = 0; result == 0 && index < count; index++) {
+        result = file_write_all(file->descriptor, pieces[index].data, pieces[index].size);
+    }
+    if (result == 0) {
+        result = uv_fs_fsync(NULL, &request, file->descriptor, NULL);
+    }
+    return result ? result : uv_fs_rename(NULL, &request, file->partial, file->target, NULL);
+}
+
+/* Cuts `target` down to its folder. */
+static int sync_folder(char *target) {
+    char *slash = strrchr(target, '/');
+    if (slash) {
+        slash[1] = '\0';
+    }
+    uv_fs_t request;
+    int flags = UV_FS_O_RDONLY | UV_FS_O_DIRECTORY;
+    int folder = uv_fs_open(NULL, &request, slash ? target : ".", flags, 0, NULL);
+    if (folder < 0) {
+        return folder;
+    }
+    int result = uv_fs_fsync(NULL, &request, folder, NULL);
+    (void)file_close(folder);
+    return result == UV_EINVAL ? 0 : result; /* a file system that cannot sync folders */
+}
+
+ferry_status file_replace(const char *path, const file_piece *pieces, size_t count,
+                          ferry_error *error) {
+    replacement file = {.path = path};
+    TRY(open_partial(&file, error));
+    int result = fill_and_rename(&file, pieces, count);
+    if (result != 0) {
+        discard_partial(&file);
+        return FAIL_FILE(error, path, "write", result);
+    }
+    /* Held until now for its lock. The sync has reported whatever closing could. */
+    (void)file_close(file.descriptor);
+    result = sync_folder(file.target);
+    return result ? FAIL_FILE(error, path, "sync its folder", result) : FERRY_OK;
+}
+
+ferry_status file_check_replaceable(const char *path, ferry_error *error) {
+    replacement file = {.path = path};
+    TRY(open_partial(&file, error));
+    discard_partial(&file);
+    return FERRY_OK;
+}

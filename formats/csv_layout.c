@@ -1,0 +1,327 @@
+#include "formats/csv_layout.h"
+
+#include "base/map.h"
+#include "formats/csv_number.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SAMPLE_SIZE = 100 /* the records that decide the layout */
+};
+
+typedef struct summary {
+    csv_cursor start;
+    size_t filled, numbers; /* counts of cells */
+    bool starts_empty;
+    bool names_label; /* a cell is the label column's heading */
+} summary;
+
+typedef struct sample {
+    summary records[SAMPLE_SIZE];
+    size_t count;
+    size_t numbers; /* in records of several cells */
+    size_t width;   /* the usual count of filled cells in a row of data */
+} sample;
+
+static bool as_column_number(const char *text, long *number) {
+    char *end = NULL;
+    *number = strtol(text, &end, 10);
+    return end != text && !*end;
+}
+
+/* `heading` may be NULL. */
+static ferry_status take_sample(csv_reader *reader, csv_cursor cursor, const char *heading,
+                                sample *sample) {
+    *sample = (struct sample){0};
+    const csv_record *record = &reader->record;
+    while (sample->count < SAMPLE_SIZE) {
+        TRY(csv_next(reader, &cursor));
+        if (record->cells.count == 0) {
+            break;
+        }
+        summary *entry = &sample->records[sample->count++];
+        *entry = (summary){.start = record->start, .starts_empty = !record->cells.items[0].length};
+        for (size_t column = 0; column < record->cells.count; column++) {
+            csv_cell cell = record->cells.items[column];
+            entry->filled += cell.length > 0;
+            entry->numbers += csv_is_number(cell);
+            entry->names_label |= heading && csv_cell_is(cell, heading);
+        }
+        /* Spaces stand in titles and labels too, so they count only between plain numbers. */
+        bool counts = cursor.separator != ' ' || entry->numbers == entry->filled;
+        sample->numbers += counts && record->cells.count > 1 ? entry->numbers : 0;
+    }
+    return FERRY_OK;
+}
+
+/* The one that yields the most numbers. A tie goes against the comma, which may be decimal. */
+static ferry_status choose_separator(csv_reader *reader, csv_cursor *cursor) {
+    size_t most = 0;
+    csv_cursor trial = *cursor;
+    cursor->separator = ',';
+    for (const char *separator = "\t;|, "; *separator; separator++) {
+        sample sample;
+        trial.separator = *separator;
+        /* An open quote is reported later, if it is one with the separator that is chosen. */
+        if (take_sample(reader, trial, NULL, &sample) == FERRY_ERROR_MEMORY) {
+            return FERRY_ERROR_MEMORY;
+        }
+        if (sample.numbers > most && (*separator != ' ' || sample.numbers > 2 * most)) {
+            most = sample.numbers;
+            cursor->separator = *separator;
+        }
+    }
+    return FERRY_OK;
+}
+
+static size_t usual_width(const sample *sample) {
+    size_t width = 0;
+    size_t most = 0;
+    for (size_t index = 0; index < sample->count; index++) {
+        size_t filled = sample->records[index].filled;
+        size_t votes = 0;
+        for (size_t other = 0; other < sample->count; other++) {
+            votes += sample->records[other].numbers && sample->records[other].filled == filled;
+        }
+        if (votes > most || (votes && votes == most && filled > width)) {
+            most = votes;
+            width = filled;
+        }
+    }
+    return width;
+}
+
+/* The data starts after the last record of words that comes before a full row with a number. So
+ * titles, headers and units are passed over, while a faulty first row is read, and reported. */
+static size_t find_first_row(const sample *sample, const summary **header) {
+    size_t first = 0;
+    *header = NULL;
+    for (size_t index = 0; index < sample->count; index++) {
+        const summary *record = &sample->records[index];
+        bool full = record->filled >= sample->width;
+        if (record->numbers && !(record->names_label && !*header)) {
+            if (full) {
+                break;
+            }
+            continue;
+        }
+        first = index + 1;
+        bool fits = record->filled + record->starts_empty == sample->width ||
+                    record->filled == sample->width;
+        bool better = !*header || (!(*header)->names_label && (*header)->filled < record->filled);
+        if (record->names_label ? record->filled + 1 >= sample->width : fits && better) {
+            *header = record;
+        }
+    }
+    return first;
+}
+
+/* ---- Columns ---- */
+
+/* The headings of the header, which may be NULL, in lower case. */
+static ferry_status read_headings(csv_reader *reader, const summary *header, text_list *headings) {
+    if (!header) {
+        return FERRY_OK;
+    }
+    csv_cursor cursor = header->start;
+    TRY(csv_next(reader, &cursor));
+    for (size_t column = 0; column < reader->record.cells.count; column++) {
+        char *heading =
+            zone_string(reader->zone, csv_cell_phrase(reader->record.cells.items[column]).text);
+        if (!heading || !VECTOR_PUSH(reader->zone, headings, heading)) {
+            return FAIL_MEMORY(reader->error);
+        }
+        text_lower(heading);
+    }
+    return FERRY_OK;
+}
+
+static ferry_status find_label_column(const csv_reader *reader, const char *wanted,
+                                      const text_list *headings, size_t count, size_t *column) {
+    long number = 0;
+    if (as_column_number(wanted, &number)) {
+        if (number == 0 || number > (long)count || number < -(long)count) {
+            return FAIL(reader->error, FERRY_ERROR_FILE,
+                        "%s has no column %s: they count from 1 to %zu, or from -1 for the last",
+                        reader->path, wanted, count);
+        }
+        *column = (size_t)(number > 0 ? number - 1 : (long)count + number);
+        return FERRY_OK;
+    }
+    phrase heading = csv_cell_phrase((csv_cell){wanted, strlen(wanted)});
+    text_lower(heading.text);
+    suggestion nearest = {.word = heading.text};
+    size_t matches = 0;
+    for (size_t index = 0; index < headings->count; index++) {
+        suggestion_offer(&nearest, headings->items[index]);
+        if (strcmp(headings->items[index], heading.text) == 0) {
+            *column = index;
+            matches++;
+        }
+    }
+    if (matches > 1) {
+        return FAIL(reader->error, FERRY_ERROR_FILE,
+                    "%s has %zu columns headed '%s'; give the label column's number", reader->path,
+                    matches, wanted);
+    }
+    return matches ? FERRY_OK
+                   : FAIL(reader->error, FERRY_ERROR_FILE, "%s has no column headed '%s'%s",
+                          reader->path, wanted,
+                          headings->count ? suggestion_phrase(&nearest).text
+                                          : "; with no header, give the column's number");
+}
+
+/* The reader's record is the first row. */
+static ferry_status assign_roles(csv_reader *reader, const text_list *headings,
+                                 const char *label_column, csv_layout *layout) {
+    size_t count = reader->record.cells.count;
+    layout->column_count = count = count > headings->count ? count : headings->count;
+    size_t label = count;
+    if (label_column) {
+        TRY(find_label_column(reader, label_column, headings, count, &label));
+        layout->has_labels = true;
+    }
+    layout->roles = ZONE_ARRAY(reader->zone, int32_t, count);
+    const char **placed = ZONE_ARRAY(reader->zone, const char *, count);
+    if (!layout->roles || !placed) {
+        return FAIL_MEMORY(reader->error);
+    }
+    for (size_t column = 0; column < count; column++) {
+        const char *heading = column < headings->count ? headings->items[column] : "";
+        if (column == label) {
+            layout->roles[column] = COLUMN_LABEL;
+        } else if (!*heading && !csv_cell_at(&reader->record, column).length) {
+            layout->roles[column] = COLUMN_EMPTY;
+        } else if (!*heading && column == 0 && headings->count) {
+            layout->roles[column] = COLUMN_ROW_NAMES; /* as pandas and R write them */
+        } else {
+            placed[layout->row_length] = heading;
+            layout->roles[column] = (int32_t)layout->row_length++;
+        }
+    }
+    layout->headings = headings->count ? placed : NULL;
+    return FERRY_OK;
+}
+
+/* Where the two tables have the same distinct headings, columns take the places of `like`. */
+static ferry_status follow_order(csv_reader *reader, const ferry_array *like, csv_layout *layout) {
+    size_t length = layout->row_length;
+    if (!like || !like->headings || !layout->headings ||
+        array_row_length(like) != (int64_t)length) {
+        return FERRY_OK;
+    }
+    map places = {0};
+    int32_t *moved = ZONE_ARRAY(reader->zone, int32_t, length);
+    for (size_t place = 0; place < length; place++) {
+        map_put_name(reader->zone, &places, like->headings[place], (int32_t)place);
+    }
+    for (size_t place = 0; place < length && !reader->zone->failed; place++) {
+        moved[place] = map_find_name(&places, layout->headings[place]);
+        if (moved[place] < 0) {
+            return FERRY_OK;
+        }
+        map_put_name(reader->zone, &places, layout->headings[place], -1);
+    }
+    if (reader->zone->failed) {
+        return FAIL_MEMORY(reader->error);
+    }
+    for (size_t column = 0; column < layout->column_count; column++) {
+        int32_t role = layout->roles[column];
+        layout->roles[column] = role < 0 ? role : moved[role];
+    }
+    memcpy(layout->headings, like->headings, length * sizeof *layout->headings);
+    return FERRY_OK;
+}
+
+/* ---- The decimal mark ---- */
+
+/* Sets `*decimal` where the cell is a number with one mark alone. Returns true where it is one
+ * number with a decimal point and another with a decimal comma. */
+static bool weigh_cell(csv_cell cell, char *decimal) {
+    if (!memchr(cell.text, '.', cell.length) && !memchr(cell.text, ',', cell.length)) {
+        return false;
+    }
+    double number = 0;
+    bool with_point = csv_number(cell, '.', &number);
+    bool with_comma = csv_number(cell, ',', &number);
+    if (with_point != with_comma) {
+        *decimal = with_point ? '.' : ',';
+    }
+    return with_point && with_comma;
+}
+
+/* The first number that allows one mark alone decides. If none does, the separator implies a mark,
+ * and a number such as 1,234 that would then have thousands is refused. */
+static ferry_status find_decimal(csv_reader *reader, csv_layout *layout) {
+    csv_cursor cursor = layout->rows;
+    char implied = cursor.separator == ';' ? ',' : '.';
+    bool in_doubt = false;
+    do {
+        TRY(csv_next(reader, &cursor));
+        for (size_t column = 0; column < reader->record.cells.count; column++) {
+            csv_cell cell = reader->record.cells.items[column];
+            if (weigh_cell(cell, &layout->decimal) && !memchr(cell.text, implied, cell.length) &&
+                !in_doubt) {
+                in_doubt = true;
+                csv_cell_error(
+                    reader, column,
+                    "'%s' may have decimals or thousands; save the file with no marks "
+                    "between thousands, and with decimal points and commas between cells",
+                    csv_cell_phrase(cell).text);
+            }
+            if (layout->decimal) {
+                return FERRY_OK;
+            }
+        }
+    } while (reader->record.cells.count);
+    layout->decimal = implied;
+    return in_doubt ? FERRY_ERROR_FILE : FERRY_OK;
+}
+
+static ferry_status lay_out_words(csv_reader *reader, const sample *sample, csv_layout *layout) {
+    size_t first = sample->count;
+    while (first > 0 && sample->records[first - 1].filled == 1) {
+        first--;
+    }
+    if (first == sample->count) {
+        return FAIL(reader->error, FERRY_ERROR_FILE, "%s has no rows of numbers", reader->path);
+    }
+    *layout = (csv_layout){.rows = sample->records[first].start,
+                           .decimal = '.',
+                           .roles = zone_indices(reader->zone, 1),
+                           .column_count = 1,
+                           .has_labels = true,
+                           .only_words = true};
+    if (!layout->roles) {
+        return FAIL_MEMORY(reader->error);
+    }
+    layout->roles[0] = COLUMN_LABEL;
+    return FERRY_OK;
+}
+
+ferry_status csv_find_layout(csv_reader *reader, csv_cursor start,
+                             const ferry_array_options *options, csv_layout *layout) {
+    *layout = (csv_layout){0};
+    if (!start.separator) {
+        TRY(choose_separator(reader, &start));
+    }
+    const char *label = options->label_column;
+    long number = 0;
+    sample sample;
+    TRY(take_sample(reader, start, label && !as_column_number(label, &number) ? label : NULL,
+                    &sample));
+    sample.width = usual_width(&sample);
+    const summary *header = NULL;
+    size_t first = find_first_row(&sample, &header);
+    if (first == sample.count) {
+        return lay_out_words(reader, &sample, layout);
+    }
+    text_list headings = {0};
+    TRY(read_headings(reader, header, &headings));
+    csv_cursor cursor = layout->rows = sample.records[first].start;
+    TRY(csv_next(reader, &cursor));
+    TRY(assign_roles(reader, &headings, label, layout));
+    TRY(follow_order(reader, options->like, layout));
+    return find_decimal(reader, layout);
+}

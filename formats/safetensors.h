@@ -1,0 +1,44 @@
+/* The safetensors format: the header's length in eight bytes, a header in JSON, and then the
+ * tensors' bytes with no gaps. Ferry's files also carry a CRC-32 of all their bytes. */
+#ifndef FERRY_FORMATS_SAFETENSORS_H
+#define FERRY_FORMATS_SAFETENSORS_H
+
+#include "base/map.h"
+#include "formats/file.h"
+
+typedef struct stored_tensor {
+    const char *name;
+    ferry_type type;
+    ferry_shape shape;
+    uint64_t offset; /* in the file */
+    size_t size;
+} stored_tensor;
+
+typedef struct stored_note {
+    const char *key;
+    const char *value;
+} stored_note;
+
+/* A header. Start from zero; it lives in a zone. */
+typedef struct safetensors {
+    VECTOR(stored_tensor) tensors;
+    VECTOR(stored_note) notes;
+    map index; /* of the tensors, by name; reading fills it in */
+} safetensors;
+
+ferry_status safetensors_read(const source *source, zone *zone, safetensors *file,
+                              ferry_error *error);
+/* NULL where there is none. */
+const stored_tensor *safetensors_find(const safetensors *file, const char *name);
+const char *safetensors_note(const safetensors *file, const char *key);
+/* Reads the whole source. A file with no checksum passes, unless it is `required`. */
+ferry_status safetensors_verify(const source *source, const safetensors *file, bool required,
+                                ferry_error *error);
+
+/* Sets each tensor's offset, and makes an image of the file in the zone, with its header in place.
+ * The caller fills in the tensors, which are aligned for their types, and then seals the image. */
+ferry_status safetensors_lay_out(zone *zone, safetensors *file, unsigned char **image, size_t *size,
+                                 ferry_error *error);
+void safetensors_seal(unsigned char *image, size_t size);
+
+#endif

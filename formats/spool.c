@@ -1,0 +1,98 @@
+#include "formats/spool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <uv.h>
+
+enum {
+    BUFFER_SIZE = 128 * 1024
+};
+
+spool spool_start(const char *path, const ferry_hooks *hooks) {
+    return (spool){.bytes = {.path = path, .hooks = hooks}};
+}
+
+/* A descriptor, or a libuv error code. */
+static int open_unnamed(const char *folder) {
+    char name[PATH_MAX];
+    if (snprintf(name, sizeof name, "%s/ferry-XXXXXX", folder) >= (int)sizeof name) {
+        return UV_ENAMETOOLONG;
+    }
+    int descriptor = mkostemp(name, O_CLOEXEC);
+    if (descriptor < 0) {
+        return uv_translate_sys_error(errno);
+    }
+    (void)unlink(name);
+    return descriptor;
+}
+
+static int open_temporary(void) {
+    const char *chosen = secure_getenv("TMPDIR");
+    if (chosen && *chosen) {
+        return open_unnamed(chosen);
+    }
+    /* /tmp comes second because boards often keep it in memory. */
+    int descriptor = open_unnamed("/var/tmp");
+    return descriptor >= 0 ? descriptor : open_unnamed("/tmp");
+}
+
+static ferry_status flush(spool *spool, ferry_error *error) {
+    source *bytes = &spool->bytes;
+    int result = bytes->is_open ? bytes->descriptor : open_temporary();
+    if (result >= 0) {
+        bytes->descriptor = result;
+        bytes->is_open = true;
+        result = file_write_all(bytes->descriptor, bytes->owned, spool->buffered);
+    }
+    if (result < 0) {
+        return FAIL_FILE(error, bytes->path, "unpack to a temporary file (TMPDIR sets its folder)",
+                         result);
+    }
+    spool->buffered = 0;
+    return FERRY_OK;
+}
+
+ferry_status spool_write(spool *spool, const void *data, size_t size, ferry_error *error) {
+    source *bytes = &spool->bytes;
+    if (!bytes->owned) {
+        bytes->owned = heap_allocate(bytes->hooks, BUFFER_SIZE);
+        if (!bytes->owned) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    for (size_t done = 0; done < size;) {
+        if (spool->buffered == BUFFER_SIZE) {
+            TRY(flush(spool, error));
+        }
+        size_t room = BUFFER_SIZE - spool->buffered;
+        size_t count = size - done < room ? size - done : room;
+        memcpy((char *)bytes->owned + spool->buffered, (const char *)data + done, count);
+        spool->buffered += count;
+        done += count;
+    }
+    bytes->size += size;
+    return FERRY_OK;
+}
+
+ferry_status spool_replace(spool *spool, ferry_status status, source *target, ferry_error *error) {
+    source *bytes = &spool->bytes;
+    if (status == FERRY_OK && bytes->is_open) {
+        status = flush(spool, error);
+        heap_free(bytes->hooks, bytes->owned);
+        bytes->owned = NULL;
+    }
+    if (status != FERRY_OK) {
+        source_close(bytes);
+        return status;
+    }
+    bytes->memory = bytes->owned;
+    source_close(target);
+    *target = *bytes;
+    *bytes = (source){0};
+    return FERRY_OK;
+}
