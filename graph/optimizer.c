@@ -1,0 +1,180 @@
+/* Turning gradients into updates of state. */
+#include "graph/ops/families.h"
+#include "graph/program.h"
+
+#include <ferry/ops.h>
+
+#include <math.h>
+
+typedef struct update_rule {
+    ferry_optimizer settings;
+    ferry_value learning_rate;
+    ferry_value step; /* Adam's alone */
+} update_rule;
+
+static bool is_fraction(double number) {
+    return number >= 0 && number < 1;
+}
+
+static bool is_size(double number) {
+    return number >= 0 && isfinite(number);
+}
+
+static bool read_settings(ferry_entry *entry, const ferry_optimizer *given, ferry_optimizer *own) {
+    if (!given || !copy_sized_struct(own, sizeof *own, given) ||
+        (unsigned)own->algorithm > FERRY_ADAMW) {
+        build_fail(entry, "optimizer", "its settings must start from ferry_optimizer_defaults");
+        return false;
+    }
+    own->name = own->name && *own->name ? own->name : "optimizer";
+    if (!is_size(own->learning_rate) || !is_size(own->momentum) || !is_size(own->epsilon) ||
+        !is_size(own->weight_decay) || !is_size(own->clip_norm)) {
+        build_fail(entry, own->name,
+                   "the learning rate, momentum, epsilon, weight decay and clipping norm must be "
+                   "finite and not negative");
+    } else if (!is_fraction(own->beta1) || !is_fraction(own->beta2)) {
+        build_fail(entry, own->name, "the betas must lie in [0, 1)");
+    }
+    return entry_ok(entry);
+}
+
+static void begin_updates(ferry_entry *entry, update_rule *rule) {
+    const ferry_optimizer *settings = &rule->settings;
+    rule->learning_rate =
+        state_declare(entry, build_name(entry, settings->name, "learning_rate"), FERRY_F32,
+                      FERRY_SCALAR, FERRY_FILLED(settings->learning_rate), FERRY_ROLE_SCHEDULE);
+    if (settings->algorithm == FERRY_ADAM || settings->algorithm == FERRY_ADAMW) {
+        ferry_value step =
+            state_declare(entry, build_name(entry, settings->name, "step"), FERRY_I64, FERRY_SCALAR,
+                          FERRY_FILLED(0), FERRY_ROLE_SCHEDULE);
+        rule->step = ferry_add_(step, ferry_scalar(step, 1));
+    }
+}
+
+/* A complex tensor is trained as its real pairs. */
+static ferry_value as_real(ferry_value x) {
+    return ferry_type_of(x) == FERRY_C64 ? ferry_view_as_real(x) : x;
+}
+
+/* The factor that brings the gradients' joint norm down to `limit`, as PyTorch computes it. */
+static ferry_value clipping_factor(const ferry_value *gradients, size_t count, double limit) {
+    ferry_value total = FERRY_NONE;
+    for (size_t at = 0; at < count; at++) {
+        ferry_value gradient = as_real(gradients[at]);
+        ferry_value squares = ferry_sum(ferry_mul(gradient, gradient), FERRY_ALL_AXES, false);
+        total = at ? ferry_add(total, ferry_cast(squares, ferry_type_of(total))) : squares;
+    }
+    ferry_value norm = ferry_add(ferry_sqrt(total), ferry_scalar(total, 1e-6));
+    ferry_value ratio = ferry_div(ferry_scalar(total, limit), norm);
+    return ferry_minimum(ratio, ferry_scalar(total, 1));
+}
+
+static ferry_value slot(const update_rule *rule, const char *kind, const char *parameter,
+                        ferry_value like) {
+    ferry_entry *entry = like.entry;
+    const char *name = build_name(entry, build_name(entry, rule->settings.name, kind), parameter);
+    return state_declare(entry, name, ferry_type_of(like), ferry_shape_of(like), FERRY_FILLED(0),
+                         FERRY_ROLE_SLOT);
+}
+
+static void update(const update_rule *rule, const char *name, ferry_value parameter,
+                   ferry_value gradient) {
+    const ferry_optimizer *settings = &rule->settings;
+    ferry_value inputs[6] = {parameter, gradient};
+    size_t count = 2;
+    const op_descriptor *op = &op_sgd;
+    ferry_attribute attributes[4] = {REAL(settings->weight_decay)};
+    if (settings->algorithm == FERRY_MOMENTUM) {
+        op = &op_momentum;
+        inputs[count++] = slot(rule, "velocity", name, parameter);
+        attributes[0] = REAL(settings->momentum);
+        attributes[1] = INTEGER(settings->nesterov);
+        attributes[2] = REAL(settings->weight_decay);
+    } else if (settings->algorithm != FERRY_SGD) {
+        op = settings->algorithm == FERRY_ADAM ? &op_adam : &op_adamw;
+        inputs[count++] = slot(rule, "mean", name, parameter);
+        inputs[count++] = slot(rule, "variance", name, parameter);
+        attributes[0] = REAL(settings->beta1);
+        attributes[1] = REAL(settings->beta2);
+        attributes[2] = REAL(settings->epsilon);
+        attributes[3] = REAL(settings->weight_decay);
+    }
+    inputs[count++] = rule->learning_rate;
+    if (rule->step.id) {
+        inputs[count++] = rule->step;
+    }
+    ferry_value results[MAX_OP_OUTPUTS];
+    ferry_scope_begin(parameter.entry, name);
+    build_node(NULL, op, inputs, count, attributes, results);
+    ferry_copy_(parameter, results[0]);
+    for (size_t at = 1; at <= op->extra_outputs; at++) {
+        ferry_copy_(inputs[at + 1], results[at]);
+    }
+    ferry_scope_end(parameter.entry);
+}
+
+/* The variable that a parameter's handle names, or NULL. */
+static program_variable *variable_of(ferry_entry *entry, ferry_value parameter, size_t index) {
+    if (parameter.entry != entry || !build_ok(parameter) || handle_of(parameter)->variable < 0) {
+        build_fail(entry, "optimizer", "parameter %zu is not a state variable of this entry",
+                   index);
+        return NULL;
+    }
+    return entry->program->variables.items[handle_of(parameter)->variable];
+}
+
+void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gradients,
+                           size_t count, const ferry_optimizer *optimizer) {
+    ferry_entry *entry = count ? parameters[0].entry : NULL;
+    update_rule rule = {0};
+    if (!entry_ok(entry) || !read_settings(entry, optimizer, &rule.settings)) {
+        return;
+    }
+    ferry_scope_begin(entry, rule.settings.name);
+    begin_updates(entry, &rule);
+    double limit = rule.settings.clip_norm;
+    ferry_value factor = limit > 0 ? clipping_factor(gradients, count, limit) : FERRY_NONE;
+    for (size_t at = 0; at < count; at++) {
+        program_variable *variable = variable_of(entry, parameters[at], at);
+        if (!variable) {
+            return;
+        }
+        ferry_value gradient = as_real(gradients[at]);
+        if (limit > 0) {
+            gradient = ferry_mul(gradient, ferry_cast(factor, ferry_type_of(gradient)));
+        }
+        update(&rule, variable->info.name, as_real(parameters[at]), gradient);
+        variable->info.trained = true;
+    }
+    ferry_scope_end(entry);
+}
+
+void ferry_minimize(ferry_value loss, const ferry_optimizer *optimizer) {
+    ferry_entry *entry = loss.entry;
+    size_t used = entry ? entry->states.count : 0;
+    ferry_value *parameters = build_allocate(entry, used, sizeof *parameters);
+    ferry_value *gradients = build_allocate(entry, used, sizeof *gradients);
+    if (!entry || !parameters || !gradients) {
+        return;
+    }
+    size_t count = 0;
+    for (size_t at = 0; at < used; at++) {
+        const entry_state *state = &entry->states.items[at];
+        const program_variable *variable = entry->program->variables.items[state->variable];
+        if (variable->trainable && type_is(variable->info.type, TYPES_FLOAT | TYPES_COMPLEX)) {
+            parameters[count++] = (ferry_value){entry, state->handle};
+        }
+    }
+    autodiff(loss, parameters, count, gradients);
+    size_t reached = 0;
+    for (size_t at = 0; at < count; at++) {
+        if (gradients[at].id) {
+            parameters[reached] = parameters[at];
+            gradients[reached++] = gradients[at];
+        }
+    }
+    if (!reached) {
+        build_fail(entry, "minimize", "the loss depends on no trainable parameter");
+    }
+    ferry_apply_gradients(parameters, gradients, reached, optimizer);
+}

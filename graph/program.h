@@ -1,0 +1,150 @@
+/* A program as its builders leave it.
+ *
+ * Users hold handles, which they may alias through views and write in place. Each handle stands
+ * for one single-assignment value at a time, and a write makes it stand for a new one. Nodes refer
+ * to values alone, so gradients and all later passes never see a write. */
+#ifndef FERRY_GRAPH_PROGRAM_H
+#define FERRY_GRAPH_PROGRAM_H
+
+#include "base/map.h"
+#include "graph/build.h"
+
+typedef struct program_variable {
+    ferry_state_info info;
+    ferry_initializer initializer; /* the program owns its data */
+    bool trainable;
+} program_variable;
+
+typedef struct entry_value {
+    ferry_operand layout; /* `buffer` is the value that owns the bytes: itself, unless a view */
+    int32_t node;         /* -1 for an input, a constant, or state as the entry finds it */
+    int32_t dense;        /* a dense copy that has been made, or -1 */
+    const void *data;     /* of a constant */
+    bool constant;        /* it depends on constants alone */
+} entry_value;
+
+typedef struct entry_node {
+    const op_descriptor *op;
+    const op_descriptor *gradient_of; /* the op whose gradient rule made this node, or NULL */
+    const char *name;
+    const ferry_attribute *attributes;
+    const int32_t *inputs;
+    size_t input_count;
+    int32_t first_output; /* the others follow it */
+} entry_node;
+
+typedef struct entry_handle {
+    int32_t value;
+    int32_t base;     /* the handle that owns the elements: itself, unless a view */
+    int32_t variable; /* for a base that is state, or -1 */
+    int32_t writes;   /* to the base so far; for a view, those that `value` reflects */
+    /* For a view: what it was made from, and its strides over a dense base. */
+    int32_t parent;
+    const ferry_operand *layout;
+} entry_handle;
+
+typedef struct entry_port {
+    const char *name;
+    int32_t value;
+} entry_port;
+
+/* A variable that an entry uses. */
+typedef struct entry_state {
+    int32_t variable;
+    int32_t before; /* its value as the entry finds it */
+    int32_t handle;
+} entry_state;
+
+/* What is known of constant values: for each value, its bytes or NULL. */
+typedef VECTOR(const void *) value_cache;
+
+struct ferry_entry {
+    ferry_program *program;
+    const char *name;
+    VECTOR(entry_value) values;
+    VECTOR(entry_node) nodes;
+    VECTOR(entry_handle) handles; /* a ferry_value's id, less 1 */
+    VECTOR(entry_port) inputs;
+    VECTOR(entry_port) outputs;
+    VECTOR(entry_state) states;
+    map input_names, output_names, state_names;
+    map node_names;                   /* to the last number that made the name unique */
+    VECTOR(const char *) scopes;      /* each in full, with its final slash */
+    const op_descriptor *gradient_of; /* for the nodes being built */
+    ferry_value random_step;
+    value_cache evaluated;
+    VECTOR(ferry_operand) operands; /* scratch for shape rules */
+};
+
+struct ferry_program {
+    ferry_hooks hooks;
+    zone zone;
+    _Atomic int references;
+    uint64_t seed;
+    ferry_error error;
+    VECTOR(program_variable *) variables;
+    VECTOR(ferry_entry *) entries;
+    VECTOR(const void *) blobs; /* the bytes of constants, each once */
+    map variable_names, entry_names, blob_contents;
+};
+
+/* ---- program.c ---- */
+
+/* Adds a reference, which ferry_program_destroy drops. */
+ferry_program *program_retain(ferry_program *program);
+/* Whether the entry exists, and its program has no error. */
+bool entry_ok(const ferry_entry *entry);
+/* Checks a type and shape that come from the user, and fails for `op` if no tensor has them. */
+bool entry_check_tensor(ferry_entry *entry, const char *op, ferry_type type,
+                        const ferry_shape *shape, size_t *size);
+/* The prefix of the next node's name. */
+const char *entry_scope(const ferry_entry *entry);
+
+/* ---- emit.c: values. Each function gives -1 once the program has an error, and accepts it. ----
+ */
+
+/* A value that no node computes, in a buffer of its own. */
+int32_t emit_source(ferry_entry *entry, const ferry_operand *layout);
+/* Checks and appends a node, and gives its first output. */
+int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *inputs,
+                  size_t input_count, const ferry_attribute *attributes);
+int32_t emit_dense(ferry_entry *entry, int32_t value);
+/* `name`, with a number added if a node has had it before. */
+const char *emit_unique_name(ferry_entry *entry, const char *name);
+
+/* ---- handle.c ---- */
+
+/* A new handle that shares its elements with no other. */
+ferry_value handle_wrap(ferry_entry *entry, int32_t value);
+/* The value that a handle stands for now, or -1 if it is not build_ok. */
+int32_t handle_value(ferry_value handle);
+static inline entry_handle *handle_of(ferry_value value) {
+    return &value.entry->handles.items[value.id - 1];
+}
+/* The strides that the user sees, as if the base were dense. */
+ferry_operand handle_layout(ferry_value value);
+/* Applies a view op, so that the result shares the elements of `x`. Where strides cannot express
+ * that, gives a copy, or fails with `refusal` unless it is NULL. */
+ferry_value handle_view(ferry_value x, const op_descriptor *op, const ferry_attribute *attributes,
+                        const char *refusal);
+
+/* ---- state.c ---- */
+
+ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
+                          ferry_initializer initializer, ferry_state_role role);
+/* Fills `data` with a variable's initial value. */
+void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
+                      uint64_t seed, void *data);
+
+/* ---- autodiff.c ---- */
+
+/* As ferry_gradients, but gives FERRY_NONE for a source that the loss does not depend on. */
+void autodiff(ferry_value loss, const ferry_value *sources, size_t count, ferry_value *gradients);
+
+/* ---- evaluate.c ---- */
+
+/* Computes the buffer that holds a constant value with the reference kernels, in `zone`. */
+ferry_status evaluate_buffer(const ferry_entry *entry, int32_t value, zone *zone,
+                             value_cache *cache, const void **buffer, ferry_error *error);
+
+#endif

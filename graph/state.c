@@ -1,0 +1,161 @@
+/* State variables and their initial values. */
+#include "base/random.h"
+#include "graph/program.h"
+
+#include <ferry/ops.h>
+
+#include <string.h>
+
+static bool check_initializer(ferry_entry *entry, const ferry_state_info *info,
+                              const ferry_initializer *initializer) {
+    if ((unsigned)initializer->kind > FERRY_INITIALIZER_DATA) {
+        build_fail(entry, info->name, "%d is not a kind of initialiser", (int)initializer->kind);
+    } else if (initializer->kind == FERRY_INITIALIZER_DATA && info->size && !initializer->data) {
+        build_fail(entry, info->name, "its initial data is NULL");
+    }
+    return entry_ok(entry);
+}
+
+static int32_t add_variable(ferry_entry *entry, ferry_state_info info,
+                            ferry_initializer initializer) {
+    ferry_program *program = entry->program;
+    zone *zone = &program->zone;
+    if (!check_initializer(entry, &info, &initializer)) {
+        return -1;
+    }
+    info.name = zone_string(zone, info.name);
+    initializer.data = initializer.kind == FERRY_INITIALIZER_DATA
+                           ? zone_copy(zone, initializer.data, info.size)
+                           : NULL;
+    program_variable *variable = ZONE_ARRAY(zone, program_variable, 1);
+    if (zone->failed) {
+        return -1;
+    }
+    *variable = (program_variable){info, initializer, info.role == FERRY_ROLE_PARAMETER};
+    int32_t index = (int32_t)program->variables.count;
+    bool added = VECTOR_PUSH(zone, &program->variables, variable) &&
+                 map_put_name(zone, &program->variable_names, info.name, index);
+    return added ? index : -1;
+}
+
+/* The variable of this name, declared now if it is new, or -1. */
+static int32_t find_variable(ferry_entry *entry, const ferry_state_info *info,
+                             ferry_initializer initializer) {
+    int32_t index = map_find_name(&entry->program->variable_names, info->name);
+    if (index < 0) {
+        return add_variable(entry, *info, initializer);
+    }
+    const ferry_state_info *known = &entry->program->variables.items[index]->info;
+    if (known->type != info->type || !shape_equal(&known->shape, &info->shape)) {
+        build_fail(entry, info->name, "it is used as %s %s, but was declared as %s %s",
+                   ferry_type_name(info->type), shape_phrase(&info->shape).text,
+                   ferry_type_name(known->type), shape_phrase(&known->shape).text);
+        return -1;
+    }
+    return index;
+}
+
+ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
+                          ferry_initializer initializer, ferry_state_role role) {
+    if (!name || !*name) {
+        return build_fail(entry, "state", "it needs a name");
+    }
+    ferry_state_info info = {.name = name, .type = type, .role = role};
+    if (!entry_check_tensor(entry, name, type, &shape, &info.size)) {
+        return (ferry_value){entry, 0};
+    }
+    ferry_operand layout = operand_dense(type, &shape);
+    info.shape = layout.shape;
+    entry_state state = {.variable = find_variable(entry, &info, initializer)};
+    if (state.variable < 0) {
+        return (ferry_value){entry, 0};
+    }
+    int32_t used = map_find_name(&entry->state_names, name);
+    if (used >= 0) {
+        return (ferry_value){entry, entry->states.items[used].handle};
+    }
+    state.before = emit_source(entry, &layout);
+    ferry_value handle = handle_wrap(entry, state.before);
+    if (build_ok(handle)) {
+        ferry_program *program = entry->program;
+        handle_of(handle)->variable = state.variable;
+        state.handle = handle.id;
+        (void)(map_put_name(&program->zone, &entry->state_names,
+                            program->variables.items[state.variable]->info.name,
+                            (int32_t)entry->states.count) &&
+               VECTOR_PUSH(&program->zone, &entry->states, state));
+    }
+    return handle;
+}
+
+ferry_value ferry_state(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
+                        ferry_initializer initializer) {
+    return state_declare(entry, name, type, shape, initializer, FERRY_ROLE_STATE);
+}
+
+ferry_value ferry_parameter(ferry_entry *entry, const char *name, ferry_type type,
+                            ferry_shape shape, ferry_initializer initializer) {
+    return state_declare(entry, name, type, shape, initializer, FERRY_ROLE_PARAMETER);
+}
+
+size_t ferry_set_trainable(ferry_program *program, const char *pattern, bool trainable) {
+    size_t matches = 0;
+    for (size_t at = 0; program && pattern && at < program->variables.count; at++) {
+        program_variable *variable = program->variables.items[at];
+        if (variable->info.role == FERRY_ROLE_PARAMETER &&
+            glob_matches(pattern, variable->info.name)) {
+            variable->trainable = trainable;
+            matches++;
+        }
+    }
+    return matches;
+}
+
+const ferry_state_info *ferry_program_state(const ferry_program *program, size_t index) {
+    return program && index < program->variables.count ? &program->variables.items[index]->info
+                                                       : NULL;
+}
+
+ferry_value build_random_step(ferry_entry *entry) {
+    if (!entry_ok(entry)) {
+        return (ferry_value){entry, 0};
+    }
+    if (!entry->random_step.id) {
+        ferry_value step = state_declare(entry, "random.step", FERRY_I64, FERRY_SCALAR,
+                                         FERRY_FILLED(0), FERRY_ROLE_SCHEDULE);
+        ferry_value next = ferry_name(ferry_add(step, ferry_scalar(step, 1)), "random/count");
+        entry->random_step = ferry_clone(ferry_assign(step, next));
+    }
+    return entry->random_step;
+}
+
+uint64_t build_random_key(const ferry_entry *entry, const char *name) {
+    return entry && name ? random_key(entry->program->seed, name) : 0;
+}
+
+void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
+                      uint64_t seed, void *data) {
+    int64_t count = ferry_shape_count(&info->shape);
+    double first = initializer->first;
+    double second = initializer->second;
+    if (initializer->kind == FERRY_INITIALIZER_DATA) {
+        memcpy(data, initializer->data, info->size);
+    } else if (initializer->kind == FERRY_INITIALIZER_CONSTANT) {
+        size_t done = count ? ferry_type_size(info->type) : 0;
+        if (count) {
+            element_set_real(info->type, data, 0, first);
+        }
+        for (; done < info->size; done *= 2) {
+            memcpy((char *)data + done, data, done < info->size - done ? done : info->size - done);
+        }
+    } else {
+        bool pairs = info->type == FERRY_C64;
+        uint64_t key = random_key(seed, info->name);
+        for (int64_t at = 0; at < (pairs ? 2 * count : count); at++) {
+            double number = initializer->kind == FERRY_INITIALIZER_UNIFORM
+                                ? first + (second - first) * random_uniform(key, (uint64_t)at)
+                                : first + second * random_normal(key, (uint64_t)at);
+            element_set_real(pairs ? FERRY_F32 : info->type, data, at, number);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+# What each goal needs from the system, as Debian packages. tools/packages installs or names them.
+
+BUILD_PACKAGES := pkg-config libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev libprotobuf-c-dev \
+	protobuf-c-compiler $(if $(filter none,$(BLAS)),,libopenblas-dev)
+TEST_PACKAGES := check
+DEMO_PACKAGES := dataset-fashion-mnist
+CI_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
+
+.PHONY: packages-build packages-test packages-demo packages-ci
+packages-build:
+	@tools/packages $(BUILD_PACKAGES)
+packages-test:
+	@tools/packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+packages-demo:
+	@tools/packages $(BUILD_PACKAGES) $(DEMO_PACKAGES)
+packages-ci:
+	@tools/packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(DEMO_PACKAGES) $(CI_PACKAGES)
