@@ -5,8 +5,10 @@
 #include <string.h>
 
 static const op_descriptor *const *const families[] = {
-    view_ops,
-    storage_ops,
+    view_ops,       storage_ops,    source_ops,    arithmetic_ops, function_ops,
+    logic_ops,      activation_ops, complex_ops,   matmul_ops,     reduction_ops,
+    softmax_ops,    loss_ops,       attention_ops, conv_ops,       pool_ops,
+    batch_norm_ops, row_norm_ops,   indexing_ops,  joining_ops,    optimizer_ops,
 };
 
 const op_descriptor *op_at(size_t index) {

@@ -7,5 +7,26 @@
 
 extern const op_descriptor *const view_ops[];
 extern const op_descriptor *const storage_ops[];
+extern const op_descriptor *const source_ops[];
+extern const op_descriptor *const arithmetic_ops[];
+extern const op_descriptor *const function_ops[];
+extern const op_descriptor *const logic_ops[];
+extern const op_descriptor *const activation_ops[];
+extern const op_descriptor *const complex_ops[];
+extern const op_descriptor *const matmul_ops[];
+extern const op_descriptor *const reduction_ops[];
+extern const op_descriptor *const softmax_ops[];
+extern const op_descriptor *const loss_ops[];
+extern const op_descriptor *const attention_ops[];
+extern const op_descriptor *const conv_ops[];
+extern const op_descriptor *const pool_ops[];
+extern const op_descriptor *const batch_norm_ops[];
+extern const op_descriptor *const row_norm_ops[];
+extern const op_descriptor *const indexing_ops[];
+extern const op_descriptor *const joining_ops[];
+extern const op_descriptor *const optimizer_ops[];
+
+extern const op_descriptor op_full, op_add;
+extern const op_descriptor op_sgd, op_momentum, op_adam, op_adamw;
 
 #endif

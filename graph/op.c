@@ -1,0 +1,39 @@
+#include "graph/op.h"
+
+#include <math.h>
+
+size_t op_attribute_count(const op_descriptor *op) {
+    size_t count = 0;
+    while (count < MAX_OP_ATTRIBUTES && op->attributes[count].name) {
+        count++;
+    }
+    return count;
+}
+
+static double largest_count(const ferry_operand *operands, size_t count) {
+    double largest = 0;
+    for (size_t index = 0; index < count; index++) {
+        largest = fmax(largest, (double)ferry_shape_count(&operands[index].shape));
+    }
+    return largest;
+}
+
+double op_cost(const op_descriptor *op, const ferry_node *node) {
+    if (op->cost) {
+        return op->cost(node);
+    }
+    return fmax(largest_count(node->inputs, node->input_count),
+                largest_count(node->outputs, node->output_count));
+}
+
+bool op_run_reference(const op_descriptor *op, const kernel_call *call) {
+    /* An empty tensor's other axes may be too long to loop over. */
+    if (largest_count(call->node->outputs, call->node->output_count) == 0) {
+        return true;
+    }
+    if (op->row) {
+        kernel_run_rows(op->row, call);
+        return true;
+    }
+    return op->reference(call);
+}

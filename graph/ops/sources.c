@@ -1,0 +1,171 @@
+/* Ops that make a tensor from nothing, or change its type. */
+#include "graph/ops/rules.h"
+
+static ferry_status infer_type(op_inference *inference, uint32_t types) {
+    int64_t type = inference->attributes[0].integer;
+    if (type < 0 || type > FERRY_C64) {
+        return INFERENCE_FAIL(inference, "%" PRId64 " is not a type", type);
+    }
+    if (!type_is((ferry_type)type, types)) {
+        return INFERENCE_FAIL(inference, "cannot give %s", ferry_type_name((ferry_type)type));
+    }
+    inference->outputs[0].type = (ferry_type)type;
+    return FERRY_OK;
+}
+
+static ferry_status infer_source(op_inference *inference, uint32_t types,
+                                 const ferry_shape *shape) {
+    TRY(infer_type(inference, types));
+    size_t size;
+    if (!shape_checked_size(inference->outputs[0].type, shape, &size)) {
+        return INFERENCE_FAIL(inference, "the shape %s is negative or too large",
+                              shape_phrase(shape).text);
+    }
+    inference->outputs[0].shape = *shape;
+    return FERRY_OK;
+}
+
+static ferry_status infer_full(op_inference *inference) {
+    return infer_source(inference, TYPES_REAL, &inference->attributes[1].list);
+}
+
+const op_descriptor op_full = {
+    .name = "full",
+    .aliases = "fill_constant full_like fill_any_like constantofshape",
+    .summary = "() -> a tensor of `type`, a ferry_type, and `shape`. Each element is `real` for "
+               "a floating-point type, and `integer` for any other.",
+    .attributes = {AN_INTEGER("type"), A_LIST("shape"), A_REAL("real"), AN_INTEGER("integer")},
+    .traits = OP_ELEMENTWISE | OP_FILL,
+    .infer = infer_full,
+    .row = reference_full,
+};
+
+ferry_value ferry_full(ferry_entry *entry, ferry_type type, ferry_shape shape, double number) {
+    if (type == FERRY_C64) {
+        return complex_from_real(ferry_full(entry, FERRY_F32, shape, number));
+    }
+    if (ferry_type_size(type) && !type_is(type, TYPES_FLOAT)) {
+        union {
+            uint64_t u64;
+            uint32_t u32;
+            uint16_t u16;
+        } element = {0};
+        element_set_real(type, &element, 0, number);
+        return ferry_full_integer(entry, type, shape, element_integer(type, &element, 0));
+    }
+    return build_node(entry, &op_full, NULL, 0,
+                      ATTRIBUTES(INTEGER(type), LIST(shape), REAL(number), INTEGER(0)), NULL);
+}
+
+ferry_value ferry_full_integer(ferry_entry *entry, ferry_type type, ferry_shape shape,
+                               int64_t number) {
+    if (!ferry_type_size(type) || !type_is(type, TYPES_INTEGER | TYPES_BOOL)) {
+        return ferry_full(entry, type, shape, (double)number);
+    }
+    return build_node(entry, &op_full, NULL, 0,
+                      ATTRIBUTES(INTEGER(type), LIST(shape), REAL(0), INTEGER(number)), NULL);
+}
+
+static ferry_status infer_arange(op_inference *inference) {
+    return infer_source(inference, TYPES_NUMBER, &FERRY_SHAPE(inference->attributes[1].integer));
+}
+
+static const op_descriptor op_arange = {
+    .name = "arange",
+    .aliases = "range",
+    .summary = "() -> 0, 1, ..., `count` - 1, cast from i64 to `type`.",
+    .attributes = {AN_INTEGER("type"), AN_INTEGER("count")},
+    .traits = OP_ELEMENTWISE | OP_FILL,
+    .infer = infer_arange,
+    .row = reference_arange,
+};
+
+ferry_value ferry_arange(ferry_entry *entry, ferry_type type, int64_t count) {
+    return build_node(entry, &op_arange, NULL, 0, ATTRIBUTES(INTEGER(type), INTEGER(count)), NULL);
+}
+
+static ferry_status infer_cast(op_inference *inference) {
+    inference->outputs[0].shape = inference->inputs[0].shape;
+    return infer_type(inference, TYPES_REAL);
+}
+
+static void cast_gradient(op_gradient *gradient) {
+    gradient->input_gradients[0] =
+        ferry_cast(gradient->output_gradients[0], ferry_type_of(gradient->forward.inputs[0]));
+}
+
+static const op_descriptor op_cast = {
+    .name = "cast",
+    .aliases = "castlike",
+    .summary = "(x) -> x as `type`. A float is rounded to the nearest. A float made an integer "
+               "is cut towards zero and saturates, with 0 for NaN. An integer made narrower "
+               "wraps. Anything but zero is true.",
+    .input_count = 1,
+    .attributes = {AN_INTEGER("type")},
+    .types = TYPES_REAL,
+    .traits = OP_ELEMENTWISE,
+    .infer = infer_cast,
+    .gradient = cast_gradient,
+    .row = reference_cast,
+};
+
+ferry_value ferry_cast(ferry_value x, ferry_type type) {
+    if (ferry_type_of(x) == type) {
+        return x;
+    }
+    if (type == FERRY_C64) {
+        return complex_from_real(ferry_cast(x, FERRY_F32));
+    }
+    if (is_complex(x)) {
+        return ferry_cast(complex_real_part(x), type);
+    }
+    return BUILD(&op_cast, ATTRIBUTES(INTEGER(type)), x);
+}
+
+static ferry_status infer_dropout(op_inference *inference) {
+    TRY(check_type(inference, 1, "step", FERRY_TYPE_BIT(FERRY_I64)));
+    TRY(check_shape(inference, 1, "step", &FERRY_SCALAR));
+    TRY(check_real(inference, 1, "the probability", 0, 1));
+    return infer_broadcast(inference);
+}
+
+static const op_descriptor op_dropout;
+
+/* The mask is computed again, not kept. */
+static void dropout_gradient(op_gradient *gradient) {
+    gradient->input_gradients[0] =
+        BUILD(&op_dropout, gradient->forward.attributes, gradient->output_gradients[0],
+              gradient->forward.inputs[1]);
+}
+
+static const op_descriptor op_dropout = {
+    .name = "dropout",
+    .aliases = "dropout_nd",
+    .summary = "(x, step) -> x * (u >= `probability` ? 1 / (1 - `probability`) : 0), where step "
+               "is an i64 scalar. For the element with row-major index i, u = (r(r(`key`, step), "
+               "i) >> 11) / 2^53, and r(s, n) is output n, from 0, of SplitMix64 seeded with s.",
+    .input_count = 2,
+    .attributes = {AN_INTEGER("key"), A_REAL("probability")},
+    .types = TYPES_FLOAT,
+    .traits = OP_ELEMENTWISE,
+    .infer = infer_dropout,
+    .gradient = dropout_gradient,
+    .row = reference_dropout,
+    .tolerance = TOLERANCE_ROUNDING,
+};
+
+ferry_value ferry_dropout(ferry_value x, const char *name, double probability) {
+    if (!build_ok(x) || probability == 0) {
+        return ferry_clone(x);
+    }
+    if (!name) {
+        return build_fail(x.entry, "dropout", "needs a name, which decides its mask");
+    }
+    uint64_t key = build_random_key(x.entry, build_name(x.entry, name, "mask"));
+    return BUILD(&op_dropout, ATTRIBUTES(INTEGER((int64_t)key), REAL(probability)), x,
+                 build_random_step(x.entry));
+}
+
+const op_descriptor *const source_ops[] = {
+    &op_full, &op_arange, &op_cast, &op_dropout, NULL,
+};

@@ -1,0 +1,37 @@
+#include "base/random.h"
+#include "kernels/reference/dense.h"
+
+void reference_full(const kernel_row *row) {
+    dense y = row_output(row);
+    for (int64_t at = 0; at < row->count; at++) {
+        if (dense_is_float(y)) {
+            store(y, at, row->node->attributes[2].real);
+        } else {
+            store_integer(y, at, row->node->attributes[3].integer);
+        }
+    }
+}
+
+void reference_arange(const kernel_row *row) {
+    dense y = row_output(row);
+    for (int64_t at = 0; at < row->count; at++) {
+        store_integer(y, at, row->first + at);
+    }
+}
+
+void reference_cast(const kernel_row *row) {
+    elements_convert(row->node->outputs[0].type, row->output, row->node->inputs[0].type,
+                     row->inputs[0], row->count);
+}
+
+void reference_dropout(const kernel_row *row) {
+    dense x = row_input(row, 0), y = row_output(row);
+    const int64_t *step = row->inputs[1];
+    uint64_t key = (uint64_t)row->node->attributes[0].integer;
+    double probability = row->node->attributes[1].real;
+    for (int64_t at = 0; at < row->count; at++) {
+        uint64_t stream = random_bits(key, (uint64_t)step[at]);
+        bool kept = random_uniform(stream, (uint64_t)(row->first + at)) >= probability;
+        store(y, at, load(x, at) * (kept ? 1 / (1 - probability) : 0));
+    }
+}
