@@ -5,6 +5,8 @@
 
 #include "devices/cpu/walk.h"
 
+#include <string.h>
+
 enum {
     SLOT_BYTES = 32768, /* of stack, for all slots together */
     MAX_SLOTS = MAX_STAGE_NODES * (MAX_ROW_INPUTS + 1),
@@ -131,12 +133,27 @@ static size_t last_reader(const stage *stage, size_t writer) {
     return last;
 }
 
+static const simd_row *find_row(const simd_kernels *simd, const ferry_node *node) {
+    /* A comparison is told by its input, and `where` by its output. */
+    ferry_type type = node->outputs[0].type;
+    if (type == FERRY_BOOL && node->input_count) {
+        type = node->inputs[0].type;
+    }
+    for (const simd_row *row = simd->rows; row->op; row++) {
+        if (row->type == type && strcmp(row->op, node->op) == 0) {
+            return row;
+        }
+    }
+    return NULL;
+}
+
 static void add_instruction(fusion *fusion, size_t index, const size_t *offsets) {
     const ferry_node *node = fusion->stage->items[index];
     instruction *instruction = &fusion->instructions[index];
     instruction->node = node;
-    instruction->kernel = op_find(node->op)->row;
-    fusion->work += REFERENCE_WORK;
+    const simd_row *row = find_row(fusion->planner->runtime->simd, node);
+    instruction->kernel = row ? row->kernel : op_find(node->op)->row;
+    fusion->work += row ? row->work : REFERENCE_WORK;
     for (size_t input = 0; input < node->input_count; input++) {
         instruction->inputs[input] = place_input(fusion, index, &node->inputs[input]);
     }

@@ -9,8 +9,7 @@
 
 #include <stdatomic.h>
 
-/* One of a step's tasks, which may run at the same time. Its results must not depend on `worker`.
- */
+/* One of a step's tasks, which may run at the same time, on any thread. */
 typedef struct cpu_task {
     const void *plan;
     const ferry_node *node;
@@ -18,7 +17,7 @@ typedef struct cpu_task {
     char *scratch; /* shared by the steps of one node */
     const simd_kernels *simd;
     atomic_bool *clamped; /* set where an index was out of range */
-    size_t index, count, worker;
+    size_t index, count;
 } cpu_task;
 
 typedef void (*cpu_function)(const cpu_task *task);
@@ -34,23 +33,23 @@ typedef struct cpu_step {
 typedef struct cpu_planner {
     zone *zone; /* lives as long as the kernel */
     cpu_runtime *runtime;
-    const ferry_region *region;
     const ferry_node *node;
     VECTOR(cpu_step) steps;
     size_t scratch_size; /* of this node so far */
 } cpu_planner;
 
+/* Arrays in the workspace, in bytes from cpu_task.scratch. */
+typedef struct scratch {
+    size_t offset, stride;
+} scratch;
+
 /* Adds a step, and keeps a copy of `plan` for it. */
 void plan_step(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan, size_t size);
-/* Reserves aligned bytes, and returns their offset from cpu_task.scratch. */
-size_t plan_scratch(cpu_planner *planner, size_t size);
+/* Reserves `parts` aligned arrays, usually one or one for each task. */
+scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats);
 /* How many tasks should share `items`, which take about `work` in all: at most one for each thread.
  * The unit of work is one pass over one float in cache. */
 size_t plan_tasks(const cpu_planner *planner, int64_t items, double work);
-
-/* Each adds the steps of planner->node. */
-void plan_reference(cpu_planner *planner, const op_descriptor *op);
-void plan_node(cpu_planner *planner, const op_descriptor *op);
 
 /* ---- For tasks ---- */
 
@@ -97,12 +96,38 @@ static inline void *task_output(const cpu_task *task, size_t output) {
     return task->buffers[task->node->outputs[output].buffer];
 }
 
-static inline void *task_scratch(const cpu_task *task, size_t offset) {
-    return task->scratch + offset;
+static inline void *task_scratch(const cpu_task *task, scratch room, size_t part) {
+    return task->scratch + room.offset + part * room.stride;
 }
 
 static inline int64_t operand_count(const ferry_operand *operand) {
     return ferry_shape_count(&operand->shape);
+}
+
+/* The product of the axes from `first` up to `end`. */
+static inline int64_t axes_count(const ferry_shape *shape, int64_t first, int64_t end) {
+    int64_t count = 1;
+    for (int64_t axis = first; axis < end; axis++) {
+        count *= shape->dims[axis];
+    }
+    return count;
+}
+
+/* The length of the axis that is `back` from the end, where 1 is the last. */
+static inline int64_t length_from_end(const ferry_operand *operand, int back) {
+    return operand->shape.dims[operand->shape.rank - back];
+}
+
+/* Element `at` of i64 or i32 indices, brought into [0, end). */
+static inline int64_t task_index(const cpu_task *task, ferry_type type, const void *indices,
+                                 int64_t at, int64_t end) {
+    int64_t index =
+        type == FERRY_I64 ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
+    if (index >= 0 && index < end) {
+        return index;
+    }
+    atomic_store(task->clamped, true);
+    return index < 0 ? 0 : end - 1;
 }
 
 #endif

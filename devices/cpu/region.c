@@ -1,8 +1,7 @@
 /* Preparing and running a region. */
 #include "base/float_mode.h"
 #include "devices/cpu/fused.h"
-
-#include <string.h>
+#include "devices/cpu/ops/ops.h"
 
 struct ferry_host_kernel {
     zone zone;
@@ -27,19 +26,33 @@ static ferry_status check_ops(const ferry_region *region, ferry_error *error) {
     return FERRY_OK;
 }
 
+static void run_reference(const cpu_task *task) {
+    const op_descriptor *const *op = task->plan;
+    if (!op_run_reference(*op, &(kernel_call){task->node, task->buffers})) {
+        atomic_store(task->clamped, true);
+    }
+}
+
+static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *offsets) {
+    planner->node = stage->items[0];
+    planner->scratch_size = 0;
+    bool stored = offsets[planner->node->outputs[0].buffer] != NOT_STORED;
+    if (stage->count == 1 && stored && plan_tuned(planner)) {
+        return;
+    }
+    const op_descriptor *op = op_find(planner->node->op);
+    if (op->traits & OP_ELEMENTWISE) {
+        plan_fused(planner, stage, offsets);
+    } else {
+        plan_step(planner, run_reference, 1, &op, sizeof op);
+    }
+}
+
 /* Returns the scratch that the neediest stage takes. */
 static size_t plan_stages(cpu_planner *planner, const stage_list *list) {
     size_t scratch_size = 0;
     for (size_t index = 0; index < list->stages.count && !planner->zone->failed; index++) {
-        const stage *stage = &list->stages.items[index];
-        planner->node = stage->items[0];
-        planner->scratch_size = 0;
-        const op_descriptor *op = op_find(planner->node->op);
-        if (op->traits & OP_ELEMENTWISE) {
-            plan_fused(planner, stage, list->offsets);
-        } else {
-            plan_node(planner, op);
-        }
+        plan_stage(planner, &list->stages.items[index], list->offsets);
         scratch_size = planner->scratch_size > scratch_size ? planner->scratch_size : scratch_size;
     }
     return scratch_size;
@@ -52,7 +65,7 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
     zone zone = {.hooks = runtime->hooks};
     ferry_host_kernel *made = ZONE_ARRAY(&zone, ferry_host_kernel, 1);
     void **buffers = ZONE_ARRAY(&zone, void *, region->buffer_count);
-    cpu_planner planner = {.zone = &zone, .runtime = runtime, .region = region};
+    cpu_planner planner = {.zone = &zone, .runtime = runtime};
     stage_list list;
     size_t scratch_size = stages_form(&zone, region, &list) ? plan_stages(&planner, &list) : 0;
     if (!made || zone.failed) {
@@ -80,10 +93,10 @@ typedef struct shared_step {
 } shared_step;
 
 static void run_shared(void *context, size_t index, size_t worker) {
+    (void)worker;
     const shared_step *step = context;
     cpu_task task = step->task;
     task.index = index;
-    task.worker = worker;
     step->run(&task);
 }
 

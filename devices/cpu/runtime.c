@@ -3,23 +3,87 @@
 #include "base/float_mode.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Handing a task to a spinning thread, and moving its data between caches, costs about this. */
+#define LEAST_TASK_WORK 16384.0
+/* Below this, a call into OpenBLAS costs more than its kernels can save. */
+#define LEAST_BLAS_MULTIPLICATIONS 262144.0
+
+static ferry_status choose_kernels(const simd_kernels **simd, ferry_error *error) {
+    const char *wanted = getenv("FERRY_CPU_ISA");
+    char names[64] = "";
+    for (size_t index = 0; (*simd = simd_at(index)); index++) {
+        if (!wanted || !*wanted || strcmp(wanted, (*simd)->name) == 0) {
+            return FERRY_OK;
+        }
+        size_t length = strlen(names);
+        (void)snprintf(names + length, sizeof names - length, "%s%s", index ? ", " : "",
+                       (*simd)->name);
+    }
+    return FAIL(error, FERRY_ERROR_ARGUMENT, "FERRY_CPU_ISA is '%s', but this processor has: %s",
+                wanted, names);
+}
+
+static ferry_status choose_gemm(cpu_runtime *runtime, ferry_error *error) {
+    const char *wanted = getenv("FERRY_CPU_GEMM");
+    if (!wanted || !*wanted) {
+        runtime->gemm = GEMM_AUTOMATIC;
+    } else if (strcmp(wanted, "ferry") == 0) {
+        runtime->gemm = GEMM_FERRY;
+    } else if (strcmp(wanted, "openblas") != 0) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "FERRY_CPU_GEMM is '%s'; it must be ferry or openblas", wanted);
+    } else if (!blas_load(&runtime->blas)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "FERRY_CPU_GEMM asks for OpenBLAS, which cannot be used: %s",
+                    runtime->blas.absence);
+    } else {
+        runtime->gemm = GEMM_OPENBLAS;
+    }
+    return FERRY_OK;
+}
+
+const blas *runtime_blas(cpu_runtime *runtime, ferry_type type, double multiplications) {
+    /* Ferry's own f32 kernels have been measured against OpenBLAS only with x86's wide vectors. */
+    bool better = (type == FERRY_F64 || runtime->simd->lanes < 8) &&
+                  multiplications >= LEAST_BLAS_MULTIPLICATIONS;
+    if (runtime->gemm == GEMM_FERRY || (runtime->gemm == GEMM_AUTOMATIC && !better)) {
+        return NULL;
+    }
+    uv_mutex_lock(&runtime->loading);
+    bool loaded = blas_load(&runtime->blas);
+    uv_mutex_unlock(&runtime->loading);
+    return loaded ? &runtime->blas : NULL;
+}
+
+static ferry_status set_up(cpu_runtime *runtime, size_t threads, ferry_error *error) {
+    TRY(choose_kernels(&runtime->simd, error));
+    TRY(choose_gemm(runtime, error));
+    TRY(thread_pool_create(runtime->hooks, threads, &runtime->pool, error));
+    runtime->threads = thread_pool_size(runtime->pool);
+    runtime->least_task_work = LEAST_TASK_WORK;
+    (void)snprintf(runtime->description, sizeof runtime->description, "%s, %zu thread%s%s",
+                   runtime->simd->title, runtime->threads, runtime->threads == 1 ? "" : "s",
+                   runtime->gemm == GEMM_OPENBLAS ? ", OpenBLAS" : "");
+    return FERRY_OK;
+}
 
 ferry_status cpu_runtime_create(const ferry_hooks *hooks, size_t threads, cpu_runtime **runtime,
                                 ferry_error *error) {
     *runtime = NULL;
     cpu_runtime *made = heap_allocate_zeroed(hooks, 1, sizeof *made);
-    if (!made) {
+    if (!made || uv_mutex_init(&made->loading) != 0) {
+        heap_free(hooks, made);
         return FAIL_MEMORY(error);
     }
     made->hooks = hooks;
-    ferry_status status = thread_pool_create(hooks, threads, &made->pool, error);
+    ferry_status status = set_up(made, threads, error);
     if (status != FERRY_OK) {
         cpu_runtime_destroy(made);
         return status;
     }
-    made->threads = thread_pool_size(made->pool);
-    (void)snprintf(made->description, sizeof made->description, "%zu thread%s", made->threads,
-                   made->threads == 1 ? "" : "s");
     *runtime = made;
     return FERRY_OK;
 }
@@ -27,6 +91,7 @@ ferry_status cpu_runtime_create(const ferry_hooks *hooks, size_t threads, cpu_ru
 void cpu_runtime_destroy(cpu_runtime *runtime) {
     if (runtime) {
         thread_pool_destroy(runtime->pool);
+        uv_mutex_destroy(&runtime->loading);
         heap_free(runtime->hooks, runtime);
     }
 }

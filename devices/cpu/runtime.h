@@ -3,16 +3,33 @@
 #define FERRY_DEVICES_CPU_RUNTIME_H
 
 #include "base/thread_pool.h"
+#include "devices/cpu/blas.h"
 #include "devices/cpu/cpu.h"
+#include "kernels/cpu/simd.h"
 
-typedef struct simd_kernels simd_kernels;
+#include <uv.h>
+
+/* Whose kernels multiply matrices: FERRY_CPU_GEMM. */
+typedef enum gemm_choice {
+    GEMM_AUTOMATIC,
+    GEMM_FERRY,
+    GEMM_OPENBLAS
+} gemm_choice;
 
 struct cpu_runtime {
     const ferry_hooks *hooks;
     thread_pool *pool;
     size_t threads;
+    double least_task_work; /* that is worth a thread, in the unit of plan_tasks */
     const simd_kernels *simd;
+    gemm_choice gemm;
+    uv_mutex_t loading; /* guards `blas`, since any thread may prepare a region */
+    blas blas;
     char description[64];
 };
+
+/* OpenBLAS, if it should multiply matrices of this type with this many multiplications in each
+ * product, and can be had; otherwise NULL. */
+const blas *runtime_blas(cpu_runtime *runtime, ferry_type type, double multiplications);
 
 #endif

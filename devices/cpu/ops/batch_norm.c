@@ -1,0 +1,148 @@
+/* Batch norm in three steps: two sums for each plane, their totals for each channel, and one affine
+ * map. The first and last go through memory in order, so a thread keeps the images that the
+ * convolution before it left in its cache. */
+#include "devices/cpu/ops/ops.h"
+
+#include <math.h>
+
+enum {
+    ELEMENT_WORK = 2,
+    PLANE_WORK = 64,
+    TOTAL_WORK = 16
+};
+
+enum backward_input {
+    DY,
+    X,
+    SCALE,
+    MEAN,
+    VARIANCE
+};
+
+typedef struct batch_norm_plan {
+    bool backward;
+    int64_t images, channels, size;
+    scratch sums, factors;
+} batch_norm_plan;
+
+/* Calls `visit` on the task's planes, a run within one image at a time. */
+static void visit_planes(const cpu_task *task,
+                         void (*visit)(const cpu_task *task, simd_rows *data, int64_t plane)) {
+    const batch_norm_plan *plan = task->plan;
+    span planes = task_span(task, plan->images * plan->channels, 1);
+    for (int64_t plane = planes.first; plane < planes.end;) {
+        int64_t first = plane * plan->size;
+        int64_t count = smaller(planes.end - plane, plan->channels - plane % plan->channels);
+        simd_rows data = {count, plan->size,
+                          (const float *)task_input(task, plan->backward ? X : 0) + first,
+                          plan->backward ? (const float *)task_input(task, DY) + first : NULL,
+                          (float *)task_output(task, 0) + first};
+        visit(task, &data, plane);
+        plane += count;
+    }
+}
+
+static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
+    const batch_norm_plan *plan = task->plan;
+    data->result = (float *)task_scratch(task, plan->sums, 0) + 2 * plane;
+    if (plan->backward) {
+        const float *means = task_input(task, MEAN);
+        task->simd->gradient_moments(data, means + plane % plan->channels);
+    } else {
+        task->simd->moments(data);
+    }
+}
+
+static void map_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
+    const batch_norm_plan *plan = task->plan;
+    const simd_affine *factors = task_scratch(task, plan->factors, 0);
+    task->simd->affine(data, factors + plane % plan->channels);
+}
+
+static void run_sums(const cpu_task *task) {
+    visit_planes(task, sum_planes);
+}
+
+static void run_map(const cpu_task *task) {
+    visit_planes(task, map_planes);
+}
+
+static float input_at(const cpu_task *task, size_t input, int64_t channel) {
+    return ((const float *)task_input(task, input))[channel];
+}
+
+static void set_outputs(const cpu_task *task, int64_t channel, double second, double third) {
+    ((float *)task_output(task, 1))[channel] = (float)second;
+    ((float *)task_output(task, 2))[channel] = (float)third;
+}
+
+/* The squared deviations are those within the planes, and those of the planes' means. */
+static simd_affine forward_factors(const cpu_task *task, int64_t channel, const float *sums,
+                                   const double totals[2]) {
+    const batch_norm_plan *plan = task->plan;
+    double mean = totals[0] / (double)plan->images;
+    double between = 0;
+    for (int64_t image = 0; image < plan->images; image++) {
+        double deviation = sums[2 * image * plan->channels] - mean;
+        between += deviation * deviation;
+    }
+    double variance = (totals[1] / (double)plan->size + between) / (double)plan->images;
+    double factor = input_at(task, 1, channel) / sqrt(variance + task->node->attributes[0].real);
+    set_outputs(task, channel, mean, variance);
+    double shift = input_at(task, 2, channel) - (mean - (float)mean) * factor;
+    return (simd_affine){(float)mean, (float)factor, 0, (float)shift};
+}
+
+static simd_affine backward_factors(const cpu_task *task, int64_t channel, const double totals[2]) {
+    const batch_norm_plan *plan = task->plan;
+    double count = (double)(plan->images * plan->size);
+    double inverse = 1 / sqrt(input_at(task, VARIANCE, channel) + task->node->attributes[0].real);
+    double factor = input_at(task, SCALE, channel) * inverse;
+    set_outputs(task, channel, totals[1] * inverse, totals[0]);
+    return (simd_affine){input_at(task, MEAN, channel),
+                         (float)(-factor * inverse * inverse * totals[1] / count), (float)factor,
+                         (float)(-factor * totals[0] / count)};
+}
+
+static void run_totals(const cpu_task *task) {
+    const batch_norm_plan *plan = task->plan;
+    simd_affine *factors = task_scratch(task, plan->factors, 0);
+    span channels = task_span(task, plan->channels, 1);
+    for (int64_t channel = channels.first; channel < channels.end; channel++) {
+        const float *sums = (const float *)task_scratch(task, plan->sums, 0) + 2 * channel;
+        double totals[2] = {0, 0};
+        for (int64_t image = 0; image < plan->images; image++) {
+            totals[0] += sums[2 * image * plan->channels];
+            totals[1] += sums[2 * image * plan->channels + 1];
+        }
+        factors[channel] = plan->backward ? backward_factors(task, channel, totals)
+                                          : forward_factors(task, channel, sums, totals);
+    }
+}
+
+static bool plan_either(cpu_planner *planner, bool backward) {
+    const ferry_shape *shape = &planner->node->inputs[0].shape;
+    batch_norm_plan plan = {.backward = backward,
+                            .images = shape->dims[0],
+                            .channels = shape->dims[1],
+                            .size = axes_count(shape, 2, shape->rank)};
+    int64_t planes = plan.images * plan.channels;
+    plan.sums = plan_scratch(planner, 1, 2 * planes);
+    plan.factors =
+        plan_scratch(planner, 1, plan.channels * (int64_t)(sizeof(simd_affine) / sizeof(float)));
+    size_t tasks = plan_tasks(planner, planes,
+                              (double)planes * (double)(plan.size * ELEMENT_WORK + PLANE_WORK));
+    plan_step(planner, run_sums, tasks, &plan, sizeof plan);
+    plan_step(planner, run_totals, plan_tasks(planner, plan.channels, (double)planes * TOTAL_WORK),
+              &plan, sizeof plan);
+    plan_step(planner, run_map, tasks, &plan, sizeof plan);
+    return true;
+}
+
+bool plan_batch_norm(cpu_planner *planner) {
+    return plan_either(planner, false);
+}
+
+bool plan_batch_norm_grad(cpu_planner *planner) {
+    return plan_either(planner, true);
+}

@@ -1,0 +1,172 @@
+/* Ops that move elements and compute nothing. */
+#include "devices/cpu/ops/ops.h"
+
+#include "devices/cpu/walk.h"
+
+#include <string.h>
+
+enum {
+    LEAST_TRANSPOSE = 4, /* of each side; a thinner one is gathered */
+    STRIP = 64,          /* rows of the result that a task turns at a time */
+    CHUNK_BYTES = 4096
+};
+
+/* ---- copy: other cases than a transpose go through the fused path ---- */
+
+typedef struct transpose_plan {
+    ferry_operand from, to; /* the first element of each matrix */
+    int64_t rows, columns;  /* of a matrix of the result */
+    int64_t from_stride, to_stride;
+} transpose_plan;
+
+static void run_transpose(const cpu_task *task) {
+    const transpose_plan *plan = task->plan;
+    const float *from = task_data(task, &plan->from);
+    float *to = task_output(task, 0);
+    int64_t down = divide_up(plan->rows, STRIP);
+    span strips = task_span(task, operand_count(&plan->to) * down, 1);
+    for (int64_t strip = strips.first; strip < strips.end; strip++) {
+        int64_t row = strip % down * STRIP;
+        task->simd->transpose(
+            to + operand_position(&plan->to, strip / down) + row * plan->to_stride, plan->to_stride,
+            from + operand_position(&plan->from, strip / down) + row, plan->from_stride,
+            plan->columns, smaller(STRIP, plan->rows - row));
+    }
+}
+
+bool plan_copy(cpu_planner *planner) {
+    ferry_operand from = walk_merge_axes(&planner->node->inputs[0]);
+    int last = from.shape.rank - 1;
+    int axis = last;
+    while (axis >= 0 && from.strides[axis] != 1) {
+        axis--;
+    }
+    if (ferry_type_size(from.type) != sizeof(float) || axis < 0 || axis == last ||
+        smaller(from.shape.dims[axis], from.shape.dims[last]) < LEAST_TRANSPOSE) {
+        return false;
+    }
+    ferry_operand to = operand_dense(from.type, &from.shape);
+    transpose_plan plan = {from,
+                           to,
+                           from.shape.dims[axis],
+                           from.shape.dims[last],
+                           from.strides[last],
+                           to.strides[axis]};
+    plan.from.shape.dims[axis] = plan.from.shape.dims[last] = 1;
+    plan.to.shape = plan.from.shape;
+    size_t tasks = plan_tasks(planner, operand_count(&plan.to) * divide_up(plan.rows, STRIP),
+                              2 * (double)operand_count(&to));
+    plan_step(planner, run_transpose, tasks, &plan, sizeof plan);
+    return true;
+}
+
+/* ---- write_view and concat ---- */
+
+/* From an input to places in the output. */
+typedef struct move_plan {
+    ferry_operand from, to;
+} move_plan;
+
+static void run_move(const cpu_task *task) {
+    const move_plan *plan = task->plan;
+    const char *from = task_data(task, &plan->from);
+    char *to = task_data(task, &plan->to);
+    int64_t size = (int64_t)ferry_type_size(plan->to.type);
+    span span = task_span(task, operand_count(&plan->to), HEAP_ALIGNMENT);
+    if (operand_is_dense(&plan->to)) {
+        if (from != to || !operand_is_dense(&plan->from)) { /* or it is a base, updated in place */
+            walk_gather(&plan->from, from, span.first, span.end - span.first,
+                        to + span.first * size);
+        }
+    } else if (operand_is_dense(&plan->from)) {
+        walk_scatter(&plan->to, to, span.first, span.end - span.first, from + span.first * size);
+    } else {
+        for (int64_t first = span.first; first < span.end; first += CHUNK_BYTES / size) {
+            char chunk[CHUNK_BYTES];
+            int64_t count = smaller(CHUNK_BYTES / size, span.end - first);
+            walk_gather(&plan->from, from, first, count, chunk);
+            walk_scatter(&plan->to, to, first, count, chunk);
+        }
+    }
+}
+
+static void plan_move(cpu_planner *planner, const ferry_operand *from, const ferry_operand *to) {
+    move_plan plan = {walk_merge_axes(from), walk_merge_axes(to)};
+    int64_t count = operand_count(to);
+    plan_step(planner, run_move,
+              plan_tasks(planner, divide_up(count, HEAP_ALIGNMENT), (double)count), &plan,
+              sizeof plan);
+}
+
+bool plan_write_view(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    ferry_operand place = node->outputs[0];
+    place.shape = node->inputs[1].shape;
+    place.offset = node->attributes[0].integer;
+    memcpy(place.strides, node->attributes[1].list.dims, sizeof place.strides);
+    plan_move(planner, &node->inputs[0], &node->outputs[0]);
+    plan_move(planner, &node->inputs[1], &place);
+    return true;
+}
+
+bool plan_concat(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    int64_t axis = node->attributes[0].integer;
+    ferry_operand place = operand_dense(node->outputs[0].type, &node->outputs[0].shape);
+    place.buffer = node->outputs[0].buffer;
+    for (size_t input = 0; input < node->input_count; input++) {
+        place.shape = node->inputs[input].shape;
+        plan_move(planner, &node->inputs[input], &place);
+        place.offset += place.shape.dims[axis] * place.strides[axis];
+    }
+    return true;
+}
+
+/* ---- embedding ---- */
+
+static void run_embedding(const cpu_task *task) {
+    const ferry_operand *table = &task->node->inputs[0];
+    const ferry_operand *indices = &task->node->inputs[1];
+    int64_t rows = table->shape.dims[0];
+    int64_t size = (int64_t)operand_size(table) / rows;
+    span span = task_span(task, operand_count(indices), 1);
+    for (int64_t at = span.first; at < span.end; at++) {
+        int64_t row = task_index(task, indices->type, task_input(task, 1), at, rows);
+        memcpy((char *)task_output(task, 0) + at * size,
+               (const char *)task_input(task, 0) + row * size, (size_t)size);
+    }
+}
+
+bool plan_embedding(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    size_t tasks = plan_tasks(planner, operand_count(&node->inputs[1]),
+                              (double)operand_count(&node->outputs[0]));
+    plan_step(planner, run_embedding, tasks, NULL, 0);
+    return true;
+}
+
+/* A task owns some rows of the table, so no two add to one row, and the order is the indices'. */
+static void run_embedding_grad(const cpu_task *task) {
+    const ferry_operand *indices = &task->node->inputs[1];
+    int64_t rows = task->node->outputs[0].shape.dims[0];
+    int64_t width = operand_count(&task->node->outputs[0]) / rows;
+    const float *dy = task_input(task, 0);
+    const void *given = task_input(task, 1);
+    float *table = task_output(task, 0);
+    span own = task_span(task, rows, 1);
+    memset(table + own.first * width, 0, (size_t)((own.end - own.first) * width) * sizeof(float));
+    for (int64_t at = 0, count = operand_count(indices); at < count; at++) {
+        int64_t row = task_index(task, indices->type, given, at, rows);
+        if (row >= own.first && row < own.end) {
+            task->simd->accumulate(table + row * width, dy + at * width, width);
+        }
+    }
+}
+
+bool plan_embedding_grad(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    double work = (double)(operand_count(&node->inputs[0]) + operand_count(&node->outputs[0]));
+    plan_step(planner, run_embedding_grad,
+              plan_tasks(planner, node->outputs[0].shape.dims[0], work), NULL, 0);
+    return true;
+}

@@ -1,0 +1,72 @@
+#include "devices/cpu/ops/ops.h"
+
+#include <string.h>
+
+#define TYPES_F32 FERRY_TYPE_BIT(FERRY_F32)
+
+typedef struct tuned_op {
+    const char *name;
+    uint32_t types;
+    op_planner *plan;
+} tuned_op;
+
+static const tuned_op tuned_ops[] = {
+    {"matmul", TYPES_F32 | FERRY_TYPE_BIT(FERRY_F64), plan_matmul},
+    {"sum", TYPES_F32, plan_sum},
+    {"mean", TYPES_F32, plan_mean},
+    {"max", TYPES_F32, plan_max},
+    {"min", TYPES_F32, plan_min},
+    {"softmax", TYPES_F32, plan_softmax},
+    {"softmax_grad", TYPES_F32, plan_softmax},
+    {"log_softmax", TYPES_F32, plan_log_softmax},
+    {"log_softmax_grad", TYPES_F32, plan_log_softmax},
+    {"cross_entropy", TYPES_F32, plan_cross_entropy},
+    {"cross_entropy_grad", TYPES_F32, plan_cross_entropy},
+    {"sgd", TYPES_F32, plan_sgd},
+    {"momentum", TYPES_F32, plan_momentum},
+    {"adam", TYPES_F32, plan_adam},
+    {"adamw", TYPES_F32, plan_adamw},
+    {"conv", TYPES_F32, plan_conv},
+    {"conv_input_grad", TYPES_F32, plan_conv_input_grad},
+    {"conv_weight_grad", TYPES_F32, plan_conv_weight_grad},
+    {"max_pool", TYPES_F32, plan_max_pool},
+    {"max_pool_grad", TYPES_F32, plan_max_pool_grad},
+    {"average_pool", TYPES_F32, plan_average_pool},
+    {"average_pool_grad", TYPES_F32, plan_average_pool_grad},
+    {"batch_norm", TYPES_F32, plan_batch_norm},
+    {"batch_norm_grad", TYPES_F32, plan_batch_norm_grad},
+    {"layer_norm", TYPES_F32, plan_layer_norm},
+    {"layer_norm_grad", TYPES_F32, plan_layer_norm_grad},
+    {"rms_norm", TYPES_F32, plan_rms_norm},
+    {"rms_norm_grad", TYPES_F32, plan_rms_norm_grad},
+    {"attention", TYPES_F32, plan_attention},
+    {"attention_grad", TYPES_F32, plan_attention_grad},
+    {"copy", TYPES_ALL, plan_copy},
+    {"write_view", TYPES_ALL, plan_write_view},
+    {"concat", TYPES_ALL, plan_concat},
+    {"embedding", TYPES_ALL, plan_embedding},
+    {"embedding_grad", TYPES_F32, plan_embedding_grad},
+};
+
+static bool any_is_empty(const ferry_operand *operands, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        if (operand_count(&operands[index]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool plan_tuned(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    if (any_is_empty(node->inputs, node->input_count) ||
+        any_is_empty(node->outputs, node->output_count)) {
+        return false;
+    }
+    for (const tuned_op *op = tuned_ops; op < tuned_ops + COUNT_OF(tuned_ops); op++) {
+        if (strcmp(op->name, node->op) == 0) {
+            return type_is(node->outputs[0].type, op->types) && op->plan(planner);
+        }
+    }
+    return false;
+}

@@ -1,0 +1,25 @@
+/* The planners of the ops that have tuned kernels. */
+#ifndef FERRY_DEVICES_CPU_OPS_OPS_H
+#define FERRY_DEVICES_CPU_OPS_OPS_H
+
+#include "devices/cpu/plan.h"
+
+/* Adds the steps of planner->node, or returns false to leave it to its reference kernel. */
+bool plan_tuned(cpu_planner *planner);
+
+/* Each is as plan_tuned, for a node that has no empty operand and whose first output has one of the
+ * types that ops.c lists. */
+typedef bool op_planner(cpu_planner *planner);
+
+op_planner plan_matmul;
+op_planner plan_sum, plan_mean, plan_max, plan_min;
+op_planner plan_softmax, plan_log_softmax, plan_cross_entropy;
+op_planner plan_sgd, plan_momentum, plan_adam, plan_adamw;
+op_planner plan_conv, plan_conv_input_grad, plan_conv_weight_grad;
+op_planner plan_max_pool, plan_max_pool_grad, plan_average_pool, plan_average_pool_grad;
+op_planner plan_batch_norm, plan_batch_norm_grad;
+op_planner plan_layer_norm, plan_layer_norm_grad, plan_rms_norm, plan_rms_norm_grad;
+op_planner plan_attention, plan_attention_grad;
+op_planner plan_copy, plan_write_view, plan_concat, plan_embedding, plan_embedding_grad;
+
+#endif

@@ -1,0 +1,223 @@
+/* Elementwise ops. The output may be an input, so each element is read before it is written. */
+#ifndef FERRY_KERNELS_CPU_GENERIC_ELEMENTWISE_H
+#define FERRY_KERNELS_CPU_GENERIC_ELEMENTWISE_H
+
+#include "base/random.h"
+#include "kernels/cpu/generic/functions.h"
+
+#define GELU_CUBIC 0.044715F
+#define ROOT_2_OVER_PI 0.797884561F
+
+/* One vector of each input, and the op's first attribute where that is a real. */
+typedef struct operands {
+    vec a, b, c;
+    float real;
+} operands;
+
+INLINE void map_row(const kernel_row *row, const int inputs, vec (*operation)(operands)) {
+    const float *a = row->inputs[0];
+    const float *b = row->inputs[1];
+    const float *c = row->inputs[2];
+    float *result = row->output;
+    int64_t count = row->count;
+    operands x = {.real = row->node->attribute_count ? (float)row->node->attributes[0].real : 0};
+    for (int64_t at = 0; at < count; at += LANES) {
+        x.a = vec_load(a + at, count - at);
+        x.b = inputs > 1 ? vec_load(b + at, count - at) : x.a;
+        x.c = inputs > 2 ? vec_load(c + at, count - at) : x.a;
+        vec_store(result + at, operation(x), count - at);
+    }
+}
+
+/* Defines row_NAME from an expression in the operands `x`. */
+#define ROW(name, inputs, expression)                                                              \
+    INLINE vec element_##name(operands x) {                                                        \
+        return (expression);                                                                       \
+    }                                                                                              \
+    static void row_##name(const kernel_row *row) {                                                \
+        map_row(row, (inputs), element_##name);                                                    \
+    }
+
+INLINE vec vec_relu(vec x) {
+    return (vec)(~(x < 0) & (vec_mask)x);
+}
+
+INLINE vec normal_cdf(vec x) {
+    return vec_fma(vec_erf(x * ROOT_HALF), vec_set(0.5F), vec_set(0.5F));
+}
+
+INLINE vec gelu_slope(vec x) {
+    return vec_fma(x * (ROOT_2_OVER_PI / 2), vec_exp(x * x * -0.5F), normal_cdf(x));
+}
+
+/* (1 + tanh(u)) / 2 is sigmoid(2u). */
+INLINE vec approximate_cdf(vec x) {
+    return vec_sigmoid(2 * ROOT_2_OVER_PI * x * (1.0F + GELU_CUBIC * x * x));
+}
+
+INLINE vec approximate_gelu_slope(vec x) {
+    vec cdf = approximate_cdf(x);
+    vec bell = x * cdf * (1.0F - cdf) * (2 * ROOT_2_OVER_PI);
+    return cdf + bell + bell * x * x * (3 * GELU_CUBIC);
+}
+
+INLINE vec silu_slope(vec x) {
+    vec sigmoid = vec_sigmoid(x);
+    return sigmoid * vec_fma(x, 1.0F - sigmoid, vec_set(1));
+}
+
+ROW(add, 2, x.a + x.b)
+ROW(sub, 2, x.a - x.b)
+ROW(mul, 2, (x.a * x.b))
+ROW(div, 2, x.a / x.b)
+ROW(maximum, 2, vec_maximum(x.b, x.a))
+ROW(minimum, 2, vec_minimum(x.b, x.a))
+ROW(clamp, 3, vec_minimum(x.c, vec_maximum(x.b, x.a)))
+ROW(neg, 1, -x.a)
+ROW(abs, 1, vec_abs(x.a))
+ROW(sign, 1, __builtin_convertvector((x.a < 0) - (x.a > 0), vec))
+ROW(sqrt, 1, vec_sqrt(x.a))
+ROW(rsqrt, 1, 1.0F / vec_sqrt(x.a))
+ROW(exp, 1, vec_exp(x.a))
+ROW(log, 1, vec_log(x.a))
+ROW(erf, 1, vec_erf(x.a))
+ROW(relu, 1, vec_relu(x.a))
+ROW(relu_grad, 2, (vec)(~(x.b <= 0) & (vec_mask)x.a))
+ROW(leaky_relu, 1, vec_select(x.a > 0, x.a, (x.a * x.real)))
+ROW(leaky_relu_grad, 2, vec_select(x.b > 0, x.a, (x.a * x.real)))
+ROW(sigmoid, 1, vec_sigmoid(x.a))
+ROW(sigmoid_grad, 2, (x.a * x.b * (1.0F - x.b)))
+ROW(tanh, 1, vec_tanh(x.a))
+ROW(tanh_grad, 2, (x.a * vec_fma(-x.b, x.b, vec_set(1))))
+ROW(softplus, 1, vec_relu(x.a) + vec_softplus_tail(x.a))
+ROW(exact_gelu, 1, (x.a * normal_cdf(x.a)))
+ROW(exact_gelu_grad, 2, (x.a * gelu_slope(x.b)))
+ROW(approximate_gelu, 1, (x.a * approximate_cdf(x.a)))
+ROW(approximate_gelu_grad, 2, (x.a * approximate_gelu_slope(x.b)))
+ROW(silu, 1, x.a / (1.0F + vec_exp(-x.a)))
+ROW(silu_grad, 2, (x.a * silu_slope(x.b)))
+ROW(mse, 2, (x.a - x.b) * (x.a - x.b))
+ROW(bce, 2, vec_fma(-x.a, x.b, vec_relu(x.a)) + vec_softplus_tail(x.a))
+
+static void row_gelu(const kernel_row *row) {
+    (row->node->attributes[0].integer ? row_approximate_gelu : row_exact_gelu)(row);
+}
+
+static void row_gelu_grad(const kernel_row *row) {
+    (row->node->attributes[0].integer ? row_approximate_gelu_grad : row_exact_gelu_grad)(row);
+}
+
+static void row_full(const kernel_row *row) {
+    vec value = vec_set((float)row->node->attributes[2].real);
+    float *result = row->output;
+    for (int64_t at = 0, count = row->count; at < count; at += LANES) {
+        vec_store(result + at, value, count - at);
+    }
+}
+
+/* Products are rounded before they are added, as in the decomposition into real pairs. */
+static void row_complex_mul(const kernel_row *row) {
+    const float *first = row->inputs[0];
+    const float *second = row->inputs[1];
+    float *result = row->output;
+    vec_mask is_real = (vec_lane_numbers() & 1) == 0;
+    vec_bits signs = (vec_bits)(row->node->attributes[0].integer ? ~is_real : is_real) & SIGN_BIT;
+    for (int64_t at = 0, count = 2 * row->count; at < count; at += LANES) {
+        vec a = vec_load(first + at, count - at);
+        vec b = vec_load(second + at, count - at);
+        vec real = vec_select(is_real, b, vec_swap_pairs(b));
+        vec imaginary = (vec)((vec_bits)vec_select(is_real, vec_swap_pairs(b), b) ^ signs);
+        vec_store(result + at, a * real + vec_swap_pairs(a) * imaginary, count - at);
+    }
+}
+
+/* ---- Ops that mix element sizes, which the compiler vectorises from plain loops ---- */
+
+/* Defines row_NAME from a comparison operator. */
+#define COMPARISON(name, operator)                                                                 \
+    static void row_##name(const kernel_row *row) {                                                \
+        const float *a = row->inputs[0];                                                           \
+        const float *b = row->inputs[1];                                                           \
+        uint8_t *result = row->output;                                                             \
+        for (int64_t at = 0, count = row->count; at < count; at++) {                               \
+            result[at] = a[at] operator b[at];                                                     \
+        }                                                                                          \
+    }
+
+COMPARISON(equal, ==)
+COMPARISON(not_equal, !=)
+COMPARISON(less, <)
+COMPARISON(less_equal, <=)
+
+static void row_where(const kernel_row *row) {
+    const uint8_t *condition = row->inputs[0];
+    const float *if_true = row->inputs[1];
+    const float *if_false = row->inputs[2];
+    float *result = row->output;
+    for (int64_t at = 0, count = row->count; at < count; at++) {
+        float yes = if_true[at];
+        float no = if_false[at];
+        result[at] = condition[at] ? yes : no;
+    }
+}
+
+static void row_dropout(const kernel_row *row) {
+    const float *x = row->inputs[0];
+    const int64_t *steps = row->inputs[1];
+    float *result = row->output;
+    uint64_t key = (uint64_t)row->node->attributes[0].integer;
+    double probability = row->node->attributes[1].real;
+    double factor = 1 / (1 - probability);
+    for (int64_t at = 0, first = row->first, count = row->count; at < count; at++) {
+        uint64_t stream = random_bits(key, (uint64_t)steps[at]);
+        bool kept = random_uniform(stream, (uint64_t)(first + at)) >= probability;
+        result[at] = (float)(x[at] * (kept ? factor : 0));
+    }
+}
+
+#define LISTED(name, work)                                                                         \
+    { #name, FERRY_F32, row_##name, (work) }
+
+static const simd_row elementwise_rows[] = {
+    LISTED(add, 1),
+    LISTED(sub, 1),
+    LISTED(mul, 1),
+    LISTED(div, 2),
+    LISTED(maximum, 1),
+    LISTED(minimum, 1),
+    LISTED(clamp, 1),
+    LISTED(neg, 1),
+    LISTED(abs, 1),
+    LISTED(sign, 1),
+    LISTED(sqrt, 2),
+    LISTED(rsqrt, 3),
+    LISTED(exp, 3),
+    LISTED(log, 4),
+    LISTED(erf, 6),
+    LISTED(relu, 1),
+    LISTED(relu_grad, 1),
+    LISTED(leaky_relu, 1),
+    LISTED(leaky_relu_grad, 1),
+    LISTED(sigmoid, 4),
+    LISTED(sigmoid_grad, 1),
+    LISTED(tanh, 6),
+    LISTED(tanh_grad, 1),
+    LISTED(softplus, 8),
+    LISTED(gelu, 6),
+    LISTED(gelu_grad, 8),
+    LISTED(silu, 4),
+    LISTED(silu_grad, 4),
+    LISTED(mse, 1),
+    LISTED(bce, 8),
+    LISTED(full, 1),
+    LISTED(equal, 1),
+    LISTED(not_equal, 1),
+    LISTED(less, 1),
+    LISTED(less_equal, 1),
+    LISTED(where, 1),
+    LISTED(dropout, 16),
+    {"complex_mul", FERRY_C64, row_complex_mul, 2},
+    {NULL, FERRY_F32, NULL, 0},
+};
+
+#endif

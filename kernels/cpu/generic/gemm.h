@@ -1,0 +1,193 @@
+/* Matrix products. A panel of `b`, one tile wide, is packed once and then meets every row of `a`,
+ * whose elements are broadcast from where they lie. */
+#ifndef FERRY_KERNELS_CPU_GENERIC_GEMM_H
+#define FERRY_KERNELS_CPU_GENERIC_GEMM_H
+
+#include "kernels/cpu/generic/vector.h"
+
+enum {
+    TILE_ROWS = 6,
+    PANEL_WIDTH = TILE_VECTORS * LANES,
+    LINE = 16 /* floats in a cache line */
+};
+
+/* Up to GEMM_DEPTH rows and PANEL_WIDTH columns of `b`, readable in whole vectors. */
+typedef struct panel {
+    const float *b;
+    int64_t stride, depth, width, column;
+    const float *a;          /* moved to the first depth, where there is no table */
+    const int64_t *a_depths; /* of each of the panel's rows */
+    bool opening;            /* the first of its columns, which brings in the biases */
+} panel;
+
+INLINE int64_t axis_offset(const gemm_axis *axis, int64_t index) {
+    return axis->offsets ? axis->offsets[index] : index * axis->stride;
+}
+
+INLINE void finish_tile(const gemm *product, const panel *panel, int64_t first_row,
+                        vec sums[TILE_ROWS][TILE_VECTORS], const int rows, const int vectors) {
+    int64_t stride = product->c_row_stride;
+    float *c = product->c + first_row * stride + panel->column;
+    int64_t last = panel->width - (int64_t)(vectors - 1) * LANES;
+    if (panel->opening && product->row_bias) {
+        UNROLL for (int row = 0; row < rows; row++) {
+            UNROLL for (int part = 0; part < vectors; part++) {
+                sums[row][part] += product->row_bias[first_row + row];
+            }
+        }
+    }
+    if (panel->opening && product->column_bias) {
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            vec bias = vec_load(product->column_bias + panel->column + part * LANES,
+                                part + 1 < vectors ? LANES : last);
+            UNROLL for (int row = 0; row < rows; row++) {
+                sums[row][part] += bias;
+            }
+        }
+    }
+    if (!panel->opening || product->add) {
+        UNROLL for (int row = 0; row < rows; row++) {
+            UNROLL for (int64_t part = 0; part < vectors; part++) {
+                sums[row][part] +=
+                    vec_load(c + row * stride + part * LANES, part + 1 < vectors ? LANES : last);
+            }
+        }
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            vec_store(c + row * stride + part * LANES, sums[row][part],
+                      part + 1 < vectors ? LANES : last);
+        }
+    }
+}
+
+/* The microkernel. `rows` and `vectors` are constants, so that the sums stay in registers. */
+INLINE void multiply_tile(const gemm *product, const panel *panel, int64_t first_row,
+                          const int rows, const int vectors) {
+    const float *a[TILE_ROWS];
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    UNROLL for (int row = 0; row < rows; row++) {
+        a[row] = panel->a + axis_offset(&product->a_rows, first_row + row);
+        const float *c = product->c + (first_row + row) * product->c_row_stride + panel->column;
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            sums[row][part] = vec_set(0);
+            __builtin_prefetch(c + part * LANES, 1);
+        }
+    }
+    const float *b = panel->b;
+    int64_t stride = panel->stride;
+    const int64_t *end = panel->a_depths + panel->depth;
+    for (const int64_t *depth = panel->a_depths; depth < end; depth++, b += stride) {
+        vec factors[TILE_VECTORS];
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            factors[part] = vec_load(b + part * LANES, LANES);
+        }
+        UNROLL for (int row = 0; row < rows; row++) {
+            vec factor = vec_set(a[row][*depth]);
+            UNROLL for (int part = 0; part < vectors; part++) {
+                sums[row][part] = vec_fma(factor, factors[part], sums[row][part]);
+            }
+        }
+    }
+    finish_tile(product, panel, first_row, sums, rows, vectors);
+}
+
+INLINE void multiply_rows(const gemm *product, const panel *panel, int64_t row, int64_t end,
+                          const int vectors) {
+    for (; end - row >= TILE_ROWS; row += TILE_ROWS) {
+        multiply_tile(product, panel, row, TILE_ROWS, vectors);
+    }
+    for (; end - row >= 2; row += 2) {
+        multiply_tile(product, panel, row, 2, vectors);
+    }
+    if (row < end) {
+        multiply_tile(product, panel, row, 1, vectors);
+    }
+}
+
+static __attribute__((noinline)) void multiply_panel(const gemm *product, const panel *panel,
+                                                     int64_t row, int64_t end) {
+    int64_t vectors = (panel->width + LANES - 1) / LANES;
+    if (vectors == TILE_VECTORS) {
+        multiply_rows(product, panel, row, end, TILE_VECTORS);
+    } else if (TILE_VECTORS > 3 && vectors == 3) {
+        multiply_rows(product, panel, row, end, TILE_VECTORS > 3 ? 3 : 1);
+    } else if (TILE_VECTORS > 2 && vectors == 2) {
+        multiply_rows(product, panel, row, end, 2);
+    } else {
+        multiply_rows(product, panel, row, end, 1);
+    }
+}
+
+static void pack_panel(const gemm *product, panel *panel, int64_t first, float *packed) {
+    int64_t width = panel->width;
+    int64_t depth = panel->depth;
+    int64_t stride = (width + LANES - 1) / LANES * LANES;
+    int64_t column_stride = product->b_column_stride;
+    const float *b = product->b + panel->column * column_stride;
+    panel->b = packed;
+    panel->stride = stride;
+    if (column_stride == 1) {
+        for (int64_t row = 0; row < depth; row++) {
+            const float *from = b + axis_offset(&product->b_depths, first + row);
+            for (int64_t at = 0; at < width; at += LANES) {
+                vec_store(packed + row * stride + at, vec_load(from + at, width - at), LANES);
+            }
+        }
+        return;
+    }
+    for (int64_t at = 0; at < width; at += LANES) {
+        for (int64_t row = 0; row < depth; row += LANES) {
+            vec block[LANES];
+            vec_load_columns(block, b + at * column_stride + first + row, column_stride, width - at,
+                             depth - row);
+            vec_store_rows(packed + row * stride + at, stride, block, LANES, LANES);
+        }
+    }
+}
+
+/* Packing pays where the panel is read often and is spread thinly over the cache. */
+INLINE bool can_read_in_place(const gemm *product, const panel *panel) {
+    return product->b_column_stride == 1 && !product->b_depths.offsets &&
+           panel->width % LANES == 0 &&
+           (product->rows <= TILE_ROWS || product->b_depths.stride <= (int64_t)2 * PANEL_WIDTH);
+}
+
+static void multiply_block(const gemm *product, int64_t row, int64_t end, int64_t first) {
+    _Alignas(64) float packed[GEMM_DEPTH * PANEL_WIDTH];
+    int64_t a_depths[GEMM_DEPTH];
+    panel panel = {.depth = at_most(product->depth - first, GEMM_DEPTH),
+                   .a = product->a,
+                   .a_depths = a_depths,
+                   .opening = first == 0};
+    if (product->a_depths.offsets) {
+        panel.a_depths = product->a_depths.offsets + first;
+    } else {
+        for (int64_t at = 0; at < panel.depth; at++) {
+            a_depths[at] = (first + at) * product->a_depths.stride;
+        }
+    }
+    for (; panel.column < product->columns; panel.column += PANEL_WIDTH) {
+        panel.width = at_most(product->columns - panel.column, PANEL_WIDTH);
+        if (can_read_in_place(product, &panel)) {
+            panel.stride = product->b_depths.stride;
+            panel.b = product->b + first * panel.stride + panel.column;
+        } else {
+            pack_panel(product, &panel, first, packed);
+        }
+        multiply_panel(product, &panel, row, end);
+    }
+}
+
+static void multiply(const gemm *product) {
+    int64_t block = product->block_rows ? product->block_rows : product->rows;
+    for (int64_t row = 0; row < product->rows; row += block) {
+        int64_t first = 0;
+        do {
+            multiply_block(product, row, at_most(row + block, product->rows), first);
+            first += GEMM_DEPTH;
+        } while (first < product->depth);
+    }
+}
+
+#endif

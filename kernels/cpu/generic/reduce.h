@@ -1,0 +1,130 @@
+/* Sums, maxima and minima. A long sum is gathered in stages, so that its error grows slowly. */
+#ifndef FERRY_KERNELS_CPU_GENERIC_REDUCE_H
+#define FERRY_KERNELS_CPU_GENERIC_REDUCE_H
+
+#include "kernels/cpu/generic/vector.h"
+
+enum {
+    SUM_STAGE = 64 /* terms that one register takes before it is emptied */
+};
+
+INLINE float identity_of(simd_reduction kind) {
+    return kind == SIMD_SUM ? 0 : kind == SIMD_MAX ? -INFINITY : INFINITY;
+}
+
+INLINE vec combine(simd_reduction kind, vec a, vec b) {
+    return kind == SIMD_SUM ? a + b : kind == SIMD_MAX ? vec_maximum(a, b) : vec_minimum(a, b);
+}
+
+/* The terms of a sum, given where they start and how many elements are left. */
+typedef vec (*term_function)(const void *context, int64_t at, int64_t left);
+
+INLINE float sum_terms(term_function term, const void *context, int64_t length) {
+    const int64_t pair = (int64_t)2 * LANES;
+    double total = 0;
+    for (int64_t at = 0; at < length;) {
+        int64_t end = at_most(length, at + SUM_STAGE * pair);
+        vec even = vec_set(0);
+        vec odd = vec_set(0);
+        for (; at + pair <= end; at += pair) {
+            even += term(context, at, LANES);
+            odd += term(context, at + LANES, LANES);
+        }
+        for (; at < end; at += LANES) {
+            even += vec_pad(term(context, at, end - at), end - at, 0);
+        }
+        total += vec_sum(even + odd);
+    }
+    return (float)total;
+}
+
+INLINE vec plain_term(const void *context, int64_t at, int64_t left) {
+    return vec_load((const float *)context + at, left);
+}
+
+typedef struct factor_pair {
+    const float *a, *b;
+    float a_centre, b_centre;
+} factor_pair;
+
+INLINE vec product_term(const void *context, int64_t at, int64_t left) {
+    const factor_pair *pair = context;
+    return (vec_load(pair->a + at, left) - pair->a_centre) *
+           (vec_load(pair->b + at, left) - pair->b_centre);
+}
+
+INLINE float row_extreme(simd_reduction kind, const float *x, int64_t length) {
+    vec best = vec_set(identity_of(kind));
+    for (int64_t at = 0; at < length; at += LANES) {
+        best = combine(kind, best,
+                       vec_pad(vec_load(x + at, length - at), length - at, identity_of(kind)));
+    }
+    if (vec_sum((vec)(vec_is_nan(best) & (vec_mask)vec_set(1))) > 0) {
+        return NAN;
+    }
+    return kind == SIMD_MAX ? vec_largest(best) : -vec_largest(-best);
+}
+
+static void accumulate(float *sums, const float *terms, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES) {
+        vec_store(sums + at, vec_load(sums + at, count - at) + vec_load(terms + at, count - at),
+                  count - at);
+    }
+}
+
+static void reduce_rows(simd_reduction kind, const simd_rows *data, float divisor) {
+    for (int64_t row = 0; row < data->rows; row++) {
+        const float *x = data->x + row * data->length;
+        data->result[row] = kind == SIMD_SUM   ? sum_terms(plain_term, x, data->length) / divisor
+                            : kind == SIMD_MAX ? row_extreme(SIMD_MAX, x, data->length)
+                                               : row_extreme(SIMD_MIN, x, data->length);
+    }
+}
+
+/* Up to SUM_STAGE rows of one vector's columns. */
+INLINE vec reduce_strip(simd_reduction kind, const float *x, int64_t stride, int64_t rows,
+                        int64_t left) {
+    vec even = vec_set(identity_of(kind));
+    vec odd = even;
+    int64_t row = 0;
+    for (; row + 2 <= rows; row += 2) {
+        even = combine(kind, even, vec_load(x + row * stride, left));
+        odd = combine(kind, odd, vec_load(x + (row + 1) * stride, left));
+    }
+    if (row < rows) {
+        even = combine(kind, even, vec_load(x + row * stride, left));
+    }
+    return combine(kind, even, odd);
+}
+
+INLINE void reduce_columns_as(simd_reduction kind, const simd_rows *data, int64_t columns,
+                              float divisor) {
+    for (int64_t row = 0; row < data->rows; row += SUM_STAGE) {
+        int64_t rows = at_most(data->rows - row, SUM_STAGE);
+        for (int64_t at = 0; at < columns; at += LANES) {
+            int64_t left = columns - at;
+            vec value =
+                reduce_strip(kind, data->x + row * data->length + at, data->length, rows, left);
+            if (row) {
+                value = combine(kind, vec_load(data->result + at, left), value);
+            }
+            if (kind == SIMD_SUM && row + rows == data->rows) {
+                value /= divisor;
+            }
+            vec_store(data->result + at, value, left);
+        }
+    }
+}
+
+static void reduce_columns(simd_reduction kind, const simd_rows *data, int64_t columns,
+                           float divisor) {
+    if (kind == SIMD_SUM) {
+        reduce_columns_as(SIMD_SUM, data, columns, divisor);
+    } else if (kind == SIMD_MAX) {
+        reduce_columns_as(SIMD_MAX, data, columns, divisor);
+    } else {
+        reduce_columns_as(SIMD_MIN, data, columns, divisor);
+    }
+}
+
+#endif

@@ -1,0 +1,46 @@
+/* Compiles every kernel for the instruction set whose wrappers come before this header. */
+#ifndef FERRY_KERNELS_CPU_GENERIC_TABLE_H
+#define FERRY_KERNELS_CPU_GENERIC_TABLE_H
+
+#include "kernels/cpu/generic/elementwise.h"
+#include "kernels/cpu/generic/gemm.h"
+#include "kernels/cpu/generic/norm.h"
+#include "kernels/cpu/generic/optimizer.h"
+#include "kernels/cpu/generic/softmax.h"
+#include "kernels/cpu/generic/window.h"
+
+const simd_kernels SET_SYMBOL = {
+    .name = SET_NAME,
+    .title = SET_TITLE,
+    .lanes = LANES,
+    .gemm_rows = TILE_ROWS,
+    .gemm_columns = PANEL_WIDTH,
+    .rows = elementwise_rows,
+    .multiply = multiply,
+    .transpose = transpose,
+    .accumulate = accumulate,
+    .reduce_rows = reduce_rows,
+    .reduce_columns = reduce_columns,
+    .softmax = softmax,
+    .softmax_gradient = softmax_gradient,
+    .cross_entropy = cross_entropy,
+    .cross_entropy_gradient = cross_entropy_gradient,
+    .attention_weights = attention_weights,
+    .attention_gradient = attention_gradient,
+    .norm = normalise,
+    .norm_gradient = normalise_gradient,
+    .moments = moments,
+    .gradient_moments = gradient_moments,
+    .affine = affine,
+    .sgd = sgd,
+    .momentum = momentum,
+    .adam = adam,
+    .window_spread = window_spread,
+    .window_collect = window_collect,
+    .window_sum = window_sum,
+    .window_weight_gradient = window_weight_gradient,
+    .window_max = window_max,
+    .window_max_gradient = window_max_gradient,
+};
+
+#endif

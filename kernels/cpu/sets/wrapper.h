@@ -1,0 +1,34 @@
+/* What an instruction set provides. Its file defines LANES, TILE_VECTORS, SET_SYMBOL, SET_NAME and
+ * SET_TITLE, includes this header, defines the functions below, and includes generic/table.h.
+ *
+ * Arithmetic, comparisons and bit operations need no wrapper: they are the compiler's operators. */
+#ifndef FERRY_KERNELS_CPU_SETS_WRAPPER_H
+#define FERRY_KERNELS_CPU_SETS_WRAPPER_H
+
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef int32_t vec_mask __attribute__((vector_size(LANES * 4))); /* what a comparison gives */
+typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
+
+INLINE vec vec_set(float value);
+/* The first `count` lanes, where 0 < count < LANES. The others load as 0. */
+INLINE vec vec_load_part(const float *from, int64_t count);
+INLINE void vec_store_part(float *to, vec value, int64_t count);
+/* a * b + c, with one rounding where the set can. */
+INLINE vec vec_fma(vec a, vec b, vec c);
+INLINE vec vec_sqrt(vec x);
+/* The greater and the lesser. Each passes on a NaN in `b`, but may drop one in `a`. */
+INLINE vec vec_above(vec a, vec b);
+INLINE vec vec_below(vec a, vec b);
+/* Across the lanes. The second may pass over a NaN. */
+INLINE float vec_sum(vec x);
+INLINE float vec_largest(vec x);
+INLINE void vec_transpose(vec rows[LANES]);
+/* Exchanges lanes 0 and 1, 2 and 3, and so on. */
+INLINE vec vec_swap_pairs(vec x);
+
+#endif

@@ -1,0 +1,165 @@
+/* The tuned f32 kernels. Each is written once, in generic/, and compiled for every instruction set
+ * in sets/. A kernel runs on the calling thread, needs no alignment unless it says so, and touches
+ * no byte outside its arrays. Counts and strides are in elements. */
+#ifndef FERRY_KERNELS_CPU_SIMD_H
+#define FERRY_KERNELS_CPU_SIMD_H
+
+#include "kernels/kernel.h"
+
+enum {
+    SIMD_MAX_LANES = 16,
+    GEMM_DEPTH = 256 /* products summed in registers before they are added to the result */
+};
+
+/* An elementwise op whose floating-point operands are all f32, or all c64. */
+typedef struct simd_row {
+    const char *op;
+    ferry_type type;
+    row_kernel kernel;
+    int work; /* for one element, in passes over a float */
+} simd_row;
+
+/* Index i lies at offsets[i] where there is a table, and otherwise at i * stride. */
+typedef struct gemm_axis {
+    int64_t stride;
+    const int64_t *offsets;
+} gemm_axis;
+
+/* c[i][j] = sum over k of a[i][k] * b[k][j]. Tables let a convolution read its windows where they
+ * lie. An element's bits depend on its row of `a` and its column of `b` alone, so a product may be
+ * cut up among threads in any way. */
+typedef struct gemm {
+    int64_t rows, columns, depth;
+    const float *a;
+    gemm_axis a_rows, a_depths;
+    const float *b;
+    gemm_axis b_depths;
+    int64_t b_column_stride; /* where this is not 1, b_depths is {1} */
+    float *c;
+    int64_t c_row_stride;
+    bool add;                            /* to what `c` holds */
+    const float *row_bias, *column_bias; /* each may be NULL */
+    int64_t block_rows; /* of `a` that stay in cache, at GEMM_DEPTH columns; 0 for all */
+} gemm;
+
+typedef enum simd_reduction {
+    SIMD_SUM,
+    SIMD_MAX,
+    SIMD_MIN
+} simd_reduction;
+
+/* Dense rows of one length. Each kernel names the fields that it uses. */
+typedef struct simd_rows {
+    int64_t rows, length;
+    const float *x, *dy;
+    float *result;
+} simd_rows;
+
+/* Layer norm, or RMS norm where `centred` is false. */
+typedef struct simd_norm {
+    simd_rows data;
+    bool centred;
+    float epsilon;
+    const float *scale, *bias;             /* `bias` may be NULL */
+    float *scale_gradient, *bias_gradient; /* added to; the second may be NULL */
+} simd_norm;
+
+/* result = (x - mean) * x_factor + dy * dy_factor + shift */
+typedef struct simd_affine {
+    float mean, x_factor, dy_factor, shift;
+} simd_affine;
+
+/* An optimizer's update. Each result may be the input beside it. */
+typedef struct simd_update {
+    int64_t count;
+    const float *gradient;
+    const float *parameter, *first, *second; /* then the velocity, or Adam's moments */
+    float *new_parameter, *new_first, *new_second;
+    float rate;
+    float decay;  /* adds this much of the parameter to the gradient */
+    float shrink; /* multiplies the parameter */
+    float momentum;
+    bool nesterov;
+    float beta2, complement1, complement2, epsilon; /* a complement is 1 - beta */
+    float correction;                               /* multiplies the second moment's root */
+} simd_update;
+
+/* A window that slides over up to `lanes` planes at once, one plane in each lane of a vector, so
+ * that no stride, dilation or narrow row wastes a lane. The planes are first spread on a padded
+ * canvas, an aligned array of vectors. All tables hold offsets into it, counted in floats. */
+typedef struct simd_window {
+    int64_t planes;
+    int64_t source_size, result_size; /* of one plane */
+    int64_t tap_count;
+    const int64_t *places;  /* of each element of the source */
+    const int64_t *corners; /* of each result's window, and then 0 up to a multiple of `lanes` */
+    const int64_t *taps;    /* from the corner */
+    float *canvas;
+} simd_window;
+
+typedef struct simd_kernels {
+    const char *name;  /* as in FERRY_CPU_ISA */
+    const char *title; /* for people */
+    int64_t lanes;
+    int64_t gemm_rows, gemm_columns; /* of the tile that stays in registers */
+    const simd_row *rows;            /* ends with a NULL op */
+
+    void (*multiply)(const gemm *product);
+    /* to[j][i] = from[i][j], bit for bit. */
+    void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns);
+
+    void (*accumulate)(float *sums, const float *terms, int64_t count);
+    /* One result for each row of x, or for each of the first `columns` columns; then divided. */
+    void (*reduce_rows)(simd_reduction kind, const simd_rows *data, float divisor);
+    void (*reduce_columns)(simd_reduction kind, const simd_rows *data, int64_t columns,
+                           float divisor);
+
+    /* Of x; then of dy, with the forward result as x. */
+    void (*softmax)(const simd_rows *data, bool logarithm);
+    void (*softmax_gradient)(const simd_rows *data, bool logarithm);
+    /* x holds logits and each label is in range. The loss and dy have one element for each row. */
+    void (*cross_entropy)(const simd_rows *data, const int64_t *labels);
+    void (*cross_entropy_gradient)(const simd_rows *data, const int64_t *labels);
+    /* In place: the softmax of scale * scores + mask over the first `visible` scores, then zeros.
+     * `mask` may be NULL. A row that is masked throughout gives zeros. */
+    void (*attention_weights)(float *scores, int64_t length, int64_t visible, float scale,
+                              const float *mask);
+    /* As softmax_gradient, times `scale`. */
+    void (*attention_gradient)(const simd_rows *data, float scale);
+
+    void (*norm)(const simd_norm *norm);
+    void (*norm_gradient)(const simd_norm *norm);
+    /* Two results for each row: its mean and the sum of its squared deviations. */
+    void (*moments)(const simd_rows *data);
+    /* Two results for each row: the sums of dy and of dy * (x - means[row]). */
+    void (*gradient_moments)(const simd_rows *data, const float *means);
+    /* With one set of factors for each row. dy may be NULL. */
+    void (*affine)(const simd_rows *data, const simd_affine *factors);
+
+    void (*sgd)(const simd_update *update);
+    void (*momentum)(const simd_update *update);
+    void (*adam)(const simd_update *update);
+
+    /* Between dense planes and the canvas. Element i is divided by divisors[i], where given. */
+    void (*window_spread)(const simd_window *window, const float *source, const float *divisors);
+    void (*window_collect)(const simd_window *window, float *source);
+    /* `weights` has a vector for each tap, and `bias` a float for each plane. They and `divisors`
+     * may be NULL. */
+    void (*window_sum)(const simd_window *window, float *result, const float *weights,
+                       const float *bias, const float *divisors);
+    /* Adds to `weights`. */
+    void (*window_weight_gradient)(const simd_window *window, const float *dy, float *weights);
+    void (*window_max)(const simd_window *window, float *result);
+    /* Adds each element of dy to a second canvas, at its window's first maximum. `first_taps`
+     * holds each window's first tap that is not padding. */
+    void (*window_max_gradient)(const simd_window *window, const float *dy,
+                                const int64_t *first_taps, float *gradient_canvas);
+} simd_kernels;
+
+/* The sets that this processor can run, best first, then NULL. The last is "portable". */
+const simd_kernels *simd_at(size_t index);
+
+extern const simd_kernels simd_avx512, simd_avx2, simd_neon, simd_portable;
+
+#endif

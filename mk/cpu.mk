@@ -1,0 +1,28 @@
+# The CPU's kernels. Only a set's own file may use its instructions, since the set is chosen when
+# the program runs.
+
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+SET_FLAGS_avx2 := -mavx2 -mfma
+SET_FLAGS_avx512 := -mavx2 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl
+endif
+
+# Neither flag changes a result: sqrtf need not set errno, and plain loops become vector loops.
+$(BUILD)/objects/kernels/cpu/sets/%.o: FERRY_CFLAGS += $(SET_FLAGS_$(basename $(@F))) \
+	-fno-math-errno -ftree-vectorize
+tidy/kernels/cpu/sets/%: TIDY_FLAGS += $(SET_FLAGS_$(basename $(@F)))
+
+# OpenBLAS is loaded when a node first needs it, so nothing links it.
+ifeq ($(BLAS),openblas)
+BLAS_FLAGS = -DFERRY_OPENBLAS $(shell $(PKG_CONFIG) --cflags openblas)
+else ifneq ($(BLAS),none)
+$(error BLAS is "$(BLAS)"; it must be openblas or none)
+endif
+BLAS_OBJECTS := $(call objects_of,devices/cpu/blas.c tests/test_cpu_blas.c)
+$(BLAS_OBJECTS): FERRY_CPPFLAGS += $(BLAS_FLAGS)
+tidy/devices/cpu/blas.c tidy/tests/test_cpu_blas.c: TIDY_FLAGS += $(BLAS_FLAGS)
+
+# So that a change of BLAS rebuilds them.
+$(BLAS_OBJECTS): $(BUILD)/objects/blas-$(BLAS).stamp
+$(BUILD)/objects/blas-$(BLAS).stamp: $(if $(wildcard $(BUILD)/objects/blas-$(BLAS).stamp),,blas-changed)
+	@mkdir -p $(@D) && rm -f $(@D)/blas-*.stamp && touch $@
+.PHONY: blas-changed
