@@ -1,0 +1,512 @@
+#include "tests/support/kernel_trials.h"
+
+#include "base/float_mode.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define PICK(trial, array) ((array)[trial_draw((trial), 0, COUNT_OF(array) - 1)])
+
+static bool flip(trial *trial) {
+    return trial_draw(trial, 0, 1);
+}
+
+static ferry_operand floats(trial *trial, ferry_shape shape) {
+    return trial_input(trial, FERRY_F32, shape, -2, 2);
+}
+
+/* Of about `most` elements at most, with the longest axis anywhere. */
+static ferry_shape any_shape(trial *trial, int least_rank, int64_t most) {
+    ferry_shape shape = {(int32_t)trial_draw(trial, least_rank, 4), {0}};
+    int64_t first = trial_draw(trial, 0, 3);
+    for (int index = 0; index < shape.rank; index++) {
+        int64_t length = trial_length(trial, index + 1 < shape.rank && most > 70 ? 70 : most);
+        shape.dims[(first + index) % shape.rank] = length;
+        most /= length;
+    }
+    return shape;
+}
+
+static void scatter_values(trial *trial, const ferry_operand *operand, const float *values,
+                           size_t count, int64_t times) {
+    int64_t last = (int64_t)(trial->buffers[operand->buffer].size / sizeof(float)) - 1;
+    for (int64_t time = 0; time < times; time++) {
+        int64_t at = trial_draw(trial, 0, last);
+        ((float *)trial->data[operand->buffer])[at] =
+            values[trial_draw(trial, 0, (int64_t)count - 1)];
+    }
+}
+
+static const float not_finite[] = {NAN, INFINITY, -INFINITY, -INFINITY};
+
+/* ---- Elementwise ---- */
+
+static const ferry_attribute *row_attributes(trial *trial, const op_descriptor *op,
+                                             ferry_attribute *attributes) {
+    for (size_t index = 0; index < op_attribute_count(op); index++) {
+        attributes[index] =
+            op->attributes[index].kind == FERRY_ATTRIBUTE_REAL ? REAL(0.3) : INTEGER(flip(trial));
+    }
+    return attributes;
+}
+
+static void build_row(trial *trial) {
+    static const float special[] = {NAN, INFINITY, -INFINITY, 0.0F, -0.0F, 1, -1};
+    const simd_row *rows = simd_at(0)->rows;
+    size_t row_count = 0;
+    while (rows[row_count].op) {
+        row_count++;
+    }
+    const simd_row *row = &rows[trial->seed % row_count];
+    const op_descriptor *op = op_find(row->op);
+    ferry_shape shape = any_shape(trial, 0, 2500);
+    ferry_attribute attributes[MAX_OP_ATTRIBUTES];
+    ferry_operand inputs[MAX_ROW_INPUTS];
+    for (size_t input = 0; input < op->input_count; input++) {
+        inputs[input] = flip(trial) ? trial_strided_input(trial, row->type, shape)
+                                    : trial_input(trial, row->type, shape, -6, 6);
+        /* At an infinity, these two are a difference of infinities, which any value may follow. */
+        bool undefined = strcmp(row->op, "bce") == 0 || strcmp(row->op, "gelu_grad") == 0;
+        scatter_values(trial, &inputs[input], special, undefined ? 1 : COUNT_OF(special), 8);
+    }
+    row_attributes(trial, op, attributes);
+    if (strcmp(row->op, "where") == 0) {
+        inputs[0] = trial_strided_input(trial, FERRY_BOOL, shape);
+    } else if (strcmp(row->op, "dropout") == 0) {
+        inputs[1] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 0, 100);
+    } else if (strcmp(row->op, "full") == 0) {
+        attributes[0] = INTEGER(FERRY_F32);
+        attributes[1] = LIST(shape);
+    }
+    trial_node(trial, row->op, attributes, true, inputs, op->input_count);
+}
+
+/* ---- Fused groups and segments ---- */
+
+typedef struct value_list {
+    ferry_operand items[128];
+    int64_t count;
+} value_list;
+
+static ferry_operand transposed(ferry_operand square) {
+    square.strides[1] = square.strides[0];
+    square.strides[0] = 1;
+    return square;
+}
+
+/* An earlier value, mostly at the same index, or something smaller that is broadcast. */
+static ferry_operand any_operand(trial *trial, const value_list *values) {
+    ferry_operand value = values->items[trial_draw(trial, 0, values->count - 1)];
+    int64_t side = value.shape.dims[0];
+    switch (trial_draw(trial, 0, 19)) {
+    case 0:
+        return operand_is_dense(&value) ? transposed(value) : value;
+    case 1:
+        value.shape.dims[0] = 1;
+        return value;
+    case 2: {
+        const ferry_attribute attributes[] = {INTEGER(FERRY_I32), INTEGER(side)};
+        ferry_operand iota = trial_node(trial, "arange", attributes, false, NULL, 0)->outputs[0];
+        return TRIAL_NODE(trial, "cast", &INTEGER(FERRY_F32), false, iota)->outputs[0];
+    }
+    case 3:
+        return TRIAL_NODE(trial, "max", ATTRIBUTES(LIST(FERRY_AXES(1)), INTEGER(1)), false,
+                          values->items[0])
+            ->outputs[0];
+    default:
+        return value;
+    }
+}
+
+static const ferry_node *any_elementwise(trial *trial, const value_list *values, bool kept) {
+    static const char *const unary[] = {"tanh", "sin", "relu", "erf", "copy", "sigmoid"};
+    static const char *const binary[] = {"add", "sub", "maximum", "tanh_grad"};
+    ferry_operand a = values->items[values->count - 1];
+    int64_t kind = trial_draw(trial, 0, 7);
+    if (kind < 3) {
+        return TRIAL_NODE(trial, PICK(trial, unary), NULL, kept, a);
+    }
+    if (kind == 3) {
+        static const ferry_type types[] = {FERRY_F64, FERRY_F16, FERRY_I8};
+        a = TRIAL_NODE(trial, "cast", &INTEGER(PICK(trial, types)), false, a)->outputs[0];
+        return TRIAL_NODE(trial, "cast", &INTEGER(FERRY_F32), kept, a);
+    }
+    ferry_operand b = any_operand(trial, values);
+    if (kind == 4) {
+        ferry_operand less = TRIAL_NODE(trial, "less", NULL, false, a, b)->outputs[0];
+        return TRIAL_NODE(trial, "where", NULL, kept, less, a, b);
+    }
+    return TRIAL_NODE(trial, PICK(trial, binary), NULL, kept, a, b);
+}
+
+static void build_group(trial *trial) {
+    int64_t side = trial_length(trial, 50);
+    ferry_shape shape = FERRY_SHAPE(side, side);
+    value_list values = {.count = 3};
+    values.items[0] = floats(trial, shape);
+    values.items[1] = trial_strided_input(trial, FERRY_F32, shape);
+    values.items[2] = floats(trial, FERRY_SCALAR);
+    values.items[2] = operand_broadcast(&values.items[2], &shape);
+    for (int64_t left = trial_length(trial, 70); left > 0; left--) {
+        bool kept = trial_draw(trial, 0, 5) == 0;
+        values.items[values.count] = any_elementwise(trial, &values, kept)->outputs[0];
+        values.count++;
+    }
+    /* In place over an input that earlier nodes may have read at other indices. */
+    const ferry_node *last =
+        TRIAL_NODE(trial, "add", NULL, true, values.items[0], values.items[values.count - 1]);
+    trial->buffers[last->outputs[0].buffer].overwrites = flip(trial) ? values.items[0].buffer : -1;
+}
+
+/* ---- Moving elements ---- */
+
+static void build_copy(trial *trial) {
+    static const ferry_type types[] = {FERRY_F32, FERRY_F32, FERRY_I32,
+                                       FERRY_U8,  FERRY_F16, FERRY_C64};
+    ferry_type type = PICK(trial, types);
+    ferry_shape shape = any_shape(trial, 1, 9000);
+    TRIAL_NODE(trial, "copy", NULL, true, trial_strided_input(trial, type, shape));
+
+    ferry_operand place = trial_strided_input(trial, type, shape);
+    ferry_shape strides = {.rank = shape.rank};
+    memcpy(strides.dims, place.strides, sizeof strides.dims);
+    int64_t count = (int64_t)(trial->buffers[place.buffer].size / ferry_type_size(type));
+    ferry_operand base = trial_input(trial, type, FERRY_SHAPE(count), 0, 9);
+    const ferry_node *write =
+        TRIAL_NODE(trial, "write_view", ATTRIBUTES(INTEGER(place.offset), LIST(strides)), true,
+                   base, trial_strided_input(trial, type, shape));
+    if (write && flip(trial)) {
+        trial->buffers[write->outputs[0].buffer].overwrites = base.buffer;
+    }
+
+    int64_t axis = trial_draw(trial, 0, shape.rank - 1);
+    ferry_operand first = trial_input(trial, type, shape, 0, 9);
+    shape.dims[axis] = trial_draw(trial, 1, 2);
+    TRIAL_NODE(trial, "concat", &INTEGER(axis), true, first, trial_input(trial, type, shape, 0, 9),
+               first);
+}
+
+static void build_embedding(trial *trial) {
+    int64_t rows = trial_length(trial, 40);
+    ferry_operand table = floats(trial, FERRY_SHAPE(rows, trial_length(trial, 70)));
+    ferry_type type = flip(trial) ? FERRY_I64 : FERRY_I32;
+    ferry_operand indices = trial_input(trial, type, any_shape(trial, 0, 90), 0, (double)rows);
+    ferry_shape shape =
+        TRIAL_NODE(trial, "embedding", NULL, true, table, indices)->outputs[0].shape;
+    TRIAL_NODE(trial, "embedding_grad", &INTEGER(rows), true, floats(trial, shape), indices);
+}
+
+/* ---- Products ---- */
+
+static ferry_operand matrices(trial *trial, ferry_type type, ferry_shape batch, int64_t rows,
+                              int64_t columns, bool transpose) {
+    for (int axis = 0; axis < batch.rank; axis++) {
+        batch.dims[axis] = flip(trial) ? batch.dims[axis] : 1;
+    }
+    batch.dims[batch.rank++] = transpose ? columns : rows;
+    batch.dims[batch.rank++] = transpose ? rows : columns;
+    return trial_input(trial, type, batch, -1, 1);
+}
+
+static void build_matmul(trial *trial) {
+    int64_t sizes[3];
+    uint64_t longest = trial->seed % 6;
+    for (uint64_t index = 0; index < 3; index++) {
+        sizes[index] = trial_length(trial, index == longest ? 700 : longest < 3 ? 36 : 90);
+    }
+    ferry_shape batch = {(int32_t)trial_draw(trial, 0, 2), {2, 3}};
+    ferry_type type = trial->seed % 7 ? FERRY_F32 : FERRY_F64;
+    bool transpose_a = flip(trial);
+    bool transpose_b = flip(trial);
+    ferry_operand a = matrices(trial, type, batch, sizes[0], sizes[1], transpose_a);
+    ferry_operand b = matrices(trial, type, batch, sizes[1], sizes[2], transpose_b);
+    TRIAL_NODE(trial, "matmul", ATTRIBUTES(INTEGER(transpose_a), INTEGER(transpose_b)), true, a, b);
+}
+
+static void build_attention(trial *trial) {
+    int64_t heads = trial_draw(trial, 1, 3);
+    bool long_sequence = trial->seed % 8 == 0;
+    int64_t queries = long_sequence ? trial_draw(trial, 129, 140) : trial_length(trial, 70);
+    int64_t keys = flip(trial) ? queries : trial_length(trial, 70);
+    int64_t depth = trial_length(trial, long_sequence ? 5 : 20);
+    int64_t width = trial_length(trial, long_sequence ? 5 : 20);
+    ferry_operand inputs[5];
+    inputs[0] = floats(trial, FERRY_SHAPE(heads, queries, width));
+    inputs[1] = floats(trial, FERRY_SHAPE(heads, queries, depth));
+    inputs[2] = floats(trial, FERRY_SHAPE(heads, keys, depth));
+    inputs[3] = floats(trial, FERRY_SHAPE(heads, keys, width));
+    ferry_shape mask = FERRY_SHAPE(heads, queries, keys);
+    mask.dims[trial_draw(trial, 0, 3)] = 1;
+    inputs[4] = floats(trial, mask);
+    scatter_values(trial, &inputs[4], &(float){-INFINITY}, 1, ferry_shape_count(&mask) / 3);
+    const ferry_attribute attributes[] = {REAL(0.3), INTEGER(flip(trial))};
+    size_t masks = flip(trial);
+    trial_node(trial, "attention", attributes, true, inputs + 1, 3 + masks);
+    trial_node(trial, "attention_grad", attributes, true, inputs, 4 + masks);
+}
+
+/* ---- Windows ---- */
+
+/* Sets the four attributes that every window starts with, and the spatial axes of x and `size`. */
+static void draw_window(trial *trial, ferry_attribute *attributes, ferry_shape *x,
+                        ferry_shape *size, bool pointwise) {
+    static const int64_t longest[] = {0, 130, 18, 6};
+    int32_t rank = (int32_t)trial_draw(trial, 1, 3);
+    for (int index = 0; index < 4; index++) {
+        attributes[index] = LIST(((ferry_shape){rank, {0}}));
+    }
+    x->rank = 2 + rank;
+    size->rank = rank;
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t taps = pointwise ? 1 : trial_draw(trial, 1, rank == 3 ? 2 : 4);
+        int64_t dilation = flip(trial) ? 1 : trial_draw(trial, 1, 3);
+        int64_t most_padding = flip(trial) || pointwise ? 0 : taps;
+        attributes[0].list.dims[axis] = flip(trial) || pointwise ? 1 : trial_draw(trial, 1, 4);
+        attributes[1].list.dims[axis] = trial_draw(trial, 0, most_padding);
+        attributes[2].list.dims[axis] = trial_draw(trial, 0, most_padding);
+        attributes[3].list.dims[axis] = dilation;
+        size->dims[axis] = taps;
+        x->dims[2 + axis] = (taps - 1) * dilation + trial_length(trial, longest[rank]);
+    }
+}
+
+static ferry_shape spatial_axes(const ferry_shape *shape) {
+    ferry_shape axes = {.rank = shape->rank - 2};
+    memcpy(axes.dims, shape->dims + 2, (size_t)axes.rank * sizeof *axes.dims);
+    return axes;
+}
+
+static void build_conv(trial *trial) {
+    static const struct {
+        int64_t groups, inputs, outputs;
+    } mosts[] = {{1, 20, 20}, {3, 6, 6}, {40, 1, 1}, {1, 40, 40}, {1, 2, 210}, {1, 210, 2}};
+    uint64_t kind = trial->seed % COUNT_OF(mosts);
+    int64_t groups = trial_length(trial, mosts[kind].groups);
+    int64_t inputs = trial_length(trial, mosts[kind].inputs);
+    int64_t filters = groups * trial_length(trial, mosts[kind].outputs);
+    ferry_shape x_shape = FERRY_SHAPE(trial_draw(trial, 1, 3), groups * inputs);
+    ferry_shape size;
+    ferry_attribute attributes[6];
+    draw_window(trial, attributes, &x_shape, &size, kind == 3);
+    attributes[4] = INTEGER(groups);
+    ferry_shape w_shape = {x_shape.rank,
+                           {filters, inputs, size.dims[0], size.dims[1], size.dims[2]}};
+    ferry_operand operands[3];
+    operands[0] = floats(trial, x_shape);
+    operands[1] = floats(trial, w_shape);
+    operands[2] = floats(trial, FERRY_SHAPE(filters));
+    const ferry_node *conv =
+        trial_node(trial, "conv", attributes, true, operands, 2U + flip(trial));
+    ferry_operand dy = floats(trial, conv->outputs[0].shape);
+    attributes[5] = LIST(spatial_axes(&x_shape));
+    TRIAL_NODE(trial, "conv_input_grad", attributes, true, dy, operands[1]);
+    attributes[5] = LIST(size);
+    TRIAL_NODE(trial, "conv_weight_grad", attributes, true, dy, operands[0]);
+}
+
+static void build_pool(trial *trial) {
+    ferry_shape x_shape = FERRY_SHAPE(trial_length(trial, 13), 3);
+    ferry_shape size;
+    ferry_attribute attributes[8];
+    draw_window(trial, attributes, &x_shape, &size, false);
+    attributes[4] = LIST(size);
+    attributes[5] = INTEGER(flip(trial));
+    attributes[6] = INTEGER(flip(trial));
+    attributes[7] = LIST(spatial_axes(&x_shape));
+    ferry_operand x = floats(trial, x_shape);
+    const ferry_node *average = TRIAL_NODE(trial, "average_pool", attributes, true, x);
+    ferry_operand dy = floats(trial, average->outputs[0].shape);
+    TRIAL_NODE(trial, "average_pool_grad", attributes, true, dy);
+    x = floats(trial, x_shape);
+    scatter_values(trial, &x, not_finite, COUNT_OF(not_finite), ferry_shape_count(&x_shape) / 2);
+    TRIAL_NODE(trial, "max_pool", attributes, true, x);
+    TRIAL_NODE(trial, "max_pool_grad", attributes, true, dy, x);
+}
+
+/* ---- Reductions, norms and optimizers ---- */
+
+static void build_reduction(trial *trial) {
+    ferry_shape shape = any_shape(trial, 1, 20000);
+    ferry_axes axes = {0};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (flip(trial) || (!axes.rank && axis + 1 == shape.rank)) {
+            axes.dims[axes.rank++] = axis;
+        }
+    }
+    const ferry_attribute attributes[] = {LIST(axes), INTEGER(flip(trial))};
+    ferry_operand x = trial_input(trial, FERRY_F32, shape, -1, 2);
+    scatter_values(trial, &x, not_finite, COUNT_OF(not_finite), trial->seed % 4 == 0);
+    TRIAL_NODE(trial, "sum", attributes, true, x);
+    TRIAL_NODE(trial, "mean", attributes, true, x);
+    TRIAL_NODE(trial, "max", attributes, true, x);
+    TRIAL_NODE(trial, "min", attributes, true, x);
+}
+
+static void build_softmax(trial *trial) {
+    ferry_shape shape = any_shape(trial, 1, 3000);
+    ferry_attribute axis = INTEGER(trial_draw(trial, 0, shape.rank - 1));
+    double centre = flip(trial) ? 0 : -500;
+    ferry_operand x = trial_input(trial, FERRY_F32, shape, centre - 9, centre + 9);
+    scatter_values(trial, &x, not_finite, COUNT_OF(not_finite), trial->seed % 3 == 0);
+    ferry_operand dy = floats(trial, shape);
+    ferry_operand y = TRIAL_NODE(trial, "softmax", &axis, true, x)->outputs[0];
+    TRIAL_NODE(trial, "softmax_grad", &axis, true, dy, y);
+    y = TRIAL_NODE(trial, "log_softmax", &axis, true, x)->outputs[0];
+    TRIAL_NODE(trial, "log_softmax_grad", &axis, true, dy, y);
+    double classes = (double)shape.dims[--shape.rank];
+    ferry_operand labels =
+        trial_input(trial, flip(trial) ? FERRY_I64 : FERRY_I32, shape, 0, classes);
+    TRIAL_NODE(trial, "cross_entropy", NULL, true, x, labels);
+    TRIAL_NODE(trial, "cross_entropy_grad", NULL, true, floats(trial, shape), x, labels);
+}
+
+static void build_norm(trial *trial) {
+    ferry_shape shape = any_shape(trial, 2, 5000);
+    ferry_attribute epsilon = REAL(1e-2);
+    double centre = flip(trial) ? 0 : 10;
+    ferry_operand x = trial_input(trial, FERRY_F32, shape, centre - 2, centre + 2);
+    ferry_operand dy = floats(trial, shape);
+    ferry_operand scale = floats(trial, FERRY_SHAPE(shape.dims[shape.rank - 1]));
+    TRIAL_NODE(trial, "layer_norm", &epsilon, true, x, scale, floats(trial, scale.shape));
+    TRIAL_NODE(trial, "layer_norm_grad", &epsilon, true, dy, x, scale);
+    TRIAL_NODE(trial, "rms_norm", &epsilon, true, x, scale);
+    TRIAL_NODE(trial, "rms_norm_grad", &epsilon, true, dy, x, scale);
+    scale = floats(trial, FERRY_SHAPE(shape.dims[1]));
+    const ferry_operand *outputs =
+        TRIAL_NODE(trial, "batch_norm", &epsilon, true, x, scale, floats(trial, scale.shape))
+            ->outputs;
+    TRIAL_NODE(trial, "batch_norm_grad", &epsilon, true, dy, x, scale, outputs[1], outputs[2]);
+}
+
+static void build_optimizer(trial *trial) {
+    static const char *const names[] = {"sgd", "momentum", "adam", "adamw"};
+    uint64_t kind = trial->seed % COUNT_OF(names);
+    ferry_shape shape = any_shape(trial, 0, 1000);
+    ferry_operand inputs[6];
+    size_t count = 0;
+    for (size_t tensors = kind < 2 ? 2 + kind : 4; count < tensors; count++) {
+        inputs[count] = trial_input(trial, FERRY_F32, shape, count == 3 ? 0.01 : -1, 1);
+    }
+    inputs[count++] = trial_input(trial, FERRY_F32, FERRY_SCALAR, 0.05, 0.1);
+    if (kind >= 2) {
+        inputs[count++] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 1, 20);
+    }
+    ferry_attribute decay = REAL(flip(trial) ? 0.1 : 0);
+    const ferry_attribute *attributes = kind == 0 ? &decay
+                                        : kind == 1
+                                            ? ATTRIBUTES(REAL(0.9), INTEGER(flip(trial)), decay)
+                                            : ATTRIBUTES(REAL(0.9), REAL(0.999), REAL(1e-3), decay);
+    const ferry_node *node = trial_node(trial, names[kind], attributes, true, inputs, count);
+    for (size_t output = 0; output < node->output_count; output++) {
+        if (flip(trial)) {
+            trial->buffers[node->outputs[output].buffer].overwrites =
+                inputs[output ? output + 1 : 0].buffer;
+        }
+    }
+}
+
+/* ---- Running ---- */
+
+/* Whatever the alignment of the operands, which the second check changes. */
+static bool matches_both(trial *trial, cpu_runtime *runtime) {
+    return trial_matches_reference(trial, runtime) && trial_matches_single_nodes(trial, runtime);
+}
+
+const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
+    {"elementwise", 190, build_row, matches_both},
+    {"fused", 60, build_group, trial_matches_single_nodes},
+    {"copy", 60, build_copy, trial_matches_reference},
+    {"embedding", 15, build_embedding, matches_both},
+    {"matmul", 90, build_matmul, matches_both},
+    {"attention", 24, build_attention, matches_both},
+    {"conv", 72, build_conv, matches_both},
+    {"pool", 40, build_pool, matches_both},
+    {"reduction", 60, build_reduction, matches_both},
+    {"softmax", 50, build_softmax, matches_both},
+    {"norm", 50, build_norm, matches_both},
+    {"optimizer", 40, build_optimizer, trial_matches_reference},
+};
+
+ferry_status kernel_family_run(const kernel_family *family, cpu_runtime *runtime,
+                               ferry_error *error) {
+    /* Each set and thread count gets trials of its own. */
+    uint64_t first = (uint64_t)runtime->simd->lanes * 100000 + runtime->threads * 1000;
+    for (uint64_t seed = first; seed < first + family->trials; seed++) {
+        trial trial = {.seed = seed};
+        family->build(&trial);
+        bool passed = trial.nodes.count > 0 && family->check(&trial, runtime);
+        trial_release(&trial);
+        if (!passed) {
+            return FAIL(error, FERRY_ERROR_INTERNAL, "%s, %s, %zu threads, seed %" PRIu64 ": %s",
+                        family->name, runtime->simd->name, runtime->threads, seed,
+                        trial.error.message);
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- Elementary functions ---- */
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+/* In units of the last place, beyond what flushing a denormal may lose. */
+static double error_in_ulps(float actual, double expected) {
+    if (isnan(expected) || isinf((float)expected) || isnan(actual)) {
+        return actual == (float)expected || (isnan(actual) && isnan(expected)) ? 0 : INFINITY;
+    }
+    double error = fabs(actual - expected);
+    return error <= 2 * FLT_MIN ? 0 : error / ldexp(FLT_EPSILON, ilogb(fabs(expected) + FLT_MIN));
+}
+
+static double worst_error(row_kernel kernel, double (*exact)(double), uint32_t step, float *where) {
+    static const float edges[] = {INFINITY, -INFINITY, -0.0F, 1, FLT_MAX, FLT_MIN, 88.72F, 88.73F};
+    enum {
+        COUNT = 512
+    };
+    double worst = 0;
+    for (uint64_t bits = 0; bits <= UINT32_MAX;) {
+        float x[COUNT];
+        float y[COUNT];
+        memcpy(x, edges, sizeof edges);
+        for (size_t at = COUNT_OF(edges); at < COUNT; at++, bits += step) {
+            memcpy(&x[at], &(uint32_t){(uint32_t)bits}, sizeof *x);
+        }
+        kernel(&(kernel_row){&(ferry_node){0}, {x}, y, 0, COUNT});
+        for (size_t at = 0; at < COUNT; at++) {
+            double error = error_in_ulps(y[at], exact(x[at]));
+            *where = error > worst ? x[at] : *where;
+            worst = error > worst ? error : worst;
+        }
+    }
+    return worst;
+}
+
+ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, ferry_error *error) {
+    static const struct {
+        const char *op;
+        double (*exact)(double);
+        double ulps;
+    } bounds[] = {
+        {"exp", exp, 1.5}, {"log", log, 1.5},       {"tanh", tanh, 2},
+        {"erf", erf, 2},   {"sigmoid", sigmoid, 3},
+    };
+    for (size_t index = 0; index < COUNT_OF(bounds); index++) {
+        const simd_row *row = simd->rows;
+        while (strcmp(row->op, bounds[index].op) != 0) {
+            row++;
+        }
+        float where = 0;
+        float_mode previous = float_mode_enter();
+        double worst = worst_error(row->kernel, bounds[index].exact, step, &where);
+        float_mode_set(previous);
+        if (worst > bounds[index].ulps) {
+            return FAIL(error, FERRY_ERROR_INTERNAL, "%s: %s(%.9g) is off by %.2f ulps", simd->name,
+                        row->op, where, worst);
+        }
+    }
+    return FERRY_OK;
+}

@@ -1,0 +1,36 @@
+/* Each tuned kernel against its reference, under each instruction set that this processor has. */
+#include "tests/support/kernel_trials.h"
+#include "tests/support/test.h"
+
+#include <stdlib.h>
+
+static void run_family(const kernel_family *family, const simd_kernels *simd, size_t threads) {
+    cpu_runtime *runtime = NULL;
+    setenv("FERRY_CPU_ISA", simd->name, 1);
+    setenv("FERRY_CPU_GEMM", "ferry", 1);
+    ASSERT_OK(cpu_runtime_create(NULL, threads, &runtime, &error));
+    ck_assert_ptr_eq(runtime->simd, simd);
+    runtime->least_task_work = 1; /* so that small shapes are cut up as large ones are */
+    ASSERT_OK(kernel_family_run(family, runtime, &error));
+    cpu_runtime_destroy(runtime);
+}
+
+START_TEST(kernels_match_their_references) {
+    for (size_t set = 0; simd_at(set); set++) {
+        run_family(&kernel_families[_i], simd_at(set), 1);
+        run_family(&kernel_families[_i], simd_at(set), 3 + set % 2);
+    }
+}
+END_TEST
+
+START_TEST(functions_keep_their_stated_errors) {
+    for (size_t set = 0; simd_at(set); set++) {
+        ASSERT_OK(kernel_functions_check(simd_at(set), 16411, &error));
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, kernels_match_their_references, 0, KERNEL_FAMILY_COUNT);
+    tcase_add_test(tests, functions_keep_their_stated_errors);
+}
