@@ -1,0 +1,217 @@
+/* Loading a model, and describing it. */
+#include "formats/onnx/call.h"
+
+#include <string.h>
+
+static ferry_status describe_port(const Onnx__Declaration *declaration, const char *role,
+                                  ferry_onnx_tensor *info, ferry_error *error) {
+    const Onnx__TensorType *type = declaration->type ? declaration->type->tensor : NULL;
+    if (!type) {
+        return FAIL_UNSUPPORTED(error, "%s '%s' is not declared as a tensor", role, info->name);
+    }
+    if (!onnx_element_type(type->type, &info->type)) {
+        return FAIL_UNSUPPORTED(error, "%s '%s' has ONNX's type %d, which Ferry lacks", role,
+                                info->name, type->type);
+    }
+    if (type->shape && type->shape->n_dims > FERRY_MAX_RANK) {
+        return FAIL_UNSUPPORTED(error, "%s '%s' has rank %zu; the most is %d", role, info->name,
+                                type->shape->n_dims, FERRY_MAX_RANK);
+    }
+    info->shape.rank = type->shape ? (int32_t)type->shape->n_dims : -1;
+    ferry_shape least = info->shape;
+    for (int32_t axis = 0; axis < info->shape.rank; axis++) {
+        const Onnx__Dimension *dimension = type->shape->dims[axis];
+        bool open = !dimension->has_length || dimension->length < 0;
+        const char *symbol = or_empty(dimension->symbol);
+        info->shape.dims[axis] = open ? -1 : dimension->length;
+        info->symbols[axis] = open && *symbol && strcmp(symbol, "?") != 0 ? symbol : NULL;
+        least.dims[axis] = open ? 1 : dimension->length;
+    }
+    size_t size = 0;
+    if (type->shape && !shape_checked_size(info->type, &least, &size)) {
+        return FAIL_MODEL(error, "%s '%s' is too large: %s", role, info->name,
+                          shape_phrase(&info->shape).text);
+    }
+    return FERRY_OK;
+}
+
+static ferry_status list_ports(ferry_onnx *model, Onnx__Declaration **declarations, size_t count,
+                               port_list *ports, ferry_error *error) {
+    bool inputs = ports == &model->inputs;
+    for (size_t i = 0; i < count; i++) {
+        onnx_port port = {.info.name = or_empty(declarations[i]->name)};
+        port.tensor = model_tensor(model, port.info.name);
+        const onnx_tensor *tensor = &model->tensors.items[port.tensor];
+        if (inputs && tensor->initializer) {
+            continue;
+        }
+        port.info.decides_shape = inputs && tensor->decides_shape;
+        TRY(describe_port(declarations[i], inputs ? "input" : "output", &port.info, error));
+        if (!VECTOR_PUSH(&model->zone, ports, port)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_status classify_tensors(ferry_onnx *model, ferry_error *error) {
+    bool *deciding = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
+    bool *varying = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
+    if (!deciding || !varying) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t index = 0; index < model->nodes.count; index++) {
+        const onnx_node *node = &model->nodes.items[index];
+        for (size_t i = 0; i < node->input_count; i++) {
+            if (node->inputs[i] != ABSENT && has_input_bit(node->op->deciding, i)) {
+                deciding[node->inputs[i]] = true;
+            }
+        }
+    }
+    onnx_tensor *tensors = model->tensors.items;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        varying[i] = tensors[i].producer == ABSENT && !tensors[i].initializer;
+    }
+    model_mark_sources(model, deciding, true);
+    model_mark_results(model, varying);
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        tensors[i].decides_shape = deciding[i];
+        tensors[i].varies = varying[i];
+    }
+    return FERRY_OK;
+}
+
+static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onnx_options *options,
+                            ferry_error *error) {
+    TRY(onnx_flatten(model, error));
+    TRY(onnx_read_tensors(model, path, error));
+    if (options->classes != 0) {
+        TRY(onnx_replace_head(model, options->classes, error));
+    }
+    TRY(classify_tensors(model, error));
+    const Onnx__Graph *graph = model->file->graph;
+    TRY(list_ports(model, graph->inputs, graph->n_inputs, &model->inputs, error));
+    TRY(list_ports(model, graph->outputs, graph->n_outputs, &model->outputs, error));
+    return onnx_choose_weights(model, options, error);
+}
+
+static ferry_status create(const ferry_onnx_options *given, ferry_onnx_options *options,
+                           ferry_onnx **model, ferry_error *error) {
+    ferry_hooks hooks;
+    if (!copy_sized_struct(options, sizeof *options, given) ||
+        !copy_sized_struct(&hooks, sizeof hooks, options->hooks)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "the options or hooks have no struct_size, or are from a newer Ferry");
+    }
+    *model = heap_allocate_zeroed(&hooks, 1, sizeof **model);
+    if (!*model) {
+        return FAIL_MEMORY(error);
+    }
+    (*model)->hooks = hooks;
+    (*model)->zone.hooks = &(*model)->hooks;
+    return FERRY_OK;
+}
+
+static ferry_status destroy_on_failure(ferry_status status, ferry_onnx **model) {
+    if (status != FERRY_OK) {
+        ferry_onnx_destroy(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+static ferry_status load_file(ferry_onnx *model, const char *path,
+                              const ferry_onnx_options *options, ferry_error *error) {
+    mapped_file file = {0};
+    TRY(file_map(path, &model->hooks, &file, error));
+    ferry_status status = onnx_decode(model, file.data, file.size, error);
+    file_unmap(&file);
+    if (status == FERRY_OK) {
+        status = prepare(model, path, options, error);
+    }
+    if (status != FERRY_OK && error) {
+        error_format(error, status, "%s: %s", path, error->message);
+    }
+    return status;
+}
+
+ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options,
+                             ferry_onnx **model, ferry_error *error) {
+    *model = NULL;
+    if (!path) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the model's path is NULL");
+    }
+    ferry_onnx_options own;
+    TRY(create(options, &own, model, error));
+    return destroy_on_failure(load_file(*model, path, &own, error), model);
+}
+
+ferry_status ferry_onnx_parse(const void *bytes, size_t size, const ferry_onnx_options *options,
+                              ferry_onnx **model, ferry_error *error) {
+    *model = NULL;
+    ferry_onnx_options own;
+    TRY(create(options, &own, model, error));
+    TRY(destroy_on_failure(onnx_decode(*model, bytes, size, error), model));
+    return destroy_on_failure(prepare(*model, NULL, &own, error), model);
+}
+
+void ferry_onnx_destroy(ferry_onnx *model) {
+    if (!model) {
+        return;
+    }
+    for (size_t i = 0; i < model->external_files.count; i++) {
+        file_unmap(model->external_files.items[i]);
+    }
+    zone_release(&model->zone);
+    ferry_hooks hooks = model->hooks;
+    heap_free(&hooks, model);
+}
+
+static const ferry_onnx_tensor *port_at(const port_list *ports, size_t index) {
+    return index < ports->count ? &ports->items[index].info : NULL;
+}
+
+const ferry_onnx_tensor *ferry_onnx_input(const ferry_onnx *model, size_t index) {
+    return port_at(&model->inputs, index);
+}
+
+const ferry_onnx_tensor *ferry_onnx_output(const ferry_onnx *model, size_t index) {
+    return port_at(&model->outputs, index);
+}
+
+const ferry_onnx_tensor *ferry_onnx_weight(const ferry_onnx *model, size_t index) {
+    return port_at(&model->weights, index);
+}
+
+ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor, ferry_error *error) {
+    if (!tensor || model_tensor(model, tensor) != ABSENT) {
+        return FERRY_OK;
+    }
+    suggestion nearest = {.word = tensor};
+    const Onnx__Graph *graph = model->file->graph;
+    for (size_t index = 0; index < graph->n_nodes; index++) {
+        const Onnx__Node *node = graph->nodes[index];
+        if (node->n_outputs > 0 && strcmp(or_empty(node->name), tensor) == 0) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' is a node; its tensor is '%s'", tensor,
+                        node->outputs[0]);
+        }
+        for (size_t i = 0; i < node->n_outputs; i++) {
+            suggestion_offer(&nearest, node->outputs[i]);
+        }
+    }
+    return FAIL(error, FERRY_ERROR_ARGUMENT, "the model has no tensor '%s'%s", tensor,
+                suggestion_phrase(&nearest).text);
+}
+
+const char *ferry_onnx_logits(const ferry_onnx *model, const char *tensor) {
+    static const char keepers[] = "Identity Cast Reshape Flatten Squeeze Unsqueeze";
+    int32_t index = tensor ? model_tensor(model, tensor) : model->outputs.items[0].tensor;
+    const onnx_node *node = model_producer(model, index);
+    while (node && word_position(keepers, node->op->name, strlen(node->op->name)) >= 0) {
+        node = model_producer(model, node->inputs[0]);
+    }
+    if (!node_is(node, "Softmax") && !node_is(node, "Sigmoid")) {
+        return NULL;
+    }
+    return model->tensors.items[node->inputs[0]].name;
+}

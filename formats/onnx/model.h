@@ -1,0 +1,133 @@
+/* A loaded model: the file's messages, and one flat list of nodes made from them. Loading runs the
+ * steps below in their order. */
+#ifndef FERRY_FORMATS_ONNX_MODEL_H
+#define FERRY_FORMATS_ONNX_MODEL_H
+
+#include "base/element.h"
+#include "base/layout.h"
+#include "base/map.h"
+#include "formats/file.h"
+#include "onnx/schema.pb-c.h"
+
+#include <ferry/onnx.h>
+
+/* docs/onnx.md states these. */
+enum {
+    NEWEST_OPSET = 27,
+    MAX_FILE_SIZE = INT32_MAX, /* protobuf's own limit */
+    MAX_MESSAGE_DEPTH = 100,
+    MAX_MESSAGE_FIELDS = 1 << 23,
+    MAX_CALL_DEPTH = 32,
+    MAX_NODES = 500000,
+    MAX_EDGES = 8 * MAX_NODES,
+    MAX_NAME_LENGTH = 4096,
+    MAX_ATTRIBUTES = 64,
+    MAX_EXTERNAL_FILES = 16384
+};
+
+enum {
+    ABSENT = -1
+};
+
+/* Anything that nodes pass to each other. */
+typedef struct onnx_tensor {
+    const char *name;
+    int32_t producer; /* a node, or ABSENT */
+    int32_t weight;   /* an index into the weights, or ABSENT */
+    int32_t uses;
+    Onnx__Tensor *initializer;
+    bool in_branch;     /* an initializer of a branch of If, which stays a constant */
+    bool varies;        /* its values depend on those of an input */
+    bool decides_shape; /* its values are needed while the graph is built */
+} onnx_tensor;
+
+typedef struct onnx_node {
+    const struct onnx_op *op;
+    const char *name;
+    int64_t opset;
+    int32_t *inputs, *outputs; /* tensors, or ABSENT */
+    size_t input_count, output_count;
+    const Onnx__Attribute **attributes;
+    const char **attribute_names; /* in a function, these differ from the attributes' own */
+    size_t attribute_count;
+    int32_t guard;      /* in a branch of If: a tensor that exists if the branch is taken */
+    Onnx__Node *source; /* NULL unless the node is in the main graph */
+} onnx_node;
+
+/* An input, an output or a weight. */
+typedef struct onnx_port {
+    ferry_onnx_tensor info;
+    int32_t tensor;
+    const char *variable; /* a weight's name in programs */
+} onnx_port;
+
+typedef VECTOR(onnx_port) port_list;
+
+struct ferry_onnx {
+    ferry_hooks hooks;
+    zone zone;
+    Onnx__Model *file;
+    VECTOR(mapped_file *) external_files;
+    double fresh_bound; /* weights without data start uniform within this */
+
+    VECTOR(onnx_tensor) tensors;
+    VECTOR(onnx_node) nodes; /* each after those that it reads */
+    map names;               /* of the main graph's tensors; see model_tensor */
+    port_list inputs, outputs, weights;
+};
+
+#define FAIL_MODEL(error, ...) FAIL((error), FERRY_ERROR_PROGRAM, __VA_ARGS__)
+#define FAIL_UNSUPPORTED(error, ...) FAIL((error), FERRY_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+/* ---- The steps of loading ---- */
+
+/* Sets `file`. */
+ferry_status onnx_decode(ferry_onnx *model, const void *bytes, size_t size, ferry_error *error);
+/* Sets `tensors`, `nodes` and `names`, with functions and branches inlined. */
+ferry_status onnx_flatten(ferry_onnx *model, ferry_error *error);
+/* Checks each tensor in the file, and leaves its elements in `raw`, aligned. `path` is NULL for a
+ * model from memory. */
+ferry_status onnx_read_tensors(ferry_onnx *model, const char *path, ferry_error *error);
+/* Edits the file, and flattens it again. */
+ferry_status onnx_replace_head(ferry_onnx *model, int64_t classes, ferry_error *error);
+/* Sets `weights`, and which of them train. */
+ferry_status onnx_choose_weights(ferry_onnx *model, const ferry_onnx_options *options,
+                                 ferry_error *error);
+
+/* ---- Questions about a model ---- */
+
+static inline const char *or_empty(const char *text) {
+    return text ? text : "";
+}
+
+/* False for a type that Ferry lacks. */
+bool onnx_element_type(int64_t code, ferry_type *type);
+
+/* A tensor that onnx_read_tensors has passed. */
+typedef struct onnx_array {
+    ferry_type type;
+    ferry_shape shape;
+    const void *data;
+} onnx_array;
+
+onnx_array onnx_array_of(const Onnx__Tensor *tensor);
+
+/* The main graph's tensor of this name, or ABSENT. */
+int32_t model_tensor(const ferry_onnx *model, const char *name);
+/* The node that computes a tensor, or NULL. `tensor` may be ABSENT. */
+const onnx_node *model_producer(const ferry_onnx *model, int32_t tensor);
+/* Extends `marks`, one for each tensor, to all that the marked tensors are computed from. With
+ * `values_only`, it passes over inputs of which only the shape or the type is read. */
+void model_mark_sources(const ferry_onnx *model, bool *marks, bool values_only);
+/* Extends `marks` to all that is computed from the marked tensors' values. */
+void model_mark_results(const ferry_onnx *model, bool *marks);
+
+/* `node` may be NULL. */
+bool node_is(const onnx_node *node, const char *op);
+/* ABSENT past the end too. */
+int32_t node_input(const onnx_node *node, size_t index);
+const Onnx__Attribute *node_attribute(const onnx_node *node, const char *name);
+/* Whether it is batch norm that was exported in training mode. */
+bool node_uses_batch_statistics(const onnx_node *node);
+
+#endif

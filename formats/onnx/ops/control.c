@@ -1,0 +1,122 @@
+/* Branches on constants, and sequences of known length. Neither leaves a node in the program. */
+#include "formats/onnx/ops/table.h"
+
+#include <inttypes.h>
+
+static void fork_branches(onnx_call *call) {
+    call->outputs[integer_input(call, 0, 0) ? 0 : 1] = call->inputs[0];
+}
+
+const onnx_op onnx_fork = {"If", 1, 1, fork_branches, .rows = ROWS_OWN, .deciding = INPUT_BIT(0)};
+
+/* Takes over whole values, since each result has rows of its own and may be a sequence. */
+static void merge_branches(onnx_call *call) {
+    const onnx_node *node = call->node;
+    size_t first = is_given(call->inputs[0]) ? 1 : 1 + node->output_count;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (node->outputs[i] != ABSENT) {
+            call->walk->values[node->outputs[i]] = *call_source(call, first + i);
+        }
+    }
+    for (size_t i = 0; i < node->input_count; i++) {
+        call->input_rows[i].present = false;
+    }
+}
+
+static ferry_value *start_sequence(onnx_call *call, int64_t count) {
+    if (!call_require(call, count > 0, "Ferry has no empty sequences") ||
+        !call_charge(call, count)) {
+        return NULL;
+    }
+    ferry_value *items = CALL_ARRAY(call, ferry_value, count);
+    call->items = items;
+    call->item_count = (size_t)count;
+    return items;
+}
+
+static void sequence_construct(onnx_call *call) {
+    ferry_value *items = start_sequence(call, (int64_t)call->node->input_count);
+    if (items) {
+        rows_share(call, call->item_count);
+        for (size_t i = 0; i < call->item_count; i++) {
+            items[i] = call->inputs[i];
+        }
+        call->outputs[0] = items[0];
+    }
+}
+
+static void split_to_sequence(onnx_call *call) {
+    ferry_value x = call->inputs[0];
+    int axis = axis_attribute(call, 0);
+    rows_cut(call, axis);
+    if (rank_of(call->inputs[1]) > 0) {
+        integers sizes = integer_list(call, NULL, 1);
+        ferry_value *items = start_sequence(call, (int64_t)sizes.count);
+        if (items) {
+            ferry_split(x, axis, sizes.items, sizes.count, items);
+            call->outputs[0] = items[0];
+        }
+        return;
+    }
+    bool drops_axis = !is_given(call->inputs[1]) && !flag_attribute(call, "keepdims", true);
+    int64_t size = integer_input(call, 1, 1);
+    int64_t length = length_of(x, axis);
+    if (!call_require(call, size > 0, "its parts must have a positive size")) {
+        return;
+    }
+    size = size > length && length > 0 ? length : size;
+    ferry_value *items = start_sequence(call, length / size + (length % size != 0));
+    for (int64_t i = 0; items && i < (int64_t)call->item_count; i++) {
+        items[i] =
+            drops_axis ? pick(x, axis, i) : ferry_slice(x, axis, i * size, (i + 1) * size, 1);
+    }
+    rows_shift(call, axis, -drops_axis);
+    call->outputs[0] = items ? items[0] : FERRY_NONE;
+}
+
+static void sequence_at(onnx_call *call) {
+    const onnx_value *sequence = call_source(call, 0);
+    int64_t count = (int64_t)sequence->item_count;
+    int64_t position = integer_input(call, 1, 0);
+    if (position < -count || position >= count) {
+        call_fail(call, "a sequence of %" PRId64 " has no item %" PRId64, count, position);
+        return;
+    }
+    call->outputs[0] = sequence->items[position < 0 ? position + count : position];
+}
+
+static void sequence_length(onnx_call *call) {
+    int64_t count = (int64_t)call_source(call, 0)->item_count;
+    call->outputs[0] = ferry_constant(call->entry, FERRY_I64, FERRY_SCALAR, &count);
+}
+
+static void concat_from_sequence(onnx_call *call) {
+    const onnx_value *sequence = call_source(call, 0);
+    bool stacks = flag_attribute(call, "new_axis", false);
+    int axis = checked_axis(call, integer_attribute(call, "axis", INT64_MAX),
+                            rank_of(call->inputs[0]) + stacks);
+    ferry_value *parts = CALL_ARRAY(call, ferry_value, sequence->item_count);
+    if (!call_charge(call, (int64_t)sequence->item_count) || !parts) {
+        return;
+    }
+    for (size_t i = 0; i < sequence->item_count; i++) {
+        parts[i] = stacks ? ferry_unsqueeze(sequence->items[i], axis) : sequence->items[i];
+    }
+    rows_shift(call, axis, stacks);
+    rows_cut(call, axis);
+    call->outputs[0] = ferry_concat(parts, sequence->item_count, axis);
+}
+
+const onnx_op onnx_control_ops[] = {
+    {"ConcatFromSequence", 1, 1, concat_from_sequence, "axis new_axis", .rows = ROWS_FIRST,
+     .takes_sequence = true},
+    {"If", 1, 1, merge_branches, "then_branch else_branch", .rows = ROWS_OWN,
+     .extra_outputs = MAX_EDGES},
+    {"SequenceAt", 2, 2, sequence_at, .rows = ROWS_FIRST, .deciding = INPUT_BIT(1),
+     .takes_sequence = true},
+    {"SequenceConstruct", 1, MANY, sequence_construct, .rows = ROWS_OWN},
+    {"SequenceLength", 1, 1, sequence_length, .rows = ROWS_OWN, .shape_only = INPUT_BIT(0),
+     .takes_sequence = true},
+    {"SplitToSequence", 1, 2, split_to_sequence, "axis keepdims", .rows = ROWS_FIRST,
+     .deciding = INPUT_BIT(1)},
+    {0}};

@@ -1,0 +1,284 @@
+/* RNN, GRU and LSTM, unrolled over the sequence. The inputs' share of every gate is one product
+ * over all steps, so a step has only the recurrent one. */
+#include "formats/onnx/ops/table.h"
+
+enum recurrent_input {
+    INPUT,
+    INPUT_WEIGHTS,
+    RECURRENT_WEIGHTS,
+    BIASES,
+    LENGTHS,
+    FIRST_HIDDEN,
+    FIRST_CELL,
+    PEEPHOLES
+};
+
+enum {
+    NODES_PER_STEP = 20
+};
+
+typedef ferry_value activation(ferry_value x);
+
+/* One direction of a layer. */
+typedef struct cell {
+    int64_t size;
+    activation *activations[3];
+    ferry_value low, high; /* what an activation's input is clipped to, if anything */
+    ferry_value recurrent, recurrent_bias, peepholes;
+    bool option;           /* GRU's "linear_before_reset", or LSTM's "input_forget" */
+    ferry_value states[2]; /* hidden, and an LSTM's cell */
+} cell;
+
+typedef struct cell_kind {
+    int64_t gates;
+    size_t state_count, activation_count;
+    activation *activations[3];
+    const char *option;
+    /* `given` is [batch, gates * size], the input's share with its bias. */
+    void (*step)(cell *cell, ferry_value given);
+} cell_kind;
+
+static ferry_value activate(const cell *cell, int which, ferry_value x) {
+    return cell->activations[which](is_given(cell->low) ? ferry_clamp(x, cell->low, cell->high)
+                                                        : x);
+}
+
+/* `x` may be absent. */
+static ferry_value gates(const cell *cell, ferry_value x, int axis, int64_t first, int64_t end) {
+    return is_given(x) ? ferry_slice(x, axis, first * cell->size, end * cell->size, 1) : x;
+}
+
+static ferry_value gate(const cell *cell, ferry_value x, int64_t index) {
+    return gates(cell, x, -1, index, index + 1);
+}
+
+static ferry_value recurrent_share(const cell *cell, ferry_value x, int64_t first, int64_t end) {
+    return ferry_linear(x, gates(cell, cell->recurrent, 0, first, end),
+                        gates(cell, cell->recurrent_bias, 0, first, end));
+}
+
+static ferry_value whole_recurrent_share(const cell *cell) {
+    return ferry_linear(cell->states[0], cell->recurrent, cell->recurrent_bias);
+}
+
+static void plain_step(cell *cell, ferry_value given) {
+    cell->states[0] = activate(cell, 0, ferry_add(given, whole_recurrent_share(cell)));
+}
+
+/* The gates are update, reset, candidate. */
+static void gru_step(cell *cell, ferry_value given) {
+    ferry_value hidden = cell->states[0];
+    ferry_value own =
+        cell->option ? whole_recurrent_share(cell) : recurrent_share(cell, hidden, 0, 2);
+    ferry_value update = activate(cell, 0, ferry_add(gate(cell, given, 0), gate(cell, own, 0)));
+    ferry_value reset = activate(cell, 0, ferry_add(gate(cell, given, 1), gate(cell, own, 1)));
+    ferry_value kept = cell->option ? ferry_mul(reset, gate(cell, own, 2))
+                                    : recurrent_share(cell, ferry_mul(reset, hidden), 2, 3);
+    ferry_value candidate = activate(cell, 1, ferry_add(gate(cell, given, 2), kept));
+    cell->states[0] = ferry_add(candidate, ferry_mul(update, ferry_sub(hidden, candidate)));
+}
+
+static ferry_value lstm_gate(const cell *cell, ferry_value sums, int64_t index) {
+    ferry_value sum = gate(cell, sums, index);
+    if (is_given(cell->peepholes)) {
+        sum = ferry_add(sum, ferry_mul(gate(cell, cell->peepholes, index), cell->states[1]));
+    }
+    return activate(cell, 0, sum);
+}
+
+/* The gates are input, output, forget, candidate. */
+static void lstm_step(cell *cell, ferry_value given) {
+    ferry_value sums = ferry_add(given, whole_recurrent_share(cell));
+    ferry_value input = lstm_gate(cell, sums, 0);
+    ferry_value forget =
+        cell->option ? ferry_sub(ferry_scalar(input, 1), input) : lstm_gate(cell, sums, 2);
+    ferry_value added = ferry_mul(input, activate(cell, 1, gate(cell, sums, 3)));
+    cell->states[1] = ferry_add(ferry_mul(forget, cell->states[1]), added);
+    ferry_value output = lstm_gate(cell, sums, 1);
+    cell->states[0] = ferry_mul(output, cell->activations[2](cell->states[1]));
+}
+
+/* ---- A layer ---- */
+
+typedef struct layer {
+    onnx_call *call;
+    const cell_kind *kind;
+    ferry_value input; /* [steps, batch, features] */
+    int64_t steps, batch, size, directions;
+    bool batch_first;
+} layer;
+
+static void read_activations(const layer *layer, int64_t direction, cell *cell) {
+    static activation *const known[] = {ferry_sigmoid, ferry_tanh, ferry_relu};
+    const Onnx__Attribute *names = find_attribute(layer->call, "activations", KIND_TEXTS);
+    size_t count = layer->kind->activation_count;
+    if (names && !call_require(layer->call, names->n_texts >= (size_t)layer->directions * count,
+                               "it names too few activations")) {
+        names = NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
+        cell->activations[i] = layer->kind->activations[i];
+        if (names) {
+            ProtobufCBinaryData name = names->texts[(size_t)direction * count + i];
+            cell->activations[i] =
+                known[choose_word(layer->call, "the activation", name, "Sigmoid Tanh Relu")];
+        }
+    }
+}
+
+/* One direction's part of an input, which must have this shape. */
+static ferry_value part_of(const layer *layer, size_t input, int axis, int64_t direction,
+                           ferry_shape shape) {
+    ferry_value whole = layer->call->inputs[input];
+    if (!is_given(whole)) {
+        return whole;
+    }
+    ferry_value part = pick(whole, axis, direction);
+    ferry_shape found = ferry_shape_of(part);
+    if (length_of(whole, axis) != layer->directions || !shape_equal(&found, &shape)) {
+        return call_fail(layer->call, "input %zu needs the shape %s for each direction", input,
+                         shape_phrase(&shape).text);
+    }
+    return part;
+}
+
+/* Returns the inputs' share of the gates at every step. */
+static ferry_value start_cell(const layer *layer, int64_t direction, cell *cell) {
+    onnx_call *call = layer->call;
+    int64_t width = layer->kind->gates * layer->size;
+    cell->size = layer->size;
+    cell->option = layer->kind->option && flag_attribute(call, layer->kind->option, false);
+    read_activations(layer, direction, cell);
+    const Onnx__Attribute *clip = find_attribute(call, "clip", KIND_REAL);
+    if (clip) {
+        cell->low = ferry_scalar(layer->input, -clip->real);
+        cell->high = ferry_scalar(layer->input, clip->real);
+    }
+    ferry_shape state_shape = FERRY_SHAPE(layer->batch, layer->size);
+    for (size_t i = 0; i < layer->kind->state_count; i++) {
+        ferry_value first =
+            part_of(layer, FIRST_HIDDEN + i, layer->batch_first, direction, state_shape);
+        cell->states[i] =
+            is_given(first) ? first : ferry_broadcast(ferry_scalar(layer->input, 0), state_shape);
+    }
+    cell->recurrent =
+        part_of(layer, RECURRENT_WEIGHTS, 0, direction, FERRY_SHAPE(width, layer->size));
+    cell->peepholes = part_of(layer, PEEPHOLES, 0, direction, FERRY_SHAPE(3 * layer->size));
+    ferry_value biases = part_of(layer, BIASES, 0, direction, FERRY_SHAPE(2 * width));
+    cell->recurrent_bias = gates(cell, biases, 0, layer->kind->gates, 2 * layer->kind->gates);
+    ferry_value weights =
+        part_of(layer, INPUT_WEIGHTS, 0, direction, FERRY_SHAPE(width, length_of(layer->input, 2)));
+    return ferry_linear(layer->input, weights, gates(cell, biases, 0, 0, layer->kind->gates));
+}
+
+/* Returns the step's output. A row that has ended keeps its states, and gives zeros. */
+static ferry_value advance(const layer *layer, cell *cell, ferry_value given, int64_t step) {
+    ferry_value before[] = {cell->states[0], cell->states[1]};
+    layer->kind->step(cell, given);
+    ferry_value output = cell->states[0];
+    ferry_value lengths = layer->call->inputs[LENGTHS];
+    if (!is_given(lengths)) {
+        return output;
+    }
+    lengths = ferry_reshape(lengths, FERRY_SHAPE(layer->batch, 1));
+    ferry_value alive = ferry_greater(lengths, ferry_scalar(lengths, (double)step));
+    for (size_t i = 0; i < layer->kind->state_count; i++) {
+        cell->states[i] = ferry_where(alive, cell->states[i], before[i]);
+    }
+    return ferry_where(alive, output, ferry_scalar(output, 0));
+}
+
+/* Adds one direction to the call's outputs: [steps, directions, batch, size], then the states. */
+static void run_direction(const layer *layer, int64_t direction, bool backwards) {
+    onnx_call *call = layer->call;
+    cell cell = {0};
+    ferry_value given = start_cell(layer, direction, &cell);
+    ferry_value *outputs = CALL_ARRAY(call, ferry_value, layer->steps);
+    for (int64_t i = 0; call_ok(call) && outputs && i < layer->steps; i++) {
+        int64_t step = backwards ? layer->steps - 1 - i : i;
+        outputs[step] = ferry_unsqueeze(advance(layer, &cell, pick(given, 0, step), step), 0);
+    }
+    if (!call_ok(call)) {
+        return;
+    }
+    for (size_t i = 0; i <= layer->kind->state_count; i++) {
+        int axis = i == 0;
+        ferry_value part = ferry_unsqueeze(
+            i == 0 ? ferry_concat(outputs, (size_t)layer->steps, 0) : cell.states[i - 1], axis);
+        call->outputs[i] = direction == 0 ? part : join(call->outputs[i], part, axis);
+    }
+}
+
+static void follow_batch(onnx_call *call, bool batch_first) {
+    int axis = batch_first ? 0 : 1;
+    rows_require(call, axis);
+    rows_match(call, LENGTHS, 0, false);
+    rows_match(call, FIRST_HIDDEN, axis, false);
+    rows_match(call, FIRST_CELL, axis, false);
+    rows *of_states = CALL_ARRAY(call, rows, 1);
+    if (of_states) {
+        *of_states = call->rows;
+        call->later_rows = of_states;
+    }
+    rows_shift(call, 1, 1);
+}
+
+static void unroll(onnx_call *call, const cell_kind *kind) {
+    int way = choice_attribute(call, "direction", "forward reverse bidirectional");
+    layer layer = {call,
+                   kind,
+                   call->inputs[INPUT],
+                   .directions = way == 2 ? 2 : 1,
+                   .size = length_of(call->inputs[RECURRENT_WEIGHTS], -1),
+                   .batch_first = flag_attribute(call, "layout", false)};
+    follow_batch(call, layer.batch_first);
+    if (layer.batch_first) {
+        layer.input = ferry_transpose(layer.input, 0, 1);
+    }
+    layer.steps = length_of(layer.input, 0);
+    layer.batch = length_of(layer.input, 1);
+    if (!call_require(call, rank_of(layer.input) == 3 && layer.steps > 0,
+                      "its input must have rank 3, and at least one step") ||
+        !call_require(call, integer_attribute(call, "hidden_size", layer.size) == layer.size,
+                      "'hidden_size' is not that of its weights") ||
+        !call_charge(call, layer.steps * layer.directions * NODES_PER_STEP)) {
+        return;
+    }
+    for (int64_t direction = 0; direction < layer.directions; direction++) {
+        run_direction(&layer, direction, way == 1 || direction == 1);
+    }
+    for (size_t i = 0; layer.batch_first && i <= kind->state_count; i++) {
+        call->outputs[i] =
+            ferry_permute(call->outputs[i], i == 0 ? FERRY_AXES(2, 0, 1, 3) : FERRY_AXES(1, 0, 2));
+    }
+}
+
+static void plain(onnx_call *call) {
+    static const cell_kind kind = {1, 1, 1, {ferry_tanh}, NULL, plain_step};
+    unroll(call, &kind);
+}
+
+static void gru(onnx_call *call) {
+    static const cell_kind kind = {
+        3, 1, 2, {ferry_sigmoid, ferry_tanh}, "linear_before_reset", gru_step};
+    unroll(call, &kind);
+}
+
+static void lstm(onnx_call *call) {
+    static const cell_kind kind = {
+        4, 2, 3, {ferry_sigmoid, ferry_tanh, ferry_tanh}, "input_forget", lstm_step};
+    unroll(call, &kind);
+}
+
+/* None of the activations that Ferry has takes an alpha or a beta. */
+#define LAYER_ATTRIBUTES                                                                           \
+    "activations activation_alpha activation_beta clip direction hidden_size layout"
+
+const onnx_op onnx_recurrent_ops[] = {
+    {"GRU", 3, 6, gru, LAYER_ATTRIBUTES " linear_before_reset", .rows = ROWS_FIRST, .since = 7,
+     .extra_outputs = 1, .costly = true},
+    {"LSTM", 3, 8, lstm, LAYER_ATTRIBUTES " input_forget", .rows = ROWS_FIRST, .since = 7,
+     .extra_outputs = 2, .costly = true},
+    {"RNN", 3, 6, plain, LAYER_ATTRIBUTES, .rows = ROWS_FIRST, .since = 7, .extra_outputs = 1,
+     .costly = true},
+    {0}};

@@ -1,0 +1,226 @@
+/* Resizing, one axis at a time: each result is a weighted sum of one, two or four gathers. */
+#include "formats/onnx/ops/table.h"
+
+#include <math.h>
+
+enum {
+    MAX_RESIZED_LENGTH = 1 << 20,
+    POSITIONS_PER_STEP = 16
+};
+
+typedef enum interpolation {
+    NEAREST,
+    LINEAR,
+    CUBIC
+} interpolation;
+
+typedef enum coordinates {
+    HALF_PIXEL,
+    HALF_PIXEL_SYMMETRIC,
+    PYTORCH_HALF_PIXEL,
+    ALIGN_CORNERS,
+    ASYMMETRIC
+} coordinates;
+
+typedef enum rounding {
+    HALVES_DOWN,
+    HALVES_UP,
+    DOWN,
+    UP
+} rounding;
+
+typedef struct method {
+    interpolation interpolation;
+    coordinates coordinates;
+    rounding rounding;
+    double cubic_factor;
+    bool exclude_outside;
+} method;
+
+typedef struct resized_axis {
+    int axis;
+    int64_t from, to;
+    double scale;
+} resized_axis;
+
+static double source_position(const method *method, const resized_axis *axis, int64_t index) {
+    double centred = ((double)index + 0.5) / axis->scale - 0.5;
+    double exact_length = axis->scale * (double)axis->from;
+    switch (method->coordinates) {
+    case HALF_PIXEL_SYMMETRIC:
+        return centred + (double)axis->from / 2 * (1 - (double)axis->to / exact_length);
+    case PYTORCH_HALF_PIXEL:
+        return axis->to > 1 ? centred : 0;
+    case ALIGN_CORNERS:
+        return axis->to > 1 ? (double)(index * (axis->from - 1)) / (exact_length - 1) : 0;
+    case ASYMMETRIC:
+        return (double)index / axis->scale;
+    default:
+        return centred;
+    }
+}
+
+static double first_tap(const method *method, double position) {
+    if (method->interpolation != NEAREST) {
+        return floor(position) - (method->interpolation == CUBIC);
+    }
+    const double choices[] = {ceil(position - 0.5), floor(position + 0.5), floor(position),
+                              ceil(position)};
+    return choices[method->rounding];
+}
+
+static double tap_weight(const method *method, double distance) {
+    double a = method->cubic_factor;
+    if (method->interpolation != CUBIC) {
+        return method->interpolation == LINEAR ? 1 - distance : 1;
+    }
+    return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
+                         : ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
+}
+
+/* Fills in [taps, to] of each. */
+static void find_taps(const method *method, const resized_axis *axis, int64_t taps,
+                      int64_t *indices, double *weights) {
+    double last = (double)(axis->from - 1);
+    for (int64_t i = 0; i < axis->to; i++) {
+        double position = source_position(method, axis, i);
+        double total = 0;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            double place = first_tap(method, position) + (double)tap;
+            bool dropped = method->exclude_outside && (place < 0 || place > last);
+            indices[tap * axis->to + i] = (int64_t)fmin(fmax(place, 0), last);
+            weights[tap * axis->to + i] = dropped ? 0 : tap_weight(method, fabs(position - place));
+            total += weights[tap * axis->to + i];
+        }
+        for (int64_t tap = 0; method->exclude_outside && total != 0 && tap < taps; tap++) {
+            weights[tap * axis->to + i] /= total;
+        }
+    }
+}
+
+static ferry_value resize_axis(onnx_call *call, ferry_value x, const method *method,
+                               const resized_axis *axis) {
+    int64_t taps = INT64_C(1) << method->interpolation;
+    if (!call_charge(call, axis->to / POSITIONS_PER_STEP)) {
+        return x;
+    }
+    int64_t *indices = CALL_ARRAY(call, int64_t, taps * axis->to);
+    double *weights = CALL_ARRAY(call, double, taps * axis->to);
+    ferry_type type = ferry_type_of(x);
+    void *converted = CALL_ARRAY(call, double, axis->to);
+    if (!indices || !weights || !converted) {
+        return x;
+    }
+    find_taps(method, axis, taps, indices, weights);
+    ferry_value sum = FERRY_NONE;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        ferry_value places = integer_vector(call, indices + tap * axis->to, (size_t)axis->to);
+        ferry_value term = ferry_gather(x, axis->axis, places);
+        if (taps > 1) {
+            elements_convert(type, converted, FERRY_F64, weights + tap * axis->to, axis->to);
+            ferry_value factors =
+                ferry_constant(call->entry, type, FERRY_SHAPE(axis->to), converted);
+            term = ferry_mul(term, along_axis(factors, axis->axis, rank_of(x)));
+        }
+        sum = tap == 0 ? term : ferry_add(sum, term);
+    }
+    return sum;
+}
+
+static method read_method(onnx_call *call) {
+    method method = {
+        (interpolation)choice_attribute(call, "mode", "nearest linear cubic"),
+        (coordinates)choice_attribute(
+            call, "coordinate_transformation_mode",
+            "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"),
+        (rounding)choice_attribute(call, "nearest_mode",
+                                   "round_prefer_floor round_prefer_ceil floor ceil"),
+        real_attribute(call, "cubic_coeff_a", -0.75),
+        flag_attribute(call, "exclude_outside", false)};
+    if (call->node->opset < 11) {
+        method.coordinates = ASYMMETRIC;
+        method.rounding = DOWN;
+    }
+    call_require(call, !flag_attribute(call, "antialias", false), "Ferry lacks 'antialias'");
+    call_require(call,
+                 method.interpolation == NEAREST ||
+                     type_is(ferry_type_of(call->inputs[0]), TYPES_FLOAT),
+                 "Ferry interpolates only floats");
+    return method;
+}
+
+/* The scales or the sizes, one for each of `count` axes. Returns whether they are sizes. */
+static bool read_targets(onnx_call *call, int count, double *targets) {
+    const Onnx__Attribute *listed = find_attribute(call, "scales", KIND_REALS);
+    bool sizes = is_given(call->inputs[3]) && count_of(call->inputs[3]) > 0;
+    size_t input = sizes ? 3 : call->node->opset < 11 ? 1 : 2;
+    const void *data = listed ? listed->reals : constant_input(call, input);
+    ferry_type type = listed ? FERRY_F32 : ferry_type_of(call->inputs[input]);
+    int64_t given = listed ? (int64_t)listed->n_reals : count_of(call->inputs[input]);
+    if (call_require(call, data && given == count, "each axis needs a scale or a size")) {
+        elements_convert(FERRY_F64, targets, type, data, count);
+    }
+    return sizes;
+}
+
+static bool read_axes(onnx_call *call, resized_axis *plan, int *count) {
+    ferry_shape shape = exported_shape(call, 0);
+    ferry_axes axes = short_list(call, "axes", MANY);
+    axes = axes.rank ? axes : axis_range(0, shape.rank);
+    (void)axis_set(call, &axes, shape.rank);
+    double targets[FERRY_MAX_RANK] = {0};
+    bool sizes = read_targets(call, axes.rank, targets);
+    int policy =
+        choice_attribute(call, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
+    double common = NAN;
+    for (int i = 0; i < axes.rank; i++) {
+        plan[i].axis = checked_axis(call, axes.dims[i], shape.rank);
+        plan[i].from = shape.dims[plan[i].axis];
+        if (!call_require(call, plan[i].from > 0, "it cannot resize an empty axis")) {
+            return false;
+        }
+        plan[i].scale = sizes ? targets[i] / (double)plan[i].from : targets[i];
+        common = (policy == 1 ? fmin : fmax)(common, plan[i].scale);
+    }
+    for (int i = 0; i < axes.rank; i++) {
+        plan[i].scale = sizes && policy ? common : plan[i].scale;
+        double length = floor(plan[i].scale * (double)plan[i].from + (sizes ? 0.5 : 0));
+        if (!call_require(call, length >= 1 && (length <= MAX_RESIZED_LENGTH || plan[i].scale == 1),
+                          "a scale or a size is out of range")) {
+            return false;
+        }
+        plan[i].to = (int64_t)length;
+    }
+    *count = axes.rank;
+    return call_ok(call);
+}
+
+static void resize(onnx_call *call) {
+    method method = read_method(call);
+    resized_axis plan[FERRY_MAX_RANK];
+    int count = 0;
+    if (!read_axes(call, plan, &count)) {
+        return;
+    }
+    ferry_value x = call->inputs[0];
+    for (int i = 0; i < count; i++) {
+        if (plan[i].scale != 1) {
+            /* Before opset 11 the specification does not say which sample a shrinking takes. */
+            call_require(call, call->node->opset >= 11 || plan[i].scale > 1 || method.interpolation,
+                         "shrinking by nearest samples needs opset 11");
+            rows_cut(call, plan[i].axis);
+            x = resize_axis(call, x, &method, &plan[i]);
+        }
+    }
+    call->outputs[0] = x;
+}
+
+/* The region of interest and "extrapolation_value" belong to a mode that is refused. */
+const onnx_op onnx_resize_ops[] = {
+    {"Resize", 2, 4, resize,
+     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
+     "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+     .rows = ROWS_FIRST, .deciding = INPUT_BIT(1) | INPUT_BIT(2) | INPUT_BIT(3), .costly = true},
+    {"Upsample", 1, 2, resize, "mode scales", .rows = ROWS_FIRST, .since = 7,
+     .deciding = INPUT_BIT(1), .costly = true},
+    {0}};

@@ -1,0 +1,162 @@
+/* Writing a trained model. The messages that change are copied, so the model stays as it is. */
+#include "formats/atomic_file.h"
+#include "formats/onnx/missing.h"
+
+#include <string.h>
+
+#define COPY_OF(zone, pointer, count) zone_copy((zone), (pointer), (count) * sizeof *(pointer))
+
+static ferry_status read_weight(zone *zone, const onnx_port *weight, const ferry_state_info *state,
+                                ferry_executor *executor, Onnx__Tensor **tensor,
+                                ferry_error *error) {
+    if (state->type != weight->info.type || !shape_equal(&state->shape, &weight->info.shape)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "'%s' has another type or shape in the executor than in the model",
+                    state->name);
+    }
+    Onnx__Tensor *copy = COPY_OF(zone, *tensor, 1);
+    uint8_t *data = zone_allocate(zone, state->size, 1);
+    if (!copy || !data) {
+        return FAIL_MEMORY(error);
+    }
+    copy->raw = (ProtobufCBinaryData){state->size, data};
+    *tensor = copy;
+    return ferry_read_state(executor, state->name, data, state->size, error);
+}
+
+/* A weight that no entry uses keeps the values that it had in the file. */
+static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_executor *executor,
+                                 Onnx__Graph *graph, ferry_error *error) {
+    graph->initializers = COPY_OF(zone, graph->initializers, graph->n_initializers);
+    map states = {0};
+    const ferry_state_info *state = NULL;
+    for (int32_t i = 0; (state = ferry_executor_state(executor, (size_t)i)); i++) {
+        (void)map_put_name(zone, &states, state->name, i);
+    }
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t i = 0; i < model->weights.count; i++) {
+        const onnx_port *weight = &model->weights.items[i];
+        int32_t index = map_find_name(&states, weight->variable);
+        if (index >= 0) {
+            /* The main graph's initializers are the first tensors, in their order. */
+            TRY(read_weight(zone, weight, ferry_executor_state(executor, (size_t)index), executor,
+                            &graph->initializers[weight->tensor], error));
+        } else if (!weight->info.data) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT,
+                        "no entry uses the new last layer, so '%s' has no values to save",
+                        weight->info.name);
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- From training to inference ---- */
+
+static void drop_training_mode(zone *zone, Onnx__Node *node) {
+    Onnx__Attribute **kept = ZONE_ARRAY(zone, Onnx__Attribute *, node->n_attributes);
+    size_t count = 0;
+    for (size_t i = 0; kept && i < node->n_attributes; i++) {
+        if (strcmp(or_empty(node->attributes[i]->name), "training_mode") != 0) {
+            kept[count++] = node->attributes[i];
+        }
+    }
+    node->attributes = kept;
+    node->n_attributes = count;
+    node->n_outputs = 1;
+}
+
+static Onnx__Node *identity_node(zone *zone, char **input, char **output) {
+    Onnx__Node node = ONNX__NODE__INIT;
+    node.op = "Identity";
+    node.inputs = input;
+    node.outputs = output;
+    node.n_inputs = node.n_outputs = 1;
+    return COPY_OF(zone, &node, 1);
+}
+
+typedef VECTOR(Onnx__Node *) node_list;
+
+static void convert_nodes(zone *zone, Onnx__Node ***nodes, size_t *count);
+
+static void convert_branches(zone *zone, Onnx__Node *node) {
+    node->attributes = COPY_OF(zone, node->attributes, node->n_attributes);
+    for (size_t i = 0; !zone->failed && i < node->n_attributes; i++) {
+        Onnx__Attribute *branch = node->attributes[i] = COPY_OF(zone, node->attributes[i], 1);
+        if (branch && branch->graph && (branch->graph = COPY_OF(zone, branch->graph, 1))) {
+            convert_nodes(zone, &branch->graph->nodes, &branch->graph->n_nodes);
+        }
+    }
+}
+
+static void convert_node(zone *zone, Onnx__Node *node, node_list *list) {
+    const char *op = is_standard_domain(node->domain) ? or_empty(node->op) : "";
+    if (strcmp(op, "Dropout") == 0 && node->n_inputs > 2) {
+        node->n_inputs = 2;
+    } else if (strcmp(op, "If") == 0) {
+        convert_branches(zone, node);
+    } else if (strcmp(op, "BatchNormalization") == 0 && node->n_inputs == 5 && node->n_outputs) {
+        /* Something may read the updated statistics, which are now the old ones. */
+        for (size_t i = 1; i < node->n_outputs && i < 3; i++) {
+            if (*node->outputs[i]) {
+                Onnx__Node *copy = identity_node(zone, &node->inputs[2 + i], &node->outputs[i]);
+                (void)VECTOR_PUSH(zone, list, copy);
+            }
+        }
+        drop_training_mode(zone, node);
+    }
+    (void)VECTOR_PUSH(zone, list, node);
+}
+
+static void convert_nodes(zone *zone, Onnx__Node ***nodes, size_t *count) {
+    node_list list = {0};
+    for (size_t i = 0; !zone->failed && i < *count; i++) {
+        Onnx__Node *node = COPY_OF(zone, (*nodes)[i], 1);
+        if (node) {
+            convert_node(zone, node, &list);
+        }
+    }
+    *nodes = list.items;
+    *count = list.count;
+}
+
+static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *executor,
+                         const char *path, ferry_error *error) {
+    Onnx__Model file = *model->file;
+    Onnx__Graph graph = *file.graph;
+    file.graph = &graph;
+    TRY(read_weights(zone, model, executor, &graph, error));
+    convert_nodes(zone, &graph.nodes, &graph.n_nodes);
+    file.functions = COPY_OF(zone, file.functions, file.n_functions);
+    for (size_t i = 0; !zone->failed && i < file.n_functions; i++) {
+        Onnx__Function *function = file.functions[i] = COPY_OF(zone, file.functions[i], 1);
+        if (function) {
+            convert_nodes(zone, &function->nodes, &function->n_nodes);
+        }
+    }
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    size_t size = onnx__model__get_packed_size(&file);
+    if (size > MAX_FILE_SIZE) {
+        return FAIL_UNSUPPORTED(error, "%s: an ONNX file is under 2 GiB; save safetensors instead",
+                                path);
+    }
+    uint8_t *bytes = zone_allocate(zone, size, 1);
+    if (!bytes) {
+        return FAIL_MEMORY(error);
+    }
+    return file_replace(path, &(file_piece){bytes, onnx__model__pack(&file, bytes)}, 1, error);
+}
+
+ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor, const char *path,
+                             ferry_error *error) {
+    if (!model || !executor || !path) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "saving needs a model, an executor and a path");
+    }
+    zone scratch = {.hooks = &model->hooks};
+    ferry_status status = save(&scratch, model, executor, path, error);
+    zone_release(&scratch);
+    return status;
+}

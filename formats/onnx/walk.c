@@ -1,0 +1,199 @@
+/* Adds a model's nodes to an entry, one after the other. */
+#include "formats/onnx/call.h"
+
+#include <string.h>
+
+/* The importer computes these itself, so a small file must not ask for much. */
+static const double MAX_DECIDING_ELEMENTS = 1 << 24;
+
+bool walk_ok(onnx_walk *walk) {
+    if (walk->zone->failed) {
+        (void)build_allocate(walk->entry, SIZE_MAX, SIZE_MAX); /* fails as out of memory */
+    }
+    return build_ok(walk->probe);
+}
+
+static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
+    const ferry_onnx_tensor *info = &weight->info;
+    if (walk->trial) {
+        return ferry_input(walk->entry, info->name, info->type, info->shape);
+    }
+    double bound = walk->model->fresh_bound;
+    ferry_initializer start = info->data ? FERRY_DATA(info->data) : FERRY_UNIFORM(-bound, bound);
+    return (info->trained ? ferry_parameter : ferry_state)(walk->entry, weight->variable,
+                                                           info->type, info->shape, start);
+}
+
+static void add_initializers(onnx_walk *walk) {
+    const ferry_onnx *model = walk->model;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const onnx_tensor *tensor = &model->tensors.items[i];
+        onnx_value *value = &walk->values[i];
+        if (!tensor->initializer || !walk->needed[i]) {
+            continue;
+        }
+        if (tensor->weight != ABSENT) {
+            value->tensor = make_weight(walk, &model->weights.items[tensor->weight]);
+        } else {
+            onnx_array array = onnx_array_of(tensor->initializer);
+            value->tensor = ferry_constant(walk->entry, array.type, array.shape, array.data);
+            value->constant = true;
+        }
+    }
+}
+
+static void gather_inputs(onnx_call *call) {
+    const onnx_node *node = call->node;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const onnx_value *source = call_source(call, i);
+        call->inputs[i] = source->tensor;
+        if (!has_input_bit(node->op->shape_only, i)) {
+            call->input_rows[i] = source->rows;
+        }
+        if (node->inputs[i] == ABSENT || node_is(node, "If")) {
+            continue;
+        }
+        const char *name = call->walk->model->tensors.items[node->inputs[i]].name;
+        bool wants_sequence = i == 0 && node->op->takes_sequence;
+        if (!is_given(source->tensor)) {
+            call_fail(call, "it needs '%s', which was not given or cannot be computed", name);
+        } else if ((source->item_count > 0) != wants_sequence) {
+            call_fail(call, "'%s' must be a %s", name, wants_sequence ? "sequence" : "tensor");
+        }
+    }
+}
+
+static void build(onnx_call *call) {
+    const onnx_op *op = call->node->op;
+    if (op->rows == ROWS_BROADCAST) {
+        rows_broadcast(call);
+    } else if (op->rows != ROWS_OWN) {
+        rows_take(call, 0, 0);
+    }
+    if (op->rows == ROWS_LEADING) {
+        rows_require(call, 0);
+    }
+    if (op->build) {
+        op->build(call);
+    } else if (op->unary) {
+        call->outputs[0] = op->unary(call->inputs[0]);
+    } else {
+        /* Max, Min and Sum take any number of inputs. */
+        call->outputs[0] = call->inputs[0];
+        for (size_t i = 1; i < call->node->input_count; i++) {
+            call->outputs[0] = op->binary(call->outputs[0], call->inputs[i]);
+        }
+    }
+    for (size_t i = 0; i < call->node->input_count; i++) {
+        if (call->input_rows[i].present) {
+            rows_lose(call);
+        }
+    }
+}
+
+static bool is_constant(const onnx_call *call) {
+    bool constant = !call->node->op->costly;
+    for (size_t i = 0; i < call->node->input_count; i++) {
+        const onnx_value *source = call_source(call, i);
+        constant &= source->constant || !is_given(source->tensor) ||
+                    has_input_bit(call->node->op->shape_only, i);
+    }
+    return constant;
+}
+
+/* An op's rule for rows holds for well-formed nodes; this catches the others. */
+static void check_rows(onnx_call *call, const onnx_value *value) {
+    const rows *rows = &value->rows;
+    if (rows->present && (rows->axis < 0 || rows->axis >= rank_of(value->tensor) ||
+                          length_of(value->tensor, rows->axis) !=
+                              rows->outer * call->walk->batch->actual * rows->inner)) {
+        rows_lose(call);
+    }
+}
+
+static void store_outputs(onnx_call *call) {
+    onnx_walk *walk = call->walk;
+    const onnx_node *node = call->node;
+    bool constant = is_constant(call);
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (node->outputs[i] == ABSENT || !is_given(call->outputs[i])) {
+            continue;
+        }
+        onnx_value *value = &walk->values[node->outputs[i]];
+        *value = (onnx_value){call->outputs[i], call->items, call->item_count,
+                              i == 0 ? call->rows : *call->later_rows, constant};
+        check_rows(call, value);
+        double elements = constant ? (double)count_of(value->tensor) : 0;
+        walk->constant_elements += elements;
+        if (walk->model->tensors.items[node->outputs[i]].decides_shape) {
+            walk->deciding_elements += elements;
+        }
+    }
+    if (walk->deciding_elements > MAX_DECIDING_ELEMENTS) {
+        call_fail(call, "the model's shape arithmetic takes more than %d elements",
+                  (int)MAX_DECIDING_ELEMENTS);
+    }
+}
+
+/* Room for the operands of any node so far. */
+typedef struct operands {
+    ferry_value *inputs, *outputs;
+    rows *input_rows;
+    size_t capacity;
+} operands;
+
+static bool clear_operands(zone *zone, operands *room, const onnx_node *node) {
+    size_t count = FIXED_OPERANDS + node->input_count + node->output_count;
+    if (count > room->capacity) {
+        *room = (operands){ZONE_ARRAY(zone, ferry_value, 2 * count),
+                           ZONE_ARRAY(zone, ferry_value, 2 * count),
+                           ZONE_ARRAY(zone, rows, 2 * count), 2 * count};
+    }
+    if (!room->inputs || !room->outputs || !room->input_rows) {
+        return false;
+    }
+    memset(room->inputs, 0, count * sizeof *room->inputs);
+    memset(room->outputs, 0, count * sizeof *room->outputs);
+    memset(room->input_rows, 0, count * sizeof *room->input_rows);
+    return true;
+}
+
+static void add_node(onnx_walk *walk, const onnx_node *node, const operands *room) {
+    onnx_call call = {walk,
+                      walk->entry,
+                      node,
+                      room->inputs,
+                      room->outputs,
+                      room->input_rows,
+                      .later_rows = &call.rows};
+    /* PyTorch's older exporter starts each name with the separator. */
+    const char *name = node->name + (node->name[0] == '/');
+    ferry_scope_begin(walk->entry, *name ? name : node->op->name);
+    gather_inputs(&call);
+    if (call_charge(&call, 1 + (int64_t)(node->input_count + node->output_count) / 8)) {
+        build(&call);
+    }
+    if (call_ok(&call)) {
+        store_outputs(&call);
+    }
+    ferry_scope_end(walk->entry);
+}
+
+static bool is_due(const onnx_walk *walk, const onnx_node *node) {
+    bool needed = false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        needed |= node->outputs[i] != ABSENT && walk->needed[node->outputs[i]];
+    }
+    return needed && (node->guard == ABSENT || is_given(walk->values[node->guard].tensor));
+}
+
+void walk_nodes(onnx_walk *walk) {
+    add_initializers(walk);
+    operands room = {0};
+    for (size_t i = 0; walk_ok(walk) && i < walk->model->nodes.count; i++) {
+        const onnx_node *node = &walk->model->nodes.items[i];
+        if (is_due(walk, node) && clear_operands(walk->zone, &room, node)) {
+            add_node(walk, node, &room);
+        }
+    }
+}

@@ -1,0 +1,295 @@
+/* Which initializers become variables, and which of those train. */
+#include "formats/onnx/call.h"
+
+#include <math.h>
+#include <string.h>
+
+#define FAIL_OPTION(error, ...) FAIL((error), FERRY_ERROR_ARGUMENT, __VA_ARGS__)
+
+/* Exporters write masks with infinities, or with numbers of at least this magnitude. */
+static const double MASK_MAGNITUDE = 1e4;
+
+typedef struct selection {
+    ferry_onnx *model;
+    zone *zone;
+    ferry_error *error;
+    bool *statistics; /* for each tensor */
+    bool *subtracted; /* for each weight: `freeze` took it out */
+} selection;
+
+static bool *tensor_marks(selection *work) {
+    return ZONE_ARRAY(work->zone, bool, work->model->tensors.count);
+}
+
+static bool is_mask(const ferry_onnx_tensor *weight) {
+    int64_t count = weight->data ? ferry_shape_count(&weight->shape) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        double number = weight->type == FERRY_F32 ? ((const float *)weight->data)[i]
+                                                  : element_real(weight->type, weight->data, i);
+        if (fabs(number) >= MASK_MAGNITUDE) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void mark_statistics(selection *work) {
+    const ferry_onnx *model = work->model;
+    for (size_t index = 0; index < model->nodes.count; index++) {
+        const onnx_node *node = &model->nodes.items[index];
+        for (size_t i = 3; node_is(node, "BatchNormalization") && i < 5; i++) {
+            const onnx_tensor *statistic = &model->tensors.items[node->inputs[i]];
+            work->statistics[node->inputs[i]] = !statistic->varies;
+        }
+    }
+    model_mark_sources(model, work->statistics, true);
+}
+
+static ferry_status list_weights(selection *work, const char *prefix) {
+    ferry_onnx *model = work->model;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        onnx_tensor *tensor = &model->tensors.items[i];
+        if (!tensor->initializer || tensor->in_branch ||
+            (tensor->decides_shape && tensor->initializer->raw.data)) {
+            continue;
+        }
+        onnx_array array = onnx_array_of(tensor->initializer);
+        if (!type_is(array.type, TYPES_FLOAT)) {
+            continue;
+        }
+        onnx_port weight = {.info = {tensor->name, array.type, array.shape, .data = array.data},
+                            .tensor = (int32_t)i,
+                            .variable =
+                                zone_format(&model->zone, "%s%s", or_empty(prefix), tensor->name)};
+        tensor->weight = (int32_t)model->weights.count;
+        if (!weight.variable || !VECTOR_PUSH(&model->zone, &model->weights, weight)) {
+            return FAIL_MEMORY(work->error);
+        }
+    }
+    return FERRY_OK;
+}
+
+static void train_by_default(selection *work) {
+    for (size_t i = 0; i < work->model->weights.count; i++) {
+        onnx_port *weight = &work->model->weights.items[i];
+        weight->info.trained = weight->info.shape.rank > 0 && !work->statistics[weight->tensor] &&
+                               !is_mask(&weight->info);
+    }
+}
+
+static ferry_status apply_glob(selection *work, const char *glob, bool trained) {
+    const port_list *weights = &work->model->weights;
+    suggestion nearest = {.word = glob};
+    size_t matches = 0;
+    size_t statistics = 0;
+    for (size_t i = 0; i < weights->count; i++) {
+        onnx_port *weight = &weights->items[i];
+        if (!glob_matches(glob, weight->info.name)) {
+            suggestion_offer(&nearest, weight->info.name);
+        } else if (trained && work->statistics[weight->tensor]) {
+            statistics++;
+        } else {
+            work->subtracted[i] |= weight->info.trained && !trained;
+            weight->info.trained = trained;
+            matches++;
+        }
+    }
+    if (matches > 0) {
+        return FERRY_OK;
+    }
+    if (statistics > 0) {
+        return FAIL_OPTION(work->error,
+                           "'%s' matches only batch-norm statistics, which never train", glob);
+    }
+    if (nearest.best || weights->count == 0) {
+        return FAIL_OPTION(work->error, "'%s' matches no weight%s", glob,
+                           suggestion_phrase(&nearest).text);
+    }
+    return FAIL_OPTION(work->error,
+                       "'%s' matches no weight; a glob matches whole names, such as '%s'", glob,
+                       weights->items[0].info.name);
+}
+
+static ferry_status apply_globs(selection *work, const char *list, bool trained) {
+    text_list globs = {0};
+    if (!text_split(work->zone, list, ',', &globs)) {
+        return FAIL_MEMORY(work->error);
+    }
+    for (size_t i = 0; i < globs.count; i++) {
+        TRY(apply_glob(work, globs.items[i], trained));
+    }
+    return FERRY_OK;
+}
+
+/* A weight is after the tensor if it goes into a node that depends on the tensor, and not into the
+ * tensor too. */
+static ferry_status keep_part_after(selection *work, const char *name) {
+    const ferry_onnx *model = work->model;
+    TRY(ferry_onnx_find(model, name, work->error));
+    bool *before = tensor_marks(work);
+    bool *after = tensor_marks(work);
+    bool *feeding = tensor_marks(work);
+    if (work->zone->failed) {
+        return FAIL_MEMORY(work->error);
+    }
+    int32_t cut = model_tensor(model, name);
+    before[cut] = after[cut] = true;
+    model_mark_sources(model, before, true);
+    model_mark_results(model, after);
+    for (size_t index = 0; index < model->nodes.count; index++) {
+        const onnx_node *node = &model->nodes.items[index];
+        bool depends = false;
+        for (size_t i = 0; i < node->output_count; i++) {
+            depends |= node->outputs[i] != ABSENT && after[node->outputs[i]];
+        }
+        for (size_t i = 0; depends && i < node->input_count; i++) {
+            if (node->inputs[i] != ABSENT && !model->tensors.items[node->inputs[i]].varies) {
+                feeding[node->inputs[i]] = true;
+            }
+        }
+    }
+    model_mark_sources(model, feeding, true);
+    bool any = false;
+    for (size_t i = 0; i < model->weights.count; i++) {
+        onnx_port *weight = &model->weights.items[i];
+        weight->info.trained &= feeding[weight->tensor] && !before[weight->tensor];
+        any |= weight->info.trained;
+    }
+    return any ? FERRY_OK : FAIL_OPTION(work->error, "no weight would train after '%s'", name);
+}
+
+/* ---- Warnings ---- */
+
+/* For each tensor, the weight that it is, or is a rearrangement of; else ABSENT. */
+static int32_t *trace_weights(selection *work) {
+    static const char movers[] = "Identity Cast Transpose Reshape Squeeze Unsqueeze Slice Concat";
+    const ferry_onnx *model = work->model;
+    int32_t *origins = zone_indices(work->zone, model->tensors.count);
+    for (size_t i = 0; origins && i < model->tensors.count; i++) {
+        const onnx_node *node = model_producer(model, (int32_t)i);
+        bool moves = node && word_position(movers, node->op->name, strlen(node->op->name)) >= 0;
+        origins[i] = moves ? origins[node->inputs[0]] : model->tensors.items[i].weight;
+    }
+    return origins;
+}
+
+/* The tensors that a layer takes as its weight and its bias, if the node is or ends one. */
+static bool find_pair(const ferry_onnx *model, const onnx_node *node, int32_t pair[2]) {
+    static const char layers[] = "Gemm Conv ConvTranspose BatchNormalization LayerNormalization "
+                                 "InstanceNormalization GroupNormalization";
+    pair[0] = node_input(node, 1);
+    pair[1] = ABSENT;
+    if (word_position(layers, node->op->name, strlen(node->op->name)) >= 0) {
+        pair[1] = node_input(node, 2);
+    } else if (node_is(node, "RNN") || node_is(node, "GRU") || node_is(node, "LSTM")) {
+        pair[1] = node_input(node, 3);
+    }
+    for (size_t side = 0; node_is(node, "Add") && side < 2; side++) {
+        const onnx_node *product = model_producer(model, node->inputs[side]);
+        if (node_is(product, "MatMul")) {
+            pair[0] = product->inputs[1];
+            pair[1] = node->inputs[1 - side];
+        }
+    }
+    return pair[1] != ABSENT;
+}
+
+/* Exporters rename the weights that they transpose, so a glob for a layer often misses one. */
+static ferry_status warn_of_split_layers(selection *work) {
+    const ferry_onnx *model = work->model;
+    const int32_t *origins = trace_weights(work);
+    if (!origins) {
+        return FAIL_MEMORY(work->error);
+    }
+    const char *first[2] = {NULL, NULL};
+    bool weight_frozen = false;
+    size_t count = 0;
+    for (size_t index = 0; index < model->nodes.count; index++) {
+        int32_t pair[2];
+        if (!find_pair(model, &model->nodes.items[index], pair) || origins[pair[0]] == ABSENT ||
+            origins[pair[1]] == ABSENT) {
+            continue;
+        }
+        const ferry_onnx_tensor *weight = &model->weights.items[origins[pair[0]]].info;
+        const ferry_onnx_tensor *bias = &model->weights.items[origins[pair[1]]].info;
+        bool split = weight->trained ? work->subtracted[origins[pair[1]]] : bias->trained;
+        if (split && count++ == 0) {
+            first[0] = weight->name;
+            first[1] = bias->name;
+            weight_frozen = !weight->trained;
+        }
+    }
+    if (count > 0) {
+        log_message(&model->hooks, FERRY_LOG_WARNING,
+                    "'%s' is frozen, but its %s '%s' still trains (%zu such %s)",
+                    first[!weight_frozen], weight_frozen ? "bias" : "weight", first[weight_frozen],
+                    count, count == 1 ? "layer" : "layers");
+    }
+    return FERRY_OK;
+}
+
+static void warn_of_frozen_head(const ferry_onnx *model) {
+    for (size_t i = 0; i < model->weights.count; i++) {
+        const ferry_onnx_tensor *weight = &model->weights.items[i].info;
+        if (!weight->data && !weight->trained) {
+            log_message(&model->hooks, FERRY_LOG_WARNING,
+                        "'%s' is in the new last layer, but does not train, so it stays random",
+                        weight->name);
+        }
+    }
+}
+
+/* An exponent that does not train is left a constant, so that a square can become a product. */
+static ferry_status drop_exponents(selection *work) {
+    ferry_onnx *model = work->model;
+    bool *exponents = tensor_marks(work);
+    if (!exponents) {
+        return FAIL_MEMORY(work->error);
+    }
+    for (size_t i = 0; i < model->nodes.count; i++) {
+        if (node_is(&model->nodes.items[i], "Pow")) {
+            exponents[model->nodes.items[i].inputs[1]] = true;
+        }
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < model->weights.count; i++) {
+        onnx_port weight = model->weights.items[i];
+        bool fixed = exponents[weight.tensor] && !weight.info.trained && !weight.info.shape.rank;
+        model->tensors.items[weight.tensor].weight = fixed ? ABSENT : (int32_t)kept;
+        model->weights.items[kept] = weight;
+        kept += !fixed;
+    }
+    model->weights.count = kept;
+    return FERRY_OK;
+}
+
+static ferry_status choose(selection *work, const ferry_onnx_options *options) {
+    TRY(list_weights(work, options->prefix));
+    work->statistics = tensor_marks(work);
+    work->subtracted = ZONE_ARRAY(work->zone, bool, work->model->weights.count);
+    if (work->zone->failed) {
+        return FAIL_MEMORY(work->error);
+    }
+    mark_statistics(work);
+    if (*or_empty(options->train)) {
+        TRY(apply_globs(work, options->train, true));
+    } else {
+        train_by_default(work);
+    }
+    if (options->train_from) {
+        TRY(keep_part_after(work, options->train_from));
+    }
+    TRY(apply_globs(work, options->freeze, false));
+    warn_of_frozen_head(work->model);
+    TRY(warn_of_split_layers(work));
+    return drop_exponents(work);
+}
+
+ferry_status onnx_choose_weights(ferry_onnx *model, const ferry_onnx_options *options,
+                                 ferry_error *error) {
+    zone scratch = {.hooks = &model->hooks};
+    selection work = {.model = model, .zone = &scratch, .error = error};
+    ferry_status status = choose(&work, options);
+    zone_release(&scratch);
+    return status;
+}
