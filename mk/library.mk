@@ -5,7 +5,7 @@ LIBRARY_SOURCES := $(call sources_in,base kernels graph devices/cpu scheduler me
 LIBRARY_OBJECTS = $(call objects_of,$(LIBRARY_SOURCES)) $(GENERATED_OBJECTS)
 MODEL_OBJECTS := $(call objects_of,$(call sources_in,models))
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
-PLUGINS := $(BUILD)/plugins/simnpu.so
+PLUGINS := $(BUILD)/ferry-plugins/simnpu.so
 
 all: $(BUILD)/ferry $(BUILD)/libferry.so $(BUILD)/libferry.a $(PLUGINS) $(EXAMPLES)
 
@@ -38,8 +38,8 @@ $(BUILD)/examples/%: $(BUILD)/objects/examples/%.o $(MODEL_OBJECTS) $(BUILD)/lib
 	@$(LINK) $(filter %.o,$^) -L$(BUILD) -lferry -Wl,-rpath,'$$ORIGIN/..' -lm -o $@
 
 # A plugin carries its own copy of the helpers that it shares with the library.
-$(BUILD)/plugins/simnpu.so: $(call objects_of,$(call sources_in,devices/simnpu) base/error.c \
-		base/thread.c base/element.c base/layout.c)
+$(BUILD)/ferry-plugins/simnpu.so: $(call objects_of,$(call sources_in,devices/simnpu) base/error.c \
+		base/thread.c base/element.c base/layout.c base/text.c base/zone.c base/hooks.c)
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
 	@$(LINK) -shared $^ $(shell $(PKG_CONFIG) --libs libuv) -lm -o $@

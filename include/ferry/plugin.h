@@ -138,8 +138,8 @@ typedef struct ferry_node {
 typedef struct ferry_buffer {
     size_t size;  /* in bytes; may be 0 */
     bool written; /* by exactly one node of the region; otherwise the region only reads it */
-    /* For a written binding, the read binding whose bytes it may be given, or -1. Running the
-     * nodes in order is then safe if the writing node reads each element before it writes that
+    /* For a written binding, the read binding whose bytes it is given, or -1. Running the nodes
+     * in order is then safe if the writing node reads each element before it writes that
      * element. Always -1 on a device without FERRY_DEVICE_IN_PLACE. */
     int32_t overwrites;
 } ferry_buffer;
@@ -193,8 +193,9 @@ typedef enum ferry_granularity {
 
 enum {
     FERRY_DEVICE_SIMULATED = 1 << 0, /* no hardware: never chosen for `gpu` or `npu` */
-    FERRY_DEVICE_DENSE = 1 << 1,     /* inputs must be dense; Ferry inserts `copy` nodes */
-    FERRY_DEVICE_IN_PLACE = 1 << 2   /* honours ferry_buffer.overwrites */
+    FERRY_DEVICE_DENSE = 1 << 1,     /* inputs must be dense, except those of `copy` */
+    /* Honours ferry_buffer.overwrites. Without it, updating state takes a `copy` first. */
+    FERRY_DEVICE_IN_PLACE = 1 << 2
 };
 
 /* Ferry zeroes this and sets `struct_size`; `open` fills in the rest. Zero is always valid. */
@@ -209,7 +210,7 @@ typedef struct ferry_device_info {
     uint32_t stored_types;
     uint32_t computed_types;
     size_t buffer_alignment;  /* of each binding's offset: a power of two; Ferry uses at least 64 */
-    size_t operand_alignment; /* of each input's first byte; Ferry inserts `copy` nodes */
+    size_t operand_alignment; /* of each input's first byte, except those of `copy` */
     size_t tail_padding;      /* bytes past each binding's end that kernels may read */
     uint64_t capacity;        /* bytes of memory; 0 if unknown */
 } ferry_device_info;
@@ -243,6 +244,8 @@ struct ferry_host {
     ferry_status (*run_on_host)(const ferry_host *host, ferry_host_kernel *kernel,
                                 void *const *buffers, void *workspace, ferry_error *error);
     void (*release_on_host)(const ferry_host *host, ferry_host_kernel *kernel);
+    /* The name of each op that a device may be offered, then NULL. */
+    const char *(*op_name)(const ferry_host *host, size_t index);
 };
 
 typedef enum ferry_queue {

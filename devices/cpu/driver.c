@@ -1,0 +1,113 @@
+/* The CPU behind the same interface as every other device. */
+#include "devices/host.h"
+#include "graph/op.h"
+
+#include <string.h>
+
+struct ferry_device {
+    host_services host;
+};
+
+struct ferry_kernel {
+    ferry_host_kernel *code;
+    size_t binding_count;
+    void *buffers[];
+};
+
+static ferry_status cpu_open(const ferry_host *host, const ferry_device_option *options,
+                             size_t option_count, ferry_device_info *info, ferry_device **device,
+                             ferry_error *error) {
+    if (option_count) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no option '%s'", options[0].key);
+    }
+    /* The services are all the state that this device has. */
+    *device = (ferry_device *)host;
+    info->description = cpu_runtime_description((*device)->host.runtime);
+    info->kind = FERRY_KIND_CPU;
+    info->granularity = FERRY_GRANULARITY_FUSED;
+    info->flags = FERRY_DEVICE_IN_PLACE;
+    return FERRY_OK;
+}
+
+static void cpu_close(ferry_device *device) {
+    (void)device;
+}
+
+static ferry_status cpu_allocate(ferry_device *device, size_t size, ferry_memory **memory,
+                                 ferry_error *error) {
+    *memory = heap_allocate(device->host.hooks, size);
+    return *memory ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+static void cpu_free(ferry_device *device, ferry_memory *memory) {
+    heap_free(device->host.hooks, memory);
+}
+
+static ferry_status cpu_upload(ferry_device *device, const ferry_binding *to, const void *from,
+                               ferry_error *error) {
+    (void)device, (void)error;
+    memcpy(host_bytes(to->memory) + to->offset, from, to->size);
+    return FERRY_OK;
+}
+
+static ferry_status cpu_download(ferry_device *device, void *to, const ferry_binding *from,
+                                 ferry_error *error) {
+    (void)device, (void)error;
+    memcpy(to, host_bytes(from->memory) + from->offset, from->size);
+    return FERRY_OK;
+}
+
+static bool cpu_supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
+    (void)device, (void)why;
+    const op_descriptor *op = op_find(node->op);
+    return op && (op->row || op->reference);
+}
+
+static ferry_status cpu_prepare_kernel(ferry_device *device, const ferry_region *region,
+                                       ferry_kernel **kernel, size_t *workspace_size,
+                                       ferry_error *error) {
+    ferry_kernel *made =
+        heap_allocate(device->host.hooks, sizeof *made + region->binding_count * sizeof(void *));
+    if (!made) {
+        return FAIL_MEMORY(error);
+    }
+    made->binding_count = region->binding_count;
+    ferry_status status =
+        cpu_prepare(device->host.runtime, region, &made->code, workspace_size, error);
+    if (status != FERRY_OK) {
+        heap_free(device->host.hooks, made);
+        return status;
+    }
+    *kernel = made;
+    return FERRY_OK;
+}
+
+static ferry_status cpu_launch(ferry_device *device, ferry_kernel *kernel,
+                               const ferry_binding *bindings, const ferry_binding *workspace,
+                               ferry_error *error) {
+    for (size_t at = 0; at < kernel->binding_count; at++) {
+        kernel->buffers[at] = host_bytes(bindings[at].memory) + bindings[at].offset;
+    }
+    return cpu_run(device->host.runtime, kernel->code, kernel->buffers,
+                   host_bytes(workspace->memory) + workspace->offset, error);
+}
+
+static void cpu_release_kernel(ferry_device *device, ferry_kernel *kernel) {
+    cpu_release(device->host.runtime, kernel->code);
+    heap_free(device->host.hooks, kernel);
+}
+
+const ferry_driver cpu_driver = {
+    .struct_size = sizeof(ferry_driver),
+    .name = "cpu",
+    .open = cpu_open,
+    .close = cpu_close,
+    .allocate = cpu_allocate,
+    .free = cpu_free,
+    .upload = cpu_upload,
+    .download = cpu_download,
+    .supports = cpu_supports,
+    .prepare = cpu_prepare_kernel,
+    .launch = cpu_launch,
+    .release = cpu_release_kernel,
+};

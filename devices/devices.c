@@ -1,0 +1,339 @@
+#include "devices/devices.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_DEVICES "npu,gpu,cpu"
+
+ferry_status options_read(const ferry_options *given, ferry_options *options, ferry_error *error) {
+    if (!copy_sized_struct(options, sizeof *options, given)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "the options must come from FERRY_OPTIONS, and set none that this version of "
+                    "Ferry lacks");
+    }
+    if ((options->device_option_count && !options->device_options) ||
+        (options->pin_count && !options->pins) || (options->plugin_count && !options->plugins) ||
+        (options->driver_count && !options->drivers)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "a list in the options has a count but is NULL");
+    }
+    return FERRY_OK;
+}
+
+ferry_status device_result(const device *device, const char *action, ferry_status status,
+                           ferry_error *error) {
+    if (status != FERRY_OK) {
+        error->message[sizeof error->message - 1] = '\0';
+        error_format(error, status, "%s: %s: %s", device->name, action,
+                     error->message[0] ? error->message : "it gave no reason");
+    }
+    return status;
+}
+
+int32_t devices_find(const device_set *set, const char *name) {
+    for (int32_t at = 0; at < set->count; at++) {
+        if (strcmp(set->items[at].name, name) == 0 || strcmp(set->items[at].alias, name) == 0) {
+            return at;
+        }
+    }
+    return -1;
+}
+
+/* ---- Device options ---- */
+
+typedef struct addressed_option {
+    const char *device;
+    ferry_device_option option;
+    bool delivered;
+} addressed_option;
+
+typedef struct opening {
+    device_set *set;
+    addressed_option *options;
+    size_t option_count;
+    ferry_error *error;
+} opening;
+
+static ferry_status split_options(opening *opening, const ferry_options *options) {
+    zone *zone = &opening->set->registry.zone;
+    opening->options = ZONE_ARRAY(zone, addressed_option, options->device_option_count);
+    for (size_t at = 0; at < options->device_option_count; at++) {
+        const char *given = options->device_options[at] ? options->device_options[at] : "";
+        char *text = zone_string(zone, given);
+        if (!text || !opening->options) {
+            return FAIL_MEMORY(opening->error);
+        }
+        char *dot = strchr(text, '.');
+        char *equals = strchr(text, '=');
+        if (!dot || !equals || dot == text || equals <= dot + 1) {
+            return FAIL(opening->error, FERRY_ERROR_ARGUMENT,
+                        "the device option '%s' is not of the form DEVICE.KEY=VALUE", given);
+        }
+        *dot = *equals = '\0';
+        text_lower(text);
+        opening->options[opening->option_count++] =
+            (addressed_option){text, {dot + 1, equals + 1}, false};
+    }
+    return zone->failed ? FAIL_MEMORY(opening->error) : FERRY_OK;
+}
+
+/* ---- Opening one device ---- */
+
+static bool is_power_of_two_or_zero(size_t number) {
+    return (number & (number - 1)) == 0;
+}
+
+/* On failure the error holds the driver's own words. */
+static ferry_status open_device(const opening *opening, device *device) {
+    ferry_device_option *own =
+        ZONE_ARRAY(&opening->set->registry.zone, ferry_device_option, opening->option_count);
+    if (!own) {
+        return FAIL_MEMORY(opening->error);
+    }
+    size_t count = 0;
+    for (size_t at = 0; at < opening->option_count; at++) {
+        addressed_option *option = &opening->options[at];
+        if (strcmp(option->device, device->name) == 0 ||
+            strcmp(option->device, device->alias) == 0) {
+            own[count++] = option->option;
+            option->delivered = true;
+        }
+    }
+    ferry_device_info *info = &device->info;
+    *info = (ferry_device_info){.struct_size = sizeof *info};
+    opening->error->message[0] = '\0';
+    TRY(device->driver->open(&opening->set->host.table, own, count, info, &device->handle,
+                             opening->error));
+    info->description = info->description ? info->description : "";
+    if (!is_power_of_two_or_zero(info->buffer_alignment) ||
+        !is_power_of_two_or_zero(info->operand_alignment) ||
+        (unsigned)info->granularity > FERRY_GRANULARITY_SEGMENT) {
+        device->driver->close(device->handle);
+        return FAIL(opening->error, FERRY_ERROR_DEVICE,
+                    "it declares an unknown granularity, or an alignment that is no power of two");
+    }
+    return FERRY_OK;
+}
+
+static ferry_status unknown_device(const registry *registry, const char *name, ferry_error *error) {
+    suggestion nearest = {.word = name};
+    suggestion_offer(&nearest, "npu");
+    suggestion_offer(&nearest, "gpu");
+    for (size_t at = 0; at < registry->drivers.count; at++) {
+        suggestion_offer(&nearest, registry->drivers.items[at]->driver.name);
+    }
+    bool problem = registry->problems.count > 0;
+    return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no device '%s'%s%s%s%s", name,
+                suggestion_phrase(&nearest).text, problem ? " (" : "",
+                problem ? registry->problems.items[0].message : "", problem ? ")" : "");
+}
+
+static ferry_status open_named(const opening *opening, const char *name) {
+    device_set *set = opening->set;
+    const registered_driver *found = NULL;
+    TRY(registry_find(&set->registry, name, &found, opening->error));
+    if (!found || (!found->file && strcmp(found->driver.name, "cpu") == 0 && name[3])) {
+        return unknown_device(&set->registry, name, opening->error);
+    }
+    device *device = &set->items[set->count];
+    *device = (struct device){.name = name, .alias = name, .driver = &found->driver};
+    ferry_status status = open_device(opening, device);
+    set->count += status == FERRY_OK;
+    return device_result(device, status == FERRY_ERROR_ARGUMENT ? "bad option" : "cannot open",
+                         status, opening->error);
+}
+
+static bool is_listed(const text_list *names, const char *name, size_t count) {
+    for (size_t at = 0; at < count; at++) {
+        if (strcmp(names->items[at], name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Opens the first real device of a kind, if there is one that the list does not name itself. */
+static ferry_status open_kind(const opening *opening, const text_list *names, const char *name) {
+    device_set *set = opening->set;
+    ferry_device_kind kind = strcmp(name, "npu") == 0 ? FERRY_KIND_NPU : FERRY_KIND_GPU;
+    TRY(registry_search(&set->registry, opening->error));
+    for (size_t at = 0; at < set->registry.drivers.count; at++) {
+        const ferry_driver *driver = &set->registry.drivers.items[at]->driver;
+        if (is_listed(names, driver->name, names->count) || devices_find(set, driver->name) >= 0) {
+            continue;
+        }
+        device *device = &set->items[set->count];
+        *device = (struct device){.name = driver->name, .alias = driver->name, .driver = driver};
+        ferry_status status = open_device(opening, device);
+        if (status == FERRY_ERROR_UNSUPPORTED) {
+            continue;
+        }
+        TRY(device_result(device, "cannot open", status, opening->error));
+        if (device->info.kind == kind && !(device->info.flags & FERRY_DEVICE_SIMULATED)) {
+            device->name = name;
+            set->count++;
+            break;
+        }
+        driver->close(device->handle);
+    }
+    return FERRY_OK;
+}
+
+/* ---- The list ---- */
+
+static bool is_kind(const char *name) {
+    return strcmp(name, "npu") == 0 || strcmp(name, "gpu") == 0;
+}
+
+static ferry_status split_list(zone *zone, const char *list, text_list *names, ferry_error *error) {
+    if (!text_split(zone, list ? list : DEFAULT_DEVICES, ',', names)) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t at = 0; at < names->count && at <= MAX_DEVICES; at++) {
+        text_lower(names->items[at]);
+        if (is_listed(names, names->items[at], at)) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT, "the device list names '%s' twice",
+                        names->items[at]);
+        }
+    }
+    if (names->count && is_listed(names, "cpu", names->count - 1)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "'cpu' runs every op, so it must come last in the device list");
+    }
+    if (!is_listed(names, "cpu", names->count) &&
+        !VECTOR_PUSH(zone, names, zone_string(zone, "cpu"))) {
+        return FAIL_MEMORY(error);
+    }
+    if (names->count > MAX_DEVICES) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "a device list holds at most %d", MAX_DEVICES);
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+static void report_absent_kinds(const device_set *set, const text_list *names, bool by_default) {
+    bool npu = is_listed(names, "npu", names->count) && devices_find(set, "npu") < 0;
+    bool gpu = is_listed(names, "gpu", names->count) && devices_find(set, "gpu") < 0;
+    if (npu || gpu) {
+        log_message(set->host.hooks, by_default ? FERRY_LOG_INFO : FERRY_LOG_WARNING,
+                    "found no %s%s%s; going on with %s", npu ? "NPU" : "", npu && gpu ? " or " : "",
+                    gpu ? "GPU" : "", set->items[0].name);
+    }
+}
+
+static ferry_status open_list(const opening *opening, const ferry_options *options) {
+    device_set *set = opening->set;
+    text_list names = {0};
+    TRY(split_list(&set->registry.zone, options->devices, &names, opening->error));
+    for (size_t at = 0; at < names.count; at++) {
+        const char *name = names.items[at];
+        TRY(is_kind(name) ? open_kind(opening, &names, name) : open_named(opening, name));
+    }
+    set->cpu = set->count - 1;
+    set->found_none = names.count > 1 && set->count == 1;
+    for (size_t at = 0; at < opening->option_count; at++) {
+        const addressed_option *option = &opening->options[at];
+        if (!option->delivered) {
+            return FAIL(opening->error, FERRY_ERROR_ARGUMENT,
+                        "the option '%s.%s' is for a device that the device list does not name",
+                        option->device, option->option.key);
+        }
+    }
+    for (size_t at = 0; at < set->registry.problems.count; at++) {
+        log_message(set->host.hooks, FERRY_LOG_WARNING, "%s",
+                    set->registry.problems.items[at].message);
+    }
+    report_absent_kinds(set, &names, !options->devices);
+    return FERRY_OK;
+}
+
+static ferry_status start(opening *opening, const ferry_options *options,
+                          const ferry_hooks *hooks) {
+    device_set *set = opening->set;
+    *set = (device_set){0};
+    TRY(registry_open(&set->registry, options, hooks, opening->error));
+    TRY(split_options(opening, options));
+    return host_start(&set->host, hooks, options->threads, opening->error);
+}
+
+ferry_status devices_open(device_set *set, const ferry_options *options, const ferry_hooks *hooks,
+                          ferry_error *error) {
+    opening opening = {.set = set, .error = error};
+    TRY(start(&opening, options, hooks));
+    if (set->registry.problems.count) {
+        return FAIL(error, FERRY_ERROR_DEVICE, "%s", set->registry.problems.items[0].message);
+    }
+    TRY(open_list(&opening, options));
+    return devices_attach(set, error);
+}
+
+void devices_close(device_set *set) {
+    while (set->count > 0) {
+        const device *device = &set->items[--set->count];
+        device->driver->close(device->handle);
+    }
+    host_stop(&set->host);
+    registry_close(&set->registry);
+}
+
+ferry_status devices_attach(device_set *set, ferry_error *error) {
+    long thread = 0;
+    for (int32_t at = 0; at < set->cpu; at++) {
+        const device *device = &set->items[at];
+        if (!device->driver->attach) {
+            continue;
+        }
+        /* The kernel's number, since a new thread often gets the pthread_t of one that ended. */
+        thread = thread ? thread : gettid();
+        if (thread == set->thread) {
+            break;
+        }
+        set->thread = 0;
+        TRY(device_result(device, "attach", device->driver->attach(device->handle, error), error));
+    }
+    set->thread = thread;
+    return FERRY_OK;
+}
+
+/* ---- Listing ---- */
+
+typedef void (*listing_visitor)(void *context, const ferry_device_listing *listing);
+
+static ferry_status visit_all(opening *opening, listing_visitor visit, void *context) {
+    registry *registry = &opening->set->registry;
+    TRY(registry_search(registry, opening->error));
+    for (size_t at = 0; at < registry->drivers.count; at++) {
+        const registered_driver *found = registry->drivers.items[at];
+        const char *name = found->driver.name;
+        device device = {.name = name, .alias = name, .driver = &found->driver};
+        bool opened = open_device(opening, &device) == FERRY_OK;
+        visit(context, &(ferry_device_listing){name, found->file, opened ? &device.info : NULL,
+                                               opened ? NULL : opening->error->message});
+        if (opened) {
+            found->driver.close(device.handle);
+        }
+    }
+    for (size_t at = 0; at < registry->problems.count; at++) {
+        const plugin_problem *problem = &registry->problems.items[at];
+        visit(context, &(ferry_device_listing){NULL, problem->file, NULL, problem->message});
+    }
+    return FERRY_OK;
+}
+
+ferry_status ferry_list_devices(const ferry_options *options, const ferry_hooks *hooks,
+                                listing_visitor visit, void *context, ferry_error *error) {
+    ferry_options own_options;
+    ferry_hooks own_hooks;
+    TRY(options_read(options, &own_options, error));
+    if (!copy_sized_struct(&own_hooks, sizeof own_hooks, hooks) || !visit) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "listing devices needs a visitor, and hooks that come from FERRY_HOOKS");
+    }
+    device_set set;
+    ferry_error failure;
+    opening opening = {.set = &set, .error = &failure};
+    ferry_status status = start(&opening, &own_options, &own_hooks);
+    if (status == FERRY_OK) {
+        status = visit_all(&opening, visit, context);
+    }
+    devices_close(&set);
+    return status == FERRY_OK ? FERRY_OK : FAIL(error, status, "%s", failure.message);
+}

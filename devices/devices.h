@@ -1,0 +1,59 @@
+/* The open devices of one executor, in order of priority. */
+#ifndef FERRY_DEVICES_DEVICES_H
+#define FERRY_DEVICES_DEVICES_H
+
+#include "devices/host.h"
+#include "devices/registry.h"
+
+enum {
+    MAX_DEVICES = 8
+};
+
+/* A set of devices, and so of their memories: bit i stands for device i. */
+typedef uint32_t device_mask;
+
+static inline device_mask device_bit(int32_t index) {
+    return UINT32_C(1) << index;
+}
+
+/* The member of highest priority, or -1 if there is none. */
+static inline int32_t first_device(device_mask mask) {
+    return mask ? __builtin_ctz(mask) : -1;
+}
+
+typedef struct device {
+    const char *name;  /* as in the device list */
+    const char *alias; /* the driver's name, where the list says `npu` or `gpu`; else `name` */
+    const ferry_driver *driver;
+    ferry_device *handle;
+    ferry_device_info info;
+} device;
+
+typedef struct device_set {
+    registry registry;
+    host_services host;
+    device items[MAX_DEVICES];
+    int32_t count;
+    int32_t cpu;     /* the last */
+    bool found_none; /* accelerators were looked for, and there is none */
+    long thread;     /* that the devices are attached to */
+} device_set;
+
+/* Brings the caller's options, which may be NULL, into this version's layout. */
+ferry_status options_read(const ferry_options *given, ferry_options *options, ferry_error *error);
+
+/* The set must not move, and the hooks must outlive it. Close it even after a failure. */
+ferry_status devices_open(device_set *set, const ferry_options *options, const ferry_hooks *hooks,
+                          ferry_error *error);
+void devices_close(device_set *set);
+
+/* Comes before calls to the devices, wherever the user may have changed threads. */
+ferry_status devices_attach(device_set *set, ferry_error *error);
+/* The device of this name or alias, or -1. */
+int32_t devices_find(const device_set *set, const char *name);
+
+/* Passes on a driver's status. For a failure, puts the device and `action` before its message. */
+ferry_status device_result(const device *device, const char *action, ferry_status status,
+                           ferry_error *error);
+
+#endif

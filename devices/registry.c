@@ -1,0 +1,218 @@
+#include "devices/registry.h"
+
+#include "devices/host.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <uv.h>
+
+/* Beside the library, or beside the program that links it statically. */
+#define OWN_PLUGIN_FOLDER "ferry-plugins"
+
+/* The length of a device's name without its instance number. */
+static size_t stem_length(const char *device) {
+    size_t length = strlen(device);
+    while (length && device[length - 1] >= '0' && device[length - 1] <= '9') {
+        length--;
+    }
+    return length;
+}
+
+static const registered_driver *find_loaded(const registry *registry, const char *device) {
+    size_t length = stem_length(device);
+    for (size_t at = 0; at < registry->drivers.count; at++) {
+        const char *name = registry->drivers.items[at]->driver.name;
+        if (strlen(name) == length && strncmp(name, device, length) == 0) {
+            return registry->drivers.items[at];
+        }
+    }
+    return NULL;
+}
+
+static const char *driver_fault(const ferry_driver *driver) {
+    const char *name = driver->name;
+    if (!name || !*name || stem_length(name) != strlen(name) ||
+        name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_")] || strcmp(name, "npu") == 0 ||
+        strcmp(name, "gpu") == 0) {
+        return "a name of lower-case letters, digits and _ that ends in no digit, and is not npu "
+               "or gpu";
+    }
+    if (!driver->open || !driver->close || !driver->allocate || !driver->free || !driver->upload ||
+        !driver->download) {
+        return "open, close, allocate, free, upload and download";
+    }
+    int kernels = !!driver->supports + !!driver->prepare + !!driver->launch + !!driver->release;
+    if (kernels % 4) {
+        return "all or none of supports, prepare, launch and release";
+    }
+    int events = !!driver->create_event + !!driver->destroy_event + !!driver->record_event +
+                 !!driver->wait_event + !!driver->queue_wait_event;
+    if (events % 5 || (events && !driver->synchronize)) {
+        return "synchronize and all five functions of events, or none of the five";
+    }
+    return !driver->pin != !driver->unpin ? "both or neither of pin and unpin" : NULL;
+}
+
+static ferry_status add_driver(registry *registry, const ferry_driver *given, const char *file,
+                               ferry_error *error) {
+    registered_driver *added = ZONE_ARRAY(&registry->zone, registered_driver, 1);
+    if (!added) {
+        return FAIL_MEMORY(error);
+    }
+    /* Functions that this version does not know of are optional ones. */
+    (void)copy_sized_struct(&added->driver, sizeof added->driver, given);
+    added->file = file;
+    const char *fault = driver_fault(&added->driver);
+    if (fault) {
+        return FAIL(error, FERRY_ERROR_DEVICE, "the driver '%s' needs %s",
+                    added->driver.name ? added->driver.name : "", fault);
+    }
+    if (!find_loaded(registry, added->driver.name) &&
+        !VECTOR_PUSH(&registry->zone, &registry->drivers, added)) {
+        return FAIL_MEMORY(error);
+    }
+    return FERRY_OK;
+}
+
+static ferry_status add_plugin(registry *registry, const char *file, ferry_error *error) {
+    const char *path = strchr(file, '/') ? file : zone_format(&registry->zone, "./%s", file);
+    if (!path || !VECTOR_PUSH(&registry->zone, &registry->libraries, NULL)) {
+        return FAIL_MEMORY(error);
+    }
+    /* Binding now turns an undefined symbol into an error here, not a crash at its first use. */
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    registry->libraries.items[registry->libraries.count - 1] = library;
+    if (!library) {
+        const char *why = dlerror();
+        size_t named = strncmp(why, path, strlen(path)) == 0 ? strlen(path) : 0;
+        return FAIL(error, FERRY_ERROR_DEVICE, "%s", why + named + strspn(why + named, ": "));
+    }
+    const ferry_plugin *(*entry)(void) = NULL;
+    *(void **)&entry = dlsym(library, "ferry_plugin_entry");
+    if (!entry) {
+        return FAIL(error, FERRY_ERROR_DEVICE, "it does not export ferry_plugin_entry");
+    }
+    ferry_plugin plugin;
+    (void)copy_sized_struct(&plugin, sizeof plugin, entry());
+    if (plugin.abi_version == 0 || plugin.abi_version > FERRY_ABI_VERSION) {
+        return FAIL(error, FERRY_ERROR_DEVICE,
+                    "ferry_plugin_entry gives ABI version %u, but this Ferry has version %d",
+                    (unsigned)plugin.abi_version, FERRY_ABI_VERSION);
+    }
+    for (size_t at = 0; plugin.drivers && at < plugin.driver_count; at++) {
+        TRY(add_driver(registry, plugin.drivers[at], file, error));
+    }
+    return FERRY_OK;
+}
+
+/* Fails only when out of memory. */
+static ferry_status try_plugin(registry *registry, const char *file, ferry_error *error) {
+    zone *zone = &registry->zone;
+    ferry_error why;
+    file = zone_string(zone, file);
+    if (file && add_plugin(registry, file, &why) != FERRY_OK) {
+        plugin_problem problem = {
+            file, zone_format(zone, "cannot load the plugin %s: %s", file, why.message)};
+        (void)VECTOR_PUSH(zone, &registry->problems, problem);
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* `path` is a folder of plugins, or one plugin. */
+static ferry_status search_path(registry *registry, const char *path, ferry_error *error) {
+    DIR *folder = opendir(path);
+    if (!folder) {
+        return errno == ENOTDIR ? try_plugin(registry, path, error) : FERRY_OK;
+    }
+    zone *zone = &registry->zone;
+    text_list files = {0};
+    for (const struct dirent *item = readdir(folder); item; item = readdir(folder)) {
+        if (glob_matches("*.so", item->d_name)) {
+            (void)VECTOR_PUSH(zone, &files, zone_format(zone, "%s/%s", path, item->d_name));
+        }
+    }
+    closedir(folder);
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    if (files.count) {
+        qsort(files.items, files.count, sizeof *files.items, compare_names);
+    }
+    for (size_t at = 0; at < files.count; at++) {
+        TRY(try_plugin(registry, files.items[at], error));
+    }
+    return FERRY_OK;
+}
+
+/* The file that holds this code. */
+static bool find_own_file(char path[PATH_MAX]) {
+    Dl_info info;
+    if (dladdr(&cpu_driver, &info) && info.dli_fname && glob_matches("*.so*", info.dli_fname) &&
+        realpath(info.dli_fname, path)) {
+        return true;
+    }
+    size_t size = PATH_MAX;
+    return uv_exepath(path, &size) == 0;
+}
+
+ferry_status registry_search(registry *registry, ferry_error *error) {
+    if (registry->searched) {
+        return FERRY_OK;
+    }
+    registry->searched = true;
+    zone *zone = &registry->zone;
+    text_list paths = {0};
+    (void)text_split(zone, secure_getenv("FERRY_PLUGIN_PATH"), ':', &paths);
+    char own[PATH_MAX];
+    if (find_own_file(own) && strrchr(own, '/')) {
+        *strrchr(own, '/') = '\0';
+        (void)VECTOR_PUSH(zone, &paths, zone_format(zone, "%s/" OWN_PLUGIN_FOLDER, own));
+    }
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t at = 0; at < paths.count; at++) {
+        TRY(search_path(registry, paths.items[at], error));
+    }
+    return FERRY_OK;
+}
+
+ferry_status registry_find(registry *registry, const char *device, const registered_driver **found,
+                           ferry_error *error) {
+    if (!find_loaded(registry, device)) {
+        TRY(registry_search(registry, error));
+    }
+    *found = find_loaded(registry, device);
+    return FERRY_OK;
+}
+
+ferry_status registry_open(registry *registry, const ferry_options *options,
+                           const ferry_hooks *hooks, ferry_error *error) {
+    *registry = (struct registry){.zone.hooks = hooks};
+    TRY(add_driver(registry, &cpu_driver, NULL, error));
+    for (size_t at = 0; at < options->driver_count; at++) {
+        TRY(add_driver(registry, options->drivers[at], NULL, error));
+    }
+    for (size_t at = 0; at < options->plugin_count; at++) {
+        TRY(try_plugin(registry, options->plugins[at] ? options->plugins[at] : "", error));
+    }
+    return FERRY_OK;
+}
+
+void registry_close(registry *registry) {
+    for (size_t at = 0; at < registry->libraries.count; at++) {
+        if (registry->libraries.items[at]) {
+            dlclose(registry->libraries.items[at]);
+        }
+    }
+    zone_release(&registry->zone);
+    *registry = (struct registry){0};
+}

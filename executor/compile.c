@@ -1,0 +1,114 @@
+/* The pipeline from a program to an executor. */
+#include "executor/executor.h"
+#include "executor/verify.h"
+#include "graph/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static ferry_status schedule(policy *policy, graph *graph, region_vector *regions, zone *scratch,
+                             ferry_error *error) {
+    TRY(schedule_place(policy, graph, scratch, error));
+    TRY(graph_simplify(graph, scratch, error));
+    TRY(schedule_fit_operands(policy, graph, scratch, error));
+    TRY(graph_simplify(graph, scratch, error));
+    TRY(schedule_settle_state(policy, graph, scratch, error));
+    TRY(schedule_fuse(policy, graph, scratch, error));
+    TRY(schedule_order(policy, graph, scratch, error));
+    return schedule_regions(policy, graph, scratch, regions, error);
+}
+
+/* One attempt at a plan. Sets `*retry` where a device declined a region or lacked memory. */
+static ferry_status attempt(ferry_executor *executor, zone *scratch, bool *retry,
+                            ferry_error *error) {
+    graph_module *module = &executor->module;
+    plan *plan = &executor->plan;
+    TRY(graph_lower(executor->program, executor->policy.fold, &executor->zone, module, error));
+    *plan = (struct plan){.module = module,
+                          .devices = &executor->devices,
+                          .entries = ZONE_ARRAY(&executor->zone, entry_plan, module->graph_count)};
+    if (!plan->entries) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t at = 0; at < module->graph_count; at++) {
+        entry_plan *entry = &plan->entries[at];
+        entry->graph = &module->graphs[at];
+        TRY(schedule(&executor->policy, &module->graphs[at], &entry->regions, scratch, error));
+        zone_release(scratch);
+    }
+    TRY(executor_prepare(executor, retry, error));
+    if (*retry) {
+        return FERRY_OK;
+    }
+    for (size_t at = 0; at < module->graph_count; at++) {
+        TRY(plan_residences(plan, &plan->entries[at], scratch, error));
+        TRY(plan_transfers(plan, &plan->entries[at], scratch, error));
+    }
+    TRY(plan_layout(plan, scratch, error));
+    TRY(executor_allocate(executor, retry, error));
+    for (size_t at = 0; at < module->graph_count && !*retry; at++) {
+        TRY(plan_waits(plan, &plan->entries[at], scratch, error));
+    }
+    return *retry ? FERRY_OK : verify_plan(plan, error);
+}
+
+static ferry_status compile(ferry_executor *executor, const ferry_options *given,
+                            ferry_error *error) {
+    const ferry_hooks *hooks = &executor->program->hooks;
+    const char *sync = getenv("FERRY_SYNC");
+    executor->synchronous = sync && *sync && strcmp(sync, "0") != 0;
+    executor->zone.hooks = hooks;
+    executor->next_version = 1;
+    ferry_options options;
+    TRY(options_read(given, &options, error));
+    TRY(devices_open(&executor->devices, &options, hooks, error));
+    TRY(policy_read(&executor->policy, executor->program, &options, &executor->devices, error));
+    for (bool retry = true; retry;) {
+        executor_release(executor);
+        retry = false;
+        zone scratch = {.hooks = hooks};
+        ferry_status status = attempt(executor, &scratch, &retry, error);
+        zone_release(&scratch);
+        TRY(status);
+    }
+    TRY(executor_link(executor, error));
+    TRY(executor_report(executor, error));
+    return executor_initialize(executor, true, error);
+}
+
+ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
+                           ferry_executor **executor, ferry_error *error) {
+    if (!executor) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "ferry_compile needs a place for the executor");
+    }
+    *executor = NULL;
+    TRY(ferry_program_status(program, error));
+    ferry_executor *made = heap_allocate_zeroed(&program->hooks, 1, sizeof *made);
+    if (!made) {
+        return FAIL_MEMORY(error);
+    }
+    made->program = program_retain(program);
+    ferry_error failure = {.message = ""};
+    ferry_status status = compile(made, options, &failure);
+    if (status == FERRY_OK) {
+        *executor = made;
+    } else {
+        ferry_executor_destroy(made);
+    }
+    return executor_leave(status, &failure, error);
+}
+
+void ferry_executor_destroy(ferry_executor *executor) {
+    if (!executor) {
+        return;
+    }
+    ferry_error ignored = {.message = ""};
+    (void)devices_attach(&executor->devices, &ignored);
+    (void)executor_drain(executor, &ignored);
+    executor_release(executor);
+    zone_release(&executor->policy.zone);
+    devices_close(&executor->devices);
+    ferry_program *program = executor->program;
+    heap_free(&program->hooks, executor);
+    ferry_program_destroy(program);
+}

@@ -1,0 +1,112 @@
+/* An executor from the inside. Functions here need a ferry_error: only the public ones take NULL.
+ */
+#ifndef FERRY_EXECUTOR_EXECUTOR_H
+#define FERRY_EXECUTOR_EXECUTOR_H
+
+#include "memcpy/plan.h"
+
+#include <ferry/report.h>
+
+#include <stdatomic.h>
+
+/* An action, with all that a step would otherwise look up. */
+typedef struct instruction {
+    const plan_action *action;
+    const device *device;
+    ferry_binding *bindings; /* for each access */
+    ferry_event *event;
+    bool has_event; /* another action waits for this one, and the device has events */
+    bool writes_state;
+} instruction;
+
+typedef struct runnable_entry {
+    const entry_plan *plan;
+    instruction *instructions;
+    size_t instruction_count;
+    bool updates_in_queue; /* a device updates state after the call that issues it has returned */
+    /* The caller's buffers during a run, for each input and output. */
+    const ferry_feed **feeds;
+    const ferry_fetch **fetches;
+    ferry_report report;
+} runnable_entry;
+
+typedef struct variable_status {
+    device_mask current; /* the memories that hold its newest value */
+    uint64_t version;
+    bool damaged;
+} variable_status;
+
+struct ferry_executor {
+    ferry_program *program; /* kept for its names, hooks and initial values */
+    device_set devices;
+    policy policy;
+    bool synchronous; /* FERRY_SYNC */
+
+    /* All of these belong to one attempt at a plan. */
+    zone zone;
+    graph_module module;
+    plan plan;
+    ferry_memory *blocks[MAX_DEVICES];
+    device_mask allocated, pinned;
+    runnable_entry *entries;
+    variable_status *variables;
+    map variable_names;
+
+    size_t damaged_count;
+    uint64_t next_version;
+    const runnable_entry *steady; /* its last step left all that its next one needs */
+    const runnable_entry *queued; /* its work may still be in the queues */
+    bool completed_steps; /* that work includes whole steps, not only the one being issued */
+    atomic_bool cancelled;
+    ferry_traffic traffic;
+    uint64_t repair_traffic;
+};
+
+/* ---- resources.c: what a plan needs from its devices ---- */
+
+/* Each sets `*retry` where it gave the policy a new constraint, so that the plan is void. */
+ferry_status executor_prepare(ferry_executor *executor, bool *retry, ferry_error *error);
+ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_error *error);
+/* Turns the plan's actions into instructions. */
+ferry_status executor_link(ferry_executor *executor, ferry_error *error);
+/* Frees the plan, and all that it holds on the devices. */
+void executor_release(ferry_executor *executor);
+
+/* ---- state.c ---- */
+
+/* Waits for all queued work, and notes what a failure of it has damaged. */
+ferry_status executor_drain(ferry_executor *executor, ferry_error *error);
+/* Copies what is missing from the memories that the entry needs. Nothing may be queued. */
+ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry, ferry_error *error);
+/* Cleans up after a step that failed with `error`, and adds to it what became of the state. */
+ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
+                              ferry_error *error);
+ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error);
+ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error);
+
+/* Begins a public call. */
+ferry_status executor_enter(ferry_executor *executor, ferry_error *failure);
+/* Ends one: hands a failure to the caller, whose `error` may be NULL. */
+static inline ferry_status executor_leave(ferry_status status, const ferry_error *failure,
+                                          ferry_error *error) {
+    return status == FERRY_OK ? FERRY_OK : FAIL(error, status, "%s", failure->message);
+}
+
+/* ---- feeds.c ---- */
+
+/* Matches the caller's buffers to the entry's inputs and outputs, and checks them. */
+ferry_status executor_bind(const runnable_entry *entry, const ferry_feed *feeds, size_t feed_count,
+                           const ferry_fetch *fetches, size_t fetch_count, ferry_error *error);
+
+/* ---- report.c ---- */
+
+ferry_status executor_report(ferry_executor *executor, ferry_error *error);
+
+static inline uint64_t *traffic_counter(ferry_traffic *traffic, const plan_action *copy) {
+    if (copy->item == TRAFFIC_FEED) {
+        return &traffic->feed;
+    }
+    return copy->item == TRAFFIC_FETCH ? &traffic->fetch : &traffic->internal;
+}
+
+#endif

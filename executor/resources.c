@@ -1,0 +1,203 @@
+/* Getting a plan's kernels, memory and events from the devices, and giving them back. */
+#include "executor/executor.h"
+
+/* ---- Kernels ---- */
+
+static ferry_status prepare_region(ferry_executor *executor, const graph *graph, region *region,
+                                   bool *retry, ferry_error *error) {
+    const device *device = &executor->devices.items[region->device];
+    const graph_node *nodes = &graph->nodes.items[region->first_node];
+    error->message[0] = '\0';
+    ferry_status status = device->driver->prepare(device->handle, &region->described,
+                                                  &region->kernel, &region->workspace_size, error);
+    region->prepared = status == FERRY_OK;
+    if (region->device == executor->devices.cpu ||
+        (status != FERRY_ERROR_UNSUPPORTED && status != FERRY_ERROR_MEMORY)) {
+        return device_result(device, nodes->name, status, error);
+    }
+    error->message[sizeof error->message - 1] = '\0';
+    for (size_t at = 0; at < region->described.node_count; at++) {
+        if (!policy_decline(&executor->policy, graph, &nodes[at],
+                            error->message[0] ? error->message : "it gave no reason")) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    *retry = true;
+    return FERRY_OK;
+}
+
+ferry_status executor_prepare(ferry_executor *executor, bool *retry, ferry_error *error) {
+    for (size_t index = 0; index < executor->module.graph_count; index++) {
+        const entry_plan *entry = &executor->plan.entries[index];
+        for (size_t at = 0; at < entry->regions.count; at++) {
+            TRY(prepare_region(executor, entry->graph, &entry->regions.items[at], retry, error));
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- Memory ---- */
+
+static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferry_error *error) {
+    const device *device = &executor->devices.items[index];
+    size_t size = executor->plan.block_sizes[index];
+    /* The host always has a block, so that an empty tensor has an address. */
+    if (!size && index != executor->devices.cpu) {
+        return FERRY_OK;
+    }
+    ferry_memory *block = NULL;
+    error->message[0] = '\0';
+    ferry_status status =
+        size > PTRDIFF_MAX || (device->info.capacity && size > device->info.capacity)
+            ? FAIL(error, FERRY_ERROR_MEMORY, "that is more than it has")
+            : device->driver->allocate(device->handle, size ? size : 1, &block, error);
+    if (status != FERRY_OK) {
+        ferry_error action;
+        error_format(&action, status, "cannot allocate %zu bytes", size);
+        return device_result(device, action.message, status, error);
+    }
+    executor->blocks[index] = block;
+    executor->allocated |= device_bit(index);
+    return FERRY_OK;
+}
+
+ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_error *error) {
+    int32_t host = executor->devices.cpu;
+    for (int32_t index = 0; index <= host; index++) {
+        ferry_status status = allocate_block(executor, index, error);
+        if (status == FERRY_ERROR_MEMORY && index != host &&
+            policy_evict(&executor->policy, &executor->module, index)) {
+            *retry = true;
+            return FERRY_OK;
+        }
+        TRY(status);
+    }
+    for (int32_t index = 0; index < host; index++) {
+        const device *device = &executor->devices.items[index];
+        size_t size = executor->plan.block_sizes[host];
+        if (device->driver->pin && size && executor->allocated & device_bit(index)) {
+            TRY(device_result(device, "cannot pin host memory",
+                              device->driver->pin(device->handle,
+                                                  host_bytes(executor->blocks[host]), size, error),
+                              error));
+            executor->pinned |= device_bit(index);
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- Instructions ---- */
+
+static bool link_action(ferry_executor *executor, runnable_entry *entry, size_t index) {
+    const plan_action *action = &entry->plan->actions.items[index];
+    instruction *instruction = &entry->instructions[index];
+    instruction->action = action;
+    instruction->device = &executor->devices.items[action->device];
+    instruction->bindings = ZONE_ARRAY(&executor->zone, ferry_binding, action->access_count);
+    for (size_t at = 0; instruction->bindings && at < action->access_count; at++) {
+        const plan_buffer *buffer = &entry->plan->buffers.items[action->accesses[at].buffer];
+        instruction->bindings[at] =
+            (ferry_binding){executor->blocks[buffer->memory], buffer->offset, buffer->size, 0};
+        instruction->writes_state |= action->accesses[at].written && buffer->variable >= 0;
+    }
+    entry->updates_in_queue |= instruction->writes_state && action->kind == ACTION_LAUNCH &&
+                               action_is_queued(&executor->plan, action);
+    return instruction->bindings != NULL;
+}
+
+static ferry_status create_events(const runnable_entry *entry, ferry_error *error) {
+    for (size_t index = 0; index < entry->instruction_count; index++) {
+        const index_vector *waits = &entry->instructions[index].action->waits;
+        for (size_t at = 0; at < waits->count; at++) {
+            instruction *awaited = &entry->instructions[waits->items[at]];
+            const device *device = awaited->device;
+            if (!awaited->has_event && device->driver->create_event) {
+                TRY(device_result(
+                    device, "cannot create an event",
+                    device->driver->create_event(device->handle, &awaited->event, error), error));
+                awaited->has_event = true;
+            }
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_status link_entry(ferry_executor *executor, runnable_entry *entry,
+                               ferry_error *error) {
+    zone *zone = &executor->zone;
+    const entry_plan *plan = entry->plan;
+    entry->instructions = ZONE_ARRAY(zone, instruction, plan->actions.count);
+    entry->feeds = ZONE_ARRAY(zone, const ferry_feed *, plan->graph->inputs.count);
+    entry->fetches = ZONE_ARRAY(zone, const ferry_fetch *, plan->graph->outputs.count);
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    entry->instruction_count = plan->actions.count;
+    for (size_t at = 0; at < plan->actions.count; at++) {
+        if (!link_action(executor, entry, at)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    return create_events(entry, error);
+}
+
+ferry_status executor_link(ferry_executor *executor, ferry_error *error) {
+    const graph_module *module = &executor->module;
+    zone *zone = &executor->zone;
+    executor->entries = ZONE_ARRAY(zone, runnable_entry, module->graph_count);
+    executor->variables = ZONE_ARRAY(zone, variable_status, module->variables.count);
+    for (size_t at = 0; at < module->state_count; at++) {
+        (void)map_put_name(zone, &executor->variable_names, module->variables.items[at].info.name,
+                           (int32_t)at);
+    }
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    error->message[0] = '\0';
+    for (size_t at = 0; at < module->graph_count; at++) {
+        executor->entries[at].plan = &executor->plan.entries[at];
+        TRY(link_entry(executor, &executor->entries[at], error));
+    }
+    return FERRY_OK;
+}
+
+/* ---- Release ---- */
+
+static void release_entry(const ferry_executor *executor, size_t index) {
+    const runnable_entry *entry = executor->entries ? &executor->entries[index] : NULL;
+    for (size_t at = 0; entry && at < entry->instruction_count; at++) {
+        const instruction *instruction = &entry->instructions[at];
+        if (instruction->has_event) {
+            instruction->device->driver->destroy_event(instruction->device->handle,
+                                                       instruction->event);
+        }
+    }
+    const region_vector *regions = &executor->plan.entries[index].regions;
+    for (size_t at = 0; at < regions->count; at++) {
+        const device *device = &executor->devices.items[regions->items[at].device];
+        if (regions->items[at].prepared) {
+            device->driver->release(device->handle, regions->items[at].kernel);
+        }
+    }
+}
+
+void executor_release(ferry_executor *executor) {
+    for (size_t at = 0; executor->plan.entries && at < executor->module.graph_count; at++) {
+        release_entry(executor, at);
+    }
+    for (int32_t index = 0; index < executor->devices.count; index++) {
+        const device *device = &executor->devices.items[index];
+        if (executor->pinned & device_bit(index)) {
+            device->driver->unpin(device->handle,
+                                  host_bytes(executor->blocks[executor->devices.cpu]));
+        }
+        if (executor->allocated & device_bit(index)) {
+            device->driver->free(device->handle, executor->blocks[index]);
+        }
+        executor->blocks[index] = NULL;
+    }
+    zone_release(&executor->zone);
+    executor->plan = (plan){0};
+    executor->entries = NULL;
+    executor->allocated = executor->pinned = 0;
+}

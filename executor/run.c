@@ -1,0 +1,229 @@
+/* One step. Nothing here allocates. */
+#include "executor/executor.h"
+
+#include <string.h>
+
+typedef struct step {
+    ferry_executor *executor;
+    const runnable_entry *entry;
+    uint64_t first_version; /* a tensor's version is this plus its index */
+    bool wrote_state;
+    bool lost_work; /* a failure has been reported that draining will not report again */
+    ferry_error *error;
+} step;
+
+static char *address(const ferry_binding *binding) {
+    return host_bytes(binding->memory) + binding->offset;
+}
+
+static ferry_status synchronize(step *step, const device *device) {
+    ferry_status status = device->driver->synchronize(device->handle, step->error);
+    step->lost_work = status != FERRY_OK;
+    return device_result(device, "queued work failed", status, step->error);
+}
+
+static ferry_status wait_for(step *step, const instruction *waiter, const instruction *awaited) {
+    const device *device = awaited->device;
+    if (!awaited->has_event) {
+        return synchronize(step, device);
+    }
+    ferry_status status =
+        device == waiter->device
+            ? device->driver->queue_wait_event(device->handle, action_queue(waiter->action),
+                                               awaited->event, step->error)
+            : device->driver->wait_event(device->handle, awaited->event, step->error);
+    return device_result(device, "queued work failed", status, step->error);
+}
+
+static void stamp_versions(const step *step, const instruction *instruction) {
+    const entry_plan *plan = step->entry->plan;
+    for (size_t at = 0; at < instruction->action->access_count; at++) {
+        int32_t tensor = plan->buffers.items[instruction->action->accesses[at].buffer].tensor;
+        if (tensor >= 0) {
+            int32_t variable = plan->graph->tensors.items[tensor].variable;
+            instruction->bindings[at].version = variable >= 0
+                                                    ? step->executor->variables[variable].version
+                                                    : step->first_version + (uint64_t)tensor;
+        }
+    }
+}
+
+static ferry_status launch(const step *step, const instruction *instruction) {
+    const device *device = instruction->device;
+    const region *region = &step->entry->plan->regions.items[instruction->action->item];
+    const ferry_binding *bindings = instruction->bindings;
+    ferry_status status =
+        device->driver->launch(device->handle, region->kernel, bindings,
+                               &bindings[region->described.binding_count], step->error);
+    /* An index out of range is the data's fault, and the message names its node. */
+    return status == FERRY_ERROR_DATA && step->error->message[0]
+               ? FAIL(step->error, status, "%s", step->error->message)
+               : device_result(device, region->described.nodes[0]->name, status, step->error);
+}
+
+static ferry_status copy(const step *step, const instruction *instruction) {
+    const device *device = instruction->device;
+    const ferry_binding *from = &instruction->bindings[0];
+    const ferry_binding *to = &instruction->bindings[1];
+    *traffic_counter(&step->executor->traffic, instruction->action) += to->size;
+    if (instruction->action->kind == ACTION_UPLOAD) {
+        return device_result(device, "upload",
+                             device->driver->upload(device->handle, to, address(from), step->error),
+                             step->error);
+    }
+    return device_result(device, "download",
+                         device->driver->download(device->handle, address(to), from, step->error),
+                         step->error);
+}
+
+static ferry_status perform(const step *step, const instruction *instruction) {
+    const plan_action *action = instruction->action;
+    if (action->kind == ACTION_FEED) {
+        const ferry_feed *feed = step->entry->feeds[action->item];
+        memcpy(address(instruction->bindings), feed->data, feed->size);
+        return FERRY_OK;
+    }
+    if (action->kind == ACTION_FETCH) {
+        const ferry_fetch *fetch = step->entry->fetches[action->item];
+        if (fetch) {
+            operand_gather(&step->entry->plan->graph->outputs.items[action->item].operand,
+                           address(instruction->bindings), fetch->data);
+        }
+        return FERRY_OK;
+    }
+    stamp_versions(step, instruction);
+    return action->kind == ACTION_LAUNCH ? launch(step, instruction) : copy(step, instruction);
+}
+
+static ferry_status issue(step *step, size_t index) {
+    ferry_executor *executor = step->executor;
+    const instruction *instruction = &step->entry->instructions[index];
+    const index_vector *waits = &instruction->action->waits;
+    for (size_t at = 0; at < waits->count; at++) {
+        if ((size_t)waits->items[at] < index || executor->completed_steps) {
+            TRY(wait_for(step, instruction, &step->entry->instructions[waits->items[at]]));
+        }
+    }
+    step->wrote_state |= instruction->writes_state;
+    TRY(perform(step, instruction));
+    const device *device = instruction->device;
+    if (instruction->has_event) {
+        TRY(device_result(device, "cannot record an event",
+                          device->driver->record_event(device->handle, instruction->event,
+                                                       action_queue(instruction->action),
+                                                       step->error),
+                          step->error));
+    }
+    return executor->synchronous && device->driver->synchronize ? synchronize(step, device)
+                                                                : FERRY_OK;
+}
+
+static ferry_status take_cancellation(ferry_executor *executor, ferry_error *error) {
+    if (atomic_load_explicit(&executor->cancelled, memory_order_relaxed)) {
+        atomic_store(&executor->cancelled, false);
+        return FAIL(error, FERRY_ERROR_CANCELLED, "the step was cancelled");
+    }
+    return FERRY_OK;
+}
+
+static ferry_status issue_all(step *step) {
+    for (size_t index = 0; index < step->entry->instruction_count; index++) {
+        if (!step->wrote_state) {
+            TRY(take_cancellation(step->executor, step->error));
+        }
+        TRY(issue(step, index));
+    }
+    return FERRY_OK;
+}
+
+static void commit(const step *step) {
+    const entry_plan *plan = step->entry->plan;
+    for (size_t at = 0; at < plan->residences.count; at++) {
+        const plan_residence *residence = &plan->residences.items[at];
+        if (residence->updater >= 0) {
+            variable_status *status = &step->executor->variables[residence->variable];
+            status->current = residence->holds;
+            status->version = step->first_version + (uint64_t)residence->after;
+        }
+    }
+    step->executor->steady = step->entry;
+    step->executor->completed_steps = true;
+}
+
+static ferry_status run_step(ferry_executor *executor, const runnable_entry *entry,
+                             ferry_error *error) {
+    executor->traffic = (ferry_traffic){0};
+    executor->repair_traffic = 0;
+    TRY(take_cancellation(executor, error));
+    if (executor->steady != entry) {
+        /* Entries share the arena, and no wait orders one against another. */
+        TRY(executor_drain(executor, error));
+        TRY(executor_repair(executor, entry->plan, error));
+    }
+    step step = {executor, entry, executor->next_version, .error = error};
+    executor->next_version += entry->plan->graph->tensors.count;
+    executor->queued = entry;
+    if (issue_all(&step) != FERRY_OK) {
+        return executor_recover(executor, step.wrote_state, step.lost_work, error);
+    }
+    commit(&step);
+    return FERRY_OK;
+}
+
+static const runnable_entry *find_entry(const ferry_executor *executor, const char *name,
+                                        ferry_error *error) {
+    const graph_module *module = &executor->module;
+    suggestion nearest = {.word = name ? name : ""};
+    for (size_t at = 0; at < module->graph_count; at++) {
+        if (strcmp(module->graphs[at].name, nearest.word) == 0) {
+            return &executor->entries[at];
+        }
+    }
+    for (size_t at = 0; at < module->graph_count; at++) {
+        suggestion_offer(&nearest, module->graphs[at].name);
+    }
+    error_format(error, FERRY_ERROR_ARGUMENT, "there is no entry '%s'%s", nearest.word,
+                 suggestion_phrase(&nearest).text);
+    return NULL;
+}
+
+static ferry_status run(ferry_executor *executor, const char *name, const ferry_feed *feeds,
+                        size_t feed_count, const ferry_fetch *fetches, size_t fetch_count,
+                        ferry_error *error) {
+    TRY(executor_enter(executor, error));
+    const runnable_entry *entry = find_entry(executor, name, error);
+    if (!entry) {
+        return FERRY_ERROR_ARGUMENT;
+    }
+    TRY(executor_check_whole(executor, error));
+    TRY(executor_bind(entry, feeds, feed_count, fetches, fetch_count, error));
+    return run_step(executor, entry, error);
+}
+
+ferry_status ferry_run(ferry_executor *executor, const char *entry, const ferry_feed *feeds,
+                       size_t feed_count, const ferry_fetch *fetches, size_t fetch_count,
+                       ferry_error *error) {
+    ferry_error failure;
+    return executor_leave(run(executor, entry, feeds, feed_count, fetches, fetch_count, &failure),
+                          &failure, error);
+}
+
+void ferry_cancel(ferry_executor *executor) {
+    if (executor) {
+        atomic_store(&executor->cancelled, true);
+    }
+}
+
+void ferry_last_traffic(const ferry_executor *executor, ferry_traffic *step, uint64_t *repair) {
+    if (step) {
+        *step = executor ? executor->traffic : (ferry_traffic){0};
+    }
+    if (repair) {
+        *repair = executor ? executor->repair_traffic : 0;
+    }
+}
+
+const ferry_report *ferry_executor_report(const ferry_executor *executor, const char *entry) {
+    const runnable_entry *found = executor ? find_entry(executor, entry, NULL) : NULL;
+    return found ? &found->report : NULL;
+}

@@ -1,0 +1,313 @@
+/* State between steps: where each variable is current, access by name, and what failures damage. */
+#include "executor/executor.h"
+#include "graph/program.h"
+
+#include <string.h>
+
+ferry_status executor_enter(ferry_executor *executor, ferry_error *failure) {
+    failure->message[0] = '\0';
+    if (!executor) {
+        return FAIL(failure, FERRY_ERROR_ARGUMENT, "the executor is NULL");
+    }
+    return devices_attach(&executor->devices, failure);
+}
+
+/* ---- Failures ---- */
+
+static void set_damaged(ferry_executor *executor, int32_t variable, bool damaged) {
+    executor->damaged_count += (size_t)damaged - (size_t)executor->variables[variable].damaged;
+    executor->variables[variable].damaged = damaged;
+}
+
+ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error) {
+    for (size_t at = 0; executor->damaged_count && at < executor->module.state_count; at++) {
+        if (executor->variables[at].damaged) {
+            return FAIL(error, FERRY_ERROR_STATE,
+                        "a failure left '%s' and %zu more of the state half updated; load the "
+                        "state or reset it",
+                        executor->module.variables.items[at].info.name,
+                        executor->damaged_count - 1);
+        }
+    }
+    return FERRY_OK;
+}
+
+/* Waits for every device, and gives the first failure. */
+static ferry_status synchronize_all(const ferry_executor *executor, ferry_error *error) {
+    ferry_status first = FERRY_OK;
+    for (int32_t at = 0; at < executor->devices.cpu; at++) {
+        const device *device = &executor->devices.items[at];
+        ferry_error failure;
+        failure.message[0] = '\0';
+        ferry_status status = device->driver->synchronize
+                                  ? device->driver->synchronize(device->handle, &failure)
+                                  : FERRY_OK;
+        if (status != FERRY_OK && first == FERRY_OK) {
+            *error = failure;
+            first = device_result(device, "queued work failed", status, error);
+        }
+    }
+    return first;
+}
+
+/* Settles the variables that the queued entry updates, once nothing is running. Where some queued
+ * work was lost, only what was updated outside any queue can be trusted, and only where it was. */
+static void assess(ferry_executor *executor, bool wrote_state, bool lost_work, ferry_error *error) {
+    const runnable_entry *entry = executor->queued;
+    bool damaged =
+        wrote_state || (lost_work && executor->completed_steps && entry->updates_in_queue);
+    for (size_t at = 0; at < entry->plan->residences.count; at++) {
+        const plan_residence *residence = &entry->plan->residences.items[at];
+        if (residence->updater >= 0 && damaged) {
+            set_damaged(executor, residence->variable, true);
+        } else if (residence->updater >= 0 && lost_work && executor->completed_steps) {
+            executor->variables[residence->variable].current = device_bit(residence->updater);
+        }
+    }
+    if (damaged) {
+        error_format(error, error->status, "%s; the state is half updated, so load it or reset it",
+                     error->message);
+    }
+    executor->steady = NULL;
+}
+
+ferry_status executor_drain(ferry_executor *executor, ferry_error *error) {
+    if (!executor->queued) {
+        return FERRY_OK;
+    }
+    ferry_status status = synchronize_all(executor, error);
+    if (status != FERRY_OK) {
+        assess(executor, false, true, error);
+    }
+    executor->queued = NULL;
+    executor->completed_steps = false;
+    return status;
+}
+
+ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
+                              ferry_error *error) {
+    ferry_error later;
+    if (synchronize_all(executor, &later) != FERRY_OK) {
+        lost_work = true;
+        *error = error->status == FERRY_ERROR_CANCELLED ? later : *error;
+    }
+    assess(executor, wrote_state, lost_work, error);
+    executor->queued = NULL;
+    executor->completed_steps = false;
+    return error->status;
+}
+
+/* ---- Moving one variable, while nothing is queued ---- */
+
+static ferry_binding slot_of(const ferry_executor *executor, int32_t variable, int32_t memory) {
+    return (ferry_binding){executor->blocks[memory], executor->plan.slots[variable].offsets[memory],
+                           executor->module.variables.items[variable].info.size,
+                           executor->variables[variable].version};
+}
+
+static bool has_host_slot(const ferry_executor *executor, int32_t variable) {
+    return executor->plan.slots[variable].memories & device_bit(executor->devices.cpu);
+}
+
+static void *host_slot(const ferry_executor *executor, int32_t variable) {
+    ferry_binding slot = slot_of(executor, variable, executor->devices.cpu);
+    return host_bytes(slot.memory) + slot.offset;
+}
+
+/* Downloads to `to`, or else uploads from `from`, and waits. */
+static ferry_status transfer(const ferry_executor *executor, int32_t variable, int32_t memory,
+                             void *to, const void *from, ferry_error *error) {
+    const device *device = &executor->devices.items[memory];
+    ferry_binding slot = slot_of(executor, variable, memory);
+    if (!slot.size) {
+        return FERRY_OK;
+    }
+    ferry_status status = to ? device->driver->download(device->handle, to, &slot, error)
+                             : device->driver->upload(device->handle, &slot, from, error);
+    if (status == FERRY_OK && device->driver->synchronize) {
+        status = device->driver->synchronize(device->handle, error);
+    }
+    if (status == FERRY_OK) {
+        return FERRY_OK;
+    }
+    ferry_error action;
+    error_format(&action, status, "cannot %s '%s'", to ? "download" : "upload",
+                 executor->module.variables.items[variable].info.name);
+    return device_result(device, action.message, status, error);
+}
+
+/* Makes the variable current in these memories too, and adds the bytes moved to `*moved`. */
+static ferry_status bring(ferry_executor *executor, int32_t variable, device_mask memories,
+                          uint64_t *moved, ferry_error *error) {
+    device_mask *current = &executor->variables[variable].current;
+    int32_t host = executor->devices.cpu;
+    size_t size = executor->module.variables.items[variable].info.size;
+    if (memories & ~*current && !(*current & device_bit(host))) {
+        TRY(transfer(executor, variable, first_device(*current), host_slot(executor, variable),
+                     NULL, error));
+        *current |= device_bit(host);
+        *moved += size;
+    }
+    while (memories & ~*current) {
+        int32_t memory = first_device(memories & ~*current);
+        TRY(transfer(executor, variable, memory, NULL, host_slot(executor, variable), error));
+        *current |= device_bit(memory);
+        *moved += size;
+    }
+    return FERRY_OK;
+}
+
+ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry,
+                             ferry_error *error) {
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        const plan_residence *residence = &entry->residences.items[at];
+        TRY(bring(executor, residence->variable, residence->needs, &executor->repair_traffic,
+                  error));
+    }
+    return FERRY_OK;
+}
+
+/* `data` may be the variable's own slot on the host. */
+static ferry_status store(ferry_executor *executor, int32_t variable, const void *data,
+                          ferry_error *error) {
+    variable_status *status = &executor->variables[variable];
+    size_t size = executor->module.variables.items[variable].info.size;
+    status->version = executor->next_version++;
+    executor->steady = NULL;
+    if (has_host_slot(executor, variable)) {
+        if (size && data != host_slot(executor, variable)) {
+            memcpy(host_slot(executor, variable), data, size);
+        }
+        status->current = device_bit(executor->devices.cpu);
+    } else {
+        status->current = executor->plan.slots[variable].memories;
+        set_damaged(executor, variable, true);
+        TRY(transfer(executor, variable, first_device(status->current), NULL, data, error));
+    }
+    set_damaged(executor, variable, false);
+    return FERRY_OK;
+}
+
+static ferry_status initialize(ferry_executor *executor, int32_t variable, ferry_error *error) {
+    const graph_variable *declared = &executor->module.variables.items[variable];
+    if (declared->initializer.kind == FERRY_INITIALIZER_DATA) {
+        return store(executor, variable, declared->initializer.data, error);
+    }
+    const ferry_hooks *hooks = executor->zone.hooks;
+    bool in_place = has_host_slot(executor, variable);
+    void *data =
+        in_place ? host_slot(executor, variable) : heap_allocate(hooks, declared->info.size);
+    if (!data) {
+        return FAIL_MEMORY(error);
+    }
+    state_initialize(&declared->info, &declared->initializer, executor->module.seed, data);
+    ferry_status status = store(executor, variable, data, error);
+    heap_free(hooks, in_place ? NULL : data);
+    return status;
+}
+
+ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error) {
+    const graph_module *module = &executor->module;
+    /* A reset that fails part way must not pass for a whole state. */
+    for (int32_t at = 0; (size_t)at < module->state_count; at++) {
+        set_damaged(executor, at, true);
+    }
+    size_t count = constants_too ? module->variables.count : module->state_count;
+    for (int32_t at = 0; (size_t)at < count; at++) {
+        if (executor->plan.slots[at].memories) {
+            TRY(initialize(executor, at, error));
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- The public calls ---- */
+
+static ferry_status find_variable(const ferry_executor *executor, const char *name,
+                                  const void *data, size_t size, int32_t *variable,
+                                  ferry_error *error) {
+    const graph_module *module = &executor->module;
+    name = name ? name : "";
+    *variable = map_find_name(&executor->variable_names, name);
+    if (*variable < 0) {
+        suggestion nearest = {.word = name};
+        for (size_t at = 0; at < module->state_count; at++) {
+            suggestion_offer(&nearest, module->variables.items[at].info.name);
+        }
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no state variable '%s'%s", name,
+                    suggestion_phrase(&nearest).text);
+    }
+    const ferry_state_info *info = &module->variables.items[*variable].info;
+    if (size != info->size || (size && !data)) {
+        return FAIL(error, FERRY_ERROR_DATA, "'%s' is %s %s, which takes %zu bytes, not %zu", name,
+                    ferry_type_name(info->type), shape_phrase(&info->shape).text, info->size,
+                    data ? size : 0);
+    }
+    return FERRY_OK;
+}
+
+static ferry_status read_state(ferry_executor *executor, const char *name, void *data, size_t size,
+                               ferry_error *error) {
+    int32_t variable = -1;
+    TRY(executor_enter(executor, error));
+    TRY(find_variable(executor, name, data, size, &variable, error));
+    TRY(executor_drain(executor, error));
+    TRY(executor_check_whole(executor, error));
+    if (!size) {
+        return FERRY_OK;
+    }
+    if (!has_host_slot(executor, variable)) {
+        int32_t memory = first_device(executor->variables[variable].current);
+        return transfer(executor, variable, memory, data, NULL, error);
+    }
+    uint64_t moved = 0;
+    TRY(bring(executor, variable, device_bit(executor->devices.cpu), &moved, error));
+    memcpy(data, host_slot(executor, variable), size);
+    return FERRY_OK;
+}
+
+ferry_status ferry_read_state(ferry_executor *executor, const char *name, void *data, size_t size,
+                              ferry_error *error) {
+    ferry_error failure;
+    return executor_leave(read_state(executor, name, data, size, &failure), &failure, error);
+}
+
+static ferry_status write_state(ferry_executor *executor, const char *name, const void *data,
+                                size_t size, ferry_error *error) {
+    int32_t variable = -1;
+    TRY(executor_enter(executor, error));
+    TRY(find_variable(executor, name, data, size, &variable, error));
+    TRY(executor_drain(executor, error));
+    return store(executor, variable, data, error);
+}
+
+ferry_status ferry_write_state(ferry_executor *executor, const char *name, const void *data,
+                               size_t size, ferry_error *error) {
+    ferry_error failure;
+    return executor_leave(write_state(executor, name, data, size, &failure), &failure, error);
+}
+
+ferry_status ferry_wait(ferry_executor *executor, ferry_error *error) {
+    ferry_error failure;
+    ferry_status status = executor_enter(executor, &failure);
+    return executor_leave(status == FERRY_OK ? executor_drain(executor, &failure) : status,
+                          &failure, error);
+}
+
+ferry_status ferry_reset(ferry_executor *executor, ferry_error *error) {
+    ferry_error failure;
+    ferry_status status = executor_enter(executor, &failure);
+    if (status == FERRY_OK) {
+        /* Whatever queued work failed to write is about to be replaced. */
+        (void)executor_drain(executor, &failure);
+        failure.message[0] = '\0';
+        status = executor_initialize(executor, false, &failure);
+    }
+    return executor_leave(status, &failure, error);
+}
+
+const ferry_state_info *ferry_executor_state(const ferry_executor *executor, size_t index) {
+    return executor && index < executor->module.state_count
+               ? &executor->module.variables.items[index].info
+               : NULL;
+}

@@ -1,0 +1,365 @@
+/* Interpreting a plan. Each piece of memory remembers which tensor it holds, and who has touched
+ * it since it was last written. Two steps are run, the second from what the first has left. */
+#include "executor/verify.h"
+
+#include "base/cuts.h"
+
+#include <string.h>
+
+/* The host is agent 0. Each queue of each device is one more. */
+enum {
+    AGENTS = 1 + 3 * (MAX_DEVICES - 1)
+};
+
+/* One issue of an action: the agent that runs it, and its number among that agent's, from 1. */
+typedef struct deed {
+    int32_t agent, number;
+} deed;
+
+typedef struct piece {
+    int32_t tensor; /* or -1 */
+    size_t start;   /* of the tensor */
+    deed writer;
+    int32_t *readers; /* for each agent, its last read since */
+} piece;
+
+typedef struct machine {
+    const plan *plan;
+    const entry_plan *entry;
+    size_t agents;
+    cut_vector cuts[MAX_DEVICES];
+    piece *pieces[MAX_DEVICES];
+    int32_t knows[AGENTS][AGENTS]; /* how many of each agent's deeds precede an agent's next */
+    int32_t *signalled;            /* for each action, what waiting for its last issue tells */
+    int32_t *updates;              /* for each new value, its residence, or -1 */
+    deed now;
+    size_t index; /* of the action */
+    size_t fetches;
+    ferry_error *error;
+} machine;
+
+static const char *tensor_name(const machine *machine, int32_t tensor) {
+    return tensor < 0 ? "nothing" : machine->entry->graph->tensors.items[tensor].name;
+}
+
+static const char *memory_name(const machine *machine, const plan_buffer *bytes) {
+    return machine->plan->devices->items[bytes->memory].name;
+}
+
+static piece *pieces_of(const machine *machine, const plan_buffer *bytes, size_t *count) {
+    const cut_vector *cuts = &machine->cuts[bytes->memory];
+    size_t first = cuts_before(cuts, bytes->offset);
+    *count = cuts_before(cuts, bytes->offset + bytes->size) - first;
+    return &machine->pieces[bytes->memory][first];
+}
+
+/* ---- Contents ---- */
+
+static void put(const machine *machine, const plan_buffer *bytes, int32_t tensor) {
+    size_t count = 0;
+    piece *pieces = pieces_of(machine, bytes, &count);
+    for (size_t at = 0; at < count; at++) {
+        pieces[at].tensor = tensor;
+        pieces[at].start = bytes->offset;
+    }
+}
+
+/* The tensor that the bytes hold, whole and alone, or -1. */
+static int32_t contents(const machine *machine, const plan_buffer *bytes) {
+    size_t count = 0;
+    const piece *pieces = pieces_of(machine, bytes, &count);
+    int32_t tensor = count ? pieces[0].tensor : -1;
+    for (size_t at = 0; at < count; at++) {
+        tensor = pieces[at].tensor == tensor && pieces[at].start == bytes->offset ? tensor : -1;
+    }
+    bool whole = tensor >= 0 && machine->entry->graph->tensors.items[tensor].size == bytes->size;
+    return whole ? tensor : -1;
+}
+
+static ferry_status expect(const machine *machine, const plan_buffer *bytes, int32_t tensor,
+                           const char *when) {
+    if (bytes->size && contents(machine, bytes) != tensor) {
+        return REJECT(machine->error, "%s, %s should hold '%s', but holds '%s'", when,
+                      memory_name(machine, bytes), tensor_name(machine, tensor),
+                      tensor_name(machine, contents(machine, bytes)));
+    }
+    return FERRY_OK;
+}
+
+static plan_buffer slot(const machine *machine, int32_t variable, int32_t memory) {
+    return (plan_buffer){.memory = memory,
+                         .offset = machine->plan->slots[variable].offsets[memory],
+                         .size = machine->plan->module->variables.items[variable].info.size};
+}
+
+/* ---- Order ---- */
+
+static int32_t agent_of(const machine *machine, const plan_action *action) {
+    const ferry_driver *driver = machine->plan->devices->items[action->device].driver;
+    if (!driver->synchronize) {
+        return 0;
+    }
+    return 1 + 3 * action->device + (driver->record_event ? (int32_t)action_queue(action) : 0);
+}
+
+static void learn(const machine *machine, int32_t *knows, const int32_t *news) {
+    for (size_t agent = 0; agent < machine->agents; agent++) {
+        knows[agent] = knows[agent] < news[agent] ? news[agent] : knows[agent];
+    }
+}
+
+static void issue(machine *machine, const plan_action *action) {
+    int32_t agent = agent_of(machine, action);
+    for (size_t at = 0; at < action->waits.count; at++) {
+        int32_t target = action->waits.items[at];
+        bool in_queue = machine->entry->actions.items[target].device == action->device;
+        learn(machine, machine->knows[in_queue ? agent : 0],
+              &machine->signalled[(size_t)target * machine->agents]);
+    }
+    learn(machine, machine->knows[agent], machine->knows[0]);
+    machine->now = (deed){agent, ++machine->knows[agent][agent]};
+    memcpy(&machine->signalled[machine->index * machine->agents], machine->knows[agent],
+           machine->agents * sizeof(int32_t));
+}
+
+static bool is_now(const machine *machine, deed deed) {
+    return deed.agent == machine->now.agent && deed.number == machine->now.number;
+}
+
+/* `in_place` allows a write to bytes that the same launch reads. */
+static ferry_status touch(const machine *machine, const plan_buffer *bytes, bool writes,
+                          bool in_place) {
+    const int32_t *knows = machine->knows[machine->now.agent];
+    size_t count = 0;
+    piece *pieces = pieces_of(machine, bytes, &count);
+    for (piece *piece = pieces; piece < pieces + count; piece++) {
+        bool ordered = knows[piece->writer.agent] >= piece->writer.number;
+        bool alone = !is_now(machine, piece->writer);
+        for (int32_t agent = 0; writes && (size_t)agent < machine->agents; agent++) {
+            ordered &= knows[agent] >= piece->readers[agent];
+            alone &= in_place || !is_now(machine, (deed){agent, piece->readers[agent]});
+            piece->readers[agent] = 0;
+        }
+        if (!ordered || !alone) {
+            return REJECT(machine->error, "action %zu %s '%s' on %s %s", machine->index,
+                          writes ? "overwrites" : "reads", tensor_name(machine, piece->tensor),
+                          memory_name(machine, bytes),
+                          ordered ? "through two buffers" : "without waiting for its last use");
+        }
+        if (writes) {
+            piece->writer = machine->now;
+        } else {
+            piece->readers[machine->now.agent] = machine->now.number;
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- Actions ---- */
+
+static const plan_buffer *bytes_of(const machine *machine, const plan_action *action, size_t at) {
+    return &machine->entry->buffers.items[action->accesses[at].buffer];
+}
+
+static ferry_status read_tensor(const machine *machine, const plan_buffer *bytes, int32_t tensor) {
+    TRY(expect(machine, bytes, tensor, "when it is read"));
+    return touch(machine, bytes, false, false);
+}
+
+/* Below the arena, only the new value of a variable may be written, and only to its own slot. */
+static ferry_status write_tensor(const machine *machine, const plan_buffer *bytes, int32_t tensor,
+                                 bool in_place) {
+    if (bytes->size && bytes->offset < machine->plan->state_sizes[bytes->memory]) {
+        int32_t index = tensor < 0 ? -1 : machine->updates[tensor];
+        const plan_residence *residence =
+            index < 0 ? NULL : &machine->entry->residences.items[index];
+        if (!residence || !(residence->holds & device_bit(bytes->memory)) ||
+            slot(machine, residence->variable, bytes->memory).offset != bytes->offset) {
+            return REJECT(machine->error, "action %zu writes '%s' over state on %s", machine->index,
+                          tensor_name(machine, tensor), memory_name(machine, bytes));
+        }
+    }
+    TRY(touch(machine, bytes, true, in_place));
+    put(machine, bytes, tensor);
+    return FERRY_OK;
+}
+
+static ferry_status launch(const machine *machine, const plan_action *action) {
+    const region *region = &machine->entry->regions.items[action->item];
+    const ferry_buffer *bindings = region->described.buffers;
+    size_t count = region->described.binding_count;
+    for (size_t at = 0; at < count; at++) {
+        if (!bindings[at].written) {
+            TRY(read_tensor(machine, bytes_of(machine, action, at), region->tensors[at]));
+        }
+    }
+    for (size_t at = 0; at < count; at++) {
+        if (bindings[at].written) {
+            TRY(write_tensor(machine, bytes_of(machine, action, at), region->tensors[at],
+                             bindings[at].overwrites >= 0));
+        }
+    }
+    return write_tensor(machine, bytes_of(machine, action, count), -1, false);
+}
+
+static ferry_status copy(const machine *machine, const plan_action *action) {
+    const plan_buffer *from = bytes_of(machine, action, 0);
+    const plan_buffer *to = bytes_of(machine, action, 1);
+    int32_t tensor = contents(machine, from);
+    if (tensor < 0 || from->size != to->size) {
+        return REJECT(machine->error, "action %zu copies bytes on %s that hold no whole tensor",
+                      machine->index, memory_name(machine, from));
+    }
+    TRY(read_tensor(machine, from, tensor));
+    return write_tensor(machine, to, tensor, false);
+}
+
+static ferry_status perform(machine *machine, const plan_action *action) {
+    const graph *graph = machine->entry->graph;
+    issue(machine, action);
+    switch (action->kind) {
+    case ACTION_FEED:
+        return write_tensor(machine, bytes_of(machine, action, 0),
+                            graph->inputs.items[action->item].operand.buffer, false);
+    case ACTION_LAUNCH:
+        return launch(machine, action);
+    case ACTION_FETCH:
+        machine->fetches += (size_t)action->item == machine->fetches;
+        return read_tensor(machine, bytes_of(machine, action, 0),
+                           graph->outputs.items[action->item].operand.buffer);
+    default:
+        return copy(machine, action);
+    }
+}
+
+/* ---- Steps ---- */
+
+/* A step may count on what it says it needs, and on nothing else. */
+static void begin_step(machine *machine) {
+    for (int32_t memory = 0; memory < machine->plan->devices->count; memory++) {
+        for (size_t at = 0; at < machine->cuts[memory].count; at++) {
+            machine->pieces[memory][at].tensor = -1;
+        }
+        for (size_t at = 0; at < machine->entry->residences.count; at++) {
+            const plan_residence *residence = &machine->entry->residences.items[at];
+            if (residence->needs & device_bit(memory)) {
+                put(machine, (plan_buffer[]){slot(machine, residence->variable, memory)},
+                    residence->before);
+            }
+        }
+    }
+    machine->fetches = 0;
+}
+
+static ferry_status end_step(const machine *machine) {
+    for (size_t at = 0; at < machine->entry->residences.count; at++) {
+        const plan_residence *residence = &machine->entry->residences.items[at];
+        for (int32_t memory = 0; memory < machine->plan->devices->count; memory++) {
+            if (residence->holds & device_bit(memory)) {
+                TRY(expect(machine, (plan_buffer[]){slot(machine, residence->variable, memory)},
+                           residence->after, "when the step ends"));
+            }
+        }
+    }
+    if (machine->fetches != machine->entry->graph->outputs.count) {
+        return REJECT(machine->error, "an output is never fetched");
+    }
+    return FERRY_OK;
+}
+
+/* What the plan says of each variable must be what the graph does to it. */
+static ferry_status check_residences(const machine *machine) {
+    const entry_plan *entry = machine->entry;
+    size_t updated = 0;
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        const plan_residence *residence = &entry->residences.items[at];
+        if (entry->graph->tensors.items[residence->before].variable != residence->variable ||
+            residence->needs & ~residence->holds || !residence->holds ||
+            residence->holds & ~machine->plan->slots[residence->variable].memories ||
+            (residence->updater < 0) != (residence->after == residence->before)) {
+            return REJECT(machine->error, "the next step would not find '%s' where it needs it",
+                          tensor_name(machine, residence->before));
+        }
+        if (residence->updater >= 0) {
+            machine->updates[residence->after] = (int32_t)at;
+            updated++;
+        }
+    }
+    for (size_t at = 0; at < entry->graph->updates.count; at++) {
+        const graph_update *update = &entry->graph->updates.items[at];
+        int32_t index = machine->updates[update->after.buffer];
+        if (index < 0 || entry->residences.items[index].variable != update->variable ||
+            updated != entry->graph->updates.count || update->after.offset != 0 ||
+            !operand_is_dense(&update->after)) {
+            return REJECT(machine->error, "the update of '%s' is lost",
+                          tensor_name(machine, update->before));
+        }
+    }
+    return FERRY_OK;
+}
+
+static void cut_at(machine *machine, plan_buffer bytes, zone *scratch) {
+    (void)VECTOR_PUSH(scratch, &machine->cuts[bytes.memory], bytes.offset);
+    (void)VECTOR_PUSH(scratch, &machine->cuts[bytes.memory], bytes.offset + bytes.size);
+}
+
+static bool build_memory(machine *machine, int32_t memory, zone *scratch) {
+    const entry_plan *entry = machine->entry;
+    for (size_t at = 0; at < entry->buffers.count; at++) {
+        if (entry->buffers.items[at].memory == memory) {
+            cut_at(machine, entry->buffers.items[at], scratch);
+        }
+    }
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        cut_at(machine, slot(machine, entry->residences.items[at].variable, memory), scratch);
+    }
+    cuts_sort(&machine->cuts[memory]);
+    size_t count = machine->cuts[memory].count;
+    machine->pieces[memory] = ZONE_ARRAY(scratch, piece, count);
+    int32_t *readers = ZONE_ARRAY(scratch, int32_t, count * machine->agents);
+    for (size_t at = 0; at < count && !scratch->failed; at++) {
+        machine->pieces[memory][at].readers = &readers[at * machine->agents];
+    }
+    return !scratch->failed;
+}
+
+static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone *scratch,
+                                 ferry_error *error) {
+    TRY(verify_structure(plan, entry, scratch, error));
+    machine machine = {.plan = plan,
+                       .entry = entry,
+                       .agents = 1 + 3 * (size_t)plan->devices->cpu,
+                       .updates = zone_indices(scratch, entry->graph->tensors.count),
+                       .error = error};
+    machine.signalled = ZONE_ARRAY(scratch, int32_t, entry->actions.count * machine.agents);
+    for (int32_t memory = 0; memory < plan->devices->count; memory++) {
+        if (!build_memory(&machine, memory, scratch)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    TRY(check_residences(&machine));
+    for (int step = 0; step < 2; step++) {
+        begin_step(&machine);
+        for (machine.index = 0; machine.index < entry->actions.count; machine.index++) {
+            TRY(perform(&machine, &entry->actions.items[machine.index]));
+        }
+        TRY(end_step(&machine));
+    }
+    return FERRY_OK;
+}
+
+ferry_status verify_plan(const plan *plan, ferry_error *error) {
+    ferry_status status = verify_slots(plan, error);
+    const char *name = "";
+    for (size_t at = 0; at < plan->module->graph_count && status == FERRY_OK; at++) {
+        zone scratch = {.hooks = plan->module->zone->hooks};
+        name = plan->entries[at].graph->name;
+        status = verify_entry(plan, &plan->entries[at], &scratch, error);
+        zone_release(&scratch);
+    }
+    if (status == FERRY_ERROR_INTERNAL) {
+        return REJECT(error, "a fault in Ferry: the verifier rejects the plan of '%s': %s", name,
+                      error->message);
+    }
+    return status;
+}

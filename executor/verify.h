@@ -1,0 +1,19 @@
+/* The verifier. It trusts no pass and calls none: from the graph, and the plan's addresses and
+ * waits alone, it proves that running the plan computes the graph at every step. */
+#ifndef FERRY_EXECUTOR_VERIFY_H
+#define FERRY_EXECUTOR_VERIFY_H
+
+#include "memcpy/plan.h"
+
+/* Gives FERRY_ERROR_INTERNAL, and names the first fault, if the plan is wrong. */
+ferry_status verify_plan(const plan *plan, ferry_error *error);
+
+/* Its two halves. The first proves that the regions hold the graph's nodes, and that buffers and
+ * slots lie where they may. The second interprets the actions. */
+ferry_status verify_structure(const plan *plan, const entry_plan *entry, zone *scratch,
+                              ferry_error *error);
+ferry_status verify_slots(const plan *plan, ferry_error *error);
+
+#define REJECT(error, ...) FAIL((error), FERRY_ERROR_INTERNAL, __VA_ARGS__)
+
+#endif

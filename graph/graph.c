@@ -1,0 +1,136 @@
+#include "graph/graph.h"
+
+#include "graph/ops/storage.h"
+
+int32_t graph_add_tensor(graph *graph, const char *name, size_t size) {
+    graph_tensor tensor = {.name = name, .size = size, .variable = -1, .becomes = -1};
+    bool added = name && VECTOR_PUSH(graph->module->zone, &graph->tensors, tensor);
+    return added ? (int32_t)graph->tensors.count - 1 : -1;
+}
+
+int32_t graph_variable_tensor(graph *graph, int32_t variable) {
+    index_vector *known = &graph->tensor_of_variable;
+    while (known->count <= (size_t)variable) {
+        if (!VECTOR_PUSH(graph->module->zone, known, -1)) {
+            return -1;
+        }
+    }
+    if (known->items[variable] < 0) {
+        const ferry_state_info *info = &graph->module->variables.items[variable].info;
+        int32_t tensor = graph_add_tensor(graph, info->name, info->size);
+        if (tensor < 0) {
+            return -1;
+        }
+        graph->tensors.items[tensor].variable = variable;
+        known->items[variable] = tensor;
+    }
+    return known->items[variable];
+}
+
+int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, size_t size,
+                              bool lasting) {
+    graph_module *module = graph->module;
+    int32_t index = map_find(&module->constants, data, size);
+    if (index < 0) {
+        index = (int32_t)module->variables.count;
+        data = lasting ? data : zone_copy(module->zone, data, size);
+        graph_variable constant = {.info = {.name = zone_string(module->zone, name),
+                                            .type = FERRY_U8,
+                                            .shape = FERRY_SHAPE((int64_t)size),
+                                            .size = size},
+                                   .initializer = FERRY_DATA(data)};
+        if (!data || !VECTOR_PUSH(module->zone, &module->variables, constant) ||
+            !map_put(module->zone, &module->constants, data, size, index)) {
+            return -1;
+        }
+    }
+    return graph_variable_tensor(graph, index);
+}
+
+bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source,
+                     graph_node *copy) {
+    ferry_operand *operands = ZONE_ARRAY(graph->module->zone, ferry_operand, 2);
+    int32_t tensor = graph_add_tensor(graph, name, operand_size(source));
+    if (!operands || tensor < 0) {
+        return false;
+    }
+    operands[0] = *source;
+    operands[1] = operand_dense(source->type, &source->shape);
+    operands[1].buffer = tensor;
+    *copy = (graph_node){.op = &op_copy,
+                         .name = name,
+                         .inputs = &operands[0],
+                         .input_count = 1,
+                         .outputs = &operands[1],
+                         .output_count = 1};
+    return true;
+}
+
+int32_t *graph_producers(const graph *graph, zone *zone) {
+    int32_t *producers = zone_indices(zone, graph->tensors.count);
+    for (size_t index = 0; producers && index < graph->nodes.count; index++) {
+        const graph_node *node = &graph->nodes.items[index];
+        for (size_t at = 0; at < node->output_count; at++) {
+            producers[node->outputs[at].buffer] = (int32_t)index;
+        }
+    }
+    return producers;
+}
+
+int32_t *graph_partners(const graph *graph, zone *zone) {
+    int32_t *partners = zone_indices(zone, graph->tensors.count);
+    for (size_t at = 0; partners && at < graph->updates.count; at++) {
+        const graph_update *update = &graph->updates.items[at];
+        const graph_tensor *after = &graph->tensors.items[update->after.buffer];
+        if (after->variable < 0 && !after->fed) {
+            partners[update->before] = update->after.buffer;
+            partners[update->after.buffer] = update->before;
+        }
+    }
+    return partners;
+}
+
+bool *graph_results(const graph *graph, zone *zone) {
+    bool *results = ZONE_ARRAY(zone, bool, graph->tensors.count);
+    for (size_t at = 0; results && at < graph->outputs.count; at++) {
+        results[graph->outputs.items[at].operand.buffer] = true;
+    }
+    for (size_t at = 0; results && at < graph->updates.count; at++) {
+        results[graph->updates.items[at].after.buffer] = true;
+    }
+    return results;
+}
+
+bool graph_is_whole(const graph *graph, const ferry_operand *operand) {
+    return operand->offset == 0 && operand_is_dense(operand) &&
+           operand_size(operand) == graph->tensors.items[operand->buffer].size;
+}
+
+bool graph_reads_in_step(const graph *graph, const graph_node *node, size_t input) {
+    return node->op->traits & OP_ELEMENTWISE && graph_is_whole(graph, &node->inputs[input]) &&
+           shape_equal(&node->inputs[input].shape, &node->outputs[0].shape);
+}
+
+bool graph_can_overwrite(const graph *graph, const graph_node *node, size_t output,
+                         int32_t tensor) {
+    bool safe = graph->tensors.items[tensor].size == operand_size(&node->outputs[output]);
+    for (size_t at = 0; safe && at < node->input_count; at++) {
+        safe = node->inputs[at].buffer != tensor || graph_reads_in_step(graph, node, at) ||
+               (node->op->overwrites[output] == at + 1 && graph_is_whole(graph, &node->inputs[at]));
+    }
+    return safe;
+}
+
+ferry_node graph_describe(const graph_node *node, const ferry_operand *inputs,
+                          const ferry_operand *outputs) {
+    return (ferry_node){.struct_size = sizeof(ferry_node),
+                        .op = node->op->name,
+                        .version = node->op->revision + 1,
+                        .name = node->name,
+                        .attributes = node->attributes,
+                        .attribute_count = op_attribute_count(node->op),
+                        .inputs = inputs,
+                        .input_count = node->input_count,
+                        .outputs = outputs,
+                        .output_count = node->output_count};
+}

@@ -1,0 +1,140 @@
+/* The form that the compiler's passes work on: kernels alone, in single-assignment form.
+ *
+ * Views are gone. Each operand is an offset and strides over a tensor, which is only a run of
+ * bytes, and an operand's `buffer` is the index of its tensor. */
+#ifndef FERRY_GRAPH_GRAPH_H
+#define FERRY_GRAPH_GRAPH_H
+
+#include "base/layout.h"
+#include "base/map.h"
+#include "graph/op.h"
+
+/* State, or a constant, which is state that nothing writes. */
+typedef struct graph_variable {
+    ferry_state_info info;
+    ferry_initializer initializer;
+} graph_variable;
+
+typedef struct graph_tensor {
+    const char *name;
+    size_t size;
+    int32_t variable; /* whose value it is when the step begins, or -1 */
+    int32_t becomes;  /* the variable whose bytes it is computed into, or -1 */
+    bool fed;
+} graph_tensor;
+
+/* Why a node is on its device. */
+typedef enum placement_cause {
+    PLACED_FIRST,      /* it is the first in the list */
+    PLACED_NEARBY,     /* with the nodes that it serves */
+    PLACED_AS_ASKED,   /* by a pin or the black list */
+    PLACED_BY_FALLBACK /* a device before it could not run the node */
+} placement_cause;
+
+typedef struct graph_node {
+    const op_descriptor *op;
+    const op_descriptor *gradient_of;     /* the op whose gradient rule made it, or NULL */
+    const op_descriptor *decomposed_from; /* the op that it is a part of, or NULL */
+    const char *name;
+    const ferry_attribute *attributes;
+    ferry_operand *inputs;
+    size_t input_count;
+    ferry_operand *outputs;
+    size_t output_count;
+    /* The scheduler's decisions. */
+    int32_t device;
+    placement_cause cause;
+    const char *reason;
+    int32_t group; /* nodes of one group are fused */
+} graph_node;
+
+typedef VECTOR(graph_node) node_vector;
+
+typedef struct graph_port {
+    const char *name;
+    ferry_operand operand;
+} graph_port;
+
+typedef struct graph_update {
+    int32_t variable;
+    int32_t before; /* the tensor that holds it when the step begins */
+    ferry_operand after;
+} graph_update;
+
+/* Fed values that some node takes as indices. */
+typedef struct graph_check {
+    ferry_operand operand;
+    op_index_range range;
+} graph_check;
+
+typedef struct graph_module graph_module;
+
+/* One entry. */
+typedef struct graph {
+    graph_module *module;
+    const char *name;
+    VECTOR(graph_tensor) tensors; /* input i is tensor i */
+    node_vector nodes;            /* each after those that it reads from */
+    VECTOR(graph_port) inputs;
+    VECTOR(graph_port) outputs;
+    VECTOR(graph_update) updates;
+    VECTOR(graph_check) checks;
+    index_vector tensor_of_variable;
+} graph;
+
+/* All entries of a program. It borrows names and data from the program. */
+struct graph_module {
+    zone *zone;
+    uint64_t seed;
+    VECTOR(graph_variable) variables; /* the state, then the constants */
+    size_t state_count;
+    map constants;
+    graph *graphs;
+    size_t graph_count;
+};
+
+/* ---- graph.c. Each function that gives an index gives -1 when out of memory. ---- */
+
+int32_t graph_add_tensor(graph *graph, const char *name, size_t size);
+/* The tensor that holds a variable when the step begins. */
+int32_t graph_variable_tensor(graph *graph, int32_t variable);
+/* The same for the constant with these bytes. They are copied unless they outlive the module. */
+int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, size_t size,
+                              bool lasting);
+/* A `copy` of `source` into a new tensor, not yet placed. False when out of memory. */
+bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source, graph_node *copy);
+/* For each tensor, the node that computes it, or -1. */
+int32_t *graph_producers(const graph *graph, zone *zone);
+/* For the tensor that an updated variable begins the step in, the one that it ends in, and the
+ * reverse; -1 for all others. */
+int32_t *graph_partners(const graph *graph, zone *zone);
+/* For each tensor, whether an output or the new value of a variable lies in it. */
+bool *graph_results(const graph *graph, zone *zone);
+
+/* Whether the operand is all of its tensor, in order. */
+bool graph_is_whole(const graph *graph, const ferry_operand *operand);
+/* Whether an elementwise node's input is all of its tensor, read at the index being written. */
+bool graph_reads_in_step(const graph *graph, const graph_node *node, size_t input);
+/* Whether the node still gives the right result if `output` takes the bytes of `tensor`. */
+bool graph_can_overwrite(const graph *graph, const graph_node *node, size_t output, int32_t tensor);
+/* The node as a device sees it, with the given operands. */
+ferry_node graph_describe(const graph_node *node, const ferry_operand *inputs,
+                          const ferry_operand *outputs);
+
+/* ---- lower.c ---- */
+
+/* Makes a graph of each entry, without dead code. With `fold`, what depends on constants alone is
+ * computed now. */
+ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, graph_module *module,
+                         ferry_error *error);
+/* Appends the nodes of `node`'s decomposition, which write its own output tensors. Gives
+ * FERRY_ERROR_UNSUPPORTED where the op has none for this case. */
+ferry_status graph_decompose(graph *graph, const graph_node *node, bool fold, node_vector *parts,
+                             ferry_error *error);
+
+/* ---- simplify.c ---- */
+
+/* Merges nodes that compute the same thing on the same device, and drops those that are unused. */
+ferry_status graph_simplify(graph *graph, zone *scratch, ferry_error *error);
+
+#endif

@@ -1,0 +1,152 @@
+/* The actions of a step. A tensor crosses to each memory that wants it once, and leaves as soon as
+ * it is made. Only an upload of what another accelerator made is put off until it is needed, since
+ * the host has to wait for the download before it can issue that. */
+#include "memcpy/plan.h"
+#include "memcpy/readers.h"
+
+typedef struct transfers {
+    const plan *plan;
+    entry_plan *entry;
+    zone *zone;
+    int32_t host;
+    /* For each tensor. */
+    device_mask *wanted;
+    bool *fetched;
+    int32_t *buffers; /* one for each device, or -1 */
+} transfers;
+
+static int32_t *buffer_of(const transfers *pass, int32_t tensor, int32_t memory) {
+    return &pass->buffers[(size_t)tensor * (size_t)pass->plan->devices->count + (size_t)memory];
+}
+
+/* A failure to allocate leaves its mark in the zone, which is checked before indices are used. */
+static int32_t add_buffer(const transfers *pass, plan_buffer buffer) {
+    (void)VECTOR_PUSH(pass->zone, &pass->entry->buffers, buffer);
+    return (int32_t)pass->entry->buffers.count - 1;
+}
+
+static int32_t hold(const transfers *pass, int32_t tensor, int32_t memory, int32_t takes) {
+    const graph_tensor *held = &pass->entry->graph->tensors.items[tensor];
+    int32_t variable = held->variable >= 0 ? held->variable : held->becomes;
+    plan_buffer buffer = {memory, tensor, variable, variable < 0 ? takes : -1, 0, held->size};
+    return *buffer_of(pass, tensor, memory) = add_buffer(pass, buffer);
+}
+
+static void add_action(const transfers *pass, action_kind kind, int32_t device, int32_t item,
+                       const plan_access *accesses, size_t count) {
+    plan_action action = {
+        kind, device, item, zone_copy(pass->zone, accesses, count * sizeof *accesses), count, {0}};
+    (void)VECTOR_PUSH(pass->zone, &pass->entry->actions, action);
+}
+
+static void add_copy(const transfers *pass, int32_t tensor, int32_t from, int32_t to) {
+    traffic_kind traffic = TRAFFIC_INTERNAL;
+    if (pass->entry->graph->tensors.items[tensor].fed) {
+        traffic = TRAFFIC_FEED;
+    } else if (to == pass->host && pass->fetched[tensor]) {
+        traffic = TRAFFIC_FETCH;
+    }
+    plan_access accesses[] = {{*buffer_of(pass, tensor, from), false},
+                              {hold(pass, tensor, to, -1), true}};
+    add_action(pass, to == pass->host ? ACTION_DOWNLOAD : ACTION_UPLOAD,
+               to == pass->host ? from : to, (int32_t)traffic, accesses, COUNT_OF(accesses));
+}
+
+/* Uploads the tensor, which the host has, to those of the memories that lack it. */
+static void spread(const transfers *pass, int32_t tensor, device_mask memories) {
+    for (int32_t memory = 0; memory < pass->host; memory++) {
+        if (memories & device_bit(memory) && *buffer_of(pass, tensor, memory) < 0) {
+            add_copy(pass, tensor, pass->host, memory);
+        }
+    }
+}
+
+static void send(const transfers *pass, int32_t tensor, int32_t from) {
+    if (from == pass->host) {
+        spread(pass, tensor, pass->wanted[tensor]);
+    } else if (pass->wanted[tensor] & ~device_bit(from)) {
+        add_copy(pass, tensor, from, pass->host);
+    }
+}
+
+static void add_launch(const transfers *pass, size_t index, plan_access *accesses) {
+    const region *region = &pass->entry->regions.items[index];
+    const ferry_buffer *bindings = region->described.buffers;
+    size_t count = region->described.binding_count;
+    for (size_t at = 0; at < count; at++) {
+        int32_t tensor = region->tensors[at];
+        if (bindings[at].written) {
+            int32_t takes = bindings[at].overwrites;
+            accesses[at] = (plan_access){
+                hold(pass, tensor, region->device, takes < 0 ? -1 : accesses[takes].buffer), true};
+        } else {
+            spread(pass, tensor, device_bit(region->device));
+            accesses[at] = (plan_access){*buffer_of(pass, tensor, region->device), false};
+        }
+    }
+    plan_buffer workspace = {region->device, -1, -1, -1, 0, region->workspace_size};
+    accesses[count] = (plan_access){add_buffer(pass, workspace), true};
+    add_action(pass, ACTION_LAUNCH, region->device, (int32_t)index, accesses, count + 1);
+    for (size_t at = 0; at < count; at++) {
+        if (bindings[at].written) {
+            send(pass, region->tensors[at], region->device);
+        }
+    }
+}
+
+static void begin_step(const transfers *pass) {
+    const entry_plan *entry = pass->entry;
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        const plan_residence *residence = &entry->residences.items[at];
+        pass->wanted[residence->after] |= residence->holds;
+        for (int32_t memory = 0; memory <= pass->host; memory++) {
+            if (residence->needs & device_bit(memory)) {
+                (void)hold(pass, residence->before, memory, -1);
+            }
+        }
+    }
+    for (size_t at = 0; at < entry->graph->outputs.count; at++) {
+        pass->fetched[entry->graph->outputs.items[at].operand.buffer] = true;
+    }
+    for (int32_t input = 0; (size_t)input < entry->graph->inputs.count; input++) {
+        if (pass->wanted[input]) {
+            plan_access access = {hold(pass, input, pass->host, -1), true};
+            add_action(pass, ACTION_FEED, pass->host, input, &access, 1);
+            send(pass, input, pass->host);
+        }
+    }
+}
+
+static void end_step(const transfers *pass) {
+    const entry_plan *entry = pass->entry;
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        spread(pass, entry->residences.items[at].after, entry->residences.items[at].holds);
+    }
+    for (size_t at = 0; at < entry->graph->outputs.count; at++) {
+        int32_t tensor = entry->graph->outputs.items[at].operand.buffer;
+        plan_access access = {*buffer_of(pass, tensor, pass->host), false};
+        add_action(pass, ACTION_FETCH, pass->host, (int32_t)at, &access, 1);
+    }
+}
+
+ferry_status plan_transfers(const plan *plan, entry_plan *entry, zone *scratch,
+                            ferry_error *error) {
+    size_t count = entry->graph->tensors.count;
+    transfers pass = {.plan = plan,
+                      .entry = entry,
+                      .zone = plan->module->zone,
+                      .host = plan->devices->cpu,
+                      .wanted = find_readers(entry->graph, plan->devices, scratch),
+                      .fetched = ZONE_ARRAY(scratch, bool, count),
+                      .buffers = zone_indices(scratch, count * (size_t)plan->devices->count)};
+    plan_access *accesses = ZONE_ARRAY(scratch, plan_access, count + 1);
+    if (scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    begin_step(&pass);
+    for (size_t at = 0; at < entry->regions.count; at++) {
+        add_launch(&pass, at, accesses);
+    }
+    end_step(&pass);
+    return pass.zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}

@@ -1,0 +1,135 @@
+/* Waits, from the bytes that actions read and write.
+ *
+ * The host and each queue run their own actions in order; call each a lane. A vector clock says
+ * how far every lane is known to have got when an action starts. An action waits only for a
+ * conflict that its clock does not already cover. Two steps are played, so that the second finds
+ * the conflicts across the boundary. Time counts the actions of both, from 1. */
+#include "base/cuts.h"
+#include "memcpy/plan.h"
+
+#include <string.h>
+
+enum {
+    QUEUES = 3,
+    MAX_LANES = 1 + QUEUES * MAX_DEVICES
+};
+
+typedef struct waiting {
+    const plan *plan;
+    entry_plan *entry;
+    size_t lanes;
+    int32_t *clocks;                           /* for each time, once its action has finished */
+    int32_t lane_clocks[MAX_LANES][MAX_LANES]; /* what each lane's next action comes after */
+    cut_vector cuts[MAX_DEVICES];
+    /* For each piece of each memory and each lane, the last times of a read and of a write. */
+    int32_t *reads[MAX_DEVICES], *writes[MAX_DEVICES];
+} waiting;
+
+static size_t lane_of(const plan *plan, const plan_action *action) {
+    if (!action_is_queued(plan, action)) {
+        return 0;
+    }
+    bool has_queues = plan->devices->items[action->device].driver->create_event != NULL;
+    return 1 + QUEUES * (size_t)action->device + (has_queues ? action_queue(action) : 0);
+}
+
+static void merge(const waiting *pass, int32_t *clock, const int32_t *other) {
+    for (size_t lane = 0; lane < pass->lanes; lane++) {
+        clock[lane] = other[lane] > clock[lane] ? other[lane] : clock[lane];
+    }
+}
+
+static plan_action *action_at(const waiting *pass, int32_t time) {
+    return &pass->entry->actions.items[(size_t)(time - 1) % pass->entry->actions.count];
+}
+
+/* A queue can wait for another of its own device. In every other case the host has to. */
+static void apply_wait(waiting *pass, const plan_action *action, int32_t target) {
+    size_t lane = lane_of(pass->plan, action);
+    const int32_t *finished = &pass->clocks[(size_t)target * pass->lanes];
+    if (action_at(pass, target)->device != action->device) {
+        merge(pass, pass->lane_clocks[0], finished);
+    }
+    merge(pass, pass->lane_clocks[lane], finished);
+}
+
+/* Records the action's accesses, and gives the last conflicting time on each lane. */
+static void touch(const waiting *pass, int32_t time, int32_t *conflicts) {
+    const plan_action *action = action_at(pass, time);
+    size_t lane = lane_of(pass->plan, action);
+    for (size_t at = 0; at < action->access_count; at++) {
+        const plan_buffer *buffer = &pass->entry->buffers.items[action->accesses[at].buffer];
+        const cut_vector *cuts = &pass->cuts[buffer->memory];
+        size_t end = cuts_before(cuts, buffer->offset + buffer->size);
+        for (size_t piece = cuts_before(cuts, buffer->offset); piece < end; piece++) {
+            int32_t *reads = &pass->reads[buffer->memory][piece * pass->lanes];
+            int32_t *writes = &pass->writes[buffer->memory][piece * pass->lanes];
+            merge(pass, conflicts, writes);
+            if (action->accesses[at].written) {
+                merge(pass, conflicts, reads);
+            }
+            (action->accesses[at].written ? writes : reads)[lane] = time;
+        }
+    }
+    conflicts[lane] = 0;
+}
+
+/* The latest conflict that the clock does not cover, which is the likeliest to imply the rest. */
+static int32_t latest_uncovered(const waiting *pass, const int32_t *conflicts,
+                                const int32_t *clock) {
+    int32_t latest = 0;
+    for (size_t lane = 0; lane < pass->lanes; lane++) {
+        latest =
+            conflicts[lane] > clock[lane] && conflicts[lane] > latest ? conflicts[lane] : latest;
+    }
+    return latest;
+}
+
+static void play(waiting *pass, int32_t time) {
+    int32_t count = (int32_t)pass->entry->actions.count;
+    plan_action *action = action_at(pass, time);
+    size_t lane = lane_of(pass->plan, action);
+    int32_t *clock = pass->lane_clocks[lane];
+    for (size_t at = 0; at < action->waits.count; at++) {
+        apply_wait(pass, action, count + action->waits.items[at] + 1);
+    }
+    merge(pass, clock, pass->lane_clocks[0]);
+    int32_t conflicts[MAX_LANES] = {0};
+    touch(pass, time, conflicts);
+    for (int32_t target = latest_uncovered(pass, conflicts, clock); target;
+         target = latest_uncovered(pass, conflicts, clock)) {
+        (void)VECTOR_PUSH(pass->plan->module->zone, &action->waits, (target - 1) % count);
+        apply_wait(pass, action, target);
+    }
+    clock[lane] = time;
+    memcpy(&pass->clocks[(size_t)time * pass->lanes], clock, pass->lanes * sizeof *clock);
+}
+
+static void cut_memories(waiting *pass, zone *scratch) {
+    for (size_t at = 0; at < pass->entry->buffers.count; at++) {
+        const plan_buffer *buffer = &pass->entry->buffers.items[at];
+        (void)VECTOR_PUSH(scratch, &pass->cuts[buffer->memory], buffer->offset);
+    }
+    for (int32_t memory = 0; memory < pass->plan->devices->count; memory++) {
+        cuts_sort(&pass->cuts[memory]);
+        pass->reads[memory] = ZONE_ARRAY(scratch, int32_t, pass->cuts[memory].count * pass->lanes);
+        pass->writes[memory] = ZONE_ARRAY(scratch, int32_t, pass->cuts[memory].count * pass->lanes);
+    }
+}
+
+ferry_status plan_waits(const plan *plan, entry_plan *entry, zone *scratch, ferry_error *error) {
+    if (plan->devices->count == 1) {
+        return FERRY_OK;
+    }
+    size_t times = 2 * entry->actions.count;
+    waiting pass = {.plan = plan, .entry = entry, .lanes = 1 + QUEUES * (size_t)plan->devices->cpu};
+    pass.clocks = ZONE_ARRAY(scratch, int32_t, (times + 1) * pass.lanes);
+    cut_memories(&pass, scratch);
+    if (scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t time = 1; time <= times; time++) {
+        play(&pass, (int32_t)time);
+    }
+    return plan->module->zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}

@@ -1,0 +1,164 @@
+#include "scheduler/black_list.h"
+
+#include "base/map.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define VARIABLE "CUSTOM_DEVICE_BLACK_LIST"
+
+/* ---- Names of ops ---- */
+
+/* Takes the next word of a list with spaces between. */
+static bool next_word(const char **words, phrase *word) {
+    const char *start = *words ? *words + strspn(*words, " ") : "";
+    int length = (int)strcspn(start, " ");
+    *words = start + length;
+    (void)snprintf(word->text, sizeof word->text, "%.*s", length, start);
+    return length > 0;
+}
+
+static bool matches_with(const char *pattern, const char *name, const char *suffix) {
+    char joined[sizeof(phrase) + 8];
+    (void)snprintf(joined, sizeof joined, "%s%s", name, suffix);
+    return glob_matches(pattern, joined);
+}
+
+static void select_by_names(zone *zone, const char *pattern, const op_descriptor *op,
+                            const char *names, op_selection *selection) {
+    bool forward = false;
+    bool backward = false;
+    for (phrase name; next_word(&names, &name);) {
+        forward |= matches_with(pattern, name.text, "") || matches_with(pattern, name.text, "_");
+        backward |=
+            matches_with(pattern, name.text, "_grad") || matches_with(pattern, name.text, "_grad_");
+    }
+    (void)(forward && VECTOR_PUSH(zone, selection, (op_match){op, false}));
+    (void)(backward && VECTOR_PUSH(zone, selection, (op_match){op, true}));
+}
+
+bool select_ops(zone *zone, const char *pattern, op_selection *selection) {
+    size_t before = selection->count;
+    for (size_t at = 0; op_at(at); at++) {
+        select_by_names(zone, pattern, op_at(at), op_at(at)->name, selection);
+    }
+    /* Where another framework gives one of Ferry's names to a different op, Ferry's wins. */
+    bool own_name = selection->count > before && !strchr(pattern, '*');
+    for (size_t at = 0; !own_name && op_at(at); at++) {
+        select_by_names(zone, pattern, op_at(at), op_at(at)->aliases, selection);
+    }
+    return !zone->failed;
+}
+
+bool selection_covers(const op_selection *selection, const op_descriptor *op,
+                      const op_descriptor *gradient_of) {
+    for (size_t at = 0; at < selection->count; at++) {
+        if (selection->items[at].op == (selection->items[at].gradient ? gradient_of : op)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static phrase suggest_op(const char *word) {
+    suggestion nearest = {.word = word};
+    for (size_t at = 0; op_at(at); at++) {
+        suggestion_offer(&nearest, op_at(at)->name);
+    }
+    phrase best = suggestion_phrase(&nearest);
+    for (size_t at = 0; op_at(at); at++) {
+        const char *aliases = op_at(at)->aliases;
+        for (phrase alias; next_word(&aliases, &alias);) {
+            suggestion_offer(&nearest, alias.text);
+            if (nearest.best == alias.text) {
+                best = suggestion_phrase(&nearest);
+                nearest.best = "";
+            }
+        }
+    }
+    return best;
+}
+
+/* ---- Lists ---- */
+
+/* A device that exists but is not in this run's list is no error: one black list serves many. */
+static ferry_status select_devices(device_set *devices, const char *pattern, device_mask *mask,
+                                   ferry_error *error) {
+    suggestion nearest = {.word = pattern};
+    for (int32_t at = 0; at < devices->cpu; at++) {
+        const device *device = &devices->items[at];
+        if (glob_matches(pattern, device->name) || glob_matches(pattern, device->alias)) {
+            *mask |= device_bit(at);
+        }
+        suggestion_offer(&nearest, device->name);
+    }
+    if (*mask || strchr(pattern, '*') || strcmp(pattern, "npu") == 0 ||
+        strcmp(pattern, "gpu") == 0) {
+        return FERRY_OK;
+    }
+    if (strcmp(pattern, "cpu") == 0) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "nothing can be barred from the cpu");
+    }
+    const registered_driver *driver = NULL;
+    TRY(registry_find(&devices->registry, pattern, &driver, error));
+    return driver ? FERRY_OK
+                  : FAIL(error, FERRY_ERROR_ARGUMENT, "there is no device '%s'%s", pattern,
+                         suggestion_phrase(&nearest).text);
+}
+
+static ferry_status add_item(zone *zone, device_set *devices, char *text, black_list *list,
+                             ferry_error *error) {
+    text_lower(text);
+    text_list parts = {0};
+    if (!text_split(zone, text, ':', &parts)) {
+        return FAIL_MEMORY(error);
+    }
+    if (parts.count != (strchr(text, ':') ? 2 : 1)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' is not of the form OP or DEVICE:OP", text);
+    }
+    const char *op = parts.items[parts.count - 1];
+    black_list_item item = {.text = text};
+    TRY(select_devices(devices, parts.count == 2 ? parts.items[0] : "*", &item.devices, error));
+    if (!select_ops(zone, op, &item.ops)) {
+        return FAIL_MEMORY(error);
+    }
+    if (!item.ops.count) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' names no op%s", op, suggest_op(op).text);
+    }
+    return VECTOR_PUSH(zone, list, item) ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+ferry_status black_list_read(zone *zone, device_set *devices, const char *given, black_list *list,
+                             ferry_error *error) {
+    text_list items = {0};
+    (void)text_split(zone, getenv(VARIABLE), ',', &items);
+    size_t from_environment = items.count;
+    if (!text_split(zone, given, ',', &items) || zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    map warned = {0};
+    for (size_t at = 0; at < items.count; at++) {
+        ferry_status status = add_item(zone, devices, items.items[at], list, error);
+        if (status != FERRY_ERROR_ARGUMENT) {
+            TRY(status);
+        } else if (at >= from_environment) {
+            return FAIL(error, status, "in the black list, %s", error->message);
+        } else if (map_find_name(&warned, items.items[at]) < 0) {
+            log_message(zone->hooks, FERRY_LOG_WARNING, "in " VARIABLE ", %s", error->message);
+            (void)map_put_name(zone, &warned, items.items[at], 0);
+        }
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+const char *black_list_bars(const black_list *list, int32_t device, const op_descriptor *op,
+                            const op_descriptor *gradient_of) {
+    for (size_t at = 0; at < list->count; at++) {
+        const black_list_item *item = &list->items[at];
+        if (item->devices & device_bit(device) && selection_covers(&item->ops, op, gradient_of)) {
+            return item->text;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,145 @@
+/* The order of launches.
+ *
+ * The host issues work in this order and blocks when it needs a result, so devices that take a
+ * kernel at a time come first: their queues then stay full while the CPU works. A device that
+ * compiles graphs comes last, and then takes all that it can. Each of its segments so starts as
+ * late and grows as large as the edges allow, which gives one such device the fewest. */
+#include "scheduler/edges.h"
+#include "scheduler/scheduler.h"
+
+/* A binary heap of groups, least rank first. */
+typedef struct ready_queue {
+    int32_t *groups;
+    size_t count;
+} ready_queue;
+
+typedef struct ordering {
+    const graph *graph;
+    const device_set *devices;
+    const edge_vector *edges;
+    int32_t *next_member; /* for each node, the next of its group, or -1 */
+    /* For each group. */
+    int32_t *first_member;
+    size_t *blockers;
+    int64_t *ranks;
+    ready_queue ready[MAX_DEVICES];
+    int64_t urgent_rank;
+} ordering;
+
+/* An update frees its gradient. A scalar costs nothing, and updates may be waiting for it. */
+static bool is_urgent(const graph_node *node) {
+    const op_descriptor *op = node->decomposed_from ? node->decomposed_from : node->op;
+    return op->traits & OP_UPDATE ||
+           (node->output_count == 1 && ferry_shape_count(&node->outputs[0].shape) == 1);
+}
+
+static void make_ready(ordering *pass, int32_t group) {
+    const graph_node *last = &pass->graph->nodes.items[group];
+    ready_queue *queue = &pass->ready[last->device];
+    pass->ranks[group] = is_urgent(last) ? pass->urgent_rank++ : group;
+    size_t at = queue->count++;
+    for (; at && pass->ranks[queue->groups[(at - 1) / 2]] > pass->ranks[group]; at = (at - 1) / 2) {
+        queue->groups[at] = queue->groups[(at - 1) / 2];
+    }
+    queue->groups[at] = group;
+}
+
+static int32_t take_ready(ordering *pass, int32_t device) {
+    ready_queue *queue = &pass->ready[device];
+    int32_t taken = queue->groups[0];
+    int32_t moved = queue->groups[--queue->count];
+    size_t at = 0;
+    for (size_t child = 1; child < queue->count; at = child, child = 2 * at + 1) {
+        child += child + 1 < queue->count &&
+                 pass->ranks[queue->groups[child + 1]] < pass->ranks[queue->groups[child]];
+        if (pass->ranks[moved] < pass->ranks[queue->groups[child]]) {
+            break;
+        }
+        queue->groups[at] = queue->groups[child];
+    }
+    queue->groups[at] = moved;
+    return taken;
+}
+
+static bool takes_segments(const ordering *pass, int32_t device) {
+    return pass->devices->items[device].info.granularity == FERRY_GRANULARITY_SEGMENT;
+}
+
+/* -1 once nothing is ready. */
+static int32_t next_device(const ordering *pass, int32_t current) {
+    if (current >= 0 && takes_segments(pass, current) && pass->ready[current].count) {
+        return current;
+    }
+    for (int round = 0; round < 2; round++) {
+        for (int32_t device = 0; device < pass->devices->count; device++) {
+            if (pass->ready[device].count && (round || !takes_segments(pass, device))) {
+                return device;
+            }
+        }
+    }
+    return -1;
+}
+
+static void link_groups(ordering *pass) {
+    const graph_node *nodes = pass->graph->nodes.items;
+    for (size_t index = pass->graph->nodes.count; index-- > 0;) {
+        int32_t group = nodes[index].group;
+        pass->next_member[index] = pass->first_member[group];
+        pass->first_member[group] = (int32_t)index;
+        for (size_t at = 0; at < pass->edges[index].count; at++) {
+            int32_t other = nodes[pass->edges[index].items[at].to].group;
+            pass->blockers[other] += other != group;
+        }
+    }
+    for (int32_t index = 0; (size_t)index < pass->graph->nodes.count; index++) {
+        if (nodes[index].group == index && !pass->blockers[index]) {
+            make_ready(pass, index);
+        }
+    }
+}
+
+static void release_followers(ordering *pass, int32_t node) {
+    const graph_node *nodes = pass->graph->nodes.items;
+    for (size_t at = 0; at < pass->edges[node].count; at++) {
+        int32_t other = nodes[pass->edges[node].items[at].to].group;
+        if (other != nodes[node].group && --pass->blockers[other] == 0) {
+            make_ready(pass, other);
+        }
+    }
+}
+
+ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, ferry_error *error) {
+    size_t count = graph->nodes.count;
+    ordering pass = {.graph = graph,
+                     .devices = policy->devices,
+                     .edges = find_edges(graph, scratch),
+                     .next_member = zone_indices(scratch, count),
+                     .first_member = zone_indices(scratch, count),
+                     .blockers = ZONE_ARRAY(scratch, size_t, count),
+                     .ranks = ZONE_ARRAY(scratch, int64_t, count),
+                     .urgent_rank = INT64_MIN};
+    for (int32_t device = 0; device < policy->devices->count; device++) {
+        pass.ready[device].groups = zone_indices(scratch, count);
+    }
+    graph_node *sorted = ZONE_ARRAY(scratch, graph_node, count);
+    if (scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    link_groups(&pass);
+    size_t done = 0;
+    for (int32_t device = next_device(&pass, -1); device >= 0;
+         device = next_device(&pass, device)) {
+        int32_t group = take_ready(&pass, device);
+        for (int32_t node = pass.first_member[group]; node >= 0; node = pass.next_member[node]) {
+            sorted[done++] = graph->nodes.items[node];
+            release_followers(&pass, node);
+        }
+    }
+    if (done != count) {
+        return FAIL(error, FERRY_ERROR_INTERNAL, "the nodes of '%s' form a cycle", graph->name);
+    }
+    for (size_t at = 0; at < count; at++) {
+        graph->nodes.items[at] = sorted[at];
+    }
+    return FERRY_OK;
+}

@@ -1,0 +1,149 @@
+/* Placing a whole graph. Most nodes go by priority. Two kinds follow the nodes that they serve:
+ * copies, and whatever derives from step counts and learning rates alone. */
+#include "graph/ops/storage.h"
+#include "scheduler/scheduler.h"
+
+typedef struct placement {
+    policy *policy;
+    graph *graph;
+    node_vector pool; /* placed nodes, in the order of their placing */
+    /* For each node. */
+    size_t *first, *count; /* of its parts in the pool */
+    int32_t *devices;      /* or -1 until it is placed */
+    bool *scheduling;
+    /* For each tensor that the graph had at the start. */
+    int32_t *producers;
+    device_mask *readers; /* the devices of its readers that are placed */
+    int32_t *partners; /* a variable's value before the step for that after it, and the reverse */
+    ferry_error *error;
+} placement;
+
+typedef enum origin {
+    FROM_CONSTANTS,
+    FROM_SCHEDULE,
+    FROM_DATA
+} origin;
+
+static origin source_origin(const graph *graph, const graph_tensor *tensor) {
+    if (tensor->variable < 0) {
+        return FROM_DATA;
+    }
+    if ((size_t)tensor->variable >= graph->module->state_count) {
+        return FROM_CONSTANTS;
+    }
+    ferry_state_role role = graph->module->variables.items[tensor->variable].info.role;
+    return role == FERRY_ROLE_SCHEDULE ? FROM_SCHEDULE : FROM_DATA;
+}
+
+static void find_scheduling_nodes(const placement *pass, origin *origins) {
+    const graph *graph = pass->graph;
+    for (size_t at = 0; at < graph->tensors.count; at++) {
+        origins[at] = source_origin(graph, &graph->tensors.items[at]);
+    }
+    for (size_t index = 0; index < graph->nodes.count; index++) {
+        const graph_node *node = &graph->nodes.items[index];
+        origin joint = FROM_CONSTANTS;
+        for (size_t at = 0; at < node->input_count; at++) {
+            origin input = origins[node->inputs[at].buffer];
+            joint = input > joint ? input : joint;
+        }
+        for (size_t at = 0; at < node->output_count; at++) {
+            origins[node->outputs[at].buffer] = joint;
+        }
+        pass->scheduling[index] = joint == FROM_SCHEDULE;
+    }
+}
+
+static ferry_status place(placement *pass, size_t index, neighbours nearby) {
+    const graph_node *node = &pass->graph->nodes.items[index];
+    pass->first[index] = pass->pool.count;
+    TRY(policy_place(pass->policy, pass->graph, node, nearby, &pass->pool, pass->error));
+    pass->count[index] = pass->pool.count - pass->first[index];
+    pass->devices[index] = pass->pool.items[pass->pool.count - 1].device;
+    for (size_t at = 0; at < node->input_count; at++) {
+        pass->readers[node->inputs[at].buffer] |= device_bit(pass->devices[index]);
+    }
+    return FERRY_OK;
+}
+
+/* Where the node's result is wanted: in this step or, for state, in the next. */
+static int32_t reader_of(const placement *pass, const graph_node *node) {
+    device_mask now = 0;
+    device_mask next = 0;
+    for (size_t at = 0; at < node->output_count; at++) {
+        int32_t tensor = node->outputs[at].buffer;
+        now |= pass->readers[tensor];
+        next |= pass->partners[tensor] < 0 ? 0 : pass->readers[pass->partners[tensor]];
+    }
+    return first_device(now ? now : next);
+}
+
+/* Where the tensor is computed: in this step or, for state, in the last. */
+static int32_t home_of(const placement *pass, int32_t tensor) {
+    if (pass->producers[tensor] < 0 && pass->partners[tensor] >= 0) {
+        tensor = pass->partners[tensor];
+    }
+    return pass->producers[tensor] < 0 ? -1 : pass->devices[pass->producers[tensor]];
+}
+
+/* From the last to the first, so that a chain of followers ends up with its final reader. */
+static ferry_status place_followers(placement *pass) {
+    for (size_t index = pass->graph->nodes.count; index-- > 0;) {
+        const graph_node *node = &pass->graph->nodes.items[index];
+        if (pass->devices[index] >= 0) {
+            continue;
+        }
+        neighbours nearby = {reader_of(pass, node), -1, "a schedule stays with its reader"};
+        if (!pass->scheduling[index]) {
+            int32_t source = node->inputs[0].buffer;
+            int32_t reader = nearby.first;
+            bool crosses_anyway = reader >= 0 && pass->readers[source] & device_bit(reader);
+            nearby = copy_neighbours(pass->graph, node,
+                                     crosses_anyway ? reader : home_of(pass, source), reader);
+        }
+        TRY(place(pass, index, nearby));
+    }
+    return FERRY_OK;
+}
+
+static ferry_status collect(const placement *pass) {
+    graph *graph = pass->graph;
+    graph_node *nodes = ZONE_ARRAY(graph->module->zone, graph_node, pass->pool.count);
+    if (!nodes) {
+        return FAIL_MEMORY(pass->error);
+    }
+    size_t count = 0;
+    for (size_t index = 0; index < graph->nodes.count; index++) {
+        for (size_t at = 0; at < pass->count[index]; at++) {
+            nodes[count++] = pass->pool.items[pass->first[index] + at];
+        }
+    }
+    graph->nodes = (node_vector){nodes, count, count};
+    return FERRY_OK;
+}
+
+ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_error *error) {
+    size_t node_count = graph->nodes.count;
+    placement pass = {.policy = policy,
+                      .graph = graph,
+                      .first = ZONE_ARRAY(scratch, size_t, node_count),
+                      .count = ZONE_ARRAY(scratch, size_t, node_count),
+                      .devices = zone_indices(scratch, node_count),
+                      .scheduling = ZONE_ARRAY(scratch, bool, node_count),
+                      .producers = graph_producers(graph, scratch),
+                      .readers = ZONE_ARRAY(scratch, device_mask, graph->tensors.count),
+                      .partners = graph_partners(graph, scratch),
+                      .error = error};
+    origin *origins = ZONE_ARRAY(scratch, origin, graph->tensors.count);
+    if (scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    find_scheduling_nodes(&pass, origins);
+    for (size_t index = 0; index < node_count; index++) {
+        if (!pass.scheduling[index] && graph->nodes.items[index].op != &op_copy) {
+            TRY(place(&pass, index, NO_NEIGHBOURS));
+        }
+    }
+    TRY(place_followers(&pass));
+    return collect(&pass);
+}

@@ -1,0 +1,301 @@
+#include "scheduler/policy.h"
+
+#include "graph/ops/storage.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    DEEPEST_DECOMPOSITION = 6
+};
+
+ferry_status policy_read(policy *policy, const ferry_program *program, const ferry_options *options,
+                         device_set *devices, ferry_error *error) {
+    *policy = (struct policy){.zone.hooks = devices->host.hooks,
+                              .devices = devices,
+                              .strict = options->strict,
+                              .fuse = !options->no_fusion,
+                              .fold = !options->no_folding};
+    TRY(black_list_read(&policy->zone, devices, options->black_list, &policy->black_list, error));
+    TRY(pins_read(&policy->zone, program, options, devices, &policy->pins, error));
+    if (policy->strict && devices->found_none) {
+        return FAIL(error, FERRY_ERROR_PLACEMENT,
+                    "strict placement needs an accelerator, and none was found");
+    }
+    return FERRY_OK;
+}
+
+/* ---- Constraints from earlier attempts ---- */
+
+static uint64_t decline_key(const graph *graph, const graph_node *node, int32_t device) {
+    uint64_t names[] = {hash_bytes(graph->name, strlen(graph->name)),
+                        hash_bytes(node->name, strlen(node->name)), (uint64_t)device};
+    return hash_bytes(names, sizeof names);
+}
+
+bool policy_decline(policy *policy, const graph *graph, const graph_node *node, const char *why) {
+    zone *zone = &policy->zone;
+    const void *key = zone_copy(zone, (uint64_t[]){decline_key(graph, node, node->device)}, 8);
+    return key && VECTOR_PUSH(zone, &policy->excuses, zone_string(zone, why)) &&
+           map_put(zone, &policy->declined, key, 8, (int32_t)policy->excuses.count - 1) &&
+           !zone->failed;
+}
+
+static bool is_update(const graph_node *node) {
+    return (node->decomposed_from ? node->decomposed_from : node->op)->traits & OP_UPDATE;
+}
+
+static size_t footprint(const graph *graph, const graph_node *node) {
+    size_t size = 1;
+    for (size_t at = 0; at < node->input_count; at++) {
+        size += graph->tensors.items[node->inputs[at].buffer].size;
+    }
+    for (size_t at = 0; at < node->output_count; at++) {
+        size += operand_size(&node->outputs[at]);
+    }
+    return size;
+}
+
+bool policy_evict(policy *policy, const graph_module *module, int32_t device) {
+    policy_eviction *eviction = &policy->evictions[device];
+    size_t largest = 0;
+    bool updates = false;
+    for (size_t entry = 0; entry < module->graph_count; entry++) {
+        const graph *graph = &module->graphs[entry];
+        for (size_t at = 0; at < graph->nodes.count; at++) {
+            const graph_node *node = &graph->nodes.items[at];
+            if (node->device == device) {
+                largest = footprint(graph, node) > largest ? footprint(graph, node) : largest;
+                updates |= is_update(node);
+            }
+        }
+    }
+    if (!largest || eviction->size == 1) {
+        return false;
+    }
+    if (!updates || eviction->updates) {
+        largest = eviction->size && eviction->size < largest ? eviction->size : largest;
+        eviction->size = (largest + 1) / 2;
+    }
+    eviction->updates = true;
+    return true;
+}
+
+/* ---- One node on one device ---- */
+
+typedef enum answer {
+    ANSWER_ACCEPTS,
+    ANSWER_BARRED,
+    ANSWER_LACKS, /* its parts may yet run there */
+    ANSWER_FULL
+} answer;
+
+bool needs_dense_copy(const device *device, const graph_node *node, size_t input) {
+    const ferry_operand *operand = &node->inputs[input];
+    size_t start = (size_t)operand->offset * ferry_type_size(operand->type);
+    size_t alignment = device->info.operand_alignment;
+    return node->op != &op_copy &&
+           ((device->info.flags & FERRY_DEVICE_DENSE && !operand_is_dense(operand)) ||
+            (alignment && start % alignment != 0));
+}
+
+static bool has_type(const ferry_device_info *info, ferry_type type) {
+    bool computed = type_is(type, TYPES_FLOAT | TYPES_COMPLEX);
+    return (!info->stored_types || type_is(type, info->stored_types)) &&
+           (!computed || !info->computed_types || type_is(type, info->computed_types));
+}
+
+static bool has_kernel(const graph *graph, const graph_node *node, const device *device,
+                       ferry_error *why) {
+    ferry_operand *inputs = node->inputs;
+    for (size_t at = 0; at < node->input_count + node->output_count; at++) {
+        bool input = at < node->input_count;
+        ferry_type type = (input ? inputs[at] : node->outputs[at - node->input_count]).type;
+        if (!has_type(&device->info, type)) {
+            error_format(why, FERRY_OK, "%s has no %s", device->name, ferry_type_name(type));
+            return false;
+        }
+        /* The device is asked about the operands that it would really get. */
+        if (input && needs_dense_copy(device, node, at)) {
+            inputs = inputs != node->inputs ? inputs
+                                            : zone_copy(graph->module->zone, inputs,
+                                                        node->input_count * sizeof *inputs);
+            if (!inputs) {
+                return false;
+            }
+            inputs[at] = operand_dense(type, &inputs[at].shape);
+        }
+    }
+    ferry_node described = graph_describe(node, inputs, node->outputs);
+    why->message[0] = '\0';
+    if (device->driver->supports && device->driver->supports(device->handle, &described, why)) {
+        return true;
+    }
+    why->message[sizeof why->message - 1] = '\0';
+    error_format(why, FERRY_OK, "%s lacks %s%s%s", device->name, node->op->name,
+                 why->message[0] ? ": " : "", why->message);
+    return false;
+}
+
+static answer ask(policy *policy, const graph *graph, const graph_node *node, int32_t index,
+                  ferry_error *why) {
+    const device *device = &policy->devices->items[index];
+    const char *item = black_list_bars(&policy->black_list, index, node->op, node->gradient_of);
+    if (item) {
+        error_format(why, FERRY_OK, "barred by '%s'", item);
+        return ANSWER_BARRED;
+    }
+    const policy_eviction *eviction = &policy->evictions[index];
+    if ((eviction->updates && is_update(node)) ||
+        (eviction->size && footprint(graph, node) >= eviction->size)) {
+        error_format(why, FERRY_OK, "%s has too little memory", device->name);
+        return ANSWER_FULL;
+    }
+    if (policy->declined.count) {
+        uint64_t key = decline_key(graph, node, index);
+        int32_t excuse = map_find(&policy->declined, &key, sizeof key);
+        if (excuse >= 0) {
+            error_format(why, FERRY_OK, "%s declined it: %s", device->name,
+                         policy->excuses.items[excuse]);
+            return ANSWER_FULL;
+        }
+    }
+    return has_kernel(graph, node, device, why) ? ANSWER_ACCEPTS : ANSWER_LACKS;
+}
+
+bool policy_accepts(policy *policy, const graph *graph, const graph_node *node, int32_t device) {
+    ferry_error why;
+    return ask(policy, graph, node, device, &why) == ANSWER_ACCEPTS;
+}
+
+typedef struct attempt {
+    policy *policy;
+    graph *graph;
+    int32_t device;
+    node_vector *placed;
+    ferry_error *error;
+} attempt;
+
+/* Appends the node or its parts, or gives FERRY_ERROR_UNSUPPORTED and leaves `placed` alone. */
+static ferry_status try_device(const attempt *attempt, const graph_node *node, int depth,
+                               answer *given, ferry_error *why) {
+    zone *zone = attempt->graph->module->zone;
+    *given = ask(attempt->policy, attempt->graph, node, attempt->device, why);
+    if (*given == ANSWER_ACCEPTS) {
+        return VECTOR_PUSH(zone, attempt->placed, *node) ? FERRY_OK : FAIL_MEMORY(attempt->error);
+    }
+    if (*given != ANSWER_LACKS || depth == DEEPEST_DECOMPOSITION ||
+        !attempt->policy->devices->items[attempt->device].driver->supports) {
+        return FERRY_ERROR_UNSUPPORTED;
+    }
+    node_vector parts = {0};
+    size_t count = attempt->placed->count;
+    ferry_status status =
+        graph_decompose(attempt->graph, node, attempt->policy->fold, &parts, attempt->error);
+    for (size_t at = 0; at < parts.count && status == FERRY_OK; at++) {
+        answer part_answer;
+        ferry_error part_why;
+        status = try_device(attempt, &parts.items[at], depth + 1, &part_answer, &part_why);
+    }
+    attempt->placed->count = status == FERRY_OK ? attempt->placed->count : count;
+    return status;
+}
+
+/* ---- One node on any device ---- */
+
+static ferry_status place_on(const attempt *attempt, const graph_node *node, placement_cause cause,
+                             const char *reason, answer *given, ferry_error *why) {
+    size_t first = attempt->placed->count;
+    TRY(try_device(attempt, node, 0, given, why));
+    zone *zone = attempt->graph->module->zone;
+    if (*given == ANSWER_LACKS) {
+        bool plain = cause == PLACED_FIRST;
+        reason = zone_format(zone, "%s%s%s, so it is decomposed", plain ? "" : reason,
+                             plain ? "" : "; ", why->message);
+    } else if (cause != PLACED_FIRST) {
+        reason = zone_string(zone, reason);
+    }
+    for (size_t at = first; at < attempt->placed->count; at++) {
+        graph_node *part = &attempt->placed->items[at];
+        part->device = attempt->device;
+        part->cause = cause;
+        part->reason = reason;
+    }
+    return zone->failed ? FAIL_MEMORY(attempt->error) : FERRY_OK;
+}
+
+static ferry_status place_pinned(attempt *attempt, const graph_node *node, const pin *pin) {
+    answer given;
+    ferry_error why;
+    ferry_error reason;
+    attempt->device = pin->device;
+    error_format(&reason, FERRY_OK, "pinned by '%s'", pin->pattern);
+    ferry_status status = place_on(attempt, node, PLACED_AS_ASKED, reason.message, &given, &why);
+    if (status == FERRY_ERROR_UNSUPPORTED) {
+        return FAIL(attempt->error, FERRY_ERROR_PLACEMENT, "%s is pinned to %s by '%s', but %s%s",
+                    node->name, attempt->policy->devices->items[pin->device].name, pin->pattern,
+                    given == ANSWER_BARRED ? "is " : "", why.message);
+    }
+    return status;
+}
+
+static ferry_status place_by_priority(attempt *attempt, const graph_node *node) {
+    const policy *policy = attempt->policy;
+    placement_cause cause = PLACED_FIRST;
+    ferry_error passed = {.message = ""};
+    for (attempt->device = 0; attempt->device < policy->devices->count; attempt->device++) {
+        answer given;
+        ferry_error why;
+        const char *reason = attempt->device ? passed.message : "first choice";
+        ferry_status status = place_on(attempt, node, cause, reason, &given, &why);
+        if (status != FERRY_ERROR_UNSUPPORTED) {
+            return status;
+        }
+        if (given != ANSWER_BARRED && policy->strict) {
+            return FAIL(attempt->error, FERRY_ERROR_PLACEMENT,
+                        "strict placement: %s would fall back, because %s; bar '%s' to allow that",
+                        node->name, why.message, node->op->name);
+        }
+        cause = given == ANSWER_BARRED && cause != PLACED_BY_FALLBACK ? PLACED_AS_ASKED
+                                                                      : PLACED_BY_FALLBACK;
+        if (!strstr(passed.message, why.message)) {
+            error_format(&passed, FERRY_OK, "%s%s%s", passed.message, attempt->device ? "; " : "",
+                         why.message);
+        }
+    }
+    return attempt->graph->module->zone->failed
+               ? FAIL_MEMORY(attempt->error)
+               : FAIL(attempt->error, FERRY_ERROR_UNSUPPORTED, "no device runs %s: %s", node->name,
+                      passed.message);
+}
+
+ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, neighbours nearby,
+                          node_vector *placed, ferry_error *error) {
+    attempt attempt = {policy, graph, 0, placed, error};
+    const pin *pin = pins_find(&policy->pins, node);
+    if (pin) {
+        return place_pinned(&attempt, node, pin);
+    }
+    const int32_t choices[] = {nearby.first, nearby.second};
+    for (size_t at = 0; at < COUNT_OF(choices); at++) {
+        answer given;
+        ferry_error why;
+        attempt.device = choices[at];
+        ferry_status status =
+            choices[at] < 0 || policy->devices->count == 1
+                ? FERRY_ERROR_UNSUPPORTED
+                : place_on(&attempt, node, PLACED_NEARBY, nearby.reason, &given, &why);
+        if (status != FERRY_ERROR_UNSUPPORTED) {
+            return status;
+        }
+    }
+    return place_by_priority(&attempt, node);
+}
+
+neighbours copy_neighbours(const graph *graph, const graph_node *copy, int32_t source,
+                           int32_t reader) {
+    bool grows =
+        operand_size(&copy->outputs[0]) > graph->tensors.items[copy->inputs[0].buffer].size;
+    return (neighbours){grows ? reader : source, grows ? source : reader,
+                        "a copy stays with its source or its reader"};
+}

@@ -1,0 +1,56 @@
+/* Choosing one node's device, from what the user asked for and what the devices have refused. */
+#ifndef FERRY_SCHEDULER_POLICY_H
+#define FERRY_SCHEDULER_POLICY_H
+
+#include "scheduler/pins.h"
+
+/* What a device that was short of memory no longer takes. */
+typedef struct policy_eviction {
+    bool updates;
+    size_t size; /* nodes that touch this many bytes or more; 0 for none */
+} policy_eviction;
+
+/* It outlasts each attempt at a plan, and gathers the constraints that they find. */
+typedef struct policy {
+    zone zone;
+    device_set *devices;
+    bool strict, fuse, fold;
+    black_list black_list;
+    pin_list pins;
+    map declined; /* a device, an entry and a node's name, to an index into `excuses` */
+    text_list excuses;
+    policy_eviction evictions[MAX_DEVICES];
+} policy;
+
+/* Release the policy's zone even after a failure. */
+ferry_status policy_read(policy *policy, const ferry_program *program, const ferry_options *options,
+                         device_set *devices, ferry_error *error);
+
+/* Devices to try before the list, for a node that only serves others. Each may be -1. */
+typedef struct neighbours {
+    int32_t first, second;
+    const char *reason;
+} neighbours;
+
+#define NO_NEIGHBOURS ((neighbours){-1, -1, NULL})
+
+/* For a `copy` between a tensor on `source` and a reader on `reader`: whichever side makes fewer
+ * bytes cross. */
+neighbours copy_neighbours(const graph *graph, const graph_node *copy, int32_t source,
+                           int32_t reader);
+
+/* Appends the node, or the parts of its decomposition, each with its device and reason. */
+ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, neighbours nearby,
+                          node_vector *placed, ferry_error *error);
+/* Whether the device would run the node as it is. */
+bool policy_accepts(policy *policy, const graph *graph, const graph_node *node, int32_t device);
+/* Whether the device needs a dense copy of this input first. */
+bool needs_dense_copy(const device *device, const graph_node *node, size_t input);
+
+/* Keeps a node that its device declined to prepare off that device. False when out of memory. */
+bool policy_decline(policy *policy, const graph *graph, const graph_node *node, const char *why);
+/* Moves work off a device that lacks memory: first its updates, whose slots are dead weight in
+ * the rest of the step, then its largest nodes. False if it has no work left. */
+bool policy_evict(policy *policy, const graph_module *module, int32_t device);
+
+#endif

@@ -1,0 +1,222 @@
+/* Cutting ordered nodes into regions, and describing each as its device will see it. */
+#include "scheduler/scheduler.h"
+
+typedef struct cutting {
+    const graph *graph;
+    const device_set *devices;
+    /* For each tensor. */
+    const int32_t *producers;
+    const int32_t *partners;
+    const bool *results;
+    int32_t *last_readers;
+    device_mask *devices_using;
+    int32_t *buffers; /* its index in the region being described, or -1 */
+    index_vector tensors;
+} cutting;
+
+static void find_uses(const cutting *pass) {
+    for (size_t index = 0; index < pass->graph->nodes.count; index++) {
+        const graph_node *node = &pass->graph->nodes.items[index];
+        for (size_t at = 0; at < node->input_count; at++) {
+            pass->last_readers[node->inputs[at].buffer] = (int32_t)index;
+            pass->devices_using[node->inputs[at].buffer] |= device_bit(node->device);
+        }
+        for (size_t at = 0; at < node->output_count; at++) {
+            pass->devices_using[node->outputs[at].buffer] |= device_bit(node->device);
+        }
+    }
+}
+
+/* Whether the node overwrites a variable that a node from `first` on has read. */
+static bool overwrites_since(const cutting *pass, const graph_node *node, size_t first) {
+    for (size_t at = 0; at < node->output_count; at++) {
+        int32_t before = pass->partners[node->outputs[at].buffer];
+        if (before >= 0 && pass->last_readers[before] >= (int32_t)first) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static size_t region_end(const cutting *pass, size_t first) {
+    const graph_node *nodes = pass->graph->nodes.items;
+    const ferry_device_info *info = &pass->devices->items[nodes[first].device].info;
+    size_t end = first + 1;
+    for (; end < pass->graph->nodes.count && nodes[end].device == nodes[first].device; end++) {
+        bool joins =
+            info->granularity == FERRY_GRANULARITY_SEGMENT
+                ? info->flags & FERRY_DEVICE_IN_PLACE || !overwrites_since(pass, &nodes[end], first)
+                : nodes[end].group == nodes[first].group;
+        if (!joins) {
+            break;
+        }
+    }
+    return end;
+}
+
+/* ---- Buffers ---- */
+
+static void number(cutting *pass, zone *scratch, int32_t tensor) {
+    if (pass->buffers[tensor] < 0) {
+        pass->buffers[tensor] = (int32_t)pass->tensors.count;
+        (void)VECTOR_PUSH(scratch, &pass->tensors, tensor);
+    }
+}
+
+/* Numbers what the region reads, then what it hands on, then what stays inside it. */
+static size_t number_buffers(cutting *pass, zone *scratch, size_t first, size_t end) {
+    const graph_node *nodes = pass->graph->nodes.items;
+    pass->tensors.count = 0;
+    for (size_t index = first; index < end; index++) {
+        for (size_t at = 0; at < nodes[index].input_count; at++) {
+            int32_t tensor = nodes[index].inputs[at].buffer;
+            if (pass->producers[tensor] < (int32_t)first) {
+                number(pass, scratch, tensor);
+            }
+        }
+    }
+    size_t binding_count = 0;
+    for (int round = 0; round < 2; round++) {
+        binding_count = pass->tensors.count;
+        for (size_t index = first; index < end; index++) {
+            for (size_t at = 0; at < nodes[index].output_count; at++) {
+                int32_t tensor = nodes[index].outputs[at].buffer;
+                /* A device that takes one node at a time has nowhere to keep an unused output. */
+                if (round || end - first == 1 || pass->results[tensor] ||
+                    pass->last_readers[tensor] >= (int32_t)end) {
+                    number(pass, scratch, tensor);
+                }
+            }
+        }
+    }
+    return binding_count;
+}
+
+static ferry_operand *renumber(const cutting *pass, const ferry_operand *operands, size_t count) {
+    ferry_operand *own = zone_copy(pass->graph->module->zone, operands, count * sizeof *own);
+    for (size_t at = 0; own && at < count; at++) {
+        own[at].buffer = pass->buffers[operands[at].buffer];
+    }
+    return own;
+}
+
+/* ---- Outputs that take an input's bytes ---- */
+
+/* Whether a tensor that an earlier region left in the arena has no use after this node. Copies to
+ * or from it would have to be waited for, so one that crosses is left alone. */
+static bool dies_at(const cutting *pass, const region *region, size_t index, int32_t tensor) {
+    const graph *graph = pass->graph;
+    if (pass->producers[tensor] < 0 || pass->producers[tensor] >= (int32_t)region->first_node ||
+        pass->results[tensor] || pass->last_readers[tensor] != (int32_t)index ||
+        pass->devices_using[tensor] != device_bit(region->device)) {
+        return false;
+    }
+    for (size_t other = region->first_node; other < index; other++) {
+        const graph_node *node = &graph->nodes.items[other];
+        for (size_t at = 0; at < node->input_count; at++) {
+            if (node->inputs[at].buffer == tensor &&
+                !(graph_reads_in_step(graph, node, at) &&
+                  shape_equal(&node->outputs[0].shape,
+                              &graph->nodes.items[index].outputs[0].shape))) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+static bool is_taken(const ferry_buffer *buffers, const cutting *pass, const graph_node *node,
+                     int32_t buffer) {
+    for (size_t at = 0; at < node->output_count; at++) {
+        if (buffers[pass->buffers[node->outputs[at].buffer]].overwrites == buffer) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int32_t choose_overwritten(const cutting *pass, const region *region,
+                                  const ferry_buffer *buffers, size_t index, size_t output) {
+    const graph_node *node = &pass->graph->nodes.items[index];
+    const ferry_device_info *info = &pass->devices->items[region->device].info;
+    int32_t tensor = node->outputs[output].buffer;
+    if (pass->partners[tensor] >= 0) {
+        return pass->buffers[pass->partners[tensor]];
+    }
+    if (!(info->flags & FERRY_DEVICE_IN_PLACE) || info->granularity == FERRY_GRANULARITY_SEGMENT ||
+        (size_t)pass->buffers[tensor] >= region->described.binding_count) {
+        return -1;
+    }
+    for (size_t at = 0; at < node->input_count; at++) {
+        int32_t input = node->inputs[at].buffer;
+        if (dies_at(pass, region, index, input) &&
+            graph_can_overwrite(pass->graph, node, output, input) &&
+            !is_taken(buffers, pass, node, pass->buffers[input])) {
+            return pass->buffers[input];
+        }
+    }
+    return -1;
+}
+
+/* ---- Regions ---- */
+
+static bool describe(cutting *pass, zone *scratch, size_t end, region *region) {
+    const graph *graph = pass->graph;
+    zone *zone = graph->module->zone;
+    size_t first = region->first_node;
+    size_t binding_count = number_buffers(pass, scratch, first, end);
+    size_t count = pass->tensors.count;
+    ferry_buffer *buffers = ZONE_ARRAY(zone, ferry_buffer, count);
+    const ferry_node **nodes = ZONE_ARRAY(zone, const ferry_node *, end - first);
+    region->tensors = zone_copy(zone, pass->tensors.items, count * sizeof(int32_t));
+    if (scratch->failed || zone->failed) {
+        return false;
+    }
+    region->described =
+        (ferry_region){sizeof(ferry_region), nodes, end - first, buffers, count, binding_count};
+    for (size_t at = 0; at < count; at++) {
+        int32_t tensor = region->tensors[at];
+        buffers[at] = (ferry_buffer){graph->tensors.items[tensor].size,
+                                     pass->producers[tensor] >= (int32_t)first, -1};
+    }
+    for (size_t index = first; index < end; index++) {
+        const graph_node *node = &graph->nodes.items[index];
+        ferry_node described = graph_describe(node, renumber(pass, node->inputs, node->input_count),
+                                              renumber(pass, node->outputs, node->output_count));
+        nodes[index - first] = zone_copy(zone, &described, sizeof described);
+        for (size_t at = 0; at < node->output_count; at++) {
+            buffers[pass->buffers[node->outputs[at].buffer]].overwrites =
+                choose_overwritten(pass, region, buffers, index, at);
+        }
+    }
+    for (size_t at = 0; at < count; at++) {
+        pass->buffers[region->tensors[at]] = -1;
+    }
+    return !zone->failed;
+}
+
+ferry_status schedule_regions(const policy *policy, const graph *graph, zone *scratch,
+                              region_vector *regions, ferry_error *error) {
+    size_t count = graph->tensors.count;
+    cutting pass = {.graph = graph,
+                    .devices = policy->devices,
+                    .producers = graph_producers(graph, scratch),
+                    .partners = graph_partners(graph, scratch),
+                    .results = graph_results(graph, scratch),
+                    .last_readers = zone_indices(scratch, count),
+                    .devices_using = ZONE_ARRAY(scratch, device_mask, count),
+                    .buffers = zone_indices(scratch, count)};
+    if (scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    find_uses(&pass);
+    for (size_t first = 0, end = 0; first < graph->nodes.count; first = end) {
+        region region = {.device = graph->nodes.items[first].device, .first_node = first};
+        end = region_end(&pass, first);
+        if (!describe(&pass, scratch, end, &region) ||
+            !VECTOR_PUSH(graph->module->zone, regions, region)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    return FERRY_OK;
+}

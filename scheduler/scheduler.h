@@ -1,0 +1,43 @@
+/* The scheduler's passes, in the order in which they run. Each changes a graph in place, and may
+ * leave anything in `scratch`. */
+#ifndef FERRY_SCHEDULER_SCHEDULER_H
+#define FERRY_SCHEDULER_SCHEDULER_H
+
+#include "scheduler/policy.h"
+
+/* Gives each node a device, decomposing it where that keeps it on an earlier one. */
+ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_error *error);
+
+/* Inserts `copy` nodes where a device needs a dense operand, and where that lets a small view
+ * cross in place of its whole tensor. */
+ferry_status schedule_fit_operands(policy *policy, graph *graph, zone *scratch, ferry_error *error);
+
+/* Lets each variable live in one buffer on each device. Afterwards its new value is the whole
+ * output of one node, which may write it over the old, and no later node reads the old. */
+ferry_status schedule_settle_state(policy *policy, graph *graph, zone *scratch, ferry_error *error);
+
+/* Gives each node a group: elementwise neighbours share one where their device fuses. */
+ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, ferry_error *error);
+
+/* Sorts the nodes into the order in which they are launched, with each group together. */
+ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, ferry_error *error);
+
+/* Consecutive nodes that one launch runs. */
+typedef struct region {
+    int32_t device;
+    size_t first_node;
+    ferry_region described;
+    int32_t *tensors; /* for each of its buffers */
+    /* Once prepared. */
+    ferry_kernel *kernel;
+    bool prepared;
+    size_t workspace_size;
+} region;
+
+typedef VECTOR(region) region_vector;
+
+/* Cuts the nodes into regions, and decides which outputs take their inputs' bytes. */
+ferry_status schedule_regions(const policy *policy, const graph *graph, zone *scratch,
+                              region_vector *regions, ferry_error *error);
+
+#endif
