@@ -1,0 +1,136 @@
+#include "train/batches.h"
+
+#include "base/random.h"
+#include "base/thread.h"
+#include "train/shuffle.h"
+#include "train/synthetic.h"
+
+static void choose_rows(const dataset *data, batch *batch) {
+    int64_t epoch = batch->step / dataset_steps(data);
+    int64_t first = batch->step % dataset_steps(data) * data->batch;
+    uint64_t key = random_bits(random_key(data->seed, "shuffle"), (uint64_t)epoch);
+    batch->row_count = data->rows - first < data->batch ? data->rows - first : data->batch;
+    for (int64_t index = 0; index < batch->row_count; index++) {
+        batch->rows[index] =
+            data->shuffled ? shuffled_row(key, data->rows, first + index) : first + index;
+    }
+}
+
+static void fill(const batches *batches, batch *batch) {
+    const dataset *data = batches->data;
+    choose_rows(data, batch);
+    size_t count = (size_t)batch->row_count;
+    batch->status = FERRY_OK;
+    for (size_t index = 0; index < data->field_count && batch->status == FERRY_OK; index++) {
+        const field *field = &data->fields[index];
+        void *buffer = (void *)batch->feeds[index].data;
+        batch->feeds[index].size = count * field->size;
+        if (field->array) {
+            batch->status =
+                field_read(field, batch->rows, count, batches->scratch, buffer, &batch->error);
+        } else {
+            synthesise(data, field, batch->rows, count, buffer);
+        }
+    }
+}
+
+static void work(void *context) {
+    batches *batches = context;
+    for (uv_sem_wait(&batches->wanted); !batches->stopping; uv_sem_wait(&batches->wanted)) {
+        fill(batches, batches->next);
+        uv_sem_post(&batches->made);
+    }
+}
+
+static void allocate_slot(const dataset *data, zone *zone, batch *slot) {
+    slot->step = -1;
+    slot->rows = ZONE_ARRAY(zone, int64_t, (size_t)data->batch);
+    slot->feeds = ZONE_ARRAY(zone, ferry_feed, data->field_count);
+    for (size_t index = 0; slot->feeds && index < data->field_count; index++) {
+        const field *field = &data->fields[index];
+        slot->feeds[index].name = field->name;
+        slot->feeds[index].data = zone_allocate(zone, (size_t)data->batch, field->size);
+    }
+}
+
+ferry_status batches_start(batches *batches, const dataset *data, zone *zone, ferry_error *error) {
+    size_t scratch_length = 0;
+    for (size_t index = 0; index < data->field_count; index++) {
+        size_t length = field_scratch_length(&data->fields[index]);
+        scratch_length = length > scratch_length ? length : scratch_length;
+    }
+    *batches = (struct batches){.data = data,
+                                .current = &batches->slots[0],
+                                .next = &batches->slots[1],
+                                .scratch = ZONE_ARRAY(zone, float, scratch_length)};
+    allocate_slot(data, zone, batches->current);
+    allocate_slot(data, zone, batches->next);
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+/* Where no thread can be had, batches are made as they are taken. */
+static bool start_thread(batches *batches) {
+    if (uv_sem_init(&batches->wanted, 0) != 0) {
+        return false;
+    }
+    if (uv_sem_init(&batches->made, 0) == 0) {
+        if (thread_start(&batches->thread, work, batches, NULL) == FERRY_OK) {
+            return true;
+        }
+        uv_sem_destroy(&batches->made);
+    }
+    uv_sem_destroy(&batches->wanted);
+    return false;
+}
+
+static void await_next(batches *batches) {
+    if (batches->busy) {
+        uv_sem_wait(&batches->made);
+        batches->busy = false;
+    }
+}
+
+void batches_stop(batches *batches) {
+    if (!batches->threaded) {
+        return;
+    }
+    await_next(batches);
+    batches->stopping = true;
+    uv_sem_post(&batches->wanted);
+    uv_thread_join(&batches->thread);
+    uv_sem_destroy(&batches->wanted);
+    uv_sem_destroy(&batches->made);
+    batches->threaded = batches->stopping = false;
+}
+
+static void start_next(batches *batches, int64_t step) {
+    batches->threaded = batches->threaded || start_thread(batches);
+    if (batches->threaded) {
+        batches->next->step = step;
+        batches->busy = true;
+        uv_sem_post(&batches->wanted);
+    }
+}
+
+ferry_status batches_take(batches *batches, int64_t step, bool prefetch, const batch **taken,
+                          ferry_error *error) {
+    await_next(batches);
+    batch *batch = batches->current;
+    if (batches->next->step == step) {
+        batches->current = batches->next;
+        batches->next = batch;
+        batch = batches->current;
+    } else if (batch->step != step) {
+        batch->step = step;
+        fill(batches, batch);
+    }
+    if (batch->status != FERRY_OK) {
+        batch->step = -1;
+        return FAIL(error, batch->status, "%s", batch->error.message);
+    }
+    if (prefetch) {
+        start_next(batches, step + 1);
+    }
+    *taken = batch;
+    return FERRY_OK;
+}

@@ -1,0 +1,57 @@
+/* A data set cut into batches. A batch is a pure function of its step, and a thread makes the next
+ * one while the caller uses the last. */
+#ifndef FERRY_TRAIN_BATCHES_H
+#define FERRY_TRAIN_BATCHES_H
+
+#include "train/field.h"
+
+#include <uv.h>
+
+typedef struct dataset {
+    field *fields; /* the inputs, and then the labels */
+    size_t field_count;
+    int64_t rows, batch;
+    int64_t classes; /* 0 unless the labels are classes */
+    uint64_t seed;
+    bool shuffled;
+} dataset;
+
+static inline int64_t dataset_steps(const dataset *data) {
+    return (data->rows + data->batch - 1) / data->batch;
+}
+
+static inline field *dataset_labels(const dataset *data) {
+    return &data->fields[data->field_count - 1];
+}
+
+typedef struct batch {
+    int64_t step; /* -1 while it holds none */
+    int64_t row_count;
+    int64_t *rows;
+    ferry_feed *feeds; /* one for each field */
+    ferry_status status;
+    ferry_error error;
+} batch;
+
+/* Start from zero. */
+typedef struct batches {
+    const dataset *data;
+    batch slots[2];
+    batch *current, *next;
+    float *scratch;
+
+    bool threaded; /* the rest is set up */
+    bool busy;     /* the thread has `next` and `scratch`, from `wanted` until `made` */
+    bool stopping;
+    uv_thread_t thread;
+    uv_sem_t wanted, made;
+} batches;
+
+/* `data` and `zone` must outlive the batches. */
+ferry_status batches_start(batches *batches, const dataset *data, zone *zone, ferry_error *error);
+void batches_stop(batches *batches);
+/* `*batch` is valid until the next call. With `prefetch`, work starts on the following step's. */
+ferry_status batches_take(batches *batches, int64_t step, bool prefetch, const batch **batch,
+                          ferry_error *error);
+
+#endif

@@ -1,0 +1,15 @@
+/* What saving and loading agree on. docs/files.md describes the format. */
+#ifndef FERRY_TRAIN_CHECKPOINT_FORMAT_H
+#define FERRY_TRAIN_CHECKPOINT_FORMAT_H
+
+#include <ferry/checkpoint.h>
+
+#define FORMAT_KEY "ferry.format"
+#define FORMAT_VERSION "1"
+
+/* Whether a model needs the variable for inference. */
+static inline bool is_weight(const ferry_state_info *state) {
+    return state->role == FERRY_ROLE_PARAMETER || state->role == FERRY_ROLE_STATE;
+}
+
+#endif

@@ -1,0 +1,175 @@
+/* Saving: the state is copied into an image of the file, which any thread can then write. */
+#include "train/checkpoint_format.h"
+
+#include "base/element.h"
+#include "base/thread.h"
+#include "formats/atomic_file.h"
+#include "formats/safetensors.h"
+
+#include <math.h>
+#include <stdatomic.h>
+
+struct ferry_saving {
+    ferry_hooks hooks;
+    zone zone;
+    const char *path;
+    safetensors file;
+    index_vector trained; /* among the file's tensors */
+    unsigned char *image;
+    size_t size;
+
+    uv_thread_t thread;
+    atomic_bool done;
+    ferry_status status;
+    ferry_error error;
+};
+
+static ferry_status list_contents(ferry_saving *saving, const ferry_executor *executor,
+                                  const ferry_save_options *options, ferry_error *error) {
+    zone *zone = &saving->zone;
+    safetensors *file = &saving->file;
+    bool listed = VECTOR_PUSH(zone, &file->notes, (stored_note){FORMAT_KEY, FORMAT_VERSION});
+    for (size_t index = 0; listed && index < options->metadata_count; index++) {
+        const ferry_metadata *item = &options->metadata[index];
+        if (!item->key || !item->value) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT, "metadata needs a key and a value");
+        }
+        listed = VECTOR_PUSH(zone, &file->notes, (stored_note){item->key, item->value});
+    }
+    const ferry_state_info *state = NULL;
+    for (size_t index = 0; listed && (state = ferry_executor_state(executor, index)); index++) {
+        if (options->weights_only && !is_weight(state)) {
+            continue;
+        }
+        stored_tensor tensor = {zone_string(zone, state->name), state->type, state->shape, 0,
+                                state->size};
+        listed = tensor.name &&
+                 (!state->trained ||
+                  VECTOR_PUSH(zone, &saving->trained, (int32_t)file->tensors.count)) &&
+                 VECTOR_PUSH(zone, &file->tensors, tensor);
+    }
+    return listed ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+static ferry_status copy_state(ferry_saving *saving, ferry_executor *executor, const char *path,
+                               const ferry_save_options *options, ferry_error *error) {
+    saving->path = zone_string(&saving->zone, path);
+    if (!saving->path) {
+        return FAIL_MEMORY(error);
+    }
+    TRY(list_contents(saving, executor, options, error));
+    TRY(safetensors_lay_out(&saving->zone, &saving->file, &saving->image, &saving->size, error));
+    for (size_t index = 0; index < saving->file.tensors.count; index++) {
+        const stored_tensor *tensor = &saving->file.tensors.items[index];
+        TRY(ferry_read_state(executor, tensor->name, saving->image + tensor->offset, tensor->size,
+                             error));
+    }
+    return FERRY_OK;
+}
+
+static void destroy(ferry_saving *saving) {
+    ferry_hooks hooks = saving->hooks;
+    zone_release(&saving->zone);
+    heap_free(&hooks, saving);
+}
+
+static ferry_status take_snapshot(ferry_executor *executor, const char *path,
+                                  const ferry_save_options *given, ferry_saving **saving,
+                                  ferry_error *error) {
+    *saving = NULL;
+    ferry_save_options options;
+    ferry_hooks hooks;
+    if (!executor || !path || !copy_sized_struct(&options, sizeof options, given) ||
+        !copy_sized_struct(&hooks, sizeof hooks, options.hooks)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "saving needs an executor, a path, and options from FERRY_SAVE_OPTIONS");
+    }
+    ferry_saving *made = heap_allocate_zeroed(&hooks, 1, sizeof *made);
+    if (!made) {
+        return FAIL_MEMORY(error);
+    }
+    made->hooks = hooks;
+    made->zone.hooks = &made->hooks;
+    ferry_status status = copy_state(made, executor, path, &options, error);
+    if (status != FERRY_OK) {
+        destroy(made);
+        return status;
+    }
+    *saving = made;
+    return FERRY_OK;
+}
+
+/* Minus infinity passes, since masks hold it. */
+static bool has_diverged(const stored_tensor *tensor, const void *data) {
+    int64_t count = ferry_shape_count(&tensor->shape);
+    bool sound = true;
+    for (int64_t index = 0; index < count; index++) {
+        sound &= tensor->type == FERRY_F32 ? ((const float *)data)[index] < INFINITY
+                                           : element_real(tensor->type, data, index) < INFINITY;
+    }
+    return !sound;
+}
+
+static ferry_status write_snapshot(ferry_saving *saving, ferry_error *error) {
+    for (size_t index = 0; index < saving->trained.count; index++) {
+        const stored_tensor *tensor = &saving->file.tensors.items[saving->trained.items[index]];
+        if (has_diverged(tensor, saving->image + tensor->offset)) {
+            return FAIL(error, FERRY_ERROR_DATA,
+                        "%s is left as it was, because '%s' is no longer finite; try a lower "
+                        "learning rate",
+                        saving->path, tensor->name);
+        }
+    }
+    safetensors_seal(saving->image, saving->size);
+    return file_replace(saving->path, &(file_piece){saving->image, saving->size}, 1, error);
+}
+
+ferry_status ferry_save(ferry_executor *executor, const char *path,
+                        const ferry_save_options *options, ferry_error *error) {
+    ferry_saving *saving = NULL;
+    TRY(take_snapshot(executor, path, options, &saving, error));
+    ferry_status status = write_snapshot(saving, error);
+    destroy(saving);
+    return status;
+}
+
+ferry_status ferry_check_writable(const char *path, ferry_error *error) {
+    return file_check_replaceable(path ? path : "", error);
+}
+
+static void write_in_background(void *context) {
+    ferry_saving *saving = context;
+    saving->status = write_snapshot(saving, &saving->error);
+    saving->done = true;
+}
+
+/* The thread is the save's own. libuv's work queue would start a pool that belongs to the whole
+ * process, and that outlives Ferry. */
+ferry_status ferry_save_start(ferry_executor *executor, const char *path,
+                              const ferry_save_options *options, ferry_saving **saving,
+                              ferry_error *error) {
+    TRY(take_snapshot(executor, path, options, saving, error));
+    ferry_status status = thread_start(&(*saving)->thread, write_in_background, *saving, error);
+    if (status != FERRY_OK) {
+        destroy(*saving);
+        *saving = NULL;
+    }
+    return status;
+}
+
+bool ferry_save_is_done(const ferry_saving *saving) {
+    return !saving || saving->done;
+}
+
+ferry_status ferry_save_finish(ferry_saving *saving, ferry_error *error) {
+    if (!saving) {
+        return FERRY_OK;
+    }
+    uv_thread_join(&saving->thread);
+    ferry_status status = saving->status;
+    if (status != FERRY_OK && error) {
+        *error = saving->error;
+    }
+    destroy(saving);
+    return status;
+}

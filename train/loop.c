@@ -1,0 +1,172 @@
+/* Steps, evaluation, and the loop that saves as it goes. */
+#include "train/trainer.h"
+
+#include "base/element.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+static ferry_status run_batch(ferry_trainer *trainer, const split *split, const batch *batch,
+                              const runner **used, double *loss, ferry_error *error) {
+    const runner *runner = batch->row_count == split->data.batch ? &split->full : &split->last;
+    TRY(ferry_run(trainer->executor, runner->report->entry, batch->feeds, split->data.field_count,
+                  runner->fetches, runner->fetch_count, error));
+    *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
+    *used = runner;
+    return FERRY_OK;
+}
+
+/* Blames the batch's first element that is not finite, if it has one. `step` is 0 in a test. */
+static ferry_status report_divergence(const dataset *data, const batch *batch, double loss,
+                                      int64_t step, ferry_error *error) {
+    char fault[96];
+    const char *value = isnan(loss) ? "NaN" : "infinity";
+    if (step) {
+        (void)snprintf(fault, sizeof fault, "the loss at step %" PRId64 " is not finite (%s)", step,
+                       value);
+    } else {
+        (void)snprintf(fault, sizeof fault, "the test loss is not finite (%s)", value);
+    }
+    for (size_t index = 0; index < data->field_count; index++) {
+        const field *field = &data->fields[index];
+        int64_t length = (int64_t)field->length;
+        for (int64_t at = 0; field->array && at < batch->row_count * length; at++) {
+            if (!isfinite(element_real(field->type, batch->feeds[index].data, at))) {
+                return FAIL(error, FERRY_ERROR_DATA, "%s, and neither is row %" PRId64 " of %s",
+                            fault, batch->rows[at / length] + 1,
+                            ferry_array_describe(field->array)->name);
+            }
+        }
+    }
+    return FAIL(error, FERRY_ERROR_DATA, "%s; try a lower learning rate, or normalise the data",
+                fault);
+}
+
+ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
+    split *split = &trainer->training;
+    ferry_progress *progress = &trainer->progress;
+    const batch *batch = NULL;
+    const runner *runner = NULL;
+    TRY(batches_take(&split->batches, trainer->repeat_batch ? 0 : progress->steps,
+                     !trainer->repeat_batch, &batch, error));
+    TRY(run_batch(trainer, split, batch, &runner, &progress->loss, error));
+    progress->steps++;
+    progress->rows = batch->row_count;
+    progress->fetches = runner->fetches + 1;
+    progress->report = runner->report;
+    return isfinite(progress->loss)
+               ? FERRY_OK
+               : report_divergence(&split->data, batch, progress->loss, progress->steps, error);
+}
+
+/* ---- Evaluation ---- */
+
+static int64_t likeliest_class(ferry_type type, const void *logits, int64_t first,
+                               int64_t classes) {
+    int64_t best = 0;
+    for (int64_t other = 1; other < classes; other++) {
+        if (element_real(type, logits, first + other) > element_real(type, logits, first + best)) {
+            best = other;
+        }
+    }
+    return best;
+}
+
+static int64_t count_right(const ferry_trainer *trainer, const batch *batch, const void *logits) {
+    const dataset *data = &trainer->test.data;
+    const field *field = dataset_labels(data);
+    const void *labels = batch->feeds[data->field_count - 1].data;
+    ferry_type type = trainer->loss_type;
+    int64_t right = 0;
+    for (int64_t at = 0; at < batch->row_count * (int64_t)field->length; at++) {
+        double label = element_real(field->type, labels, at);
+        right += data->classes ? (double)likeliest_class(type, logits, at * data->classes,
+                                                         data->classes) == label
+                               : (element_real(type, logits, at) > 0) == (label > 0.5);
+    }
+    return right;
+}
+
+ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
+                                    ferry_error *error) {
+    split *split = &trainer->test;
+    if (!split->data.rows) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the trainer has no test data");
+    }
+    int64_t steps = dataset_steps(&split->data);
+    double total = 0;
+    int64_t right = 0;
+    for (int64_t step = 0; step < steps; step++) {
+        const batch *batch = NULL;
+        const runner *runner = NULL;
+        double mean = 0;
+        TRY(batches_take(&split->batches, step, step + 1 < steps, &batch, error));
+        TRY(run_batch(trainer, split, batch, &runner, &mean, error));
+        if (!isfinite(mean)) {
+            return report_divergence(&split->data, batch, mean, 0, error);
+        }
+        total += mean * (double)batch->row_count;
+        right += count_right(trainer, batch, runner->fetches[1].data);
+    }
+    double rows = (double)split->data.rows;
+    if (loss) {
+        *loss = total / rows;
+    }
+    if (accuracy) {
+        double labels = rows * (double)dataset_labels(&split->data)->length;
+        *accuracy = trainer->loss == FERRY_LOSS_MSE ? NAN : (double)right / labels;
+    }
+    return FERRY_OK;
+}
+
+/* ---- The loop ---- */
+
+static ferry_status finish_save(ferry_saving **saving, ferry_error *error) {
+    ferry_saving *finished = *saving;
+    *saving = NULL;
+    return ferry_save_finish(finished, error);
+}
+
+static bool is_save_due(const ferry_schedule *schedule, const ferry_progress *progress,
+                        const ferry_saving *saving) {
+    return schedule->checkpoint_every ? progress->steps % schedule->checkpoint_every == 0
+                                      : progress->steps % progress->steps_per_epoch == 0 && !saving;
+}
+
+static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *schedule, int64_t end,
+                              ferry_saving **saving, ferry_error *error) {
+    const ferry_progress *progress = &trainer->progress;
+    for (bool going = progress->steps < end; going;) {
+        TRY(ferry_trainer_step(trainer, error));
+        going = !schedule->after_step || schedule->after_step(schedule->context, progress);
+        going = going && progress->steps < end;
+        if (ferry_save_is_done(*saving)) {
+            TRY(finish_save(saving, error));
+        }
+        if (schedule->checkpoint && (!going || is_save_due(schedule, progress, *saving))) {
+            TRY(finish_save(saving, error));
+            TRY(trainer_start_save(trainer, schedule, saving, error));
+        }
+    }
+    return ferry_wait(trainer->executor, error);
+}
+
+ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *given,
+                               ferry_error *error) {
+    ferry_schedule schedule;
+    int64_t end = 0;
+    if (!copy_sized_struct(&schedule, sizeof schedule, given) || schedule.steps < 0 ||
+        schedule.epochs < 0 || schedule.checkpoint_every < 0 ||
+        __builtin_mul_overflow(schedule.epochs, trainer->progress.steps_per_epoch, &end) ||
+        __builtin_add_overflow(end, schedule.steps, &end)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the schedule's counts are negative or too large");
+    }
+    if (schedule.checkpoint) {
+        TRY(ferry_check_writable(schedule.checkpoint, error));
+    }
+    ferry_saving *saving = NULL;
+    ferry_status status = run_steps(trainer, &schedule, end, &saving, error);
+    ferry_status saved = finish_save(&saving, status == FERRY_OK ? error : NULL);
+    return status == FERRY_OK ? saved : status;
+}

@@ -1,0 +1,196 @@
+/* The model under training, whether it is written in C or imported. */
+#include "train/trainer.h"
+
+#include "base/layout.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <zlib.h>
+
+enum {
+    USUAL_BATCH = 32
+};
+
+static ferry_status describe_input(const ferry_onnx_tensor *tensor, ferry_model_input *input,
+                                   ferry_error *error) {
+    if (tensor->shape.rank == 0 || tensor->decides_shape) {
+        return FAIL(error, FERRY_ERROR_UNSUPPORTED,
+                    "the input '%s' is not a batch of rows; export it as a constant", tensor->name);
+    }
+    *input = (ferry_model_input){.name = tensor->name, .type = tensor->type, .shape.rank = -1};
+    if (tensor->shape.rank > 0) {
+        input->shape.rank = tensor->shape.rank - 1;
+        memcpy(input->shape.dims, tensor->shape.dims + 1,
+               (size_t)input->shape.rank * sizeof *input->shape.dims);
+    }
+    /* Masks and token ids: 0 and 1 are valid for both. */
+    input->high = tensor->type == FERRY_I64 || tensor->type == FERRY_I32 ? 2 : 0;
+    return FERRY_OK;
+}
+
+static uint32_t onnx_fingerprint(const ferry_onnx *onnx) {
+    uLong checksum = 0;
+    const ferry_onnx_tensor *weight = NULL;
+    for (size_t index = 0; (weight = ferry_onnx_weight(onnx, index)); index++) {
+        checksum = crc32_z(checksum, (const Bytef *)weight->name, strlen(weight->name) + 1);
+    }
+    return (uint32_t)checksum;
+}
+
+static ferry_status describe_onnx(ferry_trainer *trainer, const ferry_training *training,
+                                  ferry_model *model, ferry_error *error) {
+    const ferry_onnx *onnx = training->onnx;
+    if (training->loss_input) {
+        TRY(ferry_onnx_find(onnx, training->loss_input, error));
+    }
+    const char *logits = ferry_onnx_logits(onnx, training->loss_input);
+    if (logits && training->loss != FERRY_LOSS_MSE) {
+        log_message(
+            &trainer->hooks, FERRY_LOG_WARNING,
+            "the model ends in a Softmax or Sigmoid, and the loss applies its own again; to "
+            "train on the logits, use --loss-input '%s'",
+            logits);
+    }
+    size_t count = 0;
+    while (ferry_onnx_input(onnx, count)) {
+        count++;
+    }
+    ferry_model_input *inputs = ZONE_ARRAY(&trainer->zone, ferry_model_input, count);
+    const char *name = zone_format(&trainer->zone, "ONNX graph %08" PRIx32 "%s%s",
+                                   onnx_fingerprint(onnx), training->loss_input ? " up to " : "",
+                                   training->loss_input ? training->loss_input : "");
+    if (!inputs || !name) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t index = 0; index < count; index++) {
+        TRY(describe_input(ferry_onnx_input(onnx, index), &inputs[index], error));
+    }
+    *model = FERRY_MODEL(.name = name, .inputs = inputs, .input_count = count);
+    return FERRY_OK;
+}
+
+ferry_status model_describe(ferry_trainer *trainer, const ferry_training *training,
+                            trained_model *model, ferry_error *error) {
+    model->training = training;
+    ferry_model *described = &model->described;
+    if (!training->model == !training->onnx) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "training needs either `model` or `onnx`");
+    }
+    if (training->onnx) {
+        TRY(describe_onnx(trainer, training, described, error));
+    } else if (!copy_sized_struct(described, sizeof *described, training->model) ||
+               !described->apply || training->loss_input) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "a model in C comes from FERRY_MODEL, has `apply`, and takes no `loss_input`");
+    }
+    if (described->input_count == 0 || !described->inputs) {
+        return FAIL(error, FERRY_ERROR_PROGRAM, "the model has no inputs to train on");
+    }
+    trainer->model_identity = zone_string(&trainer->zone, described->name ? described->name : "");
+    return trainer->model_identity ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+int64_t model_usual_batch(const trained_model *model) {
+    const ferry_onnx *onnx = model->training->onnx;
+    const ferry_shape *shape = onnx ? &ferry_onnx_input(onnx, 0)->shape : NULL;
+    return shape && shape->rank > 0 && shape->dims[0] > 1 ? shape->dims[0] : USUAL_BATCH;
+}
+
+static bool is_among(const char *name, const char *const *names, size_t count) {
+    while (count && strcmp(names[count - 1], name) != 0) {
+        count--;
+    }
+    return count > 0;
+}
+
+ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
+                        const ferry_value *inputs, bool is_training) {
+    const ferry_training *training = model->training;
+    if (!training->onnx) {
+        return model->described.apply(model->described.context, entry, inputs, is_training);
+    }
+    const char **names = ZONE_ARRAY(zone, const char *, training->fetch_count + 1);
+    ferry_value *results = ZONE_ARRAY(zone, ferry_value, training->fetch_count + 1);
+    const ferry_onnx_tensor *output = ferry_onnx_output(training->onnx, 0);
+    if (!names || !results || (!output && !training->loss_input)) {
+        return FERRY_NONE;
+    }
+    size_t count = 1;
+    names[0] = training->loss_input ? training->loss_input : output->name;
+    for (size_t index = 0; is_training && index < training->fetch_count; index++) {
+        const char *name = training->fetches[index];
+        if (strcmp(name, LOSS_OUTPUT) != 0 && !is_among(name, names + 1, count - 1) &&
+            ferry_onnx_find(training->onnx, name, NULL) == FERRY_OK) {
+            names[count++] = name;
+        }
+    }
+    ferry_onnx_apply(training->onnx, entry,
+                     is_training ? FERRY_ONNX_TRAINING : FERRY_ONNX_EVALUATION, inputs,
+                     model->described.input_count, names, results, count);
+    for (size_t index = 1; index < count; index++) {
+        ferry_output(results[index], names[index]);
+    }
+    return results[0];
+}
+
+/* ---- What trains ---- */
+
+static bool any_matches(const text_list *globs, const char *name) {
+    for (size_t index = 0; index < globs->count; index++) {
+        if (glob_matches(globs->items[index], name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static ferry_status set_trainable(ferry_program *program, const text_list *globs, bool trainable,
+                                  ferry_error *error) {
+    for (size_t index = 0; index < globs->count; index++) {
+        if (ferry_set_trainable(program, globs->items[index], trainable) > 0) {
+            continue;
+        }
+        suggestion nearest = {.word = globs->items[index]};
+        const ferry_state_info *state = NULL;
+        for (size_t other = 0; (state = ferry_program_state(program, other)); other++) {
+            suggestion_offer(&nearest, state->role == FERRY_ROLE_PARAMETER ? state->name : "");
+        }
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' matches no parameter's whole name%s",
+                    nearest.word, suggestion_phrase(&nearest).text);
+    }
+    return FERRY_OK;
+}
+
+static void warn_of_lone_biases(const ferry_program *program, const text_list *train,
+                                const text_list *freeze, zone *zone) {
+    const ferry_state_info *state = NULL;
+    for (size_t index = 0; (state = ferry_program_state(program, index)); index++) {
+        const char *bias = state->name;
+        if (!glob_matches("*.bias", bias) || any_matches(freeze, bias) ||
+            (train->count && !any_matches(train, bias))) {
+            continue;
+        }
+        const char *weight = zone_format(zone, "%.*sweight", (int)(strlen(bias) - 4), bias);
+        if (weight && any_matches(freeze, weight)) {
+            log_message(zone->hooks, FERRY_LOG_WARNING, "'%s' is frozen, but its bias '%s' trains",
+                        weight, bias);
+        }
+    }
+}
+
+ferry_status model_choose_trained(const trained_model *model, ferry_program *program, zone *zone,
+                                  ferry_error *error) {
+    text_list train = {0};
+    text_list freeze = {0};
+    if (!text_split(zone, model->training->train, ',', &train) ||
+        !text_split(zone, model->training->freeze, ',', &freeze)) {
+        return FAIL_MEMORY(error);
+    }
+    if (train.count) {
+        ferry_set_trainable(program, "*", false);
+    }
+    TRY(set_trainable(program, &train, true, error));
+    TRY(set_trainable(program, &freeze, false, error));
+    warn_of_lone_biases(program, &train, &freeze, zone);
+    return FERRY_OK;
+}

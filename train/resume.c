@@ -1,0 +1,179 @@
+/* What a trainer's checkpoint holds beside the state: its position, and a description of the run
+ * that a resume must match. None of it depends on the placement, the time or a path. */
+#include "train/trainer.h"
+
+#include "base/text.h"
+#include "formats/array.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+#define STEP_KEY "ferry.step"
+#define RATE_KEY "ferry.first_learning_rate"
+
+static uint32_t add_bytes(uint32_t checksum, const void *bytes, size_t size) {
+    return size ? (uint32_t)crc32_z(checksum, bytes, size) : checksum;
+}
+
+static ferry_status identify_data(ferry_trainer *trainer, ferry_error *error) {
+    const dataset *data = &trainer->training.data;
+    uint32_t checksum = 0;
+    for (size_t index = 0; index < data->field_count && data->fields[index].array; index++) {
+        const field *field = &data->fields[index];
+        TRY(array_checksum(field->array, &checksum, error));
+        size_t list_size = field->mean ? (size_t)field->axis.channels * sizeof(float) : 0;
+        checksum = add_bytes(checksum, field->mean, list_size);
+        checksum = add_bytes(checksum, field->deviation, list_size);
+        checksum = add_bytes(checksum, &(uint8_t){field->moves_channels}, 1);
+    }
+    trainer->data_identity =
+        data->fields[0].array
+            ? zone_format(&trainer->zone, "%" PRId64 " rows with the CRC %08" PRIx32, data->rows,
+                          checksum)
+            : "synthetic";
+    return trainer->data_identity ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+/* A sum, so that the order in which variables are declared plays no part. */
+static uint32_t identify_trained(const ferry_executor *executor) {
+    uint32_t sum = 0;
+    const ferry_state_info *state = NULL;
+    for (size_t index = 0; (state = ferry_executor_state(executor, index)); index++) {
+        sum += state->trained ? add_bytes(0, state->name, strlen(state->name)) : 0;
+    }
+    return sum;
+}
+
+typedef struct trait {
+    const char *key;
+    const char *noun;
+    const char *value;
+} trait;
+
+typedef struct traits {
+    trait items[8];
+    const char *rate; /* the bits of a double, which no locale spells differently */
+} traits;
+
+static ferry_status describe_run(ferry_trainer *trainer, zone *zone, traits *run,
+                                 ferry_error *error) {
+    static const char *const losses[] = {"cross_entropy", "mse", "bce"};
+    static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
+    if (!trainer->data_identity) {
+        TRY(identify_data(trainer, error));
+    }
+    const dataset *data = &trainer->training.data;
+    uint64_t rate = 0;
+    memcpy(&rate, &trainer->optimizer.learning_rate, sizeof rate);
+    *run =
+        (traits){{{"ferry.model", "model", trainer->model_identity},
+                  {"ferry.data", "data", trainer->data_identity},
+                  {"ferry.loss", "loss", losses[trainer->loss]},
+                  {"ferry.optimizer", "optimizer", optimizers[trainer->optimizer.algorithm]},
+                  {"ferry.trained", "set of trained tensors",
+                   zone_format(zone, "%08" PRIx32, identify_trained(trainer->executor))},
+                  {"ferry.batch", "batch", zone_format(zone, "%" PRId64, data->batch)},
+                  {"ferry.seed", "seed", zone_format(zone, "%" PRIu64, data->seed)},
+                  {"ferry.order", "order of rows", data->shuffled ? "shuffled" : "not shuffled"}},
+                 zone_format(zone, "%016" PRIx64, rate)};
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *schedule, zone *zone,
+                               ferry_saving **saving, ferry_error *error) {
+    traits run;
+    TRY(describe_run(trainer, zone, &run, error));
+    const ferry_progress *progress = &trainer->progress;
+    int64_t per_epoch = progress->steps_per_epoch;
+    ferry_metadata position[] = {
+        {STEP_KEY, zone_format(zone, "%" PRId64, progress->steps)},
+        {"ferry.epoch", zone_format(zone, "%" PRId64, progress->steps / per_epoch)},
+        {"ferry.row", zone_format(zone, "%" PRId64, progress->steps % per_epoch * progress->batch)},
+        {RATE_KEY, run.rate}};
+    ferry_metadata *all = ZONE_ARRAY(
+        zone, ferry_metadata, COUNT_OF(position) + COUNT_OF(run.items) + schedule->metadata_count);
+    if (!all || zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    memcpy(all, position, sizeof position);
+    size_t count = COUNT_OF(position);
+    for (size_t index = 0; index < COUNT_OF(run.items); index++) {
+        all[count++] = (ferry_metadata){run.items[index].key, run.items[index].value};
+    }
+    for (size_t index = 0; index < schedule->metadata_count; index++) {
+        all[count++] = schedule->metadata[index];
+    }
+    ferry_save_options options =
+        FERRY_SAVE_OPTIONS(.hooks = &trainer->hooks, .metadata = all, .metadata_count = count);
+    return ferry_save_start(trainer->executor, schedule->checkpoint, &options, saving, error);
+}
+
+ferry_status trainer_start_save(ferry_trainer *trainer, const ferry_schedule *schedule,
+                                ferry_saving **saving, ferry_error *error) {
+    zone scratch = {.hooks = &trainer->hooks};
+    ferry_status status = start_save(trainer, schedule, &scratch, saving, error);
+    zone_release(&scratch);
+    return status;
+}
+
+static ferry_status read_step(const ferry_checkpoint *checkpoint, const char *path, int64_t *step,
+                              ferry_error *error) {
+    const char *text = ferry_checkpoint_metadata(checkpoint, STEP_KEY);
+    char *end = NULL;
+    *step = text ? strtoll(text, &end, 10) : -1;
+    if (!text || end == text || *end || *step < 0 || *step > INT64_MAX / 2) {
+        return FAIL(error, FERRY_ERROR_FILE,
+                    "%s is not a checkpoint of a training run; it can be loaded as weights", path);
+    }
+    return FERRY_OK;
+}
+
+/* The rate is state, so a schedule's last value comes back with the rest. Only a caller who asks
+ * for another rate than the run began with means to change it. */
+static ferry_status change_rate(ferry_trainer *trainer, zone *zone, ferry_error *error) {
+    float rate = (float)trainer->optimizer.learning_rate;
+    const char *name = zone_format(zone, "%s.learning_rate", trainer->optimizer.name);
+    if (!name) {
+        return FAIL_MEMORY(error);
+    }
+    log_message(&trainer->hooks, FERRY_LOG_WARNING,
+                "the checkpoint began at another learning rate; going on at %g", (double)rate);
+    return ferry_write_state(trainer->executor, name, &rate, sizeof rate, error);
+}
+
+static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *checkpoint,
+                                const char *path, zone *zone, ferry_error *error) {
+    int64_t step = 0;
+    traits run;
+    TRY(read_step(checkpoint, path, &step, error));
+    TRY(describe_run(trainer, zone, &run, error));
+    for (const trait *trait = run.items; trait < run.items + COUNT_OF(run.items); trait++) {
+        const char *saved = ferry_checkpoint_metadata(checkpoint, trait->key);
+        if (!saved || strcmp(saved, trait->value) != 0) {
+            return FAIL(error, FERRY_ERROR_FILE,
+                        "%s does not match this run: its %s is '%s', not '%s'", path, trait->noun,
+                        saved ? saved : "unknown", trait->value);
+        }
+    }
+    TRY(ferry_checkpoint_restore(checkpoint, trainer->executor, error));
+    trainer->progress.steps = step;
+    const char *rate = ferry_checkpoint_metadata(checkpoint, RATE_KEY);
+    return rate && strcmp(rate, run.rate) != 0 ? change_rate(trainer, zone, error) : FERRY_OK;
+}
+
+ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path, ferry_error *error) {
+    uv_fs_t request;
+    if (path && uv_fs_stat(NULL, &request, path, NULL) == UV_ENOENT) {
+        return FERRY_OK;
+    }
+    ferry_checkpoint *checkpoint = NULL;
+    TRY(ferry_checkpoint_open(path, &trainer->hooks, &checkpoint, error));
+    zone scratch = {.hooks = &trainer->hooks};
+    ferry_status status = resume_from(trainer, checkpoint, path, &scratch, error);
+    zone_release(&scratch);
+    ferry_checkpoint_close(checkpoint);
+    return status;
+}

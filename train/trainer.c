@@ -1,0 +1,90 @@
+/* A trainer's life. */
+#include "train/trainer.h"
+
+#include <math.h>
+
+static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *training,
+                                  ferry_error *error) {
+    trainer->loss = training->loss;
+    trainer->repeat_batch = training->repeat_batch;
+    trainer->training.data.shuffled = !training->no_shuffle;
+    ferry_optimizer *optimizer = &trainer->optimizer;
+    *optimizer = ferry_optimizer_defaults(FERRY_ADAM, 0.001);
+    const char *usual_name = optimizer->name;
+    if ((unsigned)training->loss > FERRY_LOSS_BCE ||
+        (unsigned)training->layout > FERRY_LAYOUT_NHWC ||
+        (training->optimizer &&
+         !copy_sized_struct(optimizer, sizeof *optimizer, training->optimizer))) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the loss, layout or optimizer is not valid");
+    }
+    optimizer->name = zone_string(&trainer->zone, optimizer->name ? optimizer->name : usual_name);
+    return optimizer->name ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+static ferry_status set_up(ferry_trainer *trainer, const ferry_training *training,
+                           const ferry_options *options, ferry_error *error) {
+    zone *zone = &trainer->zone;
+    split *learning = &trainer->training;
+    split *test = &trainer->test;
+    bool has_test = training->test.inputs || training->test.labels;
+    trained_model model;
+    TRY(take_settings(trainer, training, error));
+    TRY(model_describe(trainer, training, &model, error));
+    TRY(dataset_fit_inputs(&learning->data, &training->data, &model, zone, error));
+    if (has_test) {
+        TRY(dataset_fit_inputs(&test->data, &training->test, &model, zone, error));
+    }
+    TRY(trainer_compile(trainer, &model, options, error));
+    trainer->progress = (ferry_progress){.steps_per_epoch = dataset_steps(&learning->data),
+                                         .batch = learning->data.batch,
+                                         .loss = NAN,
+                                         .fetches = learning->full.fetches + 1,
+                                         .report = learning->full.report};
+    TRY(batches_start(&learning->batches, &learning->data, zone, error));
+    return has_test ? batches_start(&test->batches, &test->data, zone, error) : FERRY_OK;
+}
+
+ferry_status ferry_trainer_create(const ferry_training *given, const ferry_options *options,
+                                  const ferry_hooks *hooks, ferry_trainer **trainer,
+                                  ferry_error *error) {
+    *trainer = NULL;
+    ferry_training training;
+    ferry_hooks copy;
+    if (!copy_sized_struct(&training, sizeof training, given) ||
+        !copy_sized_struct(&copy, sizeof copy, hooks)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "use FERRY_TRAINING and FERRY_HOOKS to make them");
+    }
+    ferry_trainer *made = heap_allocate_zeroed(&copy, 1, sizeof *made);
+    if (!made) {
+        return FAIL_MEMORY(error);
+    }
+    made->hooks = copy;
+    made->zone.hooks = &made->hooks;
+    ferry_status status = set_up(made, &training, options, error);
+    if (status != FERRY_OK) {
+        ferry_trainer_destroy(made);
+        return status;
+    }
+    *trainer = made;
+    return FERRY_OK;
+}
+
+void ferry_trainer_destroy(ferry_trainer *trainer) {
+    if (!trainer) {
+        return;
+    }
+    ferry_hooks hooks = trainer->hooks;
+    batches_stop(&trainer->training.batches);
+    batches_stop(&trainer->test.batches);
+    ferry_executor_destroy(trainer->executor);
+    zone_release(&trainer->zone);
+    heap_free(&hooks, trainer);
+}
+
+ferry_executor *ferry_trainer_executor(ferry_trainer *trainer) {
+    return trainer->executor;
+}
+
+const ferry_progress *ferry_trainer_progress(const ferry_trainer *trainer) {
+    return &trainer->progress;
+}

@@ -1,0 +1,71 @@
+/* The inside of a ferry_trainer, and the stages that make one. */
+#ifndef FERRY_TRAIN_TRAINER_H
+#define FERRY_TRAIN_TRAINER_H
+
+#include "train/batches.h"
+
+#define LOSS_OUTPUT "loss"
+#define LOGITS_OUTPUT "logits"
+
+/* An entry, with buffers for what it gives. */
+typedef struct runner {
+    const ferry_report *report; /* NULL where there is no such entry */
+    ferry_fetch *fetches;       /* the loss, and then the user's tensors or a test's logits */
+    size_t fetch_count;
+} runner;
+
+/* The training data or the test data. */
+typedef struct split {
+    dataset data;
+    batches batches;
+    runner full, last; /* `last` is for a short batch */
+} split;
+
+struct ferry_trainer {
+    ferry_hooks hooks;
+    zone zone;
+    ferry_executor *executor;
+    split training, test;
+    ferry_loss loss;
+    ferry_type loss_type; /* and that of the logits */
+    bool repeat_batch;
+    ferry_progress progress;
+
+    /* What a checkpoint must agree with. */
+    const char *model_identity;
+    ferry_optimizer optimizer;
+    const char *data_identity; /* NULL until it is needed, as it takes a pass over the data */
+};
+
+/* A C model or an imported one, behind one interface. */
+typedef struct trained_model {
+    ferry_model described;
+    const ferry_training *training;
+} trained_model;
+
+/* model.c. The first also sets the trainer's `model_identity`. */
+ferry_status model_describe(ferry_trainer *trainer, const ferry_training *training,
+                            trained_model *model, ferry_error *error);
+int64_t model_usual_batch(const trained_model *model);
+/* Returns what the loss takes. When training, it also outputs the fetches that `onnx` has. */
+ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
+                        const ferry_value *inputs, bool training);
+/* Applies the training's `train` and `freeze` to the parameters declared so far. */
+ferry_status model_choose_trained(const trained_model *model, ferry_program *program, zone *zone,
+                                  ferry_error *error);
+
+/* dataset.c. The labels come second, since the model's result decides what they must be. */
+ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
+                                const trained_model *model, zone *zone, ferry_error *error);
+ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
+                                ferry_error *error);
+
+/* entries.c. Builds and compiles every entry, and makes their runners. */
+ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
+                             const ferry_options *options, ferry_error *error);
+
+/* resume.c. Starts to save the state with the position, and with what a resume checks. */
+ferry_status trainer_start_save(ferry_trainer *trainer, const ferry_schedule *schedule,
+                                ferry_saving **saving, ferry_error *error);
+
+#endif
