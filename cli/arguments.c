@@ -1,0 +1,263 @@
+#include "cli/arguments.h"
+
+#include "cli/flags.h"
+#include "cli/guess.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MISUSE(error, ...) COMPLAIN((error), FERRY_ERROR_ARGUMENT, __VA_ARGS__)
+
+static void *member(arguments *arguments, const flag *flag) {
+    return (char *)arguments + flag->offset;
+}
+
+static void clear(arguments *arguments) {
+    memset(arguments, 0, sizeof *arguments);
+    for (const flag_group *group = flag_groups; group->title; group++) {
+        for (const flag *flag = group->flags; flag->name; flag++) {
+            if (flag->kind == FLAG_CHOICE) {
+                *(int *)member(arguments, flag) = NOT_GIVEN;
+            } else if (flag->kind == FLAG_COUNT || flag->kind == FLAG_POSITIVE) {
+                *(int64_t *)member(arguments, flag) = NOT_GIVEN;
+            } else if (flag->kind == FLAG_REAL) {
+                *(double *)member(arguments, flag) = NOT_GIVEN;
+            }
+        }
+    }
+}
+
+/* ---- Values ---- */
+
+static ferry_status take_choice(const flag *flag, const char *value, int *choice,
+                                ferry_error *error) {
+    guess guess = {.typed = value};
+    *choice = 0;
+    for (const char *at = flag->value; *at; ++*choice) {
+        size_t length = strcspn(at, "|");
+        words word = format_words("%.*s", (int)length, at);
+        if (strcasecmp(word.text, value) == 0) {
+            return FERRY_OK;
+        }
+        guess_consider(&guess, word.text);
+        at += length + (at[length] == '|');
+    }
+    return MISUSE(error, "%s takes %s, not '%s'%s", flag->name, flag->value, value,
+                  guess_words(&guess, "").text);
+}
+
+static ferry_status take_count(const flag *flag, const char *value, int64_t *count,
+                               ferry_error *error) {
+    char *end = NULL;
+    errno = 0;
+    *count = strtoll(value, &end, 10);
+    int least = flag->kind == FLAG_POSITIVE;
+    if (end == value || *end || errno || *count < least) {
+        return MISUSE(error, "%s takes a whole number from %d, not '%s'%s", flag->name, least,
+                      value, errno == ERANGE ? ", which is too large" : "");
+    }
+    return FERRY_OK;
+}
+
+/* The command never sets a locale, so a decimal mark is always a point. */
+static ferry_status take_real(const flag *flag, const char *value, double *number,
+                              ferry_error *error) {
+    char *end = NULL;
+    *number = strtod(value, &end);
+    if (end == value || *end || !isfinite(*number) || *number < 0) {
+        return MISUSE(error, "%s takes a number from 0, such as 0.5 or 1e-3, not '%s'", flag->name,
+                      value);
+    }
+    return FERRY_OK;
+}
+
+static ferry_status take_word(const flag *flag, const char *value, word_list *list,
+                              ferry_error *error) {
+    if (list->count == MAX_REPEATS) {
+        return MISUSE(error, "%s may be given at most %d times", flag->name, MAX_REPEATS);
+    }
+    list->items[list->count++] = value;
+    return FERRY_OK;
+}
+
+static ferry_status take_value(const flag *flag, const char *value, arguments *arguments,
+                               ferry_error *error) {
+    void *target = member(arguments, flag);
+    switch (flag->kind) {
+    case FLAG_SWITCH:
+        *(bool *)target = true;
+        return value ? MISUSE(error, "%s takes no value", flag->name) : FERRY_OK;
+    case FLAG_TEXT:
+        *(const char **)target = value;
+        return FERRY_OK;
+    case FLAG_CHOICE:
+        return take_choice(flag, value, target, error);
+    case FLAG_COUNT:
+    case FLAG_POSITIVE:
+        return take_count(flag, value, target, error);
+    case FLAG_REAL:
+        return take_real(flag, value, target, error);
+    default:
+        return take_word(flag, value, target, error);
+    }
+}
+
+/* ---- Words ---- */
+
+static ferry_status find_flag(command command, const char *name, const flag **found,
+                              ferry_error *error) {
+    const char *verb = command_table[command].name;
+    guess guess = {.typed = name};
+    for (const flag_group *group = flag_groups; group->title; group++) {
+        bool applies = group->commands & 1U << command;
+        for (const flag *flag = group->flags; flag->name; flag++) {
+            if (strcmp(flag->name, name) == 0) {
+                *found = flag;
+                return applies ? FERRY_OK
+                               : MISUSE(error, "%s does not take %s; see 'ferry %s --help'", verb,
+                                        name, verb);
+            }
+            if (applies) {
+                guess_consider(&guess, flag->name);
+            }
+        }
+    }
+    return MISUSE(error, "unknown flag '%s'%s", name,
+                  guess_words(&guess, format_words("; see 'ferry %s --help'", verb).text).text);
+}
+
+/* Moves `*word` to the flag's last word. */
+static ferry_status take_flag(char ***word, const flag **flag, arguments *arguments,
+                              ferry_error *error) {
+    size_t length = strcspn(**word, "=");
+    const char *value = (**word)[length] ? **word + length + 1 : NULL;
+    PASS_UP(
+        find_flag(arguments->command, format_words("%.*s", (int)length, **word).text, flag, error));
+    if ((*flag)->kind != FLAG_SWITCH && !value) {
+        value = *++*word;
+        if (!value || strncmp(value, "--", 2) == 0) {
+            return MISUSE(error, "%s needs a value: %s", (*flag)->name, (*flag)->value);
+        }
+    }
+    return take_value(*flag, value, arguments, error);
+}
+
+static ferry_status take_words(char **word, arguments *arguments, ferry_error *error) {
+    const flag *last = NULL;
+    for (; *word; word++) {
+        if (**word == '-' && (*word)[1]) {
+            PASS_UP(take_flag(&word, &last, arguments, error));
+        } else if (!arguments->model && arguments->command != COMMAND_DEVICES) {
+            arguments->model = *word;
+            last = NULL;
+        } else if (last && last->kind == FLAG_FILES) {
+            PASS_UP(take_value(last, *word, arguments, error));
+        } else {
+            return MISUSE(error, "unexpected word '%s'; see 'ferry %s --help'", *word,
+                          command_table[arguments->command].name);
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_status take_command(const char *word, command *command, ferry_error *error) {
+    guess guess = {.typed = word};
+    for (int index = 0; index < COMMAND_COUNT; index++) {
+        if (strcmp(command_table[index].name, word) == 0) {
+            *command = (enum command)index;
+            return FERRY_OK;
+        }
+        guess_consider(&guess, command_table[index].name);
+    }
+    guess_consider(&guess, "--help");
+    guess_consider(&guess, "--version");
+    return MISUSE(error, "unknown %s '%s'%s", *word == '-' ? "flag" : "command", word,
+                  guess_words(&guess, "; see 'ferry --help'").text);
+}
+
+static ferry_status check_combination(const arguments *given, ferry_error *error) {
+    bool has_data = given->data.count > 0;
+    bool has_test = given->test_data.count > 0;
+    const struct {
+        bool broken;
+        const char *rule;
+    } rules[] = {
+        {!given->model && given->command != COMMAND_DEVICES,
+         "name a model: an .onnx file, or one that 'ferry --help' lists"},
+        {given->command == COMMAND_RUN && !given->output_directory, "run needs --output-dir"},
+        {given->epochs != NOT_GIVEN && given->steps != NOT_GIVEN,
+         "give --epochs or --steps, not both"},
+        {has_data && !given->labels && !given->label_column,
+         "--data needs --labels, or for a CSV file --label-column"},
+        {has_test && !given->test_labels && !given->label_column,
+         "--test-data needs --test-labels, or for a CSV file --label-column"},
+        {given->labels && !has_data, "--labels needs --data"},
+        {given->test_labels && !has_test, "--test-labels needs --test-data"},
+        {(given->label_column || given->mean || given->deviation || given->layout != NOT_GIVEN) &&
+             !has_data && !has_test,
+         "--label-column, --mean, --std and --layout need --data"},
+        {given->resume && !given->checkpoint, "--resume needs --checkpoint"},
+        {given->checkpoint_every != NOT_GIVEN && !given->checkpoint,
+         "--checkpoint-every needs --checkpoint"}};
+    for (size_t index = 0; index < sizeof rules / sizeof *rules; index++) {
+        if (rules[index].broken) {
+            return MISUSE(error, "%s", rules[index].rule);
+        }
+    }
+    return FERRY_OK;
+}
+
+static bool has_word(char **word, const char *wanted) {
+    while (*word && strcmp(*word, wanted) != 0) {
+        word++;
+    }
+    return *word != NULL;
+}
+
+/* Sets `*answered` where it has printed the help or the version. */
+static ferry_status parse(char **word, arguments *arguments, bool *answered, ferry_error *error) {
+    bool help_first =
+        strcmp(*word, "help") == 0 || strcmp(*word, "--help") == 0 || strcmp(*word, "-h") == 0;
+    *answered = true;
+    if (has_word(word, "--version")) {
+        printf("ferry %s\n", ferry_version());
+        return FERRY_OK;
+    }
+    if (help_first && (!word[1] || *word[1] == '-')) {
+        print_help();
+        return FERRY_OK;
+    }
+    PASS_UP(take_command(word[help_first], &arguments->command, error));
+    if (help_first || has_word(word, "--help") || has_word(word, "-h")) {
+        print_command_help(arguments->command);
+        return FERRY_OK;
+    }
+    *answered = false;
+    PASS_UP(take_words(word + 1, arguments, error));
+    return check_combination(arguments, error);
+}
+
+bool arguments_parse(int count, char **words, arguments *arguments, int *exit_status) {
+    clear(arguments);
+    ferry_error error;
+    bool answered = false;
+    ferry_status status =
+        count < 2 ? MISUSE(&error,
+                           "name a command: devices, plan, train, run or bench; see 'ferry --help'")
+                  : parse(words + 1, arguments, &answered, &error);
+    *exit_status = conclude(status, &error);
+    return status == FERRY_OK && !answered;
+}
+
+ferry_options arguments_placement(const arguments *arguments) {
+    return FERRY_OPTIONS(.devices = arguments->devices,
+                         .device_options = arguments->device_options.items,
+                         .device_option_count = arguments->device_options.count,
+                         .black_list = arguments->black_list, .strict = arguments->strict,
+                         .no_fusion = arguments->no_fusion,
+                         .threads =
+                             arguments->threads == NOT_GIVEN ? 0 : (size_t)arguments->threads);
+}

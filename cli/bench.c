@@ -1,0 +1,123 @@
+/* ferry bench. */
+#include "cli/commands.h"
+#include "cli/session.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <uv.h>
+
+enum {
+    LEAST_STEPS = 5,
+    /* Beyond so many, only every second step's time is kept, then every fourth, and so on. The
+     * measurement then adds little to the peak memory that it reports. */
+    MAX_SAMPLES = 8192
+};
+
+typedef struct timing {
+    double samples[MAX_SAMPLES]; /* in microseconds */
+    size_t count;
+    uint64_t steps, stride;
+    double drain;
+} timing;
+
+static double microseconds(void) {
+    return (double)uv_hrtime() / 1e3;
+}
+
+static void record(timing *timing, double duration) {
+    if (timing->steps++ % timing->stride != 0) {
+        return;
+    }
+    timing->samples[timing->count++] = duration;
+    if (timing->count == MAX_SAMPLES) {
+        timing->count /= 2;
+        timing->stride *= 2;
+        for (size_t index = 0; index < timing->count; index++) {
+            timing->samples[index] = timing->samples[2 * index];
+        }
+    }
+}
+
+/* Steps follow each other as in training, so one pays for the work that the last left queued. */
+static ferry_status time_steps(ferry_trainer *trainer, double seconds, uint64_t least_steps,
+                               timing *timing, ferry_error *error) {
+    timing->count = timing->steps = 0;
+    timing->stride = 1;
+    double last = microseconds();
+    for (double end = last + seconds * 1e6; last < end || timing->steps < least_steps;) {
+        PASS_UP(ferry_trainer_step(trainer, error));
+        double now = microseconds();
+        record(timing, now - last);
+        last = now;
+    }
+    PASS_UP(ferry_wait(ferry_trainer_executor(trainer), error));
+    timing->drain = microseconds() - last;
+    return FERRY_OK;
+}
+
+static int compare(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Of sorted samples, with each step's share of the work that was still queued at the end. */
+static double percentile(const timing *timing, size_t percent) {
+    return timing->samples[timing->count * percent / 100] + timing->drain / (double)timing->steps;
+}
+
+/* In bytes, or 0. getrusage would not do: its figure starts from that of the parent process. */
+static uint64_t peak_memory(void) {
+    FILE *status = fopen("/proc/self/status", "re");
+    uint64_t peak = 0;
+    for (char line[256]; status && !peak && fgets(line, sizeof line, status);) {
+        peak = strncmp(line, "VmHWM:", 6) == 0 ? strtoull(line + 6, NULL, 10) * 1024 : 0;
+    }
+    if (status) {
+        (void)fclose(status);
+    }
+    return peak;
+}
+
+static ferry_status print_timing(const session *session, const timing *timing, ferry_error *error) {
+    const ferry_progress *progress = ferry_trainer_progress(session->trainer);
+    const ferry_report *report = progress->report;
+    ferry_traffic traffic;
+    ferry_last_traffic(ferry_trainer_executor(session->trainer), &traffic, NULL);
+    double median = percentile(timing, 50);
+    if (session->arguments->json) {
+        return print_json(
+            json_pack("{s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:o, s:I, s:o}", "step_us", median,
+                      "step_us_p10", percentile(timing, 10), "step_us_p90", percentile(timing, 90),
+                      "compile_ms", session->compile_ms, "steps", (json_int_t)timing->steps,
+                      "batch", (json_int_t)progress->batch, "threads", (json_int_t)report->threads,
+                      "regions", (json_int_t)count_regions(report), "bytes_per_step",
+                      json_traffic(&traffic), "peak_memory", (json_int_t)peak_memory(), "devices",
+                      json_devices(report)),
+            error);
+    }
+    printf("%s\n", session_words(session).text);
+    printf("  step          %.1f us, the median of %s (80%% took %.1f to %.1f us)\n", median,
+           count_words(timing->steps).text, percentile(timing, 10), percentile(timing, 90));
+    printf("  rows a second %s\n",
+           count_words((uint64_t)((double)progress->batch / median * 1e6)).text);
+    printf("  regions       %s\n", count_words(count_regions(report)).text);
+    printf("  bytes a step  %s\n", traffic_words(&traffic).text);
+    printf("  threads       %zu\n", report->threads);
+    printf("  compile       %.1f ms\n", session->compile_ms);
+    printf("  peak memory   %s\n", size_words(peak_memory()).text);
+    return FERRY_OK;
+}
+
+static ferry_status measure(session *session, ferry_error *error) {
+    double seconds = session->arguments->seconds == NOT_GIVEN ? 2 : session->arguments->seconds;
+    timing timing;
+    /* The first steps upload the state and touch each page. */
+    PASS_UP(time_steps(session->trainer, seconds / 10, 2, &timing, error));
+    PASS_UP(time_steps(session->trainer, seconds, LEAST_STEPS, &timing, error));
+    qsort(timing.samples, timing.count, sizeof *timing.samples, compare);
+    return print_timing(session, &timing, error);
+}
+
+int command_bench(const arguments *arguments) {
+    return with_session(arguments, measure);
+}

@@ -1,0 +1,133 @@
+/* Matching --data and --labels with the model's inputs. */
+#include "cli/guess.h"
+#include "cli/session.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool same_file(const char *first, const char *second) {
+    struct stat a;
+    struct stat b;
+    return first && second &&
+           (strcmp(first, second) == 0 || (stat(first, &a) == 0 && stat(second, &b) == 0 &&
+                                           a.st_dev == b.st_dev && a.st_ino == b.st_ino));
+}
+
+/* NULL past the last. */
+static const char *input_name(const session *session, size_t index) {
+    if (session->onnx) {
+        const ferry_onnx_tensor *input = ferry_onnx_input(session->onnx, index);
+        return input ? input->name : NULL;
+    }
+    return index < session->sized.model.input_count ? session->sized.inputs[index].name : NULL;
+}
+
+static words list_inputs(const session *session) {
+    words list = {""};
+    for (size_t index = 0; input_name(session, index); index++) {
+        list = format_words("%s%s%s", list.text, index ? ", " : "", input_name(session, index));
+    }
+    return list;
+}
+
+/* Takes a word of the form INPUT=FILE. A file whose own name has an equals sign is not one. */
+static ferry_status take_named(const session *session, const char *word, const char **paths,
+                               bool *taken, ferry_error *error) {
+    words name = format_words("%.*s", (int)strcspn(word, "="), word);
+    guess guess = {.typed = name.text};
+    const char *input = NULL;
+    for (size_t index = 0; index < MAX_REPEATS && (input = input_name(session, index)); index++) {
+        size_t length = strlen(input);
+        if (strncmp(word, input, length) == 0 && word[length] == '=') {
+            if (paths[index]) {
+                return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "the input '%s' has two files", input);
+            }
+            paths[index] = word + length + 1;
+            *taken = true;
+            return FERRY_OK;
+        }
+        guess_consider(&guess, input);
+    }
+    if (strchr(word, '=') && access(word, F_OK) != 0) {
+        words inputs = format_words("; its inputs are %s", list_inputs(session).text);
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "the model has no input '%s'%s", name.text,
+                        guess_words(&guess, inputs.text).text);
+    }
+    return FERRY_OK;
+}
+
+/* Files without a name go to the inputs that are left, in order. */
+static ferry_status assign_paths(const session *session, const word_list *given, const char **paths,
+                                 ferry_error *error) {
+    bool named[MAX_REPEATS] = {false};
+    for (size_t word = 0; word < given->count; word++) {
+        PASS_UP(take_named(session, given->items[word], paths, &named[word], error));
+    }
+    if (input_name(session, given->count) || !input_name(session, given->count - 1)) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                        "the model takes one file of data for each of %s, but got %zu",
+                        list_inputs(session).text, given->count);
+    }
+    for (size_t word = 0, input = 0; word < given->count; word++) {
+        if (!named[word]) {
+            while (paths[input]) {
+                input++;
+            }
+            paths[input] = given->items[word];
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_status open_file(const char *path, ferry_array_options options, ferry_array **array,
+                              ferry_error *error) {
+    PASS_UP(ferry_array_open(path, &options, &printing_hooks, array, error));
+    bool only_words = ferry_array_describe(*array)->class_count > 0;
+    if (options.label_column && !ferry_array_labels(*array) && !only_words) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                        "--label-column needs a CSV file, and %s is not one", path);
+    }
+    return FERRY_OK;
+}
+
+static const ferry_array *labels_in(const ferry_array *array) {
+    return ferry_array_labels(array) ? ferry_array_labels(array) : array;
+}
+
+ferry_status data_files_open(const session *session, const word_list *inputs, const char *labels,
+                             const data_files *like, data_files *files, ferry_error *error) {
+    if (inputs->count == 0) {
+        return FERRY_OK;
+    }
+    const char *paths[MAX_REPEATS] = {NULL};
+    PASS_UP(assign_paths(session, inputs, paths, error));
+    const char *column = session->arguments->label_column;
+    const char *label_path = labels ? labels : paths[0];
+    files->dataset.inputs = (const ferry_array *const *)files->inputs;
+    for (size_t index = 0; index < inputs->count; index++) {
+        bool has_labels = !files->dataset.labels && same_file(paths[index], label_path);
+        ferry_array_options options =
+            FERRY_ARRAY_OPTIONS(.label_column = has_labels ? column : NULL,
+                                .like = like ? like->inputs[index] : NULL);
+        PASS_UP(open_file(paths[index], options, &files->inputs[index], error));
+        if (has_labels) {
+            files->dataset.labels = labels_in(files->inputs[index]);
+        }
+    }
+    if (!files->dataset.labels) {
+        ferry_array_options options =
+            FERRY_ARRAY_OPTIONS(.label_column = column, .like = like ? like->dataset.labels : NULL,
+                                .rows = ferry_array_describe(files->inputs[0])->shape.dims[0]);
+        PASS_UP(open_file(label_path, options, &files->label_file, error));
+        files->dataset.labels = labels_in(files->label_file);
+    }
+    return FERRY_OK;
+}
+
+void data_files_close(data_files *files) {
+    for (size_t index = 0; index < MAX_REPEATS; index++) {
+        ferry_array_close(files->inputs[index]);
+    }
+    ferry_array_close(files->label_file);
+}

@@ -1,0 +1,16 @@
+/* Showing the tensors of --fetch. */
+#ifndef FERRY_CLI_FETCHED_H
+#define FERRY_CLI_FETCHED_H
+
+#include "cli/output.h"
+
+#include <ferry/train.h>
+
+/* The mean of the fetch's elements at the last step; NaN where it has none that are real. */
+double fetched_mean(const ferry_progress *progress, size_t fetch);
+/* One line: the last step's shape, range and first elements. */
+void print_fetched(const ferry_progress *progress, size_t fetch);
+/* The last step's shape and elements, and `means`, which it takes. */
+json_t *fetched_json(const ferry_progress *progress, size_t fetch, json_t *means);
+
+#endif

@@ -1,0 +1,148 @@
+#include "cli/flags.h"
+
+#include "models/models.h"
+
+#include <stdio.h>
+
+const command_info command_table[COMMAND_COUNT] = {
+    [COMMAND_DEVICES] = {"devices", "list the devices, and why any is absent", "[FLAGS]"},
+    [COMMAND_PLAN] = {"plan",
+                      "show where each op of a training step runs and why, its copies and memory",
+                      "MODEL [FLAGS]"},
+    [COMMAND_TRAIN] = {"train", "train a model",
+                       "MODEL --data [INPUT=]FILE... --labels FILE [FLAGS]"},
+    [COMMAND_RUN] = {"run", "run an ONNX model once",
+                     "MODEL --input NAME=FILE... --output-dir DIR [FLAGS]"},
+    [COMMAND_BENCH] = {"bench", "time a training step", "MODEL [FLAGS]"}};
+
+#define AT(member) offsetof(arguments, member)
+
+static const flag data_flags[] = {
+    {"--data", "[INPUT=]FILE", FLAG_FILES, AT(data),
+     ".npy, IDX or CSV, one for each input; else synthetic"},
+    {"--labels", "FILE", FLAG_TEXT, AT(labels), "classes, or the targets of mse and bce"},
+    {"--label-column", "COLUMN", FLAG_TEXT, AT(label_column),
+     "of a CSV file: a heading, or a number from 1"},
+    {"--test-data", "[INPUT=]FILE", FLAG_FILES, AT(test_data), "evaluated after training"},
+    {"--test-labels", "FILE", FLAG_TEXT, AT(test_labels), "its labels"},
+    {"--layout", "nchw|nhwc", FLAG_CHOICE, AT(layout),
+     "where the files' images have their channels"},
+    {"--mean", "X,...", FLAG_TEXT, AT(mean), "subtracted by channel, after bytes become 0 to 1"},
+    {"--std", "X,...", FLAG_TEXT, AT(deviation), "then divided by, likewise"},
+    {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
+    {0}};
+
+static const flag loop_flags[] = {
+    {"--epochs", "N", FLAG_COUNT, AT(epochs), "from the start of training (default 1)"},
+    {"--steps", "N", FLAG_COUNT, AT(steps), "in place of --epochs"},
+    {"--checkpoint", "FILE", FLAG_TEXT, AT(checkpoint),
+     "saved as it goes, at the end, and on a signal"},
+    {"--checkpoint-every", "STEPS", FLAG_POSITIVE, AT(checkpoint_every), "(default: each epoch)"},
+    {"--resume", NULL, FLAG_SWITCH, AT(resume), "go on from the checkpoint, if it exists"},
+    {"--output", "FILE", FLAG_TEXT, AT(output), "the trained weights, as .safetensors or .onnx"},
+    {0}};
+
+static const flag model_flags[] = {
+    {"--loss", "cross_entropy|mse|bce", FLAG_CHOICE, AT(loss), "(default cross_entropy)"},
+    {"--optimizer", "sgd|momentum|adam|adamw", FLAG_CHOICE, AT(optimizer),
+     "(default: the built-in model's, or adam)"},
+    {"--lr", "X", FLAG_REAL, AT(learning_rate), "(default 0.01 for sgd and momentum, else 0.001)"},
+    {"--weight-decay", "X", FLAG_REAL, AT(weight_decay), "on every trained tensor (default 0)"},
+    {"--batch", "N", FLAG_POSITIVE, AT(batch), "(default: the model's, or 32)"},
+    {"--seed", "N", FLAG_COUNT, AT(seed), "of weights, shuffling and synthetic data (default 0)"},
+    {"--weights", "FILE", FLAG_TEXT, AT(weights), "start from the tensors of a safetensors file"},
+    {"--train", "GLOB,...", FLAG_REPEATED, AT(train), "train these tensors alone"},
+    {"--train-from", "TENSOR", FLAG_TEXT, AT(train_from),
+     "train only the part of an ONNX model after it"},
+    {"--freeze", "GLOB,...", FLAG_REPEATED, AT(freeze), "do not train these"},
+    {"--classes", "N", FLAG_POSITIVE, AT(classes),
+     "replace the last dense layer with one of N outputs"},
+    {"--loss-input", "TENSOR", FLAG_TEXT, AT(loss_input),
+     "give the loss this tensor of an ONNX model"},
+    {"--fetch", "NAME", FLAG_REPEATED, AT(fetches), "bring a tensor to the host at each step"},
+    {0}};
+
+static const flag run_flags[] = {
+    {"--input", "NAME=FILE", FLAG_FILES, AT(inputs), "one for each of the model's inputs"},
+    {"--output-dir", "DIR", FLAG_TEXT, AT(output_directory), "gets 0.npy, 1.npy, ..."},
+    {0}};
+
+static const flag bench_flags[] = {
+    {"--seconds", "S", FLAG_REAL, AT(seconds), "how long to measure (default 2)"}, {0}};
+
+static const flag placement_flags[] = {
+    {"--devices", "NAME,...", FLAG_TEXT, AT(devices), "in order of priority (default npu,gpu,cpu)"},
+    {"--device-option", "DEVICE.KEY=VALUE", FLAG_REPEATED, AT(device_options),
+     "such as simnpu.schedule=lazy"},
+    {"--black-list", "OP,...", FLAG_TEXT, AT(black_list),
+     "keep off accelerators; joins CUSTOM_DEVICE_BLACK_LIST"},
+    {"--strict", NULL, FLAG_SWITCH, AT(strict), "fail on a fallback that was not asked for"},
+    {"--threads", "N", FLAG_POSITIVE, AT(threads), "for CPU kernels (default: the usable cores)"},
+    {"--no-fusion", NULL, FLAG_SWITCH, AT(no_fusion), "launch each op alone"},
+    {0}};
+
+static const flag output_flags[] = {
+    {"--json", NULL, FLAG_SWITCH, AT(json), "print the result as one JSON object"}, {0}};
+
+enum {
+    /* `plan` takes all that `train` does, so that one word turns a run into its plan. */
+    TRAINING = 1U << COMMAND_PLAN | 1U << COMMAND_TRAIN,
+    STEPPING = TRAINING | 1U << COMMAND_BENCH,
+    EVERY = (1U << COMMAND_COUNT) - 1
+};
+
+const flag_group flag_groups[] = {
+    {"data", STEPPING, data_flags},          {"the run", TRAINING, loop_flags},
+    {"files", 1U << COMMAND_RUN, run_flags}, {"timing", 1U << COMMAND_BENCH, bench_flags},
+    {"model", STEPPING, model_flags},        {"placement", EVERY, placement_flags},
+    {"output", EVERY, output_flags},         {0}};
+
+static void print_models(void) {
+    printf("\nMODEL is an .onnx file, or one of:\n");
+    for (const builtin *const *model = builtin_models; *model; model++) {
+        printf("  %-9s%s\n", (*model)->name, (*model)->summary);
+    }
+}
+
+void print_help(void) {
+    printf("Ferry trains a static graph across an NPU, a GPU and the CPU.\n\n"
+           "usage: ferry COMMAND [MODEL] [FLAGS]\n"
+           "       ferry COMMAND --help\n"
+           "       ferry --version\n\n"
+           "commands:\n");
+    for (int command = 0; command < COMMAND_COUNT; command++) {
+        printf("  %-9s%s\n", command_table[command].name, command_table[command].summary);
+    }
+    print_models();
+    printf("\nFor example, with the optimizer barred from the simulated NPU:\n"
+           "  ferry plan  mlp --devices simnpu,cpu --black-list adam\n"
+           "  ferry train mlp --devices simnpu,cpu --black-list adam --steps 100\n");
+}
+
+static void print_flag(const flag *flag) {
+    enum {
+        COLUMN = 30
+    };
+    int length = printf("  %s %s", flag->name, flag->value ? flag->value : "");
+    if (length >= COLUMN) {
+        length = printf("\n") - 1;
+    }
+    printf("%*s%s\n", COLUMN - length, "", flag->help);
+}
+
+void print_command_help(command command) {
+    const command_info *info = &command_table[command];
+    printf("ferry %s: %s\n\nusage: ferry %s %s\n", info->name, info->summary, info->name,
+           info->usage);
+    if (STEPPING & 1U << command) {
+        print_models();
+    }
+    for (const flag_group *group = flag_groups; group->title; group++) {
+        if (group->commands & 1U << command) {
+            printf("\n%s:\n", group->title);
+            for (const flag *flag = group->flags; flag->name; flag++) {
+                print_flag(flag);
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+#include "cli/commands.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int main(int count, char **words) {
+    static int (*const commands[COMMAND_COUNT])(const arguments *) = {
+        [COMMAND_DEVICES] = command_devices,
+        [COMMAND_PLAN] = command_plan,
+        [COMMAND_TRAIN] = command_train,
+        [COMMAND_RUN] = command_run,
+        [COMMAND_BENCH] = command_bench};
+    /* A limit on file size then fails the write, which is reported like a full disk. */
+    (void)signal(SIGXFSZ, SIG_IGN);
+    arguments arguments;
+    int status = EXIT_SUCCESS;
+    if (arguments_parse(count, words, &arguments, &status)) {
+        status = commands[arguments.command](&arguments);
+    }
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        (void)fputs("ferry: cannot write to standard output\n", stderr);
+        return EXIT_FAILURE;
+    }
+    return status;
+}

@@ -1,0 +1,126 @@
+/* ferry plan. */
+#include "cli/plan.h"
+
+#include "cli/commands.h"
+#include "cli/session.h"
+#include "cli/table.h"
+
+#include <stdio.h>
+
+uint64_t count_trained(const ferry_report *report) {
+    uint64_t count = 0;
+    for (const ferry_residence_report *const *at = report->residences; *at; at++) {
+        count += (*at)->state->trained ? (uint64_t)ferry_shape_count(&(*at)->state->shape) : 0;
+    }
+    return count;
+}
+
+static bool write_op(const void *context, size_t row, words *cells) {
+    const ferry_op_report *const *ops = ((const ferry_report *)context)->ops;
+    const ferry_op_report *op = ops[row];
+    if (op) {
+        if (row == 0 || ops[row - 1]->region != op->region) {
+            cells[0] = count_words(op->region + 1);
+        }
+        cells[1] = name_words(op->name);
+        cells[2] = op->decomposed_from ? format_words("%s (from %s)", op->op, op->decomposed_from)
+                                       : name_words(op->op);
+        cells[3] = shape_words(&op->shape);
+        cells[4] = name_words(op->device);
+        cells[5] = name_words(op->reason);
+    }
+    return op;
+}
+
+static bool write_copy(const void *context, size_t row, words *cells) {
+    const ferry_copy_report *copy = ((const ferry_report *)context)->copies[row];
+    if (copy) {
+        cells[0] = name_words(copy->value);
+        cells[1] = format_words("%s -> %s", copy->from, copy->to);
+        cells[2] = count_words(copy->size);
+        cells[3] = name_words(copy->kind);
+        cells[4] = name_words(copy->reason);
+    }
+    return copy;
+}
+
+static bool write_residence(const void *context, size_t row, words *cells) {
+    static const char *const roles[] = {[FERRY_ROLE_STATE] = "not trained",
+                                        [FERRY_ROLE_PARAMETER] = "frozen",
+                                        [FERRY_ROLE_SLOT] = "optimizer",
+                                        [FERRY_ROLE_SCHEDULE] = "schedule"};
+    const ferry_residence_report *residence = ((const ferry_report *)context)->residences[row];
+    if (residence) {
+        const ferry_state_info *state = residence->state;
+        cells[0] = name_words(state->name);
+        cells[1] =
+            format_words("%s %s", ferry_type_name(state->type), shape_words(&state->shape).text);
+        cells[2] = name_words(state->trained ? "trained" : roles[state->role]);
+        cells[3] = name_words(residence->devices);
+        cells[4] = name_words(residence->updater ? residence->updater : "-");
+    }
+    return residence;
+}
+
+static bool write_memory(const void *context, size_t row, words *cells) {
+    const ferry_memory_report *memory = ((const ferry_report *)context)->memories[row];
+    if (memory) {
+        cells[0] = device_words(context, memory->device);
+        cells[1] = size_words(memory->state_size);
+        cells[2] = size_words(memory->arena_size);
+        cells[3] = size_words((uint64_t)memory->state_size + memory->arena_size);
+    }
+    return memory;
+}
+
+static bool write_fallback(const void *context, size_t row, words *cells) {
+    const ferry_fallback_report *fallback = ((const ferry_report *)context)->fallbacks[row];
+    if (fallback) {
+        cells[0] = name_words(fallback->op);
+        cells[1] = count_words(fallback->node_count);
+        cells[2] = count_words(fallback->bytes);
+        cells[3] = count_words(fallback->regions);
+        cells[4] = name_words(fallback->reason);
+    }
+    return fallback;
+}
+
+#define HEADINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static void print_plan(const session *session, const ferry_report *report) {
+    printf("One step of %s\n", session_words(session).text);
+
+    size_t regions = count_regions(report);
+    printf("\nOps, in %s launch%s\n", count_words(regions).text, regions == 1 ? "" : "es");
+    print_table(HEADINGS(">launch", "node", "op", "shape", "device", "why"), write_op, report);
+
+    printf("\nCopies in each step, in bytes: %s\n", traffic_words(&report->traffic).text);
+    if (*report->copies) {
+        print_table(HEADINGS("value", "direction", ">bytes", "kind", "why"), write_copy, report);
+    }
+
+    printf("\nState between steps: %s parameters train\n", count_words(count_trained(report)).text);
+    print_table(HEADINGS("variable", "shape", "role", "lives on", "updated on"), write_residence,
+                report);
+
+    printf("\nMemory\n");
+    print_table(HEADINGS("device", ">state", ">activations", ">total"), write_memory, report);
+
+    printf("\nFallbacks%s\n", *report->fallbacks ? ", the most costly first" : ": none");
+    if (*report->fallbacks) {
+        print_table(HEADINGS("op", ">nodes", ">bytes", ">regions", "why"), write_fallback, report);
+    }
+}
+
+static ferry_status show_plan(session *session, ferry_error *error) {
+    const ferry_report *report = ferry_trainer_progress(session->trainer)->report;
+    if (session->arguments->json) {
+        return print_json(plan_json(report), error);
+    }
+    print_plan(session, report);
+    return FERRY_OK;
+}
+
+int command_plan(const arguments *arguments) {
+    return with_session(arguments, show_plan);
+}

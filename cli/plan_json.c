@@ -1,0 +1,84 @@
+#include "cli/plan.h"
+
+static json_t *list_ops(const ferry_report *report) {
+    json_t *list = json_array();
+    for (const ferry_op_report *const *at = report->ops; *at; at++) {
+        const ferry_op_report *op = *at;
+        list = json_add(list, json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:I}", "name",
+                                        json_name(op->name), "op", json_name(op->op), "device",
+                                        json_name(op->device), "reason", json_name(op->reason),
+                                        "decomposed_from", json_name(op->decomposed_from), "shape",
+                                        json_shape(&op->shape), "region", (json_int_t)op->region));
+    }
+    return list;
+}
+
+static json_t *list_regions(const ferry_report *report) {
+    json_t *list = json_array();
+    for (const ferry_region_report *const *region = report->regions; *region; region++) {
+        list = json_add(list, json_pack("{s:o, s:I}", "device", json_name((*region)->device),
+                                        "nodes", (json_int_t)(*region)->node_count));
+    }
+    return list;
+}
+
+static json_t *list_copies(const ferry_report *report) {
+    json_t *list = json_array();
+    for (const ferry_copy_report *const *at = report->copies; *at; at++) {
+        const ferry_copy_report *copy = *at;
+        list =
+            json_add(list, json_pack("{s:o, s:o, s:o, s:I, s:o, s:o}", "value",
+                                     json_name(copy->value), "from", json_name(copy->from), "to",
+                                     json_name(copy->to), "bytes", (json_int_t)copy->size, "kind",
+                                     json_name(copy->kind), "reason", json_name(copy->reason)));
+    }
+    return list;
+}
+
+static json_t *list_state(const ferry_report *report) {
+    json_t *list = json_array();
+    for (const ferry_residence_report *const *at = report->residences; *at; at++) {
+        const ferry_state_info *state = (*at)->state;
+        list = json_add(
+            list,
+            json_pack("{s:o, s:s, s:o, s:I, s:b, s:o, s:o}", "name", json_name(state->name), "type",
+                      ferry_type_name(state->type), "shape", json_shape(&state->shape), "bytes",
+                      (json_int_t)state->size, "trained", state->trained, "lives_on",
+                      json_name((*at)->devices), "updated_on", json_name((*at)->updater)));
+    }
+    return list;
+}
+
+static json_t *list_fallbacks(const ferry_report *report) {
+    json_t *list = json_array();
+    for (const ferry_fallback_report *const *at = report->fallbacks; *at; at++) {
+        const ferry_fallback_report *fallback = *at;
+        list = json_add(list, json_pack("{s:o, s:o, s:I, s:I, s:I}", "op", json_name(fallback->op),
+                                        "reason", json_name(fallback->reason), "nodes",
+                                        (json_int_t)fallback->node_count, "bytes",
+                                        (json_int_t)fallback->bytes, "regions",
+                                        (json_int_t)fallback->regions));
+    }
+    return list;
+}
+
+static json_t *memory_by_device(const ferry_report *report) {
+    json_t *sizes = json_object();
+    for (const ferry_memory_report *const *at = report->memories; *at; at++) {
+        json_t *size = json_integer((json_int_t)(*at)->state_size + (json_int_t)(*at)->arena_size);
+        if (json_object_set_new(sizes, name_words((*at)->device).text, size) != 0) {
+            json_decref(sizes);
+            return NULL;
+        }
+    }
+    return sizes;
+}
+
+json_t *plan_json(const ferry_report *report) {
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o}", "devices",
+                     json_devices(report), "ops", list_ops(report), "regions", list_regions(report),
+                     "copies", list_copies(report), "bytes_per_step",
+                     json_traffic(&report->traffic), "state", list_state(report),
+                     "trained_parameters", (json_int_t)count_trained(report), "memory",
+                     memory_by_device(report), "fallbacks", list_fallbacks(report));
+}

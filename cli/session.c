@@ -1,0 +1,179 @@
+#include "cli/session.h"
+
+#include "cli/guess.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <uv.h>
+
+static ferry_status join(const word_list *list, char **joined, ferry_error *error) {
+    size_t size = 0;
+    for (size_t index = 0; index < list->count; index++) {
+        size += strlen(list->items[index]) + 1;
+    }
+    if (size == 0) {
+        return FERRY_OK;
+    }
+    char *end = *joined = malloc(size);
+    for (size_t index = 0; end && index < list->count; index++) {
+        end += sprintf(end, "%s%s", index ? "," : "", list->items[index]);
+    }
+    return end ? FERRY_OK : COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");
+}
+
+static ferry_status open_builtin(session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    if (given->train_from || given->loss_input) {
+        return COMPLAIN(
+            error, FERRY_ERROR_ARGUMENT,
+            "--train-from and --loss-input name tensors of an ONNX model, and %s is built in",
+            given->model);
+    }
+    model_sizes sizes = session->builtin->sizes;
+    sizes.classes = given->classes == NOT_GIVEN ? sizes.classes : given->classes;
+    builtin_size(session->builtin, sizes, &session->sized);
+    return FERRY_OK;
+}
+
+static ferry_status open_model(session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    PASS_UP(join(&given->train, &session->train, error));
+    PASS_UP(join(&given->freeze, &session->freeze, error));
+    session->builtin = builtin_find(given->model);
+    if (session->builtin) {
+        return open_builtin(session, error);
+    }
+    if (!strpbrk(given->model, "./") && access(given->model, F_OK) != 0) {
+        guess guess = {.typed = given->model};
+        for (const builtin *const *model = builtin_models; *model; model++) {
+            guess_consider(&guess, (*model)->name);
+        }
+        return COMPLAIN(
+            error, FERRY_ERROR_ARGUMENT, "unknown model '%s'%s", given->model,
+            guess_words(&guess, "; name an .onnx file, or one that 'ferry --help' lists").text);
+    }
+    ferry_onnx_options options =
+        FERRY_ONNX_OPTIONS(.hooks = &printing_hooks, .train = session->train,
+                           .train_from = given->train_from, .freeze = session->freeze,
+                           .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
+    PASS_UP(ferry_onnx_load(given->model, &options, &session->onnx, error));
+    if (given->command == COMMAND_TRAIN && given->data.count == 0) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "training %s needs --data", given->model);
+    }
+    return FERRY_OK;
+}
+
+static ferry_optimizer choose_optimizer(const session *session) {
+    const arguments *given = session->arguments;
+    ferry_algorithm algorithm = given->optimizer != NOT_GIVEN ? (ferry_algorithm)given->optimizer
+                                : session->builtin            ? session->builtin->optimizer
+                                                              : FERRY_ADAM;
+    double usual_rate = algorithm == FERRY_SGD || algorithm == FERRY_MOMENTUM ? 0.01 : 0.001;
+    ferry_optimizer optimizer = ferry_optimizer_defaults(
+        algorithm, given->learning_rate == NOT_GIVEN ? usual_rate : given->learning_rate);
+    optimizer.weight_decay = given->weight_decay == NOT_GIVEN ? 0 : given->weight_decay;
+    return optimizer;
+}
+
+enum {
+    MAX_CHANNELS = 4096
+};
+
+/* `text` may be NULL. */
+static ferry_status parse_numbers(const char *flag, const char *text, double *numbers,
+                                  size_t *count, ferry_error *error) {
+    for (const char *at = text; at;) {
+        char *end = NULL;
+        double number = strtod(at, &end);
+        if (end == at || (*end && *end != ',') || *count == MAX_CHANNELS) {
+            return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                            "%s takes up to %d numbers with commas between, not '%s'", flag,
+                            MAX_CHANNELS, text);
+        }
+        numbers[(*count)++] = number;
+        at = *end ? end + 1 : NULL;
+    }
+    return FERRY_OK;
+}
+
+static ferry_status create_trainer(session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    const builtin *builtin = session->builtin;
+    double mean[MAX_CHANNELS];
+    double deviation[MAX_CHANNELS];
+    session->optimizer = choose_optimizer(session);
+    ferry_training training =
+        FERRY_TRAINING(.model = builtin ? &session->sized.model : NULL, .onnx = session->onnx,
+                       .loss_input = given->loss_input,
+                       .loss = given->loss == NOT_GIVEN ? FERRY_LOSS_CROSS_ENTROPY
+                                                        : (ferry_loss)given->loss,
+                       .optimizer = &session->optimizer, .train = builtin ? session->train : NULL,
+                       .freeze = builtin ? session->freeze : NULL, .fetches = given->fetches.items,
+                       .fetch_count = given->fetches.count, .data = session->data.dataset,
+                       .test = session->test.dataset,
+                       .batch = given->batch != NOT_GIVEN ? given->batch
+                                : builtin                 ? builtin->batch
+                                                          : 0,
+                       .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
+                       .no_shuffle = given->no_shuffle,
+                       .repeat_batch = given->command == COMMAND_BENCH,
+                       .layout = given->layout == NOT_GIVEN
+                                     ? FERRY_LAYOUT_AS_MODEL
+                                     : (ferry_layout)(FERRY_LAYOUT_NCHW + given->layout),
+                       .mean = mean, .deviation = deviation);
+    PASS_UP(parse_numbers("--mean", given->mean, mean, &training.mean_count, error));
+    PASS_UP(parse_numbers("--std", given->deviation, deviation, &training.deviation_count, error));
+    ferry_options options = arguments_placement(given);
+    uint64_t start = uv_hrtime();
+    PASS_UP(ferry_trainer_create(&training, &options, &printing_hooks, &session->trainer, error));
+    session->compile_ms = (double)(uv_hrtime() - start) / 1e6;
+    return FERRY_OK;
+}
+
+static ferry_status load_weights(const session *session, ferry_error *error) {
+    ferry_checkpoint *file = NULL;
+    PASS_UP(ferry_checkpoint_open(session->arguments->weights, &printing_hooks, &file, error));
+    ferry_status status =
+        ferry_checkpoint_load_weights(file, ferry_trainer_executor(session->trainer), NULL, error);
+    ferry_checkpoint_close(file);
+    return status;
+}
+
+static ferry_status open_session(session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    PASS_UP(open_model(session, error));
+    PASS_UP(data_files_open(session, &given->data, given->labels, NULL, &session->data, error));
+    PASS_UP(data_files_open(session, &given->test_data, given->test_labels, &session->data,
+                            &session->test, error));
+    PASS_UP(create_trainer(session, error));
+    return given->weights ? load_weights(session, error) : FERRY_OK;
+}
+
+int with_session(const arguments *arguments, ferry_status (*use)(session *, ferry_error *)) {
+    session session = {.arguments = arguments};
+    ferry_error error;
+    ferry_status status = open_session(&session, &error);
+    if (status == FERRY_OK) {
+        status = use(&session, &error);
+    }
+    ferry_trainer_destroy(session.trainer);
+    data_files_close(&session.test);
+    data_files_close(&session.data);
+    ferry_onnx_destroy(session.onnx);
+    free(session.train);
+    free(session.freeze);
+    return conclude(status, &error);
+}
+
+words session_words(const session *session) {
+    static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
+    const ferry_progress *progress = ferry_trainer_progress(session->trainer);
+    const char *slash = strrchr(session->arguments->model, '/');
+    return format_words("%s with %s, batch %" PRId64 ", on %s",
+                        slash ? slash + 1 : session->arguments->model,
+                        optimizers[session->optimizer.algorithm], progress->batch,
+                        devices_words(progress->report).text);
+}

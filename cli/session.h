@@ -1,0 +1,42 @@
+/* From the command line to a trainer: what plan, train and bench share. */
+#ifndef FERRY_CLI_SESSION_H
+#define FERRY_CLI_SESSION_H
+
+#include "cli/arguments.h"
+#include "cli/output.h"
+#include "models/models.h"
+
+/* The training or the test data, as files. */
+typedef struct data_files {
+    ferry_array *inputs[MAX_REPEATS]; /* in the order of the model's */
+    ferry_array *label_file;          /* NULL where an input's file holds the labels */
+    ferry_dataset dataset;
+} data_files;
+
+typedef struct session {
+    const arguments *arguments;
+    const builtin *builtin; /* or else `onnx` */
+    sized_model sized;
+    ferry_onnx *onnx;
+    char *train, *freeze; /* every value of the flag, joined */
+    data_files data, test;
+    ferry_optimizer optimizer;
+    ferry_trainer *trainer;
+    double compile_ms; /* from the loaded model to the first step being ready */
+} session;
+
+/* Opens the model and the data, compiles, loads --weights, calls `use`, and frees it all. Returns
+ * the exit status. */
+int with_session(const arguments *arguments, ferry_status (*use)(session *, ferry_error *));
+
+/* "mlp, batch 64, adam, on simnpu (simulated), cpu" */
+words session_words(const session *session);
+
+/* data_files.c. `like` is the training data when opening the test data, and otherwise NULL. */
+ferry_status data_files_open(const session *session, const word_list *inputs, const char *labels,
+                             const data_files *like, data_files *files, ferry_error *error);
+void data_files_close(data_files *files);
+/* Either may be NULL. */
+bool same_file(const char *first, const char *second);
+
+#endif

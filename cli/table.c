@@ -1,0 +1,55 @@
+#include "cli/table.h"
+
+#include <stdio.h>
+
+enum {
+    /* A longer cell pushes the rest of its own row to the right. */
+    WIDEST_COLUMN = 56
+};
+
+static int width_of(const char *text) {
+    int width = 0;
+    for (; *text; text++) {
+        width += (*text & 0xc0) != 0x80;
+    }
+    return width;
+}
+
+static bool fetch_row(const char *const *headings, row_writer *write_row, const void *context,
+                      size_t line, words *cells) {
+    for (size_t column = 0; headings[column]; column++) {
+        cells[column] = name_words(line ? "" : headings[column] + (*headings[column] == '>'));
+    }
+    return line == 0 || write_row(context, line - 1, cells);
+}
+
+static void print_row(const char *const *headings, const int *widths, const words *cells) {
+    int owed = 0; /* spaces, printed only before more text */
+    for (size_t column = 0; headings[column]; column++) {
+        int padding = widths[column] - width_of(cells[column].text);
+        padding = padding > 0 ? padding : 0;
+        bool right = *headings[column] == '>';
+        owed += 2 + (right ? padding : 0);
+        if (*cells[column].text) {
+            printf("%*s%s", owed, "", cells[column].text);
+            owed = 0;
+        }
+        owed += right ? 0 : padding;
+    }
+    printf("\n");
+}
+
+void print_table(const char *const *headings, row_writer *write_row, const void *context) {
+    words cells[MAX_COLUMNS];
+    int widths[MAX_COLUMNS] = {0};
+    for (size_t line = 0; fetch_row(headings, write_row, context, line, cells); line++) {
+        for (size_t column = 0; headings[column]; column++) {
+            int width = width_of(cells[column].text);
+            widths[column] =
+                width > widths[column] && width <= WIDEST_COLUMN ? width : widths[column];
+        }
+    }
+    for (size_t line = 0; fetch_row(headings, write_row, context, line, cells); line++) {
+        print_row(headings, widths, cells);
+    }
+}

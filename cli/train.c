@@ -1,0 +1,259 @@
+/* ferry train. */
+#include "cli/commands.h"
+#include "cli/fetched.h"
+#include "cli/progress.h"
+#include "cli/session.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct outcome {
+    const arguments *arguments;
+    meter meter;
+    json_t *losses;             /* these two are kept for --json alone */
+    json_t *means[MAX_REPEATS]; /* of each fetch */
+    int64_t steps;              /* of this run */
+    double seconds;
+    bool interrupted;
+    ferry_traffic traffic;
+    double test_loss, accuracy; /* NaN where there is none */
+} outcome;
+
+static atomic_bool stop_requested;
+
+static void request_stop(int signal) {
+    (void)signal;
+    stop_requested = true;
+}
+
+/* A second signal is no more urgent than the first: `timeout` and systemd send them in pairs. One
+ * that the caller ignores, as nohup does, stays ignored. */
+static void stop_on_signals(void) {
+    struct sigaction stop = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &stop, NULL);
+    sigaction(SIGTERM, &stop, NULL);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
+        sigaction(SIGHUP, &stop, NULL);
+    }
+    /* Ctrl-C also ends a `tee` that reads the progress, which must not end the save. */
+    (void)signal(SIGPIPE, SIG_IGN);
+}
+
+static bool after_step(void *context, const ferry_progress *progress) {
+    outcome *outcome = context;
+    outcome->steps++;
+    meter_step(&outcome->meter, progress);
+    if (outcome->arguments->json) {
+        outcome->losses = json_add(outcome->losses, json_number(progress->loss));
+        for (size_t fetch = 0; fetch < outcome->arguments->fetches.count; fetch++) {
+            outcome->means[fetch] =
+                json_add(outcome->means[fetch], json_number(fetched_mean(progress, fetch)));
+        }
+    }
+    return !stop_requested;
+}
+
+/* ---- Files ---- */
+
+static bool ends_with(const char *path, const char *suffix) {
+    return strlen(path) >= strlen(suffix) &&
+           !strcasecmp(path + strlen(path) - strlen(suffix), suffix);
+}
+
+static bool is_data(const data_files *files, const char *path) {
+    bool found =
+        files->label_file && same_file(ferry_array_describe(files->label_file)->name, path);
+    for (size_t index = 0; index < MAX_REPEATS && files->inputs[index]; index++) {
+        found |= same_file(ferry_array_describe(files->inputs[index])->name, path);
+    }
+    return found;
+}
+
+/* Finds now what would otherwise lose a file, or the whole run at its end. */
+static ferry_status check_destinations(const session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    const char *checkpoint = given->checkpoint;
+    if (is_data(&session->data, checkpoint) || is_data(&session->test, checkpoint) ||
+        (session->onnx && same_file(given->model, checkpoint)) ||
+        same_file(given->output, checkpoint)) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--checkpoint needs a file of its own, not %s",
+                        checkpoint);
+    }
+    if (!given->output) {
+        return FERRY_OK;
+    }
+    if (!ends_with(given->output, ".safetensors") &&
+        !(session->onnx && ends_with(given->output, ".onnx"))) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output takes a .safetensors file%s, not %s",
+                        session->onnx ? " or an .onnx file" : " for a built-in model",
+                        given->output);
+    }
+    return ferry_check_writable(given->output, error);
+}
+
+static ferry_status take_up_checkpoint(const session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    if (!given->checkpoint || access(given->checkpoint, F_OK) != 0) {
+        return given->resume ? ferry_trainer_resume(session->trainer, given->checkpoint, error)
+                             : FERRY_OK;
+    }
+    if (!given->resume) {
+        (void)fprintf(stderr, "ferry: warning: %s will be replaced; --resume would go on from it\n",
+                      name_words(given->checkpoint).text);
+        return FERRY_OK;
+    }
+    PASS_UP(ferry_trainer_resume(session->trainer, given->checkpoint, error));
+    (void)fprintf(stderr, "resumed from %s after step %" PRId64 "\n",
+                  name_words(given->checkpoint).text,
+                  ferry_trainer_progress(session->trainer)->steps);
+    return FERRY_OK;
+}
+
+static ferry_status write_output(const session *session, ferry_error *error) {
+    const char *path = session->arguments->output;
+    ferry_executor *executor = ferry_trainer_executor(session->trainer);
+    return ends_with(path, ".onnx")
+               ? ferry_onnx_save(session->onnx, executor, path, error)
+               : ferry_save(executor, path, &FERRY_SAVE_OPTIONS(.weights_only = true), error);
+}
+
+/* ---- Results ---- */
+
+static json_t *list_classes(const session *session) {
+    const ferry_array *labels = session->data.dataset.labels;
+    const ferry_array_info *info = labels ? ferry_array_describe(labels) : NULL;
+    json_t *names = json_array();
+    for (size_t index = 0; info && index < info->class_count; index++) {
+        names = json_add(names, json_name(info->class_names[index]));
+    }
+    return names;
+}
+
+static json_t *outcome_json(const session *session, const outcome *outcome) {
+    const ferry_progress *progress = ferry_trainer_progress(session->trainer);
+    json_t *fetched = json_array();
+    for (size_t fetch = 0; outcome->steps && fetch < session->arguments->fetches.count; fetch++) {
+        fetched =
+            json_add(fetched, fetched_json(progress, fetch, json_incref(outcome->means[fetch])));
+    }
+    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o}", "losses", outcome->losses,
+                     "accuracy", json_number(outcome->accuracy), "test_loss",
+                     json_number(outcome->test_loss), "bytes_per_step",
+                     json_traffic(&outcome->traffic), "steps", (json_int_t)progress->steps,
+                     "interrupted", outcome->interrupted, "devices", json_devices(progress->report),
+                     "classes", list_classes(session), "fetched", fetched);
+}
+
+static void print_classes(const ferry_array *labels) {
+    const ferry_array_info *info = labels ? ferry_array_describe(labels) : NULL;
+    if (info && info->class_count) {
+        words list = {""};
+        for (size_t index = 0; index < info->class_count; index++) {
+            list = format_words("%s%s%zu %s", list.text, index ? ", " : "", index,
+                                info->class_names[index]);
+        }
+        printf("  classes        %s\n", list.text);
+    }
+}
+
+static void print_outcome(const session *session, const outcome *outcome) {
+    const arguments *given = session->arguments;
+    const ferry_progress *progress = ferry_trainer_progress(session->trainer);
+    printf("%s %s\n", outcome->interrupted ? "Stopped" : "Trained", session_words(session).text);
+    printf("  steps          %s in %.1f s%s\n", count_words((uint64_t)outcome->steps).text,
+           outcome->seconds, given->data.count ? "" : ", on synthetic data");
+    if (outcome->steps) {
+        printf("  loss           %.4g\n", outcome->meter.mean_loss);
+        printf("  bytes a step   %s\n", traffic_words(&outcome->traffic).text);
+    }
+    print_classes(session->data.dataset.labels);
+    for (size_t fetch = 0; outcome->steps && fetch < given->fetches.count; fetch++) {
+        print_fetched(progress, fetch);
+    }
+    if (!isnan(outcome->test_loss)) {
+        printf("  test loss      %.4g\n", outcome->test_loss);
+    }
+    if (!isnan(outcome->accuracy)) {
+        printf("  test accuracy  %.2f%%\n", 100 * outcome->accuracy);
+    }
+    if (given->output) {
+        printf("  weights        %s\n", name_words(given->output).text);
+    }
+}
+
+/* ---- The run ---- */
+
+static ferry_status run_loop(const session *session, outcome *outcome, ferry_error *error) {
+    const arguments *given = session->arguments;
+    const ferry_progress *progress = ferry_trainer_progress(session->trainer);
+    int64_t last_step = given->steps;
+    int64_t epochs = given->epochs == NOT_GIVEN ? 1 : given->epochs;
+    if (last_step == NOT_GIVEN &&
+        __builtin_mul_overflow(epochs, progress->steps_per_epoch, &last_step)) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--epochs is too large");
+    }
+    ferry_schedule schedule =
+        FERRY_SCHEDULE(.steps = last_step, .checkpoint = given->checkpoint,
+                       .checkpoint_every =
+                           given->checkpoint_every == NOT_GIVEN ? 0 : given->checkpoint_every,
+                       .after_step = after_step, .context = outcome);
+    outcome->meter = meter_start(progress, last_step);
+    ferry_status status = ferry_trainer_run(session->trainer, &schedule, error);
+    outcome->seconds = meter_stop(&outcome->meter);
+    PASS_UP(status);
+    ferry_last_traffic(ferry_trainer_executor(session->trainer), &outcome->traffic, NULL);
+    outcome->interrupted = progress->steps < last_step;
+    if (outcome->interrupted) {
+        (void)fprintf(stderr, "stopped by a signal after step %" PRId64 "%s\n", progress->steps,
+                      given->checkpoint ? ", and saved; --resume goes on from there" : "");
+    }
+    return FERRY_OK;
+}
+
+static ferry_status train_and_report(const session *session, outcome *outcome, ferry_error *error) {
+    const arguments *given = session->arguments;
+    PASS_UP(check_destinations(session, error));
+    PASS_UP(take_up_checkpoint(session, error));
+    stop_on_signals();
+    PASS_UP(run_loop(session, outcome, error));
+    if (given->output) {
+        PASS_UP(write_output(session, error));
+    }
+    if (given->test_data.count && !outcome->interrupted) {
+        /* All is saved, so a signal may end a long evaluation at once. */
+        (void)signal(SIGINT, SIG_DFL);
+        (void)signal(SIGTERM, SIG_DFL);
+        PASS_UP(ferry_trainer_evaluate(session->trainer, &outcome->test_loss, &outcome->accuracy,
+                                       error));
+    }
+    if (given->json) {
+        return print_json(outcome_json(session, outcome), error);
+    }
+    print_outcome(session, outcome);
+    return FERRY_OK;
+}
+
+static ferry_status train(session *session, ferry_error *error) {
+    size_t fetches = session->arguments->fetches.count;
+    outcome outcome = {
+        .arguments = session->arguments, .losses = json_array(), .test_loss = NAN, .accuracy = NAN};
+    for (size_t fetch = 0; fetch < fetches; fetch++) {
+        outcome.means[fetch] = json_array();
+    }
+    ferry_status status = train_and_report(session, &outcome, error);
+    json_decref(outcome.losses);
+    for (size_t fetch = 0; fetch < fetches; fetch++) {
+        json_decref(outcome.means[fetch]);
+    }
+    return status;
+}
+
+int command_train(const arguments *arguments) {
+    return with_session(arguments, train);
+}
