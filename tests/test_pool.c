@@ -1,0 +1,318 @@
+/* The thread pool, and its choice of cores on machines that hwloc makes up. */
+#include "base/float_mode.h"
+#include "base/thread.h"
+#include "base/thread_pool.h"
+#include "base/topology.h"
+#include "tests/support/test.h"
+
+#include <ftw.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    MOST_TASKS = 200,
+    MOST_THREADS = 16
+};
+
+/* ---- Running ---- */
+
+typedef struct tally {
+    int runs[MOST_TASKS]; /* not atomic, so that ThreadSanitizer checks the pool's ordering */
+    atomic_int inside[MOST_THREADS];
+    atomic_bool shared_worker;
+} tally;
+
+static void count_run(void *context, size_t index, size_t worker) {
+    tally *tally = context;
+    if (atomic_fetch_add(&tally->inside[worker], 1) != 0) {
+        tally->shared_worker = true;
+    }
+    tally->runs[index]++;
+    atomic_fetch_sub(&tally->inside[worker], 1);
+}
+
+static bool runs_each_once(thread_pool *pool, size_t count) {
+    tally tally = {0};
+    thread_pool_run(pool, count, count_run, &tally);
+    for (size_t index = 0; index < MOST_TASKS; index++) {
+        if (tally.runs[index] != (index < count)) {
+            return false;
+        }
+    }
+    return !tally.shared_worker;
+}
+
+static void call_often(void *pool) {
+    bool right = true;
+    for (size_t round = 0; round < 2000; round++) {
+        right &= runs_each_once(pool, round % 7 ? round % 9 : round % MOST_TASKS);
+    }
+    ck_assert(right);
+}
+
+START_TEST(each_task_runs_once) {
+    static const size_t sizes[] = {1, 2, 3, MOST_THREADS};
+    thread_pool *pool = NULL;
+    ASSERT_OK(thread_pool_create(NULL, sizes[_i], &pool, &error));
+    ck_assert_uint_eq(thread_pool_size(pool), sizes[_i]);
+    call_often(pool);
+    thread_pool_destroy(pool);
+}
+END_TEST
+
+static void call_from_task(void *pool, size_t index, size_t worker) {
+    (void)index;
+    (void)worker;
+    ck_assert(runs_each_once(pool, 5));
+}
+
+START_TEST(callers_may_overlap_and_nest) {
+    thread_pool *pool = NULL;
+    uv_thread_t other;
+    ASSERT_OK(thread_pool_create(NULL, 3, &pool, &error));
+    ASSERT_OK(thread_start(&other, call_often, pool, &error));
+    call_often(pool);
+    uv_thread_join(&other);
+    thread_pool_run(pool, 6, call_from_task, pool);
+    thread_pool_destroy(pool);
+}
+END_TEST
+
+/* Tasks that wait for one another, so that each is sure to have a thread of its own. */
+typedef struct meeting {
+    uv_barrier_t barrier;
+    pthread_t threads[MOST_THREADS];
+    cpu_set_t cores[MOST_THREADS];
+    bool blocks_signals[MOST_THREADS];
+    float_mode modes[MOST_THREADS];
+    size_t indices[MOST_THREADS];
+} meeting;
+
+static void meet(void *context, size_t index, size_t worker) {
+    meeting *meeting = context;
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    sched_getaffinity(0, sizeof *meeting->cores, &meeting->cores[worker]);
+    meeting->threads[worker] = pthread_self();
+    meeting->blocks_signals[worker] = sigismember(&blocked, SIGINT) == 1;
+    meeting->modes[worker] = float_mode_get();
+    meeting->indices[worker] = index;
+    uv_barrier_wait(&meeting->barrier);
+    if (worker) {
+        uv_sleep(3); /* long enough for the caller to fall asleep too */
+    }
+}
+
+static void hold_meeting(thread_pool *pool, meeting *meeting) {
+    uv_barrier_init(&meeting->barrier, (unsigned)thread_pool_size(pool));
+    thread_pool_run(pool, thread_pool_size(pool), meet, meeting);
+    uv_barrier_destroy(&meeting->barrier);
+}
+
+static int64_t time_used(pthread_t thread) {
+    clockid_t clock;
+    struct timespec used;
+    ck_assert_int_eq(pthread_getcpuclockid(thread, &clock), 0);
+    ck_assert_int_eq(clock_gettime(clock, &used), 0);
+    return (int64_t)used.tv_sec * 1000000000 + used.tv_nsec;
+}
+
+/* A spinning thread's clock never stands still for long, so this could only wait for ever. */
+static void wait_for_sleep(pthread_t thread) {
+    for (int64_t before = -1, now = 0; before != now; now = time_used(thread)) {
+        before = now;
+        uv_sleep(30);
+    }
+}
+
+START_TEST(idle_workers_sleep_and_wake_to_the_same_share) {
+    thread_pool *pool = NULL;
+    ASSERT_OK(thread_pool_create(NULL, 3, &pool, &error));
+    for (int round = 0; round < 2; round++) {
+        meeting meeting;
+        hold_meeting(pool, &meeting);
+        for (size_t worker = 1; worker < 3; worker++) {
+            ck_assert_uint_eq(meeting.indices[worker], worker);
+            ck_assert(meeting.blocks_signals[worker]);
+            ck_assert_uint_eq(meeting.modes[worker], FLOAT_MODE_FERRY);
+            wait_for_sleep(meeting.threads[worker]);
+        }
+    }
+    thread_pool_destroy(pool);
+}
+END_TEST
+
+START_TEST(the_callers_affinity_is_kept_and_respected) {
+    cpu_set_t given;
+    sched_getaffinity(0, sizeof given, &given);
+    if (_i) {
+        CPU_ZERO(&given);
+        CPU_SET((size_t)sched_getcpu(), &given);
+        ck_assert_int_eq(sched_setaffinity(0, sizeof given, &given), 0);
+    }
+    thread_pool *pool = NULL;
+    ASSERT_OK(thread_pool_create(NULL, 0, &pool, &error));
+    ck_assert_uint_le(thread_pool_size(pool), (size_t)CPU_COUNT(&given));
+    thread_pool_destroy(pool);
+
+    meeting meeting;
+    ASSERT_OK(thread_pool_create(NULL, 2, &pool, &error));
+    hold_meeting(pool, &meeting);
+    ck_assert(CPU_EQUAL(&meeting.cores[0], &given));
+    CPU_OR(&meeting.cores[1], &meeting.cores[1], &given);
+    ck_assert(CPU_EQUAL(&meeting.cores[1], &given));
+    thread_pool_destroy(pool);
+}
+END_TEST
+
+START_TEST(bad_requests_are_refused) {
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    thread_pool *pool = NULL;
+    ASSERT_FAILS(thread_pool_create(&hooks.hooks, SIZE_MAX, &pool, &error), FERRY_ERROR_ARGUMENT,
+                 "too many");
+    hooks.failing_allocation = 1;
+    ASSERT_FAILS(thread_pool_create(&hooks.hooks, 2, &pool, &error), FERRY_ERROR_MEMORY, "memory");
+    ck_assert_ptr_null(pool);
+    ck_assert_int_eq(hooks.live, 0);
+}
+END_TEST
+
+/* ---- Made-up machines ---- */
+
+static hwloc_topology_t made_up(const char *description) {
+    hwloc_topology_t machine = NULL;
+    setenv("HWLOC_SYNTHETIC", description, 1);
+    ASSERT_OK(topology_load(&machine, &error));
+    return machine;
+}
+
+static void rank_cores(hwloc_topology_t machine, const char *list, int efficiency) {
+    hwloc_cpuset_t cores = hwloc_bitmap_alloc();
+    hwloc_bitmap_list_sscanf(cores, list);
+    ck_assert_int_eq(hwloc_cpukinds_register(machine, cores, efficiency, 0, NULL, 0), 0);
+    hwloc_bitmap_free(cores);
+}
+
+static void assert_place(hwloc_topology_t machine, size_t threads, size_t worker,
+                         const char *expected) {
+    char list[64];
+    hwloc_cpuset_t place = hwloc_bitmap_alloc();
+    ck_assert(topology_place(machine, threads, worker, place));
+    hwloc_bitmap_list_snprintf(list, sizeof list, place);
+    hwloc_bitmap_free(place);
+    ck_assert_str_eq(list, expected);
+}
+
+static void assert_default_pool(size_t size) {
+    size_t quota = topology_quota("");
+    thread_pool *pool = NULL;
+    ASSERT_OK(thread_pool_create(NULL, 0, &pool, &error));
+    ck_assert_uint_eq(thread_pool_size(pool), quota && quota < size ? quota : size);
+    ck_assert(runs_each_once(pool, MOST_TASKS));
+    thread_pool_destroy(pool);
+}
+
+START_TEST(one_core) {
+    hwloc_topology_t machine = made_up("core:1 pu:1");
+    ck_assert_uint_eq(topology_default_threads(machine, 0), 1);
+    ck_assert_uint_eq(topology_cache_size(machine), 256 << 10);
+    assert_place(machine, 4, 3, "0");
+    assert_default_pool(1);
+    hwloc_topology_destroy(machine);
+}
+END_TEST
+
+START_TEST(big_and_little_cores) {
+    hwloc_topology_t machine = made_up("l2:2(size=1048576) core:4 pu:1");
+    rank_cores(machine, "0-3", 0);
+    rank_cores(machine, "4-6", 1);
+    rank_cores(machine, "7", 2);
+    ck_assert_uint_eq(topology_default_threads(machine, 0), 4);
+    ck_assert_uint_eq(topology_processors(machine, 0), 8);
+    ck_assert_uint_eq(topology_cache_size(machine), 256 << 10);
+    assert_place(machine, 4, 1, "5");
+    assert_place(machine, 4, 3, "7");
+    assert_place(machine, 2, 1, "4-7");
+    assert_place(machine, 8, 1, "0-7");
+    hwloc_topology_destroy(machine);
+}
+END_TEST
+
+START_TEST(two_sockets_with_two_threads_in_a_core) {
+    hwloc_topology_t machine = made_up("package:2 l2:3(size=2097152) core:1 pu:2");
+    ck_assert_uint_eq(topology_default_threads(machine, 0), 6);
+    ck_assert_uint_eq(topology_default_threads(machine, 4), 4);
+    ck_assert_uint_eq(topology_processors(machine, 0), 12);
+    ck_assert_uint_eq(topology_processors(machine, 4), 4);
+    ck_assert_uint_eq(topology_cache_size(machine), 2 << 20);
+    assert_place(machine, 6, 1, "2-3");
+    assert_place(machine, 6, 5, "10-11");
+    assert_place(machine, 12, 7, "0-11");
+    assert_default_pool(6);
+    hwloc_topology_destroy(machine);
+}
+END_TEST
+
+/* ---- Control groups ---- */
+
+static void write_under(const char *root, const char *name, const char *text) {
+    char path[256];
+    (void)snprintf(path, sizeof path, "%s/%s", root, name);
+    for (char *slash = strchr(path + strlen(root) + 1, '/'); slash;
+         slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+    FILE *file = fopen(path, "w");
+    ck_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place) {
+    (void)about;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+START_TEST(quotas_of_both_versions_and_of_ancestors_count) {
+    char root[] = BUILD_DIRECTORY "/cgroup-XXXXXX";
+    ck_assert_ptr_nonnull(mkdtemp(root));
+    ck_assert_uint_eq(topology_quota(root), 0);
+    write_under(root, "proc/self/cgroup", "0::/pod/job\n");
+    write_under(root, "sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
+    ck_assert_uint_eq(topology_quota(root), 0);
+    write_under(root, "sys/fs/cgroup/cpu.max", "800000 100000\n");
+    ck_assert_uint_eq(topology_quota(root), 8);
+    write_under(root, "sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+    ck_assert_uint_eq(topology_quota(root), 3);
+
+    write_under(root, "proc/self/cgroup", "nonsense\n5:cpuset:/other\n4:cpuacct,cpu:/job\n");
+    write_under(root, "sys/fs/cgroup/cpu/other/cpu.max", "1 100000\n");
+    write_under(root, "sys/fs/cgroup/cpu/job/cpu.cfs_period_us", "50000\n");
+    write_under(root, "sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "-1\n");
+    ck_assert_uint_eq(topology_quota(root), 0);
+    write_under(root, "sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "100000\n");
+    ck_assert_uint_eq(topology_quota(root), 2);
+    ck_assert_int_eq(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, each_task_runs_once, 0, 4);
+    tcase_add_test(tests, callers_may_overlap_and_nest);
+    tcase_add_test(tests, idle_workers_sleep_and_wake_to_the_same_share);
+    tcase_add_loop_test(tests, the_callers_affinity_is_kept_and_respected, 0, 2);
+    tcase_add_test(tests, bad_requests_are_refused);
+    tcase_add_test(tests, one_core);
+    tcase_add_test(tests, big_and_little_cores);
+    tcase_add_test(tests, two_sockets_with_two_threads_in_a_core);
+    tcase_add_test(tests, quotas_of_both_versions_and_of_ancestors_count);
+}
