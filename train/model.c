@@ -2,10 +2,10 @@
 #include "train/trainer.h"
 
 #include "base/layout.h"
+#include "formats/onnx/fingerprint.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <zlib.h>
 
 enum {
     USUAL_BATCH = 32
@@ -26,15 +26,6 @@ static ferry_status describe_input(const ferry_onnx_tensor *tensor, ferry_model_
     /* Masks and token ids: 0 and 1 are valid for both. */
     input->high = tensor->type == FERRY_I64 || tensor->type == FERRY_I32 ? 2 : 0;
     return FERRY_OK;
-}
-
-static uint32_t onnx_fingerprint(const ferry_onnx *onnx) {
-    uLong checksum = 0;
-    const ferry_onnx_tensor *weight = NULL;
-    for (size_t index = 0; (weight = ferry_onnx_weight(onnx, index)); index++) {
-        checksum = crc32_z(checksum, (const Bytef *)weight->name, strlen(weight->name) + 1);
-    }
-    return (uint32_t)checksum;
 }
 
 static ferry_status describe_onnx(ferry_trainer *trainer, const ferry_training *training,
