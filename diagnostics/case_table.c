@@ -4,6 +4,17 @@
 #include "base/zone.h"
 
 static const char *const rows[] = {
+    /* Storage */
+    "copy [3,67]",
+    "copy i64[11](edges)",
+    "copy c64[5]",
+    "copy [0]",
+    "write_view [4,6] [2,3] : 7 [6,2]",
+    "write_view [4,6] [6,4] : 0 [1,6]",
+    "write_view i64[11](edges) i64[3] : 9 [-4]",
+    "write_view c64[5] c64[2] : 1 [3]",
+    "write_view [5] [] : 2 []",
+
     /* Sources */
     "full : f32 [3,23] -1.5 0",
     "full : f16 [] 0.1 0",
@@ -233,7 +244,7 @@ static const char *const rows[] = {
     "softmax [5,67] : 1",
     "softmax [3,7,4] : 1",
     "softmax [4,10](990,1010) : 1",
-    "softmax [9,3](mask) : 1",
+    "softmax [5,19](mask) : 1",
     "softmax [6,2](edges) : 1",
     "softmax [3,1] : 1",
     "softmax [3,0] : 1",
@@ -242,7 +253,7 @@ static const char *const rows[] = {
     "log_softmax [5,67] : 1",
     "log_softmax [3,7,4] : 1",
     "log_softmax [4,10](990,1010) : 1",
-    "log_softmax [9,3](mask) : 1",
+    "log_softmax [5,19](mask) : 1",
     "log_softmax [6,2](edges) : 1",
     "log_softmax [3,1] : 1",
     "log_softmax [3,0] : 1",

@@ -28,7 +28,7 @@ int64_t members_of_channel(ferry_value x) {
 
 /* The inputs from `first_vector` on, and the last two outputs, have a number for each channel. */
 static ferry_status infer_channels(op_inference *inference, size_t first_vector) {
-    static const char *const nouns[] = {"scale", "bias or mean", "variance"};
+    const char *const nouns[] = {"scale", first_vector == 1 ? "bias" : "mean", "variance"};
     const ferry_shape *x = &inference->inputs[0].shape;
     TRY(check_same_types(inference, 0, inference->input_count));
     TRY(check_rank(inference, 0, "input", 2));

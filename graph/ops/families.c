@@ -4,16 +4,36 @@
 
 #include <string.h>
 
-static const op_descriptor *const *const families[] = {
-    view_ops,       storage_ops,    source_ops,    arithmetic_ops, function_ops,
-    logic_ops,      activation_ops, complex_ops,   matmul_ops,     reduction_ops,
-    softmax_ops,    loss_ops,       attention_ops, conv_ops,       pool_ops,
-    batch_norm_ops, row_norm_ops,   indexing_ops,  joining_ops,    optimizer_ops,
+static const op_family families[] = {
+    {"Views", view_ops},
+    {"Storage", storage_ops},
+    {"Sources, casts and dropout", source_ops},
+    {"Arithmetic", arithmetic_ops},
+    {"Functions", function_ops},
+    {"Comparisons and logic", logic_ops},
+    {"Activations", activation_ops},
+    {"Complex numbers", complex_ops},
+    {"Products", matmul_ops},
+    {"Reductions", reduction_ops},
+    {"Softmax", softmax_ops},
+    {"Losses", loss_ops},
+    {"Attention", attention_ops},
+    {"Convolution", conv_ops},
+    {"Pooling", pool_ops},
+    {"Batch norm", batch_norm_ops},
+    {"Layer norm and RMS norm", row_norm_ops},
+    {"Indexing", indexing_ops},
+    {"Joining and padding", joining_ops},
+    {"Optimizers", optimizer_ops},
 };
+
+const op_family *op_family_at(size_t index) {
+    return index < COUNT_OF(families) ? &families[index] : NULL;
+}
 
 const op_descriptor *op_at(size_t index) {
     for (size_t family = 0; family < COUNT_OF(families); family++) {
-        for (const op_descriptor *const *op = families[family]; *op; op++) {
+        for (const op_descriptor *const *op = families[family].ops; *op; op++) {
             if (index-- == 0) {
                 return *op;
             }
@@ -24,7 +44,7 @@ const op_descriptor *op_at(size_t index) {
 
 const op_descriptor *op_find(const char *name) {
     for (size_t family = 0; family < COUNT_OF(families); family++) {
-        for (const op_descriptor *const *op = families[family]; *op; op++) {
+        for (const op_descriptor *const *op = families[family].ops; *op; op++) {
             if (strcmp((*op)->name, name) == 0) {
                 return *op;
             }

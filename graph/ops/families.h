@@ -5,6 +5,14 @@
 
 #include "graph/op.h"
 
+typedef struct op_family {
+    const char *title; /* in docs/ops.md */
+    const op_descriptor *const *ops;
+} op_family;
+
+/* Every family in turn, then NULL. */
+const op_family *op_family_at(size_t index);
+
 extern const op_descriptor *const view_ops[];
 extern const op_descriptor *const storage_ops[];
 extern const op_descriptor *const source_ops[];

@@ -218,7 +218,7 @@ static void gather_elements_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_gather_elements = {
     .name = "gather_elements",
-    .aliases = "gatherelements take_along_axis",
+    .aliases = "gatherelements take_along_axis index_sample",
     .summary = "(x, indices) -> for each index, the element of x at the same place, but at that "
                "index along `axis`. The indices have the rank of x, and on other axes are no "
                "longer.",

@@ -23,7 +23,7 @@ ferry_value ferry_equal(ferry_value a, ferry_value b) {
 
 static const op_descriptor op_not_equal = {
     .name = "not_equal",
-    .aliases = "isnan logical_xor xor",
+    .aliases = "isnan isnan_v2 logical_xor xor",
     .summary = "(a, b) -> a != b, as bool.",
     .input_count = 2,
     .types = TYPES_REAL,

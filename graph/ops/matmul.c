@@ -57,7 +57,7 @@ static double matmul_cost(const ferry_node *node) {
 
 static const op_descriptor op_matmul = {
     .name = "matmul",
-    .aliases = "matmul_v2 bmm gemm",
+    .aliases = "matmul_v2 legacy_matmul matmul_with_flatten bmm gemm",
     .summary = "(a [..., M, K], b [..., K, N]) -> their product [..., M, N]. Both have rank 2 or "
                "more, and their leading axes broadcast. With `transpose_a`, a is stored as "
                "[..., K, M]; with `transpose_b`, b is stored as [..., N, K].",

@@ -200,7 +200,7 @@ static void extreme_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_max = {
     .name = "max",
-    .aliases = "reduce_max reducemax amax globalmaxpool",
+    .aliases = "reduce_max reducemax amax reduce_amax any reduce_any globalmaxpool",
     .summary = "(x) -> the greatest over `axes`, or NaN if any is. Over no elements, the type's "
                "least value or -infinity.",
     .input_count = 1,
@@ -217,7 +217,7 @@ ferry_value ferry_max(ferry_value x, ferry_axes axes, bool keep_axes) {
 
 static const op_descriptor op_min = {
     .name = "min",
-    .aliases = "reduce_min reducemin amin",
+    .aliases = "reduce_min reducemin amin reduce_amin all reduce_all",
     .summary = "(x) -> the least over `axes`, or NaN if any is. Over no elements, the type's "
                "greatest value or infinity.",
     .input_count = 1,

@@ -31,7 +31,7 @@ static ferry_status infer_full(op_inference *inference) {
 
 const op_descriptor op_full = {
     .name = "full",
-    .aliases = "fill_constant full_like fill_any_like constantofshape",
+    .aliases = "fill_constant full_like fill_any_like fill fill_any constantofshape",
     .summary = "() -> a tensor of `type`, a ferry_type, and `shape`. Each element is `real` for "
                "a floating-point type, and `integer` for any other.",
     .attributes = {AN_INTEGER("type"), A_LIST("shape"), A_REAL("real"), AN_INTEGER("integer")},
