@@ -47,10 +47,12 @@ static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferr
     }
     ferry_memory *block = NULL;
     error->message[0] = '\0';
-    ferry_status status =
-        size > PTRDIFF_MAX || (device->info.capacity && size > device->info.capacity)
-            ? FAIL(error, FERRY_ERROR_MEMORY, "that is more than it has")
-            : device->driver->allocate(device->handle, size ? size : 1, &block, error);
+    ferry_status status = FERRY_ERROR_MEMORY;
+    if (size > PTRDIFF_MAX || (device->info.capacity && size > device->info.capacity)) {
+        error_format(error, status, "that is more than it has");
+    } else {
+        status = device->driver->allocate(device->handle, size ? size : 1, &block, error);
+    }
     if (status != FERRY_OK) {
         ferry_error action;
         error_format(&action, status, "cannot allocate %zu bytes", size);

@@ -1,0 +1,98 @@
+#include "devices/simnpu/code.h"
+
+#include "base/element.h"
+#include "base/layout.h"
+
+typedef struct stage {
+    ferry_region region;
+    ferry_host_kernel *kernel;
+    bool wrong;
+} stage;
+
+/* One node, to which every buffer of the region is bound. */
+static bool isolate(const ferry_region *region, size_t index, zone *zone, ferry_region *alone) {
+    ferry_buffer *buffers = ZONE_ARRAY(zone, ferry_buffer, region->buffer_count);
+    if (!buffers) {
+        return false;
+    }
+    for (size_t at = 0; at < region->buffer_count; at++) {
+        buffers[at] = (ferry_buffer){region->buffers[at].size, false, -1};
+    }
+    const ferry_node *node = region->nodes[index];
+    for (size_t at = 0; at < node->output_count; at++) {
+        buffers[node->outputs[at].buffer] = region->buffers[node->outputs[at].buffer];
+    }
+    *alone = (ferry_region){sizeof *alone, &region->nodes[index], 1,
+                            buffers,       region->buffer_count,  region->buffer_count};
+    return true;
+}
+
+static bool split_by_node(code *code, const settings *settings, zone *zone) {
+    const ferry_region *region = code->region;
+    code->offsets = ZONE_ARRAY(zone, size_t, region->buffer_count);
+    for (size_t at = region->binding_count; code->offsets && at < region->buffer_count; at++) {
+        code->offsets[at] = code->scratch_offset;
+        code->scratch_offset += align_up(region->buffers[at].size, HEAP_ALIGNMENT);
+    }
+    for (size_t at = 0; at < region->node_count && !zone->failed; at++) {
+        code->stages[at].wrong = names_match(&settings->wrong, region->nodes[at]->op);
+        (void)isolate(region, at, zone, &code->stages[at].region);
+    }
+    return !zone->failed;
+}
+
+ferry_status code_prepare(code *code, const ferry_host *host, const settings *settings,
+                          const ferry_region *region, zone *zone, ferry_error *error) {
+    bool wrong = false;
+    for (size_t at = 0; at < region->node_count; at++) {
+        wrong |= names_match(&settings->wrong, region->nodes[at]->op);
+    }
+    size_t count = wrong ? region->node_count : 1;
+    *code = (struct code){.host = host, .region = region, .stages = ZONE_ARRAY(zone, stage, count)};
+    if (!code->stages || (wrong && !split_by_node(code, settings, zone))) {
+        return FAIL_MEMORY(error);
+    }
+    for (; code->stage_count < count; code->stage_count++) {
+        stage *stage = &code->stages[code->stage_count];
+        size_t size = 0;
+        TRY(host->prepare_on_host(host, wrong ? &stage->region : region, &stage->kernel, &size,
+                                  error));
+        size += code->scratch_offset;
+        code->workspace_size = size > code->workspace_size ? size : code->workspace_size;
+    }
+    return FERRY_OK;
+}
+
+/* Each real number grows by 1%. Of whole numbers and bools, one in a hundred has a bit flipped. */
+static void spoil(const ferry_operand *output, void *data) {
+    ferry_type type = output->type;
+    for (int64_t at = 0, count = ferry_shape_count(&output->shape); at < count; at++) {
+        if (type_is(type, TYPES_FLOAT)) {
+            element_set_real(type, data, at, 1.01 * element_real(type, data, at));
+        } else if (at % 100 == 0) {
+            element_set_integer(type, data, at, element_integer(type, data, at) ^ 1);
+        }
+    }
+}
+
+ferry_status code_run(const code *code, void **buffers, char *workspace, ferry_error *error) {
+    const ferry_region *region = code->region;
+    for (size_t at = region->binding_count; code->offsets && at < region->buffer_count; at++) {
+        buffers[at] = workspace + code->offsets[at];
+    }
+    for (const stage *stage = code->stages; stage < code->stages + code->stage_count; stage++) {
+        TRY(code->host->run_on_host(code->host, stage->kernel, buffers,
+                                    workspace + code->scratch_offset, error));
+        for (size_t at = 0; stage->wrong && at < stage->region.nodes[0]->output_count; at++) {
+            const ferry_operand *output = &stage->region.nodes[0]->outputs[at];
+            spoil(output, buffers[output->buffer]);
+        }
+    }
+    return FERRY_OK;
+}
+
+void code_release(const code *code) {
+    for (size_t at = 0; at < code->stage_count; at++) {
+        code->host->release_on_host(code->host, code->stages[at].kernel);
+    }
+}

@@ -1,0 +1,30 @@
+/* What simnpu knows about each byte of a block of its memory: whether it was written, which
+ * version it holds, and which commands last touched it. */
+#ifndef FERRY_DEVICES_SIMNPU_SHADOW_H
+#define FERRY_DEVICES_SIMNPU_SHADOW_H
+
+#include "devices/simnpu/queues.h"
+
+typedef struct shadow {
+    struct span *spans;
+    size_t count, capacity;
+} shadow;
+
+typedef enum touch_kind {
+    TOUCH_READ,
+    TOUCH_WRITE,
+    TOUCH_SCRATCH /* a write that leaves nothing to be read */
+} touch_kind;
+
+/* With room for `ranges` distinct ranges, so that using those allocates nothing. */
+bool shadow_create(shadow *shadow, const ferry_host *host, size_t ranges);
+void shadow_destroy(shadow *shadow, const ferry_host *host);
+
+/* Fails if a command that starts after `before` may not touch the bytes. */
+ferry_status shadow_check(shadow *shadow, const ferry_host *host, const ferry_binding *bytes,
+                          touch_kind kind, const progress *before, ferry_error *error);
+/* Notes that command `number` of the queue touches bytes which have passed the check. */
+void shadow_note(shadow *shadow, const ferry_binding *bytes, touch_kind kind, ferry_queue queue,
+                 uint64_t number);
+
+#endif
