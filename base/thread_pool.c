@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "base/topology.h"
 
+#include <hwloc/glibc-sched.h>
 #include <sched.h>
 #include <stdatomic.h>
 
@@ -17,7 +18,8 @@ enum {
     /* A waiting thread spins for the first, then offers its core, and sleeps after the second. That
      * covers the gaps inside a step, where a wake-up would cost more than many kernels do. */
     SPIN_NANOSECONDS = 50000,
-    AWAKE_NANOSECONDS = 500000
+    AWAKE_NANOSECONDS = 500000,
+    SETTLING_NANOSECONDS = 1000000 /* between moves, for callers that take turns on two cores */
 };
 
 typedef void (*pool_task)(void *context, size_t index, size_t worker);
@@ -32,6 +34,7 @@ typedef struct lane {
 
     thread_pool *pool;
     uv_thread_t thread;
+    cpu_set_t place; /* where the thread is bound; for the caller, what is left free for it */
 } lane;
 
 typedef struct sleepers {
@@ -47,6 +50,7 @@ struct thread_pool {
     uv_mutex_t mutex;
     sleepers workers, caller;
     _Alignas(CACHE_LINE) atomic_bool busy;
+    uint64_t last_move;
     _Alignas(CACHE_LINE) atomic_size_t unfinished;
     lane lanes[];
 };
@@ -148,6 +152,27 @@ static void work(void *context) {
     }
 }
 
+/* The caller is not ours to bind, and the system can leave it on a worker's core for a long time
+ * while another stands idle. That worker then takes the core that was left for the caller. */
+static void make_room_for_caller(thread_pool *pool) {
+    int core = sched_getcpu();
+    cpu_set_t *vacant = &pool->lanes[0].place;
+    if (core < 0 || CPU_ISSET((size_t)core, vacant) ||
+        uv_hrtime() - pool->last_move < SETTLING_NANOSECONDS) {
+        return;
+    }
+    pool->last_move = uv_hrtime();
+    for (lane *lane = pool->lanes + 1; lane < pool->lanes + pool->size; lane++) {
+        if (CPU_ISSET((size_t)core, &lane->place) &&
+            pthread_setaffinity_np(lane->thread, sizeof *vacant, vacant) == 0) {
+            cpu_set_t taken = *vacant;
+            *vacant = lane->place;
+            lane->place = taken;
+            return;
+        }
+    }
+}
+
 static void share(thread_pool *pool, size_t base, uint64_t count, pool_task task, void *context) {
     uint64_t size = pool->size;
     atomic_store_explicit(&pool->unfinished, (size_t)count, memory_order_relaxed);
@@ -174,6 +199,7 @@ void thread_pool_run(thread_pool *pool, size_t count, pool_task task, void *cont
         }
         return;
     }
+    make_room_for_caller(pool);
     for (size_t base = 0; base < count;) {
         size_t part = count - base < INT32_MAX ? count - base : INT32_MAX;
         share(pool, base, part, task, context);
@@ -199,22 +225,25 @@ static bool create_locks(thread_pool *pool) {
 }
 
 /* Binding only helps speed, so a refusal is no error. */
-static void bind_worker(thread_pool *pool, hwloc_topology_t machine, size_t worker) {
+static void bind_lane(thread_pool *pool, hwloc_topology_t machine, size_t worker) {
+    lane *lane = &pool->lanes[worker];
     hwloc_cpuset_t place = hwloc_bitmap_alloc();
-    if (place && topology_place(machine, pool->size, worker, place)) {
-        hwloc_set_thread_cpubind(machine, pool->lanes[worker].thread, place, 0);
+    if (place && hwloc_topology_is_thissystem(machine) &&
+        topology_place(machine, pool->size, worker, place) &&
+        (worker == 0 || hwloc_set_thread_cpubind(machine, lane->thread, place, 0) == 0)) {
+        hwloc_cpuset_to_glibc_sched_affinity(machine, place, &lane->place, sizeof lane->place);
     }
     hwloc_bitmap_free(place);
 }
 
 static ferry_status start_workers(thread_pool *pool, hwloc_topology_t machine, ferry_error *error) {
-    for (size_t worker = 0; worker < pool->size; worker++) {
-        pool->lanes[worker].pool = pool;
-    }
+    pool->lanes[0].pool = pool;
+    bind_lane(pool, machine, 0);
     for (size_t worker = 1; worker < pool->size; worker++) {
+        pool->lanes[worker].pool = pool;
         TRY(thread_start(&pool->lanes[worker].thread, work, &pool->lanes[worker], error));
         pool->started = worker;
-        bind_worker(pool, machine, worker);
+        bind_lane(pool, machine, worker);
     }
     return FERRY_OK;
 }

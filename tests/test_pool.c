@@ -171,6 +171,30 @@ START_TEST(the_callers_affinity_is_kept_and_respected) {
 }
 END_TEST
 
+START_TEST(a_worker_leaves_the_core_that_the_caller_is_on) {
+    hwloc_topology_t machine = NULL;
+    ASSERT_OK(topology_load(&machine, &error));
+    size_t cores = topology_default_threads(machine, 0);
+    hwloc_topology_destroy(machine);
+    if (cores < 2 || cores > MOST_THREADS) {
+        (void)printf("skipped: moving a worker needs 2 to %d cores\n", MOST_THREADS);
+        return;
+    }
+    thread_pool *pool = NULL;
+    meeting before;
+    meeting after;
+    ASSERT_OK(thread_pool_create(NULL, cores, &pool, &error));
+    hold_meeting(pool, &before);
+    ck_assert_int_eq(sched_setaffinity(0, sizeof *before.cores, &before.cores[1]), 0);
+    hold_meeting(pool, &after);
+    for (size_t worker = 1; worker < cores; worker++) {
+        CPU_AND(&after.cores[worker], &after.cores[worker], &after.cores[0]);
+        ck_assert_int_eq(CPU_COUNT(&after.cores[worker]), 0);
+    }
+    thread_pool_destroy(pool);
+}
+END_TEST
+
 START_TEST(bad_requests_are_refused) {
     test_hooks hooks;
     test_hooks_init(&hooks);
@@ -310,6 +334,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, callers_may_overlap_and_nest);
     tcase_add_test(tests, idle_workers_sleep_and_wake_to_the_same_share);
     tcase_add_loop_test(tests, the_callers_affinity_is_kept_and_respected, 0, 2);
+    tcase_add_test(tests, a_worker_leaves_the_core_that_the_caller_is_on);
     tcase_add_test(tests, bad_requests_are_refused);
     tcase_add_test(tests, one_core);
     tcase_add_test(tests, big_and_little_cores);
