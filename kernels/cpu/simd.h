@@ -105,6 +105,9 @@ typedef struct simd_kernels {
     const simd_row *rows;            /* ends with a NULL op */
 
     void (*multiply)(const gemm *product);
+    /* The same by dot products, for a result too thin to fill tiles. Both operands are dense along
+     * the depth, and there is no table, bias or adding. */
+    void (*multiply_thin)(const gemm *product);
     /* to[j][i] = from[i][j], bit for bit. */
     void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns);

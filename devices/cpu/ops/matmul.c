@@ -7,10 +7,16 @@
 /* What fetching one row of `a` or column of `b` costs, in results computed from it. */
 #define FETCH_COST 8.0
 
+/* Dot products win where one side is short, and the depth outweighs the sums across lanes. */
+enum {
+    THIN_SIDE = 12,
+    THIN_DEPTH = 128
+};
+
 typedef struct product_plan {
     ferry_operand a, b; /* the first element of each matrix in the batch */
     const ferry_operand *row_bias;
-    bool transpose_a, transpose_b;
+    bool transpose_a, transpose_b, thin;
     int64_t batch;
     gemm whole; /* one product, without its pointers */
     product_grid grid;
@@ -58,7 +64,7 @@ static void run_products(const cpu_task *task) {
         if (plan->blas) {
             multiply_with_blas(plan, &part);
         } else {
-            task->simd->multiply(&part);
+            (plan->thin ? task->simd->multiply_thin : task->simd->multiply)(&part);
         }
     }
 }
@@ -126,6 +132,8 @@ bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_
     if (!plan.blas && a->type != FERRY_F32) {
         return false;
     }
+    plan.thin = !transpose_a && transpose_b && whole->depth >= THIN_DEPTH &&
+                smaller(whole->rows, whole->columns) <= THIN_SIDE;
     whole->block_rows = (int64_t)(thread_pool_cache_size(planner->runtime->pool) / 2 /
                                   (GEMM_DEPTH * sizeof(float)));
     double fetches = (double)whole->depth * (double)(whole->rows + whole->columns);

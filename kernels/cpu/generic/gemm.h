@@ -190,4 +190,54 @@ static void multiply(const gemm *product) {
     }
 }
 
+/* ---- Thin products ---- */
+
+enum {
+    DOT_ROWS = 2,
+    DOT_COLUMNS = 4,
+    DOT_BLOCK = 16 /* rows that meet a tile's columns while those are in cache */
+};
+
+/* Past the last column, the tile repeats it. */
+INLINE void dot_tile(const gemm *product, int64_t first_row, int64_t first_column, const int rows) {
+    const float *a = product->a + first_row * product->a_rows.stride;
+    const float *b[DOT_COLUMNS];
+    vec sums[DOT_ROWS][DOT_COLUMNS];
+    UNROLL for (int column = 0; column < DOT_COLUMNS; column++) {
+        b[column] = product->b +
+                    at_most(first_column + column, product->columns - 1) * product->b_column_stride;
+        sums[0][column] = sums[1][column] = vec_set(0);
+    }
+    for (int64_t at = 0, depth = product->depth; at < depth; at += LANES) {
+        UNROLL for (int row = 0; row < rows; row++) {
+            vec factor = vec_load(a + row * product->a_rows.stride + at, depth - at);
+            UNROLL for (int column = 0; column < DOT_COLUMNS; column++) {
+                sums[row][column] =
+                    vec_fma(factor, vec_load(b[column] + at, depth - at), sums[row][column]);
+            }
+        }
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        float *c = product->c + (first_row + row) * product->c_row_stride;
+        UNROLL for (int column = 0; column < DOT_COLUMNS; column++) {
+            c[at_most(first_column + column, product->columns - 1)] = vec_sum(sums[row][column]);
+        }
+    }
+}
+
+static void multiply_thin(const gemm *product) {
+    for (int64_t first = 0; first < product->rows; first += DOT_BLOCK) {
+        int64_t end = at_most(first + DOT_BLOCK, product->rows);
+        for (int64_t column = 0; column < product->columns; column += DOT_COLUMNS) {
+            int64_t row = first;
+            for (; row + DOT_ROWS <= end; row += DOT_ROWS) {
+                dot_tile(product, row, column, DOT_ROWS);
+            }
+            if (row < end) {
+                dot_tile(product, row, column, 1);
+            }
+        }
+    }
+}
+
 #endif

@@ -17,6 +17,7 @@ const simd_kernels SET_SYMBOL = {
     .gemm_columns = PANEL_WIDTH,
     .rows = elementwise_rows,
     .multiply = multiply,
+    .multiply_thin = multiply_thin,
     .transpose = transpose,
     .accumulate = accumulate,
     .reduce_rows = reduce_rows,
