@@ -36,13 +36,7 @@ bool call_charge(onnx_call *call, int64_t steps) {
 
 /* ---- Inputs and outputs ---- */
 
-int64_t length_of(ferry_value value, int axis) {
-    ferry_shape shape = ferry_shape_of(value);
-    axis += axis < 0 ? shape.rank : 0;
-    return axis >= 0 && axis < shape.rank ? shape.dims[axis] : 1;
-}
-
-int64_t count_of(ferry_value value) {
+int64_t element_count(ferry_value value) {
     ferry_shape shape = ferry_shape_of(value);
     return ferry_shape_count(&shape);
 }
@@ -78,7 +72,7 @@ const void *constant_input(onnx_call *call, size_t input) {
 
 static const void *single_input(onnx_call *call, size_t input) {
     const void *data = constant_input(call, input);
-    if (data && count_of(call->inputs[input]) != 1) {
+    if (data && element_count(call->inputs[input]) != 1) {
         call_fail(call, "input %zu must have one element", input);
         return NULL;
     }
@@ -166,7 +160,7 @@ static integers integers_of_input(onnx_call *call, size_t input) {
     if (!data || !call_require(call, type_is(type, TYPES_INTEGER), "a list must hold integers")) {
         return (integers){0};
     }
-    int64_t count = count_of(call->inputs[input]);
+    int64_t count = element_count(call->inputs[input]);
     if (type == FERRY_I64) {
         return (integers){data, (size_t)count, true};
     }
@@ -228,14 +222,6 @@ unsigned axis_set(onnx_call *call, const ferry_shape *axes, int rank) {
     return set;
 }
 
-ferry_axes axis_range(int first, int end) {
-    ferry_axes axes = FERRY_SCALAR;
-    for (int axis = first; axis < end; axis++) {
-        axes.dims[axes.rank++] = axis;
-    }
-    return axes;
-}
-
 int64_t span_of(const ferry_shape *shape, int first, int end) {
     int64_t span = 1;
     for (int axis = first; axis < end; axis++) {
@@ -244,7 +230,7 @@ int64_t span_of(const ferry_shape *shape, int first, int end) {
     return span;
 }
 
-bool check_shape(onnx_call *call, const ferry_shape *shape) {
+bool call_check_shape(onnx_call *call, const ferry_shape *shape) {
     size_t size = 0;
     if (!shape_checked_size(FERRY_U8, shape, &size)) {
         call_fail(call, "the shape %s is negative or too large", shape_phrase(shape).text);

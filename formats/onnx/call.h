@@ -5,9 +5,7 @@
 
 #include "formats/onnx/model.h"
 #include "formats/onnx/rows.h"
-#include "graph/build.h"
-
-#include <ferry/ops.h>
+#include "graph/ops/rules.h"
 
 /* A tensor of the model, as far as one walk has built it. */
 typedef struct onnx_value {
@@ -107,13 +105,7 @@ static inline bool is_given(ferry_value value) {
     return value.id != 0;
 }
 
-static inline int rank_of(ferry_value value) {
-    return ferry_shape_of(value).rank;
-}
-
-/* The length of an axis, which may count from the end; 1 for an axis that the value lacks. */
-int64_t length_of(ferry_value value, int axis);
-int64_t count_of(ferry_value value);
+int64_t element_count(ferry_value value);
 /* Zeroed for an absent input. */
 const onnx_value *call_source(const onnx_call *call, size_t input);
 bool call_wants(const onnx_call *call, size_t output);
@@ -170,12 +162,10 @@ int checked_axis(onnx_call *call, int64_t axis, int rank);
 int axis_attribute(onnx_call *call, int64_t fallback);
 /* A bit for each axis in the list, which must not repeat one. */
 unsigned axis_set(onnx_call *call, const ferry_shape *axes, int rank);
-/* The axes in [first, end). */
-ferry_axes axis_range(int first, int end);
 /* The product of the lengths in [first, end). */
 int64_t span_of(const ferry_shape *shape, int first, int end);
 /* Fails for a shape that no tensor can have. Returns call_ok. */
-bool check_shape(onnx_call *call, const ferry_shape *shape);
+bool call_check_shape(onnx_call *call, const ferry_shape *shape);
 /* `vector` with axes of length 1 after it, so that it lies along `axis` of a tensor of `rank`. */
 ferry_value along_axis(ferry_value vector, int axis, int rank);
 /* The slice at one index, without the axis. */

@@ -164,7 +164,7 @@ static int merit(const rows *place, const rows *before, int rank) {
 
 ferry_value rows_reshape(onnx_call *call, ferry_shape shape) {
     rows_take(call, 0, 0);
-    if (!call->rows.present || !check_shape(call, &shape)) {
+    if (!call->rows.present || !call_check_shape(call, &shape)) {
         return ferry_reshape(call->inputs[0], shape);
     }
     const batch_change *batch = call->walk->batch;

@@ -123,7 +123,7 @@ static void store_outputs(onnx_call *call) {
         *value = (onnx_value){call->outputs[i], call->items, call->item_count,
                               i == 0 ? call->rows : *call->later_rows, constant};
         check_rows(call, value);
-        double elements = constant ? (double)count_of(value->tensor) : 0;
+        double elements = constant ? (double)element_count(value->tensor) : 0;
         walk->constant_elements += elements;
         if (walk->model->tensors.items[node->outputs[i]].decides_shape) {
             walk->deciding_elements += elements;

@@ -13,7 +13,7 @@ static ferry_scatter_mode scatter_mode(onnx_call *call) {
 /* One constant index makes a view, where a gather would be a kernel. */
 static bool gather_one(onnx_call *call, int axis) {
     ferry_value indices = call->inputs[1];
-    if (!call_may_inspect(call, 1) || rank_of(indices) > 1 || count_of(indices) != 1 ||
+    if (!call_may_inspect(call, 1) || rank_of(indices) > 1 || element_count(indices) != 1 ||
         !type_is(ferry_type_of(indices), TYPES_INDEX)) {
         return false;
     }
@@ -121,7 +121,7 @@ static void scatter_tuples(onnx_call *call) {
     rows_match(call, 2, call->rows.axis - shift, false);
     ferry_shape shape = ferry_shape_of(call->inputs[0]);
     int64_t width = span_of(&shape, end, shape.rank);
-    ferry_shape updates = FERRY_SHAPE(count_of(positions), width);
+    ferry_shape updates = FERRY_SHAPE(element_count(positions), width);
     positions = ferry_broadcast(ferry_reshape(positions, FERRY_SHAPE(updates.dims[0], 1)), updates);
     ferry_value flat = ferry_reshape(call->inputs[0], FERRY_SHAPE(span_of(&shape, 0, end), width));
     flat = ferry_scatter(flat, 0, positions, ferry_reshape(call->inputs[2], updates),
@@ -134,7 +134,7 @@ static void one_hot(onnx_call *call) {
     int axis = checked_axis(call, integer_attribute(call, "axis", -1), rank);
     int64_t depth = integer_input(call, 1, 0);
     ferry_value values = call->inputs[2];
-    if (!call_require(call, count_of(values) == 2, "it needs two values, off and on")) {
+    if (!call_require(call, element_count(values) == 2, "it needs two values, off and on")) {
         return;
     }
     rows_shift(call, axis, 1);

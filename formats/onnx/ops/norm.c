@@ -66,7 +66,7 @@ static void layer_norm(onnx_call *call) {
     call->outputs[0] = cast_like(y, call->inputs[0]);
     if (call_wants(call, 1) || call_wants(call, 2)) {
         ferry_type type = type_attribute(call, "stash_type", FERRY_F32);
-        ferry_axes axes = axis_range(axis, rank_of(x));
+        ferry_axes axes = axes_between(axis, rank_of(x));
         ferry_value mean = ferry_mean(x, axes, true);
         ferry_value centred = ferry_sub(x, mean);
         ferry_value variance = ferry_mean(ferry_mul(centred, centred), axes, true);

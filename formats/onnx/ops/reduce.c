@@ -11,11 +11,11 @@ static void reduce(onnx_call *call, reduction *function) {
     bool keep = flag_attribute(call, "keepdims", true);
     if (asked.rank == 0 && flag_attribute(call, "noop_with_empty_axes", false)) {
         /* Nothing is reduced, but a square or a logarithm is still taken. */
-        ferry_value single = ferry_reshape(x, FERRY_SHAPE(count_of(x), 1));
+        ferry_value single = ferry_reshape(x, FERRY_SHAPE(element_count(x), 1));
         call->outputs[0] = ferry_reshape(function(single, FERRY_AXES(1), false), ferry_shape_of(x));
         return;
     }
-    ferry_axes axes = asked.rank ? asked : axis_range(0, rank_of(x));
+    ferry_axes axes = asked.rank ? asked : axes_between(0, rank_of(x));
     unsigned set = 0;
     for (int i = 0; i < axes.rank; i++) {
         set |= 1U << checked_axis(call, axes.dims[i], rank_of(x));
@@ -116,8 +116,8 @@ static void normalise_by_norm(onnx_call *call) {
     call_require(call, order == 1 || order == 2, "p must be 1 or 2");
     rows_mix(call, axis);
     ferry_value norm = (order == 1 ? sum_of_magnitudes : euclidean_norm)(x, FERRY_AXES(axis), true);
-    ferry_value is_zero = ferry_equal(norm, ferry_scalar(x, 0));
-    call->outputs[0] = ferry_div(x, ferry_where(is_zero, ferry_scalar(x, 1), norm));
+
+    call->outputs[0] = ferry_div(x, ferry_where(is_zero(norm), ferry_scalar(x, 1), norm));
 }
 
 static void find_extreme(onnx_call *call, ferry_value (*find)(ferry_value, int, bool)) {
@@ -127,7 +127,7 @@ static void find_extreme(onnx_call *call, ferry_value (*find)(ferry_value, int, 
     rows_mix(call, axis);
     rows_shift(call, axis, keep ? 0 : -1);
     if (flag_attribute(call, "select_last_index", false)) {
-        ferry_value from_end = find(reversed(x, axis), axis, keep);
+        ferry_value from_end = find(flipped(x, axis), axis, keep);
         ferry_value last = ferry_scalar(from_end, (double)(length_of(x, axis) - 1));
         call->outputs[0] = ferry_sub(last, from_end);
     } else {
@@ -148,7 +148,7 @@ static void cumulative_sum(onnx_call *call) {
     int axis = checked_axis(call, integer_input(call, 1, 0), rank_of(x));
     bool backwards = flag_attribute(call, "reverse", false);
     rows_mix(call, axis);
-    x = ferry_cumsum(backwards ? reversed(x, axis) : x, axis);
+    x = ferry_cumsum(backwards ? flipped(x, axis) : x, axis);
     if (flag_attribute(call, "exclusive", false) && length_of(x, axis) > 0) {
         ferry_shape before = {.rank = rank_of(x)};
         ferry_shape after = before;
@@ -156,7 +156,7 @@ static void cumulative_sum(onnx_call *call) {
         after.dims[axis] = -1;
         x = ferry_pad(x, before, after, FERRY_PAD_CONSTANT, FERRY_NONE);
     }
-    call->outputs[0] = backwards ? reversed(x, axis) : x;
+    call->outputs[0] = backwards ? flipped(x, axis) : x;
 }
 
 /* Before opset 13, these took all the axes from `axis` on as one. */

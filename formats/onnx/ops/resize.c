@@ -152,11 +152,11 @@ static method read_method(onnx_call *call) {
 /* The scales or the sizes, one for each of `count` axes. Returns whether they are sizes. */
 static bool read_targets(onnx_call *call, int count, double *targets) {
     const Onnx__Attribute *listed = find_attribute(call, "scales", KIND_REALS);
-    bool sizes = is_given(call->inputs[3]) && count_of(call->inputs[3]) > 0;
+    bool sizes = is_given(call->inputs[3]) && element_count(call->inputs[3]) > 0;
     size_t input = sizes ? 3 : call->node->opset < 11 ? 1 : 2;
     const void *data = listed ? listed->reals : constant_input(call, input);
     ferry_type type = listed ? FERRY_F32 : ferry_type_of(call->inputs[input]);
-    int64_t given = listed ? (int64_t)listed->n_reals : count_of(call->inputs[input]);
+    int64_t given = listed ? (int64_t)listed->n_reals : element_count(call->inputs[input]);
     if (call_require(call, data && given == count, "each axis needs a scale or a size")) {
         elements_convert(FERRY_F64, targets, type, data, count);
     }
@@ -166,7 +166,7 @@ static bool read_targets(onnx_call *call, int count, double *targets) {
 static bool read_axes(onnx_call *call, resized_axis *plan, int *count) {
     ferry_shape shape = exported_shape(call, 0);
     ferry_axes axes = short_list(call, "axes", MANY);
-    axes = axes.rank ? axes : axis_range(0, shape.rank);
+    axes = axes.rank ? axes : axes_between(0, shape.rank);
     (void)axis_set(call, &axes, shape.rank);
     double targets[FERRY_MAX_RANK] = {0};
     bool sizes = read_targets(call, axes.rank, targets);

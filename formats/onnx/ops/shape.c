@@ -19,7 +19,7 @@ static void reshape(onnx_call *call) {
             shape.dims[axis] = 1;
         }
     }
-    if (!check_shape(call, &shape)) {
+    if (!call_check_shape(call, &shape)) {
         return;
     }
     int64_t known = ferry_shape_count(&shape);
@@ -92,7 +92,7 @@ static void expand(onnx_call *call) {
     ferry_shape old = exported_shape(call, 0);
     ferry_shape asked = short_list(call, NULL, 1);
     ferry_shape shape;
-    if (!check_shape(call, &asked)) {
+    if (!call_check_shape(call, &asked)) {
         return;
     }
     if (!shape_broadcast(&old, &asked, &shape)) {
@@ -130,7 +130,7 @@ static void tile(onnx_call *call) {
     ferry_value x = call->inputs[0];
     ferry_shape counts = short_list(call, NULL, 1);
     call_require(call, counts.rank == rank_of(x), "it needs a count for each axis");
-    for (int axis = 0; check_shape(call, &counts) && axis < counts.rank; axis++) {
+    for (int axis = 0; call_check_shape(call, &counts) && axis < counts.rank; axis++) {
         if (counts.dims[axis] != 1) {
             rows_cut(call, axis);
             x = repeat_along(x, axis, counts.dims[axis]);
@@ -194,7 +194,7 @@ static void slice(onnx_call *call) {
     ferry_axes axes = short_list(call, "axes", 3);
     ferry_shape steps = short_list(call, NULL, 4);
     if (axes.rank == 0) {
-        axes = axis_range(0, starts.rank);
+        axes = axes_between(0, starts.rank);
     }
     int rank = rank_of(x);
     (void)axis_set(call, &axes, rank);
@@ -215,7 +215,7 @@ static void pad(onnx_call *call) {
     ferry_value x = call->inputs[0];
     int rank = rank_of(x);
     integers pads = integer_list(call, "pads", 1);
-    ferry_axes axes = is_given(call->inputs[3]) ? short_list(call, NULL, 3) : axis_range(0, rank);
+    ferry_axes axes = is_given(call->inputs[3]) ? short_list(call, NULL, 3) : axes_between(0, rank);
     (void)axis_set(call, &axes, rank);
     if (!call_require(call, pads.count == 2 * (size_t)axes.rank, "each axis needs two pads")) {
         return;
@@ -233,7 +233,7 @@ static void pad(onnx_call *call) {
     const Onnx__Attribute *value = find_attribute(call, "value", KIND_REAL);
     ferry_value fill = value ? ferry_scalar(x, value->real) : call->inputs[2];
     ferry_pad_mode mode = modes[choice_attribute(call, "mode", "constant reflect edge wrap")];
-    bool fills = mode == FERRY_PAD_CONSTANT && count_of(fill) > 0;
+    bool fills = mode == FERRY_PAD_CONSTANT && element_count(fill) > 0;
     call->outputs[0] = ferry_pad(x, before, after, mode, fills ? fill : FERRY_NONE);
 }
 

@@ -33,7 +33,7 @@ static void constant_of_shape(onnx_call *call) {
     ferry_value element = value ? ferry_reshape(from_tensor(call, value), FERRY_SCALAR)
                                 : ferry_constant(call->entry, FERRY_F32, FERRY_SCALAR, &(float){0});
     ferry_shape shape = short_list(call, NULL, 0);
-    if (check_shape(call, &shape)) {
+    if (call_check_shape(call, &shape)) {
         call->outputs[0] = ferry_broadcast(element, shape);
     }
 }

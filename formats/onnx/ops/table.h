@@ -12,11 +12,7 @@ extern const onnx_op onnx_attention_ops[], onnx_control_ops[], onnx_einsum_ops[]
 
 /* x * factor, with no node for a factor of 1. */
 static inline ferry_value times(ferry_value x, double factor) {
-    return factor == 1 ? x : ferry_mul(x, ferry_scalar(x, factor));
-}
-
-static inline ferry_value plus(ferry_value x, double term) {
-    return term == 0 ? x : ferry_add(x, ferry_scalar(x, term));
+    return factor == 1 ? x : scaled(x, factor);
 }
 
 /* The type to compute in, where a 16-bit float would lose too much. */
@@ -35,10 +31,6 @@ static inline ferry_value cast_like(ferry_value x, ferry_value like) {
 
 static inline ferry_value join(ferry_value first, ferry_value second, int axis) {
     return ferry_concat((ferry_value[]){first, second}, 2, axis);
-}
-
-static inline ferry_value reversed(ferry_value x, int axis) {
-    return ferry_slice(x, axis, -1, INT64_MIN, -1);
 }
 
 /* [rows, columns] of each element's column less its row, as i64. */

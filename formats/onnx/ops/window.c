@@ -161,7 +161,7 @@ static void average_pool(onnx_call *call) {
 
 static ferry_axes spatial_axes(onnx_call *call) {
     call_require(call, rank_of(call->inputs[0]) > 2, "its input has no spatial axis");
-    return axis_range(2, rank_of(call->inputs[0]));
+    return axes_between(2, rank_of(call->inputs[0]));
 }
 
 static void global_average_pool(onnx_call *call) {
