@@ -16,7 +16,7 @@ static void follow_product(onnx_call *call) {
     }
 }
 
-static void matrix_product(onnx_call *call) {
+static void stacked_product(onnx_call *call) {
     follow_product(call);
     call->outputs[0] = ferry_matmul(call->inputs[0], call->inputs[1]);
 }
@@ -54,5 +54,5 @@ static void general_product(onnx_call *call) {
 
 const onnx_op onnx_product_ops[] = {
     {"Gemm", 2, 3, general_product, "alpha beta transA transB", .rows = ROWS_OWN, .costly = true},
-    {"MatMul", 2, 2, matrix_product, .rows = ROWS_OWN, .costly = true},
+    {"MatMul", 2, 2, stacked_product, .rows = ROWS_OWN, .costly = true},
     {0}};
