@@ -171,7 +171,7 @@ typedef struct ferry_binding {
     size_t size;
     /* Names the contents: those that the bytes hold when read, or will hold once written. Equal
      * versions mean equal contents, so a device may cache a packed copy of a weight. It is 0 for
-     * a workspace. */
+     * a workspace, and for a copy that carries several tensors and the padding between them. */
     uint64_t version;
 } ferry_binding;
 
@@ -195,7 +195,9 @@ enum {
     FERRY_DEVICE_SIMULATED = 1 << 0, /* no hardware: never chosen for `gpu` or `npu` */
     FERRY_DEVICE_DENSE = 1 << 1,     /* inputs must be dense, except those of `copy` */
     /* Honours ferry_buffer.overwrites. Without it, updating state takes a `copy` first. */
-    FERRY_DEVICE_IN_PLACE = 1 << 2
+    FERRY_DEVICE_IN_PLACE = 1 << 2,
+    /* Works in the host's memory: Ferry calls `share`, `map` and `unmap`, and copies nothing. */
+    FERRY_DEVICE_SHARED = 1 << 3
 };
 
 /* Ferry zeroes this and sets `struct_size`; `open` fills in the rest. Zero is always valid. */
@@ -344,13 +346,14 @@ typedef struct ferry_driver {
     ferry_status (*pin)(ferry_device *device, void *block, size_t size, ferry_error *error);
     void (*unpin)(ferry_device *device, void *block);
 
-    /* -- Memory shared with the host. Ferry may always copy instead, and this version does. -- */
+    /* -- Memory shared with the host, for FERRY_DEVICE_SHARED -- */
 
-    /* Gives a block of host memory a handle, which `free` releases. It starts mapped. */
+    /* Gives a block of host memory, aligned to `buffer_alignment`, a handle that `free` releases.
+     * Each byte belongs to one side at a time, at first the host, and only that side touches it. */
     ferry_status (*share)(ferry_device *device, void *block, size_t size, ferry_memory **memory,
                           ferry_error *error);
-    /* `map` hands shared bytes to the host and is ordered as a download; `unmap` hands them to the
-     * device and is ordered as an upload. */
+    /* `map` hands bytes to the host and is ordered as a download; `unmap` hands them to the device
+     * and is ordered as an upload. Both keep the contents. A range need not match an earlier one. */
     ferry_status (*map)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
     ferry_status (*unmap)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
 } ferry_driver;
