@@ -67,7 +67,7 @@ static ferry_status choose_separator(csv_reader *reader, csv_cursor *cursor) {
         if (take_sample(reader, trial, NULL, &sample) == FERRY_ERROR_MEMORY) {
             return FERRY_ERROR_MEMORY;
         }
-        if (sample.numbers > most && (*separator != ' ' || sample.numbers > 2 * most)) {
+        if (sample.numbers > most) {
             most = sample.numbers;
             cursor->separator = *separator;
         }

@@ -193,6 +193,14 @@ ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, f
                     has_classes ? ", for each of two classes or more; for one, use bce or mse"
                                 : " for each row");
     }
-    TRY(field_fit(labels, training->layout, "loss on", error));
+    if (labels->array && array_row_length(labels->array) != ferry_shape_count(&labels->shape)) {
+        const ferry_array_info *info = &labels->array->info;
+        return FAIL(error, FERRY_ERROR_DATA,
+                    "%s has the shape %s, but the model gives %s for a batch, and %s", info->name,
+                    shape_phrase(&info->shape).text, shape_phrase(&result).text,
+                    has_classes ? "cross_entropy takes one class for each row of that"
+                                : "the loss takes a target for each element of that");
+    }
+    TRY(field_fit(labels, training->layout, "target", error));
     return labels->array ? check_labels(data, training->loss, error) : FERRY_OK;
 }
