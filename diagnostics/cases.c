@@ -173,7 +173,10 @@ ferry_status op_case_parse(const char *row, ferry_type float_type, op_case *exam
 
 static void set_edge(ferry_type type, void *data, int64_t index) {
     static const double reals[] = {0, 1, -1, INFINITY, 0.5, -INFINITY, -2.5, NAN, 100, -100, 1e-10};
-    int64_t top = INT64_MAX >> (64 - 8 * ferry_type_size(type));
+    int64_t top = INT8_MAX;
+    for (size_t byte = 1; byte < ferry_type_size(type); byte++) {
+        top = top << 8 | UINT8_MAX;
+    }
     int64_t integers[] = {0, 1, -1, top, 2, -top - 1, -7, 3, top - 1, -top, top / 1024 + 2};
     size_t which = (size_t)index % COUNT_OF(reals);
     if (type_is(type, TYPES_FLOAT)) {

@@ -44,6 +44,23 @@ START_TEST(transposes_and_batches_cost_no_copy_or_sum) {
     scratch_end(entry);
 }
 
+START_TEST(scalars_and_empty_tensors_pass_through_builders) {
+    ferry_entry *entry = scratch_begin();
+    ferry_value x = F32(FERRY_SCALAR, 3), empty = ferry_full(entry, FERRY_F32, S(0, 2, 3), 1);
+    ASSERT_ELEMENTS(ferry_softmax(x, -1), FERRY_SCALAR, 1);
+    ASSERT_ELEMENTS(ferry_cumsum(x, 0), FERRY_SCALAR, 3);
+    ASSERT_ELEMENTS(ferry_argmax(x, -1, true), FERRY_SCALAR, 0);
+    ASSERT_ELEMENTS(ferry_mean(x, FERRY_AXES(0), true), FERRY_SCALAR, 3);
+    ferry_value weight = ferry_full(entry, FERRY_F32, S(1, 3), 1);
+    ferry_value y = ferry_batch_norm(empty, FERRY_NONE, FERRY_NONE, 1e-5, NULL, NULL);
+    y = ferry_layer_norm(ferry_attention(y, y, y, FERRY_NONE, 1, true), 1, x, x, 1e-5);
+    y = ferry_linear(ferry_max_pool(y, &FERRY_WINDOW(.size = S(1))), weight, x);
+    ASSERT_ELEMENTS(ferry_sum(y, FERRY_AXES(0), false), S(2, 1), 0, 0);
+    ASSERT_ELEMENTS(gradient_of_sum(y, weight), S(1, 3), 0, 0, 0);
+    ASSERT_ELEMENTS(gradient_of_sum(y, x), FERRY_SCALAR, 0);
+    scratch_end(entry);
+}
+
 START_TEST(integers_stay_exact) {
     ferry_entry *entry = scratch_begin();
     int64_t big = (INT64_C(1) << 62) + 1;
@@ -254,7 +271,7 @@ START_TEST(complex_gradients_match_finite_differences) {
 START_TEST(builders_name_what_is_wrong) {
     ferry_value none = FERRY_NONE;
     ASSERT_REFUSED(ferry_matmul(x, x), "cannot multiply [2, 3] by [2, 3]");
-    ASSERT_REFUSED(ferry_matmul(x, none), "operand 2 is missing");
+    ASSERT_REFUSED(ferry_matmul(x, none), "input 1 is missing");
     ASSERT_REFUSED(ferry_linear(image, x, none), "of shape [2, 3] does not fit an input");
     ASSERT_REFUSED(ferry_sum(x, FERRY_AXES(1, -1), false), "[1, -1] are not distinct axes");
     ASSERT_REFUSED(ferry_mean(x, FERRY_AXES(INT64_MIN), false), "are not distinct axes");
@@ -326,6 +343,7 @@ START_TEST(builders_survive_each_failed_allocation) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, matmul_takes_vectors);
     tcase_add_test(tests, transposes_and_batches_cost_no_copy_or_sum);
+    tcase_add_test(tests, scalars_and_empty_tensors_pass_through_builders);
     tcase_add_test(tests, integers_stay_exact);
     tcase_add_test(tests, gradients_at_ties_are_pytorchs);
     tcase_add_test(tests, complex_arithmetic);

@@ -25,12 +25,13 @@ static void *buffer_for(const ferry_operand *operand) {
 static void run_allocate(case_run *run) {
     const ferry_node *node = &run->example.node;
     memset(run->buffers, 0, sizeof run->buffers);
-    for (size_t input = 0; input < node->input_count; input++) {
-        run->buffers[input] = buffer_for(&node->inputs[input]);
-        op_case_fill(&run->example, input, run->buffers[input]);
-    }
-    for (size_t output = 0; output < node->output_count; output++) {
-        run->buffers[node->input_count + output] = buffer_for(&node->outputs[output]);
+    for (size_t at = 0; at < node->input_count + node->output_count; at++) {
+        bool input = at < node->input_count;
+        run->buffers[at] =
+            buffer_for(input ? &node->inputs[at] : &node->outputs[at - node->input_count]);
+        if (input) {
+            op_case_fill(&run->example, at, run->buffers[at]);
+        }
     }
 }
 
@@ -68,7 +69,7 @@ static void check_recorded(const case_run *run, size_t output, char *line) {
         next && strncmp(line, shape_phrase(&operand->shape).text, (size_t)(++next - line)) == 0,
         "%s: the shape is %s", row, shape_phrase(&operand->shape).text);
     ferry_type type = operand->type == FERRY_C64 ? FERRY_F32 : operand->type;
-    int64_t count = (int64_t)(operand_size(operand) / ferry_type_size(type));
+    int64_t count = ferry_shape_count(&operand->shape) * (type == operand->type ? 1 : 2);
     int64_t samples = run->example.smooth && count > 12 ? 12 : count;
     for (int64_t sample = 0; sample < samples; sample++) {
         int64_t at = samples == count ? sample : sample * 7919 % count;

@@ -32,6 +32,9 @@ static ferry_status infer_reduction(op_inference *inference) {
 
 /* Makes the caller's axes what the op takes: all spelled out, none negative, and ascending. */
 static bool normalize_axes(ferry_value x, const char *op, ferry_axes *axes) {
+    if (axes->rank == 1 && is_scalar_axis(x, axes->dims[0])) {
+        axes->rank = 0;
+    }
     int rank = rank_of(x);
     bool chosen[FERRY_MAX_RANK] = {false};
     bool valid = axes->rank >= 0 && axes->rank <= rank;
@@ -248,6 +251,10 @@ static ferry_status infer_search(op_inference *inference) {
 }
 
 static ferry_value search(const op_descriptor *op, ferry_value x, int axis, bool keep_axis) {
+    if (is_scalar_axis(x, axis)) {
+        x = ferry_unsqueeze(x, 0);
+        keep_axis = false;
+    }
     if (!build_axis(x, op->name, rank_of(x), &axis)) {
         return FERRY_NONE;
     }

@@ -147,12 +147,19 @@ bool operands_ok(const char *op, const ferry_value *operands, size_t count) {
         }
     }
     if (missing < count) {
-        build_fail(entry, op, "operand %zu is missing", missing + 1);
+        build_fail(entry, op, "input %zu is missing", missing);
     }
     return missing == count;
 }
 
+bool is_scalar_axis(ferry_value x, int64_t axis) {
+    return rank_of(x) == 0 && (axis == 0 || axis == -1);
+}
+
 ferry_value build_along_axis(const op_descriptor *op, ferry_value x, int axis) {
+    if (is_scalar_axis(x, axis)) {
+        return ferry_squeeze(BUILD(op, ATTRIBUTES(INTEGER(0)), ferry_unsqueeze(x, 0)), 0);
+    }
     if (!build_axis(x, op->name, rank_of(x), &axis)) {
         return FERRY_NONE;
     }

@@ -66,6 +66,8 @@ bool operands_ok(const char *op, const ferry_value *operands, size_t count);
     operands_ok((op), (const ferry_value[]){__VA_ARGS__},                                          \
                 sizeof((const ferry_value[]){__VA_ARGS__}) / sizeof(ferry_value))
 
+/* As in PyTorch, a scalar may be reduced or normalised along axis 0 or -1. */
+bool is_scalar_axis(ferry_value x, int64_t axis);
 /* Applies an op whose one attribute is an axis, which here may count from the end. */
 ferry_value build_along_axis(const op_descriptor *op, ferry_value x, int axis);
 

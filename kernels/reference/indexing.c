@@ -89,6 +89,7 @@ bool reference_scatter(const kernel_call *call) {
         real_operation real;
         integer_operation integer;
     } operations[] = {
+        [FERRY_SCATTER_REPLACE] = {NULL, NULL},
         [FERRY_SCATTER_ADD] = {real_add, integer_add},
         [FERRY_SCATTER_MUL] = {real_mul, integer_mul},
         [FERRY_SCATTER_MAX] = {real_maximum, integer_maximum},
@@ -96,15 +97,15 @@ bool reference_scatter(const kernel_call *call) {
     };
     dense updates = dense_input(call, 2), y = dense_output(call, 0);
     int64_t mode = call->node->attributes[1].integer;
+    real_operation real = operations[mode].real;
     locator finder = locator_of(call);
     dense_copy(y, 0, dense_input(call, 0), 0, dense_count(y));
     for (int64_t at = 0, count = dense_count(updates); at < count; at++) {
         int64_t target = locate(&finder, at);
-        if (mode == FERRY_SCATTER_REPLACE) {
+        if (!real) {
             dense_copy(y, target, updates, at, 1);
         } else {
-            combine(y, target, y, target, updates, at, operations[mode].real,
-                    operations[mode].integer);
+            combine(y, target, y, target, updates, at, real, operations[mode].integer);
         }
     }
     return finder.in_range;

@@ -1,6 +1,6 @@
 /* The reference kernels: what each op means, written to be checked by eye. They take every type
- * that their op does, compute reals in double, and round once, when they store. The descriptors in
- * graph/ops/ give each one's inputs and attributes. */
+ * that their op does, and compute reals in double. Each result is rounded once, but for those that
+ * store_add builds up. The descriptors in graph/ops/ give each one's inputs and attributes. */
 #ifndef FERRY_KERNELS_REFERENCE_REFERENCE_H
 #define FERRY_KERNELS_REFERENCE_REFERENCE_H
 

@@ -1,8 +1,17 @@
 #include "kernels/reference/window.h"
 
+#include "kernels/reference/dense.h"
+
 window window_of(const ferry_node *node, const ferry_shape *input, const ferry_shape *output,
                  const int64_t *size) {
-    window geometry = {.rank = input->rank - 2, .inputs = 1, .outputs = 1, .taps = 1};
+    int64_t taps = 1;
+    for (int axis = 0; axis < input->rank - 2; axis++) {
+        taps *= size[axis];
+    }
+    window geometry = {.rank = input->rank - 2,
+                       .inputs = axes_count(input, 2, input->rank),
+                       .outputs = axes_count(output, 2, output->rank),
+                       .taps = taps};
     for (int axis = 0; axis < geometry.rank; axis++) {
         geometry.axes[axis] = (window_axis){
             .input = input->dims[axis + 2],
@@ -13,9 +22,6 @@ window window_of(const ferry_node *node, const ferry_shape *input, const ferry_s
             .after = node->attributes[WINDOW_PADS_AFTER].list.dims[axis],
             .dilation = node->attributes[WINDOW_DILATIONS].list.dims[axis],
         };
-        geometry.inputs *= geometry.axes[axis].input;
-        geometry.outputs *= geometry.axes[axis].output;
-        geometry.taps *= size[axis];
     }
     return geometry;
 }
