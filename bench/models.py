@@ -62,7 +62,7 @@ class Dscnn(nn.Module):
 
 def rotate(x: Tensor, turns: Tensor) -> Tensor:
     """The rotary embedding of x [batch, length, heads, width], as [batch, heads, length, width]."""
-    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+    pairs = torch.view_as_complex(torch.unflatten(x, -1, (-1, 2)))
     return torch.view_as_real(pairs * turns).flatten(3).transpose(1, 2)
 
 
