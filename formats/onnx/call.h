@@ -46,6 +46,7 @@ typedef struct onnx_call {
     const rows *later_rows;        /* of the other outputs; at first the same */
     const ferry_value *items;      /* the first output, if it is a sequence */
     size_t item_count;
+    int64_t repeats[FERRY_MAX_RANK]; /* from the last axis back: what rows_keep_repeats cut, or 0 */
 } onnx_call;
 
 #define MANY SIZE_MAX

@@ -105,6 +105,29 @@ void rows_share(onnx_call *call, size_t count) {
     }
 }
 
+void rows_keep_repeats(onnx_call *call, size_t count, int axis_from_end) {
+    int axis = -1 - axis_from_end;
+    int64_t length = 1;
+    if (call->rows.present || call->walk->batch->exported < 2) {
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        int64_t own = length_of(call->inputs[i], axis);
+        ferry_operand layout = build_layout(call->inputs[i]);
+        if (own != 1 && (own == 0 || layout.strides[layout.shape.rank + axis] != 0 ||
+                         (length > 1 && own != length))) {
+            return;
+        }
+        length = own > 1 ? own : length;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (length_of(call->inputs[i], axis) > 1) {
+            call->inputs[i] = ferry_slice(call->inputs[i], axis, 0, 1, 1);
+            call->repeats[axis_from_end] = length;
+        }
+    }
+}
+
 void rows_broadcast(onnx_call *call) {
     size_t count = call->node->input_count;
     int rank = 0;
@@ -116,6 +139,9 @@ void rows_broadcast(onnx_call *call) {
     }
     for (size_t i = 0; i < count; i++) {
         rows_match(call, i, call->rows.axis - (rank - rank_of(call->inputs[i])), true);
+    }
+    for (int axis = 0; axis < rank; axis++) {
+        rows_keep_repeats(call, count, axis);
     }
 }
 

@@ -67,4 +67,9 @@ void rows_shift(struct onnx_call *call, int axis, int count);
 ferry_value rows_reshape(struct onnx_call *call, ferry_shape shape);
 void rows_lose(struct onnx_call *call);
 
+/* For an op that treats each index of an axis alike, in a result without rows. Where the first
+ * `count` inputs only repeat themselves along it, as a first hidden state of zeros does, they are
+ * cut to one index. The walk broadcasts the result, so rows_match can still see that it repeats. */
+void rows_keep_repeats(struct onnx_call *call, size_t count, int axis_from_end);
+
 #endif

@@ -63,6 +63,16 @@ static void gather_inputs(onnx_call *call) {
     }
 }
 
+static void restore_repeats(onnx_call *call) {
+    for (int from_end = 0; from_end < rank_of(call->outputs[0]); from_end++) {
+        if (call->repeats[from_end]) {
+            ferry_shape shape = ferry_shape_of(call->outputs[0]);
+            shape.dims[shape.rank - 1 - from_end] = call->repeats[from_end];
+            call->outputs[0] = ferry_broadcast(call->outputs[0], shape);
+        }
+    }
+}
+
 static void build(onnx_call *call) {
     const onnx_op *op = call->node->op;
     if (op->rows == ROWS_BROADCAST) {
@@ -84,6 +94,7 @@ static void build(onnx_call *call) {
             call->outputs[0] = op->binary(call->outputs[0], call->inputs[i]);
         }
     }
+    restore_repeats(call);
     for (size_t i = 0; i < call->node->input_count; i++) {
         if (call->input_rows[i].present) {
             rows_lose(call);

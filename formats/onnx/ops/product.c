@@ -14,6 +14,9 @@ static void follow_product(onnx_call *call) {
     } else if (side == 1 && ranks[0] == 1) {
         rows_shift(call, 0, -1);
     }
+    if (ranks[1] >= 2 && rank_of(call->inputs[2]) < 2) {
+        rows_keep_repeats(call, 1, 1);
+    }
 }
 
 static void stacked_product(onnx_call *call) {

@@ -217,7 +217,7 @@ static void resize(onnx_call *call) {
 
 /* The region of interest and "extrapolation_value" belong to a mode that is refused. */
 const onnx_op onnx_resize_ops[] = {
-    {"Resize", 2, 4, resize,
+    {"Resize", 1, 4, resize,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
      .rows = ROWS_FIRST, .deciding = INPUT_BIT(1) | INPUT_BIT(2) | INPUT_BIT(3), .costly = true},

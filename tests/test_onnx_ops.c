@@ -1,0 +1,109 @@
+/* Every imported op gives ONNX Runtime's results, at a batch that is not the exported one. */
+#include "formats/onnx/call.h"
+#include "tests/support/onnx_bench.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum {
+    MAX_OUTPUTS = 64
+};
+
+static const char *const CASES[] = {
+    "unary",    "binary",  "shapes",          "indices",           "reductions",
+    "products", "windows", "resizing",        "attention",         "recurrent",
+    "control",  "opset9",  "pieces_by_index", "pieces_by_stacking"};
+
+static void open_case(onnx_bench *bench, const char *name, int batch) {
+    char path[64];
+    (void)snprintf(path, sizeof path, "cases/%s.%d", name, batch);
+    bench_open(bench, path, FERRY_ONNX_OPTIONS(.train = NULL));
+}
+
+static const ferry_onnx_tensor *stored(const onnx_bench *bench, const char *name) {
+    const ferry_onnx_tensor *weight = NULL;
+    for (size_t i = 0; !weight || strcmp(weight->name, name) != 0; i++) {
+        weight = ferry_onnx_weight(bench->model, i);
+        ck_assert_ptr_nonnull(weight);
+    }
+    return weight;
+}
+
+static void check_output(onnx_bench *bench, size_t index) {
+    const char *name = ferry_onnx_output(bench->model, index)->name;
+    const ferry_onnx_tensor *wanted =
+        stored(bench, zone_format(&bench->zone, "expected.%zu", index));
+    numbers expected = numbers_of(wanted->type, wanted->shape, wanted->data);
+    numbers found = bench_run(bench, "run", name);
+    ck_assert_msg(shape_equal(&found.shape, &expected.shape), "'%s' is %s, not %s", name,
+                  shape_phrase(&found.shape).text, shape_phrase(&expected.shape).text);
+    size_t at = 0;
+    while (at < found.count &&
+           fabs(found.items[at] - expected.items[at]) <= 2e-6 + 1e-5 * fabs(expected.items[at])) {
+        at++;
+    }
+    ck_assert_msg(at == found.count, "'%s'[%zu] is %.9g, not %.9g", name, at, found.items[at],
+                  expected.items[at]);
+}
+
+START_TEST(outputs_are_those_of_onnx_runtime) {
+    const char *name = CASES[_i / 2];
+    onnx_bench bench;
+    open_case(&bench, name, 1 + _i % 2);
+    const ferry_onnx_tensor *sample = stored(&bench, "sample");
+    bench_feed(&bench, sample->type, sample->shape, sample->data);
+    ferry_value x;
+    ferry_entry *entry = bench_entry(&bench, "run", &x);
+    size_t count = bench.model->outputs.count;
+    ferry_value results[MAX_OUTPUTS];
+    ferry_onnx_apply(bench.model, entry, FERRY_ONNX_EVALUATION, &x, 1, NULL, results, count);
+    for (size_t i = 0; i < count; i++) {
+        ferry_output(results[i], ferry_onnx_output(bench.model, i)->name);
+    }
+    bench_compile(&bench, FERRY_OPTIONS(.threads = 1));
+    for (size_t i = 0; i < count; i++) {
+        ck_assert_int_eq(ferry_type_of(results[i]), ferry_onnx_output(bench.model, i)->type);
+        check_output(&bench, i);
+    }
+    bool in_pieces = strstr(bench.hooks.log, "pieces") != NULL;
+    ck_assert_msg(in_pieces == (strstr(name, "pieces") != NULL), "%s: %s", name, bench.hooks.log);
+    bench_close(&bench);
+}
+END_TEST
+
+START_TEST(every_op_is_in_a_case) {
+    zone zone = {0};
+    map seen = {0};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        onnx_bench bench;
+        open_case(&bench, CASES[i], 1);
+        for (size_t node = 0; node < bench.model->nodes.count; node++) {
+            ck_assert(map_put_name(&zone, &seen, bench.model->nodes.items[node].op->name, 0));
+        }
+        bench_close(&bench);
+    }
+    for (size_t i = 0; onnx_op_at(i); i++) {
+        const char *name = onnx_op_at(i)->name;
+        ck_assert_msg(map_find_name(&seen, name) == 0, "no case has %s", name);
+    }
+    zone_release(&zone);
+}
+END_TEST
+
+START_TEST(every_op_is_in_the_manual) {
+    mapped_file file;
+    ASSERT_OK(file_map("docs/onnx.md", NULL, &file, &error));
+    for (size_t i = 0; onnx_op_at(i); i++) {
+        char word[64];
+        int length = snprintf(word, sizeof word, "`%s`", onnx_op_at(i)->name);
+        ck_assert_msg(memmem(file.data, file.size, word, (size_t)length), "%s is not listed", word);
+    }
+    file_unmap(&file);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, outputs_are_those_of_onnx_runtime, 0, 2 * (int)COUNT_OF(CASES));
+    tcase_add_test(tests, every_op_is_in_a_case);
+    tcase_add_test(tests, every_op_is_in_the_manual);
+}

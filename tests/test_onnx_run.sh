@@ -1,0 +1,56 @@
+#!/bin/sh
+# `ferry run`: its files, its report and its complaints. usage: test_onnx_run.sh BUILD
+set -eu
+ferry=$(realpath "$1/ferry")
+model=$(realpath tests/onnx/tuning/two_inputs.onnx)
+missing=$(realpath tests/onnx/refused/missing_ops.onnx)
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+cd "$folder"
+
+fail() {
+    echo "test_onnx_run: $*" >&2
+    exit 1
+}
+
+# refused STATUS WORDS ARGUMENT...
+refused() {
+    expected=$1 words=$2 status=0
+    shift 2
+    "$ferry" run "$@" --output-dir refused --devices cpu >output 2>errors || status=$?
+    [ "$status" = "$expected" ] || fail "status $status, not $expected: $(cat errors)"
+    grep -qF -- "$words" errors || fail "no '$words' in: $(cat errors)"
+    [ ! -e refused ] || fail "a refused run left a folder"
+}
+
+# npy TYPE SHAPE BYTES: the bytes are escapes for printf.
+npy() {
+    printf '\223NUMPY\001\000\166\000%-117s\n%b' \
+        "{'descr': '$1', 'fortran_order': False, 'shape': $2, }" "$3"
+}
+
+npy '|u1' '(2, 2)' '\01\02\03\04' >a.npy
+npy '|u1' '(2, 2)' '\012\024\036\050' >'b=.npy'
+npy '|i1' '(2,)' '\0377\01' >shape.npy
+npy '|i1' '(2,)' '\03\01' >three.npy
+set -- "$model" --input a=a.npy --input 'b=b=.npy'
+
+for devices in cpu simnpu,cpu; do
+    "$ferry" run "$@" --input shape=shape.npy --output-dir "new/$devices" --devices "$devices" \
+        --json >output
+    tr -d ' \n' <output | grep -qF '"shape":[4,1]' || fail "the shape was not bound: $(cat output)"
+    sums=$(tail -c 16 "new/$devices/0.npy" | od -An -tf4 | xargs)
+    [ "$sums" = "11 22 33 44" ] || fail "output 0 is $sums"
+    echoed=$(tail -c 16 "new/$devices/1.npy" | od -An -tf4 | xargs)
+    [ "$echoed" = "10 20 30 40" ] || fail "output 1 is $echoed"
+done
+
+refused 2 "needs --input shape=FILE" "$@"
+refused 2 "where the model has 'a', 'b', 'shape'" "$@" --input c=a.npy
+refused 2 "input 'a' is given twice" "$@" --input a=a.npy
+refused 1 "absent.npy" "$@" --input shape=absent.npy
+refused 1 "cannot reshape [2, 2] to [3, 1]" "$@" --input shape=three.npy
+refused 1 "input 'shape' takes i64 [2], not i64 [2, 2]" "$@" --input shape=a.npy
+refused 1 "Acos (2), NonZero (1)" "$missing" --input x=a.npy
+refused 1 "not an ONNX model" a.npy
+echo "test_onnx_run: passed"
