@@ -36,11 +36,20 @@ typedef struct variable_status {
     bool damaged;
 } variable_status;
 
+/* Lets diagnostics watch steps. It may call the devices, and a failure of its own fails the step.
+ * Each launch and copy is shown once just before it is issued, and once just after. */
+typedef struct step_observer {
+    ferry_status (*see)(void *context, const runnable_entry *entry, const instruction *instruction,
+                        bool issued, ferry_error *error);
+    void *context;
+} step_observer;
+
 struct ferry_executor {
     ferry_program *program; /* kept for its names, hooks and initial values */
     device_set devices;
     policy policy;
     bool synchronous; /* FERRY_SYNC */
+    step_observer observer;
 
     /* All of these belong to one attempt at a plan. */
     zone zone;

@@ -76,7 +76,16 @@ static ferry_status copy(const step *step, const instruction *instruction) {
                          step->error);
 }
 
-static ferry_status perform(const step *step, const instruction *instruction) {
+static ferry_status show(step *step, const instruction *instruction, bool issued) {
+    const step_observer *observer = &step->executor->observer;
+    ferry_status status = observer->see ? observer->see(observer->context, step->entry, instruction,
+                                                        issued, step->error)
+                                        : FERRY_OK;
+    step->lost_work |= status != FERRY_OK;
+    return status;
+}
+
+static ferry_status perform(step *step, const instruction *instruction) {
     const plan_action *action = instruction->action;
     if (action->kind == ACTION_FEED) {
         const ferry_feed *feed = step->entry->feeds[action->item];
@@ -92,7 +101,9 @@ static ferry_status perform(const step *step, const instruction *instruction) {
         return FERRY_OK;
     }
     stamp_versions(step, instruction);
-    return action->kind == ACTION_LAUNCH ? launch(step, instruction) : copy(step, instruction);
+    TRY(show(step, instruction, false));
+    TRY(action->kind == ACTION_LAUNCH ? launch(step, instruction) : copy(step, instruction));
+    return show(step, instruction, true);
 }
 
 static ferry_status issue(step *step, size_t index) {
