@@ -1,7 +1,7 @@
 # The library, the command, the plugins and the examples.
 
 LIBRARY_SOURCES := $(call sources_in,base kernels graph devices/cpu scheduler memcpy executor \
-	formats train) $(wildcard devices/*.c)
+	formats train diagnostics) $(wildcard devices/*.c)
 LIBRARY_OBJECTS = $(call objects_of,$(LIBRARY_SOURCES)) $(GENERATED_OBJECTS)
 MODEL_OBJECTS := $(call objects_of,$(call sources_in,models))
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))

@@ -7,7 +7,7 @@ TEST_CPPFLAGS = -DBUILD_DIRECTORY='"$(BUILD)"' $(shell $(PKG_CONFIG) --cflags ch
 
 $(BUILD)/objects/tests/%.o: FERRY_CPPFLAGS += $(TEST_CPPFLAGS)
 
-$(BUILD)/objects/support.a: $(call objects_of,$(call sources_in,tests/support diagnostics))
+$(BUILD)/objects/support.a: $(call objects_of,$(call sources_in,tests/support))
 	@rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/test_%: $(BUILD)/objects/tests/test_%.o $(BUILD)/objects/support.a \
