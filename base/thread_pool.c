@@ -123,15 +123,18 @@ static bool all_finished(lane *lane) {
     return atomic_load(&lane->pool->unfinished) == 0;
 }
 
-/* Runs the worker's own lane and then what is left of the others. */
+/* Runs the worker's own lane from the front, and then what is left of the others from the back, so
+ * that as little data as possible changes cores. */
 static void drain(thread_pool *pool, size_t worker) {
     size_t finished = 0;
     for (size_t turn = 0; turn < pool->size; turn++) {
         lane *lane = &pool->lanes[(worker + turn) % pool->size];
         uint64_t range = atomic_load(&lane->range);
         while (holds_tasks(range)) {
-            if (atomic_compare_exchange_weak(&lane->range, &range, range + 1)) {
-                lane->task(lane->context, lane->base + (uint32_t)range, worker);
+            uint64_t rest = turn == 0 ? range + 1 : range - (UINT64_C(1) << 32);
+            if (atomic_compare_exchange_weak(&lane->range, &range, rest)) {
+                lane->task(lane->context, lane->base + (uint32_t)(turn == 0 ? range : rest >> 32),
+                           worker);
                 finished++;
                 range = atomic_load(&lane->range);
             }

@@ -180,6 +180,6 @@ void plan_fused(cpu_planner *planner, const stage *stage, const size_t *offsets)
     int64_t fitting = SLOT_BYTES / (larger(fusion.slot_count, 1) * size) / TILE_GRAIN * TILE_GRAIN;
     int64_t tile = smaller(LONGEST_TILE, fitting);
     fused_plan plan = {fusion.instructions, stage->count, count, tile, tile * size};
-    size_t tasks = plan_tasks(planner, divide_up(count, TILE_GRAIN), (double)count * fusion.work);
+    size_t tasks = plan_slices(planner, divide_up(count, TILE_GRAIN), (double)count * fusion.work);
     plan_step(planner, run_fused, tasks, &plan, sizeof plan);
 }

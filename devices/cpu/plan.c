@@ -1,5 +1,10 @@
 #include "devices/cpu/plan.h"
 
+enum {
+    MOST_SLICES = 8,
+    SLICE_TASKS = 4 /* the least work of a slice, in that of a task */
+};
+
 void plan_step(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan,
                size_t size) {
     cpu_step step = {run, size ? zone_copy(planner->zone, plan, size) : NULL, planner->node, tasks};
@@ -20,4 +25,13 @@ size_t plan_tasks(const cpu_planner *planner, int64_t items, double work) {
         tasks = (int64_t)(work / least);
     }
     return (size_t)larger(tasks, 1);
+}
+
+size_t plan_slices(const cpu_planner *planner, int64_t items, double work) {
+    size_t tasks = plan_tasks(planner, items, work);
+    double affordable = work / ((double)tasks * SLICE_TASKS * planner->runtime->least_task_work);
+    int64_t slices = tasks == 1 || affordable < 1 ? 1
+                     : affordable < MOST_SLICES   ? (int64_t)affordable
+                                                  : MOST_SLICES;
+    return tasks * (size_t)larger(1, smaller(slices, items / (int64_t)tasks));
 }

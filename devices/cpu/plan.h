@@ -50,6 +50,9 @@ scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats);
 /* How many tasks should share `items`, which take about `work` in all: at most one for each thread.
  * The unit of work is one pass over one float in cache. */
 size_t plan_tasks(const cpu_planner *planner, int64_t items, double work);
+/* The same for a step whose tasks have no cost of their own. A large one gets a few for each
+ * thread, so that a fast core can take over from a slow one. */
+size_t plan_slices(const cpu_planner *planner, int64_t items, double work);
 
 /* ---- For tasks ---- */
 

@@ -130,10 +130,10 @@ static bool plan_either(cpu_planner *planner, bool backward) {
     plan.sums = plan_scratch(planner, 1, 2 * planes);
     plan.factors =
         plan_scratch(planner, 1, plan.channels * (int64_t)(sizeof(simd_affine) / sizeof(float)));
-    size_t tasks = plan_tasks(planner, planes,
-                              (double)planes * (double)(plan.size * ELEMENT_WORK + PLANE_WORK));
+    size_t tasks = plan_slices(planner, planes,
+                               (double)planes * (double)(plan.size * ELEMENT_WORK + PLANE_WORK));
     plan_step(planner, run_sums, tasks, &plan, sizeof plan);
-    plan_step(planner, run_totals, plan_tasks(planner, plan.channels, (double)planes * TOTAL_WORK),
+    plan_step(planner, run_totals, plan_slices(planner, plan.channels, (double)planes * TOTAL_WORK),
               &plan, sizeof plan);
     plan_step(planner, run_map, tasks, &plan, sizeof plan);
     return true;

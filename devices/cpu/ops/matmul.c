@@ -7,8 +7,11 @@
 /* What fetching one row of `a` or column of `b` costs, in results computed from it. */
 #define FETCH_COST 8.0
 
-/* Dot products win where one side is short, and the depth outweighs the sums across lanes. */
 enum {
+    /* A thread's share of a large product is cut into slices this wide, at no cost in packing, so
+     * that a fast core can take over from a slow one. */
+    SLICE_SIDE = 256,
+    /* Dot products win where one side is short, and the depth outweighs the sums across lanes. */
     THIN_SIDE = 12,
     THIN_DEPTH = 128
 };
@@ -147,6 +150,10 @@ bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_
     }
     plan.grid =
         product_grid_for(planner->runtime->simd, whole->rows, whole->columns, tasks / batch_parts);
+    if (tasks > 1 && !plan.blas && whole->rows >= SLICE_SIDE) {
+        int64_t width = whole->columns / (int64_t)plan.grid.column_parts;
+        plan.grid.column_parts *= (size_t)larger(1, width / SLICE_SIDE);
+    }
     plan_step(planner, run_products, batch_parts * plan.grid.row_parts * plan.grid.column_parts,
               &plan, sizeof plan);
     return true;

@@ -76,7 +76,7 @@ static bool plan_update(cpu_planner *planner, cpu_function run, double work) {
         return false;
     }
     int64_t count = operand_count(&node->outputs[0]);
-    plan_step(planner, run, plan_tasks(planner, divide_up(count, GRAIN), (double)count * work),
+    plan_step(planner, run, plan_slices(planner, divide_up(count, GRAIN), (double)count * work),
               NULL, 0);
     return true;
 }

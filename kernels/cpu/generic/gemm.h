@@ -8,8 +8,15 @@
 enum {
     TILE_ROWS = 6,
     PANEL_WIDTH = TILE_VECTORS * LANES,
-    LINE = 16 /* floats in a cache line */
+    MOST_LINES_AHEAD = 48 /* from one tile; more would stall it */
 };
+
+/* The runs of `b` that the next panel will be packed from. Each tile asks the cache for a few, so
+ * that they arrive behind its arithmetic. */
+typedef struct lookahead {
+    const float *run;
+    int64_t runs, stride, length, runs_per_tile;
+} lookahead;
 
 /* Up to GEMM_DEPTH rows and PANEL_WIDTH columns of `b`, readable in whole vectors. */
 typedef struct panel {
@@ -18,6 +25,7 @@ typedef struct panel {
     const float *a;          /* moved to the first depth, where there is no table */
     const int64_t *a_depths; /* of each of the panel's rows */
     bool opening;            /* the first of its columns, which brings in the biases */
+    lookahead ahead;
 } panel;
 
 INLINE int64_t axis_offset(const gemm_axis *axis, int64_t index) {
@@ -92,9 +100,20 @@ INLINE void multiply_tile(const gemm *product, const panel *panel, int64_t first
     finish_tile(product, panel, first_row, sums, rows, vectors);
 }
 
+INLINE void fetch_ahead(lookahead *ahead) {
+    for (int64_t left = at_most(ahead->runs, ahead->runs_per_tile); left > 0; left--) {
+        for (int64_t at = 0; at < ahead->length; at += LINE) {
+            __builtin_prefetch(ahead->run + at, 0, 2);
+        }
+        ahead->run += --ahead->runs ? ahead->stride : 0;
+    }
+}
+
 INLINE void multiply_rows(const gemm *product, const panel *panel, int64_t row, int64_t end,
                           const int vectors) {
+    lookahead ahead = panel->ahead;
     for (; end - row >= TILE_ROWS; row += TILE_ROWS) {
+        fetch_ahead(&ahead);
         multiply_tile(product, panel, row, TILE_ROWS, vectors);
     }
     for (; end - row >= 2; row += 2) {
@@ -153,6 +172,26 @@ INLINE bool can_read_in_place(const gemm *product, const panel *panel) {
            (product->rows <= TILE_ROWS || product->b_depths.stride <= (int64_t)2 * PANEL_WIDTH);
 }
 
+static lookahead look_ahead(const gemm *product, int64_t column, int64_t first, int64_t rows) {
+    if (column >= product->columns) {
+        column = 0;
+        first += GEMM_DEPTH;
+    }
+    if (first >= product->depth || product->b_depths.offsets) {
+        return (lookahead){0};
+    }
+    int64_t width = at_most(product->columns - column, PANEL_WIDTH);
+    int64_t depth = at_most(product->depth - first, GEMM_DEPTH);
+    const float *b =
+        product->b + column * product->b_column_stride + first * product->b_depths.stride;
+    lookahead ahead = product->b_column_stride == 1
+                          ? (lookahead){b, depth, product->b_depths.stride, width, 0}
+                          : (lookahead){b, width, product->b_column_stride, depth, 0};
+    ahead.runs_per_tile =
+        at_most(ahead.runs * TILE_ROWS / rows + 1, MOST_LINES_AHEAD * LINE / ahead.length);
+    return ahead;
+}
+
 static void multiply_block(const gemm *product, int64_t row, int64_t end, int64_t first) {
     _Alignas(64) float packed[GEMM_DEPTH * PANEL_WIDTH];
     int64_t a_depths[GEMM_DEPTH];
@@ -175,6 +214,7 @@ static void multiply_block(const gemm *product, int64_t row, int64_t end, int64_
         } else {
             pack_panel(product, &panel, first, packed);
         }
+        panel.ahead = look_ahead(product, panel.column + PANEL_WIDTH, first, end - row);
         multiply_panel(product, &panel, row, end);
     }
 }

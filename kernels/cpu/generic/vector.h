@@ -12,6 +12,10 @@
 
 typedef float vec_unaligned __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 
+enum {
+    LINE = 16 /* floats in a cache line */
+};
+
 #define SIGN_BIT UINT32_C(0x80000000)
 
 INLINE int64_t at_most(int64_t count, int64_t limit) {

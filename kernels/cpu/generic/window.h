@@ -5,12 +5,23 @@
 
 #include "kernels/cpu/generic/vector.h"
 
+/* A block reads its planes side by side, in pieces too short for the processor to foresee. So while
+ * it is at position `at`, it asks for as much of the next block, in order. */
+INLINE void fetch_next_block(const float *planes, int64_t size, int64_t at) {
+    uintptr_t next = (uintptr_t)planes + (uintptr_t)(size + at) * LANES * sizeof(float);
+    UNROLL for (uintptr_t line = 0; line < LANES * LANES / LINE; line++) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end, and is not read */
+        __builtin_prefetch((const void *)(next + line * LINE * sizeof(float)), 0, 2);
+    }
+}
+
 static void window_spread(const simd_window *window, const float *source, const float *divisors) {
     int64_t size = window->source_size;
     float *canvas = window->canvas;
     for (int64_t at = 0; at < size; at += LANES) {
         const int64_t *places = window->places + at;
         vec block[LANES];
+        fetch_next_block(source, size, at);
         vec_load_columns(block, source + at, size, window->planes, size - at);
         UNROLL for (int index = 0; index < LANES; index++) {
             if (at + index < size) {
@@ -41,6 +52,7 @@ static void window_sum(const simd_window *window, float *result, const float *we
     for (int64_t at = 0; at < size; at += LANES) {
         const int64_t *corners = window->corners + at;
         vec sums[LANES];
+        fetch_next_block(result, size, at);
         UNROLL for (int index = 0; index < LANES; index++) {
             sums[index] = start;
         }
@@ -67,6 +79,7 @@ static void window_weight_gradient(const simd_window *window, const float *dy, f
     for (int64_t at = 0; at < size; at += LANES) {
         const int64_t *corners = window->corners + at;
         vec block[LANES];
+        fetch_next_block(dy, size, at);
         vec_load_columns(block, dy + at, size, window->planes, size - at);
         for (int64_t tap = 0; tap < window->tap_count; tap++) {
             const float *canvas = window->canvas + window->taps[tap];
@@ -118,6 +131,7 @@ static void window_max_gradient(const simd_window *window, const float *dy,
     int64_t size = window->result_size;
     for (int64_t at = 0; at < size; at += LANES) {
         vec block[LANES];
+        fetch_next_block(dy, size, at);
         vec_load_columns(block, dy + at, size, window->planes, size - at);
         for (int64_t index = 0; index < at_most(size - at, LANES); index++) {
             int64_t corner = window->corners[at + index];
