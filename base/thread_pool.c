@@ -22,7 +22,7 @@ enum {
     SETTLING_NANOSECONDS = 1000000 /* between moves, for callers that take turns on two cores */
 };
 
-typedef void (*pool_task)(void *context, size_t index, size_t worker);
+typedef void (*pool_task)(void *context, size_t index);
 
 typedef struct lane {
     /* The next index in the low half, and the end in the high half. Whoever claims an index may
@@ -133,8 +133,7 @@ static void drain(thread_pool *pool, size_t worker) {
         while (holds_tasks(range)) {
             uint64_t rest = turn == 0 ? range + 1 : range - (UINT64_C(1) << 32);
             if (atomic_compare_exchange_weak(&lane->range, &range, rest)) {
-                lane->task(lane->context, lane->base + (uint32_t)(turn == 0 ? range : rest >> 32),
-                           worker);
+                lane->task(lane->context, lane->base + (uint32_t)(turn == 0 ? range : rest >> 32));
                 finished++;
                 range = atomic_load(&lane->range);
             }
@@ -198,7 +197,7 @@ static void share(thread_pool *pool, size_t base, uint64_t count, pool_task task
 void thread_pool_run(thread_pool *pool, size_t count, pool_task task, void *context) {
     if (count < 2 || pool->size < 2 || atomic_exchange(&pool->busy, true)) {
         for (size_t index = 0; index < count; index++) {
-            task(context, index, 0);
+            task(context, index);
         }
         return;
     }

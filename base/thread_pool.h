@@ -16,13 +16,12 @@ size_t thread_pool_size(const thread_pool *pool);
 /* Bytes of second-level cache that each thread can count on. */
 size_t thread_pool_cache_size(const thread_pool *pool);
 
-/* Calls task(context, index, worker) for each index below `count`, and returns when all have run.
- * `worker` is below the pool's size, and no two tasks of one call share it at the same time. Any
+/* Calls task(context, index) for each index below `count`, and returns when all have run. Any
  * thread may call; where the pool is busy, the caller runs its tasks alone. Allocates nothing.
  *
  * Each thread starts on its own even share of the indices, the same in every call, and then helps
  * the others. The pool's threads compute in the mode of base/float_mode.h. */
-void thread_pool_run(thread_pool *pool, size_t count,
-                     void (*task)(void *context, size_t index, size_t worker), void *context);
+void thread_pool_run(thread_pool *pool, size_t count, void (*task)(void *context, size_t index),
+                     void *context);
 
 #endif

@@ -8,7 +8,6 @@
 #include <ftw.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -22,30 +21,20 @@ enum {
 
 /* ---- Running ---- */
 
-typedef struct tally {
-    int runs[MOST_TASKS]; /* not atomic, so that ThreadSanitizer checks the pool's ordering */
-    atomic_int inside[MOST_THREADS];
-    atomic_bool shared_worker;
-} tally;
-
-static void count_run(void *context, size_t index, size_t worker) {
-    tally *tally = context;
-    if (atomic_fetch_add(&tally->inside[worker], 1) != 0) {
-        tally->shared_worker = true;
-    }
-    tally->runs[index]++;
-    atomic_fetch_sub(&tally->inside[worker], 1);
+/* Not atomic, so that ThreadSanitizer checks the pool's ordering. */
+static void count_run(void *runs, size_t index) {
+    ((int *)runs)[index]++;
 }
 
 static bool runs_each_once(thread_pool *pool, size_t count) {
-    tally tally = {0};
-    thread_pool_run(pool, count, count_run, &tally);
+    int runs[MOST_TASKS] = {0};
+    thread_pool_run(pool, count, count_run, runs);
     for (size_t index = 0; index < MOST_TASKS; index++) {
-        if (tally.runs[index] != (index < count)) {
+        if (runs[index] != (index < count)) {
             return false;
         }
     }
-    return !tally.shared_worker;
+    return true;
 }
 
 static void call_often(void *pool) {
@@ -66,9 +55,8 @@ START_TEST(each_task_runs_once) {
 }
 END_TEST
 
-static void call_from_task(void *pool, size_t index, size_t worker) {
+static void call_from_task(void *pool, size_t index) {
     (void)index;
-    (void)worker;
     ck_assert(runs_each_once(pool, 5));
 }
 
@@ -91,10 +79,9 @@ typedef struct meeting {
     cpu_set_t cores[MOST_THREADS];
     bool blocks_signals[MOST_THREADS];
     float_mode modes[MOST_THREADS];
-    size_t indices[MOST_THREADS];
 } meeting;
 
-static void meet(void *context, size_t index, size_t worker) {
+static void meet(void *context, size_t worker) {
     meeting *meeting = context;
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
@@ -102,7 +89,6 @@ static void meet(void *context, size_t index, size_t worker) {
     meeting->threads[worker] = pthread_self();
     meeting->blocks_signals[worker] = sigismember(&blocked, SIGINT) == 1;
     meeting->modes[worker] = float_mode_get();
-    meeting->indices[worker] = index;
     uv_barrier_wait(&meeting->barrier);
     if (worker) {
         uv_sleep(3); /* long enough for the caller to fall asleep too */
@@ -134,15 +120,18 @@ static void wait_for_sleep(pthread_t thread) {
 START_TEST(idle_workers_sleep_and_wake_to_the_same_share) {
     thread_pool *pool = NULL;
     ASSERT_OK(thread_pool_create(NULL, 3, &pool, &error));
-    for (int round = 0; round < 2; round++) {
-        meeting meeting;
-        hold_meeting(pool, &meeting);
-        for (size_t worker = 1; worker < 3; worker++) {
-            ck_assert_uint_eq(meeting.indices[worker], worker);
-            ck_assert(meeting.blocks_signals[worker]);
-            ck_assert_uint_eq(meeting.modes[worker], FLOAT_MODE_FERRY);
-            wait_for_sleep(meeting.threads[worker]);
-        }
+    meeting first;
+    meeting second;
+    hold_meeting(pool, &first);
+    for (size_t worker = 1; worker < 3; worker++) {
+        ck_assert(first.blocks_signals[worker]);
+        ck_assert_uint_eq(first.modes[worker], FLOAT_MODE_FERRY);
+        wait_for_sleep(first.threads[worker]);
+    }
+    hold_meeting(pool, &second);
+    ck_assert(pthread_equal(first.threads[0], pthread_self()));
+    for (size_t worker = 0; worker < 3; worker++) {
+        ck_assert(pthread_equal(first.threads[worker], second.threads[worker]));
     }
     thread_pool_destroy(pool);
 }

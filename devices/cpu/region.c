@@ -92,8 +92,7 @@ typedef struct shared_step {
     cpu_task task;
 } shared_step;
 
-static void run_shared(void *context, size_t index, size_t worker) {
-    (void)worker;
+static void run_shared(void *context, size_t index) {
     const shared_step *step = context;
     cpu_task task = step->task;
     task.index = index;

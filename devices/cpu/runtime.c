@@ -104,20 +104,9 @@ const char *cpu_runtime_description(const cpu_runtime *runtime) {
     return runtime->description;
 }
 
-typedef struct plain_task {
-    void (*run)(void *context, size_t index);
-    void *context;
-} plain_task;
-
-static void run_plain_task(void *context, size_t index, size_t worker) {
-    (void)worker;
-    const plain_task *task = context;
-    task->run(task->context, index);
-}
-
 void cpu_parallel_for(cpu_runtime *runtime, size_t count, void (*task)(void *context, size_t index),
                       void *context) {
     float_mode previous = float_mode_enter();
-    thread_pool_run(runtime->pool, count, run_plain_task, &(plain_task){task, context});
+    thread_pool_run(runtime->pool, count, task, context);
     float_mode_set(previous);
 }

@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void thread_pool_run(thread_pool *pool, size_t count,
-                     void (*task)(void *context, size_t index, size_t worker), void *context) {
+void thread_pool_run(thread_pool *pool, size_t count, void (*task)(void *context, size_t index),
+                     void *context) {
     (void)pool;
     while (count > 0) {
-        task(context, --count, 0);
+        task(context, --count);
     }
 }
 

@@ -53,7 +53,7 @@ static const ferry_attribute *row_attributes(trial *trial, const op_descriptor *
 }
 
 static void build_row(trial *trial) {
-    static const float special[] = {NAN, INFINITY, -INFINITY, 0.0F, -0.0F, 1, -1};
+    static const float special[] = {NAN, INFINITY, -INFINITY, 0.0F, -0.0F, 1, -1, 2, 3};
     const simd_row *rows = simd_at(0)->rows;
     size_t row_count = 0;
     while (rows[row_count].op) {

@@ -161,6 +161,18 @@ static void row_where(const kernel_row *row) {
     }
 }
 
+/* Exported models spell squares and cubes this way, and their gradients the powers below. */
+static void row_pow(const kernel_row *row) {
+    const float *bases = row->inputs[0];
+    const float *exponents = row->inputs[1];
+    float *result = row->output;
+    for (int64_t at = 0, count = row->count; at < count; at++) {
+        float x = bases[at];
+        float power = exponents[at];
+        result[at] = power == 2 ? x * x : power == 1 ? x : power == 3 ? x * x * x : powf(x, power);
+    }
+}
+
 static void row_dropout(const kernel_row *row) {
     const float *x = row->inputs[0];
     const int64_t *steps = row->inputs[1];
@@ -183,6 +195,7 @@ static const simd_row elementwise_rows[] = {
     LISTED(sub, 1),
     LISTED(mul, 1),
     LISTED(div, 2),
+    LISTED(pow, 16),
     LISTED(maximum, 1),
     LISTED(minimum, 1),
     LISTED(clamp, 1),
