@@ -256,6 +256,8 @@ ferry_options arguments_placement(const arguments *arguments) {
     return FERRY_OPTIONS(.devices = arguments->devices,
                          .device_options = arguments->device_options.items,
                          .device_option_count = arguments->device_options.count,
+                         .plugins = arguments->plugins.items,
+                         .plugin_count = arguments->plugins.count,
                          .black_list = arguments->black_list, .strict = arguments->strict,
                          .no_fusion = arguments->no_fusion,
                          .threads =

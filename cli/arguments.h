@@ -32,7 +32,7 @@ typedef struct arguments {
     bool json;
 
     const char *devices;
-    word_list device_options;
+    word_list device_options, plugins;
     const char *black_list;
     bool strict, no_fusion;
     int64_t threads;

@@ -74,6 +74,7 @@ static const flag placement_flags[] = {
     {"--devices", "NAME,...", FLAG_TEXT, AT(devices), "in order of priority (default npu,gpu,cpu)"},
     {"--device-option", "DEVICE.KEY=VALUE", FLAG_REPEATED, AT(device_options),
      "such as simnpu.schedule=lazy"},
+    {"--plugin", "FILE", FLAG_REPEATED, AT(plugins), "devices and ops; joins FERRY_PLUGIN_PATH"},
     {"--black-list", "OP,...", FLAG_TEXT, AT(black_list),
      "keep off accelerators; joins CUSTOM_DEVICE_BLACK_LIST"},
     {"--strict", NULL, FLAG_SWITCH, AT(strict), "fail on a fallback that was not asked for"},
