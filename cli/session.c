@@ -133,23 +133,23 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
     return FERRY_OK;
 }
 
-static ferry_status load_weights(const session *session, ferry_error *error) {
-    ferry_checkpoint *file = NULL;
-    PASS_UP(ferry_checkpoint_open(session->arguments->weights, &printing_hooks, &file, error));
-    ferry_status status =
-        ferry_checkpoint_load_weights(file, ferry_trainer_executor(session->trainer), NULL, error);
-    ferry_checkpoint_close(file);
-    return status;
-}
-
 static ferry_status open_session(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     PASS_UP(open_model(session, error));
     PASS_UP(data_files_open(session, &given->data, given->labels, NULL, &session->data, error));
     PASS_UP(data_files_open(session, &given->test_data, given->test_labels, &session->data,
                             &session->test, error));
-    PASS_UP(create_trainer(session, error));
-    return given->weights ? load_weights(session, error) : FERRY_OK;
+    ferry_checkpoint *weights = NULL;
+    if (given->weights) {
+        PASS_UP(ferry_checkpoint_open(given->weights, &printing_hooks, &weights, error));
+    }
+    ferry_status status = create_trainer(session, error);
+    if (status == FERRY_OK && weights) {
+        status = ferry_checkpoint_load_weights(weights, ferry_trainer_executor(session->trainer),
+                                               NULL, error);
+    }
+    ferry_checkpoint_close(weights);
+    return status;
 }
 
 int with_session(const arguments *arguments, ferry_status (*use)(session *, ferry_error *)) {

@@ -66,52 +66,46 @@ static bool ends_with(const char *path, const char *suffix) {
            !strcasecmp(path + strlen(path) - strlen(suffix), suffix);
 }
 
-static bool is_data(const data_files *files, const char *path) {
-    bool found =
-        files->label_file && same_file(ferry_array_describe(files->label_file)->name, path);
-    for (size_t index = 0; index < MAX_REPEATS && files->inputs[index]; index++) {
-        found |= same_file(ferry_array_describe(files->inputs[index])->name, path);
+static bool is_among(const word_list *files, const char *path) {
+    bool found = false;
+    for (size_t index = 0; index < files->count; index++) {
+        const char *equals = strchr(files->items[index], '=');
+        found |= same_file(files->items[index], path) || (equals && same_file(equals + 1, path));
     }
     return found;
 }
 
 /* Finds now what would otherwise lose a file, or the whole run at its end. */
-static ferry_status check_destinations(const session *session, ferry_error *error) {
-    const arguments *given = session->arguments;
+static ferry_status check_destinations(const arguments *given, ferry_error *error) {
     const char *checkpoint = given->checkpoint;
-    if (is_data(&session->data, checkpoint) || is_data(&session->test, checkpoint) ||
-        (session->onnx && same_file(given->model, checkpoint)) ||
-        same_file(given->output, checkpoint)) {
+    bool imported = !builtin_find(given->model);
+    if (is_among(&given->data, checkpoint) || is_among(&given->test_data, checkpoint) ||
+        same_file(given->labels, checkpoint) || same_file(given->test_labels, checkpoint) ||
+        same_file(given->output, checkpoint) || (imported && same_file(given->model, checkpoint))) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--checkpoint needs a file of its own, not %s",
                         checkpoint);
     }
-    if (!given->output) {
-        return FERRY_OK;
-    }
-    if (!ends_with(given->output, ".safetensors") &&
-        !(session->onnx && ends_with(given->output, ".onnx"))) {
+    if (given->output && !ends_with(given->output, ".safetensors") &&
+        !(imported && ends_with(given->output, ".onnx"))) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output takes a .safetensors file%s, not %s",
-                        session->onnx ? " or an .onnx file" : " for a built-in model",
-                        given->output);
+                        imported ? " or an .onnx file" : " for a built-in model", given->output);
     }
-    return ferry_check_writable(given->output, error);
+    PASS_UP(checkpoint ? ferry_check_writable(checkpoint, error) : FERRY_OK);
+    return given->output ? ferry_check_writable(given->output, error) : FERRY_OK;
 }
 
 static ferry_status take_up_checkpoint(const session *session, ferry_error *error) {
-    const arguments *given = session->arguments;
-    if (!given->checkpoint || access(given->checkpoint, F_OK) != 0) {
-        return given->resume ? ferry_trainer_resume(session->trainer, given->checkpoint, error)
-                             : FERRY_OK;
-    }
-    if (!given->resume) {
+    const char *path = session->arguments->checkpoint;
+    bool exists = path && access(path, F_OK) == 0;
+    if (session->arguments->resume) {
+        PASS_UP(ferry_trainer_resume(session->trainer, path, error));
+        (void)fprintf(stderr, "%s %s, at step %" PRId64 "\n",
+                      exists ? "resuming from" : "starting afresh without", name_words(path).text,
+                      ferry_trainer_progress(session->trainer)->steps + 1);
+    } else if (exists) {
         (void)fprintf(stderr, "ferry: warning: %s will be replaced; --resume would go on from it\n",
-                      name_words(given->checkpoint).text);
-        return FERRY_OK;
+                      name_words(path).text);
     }
-    PASS_UP(ferry_trainer_resume(session->trainer, given->checkpoint, error));
-    (void)fprintf(stderr, "resumed from %s after step %" PRId64 "\n",
-                  name_words(given->checkpoint).text,
-                  ferry_trainer_progress(session->trainer)->steps);
     return FERRY_OK;
 }
 
@@ -218,7 +212,6 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
 
 static ferry_status train_and_report(const session *session, outcome *outcome, ferry_error *error) {
     const arguments *given = session->arguments;
-    PASS_UP(check_destinations(session, error));
     PASS_UP(take_up_checkpoint(session, error));
     stop_on_signals();
     PASS_UP(run_loop(session, outcome, error));
@@ -255,5 +248,7 @@ static ferry_status train(session *session, ferry_error *error) {
 }
 
 int command_train(const arguments *arguments) {
-    return with_session(arguments, train);
+    ferry_error error;
+    ferry_status status = check_destinations(arguments, &error);
+    return status == FERRY_OK ? with_session(arguments, train) : conclude(status, &error);
 }

@@ -24,3 +24,5 @@ bench-fragments: $(BUILD)/ferry $(PLUGINS)
 	$(BUILD)/ferry bench $(FRAGMENT_FLAGS)
 	$(BUILD)/ferry bench $(FRAGMENT_FLAGS) --black-list complex_mul
 	@$(BUILD)/ferry plan $(FRAGMENT_FLAGS) --black-list complex_mul | sed -n '/^Fallbacks/,$$p'
+
+test-command: $(BUILD)/ferry $(EXAMPLES)

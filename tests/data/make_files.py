@@ -1,6 +1,9 @@
 """Writes the data files that the tests read and the fuzzers start from, with NumPy and safetensors.
 
-Run it from the project's root. Every array holds 0, 1, 2, ... in row-major order.
+Run it from the project's root. Every seed holds 0, 1, 2, ... in row-major order.
+
+version1.safetensors is never made again: it stands for the checkpoints that users have. It came
+from the flags that tests/test_command.c resumes it with, and `--steps 4`.
 """
 
 import gzip
@@ -33,8 +36,16 @@ def write_npy() -> None:
     np.save(folder / "records.npy", np.zeros(2, dtype=[("x", "<f4"), ("y", "<i8")]))
 
 
+def write_divnet_data() -> None:
+    generator = np.random.default_rng(0)
+    np.save("tests/data/divnet_a.npy", generator.uniform(1, 2, (10, 32)).astype("<f2"))
+    np.save("tests/data/divnet_d.npy", generator.uniform(1, 2, (10, 32)).astype("<f2"))
+    np.save("tests/data/divnet_y.npy", generator.integers(2, size=10, dtype="u1"))
+
+
 def main() -> None:
     write_npy()
+    write_divnet_data()
     for name, code, dtype in [("u1", 0x08, "u1"), ("i2", 0x0B, ">i2"), ("f8", 0x0E, ">f8")]:
         (SEEDS / "idx" / f"{name}.idx").write_bytes(idx(code, dtype))
     plain = idx(0x08, "u1")
