@@ -8,7 +8,7 @@
 typedef struct tensor {
     const ferry_tensor_report *info;
     double *values;
-    size_t count; /* 0 where the elements are complex */
+    size_t count; /* a complex element counts as its two parts */
 } tensor;
 
 static tensor widen(const ferry_progress *progress, size_t index) {
@@ -18,13 +18,14 @@ static tensor widen(const ferry_progress *progress, size_t index) {
         output++;
     }
     tensor wide = {.info = *output};
-    int64_t count = ferry_shape_count(&wide.info->shape);
+    ferry_type type = wide.info->type == FERRY_C64 ? FERRY_F32 : wide.info->type;
+    int64_t count = (int64_t)(fetch->size / ferry_type_size(type));
     size_t size = (size_t)count * sizeof(double);
     ferry_array *array = NULL;
     wide.values = malloc(size ? size : 1);
     if (wide.values &&
-        ferry_array_wrap(fetch->name, wide.info->type, FERRY_SHAPE(count), fetch->data, NULL,
-                         &array, NULL) == FERRY_OK &&
+        ferry_array_wrap(fetch->name, type, FERRY_SHAPE(count), fetch->data, NULL, &array, NULL) ==
+            FERRY_OK &&
         ferry_array_read(array, FERRY_F64, wide.values, size, NULL) == FERRY_OK) {
         wide.count = (size_t)count;
     }

@@ -6,7 +6,7 @@
 
 #include <ferry/train.h>
 
-/* The mean of the fetch's elements at the last step; NaN where it has none that are real. */
+/* The mean of the fetch's elements at the last step; NaN where it has none. */
 double fetched_mean(const ferry_progress *progress, size_t fetch);
 /* One line: the last step's shape, range and first elements. */
 void print_fetched(const ferry_progress *progress, size_t fetch);

@@ -1,9 +1,15 @@
 #include "cli/plan.h"
 
-static json_t *list_ops(const ferry_report *report) {
+#include <string.h>
+
+/* The nodes that compute, or those that only rearrange a tensor within one memory. */
+static json_t *list_ops(const ferry_report *report, bool rearranging) {
     json_t *list = json_array();
     for (const ferry_op_report *const *at = report->ops; *at; at++) {
         const ferry_op_report *op = *at;
+        if ((strcmp(op->op, "copy") == 0) != rearranging) {
+            continue;
+        }
         list = json_add(list, json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:I}", "name",
                                         json_name(op->name), "op", json_name(op->op), "device",
                                         json_name(op->device), "reason", json_name(op->reason),
@@ -75,10 +81,10 @@ static json_t *memory_by_device(const ferry_report *report) {
 }
 
 json_t *plan_json(const ferry_report *report) {
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o}", "devices",
-                     json_devices(report), "ops", list_ops(report), "regions", list_regions(report),
-                     "copies", list_copies(report), "bytes_per_step",
-                     json_traffic(&report->traffic), "state", list_state(report),
-                     "trained_parameters", (json_int_t)count_trained(report), "memory",
-                     memory_by_device(report), "fallbacks", list_fallbacks(report));
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o}", "devices",
+                     json_devices(report), "ops", list_ops(report, false), "dense_copies",
+                     list_ops(report, true), "regions", list_regions(report), "copies",
+                     list_copies(report), "bytes_per_step", json_traffic(&report->traffic), "state",
+                     list_state(report), "trained_parameters", (json_int_t)count_trained(report),
+                     "memory", memory_by_device(report), "fallbacks", list_fallbacks(report));
 }
