@@ -149,9 +149,10 @@ ferry_status csv_load(ferry_array *array, const ferry_array_options *options, fe
     zone scratch = {.hooks = &array->hooks};
     /* Trials leave messages behind, so the caller sees this one only after a failure. */
     ferry_error fault = {FERRY_OK, ""};
-    table table = {.reader = {.path = path, .zone = &scratch, .error = &fault},
-                   .numbers = spool_start(path, &array->hooks),
-                   .label_numbers = spool_start(path, &array->hooks)};
+    table table = {
+        .reader = {.path = path, .text = &array->source, .zone = &scratch, .error = &fault},
+        .numbers = spool_start(path, &array->hooks),
+        .label_numbers = spool_start(path, &array->hooks)};
     ferry_status status = load_table(&table, array, options);
     source_close(&table.numbers.bytes);
     source_close(&table.label_numbers.bytes);

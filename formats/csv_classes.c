@@ -50,19 +50,27 @@ static char *spell(zone *zone, csv_cell word) {
     return name;
 }
 
-/* Blurs what typists and systems vary: letter case, a final period, and whether an accent is part
- * of its Latin letter or follows it. */
+/* Blurs what typists and systems vary: letter case, full-width letters, a final period, and whether
+ * an accent is part of its Latin letter or follows it. */
 static void blur(char *name) {
-    text_lower(name);
     char *to = name;
     for (const unsigned char *at = (unsigned char *)name; *at; at++) {
-        bool accented = *at >= 0xc3 && *at <= 0xc5 && at[1];
-        bool combined = *at < 0x80 && at[1] == 0xcc && at[2];
-        *to++ = (char)(accented || combined ? '?' : *at);
-        at += accented ? 1 : combined ? 2 : 0;
+        if (*at == 0xef && (at[1] == 0xbc || at[1] == 0xbd) && at[2]) {
+            *to++ = (char)((at[1] == 0xbc ? ' ' : '`') + (at[2] & 0x3f));
+            at += 2;
+        } else if (*at < 0x80 && at[1] == 0xcc && at[2]) {
+            *to++ = '?';
+            at += 2;
+        } else if (*at >= 0xc3 && *at <= 0xc5 && at[1]) {
+            *to++ = '?';
+            at++;
+        } else {
+            *to++ = (char)*at;
+        }
     }
     to -= to > name && to[-1] == '.';
     *to = '\0';
+    text_lower(name);
 }
 
 static void warn_of_look_alikes(const csv_classes *classes, const csv_reader *reader) {

@@ -187,9 +187,16 @@ static ferry_status read_record(csv_reader *reader, csv_cursor *cursor) {
 }
 
 ferry_status csv_next(csv_reader *reader, csv_cursor *cursor) {
+    enum {
+        RESIDENT_SIZE = 4 << 20
+    };
+    ptrdiff_t stretch = (cursor->end - cursor->at) / RESIDENT_SIZE;
     reader->record.cells.count = 0;
     while (cursor->at < cursor->end && reader->record.cells.count == 0) {
         TRY(read_record(reader, cursor));
+    }
+    if ((cursor->end - cursor->at) / RESIDENT_SIZE != stretch) {
+        source_forget_pages(reader->text);
     }
     return FERRY_OK;
 }

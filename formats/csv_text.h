@@ -31,6 +31,7 @@ typedef struct csv_record {
 /* What reading records needs beside a cursor. */
 typedef struct csv_reader {
     const char *path;
+    const source *text;
     zone *zone;
     ferry_error *error;
     csv_record record;

@@ -155,6 +155,12 @@ ferry_status source_map(source *source, const unsigned char **bytes, ferry_error
     return FERRY_OK;
 }
 
+void source_forget_pages(const source *source) {
+    if (source->mapping) {
+        (void)madvise(source->mapping, (size_t)source->size, MADV_DONTNEED);
+    }
+}
+
 ferry_status file_map(const char *path, const ferry_hooks *hooks, mapped_file *file,
                       ferry_error *error) {
     *file = (mapped_file){0};

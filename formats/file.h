@@ -35,6 +35,8 @@ ferry_status source_read(const source *source, uint64_t offset, void *data, size
 
 /* All of the bytes, until the source is closed. */
 ferry_status source_map(source *source, const unsigned char **bytes, ferry_error *error);
+/* Drops the mapping's pages from the resident size. They come back when they are read. */
+void source_forget_pages(const source *source);
 
 /* Writes at the descriptor's position. Returns 0 or a libuv error code. */
 int file_write_all(int descriptor, const void *data, size_t size);

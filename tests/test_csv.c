@@ -170,12 +170,13 @@ END_TEST
 
 START_TEST(labels_that_look_alike_get_a_warning) {
     static const char *const tables[] = {"1,cat\n2,Cat\n", "1,cat\n2,cat.\n",
-                                         "1,caf\xc3\xa9\n2,cafe\xcc\x81\n", "1,a\n2,A\n"};
+                                         "1,caf\xc3\xa9\n2,cafe\xcc\x81\n",
+                                         "1,Ox\n2,\xef\xbc\xaf\xef\xbd\x98\n", "1,a\n2,A\n"};
     test_hooks hooks;
     test_hooks_init(&hooks);
     ferry_array *array = NULL;
     ASSERT_OK(open_text(tables[_i], labelled("2"), &hooks.hooks, &array, &error));
-    ck_assert_int_eq(strstr(hooks.log, "line 2, column 2: the label") != NULL, _i < 3);
+    ck_assert_int_eq(strstr(hooks.log, "line 2, column 2: the label") != NULL, _i < 4);
     ferry_array_close(array);
 }
 END_TEST
@@ -236,7 +237,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_row_count_settles_whether_a_word_is_a_heading, 0, 3);
     tcase_add_loop_test(tests, a_fault_is_placed, 0, COUNT_OF(faulty));
     tcase_add_test(tests, test_data_follows_the_training_data);
-    tcase_add_loop_test(tests, labels_that_look_alike_get_a_warning, 0, 4);
+    tcase_add_loop_test(tests, labels_that_look_alike_get_a_warning, 0, 5);
     tcase_add_test(tests, numbers_are_rounded_as_strtod_rounds_them);
     tcase_add_test(tests, the_locale_plays_no_part);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 2);
