@@ -177,6 +177,8 @@ static const struct {
     size_t means;
     float expected[12]; /* times 255, after the means 0, 100, 200 over 255 */
 } images[] = {
+    {{3, {1, 4, 3}}, {2, {3, 4}}, FERRY_LAYOUT_NHWC, 0, {0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11}},
+    {{3, {1, 4, 3}}, {2, {-1, -1}}, FERRY_LAYOUT_NHWC, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
     {{3, {1, 3, 4}}, {1, {12}}, FERRY_LAYOUT_AS_MODEL, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
     {{3, {1, 3, 4}},
      {3, {1, -1, -1}},
@@ -345,8 +347,9 @@ START_TEST(frozen_parameters_stay_and_get_no_slots) {
     set_up(&rig, FERRY_SHAPE(5), FERRY_LOSS_CROSS_ENTROPY);
     rig.model.apply = two_layers;
     rig.optimizer = ferry_optimizer_defaults(FERRY_ADAM, 0.1);
-    rig.training.fetches = (const char *[]){"body.weight", "head.bias", "optimizer.step"};
-    rig.training.fetch_count = 3;
+    rig.training.fetches =
+        (const char *[]){"body.weight", "head.bias", "optimizer.step", "tanh", "loss", "tanh"};
+    rig.training.fetch_count = 6;
     rig.training.freeze = "body";
     ASSERT_FAILS(create(&rig, &error), FERRY_ERROR_ARGUMENT, "'body' matches no parameter");
     rig.training.train = _i ? "head.*, *.bias" : NULL;
@@ -359,7 +362,9 @@ START_TEST(frozen_parameters_stay_and_get_no_slots) {
     float head = *(float *)fetches[1].data;
     fetches = step(&rig)->fetches;
     ck_assert(*(float *)fetches[0].data == body && *(float *)fetches[1].data != head);
-    ck_assert_int_eq(*(int64_t *)fetches[2].data, 2);
+    ck_assert_int_eq(*(int64_t *)fetches[2].data, 1);
+    ck_assert(fetches[3].size == sizeof(float[4][8]) && fetches[5].data == fetches[3].data);
+    ck_assert_double_eq(*(float *)fetches[4].data, ferry_trainer_progress(rig.trainer)->loss);
     const ferry_state_info *state = NULL;
     for (size_t index = 0;
          (state = ferry_executor_state(ferry_trainer_executor(rig.trainer), index)); index++) {

@@ -1,9 +1,10 @@
 /* Building the trainer's program: an entry for each size of batch, over one state. */
 #include "train/trainer.h"
 
-#include "base/text.h"
-
 #include <string.h>
+
+/* Not "logits", which the model may have given to an output of its own. */
+#define TEST_OUTPUT "what the loss takes"
 
 typedef struct builder {
     ferry_trainer *trainer;
@@ -33,47 +34,6 @@ static ferry_value build_loss(ferry_loss loss, ferry_value logits, ferry_value l
     return loss == FERRY_LOSS_MSE ? ferry_mse(logits, target) : ferry_bce(logits, target);
 }
 
-/* Whether the fetch is one that this file has to provide. */
-static bool is_unmet(const ferry_training *training, size_t fetch) {
-    const char *name = training->fetches[fetch];
-    for (size_t earlier = 0; earlier < fetch; earlier++) {
-        if (strcmp(name, training->fetches[earlier]) == 0) {
-            return false;
-        }
-    }
-    return !training->onnx || ferry_onnx_find(training->onnx, name, NULL) != FERRY_OK;
-}
-
-/* Outputs the fetches that are the optimizer's variables, or else those that are not. */
-static void output_variables(const builder *builder, ferry_entry *entry, bool of_optimizer) {
-    const ferry_training *training = builder->model->training;
-    for (size_t fetch = 0; fetch < training->fetch_count; fetch++) {
-        const ferry_state_info *state = NULL;
-        for (size_t index = 0; (state = ferry_program_state(builder->program, index)); index++) {
-            bool is_optimizers =
-                state->role == FERRY_ROLE_SLOT || state->role == FERRY_ROLE_SCHEDULE;
-            if (strcmp(state->name, training->fetches[fetch]) == 0 &&
-                is_optimizers == of_optimizer && is_unmet(training, fetch)) {
-                ferry_output(
-                    ferry_state(entry, state->name, state->type, state->shape, FERRY_FILLED(0)),
-                    training->fetches[fetch]);
-            }
-        }
-    }
-}
-
-static void build_update(const builder *builder, ferry_value logits, ferry_value loss) {
-    const ferry_training *training = builder->model->training;
-    for (size_t fetch = 0; fetch < training->fetch_count; fetch++) {
-        if (strcmp(training->fetches[fetch], LOGITS_OUTPUT) == 0 && is_unmet(training, fetch)) {
-            ferry_output(logits, LOGITS_OUTPUT);
-        }
-    }
-    output_variables(builder, loss.entry, false);
-    ferry_minimize(loss, &builder->trainer->optimizer);
-    output_variables(builder, loss.entry, true);
-}
-
 static ferry_status build_entry(builder *builder, dataset *data, bool training, bool is_short) {
     ferry_trainer *trainer = builder->trainer;
     int64_t rows = is_short ? data->rows % data->batch : data->batch;
@@ -99,9 +59,10 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
     trainer->loss_type = ferry_type_of(loss);
     ferry_output(loss, LOSS_OUTPUT);
     if (training) {
-        build_update(builder, logits, loss);
+        ferry_minimize(loss, &trainer->optimizer);
+        TRY(output_fetches(builder->model->training, logits, builder->error));
     } else {
-        ferry_output(logits, LOGITS_OUTPUT);
+        ferry_output(logits, TEST_OUTPUT);
     }
     return ferry_program_status(builder->program, builder->error);
 }
@@ -116,46 +77,42 @@ static ferry_status build_split(builder *builder, dataset *data, bool training) 
 
 /* ---- Runners ---- */
 
-static ferry_status add_fetch(builder *builder, runner *runner, const char *name) {
-    suggestion nearest = {.word = name};
-    for (const ferry_tensor_report *const *output = runner->report->outputs; *output; output++) {
-        if (strcmp((*output)->name, name) == 0) {
-            void *data = zone_allocate(&builder->trainer->zone, (*output)->size, 1);
-            runner->fetches[runner->fetch_count++] =
-                (ferry_fetch){(*output)->name, data, (*output)->size};
-            return data ? FERRY_OK : FAIL_MEMORY(builder->error);
+/* `name` is an output of the entry. */
+static ferry_fetch add_fetch(zone *zone, runner *runner, const char *name) {
+    for (size_t index = 0; index < runner->fetch_count; index++) {
+        if (strcmp(runner->fetches[index].name, name) == 0) {
+            return runner->fetches[index];
         }
-        suggestion_offer(&nearest, (*output)->name);
     }
-    const ferry_onnx *onnx = builder->model->training->onnx;
-    if (onnx) {
-        TRY(ferry_onnx_find(onnx, name, builder->error));
+    const ferry_tensor_report *const *output = runner->report->outputs;
+    while (strcmp((*output)->name, name) != 0) {
+        output++;
     }
-    suggestion_offer(&nearest, LOGITS_OUTPUT);
-    const ferry_state_info *state = NULL;
-    for (size_t index = 0; (state = ferry_program_state(builder->program, index)); index++) {
-        suggestion_offer(&nearest, state->name);
-    }
-    return FAIL(builder->error, FERRY_ERROR_ARGUMENT, "there is no tensor '%s' to fetch%s", name,
-                suggestion_phrase(&nearest).text);
+    ferry_fetch fetch = {(*output)->name, zone_allocate(zone, (*output)->size, 1), (*output)->size};
+    runner->fetches[runner->fetch_count++] = fetch;
+    return fetch;
 }
 
 static ferry_status make_runner(builder *builder, runner *runner, bool training, bool is_short) {
-    ferry_trainer *trainer = builder->trainer;
-    const ferry_training *wishes = builder->model->training;
-    runner->report = ferry_executor_report(trainer->executor, entry_name(training, is_short));
+    zone *zone = &builder->trainer->zone;
+    const char *const *names =
+        training ? builder->model->training->fetches : (const char *[]){TEST_OUTPUT};
+    size_t count = training ? builder->model->training->fetch_count : 1;
+    runner->report =
+        ferry_executor_report(builder->trainer->executor, entry_name(training, is_short));
     if (!runner->report) {
         return FERRY_OK;
     }
-    runner->fetches = ZONE_ARRAY(&trainer->zone, ferry_fetch, wishes->fetch_count + 2);
-    if (!runner->fetches) {
+    runner->fetches = ZONE_ARRAY(zone, ferry_fetch, count + 1);
+    runner->asked = ZONE_ARRAY(zone, ferry_fetch, count);
+    if (!runner->fetches || !runner->asked) {
         return FAIL_MEMORY(builder->error);
     }
-    TRY(add_fetch(builder, runner, LOSS_OUTPUT));
-    for (size_t index = 0; training && index < wishes->fetch_count; index++) {
-        TRY(add_fetch(builder, runner, wishes->fetches[index]));
+    (void)add_fetch(zone, runner, LOSS_OUTPUT);
+    for (size_t index = 0; index < count; index++) {
+        runner->asked[index] = add_fetch(zone, runner, names[index]);
     }
-    return training ? FERRY_OK : add_fetch(builder, runner, LOGITS_OUTPUT);
+    return zone->failed ? FAIL_MEMORY(builder->error) : FERRY_OK;
 }
 
 static ferry_status build_and_compile(builder *builder, const ferry_options *options) {

@@ -93,7 +93,9 @@ static bool bind_with_layout(field *field, ferry_shape given, ferry_layout layou
         !is_open(wanted) && ferry_shape_count(wanted) == given.dims[0]) {
         given = last ? with_channels_moved(*wanted, false) : *wanted;
     }
-    bool has_channels = given.rank >= 3 || (given.rank == 2 && wanted->rank == 2);
+    /* Two axes are a signal's time and channels, unless they fit as they are, like a grey image. */
+    bool has_channels =
+        given.rank >= 3 || (given.rank == 2 && wanted->rank == 2 && !bind(&field->shape, given));
     return layout != FERRY_LAYOUT_AS_MODEL && has_channels ? bind_image(field, given, last)
                                                            : bind(&field->shape, given);
 }

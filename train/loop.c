@@ -53,7 +53,7 @@ ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
     TRY(run_batch(trainer, split, batch, &runner, &progress->loss, error));
     progress->steps++;
     progress->rows = batch->row_count;
-    progress->fetches = runner->fetches + 1;
+    progress->fetches = runner->asked;
     progress->report = runner->report;
     return isfinite(progress->loss)
                ? FERRY_OK
@@ -107,7 +107,7 @@ ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double
             return report_divergence(&split->data, batch, mean, 0, error);
         }
         total += mean * (double)batch->row_count;
-        right += count_right(trainer, batch, runner->fetches[1].data);
+        right += count_right(trainer, batch, runner->asked[0].data);
     }
     double rows = (double)split->data.rows;
     if (loss) {

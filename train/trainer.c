@@ -38,7 +38,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     trainer->progress = (ferry_progress){.steps_per_epoch = dataset_steps(&learning->data),
                                          .batch = learning->data.batch,
                                          .loss = NAN,
-                                         .fetches = learning->full.fetches + 1,
+                                         .fetches = learning->full.asked,
                                          .report = learning->full.report};
     TRY(batches_start(&learning->batches, &learning->data, zone, error));
     return has_test ? batches_start(&test->batches, &test->data, zone, error) : FERRY_OK;

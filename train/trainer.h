@@ -3,15 +3,14 @@
 #define FERRY_TRAIN_TRAINER_H
 
 #include "train/batches.h"
-
-#define LOSS_OUTPUT "loss"
-#define LOGITS_OUTPUT "logits"
+#include "train/fetches.h"
 
 /* An entry, with buffers for what it gives. */
 typedef struct runner {
     const ferry_report *report; /* NULL where there is no such entry */
-    ferry_fetch *fetches;       /* the loss, and then the user's tensors or a test's logits */
+    ferry_fetch *fetches; /* the loss, then the user's tensors or a test's logits, each once */
     size_t fetch_count;
+    ferry_fetch *asked; /* the user's, in their order; they may repeat */
 } runner;
 
 /* The training data or the test data. */

@@ -70,8 +70,8 @@ typedef struct ferry_training {
     /* Globs over the parameters' names, with commas between: `train` replaces the set that trains,
      * and `freeze` subtracts from it. ferry_onnx_load takes an imported model's. */
     const char *train, *freeze;
-    /* Tensors that each step brings to the host: variables, tensors of `onnx`, "logits" for what
-     * the loss takes, or what `apply` gave to ferry_output. */
+    /* Tensors that each step brings to the host: "logits" for what the loss takes, inputs,
+     * variables before their update, nodes as a plan names them, and tensors of `onnx`. */
     const char *const *fetches;
     size_t fetch_count;
 

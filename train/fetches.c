@@ -1,0 +1,56 @@
+#include "train/fetches.h"
+
+#include "base/text.h"
+#include "graph/program.h"
+
+#include <string.h>
+
+static bool is_wanted(suggestion *search, const char *name) {
+    suggestion_offer(search, name);
+    return strcmp(search->word, name) == 0;
+}
+
+/* An input, a variable as the step finds it, or a node's first result; otherwise -1. */
+static int32_t find_value(const ferry_entry *entry, suggestion *search) {
+    for (size_t index = 0; index < entry->inputs.count; index++) {
+        if (is_wanted(search, entry->inputs.items[index].name)) {
+            return entry->inputs.items[index].value;
+        }
+    }
+    for (size_t index = 0; index < entry->states.count; index++) {
+        const entry_state *state = &entry->states.items[index];
+        if (is_wanted(search, entry->program->variables.items[state->variable]->info.name)) {
+            return state->before;
+        }
+    }
+    for (size_t index = 0; index < entry->nodes.count; index++) {
+        if (is_wanted(search, entry->nodes.items[index].name)) {
+            return entry->nodes.items[index].first_output;
+        }
+    }
+    return -1;
+}
+
+ferry_status output_fetches(const ferry_training *training, ferry_value logits,
+                            ferry_error *error) {
+    ferry_entry *entry = logits.entry;
+    for (size_t index = 0; index < training->fetch_count && entry_ok(entry); index++) {
+        const char *name = training->fetches[index];
+        if (map_find_name(&entry->output_names, name) >= 0) {
+            continue;
+        }
+        suggestion search = {.word = name};
+        suggestion_offer(&search, LOSS_OUTPUT);
+        int32_t value =
+            is_wanted(&search, LOGITS_OUTPUT) ? handle_value(logits) : find_value(entry, &search);
+        if (value < 0) {
+            /* The importer suggests the nearest of the file's own names. */
+            TRY(training->onnx && !search.best ? ferry_onnx_find(training->onnx, name, error)
+                                               : FERRY_OK);
+            return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no tensor '%s' to fetch%s", name,
+                        suggestion_phrase(&search).text);
+        }
+        ferry_output(handle_wrap(entry, value), name);
+    }
+    return FERRY_OK;
+}
