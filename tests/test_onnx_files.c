@@ -71,6 +71,19 @@ START_TEST(a_refusal_names_its_cause) {
 }
 END_TEST
 
+START_TEST(only_pytorch_may_squeeze_a_longer_axis) {
+    onnx_bench bench;
+    bench_open(&bench, "refused/long_squeeze", FERRY_ONNX_OPTIONS(.train = NULL));
+    ASSERT_FAILS(apply(bench.model, NULL, 2, &error), FERRY_ERROR_PROGRAM, "longer than 1");
+    bench.model->file->producer = "pytorch";
+    ferry_value x =
+        ferry_input(ferry_entry_create(bench.program, "run"), "x", FERRY_F32, FERRY_SHAPE(5, 1, 3));
+    ferry_shape shape = ferry_shape_of(ferry_onnx_call(bench.model, x, NULL, FERRY_ONNX_TRAINING));
+    ck_assert(shape_equal(&shape, &FERRY_SHAPE(5, 3)));
+    bench_close(&bench);
+}
+END_TEST
+
 static ferry_status apply_two(ferry_shape first, ferry_shape second, ferry_type type,
                               size_t input_count, ferry_error *error) {
     onnx_bench bench;
@@ -344,6 +357,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_refusal_names_its_cause, 0, (int)COUNT_OF(REFUSALS));
+    tcase_add_test(tests, only_pytorch_may_squeeze_a_longer_axis);
     tcase_add_test(tests, inputs_bind_open_dimensions_and_must_fit);
     tcase_add_test(tests, no_truncated_file_loads);
     tcase_add_test(tests, deep_and_wide_messages_are_refused_before_they_are_parsed);

@@ -5,7 +5,7 @@ Each model there starts with a line `== NAME OPSET`, and is in ONNX's text synta
 A model whose name has a folder is written as it is. Any other has one input, x, and is
 written once for each exported batch, which replaces `#`. Unused initializers hold a sample of x
 with more rows, and the outputs that ONNX Runtime gives for it, one exported batch at a time.
-An initializer whose values are `{?}` gets random ones.
+An initializer whose values are `{?}` gets random ones, and `{#:1,2}` repeats them for each row.
 """
 
 import math
@@ -29,6 +29,7 @@ def parse(text: str, opset: str, batch: int) -> onnx.ModelProto:
         count = math.prod(int(length) for length in match[2].split(","))
         return f"{match[1]}{{{','.join(f'{number:.2f}' for number in random.uniform(-1, 1, count))}}}"
 
+    text = re.sub(r"\{#:(.*?)\}", lambda match: f"{{{','.join([match[1]] * batch)}}}", text)
     text = re.sub(r"#\*(\d+)", lambda match: str(batch * int(match[1])), text).replace("#", str(batch))
     text = re.sub(r"(\[([\d,]+)\] [\w.]+ = )\{\?\}", fill, text)
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>\n{text}')

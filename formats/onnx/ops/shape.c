@@ -1,6 +1,8 @@
 /* Ops that rearrange, repeat, join or pad. */
 #include "formats/onnx/ops/table.h"
 
+#include <string.h>
+
 enum {
     MAX_BLOCK_SIZE = 1 << 16
 };
@@ -46,8 +48,12 @@ static void squeeze(onnx_call *call) {
     ferry_shape shape = exported_shape(call, 0);
     ferry_axes axes = short_list(call, "axes", 1);
     unsigned set = axis_set(call, &axes, shape.rank);
+    /* PyTorch's squeeze leaves a longer axis alone, and its exporter writes one for an LSTM's last
+     * state. ONNX forbids that, so there is no other meaning. */
+    bool lenient = strcmp(or_empty(call->walk->model->file->producer), "pytorch") == 0;
     for (int axis = shape.rank; axis-- > 0;) {
-        if (axes.rank > 0 ? set >> axis & 1 : shape.dims[axis] == 1) {
+        bool named = axes.rank == 0 || (set >> axis & 1);
+        if (named && (shape.dims[axis] == 1 || (axes.rank > 0 && !lenient))) {
             rows_cut(call, axis);
             rows_shift(call, axis, -1);
             call_require(call, shape.dims[axis] == 1, "an axis to squeeze is longer than 1");

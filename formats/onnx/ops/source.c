@@ -2,9 +2,17 @@
 #include "formats/onnx/ops/table.h"
 
 #include <math.h>
+#include <string.h>
 
 static ferry_value from_tensor(onnx_call *call, const Onnx__Attribute *attribute) {
     onnx_array array = onnx_array_of(attribute->tensor);
+    size_t size = attribute->tensor->raw.len;
+    size_t step = ferry_type_size(array.type);
+    if (size > step && memcmp(array.data, (const char *)array.data + step, size - step) == 0) {
+        /* As a view, it shows that it repeats, and so fits any batch. */
+        ferry_value element = ferry_constant(call->entry, array.type, FERRY_SCALAR, array.data);
+        return ferry_broadcast(element, array.shape);
+    }
     return ferry_constant(call->entry, array.type, array.shape, array.data);
 }
 
