@@ -81,6 +81,10 @@ static inline bool action_is_queued(const plan *plan, const plan_action *action)
     return plan->devices->items[action->device].driver->synchronize != NULL;
 }
 
+static inline bool action_is_transfer(const plan_action *action) {
+    return action->kind == ACTION_UPLOAD || action->kind == ACTION_DOWNLOAD;
+}
+
 static inline ferry_queue action_queue(const plan_action *action) {
     if (action->kind == ACTION_UPLOAD) {
         return FERRY_QUEUE_UPLOAD;

@@ -11,7 +11,7 @@ FRAGMENT_FLAGS = llama --devices simnpu,cpu --device-option simnpu.mode=segment 
 
 # The build starts only once the packages are there.
 demo: packages-demo
-	@$(MAKE) --no-print-directory $(BUILD)/ferry $(PLUGINS)
+	@$(MAKE) $(IN_PARALLEL) $(BUILD)/ferry $(PLUGINS)
 	$(DEMO) plan $(DEMO_FLAGS)
 	@echo
 	$(DEMO) train $(DEMO_FLAGS) \

@@ -1,6 +1,6 @@
 # What each goal needs from the system, as Debian packages. tools/packages installs or names them.
 
-BUILD_PACKAGES := pkg-config libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev libprotobuf-c-dev \
+BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev libprotobuf-c-dev \
 	protobuf-c-compiler $(if $(filter none,$(BLAS)),,libopenblas-dev)
 TEST_PACKAGES := check g++
 DEMO_PACKAGES := dataset-fashion-mnist

@@ -15,11 +15,21 @@ $(BUILD)/test_%: $(BUILD)/objects/tests/test_%.o $(BUILD)/objects/support.a \
 	@echo "  LINK $@"
 	@$(LINK) $(TEST_LDFLAGS) $^ $(FERRY_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
 
+$(BUILD)/broken-plugins/%.so: tests/plugins/broken.c include/ferry/plugin.h
+	@mkdir -p $(@D)
+	@$(CC) -Iinclude -DFAULT_$* -shared -fPIC $< -o $@
+
+test-devices: $(patsubst %,$(BUILD)/broken-plugins/%.so,no_entry undefined_symbol newer_abi)
+
 $(TEST_PROGRAMS:%=test-%): test-%: $(BUILD)/test_% $(PLUGINS)
 	@$<
 
 $(TEST_SCRIPTS:%=test-%): test-%: all
 	@tests/test_$*.sh $(BUILD)
 
-.PHONY: test $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
-test: $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
+.PHONY: test test-all $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
+test-all: $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
+
+test: packages-test
+	@$(MAKE) $(IN_PARALLEL) --keep-going test-all
+	@echo "All tests passed."

@@ -294,8 +294,9 @@ ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, 
 
 neighbours copy_neighbours(const graph *graph, const graph_node *copy, int32_t source,
                            int32_t reader) {
-    bool grows =
-        operand_size(&copy->outputs[0]) > graph->tensors.items[copy->inputs[0].buffer].size;
-    return (neighbours){grows ? reader : source, grows ? source : reader,
+    size_t size = operand_size(&copy->outputs[0]);
+    size_t whole = graph->tensors.items[copy->inputs[0].buffer].size;
+    bool at_reader = size == whole ? reader < source : size > whole;
+    return (neighbours){at_reader ? reader : source, at_reader ? source : reader,
                         "a copy stays with its source or its reader"};
 }

@@ -35,7 +35,7 @@ typedef struct neighbours {
 #define NO_NEIGHBOURS ((neighbours){-1, -1, NULL})
 
 /* For a `copy` between a tensor on `source` and a reader on `reader`: whichever side makes fewer
- * bytes cross. */
+ * bytes cross, or else the earlier in the list. */
 neighbours copy_neighbours(const graph *graph, const graph_node *copy, int32_t source,
                            int32_t reader);
 

@@ -104,20 +104,22 @@ static ferry_operand *renumber(const cutting *pass, const ferry_operand *operand
 
 /* Whether a tensor that an earlier region left in the arena has no use after this node. Copies to
  * or from it would have to be waited for, so one that crosses is left alone. */
-static bool dies_at(const cutting *pass, const region *region, size_t index, int32_t tensor) {
-    const graph *graph = pass->graph;
-    if (pass->producers[tensor] < 0 || pass->producers[tensor] >= (int32_t)region->first_node ||
-        pass->results[tensor] || pass->last_readers[tensor] != (int32_t)index ||
-        pass->devices_using[tensor] != device_bit(region->device)) {
-        return false;
-    }
-    for (size_t other = region->first_node; other < index; other++) {
-        const graph_node *node = &graph->nodes.items[other];
+static bool is_spent(const cutting *pass, const region *region, size_t index, int32_t tensor) {
+    return pass->producers[tensor] >= 0 && !pass->results[tensor] &&
+           pass->last_readers[tensor] <= (int32_t)index &&
+           pass->devices_using[tensor] == device_bit(region->device);
+}
+
+/* Whether the nodes of a fused group, which take turns tile by tile, have read each element of the
+ * tensor by the time that this node writes the same element. */
+static bool is_read_in_step(const cutting *pass, const region *region, size_t index,
+                            int32_t tensor) {
+    const graph_node *nodes = pass->graph->nodes.items;
+    for (const graph_node *node = &nodes[region->first_node]; node < &nodes[index]; node++) {
         for (size_t at = 0; at < node->input_count; at++) {
             if (node->inputs[at].buffer == tensor &&
-                !(graph_reads_in_step(graph, node, at) &&
-                  shape_equal(&node->outputs[0].shape,
-                              &graph->nodes.items[index].outputs[0].shape))) {
+                !(graph_reads_in_step(pass->graph, node, at) &&
+                  shape_equal(&node->outputs[0].shape, &nodes[index].outputs[0].shape))) {
                 return false;
             }
         }
@@ -125,18 +127,16 @@ static bool dies_at(const cutting *pass, const region *region, size_t index, int
     return true;
 }
 
-static bool is_taken(const ferry_buffer *buffers, const cutting *pass, const graph_node *node,
-                     int32_t buffer) {
-    for (size_t at = 0; at < node->output_count; at++) {
-        if (buffers[pass->buffers[node->outputs[at].buffer]].overwrites == buffer) {
-            return true;
-        }
+static bool is_taken(const ferry_region *described, int32_t buffer) {
+    bool taken = false;
+    for (size_t at = 0; at < described->binding_count; at++) {
+        taken |= described->buffers[at].overwrites == buffer;
     }
-    return false;
+    return taken;
 }
 
-static int32_t choose_overwritten(const cutting *pass, const region *region,
-                                  const ferry_buffer *buffers, size_t index, size_t output) {
+static int32_t choose_overwritten(const cutting *pass, const region *region, size_t index,
+                                  size_t output) {
     const graph_node *node = &pass->graph->nodes.items[index];
     const ferry_device_info *info = &pass->devices->items[region->device].info;
     int32_t tensor = node->outputs[output].buffer;
@@ -144,15 +144,16 @@ static int32_t choose_overwritten(const cutting *pass, const region *region,
         return pass->buffers[pass->partners[tensor]];
     }
     if (!(info->flags & FERRY_DEVICE_IN_PLACE) || info->granularity == FERRY_GRANULARITY_SEGMENT ||
+        !(node->op->traits & OP_ELEMENTWISE || node->op->overwrites[output]) ||
         (size_t)pass->buffers[tensor] >= region->described.binding_count) {
         return -1;
     }
-    for (size_t at = 0; at < node->input_count; at++) {
-        int32_t input = node->inputs[at].buffer;
-        if (dies_at(pass, region, index, input) &&
+    for (int32_t read = 0; !region->described.buffers[read].written; read++) {
+        int32_t input = region->tensors[read];
+        if (is_spent(pass, region, index, input) && is_read_in_step(pass, region, index, input) &&
             graph_can_overwrite(pass->graph, node, output, input) &&
-            !is_taken(buffers, pass, node, pass->buffers[input])) {
-            return pass->buffers[input];
+            !is_taken(&region->described, read)) {
+            return read;
         }
     }
     return -1;
@@ -186,7 +187,7 @@ static bool describe(cutting *pass, zone *scratch, size_t end, region *region) {
         nodes[index - first] = zone_copy(zone, &described, sizeof described);
         for (size_t at = 0; at < node->output_count; at++) {
             buffers[pass->buffers[node->outputs[at].buffer]].overwrites =
-                choose_overwritten(pass, region, buffers, index, at);
+                choose_overwritten(pass, region, index, at);
         }
     }
     for (size_t at = 0; at < count; at++) {

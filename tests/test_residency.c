@@ -1,0 +1,124 @@
+/* The built-in models across devices: the same bits, the least bytes, and no allocation. */
+#include "tests/support/nets.h"
+
+#include <stdio.h>
+
+static const char *const schedules[] = {"simnpu.schedule=lazy", "simnpu.schedule=eager",
+                                        "simnpu.schedule=random:5"};
+
+static ferry_executor *compile_unfused(ferry_program *program, const char *devices,
+                                       const char *options, const char *black_list) {
+    ferry_executor *executor = NULL;
+    ASSERT_OK(compile_with(program,
+                           FERRY_OPTIONS(.devices = devices, .black_list = black_list,
+                                         .no_fusion = true, .threads = 2),
+                           options, &executor, &error));
+    return executor;
+}
+
+START_TEST(divnet_gives_the_cpus_bits_under_every_subset) {
+    static const char *const ops[] = {"mul",     "div",           "matmul",  "add",
+                                      "softmax", "cross_entropy", "momentum"};
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *cpu = compile_unfused(program, "cpu", NULL, NULL);
+    float losses[4];
+    for (int step = 0; step < 4; step++) {
+        losses[step] = net_step(cpu, step);
+    }
+    for (unsigned subset = 0; subset < 1U << COUNT_OF(ops); subset++) {
+        char list[80] = "";
+        for (size_t at = 0, length = 0; at < COUNT_OF(ops); at++) {
+            length += (size_t)snprintf(list + length, sizeof list - length, "%s,",
+                                       subset >> at & 1 ? ops[at] : "");
+        }
+        ferry_executor *executor = compile_unfused(program, "simnpu,cpu", schedules[_i], list);
+        for (size_t at = 0; at < COUNT_OF(ops); at++) {
+            ck_assert_str_eq(op_named(executor, "train", ops[at])->device,
+                             subset >> at & 1 ? "cpu" : "simnpu");
+        }
+        for (int step = 0; step < 4; step++) {
+            ck_assert_msg(net_step(executor, step) == losses[step], "step %d differs under %s",
+                          step, list);
+        }
+        assert_same_state(executor, cpu);
+        ferry_executor_destroy(executor);
+    }
+    ferry_executor_destroy(cpu);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+static const struct {
+    const builtin *model;
+    ferry_algorithm algorithm;
+    const char *black_list, *options;
+    uint64_t internal;
+} steps[] = {
+    {&divnet_model, FERRY_MOMENTUM, "momentum", "", 35856},
+    {&divnet_model, FERRY_ADAM, "adam", "", 35856},
+    {&divnet_model, FERRY_ADAM, "", "", 0},
+    {&mlp_model, FERRY_MOMENTUM, "momentum", "", 1881168},
+    {&mlp_model, FERRY_ADAM, "adam", "simnpu.mode=segment", 1881168},
+    {&mlp_model, FERRY_MOMENTUM, "", "", 0},
+    {&dscnn_model, FERRY_MOMENTUM, "momentum", "simnpu.dense=1", 190048},
+    {&llama_model, FERRY_ADAMW, "adamw", "simnpu.mode=segment", 3675136},
+    {&llama_model, FERRY_ADAMW, "", "simnpu.mode=segment", 0},
+};
+
+START_TEST(a_step_moves_gradients_down_and_parameters_up_and_allocates_nothing) {
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    ferry_program *program = net_create(steps[_i].model, steps[_i].algorithm, &hooks.hooks);
+    ferry_executor *executor =
+        compile_for(program, "simnpu,cpu", steps[_i].options, steps[_i].black_list);
+    ferry_program_destroy(program);
+    ck_assert_uint_eq(ferry_executor_report(executor, "train")->traffic.internal,
+                      steps[_i].internal);
+    long allocations = hooks.allocations;
+    for (int step = 0; step < 3; step++) {
+        net_step(executor, step);
+        uint64_t repair = 0;
+        ferry_last_traffic(executor, NULL, &repair);
+        ck_assert_uint_eq(internal_bytes(executor), steps[_i].internal);
+        ck_assert(step == 0 || repair == 0);
+    }
+    ASSERT_OK(ferry_wait(executor, &error));
+    ck_assert_int_eq(hooks.allocations, allocations);
+    ferry_executor_destroy(executor);
+    ck_assert_int_eq(hooks.live, 0);
+}
+END_TEST
+
+START_TEST(llama_is_one_segment_until_an_op_is_barred) {
+    ferry_program *program = net_create(&llama_model, FERRY_ADAMW, NULL);
+    ferry_executor *whole = compile_for(program, "simnpu,cpu", "simnpu.mode=segment", NULL);
+    ck_assert_uint_eq(list_length(ferry_executor_report(whole, "train")->regions), 1);
+    ck_assert_ptr_null(ferry_executor_report(whole, "train")->fallbacks[0]);
+
+    /* Each of two blocks turns its queries and keys once on the way forward, and once back. */
+    ferry_executor *broken =
+        compile_for(program, "simnpu,cpu", "simnpu.mode=segment", "complex_mul,mean");
+    const ferry_report *report = ferry_executor_report(broken, "train");
+    size_t segments = 0;
+    for (const ferry_region_report *const *region = report->regions; *region; region++) {
+        segments += strcmp((*region)->device, "simnpu") == 0;
+    }
+    ck_assert_uint_eq(segments, 5);
+    ck_assert_str_eq(report->fallbacks[0]->op, "complex_mul");
+    ck_assert_uint_eq(report->fallbacks[0]->node_count, 8);
+    ck_assert_uint_eq(report->fallbacks[0]->bytes, sizeof(float[8][2][8 * 64 * 128]));
+    ck_assert_uint_eq(report->fallbacks[0]->regions, 8 + 4);
+    ck_assert_str_eq(report->fallbacks[1]->op, "mean");
+    ferry_executor_destroy(whole);
+    ferry_executor_destroy(broken);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, divnet_gives_the_cpus_bits_under_every_subset, 0,
+                        COUNT_OF(schedules));
+    tcase_add_loop_test(tests, a_step_moves_gradients_down_and_parameters_up_and_allocates_nothing,
+                        0, COUNT_OF(steps));
+    tcase_add_test(tests, llama_is_one_segment_until_an_op_is_barred);
+}

@@ -1,0 +1,201 @@
+/* Folding, common subexpressions, dead code, fusion, segments and the arena. */
+#include "memcpy/arena.h"
+#include "tests/support/script.h"
+
+#include <float.h>
+#include <stdio.h>
+
+static ferry_program *program;
+static ferry_entry *entry;
+static ferry_executor *executor;
+
+static void begin(void) {
+    program = ferry_program_create(0, NULL);
+    entry = ferry_entry_create(program, "run");
+    executor = NULL;
+}
+
+static void end(void) {
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+
+static const ferry_report *recompile(ferry_options options, const char *device_options) {
+    ferry_executor_destroy(executor);
+    ASSERT_OK(compile_with(program, options, device_options, &executor, &error));
+    return ferry_executor_report(executor, "run");
+}
+
+static ferry_value causal_mask(void) {
+    ferry_value mask = ferry_full(entry, FERRY_F32, FERRY_SHAPE(10, 10), -FLT_MAX);
+    ferry_value cond = ferry_arange(entry, FERRY_I64, 10);
+    ferry_value next = ferry_view(ferry_add(cond, ferry_scalar(cond, 1)), FERRY_SHAPE(10, 1));
+    return ferry_masked_fill_(mask, ferry_less(cond, next), 0);
+}
+
+static void assert_mask(void) {
+    float mask[100];
+    ASSERT_OK(
+        ferry_run(executor, "run", NULL, 0, &(ferry_fetch){"mask", mask, sizeof mask}, 1, &error));
+    for (int at = 0; at < 100; at++) {
+        ck_assert_float_eq(mask[at], at % 10 <= at / 10 ? 0 : -FLT_MAX);
+    }
+}
+
+START_TEST(the_mask_is_right_on_every_device) {
+    ferry_output(causal_mask(), "mask");
+    executor = compile_on(program, &setups[_i], FERRY_OPTIONS(.no_folding = true, .strict = true));
+    assert_mask();
+}
+END_TEST
+
+START_TEST(the_mask_is_one_launch_with_no_temporary) {
+    static const char *const modes[] = {"", "simnpu.mode=fused", "simnpu.mode=segment"};
+    ferry_output(causal_mask(), "mask");
+    const ferry_report *report =
+        recompile(FERRY_OPTIONS(.devices = _i ? "simnpu" : "cpu", .no_folding = true), modes[_i]);
+    assert_mask();
+    ck_assert_uint_eq(list_length(report->regions), 1);
+    ck_assert_uint_eq(list_length(report->ops), 5);
+    /* Two vectors of ten i64, each rounded up to 128 bytes, and the result itself. */
+    ck_assert_uint_le(report->regions[0]->workspace_size, 256);
+    ck_assert_uint_le(report->memories[0]->arena_size, 256 + 448);
+    ck_assert_uint_eq(
+        list_length(recompile(FERRY_OPTIONS(.no_folding = true, .no_fusion = true), "")->regions),
+        5);
+}
+END_TEST
+
+START_TEST(a_step_does_not_compute_the_mask_again) {
+    ferry_value scores =
+        ferry_state(entry, "scores", FERRY_F32, FERRY_SHAPE(10, 10), FERRY_FILLED(0));
+    ferry_output(ferry_add(scores, causal_mask()), "mask");
+    const ferry_report *report = recompile(FERRY_OPTIONS(.devices = "simnpu"), "");
+    ck_assert_uint_eq(list_length(report->ops), 1);
+    ck_assert_uint_eq(report->traffic.internal, 0);
+    assert_mask();
+}
+END_TEST
+
+START_TEST(twins_merge_unless_placed_apart_and_dead_code_goes) {
+    ferry_value x = scalar_parameter(entry, "x", 2);
+    ferry_value first = ferry_abs(ferry_name(ferry_neg(x), "first"));
+    ferry_value second = ferry_abs(ferry_name(ferry_neg(x), "second"));
+    ferry_name(ferry_exp(x), "dead");
+    ferry_output(ferry_add(ferry_leaky_relu(first, 0.1), ferry_leaky_relu(second, 0.2)), "y");
+    ck_assert_uint_eq(list_length(recompile(FERRY_OPTIONS(.devices = "simnpu"), "")->ops), 5);
+    ck_assert_float_eq(run_entry(executor, "run", "y"), 4);
+    const ferry_report *report =
+        recompile(FERRY_OPTIONS(.devices = "simnpu", PINS({"second", "cpu"}, {"dead", "cpu"})), "");
+    ck_assert_uint_eq(list_length(report->ops), 7);
+}
+END_TEST
+
+START_TEST(a_chain_fuses_with_its_broadcasts_and_works_in_place) {
+    ferry_value x = ferry_state(entry, "x", FERRY_F32, FERRY_SHAPE(256, 256), FERRY_FILLED(1));
+    ferry_value row =
+        ferry_neg(ferry_state(entry, "row", FERRY_F32, FERRY_SHAPE(256), FERRY_FILLED(-2)));
+    ferry_value kept = ferry_relu(ferry_add(ferry_matmul(x, x), row));
+    ferry_output(ferry_max(ferry_abs(ferry_mul(kept, row)), FERRY_ALL_AXES, false), "y");
+    for (int unfused = 0; unfused < 2; unfused++) {
+        const ferry_report *report =
+            recompile(FERRY_OPTIONS(.devices = "cpu", .no_fusion = unfused), "");
+        ck_assert_uint_eq(list_length(report->regions), unfused ? 7 : 3);
+        ck_assert_float_eq(run_entry(executor, "run", "y"), 516);
+        size_t workspace =
+            report->regions[op_named(executor, "run", "matmul")->region]->workspace_size;
+        ck_assert_uint_lt(report->memories[0]->arena_size, workspace + sizeof(float[258][256]));
+    }
+}
+END_TEST
+
+START_TEST(fetching_a_strided_view_gives_its_elements_in_order) {
+    ferry_value x = ferry_state(entry, "x", FERRY_F32, FERRY_SHAPE(2, 3),
+                                FERRY_DATA(((float[]){1, 2, 3, 4, 5, 6})));
+    ferry_output(ferry_transpose(ferry_neg(x), 0, 1), "all");
+    ferry_output(ferry_slice(ferry_abs(x), 1, 2, 0, -2), "part");
+    executor = compile_on(program, &setups[_i], FERRY_OPTIONS(.threads = 1));
+    float got[8];
+    ASSERT_OK(ferry_run(executor, "run", NULL, 0,
+                        (ferry_fetch[]){{"all", got, 24}, {"part", &got[6], 8}}, 2, &error));
+    ck_assert_mem_eq(got, ((float[]){-1, -4, -2, -5, -3, -6, 3, 6}), sizeof got);
+    ck_assert_uint_eq(ferry_executor_report(executor, "run")->traffic.fetch, sizeof got);
+}
+END_TEST
+
+/* No order can do with fewer segments than the longest path has, so matching that is the least. */
+START_TEST(a_graph_compiler_gets_the_fewest_segments) {
+    enum {
+        NODES = 40
+    };
+    dice dice = {.seed = (uint64_t)_i};
+    ferry_value values[NODES] = {scalar_parameter(entry, "x", 1)};
+    bool on_device[NODES] = {false};
+    size_t depths[NODES] = {0};
+    size_t deepest = 0;
+    for (int at = 1; at < NODES; at++) {
+        int inputs[] = {roll(&dice, at), at - 1 - roll(&dice, at < 6 ? at : 6)};
+        on_device[at] = roll(&dice, 3);
+        values[at] =
+            (on_device[at] ? ferry_maximum : ferry_minimum)(values[inputs[0]], values[inputs[1]]);
+        for (int input = 0; input < 2; input++) {
+            size_t depth = depths[inputs[input]] + (on_device[at] && !on_device[inputs[input]]);
+            depths[at] = depth > depths[at] ? depth : depths[at];
+        }
+        deepest = depths[at] > deepest ? depths[at] : deepest;
+        char name[16];
+        (void)snprintf(name, sizeof name, "y%d", at);
+        ferry_output(values[at], name);
+    }
+    const ferry_report *report = recompile(
+        FERRY_OPTIONS(.devices = "simnpu", .black_list = "minimum"), "simnpu.mode=segment");
+    size_t segments = 0;
+    for (const ferry_region_report *const *region = report->regions; *region; region++) {
+        segments += strcmp((*region)->device, "simnpu") == 0;
+    }
+    ck_assert_uint_eq(segments, deepest);
+}
+END_TEST
+
+START_TEST(blocks_that_are_alive_together_share_no_bytes) {
+    arena_block blocks[300];
+    size_t live[100] = {0};
+    dice dice = {.seed = (uint64_t)_i};
+    for (int32_t at = 0; (size_t)at < COUNT_OF(blocks); at++) {
+        size_t first = (size_t)roll(&dice, 70);
+        blocks[at] = (arena_block){first, first + (size_t)roll(&dice, 30),
+                                   (size_t)64 << roll(&dice, 6), at, 0};
+        for (size_t time = first; time <= blocks[at].last; time++) {
+            live[time] += blocks[at].size;
+        }
+    }
+    zone scratch = {0};
+    size_t size = 0;
+    ck_assert(arena_pack(blocks, COUNT_OF(blocks), &scratch, &size));
+    zone_release(&scratch);
+    bool apart = true;
+    size_t peak = 0;
+    for (const arena_block *a = blocks; a < blocks + COUNT_OF(blocks); a++) {
+        for (const arena_block *b = blocks; b < a; b++) {
+            apart &= a->last < b->first || b->last < a->first || a->offset + a->size <= b->offset ||
+                     b->offset + b->size <= a->offset;
+        }
+        apart &= a->offset + a->size <= size;
+        peak = live[a->first] > peak ? live[a->first] : peak;
+    }
+    ck_assert(apart);
+    ck_assert_uint_le(size, peak + peak / 5);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, begin, end);
+    add_setup_test(tests, the_mask_is_right_on_every_device);
+    tcase_add_loop_test(tests, the_mask_is_one_launch_with_no_temporary, 0, 3);
+    tcase_add_test(tests, a_step_does_not_compute_the_mask_again);
+    tcase_add_test(tests, twins_merge_unless_placed_apart_and_dead_code_goes);
+    tcase_add_test(tests, a_chain_fuses_with_its_broadcasts_and_works_in_place);
+    add_setup_test(tests, fetching_a_strided_view_gives_its_elements_in_order);
+    tcase_add_loop_test(tests, a_graph_compiler_gets_the_fewest_segments, 0, 20);
+    tcase_add_loop_test(tests, blocks_that_are_alive_together_share_no_bytes, 0, 5);
+}

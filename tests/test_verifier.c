@@ -1,0 +1,212 @@
+/* Mutations of good plans, each of which the verifier must reject. */
+#include "executor/executor.h"
+#include "executor/verify.h"
+#include "tests/support/nets.h"
+#include "tests/support/script.h"
+
+#include <stdlib.h>
+
+typedef struct tally {
+    int copies, waits, overlaps;
+} tally;
+
+static bool is_rejected(const ferry_executor *executor) {
+    ferry_error error;
+    return verify_plan(&executor->plan, &error) == FERRY_ERROR_INTERNAL;
+}
+
+/* The plan without one action. Those that waited for it wait for what it waited for. */
+static entry_plan without_action(const entry_plan *entry, int32_t removed, zone *zone) {
+    entry_plan mutant = *entry;
+    memset(&mutant.actions, 0, sizeof mutant.actions);
+    for (int32_t index = 0; (size_t)index < entry->actions.count; index++) {
+        plan_action action = entry->actions.items[index];
+        index_vector waits = {0};
+        for (size_t at = 0; at < action.waits.count; at++) {
+            int32_t target = action.waits.items[at];
+            index_vector heirs = target == removed ? entry->actions.items[removed].waits
+                                                   : (index_vector){&target, 1, 1};
+            for (size_t heir = 0; heir < heirs.count; heir++) {
+                ck_assert(
+                    VECTOR_PUSH(zone, &waits, heirs.items[heir] - (heirs.items[heir] > removed)));
+            }
+        }
+        action.waits = waits;
+        ck_assert(index == removed || VECTOR_PUSH(zone, &mutant.actions, action));
+    }
+    return mutant;
+}
+
+static void remove_each_copy(const ferry_executor *executor, entry_plan *entry, tally *tally) {
+    const entry_plan original = *entry;
+    for (int32_t index = 0; (size_t)index < original.actions.count; index++) {
+        if (action_is_transfer(&original.actions.items[index])) {
+            zone zone = {0};
+            *entry = without_action(&original, index, &zone);
+            ck_assert_msg(is_rejected(executor), "the plan passes without copy %d", (int)index);
+            *entry = original;
+            zone_release(&zone);
+            tally->copies++;
+        }
+    }
+}
+
+/* Whether action `first` has finished when `last` starts, by a plain search forwards. Both count
+ * the actions of two steps. */
+static bool precedes(const plan *plan, const entry_plan *entry, size_t first, size_t last) {
+    size_t count = entry->actions.count;
+    bool *follows = calloc(2 * count, sizeof *follows);
+    ck_assert_ptr_nonnull(follows);
+    follows[first] = true;
+    bool host_knows = false;
+    for (size_t time = first + 1; time <= last; time++) {
+        const plan_action *action = &entry->actions.items[time % count];
+        bool one_queue = !plan->devices->items[action->device].driver->create_event;
+        for (size_t earlier = first; earlier < time; earlier++) {
+            const plan_action *other = &entry->actions.items[earlier % count];
+            bool awaited = false;
+            for (size_t at = 0; at < action->waits.count && time - earlier <= count; at++) {
+                awaited |= (size_t)action->waits.items[at] == earlier % count;
+            }
+            bool same_device = other->device == action->device;
+            host_knows |=
+                follows[earlier] && (!action_is_queued(plan, other) || (awaited && !same_device));
+            follows[time] |= follows[earlier] && same_device &&
+                             (awaited || one_queue || action_queue(other) == action_queue(action));
+        }
+        follows[time] |= host_knows;
+    }
+    bool result = follows[last];
+    free(follows);
+    return result;
+}
+
+static void remove_each_wait(const ferry_executor *executor, entry_plan *entry, tally *tally) {
+    size_t count = entry->actions.count;
+    for (size_t index = 0; index < count; index++) {
+        index_vector *waits = &entry->actions.items[index].waits;
+        for (size_t at = 0; at < waits->count; at++) {
+            int32_t target = waits->items[at];
+            waits->items[at] = waits->items[--waits->count];
+            if (!precedes(&executor->plan, entry, (size_t)target,
+                          index + ((size_t)target > index ? count : 0))) {
+                ck_assert_msg(is_rejected(executor),
+                              "the plan passes though %zu does not wait for %d", index,
+                              (int)target);
+                tally->waits++;
+            }
+            waits->items[waits->count++] = waits->items[at];
+            waits->items[at] = target;
+        }
+    }
+}
+
+/* Moves a launch's result onto a tensor that the launch reads, but does not say it overwrites. */
+static void overlap_each_launch(const ferry_executor *executor, entry_plan *entry, tally *tally) {
+    for (size_t index = 0; index < entry->actions.count; index++) {
+        const plan_action *action = &entry->actions.items[index];
+        if (action->kind != ACTION_LAUNCH || action->accesses[0].written) {
+            continue;
+        }
+        const plan_buffer *input = &entry->buffers.items[action->accesses[0].buffer];
+        plan_buffer *output =
+            &entry->buffers.items[action->accesses[action->access_count - 2].buffer];
+        size_t offset = output->offset;
+        if (input->size && output->size && offset != input->offset) {
+            output->offset = input->offset;
+            ck_assert_msg(is_rejected(executor), "the plan passes with %zu overwriting its input",
+                          index);
+            output->offset = offset;
+            tally->overlaps++;
+        }
+    }
+}
+
+static void mutate(ferry_executor *executor, tally *tally) {
+    for (size_t at = 0; at < executor->module.graph_count; at++) {
+        remove_each_copy(executor, &executor->plan.entries[at], tally);
+        remove_each_wait(executor, &executor->plan.entries[at], tally);
+        overlap_each_launch(executor, &executor->plan.entries[at], tally);
+    }
+    ck_assert(!is_rejected(executor));
+}
+
+START_TEST(no_copy_or_wait_can_be_removed) {
+    tally tally = {0};
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        scripted run;
+        scripted_compile(&run, seed, seed % 2, &setups[_i]);
+        mutate(run.executor, &tally);
+        scripted_destroy(&run);
+    }
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor =
+        compile_on(program, &setups[_i], FERRY_OPTIONS(.black_list = "momentum,softmax"));
+    mutate(executor, &tally);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+    ck_assert(tally.copies >= 40 && tally.waits >= 10 && tally.overlaps >= 20);
+}
+END_TEST
+
+static bool uploads_state(const entry_plan *entry, const plan_action *action) {
+    return action->kind == ACTION_UPLOAD &&
+           entry->buffers.items[action->accesses[1].buffer].variable >= 0;
+}
+
+/* The fault of PaddlePaddle's report: nothing copies the parameters back after the optimizer. */
+START_TEST(the_reported_fault_is_caught_twice) {
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor =
+        compile_on(program, &setups[_i], FERRY_OPTIONS(.black_list = "momentum"));
+    entry_plan *entry = &executor->plan.entries[0];
+    const entry_plan original = *entry;
+    zone zone = {0};
+    for (size_t index = original.actions.count; index-- > 0;) {
+        if (uploads_state(&original, &original.actions.items[index])) {
+            *entry = without_action(entry, (int32_t)index, &zone);
+            const instruction *instruction = &executor->entries[0].instructions[index];
+            instruction->bindings[0].size = instruction->bindings[1].size = 0;
+        }
+    }
+    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL,
+                 "when the step ends, simnpu should hold");
+    *entry = original;
+    zone_release(&zone);
+
+    /* The executor runs with those uploads emptied, which the verifier has not seen. */
+    float loss = net_step(executor, 0);
+    ASSERT_FAILS(net_try_step(executor, 1, &loss, &error), FERRY_ERROR_DEVICE, "a stale read");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(false_claims_about_state_are_rejected) {
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor = compile_for(program, "simnpu,cpu", NULL, "momentum");
+    plan_residence *residence = &executor->plan.entries[0].residences.items[0];
+    const plan_residence original = *residence;
+    residence->holds = device_bit(residence->updater);
+    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL,
+                 "the next step would not find");
+    residence->needs = residence->holds;
+    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL,
+                 "simnpu should hold 'fc1.weight'");
+    *residence = original;
+    residence->after = residence->before;
+    residence->updater = -1;
+    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL, "is lost");
+    *residence = original;
+    executor->plan.slots[1].offsets[0] = executor->plan.slots[0].offsets[0];
+    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL, "overlaps");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    add_setup_test(tests, no_copy_or_wait_can_be_removed);
+    tcase_add_loop_test(tests, the_reported_fault_is_caught_twice, 0, 6);
+    tcase_add_test(tests, false_claims_about_state_are_rejected);
+}
