@@ -1,5 +1,7 @@
 #include "devices/devices.h"
 
+#include "graph/program.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -17,6 +19,14 @@ ferry_status options_read(const ferry_options *given, ferry_options *options, fe
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a list in the options has a count but is NULL");
     }
     return FERRY_OK;
+}
+
+ferry_status options_register_ops(const ferry_options *given, ferry_program *program,
+                                  ferry_error *error) {
+    ferry_options options;
+    TRY(options_read(given, &options, error));
+    return op_table_add_all(&program->ops, options.custom_ops, options.custom_op_count,
+                            options.plugins, options.plugin_count, error);
 }
 
 ferry_status device_result(const device *device, const char *action, ferry_status status,
@@ -48,6 +58,7 @@ typedef struct addressed_option {
 
 typedef struct opening {
     device_set *set;
+    const op_table *known;
     addressed_option *options;
     size_t option_count;
     ferry_error *error;
@@ -249,14 +260,19 @@ static ferry_status start(opening *opening, const ferry_options *options,
                           const ferry_hooks *hooks) {
     device_set *set = opening->set;
     *set = (device_set){0};
-    TRY(registry_open(&set->registry, options, hooks, opening->error));
+    TRY(registry_open(&set->registry, opening->known, options, hooks, opening->error));
     TRY(split_options(opening, options));
-    return host_start(&set->host, hooks, options->threads, opening->error);
+    return host_start(&set->host, hooks, &set->registry.ops, options->threads, opening->error);
 }
 
 ferry_status devices_open(device_set *set, const ferry_options *options, const ferry_hooks *hooks,
                           ferry_error *error) {
-    opening opening = {.set = set, .error = error};
+    return devices_open_for(set, NULL, options, hooks, error);
+}
+
+ferry_status devices_open_for(device_set *set, const op_table *ops, const ferry_options *options,
+                              const ferry_hooks *hooks, ferry_error *error) {
+    opening opening = {.set = set, .known = ops, .error = error};
     TRY(start(&opening, options, hooks));
     if (set->registry.problems.count) {
         return FAIL(error, FERRY_ERROR_DEVICE, "%s", set->registry.problems.items[0].message);

@@ -41,10 +41,16 @@ typedef struct device_set {
 
 /* Brings the caller's options, which may be NULL, into this version's layout. */
 ferry_status options_read(const ferry_options *given, ferry_options *options, ferry_error *error);
+/* Gives a program the custom ops that the caller's options name. */
+ferry_status options_register_ops(const ferry_options *given, ferry_program *program,
+                                  ferry_error *error);
 
 /* The set must not move, and the hooks must outlive it. Close it even after a failure. */
 ferry_status devices_open(device_set *set, const ferry_options *options, const ferry_hooks *hooks,
                           ferry_error *error);
+/* The same for a program with these custom ops, which must outlive the set. */
+ferry_status devices_open_for(device_set *set, const op_table *ops, const ferry_options *options,
+                              const ferry_hooks *hooks, ferry_error *error);
 void devices_close(device_set *set);
 
 /* Comes before calls to the devices, wherever the user may have changed threads. */

@@ -1,7 +1,5 @@
 #include "devices/host.h"
 
-#include "graph/op.h"
-
 static const host_services *services(const ferry_host *host) {
     return (const host_services *)host;
 }
@@ -39,17 +37,17 @@ static void release_kernel(const ferry_host *host, ferry_host_kernel *kernel) {
 }
 
 static const char *op_name(const ferry_host *host, size_t index) {
-    (void)host;
-    for (size_t at = 0; op_at(at); at++) {
-        if (!op_at(at)->view && index-- == 0) {
-            return op_at(at)->name;
+    const op_descriptor *op = NULL;
+    for (size_t at = 0; (op = op_table_at(services(host)->ops, at)); at++) {
+        if (!op->view && index-- == 0) {
+            return op->name;
         }
     }
     return NULL;
 }
 
-ferry_status host_start(host_services *host, const ferry_hooks *hooks, size_t threads,
-                        ferry_error *error) {
+ferry_status host_start(host_services *host, const ferry_hooks *hooks, const op_table *ops,
+                        size_t threads, ferry_error *error) {
     *host = (host_services){.table = {.struct_size = sizeof(ferry_host),
                                       .allocate = allocate,
                                       .free = release_memory,
@@ -59,7 +57,8 @@ ferry_status host_start(host_services *host, const ferry_hooks *hooks, size_t th
                                       .run_on_host = run,
                                       .release_on_host = release_kernel,
                                       .op_name = op_name},
-                            .hooks = hooks};
+                            .hooks = hooks,
+                            .ops = ops};
     return cpu_runtime_create(hooks, threads, &host->runtime, error);
 }
 

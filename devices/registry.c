@@ -2,9 +2,7 @@
 
 #include "devices/host.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
-#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,30 +77,9 @@ static ferry_status add_driver(registry *registry, const ferry_driver *given, co
 }
 
 static ferry_status add_plugin(registry *registry, const char *file, ferry_error *error) {
-    const char *path = strchr(file, '/') ? file : zone_format(&registry->zone, "./%s", file);
-    if (!path || !VECTOR_PUSH(&registry->zone, &registry->libraries, NULL)) {
-        return FAIL_MEMORY(error);
-    }
-    /* Binding now turns an undefined symbol into an error here, not a crash at its first use. */
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    registry->libraries.items[registry->libraries.count - 1] = library;
-    if (!library) {
-        const char *why = dlerror();
-        size_t named = strncmp(why, path, strlen(path)) == 0 ? strlen(path) : 0;
-        return FAIL(error, FERRY_ERROR_DEVICE, "%s", why + named + strspn(why + named, ": "));
-    }
-    const ferry_plugin *(*entry)(void) = NULL;
-    *(void **)&entry = dlsym(library, "ferry_plugin_entry");
-    if (!entry) {
-        return FAIL(error, FERRY_ERROR_DEVICE, "it does not export ferry_plugin_entry");
-    }
-    ferry_plugin plugin;
-    (void)copy_sized_struct(&plugin, sizeof plugin, entry());
-    if (plugin.abi_version == 0 || plugin.abi_version > FERRY_ABI_VERSION) {
-        return FAIL(error, FERRY_ERROR_DEVICE,
-                    "ferry_plugin_entry gives ABI version %u, but this Ferry has version %d",
-                    (unsigned)plugin.abi_version, FERRY_ABI_VERSION);
-    }
+    ferry_plugin plugin = {0};
+    TRY(plugin_load(&registry->zone, file, &registry->ops.libraries, &plugin, error));
+    TRY(op_table_offer(&registry->ops, &plugin, file, error));
     for (size_t at = 0; plugin.drivers && at < plugin.driver_count; at++) {
         TRY(add_driver(registry, plugin.drivers[at], file, error));
     }
@@ -122,36 +99,6 @@ static ferry_status try_plugin(registry *registry, const char *file, ferry_error
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-/* `path` is a folder of plugins, or one plugin. */
-static ferry_status search_path(registry *registry, const char *path, ferry_error *error) {
-    DIR *folder = opendir(path);
-    if (!folder) {
-        return errno == ENOTDIR ? try_plugin(registry, path, error) : FERRY_OK;
-    }
-    zone *zone = &registry->zone;
-    text_list files = {0};
-    for (const struct dirent *item = readdir(folder); item; item = readdir(folder)) {
-        if (glob_matches("*.so", item->d_name)) {
-            (void)VECTOR_PUSH(zone, &files, zone_format(zone, "%s/%s", path, item->d_name));
-        }
-    }
-    closedir(folder);
-    if (zone->failed) {
-        return FAIL_MEMORY(error);
-    }
-    if (files.count) {
-        qsort(files.items, files.count, sizeof *files.items, compare_names);
-    }
-    for (size_t at = 0; at < files.count; at++) {
-        TRY(try_plugin(registry, files.items[at], error));
-    }
-    return FERRY_OK;
-}
-
 /* The file that holds this code. */
 static bool find_own_file(char path[PATH_MAX]) {
     Dl_info info;
@@ -169,18 +116,19 @@ ferry_status registry_search(registry *registry, ferry_error *error) {
     }
     registry->searched = true;
     zone *zone = &registry->zone;
-    text_list paths = {0};
-    (void)text_split(zone, secure_getenv("FERRY_PLUGIN_PATH"), ':', &paths);
+    text_list files = {0};
+    (void)plugin_files_in_environment(zone, &files);
     char own[PATH_MAX];
     if (find_own_file(own) && strrchr(own, '/')) {
         *strrchr(own, '/') = '\0';
-        (void)VECTOR_PUSH(zone, &paths, zone_format(zone, "%s/" OWN_PLUGIN_FOLDER, own));
+        const char *folder = zone_format(zone, "%s/" OWN_PLUGIN_FOLDER, own);
+        (void)(folder && plugin_files_at(zone, folder, &files));
     }
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    for (size_t at = 0; at < paths.count; at++) {
-        TRY(search_path(registry, paths.items[at], error));
+    for (size_t at = 0; at < files.count; at++) {
+        TRY(try_plugin(registry, files.items[at], error));
     }
     return FERRY_OK;
 }
@@ -194,9 +142,16 @@ ferry_status registry_find(registry *registry, const char *device, const registe
     return FERRY_OK;
 }
 
-ferry_status registry_open(registry *registry, const ferry_options *options,
+ferry_status registry_open(registry *registry, const op_table *known, const ferry_options *options,
                            const ferry_hooks *hooks, ferry_error *error) {
-    *registry = (struct registry){.zone.hooks = hooks};
+    *registry = (struct registry){.zone.hooks = hooks, .ops.zone = &registry->zone};
+    for (size_t at = 0; known && at < known->custom.count; at++) {
+        if (!VECTOR_PUSH(&registry->zone, &registry->ops.custom, known->custom.items[at])) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    TRY(op_table_add_all(&registry->ops, options->custom_ops, options->custom_op_count, NULL, 0,
+                         error));
     TRY(add_driver(registry, &cpu_driver, NULL, error));
     for (size_t at = 0; at < options->driver_count; at++) {
         TRY(add_driver(registry, options->drivers[at], NULL, error));
@@ -208,11 +163,7 @@ ferry_status registry_open(registry *registry, const ferry_options *options,
 }
 
 void registry_close(registry *registry) {
-    for (size_t at = 0; at < registry->libraries.count; at++) {
-        if (registry->libraries.items[at]) {
-            dlclose(registry->libraries.items[at]);
-        }
-    }
+    op_table_close(&registry->ops);
     zone_release(&registry->zone);
     *registry = (struct registry){0};
 }

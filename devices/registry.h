@@ -1,8 +1,8 @@
-/* Finding drivers: those that are linked in, and those in plugins. */
+/* Finding drivers and custom ops: those that are linked in, and those in plugins. */
 #ifndef FERRY_DEVICES_REGISTRY_H
 #define FERRY_DEVICES_REGISTRY_H
 
-#include "base/text.h"
+#include "graph/custom.h"
 
 #include <ferry/executor.h>
 
@@ -20,13 +20,14 @@ typedef struct registry {
     zone zone;
     VECTOR(registered_driver *) drivers; /* the first of each name */
     VECTOR(plugin_problem) problems;
-    VECTOR(void *) libraries;
+    op_table ops; /* it also keeps the plugins loaded */
     bool searched;
 } registry;
 
-/* Registers the CPU, and the drivers and plugin files that the options name. A plugin that does
- * not load is only noted among the problems. Close the registry even after a failure. */
-ferry_status registry_open(registry *registry, const ferry_options *options,
+/* Registers the CPU, and the drivers, ops and plugin files that the options name. A plugin that
+ * does not load is only noted among the problems. `known` is NULL, or a program's ops, which come
+ * first and must outlive the registry. It must not move. Close it even after a failure. */
+ferry_status registry_open(registry *registry, const op_table *known, const ferry_options *options,
                            const ferry_hooks *hooks, ferry_error *error);
 /* Adds the plugins in FERRY_PLUGIN_PATH and Ferry's own, once. */
 ferry_status registry_search(registry *registry, ferry_error *error);

@@ -61,7 +61,7 @@ static ferry_status compile(ferry_executor *executor, const ferry_options *given
     executor->next_version = 1;
     ferry_options options;
     TRY(options_read(given, &options, error));
-    TRY(devices_open(&executor->devices, &options, hooks, error));
+    TRY(devices_open_for(&executor->devices, &executor->program->ops, &options, hooks, error));
     TRY(policy_read(&executor->policy, executor->program, &options, &executor->devices, error));
     for (bool retry = true; retry;) {
         executor_release(executor);

@@ -91,7 +91,8 @@ static void apply_rule(const backward *pass, const entry_node *node) {
     }
     op_gradient call = {.forward = {entry, inputs, count, node->attributes, {{0}}},
                         .wanted = wanted,
-                        .input_gradients = gradients};
+                        .input_gradients = gradients,
+                        .op = node->op};
     for (size_t at = 0; at < count; at++) {
         inputs[at] = handle_wrap(entry, node->inputs[at]);
         wanted[at] = pass->varies[node->inputs[at]];

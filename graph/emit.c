@@ -95,7 +95,8 @@ static bool infer(ferry_entry *entry, const entry_node *node, op_inference *infe
     *inference = (op_inference){.inputs = entry->operands.items,
                                 .input_count = node->input_count,
                                 .attributes = node->attributes,
-                                .error = &error};
+                                .error = &error,
+                                .op = node->op};
     if (node->op->infer(inference) != FERRY_OK) {
         build_fail(entry, node->op->name, "%s", error.message);
     }

@@ -25,16 +25,8 @@ static ferry_status run_node(const ferry_entry *entry, const entry_node *node, z
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    ferry_node call = {.struct_size = sizeof call,
-                       .op = node->op->name,
-                       .version = node->op->revision + 1,
-                       .name = node->name,
-                       .attributes = node->attributes,
-                       .attribute_count = op_attribute_count(node->op),
-                       .inputs = operands,
-                       .input_count = node->input_count,
-                       .outputs = operands + node->input_count,
-                       .output_count = count - node->input_count};
+    ferry_node call = op_describe(node->op, node->name, node->attributes, operands,
+                                  node->input_count, operands + node->input_count);
     if (!op_run_reference(node->op, &(kernel_call){&call, buffers})) {
         return FAIL(error, FERRY_ERROR_PROGRAM,
                     "%s in entry '%s': a constant index is out of range", node->name, entry->name);

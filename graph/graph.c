@@ -123,14 +123,5 @@ bool graph_can_overwrite(const graph *graph, const graph_node *node, size_t outp
 
 ferry_node graph_describe(const graph_node *node, const ferry_operand *inputs,
                           const ferry_operand *outputs) {
-    return (ferry_node){.struct_size = sizeof(ferry_node),
-                        .op = node->op->name,
-                        .version = node->op->revision + 1,
-                        .name = node->name,
-                        .attributes = node->attributes,
-                        .attribute_count = op_attribute_count(node->op),
-                        .inputs = inputs,
-                        .input_count = node->input_count,
-                        .outputs = outputs,
-                        .output_count = node->output_count};
+    return op_describe(node->op, node->name, node->attributes, inputs, node->input_count, outputs);
 }

@@ -96,22 +96,44 @@ ferry_value build_node(ferry_entry *entry, const op_descriptor *op, const ferry_
     return results[0];
 }
 
+static const op_descriptor *find_op(ferry_entry *entry, const char *name) {
+    op_table *table = &entry->program->ops;
+    if (op_table_find(table, name) || (op_table_search(table) && op_table_find(table, name))) {
+        return op_table_find(table, name);
+    }
+    suggestion nearest = {.word = name};
+    for (size_t index = 0; op_table_at(table, index); index++) {
+        suggestion_offer(&nearest, op_table_at(table, index)->name);
+    }
+    const char *problem = table->problem;
+    build_fail(entry, "apply", "there is no op '%s'%s%s%s%s", name,
+               suggestion_phrase(&nearest).text, problem ? " (" : "", problem ? problem : "",
+               problem ? ")" : "");
+    return NULL;
+}
+
+/* `given`, or for a custom op a list in `room` with the defaults after it. */
+static const ferry_attribute *complete_attributes(ferry_entry *entry, const op_descriptor *op,
+                                                  const ferry_attribute *given, size_t count,
+                                                  ferry_attribute *room) {
+    size_t wanted = op_attribute_count(op);
+    if (count > wanted || (count < wanted && !op->custom)) {
+        build_fail(entry, op->name, "it takes %zu attributes, not %zu", wanted, count);
+    }
+    for (size_t at = 0; op->custom && at < wanted; at++) {
+        room[at] = at < count ? given[at] : op->custom->attributes[at];
+    }
+    return op->custom ? room : given;
+}
+
 void ferry_apply(ferry_entry *entry, const char *op, const ferry_value *inputs, size_t input_count,
                  const ferry_attribute *attributes, size_t attribute_count, ferry_value *outputs,
                  size_t output_count) {
-    const op_descriptor *descriptor = op ? op_find(op) : NULL;
+    const op_descriptor *descriptor = entry_ok(entry) ? find_op(entry, op ? op : "") : NULL;
     ferry_value results[MAX_OP_OUTPUTS] = {{0}};
-    if (!descriptor) {
-        suggestion nearest = {.word = op ? op : ""};
-        for (size_t index = 0; op_at(index); index++) {
-            suggestion_offer(&nearest, op_at(index)->name);
-        }
-        build_fail(entry, "apply", "there is no op '%s'%s", nearest.word,
-                   suggestion_phrase(&nearest).text);
-    } else if (attribute_count != op_attribute_count(descriptor)) {
-        build_fail(entry, op, "it takes %zu attributes, not %zu", op_attribute_count(descriptor),
-                   attribute_count);
-    } else {
+    if (descriptor) {
+        ferry_attribute room[MAX_OP_ATTRIBUTES];
+        attributes = complete_attributes(entry, descriptor, attributes, attribute_count, room);
         build_node(entry, descriptor, inputs, input_count, attributes, results);
     }
     for (size_t at = 0; at < output_count; at++) {

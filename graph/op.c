@@ -10,6 +10,22 @@ size_t op_attribute_count(const op_descriptor *op) {
     return count;
 }
 
+ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_attribute *attributes,
+                       const ferry_operand *inputs, size_t input_count,
+                       const ferry_operand *outputs) {
+    return (ferry_node){.struct_size = sizeof(ferry_node),
+                        .op = op->name,
+                        .version = op->revision + 1,
+                        .name = name,
+                        .attributes = attributes,
+                        .attribute_count = op_attribute_count(op),
+                        .inputs = inputs,
+                        .input_count = input_count,
+                        .outputs = outputs,
+                        .output_count = op->extra_outputs + 1,
+                        .custom = op->custom};
+}
+
 static double largest_count(const ferry_operand *operands, size_t count) {
     double largest = 0;
     for (size_t index = 0; index < count; index++) {

@@ -36,6 +36,7 @@ typedef struct op_inference {
     const ferry_attribute *attributes;
     ferry_operand outputs[MAX_OP_OUTPUTS]; /* the rule sets each one's type and shape */
     ferry_error *error;                    /* the caller adds the node's name to the message */
+    const struct op_descriptor *op;
 } op_inference;
 
 /* `return INFERENCE_FAIL(inference, "...")` in a shape rule. */
@@ -55,6 +56,7 @@ typedef struct op_gradient {
     ferry_value output_gradients[MAX_OP_OUTPUTS]; /* id 0 for an output that has none */
     const bool *wanted;                           /* for each input */
     ferry_value *input_gradients;                 /* the rule sets the wanted ones that it has */
+    const struct op_descriptor *op;
 } op_gradient;
 
 /* The values of one input must lie in [low, end). */
@@ -104,6 +106,7 @@ typedef struct op_descriptor {
     /* How far a device's f32 result may be from the reference kernel's, relative to the output's
      * largest magnitude. 0 means exact. */
     double tolerance;
+    const ferry_custom_op *custom; /* what it was made from, unless it is one of Ferry's own */
 } op_descriptor;
 
 /* The op of this exact name, or NULL. */
@@ -112,6 +115,10 @@ const op_descriptor *op_find(const char *name);
 const op_descriptor *op_at(size_t index);
 
 size_t op_attribute_count(const op_descriptor *op);
+/* A node of the op, as kernels and devices see it. */
+ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_attribute *attributes,
+                       const ferry_operand *inputs, size_t input_count,
+                       const ferry_operand *outputs);
 double op_cost(const op_descriptor *op, const ferry_node *node);
 /* Runs the reference kernel. Returns false where it had to clamp an index. */
 bool op_run_reference(const op_descriptor *op, const kernel_call *call);

@@ -19,6 +19,7 @@ ferry_program *ferry_program_create(uint64_t seed, const ferry_hooks *hooks) {
     }
     program->hooks = own;
     program->zone.hooks = &program->hooks;
+    program->ops.zone = &program->zone;
     program->references = 1;
     program->seed = seed;
     if (!understood) {
@@ -37,6 +38,7 @@ ferry_program *program_retain(ferry_program *program) {
 void ferry_program_destroy(ferry_program *program) {
     if (program && --program->references == 0) {
         ferry_hooks hooks = program->hooks;
+        op_table_close(&program->ops);
         zone_release(&program->zone);
         heap_free(&hooks, program);
     }

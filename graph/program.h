@@ -8,6 +8,7 @@
 
 #include "base/map.h"
 #include "graph/build.h"
+#include "graph/custom.h"
 
 typedef struct program_variable {
     ferry_state_info info;
@@ -86,6 +87,7 @@ struct ferry_program {
     VECTOR(ferry_entry *) entries;
     VECTOR(const void *) blobs; /* the bytes of constants, each once */
     map variable_names, entry_names, blob_contents;
+    op_table ops;
 };
 
 /* ---- program.c ---- */

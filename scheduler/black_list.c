@@ -38,15 +38,16 @@ static void select_by_names(zone *zone, const char *pattern, const op_descriptor
     (void)(backward && VECTOR_PUSH(zone, selection, (op_match){op, true}));
 }
 
-bool select_ops(zone *zone, const char *pattern, op_selection *selection) {
+bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selection *selection) {
     size_t before = selection->count;
-    for (size_t at = 0; op_at(at); at++) {
-        select_by_names(zone, pattern, op_at(at), op_at(at)->name, selection);
+    const op_descriptor *op = NULL;
+    for (size_t at = 0; (op = op_table_at(ops, at)); at++) {
+        select_by_names(zone, pattern, op, op->name, selection);
     }
     /* Where another framework gives one of Ferry's names to a different op, Ferry's wins. */
     bool own_name = selection->count > before && !strchr(pattern, '*');
-    for (size_t at = 0; !own_name && op_at(at); at++) {
-        select_by_names(zone, pattern, op_at(at), op_at(at)->aliases, selection);
+    for (size_t at = 0; !own_name && (op = op_table_at(ops, at)); at++) {
+        select_by_names(zone, pattern, op, op->aliases, selection);
     }
     return !zone->failed;
 }
@@ -61,14 +62,14 @@ bool selection_covers(const op_selection *selection, const op_descriptor *op,
     return false;
 }
 
-static phrase suggest_op(const char *word) {
+static phrase suggest_op(const op_table *ops, const char *word) {
     suggestion nearest = {.word = word};
-    for (size_t at = 0; op_at(at); at++) {
-        suggestion_offer(&nearest, op_at(at)->name);
+    for (size_t at = 0; op_table_at(ops, at); at++) {
+        suggestion_offer(&nearest, op_table_at(ops, at)->name);
     }
     phrase best = suggestion_phrase(&nearest);
-    for (size_t at = 0; op_at(at); at++) {
-        const char *aliases = op_at(at)->aliases;
+    for (size_t at = 0; op_table_at(ops, at); at++) {
+        const char *aliases = op_table_at(ops, at)->aliases;
         for (phrase alias; next_word(&aliases, &alias);) {
             suggestion_offer(&nearest, alias.text);
             if (nearest.best == alias.text) {
@@ -120,11 +121,18 @@ static ferry_status add_item(zone *zone, device_set *devices, char *text, black_
     const char *op = parts.items[parts.count - 1];
     black_list_item item = {.text = text};
     TRY(select_devices(devices, parts.count == 2 ? parts.items[0] : "*", &item.devices, error));
-    if (!select_ops(zone, op, &item.ops)) {
+    const op_table *ops = &devices->registry.ops;
+    if (select_ops(zone, ops, op, &item.ops) && !item.ops.count) {
+        /* One black list serves many models, so it may name a plugin's op that this one lacks. */
+        TRY(registry_search(&devices->registry, error));
+        (void)select_ops(zone, ops, op, &item.ops);
+    }
+    if (zone->failed) {
         return FAIL_MEMORY(error);
     }
     if (!item.ops.count) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' names no op%s", op, suggest_op(op).text);
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' names no op%s", op,
+                    suggest_op(ops, op).text);
     }
     return VECTOR_PUSH(zone, list, item) ? FERRY_OK : FAIL_MEMORY(error);
 }

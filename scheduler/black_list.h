@@ -14,7 +14,7 @@ typedef struct op_match {
 typedef VECTOR(op_match) op_selection;
 
 /* Appends what a lower-case name or glob stands for. False when out of memory. */
-bool select_ops(zone *zone, const char *pattern, op_selection *selection);
+bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selection *selection);
 bool selection_covers(const op_selection *selection, const op_descriptor *op,
                       const op_descriptor *gradient_of);
 

@@ -53,7 +53,9 @@ static ferry_status read_pin(zone *zone, const ferry_pin *given, const device_se
                     given->device);
     }
     /* A glob is over the names of nodes alone. */
-    return strchr(op, '*') || select_ops(zone, op, &pin->ops) ? FERRY_OK : FAIL_MEMORY(error);
+    return strchr(op, '*') || select_ops(zone, &devices->registry.ops, op, &pin->ops)
+               ? FERRY_OK
+               : FAIL_MEMORY(error);
 }
 
 ferry_status pins_read(zone *zone, const ferry_program *program, const ferry_options *options,

@@ -1,4 +1,5 @@
 /* Building the trainer's program: an entry for each size of batch, over one state. */
+#include "devices/devices.h"
 #include "train/trainer.h"
 
 #include <string.h>
@@ -117,6 +118,7 @@ static ferry_status make_runner(builder *builder, runner *runner, bool training,
 
 static ferry_status build_and_compile(builder *builder, const ferry_options *options) {
     ferry_trainer *trainer = builder->trainer;
+    TRY(options_register_ops(options, builder->program, builder->error));
     TRY(build_split(builder, &trainer->training.data, true));
     TRY(build_split(builder, &trainer->test.data, false));
     TRY(ferry_compile(builder->program, options, &trainer->executor, builder->error));

@@ -1,6 +1,6 @@
 /* The CPU behind the same interface as every other device. */
 #include "devices/host.h"
-#include "graph/op.h"
+#include "graph/custom.h"
 
 #include <string.h>
 
@@ -59,7 +59,7 @@ static ferry_status cpu_download(ferry_device *device, void *to, const ferry_bin
 
 static bool cpu_supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
     (void)device, (void)why;
-    const op_descriptor *op = op_find(node->op);
+    const op_descriptor *op = op_of_node(node);
     return op && (op->row || op->reference);
 }
 

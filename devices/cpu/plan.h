@@ -5,7 +5,7 @@
 
 #include "base/layout.h"
 #include "devices/cpu/runtime.h"
-#include "graph/op.h"
+#include "graph/custom.h"
 
 #include <stdatomic.h>
 

@@ -16,7 +16,7 @@ struct ferry_host_kernel {
 static ferry_status check_ops(const ferry_region *region, ferry_error *error) {
     for (size_t index = 0; index < region->node_count; index++) {
         const ferry_node *node = region->nodes[index];
-        const op_descriptor *op = op_find(node->op);
+        const op_descriptor *op = op_of_node(node);
         if (!op || (!op->row && !op->reference) || node->version != op->revision + 1) {
             return FAIL(error, FERRY_ERROR_UNSUPPORTED,
                         "node '%s': the CPU has no kernel for version %u of '%s'", node->name,
@@ -37,10 +37,10 @@ static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *o
     planner->node = stage->items[0];
     planner->scratch_size = 0;
     bool stored = offsets[planner->node->outputs[0].buffer] != NOT_STORED;
-    if (stage->count == 1 && stored && plan_tuned(planner)) {
+    if (stage->count == 1 && stored && (plan_custom(planner) || plan_tuned(planner))) {
         return;
     }
-    const op_descriptor *op = op_find(planner->node->op);
+    const op_descriptor *op = op_of_node(planner->node);
     if (op->traits & OP_ELEMENTWISE) {
         plan_fused(planner, stage, offsets);
     } else {
@@ -111,7 +111,7 @@ static void bind_buffers(ferry_host_kernel *kernel, void *const *bindings, char 
 }
 
 static ferry_status report_clamping(const ferry_node *node, ferry_error *error) {
-    const op_descriptor *op = op_find(node->op);
+    const op_descriptor *op = op_of_node(node);
     if (!op->index_range) {
         return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): an index is out of range", node->name,
                     node->op);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 static bool is_elementwise(const ferry_node *node) {
-    return (op_find(node->op)->traits & OP_ELEMENTWISE) != 0;
+    return (op_of_node(node)->traits & OP_ELEMENTWISE) != 0;
 }
 
 /* ---- Grouping ---- */

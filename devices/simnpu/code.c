@@ -2,12 +2,57 @@
 
 #include "base/element.h"
 #include "base/layout.h"
+#include "kernels/custom.h"
+
+enum {
+    CORE_COUNT = 8
+};
 
 typedef struct stage {
     ferry_region region;
     ferry_host_kernel *kernel;
+    const ferry_custom_kernel *custom; /* in place of `kernel` */
+    ferry_tiling tiling;
     bool wrong;
 } stage;
+
+const ferry_custom_kernel *code_tile(const ferry_node *node, ferry_tiling *tiling,
+                                     ferry_error *why) {
+    const ferry_custom_kernel *kernel = ferry_custom_kernel_for(node, "simnpu");
+    return kernel && kernel->run &&
+                   ferry_custom_tile(kernel, node, CORE_COUNT, tiling, why) == FERRY_OK
+               ? kernel
+               : NULL;
+}
+
+static ferry_status prepare_stage(const ferry_host *host, const ferry_region *region, stage *stage,
+                                  size_t *workspace_size, ferry_error *error) {
+    if (!region->nodes[0]->custom) {
+        return host->prepare_on_host(host, region, &stage->kernel, workspace_size, error);
+    }
+    stage->custom = code_tile(region->nodes[0], &stage->tiling, error);
+    *workspace_size = stage->tiling.workspace_size;
+    return stage->custom && *workspace_size <= (size_t)MAX_TENSOR_SIZE
+               ? FERRY_OK
+               : FAIL(error, FERRY_ERROR_UNSUPPORTED,
+                      "its tiling failed, or asks for too large a workspace");
+}
+
+static ferry_status run_stage(const ferry_host *host, const stage *stage, void **buffers,
+                              char *workspace, ferry_error *error) {
+    if (!stage->custom) {
+        return host->run_on_host(host, stage->kernel, buffers, workspace, error);
+    }
+    kernel_call call = {stage->region.nodes[0], buffers};
+    bool in_range = true;
+    /* From the last to the first, so that a kernel which counts on their order shows it. */
+    for (size_t block = stage->tiling.block_count; block-- > 0;) {
+        in_range &= kernel_run_custom(stage->custom->run, &call, &stage->tiling, block, workspace);
+    }
+    return in_range ? FERRY_OK
+                    : FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): an index is out of range",
+                           call.node->name, call.node->op);
+}
 
 /* One node, to which every buffer of the region is bound. */
 static bool isolate(const ferry_region *region, size_t index, zone *zone, ferry_region *alone) {
@@ -43,20 +88,19 @@ static bool split_by_node(code *code, const settings *settings, zone *zone) {
 
 ferry_status code_prepare(code *code, const ferry_host *host, const settings *settings,
                           const ferry_region *region, zone *zone, ferry_error *error) {
-    bool wrong = false;
+    bool split = false;
     for (size_t at = 0; at < region->node_count; at++) {
-        wrong |= names_match(&settings->wrong, region->nodes[at]->op);
+        split |= region->nodes[at]->custom || names_match(&settings->wrong, region->nodes[at]->op);
     }
-    size_t count = wrong ? region->node_count : 1;
+    size_t count = split ? region->node_count : 1;
     *code = (struct code){.host = host, .region = region, .stages = ZONE_ARRAY(zone, stage, count)};
-    if (!code->stages || (wrong && !split_by_node(code, settings, zone))) {
+    if (!code->stages || (split && !split_by_node(code, settings, zone))) {
         return FAIL_MEMORY(error);
     }
     for (; code->stage_count < count; code->stage_count++) {
         stage *stage = &code->stages[code->stage_count];
         size_t size = 0;
-        TRY(host->prepare_on_host(host, wrong ? &stage->region : region, &stage->kernel, &size,
-                                  error));
+        TRY(prepare_stage(host, split ? &stage->region : region, stage, &size, error));
         size += code->scratch_offset;
         code->workspace_size = size > code->workspace_size ? size : code->workspace_size;
     }
@@ -81,8 +125,7 @@ ferry_status code_run(const code *code, void **buffers, char *workspace, ferry_e
         buffers[at] = workspace + code->offsets[at];
     }
     for (const stage *stage = code->stages; stage < code->stages + code->stage_count; stage++) {
-        TRY(code->host->run_on_host(code->host, stage->kernel, buffers,
-                                    workspace + code->scratch_offset, error));
+        TRY(run_stage(code->host, stage, buffers, workspace + code->scratch_offset, error));
         for (size_t at = 0; stage->wrong && at < stage->region.nodes[0]->output_count; at++) {
             const ferry_operand *output = &stage->region.nodes[0]->outputs[at];
             spoil(output, buffers[output->buffer]);
@@ -93,6 +136,8 @@ ferry_status code_run(const code *code, void **buffers, char *workspace, ferry_e
 
 void code_release(const code *code) {
     for (size_t at = 0; at < code->stage_count; at++) {
-        code->host->release_on_host(code->host, code->stages[at].kernel);
+        if (code->stages[at].kernel) {
+            code->host->release_on_host(code->host, code->stages[at].kernel);
+        }
     }
 }

@@ -232,8 +232,9 @@ static ferry_status download(ferry_device *device, void *to, const ferry_binding
 /* ---- Kernels ---- */
 
 static bool supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
-    (void)why;
-    return !device->settings.some_ops || names_match(&device->settings.ops, node->op);
+    ferry_tiling tiling;
+    return (!device->settings.some_ops || names_match(&device->settings.ops, node->op)) &&
+           (!node->custom || code_tile(node, &tiling, why));
 }
 
 /* Ferry must never ask for what the device has said that it cannot do. */
@@ -397,6 +398,6 @@ static const ferry_driver driver = {
 
 const ferry_plugin *ferry_plugin_entry(void) {
     static const ferry_driver *const drivers[] = {&driver};
-    static const ferry_plugin plugin = {sizeof plugin, FERRY_ABI_VERSION, drivers, 1};
+    static const ferry_plugin plugin = {sizeof plugin, FERRY_ABI_VERSION, drivers, 1, NULL, 0};
     return &plugin;
 }

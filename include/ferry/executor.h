@@ -35,6 +35,10 @@ typedef struct ferry_options {
     /* Devices linked into the caller. They must outlive the executor. */
     const ferry_driver *const *drivers;
     size_t driver_count;
+    /* Custom ops linked into the caller. These and the plugins' are registered on the program of a
+     * call that builds its own, as a trainer does. */
+    const ferry_custom_op *const *custom_ops;
+    size_t custom_op_count;
 } ferry_options;
 
 #define FERRY_OPTIONS(...) ((ferry_options){.struct_size = sizeof(ferry_options), __VA_ARGS__})

@@ -1,4 +1,5 @@
-/* The interface between Ferry and a device, and the basic types that the rest of Ferry shares.
+/* The interface between Ferry and a device or a custom op, and the basic types that the rest of
+ * Ferry shares.
  *
  * A plugin is a shared object that exports one function, ferry_plugin_entry. It needs this header
  * alone and links no symbol of Ferry's: services reach it through ferry_host.
@@ -15,6 +16,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -120,6 +122,8 @@ typedef struct ferry_attribute {
     ferry_shape list;
 } ferry_attribute;
 
+typedef struct ferry_custom_op ferry_custom_op;
+
 /* One application of an op. docs/ops.md gives each op's meaning and the order of its inputs and
  * attributes. When a meaning changes, the op's version rises; refuse versions you do not know. */
 typedef struct ferry_node {
@@ -133,6 +137,7 @@ typedef struct ferry_node {
     size_t input_count;
     const ferry_operand *outputs;
     size_t output_count;
+    const ferry_custom_op *custom; /* NULL for an op of Ferry's own */
 } ferry_node;
 
 typedef struct ferry_buffer {
@@ -353,16 +358,142 @@ typedef struct ferry_driver {
     ferry_status (*share)(ferry_device *device, void *block, size_t size, ferry_memory **memory,
                           ferry_error *error);
     /* `map` hands bytes to the host and is ordered as a download; `unmap` hands them to the device
-     * and is ordered as an upload. Both keep the contents. A range need not match an earlier one. */
+     * and is ordered as an upload. Both keep the contents. A range need not match an earlier one.
+     */
     ferry_status (*map)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
     ferry_status (*unmap)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
 } ferry_driver;
+
+/* ---- Custom ops. docs/custom-ops.md has an example. ----
+ * Their functions may be called from any thread, and depend on nothing but their arguments. */
+
+#define FERRY_MAX_CUSTOM_INPUTS 16
+#define FERRY_MAX_CUSTOM_OUTPUTS 4
+#define FERRY_MAX_CUSTOM_ATTRIBUTES 8
+
+typedef struct ferry_custom_input {
+    const char *name;
+    uint32_t types; /* a mask of FERRY_TYPE_BIT */
+} ferry_custom_input;
+
+typedef struct ferry_custom_output {
+    const char *name;
+    /* The name of an input whose bytes this output may be given, or NULL. The twin and every kernel
+     * must allow for that. It lets the op update state in place. */
+    const char *overwrites;
+} ferry_custom_output;
+
+/* How one node's work is cut into blocks, which may run in any order or at once. */
+typedef struct ferry_tiling {
+    size_t struct_size;
+    size_t core_count;     /* from the device: how many blocks it runs at once */
+    size_t block_count;    /* `tile` sets this and the rest; with 0, nothing is launched */
+    size_t block_size;     /* threads in each block, on a GPU */
+    size_t workspace_size; /* bytes that the blocks share; undefined at each launch */
+    uint64_t data[16];     /* whatever the kernel needs to know of the shapes and attributes */
+} ferry_tiling;
+
+/* The arguments of code that works through host pointers. Every operand is dense. */
+typedef struct ferry_custom_call {
+    size_t struct_size;
+    const ferry_node *node;
+    const void *const *inputs; /* each one's first element */
+    void *const *outputs;
+    /* For one block of a kernel. The twin gets NULL, 0 and NULL. */
+    const ferry_tiling *tiling;
+    size_t block;
+    void *workspace;
+} ferry_custom_call;
+
+/* A custom op on one kind of device, which says whether it takes `run` or `code`. */
+typedef struct ferry_custom_kernel {
+    size_t struct_size;
+    const char *device; /* a driver's name */
+    /* Runs on the host, at compile time. A failure refuses the node, which then falls back. */
+    ferry_status (*tile)(const ferry_node *node, ferry_tiling *tiling, ferry_error *why);
+    bool (*run)(const ferry_custom_call *call); /* one block; its result is as for `compute` */
+    const void *code;                           /* source text, or a binary */
+    size_t code_size;                           /* 0 for text that ends with a NUL */
+} ferry_custom_kernel;
+
+/* A tensor in a gradient rule. 0 is none. */
+typedef int32_t ferry_term;
+
+/* What a gradient rule builds with. An error sticks, so the rule needs no checks. */
+typedef struct ferry_backward ferry_backward;
+struct ferry_backward {
+    size_t struct_size;
+    const ferry_node *node;
+    const ferry_term *inputs;
+    const ferry_term *outputs;
+    const ferry_term *output_gradients; /* zeros, for an output that the loss does not use */
+    /* The rule sets those that exist, each of its input's type and shape. Unused ones cost nothing.
+     */
+    ferry_term *input_gradients;
+    /* Applies an op of docs/ops.md, or a custom one. Result i is the returned number plus i. */
+    ferry_term (*apply)(const ferry_backward *backward, const char *op, const ferry_term *inputs,
+                        size_t input_count, const ferry_attribute *attributes,
+                        size_t attribute_count);
+    /* A constant of rank 0, with the type of `like`. */
+    ferry_term (*scalar)(const ferry_backward *backward, ferry_term like, double number);
+};
+
+/* Only `name`, the inputs, the outputs and `compute` are required. What it points to must outlive
+ * all that use the op. */
+struct ferry_custom_op {
+    size_t struct_size;
+    const char *name;      /* lower-case letters, digits and _ */
+    const char *onnx_name; /* a domain, a dot and an op, such as "com.example.AddCustom" */
+    const ferry_custom_input *inputs;
+    size_t input_count;
+    const ferry_custom_output *outputs;
+    size_t output_count;
+    const ferry_attribute *attributes; /* with their defaults */
+    size_t attribute_count;
+    /* Checks the node, and sets each output's type and shape, which start as the first input's.
+     * Without it, every operand has one type and shape. */
+    ferry_status (*infer)(const ferry_node *node, ferry_operand *outputs, ferry_error *error);
+    /* The CPU twin, which defines the op. Returns false where it had to clamp an index. */
+    bool (*compute)(const ferry_custom_call *call);
+    /* Without it, a gradient that reaches the op is an error. */
+    void (*gradient)(const ferry_backward *backward);
+    const ferry_custom_kernel *const *kernels;
+    size_t kernel_count;
+    /* How far a kernel may be from the twin, relative to the result's largest magnitude. */
+    double tolerance;
+    const char *const *cases; /* for `ferry conform`, such as "add_custom [7,33] [7,33]" */
+    size_t case_count;
+};
+
+/* For a driver: the node's kernel for it, or NULL. */
+static inline const ferry_custom_kernel *ferry_custom_kernel_for(const ferry_node *node,
+                                                                 const char *driver) {
+    for (size_t at = 0; node->custom && at < node->custom->kernel_count; at++) {
+        if (strcmp(node->custom->kernels[at]->device, driver) == 0) {
+            return node->custom->kernels[at];
+        }
+    }
+    return NULL;
+}
+
+/* For a driver: starts from one block of one thread, and lets the kernel tile the node. */
+static inline ferry_status ferry_custom_tile(const ferry_custom_kernel *kernel,
+                                             const ferry_node *node, size_t core_count,
+                                             ferry_tiling *tiling, ferry_error *why) {
+    ferry_tiling start = {sizeof start, core_count, 1, 1, 0, {0}};
+    *tiling = start;
+    return kernel->tile(node, tiling, why);
+}
+
+/* ---- Plugins ---- */
 
 typedef struct ferry_plugin {
     size_t struct_size;
     uint32_t abi_version; /* FERRY_ABI_VERSION */
     const ferry_driver *const *drivers;
     size_t driver_count;
+    const ferry_custom_op *const *ops;
+    size_t op_count;
 } ferry_plugin;
 
 /* The one function that a plugin defines. Its result lives as long as the plugin is loaded. */

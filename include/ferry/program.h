@@ -85,8 +85,13 @@ FERRY_API void ferry_scope_end(ferry_entry *entry);
 /* Renames the node that computed `value`, or what `value` is a view of. Returns `value`. */
 FERRY_API ferry_value ferry_name(ferry_value value, const char *name);
 
+/* These give the program a custom op, or all those of a plugin file. An error sticks. */
+FERRY_API void ferry_register_op(ferry_program *program, const ferry_custom_op *op);
+FERRY_API void ferry_register_plugin(ferry_program *program, const char *file);
+
 /* Applies an op of docs/ops.md by name, with its attributes in the order given there. Stores up to
- * `output_count` results in `outputs`. */
+ * `output_count` results in `outputs`. It also takes a custom op that is registered or is in
+ * FERRY_PLUGIN_PATH, whose last attributes may be left to their defaults. */
 FERRY_API void ferry_apply(ferry_entry *entry, const char *op, const ferry_value *inputs,
                            size_t input_count, const ferry_attribute *attributes,
                            size_t attribute_count, ferry_value *outputs, size_t output_count);

@@ -145,7 +145,8 @@ const ferry_node *trial_node(trial *trial, const char *op, const ferry_attribute
                        keep(trial, inputs, input_count * sizeof *inputs),
                        input_count,
                        keep(trial, inference.outputs, output_count * sizeof *inputs),
-                       output_count};
+                       output_count,
+                       NULL};
     const ferry_node *made = keep(trial, &node, sizeof node);
     return VECTOR_PUSH(&trial->zone, &trial->nodes, made) ? made : NULL;
 }

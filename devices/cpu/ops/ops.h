@@ -6,6 +6,8 @@
 
 /* Adds the steps of planner->node, or returns false to leave it to its reference kernel. */
 bool plan_tuned(cpu_planner *planner);
+/* The same for a custom op that has a kernel for `cpu`. */
+bool plan_custom(cpu_planner *planner);
 
 /* Each is as plan_tuned, for a node that has no empty operand and whose first output has one of the
  * types that ops.c lists. */
