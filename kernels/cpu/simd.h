@@ -14,8 +14,8 @@ enum {
 /* An elementwise op whose floating-point operands are all f32, or all c64. */
 typedef struct simd_row {
     const char *op;
-    ferry_type type;
     row_kernel kernel;
+    ferry_type type;
     int work; /* for one element, in passes over a float */
 } simd_row;
 

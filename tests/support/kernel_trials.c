@@ -55,7 +55,7 @@ static const ferry_attribute *row_attributes(trial *trial, const op_descriptor *
 static void build_row(trial *trial) {
     static const float special[] = {NAN, INFINITY, -INFINITY, 0.0F, -0.0F, 1, -1, 2, 3};
     const simd_row *rows = simd_at(0)->rows;
-    size_t row_count = 0;
+    size_t row_count = 1;
     while (rows[row_count].op) {
         row_count++;
     }
@@ -172,7 +172,10 @@ static void build_copy(trial *trial) {
     ferry_operand place = trial_strided_input(trial, type, shape);
     ferry_shape strides = {.rank = shape.rank};
     memcpy(strides.dims, place.strides, sizeof strides.dims);
-    int64_t count = (int64_t)(trial->buffers[place.buffer].size / ferry_type_size(type));
+    int64_t count = 1 + place.offset;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        count += place.strides[axis] > 0 ? place.strides[axis] * (shape.dims[axis] - 1) : 0;
+    }
     ferry_operand base = trial_input(trial, type, FERRY_SHAPE(count), 0, 9);
     const ferry_node *write =
         TRIAL_NODE(trial, "write_view", ATTRIBUTES(INTEGER(place.offset), LIST(strides)), true,
@@ -220,6 +223,11 @@ static void build_matmul(trial *trial) {
     ferry_type type = trial->seed % 7 ? FERRY_F32 : FERRY_F64;
     bool transpose_a = flip(trial);
     bool transpose_b = flip(trial);
+    if (trial->seed % 45 == 0) { /* copied against clashes in the cache, and cut into slices */
+        batch.rank = 0;
+        transpose_a = true;
+        memcpy(sizes, (int64_t[]){512, 17, trial_draw(trial, 512, 530)}, sizeof sizes);
+    }
     ferry_operand a = matrices(trial, type, batch, sizes[0], sizes[1], transpose_a);
     ferry_operand b = matrices(trial, type, batch, sizes[1], sizes[2], transpose_b);
     TRIAL_NODE(trial, "matmul", ATTRIBUTES(INTEGER(transpose_a), INTEGER(transpose_b)), true, a, b);

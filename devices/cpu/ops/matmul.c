@@ -3,6 +3,7 @@
 #include "devices/cpu/walk.h"
 
 #include <math.h>
+#include <string.h>
 
 /* What fetching one row of `a` or column of `b` costs, in results computed from it. */
 #define FETCH_COST 8.0
@@ -13,7 +14,10 @@ enum {
     SLICE_SIDE = 256,
     /* Dot products win where one side is short, and the depth outweighs the sums across lanes. */
     THIN_SIDE = 12,
-    THIN_DEPTH = 128
+    THIN_DEPTH = 128,
+    /* Rows this many floats apart, or a multiple, compete for a few of the cache's sets. */
+    CLASHING_STRIDE = 512,
+    SPACING = 16
 };
 
 typedef struct product_plan {
@@ -24,6 +28,8 @@ typedef struct product_plan {
     gemm whole; /* one product, without its pointers */
     product_grid grid;
     const blas *blas; /* NULL for Ferry's kernels */
+    bool respaced;    /* `a` is read from `copy` */
+    scratch copy;
 } product_plan;
 
 static void multiply_with_blas(const product_plan *plan, const gemm *part) {
@@ -38,6 +44,17 @@ static void multiply_with_blas(const product_plan *plan, const gemm *part) {
 /* The pointer is to doubles where OpenBLAS multiplies f64. */
 static float *element_at(void *data, ferry_type type, int64_t index) {
     return (float *)((char *)data + index * (int64_t)ferry_type_size(type));
+}
+
+static void run_respacing(const cpu_task *task) {
+    const product_plan *plan = task->plan;
+    const gemm *whole = &plan->whole;
+    span depths = task_span(task, whole->depth, 1);
+    for (int64_t depth = depths.first; depth < depths.end; depth++) {
+        memcpy((float *)task_scratch(task, plan->copy, 0) + depth * whole->a_depths.stride,
+               (const float *)task_data(task, &plan->a) + depth * whole->rows,
+               (size_t)whole->rows * sizeof(float));
+    }
 }
 
 static void run_products(const cpu_task *task) {
@@ -56,8 +73,9 @@ static void run_products(const cpu_task *task) {
         part.row_bias = (const float *)task_data(task, plan->row_bias) + rows.first;
     }
     ferry_type type = plan->a.type;
+    void *a = plan->respaced ? task_scratch(task, plan->copy, 0) : task_data(task, &plan->a);
     for (int64_t matrix = batch.first; matrix < batch.end; matrix++) {
-        part.a = element_at(task_data(task, &plan->a), type,
+        part.a = element_at(a, type,
                             operand_position(&plan->a, matrix) + rows.first * part.a_rows.stride);
         part.b =
             element_at(task_data(task, &plan->b), type,
@@ -122,11 +140,53 @@ static void lay_out(product_plan *plan, const ferry_operand *a, const ferry_oper
     plan->b = walk_merge_axes(&wide_b);
 }
 
+static void tune_own_kernels(cpu_planner *planner, product_plan *plan) {
+    gemm *whole = &plan->whole;
+    size_t cache_size = thread_pool_cache_size(planner->runtime->pool);
+    whole->block_rows = (int64_t)(cache_size / 2 / (GEMM_DEPTH * sizeof(float)));
+    plan->thin = !plan->transpose_a && plan->transpose_b && whole->depth >= THIN_DEPTH &&
+                 smaller(whole->rows, whole->columns) <= THIN_SIDE;
+    /* A tile of a transposed `a` takes a few floats from each of its rows, once for every panel. */
+    plan->respaced = plan->transpose_a && plan->batch == 1 && whole->rows % CLASHING_STRIDE == 0 &&
+                     whole->depth > SPACING && whole->columns >= SLICE_SIDE;
+    if (plan->respaced) {
+        whole->a_depths.stride += SPACING;
+        int64_t count = whole->depth * whole->a_depths.stride;
+        plan->copy = plan_scratch(planner, 1, count);
+        plan_step(planner, run_respacing, plan_tasks(planner, whole->depth, (double)count), plan,
+                  sizeof *plan);
+    }
+}
+
+/* Sets the grid, and returns the number of tasks. */
+static size_t share_out(const cpu_planner *planner, product_plan *plan, double multiplications) {
+    const gemm *whole = &plan->whole;
+    double fetches = (double)whole->depth * (double)(whole->rows + whole->columns);
+    size_t tasks =
+        plan_tasks(planner, INT64_MAX,
+                   (double)plan->batch * (multiplications * MULTIPLICATION_WORK + fetches));
+    /* Whole matrices are shared out as far as that is even enough. */
+    size_t batch = (size_t)plan->batch;
+    size_t batch_parts = 1;
+    for (size_t parts = 2; parts <= tasks; parts++) {
+        if (tasks % parts == 0 && (batch % parts == 0 || batch >= 4 * parts)) {
+            batch_parts = parts;
+        }
+    }
+    plan->grid =
+        product_grid_for(planner->runtime->simd, whole->rows, whole->columns, tasks / batch_parts);
+    if (tasks > 1 && !plan->blas && whole->rows >= SLICE_SIDE) {
+        int64_t width = whole->columns / (int64_t)plan->grid.column_parts;
+        plan->grid.column_parts *= (size_t)larger(1, width / SLICE_SIDE);
+    }
+    return batch_parts * plan->grid.row_parts * plan->grid.column_parts;
+}
+
 bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_a,
                    const ferry_operand *b, bool transpose_b, const ferry_operand *row_bias) {
     product_plan plan = {
         .row_bias = row_bias, .transpose_a = transpose_a, .transpose_b = transpose_b};
-    gemm *whole = &plan.whole;
+    const gemm *whole = &plan.whole;
     lay_out(&plan, a, b);
     double multiplications = (double)whole->rows * (double)whole->columns * (double)whole->depth;
     if (!row_bias && larger(whole->rows, larger(whole->columns, whole->depth)) <= INT32_MAX) {
@@ -135,27 +195,11 @@ bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_
     if (!plan.blas && a->type != FERRY_F32) {
         return false;
     }
-    plan.thin = !transpose_a && transpose_b && whole->depth >= THIN_DEPTH &&
-                smaller(whole->rows, whole->columns) <= THIN_SIDE;
-    whole->block_rows = (int64_t)(thread_pool_cache_size(planner->runtime->pool) / 2 /
-                                  (GEMM_DEPTH * sizeof(float)));
-    double fetches = (double)whole->depth * (double)(whole->rows + whole->columns);
-    size_t tasks = plan_tasks(
-        planner, INT64_MAX, (double)plan.batch * (multiplications * MULTIPLICATION_WORK + fetches));
-    /* Whole matrices are shared out where that is even enough. */
-    size_t batch_parts = (size_t)smaller(plan.batch, (int64_t)tasks);
-    while ((size_t)plan.batch < 4 * tasks &&
-           ((size_t)plan.batch % batch_parts != 0 || tasks % batch_parts != 0)) {
-        batch_parts--;
+    if (!plan.blas) {
+        tune_own_kernels(planner, &plan);
     }
-    plan.grid =
-        product_grid_for(planner->runtime->simd, whole->rows, whole->columns, tasks / batch_parts);
-    if (tasks > 1 && !plan.blas && whole->rows >= SLICE_SIDE) {
-        int64_t width = whole->columns / (int64_t)plan.grid.column_parts;
-        plan.grid.column_parts *= (size_t)larger(1, width / SLICE_SIDE);
-    }
-    plan_step(planner, run_products, batch_parts * plan.grid.row_parts * plan.grid.column_parts,
-              &plan, sizeof plan);
+    size_t tasks = share_out(planner, &plan, multiplications);
+    plan_step(planner, run_products, tasks, &plan, sizeof plan);
     return true;
 }
 

@@ -8,7 +8,7 @@
 enum {
     LEAST_TRANSPOSE = 4, /* of each side; a thinner one is gathered */
     STRIP = 64,          /* rows of the result that a task turns at a time */
-    CHUNK_BYTES = 4096
+    CHUNK = 512
 };
 
 /* ---- copy: other cases than a transpose go through the fused path ---- */
@@ -81,9 +81,9 @@ static void run_move(const cpu_task *task) {
     } else if (operand_is_dense(&plan->from)) {
         walk_scatter(&plan->to, to, span.first, span.end - span.first, from + span.first * size);
     } else {
-        for (int64_t first = span.first; first < span.end; first += CHUNK_BYTES / size) {
-            char chunk[CHUNK_BYTES];
-            int64_t count = smaller(CHUNK_BYTES / size, span.end - first);
+        for (int64_t first = span.first; first < span.end; first += CHUNK) {
+            int64_t chunk[CHUNK];
+            int64_t count = smaller(CHUNK, span.end - first);
             walk_gather(&plan->from, from, first, count, chunk);
             walk_scatter(&plan->to, to, first, count, chunk);
         }

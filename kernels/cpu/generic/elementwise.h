@@ -188,7 +188,7 @@ static void row_dropout(const kernel_row *row) {
 }
 
 #define LISTED(name, work)                                                                         \
-    { #name, FERRY_F32, row_##name, (work) }
+    { #name, row_##name, FERRY_F32, (work) }
 
 static const simd_row elementwise_rows[] = {
     LISTED(add, 1),
@@ -229,8 +229,8 @@ static const simd_row elementwise_rows[] = {
     LISTED(less_equal, 1),
     LISTED(where, 1),
     LISTED(dropout, 16),
-    {"complex_mul", FERRY_C64, row_complex_mul, 2},
-    {NULL, FERRY_F32, NULL, 0},
+    {"complex_mul", row_complex_mul, FERRY_C64, 2},
+    {NULL, NULL, FERRY_F32, 0},
 };
 
 #endif

@@ -7,6 +7,9 @@
 
 enum {
     TILE_ROWS = 6,
+    /* A narrow tile needs more rows to keep the multipliers busy. More than this would run out of
+     * registers for the rows' addresses. */
+    NARROW_TILE_ROWS = 10,
     PANEL_WIDTH = TILE_VECTORS * LANES,
     MOST_LINES_AHEAD = 48 /* from one tile; more would stall it */
 };
@@ -14,8 +17,9 @@ enum {
 /* The runs of `b` that the next panel will be packed from. Each tile asks the cache for a few, so
  * that they arrive behind its arithmetic. */
 typedef struct lookahead {
-    const float *run;
-    int64_t runs, stride, length, runs_per_tile;
+    const float *b;
+    gemm_axis axis;
+    int64_t next, end, length, runs_per_tile;
 } lookahead;
 
 /* Up to GEMM_DEPTH rows and PANEL_WIDTH columns of `b`, readable in whole vectors. */
@@ -33,7 +37,8 @@ INLINE int64_t axis_offset(const gemm_axis *axis, int64_t index) {
 }
 
 INLINE void finish_tile(const gemm *product, const panel *panel, int64_t first_row,
-                        vec sums[TILE_ROWS][TILE_VECTORS], const int rows, const int vectors) {
+                        vec sums[NARROW_TILE_ROWS][TILE_VECTORS], const int rows,
+                        const int vectors) {
     int64_t stride = product->c_row_stride;
     float *c = product->c + first_row * stride + panel->column;
     int64_t last = panel->width - (int64_t)(vectors - 1) * LANES;
@@ -72,8 +77,8 @@ INLINE void finish_tile(const gemm *product, const panel *panel, int64_t first_r
 /* The microkernel. `rows` and `vectors` are constants, so that the sums stay in registers. */
 INLINE void multiply_tile(const gemm *product, const panel *panel, int64_t first_row,
                           const int rows, const int vectors) {
-    const float *a[TILE_ROWS];
-    vec sums[TILE_ROWS][TILE_VECTORS];
+    const float *a[NARROW_TILE_ROWS];
+    vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
     UNROLL for (int row = 0; row < rows; row++) {
         a[row] = panel->a + axis_offset(&product->a_rows, first_row + row);
         const float *c = product->c + (first_row + row) * product->c_row_stride + panel->column;
@@ -101,19 +106,27 @@ INLINE void multiply_tile(const gemm *product, const panel *panel, int64_t first
 }
 
 INLINE void fetch_ahead(lookahead *ahead) {
-    for (int64_t left = at_most(ahead->runs, ahead->runs_per_tile); left > 0; left--) {
+    int64_t end = at_most(ahead->next + ahead->runs_per_tile, ahead->end);
+    for (; ahead->next < end; ahead->next++) {
+        const float *run = ahead->b + axis_offset(&ahead->axis, ahead->next);
         for (int64_t at = 0; at < ahead->length; at += LINE) {
-            __builtin_prefetch(ahead->run + at, 0, 2);
+            __builtin_prefetch(run + at, 0, 2);
         }
-        ahead->run += --ahead->runs ? ahead->stride : 0;
     }
 }
 
-INLINE void multiply_rows(const gemm *product, const panel *panel, int64_t row, int64_t end,
+INLINE void multiply_rows(const gemm *product, panel *panel, int64_t row, int64_t end,
                           const int vectors) {
-    lookahead ahead = panel->ahead;
+    if (2 * vectors <= TILE_VECTORS) {
+        /* Where one more would leave only a few rows, two shorter tiles are better. */
+        for (; end - row >= NARROW_TILE_ROWS + 4 || end - row == NARROW_TILE_ROWS;
+             row += NARROW_TILE_ROWS) {
+            fetch_ahead(&panel->ahead);
+            multiply_tile(product, panel, row, NARROW_TILE_ROWS, vectors);
+        }
+    }
     for (; end - row >= TILE_ROWS; row += TILE_ROWS) {
-        fetch_ahead(&ahead);
+        fetch_ahead(&panel->ahead);
         multiply_tile(product, panel, row, TILE_ROWS, vectors);
     }
     for (; end - row >= 2; row += 2) {
@@ -124,17 +137,24 @@ INLINE void multiply_rows(const gemm *product, const panel *panel, int64_t row, 
     }
 }
 
-static __attribute__((noinline)) void multiply_panel(const gemm *product, const panel *panel,
-                                                     int64_t row, int64_t end) {
-    int64_t vectors = (panel->width + LANES - 1) / LANES;
-    if (vectors == TILE_VECTORS) {
-        multiply_rows(product, panel, row, end, TILE_VECTORS);
-    } else if (TILE_VECTORS > 3 && vectors == 3) {
-        multiply_rows(product, panel, row, end, TILE_VECTORS > 3 ? 3 : 1);
-    } else if (TILE_VECTORS > 2 && vectors == 2) {
-        multiply_rows(product, panel, row, end, 2);
-    } else {
+static __attribute__((noinline)) void multiply_panel(const gemm *product, panel *panel, int64_t row,
+                                                     int64_t end) {
+    switch ((panel->width + LANES - 1) / LANES) {
+    case 1:
         multiply_rows(product, panel, row, end, 1);
+        break;
+#if TILE_VECTORS > 2
+    case 2:
+        multiply_rows(product, panel, row, end, 2);
+        break;
+#endif
+#if TILE_VECTORS > 3
+    case 3:
+        multiply_rows(product, panel, row, end, 3);
+        break;
+#endif
+    default:
+        multiply_rows(product, panel, row, end, TILE_VECTORS);
     }
 }
 
@@ -177,18 +197,18 @@ static lookahead look_ahead(const gemm *product, int64_t column, int64_t first, 
         column = 0;
         first += GEMM_DEPTH;
     }
-    if (first >= product->depth || product->b_depths.offsets) {
+    if (first >= product->depth) {
         return (lookahead){0};
     }
     int64_t width = at_most(product->columns - column, PANEL_WIDTH);
     int64_t depth = at_most(product->depth - first, GEMM_DEPTH);
-    const float *b =
-        product->b + column * product->b_column_stride + first * product->b_depths.stride;
-    lookahead ahead = product->b_column_stride == 1
-                          ? (lookahead){b, depth, product->b_depths.stride, width, 0}
-                          : (lookahead){b, width, product->b_column_stride, depth, 0};
-    ahead.runs_per_tile =
-        at_most(ahead.runs * TILE_ROWS / rows + 1, MOST_LINES_AHEAD * LINE / ahead.length);
+    lookahead ahead = {product->b + column, product->b_depths, first, first + depth, width, 0};
+    if (product->b_column_stride != 1) {
+        gemm_axis columns = {product->b_column_stride, NULL};
+        ahead = (lookahead){product->b + first, columns, column, column + width, depth, 0};
+    }
+    ahead.runs_per_tile = at_most((ahead.end - ahead.next) * TILE_ROWS / rows + 1,
+                                  (int64_t)MOST_LINES_AHEAD * LINE / ahead.length);
     return ahead;
 }
 
