@@ -170,7 +170,7 @@ ferry_status array_checksum(const ferry_array *array, uint32_t *checksum, ferry_
                         (size_t)info->shape.rank * sizeof *info->shape.dims);
     _Alignas(16) unsigned char chunk[4 * CHUNK_SIZE];
     size_t width = ferry_type_size(info->type);
-    int64_t step = (int64_t)(sizeof chunk / width);
+    int64_t step = sizeof chunk / sizeof(int64_t); /* no type is wider */
     int64_t total = ferry_shape_count(&info->shape);
     for (int64_t first = 0; first < total; first += step) {
         size_t count = (size_t)(total - first < step ? total - first : step);

@@ -44,7 +44,7 @@ void csv_classes_drop_heading(csv_classes *classes, const ferry_array_options *o
 static char *spell(zone *zone, csv_cell word) {
     char *name = zone_allocate(zone, word.length + 1, 1);
     for (size_t from = 0, to = 0; name && from < word.length; from++) {
-        name[to++] = word.text[from] ? word.text[from] : ' ';
+        name[to++] = (char)(word.text[from] ? word.text[from] : ' ');
         from += word.text[from] == '"' && from + 1 < word.length && word.text[from + 1] == '"';
     }
     return name;

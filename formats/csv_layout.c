@@ -317,6 +317,12 @@ ferry_status csv_find_layout(csv_reader *reader, csv_cursor start,
     if (first == sample.count) {
         return lay_out_words(reader, &sample, layout);
     }
+    if (header && header + 1 < &sample.records[first]) {
+        /* It may be units, or a row of data in which every number is faulty. */
+        log_message(reader->zone->hooks, FERRY_LOG_WARNING,
+                    "%s, line %zu: the row has no number, so it is taken for part of the header",
+                    reader->path, sample.records[first - 1].start.line);
+    }
     text_list headings = {0};
     TRY(read_headings(reader, header, &headings));
     csv_cursor cursor = layout->rows = sample.records[first].start;

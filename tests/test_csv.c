@@ -181,6 +181,18 @@ START_TEST(labels_that_look_alike_get_a_warning) {
 }
 END_TEST
 
+START_TEST(a_first_row_with_no_number_is_not_dropped_silently) {
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    ferry_array *array = NULL;
+    ASSERT_OK(open_text("Pets\nx,y,kind\nn/a,,cat\n" ROWS, labelled("kind"), &hooks.hooks, &array,
+                        &error));
+    assert_clean(array);
+    ck_assert_ptr_nonnull(strstr(hooks.log, "line 3: the row has no number"));
+    ferry_array_close(array);
+}
+END_TEST
+
 START_TEST(numbers_are_rounded_as_strtod_rounds_them) {
     for (uint64_t index = 0; index < 20000; index++) {
         char text[400];
@@ -238,6 +250,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_fault_is_placed, 0, COUNT_OF(faulty));
     tcase_add_test(tests, test_data_follows_the_training_data);
     tcase_add_loop_test(tests, labels_that_look_alike_get_a_warning, 0, 5);
+    tcase_add_test(tests, a_first_row_with_no_number_is_not_dropped_silently);
     tcase_add_test(tests, numbers_are_rounded_as_strtod_rounds_them);
     tcase_add_test(tests, the_locale_plays_no_part);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 2);
