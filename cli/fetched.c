@@ -19,7 +19,7 @@ static tensor widen(const ferry_progress *progress, size_t index) {
     }
     tensor wide = {.info = *output};
     ferry_type type = wide.info->type == FERRY_C64 ? FERRY_F32 : wide.info->type;
-    int64_t count = (int64_t)(fetch->size / ferry_type_size(type));
+    int64_t count = ferry_shape_count(&wide.info->shape) * (type == wide.info->type ? 1 : 2);
     size_t size = (size_t)count * sizeof(double);
     ferry_array *array = NULL;
     wide.values = malloc(size ? size : 1);

@@ -266,6 +266,27 @@ START_TEST(a_table_with_words_trains_and_its_weights_load_again) {
 }
 END_TEST
 
+START_TEST(an_imported_model_is_fine_tuned_written_and_told_from_another) {
+#define FAMILY "tests/onnx/families/mlp."
+#define TUNE                                                                                       \
+    " --data " FAMILY "x.npy --labels " FAMILY "labels.npy --test-data " FAMILY                    \
+    "x.npy --test-labels " FAMILY "labels.npy --devices cpu --json "
+    json_t *tuned =
+        parse(succeed(FERRY "train " FAMILY "script.onnx" TUNE
+                            "--classes 20 --epochs 2 --checkpoint $S/run --output $S/tuned.onnx"));
+    json_t *loaded = parse(succeed(FERRY "train $S/tuned.onnx" TUNE "--steps 0 --batch 3"));
+    ck_assert_double_eq_tol(json_real_value(json_object_get(tuned, "test_loss")),
+                            json_real_value(json_object_get(loaded, "test_loss")), 1e-5);
+    ck_assert_double_gt(json_real_value(json_object_get(loaded, "test_loss")), 1);
+    result other = finish(start(FERRY "train " FAMILY "dynamo.onnx" TUNE
+                                      "--classes 20 --checkpoint $S/run --resume"));
+    ck_assert_int_eq(other.status, 1);
+    assert_has(other.err, "its model is 'ONNX graph");
+    json_decref(tuned);
+    json_decref(loaded);
+}
+END_TEST
+
 /* ---- Checkpoints ---- */
 
 START_TEST(a_checkpoint_of_version_1_resumes) {
@@ -390,6 +411,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_terminal_gets_a_bar);
     tcase_add_test(tests, bench_times_whole_steps);
     tcase_add_test(tests, a_table_with_words_trains_and_its_weights_load_again);
+    tcase_add_test(tests, an_imported_model_is_fine_tuned_written_and_told_from_another);
     tcase_add_test(tests, a_checkpoint_of_version_1_resumes);
     tcase_add_loop_test(tests, a_checkpoint_that_cannot_be_used_or_replaced_stays, 0, 4);
     tcase_add_test(tests, a_run_killed_ten_times_ends_with_the_same_bytes);

@@ -50,8 +50,8 @@ typedef struct batches {
 /* `data` and `zone` must outlive the batches. */
 ferry_status batches_start(batches *batches, const dataset *data, zone *zone, ferry_error *error);
 void batches_stop(batches *batches);
-/* `*batch` is valid until the next call. With `prefetch`, work starts on the following step's. */
-ferry_status batches_take(batches *batches, int64_t step, bool prefetch, const batch **batch,
+/* `*taken` is valid until the next call. With `prefetch`, work starts on the following step's. */
+ferry_status batches_take(batches *batches, int64_t step, bool prefetch, const batch **taken,
                           ferry_error *error);
 
 #endif
