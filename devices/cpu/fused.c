@@ -134,13 +134,10 @@ static size_t last_reader(const stage *stage, size_t writer) {
 }
 
 static const simd_row *find_row(const simd_kernels *simd, const ferry_node *node) {
-    /* A comparison is told by its input, and `where` by its output. */
-    ferry_type type = node->outputs[0].type;
-    if (type == FERRY_BOOL && node->input_count) {
-        type = node->inputs[0].type;
-    }
+    ferry_type output = node->outputs[0].type;
+    ferry_type input = node->input_count ? node->inputs[0].type : output;
     for (const simd_row *row = simd->rows; row->op; row++) {
-        if (row->type == type && strcmp(row->op, node->op) == 0) {
+        if (row->input == input && row->output == output && strcmp(row->op, node->op) == 0) {
             return row;
         }
     }

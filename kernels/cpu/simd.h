@@ -11,12 +11,12 @@ enum {
     GEMM_DEPTH = 256 /* products summed in registers before they are added to the result */
 };
 
-/* An elementwise op whose floating-point operands are all f32, or all c64. */
+/* An elementwise op, for one pair of types. */
 typedef struct simd_row {
     const char *op;
     row_kernel kernel;
-    ferry_type type;
-    int work; /* for one element, in passes over a float */
+    ferry_type input, output; /* the first input's, or the output's where there is none */
+    int work;                 /* for one element, in passes over a float */
 } simd_row;
 
 /* Index i lies at offsets[i] where there is a table, and otherwise at i * stride. */

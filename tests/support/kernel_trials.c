@@ -65,15 +65,17 @@ static void build_row(trial *trial) {
     ferry_attribute attributes[MAX_OP_ATTRIBUTES];
     ferry_operand inputs[MAX_ROW_INPUTS];
     for (size_t input = 0; input < op->input_count; input++) {
-        inputs[input] = flip(trial) ? trial_strided_input(trial, row->type, shape)
-                                    : trial_input(trial, row->type, shape, -6, 6);
+        ferry_type type = input > 0 && row->output != FERRY_BOOL ? row->output : row->input;
+        inputs[input] = flip(trial) ? trial_strided_input(trial, type, shape)
+                                    : trial_input(trial, type, shape, -6, 6);
         /* At an infinity, these two are a difference of infinities, which any value may follow. */
         bool undefined = strcmp(row->op, "bce") == 0 || strcmp(row->op, "gelu_grad") == 0;
-        scatter_values(trial, &inputs[input], special, undefined ? 1 : COUNT_OF(special), 8);
+        scatter_values(trial, &inputs[input], special, undefined ? 1 : COUNT_OF(special),
+                       type_is(type, TYPES_FLOAT | TYPES_COMPLEX) ? 8 : 0);
     }
     row_attributes(trial, op, attributes);
-    if (strcmp(row->op, "where") == 0) {
-        inputs[0] = trial_strided_input(trial, FERRY_BOOL, shape);
+    if (strcmp(row->op, "cast") == 0) {
+        attributes[0] = INTEGER(row->output);
     } else if (strcmp(row->op, "dropout") == 0) {
         inputs[1] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 0, 100);
     } else if (strcmp(row->op, "full") == 0) {
@@ -423,7 +425,7 @@ static bool matches_both(trial *trial, cpu_runtime *runtime) {
 }
 
 const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
-    {"elementwise", 190, build_row, matches_both},
+    {"elementwise", 220, build_row, matches_both},
     {"fused", 60, build_group, trial_matches_single_nodes},
     {"copy", 60, build_copy, trial_matches_reference},
     {"embedding", 15, build_embedding, matches_both},

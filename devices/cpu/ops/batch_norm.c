@@ -22,8 +22,19 @@ enum backward_input {
 typedef struct batch_norm_plan {
     bool backward;
     int64_t images, channels, size;
-    scratch sums, factors;
+    /* Planes of one element would waste the vectors, so [rows, channels] is turned into one image
+     * of long planes. There is an array for the result, and then one for each input of its size. */
+    bool turned;
+    scratch arrays, sums, factors;
 } batch_norm_plan;
+
+static float *array_of(const cpu_task *task, size_t array) {
+    const batch_norm_plan *plan = task->plan;
+    if (plan->turned) {
+        return task_scratch(task, plan->arrays, array);
+    }
+    return array ? (float *)task_input(task, array - 1) : task_output(task, 0);
+}
 
 /* Calls `visit` on the task's planes, a run within one image at a time. */
 static void visit_planes(const cpu_task *task,
@@ -33,10 +44,9 @@ static void visit_planes(const cpu_task *task,
     for (int64_t plane = planes.first; plane < planes.end;) {
         int64_t first = plane * plan->size;
         int64_t count = smaller(planes.end - plane, plan->channels - plane % plan->channels);
-        simd_rows data = {count, plan->size,
-                          (const float *)task_input(task, plan->backward ? X : 0) + first,
-                          plan->backward ? (const float *)task_input(task, DY) + first : NULL,
-                          (float *)task_output(task, 0) + first};
+        simd_rows data = {count, plan->size, array_of(task, 1 + (plan->backward ? X : 0)) + first,
+                          plan->backward ? array_of(task, 1 + DY) + first : NULL,
+                          array_of(task, 0) + first};
         visit(task, &data, plane);
         plane += count;
     }
@@ -44,6 +54,11 @@ static void visit_planes(const cpu_task *task,
 
 static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
     const batch_norm_plan *plan = task->plan;
+    for (size_t input = 0; plan->turned && input <= plan->backward; input++) {
+        task->simd->transpose(array_of(task, 1 + input) + plane * plan->size, plan->size,
+                              (const float *)task_input(task, input) + plane, plan->channels,
+                              plan->size, data->rows);
+    }
     data->result = (float *)task_scratch(task, plan->sums, 0) + 2 * plane;
     if (plan->backward) {
         const float *means = task_input(task, MEAN);
@@ -57,6 +72,10 @@ static void map_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
     const batch_norm_plan *plan = task->plan;
     const simd_affine *factors = task_scratch(task, plan->factors, 0);
     task->simd->affine(data, factors + plane % plan->channels);
+    if (plan->turned) {
+        task->simd->transpose((float *)task_output(task, 0) + plane, plan->channels, data->result,
+                              plan->size, data->rows, plan->size);
+    }
 }
 
 static void run_sums(const cpu_task *task) {
@@ -126,6 +145,12 @@ static bool plan_either(cpu_planner *planner, bool backward) {
                             .images = shape->dims[0],
                             .channels = shape->dims[1],
                             .size = axes_count(shape, 2, shape->rank)};
+    if (plan.size == 1) {
+        plan.turned = true;
+        plan.size = plan.images;
+        plan.images = 1;
+        plan.arrays = plan_scratch(planner, 2U + backward, plan.channels * plan.size);
+    }
     int64_t planes = plan.images * plan.channels;
     plan.sums = plan_scratch(planner, 1, 2 * planes);
     plan.factors =

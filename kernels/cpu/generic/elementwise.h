@@ -133,21 +133,29 @@ static void row_complex_mul(const kernel_row *row) {
 
 /* ---- Ops that mix element sizes, which the compiler vectorises from plain loops ---- */
 
-/* Defines row_NAME from a comparison operator. */
-#define COMPARISON(name, operator)                                                                 \
+/* Defines row_NAME from an expression in `a` and `b`, which are elements of the first two inputs.
+ */
+#define PLAIN_ROW(name, from, to, expression)                                                      \
     static void row_##name(const kernel_row *row) {                                                \
-        const float *a = row->inputs[0];                                                           \
-        const float *b = row->inputs[1];                                                           \
-        uint8_t *result = row->output;                                                             \
+        const from *first = row->inputs[0];                                                        \
+        const from *second = row->inputs[row->node->input_count - 1];                              \
+        void *result = row->output;                                                                \
         for (int64_t at = 0, count = row->count; at < count; at++) {                               \
-            result[at] = a[at] operator b[at];                                                     \
+            from a = first[at];                                                                    \
+            from b __attribute__((unused)) = second[at];                                           \
+            ((to *)result)[at] = (to)(expression);                                                 \
         }                                                                                          \
     }
 
-COMPARISON(equal, ==)
-COMPARISON(not_equal, !=)
-COMPARISON(less, <)
-COMPARISON(less_equal, <=)
+PLAIN_ROW(equal, float, uint8_t, a == b)
+PLAIN_ROW(not_equal, float, uint8_t, a != b)
+PLAIN_ROW(less, float, uint8_t, a < b)
+PLAIN_ROW(less_equal, float, uint8_t, a <= b)
+PLAIN_ROW(logical_and, uint8_t, uint8_t, (a != 0) & (b != 0))
+PLAIN_ROW(logical_or, uint8_t, uint8_t, (a | b) != 0)
+PLAIN_ROW(logical_not, uint8_t, uint8_t, a == 0)
+PLAIN_ROW(cast_u8, uint8_t, float, a)
+PLAIN_ROW(cast_bool, uint8_t, float, a != 0)
 
 static void row_where(const kernel_row *row) {
     const uint8_t *condition = row->inputs[0];
@@ -188,7 +196,7 @@ static void row_dropout(const kernel_row *row) {
 }
 
 #define LISTED(name, work)                                                                         \
-    { #name, row_##name, FERRY_F32, (work) }
+    { #name, row_##name, FERRY_F32, FERRY_F32, (work) }
 
 static const simd_row elementwise_rows[] = {
     LISTED(add, 1),
@@ -223,14 +231,19 @@ static const simd_row elementwise_rows[] = {
     LISTED(mse, 1),
     LISTED(bce, 8),
     LISTED(full, 1),
-    LISTED(equal, 1),
-    LISTED(not_equal, 1),
-    LISTED(less, 1),
-    LISTED(less_equal, 1),
-    LISTED(where, 1),
     LISTED(dropout, 16),
-    {"complex_mul", row_complex_mul, FERRY_C64, 2},
-    {NULL, NULL, FERRY_F32, 0},
+    {"equal", row_equal, FERRY_F32, FERRY_BOOL, 1},
+    {"not_equal", row_not_equal, FERRY_F32, FERRY_BOOL, 1},
+    {"less", row_less, FERRY_F32, FERRY_BOOL, 1},
+    {"less_equal", row_less_equal, FERRY_F32, FERRY_BOOL, 1},
+    {"logical_and", row_logical_and, FERRY_BOOL, FERRY_BOOL, 1},
+    {"logical_or", row_logical_or, FERRY_BOOL, FERRY_BOOL, 1},
+    {"logical_not", row_logical_not, FERRY_BOOL, FERRY_BOOL, 1},
+    {"where", row_where, FERRY_BOOL, FERRY_F32, 1},
+    {"cast", row_cast_u8, FERRY_U8, FERRY_F32, 1},
+    {"cast", row_cast_bool, FERRY_BOOL, FERRY_F32, 1},
+    {"complex_mul", row_complex_mul, FERRY_C64, FERRY_C64, 2},
+    {.op = NULL},
 };
 
 #endif
