@@ -16,7 +16,7 @@ $(BUILD)/objects/generated/onnx_schema.o: $(ONNX_SCHEMA).c
 	@echo "  CC   $<"
 	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -c $< -o $@
 
-$(call objects_of,$(call sources_in,formats/onnx) $(wildcard tests/test_onnx*.c)): \
+$(call objects_of,$(call sources_in,formats/onnx) $(wildcard tests/test_onnx*.c) tests/fuzz/onnx.c): \
 	| $(ONNX_SCHEMA).c
 
 # make test-published     two models from Hugging Face, beside ONNX Runtime and PyTorch
