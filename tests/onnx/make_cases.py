@@ -27,34 +27,50 @@ def parse(text: str, opset: str, batch: int) -> onnx.ModelProto:
 
     def fill(match: re.Match[str]) -> str:
         count = math.prod(int(length) for length in match[2].split(","))
-        return f"{match[1]}{{{','.join(f'{number:.2f}' for number in random.uniform(-1, 1, count))}}}"
+        return (
+            f"{match[1]}{{{','.join(f'{number:.2f}' for number in random.uniform(-1, 1, count))}}}"
+        )
 
     text = re.sub(r"\{#:(.*?)\}", lambda match: f"{{{','.join([match[1]] * batch)}}}", text)
-    text = re.sub(r"#\*(\d+)", lambda match: str(batch * int(match[1])), text).replace("#", str(batch))
+    text = re.sub(r"#\*(\d+)", lambda match: str(batch * int(match[1])), text).replace(
+        "#", str(batch)
+    )
     text = re.sub(r"(\[([\d,]+)\] [\w.]+ = )\{\?\}", fill, text)
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>\n{text}')
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>\n{text}'
+    )
 
 
-def run_in_pieces(model: onnx.ModelProto, x: NDArray[np.float32], batch: int) -> list[NDArray[np.float32]]:
+def run_in_pieces(
+    model: onnx.ModelProto, x: NDArray[np.float32], batch: int
+) -> list[NDArray[np.float32]]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     padded = np.concatenate([x, x])
-    pieces = [session.run(None, {"x": padded[start : start + batch]}) for start in range(0, ROWS, batch)]
+    pieces = [
+        session.run(None, {"x": padded[start : start + batch]}) for start in range(0, ROWS, batch)
+    ]
     return [np.concatenate(parts)[:ROWS].astype(np.float32) for parts in zip(*pieces, strict=True)]
 
 
 def add_sample(model: onnx.ModelProto, batch: int) -> None:
-    row_shape = [dimension.dim_value for dimension in model.graph.input[0].type.tensor_type.shape.dim[1:]]
+    row_shape = [
+        dimension.dim_value for dimension in model.graph.input[0].type.tensor_type.shape.dim[1:]
+    ]
     x = np.random.default_rng(1).normal(size=[ROWS, *row_shape]).astype(np.float32)
-    expected = {f"expected.{index}": output for index, output in enumerate(run_in_pieces(model, x, batch))}
+    expected = {
+        f"expected.{index}": output for index, output in enumerate(run_in_pieces(model, x, batch))
+    }
     for name, array in {"sample": x, **expected}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
 
 
 def main() -> None:
-    sections = re.split(r"^== (\S+) (\d+)\n", (FOLDER / "cases.txt").read_text(), flags=re.MULTILINE)[1:]
+    sections = re.split(
+        r"^== (\S+) (\d+)\n", (FOLDER / "cases.txt").read_text(), flags=re.MULTILINE
+    )[1:]
     for name, opset, text in zip(sections[::3], sections[1::3], sections[2::3], strict=True):
         if "/" in name:
             onnx.save(parse(text, opset, 2), FOLDER / f"{name}.onnx")

@@ -38,7 +38,9 @@ def losses_of(network: nn.Module, x: Tensor, labels: Tensor) -> list[float]:
     optimizer = torch.optim.SGD(network.parameters(), LEARNING_RATE, momentum=0.9)
     losses = []
     for _ in range(STEPS):
-        loss = nn.functional.cross_entropy(network(x.double() if x.is_floating_point() else x), labels)
+        loss = nn.functional.cross_entropy(
+            network(x.double() if x.is_floating_point() else x), labels
+        )
         optimizer.zero_grad()
         torch.autograd.backward(loss)
         optimizer.step()
@@ -49,13 +51,27 @@ def losses_of(network: nn.Module, x: Tensor, labels: Tensor) -> list[float]:
 def export(network: nn.Module, example: Tensor, path: Path, options: dict[str, Any]) -> None:
     """Exports, then drops the stack traces and inferred shapes, which are most of the file."""
     torch.onnx.export(
-        copy.deepcopy(network), (example,), path, input_names=["x"], output_names=["y"], external_data=False, **options
+        copy.deepcopy(network),
+        (example,),
+        path,
+        input_names=["x"],
+        output_names=["y"],
+        external_data=False,
+        **options,
     )
     model = onnx.load(path)
     graph = model.graph
     del graph.value_info[:]
     bodies = [node for function in model.functions for node in function.node]
-    for part in [graph, *graph.node, *graph.input, *graph.output, *graph.initializer, *model.functions, *bodies]:
+    for part in [
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.initializer,
+        *model.functions,
+        *bodies,
+    ]:
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
     onnx.save(model, path)
@@ -79,7 +95,12 @@ def main() -> None:
         losses = [losses_of(network.train(training), x, labels) for training in (True, False)]
         np.save(folder / f"{name}.losses.npy", np.array(losses))
         for kind, (rows, options) in EXPORTS.items():
-            export(network.train("training" in options), x[:rows], folder / f"{name}.{kind}.onnx", options)
+            export(
+                network.train("training" in options),
+                x[:rows],
+                folder / f"{name}.{kind}.onnx",
+                options,
+            )
 
 
 if __name__ == "__main__":

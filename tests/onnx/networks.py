@@ -23,7 +23,9 @@ def mlp() -> nn.Module:
     )
 
 
-def normalised_conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Module:
+def normalised_conv(
+    inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
+) -> nn.Module:
     conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
@@ -49,7 +51,9 @@ class MobileNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.stem = nn.Sequential(normalised_conv(2, 4, 3, 2), nn.Hardswish())
-        self.expand = nn.Sequential(nn.Conv2d(4, 8, 1), nn.ReLU6(), normalised_conv(8, 8, 3, groups=8), nn.SiLU())
+        self.expand = nn.Sequential(
+            nn.Conv2d(4, 8, 1), nn.ReLU6(), normalised_conv(8, 8, 3, groups=8), nn.SiLU()
+        )
         self.excite = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 8, 1), nn.Hardsigmoid())
         self.project = nn.Conv2d(8, 4, 1)
         self.head = nn.Linear(4, CLASSES)
@@ -121,6 +125,8 @@ FAMILIES = {
     "mobilenet": Family(MobileNet, (2, 8, 8)),
     "sensor": Family(sensor, (3, 16)),
     "gru": Family(lambda: Recurrent(nn.GRU(3, 4, 2, batch_first=True)), (LENGTH, 3)),
-    "lstm": Family(lambda: Recurrent(nn.LSTM(3, 4, batch_first=True, bidirectional=True)), (LENGTH, 3)),
+    "lstm": Family(
+        lambda: Recurrent(nn.LSTM(3, 4, batch_first=True, bidirectional=True)), (LENGTH, 3)
+    ),
     "transformer": Family(Transformer, (LENGTH,), tokens=True),
 }

@@ -56,19 +56,28 @@ def check_text(ferry: str) -> None:
     if not Path("minilm.onnx").exists():
         peer("prepare_text")
     inputs = [word for name in TEXT_INPUTS for word in ("--input", f"{name}={name}.npy")]
-    ours = measure(ferry, "run", "minilm.onnx", *inputs, "--output-dir", ".", "--devices", "cpu", "--json")
+    ours = measure(
+        ferry, "run", "minilm.onnx", *inputs, "--output-dir", ".", "--devices", "cpu", "--json"
+    )
     theirs = peer("run_text")
     difference = peer("compare_text").result
     print("all-MiniLM-L6-v2, 8 rows of 128 tokens, whole processes")
     print(f"  Ferry         {ours}\n  ONNX Runtime  {theirs}")
-    print(f"  largest difference {difference['error']:.1e}, in outputs of up to {difference['largest']:.1f}")
-    require(difference["error"] <= 1e-5 * difference["largest"], "the outputs differ from ONNX Runtime's")
+    print(
+        f"  largest difference {difference['error']:.1e},",
+        f"in outputs of up to {difference['largest']:.1f}",
+    )
+    require(
+        difference["error"] <= 1e-5 * difference["largest"],
+        "the outputs differ from ONNX Runtime's",
+    )
 
 
 def check_images(ferry: str, data: str) -> None:
     if not Path("resnet.onnx").exists():
         peer("prepare_images", data)
-    flags = f"""train resnet.onnx --classes 10 --data train-x.npy --labels train-y.npy --no-shuffle --json
+    flags = f"""train resnet.onnx --classes 10 --data train-x.npy --labels train-y.npy
+        --no-shuffle --json
         --mean {",".join(map(str, MEAN))} --std {",".join(map(str, DEVIATION))}
         --optimizer momentum --lr {LEARNING_RATE} --batch {BATCH}""".split()
     measure(ferry, *flags, "--devices", "cpu", "--steps", "0", "--output", "start.safetensors")
@@ -89,8 +98,13 @@ def check_images(ferry: str, data: str) -> None:
     print(f"  the saved model in ONNX Runtime: accuracy {saved:.3f}")
     for name, run in runs.items():
         first, expected = run.result["losses"][0], theirs.result["losses"][0]
-        require(abs(first - expected) <= 2e-5 * expected, f"{name}: the first loss is not PyTorch's")
-        require(run.result["accuracy"] >= theirs.result["accuracy"] - 0.03, f"{name}: less accurate than PyTorch")
+        require(
+            abs(first - expected) <= 2e-5 * expected, f"{name}: the first loss is not PyTorch's"
+        )
+        require(
+            run.result["accuracy"] >= theirs.result["accuracy"] - 0.03,
+            f"{name}: less accurate than PyTorch",
+        )
     require(abs(saved - run.result["accuracy"]) <= 0.002, "the saved model has another accuracy")
 
 

@@ -32,7 +32,9 @@ def run_text() -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession("minilm.onnx")
-    np.save("expected.npy", session.run(None, {name: np.load(f"{name}.npy") for name in TEXT_INPUTS})[0])
+    np.save(
+        "expected.npy", session.run(None, {name: np.load(f"{name}.npy") for name in TEXT_INPUTS})[0]
+    )
 
 
 def compare_text() -> None:
@@ -42,7 +44,7 @@ def compare_text() -> None:
 
 
 def prepare_images() -> None:
-    """Exports the network, and writes images that are doubled, padded to 64 by 64, and in colour."""
+    """Exports the network, and writes the images doubled, padded to 64 by 64, and in colour."""
     import timm
     import torch
 
@@ -50,7 +52,10 @@ def prepare_images() -> None:
         images = gzip.decompress(Path(sys.argv[2], f"{part}-images-idx3-ubyte.gz").read_bytes())
         labels = gzip.decompress(Path(sys.argv[2], f"{part}-labels-idx1-ubyte.gz").read_bytes())
         x = np.frombuffer(images, np.uint8, rows * 784, 16).reshape(rows, 1, 28, 28)
-        np.save(f"{part}-x", np.pad(x.repeat(3, 1).repeat(2, 2).repeat(2, 3), ((0, 0), (0, 0), (4, 4), (4, 4))))
+        np.save(
+            f"{part}-x",
+            np.pad(x.repeat(3, 1).repeat(2, 2).repeat(2, 3), ((0, 0), (0, 0), (4, 4), (4, 4))),
+        )
         np.save(f"{part}-y", np.frombuffer(labels, np.uint8, rows, 8))
     torch.onnx.export(
         timm.create_model(RESNET, pretrained=True),
@@ -66,7 +71,9 @@ def prepare_images() -> None:
 def scaled(part: str, start: int = 0) -> np.typing.NDArray[np.float32]:
     """One batch, prepared as --mean and --std do."""
     pixels = np.load(f"{part}-x.npy", mmap_mode="r")[start : start + BATCH] / 255
-    return np.asarray((pixels - np.reshape(MEAN, (3, 1, 1))) / np.reshape(DEVIATION, (3, 1, 1)), np.float32)
+    return np.asarray(
+        (pixels - np.reshape(MEAN, (3, 1, 1))) / np.reshape(DEVIATION, (3, 1, 1)), np.float32
+    )
 
 
 def train_images() -> None:
@@ -90,17 +97,27 @@ def train_images() -> None:
         losses.append(loss.item())
     network.eval()
     with torch.no_grad():
-        tested = [network(torch.from_numpy(scaled("t10k", start))) for start in range(0, TEST_ROWS, BATCH)]
+        tested = [
+            network(torch.from_numpy(scaled("t10k", start))) for start in range(0, TEST_ROWS, BATCH)
+        ]
     accuracy = float((torch.cat(tested).argmax(1).numpy() == np.load("t10k-y.npy")).mean())
-    print(json.dumps({"losses": losses, "accuracy": accuracy, "seconds": time.perf_counter() - began}))
+    print(
+        json.dumps({"losses": losses, "accuracy": accuracy, "seconds": time.perf_counter() - began})
+    )
 
 
 def test_saved() -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession("tuned.onnx")
-    tested = [session.run(None, {"x": scaled("t10k", start)})[0] for start in range(0, TEST_ROWS, BATCH)]
-    print(json.dumps({"accuracy": float((np.concatenate(tested).argmax(1) == np.load("t10k-y.npy")).mean())}))
+    tested = [
+        session.run(None, {"x": scaled("t10k", start)})[0] for start in range(0, TEST_ROWS, BATCH)
+    ]
+    print(
+        json.dumps(
+            {"accuracy": float((np.concatenate(tested).argmax(1) == np.load("t10k-y.npy")).mean())}
+        )
+    )
 
 
 if __name__ == "__main__":
