@@ -162,6 +162,16 @@ static bool is_listed(const text_list *names, const char *name, size_t count) {
     return false;
 }
 
+/* Only a driver can check its options, so one that has any is always opened. */
+static bool has_options(const opening *opening, const char *name) {
+    for (size_t at = 0; at < opening->option_count; at++) {
+        if (strcmp(opening->options[at].device, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Opens the first real device of a kind, if there is one that the list does not name itself. */
 static ferry_status open_kind(const opening *opening, const text_list *names, const char *name) {
     device_set *set = opening->set;
@@ -169,7 +179,8 @@ static ferry_status open_kind(const opening *opening, const text_list *names, co
     TRY(registry_search(&set->registry, opening->error));
     for (size_t at = 0; at < set->registry.drivers.count; at++) {
         const ferry_driver *driver = &set->registry.drivers.items[at]->driver;
-        if (is_listed(names, driver->name, names->count) || devices_find(set, driver->name) >= 0) {
+        if (is_listed(names, driver->name, names->count) || devices_find(set, driver->name) >= 0 ||
+            (driver->may_be && !driver->may_be(kind) && !has_options(opening, driver->name))) {
             continue;
         }
         device *device = &set->items[set->count];

@@ -362,6 +362,12 @@ typedef struct ferry_driver {
      */
     ferry_status (*map)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
     ferry_status (*unmap)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
+
+    /* -- A look before `open` -- */
+
+    /* Whether the device could be of this kind. Where not, a list that asks for `gpu` or `npu`
+     * passes it by unopened, so a run on the CPU does not pay for a vendor's runtime. */
+    bool (*may_be)(ferry_device_kind kind);
 } ferry_driver;
 
 /* ---- Custom ops. docs/custom-ops.md has an example. ----
