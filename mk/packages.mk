@@ -2,7 +2,7 @@
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev libprotobuf-c-dev \
 	protobuf-c-compiler $(if $(filter none,$(BLAS)),,libopenblas-dev)
-TEST_PACKAGES := check g++
+TEST_PACKAGES := check g++ opencl-c-headers libclblast-dev pocl-opencl-icd
 DEMO_PACKAGES := dataset-fashion-mnist
 CI_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
 

@@ -1,0 +1,233 @@
+/* One generated kernel for a group of elementwise nodes.
+ *
+ * A work-item makes one element of each result. It computes every inner value at the index where it
+ * is needed, so a smaller node that is read through a view needs no memory. It stores nothing until
+ * it has loaded everything, which makes any overwriting safe. Lengths, strides and offsets are
+ * arguments, so groups that differ only in those share a kernel. */
+#include "devices/gpu/expressions.h"
+#include "devices/gpu/plan.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_NODE_INPUTS = 3,
+    MOST_NUMBERS = sizeof(product_parameters) / sizeof(int),
+    /* Views of views can double the work at each node. */
+    MOST_VALUES = 2048
+};
+
+typedef struct parameter {
+    gpu_place place;
+    ferry_type type;
+} parameter;
+
+typedef struct generator {
+    gpu_plan *plan;
+    zone *zone;
+    const ferry_node **producers; /* for each buffer, or NULL */
+    VECTOR(parameter) parameters;
+    map values; /* from a description to a variable's number */
+    int32_t value_count;
+    int numbers[MOST_NUMBERS]; /* the element count, then lengths and strides */
+    size_t number_count, number_room;
+    gpu_text body;
+} generator;
+
+/* The variable that holds what `key` describes, or NULL. */
+static const char *recall(const generator *kernel, const char *key) {
+    int32_t known = map_find_name(&kernel->values, key);
+    return known < 0 ? NULL : text_format(kernel->zone, "v%" PRId32, known);
+}
+
+static const char *remember(generator *kernel, const char *key, ferry_type type,
+                            const char *expression) {
+    const char *name = text_format(kernel->zone, "v%" PRId32, kernel->value_count);
+    (void)map_put_name(kernel->zone, &kernel->values, key, kernel->value_count++);
+    text_add(&kernel->body, "    %s %s = %s;\n", kernel_type(type), name, expression);
+    return name;
+}
+
+static const char *define(generator *kernel, ferry_type type, const char *expression) {
+    const char *known = recall(kernel, expression);
+    return known ? known : remember(kernel, expression, type, expression);
+}
+
+static size_t parameter_for(generator *kernel, const ferry_operand *operand) {
+    parameter wanted = {operand_place(operand), operand->type};
+    size_t at = 0;
+    for (; at < kernel->parameters.count; at++) {
+        const parameter *known = &kernel->parameters.items[at];
+        if (known->place.buffer == wanted.place.buffer &&
+            known->place.offset == wanted.place.offset && known->type == wanted.type) {
+            return at;
+        }
+    }
+    (void)VECTOR_PUSH(kernel->zone, &kernel->parameters, wanted);
+    return at;
+}
+
+/* An argument while there is room for one, and then a literal. */
+static const char *number(generator *kernel, int value) {
+    if (kernel->number_count >= kernel->number_room) {
+        return text_format(kernel->zone, "%d", value);
+    }
+    kernel->numbers[kernel->number_count] = value;
+    return text_format(kernel->zone, "p.numbers[%zu]", kernel->number_count++);
+}
+
+/* The rank is rounded up to 2, 4 or 8, which leaves few distinct kernels. */
+static const char *strided_position(generator *kernel, layout axes, const char *index, int offset) {
+    int rank = axes.rank <= 2 ? 2 : axes.rank <= 4 ? 4 : LAYOUT_AXES;
+    gpu_text sum = {.zone = kernel->zone};
+    text_add(&sum, "%s", offset ? number(kernel, offset) : "0");
+    for (int axis = 0; axis + 1 < rank; axis++) {
+        const char *length = number(kernel, axis < axes.rank ? axes.lengths[axis] : 1);
+        text_add(&sum, " + (int)((u32)%s %% %s) * %s", index, length,
+                 number(kernel, axes.strides[axis]));
+        index = define(kernel, FERRY_I32, text_format(kernel->zone, "(u32)%s / %s", index, length));
+    }
+    text_add(&sum, " + %s * %s", index, number(kernel, axes.strides[rank - 1]));
+    return text_of(&sum);
+}
+
+/* The position, past `offset`, of what `operand` gives to element `index` of `shape`. */
+static const char *position(generator *kernel, const ferry_operand *operand,
+                            const ferry_shape *shape, const char *index, int offset) {
+    ferry_operand spread = operand_broadcast(operand, shape);
+    layout axes = layout_of(shape, spread.strides);
+    if (axes.rank <= 1 && !offset && (axes.strides[0] == 0 || axes.strides[0] == 1)) {
+        return axes.rank && !axes.strides[0] ? "0" : index;
+    }
+    gpu_text key = {.zone = kernel->zone};
+    text_add(&key, "%s from %d", index, offset);
+    for (int axis = 0; axis < axes.rank; axis++) {
+        text_add(&key, ", %d by %d", axes.lengths[axis], axes.strides[axis]);
+    }
+    const char *known = recall(kernel, text_of(&key));
+    return known ? known
+                 : remember(kernel, text_of(&key), FERRY_I32,
+                            strided_position(kernel, axes, index, offset));
+}
+
+static const char *result_at(generator *kernel, const ferry_node *node, const char *index);
+
+/* A view may see a complex result as pairs of reals, or the reverse. */
+static const char *view_at(generator *kernel, const ferry_node *producer, ferry_type type,
+                           const char *at) {
+    zone *zone = kernel->zone;
+    if (type == producer->outputs[0].type) {
+        return result_at(kernel, producer, at);
+    }
+    if (type == FERRY_F32) {
+        const char *pair =
+            result_at(kernel, producer, define(kernel, FERRY_I32, text_format(zone, "%s / 2", at)));
+        return define(kernel, type, text_format(zone, "%s %% 2 ? %s.y : %s.x", at, pair, pair));
+    }
+    const char *parts[2];
+    for (int part = 0; part < 2; part++) {
+        const char *index = define(kernel, FERRY_I32, text_format(zone, "2 * %s + %d", at, part));
+        parts[part] = result_at(kernel, producer, index);
+    }
+    return define(kernel, type, text_format(zone, "COMPLEX(%s, %s)", parts[0], parts[1]));
+}
+
+static const char *input_at(generator *kernel, const ferry_operand *input, const ferry_shape *shape,
+                            const char *index) {
+    const ferry_node *producer = kernel->producers[input->buffer];
+    const char *at = position(kernel, input, shape, index, producer ? (int)input->offset : 0);
+    if (producer) {
+        return view_at(kernel, producer, input->type, at);
+    }
+    size_t buffer = parameter_for(kernel, input);
+    return define(kernel, input->type, text_format(kernel->zone, "b%zu[%s]", buffer, at));
+}
+
+static const char *result_at(generator *kernel, const ferry_node *node, const char *index) {
+    const ferry_operand *output = &node->outputs[0];
+    const char *key = text_format(kernel->zone, "%" PRId32 " at %s", output->buffer, index);
+    const char *known = recall(kernel, key);
+    if (kernel->value_count > MOST_VALUES) {
+        kernel->plan->refusal = "its fused kernel would be too long";
+    }
+    if (known || kernel->plan->refusal || kernel->zone->failed) {
+        return known ? known : "";
+    }
+    const char *inputs[MOST_NODE_INPUTS] = {0};
+    for (size_t at = 0; at < node->input_count; at++) {
+        inputs[at] = input_at(kernel, &node->inputs[at], &output->shape, index);
+    }
+    return remember(kernel, key, output->type, node_expression(kernel->zone, node, inputs, index));
+}
+
+static void write_body(generator *kernel) {
+    const ferry_region *region = kernel->plan->region;
+    gpu_text stores = {.zone = kernel->zone};
+    for (size_t at = 0; at < region->node_count; at++) {
+        const ferry_node *node = region->nodes[at];
+        kernel->producers[node->outputs[0].buffer] = node;
+        if ((size_t)node->outputs[0].buffer < region->binding_count) {
+            const char *value = result_at(kernel, node, "at");
+            text_add(&stores, "    b%zu[at] = %s;\n", parameter_for(kernel, node->outputs), value);
+        }
+    }
+    text_add(&kernel->body, "%s", text_of(&stores));
+}
+
+static const char *whole_text(const generator *kernel) {
+    gpu_text text = {.zone = kernel->zone};
+    size_t numbers = kernel->number_count;
+    text_add(&text,
+             "#ifndef NUMBERS_%zu\n#define NUMBERS_%zu\n"
+             "typedef struct { int numbers[%zu]; } numbers_%zu;\n#endif\nKERNEL NAME(",
+             numbers, numbers, numbers, numbers);
+    for (size_t at = 0; at < kernel->parameters.count; at++) {
+        text_add(&text, "BUFFER(b%zu), ", at);
+    }
+    text_add(&text, "numbers_%zu p) {\n", numbers);
+    for (size_t at = 0; at < kernel->parameters.count; at++) {
+        text_add(&text, "    BIND(%s, b%zu);\n", kernel_type(kernel->parameters.items[at].type),
+                 at);
+    }
+    text_add(
+        &text,
+        "    int at = ITEM_INDEX;\n    if (at >= p.numbers[0]) {\n        return;\n    }\n%s}\n",
+        text_of(&kernel->body));
+    return text_of(&text);
+}
+
+/* Supposing that every operand were a buffer of its own. */
+static size_t room_for_numbers(const gpu_plan *plan) {
+    size_t taken = 0, limit = plan->gpu->limits.argument_size;
+    for (size_t at = 0; at < plan->region->node_count; at++) {
+        taken += (plan->region->nodes[at]->input_count + 1) * BUFFER_ARGUMENT_SIZE;
+    }
+    size_t room = taken < limit ? (limit - taken) / sizeof(int) : 1;
+    return room < MOST_NUMBERS ? room : MOST_NUMBERS;
+}
+
+void plan_elementwise(gpu_plan *plan) {
+    zone *zone = plan->zone;
+    int elements = count_of(plan->node->outputs);
+    generator kernel = {.plan = plan,
+                        .zone = zone,
+                        .producers =
+                            ZONE_ARRAY(zone, const ferry_node *, plan->region->buffer_count),
+                        .numbers = {elements},
+                        .number_count = 1,
+                        .number_room = room_for_numbers(plan),
+                        .body.zone = zone};
+    if (!kernel.producers || !elements) {
+        return;
+    }
+    write_body(&kernel);
+    size_t count = kernel.parameters.count;
+    gpu_place *places = ZONE_ARRAY(zone, gpu_place, count);
+    if (!places || !count) {
+        return;
+    }
+    for (size_t at = 0; at < count; at++) {
+        places[at] = kernel.parameters.items[at].place;
+    }
+    plan_launch(plan, (gpu_code){NULL, "elementwise", whole_text(&kernel)}, elements, 1,
+                kernel.numbers, kernel.number_count * sizeof(int), places, count);
+}

@@ -1,0 +1,27 @@
+/* Each elementwise op as an expression in the kernels' language. */
+#ifndef FERRY_DEVICES_GPU_EXPRESSIONS_H
+#define FERRY_DEVICES_GPU_EXPRESSIONS_H
+
+#include "base/zone.h"
+
+bool is_elementwise(const char *op);
+/* A type's name in kernels/gpu/dialect.cl, and that of the type that moves its bits. */
+const char *kernel_type(ferry_type type);
+const char *carrier_type(ferry_type type);
+
+/* As text_format does, each of these gives "" when out of memory. */
+
+/* The node's result, given each input's element and the element's row-major index. */
+const char *node_expression(zone *zone, const ferry_node *node, const char *const *inputs,
+                            const char *index);
+
+/* These are definitions, as in gpu_code. */
+
+/* T, and COMBINE(a, b), which applies an op that has two inputs and no attributes. */
+const char *define_combination(zone *zone, const char *op, ferry_type type);
+/* T, and BEATS(challenger, holder) in a search for the greatest, or the least. NaN beats all. */
+const char *define_search(zone *zone, ferry_type type, bool greatest);
+/* START, the value from which such a search starts. */
+const char *define_extreme(zone *zone, ferry_type type, bool greatest);
+
+#endif

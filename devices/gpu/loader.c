@@ -1,0 +1,50 @@
+#include "devices/gpu/loader.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+static ferry_status bind_symbols(void *library, const char *file, const gpu_symbol *symbols,
+                                 void *table, ferry_error *error) {
+    for (; symbols->name; symbols++) {
+        void *function = dlsym(library, symbols->name);
+        if (!function) {
+            return FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s is too old: it lacks %s", file,
+                        symbols->name);
+        }
+        memcpy((char *)table + symbols->offset, &function, sizeof function);
+    }
+    return FERRY_OK;
+}
+
+ferry_status gpu_load(const char *const *files, const gpu_symbol *symbols, void *table,
+                      ferry_error *error) {
+    for (const char *const *file = files; *file; file++) {
+        void *library = dlopen(*file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+        if (library) {
+            ferry_status status = bind_symbols(library, *file, symbols, table, error);
+            dlclose(library);
+            return status;
+        }
+        const char *why = dlerror();
+        if (file == files) {
+            error_format(error, FERRY_ERROR_UNSUPPORTED, "%s", why ? why : *file);
+        }
+    }
+    return FERRY_ERROR_UNSUPPORTED;
+}
+
+sigset_t gpu_block_signals(void) {
+    sigset_t blocked;
+    sigset_t previous;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+    return previous;
+}
+
+void gpu_restore_signals(const sigset_t *previous) {
+    pthread_sigmask(SIG_SETMASK, previous, NULL);
+}

@@ -1,0 +1,26 @@
+/* Loading a vendor's library while the program runs, so that a plugin loads without it. */
+#ifndef FERRY_DEVICES_GPU_LOADER_H
+#define FERRY_DEVICES_GPU_LOADER_H
+
+#include "base/error.h"
+
+#include <signal.h>
+
+/* A function's name, and the offset of its pointer in a table. */
+typedef struct gpu_symbol {
+    const char *name;
+    size_t offset;
+} gpu_symbol;
+
+/* Fills in `table` from the first of `files` that loads. Both lists end with NULL. The library
+ * stays for good, since these runtimes leave threads and exit handlers behind. A failure is
+ * FERRY_ERROR_UNSUPPORTED. */
+ferry_status gpu_load(const char *const *files, const gpu_symbol *symbols, void *table,
+                      ferry_error *error);
+
+/* The threads that a runtime starts between these two inherit a mask that blocks asynchronous
+ * signals, so that the user's handlers run on the user's threads. */
+sigset_t gpu_block_signals(void);
+void gpu_restore_signals(const sigset_t *previous);
+
+#endif

@@ -1,0 +1,128 @@
+/* Reductions, one run of adjacent axes at a time, and searches and scans along one axis. */
+#include "base/element.h"
+#include "devices/gpu/expressions.h"
+#include "devices/gpu/plan.h"
+
+#include <string.h>
+
+typedef struct reduction {
+    const char *definitions;
+    ferry_type type;
+    gpu_place from;
+} reduction;
+
+/* `op` is the elementwise one that combines two terms. */
+static reduction reduction_by(gpu_plan *plan, const char *op, ferry_type type, bool averages,
+                              gpu_place from) {
+    const char *start = strcmp(op, "add") == 0 ? "START 0\n"
+                        : strcmp(op, "mul") == 0
+                            ? "START 1\n"
+                            : define_extreme(plan->zone, type, strcmp(op, "maximum") == 0);
+    return (reduction){text_format(plan->zone, "%s%sAVERAGES %d\n",
+                                   define_combination(plan->zone, op, type), start, averages),
+                       type, from};
+}
+
+static void launch_pass(gpu_plan *plan, reduction *pass, reduce_parameters p, gpu_place to) {
+    gpu_code code = {gpu_reduce_source, "reduce", pass->definitions};
+    LAUNCH(plan, code, p.lines.count, p.lines.team, p, pass->from, to);
+    pass->from = to;
+}
+
+/* [outer, length, inner] to [outer, inner]. A long line is first cut into parts, which spreads it
+ * over the device, and keeps any one running sum short. */
+static void reduce_run(gpu_plan *plan, reduction *pass, int outer, int length, int inner,
+                       float divisor, gpu_place to) {
+    int span = inner > 1 ? 256 : 4096;
+    while (length > 4 * span) {
+        int parts = (length + span - 1) / span;
+        reduce_parameters p = {lines_of(outer * parts * inner, span, inner), parts, span, 1};
+        p.lines.length = length;
+        launch_pass(plan, pass, p, plan_workspace(plan, p.lines.count, pass->type));
+        length = parts;
+    }
+    reduce_parameters p = {lines_of(outer * inner, length, inner), 1, length, divisor};
+    launch_pass(plan, pass, p, to);
+}
+
+void plan_sum_of_parts(gpu_plan *plan, gpu_place from, int parts, int count, gpu_place to) {
+    reduction pass = reduction_by(plan, "add", FERRY_F32, false, from);
+    reduce_run(plan, &pass, 1, parts, count, 1, to);
+}
+
+static void reduce_axes(gpu_plan *plan, const char *op, bool averages) {
+    const ferry_operand *x = plan->node->inputs;
+    const ferry_shape *axes = &plan->node->attributes[0].list;
+    reduction pass = reduction_by(plan, op, x->type, averages, input_place(plan, 0));
+    int results = count_of(plan->node->outputs);
+    int terms = results ? count_of(x) / results : 0;
+    if (terms <= 1) {
+        reduce_run(plan, &pass, results, terms, 1, (float)terms, output_place(plan, 0));
+        return;
+    }
+    ferry_shape left = x->shape;
+    for (int last = axes->rank - 1, first = last; last >= 0; last = --first) {
+        while (first > 0 && axes->dims[first - 1] + 1 == axes->dims[first]) {
+            first--;
+        }
+        int low = (int)axes->dims[first], end = (int)axes->dims[last] + 1;
+        int outer = count_axes(&left, 0, low), inner = count_axes(&left, end, left.rank);
+        gpu_place to =
+            first ? plan_workspace(plan, (int64_t)outer * inner, x->type) : output_place(plan, 0);
+        reduce_run(plan, &pass, outer, count_axes(&left, low, end), inner, first ? 1 : (float)terms,
+                   to);
+        for (int axis = low; axis < end; axis++) {
+            left.dims[axis] = 1;
+        }
+    }
+}
+
+static void plan_sum(gpu_plan *plan) {
+    reduce_axes(plan, "add", false);
+}
+
+static void plan_mean(gpu_plan *plan) {
+    reduce_axes(plan, "add", true);
+}
+
+static void plan_prod(gpu_plan *plan) {
+    reduce_axes(plan, "mul", false);
+}
+
+static void plan_max(gpu_plan *plan) {
+    reduce_axes(plan, "maximum", false);
+}
+
+static void plan_min(gpu_plan *plan) {
+    reduce_axes(plan, "minimum", false);
+}
+
+static void walk_axis(gpu_plan *plan, const char *kernel, const char *definitions) {
+    line_set lines = lines_along(&plan->node->inputs[0].shape, plan->node->attributes[0].integer);
+    gpu_code code = {gpu_reduce_source, kernel, definitions};
+    LAUNCH(plan, code, lines.count, lines.team, lines, input_place(plan, 0), output_place(plan, 0));
+}
+
+static void plan_argmax(gpu_plan *plan) {
+    walk_axis(plan, "locate", define_search(plan->zone, plan->node->inputs[0].type, true));
+}
+
+static void plan_argmin(gpu_plan *plan) {
+    walk_axis(plan, "locate", define_search(plan->zone, plan->node->inputs[0].type, false));
+}
+
+static void plan_cumsum(gpu_plan *plan) {
+    walk_axis(plan, "cumsum", define_combination(plan->zone, "add", plan->node->inputs[0].type));
+}
+
+const gpu_planner reduce_planners[] = {
+    {"sum", plan_sum, TYPES_REAL},
+    {"mean", plan_mean, TYPES_FLOAT},
+    {"prod", plan_prod, TYPES_REAL},
+    {"max", plan_max, TYPES_REAL},
+    {"min", plan_min, TYPES_REAL},
+    {"argmax", plan_argmax, TYPES_REAL},
+    {"argmin", plan_argmin, TYPES_REAL},
+    {"cumsum", plan_cumsum, TYPES_REAL},
+    {0},
+};

@@ -1,0 +1,175 @@
+/* Convolutions and pools. */
+#include "base/element.h"
+#include "devices/gpu/expressions.h"
+#include "devices/gpu/ops/product.h"
+
+/* The attributes' order. */
+enum {
+    STRIDES,
+    PADS_BEFORE,
+    PADS_AFTER,
+    DILATIONS,
+    CONV_GROUPS,
+    POOL_SIZE = CONV_GROUPS,
+    POOL_COUNT_PADDING = POOL_SIZE + 2
+};
+
+/* `x` and `y` are the forward op's shapes, and `size` has a length for each spatial axis. */
+static window window_of(gpu_plan *plan, const ferry_shape *x, const ferry_shape *y,
+                        const int64_t *size) {
+    const ferry_attribute *attributes = plan->node->attributes;
+    window slide = {.inputs = count_axes(x, 2, x->rank), .outputs = count_axes(y, 2, y->rank)};
+    double taps = 1;
+    for (int index = 0; index < WINDOW_AXES; index++) {
+        int axis = index - (WINDOW_AXES + 2 - x->rank);
+        if (axis < 0) {
+            slide.axes[index] = (window_axis){1, 1, 1, 1, 0, 0, 1};
+            continue;
+        }
+        slide.axes[index] = (window_axis){
+            .input = (int)x->dims[axis + 2],
+            .output = (int)y->dims[axis + 2],
+            .size = (int)size[axis],
+            .stride = (int)attributes[STRIDES].list.dims[axis],
+            .before = (int)attributes[PADS_BEFORE].list.dims[axis],
+            .after = (int)attributes[PADS_AFTER].list.dims[axis],
+            .dilation = (int)attributes[DILATIONS].list.dims[axis],
+        };
+        taps *= (double)size[axis];
+    }
+    if (taps > MOST_ELEMENTS) {
+        plan->refusal = "its window has more than 2^30 taps";
+    }
+    return slide;
+}
+
+/* ---- Convolutions ---- */
+
+/* A model has few distinct filter sizes and strides, and the kernels divide by them all the time.
+ */
+static const char *known_geometry(gpu_plan *plan, const product_parameters *p, int rank) {
+    gpu_text known = {.zone = plan->zone};
+    text_add(&known, "p.left_batches.rank = p.right_batches.rank = 0; ");
+    text_add(&known, "p.left_along_depth = %d; p.right_along_depth = %d; ", p->left_along_depth,
+             p->right_along_depth);
+    for (int index = 0; index < WINDOW_AXES; index++) {
+        const window_axis *axis = &p->slide.axes[index];
+        const char *name = text_format(plan->zone, "p.slide.axes[%d]", index);
+        text_add(&known, "%s.size = %d; %s.stride = %d; ", name, axis->size, name, axis->stride);
+        if (index < WINDOW_AXES + 2 - rank) {
+            text_add(&known, "%s.input = %s.output = 1; %s.before = 0; ", name, name, name);
+        }
+    }
+    return text_of(&known);
+}
+
+static void convolve(gpu_plan *plan, product_form form, const ferry_shape *x, const ferry_shape *w,
+                     const ferry_shape *y) {
+    int groups = (int)plan->node->attributes[CONV_GROUPS].integer;
+    int images = (int)x->dims[0], taps = count_axes(w, 2, w->rank);
+    product_parameters p = {.form = (int)form,
+                            .batches = groups,
+                            .left_along_depth = form != FORM_CONV_INPUT_GRAD,
+                            .right_along_depth = form == FORM_CONV_WEIGHT_GRAD,
+                            .slide = window_of(plan, x, y, &w->dims[2]),
+                            .channels = (int)w->dims[1],
+                            .filters = (int)w->dims[0] / groups,
+                            .biased = plan->node->input_count > 2};
+    if (form == FORM_CONV) {
+        p.rows = p.filters;
+        p.columns = images * p.slide.outputs;
+        p.depth = p.channels * taps;
+    } else if (form == FORM_CONV_INPUT_GRAD) {
+        p.rows = p.channels;
+        p.columns = images * p.slide.inputs;
+        p.depth = p.filters * taps;
+    } else {
+        p.rows = p.filters;
+        p.columns = p.channels * taps;
+        p.depth = images * p.slide.outputs;
+    }
+    /* The weights are the left factor wherever they are read. */
+    size_t left = form != FORM_CONV_WEIGHT_GRAD;
+    plan_own_product(plan, p, known_geometry(plan, &p, x->rank), input_place(plan, left),
+                     input_place(plan, 1 - left), input_place(plan, 2), output_place(plan, 0));
+}
+
+static void plan_conv(gpu_plan *plan) {
+    const ferry_operand *inputs = plan->node->inputs;
+    convolve(plan, FORM_CONV, &inputs[0].shape, &inputs[1].shape, &plan->node->outputs[0].shape);
+}
+
+static void plan_conv_input_grad(gpu_plan *plan) {
+    const ferry_operand *inputs = plan->node->inputs;
+    convolve(plan, FORM_CONV_INPUT_GRAD, &plan->node->outputs[0].shape, &inputs[1].shape,
+             &inputs[0].shape);
+}
+
+static void plan_conv_weight_grad(gpu_plan *plan) {
+    const ferry_operand *inputs = plan->node->inputs;
+    convolve(plan, FORM_CONV_WEIGHT_GRAD, &inputs[1].shape, &plan->node->outputs[0].shape,
+             &inputs[0].shape);
+}
+
+/* ---- Pools ---- */
+
+/* It counts the elements of `made`. */
+static pool_parameters pool_of(gpu_plan *plan, const ferry_operand *x, const ferry_operand *y,
+                               const ferry_operand *made) {
+    const ferry_node *node = plan->node;
+    return (pool_parameters){
+        count_of(made),
+        window_of(plan, &x->shape, &y->shape, node->attributes[POOL_SIZE].list.dims),
+        node->attribute_count > POOL_COUNT_PADDING && node->attributes[POOL_COUNT_PADDING].integer};
+}
+
+static void find_greatest(gpu_plan *plan, const ferry_operand *x, const ferry_operand *y,
+                          bool locates, gpu_place to) {
+    zone *zone = plan->zone;
+    pool_parameters p = pool_of(plan, x, y, y);
+    gpu_code code = {gpu_pools_source, "max_pool",
+                     text_format(zone, "%s%sLOCATES %d\n", define_search(zone, x->type, true),
+                                 define_extreme(zone, x->type, true), locates)};
+    LAUNCH(plan, code, p.count, 1, p, operand_place(x), to);
+}
+
+static void plan_max_pool(gpu_plan *plan) {
+    find_greatest(plan, plan->node->inputs, plan->node->outputs, false, output_place(plan, 0));
+}
+
+static void plan_argmax_pool(gpu_plan *plan) {
+    find_greatest(plan, plan->node->inputs, plan->node->outputs, true, output_place(plan, 0));
+}
+
+static void plan_max_pool_grad(gpu_plan *plan) {
+    const ferry_operand *dy = &plan->node->inputs[0], *x = &plan->node->inputs[1];
+    gpu_place winners = plan_workspace(plan, count_of(dy), FERRY_I64);
+    find_greatest(plan, x, dy, true, winners);
+    pool_parameters p = pool_of(plan, x, dy, x);
+    gpu_code code = {gpu_pools_source, "max_pool_grad", NULL};
+    LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), winners, output_place(plan, 0));
+}
+
+static void plan_average_pool(gpu_plan *plan) {
+    pool_parameters p = pool_of(plan, plan->node->inputs, plan->node->outputs, plan->node->outputs);
+    gpu_code code = {gpu_pools_source, "average_pool", NULL};
+    LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), output_place(plan, 0));
+}
+
+static void plan_average_pool_grad(gpu_plan *plan) {
+    pool_parameters p = pool_of(plan, plan->node->outputs, plan->node->inputs, plan->node->outputs);
+    gpu_code code = {gpu_pools_source, "average_pool_grad", NULL};
+    LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), output_place(plan, 0));
+}
+
+const gpu_planner window_planners[] = {
+    {"conv", plan_conv, TYPES_FLOAT},
+    {"conv_input_grad", plan_conv_input_grad, TYPES_FLOAT},
+    {"conv_weight_grad", plan_conv_weight_grad, TYPES_FLOAT},
+    {"max_pool", plan_max_pool, TYPES_REAL},
+    {"argmax_pool", plan_argmax_pool, TYPES_REAL},
+    {"max_pool_grad", plan_max_pool_grad, TYPES_FLOAT},
+    {"average_pool", plan_average_pool, TYPES_FLOAT},
+    {"average_pool_grad", plan_average_pool_grad, TYPES_FLOAT},
+    {0},
+};

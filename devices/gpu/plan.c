@@ -1,0 +1,227 @@
+#include "devices/gpu/plan.h"
+
+#include "base/element.h"
+#include "devices/gpu/expressions.h"
+
+#include <string.h>
+
+enum {
+    KNOWN_VERSION = 1, /* of every op here */
+    WORKSPACE_ALIGNMENT = 256
+};
+
+/* ---- Choosing a planner ---- */
+
+static const gpu_planner *find_planner(const char *op) {
+    static const gpu_planner *const families[] = {
+        indexing_planners, norm_planners,    optimizer_planners, product_planners,
+        reduce_planners,   softmax_planners, window_planners};
+    for (size_t at = 0; at < COUNT_OF(families); at++) {
+        for (const gpu_planner *planner = families[at]; planner->op; planner++) {
+            if (strcmp(planner->op, op) == 0) {
+                return planner;
+            }
+        }
+    }
+    return NULL;
+}
+
+/* Empty axes count as 1, so that the product of any of the axes fits. */
+static bool fits_an_int(const ferry_operand *operand) {
+    double count = 1, span = 0;
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        double length = operand->shape.dims[axis] ? (double)operand->shape.dims[axis] : 1;
+        double stride = (double)operand->strides[axis];
+        count *= length;
+        span += (length - 1) * (stride < 0 ? -stride : stride);
+    }
+    return count <= MOST_ELEMENTS && span <= MOST_ELEMENTS;
+}
+
+bool gpu_can_plan(const ferry_node *node, ferry_error *why) {
+    const gpu_planner *planner = find_planner(node->op);
+    if (!planner && !is_elementwise(node->op)) {
+        return false;
+    }
+    if (node->version != KNOWN_VERSION) {
+        error_format(why, FERRY_OK, "it knows only version %d", KNOWN_VERSION);
+        return false;
+    }
+    if (planner && !type_is(node->inputs[0].type, planner->types)) {
+        error_format(why, FERRY_OK, "not for %s", kernel_type(node->inputs[0].type));
+        return false;
+    }
+    for (size_t at = 0; at < node->input_count + node->output_count; at++) {
+        size_t inputs = node->input_count;
+        if (!fits_an_int(at < inputs ? &node->inputs[at] : &node->outputs[at - inputs])) {
+            error_format(why, FERRY_OK, "a tensor has more than 2^30 elements");
+            return false;
+        }
+    }
+    return true;
+}
+
+ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
+    plan->node = plan->region->nodes[plan->region->node_count - 1];
+    const gpu_planner *planner = find_planner(plan->node->op);
+    if (planner) {
+        planner->plan(plan);
+    } else {
+        plan_elementwise(plan);
+    }
+    if (plan->zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    return plan->refusal ? FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s", plan->refusal) : FERRY_OK;
+}
+
+/* ---- Steps ---- */
+
+static const char *unit_text(gpu_plan *plan, gpu_code code) {
+    if (!code.source) {
+        return code.definitions;
+    }
+    const char *lines =
+        text_format(plan->zone, "WANT_%s\n%s", code.name, code.definitions ? code.definitions : "");
+    gpu_text text = {.zone = plan->zone};
+    for (const char *line = lines; *line; line = strchr(line, '\n') + 1) {
+        text_add(&text, "#define %.*s\n", (int)strcspn(line, "\n"), line);
+    }
+    text_add(&text, "%s", code.source);
+    for (const char *line = lines; *line; line = strchr(line, '\n') + 1) {
+        text_add(&text, "#undef %.*s\n", (int)strcspn(line, " (\n"), line);
+    }
+    return text_of(&text);
+}
+
+static void add_step(gpu_plan *plan, gpu_step step, const gpu_place *places, size_t place_count) {
+    step.first_place = plan->places.count;
+    step.place_count = place_count;
+    for (size_t at = 0; at < place_count; at++) {
+        (void)VECTOR_PUSH(plan->zone, &plan->places, places[at]);
+    }
+    (void)VECTOR_PUSH(plan->zone, &plan->steps, step);
+}
+
+void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const void *parameters,
+                 size_t parameter_size, const gpu_place *places, size_t place_count) {
+    if (place_count > MOST_KERNEL_BUFFERS ||
+        place_count * BUFFER_ARGUMENT_SIZE + parameter_size > plan->gpu->limits.argument_size) {
+        plan->refusal = "its kernel would take too many arguments";
+    }
+    const char *text = teams ? unit_text(plan, code) : NULL;
+    if (!text || plan->refusal || plan->zone->failed) {
+        return;
+    }
+    gpu_step step = {.unit = gpu_library_add(plan->gpu, code.name, text),
+                     .teams = (size_t)teams,
+                     .team = (size_t)team,
+                     .parameter_size = parameter_size};
+    plan->zone->failed |= step.unit < 0;
+    memcpy(&step.parameters, parameters, parameter_size);
+    add_step(plan, step, places, place_count);
+}
+
+bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place right, gpu_place y) {
+    gpu_runtime *gpu = plan->gpu;
+    double work = (double)gemm->rows * gemm->columns * gemm->depth;
+    if (!gemm->batches || work == 0 || gpu->blas == BLAS_NEVER ||
+        (gpu->blas == BLAS_AUTO && work < gpu->backend->least_blas_work)) {
+        return false;
+    }
+    ferry_error why;
+    if (!gpu->blas_started && gpu->backend->start_blas((ferry_device *)gpu, &why) != FERRY_OK) {
+        if (gpu->blas == BLAS_ALWAYS) {
+            plan->refusal = text_format(plan->zone, "%s", why.message);
+        } else {
+            log_message(&gpu->hooks, FERRY_LOG_WARNING,
+                        "Ferry's own kernel will multiply matrices: %s", why.message);
+            gpu->blas = BLAS_NEVER;
+        }
+        return false;
+    }
+    gpu->blas_started = true;
+    add_step(plan, (gpu_step){.unit = -1, .parameters.gemm = *gemm},
+             (const gpu_place[]){left, right, y}, 3);
+    return true;
+}
+
+/* ---- Places ---- */
+
+gpu_place operand_place(const ferry_operand *operand) {
+    return (gpu_place){operand->buffer, (size_t)operand->offset * ferry_type_size(operand->type)};
+}
+
+gpu_place input_place(const gpu_plan *plan, size_t index) {
+    return index < plan->node->input_count ? operand_place(&plan->node->inputs[index]) : NO_PLACE;
+}
+
+gpu_place output_place(const gpu_plan *plan, size_t index) {
+    return index < plan->node->output_count ? operand_place(&plan->node->outputs[index]) : NO_PLACE;
+}
+
+gpu_place plan_workspace(gpu_plan *plan, int64_t count, ferry_type type) {
+    size_t start = align_up(plan->workspace_size, WORKSPACE_ALIGNMENT);
+    uint64_t end = start + (uint64_t)count * ferry_type_size(type);
+    if (count > MOST_ELEMENTS || end > PTRDIFF_MAX) {
+        plan->refusal = "its workspace would have more than 2^30 elements";
+        return NO_PLACE;
+    }
+    plan->workspace_size = (size_t)end;
+    return (gpu_place){PLACE_WORKSPACE, start};
+}
+
+/* ---- Shapes ---- */
+
+int count_axes(const ferry_shape *shape, int first, int end) {
+    int64_t count = 1;
+    for (int axis = first; axis < end; axis++) {
+        count *= shape->dims[axis];
+    }
+    return (int)count;
+}
+
+int count_of(const ferry_operand *operand) {
+    return count_axes(&operand->shape, 0, operand->shape.rank);
+}
+
+layout layout_of(const ferry_shape *shape, const int64_t *strides) {
+    layout merged = {0};
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        if (shape->dims[axis] <= 1) {
+            continue;
+        }
+        int last = merged.rank - 1;
+        if (last >= 0 && strides[axis] == (int64_t)merged.lengths[last] * merged.strides[last]) {
+            merged.lengths[last] *= (int)shape->dims[axis];
+        } else {
+            merged.lengths[merged.rank] = (int)shape->dims[axis];
+            merged.strides[merged.rank++] = (int)strides[axis];
+        }
+    }
+    return merged;
+}
+
+line_set lines_of(int count, int length, int inner) {
+    /* Many lines fill the device by themselves. Strided ones are read in step by a group's teams,
+     * so they want many small teams. */
+    bool many = count >= 4096;
+    int share = many ? 16 : 4;
+    int most = inner > 1 && (many || length <= 1024) ? 16 : LARGEST_GROUP;
+    line_set lines = {count, length, inner, 1};
+    while (lines.team < most && lines.team * share < length) {
+        lines.team *= 2;
+    }
+    return lines;
+}
+
+line_set lines_along(const ferry_shape *shape, int64_t axis) {
+    int inner = count_axes(shape, (int)axis + 1, shape->rank);
+    return lines_of(count_axes(shape, 0, (int)axis) * inner, (int)shape->dims[axis], inner);
+}
+
+index_rule plan_indices(gpu_plan *plan, const ferry_operand *indices, int64_t length, bool from_end,
+                        const char *noun) {
+    plan->indices = (gpu_index_range){noun, from_end ? -(int)length : 0, (int)length};
+    return (index_rule){(int)length, indices->type == FERRY_I64, from_end, plan->number};
+}

@@ -1,0 +1,120 @@
+/* Choosing the kernels for a region. A plan is a list of steps, each a launch or a BLAS call. It
+ * remembers its first failure, so a planner checks nothing. */
+#ifndef FERRY_DEVICES_GPU_PLAN_H
+#define FERRY_DEVICES_GPU_PLAN_H
+
+#include "base/layout.h"
+#include "devices/gpu/runtime.h"
+#include "devices/gpu/source.h"
+#include "kernels/gpu/parameters.h"
+
+enum {
+    /* Of any tensor. Kernels count in ints, and this leaves room to step past the end. */
+    MOST_ELEMENTS = 1 << 30,
+    BUFFER_ARGUMENT_SIZE = 16,
+
+    PLACE_WORKSPACE = -1,
+    PLACE_FAULT = -2,
+    PLACE_UNUSED = -3
+};
+
+typedef struct gpu_place {
+    int32_t buffer; /* a binding's index, or one of the above */
+    size_t offset;  /* in bytes */
+} gpu_place;
+
+#define FAULT_WORD ((gpu_place){PLACE_FAULT, 0})
+#define NO_PLACE ((gpu_place){PLACE_UNUSED, 0})
+
+typedef struct gpu_step {
+    int32_t unit; /* in the library, or -1 for BLAS */
+    size_t teams, team;
+    size_t first_place, place_count;
+    size_t parameter_size;
+    union {
+        gpu_gemm gemm;
+        product_parameters largest;
+    } parameters;
+} gpu_step;
+
+typedef struct gpu_index_range {
+    const char *noun;
+    int low, end;
+} gpu_index_range;
+
+typedef struct gpu_plan {
+    gpu_runtime *gpu;
+    zone *zone;
+    const ferry_region *region;
+    const ferry_node *node; /* the last, which is the only one unless the region is elementwise */
+    int32_t number;
+    VECTOR(gpu_step) steps;
+    VECTOR(gpu_place) places;
+    size_t workspace_size;
+    gpu_index_range indices;
+    const char *refusal; /* why the region is declined */
+} gpu_plan;
+
+bool gpu_can_plan(const ferry_node *node, ferry_error *why);
+ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error);
+
+/* ---- For planners ---- */
+
+/* A kernel in one of the files of kernels/gpu, or with no `source` a generated one. */
+typedef struct gpu_code {
+    const char *source;
+    const char *name;
+    const char *definitions; /* lines of "MACRO VALUE\n", or NULL; or the whole generated text */
+} gpu_code;
+
+/* Runs `teams` teams of `team` work-items, or nothing if there are none. */
+void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const void *parameters,
+                 size_t parameter_size, const gpu_place *places, size_t place_count);
+#define LAUNCH(plan, code, teams, team, parameters, ...)                                           \
+    plan_launch((plan), (code), (teams), (team), &(parameters), sizeof(parameters),                \
+                (const gpu_place[]){__VA_ARGS__},                                                  \
+                sizeof((const gpu_place[]){__VA_ARGS__}) / sizeof(gpu_place))
+/* False where BLAS is not to do this product. */
+bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place right, gpu_place y);
+
+/* Where an operand's first element lies. */
+gpu_place operand_place(const ferry_operand *operand);
+gpu_place input_place(const gpu_plan *plan, size_t index);
+gpu_place output_place(const gpu_plan *plan, size_t index);
+gpu_place plan_workspace(gpu_plan *plan, int64_t count, ferry_type type);
+
+/* The elements in the axes from `first` up to `end`. */
+int count_axes(const ferry_shape *shape, int first, int end);
+int count_of(const ferry_operand *operand);
+/* With axes merged wherever the strides allow. */
+layout layout_of(const ferry_shape *shape, const int64_t *strides);
+/* With a team size that suits them. */
+line_set lines_of(int count, int length, int inner);
+line_set lines_along(const ferry_shape *shape, int64_t axis);
+index_rule plan_indices(gpu_plan *plan, const ferry_operand *indices, int64_t length, bool from_end,
+                        const char *noun);
+
+/* A dense tensor of matrices, as matmul takes it. */
+typedef struct gpu_factor {
+    gpu_place place;
+    ferry_shape shape;
+    bool transposed;
+} gpu_factor;
+
+void plan_product(gpu_plan *plan, gpu_factor left, gpu_factor right, gpu_place y);
+/* Sums f32 [parts, count] over its first axis. */
+void plan_sum_of_parts(gpu_plan *plan, gpu_place from, int parts, int count, gpu_place to);
+
+typedef struct gpu_planner {
+    const char *op;
+    void (*plan)(gpu_plan *plan);
+    uint32_t types; /* that the first input may have */
+} gpu_planner;
+
+/* Each ends with a NULL op. */
+extern const gpu_planner indexing_planners[], norm_planners[], optimizer_planners[],
+    product_planners[], reduce_planners[], softmax_planners[], window_planners[];
+
+void plan_elementwise(gpu_plan *plan);
+
+#endif

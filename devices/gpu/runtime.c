@@ -1,0 +1,242 @@
+#include "devices/gpu/runtime.h"
+
+#include "base/element.h"
+#include "devices/gpu/plan.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct ferry_kernel {
+    ferry_kernel *next;
+    int32_t number; /* what its steps leave in the fault word */
+    const ferry_region *region;
+    gpu_index_range indices;
+    const gpu_place *places; /* they follow the steps */
+    size_t step_count;
+    gpu_step steps[];
+};
+
+/* ---- The device ---- */
+
+static void *allocate_on_host(void *context, size_t size, size_t alignment) {
+    (void)alignment;
+    const ferry_host *host = ((gpu_runtime *)context)->host;
+    return host->allocate(host, size);
+}
+
+static void free_on_host(void *context, void *memory) {
+    const ferry_host *host = ((gpu_runtime *)context)->host;
+    host->free(host, memory);
+}
+
+static void log_on_host(void *context, ferry_log_level level, const char *message) {
+    const ferry_host *host = ((gpu_runtime *)context)->host;
+    host->log(host, level, message);
+}
+
+ferry_device *gpu_create(const ferry_host *host, const gpu_backend *backend, size_t size) {
+    gpu_runtime *gpu = host->allocate(host, size);
+    if (gpu) {
+        *gpu = (gpu_runtime){.host = host, .backend = backend, .ordinal = -1, .cache = true};
+        gpu->hooks = FERRY_HOOKS(.context = gpu, .allocate = allocate_on_host, .free = free_on_host,
+                                 .log = log_on_host);
+        gpu->zone.hooks = &gpu->hooks;
+    }
+    return (ferry_device *)gpu;
+}
+
+void gpu_destroy(gpu_runtime *gpu) {
+    zone_release(&gpu->zone);
+    gpu->host->free(gpu->host, gpu);
+}
+
+void gpu_describe(ferry_device_info *info) {
+    info->granularity = FERRY_GRANULARITY_FUSED;
+    info->flags = FERRY_DEVICE_IN_PLACE;
+    info->computed_types = FERRY_TYPE_BIT(FERRY_F32) | TYPES_COMPLEX;
+    info->stored_types = info->computed_types | TYPES_INTEGER | TYPES_BOOL;
+}
+
+/* ---- Options ---- */
+
+static ferry_status read_ordinal(const char *text, int *ordinal, ferry_error *error) {
+    size_t digits = strspn(text, "0123456789");
+    if (!digits || digits > 4 || text[digits]) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "device must be a number from 0, not '%s'", text);
+    }
+    for (*ordinal = 0; *text; text++) {
+        *ordinal = *ordinal * 10 + (*text - '0');
+    }
+    return FERRY_OK;
+}
+
+static ferry_status read_word(const gpu_option *option, const char *text, ferry_error *error) {
+    char choices[64] = "";
+    for (int at = 0; option->words[at]; at++) {
+        if (strcmp(text, option->words[at]) == 0) {
+            *option->value = at;
+            return FERRY_OK;
+        }
+        const char *joint = option->words[at + 1] ? ", " : " or ";
+        size_t length = strlen(choices);
+        (void)snprintf(choices + length, sizeof choices - length, "%s%s", at ? joint : "",
+                       option->words[at]);
+    }
+    return FAIL(error, FERRY_ERROR_ARGUMENT, "%s must be %s, not '%s'", option->key, choices, text);
+}
+
+static const gpu_option *find_option(const gpu_option *options, suggestion *key) {
+    for (; options->key; options++) {
+        if (strcmp(options->key, key->word) == 0) {
+            return options;
+        }
+        suggestion_offer(key, options->key);
+    }
+    return NULL;
+}
+
+ferry_status gpu_read_options(gpu_runtime *gpu, const ferry_device_option *options, size_t count,
+                              const gpu_option *own, ferry_error *error) {
+    const gpu_option common[] = {
+        {"blas", {"auto", "always", "never"}, &gpu->blas}, {"cache", {"0", "1"}, &gpu->cache}, {0}};
+    for (size_t at = 0; at < count; at++) {
+        suggestion key = {.word = options[at].key};
+        const gpu_option *option = find_option(common, &key);
+        option = option ? option : find_option(own, &key);
+        if (option) {
+            TRY(read_word(option, options[at].value, error));
+        } else if (strcmp(key.word, "device") == 0) {
+            TRY(read_ordinal(options[at].value, &gpu->ordinal, error));
+        } else {
+            suggestion_offer(&key, "device");
+            return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no option '%s'%s", key.word,
+                        suggestion_phrase(&key).text);
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- Kernels ---- */
+
+bool gpu_supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
+    (void)device;
+    return gpu_can_plan(node, why);
+}
+
+static ferry_kernel *keep_plan(gpu_runtime *gpu, const gpu_plan *plan) {
+    size_t steps_size = plan->steps.count * sizeof(gpu_step);
+    size_t places_size = plan->places.count * sizeof(gpu_place);
+    ferry_kernel *kernel = heap_allocate(&gpu->hooks, sizeof *kernel + steps_size + places_size);
+    if (!kernel) {
+        return NULL;
+    }
+    *kernel = (ferry_kernel){gpu->kernels,  plan->number, plan->region,
+                             plan->indices, NULL,         plan->steps.count};
+    if (plan->steps.count) {
+        memcpy(kernel->steps, plan->steps.items, steps_size);
+        kernel->places = memcpy(&kernel->steps[plan->steps.count], plan->places.items, places_size);
+    }
+    gpu->kernels = kernel;
+    return kernel;
+}
+
+ferry_status gpu_prepare(ferry_device *device, const ferry_region *region, ferry_kernel **kernel,
+                         size_t *workspace_size, ferry_error *error) {
+    gpu_runtime *gpu = (gpu_runtime *)device;
+    zone scratch = {.hooks = &gpu->hooks};
+    gpu_plan plan = {.gpu = gpu, .zone = &scratch, .region = region, .number = ++gpu->kernels_made};
+    ferry_status status = gpu_plan_region(&plan, error);
+    if (status == FERRY_OK) {
+        *kernel = keep_plan(gpu, &plan);
+        *workspace_size = plan.workspace_size;
+        status = *kernel ? FERRY_OK : FAIL_MEMORY(error);
+    }
+    zone_release(&scratch);
+    return status;
+}
+
+void gpu_release(ferry_device *device, ferry_kernel *kernel) {
+    gpu_runtime *gpu = (gpu_runtime *)device;
+    ferry_kernel **link = &gpu->kernels;
+    while (*link != kernel) {
+        link = &(*link)->next;
+    }
+    *link = kernel->next;
+    heap_free(&gpu->hooks, kernel);
+}
+
+static gpu_address address_of(gpu_runtime *gpu, gpu_place place, const ferry_binding *bindings,
+                              const ferry_binding *workspace) {
+    gpu->fault_unread |= place.buffer == PLACE_FAULT;
+    const ferry_binding *binding = place.buffer >= 0                 ? &bindings[place.buffer]
+                                   : place.buffer == PLACE_WORKSPACE ? workspace
+                                                                     : NULL;
+    /* An empty binding may have no memory, and some drivers refuse a null buffer. */
+    return binding && binding->size ? (gpu_address){binding->memory, binding->offset + place.offset}
+                                    : (gpu_address){gpu->fault, 0};
+}
+
+static ferry_status launch_step(gpu_runtime *gpu, const gpu_step *step, const gpu_address *buffers,
+                                ferry_error *error) {
+    if (step->unit < 0) {
+        return gpu->backend->multiply((ferry_device *)gpu, &step->parameters.gemm, buffers, error);
+    }
+    const gpu_unit *unit = &gpu->library.units.items[step->unit];
+    size_t teams = step->team < unit->group_size ? unit->group_size / step->team : 1;
+    gpu_launch launch = {.function = unit->function,
+                         .groups = (step->teams + teams - 1) / teams,
+                         .group_size = unit->group_size,
+                         .buffers = buffers,
+                         .buffer_count = step->place_count,
+                         .parameters = &step->parameters,
+                         .parameter_size = step->parameter_size};
+    return gpu->backend->launch((ferry_device *)gpu, &launch, error);
+}
+
+ferry_status gpu_launch_kernel(ferry_device *device, ferry_kernel *kernel,
+                               const ferry_binding *bindings, const ferry_binding *workspace,
+                               ferry_error *error) {
+    gpu_runtime *gpu = (gpu_runtime *)device;
+    TRY(gpu_library_build(gpu, error));
+    for (const gpu_step *step = kernel->steps; step < kernel->steps + kernel->step_count; step++) {
+        gpu_address buffers[MOST_KERNEL_BUFFERS];
+        for (size_t at = 0; at < step->place_count; at++) {
+            buffers[at] =
+                address_of(gpu, kernel->places[step->first_place + at], bindings, workspace);
+        }
+        TRY(launch_step(gpu, step, buffers, error));
+    }
+    return FERRY_OK;
+}
+
+/* ---- Indices out of range ---- */
+
+ferry_status gpu_post_fault(gpu_runtime *gpu, ferry_error *error) {
+    if (gpu->fault_unread) {
+        TRY(gpu->backend->read_fault((ferry_device *)gpu, error));
+        gpu->fault_unread = false;
+    }
+    return FERRY_OK;
+}
+
+ferry_status gpu_report_fault(gpu_runtime *gpu, bool drained, ferry_error *error) {
+    int32_t number = gpu->fault_on_host ? *gpu->fault_on_host : 0;
+    if (!number) {
+        return FERRY_OK;
+    }
+    if (drained) {
+        TRY(gpu->backend->clear_fault((ferry_device *)gpu, error));
+        *gpu->fault_on_host = 0;
+    }
+    const ferry_kernel *kernel = gpu->kernels;
+    while (kernel && kernel->number != number) {
+        kernel = kernel->next;
+    }
+    if (!kernel) {
+        return FAIL(error, FERRY_ERROR_DATA, "an index was out of range");
+    }
+    const ferry_node *node = kernel->region->nodes[0];
+    return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): %s out of range; it must be %d to %d",
+                node->name, node->op, kernel->indices.noun, kernel->indices.low,
+                kernel->indices.end - 1);
+}

@@ -1,0 +1,111 @@
+/* Arithmetic on single elements, with the meanings of kernels/reference. An integer travels as an
+ * i64, and wraps to its own width when it is stored. */
+
+/* Unlike fmax and fmin, these let a NaN through. */
+FUNCTION float real_maximum(float a, float b) {
+    return a < b || b != b ? b : a;
+}
+
+FUNCTION float real_minimum(float a, float b) {
+    return b < a || b != b ? b : a;
+}
+
+FUNCTION float real_mod(float a, float b) {
+    float rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+FUNCTION float relu(float x) {
+    return x < 0 ? 0.0f : x;
+}
+
+FUNCTION float sigmoid(float x) {
+    return 1 / (1 + exp(-x));
+}
+
+/* softplus(x) - relu(x). */
+FUNCTION float soft_corner(float x) {
+    return log1p(exp(-fabs(x)));
+}
+
+#define SQRT_HALF 0.707106781f
+#define SQRT_2_OVER_PI 0.797884561f
+#define GELU_CUBIC 0.044715f
+
+FUNCTION float gelu_tanh_argument(float x) {
+    return 2 * SQRT_2_OVER_PI * (x + GELU_CUBIC * x * x * x);
+}
+
+FUNCTION float gelu_cdf(float x, int approximate) {
+    return approximate ? sigmoid(gelu_tanh_argument(x)) : erfc(-x * SQRT_HALF) / 2;
+}
+
+FUNCTION float gelu_slope(float x, int approximate) {
+    float cdf = gelu_cdf(x, approximate);
+    if (!approximate) {
+        return cdf + x * exp(-x * x / 2) * SQRT_2_OVER_PI / 2;
+    }
+    float rest = sigmoid(-gelu_tanh_argument(x));
+    return cdf + x * cdf * rest * 2 * SQRT_2_OVER_PI * (1 + 3 * GELU_CUBIC * x * x);
+}
+
+FUNCTION c64 complex_mul(c64 a, c64 b, int conjugate) {
+    float imaginary = conjugate ? -b.y : b.y;
+    return COMPLEX(a.x * b.x - a.y * imaginary, a.y * b.x + a.x * imaginary);
+}
+
+/* ---- Integers ---- */
+
+FUNCTION i64 integer_div(i64 a, i64 b) {
+    return b == 0 ? 0 : b == -1 ? (i64)(0 - (u64)a) : a / b;
+}
+
+FUNCTION i64 integer_fmod(i64 a, i64 b) {
+    return b == 0 || b == -1 ? 0 : a % b;
+}
+
+FUNCTION i64 integer_mod(i64 a, i64 b) {
+    i64 rest = integer_fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+FUNCTION u64 unsigned_pow(u64 base, u64 exponent) {
+    u64 power = 1;
+    for (; exponent; exponent >>= 1) {
+        power = exponent & 1 ? power * base : power;
+        base *= base;
+    }
+    return power;
+}
+
+FUNCTION i64 integer_pow(i64 base, i64 exponent) {
+    return exponent < 0 && base != 1 && base != -1 ? 0 : (i64)unsigned_pow(base, exponent);
+}
+
+/* Each cuts towards zero, to an integer of so many bits. */
+FUNCTION i64 saturate_signed(float x, int bits) {
+    u64 limit = (u64)1 << (bits - 1);
+    if (fabs(x) < (float)limit) {
+        return (i64)x;
+    }
+    return x != x ? 0 : x > 0 ? (i64)(limit - 1) : (i64)(0 - limit);
+}
+
+FUNCTION u64 saturate_unsigned(float x, int bits) {
+    float limit = 2 * (float)((u64)1 << (bits - 1));
+    return x >= limit ? ~(u64)0 : x > 0 ? (u64)x : 0;
+}
+
+/* As in base/random.h. */
+FUNCTION u64 random_bits(u64 key, u64 index) {
+    u64 bits = key + (index + 1) * 0x9e3779b97f4a7c15u;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9u;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebu;
+    return bits ^ (bits >> 31);
+}
+
+/* `threshold` is the probability times 2^53, rounded up, so the mask is the CPU's to the bit. */
+FUNCTION float dropout(float x, i64 step_count, int at, u64 key, u64 threshold, float gain) {
+    u64 draw = random_bits(random_bits(key, (u64)step_count), (u64)at) >> 11;
+    return x * (draw >= threshold ? gain : 0.0f);
+}
