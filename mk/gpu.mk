@@ -21,3 +21,9 @@ $(GPU_PLUGINS): $(BUILD)/ferry-plugins/%.so: $$(call objects_of,$$(call sources_
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
 	@$(LINK) -shared $(filter %.o,$^) -Wl,--version-script=devices/gpu/exports.map -ldl -lm -o $@
+
+# ---- Tests ----
+
+# Built programs, Ferry's and PoCL's, stay in the build's folder.
+test-%: export XDG_CACHE_HOME := $(abspath $(BUILD))/cache
+test-%: export LSAN_OPTIONS := suppressions=$(abspath tests/gpu/leaks.txt):print_suppressions=0

@@ -37,7 +37,7 @@ static void log_on_host(void *context, ferry_log_level level, const char *messag
 ferry_device *gpu_create(const ferry_host *host, const gpu_backend *backend, size_t size) {
     gpu_runtime *gpu = host->allocate(host, size);
     if (gpu) {
-        *gpu = (gpu_runtime){.host = host, .backend = backend, .ordinal = -1, .cache = true};
+        *gpu = (gpu_runtime){.host = host, .backend = backend, .ordinal = -1, .cache = -1};
         gpu->hooks = FERRY_HOOKS(.context = gpu, .allocate = allocate_on_host, .free = free_on_host,
                                  .log = log_on_host);
         gpu->zone.hooks = &gpu->hooks;

@@ -22,7 +22,7 @@ typedef struct gpu_runtime {
     zone zone;
     int ordinal; /* the `device` option, or -1 */
     int blas;    /* a gpu_blas_use */
-    int cache;
+    int cache;   /* 0, 1, or -1 where the user has not said, which counts as 1 */
     bool blas_started;
     gpu_library library;
     ferry_kernel *kernels; /* a list of those that are prepared */

@@ -166,6 +166,10 @@ static void describe(ferry_device *device, ferry_device_info *info) {
                     platform_words(device, CL_PLATFORM_VERSION).text,
                     words_of(device, id, CL_DEVICE_VERSION).text,
                     words_of(device, id, CL_DRIVER_VERSION).text, device->build_options);
+    /* PoCL has a disk cache of its own, and to give a binary it compiles every kernel again. */
+    if (device->gpu.cache < 0 && glob_matches("*Portable Computing Language", info->description)) {
+        device->gpu.cache = false;
+    }
     info->kind = is_gpu(device, id) ? FERRY_KIND_GPU : FERRY_KIND_CPU;
     if (device->unified && number_of(device, id, CL_DEVICE_HOST_UNIFIED_MEMORY)) {
         info->flags |= FERRY_DEVICE_SHARED;
