@@ -1,49 +1,19 @@
 #include "formats/csv_text.h"
 
 #include "formats/csv.h"
-#include "formats/spool.h"
+#include "formats/encoding.h"
 
 #include <stdio.h>
 #include <string.h>
 
 /* ---- Encodings ---- */
 
-static bool is_utf16(const unsigned char *start, size_t size) {
-    return size >= 2 &&
-           ((start[0] == 0xff && start[1] == 0xfe) || (start[0] == 0xfe && start[1] == 0xff));
-}
-
 bool csv_recognises(const unsigned char *start, size_t size) {
     size_t controls = 0;
     for (size_t index = 0; index < size; index++) {
         controls += start[index] < ' ' && (start[index] < '\t' || start[index] > '\r');
     }
-    return controls * 20 <= size || is_utf16(start, size);
-}
-
-static uint32_t utf16_unit(const unsigned char *text, size_t at) {
-    size_t high = text[0] == 0xfe ? at : at + 1;
-    return (uint32_t)text[high] << 8 | text[high ^ 1];
-}
-
-static ferry_status transcode(const unsigned char *text, size_t size, spool *spool,
-                              ferry_error *error) {
-    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
-    for (size_t at = 2; at + 1 < size; at += 2) {
-        uint32_t code = utf16_unit(text, at);
-        if (code >> 10 == 0x36 && at + 3 < size && utf16_unit(text, at + 2) >> 10 == 0x37) {
-            at += 2;
-            code = 0x10000 + ((code & 0x3ff) << 10 | (utf16_unit(text, at) & 0x3ff));
-        }
-        size_t tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-        unsigned char bytes[4];
-        for (size_t index = tail; index > 0; index--, code >>= 6) {
-            bytes[index] = (unsigned char)(0x80 | (code & 0x3f));
-        }
-        bytes[0] = (unsigned char)(leads[tail] | code);
-        TRY(spool_write(spool, bytes, tail + 1, error));
-    }
-    return FERRY_OK;
+    return controls * 20 <= size || encoding_is_utf16(start, size);
 }
 
 static bool skip_word(csv_cursor *cursor, const char *word) {
@@ -59,16 +29,8 @@ ferry_status csv_start(source *source, const ferry_hooks *hooks, csv_cursor *cur
         return FAIL(error, FERRY_ERROR_FILE, "%s is beyond the limit of 16 GiB for a CSV file",
                     source->path);
     }
-    const unsigned char *text = NULL;
-    TRY(source_map(source, &text, error));
-    if (is_utf16(text, (size_t)source->size)) {
-        spool spool = spool_start(source->path, hooks);
-        TRY(spool_replace(&spool, transcode(text, (size_t)source->size, &spool, error), source,
-                          error));
-        TRY(source_map(source, &text, error));
-    }
-    *cursor = (csv_cursor){(const char *)text, (const char *)text + source->size, 1, 0};
-    skip_word(cursor, "\xef\xbb\xbf");
+    *cursor = (csv_cursor){.line = 1};
+    TRY(encoding_open(source, hooks, &cursor->at, &cursor->end, error));
     csv_cursor after = *cursor;
     if (skip_word(&after, "sep=") && after.at < after.end && *after.at &&
         strchr(",;|\t ", *after.at)) {

@@ -1,0 +1,18 @@
+/* Text as editors save it. */
+#ifndef FERRY_FORMATS_ENCODING_H
+#define FERRY_FORMATS_ENCODING_H
+
+#include "formats/file.h"
+
+/* Whether the bytes start with a byte-order mark of UTF-16. */
+bool encoding_is_utf16(const unsigned char *start, size_t size);
+/* Replaces a source in UTF-16 with UTF-8, and gives its text after any byte-order mark. */
+ferry_status encoding_open(source *source, const ferry_hooks *hooks, const char **start,
+                           const char **end, ferry_error *error);
+
+/* The length of the well-formed UTF-8 character at `at`, which is before `end`, or 0. */
+size_t utf8_length(const char *at, const char *end);
+/* Stores one character, and returns its length. */
+size_t utf8_encode(uint32_t code, char bytes[4]);
+
+#endif
