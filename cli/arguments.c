@@ -258,8 +258,8 @@ ferry_options arguments_placement(const arguments *arguments) {
                          .device_option_count = arguments->device_options.count,
                          .plugins = arguments->plugins.items,
                          .plugin_count = arguments->plugins.count,
-                         .black_list = arguments->black_list, .strict = arguments->strict,
-                         .no_fusion = arguments->no_fusion,
+                         .assignment = arguments->assignment, .black_list = arguments->black_list,
+                         .strict = arguments->strict, .no_fusion = arguments->no_fusion,
                          .threads =
                              arguments->threads == NOT_GIVEN ? 0 : (size_t)arguments->threads);
 }

@@ -33,7 +33,8 @@ typedef struct arguments {
 
     const char *devices;
     word_list device_options, plugins;
-    const char *black_list;
+    const char *black_list, *assign, *write_assignment;
+    ferry_assignment *assignment; /* what --assign names, once main has read it */
     bool strict, no_fusion;
     int64_t threads;
 

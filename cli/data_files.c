@@ -131,3 +131,19 @@ void data_files_close(data_files *files) {
     }
     ferry_array_close(files->label_file);
 }
+
+static bool is_among(const word_list *files, const char *path) {
+    bool found = false;
+    for (size_t index = 0; index < files->count; index++) {
+        const char *equals = strchr(files->items[index], '=');
+        found |= same_file(files->items[index], path) || (equals && same_file(equals + 1, path));
+    }
+    return found;
+}
+
+bool is_input_file(const arguments *given, const char *path) {
+    return is_among(&given->data, path) || is_among(&given->test_data, path) ||
+           is_among(&given->plugins, path) || same_file(given->labels, path) ||
+           same_file(given->test_labels, path) ||
+           (!builtin_find(given->model) && same_file(given->model, path));
+}

@@ -77,10 +77,15 @@ static const flag placement_flags[] = {
     {"--plugin", "FILE", FLAG_REPEATED, AT(plugins), "devices and ops; joins FERRY_PLUGIN_PATH"},
     {"--black-list", "OP,...", FLAG_TEXT, AT(black_list),
      "keep off accelerators; joins CUSTOM_DEVICE_BLACK_LIST"},
+    {"--assign", "FILE", FLAG_TEXT, AT(assign), "a table that puts nodes on devices"},
     {"--strict", NULL, FLAG_SWITCH, AT(strict), "fail on a fallback that was not asked for"},
     {"--threads", "N", FLAG_POSITIVE, AT(threads), "for CPU kernels (default: the usable cores)"},
     {"--no-fusion", NULL, FLAG_SWITCH, AT(no_fusion), "launch each op alone"},
     {0}};
+
+static const flag plan_flags[] = {{"--write-assignment", "FILE", FLAG_TEXT, AT(write_assignment),
+                                   "save the placement, to edit and give to --assign"},
+                                  {0}};
 
 static const flag output_flags[] = {
     {"--json", NULL, FLAG_SWITCH, AT(json), "print the result as one JSON object"}, {0}};
@@ -92,11 +97,15 @@ enum {
     EVERY = (1U << COMMAND_COUNT) - 1
 };
 
-const flag_group flag_groups[] = {
-    {"data", STEPPING, data_flags},          {"the run", TRAINING, loop_flags},
-    {"files", 1U << COMMAND_RUN, run_flags}, {"timing", 1U << COMMAND_BENCH, bench_flags},
-    {"model", STEPPING, model_flags},        {"placement", EVERY, placement_flags},
-    {"output", EVERY, output_flags},         {0}};
+const flag_group flag_groups[] = {{"data", STEPPING, data_flags},
+                                  {"the run", TRAINING, loop_flags},
+                                  {"files", 1U << COMMAND_RUN, run_flags},
+                                  {"timing", 1U << COMMAND_BENCH, bench_flags},
+                                  {"model", STEPPING, model_flags},
+                                  {"placement", EVERY, placement_flags},
+                                  {"the plan", 1U << COMMAND_PLAN, plan_flags},
+                                  {"output", EVERY, output_flags},
+                                  {0}};
 
 static void print_models(void) {
     printf("\nMODEL is an .onnx file, or one of:\n");

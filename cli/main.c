@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/output.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -16,7 +17,14 @@ int main(int count, char **words) {
     arguments arguments;
     int status = EXIT_SUCCESS;
     if (arguments_parse(count, words, &arguments, &status)) {
-        status = commands[arguments.command](&arguments);
+        ferry_error error;
+        ferry_status read = arguments.assign
+                                ? ferry_assignment_load(arguments.assign, &printing_hooks,
+                                                        &arguments.assignment, &error)
+                                : FERRY_OK;
+        status =
+            read == FERRY_OK ? commands[arguments.command](&arguments) : conclude(read, &error);
+        ferry_assignment_destroy(arguments.assignment);
     }
     if (fflush(stdout) != 0 || ferror(stdout)) {
         (void)fputs("ferry: cannot write to standard output\n", stderr);

@@ -114,6 +114,16 @@ static void print_plan(const session *session, const ferry_report *report) {
 
 static ferry_status show_plan(session *session, ferry_error *error) {
     const ferry_report *report = ferry_trainer_progress(session->trainer)->report;
+    const arguments *given = session->arguments;
+    const char *table = given->write_assignment;
+    if (is_input_file(given, table) || same_file(given->weights, table) ||
+        same_file(given->checkpoint, table)) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                        "--write-assignment needs a file of its own, not %s", table);
+    }
+    if (table) {
+        PASS_UP(ferry_assignment_save(ferry_trainer_executor(session->trainer), table, error));
+    }
     if (session->arguments->json) {
         return print_json(plan_json(report), error);
     }

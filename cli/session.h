@@ -38,5 +38,7 @@ ferry_status data_files_open(const session *session, const word_list *inputs, co
 void data_files_close(data_files *files);
 /* Either may be NULL. */
 bool same_file(const char *first, const char *second);
+/* Whether it is the model, a plugin, or a file of data or labels. */
+bool is_input_file(const arguments *given, const char *path);
 
 #endif

@@ -66,22 +66,11 @@ static bool ends_with(const char *path, const char *suffix) {
            !strcasecmp(path + strlen(path) - strlen(suffix), suffix);
 }
 
-static bool is_among(const word_list *files, const char *path) {
-    bool found = false;
-    for (size_t index = 0; index < files->count; index++) {
-        const char *equals = strchr(files->items[index], '=');
-        found |= same_file(files->items[index], path) || (equals && same_file(equals + 1, path));
-    }
-    return found;
-}
-
 /* Finds now what would otherwise lose a file, or the whole run at its end. */
 static ferry_status check_destinations(const arguments *given, ferry_error *error) {
     const char *checkpoint = given->checkpoint;
     bool imported = !builtin_find(given->model);
-    if (is_among(&given->data, checkpoint) || is_among(&given->test_data, checkpoint) ||
-        same_file(given->labels, checkpoint) || same_file(given->test_labels, checkpoint) ||
-        same_file(given->output, checkpoint) || (imported && same_file(given->model, checkpoint))) {
+    if (is_input_file(given, checkpoint) || same_file(given->output, checkpoint)) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--checkpoint needs a file of its own, not %s",
                         checkpoint);
     }

@@ -62,7 +62,8 @@ bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source
                          .inputs = &operands[0],
                          .input_count = 1,
                          .outputs = &operands[1],
-                         .output_count = 1};
+                         .output_count = 1,
+                         .inserted = true};
     return true;
 }
 

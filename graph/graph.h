@@ -41,6 +41,7 @@ typedef struct graph_node {
     size_t input_count;
     ferry_operand *outputs;
     size_t output_count;
+    bool inserted; /* a copy that the scheduler made */
     /* The scheduler's decisions. */
     int32_t device;
     placement_cause cause;
@@ -49,6 +50,15 @@ typedef struct graph_node {
 } graph_node;
 
 typedef VECTOR(graph_node) node_vector;
+
+/* Where a node was put, before it was decomposed or merged: what a pin would have to say. */
+typedef struct graph_decision {
+    const char *name;
+    const op_descriptor *op;
+    int32_t device;
+    bool inserted, decomposed;
+    bool follows; /* it went where the nodes that it serves would have it */
+} graph_decision;
 
 typedef struct graph_port {
     const char *name;
@@ -79,6 +89,7 @@ typedef struct graph {
     VECTOR(graph_port) outputs;
     VECTOR(graph_update) updates;
     VECTOR(graph_check) checks;
+    VECTOR(graph_decision) decisions;
     index_vector tensor_of_variable;
 } graph;
 

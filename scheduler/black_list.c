@@ -13,9 +13,11 @@
 /* Takes the next word of a list with spaces between. */
 static bool next_word(const char **words, phrase *word) {
     const char *start = *words ? *words + strspn(*words, " ") : "";
-    int length = (int)strcspn(start, " ");
+    size_t length = strcspn(start, " ");
     *words = start + length;
-    (void)snprintf(word->text, sizeof word->text, "%.*s", length, start);
+    length = length < sizeof word->text ? length : sizeof word->text - 1;
+    memcpy(word->text, start, length);
+    word->text[length] = '\0';
     return length > 0;
 }
 
@@ -29,7 +31,11 @@ static void select_by_names(zone *zone, const char *pattern, const op_descriptor
                             const char *names, op_selection *selection) {
     bool forward = false;
     bool backward = false;
+    bool glob = strchr(pattern, '*');
     for (phrase name; next_word(&names, &name);) {
+        if (!glob && strncmp(pattern, name.text, strlen(name.text)) != 0) {
+            continue;
+        }
         forward |= matches_with(pattern, name.text, "") || matches_with(pattern, name.text, "_");
         backward |=
             matches_with(pattern, name.text, "_grad") || matches_with(pattern, name.text, "_grad_");

@@ -229,12 +229,13 @@ static ferry_status place_pinned(attempt *attempt, const graph_node *node, const
     ferry_error why;
     ferry_error reason;
     attempt->device = pin->device;
-    error_format(&reason, FERRY_OK, "pinned by '%s'", pin->pattern);
+    error_format(&reason, FERRY_OK, pin->line ? "pinned by '%s' on line %zu" : "pinned by '%s'",
+                 pin->pattern, pin->line);
     ferry_status status = place_on(attempt, node, PLACED_AS_ASKED, reason.message, &given, &why);
     if (status == FERRY_ERROR_UNSUPPORTED) {
-        return FAIL(attempt->error, FERRY_ERROR_PLACEMENT, "%s is pinned to %s by '%s', but %s%s",
-                    node->name, attempt->policy->devices->items[pin->device].name, pin->pattern,
-                    given == ANSWER_BARRED ? "is " : "", why.message);
+        return FAIL(attempt->error, FERRY_ERROR_PLACEMENT, "%s%s is pinned to %s by '%s', but %s%s",
+                    pin->place, node->name, attempt->policy->devices->items[pin->device].name,
+                    pin->pattern, given == ANSWER_BARRED ? "is " : "", why.message);
     }
     return status;
 }
@@ -269,10 +270,10 @@ static ferry_status place_by_priority(attempt *attempt, const graph_node *node) 
                       passed.message);
 }
 
-ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, neighbours nearby,
-                          node_vector *placed, ferry_error *error) {
+static ferry_status choose_device(policy *policy, graph *graph, const graph_node *node,
+                                  neighbours nearby, node_vector *placed, ferry_error *error) {
     attempt attempt = {policy, graph, 0, placed, error};
-    const pin *pin = pins_find(&policy->pins, node);
+    const pin *pin = pins_find(&policy->pins, graph, node);
     if (pin) {
         return place_pinned(&attempt, node, pin);
     }
@@ -290,6 +291,19 @@ ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, 
         }
     }
     return place_by_priority(&attempt, node);
+}
+
+ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, neighbours nearby,
+                          node_vector *placed, ferry_error *error) {
+    graph_decision decision = {node->name, node->op, .inserted = node->inserted};
+    TRY(choose_device(policy, graph, node, nearby, placed, error));
+    const graph_node *last = &placed->items[placed->count - 1];
+    int32_t nearest = nearby.first >= 0 ? nearby.first : nearby.second;
+    decision.device = last->device;
+    decision.decomposed = last->decomposed_from != NULL;
+    decision.follows = last->device == (nearest >= 0 ? nearest : 0);
+    return VECTOR_PUSH(graph->module->zone, &graph->decisions, decision) ? FERRY_OK
+                                                                         : FAIL_MEMORY(error);
 }
 
 neighbours copy_neighbours(const graph *graph, const graph_node *copy, int32_t source,

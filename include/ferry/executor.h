@@ -14,6 +14,9 @@ typedef struct ferry_pin {
     const char *device;
 } ferry_pin;
 
+/* Pins from a file; see assignment.h. */
+typedef struct ferry_assignment ferry_assignment;
+
 /* Zero is the default for every field. docs/placement.md has the details. */
 typedef struct ferry_options {
     size_t struct_size;
@@ -39,6 +42,7 @@ typedef struct ferry_options {
      * call that builds its own, as a trainer does. */
     const ferry_custom_op *const *custom_ops;
     size_t custom_op_count;
+    const ferry_assignment *assignment; /* its lines come after `pins` */
 } ferry_options;
 
 #define FERRY_OPTIONS(...) ((ferry_options){.struct_size = sizeof(ferry_options), __VA_ARGS__})

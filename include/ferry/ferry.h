@@ -5,6 +5,8 @@
  *   executor.h  devices, compiling, running, and reading and writing state
  *   report.h    what a compile decided, and why
  *
+ * It also brings assignment.h, for files that put nodes on devices.
+ *
  * The library never aborts, exits or prints, and has no mutable globals. A call that can fail
  * returns a ferry_status and fills in the ferry_error that it is given, which may be NULL. An
  * object is used by one thread at a time, unless a call says otherwise; distinct objects are
@@ -12,6 +14,7 @@
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 
+#include "assignment.h"
 #include "executor.h"
 #include "ops.h"
 #include "program.h"
