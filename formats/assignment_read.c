@@ -255,11 +255,13 @@ static ferry_status finish(ferry_status status, source *source, ferry_assignment
 
 ferry_status ferry_assignment_load(const char *path, const ferry_hooks *hooks,
                                    ferry_assignment **table, ferry_error *error) {
+    *table = NULL;
+    if (!path) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the table's path is NULL");
+    }
     TRY(create(hooks, table, error));
     source source = {0};
-    return finish(path ? source_open(path, &(*table)->hooks, &source, error)
-                       : FAIL(error, FERRY_ERROR_ARGUMENT, "the table's path is NULL"),
-                  &source, table, error);
+    return finish(source_open(path, &(*table)->hooks, &source, error), &source, table, error);
 }
 
 ferry_status ferry_assignment_parse(const void *bytes, size_t size, const ferry_hooks *hooks,

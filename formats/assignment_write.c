@@ -144,7 +144,7 @@ ferry_status ferry_assignment_save(const ferry_executor *executor, const char *p
     }
     file_piece piece = {writer.text.items, writer.text.count};
     ferry_status status =
-        writer.zone.failed ? FAIL_MEMORY(error) : file_replace(path, &piece, 1, error);
+        writer.zone.failed ? (ferry_status)FAIL_MEMORY(error) : file_replace(path, &piece, 1, error);
     zone_release(&writer.zone);
     return status;
 }

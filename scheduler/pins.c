@@ -204,5 +204,8 @@ ferry_status pins_read(zone *zone, const ferry_program *program, const ferry_opt
         TRY(read_pin(zone, &table->requests.items[at], table->name, devices, pin, error));
         TRY(check_entry(program, pin, error));
     }
-    return index_pins(zone, pins) ? check_pins(zone, program, pins, error) : FAIL_MEMORY(error);
+    if (!index_pins(zone, pins)) {
+return FAIL_MEMORY(error);
+}
+return check_pins(zone, program, pins, error);
 }
