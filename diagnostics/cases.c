@@ -2,6 +2,7 @@
 
 #include "base/layout.h"
 #include "base/random.h"
+#include "diagnostics/difference.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -106,11 +107,12 @@ static bool read_attribute(const char **text, const op_attribute *kind, ferry_at
     return read_integer(text, &value->integer);
 }
 
-static bool read_row(const char *text, ferry_type float_type, op_case *example) {
-    char name[64] = "";
+static bool read_row(const op_table *ops, const char *text, ferry_type float_type,
+                     op_case *example) {
+    char name[128] = "";
     size_t length = strcspn(text, " ");
     memcpy(name, text, length < sizeof name ? length : 0);
-    const op_descriptor *op = example->op = op_find(name);
+    const op_descriptor *op = example->op = op_table_find(ops, name);
     if (!op) {
         return false;
     }
@@ -129,12 +131,13 @@ static bool read_row(const char *text, ferry_type float_type, op_case *example) 
            (count == 0 || type_is(example->inputs[0].type, op->types));
 }
 
-static ferry_status infer_outputs(op_case *example, ferry_error *error) {
+ferry_status op_case_infer(op_case *example, ferry_error *error) {
     ferry_node *node = &example->node;
     op_inference inference = {.inputs = node->inputs,
                               .input_count = node->input_count,
                               .attributes = node->attributes,
-                              .error = error};
+                              .error = error,
+                              .op = example->op};
     TRY(example->op->infer(&inference));
     for (size_t index = 0; index < node->output_count; index++) {
         const ferry_operand *output = &inference.outputs[index];
@@ -150,23 +153,18 @@ static ferry_status infer_outputs(op_case *example, ferry_error *error) {
 
 ferry_status op_case_parse(const char *row, ferry_type float_type, op_case *example,
                            ferry_error *error) {
+    return op_case_parse_among(&(op_table){0}, row, float_type, example, error);
+}
+
+ferry_status op_case_parse_among(const op_table *ops, const char *row, ferry_type float_type,
+                                 op_case *example, ferry_error *error) {
     *example = (op_case){.smooth = true};
-    if (!read_row(row, float_type, example)) {
+    if (!read_row(ops, row, float_type, example)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' is not a case of any op", row);
     }
-    example->node = (ferry_node){
-        .struct_size = sizeof(ferry_node),
-        .op = example->op->name,
-        .version = example->op->revision + 1,
-        .name = row,
-        .attributes = example->attributes,
-        .attribute_count = op_attribute_count(example->op),
-        .inputs = example->inputs,
-        .input_count = example->node.input_count,
-        .outputs = example->outputs,
-        .output_count = example->op->extra_outputs + 1,
-    };
-    return infer_outputs(example, error);
+    example->node = op_describe(example->op, row, example->attributes, example->inputs,
+                                example->node.input_count, example->outputs);
+    return op_case_infer(example, error);
 }
 
 /* ---- Values ---- */
@@ -218,21 +216,6 @@ void op_case_fill(const op_case *example, size_t input, void *data) {
 }
 
 double op_case_deviation(const ferry_operand *output, const void *got, const void *expected) {
-    bool pairs = output->type == FERRY_C64;
-    ferry_type type = pairs ? FERRY_F32 : output->type;
-    int64_t count = ferry_shape_count(&output->shape) * (pairs ? 2 : 1);
-    if (!type_is(type, TYPES_FLOAT)) {
-        return count == 0 || memcmp(got, expected, operand_size(output)) == 0 ? 0 : INFINITY;
-    }
-    double difference = 0, magnitude = 0;
-    for (int64_t index = 0; index < count; index++) {
-        double a = element_real(type, got, index), b = element_real(type, expected, index);
-        if (isfinite(a) && isfinite(b)) {
-            difference = fmax(difference, fabs(a - b));
-            magnitude = fmax(magnitude, fabs(b));
-        } else if (a != b && !(isnan(a) && isnan(b))) {
-            return INFINITY;
-        }
-    }
-    return difference == 0 ? 0 : difference / magnitude;
+    difference found = difference_measure(output, got, expected);
+    return difference_relative(&found);
 }

@@ -15,7 +15,7 @@
 #ifndef FERRY_DIAGNOSTICS_CASES_H
 #define FERRY_DIAGNOSTICS_CASES_H
 
-#include "graph/op.h"
+#include "graph/custom.h"
 
 enum {
     MAX_CASE_INPUTS = 6
@@ -52,6 +52,11 @@ const char *op_case_row(size_t index);
 /* Reads a row, which must outlive the case, and applies the op's shape rule. */
 ferry_status op_case_parse(const char *row, ferry_type float_type, op_case *example,
                            ferry_error *error);
+/* The same, where the row may be of one of the table's custom ops. */
+ferry_status op_case_parse_among(const op_table *ops, const char *row, ferry_type float_type,
+                                 op_case *example, ferry_error *error);
+/* Applies the shape rule again, after a change to the inputs. */
+ferry_status op_case_infer(op_case *example, ferry_error *error);
 /* Writes the elements of one input. They depend on the row alone. */
 void op_case_fill(const op_case *example, size_t input, void *data);
 
