@@ -111,19 +111,22 @@ static ferry_status find_flag(command command, const char *name, const flag **fo
                               ferry_error *error) {
     const char *verb = command_table[command].name;
     guess guess = {.typed = name};
+    bool elsewhere = false;
     for (const flag_group *group = flag_groups; group->title; group++) {
         bool applies = group->commands & 1U << command;
         for (const flag *flag = group->flags; flag->name; flag++) {
-            if (strcmp(flag->name, name) == 0) {
+            if (strcmp(flag->name, name) == 0 && applies) {
                 *found = flag;
-                return applies ? FERRY_OK
-                               : MISUSE(error, "%s does not take %s; see 'ferry %s --help'", verb,
-                                        name, verb);
+                return FERRY_OK;
             }
+            elsewhere |= strcmp(flag->name, name) == 0;
             if (applies) {
                 guess_consider(&guess, flag->name);
             }
         }
+    }
+    if (elsewhere) {
+        return MISUSE(error, "%s does not take %s; see 'ferry %s --help'", verb, name, verb);
     }
     return MISUSE(error, "unknown flag '%s'%s", name,
                   guess_words(&guess, format_words("; see 'ferry %s --help'", verb).text).text);
@@ -185,6 +188,9 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
         bool broken;
         const char *rule;
     } rules[] = {
+        {!given->model && given->command == COMMAND_CONFORM,
+         "name a device that 'ferry devices' lists"},
+        {given->timeout == 0, "--timeout must be more than 0"},
         {!given->model && given->command != COMMAND_DEVICES,
          "name a model: an .onnx file, or one that 'ferry --help' lists"},
         {given->command == COMMAND_RUN && !given->output_directory, "run needs --output-dir"},
@@ -242,12 +248,12 @@ static ferry_status parse(char **word, arguments *arguments, bool *answered, fer
 
 bool arguments_parse(int count, char **words, arguments *arguments, int *exit_status) {
     clear(arguments);
+    arguments->program = count > 0 ? words[0] : "ferry";
     ferry_error error;
     bool answered = false;
-    ferry_status status =
-        count < 2 ? MISUSE(&error,
-                           "name a command: devices, plan, train, run or bench; see 'ferry --help'")
-                  : parse(words + 1, arguments, &answered, &error);
+    ferry_status status = count < 2 ? MISUSE(&error, "name a command: devices, plan, train, run, "
+                                                     "bench, check or conform; see 'ferry --help'")
+                                    : parse(words + 1, arguments, &answered, &error);
     *exit_status = conclude(status, &error);
     return status == FERRY_OK && !answered;
 }

@@ -10,6 +10,8 @@ typedef enum command {
     COMMAND_TRAIN,
     COMMAND_RUN,
     COMMAND_BENCH,
+    COMMAND_CHECK,
+    COMMAND_CONFORM,
     COMMAND_COUNT
 } command;
 
@@ -28,7 +30,8 @@ typedef struct word_list {
  */
 typedef struct arguments {
     command command;
-    const char *model;
+    const char *program; /* as it was typed */
+    const char *model;   /* for conform, the device */
     bool json;
 
     const char *devices;
@@ -57,6 +60,10 @@ typedef struct arguments {
     const char *output_directory;
 
     double seconds;
+
+    double tolerance, timeout;
+    word_list cases;
+    bool no_isolation;
 } arguments;
 
 /* Returns true where the command should run. Otherwise it has printed help, the version or an

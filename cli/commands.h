@@ -9,5 +9,7 @@ int command_plan(const arguments *arguments);
 int command_train(const arguments *arguments);
 int command_run(const arguments *arguments);
 int command_bench(const arguments *arguments);
+int command_check(const arguments *arguments);
+int command_conform(const arguments *arguments);
 
 #endif

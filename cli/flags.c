@@ -13,7 +13,11 @@ const command_info command_table[COMMAND_COUNT] = {
                        "MODEL --data [INPUT=]FILE... --labels FILE [FLAGS]"},
     [COMMAND_RUN] = {"run", "run an ONNX model once",
                      "MODEL --input NAME=FILE... --output-dir DIR [FLAGS]"},
-    [COMMAND_BENCH] = {"bench", "time a training step", "MODEL [FLAGS]"}};
+    [COMMAND_BENCH] = {"bench", "time a training step", "MODEL [FLAGS]"},
+    [COMMAND_CHECK] = {"check", "name the kernel that makes real steps wrong, or makes a NaN",
+                       "MODEL [FLAGS]"},
+    [COMMAND_CONFORM] = {"conform", "test a device against the ABI and the reference kernels",
+                         "DEVICE [FLAGS]"}};
 
 #define AT(member) offsetof(arguments, member)
 
@@ -70,6 +74,22 @@ static const flag run_flags[] = {
 static const flag bench_flags[] = {
     {"--seconds", "S", FLAG_REAL, AT(seconds), "how long to measure (default 2)"}, {0}};
 
+static const flag check_flags[] = {{"--steps", "N", FLAG_POSITIVE, AT(steps), "(default 3)"},
+                                   {"--tolerance", "X", FLAG_REAL, AT(tolerance),
+                                    "of a result's largest magnitude (default: each op's)"},
+                                   {0}};
+
+static const flag conform_flags[] = {
+    {"--case", "GLOB", FLAG_REPEATED, AT(cases), "run only these cases, or those of these ops"},
+    {"--timeout", "S", FLAG_REAL, AT(timeout), "after which a case has hung (default 60)"},
+    {"--no-isolation", NULL, FLAG_SWITCH, AT(no_isolation), "stay in one process, for a debugger"},
+    {"--device-option", "DEVICE.KEY=VALUE", FLAG_REPEATED, AT(device_options),
+     "such as simnpu.mode=fused"},
+    {"--plugin", "FILE", FLAG_REPEATED, AT(plugins),
+     "with the device, or with custom ops to test on it"},
+    {"--threads", "N", FLAG_POSITIVE, AT(threads), "that the host offers the device"},
+    {0}};
+
 static const flag placement_flags[] = {
     {"--devices", "NAME,...", FLAG_TEXT, AT(devices), "in order of priority (default npu,gpu,cpu)"},
     {"--device-option", "DEVICE.KEY=VALUE", FLAG_REPEATED, AT(device_options),
@@ -93,7 +113,7 @@ static const flag output_flags[] = {
 enum {
     /* `plan` takes all that `train` does, so that one word turns a run into its plan. */
     TRAINING = 1U << COMMAND_PLAN | 1U << COMMAND_TRAIN,
-    STEPPING = TRAINING | 1U << COMMAND_BENCH,
+    STEPPING = TRAINING | 1U << COMMAND_BENCH | 1U << COMMAND_CHECK,
     EVERY = (1U << COMMAND_COUNT) - 1
 };
 
@@ -102,8 +122,10 @@ const flag_group flag_groups[] = {{"data", STEPPING, data_flags},
                                   {"files", 1U << COMMAND_RUN, run_flags},
                                   {"timing", 1U << COMMAND_BENCH, bench_flags},
                                   {"model", STEPPING, model_flags},
-                                  {"placement", EVERY, placement_flags},
                                   {"the plan", 1U << COMMAND_PLAN, plan_flags},
+                                  {"checking", 1U << COMMAND_CHECK, check_flags},
+                                  {"testing", 1U << COMMAND_CONFORM, conform_flags},
+                                  {"placement", EVERY & ~(1U << COMMAND_CONFORM), placement_flags},
                                   {"output", EVERY, output_flags},
                                   {0}};
 

@@ -7,11 +7,10 @@
 
 int main(int count, char **words) {
     static int (*const commands[COMMAND_COUNT])(const arguments *) = {
-        [COMMAND_DEVICES] = command_devices,
-        [COMMAND_PLAN] = command_plan,
-        [COMMAND_TRAIN] = command_train,
-        [COMMAND_RUN] = command_run,
-        [COMMAND_BENCH] = command_bench};
+        [COMMAND_DEVICES] = command_devices, [COMMAND_PLAN] = command_plan,
+        [COMMAND_TRAIN] = command_train,     [COMMAND_RUN] = command_run,
+        [COMMAND_BENCH] = command_bench,     [COMMAND_CHECK] = command_check,
+        [COMMAND_CONFORM] = command_conform};
     /* A limit on file size then fails the write, which is reported like a full disk. */
     (void)signal(SIGXFSZ, SIG_IGN);
     arguments arguments;

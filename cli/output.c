@@ -171,6 +171,18 @@ json_t *json_number(double number) {
     return isfinite(number) ? json_real(number) : json_null();
 }
 
+json_t *json_black_list(const char *earlier, const char *device, const json_t *ops) {
+    json_t *list = json_name(earlier ? earlier : "");
+    for (size_t at = 0; list && at < json_array_size(ops); at++) {
+        json_t *longer = json_sprintf(
+            "%s%s%s%s%s", json_string_value(list), json_string_length(list) ? "," : "",
+            device ? device : "", device ? ":" : "", json_string_value(json_array_get(ops, at)));
+        json_decref(list);
+        list = longer;
+    }
+    return list;
+}
+
 json_t *json_shape(const ferry_shape *shape) {
     json_t *list = json_array();
     for (int axis = 0; axis < shape->rank; axis++) {

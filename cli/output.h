@@ -59,6 +59,8 @@ json_t *json_name(const char *name);
 json_t *json_add(json_t *array, json_t *item);
 /* null where it is not finite. */
 json_t *json_number(double number);
+/* A black list: `earlier`, then each name in `ops`, for one device. Either text may be NULL. */
+json_t *json_black_list(const char *earlier, const char *device, const json_t *ops);
 json_t *json_shape(const ferry_shape *shape);
 json_t *json_devices(const ferry_report *report);
 json_t *json_traffic(const ferry_traffic *traffic);
