@@ -39,6 +39,31 @@ ferry_status device_result(const device *device, const char *action, ferry_statu
     return status;
 }
 
+static bool has_type(const ferry_device_info *info, ferry_type type) {
+    bool computed = type_is(type, TYPES_FLOAT | TYPES_COMPLEX);
+    return (!info->stored_types || type_is(type, info->stored_types)) &&
+           (!computed || !info->computed_types || type_is(type, info->computed_types));
+}
+
+bool device_runs(const device *device, const ferry_node *node, ferry_error *why) {
+    for (size_t at = 0; at < node->input_count + node->output_count; at++) {
+        bool input = at < node->input_count;
+        ferry_type type = (input ? node->inputs[at] : node->outputs[at - node->input_count]).type;
+        if (!has_type(&device->info, type)) {
+            error_format(why, FERRY_OK, "%s has no %s", device->name, ferry_type_name(type));
+            return false;
+        }
+    }
+    why->message[0] = '\0';
+    if (device->driver->supports && device->driver->supports(device->handle, node, why)) {
+        return true;
+    }
+    why->message[sizeof why->message - 1] = '\0';
+    error_format(why, FERRY_OK, "%s lacks %s%s%s", device->name, node->op,
+                 why->message[0] ? ": " : "", why->message);
+    return false;
+}
+
 int32_t devices_find(const device_set *set, const char *name) {
     for (int32_t at = 0; at < set->count; at++) {
         if (strcmp(set->items[at].name, name) == 0 || strcmp(set->items[at].alias, name) == 0) {

@@ -58,6 +58,8 @@ ferry_status devices_attach(device_set *set, ferry_error *error);
 /* The device of this name or alias, or -1. */
 int32_t devices_find(const device_set *set, const char *name);
 
+/* Whether the device has the node's types and a kernel for it. If not, `why` says so. */
+bool device_runs(const device *device, const ferry_node *node, ferry_error *why);
 /* Passes on a driver's status. For a failure, puts the device and `action` before its message. */
 ferry_status device_result(const device *device, const char *action, ferry_status status,
                            ferry_error *error);

@@ -99,42 +99,24 @@ bool needs_dense_copy(const device *device, const graph_node *node, size_t input
             (alignment && start % alignment != 0));
 }
 
-static bool has_type(const ferry_device_info *info, ferry_type type) {
-    bool computed = type_is(type, TYPES_FLOAT | TYPES_COMPLEX);
-    return (!info->stored_types || type_is(type, info->stored_types)) &&
-           (!computed || !info->computed_types || type_is(type, info->computed_types));
-}
-
+/* The device is asked about the operands that it would really get. */
 static bool has_kernel(const graph *graph, const graph_node *node, const device *device,
                        ferry_error *why) {
     ferry_operand *inputs = node->inputs;
-    for (size_t at = 0; at < node->input_count + node->output_count; at++) {
-        bool input = at < node->input_count;
-        ferry_type type = (input ? inputs[at] : node->outputs[at - node->input_count]).type;
-        if (!has_type(&device->info, type)) {
-            error_format(why, FERRY_OK, "%s has no %s", device->name, ferry_type_name(type));
-            return false;
-        }
-        /* The device is asked about the operands that it would really get. */
-        if (input && needs_dense_copy(device, node, at)) {
+    why->message[0] = '\0';
+    for (size_t at = 0; at < node->input_count; at++) {
+        if (needs_dense_copy(device, node, at)) {
             inputs = inputs != node->inputs ? inputs
                                             : zone_copy(graph->module->zone, inputs,
                                                         node->input_count * sizeof *inputs);
             if (!inputs) {
                 return false;
             }
-            inputs[at] = operand_dense(type, &inputs[at].shape);
+            inputs[at] = operand_dense(inputs[at].type, &inputs[at].shape);
         }
     }
     ferry_node described = graph_describe(node, inputs, node->outputs);
-    why->message[0] = '\0';
-    if (device->driver->supports && device->driver->supports(device->handle, &described, why)) {
-        return true;
-    }
-    why->message[sizeof why->message - 1] = '\0';
-    error_format(why, FERRY_OK, "%s lacks %s%s%s", device->name, node->op->name,
-                 why->message[0] ? ": " : "", why->message);
-    return false;
+    return device_runs(device, &described, why);
 }
 
 static answer ask(policy *policy, const graph *graph, const graph_node *node, int32_t index,
