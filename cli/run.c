@@ -211,7 +211,10 @@ static ferry_status run(session *session, const arguments *arguments, ferry_erro
     if (!*arguments->output_directory) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output-dir is empty");
     }
-    PASS_UP(ferry_onnx_load(arguments->model, &FERRY_ONNX_OPTIONS(.hooks = &printing_hooks),
+    PASS_UP(ferry_onnx_load(arguments->model,
+                            &FERRY_ONNX_OPTIONS(.hooks = &printing_hooks,
+                                                .plugins = arguments->plugins.items,
+                                                .plugin_count = arguments->plugins.count),
                             &session->model, error));
     PASS_UP(list_ports(session, error));
     for (size_t i = 0; i < arguments->inputs.count; i++) {

@@ -56,7 +56,8 @@ static ferry_status open_model(session *session, ferry_error *error) {
             guess_words(&guess, "; name an .onnx file, or one that 'ferry --help' lists").text);
     }
     ferry_onnx_options options =
-        FERRY_ONNX_OPTIONS(.hooks = &printing_hooks, .train = session->train,
+        FERRY_ONNX_OPTIONS(.hooks = &printing_hooks, .plugins = given->plugins.items,
+                           .plugin_count = given->plugins.count, .train = session->train,
                            .train_from = given->train_from, .freeze = session->freeze,
                            .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
     PASS_UP(ferry_onnx_load(given->model, &options, &session->onnx, error));

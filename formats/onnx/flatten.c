@@ -382,7 +382,8 @@ static ferry_status add_nodes(flattening *work, scope *scope, Onnx__Node **nodes
 }
 
 ferry_status onnx_flatten(ferry_onnx *model, ferry_error *error) {
-    flattening work = {model, &model->zone, error, .missing.zone = &model->zone};
+    flattening work = {model, &model->zone, error,
+                       .missing = {&model->zone, .custom = &model->ops}};
     const Onnx__Graph *graph = model->file->graph;
     model->tensors.count = model->nodes.count = 0;
     scope top = {.guard = ABSENT};

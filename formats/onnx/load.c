@@ -83,6 +83,8 @@ static ferry_status classify_tensors(ferry_onnx *model, ferry_error *error) {
 
 static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onnx_options *options,
                             ferry_error *error) {
+    TRY(op_table_add_all(&model->ops, options->custom_ops, options->custom_op_count,
+                         options->plugins, options->plugin_count, error));
     TRY(onnx_flatten(model, error));
     TRY(onnx_read_tensors(model, path, error));
     if (options->classes != 0) {
@@ -108,6 +110,7 @@ static ferry_status create(const ferry_onnx_options *given, ferry_onnx_options *
         return FAIL_MEMORY(error);
     }
     (*model)->hooks = hooks;
+    (*model)->ops.zone = &(*model)->zone;
     (*model)->zone.hooks = &(*model)->hooks;
     return FERRY_OK;
 }
@@ -162,6 +165,7 @@ void ferry_onnx_destroy(ferry_onnx *model) {
     for (size_t i = 0; i < model->external_files.count; i++) {
         file_unmap(model->external_files.items[i]);
     }
+    op_table_close(&model->ops);
     zone_release(&model->zone);
     ferry_hooks hooks = model->hooks;
     heap_free(&hooks, model);

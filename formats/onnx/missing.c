@@ -1,6 +1,6 @@
 #include "formats/onnx/missing.h"
 
-#include "formats/onnx/call.h"
+#include "formats/onnx/custom.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -30,12 +30,11 @@ PRINTF_LIKE(2) static const onnx_op *note(missing_ops *missing, const char *form
 const onnx_op *missing_find_op(missing_ops *missing, const Onnx__Node *source,
                                const onnx_node *node) {
     const char *name = or_empty(source->op);
-    if (!is_standard_domain(source->domain)) {
-        return note(missing, "%s.%s", source->domain, name);
-    }
-    const onnx_op *op = onnx_op_find(name);
+    bool standard = is_standard_domain(source->domain);
+    const onnx_op *op =
+        standard ? onnx_op_find(name) : onnx_custom_op(missing->custom, source->domain, name);
     if (!op) {
-        return note(missing, "%s", name);
+        return standard ? note(missing, "%s", name) : note(missing, "%s.%s", source->domain, name);
     }
     if (node->opset < op->since) {
         return note(missing, "%s before opset %d", name, op->since);
@@ -70,5 +69,7 @@ ferry_status missing_report(const missing_ops *missing, ferry_error *error) {
         }
         length += added;
     }
-    return FAIL_UNSUPPORTED(error, "Ferry lacks these ops: %s", text);
+    const char *problem = missing->custom->problem;
+    return FAIL_UNSUPPORTED(error, "Ferry lacks these ops: %s%s%s", text, problem ? "; " : "",
+                            or_empty(problem));
 }

@@ -4,9 +4,10 @@
 
 #include "formats/onnx/model.h"
 
-/* Start from {.zone = zone}. */
+/* Start from {zone, custom}. */
 typedef struct missing_ops {
     zone *zone;
+    op_table *custom;
     map index;
     VECTOR(struct missing_op {
         const char *words;

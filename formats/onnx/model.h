@@ -7,6 +7,7 @@
 #include "base/layout.h"
 #include "base/map.h"
 #include "formats/file.h"
+#include "graph/custom.h"
 #include "onnx/schema.pb-c.h"
 
 #include <ferry/onnx.h>
@@ -66,6 +67,7 @@ typedef VECTOR(onnx_port) port_list;
 struct ferry_onnx {
     ferry_hooks hooks;
     zone zone;
+    op_table ops;
     Onnx__Model *file;
     VECTOR(mapped_file *) external_files;
     double fresh_bound; /* weights without data start uniform within this */

@@ -30,6 +30,11 @@ typedef struct ferry_onnx_options {
     const char *freeze;
     int64_t classes;    /* replace the last dense layer with a fresh one of so many outputs */
     const char *prefix; /* put before each variable's name, to keep two models apart */
+    /* Custom ops, for nodes of other domains. Those in FERRY_PLUGIN_PATH come after these. */
+    const ferry_custom_op *const *custom_ops;
+    size_t custom_op_count;
+    const char *const *plugins;
+    size_t plugin_count;
 } ferry_onnx_options;
 
 #define FERRY_ONNX_OPTIONS(...)                                                                    \
