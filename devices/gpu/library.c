@@ -20,6 +20,19 @@ int32_t gpu_library_add(gpu_runtime *gpu, const char *name, const char *text) {
     return map_put_name(&gpu->zone, &library->texts, unit.text, index) ? index : -1;
 }
 
+int32_t gpu_library_add_custom(gpu_runtime *gpu, const char *op, const char *text,
+                               size_t group_size) {
+    gpu_library *library = &gpu->library;
+    for (size_t at = 0; at < library->custom.count; at++) {
+        if (strcmp(library->custom.items[at].text, text) == 0) {
+            return (int32_t)at;
+        }
+    }
+    gpu_unit unit = {zone_string(&gpu->zone, op), zone_string(&gpu->zone, text), NULL, group_size};
+    bool added = unit.name && unit.text && VECTOR_PUSH(&gpu->zone, &library->custom, unit);
+    return added ? (int32_t)library->custom.count - 1 : -1;
+}
+
 /* Counting from the program's first unit keeps its source, and so its cache entry, the same
  * whatever was built before it. */
 static const char *function_name(const gpu_library *library, size_t index, zone *zone) {
@@ -124,7 +137,42 @@ static size_t largest_group(const gpu_limits *limits) {
     return size;
 }
 
+static ferry_status build_custom(gpu_runtime *gpu, gpu_unit *unit, zone *scratch,
+                                 ferry_error *error) {
+    ferry_device *device = (ferry_device *)gpu;
+    gpu_program *program = NULL;
+    TRY(obtain_program(gpu, unit->text, scratch, &program, error));
+    if (!VECTOR_PUSH(&gpu->zone, &gpu->library.programs, program)) {
+        gpu->backend->unload(device, program);
+        return FAIL_MEMORY(error);
+    }
+    size_t largest = 0;
+    if (!unit->function) {
+        TRY(gpu->backend->find(device, program, CUSTOM_KERNEL_NAME, &unit->function, &largest,
+                               error));
+    }
+    return largest >= unit->group_size
+               ? FERRY_OK
+               : FAIL(error, FERRY_ERROR_DEVICE, "it cannot have %zu threads in a block",
+                      unit->group_size);
+}
+
+static ferry_status build_all_custom(gpu_runtime *gpu, ferry_error *error) {
+    gpu_library *library = &gpu->library;
+    for (; library->custom_built < library->custom.count; library->custom_built++) {
+        gpu_unit *unit = &library->custom.items[library->custom_built];
+        zone scratch = {.hooks = &gpu->hooks};
+        ferry_status status = build_custom(gpu, unit, &scratch, error);
+        zone_release(&scratch);
+        if (status != FERRY_OK) {
+            return FAIL(error, status, "the kernel of %s: %s", unit->name, error->message);
+        }
+    }
+    return FERRY_OK;
+}
+
 ferry_status gpu_library_build(gpu_runtime *gpu, ferry_error *error) {
+    TRY(build_all_custom(gpu, error));
     if (gpu->library.built == gpu->library.units.count) {
         return FERRY_OK;
     }
@@ -141,6 +189,11 @@ ferry_status gpu_library_build(gpu_runtime *gpu, ferry_error *error) {
 
 void gpu_library_unload(gpu_runtime *gpu) {
     forget_functions(gpu, 0);
+    for (size_t at = 0; gpu->backend->forget && at < gpu->library.custom.count; at++) {
+        if (gpu->library.custom.items[at].function) {
+            gpu->backend->forget((ferry_device *)gpu, gpu->library.custom.items[at].function);
+        }
+    }
     for (size_t at = 0; at < gpu->library.programs.count; at++) {
         gpu->backend->unload((ferry_device *)gpu, gpu->library.programs.items[at]);
     }

@@ -11,6 +11,8 @@
 
 struct gpu_runtime;
 
+#define CUSTOM_KERNEL_NAME "ferry_custom"
+
 typedef struct gpu_unit {
     const char *name;
     const char *text; /* defines the kernel NAME */
@@ -23,12 +25,17 @@ typedef struct gpu_library {
     VECTOR(gpu_unit) units;
     size_t built; /* the units from here on wait for a build */
     map texts;
+    VECTOR(gpu_unit) custom; /* each is a whole program, with a group size of its own */
+    size_t custom_built;
     VECTOR(gpu_program *) programs;
 } gpu_library;
 
 /* The index of the unit with this text, which is copied if it is new; -1 when out of memory. `name`
  * is a literal, for profilers and compilers' messages. */
 int32_t gpu_library_add(struct gpu_runtime *gpu, const char *name, const char *text);
+/* The same for a custom op's program, which defines the kernel CUSTOM_KERNEL_NAME. */
+int32_t gpu_library_add_custom(struct gpu_runtime *gpu, const char *op, const char *text,
+                               size_t group_size);
 /* Does nothing where no unit waits. The plugin has started its context. */
 ferry_status gpu_library_build(struct gpu_runtime *gpu, ferry_error *error);
 void gpu_library_unload(struct gpu_runtime *gpu);

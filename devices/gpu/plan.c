@@ -38,9 +38,11 @@ static bool fits_an_int(const ferry_operand *operand) {
     return count <= MOST_ELEMENTS && span <= MOST_ELEMENTS;
 }
 
-bool gpu_can_plan(const ferry_node *node, ferry_error *why) {
+bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *why) {
     const gpu_planner *planner = find_planner(node->op);
-    if (!planner && !is_elementwise(node->op)) {
+    ferry_tiling tiling;
+    if (node->custom ? !custom_kernel(gpu, node, &tiling, why)
+                     : !planner && !is_elementwise(node->op)) {
         return false;
     }
     if (node->version != KNOWN_VERSION) {
@@ -66,6 +68,8 @@ ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
     const gpu_planner *planner = find_planner(plan->node->op);
     if (planner) {
         planner->plan(plan);
+    } else if (plan->node->custom) {
+        plan_custom(plan);
     } else {
         plan_elementwise(plan);
     }
@@ -94,7 +98,7 @@ static const char *unit_text(gpu_plan *plan, gpu_code code) {
     return text_of(&text);
 }
 
-static void add_step(gpu_plan *plan, gpu_step step, const gpu_place *places, size_t place_count) {
+void plan_step(gpu_plan *plan, gpu_step step, const gpu_place *places, size_t place_count) {
     step.first_place = plan->places.count;
     step.place_count = place_count;
     for (size_t at = 0; at < place_count; at++) {
@@ -119,7 +123,7 @@ void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const v
                      .parameter_size = parameter_size};
     plan->zone->failed |= step.unit < 0;
     memcpy(&step.parameters, parameters, parameter_size);
-    add_step(plan, step, places, place_count);
+    plan_step(plan, step, places, place_count);
 }
 
 bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place right, gpu_place y) {
@@ -141,8 +145,8 @@ bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place r
         return false;
     }
     gpu->blas_started = true;
-    add_step(plan, (gpu_step){.unit = -1, .parameters.gemm = *gemm},
-             (const gpu_place[]){left, right, y}, 3);
+    plan_step(plan, (gpu_step){.unit = -1, .parameters.gemm = *gemm},
+              (const gpu_place[]){left, right, y}, 3);
     return true;
 }
 

@@ -28,12 +28,14 @@ typedef struct gpu_place {
 
 typedef struct gpu_step {
     int32_t unit; /* in the library, or -1 for BLAS */
+    bool custom;  /* the unit is among the library's custom ones */
     size_t teams, team;
     size_t first_place, place_count;
     size_t parameter_size;
     union {
         gpu_gemm gemm;
         product_parameters largest;
+        uint64_t tiling[16];
     } parameters;
 } gpu_step;
 
@@ -55,7 +57,7 @@ typedef struct gpu_plan {
     const char *refusal; /* why the region is declined */
 } gpu_plan;
 
-bool gpu_can_plan(const ferry_node *node, ferry_error *why);
+bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *why);
 ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error);
 
 /* ---- For planners ---- */
@@ -67,6 +69,7 @@ typedef struct gpu_code {
     const char *definitions; /* lines of "MACRO VALUE\n", or NULL; or the whole generated text */
 } gpu_code;
 
+void plan_step(gpu_plan *plan, gpu_step step, const gpu_place *places, size_t place_count);
 /* Runs `teams` teams of `team` work-items, or nothing if there are none. */
 void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const void *parameters,
                  size_t parameter_size, const gpu_place *places, size_t place_count);
@@ -116,5 +119,10 @@ extern const gpu_planner indexing_planners[], norm_planners[], optimizer_planner
     product_planners[], reduce_planners[], softmax_planners[], window_planners[];
 
 void plan_elementwise(gpu_plan *plan);
+
+/* A custom op's kernel for this device, and how it cuts the node's work. NULL if none takes it. */
+const ferry_custom_kernel *custom_kernel(const gpu_runtime *gpu, const ferry_node *node,
+                                         ferry_tiling *tiling, ferry_error *why);
+void plan_custom(gpu_plan *plan);
 
 #endif

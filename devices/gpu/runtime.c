@@ -37,7 +37,8 @@ static void log_on_host(void *context, ferry_log_level level, const char *messag
 ferry_device *gpu_create(const ferry_host *host, const gpu_backend *backend, size_t size) {
     gpu_runtime *gpu = host->allocate(host, size);
     if (gpu) {
-        *gpu = (gpu_runtime){.host = host, .backend = backend, .ordinal = -1, .cache = -1};
+        *gpu = (gpu_runtime){
+            .host = host, .backend = backend, .driver = "", .ordinal = -1, .cache = -1};
         gpu->hooks = FERRY_HOOKS(.context = gpu, .allocate = allocate_on_host, .free = free_on_host,
                                  .log = log_on_host);
         gpu->zone.hooks = &gpu->hooks;
@@ -119,8 +120,7 @@ ferry_status gpu_read_options(gpu_runtime *gpu, const ferry_device_option *optio
 /* ---- Kernels ---- */
 
 bool gpu_supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
-    (void)device;
-    return gpu_can_plan(node, why);
+    return gpu_can_plan((gpu_runtime *)device, node, why);
 }
 
 static ferry_kernel *keep_plan(gpu_runtime *gpu, const gpu_plan *plan) {
@@ -181,7 +181,8 @@ static ferry_status launch_step(gpu_runtime *gpu, const gpu_step *step, const gp
     if (step->unit < 0) {
         return gpu->backend->multiply((ferry_device *)gpu, &step->parameters.gemm, buffers, error);
     }
-    const gpu_unit *unit = &gpu->library.units.items[step->unit];
+    const gpu_unit *unit = step->custom ? &gpu->library.custom.items[step->unit]
+                                        : &gpu->library.units.items[step->unit];
     size_t teams = step->team < unit->group_size ? unit->group_size / step->team : 1;
     gpu_launch launch = {.function = unit->function,
                          .groups = (step->teams + teams - 1) / teams,

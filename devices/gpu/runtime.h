@@ -31,6 +31,8 @@ typedef struct gpu_runtime {
 
     /* The plugin sets these in `open`. */
     gpu_limits limits;
+    const char *driver; /* the name by which custom ops offer it kernels */
+    size_t core_count;
     /* And these before it builds: what else a binary depends on, and the word in which a kernel
      * that meets an index out of range leaves its number, with a pinned copy on the host. */
     const char *identity;

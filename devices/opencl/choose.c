@@ -157,6 +157,8 @@ static void describe(ferry_device *device, ferry_device_info *info) {
     device->build_options =
         exact ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
     device->gpu.limits = limits_of(device);
+    device->gpu.driver = "opencl";
+    device->gpu.core_count = (size_t)number_of(device, device->id, CL_DEVICE_MAX_COMPUTE_UNITS);
     gpu_describe(info);
     info->description =
         text_format(zone, "%s, through %s", words_of(device, id, CL_DEVICE_NAME).text,

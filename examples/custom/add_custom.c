@@ -67,12 +67,36 @@ static bool run_block(const ferry_custom_call *call) {
 static const ferry_custom_kernel on_simnpu = {
     .struct_size = sizeof on_simnpu, .device = "simnpu", .tile = tile, .run = run_block};
 
+/* ---- On a GPU: a thread for each lane of a tile. The text is both OpenCL C and CUDA. ---- */
+
+static const char source[] =
+    "CUSTOM_KERNEL {\n"
+    "    BIND(const float, x);\n"
+    "    BIND(const float, y);\n"
+    "    BIND(float, z);\n"
+    "    u64 total = tiling.data[0], per_block = tiling.data[1];\n"
+    "    u64 first = GROUP_INDEX * per_block;\n"
+    "    u64 end = first + per_block < total ? first + per_block : total;\n"
+    "    for (u64 at = first + LOCAL_INDEX; at < end; at += GROUP) {\n"
+    "        z[at] = x[at] + y[at];\n"
+    "    }\n"
+    "}\n";
+
+/* A GPU's core hides the wait for memory by holding many blocks. */
+static ferry_status tile_for_gpu(const ferry_node *node, ferry_tiling *tiling, ferry_error *why) {
+    tiling->core_count *= 16;
+    return tile(node, tiling, why);
+}
+
+static const ferry_custom_kernel on_opencl = {
+    .struct_size = sizeof on_opencl, .device = "opencl", .tile = tile_for_gpu, .code = source};
+
 /* ---- The plugin ---- */
 
 static const ferry_custom_input inputs[] = {{"x", FERRY_TYPE_BIT(FERRY_F32)},
                                             {"y", FERRY_TYPE_BIT(FERRY_F32)}};
 static const ferry_custom_output outputs[] = {{"z", .overwrites = "x"}};
-static const ferry_custom_kernel *const kernels[] = {&on_simnpu};
+static const ferry_custom_kernel *const kernels[] = {&on_simnpu, &on_opencl};
 static const char *const cases[] = {"add_custom [8,2048] [8,2048]", "add_custom [7,333] [7,333]",
                                     "add_custom [65] [65]", "add_custom [] []",
                                     "add_custom [0,3] [0,3]"};
