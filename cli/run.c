@@ -13,7 +13,8 @@
 
 /* An input or an output, with its elements. */
 typedef struct port {
-    const ferry_onnx_tensor *info;
+    const ferry_onnx_tensor *info; /* until the model is destroyed */
+    char *name;
     const char *path;
     ferry_type type;
     ferry_shape shape;
@@ -57,6 +58,10 @@ static ferry_status list_ports(session *session, ferry_error *error) {
         session->ports[i].info = i < session->input_count
                                      ? ferry_onnx_input(session->model, i)
                                      : ferry_onnx_output(session->model, i - session->input_count);
+        session->ports[i].name = strdup(session->ports[i].info->name);
+        if (!session->ports[i].name) {
+            return fail_memory(error);
+        }
     }
     return FERRY_OK;
 }
@@ -66,7 +71,7 @@ static words input_names(const session *session) {
     size_t length = 0;
     for (size_t i = 0; i < session->input_count && length < sizeof names.text; i++) {
         length += (size_t)snprintf(names.text + length, sizeof names.text - length, "%s'%s'",
-                                   i ? ", " : "", name_words(session->ports[i].info->name).text);
+                                   i ? ", " : "", name_words(session->ports[i].name).text);
     }
     return names;
 }
@@ -76,8 +81,8 @@ static ferry_status assign_file(session *session, const char *word, ferry_error 
     port *chosen = NULL;
     const char *path = word;
     for (size_t i = 0; i < session->input_count; i++) {
-        size_t length = strlen(session->ports[i].info->name);
-        if (strncmp(word, session->ports[i].info->name, length) == 0 && word[length] == '=' &&
+        size_t length = strlen(session->ports[i].name);
+        if (strncmp(word, session->ports[i].name, length) == 0 && word[length] == '=' &&
             word + length >= path) {
             chosen = &session->ports[i];
             path = word + length + 1;
@@ -93,7 +98,7 @@ static ferry_status assign_file(session *session, const char *word, ferry_error 
     }
     if (chosen->path) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "input '%s' is given twice",
-                        name_words(chosen->info->name).text);
+                        name_words(chosen->name).text);
     }
     chosen->path = path;
     return FERRY_OK;
@@ -109,7 +114,7 @@ static ferry_status make_room(port *port, ferry_type type, ferry_shape shape, fe
 
 static ferry_status read_input(port *input, ferry_error *error) {
     if (!input->path) {
-        words name = name_words(input->info->name);
+        words name = name_words(input->name);
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "the model needs --input %s=FILE", name.text);
     }
     ferry_array *array = NULL;
@@ -135,9 +140,9 @@ static ferry_status build(session *session, const arguments *arguments, ferry_er
         if (input->info->decides_shape) {
             session->values[i] = ferry_constant(entry, input->type, input->shape, input->data);
         } else {
-            session->values[i] = ferry_input(entry, input->info->name, input->type, input->shape);
+            session->values[i] = ferry_input(entry, input->name, input->type, input->shape);
             session->feeds[session->feed_count++] =
-                (ferry_feed){input->info->name, input->data, input->size};
+                (ferry_feed){input->name, input->data, input->size};
         }
     }
     /* Each node does what the file says, as in any other runtime. */
@@ -182,13 +187,13 @@ static ferry_status write_output(const port *output, const char *folder, json_t 
     (void)snprintf(path, sizeof path, "%s/%s.npy", folder, output->number);
     PASS_UP(ferry_write_npy(path, output->type, output->shape, output->data, error));
     if (!list) {
-        printf("%s  %s  %s %s\n", path, name_words(output->info->name).text,
+        printf("%s  %s  %s %s\n", path, name_words(output->name).text,
                ferry_type_name(output->type), shape_words(&output->shape).text);
         return FERRY_OK;
     }
     json_t *item =
-        json_pack("{so so ss so}", "name", json_name(output->info->name), "file", json_name(path),
-                  "type", ferry_type_name(output->type), "shape", json_shape(&output->shape));
+        json_pack("{so so ss so}", "name", json_name(output->name), "file", json_name(path), "type",
+                  ferry_type_name(output->type), "shape", json_shape(&output->shape));
     return json_array_append_new(list, item) == 0 ? FERRY_OK : fail_memory(error);
 }
 
@@ -224,6 +229,9 @@ static ferry_status run(session *session, const arguments *arguments, ferry_erro
         PASS_UP(read_input(&session->ports[i], error));
     }
     PASS_UP(build(session, arguments, error));
+    /* The program has the weights now, and the executor is about to take another copy. */
+    ferry_onnx_destroy(session->model);
+    session->model = NULL;
     ferry_options options = arguments_placement(arguments);
     PASS_UP(ferry_compile(session->program, &options, &session->executor, error));
     PASS_UP(make_folder(arguments->output_directory, error));
@@ -241,6 +249,7 @@ int command_run(const arguments *arguments) {
     ferry_program_destroy(session.program);
     ferry_onnx_destroy(session.model);
     for (size_t i = 0; session.ports && i < session.input_count + session.output_count; i++) {
+        free(session.ports[i].name);
         free(session.ports[i].data);
     }
     free(session.ports);

@@ -41,8 +41,11 @@ static ferry_status charge(flattening *work, size_t nodes, size_t edges) {
     return FERRY_OK;
 }
 
+/* A long name counts as several, since it is hashed again at each call of its function. */
 static ferry_status check_length(flattening *work, const char *name) {
-    if (strnlen(or_empty(name), MAX_NAME_LENGTH + 1) > MAX_NAME_LENGTH) {
+    size_t length = strnlen(or_empty(name), MAX_NAME_LENGTH + 1);
+    TRY(charge(work, 0, length / 128));
+    if (length > MAX_NAME_LENGTH) {
         return FAIL_UNSUPPORTED(work->error, "the name '%.40s...' is longer than %d bytes", name,
                                 MAX_NAME_LENGTH);
     }

@@ -43,6 +43,7 @@ static bool is_uniform(onnx_call *call, size_t input, int axis, const ferry_shap
         return true;
     }
     const char *data = call_may_inspect(call, input) ? build_evaluate(x) : NULL;
+    call->walk->constant_elements += (double)element_count(x);
     size_t size = (size_t)parts->dims[2] * ferry_type_size(ferry_type_of(x));
     for (int64_t i = 0; data && size > 0 && i < parts->dims[0] * parts->dims[1]; i++) {
         const char *row = data + (size_t)i * size;

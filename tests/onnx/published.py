@@ -16,7 +16,7 @@ from typing import Any
 
 TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 BATCH = 32
-LEARNING_RATE = 0.01
+LEARNING_RATE = 0.001
 MEAN = (0.485, 0.456, 0.406)
 DEVIATION = (0.229, 0.224, 0.225)
 PEERS = Path(__file__).resolve().with_name("published_peers.py")
@@ -79,14 +79,14 @@ def check_images(ferry: str, data: str) -> None:
     flags = f"""train resnet.onnx --classes 10 --data train-x.npy --labels train-y.npy
         --no-shuffle --json
         --mean {",".join(map(str, MEAN))} --std {",".join(map(str, DEVIATION))}
-        --optimizer momentum --lr {LEARNING_RATE} --batch {BATCH}""".split()
+        --optimizer adam --lr {LEARNING_RATE} --batch {BATCH}""".split()
     measure(ferry, *flags, "--devices", "cpu", "--steps", "0", "--output", "start.safetensors")
     flags += ["--test-data", "t10k-x.npy", "--test-labels", "t10k-y.npy", "--output", "tuned.onnx"]
     theirs = peer("train_images")
     runs = {
         "Ferry, cpu": measure(ferry, *flags, "--devices", "cpu"),
-        "Ferry, simulated NPU, momentum barred": measure(
-            ferry, *flags, "--devices", "simnpu,cpu", "--black-list", "momentum"
+        "Ferry, simulated NPU, adam barred": measure(
+            ferry, *flags, "--devices", "simnpu,cpu", "--black-list", "adam"
         ),
     }
     saved = peer("test_saved").result["accuracy"]

@@ -84,7 +84,7 @@ def train_images() -> None:
 
     network = timm.create_model(RESNET, num_classes=10)
     network.load_state_dict(load_file("start.safetensors"))
-    optimizer = torch.optim.SGD(network.parameters(), LEARNING_RATE, momentum=0.9)
+    optimizer = torch.optim.Adam(network.parameters(), LEARNING_RATE)
     labels = torch.from_numpy(np.load("train-y.npy")).long()
     losses = []
     began = time.perf_counter()

@@ -4,10 +4,17 @@
 #include <math.h>
 #include <string.h>
 
+enum {
+    BYTES_PER_STEP = 4096 /* a constant in a function is read again at each call */
+};
+
 static ferry_value from_tensor(onnx_call *call, const Onnx__Attribute *attribute) {
     onnx_array array = onnx_array_of(attribute->tensor);
     size_t size = attribute->tensor->raw.len;
     size_t step = ferry_type_size(array.type);
+    if (!call_charge(call, (int64_t)(size / BYTES_PER_STEP))) {
+        return FERRY_NONE;
+    }
     if (size > step && memcmp(array.data, (const char *)array.data + step, size - step) == 0) {
         /* As a view, it shows that it repeats, and so fits any batch. */
         ferry_value element = ferry_constant(call->entry, array.type, FERRY_SCALAR, array.data);
@@ -29,8 +36,10 @@ static void constant(onnx_call *call) {
     } else if ((found = find_attribute(call, "value_float", KIND_REAL))) {
         *result = ferry_constant(call->entry, FERRY_F32, FERRY_SCALAR, &found->real);
     } else if ((found = find_attribute(call, "value_ints", KIND_INTEGERS))) {
+        call_charge(call, (int64_t)(found->n_integers * sizeof(int64_t) / BYTES_PER_STEP));
         *result = integer_vector(call, found->integers, found->n_integers);
     } else if ((found = find_attribute(call, "value_floats", KIND_REALS))) {
+        call_charge(call, (int64_t)(found->n_reals * sizeof(float) / BYTES_PER_STEP));
         ferry_shape shape = FERRY_SHAPE((int64_t)found->n_reals);
         *result = ferry_constant(call->entry, FERRY_F32, shape, found->reals);
     }
