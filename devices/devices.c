@@ -118,6 +118,18 @@ static bool is_power_of_two_or_zero(size_t number) {
     return (number & (number - 1)) == 0;
 }
 
+static const char *info_fault(const ferry_device_info *info, const ferry_driver *driver) {
+    if (!is_power_of_two_or_zero(info->buffer_alignment) ||
+        !is_power_of_two_or_zero(info->operand_alignment)) {
+        return "an alignment that is no power of two";
+    }
+    if (info->flags & FERRY_DEVICE_SHARED && (!driver->share || !driver->map || !driver->unmap)) {
+        return "shared memory, but lacks share, map or unmap";
+    }
+    return (unsigned)info->granularity > FERRY_GRANULARITY_SEGMENT ? "an unknown granularity"
+                                                                   : NULL;
+}
+
 /* On failure the error holds the driver's own words. */
 static ferry_status open_device(const opening *opening, device *device) {
     ferry_device_option *own =
@@ -140,12 +152,10 @@ static ferry_status open_device(const opening *opening, device *device) {
     TRY(device->driver->open(&opening->set->host.table, own, count, info, &device->handle,
                              opening->error));
     info->description = info->description ? info->description : "";
-    if (!is_power_of_two_or_zero(info->buffer_alignment) ||
-        !is_power_of_two_or_zero(info->operand_alignment) ||
-        (unsigned)info->granularity > FERRY_GRANULARITY_SEGMENT) {
+    const char *fault = info_fault(info, device->driver);
+    if (fault) {
         device->driver->close(device->handle);
-        return FAIL(opening->error, FERRY_ERROR_DEVICE,
-                    "it declares an unknown granularity, or an alignment that is no power of two");
+        return FAIL(opening->error, FERRY_ERROR_DEVICE, "it declares %s", fault);
     }
     return FERRY_OK;
 }
@@ -275,6 +285,9 @@ static ferry_status open_list(const opening *opening, const ferry_options *optio
         TRY(is_kind(name) ? open_kind(opening, &names, name) : open_named(opening, name));
     }
     set->cpu = set->count - 1;
+    for (int32_t at = 0; at < set->count; at++) {
+        set->items[at].memory = set->items[at].info.flags & FERRY_DEVICE_SHARED ? set->cpu : at;
+    }
     set->found_none = names.count > 1 && set->count == 1;
     for (size_t at = 0; at < opening->option_count; at++) {
         const addressed_option *option = &opening->options[at];

@@ -27,6 +27,7 @@ typedef struct device {
     const ferry_driver *driver;
     ferry_device *handle;
     ferry_device_info info;
+    int32_t memory; /* the device whose memory it works in: itself, or the CPU */
 } device;
 
 typedef struct device_set {
@@ -60,6 +61,10 @@ int32_t devices_find(const device_set *set, const char *name);
 
 /* Whether the device has the node's types and a kernel for it. If not, `why` says so. */
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why);
+static inline int32_t memory_of(const device_set *set, int32_t device) {
+    return set->items[device].memory;
+}
+
 /* Passes on a driver's status. For a failure, puts the device and `action` before its message. */
 ferry_status device_result(const device *device, const char *action, ferry_status status,
                            ferry_error *error);

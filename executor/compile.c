@@ -43,10 +43,13 @@ static ferry_status attempt(ferry_executor *executor, zone *scratch, bool *retry
     for (size_t at = 0; at < module->graph_count; at++) {
         TRY(plan_residences(plan, &plan->entries[at], scratch, error));
         TRY(plan_transfers(plan, &plan->entries[at], scratch, error));
+        TRY(plan_bundles(&plan->entries[at], scratch, error));
     }
     TRY(plan_layout(plan, scratch, error));
     TRY(executor_allocate(executor, retry, error));
     for (size_t at = 0; at < module->graph_count && !*retry; at++) {
+        plan_join_bundles(plan, &plan->entries[at]);
+        TRY(plan_handovers(plan, &plan->entries[at], scratch, error));
         TRY(plan_waits(plan, &plan->entries[at], scratch, error));
     }
     return *retry ? FERRY_OK : verify_plan(plan, error);
@@ -62,6 +65,7 @@ static ferry_status compile(ferry_executor *executor, const ferry_options *given
     ferry_options options;
     TRY(options_read(given, &options, error));
     TRY(devices_open_for(&executor->devices, &executor->program->ops, &options, hooks, error));
+    TRY(executor_read_limits(executor, &options, error));
     TRY(policy_read(&executor->policy, executor->program, &options, &executor->devices, error));
     for (bool retry = true; retry;) {
         executor_release(executor);

@@ -19,10 +19,18 @@ typedef struct instruction {
     bool writes_state;
 } instruction;
 
+/* A map or an unmap. */
+typedef struct handover {
+    const device *device;
+    bool to_host;
+    ferry_binding bytes;
+} handover;
+
 typedef struct runnable_entry {
     const entry_plan *plan;
     instruction *instructions;
     size_t instruction_count;
+    VECTOR(handover) handovers; /* the loans, those of a step, then the loans' return */
     bool updates_in_queue; /* a device updates state after the call that issues it has returned */
     /* The caller's buffers during a run, for each input and output. */
     const ferry_feed **feeds;
@@ -48,7 +56,8 @@ struct ferry_executor {
     ferry_program *program; /* kept for its names, hooks and initial values */
     device_set devices;
     policy policy;
-    bool synchronous; /* FERRY_SYNC */
+    bool synchronous;             /* FERRY_SYNC */
+    uint64_t limits[MAX_DEVICES]; /* on each memory, or 0 */
     step_observer observer;
 
     /* All of these belong to one attempt at a plan. */
@@ -56,6 +65,7 @@ struct ferry_executor {
     graph_module module;
     plan plan;
     ferry_memory *blocks[MAX_DEVICES];
+    ferry_memory *host_allocation; /* holds the host's block, which may be more aligned */
     device_mask allocated, pinned;
     runnable_entry *entries;
     variable_status *variables;
@@ -65,7 +75,8 @@ struct ferry_executor {
     uint64_t next_version;
     const runnable_entry *steady; /* its last step left all that its next one needs */
     const runnable_entry *queued; /* its work may still be in the queues */
-    bool completed_steps; /* that work includes whole steps, not only the one being issued */
+    bool completed_steps;  /* that work includes whole steps, not only the one being issued */
+    size_t handovers_done; /* of the queued entry's */
     atomic_bool cancelled;
     ferry_traffic traffic;
     uint64_t repair_traffic;
@@ -73,6 +84,8 @@ struct ferry_executor {
 
 /* ---- resources.c: what a plan needs from its devices ---- */
 
+ferry_status executor_read_limits(ferry_executor *executor, const ferry_options *options,
+                                  ferry_error *error);
 /* Each sets `*retry` where it gave the policy a new constraint, so that the plan is void. */
 ferry_status executor_prepare(ferry_executor *executor, bool *retry, ferry_error *error);
 ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_error *error);
@@ -83,6 +96,8 @@ void executor_release(ferry_executor *executor);
 
 /* ---- state.c ---- */
 
+/* Waits for one device. Sets `*lost_work` if that fails. */
+ferry_status executor_synchronize(const device *device, bool *lost_work, ferry_error *error);
 /* Waits for all queued work, and notes what a failure of it has damaged. */
 ferry_status executor_drain(ferry_executor *executor, ferry_error *error);
 /* Copies what is missing from the memories that the entry needs. Nothing may be queued. */
@@ -100,6 +115,15 @@ static inline ferry_status executor_leave(ferry_status status, const ferry_error
                                           ferry_error *error) {
     return status == FERRY_OK ? FERRY_OK : FAIL(error, status, "%s", failure->message);
 }
+
+/* ---- loans.c ---- */
+
+bool loans_link(ferry_executor *executor, runnable_entry *entry);
+/* Issues the queued entry's next handover. */
+ferry_status loans_issue_next(ferry_executor *executor, ferry_error *error);
+/* Issues those before `end`, and waits for them. Nothing else may be queued. */
+ferry_status loans_complete(ferry_executor *executor, size_t end, bool *lost_work,
+                            ferry_error *error);
 
 /* ---- feeds.c ---- */
 

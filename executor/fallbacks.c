@@ -47,8 +47,7 @@ static ferry_fallback_report measure(const entry_plan *entry, const graph_node *
     count_work(entry, fallen_op(first), touched, &report);
     for (size_t at = 0; at < entry->actions.count; at++) {
         const plan_action *action = &entry->actions.items[at];
-        if ((action->kind == ACTION_UPLOAD || action->kind == ACTION_DOWNLOAD) &&
-            action->item == TRAFFIC_INTERNAL) {
+        if (action_is_transfer(action) && action->item == TRAFFIC_INTERNAL) {
             const plan_buffer *to = &entry->buffers.items[action->accesses[1].buffer];
             bool next_step =
                 to->variable >= 0 && touched[graph->tensor_of_variable.items[to->variable]];

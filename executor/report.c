@@ -68,7 +68,8 @@ static const char **find_first_readers(const reporting *pass, zone *scratch) {
     for (size_t index = graph->nodes.count; readers && index-- > 0;) {
         const graph_node *node = &graph->nodes.items[index];
         for (size_t at = 0; at < node->input_count; at++) {
-            readers[(size_t)node->inputs[at].buffer * devices + (size_t)node->device] = node->name;
+            size_t memory = (size_t)memory_of(pass->plan->devices, node->device);
+            readers[(size_t)node->inputs[at].buffer * devices + memory] = node->name;
         }
     }
     return readers;
@@ -97,9 +98,9 @@ static const void *list_copies(reporting *pass, const char *const *readers,
                                ferry_traffic *traffic) {
     static const char *const kinds[] = {"feed", "fetch", "internal"};
     const entry_plan *entry = pass->entry;
-    for (size_t at = 0; at < entry->actions.count; at++) {
+    for (size_t at = 0, transfer = 0; at < entry->actions.count; at++) {
         const plan_action *action = &entry->actions.items[at];
-        if (action->kind != ACTION_UPLOAD && action->kind != ACTION_DOWNLOAD) {
+        if (!action_is_transfer(action)) {
             continue;
         }
         const plan_buffer *from = &entry->buffers.items[action->accesses[0].buffer];
@@ -109,7 +110,8 @@ static const void *list_copies(reporting *pass, const char *const *readers,
                                : entry->graph->tensors.items[to->tensor].name;
         ADD(pass, ferry_copy_report, name, device_name(pass, from->memory),
             device_name(pass, to->memory), to->size, kinds[action->item],
-            copy_reason(pass, action, to, readers));
+            copy_reason(pass, action, to, readers), transfer);
+        transfer += !action->rides_with_next;
         *traffic_counter(traffic, action) += to->size;
     }
     return end_list(pass);

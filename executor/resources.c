@@ -1,6 +1,8 @@
 /* Getting a plan's kernels, memory and events from the devices, and giving them back. */
 #include "executor/executor.h"
 
+#include <inttypes.h>
+
 /* ---- Kernels ---- */
 
 static ferry_status prepare_region(ferry_executor *executor, const graph *graph, region *region,
@@ -38,28 +40,78 @@ ferry_status executor_prepare(ferry_executor *executor, bool *retry, ferry_error
 
 /* ---- Memory ---- */
 
+ferry_status executor_read_limits(ferry_executor *executor, const ferry_options *options,
+                                  ferry_error *error) {
+    const device_set *devices = &executor->devices;
+    for (int32_t at = 0; at < devices->count; at++) {
+        executor->limits[at] = devices->items[at].info.capacity;
+    }
+    for (size_t at = 0; options->memory_limits && at < options->memory_limit_count; at++) {
+        const ferry_memory_limit *given = &options->memory_limits[at];
+        int32_t index = given->device ? devices_find(devices, given->device) : -1;
+        if (index < 0 || !given->size) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT,
+                        "the memory limit of '%s' needs a size, and a device of the device list",
+                        given->device ? given->device : "");
+        }
+        if (memory_of(devices, index) != index) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT,
+                        "%s works in the host's memory, so set the limit on cpu", given->device);
+        }
+        uint64_t *limit = &executor->limits[index];
+        *limit = *limit && *limit < given->size ? *limit : given->size;
+    }
+    return FERRY_OK;
+}
+
 static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferry_error *error) {
     const device *device = &executor->devices.items[index];
     size_t size = executor->plan.block_sizes[index];
+    uint64_t limit = executor->limits[index] ? executor->limits[index] : PTRDIFF_MAX;
+    if (size > limit || size > PTRDIFF_MAX) {
+        return FAIL(error, FERRY_ERROR_MEMORY,
+                    "%s needs %zu bytes, %zu of them for state, but may use only %" PRIu64,
+                    device->name, size, executor->plan.state_sizes[index], limit);
+    }
     /* The host always has a block, so that an empty tensor has an address. */
-    if (!size && index != executor->devices.cpu) {
-        return FERRY_OK;
-    }
-    ferry_memory *block = NULL;
+    bool host = index == executor->devices.cpu;
+    size_t alignment = executor->plan.alignment;
+    ferry_memory **block = host ? &executor->host_allocation : &executor->blocks[index];
     error->message[0] = '\0';
-    ferry_status status = FERRY_ERROR_MEMORY;
-    if (size > PTRDIFF_MAX || (device->info.capacity && size > device->info.capacity)) {
-        error_format(error, status, "that is more than it has");
-    } else {
-        status = device->driver->allocate(device->handle, size ? size : 1, &block, error);
+    if (size || host) {
+        ferry_status status =
+            device->driver->allocate(device->handle, size + (host ? alignment : 0), block, error);
+        if (status != FERRY_OK) {
+            ferry_error action;
+            error_format(&action, status, "cannot allocate %zu bytes", size);
+            return device_result(device, action.message, status, error);
+        }
+        executor->allocated |= device_bit(index);
     }
-    if (status != FERRY_OK) {
-        ferry_error action;
-        error_format(&action, status, "cannot allocate %zu bytes", size);
-        return device_result(device, action.message, status, error);
+    if (host) {
+        executor->blocks[index] =
+            (ferry_memory *)(host_bytes(*block) + (-(uintptr_t)*block & (alignment - 1)));
     }
-    executor->blocks[index] = block;
-    executor->allocated |= device_bit(index);
+    return FERRY_OK;
+}
+
+/* Shows the host's block to a device that will work in it, or copy to and from it. */
+static ferry_status announce_host_block(ferry_executor *executor, int32_t index,
+                                        ferry_error *error) {
+    const device *device = &executor->devices.items[index];
+    char *bytes = host_bytes(executor->blocks[executor->devices.cpu]);
+    size_t size = executor->plan.block_sizes[executor->devices.cpu];
+    if (size && device->memory != index) {
+        TRY(device_result(
+            device, "cannot share host memory",
+            device->driver->share(device->handle, bytes, size, &executor->blocks[index], error),
+            error));
+        executor->allocated |= device_bit(index);
+    } else if (size && device->driver->pin && executor->allocated & device_bit(index)) {
+        TRY(device_result(device, "cannot pin host memory",
+                          device->driver->pin(device->handle, bytes, size, error), error));
+        executor->pinned |= device_bit(index);
+    }
     return FERRY_OK;
 }
 
@@ -75,15 +127,7 @@ ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_erro
         TRY(status);
     }
     for (int32_t index = 0; index < host; index++) {
-        const device *device = &executor->devices.items[index];
-        size_t size = executor->plan.block_sizes[host];
-        if (device->driver->pin && size && executor->allocated & device_bit(index)) {
-            TRY(device_result(device, "cannot pin host memory",
-                              device->driver->pin(device->handle,
-                                                  host_bytes(executor->blocks[host]), size, error),
-                              error));
-            executor->pinned |= device_bit(index);
-        }
+        TRY(announce_host_block(executor, index, error));
     }
     return FERRY_OK;
 }
@@ -98,12 +142,14 @@ static bool link_action(ferry_executor *executor, runnable_entry *entry, size_t 
     instruction->bindings = ZONE_ARRAY(&executor->zone, ferry_binding, action->access_count);
     for (size_t at = 0; instruction->bindings && at < action->access_count; at++) {
         const plan_buffer *buffer = &entry->plan->buffers.items[action->accesses[at].buffer];
+        int32_t holder = action_is_transfer(action) ? buffer->memory : action->device;
         instruction->bindings[at] =
-            (ferry_binding){executor->blocks[buffer->memory], buffer->offset, buffer->size, 0};
+            (ferry_binding){executor->blocks[holder], buffer->offset, buffer->size, 0};
         instruction->writes_state |= action->accesses[at].written && buffer->variable >= 0;
     }
-    entry->updates_in_queue |= instruction->writes_state && action->kind == ACTION_LAUNCH &&
-                               action_is_queued(&executor->plan, action);
+    entry->updates_in_queue |=
+        action_is_handover(action) || (instruction->writes_state && action->kind == ACTION_LAUNCH &&
+                                       action_is_queued(&executor->plan, action));
     return instruction->bindings != NULL;
 }
 
@@ -140,7 +186,7 @@ static ferry_status link_entry(ferry_executor *executor, runnable_entry *entry,
             return FAIL_MEMORY(error);
         }
     }
-    return create_events(entry, error);
+    return loans_link(executor, entry) ? create_events(entry, error) : FAIL_MEMORY(error);
 }
 
 ferry_status executor_link(ferry_executor *executor, ferry_error *error) {
@@ -194,7 +240,9 @@ void executor_release(ferry_executor *executor) {
                                   host_bytes(executor->blocks[executor->devices.cpu]));
         }
         if (executor->allocated & device_bit(index)) {
-            device->driver->free(device->handle, executor->blocks[index]);
+            device->driver->free(device->handle, index == executor->devices.cpu
+                                                     ? executor->host_allocation
+                                                     : executor->blocks[index]);
         }
         executor->blocks[index] = NULL;
     }

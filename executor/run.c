@@ -16,16 +16,10 @@ static char *address(const ferry_binding *binding) {
     return host_bytes(binding->memory) + binding->offset;
 }
 
-static ferry_status synchronize(step *step, const device *device) {
-    ferry_status status = device->driver->synchronize(device->handle, step->error);
-    step->lost_work = status != FERRY_OK;
-    return device_result(device, "queued work failed", status, step->error);
-}
-
 static ferry_status wait_for(step *step, const instruction *waiter, const instruction *awaited) {
     const device *device = awaited->device;
     if (!awaited->has_event) {
-        return synchronize(step, device);
+        return executor_synchronize(device, &step->lost_work, step->error);
     }
     ferry_status status =
         device == waiter->device
@@ -61,18 +55,30 @@ static ferry_status launch(const step *step, const instruction *instruction) {
                : device_result(device, region->described.nodes[0]->name, status, step->error);
 }
 
-static ferry_status copy(const step *step, const instruction *instruction) {
-    const device *device = instruction->device;
-    const ferry_binding *from = &instruction->bindings[0];
-    const ferry_binding *to = &instruction->bindings[1];
-    *traffic_counter(&step->executor->traffic, instruction->action) += to->size;
-    if (instruction->action->kind == ACTION_UPLOAD) {
-        return device_result(device, "upload",
-                             device->driver->upload(device->handle, to, address(from), step->error),
-                             step->error);
+/* The last copy of a transfer issues it, from the start of the first. */
+static ferry_status copy(const step *step, const instruction *last) {
+    *traffic_counter(&step->executor->traffic, last->action) += last->bindings[1].size;
+    if (last->action->rides_with_next) {
+        return FERRY_OK;
+    }
+    const instruction *first = last;
+    while (first > step->entry->instructions && first[-1].action->rides_with_next) {
+        first--;
+    }
+    ferry_binding from = first->bindings[0];
+    ferry_binding to = first->bindings[1];
+    if (first != last) {
+        from.size = to.size = last->bindings[1].offset + last->bindings[1].size - to.offset;
+        from.version = to.version = 0;
+    }
+    const device *device = last->device;
+    if (last->action->kind == ACTION_UPLOAD) {
+        return device_result(
+            device, "upload",
+            device->driver->upload(device->handle, &to, address(&from), step->error), step->error);
     }
     return device_result(device, "download",
-                         device->driver->download(device->handle, address(to), from, step->error),
+                         device->driver->download(device->handle, address(&to), &from, step->error),
                          step->error);
 }
 
@@ -100,6 +106,9 @@ static ferry_status perform(step *step, const instruction *instruction) {
         }
         return FERRY_OK;
     }
+    if (action_is_handover(action)) {
+        return loans_issue_next(step->executor, step->error);
+    }
     stamp_versions(step, instruction);
     TRY(show(step, instruction, false));
     TRY(action->kind == ACTION_LAUNCH ? launch(step, instruction) : copy(step, instruction));
@@ -125,8 +134,8 @@ static ferry_status issue(step *step, size_t index) {
                                                        step->error),
                           step->error));
     }
-    return executor->synchronous && device->driver->synchronize ? synchronize(step, device)
-                                                                : FERRY_OK;
+    return executor->synchronous ? executor_synchronize(device, &step->lost_work, step->error)
+                                 : FERRY_OK;
 }
 
 static ferry_status take_cancellation(ferry_executor *executor, ferry_error *error) {
@@ -138,6 +147,9 @@ static ferry_status take_cancellation(ferry_executor *executor, ferry_error *err
 }
 
 static ferry_status issue_all(step *step) {
+    size_t loans = step->entry->plan->loans.count;
+    TRY(loans_complete(step->executor, loans, &step->lost_work, step->error));
+    step->executor->handovers_done = loans;
     for (size_t index = 0; index < step->entry->instruction_count; index++) {
         if (!step->wrote_state) {
             TRY(take_cancellation(step->executor, step->error));
@@ -173,6 +185,7 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
     }
     step step = {executor, entry, executor->next_version, .error = error};
     executor->next_version += entry->plan->graph->tensors.count;
+    executor->handovers_done = executor->queued ? executor->handovers_done : 0;
     executor->queued = entry;
     if (issue_all(&step) != FERRY_OK) {
         return executor_recover(executor, step.wrote_state, step.lost_work, error);

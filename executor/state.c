@@ -32,22 +32,38 @@ ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *e
     return FERRY_OK;
 }
 
-/* Waits for every device, and gives the first failure. */
-static ferry_status synchronize_all(const ferry_executor *executor, ferry_error *error) {
+ferry_status executor_synchronize(const device *device, bool *lost_work, ferry_error *error) {
+    const ferry_driver *driver = device->driver;
+    ferry_status status =
+        driver->synchronize ? driver->synchronize(device->handle, error) : FERRY_OK;
+    *lost_work |= status != FERRY_OK;
+    return device_result(device, "queued work failed", status, error);
+}
+
+/* Waits for every device, takes back what is lent, and gives the first failure. */
+static ferry_status quiesce(ferry_executor *executor, bool *lost_work, ferry_error *error) {
     ferry_status first = FERRY_OK;
-    for (int32_t at = 0; at < executor->devices.cpu; at++) {
-        const device *device = &executor->devices.items[at];
+    for (int32_t at = 0; at <= executor->devices.cpu; at++) {
         ferry_error failure;
         failure.message[0] = '\0';
-        ferry_status status = device->driver->synchronize
-                                  ? device->driver->synchronize(device->handle, &failure)
-                                  : FERRY_OK;
+        ferry_status status =
+            at < executor->devices.cpu
+                ? executor_synchronize(&executor->devices.items[at], lost_work, &failure)
+                : loans_complete(executor, executor->queued->handovers.count, lost_work, &failure);
         if (status != FERRY_OK && first == FERRY_OK) {
+            first = status;
             *error = failure;
-            first = device_result(device, "queued work failed", status, error);
         }
     }
     return first;
+}
+
+/* If bytes are still lent, the next call tries again to take them back. */
+static void end_queue(ferry_executor *executor) {
+    if (executor->handovers_done == executor->queued->handovers.count) {
+        executor->queued = NULL;
+        executor->completed_steps = false;
+    }
 }
 
 /* Settles the variables that the queued entry updates, once nothing is running. Where some queued
@@ -61,7 +77,8 @@ static void assess(ferry_executor *executor, bool wrote_state, bool lost_work, f
         if (residence->updater >= 0 && damaged) {
             set_damaged(executor, residence->variable, true);
         } else if (residence->updater >= 0 && lost_work && executor->completed_steps) {
-            executor->variables[residence->variable].current = device_bit(residence->updater);
+            executor->variables[residence->variable].current =
+                device_bit(memory_of(&executor->devices, residence->updater));
         }
     }
     if (damaged) {
@@ -75,25 +92,24 @@ ferry_status executor_drain(ferry_executor *executor, ferry_error *error) {
     if (!executor->queued) {
         return FERRY_OK;
     }
-    ferry_status status = synchronize_all(executor, error);
+    bool lost_work = false;
+    ferry_status status = quiesce(executor, &lost_work, error);
     if (status != FERRY_OK) {
-        assess(executor, false, true, error);
+        assess(executor, false, lost_work, error);
     }
-    executor->queued = NULL;
-    executor->completed_steps = false;
+    end_queue(executor);
     return status;
 }
 
 ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
                               ferry_error *error) {
     ferry_error later;
-    if (synchronize_all(executor, &later) != FERRY_OK) {
-        lost_work = true;
-        *error = error->status == FERRY_ERROR_CANCELLED ? later : *error;
+    if (quiesce(executor, &lost_work, &later) != FERRY_OK &&
+        error->status == FERRY_ERROR_CANCELLED) {
+        *error = later;
     }
     assess(executor, wrote_state, lost_work, error);
-    executor->queued = NULL;
-    executor->completed_steps = false;
+    end_queue(executor);
     return error->status;
 }
 
@@ -208,6 +224,7 @@ static ferry_status initialize(ferry_executor *executor, int32_t variable, ferry
 
 ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error) {
     const graph_module *module = &executor->module;
+    error->message[0] = '\0';
     /* A reset that fails part way must not pass for a whole state. */
     for (int32_t at = 0; (size_t)at < module->state_count; at++) {
         set_damaged(executor, at, true);
@@ -299,9 +316,8 @@ ferry_status ferry_reset(ferry_executor *executor, ferry_error *error) {
     ferry_status status = executor_enter(executor, &failure);
     if (status == FERRY_OK) {
         /* Whatever queued work failed to write is about to be replaced. */
-        (void)executor_drain(executor, &failure);
-        failure.message[0] = '\0';
-        status = executor_initialize(executor, false, &failure);
+        status = executor_drain(executor, &failure);
+        status = executor->queued ? status : executor_initialize(executor, false, &failure);
     }
     return executor_leave(status, &failure, error);
 }

@@ -19,6 +19,7 @@ typedef struct deed {
 typedef struct piece {
     int32_t tensor; /* or -1 */
     size_t start;   /* of the tensor */
+    int32_t side;   /* the device that shares the host's memory and has the piece, or -1 */
     deed writer;
     int32_t *readers; /* for each agent, its last read since */
 } piece;
@@ -33,6 +34,7 @@ typedef struct machine {
     int32_t *signalled;            /* for each action, what waiting for its last issue tells */
     int32_t *updates;              /* for each new value, its residence, or -1 */
     deed now;
+    int32_t side; /* that must have the pieces which the action touches */
     size_t index; /* of the action */
     size_t fetches;
     ferry_error *error;
@@ -133,6 +135,10 @@ static ferry_status touch(const machine *machine, const plan_buffer *bytes, bool
     size_t count = 0;
     piece *pieces = pieces_of(machine, bytes, &count);
     for (piece *piece = pieces; piece < pieces + count; piece++) {
+        if (piece->side != machine->side) {
+            return REJECT(machine->error, "action %zu touches '%s' while another side has it",
+                          machine->index, tensor_name(machine, piece->tensor));
+        }
         bool ordered = knows[piece->writer.agent] >= piece->writer.number;
         bool alone = !is_now(machine, piece->writer);
         for (int32_t agent = 0; writes && (size_t)agent < machine->agents; agent++) {
@@ -214,15 +220,31 @@ static ferry_status copy(const machine *machine, const plan_action *action) {
     return write_tensor(machine, to, tensor, false);
 }
 
+static ferry_status hand_over(machine *machine, const plan_action *action) {
+    machine->side = action->kind == ACTION_MAP ? action->device : -1;
+    TRY(touch(machine, bytes_of(machine, action, 0), true, false));
+    size_t count = 0;
+    piece *pieces = pieces_of(machine, bytes_of(machine, action, 0), &count);
+    for (size_t at = 0; at < count; at++) {
+        pieces[at].side = action->kind == ACTION_MAP ? -1 : action->device;
+    }
+    return FERRY_OK;
+}
+
 static ferry_status perform(machine *machine, const plan_action *action) {
     const graph *graph = machine->entry->graph;
     issue(machine, action);
+    bool shares = machine->plan->devices->items[action->device].info.flags & FERRY_DEVICE_SHARED;
+    machine->side = shares ? action->device : -1;
     switch (action->kind) {
     case ACTION_FEED:
         return write_tensor(machine, bytes_of(machine, action, 0),
                             graph->inputs.items[action->item].operand.buffer, false);
     case ACTION_LAUNCH:
         return launch(machine, action);
+    case ACTION_MAP:
+    case ACTION_UNMAP:
+        return hand_over(machine, action);
     case ACTION_FETCH:
         machine->fetches += (size_t)action->item == machine->fetches;
         return read_tensor(machine, bytes_of(machine, action, 0),
@@ -233,6 +255,26 @@ static ferry_status perform(machine *machine, const plan_action *action) {
 }
 
 /* ---- Steps ---- */
+
+/* Lends what stays lent between steps, or takes it back, after which the host must have all. */
+static ferry_status settle_loans(const machine *machine, bool lend) {
+    bool agreed = true;
+    for (size_t index = 0; index < machine->entry->loans.count; index++) {
+        const plan_action *loan = &machine->entry->loans.items[index];
+        size_t count = 0;
+        piece *pieces = pieces_of(machine, bytes_of(machine, loan, 0), &count);
+        for (size_t at = 0; at < count; at++) {
+            agreed &= pieces[at].side == (lend ? -1 : loan->device);
+            pieces[at].side = lend ? loan->device : -1;
+        }
+    }
+    int32_t host = machine->plan->devices->cpu;
+    for (size_t at = 0; !lend && at < machine->cuts[host].count; at++) {
+        agreed &= machine->pieces[host][at].side < 0;
+    }
+    return agreed ? FERRY_OK
+                  : REJECT(machine->error, "a step does not leave lent what it finds lent");
+}
 
 /* A step may count on what it says it needs, and on nothing else. */
 static void begin_step(machine *machine) {
@@ -319,6 +361,7 @@ static bool build_memory(machine *machine, int32_t memory, zone *scratch) {
     int32_t *readers = ZONE_ARRAY(scratch, int32_t, count * machine->agents);
     for (size_t at = 0; at < count && !scratch->failed; at++) {
         machine->pieces[memory][at].readers = &readers[at * machine->agents];
+        machine->pieces[memory][at].side = -1;
     }
     return !scratch->failed;
 }
@@ -340,19 +383,22 @@ static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone
     TRY(check_residences(&machine));
     for (int step = 0; step < 2; step++) {
         begin_step(&machine);
+        TRY(settle_loans(&machine, true));
         for (machine.index = 0; machine.index < entry->actions.count; machine.index++) {
             TRY(perform(&machine, &entry->actions.items[machine.index]));
         }
         TRY(end_step(&machine));
+        TRY(settle_loans(&machine, false));
     }
     return FERRY_OK;
 }
 
 ferry_status verify_plan(const plan *plan, ferry_error *error) {
-    ferry_status status = verify_slots(plan, error);
+    zone scratch = {.hooks = plan->module->zone->hooks};
+    ferry_status status = verify_slots(plan, &scratch, error);
     const char *name = "";
+    zone_release(&scratch);
     for (size_t at = 0; at < plan->module->graph_count && status == FERRY_OK; at++) {
-        zone scratch = {.hooks = plan->module->zone->hooks};
         name = plan->entries[at].graph->name;
         status = verify_entry(plan, &plan->entries[at], &scratch, error);
         zone_release(&scratch);

@@ -12,7 +12,7 @@ ferry_status verify_plan(const plan *plan, ferry_error *error);
  * slots lie where they may. The second interprets the actions. */
 ferry_status verify_structure(const plan *plan, const entry_plan *entry, zone *scratch,
                               ferry_error *error);
-ferry_status verify_slots(const plan *plan, ferry_error *error);
+ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error);
 
 #define REJECT(error, ...) FAIL((error), FERRY_ERROR_INTERNAL, __VA_ARGS__)
 

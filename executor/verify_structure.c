@@ -1,22 +1,37 @@
 #include "executor/verify.h"
 
-ferry_status verify_slots(const plan *plan, ferry_error *error) {
-    for (int32_t memory = 0; memory < plan->devices->count; memory++) {
-        size_t end = 0;
+#include <stdlib.h>
+
+typedef struct slot {
+    size_t start;
+    const ferry_state_info *info;
+} slot;
+
+static int compare_slots(const void *a, const void *b) {
+    return (((const slot *)a)->start > ((const slot *)b)->start) -
+           (((const slot *)a)->start < ((const slot *)b)->start);
+}
+
+ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error) {
+    slot *slots = ZONE_ARRAY(scratch, slot, plan->module->variables.count);
+    for (int32_t memory = 0; slots && memory < plan->devices->count; memory++) {
+        size_t count = 0;
         for (size_t at = 0; at < plan->module->variables.count; at++) {
             const ferry_state_info *info = &plan->module->variables.items[at].info;
-            if (!(plan->slots[at].memories & device_bit(memory))) {
-                continue;
+            if (info->size && plan->slots[at].memories & device_bit(memory)) {
+                slots[count++] = (slot){plan->slots[at].offsets[memory], info};
             }
-            size_t start = plan->slots[at].offsets[memory];
-            if (start < end || start + info->size > plan->state_sizes[memory]) {
-                return REJECT(error, "the slot of '%s' on %s overlaps other bytes", info->name,
-                              plan->devices->items[memory].name);
+        }
+        qsort(slots, count, sizeof *slots, compare_slots);
+        for (size_t at = 0; at < count; at++) {
+            size_t end = at + 1 < count ? slots[at + 1].start : plan->state_sizes[memory];
+            if (slots[at].start + slots[at].info->size > end || slots[at].start % plan->alignment) {
+                return REJECT(error, "the slot of '%s' on %s overlaps other bytes",
+                              slots[at].info->name, plan->devices->items[memory].name);
             }
-            end = start + info->size;
         }
     }
-    return FERRY_OK;
+    return slots ? FERRY_OK : FAIL_MEMORY(error);
 }
 
 static bool same_operands(const region *region, const ferry_operand *given,
@@ -143,20 +158,46 @@ static bool bindings_agree(const entry_plan *entry, const plan_action *action) {
     return agree;
 }
 
+/* A transfer of several copies also moves what lies between them, which must be padding alone. It
+ * starts after the waits of its first copy, and nothing can wait for a part of it. */
+static bool transfers_agree(const plan *plan, const entry_plan *entry, size_t index) {
+    const plan_action *action = &entry->actions.items[index];
+    bool agree = true;
+    for (size_t at = 0; at < action->waits.count; at++) {
+        agree &= !entry->actions.items[action->waits.items[at]].rides_with_next;
+    }
+    if (!action->rides_with_next) {
+        return agree;
+    }
+    agree &= index + 1 < entry->actions.count && action_is_transfer(action) &&
+             action[1].kind == action->kind && action[1].device == action->device;
+    for (size_t end = 0; agree && end < 2; end++) {
+        const plan_buffer *buffer = &entry->buffers.items[action->accesses[end].buffer];
+        size_t next = entry->buffers.items[action[1].accesses[end].buffer].offset;
+        agree = next >= buffer->offset + buffer->size &&
+                next - buffer->offset - buffer->size < plan->alignment;
+    }
+    return agree;
+}
+
 static ferry_status check_action(const plan *plan, const entry_plan *entry, size_t index,
                                  ferry_error *error) {
     const plan_action *action = &entry->actions.items[index];
     if (action->kind == ACTION_LAUNCH && !bindings_agree(entry, action)) {
         return REJECT(error, "action %zu does not bind what its region declares", index);
     }
+    if (!transfers_agree(plan, entry, index)) {
+        return REJECT(error, "action %zu breaks a transfer of several copies", index);
+    }
     for (size_t at = 0; at < action->access_count; at++) {
         const plan_buffer *buffer = &entry->buffers.items[action->accesses[at].buffer];
         bool on_host = (action->kind == ACTION_UPLOAD && at == 0) ||
                        (action->kind == ACTION_DOWNLOAD && at == 1);
-        int32_t memory = on_host ? plan->devices->cpu : action->device;
-        const ferry_device_info *info = &plan->devices->items[memory].info;
-        size_t alignment = info->buffer_alignment ? info->buffer_alignment : 1;
-        if (buffer->memory != memory || buffer->offset % alignment != 0 ||
+        int32_t memory = on_host ? plan->devices->cpu : memory_of(plan->devices, action->device);
+        const ferry_device_info *info =
+            &plan->devices->items[on_host ? memory : action->device].info;
+        if (buffer->memory != memory || buffer->offset % plan->alignment != 0 ||
+            info->buffer_alignment > plan->alignment ||
             (buffer->size &&
              buffer->offset + buffer->size + info->tail_padding > plan->block_sizes[memory])) {
             return REJECT(error, "buffer %zu of action %zu is misaligned, or not in %s's memory",

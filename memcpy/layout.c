@@ -7,85 +7,135 @@ static size_t add_sizes(size_t a, size_t b) {
     return a > SIZE_MAX - b ? SIZE_MAX : a + b;
 }
 
-static size_t aligned_size(const device *device, size_t size) {
-    size_t alignment = HEAP_ALIGNMENT;
-    alignment =
-        device->info.buffer_alignment > alignment ? device->info.buffer_alignment : alignment;
-    alignment =
-        device->info.operand_alignment > alignment ? device->info.operand_alignment : alignment;
-    return add_sizes(size, alignment - 1) & ~(alignment - 1);
+static size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
 }
 
-static void lay_out_slots(plan *plan) {
-    const graph_module *module = plan->module;
-    for (size_t index = 0; index < module->graph_count; index++) {
-        const entry_plan *entry = &plan->entries[index];
+static size_t aligned_size(const plan *plan, size_t size) {
+    return add_sizes(size, plan->alignment - 1) & ~(plan->alignment - 1);
+}
+
+/* ---- Slots ---- */
+
+static void lay_out_slot(plan *plan, int32_t variable, bool *done) {
+    if (variable < 0 || done[variable]) {
+        return;
+    }
+    done[variable] = true;
+    plan_slots *slots = &plan->slots[variable];
+    slots->memories = with_host_between(slots->memories, plan->devices);
+    if (!slots->memories && (size_t)variable < plan->module->state_count) {
+        slots->memories = device_bit(plan->devices->cpu);
+    }
+    size_t size = aligned_size(plan, plan->module->variables.items[variable].info.size);
+    for (int32_t memory = 0; memory < plan->devices->count; memory++) {
+        if (slots->memories & device_bit(memory)) {
+            slots->offsets[memory] = plan->state_sizes[memory];
+            plan->state_sizes[memory] = add_sizes(plan->state_sizes[memory], size);
+        }
+    }
+}
+
+/* Variables that travel together come first, in the order in which they travel. */
+static void lay_out_slots(plan *plan, bool *done) {
+    const entry_plan *end = plan->entries + plan->module->graph_count;
+    for (const entry_plan *entry = plan->entries; entry < end; entry++) {
         for (size_t at = 0; at < entry->residences.count; at++) {
             const plan_residence *residence = &entry->residences.items[at];
             plan->slots[residence->variable].memories |= residence->holds;
         }
     }
-    for (size_t variable = 0; variable < module->variables.count; variable++) {
-        plan_slots *slots = &plan->slots[variable];
-        slots->memories = with_host_between(slots->memories, plan->devices);
-        if (!slots->memories && variable < module->state_count) {
-            slots->memories = device_bit(plan->devices->cpu);
-        }
-        for (int32_t memory = 0; memory < plan->devices->count; memory++) {
-            if (slots->memories & device_bit(memory)) {
-                size_t size = module->variables.items[variable].info.size;
-                slots->offsets[memory] = plan->state_sizes[memory];
-                plan->state_sizes[memory] = add_sizes(
-                    plan->state_sizes[memory], aligned_size(&plan->devices->items[memory], size));
+    for (const entry_plan *entry = plan->entries; entry < end; entry++) {
+        for (size_t at = 0; at < entry->actions.count; at++) {
+            const plan_action *action = &entry->actions.items[at];
+            if (action->bundle) {
+                lay_out_slot(plan, entry->buffers.items[action->accesses[0].buffer].variable, done);
             }
         }
     }
+    for (int32_t variable = 0; (size_t)variable < plan->module->variables.count; variable++) {
+        lay_out_slot(plan, variable, done);
+    }
 }
 
-/* For each buffer, the actions between which it is alive. One that takes another's bytes has no
- * life of its own, but lengthens that of the first in its chain, which `owner` names. */
-static arena_block *find_lives(const entry_plan *entry, zone *scratch) {
-    arena_block *lives = ZONE_ARRAY(scratch, arena_block, entry->buffers.count);
-    int32_t *sources = zone_indices(scratch, entry->buffers.count);
-    if (!lives || !sources) {
-        return NULL;
-    }
-    for (size_t at = 0; at < entry->buffers.count; at++) {
-        int32_t takes = entry->buffers.items[at].takes;
-        lives[at] =
-            (arena_block){.first = SIZE_MAX, .owner = takes < 0 ? (int32_t)at : lives[takes].owner};
+/* ---- The arena ---- */
+
+/* A buffer's place. One that takes another's bytes, or lies beside it in a bundle, has no block of
+ * its own, but is part of its leader's. */
+typedef struct place {
+    int32_t leader;
+    size_t shift; /* from the leader's start */
+    bool bundled;
+    device_mask sides; /* that touch the block */
+    arena_block block;
+} place;
+
+static void find_lives(const plan *plan, const entry_plan *entry, place *places, int32_t *sources) {
+    for (int32_t at = 0; (size_t)at < entry->buffers.count; at++) {
+        const plan_buffer *buffer = &entry->buffers.items[at];
+        places[at].leader = buffer->takes < 0 ? at : places[buffer->takes].leader;
+        places[at].block = (arena_block){SIZE_MAX, 0, aligned_size(plan, buffer->size), at, 0};
     }
     for (size_t time = 0; time < entry->actions.count; time++) {
         const plan_action *action = &entry->actions.items[time];
         for (size_t at = 0; at < action->access_count; at++) {
             int32_t buffer = action->accesses[at].buffer;
-            arena_block *life = &lives[lives[buffer].owner];
-            life->first = time < life->first ? time : life->first;
-            life->last = time;
+            place *leader = &places[places[buffer].leader];
+            leader->block.first = time < leader->block.first ? time : leader->block.first;
+            leader->block.last = time;
+            leader->sides |= device_bit(action_side(plan, action));
             /* A copy's source lives until its result is first read. To reuse it any sooner would
              * make work wait for a copy that it could have overlapped. */
             if (sources[buffer] >= 0) {
-                lives[lives[sources[buffer]].owner].last = time;
+                places[places[sources[buffer]].leader].block.last = time;
                 sources[buffer] = -1;
             }
         }
-        if (action->kind == ACTION_UPLOAD || action->kind == ACTION_DOWNLOAD) {
+        if (action_is_transfer(action)) {
             sources[action->accesses[1].buffer] = action->accesses[0].buffer;
         }
     }
-    return lives;
 }
 
-static bool lay_out_arena(plan *plan, const entry_plan *entry, int32_t memory,
-                          const arena_block *lives, zone *scratch) {
-    plan_buffer *buffers = entry->buffers.items;
+/* Joins the blocks at one end of each bundle. A block stays with the first bundle that takes it. */
+static void join_ends(const entry_plan *entry, size_t end, place *places) {
+    place *leader = NULL;
+    for (size_t at = 0; at < entry->actions.count; at++) {
+        const plan_action *copy = &entry->actions.items[at];
+        leader = at && copy->bundle == copy[-1].bundle ? leader : NULL;
+        place *next = copy->bundle ? &places[places[copy->accesses[end].buffer].leader] : NULL;
+        if (!next || next->bundled || entry->buffers.items[next->block.owner].variable >= 0) {
+            leader = NULL;
+        } else if (!leader) {
+            leader = next;
+        } else {
+            next->leader = leader->leader;
+            next->shift = leader->block.size;
+            next->bundled = leader->bundled = true;
+            leader->sides |= next->sides;
+            leader->block.size += next->block.size;
+            leader->block.first =
+                next->block.first < leader->block.first ? next->block.first : leader->block.first;
+            leader->block.last = larger(leader->block.last, next->block.last);
+        }
+    }
+}
+
+static bool leads_in(const entry_plan *entry, const place *place, int32_t memory) {
+    const plan_buffer *buffer = &entry->buffers.items[place->block.owner];
+    return buffer->memory == memory && buffer->variable < 0 && buffer->size &&
+           place->leader == place->block.owner;
+}
+
+/* Packs the blocks that the same sides touch, from `*top` up. Reuse between sides of a shared
+ * memory would cost a handover each time. */
+static bool pack(const entry_plan *entry, int32_t memory, device_mask sides, place *places,
+                 zone *scratch, size_t *top) {
     VECTOR(arena_block) blocks = {0};
-    for (size_t at = 0; at < entry->buffers.count; at++) {
-        if (buffers[at].memory == memory && buffers[at].variable < 0 && buffers[at].takes < 0 &&
-            buffers[at].size) {
-            arena_block block = lives[at];
-            block.size = aligned_size(&plan->devices->items[memory], buffers[at].size);
-            (void)VECTOR_PUSH(scratch, &blocks, block);
+    for (place *place = places; place < places + entry->buffers.count; place++) {
+        if (leads_in(entry, place, memory) && place->sides == sides) {
+            (void)VECTOR_PUSH(scratch, &blocks, place->block);
+            place->sides = 0;
         }
     }
     size_t size = 0;
@@ -93,49 +143,68 @@ static bool lay_out_arena(plan *plan, const entry_plan *entry, int32_t memory,
         return false;
     }
     for (size_t at = 0; at < blocks.count; at++) {
-        buffers[blocks.items[at].owner].offset =
-            plan->state_sizes[memory] + blocks.items[at].offset;
+        places[blocks.items[at].owner].block.offset = *top + blocks.items[at].offset;
     }
-    size = add_sizes(plan->state_sizes[memory], size);
-    plan->block_sizes[memory] = size > plan->block_sizes[memory] ? size : plan->block_sizes[memory];
+    *top = add_sizes(*top, size);
     return true;
 }
 
 static bool lay_out_entry(plan *plan, const entry_plan *entry, zone *scratch) {
-    const arena_block *lives = find_lives(entry, scratch);
-    for (int32_t memory = 0; memory < plan->devices->count; memory++) {
-        if (!lives || !lay_out_arena(plan, entry, memory, lives, scratch)) {
-            return false;
-        }
+    size_t count = entry->buffers.count;
+    place *places = ZONE_ARRAY(scratch, place, count);
+    int32_t *sources = zone_indices(scratch, count);
+    if (!places || !sources) {
+        return false;
     }
-    for (size_t at = 0; at < entry->buffers.count; at++) {
+    find_lives(plan, entry, places, sources);
+    join_ends(entry, 0, places);
+    join_ends(entry, 1, places);
+    for (int32_t memory = 0; memory < plan->devices->count; memory++) {
+        size_t top = plan->state_sizes[memory];
+        for (const place *place = places; place < places + count; place++) {
+            if (leads_in(entry, place, memory) && place->sides &&
+                !pack(entry, memory, place->sides, places, scratch, &top)) {
+                return false;
+            }
+        }
+        plan->block_sizes[memory] = larger(plan->block_sizes[memory], top);
+    }
+    for (size_t at = 0; at < count; at++) {
         plan_buffer *buffer = &entry->buffers.items[at];
+        const place *own =
+            entry->buffers.items[at].takes < 0 ? &places[at] : &places[places[at].leader];
         buffer->offset = buffer->variable >= 0
                              ? plan->slots[buffer->variable].offsets[buffer->memory]
-                             : entry->buffers.items[lives[at].owner].offset;
+                             : places[own->leader].block.offset + own->shift;
     }
     return true;
 }
 
 ferry_status plan_layout(plan *plan, zone *scratch, ferry_error *error) {
+    const device_set *devices = plan->devices;
+    size_t paddings[MAX_DEVICES] = {0};
+    plan->alignment = HEAP_ALIGNMENT;
+    for (const device *device = devices->items; device < devices->items + devices->count;
+         device++) {
+        plan->alignment = larger(
+            plan->alignment, larger(device->info.buffer_alignment, device->info.operand_alignment));
+        paddings[device->memory] = larger(paddings[device->memory], device->info.tail_padding);
+    }
     plan->slots = ZONE_ARRAY(plan->module->zone, plan_slots, plan->module->variables.count);
-    if (!plan->slots) {
+    bool *done = ZONE_ARRAY(scratch, bool, plan->module->variables.count);
+    if (!plan->slots || !done) {
         return FAIL_MEMORY(error);
     }
-    lay_out_slots(plan);
-    for (int32_t memory = 0; memory < plan->devices->count; memory++) {
-        plan->block_sizes[memory] = plan->state_sizes[memory];
-    }
+    lay_out_slots(plan, done);
     for (size_t at = 0; at < plan->module->graph_count; at++) {
         if (!lay_out_entry(plan, &plan->entries[at], scratch)) {
             return FAIL_MEMORY(error);
         }
     }
-    for (int32_t memory = 0; memory < plan->devices->count; memory++) {
-        if (plan->block_sizes[memory]) {
-            plan->block_sizes[memory] = add_sizes(plan->block_sizes[memory],
-                                                  plan->devices->items[memory].info.tail_padding);
-        }
+    for (int32_t memory = 0; memory < devices->count; memory++) {
+        size_t size = larger(plan->block_sizes[memory], plan->state_sizes[memory]);
+        plan->block_sizes[memory] =
+            size ? add_sizes(size, aligned_size(plan, paddings[memory])) : 0;
     }
     return FERRY_OK;
 }

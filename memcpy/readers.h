@@ -5,7 +5,7 @@
 #include "devices/devices.h"
 #include "graph/graph.h"
 
-/* For each tensor, the devices that read it in a step. The host reads the outputs. */
+/* For each tensor, the memories in which it is read in a step. The host reads the outputs. */
 device_mask *find_readers(const graph *graph, const device_set *devices, zone *zone);
 
 /* Every copy has the host at one end, so what lies in two memories passes through the host's. */

@@ -27,7 +27,8 @@ ferry_status plan_residences(const plan *plan, entry_plan *entry, zone *scratch,
         }
         if (residence.after != before) {
             residence.updater = graph->nodes.items[producers[residence.after]].device;
-            residence.holds |= device_bit(residence.updater) | readers[residence.after];
+            residence.holds |=
+                device_bit(memory_of(plan->devices, residence.updater)) | readers[residence.after];
             residence.holds = with_host_between(residence.holds, plan->devices);
         }
         if (residence.holds && !VECTOR_PUSH(plan->module->zone, &entry->residences, residence)) {

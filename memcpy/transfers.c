@@ -34,8 +34,11 @@ static int32_t hold(const transfers *pass, int32_t tensor, int32_t memory, int32
 
 static void add_action(const transfers *pass, action_kind kind, int32_t device, int32_t item,
                        const plan_access *accesses, size_t count) {
-    plan_action action = {
-        kind, device, item, zone_copy(pass->zone, accesses, count * sizeof *accesses), count, {0}};
+    plan_action action = {.kind = kind,
+                          .device = device,
+                          .item = item,
+                          .accesses = zone_copy(pass->zone, accesses, count * sizeof *accesses),
+                          .access_count = count};
     (void)VECTOR_PUSH(pass->zone, &pass->entry->actions, action);
 }
 
@@ -73,23 +76,24 @@ static void add_launch(const transfers *pass, size_t index, plan_access *accesse
     const region *region = &pass->entry->regions.items[index];
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
+    int32_t memory = memory_of(pass->plan->devices, region->device);
     for (size_t at = 0; at < count; at++) {
         int32_t tensor = region->tensors[at];
         if (bindings[at].written) {
             int32_t takes = bindings[at].overwrites;
             accesses[at] = (plan_access){
-                hold(pass, tensor, region->device, takes < 0 ? -1 : accesses[takes].buffer), true};
+                hold(pass, tensor, memory, takes < 0 ? -1 : accesses[takes].buffer), true};
         } else {
-            spread(pass, tensor, device_bit(region->device));
-            accesses[at] = (plan_access){*buffer_of(pass, tensor, region->device), false};
+            spread(pass, tensor, device_bit(memory));
+            accesses[at] = (plan_access){*buffer_of(pass, tensor, memory), false};
         }
     }
-    plan_buffer workspace = {region->device, -1, -1, -1, 0, region->workspace_size};
+    plan_buffer workspace = {memory, -1, -1, -1, 0, region->workspace_size};
     accesses[count] = (plan_access){add_buffer(pass, workspace), true};
     add_action(pass, ACTION_LAUNCH, region->device, (int32_t)index, accesses, count + 1);
     for (size_t at = 0; at < count; at++) {
         if (bindings[at].written) {
-            send(pass, region->tensors[at], region->device);
+            send(pass, region->tensors[at], memory);
         }
     }
 }

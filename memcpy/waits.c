@@ -43,6 +43,13 @@ static plan_action *action_at(const waiting *pass, int32_t time) {
     return &pass->entry->actions.items[(size_t)(time - 1) % pass->entry->actions.count];
 }
 
+static int32_t transfer_end(const waiting *pass, int32_t time) {
+    while (action_at(pass, time)->rides_with_next) {
+        time++;
+    }
+    return time;
+}
+
 /* A queue can wait for another of its own device. In every other case the host has to. */
 static void apply_wait(waiting *pass, const plan_action *action, int32_t target) {
     size_t lane = lane_of(pass->plan, action);
@@ -94,10 +101,16 @@ static void play(waiting *pass, int32_t time) {
         apply_wait(pass, action, count + action->waits.items[at] + 1);
     }
     merge(pass, clock, pass->lane_clocks[0]);
+    /* A transfer of several copies starts with the first, and is waited for by way of the last. */
     int32_t conflicts[MAX_LANES] = {0};
-    touch(pass, time, conflicts);
+    if (action == pass->entry->actions.items || !action[-1].rides_with_next) {
+        for (int32_t copy = time, last = transfer_end(pass, time); copy <= last; copy++) {
+            touch(pass, copy, conflicts);
+        }
+    }
     for (int32_t target = latest_uncovered(pass, conflicts, clock); target;
          target = latest_uncovered(pass, conflicts, clock)) {
+        target = transfer_end(pass, target);
         (void)VECTOR_PUSH(pass->plan->module->zone, &action->waits, (target - 1) % count);
         apply_wait(pass, action, target);
     }

@@ -29,7 +29,9 @@ static void find_homes(const fitting *pass) {
 }
 
 static bool crosses(const fitting *pass, const ferry_operand *operand, int32_t reader) {
-    return pass->homes[operand->buffer] >= 0 && pass->homes[operand->buffer] != reader;
+    int32_t home = pass->homes[operand->buffer];
+    return home >= 0 &&
+           memory_of(pass->policy->devices, home) != memory_of(pass->policy->devices, reader);
 }
 
 static void count_view(fitting *pass, const ferry_operand *operand, int32_t reader) {

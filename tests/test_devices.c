@@ -160,6 +160,30 @@ START_TEST(simnpu_reports_each_misuse) {
 }
 END_TEST
 
+START_TEST(simnpu_reports_an_access_by_the_wrong_side) {
+    device_set set;
+    ASSERT_OK(devices_open(&set, &FERRY_OPTIONS(.devices = "simnpu"), NULL, &error));
+    const ferry_driver *driver = set.items[0].driver;
+    ferry_device *device = set.items[0].handle;
+    _Alignas(64) char block[64] = "cargo";
+    char received[64];
+    ferry_binding bytes = {NULL, 0, sizeof block, 0};
+    ASSERT_OK(driver->share(device, block, sizeof block, &bytes.memory, &error));
+    ASSERT_FAILS(driver->download(device, received, &bytes, &error), FERRY_ERROR_DEVICE,
+                 "only the host may touch them");
+    ASSERT_OK(driver->unmap(device, &bytes, &error));
+    ASSERT_OK(driver->synchronize(device, &error));
+    ck_assert_int_ne(block[0], 'c');
+    block[63] = 0;
+    ASSERT_OK(driver->map(device, &bytes, &error));
+    ASSERT_FAILS(driver->synchronize(device, &error), FERRY_ERROR_DEVICE,
+                 "the host wrote bytes that it had not mapped");
+    ck_assert_str_eq(block, "cargo");
+    driver->free(device, bytes.memory);
+    devices_close(&set);
+}
+END_TEST
+
 START_TEST(a_wrong_op_is_one_percent_off) {
     static const char *const options[] = {"simnpu.wrong=mean",
                                           "simnpu.wrong=mean simnpu.mode=segment"};
@@ -179,5 +203,6 @@ void add_tests(TCase *tests) {
                         COUNT_OF(mistakes));
     tcase_add_test(tests, npu_means_a_real_one);
     tcase_add_loop_test(tests, simnpu_reports_each_misuse, 0, 3);
+    tcase_add_test(tests, simnpu_reports_an_access_by_the_wrong_side);
     tcase_add_loop_test(tests, a_wrong_op_is_one_percent_off, 0, 2);
 }

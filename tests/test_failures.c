@@ -103,7 +103,7 @@ static bool survives(ferry_executor *executor, int *damaged) {
 
 START_TEST(each_driver_call_may_fail) {
     static const char *const modes[] = {"schedule=lazy", "schedule=eager", "schedule=random:9",
-                                        "mode=segment"};
+                                        "mode=segment", "unified=1"};
     int damaged = 0;
     int failing = 1;
     for (bool survived = false; !survived; failing++) {
@@ -246,7 +246,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, COUNT_OF(black_lists));
-    tcase_add_loop_test(tests, each_driver_call_may_fail, 0, 4 * COUNT_OF(black_lists));
+    tcase_add_loop_test(tests, each_driver_call_may_fail, 0, 5 * COUNT_OF(black_lists));
     add_setup_test(tests, bad_feeds_are_refused_before_any_state_is_written);
     add_setup_test(tests, a_computed_index_out_of_range_fails_the_step);
     add_setup_test(tests, cancelling_from_another_thread_leaves_whole_steps);

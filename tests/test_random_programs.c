@@ -116,7 +116,11 @@ static uint64_t crossings(const line *line, unsigned home, unsigned wanted) {
     return (uint64_t)(copies * ferry_shape_count(&line->shape)) * sizeof(float);
 }
 
-static uint64_t least_bytes(const script *script) {
+static unsigned memory_bit(const setup *setup, int device) {
+    return device < 0 || device == 2 || setup_shares(setup, device) ? HOST : 1U << device;
+}
+
+static uint64_t least_bytes(const script *script, const setup *setup) {
     /* A value is named by the line that computes it. An assignment's line is an alias of state. */
     int handles[MOST_LINES] = {0};
     int values[MOST_LINES] = {0};
@@ -140,7 +144,7 @@ static uint64_t least_bytes(const script *script) {
     }
     for (int at = script->count - 1; at >= SCRIPT_SOURCES; at--) {
         for (int input = 0; input < 2 && (live[at] || wanted[at]); input++) {
-            wanted[reads[at][input]] |= 1U << script->lines[at].device;
+            wanted[reads[at][input]] |= memory_bit(setup, script->lines[at].device);
         }
     }
     for (int state = 0; state < SCRIPT_STATES; state++) {
@@ -149,7 +153,7 @@ static uint64_t least_bytes(const script *script) {
     uint64_t bytes = 0;
     for (int at = SCRIPT_STATES; at < script->count; at++) {
         const line *line = &script->lines[at];
-        bytes += crossings(line, line->device < 0 ? HOST : 1U << line->device, wanted[at]);
+        bytes += crossings(line, memory_bit(setup, line->device), wanted[at]);
     }
     return bytes;
 }
@@ -167,9 +171,9 @@ START_TEST(plain_programs_match_and_move_the_least) {
         exercise(&run);
         for (int entry = 0; entry < SCRIPT_ENTRIES; entry++) {
             const ferry_report *report = ferry_executor_report(run.executor, script_entries[entry]);
-            ck_assert_msg(total(&report->traffic) == least_bytes(&run.scripts[entry]),
-                          "seed %d moves %d bytes, not %d", (int)run.dice.seed,
-                          (int)total(&report->traffic), (int)least_bytes(&run.scripts[entry]));
+            uint64_t least = least_bytes(&run.scripts[entry], &setups[_i]);
+            ck_assert_msg(total(&report->traffic) == least, "seed %d moves %d bytes, not %d",
+                          (int)run.dice.seed, (int)total(&report->traffic), (int)least);
         }
         scripted_destroy(&run);
     }

@@ -60,6 +60,7 @@ static const struct {
     {&mlp_model, FERRY_MOMENTUM, "momentum", "", 1881168},
     {&mlp_model, FERRY_ADAM, "adam", "simnpu.mode=segment", 1881168},
     {&mlp_model, FERRY_MOMENTUM, "", "", 0},
+    {&mlp_model, FERRY_ADAM, "adam", "simnpu.unified=1", 0},
     {&dscnn_model, FERRY_MOMENTUM, "momentum", "simnpu.dense=1", 190048},
     {&llama_model, FERRY_ADAMW, "adamw", "simnpu.mode=segment", 3675136},
     {&llama_model, FERRY_ADAMW, "", "simnpu.mode=segment", 0},
@@ -115,10 +116,47 @@ START_TEST(llama_is_one_segment_until_an_op_is_barred) {
 }
 END_TEST
 
+START_TEST(small_tensors_travel_together) {
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor =
+        compile_on(program, &setups[_i], FERRY_OPTIONS(.black_list = "momentum"));
+    const ferry_copy_report *const *copies = ferry_executor_report(executor, "train")->copies;
+    /* The feeds, the loss, the gradients and the parameters. */
+    size_t count = list_length(copies);
+    ck_assert_uint_eq(count ? copies[count - 1]->transfer + 1 : 0, unless_shared(&setups[_i], 4));
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer) {
+    ferry_program *program = net_create(&mlp_model, FERRY_ADAM, NULL);
+    ferry_memory_limit limit = {"simnpu", 3 << 20};
+    ferry_options options = FERRY_OPTIONS(.devices = "simnpu", .memory_limits = &limit,
+                                          .memory_limit_count = 1, .threads = 1);
+    ferry_executor *executor = NULL;
+    ASSERT_OK(ferry_compile(program, &options, &executor, &error));
+    const ferry_report *report = ferry_executor_report(executor, "train");
+    ck_assert(list_length(report->fallbacks) == 1 && strcmp(report->fallbacks[0]->op, "adam") == 0);
+    ck_assert_uint_eq(report->traffic.internal, 1881168);
+    ferry_executor_destroy(executor);
+    limit = (ferry_memory_limit){"cpu", 1 << 20};
+    options.devices = "cpu";
+    ASSERT_FAILS(ferry_compile(program, &options, &executor, &error), FERRY_ERROR_MEMORY,
+                 "but may use only 1048576");
+    limit.device = "npu";
+    ASSERT_FAILS(ferry_compile(program, &options, &executor, &error), FERRY_ERROR_ARGUMENT,
+                 "a device of the device list");
+    ferry_program_destroy(program);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, divnet_gives_the_cpus_bits_under_every_subset, 0,
                         COUNT_OF(schedules));
     tcase_add_loop_test(tests, a_step_moves_gradients_down_and_parameters_up_and_allocates_nothing,
                         0, COUNT_OF(steps));
     tcase_add_test(tests, llama_is_one_segment_until_an_op_is_barred);
+    add_setup_test(tests, small_tensors_travel_together);
+    tcase_add_test(tests, a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer);
 }

@@ -38,7 +38,7 @@ START_TEST(a_barred_optimizer_updates_what_the_device_reads) {
     for (int step = 0; step < 3; step++) {
         float w = momentum_path[step];
         ck_assert_float_eq_tol(run_entry(executor, "train", "loss"), w * w / 2, CLOSE);
-        ck_assert_uint_eq(internal_bytes(executor), 8);
+        ck_assert_uint_eq(internal_bytes(executor), unless_shared(&setups[_i], 8));
     }
     ck_assert_float_eq_tol(read_f32(executor, "w"), 0.486F, CLOSE);
 }
@@ -59,7 +59,8 @@ START_TEST(moments_stay_with_a_barred_adam) {
     for (int step = 0; step < 4; step++) {
         run_entry(executor, "train", NULL);
         run_entry(cpu, "train", NULL);
-        ck_assert_uint_eq(internal_bytes(executor), sizeof(float[2][3][5]));
+        ck_assert_uint_eq(internal_bytes(executor),
+                          unless_shared(&setups[_i], sizeof(float[2][3][5])));
     }
     assert_same_state(executor, cpu);
     ferry_executor_destroy(cpu);
@@ -109,7 +110,8 @@ START_TEST(the_device_sees_a_write_through_a_view_on_the_cpu) {
                             1, &error));
         ck_assert_mem_eq(seen, ((float[]){0, (float)step, (float)step, 0}), sizeof seen);
         /* The view goes down and comes back; the rest of the state stays. */
-        ck_assert_uint_eq(internal_bytes(executor), sizeof(float[2][2]));
+        ck_assert_uint_eq(internal_bytes(executor),
+                          unless_shared(&setups[_i], sizeof(float[2][2])));
     }
 }
 END_TEST
@@ -301,7 +303,7 @@ START_TEST(a_schedule_in_the_graph_stays_with_its_optimizer) {
     ck_assert_str_eq(op_named(executor, "train", "double")->device, "cpu");
     for (int step = 0; step < 3; step++) {
         run_entry(executor, "train", NULL);
-        ck_assert_uint_eq(internal_bytes(executor), 8);
+        ck_assert_uint_eq(internal_bytes(executor), unless_shared(&setups[_i], 8));
     }
     ck_assert_float_eq_tol(read_f32(executor, "w"), 0.9F * 0.8F * 0.6F, CLOSE);
 }
@@ -342,7 +344,8 @@ START_TEST(a_barred_embedding_table_never_crosses) {
         ASSERT_OK(ferry_run(cpu, "train", feeds, 2, NULL, 0, &error));
         uint64_t repair = 0;
         ferry_last_traffic(executor, NULL, &repair);
-        ck_assert_uint_eq(internal_bytes(executor), sizeof(float[4][2][8]));
+        ck_assert_uint_eq(internal_bytes(executor),
+                          unless_shared(&setups[_i], sizeof(float[4][2][8])));
         ck_assert_uint_lt(repair, 100);
     }
     ck_assert_uint_lt(ferry_executor_report(executor, "train")->memories[0]->state_size, 1000);
@@ -362,8 +365,9 @@ START_TEST(a_frozen_backbone_crosses_once) {
         run_entry(executor, "train", NULL);
         uint64_t repair = 0;
         ferry_last_traffic(executor, NULL, &repair);
-        ck_assert_uint_eq(internal_bytes(executor), sizeof(float[2][65]));
-        ck_assert_uint_eq(repair, step ? 0 : sizeof(float[65]));
+        ck_assert_uint_eq(internal_bytes(executor),
+                          unless_shared(&setups[_i], sizeof(float[2][65])));
+        ck_assert_uint_eq(repair, step ? 0 : unless_shared(&setups[_i], sizeof(float[65])));
     }
     const ferry_report *report = ferry_executor_report(executor, "train");
     for (const ferry_op_report *const *op = report->ops; *op; op++) {

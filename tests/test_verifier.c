@@ -32,6 +32,7 @@ static entry_plan without_action(const entry_plan *entry, int32_t removed, zone 
             }
         }
         action.waits = waits;
+        action.rides_with_next &= index + 1 != removed;
         ck_assert(index == removed || VECTOR_PUSH(zone, &mutant.actions, action));
     }
     return mutant;
@@ -40,7 +41,8 @@ static entry_plan without_action(const entry_plan *entry, int32_t removed, zone 
 static void remove_each_copy(const ferry_executor *executor, entry_plan *entry, tally *tally) {
     const entry_plan original = *entry;
     for (int32_t index = 0; (size_t)index < original.actions.count; index++) {
-        if (action_is_transfer(&original.actions.items[index])) {
+        const plan_action *action = &original.actions.items[index];
+        if (action_is_transfer(action) || action_is_handover(action)) {
             zone zone = {0};
             *entry = without_action(&original, index, &zone);
             ck_assert_msg(is_rejected(executor), "the plan passes without copy %d", (int)index);
@@ -154,19 +156,28 @@ static bool uploads_state(const entry_plan *entry, const plan_action *action) {
            entry->buffers.items[action->accesses[1].buffer].variable >= 0;
 }
 
+static ferry_status skip_upload(ferry_device *device, const ferry_binding *to, const void *from,
+                                ferry_error *error) {
+    (void)device, (void)to, (void)from, (void)error;
+    return FERRY_OK;
+}
+
 /* The fault of PaddlePaddle's report: nothing copies the parameters back after the optimizer. */
 START_TEST(the_reported_fault_is_caught_twice) {
     ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
     ferry_executor *executor =
         compile_on(program, &setups[_i], FERRY_OPTIONS(.black_list = "momentum"));
+    device forgetful = executor->devices.items[0];
+    ferry_driver driver = *forgetful.driver;
+    driver.upload = skip_upload;
+    forgetful.driver = &driver;
     entry_plan *entry = &executor->plan.entries[0];
     const entry_plan original = *entry;
     zone zone = {0};
     for (size_t index = original.actions.count; index-- > 0;) {
         if (uploads_state(&original, &original.actions.items[index])) {
             *entry = without_action(entry, (int32_t)index, &zone);
-            const instruction *instruction = &executor->entries[0].instructions[index];
-            instruction->bindings[0].size = instruction->bindings[1].size = 0;
+            executor->entries[0].instructions[index].device = &forgetful;
         }
     }
     ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL,
@@ -174,7 +185,7 @@ START_TEST(the_reported_fault_is_caught_twice) {
     *entry = original;
     zone_release(&zone);
 
-    /* The executor runs with those uploads emptied, which the verifier has not seen. */
+    /* The executor runs with those uploads skipped, which the verifier has not seen. */
     float loss = net_step(executor, 0);
     ASSERT_FAILS(net_try_step(executor, 1, &loss, &error), FERRY_ERROR_DEVICE, "a stale read");
     ferry_executor_destroy(executor);

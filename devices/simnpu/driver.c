@@ -29,6 +29,7 @@ struct ferry_device {
 struct ferry_memory {
     ferry_memory *next;
     char *bytes;
+    char *shared; /* the host's block that it stands for, or NULL */
     size_t size;
     shadow shadow;
 };
@@ -102,13 +103,14 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     info->description = "a simulated NPU, for testing placement and synchronisation";
     info->kind = FERRY_KIND_NPU;
     info->granularity = settings->granularity;
-    info->flags =
-        FERRY_DEVICE_SIMULATED | FERRY_DEVICE_IN_PLACE | (settings->dense ? FERRY_DEVICE_DENSE : 0);
+    info->flags = FERRY_DEVICE_SIMULATED | FERRY_DEVICE_IN_PLACE |
+                  (settings->dense ? FERRY_DEVICE_DENSE : 0) |
+                  (settings->unified ? FERRY_DEVICE_SHARED : 0);
     info->stored_types = TYPES_REAL & ~FERRY_TYPE_BIT(FERRY_F64);
     info->computed_types = FERRY_TYPE_BIT(FERRY_F32);
     info->buffer_alignment = HEAP_ALIGNMENT;
     info->operand_alignment = (size_t)settings->alignment;
-    info->capacity = settings->memory;
+    info->capacity = settings->unified ? 0 : settings->memory;
     *opened = device;
     return FERRY_OK;
 }
@@ -138,21 +140,16 @@ static void destroy_memory(const ferry_host *host, ferry_memory *memory) {
     host->free(host, memory);
 }
 
-static ferry_status allocate(ferry_device *device, size_t size, ferry_memory **allocated,
-                             ferry_error *error) {
-    TRY(begin(device, "allocate", error));
+static ferry_status add_memory(ferry_device *device, size_t size, void *shared,
+                               ferry_memory **allocated, ferry_error *error) {
     const ferry_host *host = device->host;
-    uint64_t capacity = device->settings.memory;
-    if (capacity && size > capacity - device->used) {
-        return FAIL(error, FERRY_ERROR_MEMORY, "only %" PRIu64 " bytes are free",
-                    capacity - device->used);
-    }
     ferry_memory *memory = host->allocate(host, sizeof *memory);
     if (!memory) {
         return FAIL_MEMORY(error);
     }
-    *memory = (ferry_memory){device->memories, host->allocate(host, size), size, {0}};
-    if (!memory->bytes || !shadow_create(&memory->shadow, host, device->binding_count + 1)) {
+    *memory = (ferry_memory){device->memories, host->allocate(host, size), shared, size, {0}};
+    if (!memory->bytes ||
+        !shadow_create(&memory->shadow, host, device->binding_count + 1, shared != NULL)) {
         destroy_memory(host, memory);
         return FAIL_MEMORY(error);
     }
@@ -160,6 +157,17 @@ static ferry_status allocate(ferry_device *device, size_t size, ferry_memory **a
     device->used += size;
     *allocated = device->memories = memory;
     return FERRY_OK;
+}
+
+static ferry_status allocate(ferry_device *device, size_t size, ferry_memory **memory,
+                             ferry_error *error) {
+    TRY(begin(device, "allocate", error));
+    uint64_t capacity = device->settings.memory;
+    if (capacity && device->used + size > capacity) {
+        return FAIL(error, FERRY_ERROR_MEMORY, "%" PRIu64 " of its %" PRIu64 " bytes are in use",
+                    device->used, capacity);
+    }
+    return add_memory(device, size, NULL, memory, error);
 }
 
 /* The link in the device's list that leads to the handle, or else the last, which is NULL. */
@@ -227,6 +235,61 @@ static ferry_status download(ferry_device *device, void *to, const ferry_binding
     queues_push(&device->queues, FERRY_QUEUE_DOWNLOAD,
                 (command){.to = to, .from = bytes, .size = from->size});
     return FERRY_OK;
+}
+
+/* ---- Shared memory ----
+ * So that an access by the wrong side shows, the bytes really move at each handover, though not
+ * over the link. While simnpu has them, the host's are poisoned, and must stay so. */
+
+static ferry_status share(ferry_device *device, void *block, size_t size, ferry_memory **memory,
+                          ferry_error *error) {
+    TRY(begin(device, "share", error));
+    return add_memory(device, size, block, memory, error);
+}
+
+static ferry_status run_unmap(const command *command, ferry_error *error) {
+    (void)error;
+    memcpy(command->to, command->from, command->size);
+    memset((void *)command->from, POISON, command->size);
+    return FERRY_OK;
+}
+
+static ferry_status run_map(const command *command, ferry_error *error) {
+    const unsigned char *left = command->to;
+    bool intact = left[0] == POISON && memcmp(left, left + 1, command->size - 1) == 0;
+    memcpy(command->to, command->from, command->size);
+    return intact ? FERRY_OK
+                  : FAIL(error, FERRY_ERROR_DEVICE, "the host wrote bytes that it had not mapped");
+}
+
+static ferry_status hand_over(ferry_device *device, const ferry_binding *bytes, touch_kind kind,
+                              ferry_error *error) {
+    ferry_queue queue = kind == TOUCH_MAP ? FERRY_QUEUE_DOWNLOAD : FERRY_QUEUE_UPLOAD;
+    TRY(begin(device, kind == TOUCH_MAP ? "map" : "unmap", error));
+    TRY(check(device, bytes, kind, queue, error));
+    if (!bytes->memory->shared) {
+        return FAIL(error, FERRY_ERROR_DEVICE, "only shared memory can be mapped");
+    }
+    char *own = touch(device, bytes, kind, queue);
+    char *hosts = bytes->memory->shared + bytes->offset;
+    if (bytes->size) {
+        queues_push(
+            &device->queues, queue,
+            kind == TOUCH_MAP
+                ? (command){.run = run_map, .to = hosts, .from = own, .size = bytes->size}
+                : (command){.run = run_unmap, .to = own, .from = hosts, .size = bytes->size});
+    }
+    return FERRY_OK;
+}
+
+static ferry_status map_bytes(ferry_device *device, const ferry_binding *bytes,
+                              ferry_error *error) {
+    return hand_over(device, bytes, TOUCH_MAP, error);
+}
+
+static ferry_status unmap_bytes(ferry_device *device, const ferry_binding *bytes,
+                                ferry_error *error) {
+    return hand_over(device, bytes, TOUCH_UNMAP, error);
 }
 
 /* ---- Kernels ---- */
@@ -297,8 +360,8 @@ static void release(ferry_device *device, ferry_kernel *kernel) {
     destroy_kernel(device->host, kernel);
 }
 
-static ferry_status run(void *context, ferry_error *error) {
-    const arguments *arguments = context;
+static ferry_status run(const command *command, ferry_error *error) {
+    const arguments *arguments = command->to;
     return code_run(arguments->code, arguments->buffers, arguments->workspace, error);
 }
 
@@ -394,6 +457,9 @@ static const ferry_driver driver = {
     .record_event = record_event,
     .wait_event = wait_event,
     .queue_wait_event = queue_wait_event,
+    .share = share,
+    .map = map_bytes,
+    .unmap = unmap_bytes,
 };
 
 const ferry_plugin *ferry_plugin_entry(void) {

@@ -55,7 +55,7 @@ static void run_copy(queues *queues, command *copy) {
 static void run_launch(queues *queues, command *launch) {
     ferry_error error;
     uv_mutex_unlock(&queues->lock);
-    ferry_status status = launch->run(launch->to, &error);
+    ferry_status status = launch->run(launch, &error);
     uint64_t now = uv_hrtime();
     uv_mutex_lock(&queues->lock);
     launch->finished = now;

@@ -19,16 +19,17 @@ typedef struct progress {
     uint64_t counts[QUEUE_COUNT];
 } progress;
 
-typedef struct command {
-    /* A launch calls `run`; a copy moves bytes. */
-    ferry_status (*run)(void *context, ferry_error *error);
+typedef struct command command;
+struct command {
+    /* A launch or a handover calls `run`. A copy has none, and crosses the link. */
+    ferry_status (*run)(const command *command, ferry_error *error);
     void *to;
     const void *from;
     size_t size;
     /* The queues fill these in. Times are in nanoseconds. */
     progress after;
     uint64_t issued, finished;
-} command;
+};
 
 typedef struct queues {
     const settings *settings;

@@ -76,9 +76,17 @@ static bool read_schedule(const char *text, settings *settings) {
     return settings->schedule == SCHEDULE_EAGER || strcmp(text, "lazy") == 0;
 }
 
+static bool read_switch(const char *text, bool *on) {
+    *on = strcmp(text, "1") == 0;
+    return *on || strcmp(text, "0") == 0;
+}
+
 static bool read_dense(const char *text, settings *settings) {
-    settings->dense = strcmp(text, "1") == 0;
-    return settings->dense || strcmp(text, "0") == 0;
+    return read_switch(text, &settings->dense);
+}
+
+static bool read_unified(const char *text, settings *settings) {
+    return read_switch(text, &settings->unified);
 }
 
 static bool read_alignment(const char *text, settings *settings) {
@@ -111,6 +119,7 @@ static const struct {
     {"mode", read_mode, "node, fused or segment"},
     {"schedule", read_schedule, "eager, lazy or random:SEED"},
     {"dense", read_dense, "0 or 1"},
+    {"unified", read_unified, "0 or 1"},
     {"align", read_alignment, "a power of two, up to 1048576"},
     {"memory", read_memory, "a size, such as 64M"},
     {"bandwidth", read_bandwidth, "bytes a second, such as 1G"},

@@ -18,6 +18,7 @@ typedef struct settings {
     schedule schedule;
     uint64_t seed;
     bool dense;
+    bool unified;
     uint64_t alignment;
     uint64_t memory;    /* 0 for no limit */
     uint64_t bandwidth; /* bytes a second; 0 for a free link */

@@ -6,14 +6,17 @@
 /* Bytes with one history, up to the next span's start. Spans are split, and never merged. */
 typedef struct span {
     size_t start;
-    bool written;
+    bool written, mapped;
     uint64_t version;
     progress writes, reads;
 } span;
 
-bool shadow_create(shadow *shadow, const ferry_host *host, size_t ranges) {
-    size_t capacity = 2 * ranges + 2;
+bool shadow_create(shadow *shadow, const ferry_host *host, size_t ranges, bool mapped) {
+    size_t capacity = 3 * ranges + 2;
     *shadow = (struct shadow){host->allocate(host, capacity * sizeof(span)), 1, capacity};
+    if (shadow->spans) {
+        shadow->spans->mapped = mapped;
+    }
     return shadow->spans != NULL;
 }
 
@@ -55,6 +58,10 @@ static ferry_status check_span(const span *span, const ferry_binding *bytes, tou
                                const progress *before, ferry_error *error) {
     static const char *const commands[] = {"a launch", "an upload", "a download"};
     const char *verb = kind == TOUCH_READ ? "read" : "write";
+    if (span->mapped != (kind == TOUCH_UNMAP)) {
+        return FAIL(error, FERRY_ERROR_DEVICE, "the bytes at offset %zu are %s", span->start,
+                    span->mapped ? "mapped, so only the host may touch them" : "not mapped");
+    }
     for (int queue = 0; queue < QUEUE_COUNT; queue++) {
         bool after_write = span->writes.counts[queue] <= before->counts[queue];
         bool after_read = kind == TOUCH_READ || span->reads.counts[queue] <= before->counts[queue];
@@ -64,7 +71,10 @@ static ferry_status check_span(const span *span, const ferry_binding *bytes, tou
                         verb, span->start, commands[queue], after_write ? "reads" : "writes");
         }
     }
-    if (kind == TOUCH_READ && !span->written) {
+    /* A copy of several tensors has no version, and takes the padding between them along. */
+    bool between = !bytes->version && span->start > bytes->offset &&
+                   span[1].start < bytes->offset + bytes->size;
+    if (kind == TOUCH_READ && !span->written && !between) {
         return FAIL(error, FERRY_ERROR_DEVICE, "a read of unwritten bytes at offset %zu",
                     span->start);
     }
@@ -98,7 +108,8 @@ void shadow_note(shadow *shadow, const ferry_binding *bytes, touch_kind kind, fe
             span->reads.counts[queue] = number;
         } else {
             span->writes.counts[queue] = number;
-            span->written = kind == TOUCH_WRITE;
+            span->written = kind != TOUCH_SCRATCH;
+            span->mapped = kind == TOUCH_MAP;
             span->version = bytes->version;
         }
     }

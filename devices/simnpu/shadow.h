@@ -13,11 +13,13 @@ typedef struct shadow {
 typedef enum touch_kind {
     TOUCH_READ,
     TOUCH_WRITE,
-    TOUCH_SCRATCH /* a write that leaves nothing to be read */
+    TOUCH_SCRATCH, /* a write that leaves nothing to be read */
+    TOUCH_MAP,     /* gives shared bytes to the host */
+    TOUCH_UNMAP
 } touch_kind;
 
 /* With room for `ranges` distinct ranges, so that using those allocates nothing. */
-bool shadow_create(shadow *shadow, const ferry_host *host, size_t ranges);
+bool shadow_create(shadow *shadow, const ferry_host *host, size_t ranges, bool mapped);
 void shadow_destroy(shadow *shadow, const ferry_host *host);
 
 /* Fails if a command that starts after `before` may not touch the bytes. */

@@ -16,6 +16,12 @@ typedef struct ferry_pin {
 
 /* Pins from a file; see assignment.h. */
 typedef struct ferry_assignment ferry_assignment;
+/* The most bytes that state and activations may take on a device. An accelerator that would need
+ * more gives work to the next device, and the CPU fails the compile with FERRY_ERROR_MEMORY. */
+typedef struct ferry_memory_limit {
+    const char *device;
+    uint64_t size;
+} ferry_memory_limit;
 
 /* Zero is the default for every field. docs/placement.md has the details. */
 typedef struct ferry_options {
@@ -43,6 +49,8 @@ typedef struct ferry_options {
     const ferry_custom_op *const *custom_ops;
     size_t custom_op_count;
     const ferry_assignment *assignment; /* its lines come after `pins` */
+    const ferry_memory_limit *memory_limits;
+    size_t memory_limit_count;
 } ferry_options;
 
 #define FERRY_OPTIONS(...) ((ferry_options){.struct_size = sizeof(ferry_options), __VA_ARGS__})

@@ -51,6 +51,7 @@ typedef struct ferry_copy_report {
     size_t size;
     const char *kind; /* "feed", "fetch" or "internal" */
     const char *reason;
+    size_t transfer; /* the driver call that makes it, from 0; small copies share one */
 } ferry_copy_report;
 
 /* A variable that the entry uses. */

@@ -18,6 +18,9 @@ const setup setups[] = {
     {"simnpu", "simnpu2", BOTH("mode=fused") "simnpu.schedule=eager"},
     {"simnpu", "simnpu2", BOTH("dense=1") BOTH("align=64") "simnpu2.mode=segment"},
     {"simnpu", "simnpu2", BOTH("dense=1") BOTH("align=64") "simnpu.mode=segment"},
+    {"simnpu", "simnpu2", "simnpu.unified=1"},
+    {"simnpu", "simnpu2", BOTH("unified=1") BOTH("schedule=eager") "simnpu2.mode=segment"},
+    {"simnpu", "simnpu2", "simnpu2.unified=1 simnpu2.schedule=random:4 simnpu2.mode=fused"},
     {"mock", "queued", "queued.in_place=1"},
     {"queued", "mock", "queued.segment=1 mock.segment=1 mock.in_place=1"},
 };
@@ -52,6 +55,14 @@ ferry_executor *compile_for(ferry_program *program, const char *devices, const c
     ASSERT_OK(compile_with(program, FERRY_OPTIONS(.devices = devices, .black_list = black_list),
                            device_options, &executor, &error));
     return executor;
+}
+
+bool setup_shares(const setup *setup, int which) {
+    return strstr(setup->options, which ? "simnpu2.unified=1" : "simnpu.unified=1") != NULL;
+}
+
+uint64_t unless_shared(const setup *setup, uint64_t bytes) {
+    return setup_shares(setup, 0) ? 0 : bytes;
 }
 
 ferry_value scalar_parameter(ferry_entry *entry, const char *name, double number) {

@@ -25,6 +25,11 @@ ferry_executor *compile_on(ferry_program *program, const setup *setup, ferry_opt
 ferry_executor *compile_for(ferry_program *program, const char *devices, const char *device_options,
                             const char *black_list);
 
+/* Whether the first accelerator (0) or the second (1) works in the host's memory. */
+bool setup_shares(const setup *setup, int which);
+/* What crosses between the first and the CPU: these bytes, or none. */
+uint64_t unless_shared(const setup *setup, uint64_t bytes);
+
 #define PINS(...)                                                                                  \
     .pins = (const ferry_pin[]){__VA_ARGS__},                                                      \
     .pin_count = sizeof((const ferry_pin[]){__VA_ARGS__}) / sizeof(ferry_pin)

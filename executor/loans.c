@@ -1,0 +1,59 @@
+/* Host memory that is lent to devices which share it.
+ *
+ * While nothing is queued, the host has every byte. A run of steps begins by lending what the plan
+ * wants lent between steps, and draining takes it back. An entry lists these handovers and those of
+ * a step in one sequence, so that after a failure the rest of the sequence still returns it all. */
+#include "executor/executor.h"
+
+static handover describe(const ferry_executor *executor, const entry_plan *entry,
+                         const plan_action *action, bool to_host) {
+    const plan_buffer *bytes = &entry->buffers.items[action->accesses[0].buffer];
+    return (handover){&executor->devices.items[action->device],
+                      to_host,
+                      {executor->blocks[action->device], bytes->offset, bytes->size, 0}};
+}
+
+bool loans_link(ferry_executor *executor, runnable_entry *entry) {
+    zone *zone = &executor->zone;
+    const entry_plan *plan = entry->plan;
+    for (size_t at = 0; at < plan->loans.count; at++) {
+        (void)VECTOR_PUSH(zone, &entry->handovers,
+                          describe(executor, plan, &plan->loans.items[at], false));
+    }
+    for (size_t at = 0; at < plan->actions.count; at++) {
+        const plan_action *action = &plan->actions.items[at];
+        if (action_is_handover(action)) {
+            (void)VECTOR_PUSH(zone, &entry->handovers,
+                              describe(executor, plan, action, action->kind == ACTION_MAP));
+        }
+    }
+    for (size_t at = 0; at < plan->loans.count; at++) {
+        (void)VECTOR_PUSH(zone, &entry->handovers,
+                          describe(executor, plan, &plan->loans.items[at], true));
+    }
+    return !zone->failed;
+}
+
+ferry_status loans_issue_next(ferry_executor *executor, ferry_error *error) {
+    const handover *next = &executor->queued->handovers.items[executor->handovers_done];
+    const ferry_driver *driver = next->device->driver;
+    TRY(device_result(
+        next->device, next->to_host ? "map" : "unmap",
+        (next->to_host ? driver->map : driver->unmap)(next->device->handle, &next->bytes, error),
+        error));
+    executor->handovers_done++;
+    return FERRY_OK;
+}
+
+ferry_status loans_complete(ferry_executor *executor, size_t end, bool *lost_work,
+                            ferry_error *error) {
+    while (executor->handovers_done < end) {
+        const handover *next = &executor->queued->handovers.items[executor->handovers_done];
+        TRY(loans_issue_next(executor, error));
+        if (executor->handovers_done == end || next[1].device != next->device ||
+            next[1].to_host != next->to_host) {
+            TRY(executor_synchronize(next->device, lost_work, error));
+        }
+    }
+    return FERRY_OK;
+}

@@ -1,0 +1,174 @@
+/* Where a device works in the host's memory, each byte belongs to one side at a time. This pass
+ * hands bytes over, in place of copying them, as soon as their present side has done with them. */
+#include "base/cuts.h"
+#include "memcpy/plan.h"
+
+#include <stdlib.h>
+
+typedef struct handover {
+    size_t position; /* the action that it comes before */
+    action_kind kind;
+    int32_t device;
+    size_t start, end;
+} handover;
+
+typedef VECTOR(handover) handover_vector;
+
+typedef struct piece {
+    bool seen; /* in the step being noted */
+    int32_t side;
+    size_t free_at; /* the position after its last use */
+} piece;
+
+typedef struct handing {
+    const plan *plan;
+    entry_plan *entry;
+    zone *scratch;
+    cut_vector cuts;
+    piece *pieces;
+    handover_vector within; /* a step */
+    handover_vector lent;   /* between steps */
+} handing;
+
+static void note(handing *pass, handover_vector *list, size_t index, handover handover) {
+    handover.start = pass->cuts.items[index];
+    handover.end = pass->cuts.items[index + 1];
+    (void)VECTOR_PUSH(pass->scratch, list, handover);
+}
+
+/* A piece's first use in a step follows its last use in the step before. */
+static void hand_over(handing *pass, size_t index, int32_t side, size_t position) {
+    piece *piece = &pass->pieces[index];
+    int32_t host = pass->plan->devices->cpu;
+    if (piece->side != side && piece->side != host) {
+        note(pass, &pass->within, index, (handover){piece->free_at, ACTION_MAP, piece->side, 0, 0});
+    }
+    /* From another device, the host must wait for the map, so the unmap comes as late as it can. */
+    if (piece->side != side && side != host) {
+        position = piece->side == host ? piece->free_at : position;
+        note(pass, &pass->within, index, (handover){position, ACTION_UNMAP, side, 0, 0});
+    }
+    if (!piece->seen && side != host && (piece->side == host || piece->side == side)) {
+        note(pass, &pass->lent, index, (handover){0, ACTION_UNMAP, side, 0, 0});
+    }
+    piece->seen = true;
+}
+
+static void play_step(handing *pass, bool noting) {
+    const entry_plan *entry = pass->entry;
+    for (size_t position = 0; position < entry->actions.count; position++) {
+        const plan_action *action = &entry->actions.items[position];
+        int32_t side = action_side(pass->plan, action);
+        size_t free_at = position + 1;
+        while (entry->actions.items[free_at - 1].rides_with_next) {
+            free_at++;
+        }
+        for (size_t at = 0; at < action->access_count; at++) {
+            const plan_buffer *buffer = &entry->buffers.items[action->accesses[at].buffer];
+            size_t size = buffer->memory == pass->plan->devices->cpu ? buffer->size : 0;
+            size_t end = cuts_before(&pass->cuts, buffer->offset + size);
+            for (size_t index = cuts_before(&pass->cuts, buffer->offset); index < end; index++) {
+                if (noting) {
+                    hand_over(pass, index, side, position);
+                }
+                pass->pieces[index].side = side;
+                pass->pieces[index].free_at = free_at;
+            }
+        }
+    }
+}
+
+static int compare_handovers(const void *a, const void *b) {
+    const handover *pair[] = {a, b};
+    size_t keys[2][4];
+    for (int at = 0; at < 2; at++) {
+        keys[at][0] = pair[at]->position;
+        keys[at][1] = pair[at]->kind != ACTION_MAP;
+        keys[at][2] = (size_t)pair[at]->device;
+        keys[at][3] = pair[at]->start;
+    }
+    for (int key = 0; key < 4; key++) {
+        if (keys[0][key] != keys[1][key]) {
+            return keys[0][key] < keys[1][key] ? -1 : 1;
+        }
+    }
+    return 0;
+}
+
+static void merge_neighbours(handover_vector *list) {
+    if (!list->count) {
+        return;
+    }
+    qsort(list->items, list->count, sizeof *list->items, compare_handovers);
+    handover *last = list->items;
+    for (const handover *next = last + 1; next < list->items + list->count; next++) {
+        if (next->position == last->position && next->kind == last->kind &&
+            next->device == last->device && next->start == last->end) {
+            last->end = next->end;
+        } else {
+            *++last = *next;
+        }
+    }
+    list->count = (size_t)(last + 1 - list->items);
+}
+
+static plan_action make_action(const handing *pass, const handover *handover) {
+    zone *zone = pass->plan->module->zone;
+    plan_access access = {(int32_t)pass->entry->buffers.count, true};
+    plan_buffer bytes = {pass->plan->devices->cpu,       -1, -1, -1, handover->start,
+                         handover->end - handover->start};
+    (void)VECTOR_PUSH(zone, &pass->entry->buffers, bytes);
+    return (plan_action){.kind = handover->kind,
+                         .device = handover->device,
+                         .accesses = zone_copy(zone, &access, sizeof access),
+                         .access_count = 1};
+}
+
+static void insert(const handing *pass) {
+    entry_plan *entry = pass->entry;
+    zone *zone = pass->plan->module->zone;
+    action_vector actions = {0};
+    size_t next = 0;
+    for (size_t position = 0; position <= entry->actions.count; position++) {
+        for (; next < pass->within.count && pass->within.items[next].position == position; next++) {
+            (void)VECTOR_PUSH(zone, &actions, make_action(pass, &pass->within.items[next]));
+        }
+        (void)(position < entry->actions.count &&
+               VECTOR_PUSH(zone, &actions, entry->actions.items[position]));
+    }
+    entry->actions = actions;
+    for (size_t at = 0; at < pass->lent.count; at++) {
+        (void)VECTOR_PUSH(zone, &entry->loans, make_action(pass, &pass->lent.items[at]));
+    }
+}
+
+ferry_status plan_handovers(const plan *plan, entry_plan *entry, zone *scratch,
+                            ferry_error *error) {
+    bool shared = false;
+    for (size_t at = 0; at < entry->actions.count; at++) {
+        shared |= action_side(plan, &entry->actions.items[at]) != plan->devices->cpu;
+    }
+    if (!shared) {
+        return FERRY_OK;
+    }
+    handing pass = {.plan = plan, .entry = entry, .scratch = scratch};
+    for (size_t at = 0; at < entry->buffers.count; at++) {
+        const plan_buffer *buffer = &entry->buffers.items[at];
+        if (buffer->memory == plan->devices->cpu) {
+            (void)VECTOR_PUSH(scratch, &pass.cuts, buffer->offset);
+            (void)VECTOR_PUSH(scratch, &pass.cuts,
+                              buffer->offset + align_up(buffer->size, plan->alignment));
+        }
+    }
+    cuts_sort(&pass.cuts);
+    pass.pieces = ZONE_ARRAY(scratch, piece, pass.cuts.count);
+    if (scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    play_step(&pass, false);
+    play_step(&pass, true);
+    merge_neighbours(&pass.within);
+    merge_neighbours(&pass.lent);
+    insert(&pass);
+    return scratch->failed || plan->module->zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
