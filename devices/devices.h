@@ -61,6 +61,7 @@ int32_t devices_find(const device_set *set, const char *name);
 
 /* Whether the device has the node's types and a kernel for it. If not, `why` says so. */
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why);
+
 static inline int32_t memory_of(const device_set *set, int32_t device) {
     return set->items[device].memory;
 }

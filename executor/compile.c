@@ -43,7 +43,7 @@ static ferry_status attempt(ferry_executor *executor, zone *scratch, bool *retry
     for (size_t at = 0; at < module->graph_count; at++) {
         TRY(plan_residences(plan, &plan->entries[at], scratch, error));
         TRY(plan_transfers(plan, &plan->entries[at], scratch, error));
-        TRY(plan_bundles(&plan->entries[at], scratch, error));
+        TRY(plan_bundles(&plan->entries[at], ~executor->policy.short_of_memory, scratch, error));
     }
     TRY(plan_layout(plan, scratch, error));
     TRY(executor_allocate(executor, retry, error));

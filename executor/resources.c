@@ -186,7 +186,8 @@ static ferry_status link_entry(ferry_executor *executor, runnable_entry *entry,
             return FAIL_MEMORY(error);
         }
     }
-    return loans_link(executor, entry) ? create_events(entry, error) : FAIL_MEMORY(error);
+    TRY(create_events(entry, error));
+    return loans_link(executor, entry) ? FERRY_OK : FAIL_MEMORY(error);
 }
 
 ferry_status executor_link(ferry_executor *executor, ferry_error *error) {

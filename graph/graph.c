@@ -78,6 +78,17 @@ int32_t *graph_producers(const graph *graph, zone *zone) {
     return producers;
 }
 
+int32_t *graph_first_readers(const graph *graph, zone *zone) {
+    int32_t *readers = zone_indices(zone, graph->tensors.count);
+    for (size_t index = graph->nodes.count; readers && index-- > 0;) {
+        const graph_node *node = &graph->nodes.items[index];
+        for (size_t at = 0; at < node->input_count; at++) {
+            readers[node->inputs[at].buffer] = (int32_t)index;
+        }
+    }
+    return readers;
+}
+
 int32_t *graph_partners(const graph *graph, zone *zone) {
     int32_t *partners = zone_indices(zone, graph->tensors.count);
     for (size_t at = 0; partners && at < graph->updates.count; at++) {

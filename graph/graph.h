@@ -116,11 +116,18 @@ int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, 
 bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source, graph_node *copy);
 /* For each tensor, the node that computes it, or -1. */
 int32_t *graph_producers(const graph *graph, zone *zone);
+/* Likewise the first node that reads it. */
+int32_t *graph_first_readers(const graph *graph, zone *zone);
 /* For the tensor that an updated variable begins the step in, the one that it ends in, and the
  * reverse; -1 for all others. */
 int32_t *graph_partners(const graph *graph, zone *zone);
 /* For each tensor, whether an output or the new value of a variable lies in it. */
 bool *graph_results(const graph *graph, zone *zone);
+
+/* Whether the node is an optimizer's update, or a part of one. */
+static inline bool graph_is_update(const graph_node *node) {
+    return (node->decomposed_from ? node->decomposed_from : node->op)->traits & OP_UPDATE;
+}
 
 /* Whether the operand is all of its tensor, in order. */
 bool graph_is_whole(const graph *graph, const ferry_operand *operand);

@@ -52,7 +52,8 @@ static void board(bundling *pass, int32_t index) {
     pass->carriers[copy->accesses[1].buffer] = *open - 1;
 }
 
-ferry_status plan_bundles(entry_plan *entry, zone *scratch, ferry_error *error) {
+ferry_status plan_bundles(entry_plan *entry, device_mask devices, zone *scratch,
+                          ferry_error *error) {
     size_t count = entry->actions.count;
     bundling pass = {.entry = entry,
                      .bundles = ZONE_ARRAY(scratch, bundle, count),
@@ -69,7 +70,7 @@ ferry_status plan_bundles(entry_plan *entry, zone *scratch, ferry_error *error) 
                 pass.bundles[carrier].closed = true;
             }
         }
-        if (action_is_transfer(&actions[index])) {
+        if (action_is_transfer(&actions[index]) && devices & device_bit(actions[index].device)) {
             board(&pass, index);
             actions[index].bundle = entry->actions.items[index].bundle;
         }

@@ -118,8 +118,9 @@ ferry_status plan_residences(const plan *plan, entry_plan *entry, zone *scratch,
                              ferry_error *error);
 /* Lists the entry's actions, with a copy wherever a tensor is wanted in another memory. */
 ferry_status plan_transfers(const plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
-/* Gathers small copies into bundles. */
-ferry_status plan_bundles(entry_plan *entry, zone *scratch, ferry_error *error);
+/* Gathers the small copies of these devices into bundles. That keeps their bytes alive longer. */
+ferry_status plan_bundles(entry_plan *entry, device_mask devices, zone *scratch,
+                          ferry_error *error);
 /* Gives every slot and buffer of every entry its offset. */
 ferry_status plan_layout(plan *plan, zone *scratch, ferry_error *error);
 /* Makes one transfer of the copies of a bundle that lie side by side at both ends. */

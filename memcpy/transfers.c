@@ -4,6 +4,8 @@
 #include "memcpy/plan.h"
 #include "memcpy/readers.h"
 
+#include <stdlib.h>
+
 typedef struct transfers {
     const plan *plan;
     entry_plan *entry;
@@ -12,7 +14,10 @@ typedef struct transfers {
     /* For each tensor. */
     device_mask *wanted;
     bool *fetched;
-    int32_t *buffers; /* one for each device, or -1 */
+    const int32_t *first_readers;
+    int32_t *buffers;      /* one for each device, or -1 */
+    plan_access *accesses; /* scratch for one launch */
+    uint64_t *results;     /* likewise */
 } transfers;
 
 static int32_t *buffer_of(const transfers *pass, int32_t tensor, int32_t memory) {
@@ -72,7 +77,29 @@ static void send(const transfers *pass, int32_t tensor, int32_t from) {
     }
 }
 
-static void add_launch(const transfers *pass, size_t index, plan_access *accesses) {
+static int compare_keys(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+/* The results of one launch leave in the order in which they are needed. */
+static void send_results(const transfers *pass, const region *region, int32_t memory) {
+    size_t count = 0;
+    for (size_t at = 0; at < region->described.binding_count; at++) {
+        int32_t tensor = region->tensors[at];
+        if (region->described.buffers[at].written) {
+            pass->results[count++] =
+                (uint64_t)(uint32_t)pass->first_readers[tensor] << 32 | (uint32_t)tensor;
+        }
+    }
+    qsort(pass->results, count, sizeof *pass->results, compare_keys);
+    for (size_t at = 0; at < count; at++) {
+        send(pass, (int32_t)(uint32_t)pass->results[at], memory);
+    }
+}
+
+static void add_launch(const transfers *pass, size_t index) {
+    plan_access *accesses = pass->accesses;
     const region *region = &pass->entry->regions.items[index];
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
@@ -91,11 +118,7 @@ static void add_launch(const transfers *pass, size_t index, plan_access *accesse
     plan_buffer workspace = {memory, -1, -1, -1, 0, region->workspace_size};
     accesses[count] = (plan_access){add_buffer(pass, workspace), true};
     add_action(pass, ACTION_LAUNCH, region->device, (int32_t)index, accesses, count + 1);
-    for (size_t at = 0; at < count; at++) {
-        if (bindings[at].written) {
-            send(pass, region->tensors[at], memory);
-        }
-    }
+    send_results(pass, region, memory);
 }
 
 static void begin_step(const transfers *pass) {
@@ -142,14 +165,16 @@ ferry_status plan_transfers(const plan *plan, entry_plan *entry, zone *scratch,
                       .host = plan->devices->cpu,
                       .wanted = find_readers(entry->graph, plan->devices, scratch),
                       .fetched = ZONE_ARRAY(scratch, bool, count),
-                      .buffers = zone_indices(scratch, count * (size_t)plan->devices->count)};
-    plan_access *accesses = ZONE_ARRAY(scratch, plan_access, count + 1);
+                      .buffers = zone_indices(scratch, count * (size_t)plan->devices->count),
+                      .first_readers = graph_first_readers(entry->graph, scratch),
+                      .accesses = ZONE_ARRAY(scratch, plan_access, count + 1),
+                      .results = ZONE_ARRAY(scratch, uint64_t, count)};
     if (scratch->failed) {
         return FAIL_MEMORY(error);
     }
     begin_step(&pass);
     for (size_t at = 0; at < entry->regions.count; at++) {
-        add_launch(&pass, at, accesses);
+        add_launch(&pass, at);
     }
     end_step(&pass);
     return pass.zone->failed ? FAIL_MEMORY(error) : FERRY_OK;

@@ -23,20 +23,52 @@ typedef struct ordering {
     size_t *blockers;
     int64_t *ranks;
     ready_queue ready[MAX_DEVICES];
-    int64_t urgent_rank;
+    int64_t turn;   /* counts launches: one for each group, or for a whole segment */
+    int32_t *needs; /* for each update's group, the first node to read the variable */
+
+    bool opening; /* only the CPU has run anything so far */
 } ordering;
 
-/* An update frees its gradient. A scalar costs nothing, and updates may be waiting for it. */
-static bool is_urgent(const graph_node *node) {
-    const op_descriptor *op = node->decomposed_from ? node->decomposed_from : node->op;
-    return op->traits & OP_UPDATE ||
-           (node->output_count == 1 && ferry_shape_count(&node->outputs[0].shape) == 1);
+static bool is_scalar(const graph_node *node) {
+    return node->output_count == 1 && ferry_shape_count(&node->outputs[0].shape) == 1;
+}
+
+/* The update in another memory that the node's result is for, or NULL. It must be larger than what
+ * the node reads, so that putting the node off takes no memory. */
+static const graph_node *far_update(const ordering *pass, int32_t index) {
+    const graph_node *node = &pass->graph->nodes.items[index];
+    const edge_vector *edges = &pass->edges[index];
+    size_t read = 0;
+    for (size_t at = 0; at < node->input_count; at++) {
+        read += operand_size(&node->inputs[at]);
+    }
+    if (edges->count != 1 || edges->items->overwrites || read > operand_size(node->outputs)) {
+        return NULL;
+    }
+    const graph_node *reader = &pass->graph->nodes.items[edges->items->to];
+    bool far = memory_of(pass->devices, reader->device) != memory_of(pass->devices, node->device);
+    return far && graph_is_update(reader) ? reader : NULL;
+}
+
+/* Least first: scalars, which cost nothing and may hold up updates; updates, which free their
+ * gradients, as those are made; the rest, as they were built; and last the large gradients that
+ * cross a link. Those come in the order of the forward pass, not its reverse, so that the first
+ * layer's weights are back when the next step starts, and the last layer's return during it. */
+static int64_t rank_of(const ordering *pass, int32_t group) {
+    const graph_node *last = &pass->graph->nodes.items[group];
+    if (graph_is_update(last)) {
+        return INT64_MIN / 2 + (pass->turn << 31) + pass->needs[group];
+    }
+    if (is_scalar(last)) {
+        return INT64_MIN + group;
+    }
+    const graph_node *update = far_update(pass, group);
+    return update ? ((int64_t)pass->needs[update->group] + 1) << 31 | group : group;
 }
 
 static void make_ready(ordering *pass, int32_t group) {
-    const graph_node *last = &pass->graph->nodes.items[group];
-    ready_queue *queue = &pass->ready[last->device];
-    pass->ranks[group] = is_urgent(last) ? pass->urgent_rank++ : group;
+    ready_queue *queue = &pass->ready[pass->graph->nodes.items[group].device];
+    pass->ranks[group] = rank_of(pass, group);
     size_t at = queue->count++;
     for (; at && pass->ranks[queue->groups[(at - 1) / 2]] > pass->ranks[group]; at = (at - 1) / 2) {
         queue->groups[at] = queue->groups[(at - 1) / 2];
@@ -70,6 +102,12 @@ static int32_t next_device(const ordering *pass, int32_t current) {
     if (current >= 0 && takes_segments(pass, current) && pass->ready[current].count) {
         return current;
     }
+    /* Step counts and schedules come before the device's work, which they cannot hold up. */
+    int32_t cpu = pass->devices->cpu;
+    if (pass->opening && pass->ready[cpu].count &&
+        is_scalar(&pass->graph->nodes.items[pass->ready[cpu].groups[0]])) {
+        return cpu;
+    }
     for (int round = 0; round < 2; round++) {
         for (int32_t device = 0; device < pass->devices->count; device++) {
             if (pass->ready[device].count && (round || !takes_segments(pass, device))) {
@@ -89,6 +127,8 @@ static void link_groups(ordering *pass) {
         for (size_t at = 0; at < pass->edges[index].count; at++) {
             int32_t other = nodes[pass->edges[index].items[at].to].group;
             pass->blockers[other] += other != group;
+            pass->needs[other] =
+                pass->edges[index].items[at].overwrites ? (int32_t)index : pass->needs[other];
         }
     }
     for (int32_t index = 0; (size_t)index < pass->graph->nodes.count; index++) {
@@ -117,7 +157,9 @@ ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, f
                      .first_member = zone_indices(scratch, count),
                      .blockers = ZONE_ARRAY(scratch, size_t, count),
                      .ranks = ZONE_ARRAY(scratch, int64_t, count),
-                     .urgent_rank = INT64_MIN};
+                     .needs = ZONE_ARRAY(scratch, int32_t, count),
+
+                     .opening = true};
     for (int32_t device = 0; device < policy->devices->count; device++) {
         pass.ready[device].groups = zone_indices(scratch, count);
     }
@@ -127,8 +169,10 @@ ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, f
     }
     link_groups(&pass);
     size_t done = 0;
-    for (int32_t device = next_device(&pass, -1); device >= 0;
-         device = next_device(&pass, device)) {
+    for (int32_t last = -1, device = next_device(&pass, last); device >= 0;
+         last = device, device = next_device(&pass, last)) {
+        pass.turn += device != last || !takes_segments(&pass, device);
+        pass.opening &= device == policy->devices->cpu;
         int32_t group = take_ready(&pass, device);
         for (int32_t node = pass.first_member[group]; node >= 0; node = pass.next_member[node]) {
             sorted[done++] = graph->nodes.items[node];

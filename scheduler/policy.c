@@ -41,10 +41,6 @@ bool policy_decline(policy *policy, const graph *graph, const graph_node *node, 
            !zone->failed;
 }
 
-static bool is_update(const graph_node *node) {
-    return (node->decomposed_from ? node->decomposed_from : node->op)->traits & OP_UPDATE;
-}
-
 static size_t footprint(const graph *graph, const graph_node *node) {
     size_t size = 1;
     for (size_t at = 0; at < node->input_count; at++) {
@@ -57,7 +53,7 @@ static size_t footprint(const graph *graph, const graph_node *node) {
 }
 
 bool policy_evict(policy *policy, const graph_module *module, int32_t device) {
-    policy_eviction *eviction = &policy->evictions[device];
+    size_t *limit = &policy->size_limits[device];
     size_t largest = 0;
     bool updates = false;
     for (size_t entry = 0; entry < module->graph_count; entry++) {
@@ -66,18 +62,17 @@ bool policy_evict(policy *policy, const graph_module *module, int32_t device) {
             const graph_node *node = &graph->nodes.items[at];
             if (node->device == device) {
                 largest = footprint(graph, node) > largest ? footprint(graph, node) : largest;
-                updates |= is_update(node);
+                updates |= graph_is_update(node);
             }
         }
     }
-    if (!largest || eviction->size == 1) {
+    if (!largest || *limit == 1) {
         return false;
     }
-    if (!updates || eviction->updates) {
-        largest = eviction->size && eviction->size < largest ? eviction->size : largest;
-        eviction->size = (largest + 1) / 2;
+    if (!updates || policy->short_of_memory & device_bit(device)) {
+        *limit = ((*limit && *limit < largest ? *limit : largest) + 1) / 2;
     }
-    eviction->updates = true;
+    policy->short_of_memory |= device_bit(device);
     return true;
 }
 
@@ -127,9 +122,9 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
         error_format(why, FERRY_OK, "barred by '%s'", item);
         return ANSWER_BARRED;
     }
-    const policy_eviction *eviction = &policy->evictions[index];
-    if ((eviction->updates && is_update(node)) ||
-        (eviction->size && footprint(graph, node) >= eviction->size)) {
+    size_t limit = policy->size_limits[index];
+    if ((policy->short_of_memory & device_bit(index) && graph_is_update(node)) ||
+        (limit && footprint(graph, node) >= limit)) {
         error_format(why, FERRY_OK, "%s has too little memory", device->name);
         return ANSWER_FULL;
     }

@@ -4,12 +4,6 @@
 
 #include "scheduler/pins.h"
 
-/* What a device that was short of memory no longer takes. */
-typedef struct policy_eviction {
-    bool updates;
-    size_t size; /* nodes that touch this many bytes or more; 0 for none */
-} policy_eviction;
-
 /* It outlasts each attempt at a plan, and gathers the constraints that they find. */
 typedef struct policy {
     zone zone;
@@ -19,7 +13,8 @@ typedef struct policy {
     pin_list pins;
     map declined; /* a device, an entry and a node's name, to an index into `excuses` */
     text_list excuses;
-    policy_eviction evictions[MAX_DEVICES];
+    device_mask short_of_memory;     /* these take no updates, */
+    size_t size_limits[MAX_DEVICES]; /* nor nodes that touch so many bytes, unless it is 0 */
 } policy;
 
 /* Release the policy's zone even after a failure. */

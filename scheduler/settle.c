@@ -14,23 +14,15 @@ typedef struct settling {
     int32_t *kept;       /* for each update and device, the tensor of its copy, or -1 */
 } settling;
 
-/* For each tensor, the device of its first reader, or -1. */
-static int32_t *first_readers(const graph *graph, zone *scratch) {
-    int32_t *readers = zone_indices(scratch, graph->tensors.count);
-    for (size_t index = graph->nodes.count; readers && index-- > 0;) {
-        const graph_node *node = &graph->nodes.items[index];
-        for (size_t at = 0; at < node->input_count; at++) {
-            readers[node->inputs[at].buffer] = node->device;
-        }
-    }
-    return readers;
+static int32_t device_of(const graph *graph, int32_t node) {
+    return node < 0 ? -1 : graph->nodes.items[node].device;
 }
 
 /* Gives each update a node of its own that computes the whole new value. */
 static ferry_status give_writers(const settling *pass) {
     graph *graph = pass->graph;
     const int32_t *producers = graph_producers(graph, pass->scratch);
-    const int32_t *readers = first_readers(graph, pass->scratch);
+    const int32_t *readers = graph_first_readers(graph, pass->scratch);
     if (!producers || !readers) {
         return FAIL_MEMORY(pass->error);
     }
@@ -45,10 +37,9 @@ static ferry_status give_writers(const settling *pass) {
             if (!graph_make_copy(graph, name, &update->after, &copy)) {
                 return FAIL_MEMORY(pass->error);
             }
-            int32_t source =
-                producers[tensor] < 0 ? -1 : graph->nodes.items[producers[tensor]].device;
+            int32_t source = device_of(graph, producers[tensor]);
             int32_t reader =
-                readers[update->before] < 0 ? readers[tensor] : readers[update->before];
+                device_of(graph, readers[readers[update->before] < 0 ? tensor : update->before]);
             TRY(policy_place(pass->policy, graph, &copy,
                              copy_neighbours(graph, &copy, source, reader), &graph->nodes,
                              pass->error));

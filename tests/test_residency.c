@@ -129,6 +129,25 @@ START_TEST(small_tensors_travel_together) {
 }
 END_TEST
 
+START_TEST(large_parameters_return_in_the_order_of_their_use) {
+    ferry_program *program = net_create(&wide_model, FERRY_SGD, NULL);
+    ferry_executor *executor =
+        compile_for(program, "simnpu", _i ? "simnpu.mode=segment" : "", "sgd");
+    char order[128] = "";
+    size_t length = 0;
+    for (const ferry_copy_report *const *copy = ferry_executor_report(executor, "train")->copies;
+         *copy; copy++) {
+        if ((*copy)->size == sizeof(float[1024][1024])) {
+            length += (size_t)snprintf(order + length, sizeof order - length, "%.3s>%s ",
+                                       (*copy)->value, (*copy)->to);
+        }
+    }
+    ck_assert_str_eq(order, "fc1>cpu fc2>cpu fc3>cpu fc1>simnpu fc2>simnpu fc3>simnpu ");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer) {
     ferry_program *program = net_create(&mlp_model, FERRY_ADAM, NULL);
     ferry_memory_limit limit = {"simnpu", 3 << 20};
@@ -157,6 +176,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_step_moves_gradients_down_and_parameters_up_and_allocates_nothing,
                         0, COUNT_OF(steps));
     tcase_add_test(tests, llama_is_one_segment_until_an_op_is_barred);
+    tcase_add_loop_test(tests, large_parameters_return_in_the_order_of_their_use, 0, 2);
     add_setup_test(tests, small_tensors_travel_together);
     tcase_add_test(tests, a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer);
 }

@@ -16,6 +16,7 @@ typedef struct ferry_pin {
 
 /* Pins from a file; see assignment.h. */
 typedef struct ferry_assignment ferry_assignment;
+
 /* The most bytes that state and activations may take on a device. An accelerator that would need
  * more gives work to the next device, and the CPU fails the compile with FERRY_ERROR_MEMORY. */
 typedef struct ferry_memory_limit {
