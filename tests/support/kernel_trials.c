@@ -117,6 +117,9 @@ static ferry_operand any_operand(trial *trial, const value_list *values) {
         return TRIAL_NODE(trial, "max", ATTRIBUTES(LIST(FERRY_AXES(1)), INTEGER(1)), false,
                           values->items[0])
             ->outputs[0];
+    case 4:
+        value.shape.dims[0] = 1;
+        return TRIAL_NODE(trial, "neg", NULL, false, value)->outputs[0];
     default:
         return value;
     }

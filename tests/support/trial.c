@@ -9,6 +9,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* Ops allow other devices more than the CPU's own kernels need at these sizes. */
+#define MOST_ERROR 2e-5
+
 enum {
     GUARD_SIZE = 256,
     POISON = 0xff /* a NaN as a float */
@@ -236,8 +239,9 @@ static bool output_matches(trial *trial, const ferry_node *node, size_t index, c
     }
     bool pairs = output->type == FERRY_C64;
     ferry_type type = pairs ? FERRY_F32 : output->type;
-    int64_t at = first_difference(type, ferry_shape_count(&output->shape) * (pairs ? 2 : 1), actual,
-                                  expected, exact ? 0 : op_find(node->op)->tolerance);
+    int64_t at =
+        first_difference(type, ferry_shape_count(&output->shape) * (pairs ? 2 : 1), actual,
+                         expected, exact ? 0 : fmin(op_find(node->op)->tolerance, MOST_ERROR));
     if (at >= 0) {
         error_format(&trial->error, FERRY_ERROR_INTERNAL,
                      "%s, output %zu of shape %s: element %" PRId64 " is %.9g, not %.9g",

@@ -49,8 +49,8 @@ const ferry_node *trial_node(trial *trial, const char *op, const ferry_attribute
 /* Runs the whole region into `data`. */
 ferry_status trial_run(trial *trial, cpu_runtime *runtime);
 /* Each returns false, with the reason in `error`. The first compares each kept output with the
- * reference kernels', within the op's tolerance. The second compares it bit for bit with that of a
- * launch for each node, which gets dense inputs and overwrites none. */
+ * reference kernels', within the op's tolerance or less. The second compares it bit for bit with
+ * that of a launch for each node, which gets dense inputs and overwrites none. */
 bool trial_matches_reference(trial *trial, cpu_runtime *runtime);
 bool trial_matches_single_nodes(trial *trial, cpu_runtime *runtime);
 

@@ -13,7 +13,8 @@ enum {
     CHUNK_ROWS = 240, /* a multiple of every set's lanes, and of the rows of a tile */
     CHUNK_COLUMNS = 192,
     GRADIENT_COLUMNS = 64,
-    WIDE_PLANE = 96 /* positions that fill vectors well enough, whatever the remainder */
+    MOST_PHASES = 4096, /* each takes a step and tables of its own */
+    WIDE_PLANE = 96     /* positions that fill vectors well enough, whatever the remainder */
 };
 
 /* The left operand of one group: row r, column k lies at
@@ -310,13 +311,16 @@ static void add_phase(cpu_planner *planner, const convolution *shape, sweep_plan
     add_sweep(planner, plan);
 }
 
-static void plan_general_input_grad(cpu_planner *planner, const convolution *shape) {
+static bool plan_general_input_grad(cpu_planner *planner, const convolution *shape) {
     const geometry *geometry = &shape->geometry;
     lattice places;
     int64_t phases = 1;
     for (int index = 0; index < SPATIAL_AXES; index++) {
         places.axes[index] = padded_dy(&geometry->axes[index]);
         phases *= phases_along(&geometry->axes[index]);
+    }
+    if (phases > MOST_PHASES) {
+        return false;
     }
     sweep_plan plan = {.windows = plan_source(planner, 0, &places, shape->groups),
                        .groups = shape->groups,
@@ -337,6 +341,7 @@ static void plan_general_input_grad(cpu_planner *planner, const convolution *sha
     for (int64_t number = 0; number < phases && !planner->zone->failed; number++) {
         add_phase(planner, shape, &plan, number);
     }
+    return true;
 }
 
 /* ---- The weights' gradient: the transposed windows times dy ---- */
@@ -506,10 +511,9 @@ bool plan_conv_input_grad(cpu_planner *planner) {
     }
     if (is_depthwise(&shape)) {
         plan_depthwise_input_grad(planner, &shape.geometry);
-    } else {
-        plan_general_input_grad(planner, &shape);
+        return true;
     }
-    return true;
+    return plan_general_input_grad(planner, &shape);
 }
 
 bool plan_conv_weight_grad(cpu_planner *planner) {

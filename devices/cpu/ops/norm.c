@@ -6,19 +6,19 @@
 enum {
     FORWARD_WORK = 3,
     BACKWARD_WORK = 6,
-    ROW_WORK = 128
+    ROW_WORK = 128,
+    STAGE_ROWS = 64 /* summed apart before they join the rest, so that the error grows slowly */
 };
 
 typedef struct norm_plan {
     bool centred;
     int64_t rows, length;
     size_t parts;
-    scratch scale_sums, bias_sums; /* one of each for each part of the rows */
+    scratch sums, stages; /* for each part of the rows: the scale's gradient, then the bias's */
 } norm_plan;
 
-static simd_norm share_of(const cpu_task *task, size_t x) {
+static simd_norm norm_of(const cpu_task *task, size_t x, span rows) {
     const norm_plan *plan = task->plan;
-    span rows = task_span(task, plan->rows, 1);
     int64_t first = rows.first * plan->length;
     return (simd_norm){
         .data = {rows.end - rows.first, plan->length, (const float *)task_input(task, x) + first,
@@ -29,28 +29,34 @@ static simd_norm share_of(const cpu_task *task, size_t x) {
 }
 
 static void run_forward(const cpu_task *task) {
-    simd_norm norm = share_of(task, 0);
+    const norm_plan *plan = task->plan;
+    simd_norm norm = norm_of(task, 0, task_span(task, plan->rows, 1));
     norm.bias = task_input(task, 2);
     task->simd->norm(&norm);
 }
 
 static void run_backward(const cpu_task *task) {
     const norm_plan *plan = task->plan;
-    size_t size = (size_t)plan->length * sizeof(float);
-    simd_norm norm = share_of(task, 1);
-    norm.scale_gradient = memset(task_scratch(task, plan->scale_sums, task->index), 0, size);
-    if (plan->centred) {
-        norm.bias_gradient = memset(task_scratch(task, plan->bias_sums, task->index), 0, size);
+    float *sums = memset(task_scratch(task, plan->sums, task->index), 0, plan->sums.stride);
+    span rows = task_span(task, plan->rows, 1);
+    for (int64_t row = rows.first; row < rows.end; row += STAGE_ROWS) {
+        float *stage =
+            memset(task_scratch(task, plan->stages, task->index), 0, plan->stages.stride);
+        simd_norm norm = norm_of(task, 1, (span){row, smaller(row + STAGE_ROWS, rows.end)});
+        norm.scale_gradient = stage;
+        norm.bias_gradient = plan->centred ? stage + plan->length : NULL;
+        task->simd->norm_gradient(&norm);
+        task->simd->accumulate(sums, stage, (1 + plan->centred) * plan->length);
     }
-    task->simd->norm_gradient(&norm);
 }
 
 static void run_totals(const cpu_task *task) {
     const norm_plan *plan = task->plan;
     for (size_t output = 1; output < task->node->output_count; output++) {
-        scratch sums = output == 1 ? plan->scale_sums : plan->bias_sums;
-        simd_rows data = {(int64_t)plan->parts, (int64_t)(sums.stride / sizeof(float)),
-                          task_scratch(task, sums, 0), NULL, task_output(task, output)};
+        const float *sums = task_scratch(task, plan->sums, 0);
+        simd_rows data = {(int64_t)plan->parts, (int64_t)(plan->sums.stride / sizeof(float)),
+                          output == 1 ? sums : sums + plan->length, NULL,
+                          task_output(task, output)};
         task->simd->reduce_columns(SIMD_SUM, &data, plan->length, 1);
     }
 }
@@ -65,8 +71,8 @@ static bool plan_norm(cpu_planner *planner, bool centred, bool backward) {
         plan_step(planner, run_forward, plan.parts, &plan, sizeof plan);
         return true;
     }
-    plan.scale_sums = plan_scratch(planner, plan.parts, plan.length);
-    plan.bias_sums = plan_scratch(planner, centred ? plan.parts : 0, plan.length);
+    plan.sums = plan_scratch(planner, plan.parts, (1 + centred) * plan.length);
+    plan.stages = plan_scratch(planner, plan.parts, (1 + centred) * plan.length);
     plan_step(planner, run_backward, plan.parts, &plan, sizeof plan);
     plan_step(planner, run_totals, 1, &plan, sizeof plan);
     return true;
