@@ -143,8 +143,8 @@ ferry_status ferry_assignment_save(const ferry_executor *executor, const char *p
         put_entry(&writer, &module->graphs[at % module->graph_count], at < module->graph_count);
     }
     file_piece piece = {writer.text.items, writer.text.count};
-    ferry_status status =
-        writer.zone.failed ? (ferry_status)FAIL_MEMORY(error) : file_replace(path, &piece, 1, error);
+    ferry_status status = writer.zone.failed ? (ferry_status)FAIL_MEMORY(error)
+                                             : file_replace(path, &piece, 1, error);
     zone_release(&writer.zone);
     return status;
 }

@@ -164,6 +164,8 @@ ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *giv
     }
     if (schedule.checkpoint) {
         TRY(ferry_check_writable(schedule.checkpoint, error));
+        /* Now, so that a save on a signal does not wait for a pass over the data. */
+        TRY(trainer_identify_data(trainer, error));
     }
     ferry_saving *saving = NULL;
     ferry_status status = run_steps(trainer, &schedule, end, &saving, error);

@@ -18,7 +18,10 @@ static uint32_t add_bytes(uint32_t checksum, const void *bytes, size_t size) {
     return size ? (uint32_t)crc32_z(checksum, bytes, size) : checksum;
 }
 
-static ferry_status identify_data(ferry_trainer *trainer, ferry_error *error) {
+ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error) {
+    if (trainer->data_identity) {
+        return FERRY_OK;
+    }
     const dataset *data = &trainer->training.data;
     uint32_t checksum = 0;
     for (size_t index = 0; index < data->field_count && data->fields[index].array; index++) {
@@ -62,9 +65,7 @@ static ferry_status describe_run(ferry_trainer *trainer, zone *zone, traits *run
                                  ferry_error *error) {
     static const char *const losses[] = {"cross_entropy", "mse", "bce"};
     static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
-    if (!trainer->data_identity) {
-        TRY(identify_data(trainer, error));
-    }
+    TRY(trainer_identify_data(trainer, error));
     const dataset *data = &trainer->training.data;
     uint64_t rate = 0;
     memcpy(&rate, &trainer->optimizer.learning_rate, sizeof rate);

@@ -63,7 +63,9 @@ ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, f
 ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
                              const ferry_options *options, ferry_error *error);
 
-/* resume.c. Starts to save the state with the position, and with what a resume checks. */
+/* resume.c. Sets `data_identity`, if it is not yet set. */
+ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error);
+/* Starts to save the state with the position, and with what a resume checks. */
 ferry_status trainer_start_save(ferry_trainer *trainer, const ferry_schedule *schedule,
                                 ferry_saving **saving, ferry_error *error);
 
