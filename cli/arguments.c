@@ -3,6 +3,7 @@
 #include "cli/flags.h"
 #include "cli/guess.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
@@ -83,6 +84,44 @@ static ferry_status take_word(const flag *flag, const char *value, word_list *li
     return FERRY_OK;
 }
 
+/* A number of bytes, or of K, M or G, which are powers of 1024 however they are spelled. */
+static bool parse_size(const char *text, uint64_t *size) {
+    static const char units[] = "KMG";
+    char *end = NULL;
+    double bytes = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes = ldexp(bytes, 10 * (int)(unit - units + 1));
+        end += end[1] == 'i' ? 2 : 1;
+    }
+    end += toupper((unsigned char)*end) == 'B';
+    bool valid = !*end && bytes >= 1 && bytes < 0x1p63;
+    *size = valid ? (uint64_t)bytes : 0;
+    return valid;
+}
+
+static ferry_status take_limit(const flag *flag, const char *value, limit_list *list,
+                               ferry_error *error) {
+    size_t length = strcspn(value, "=");
+    uint64_t size = 0;
+    if (length == 0 || length >= sizeof *list->devices || !value[length] ||
+        !parse_size(value + length + 1, &size)) {
+        return MISUSE(error, "%s takes DEVICE=SIZE, such as cpu=56M, not '%s'", flag->name, value);
+    }
+    size_t index = 0;
+    words device = format_words("%.*s", (int)length, value);
+    while (index < list->count && strcmp(list->devices[index], device.text) != 0) {
+        index++;
+    }
+    if (index == MAX_LIMITS) {
+        return MISUSE(error, "%s takes at most %d devices", flag->name, MAX_LIMITS);
+    }
+    memcpy(list->devices[index], device.text, length + 1);
+    list->items[index] = (ferry_memory_limit){list->devices[index], size};
+    list->count += index == list->count;
+    return FERRY_OK;
+}
+
 static ferry_status take_value(const flag *flag, const char *value, arguments *arguments,
                                ferry_error *error) {
     void *target = member(arguments, flag);
@@ -93,6 +132,8 @@ static ferry_status take_value(const flag *flag, const char *value, arguments *a
     case FLAG_TEXT:
         *(const char **)target = value;
         return FERRY_OK;
+    case FLAG_LIMIT:
+        return take_limit(flag, value, target, error);
     case FLAG_CHOICE:
         return take_choice(flag, value, target, error);
     case FLAG_COUNT:
@@ -265,7 +306,9 @@ ferry_options arguments_placement(const arguments *arguments) {
                          .plugins = arguments->plugins.items,
                          .plugin_count = arguments->plugins.count,
                          .assignment = arguments->assignment, .black_list = arguments->black_list,
-                         .strict = arguments->strict, .no_fusion = arguments->no_fusion,
+                         .memory_limits = arguments->memory.items,
+                         .memory_limit_count = arguments->memory.count, .strict = arguments->strict,
+                         .no_fusion = arguments->no_fusion,
                          .threads =
                              arguments->threads == NOT_GIVEN ? 0 : (size_t)arguments->threads);
 }

@@ -17,6 +17,7 @@ typedef enum command {
 
 enum {
     MAX_REPEATS = 256,
+    MAX_LIMITS = 16,
     NOT_GIVEN = -1
 };
 
@@ -25,6 +26,13 @@ typedef struct word_list {
     const char *items[MAX_REPEATS];
     size_t count;
 } word_list;
+
+/* The values of --memory. */
+typedef struct limit_list {
+    ferry_memory_limit items[MAX_LIMITS];
+    char devices[MAX_LIMITS][64];
+    size_t count;
+} limit_list;
 
 /* A flag that is absent leaves NULL, false, an empty list, or NOT_GIVEN for a number or a choice.
  */
@@ -40,6 +48,7 @@ typedef struct arguments {
     ferry_assignment *assignment; /* what --assign names, once main has read it */
     bool strict, no_fusion;
     int64_t threads;
+    limit_list memory;
 
     int loss, optimizer;
     double learning_rate, weight_decay;

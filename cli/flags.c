@@ -100,6 +100,8 @@ static const flag placement_flags[] = {
     {"--assign", "FILE", FLAG_TEXT, AT(assign), "a table that puts nodes on devices"},
     {"--strict", NULL, FLAG_SWITCH, AT(strict), "fail on a fallback that was not asked for"},
     {"--threads", "N", FLAG_POSITIVE, AT(threads), "for CPU kernels (default: the usable cores)"},
+    {"--memory", "DEVICE=SIZE", FLAG_LIMIT, AT(memory),
+     "the most for state and activations, such as simnpu=40M"},
     {"--no-fusion", NULL, FLAG_SWITCH, AT(no_fusion), "launch each op alone"},
     {0}};
 

@@ -18,6 +18,7 @@ typedef enum flag_kind {
     FLAG_TEXT,     /* const char * */
     FLAG_REPEATED, /* word_list */
     FLAG_FILES,    /* word_list, which the words after the flag's value also join */
+    FLAG_LIMIT,    /* limit_list */
     FLAG_CHOICE,   /* int: the place of the value among the words of `value` */
     FLAG_COUNT,    /* int64_t, from 0 */
     FLAG_POSITIVE, /* int64_t, from 1 */

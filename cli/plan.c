@@ -35,11 +35,12 @@ static bool write_op(const void *context, size_t row, words *cells) {
 static bool write_copy(const void *context, size_t row, words *cells) {
     const ferry_copy_report *copy = ((const ferry_report *)context)->copies[row];
     if (copy) {
-        cells[0] = name_words(copy->value);
-        cells[1] = format_words("%s -> %s", copy->from, copy->to);
-        cells[2] = count_words(copy->size);
-        cells[3] = name_words(copy->kind);
-        cells[4] = name_words(copy->reason);
+        cells[0] = count_words(copy->transfer + 1);
+        cells[1] = name_words(copy->value);
+        cells[2] = format_words("%s -> %s", copy->from, copy->to);
+        cells[3] = count_words(copy->size);
+        cells[4] = name_words(copy->kind);
+        cells[5] = name_words(copy->reason);
     }
     return copy;
 }
@@ -96,7 +97,8 @@ static void print_plan(const session *session, const ferry_report *report) {
 
     printf("\nCopies in each step, in bytes: %s\n", traffic_words(&report->traffic).text);
     if (*report->copies) {
-        print_table(HEADINGS("value", "direction", ">bytes", "kind", "why"), write_copy, report);
+        print_table(HEADINGS(">transfer", "value", "direction", ">bytes", "kind", "why"),
+                    write_copy, report);
     }
 
     printf("\nState between steps: %s parameters train\n", count_words(count_trained(report)).text);

@@ -32,11 +32,11 @@ static json_t *list_copies(const ferry_report *report) {
     json_t *list = json_array();
     for (const ferry_copy_report *const *at = report->copies; *at; at++) {
         const ferry_copy_report *copy = *at;
-        list =
-            json_add(list, json_pack("{s:o, s:o, s:o, s:I, s:o, s:o}", "value",
-                                     json_name(copy->value), "from", json_name(copy->from), "to",
-                                     json_name(copy->to), "bytes", (json_int_t)copy->size, "kind",
-                                     json_name(copy->kind), "reason", json_name(copy->reason)));
+        list = json_add(
+            list, json_pack("{s:o, s:o, s:o, s:I, s:o, s:o, s:I}", "value", json_name(copy->value),
+                            "from", json_name(copy->from), "to", json_name(copy->to), "bytes",
+                            (json_int_t)copy->size, "kind", json_name(copy->kind), "reason",
+                            json_name(copy->reason), "transfer", (json_int_t)copy->transfer));
     }
     return list;
 }

@@ -104,6 +104,9 @@ static const struct {
     {FERRY "plan divnet --devices cpu --black-list reluu", 2, "did you mean 'relu'?"},
     {FERRY "plan divnet --devices simnpu,cpu --device-option simnpu.ops=matmul --strict", 1,
      "strict"},
+    {FERRY "plan mlp --memory 40M", 2, "--memory takes DEVICE=SIZE"},
+    {FERRY "plan mlp --memory cpu=4X", 2, "--memory takes DEVICE=SIZE"},
+    {FERRY "plan mlp --devices cpu --memory cpu=1G --memory cpu=0.5KiB", 1, "512"},
     {FERRY "plan absent.onnx", 1, "absent.onnx: cannot open"},
     {FERRY "train mlp --data $S/absent --labels " ROWS, 1, "absent: cannot open"},
     {"head -c 500 " ROWS ">$S/cut; " FERRY "train mlp --data $S/cut --labels " ROWS, 1,
@@ -191,6 +194,19 @@ START_TEST(plan_says_where_and_why) {
         ck_assert_str_eq(words[2], strcmp(words[1], "momentum") == 0 ? "cpu" : "simnpu");
     }
     ck_assert_uint_gt(index, 10);
+    json_decref(object);
+}
+END_TEST
+
+START_TEST(a_plan_keeps_to_a_memory_limit) {
+    json_t *object =
+        parse(succeed(FERRY "plan mlp --devices simnpu,cpu --memory simnpu=2.5M --json"));
+    int size = 0;
+    int internal = 0;
+    int transfer = -1;
+    UNPACK(object, "{s:{s:i}, s:{s:i}, s:[{s:i}]}", "memory", "simnpu", &size, "bytes_per_step",
+           "internal", &internal, "copies", "transfer", &transfer);
+    ck_assert(size > 0 && size <= 5 << 19 && internal > 0 && transfer == 0);
     json_decref(object);
 }
 END_TEST
@@ -407,6 +423,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_manual_has_every_flag_of_the_help);
     tcase_add_test(tests, devices_calls_the_simulated_one_simulated);
     tcase_add_test(tests, plan_says_where_and_why);
+    tcase_add_test(tests, a_plan_keeps_to_a_memory_limit);
     tcase_add_test(tests, train_gives_the_cpus_losses_with_the_optimizer_barred);
     tcase_add_test(tests, a_terminal_gets_a_bar);
     tcase_add_test(tests, bench_times_whole_steps);
