@@ -14,6 +14,15 @@ ferry_status device_settle(const device *device, ferry_error *error) {
                          error);
 }
 
+ferry_status device_order(const device *device, ferry_event *event, ferry_queue earlier,
+                          ferry_queue later, ferry_error *error) {
+    if (!device_has_events(device)) {
+        return FERRY_OK;
+    }
+    TRY(DEVICE_CALL(device, record_event, error, event, earlier));
+    return DEVICE_CALL(device, queue_wait_event, error, later, event);
+}
+
 size_t device_binding_alignment(const device *device) {
     const ferry_device_info *info = &device->info;
     size_t alignment = info->buffer_alignment > info->operand_alignment ? info->buffer_alignment
@@ -66,13 +75,18 @@ ferry_status block_read(const block *block, const ferry_binding *from, void *to,
     return device_settle(block->device, error);
 }
 
-ferry_status block_write(const block *block, const ferry_binding *to, const void *from,
-                         ferry_error *error) {
+ferry_status block_start_write(const block *block, const ferry_binding *to, const void *from,
+                               ferry_error *error) {
     if (!to->size) {
         return FERRY_OK;
     }
-    TRY(block->shared ? copy_mapped(block->device, to, block->shared + to->offset, from, error)
-                      : DEVICE_CALL(block->device, upload, error, to, from));
+    return block->shared ? copy_mapped(block->device, to, block->shared + to->offset, from, error)
+                         : DEVICE_CALL(block->device, upload, error, to, from);
+}
+
+ferry_status block_write(const block *block, const ferry_binding *to, const void *from,
+                         ferry_error *error) {
+    TRY(block_start_write(block, to, from, error));
     return device_settle(block->device, error);
 }
 

@@ -12,6 +12,13 @@
 
 /* Waits until the device has nothing queued. */
 ferry_status device_settle(const device *device, ferry_error *error);
+static inline bool device_has_events(const device *device) {
+    return device->driver->create_event != NULL;
+}
+
+/* Makes later work of one queue wait for what another holds. Without events it already does. */
+ferry_status device_order(const device *device, ferry_event *event, ferry_queue earlier,
+                          ferry_queue later, ferry_error *error);
 /* What a binding's offset is a multiple of. */
 size_t device_binding_alignment(const device *device);
 
@@ -32,11 +39,15 @@ ferry_status block_open(block *block, const device *device, bool shared, zone *z
                         ferry_error *error);
 void block_close(block *block);
 
-/* Nothing may be queued before either, and nothing is after. */
+/* Neither waits for work that was queued before it, and each leaves nothing queued. */
 ferry_status block_read(const block *block, const ferry_binding *from, void *to,
                         ferry_error *error);
 ferry_status block_write(const block *block, const ferry_binding *to, const void *from,
                          ferry_error *error);
+
+/* As block_write, but the work may still be in the upload queue. */
+ferry_status block_start_write(const block *block, const ferry_binding *to, const void *from,
+                               ferry_error *error);
 
 /* `size` bytes of a zone, at a multiple of `alignment`. */
 char *zone_aligned(zone *zone, size_t size, size_t alignment);

@@ -14,6 +14,8 @@ typedef struct mounting {
     ferry_kernel *kernel;
     size_t workspace_size;
     block block;
+    ferry_event *event;
+    bool has_event;
     size_t size;
     ferry_binding *bindings; /* then the workspace */
     char *before, *after;    /* the block's bytes */
@@ -58,7 +60,7 @@ static size_t lay_out(const mounting *mounting, size_t guards) {
 }
 
 /* Without `real`, the inputs are zeros, which are in range as indices too. */
-static ferry_status launch(const mounting *mounting, size_t guards, bool real) {
+static ferry_status start_upload(const mounting *mounting, size_t guards, bool real) {
     const ferry_region *region = &mounting->sample->region;
     const ferry_binding *bindings = mounting->bindings;
     (void)lay_out(mounting, guards);
@@ -72,13 +74,36 @@ static ferry_status launch(const mounting *mounting, size_t guards, bool real) {
         }
     }
     ferry_binding all = {mounting->block.memory, 0, mounting->size, 0};
-    TRY(block_write(&mounting->block, &all, mounting->before, mounting->error));
-    ferry_status status = DEVICE_CALL(mounting->device, launch, mounting->error, mounting->kernel,
-                                      bindings, &bindings[region->binding_count]);
+    return block_start_write(&mounting->block, &all, mounting->before, mounting->error);
+}
+
+static ferry_status start_launch(const mounting *mounting) {
+    return DEVICE_CALL(mounting->device, launch, mounting->error, mounting->kernel,
+                       mounting->bindings,
+                       &mounting->bindings[mounting->sample->region.binding_count]);
+}
+
+static ferry_status launch(const mounting *mounting, size_t guards, bool real) {
+    TRY(start_upload(mounting, guards, real));
+    TRY(device_settle(mounting->device, mounting->error));
+    ferry_status status = start_launch(mounting);
     ferry_error later;
     ferry_status settled =
         device_settle(mounting->device, status == FERRY_OK ? mounting->error : &later);
     return status == FERRY_OK ? settled : status;
+}
+
+static ferry_status launch_in_queue(mounting *mounting) {
+    const device *device = mounting->device;
+    ferry_error *error = mounting->error;
+    if (device_has_events(device)) {
+        TRY(DEVICE_CALL(device, create_event, error, &mounting->event));
+        mounting->has_event = true;
+    }
+    TRY(start_upload(mounting, 1, true));
+    TRY(device_order(device, mounting->event, FERRY_QUEUE_UPLOAD, FERRY_QUEUE_COMPUTE, error));
+    TRY(start_launch(mounting));
+    return device_order(device, mounting->event, FERRY_QUEUE_COMPUTE, FERRY_QUEUE_DOWNLOAD, error);
 }
 
 /* Reads all but the workspace, whose bytes a device need not give back. */
@@ -129,7 +154,7 @@ static ferry_status take_results(const mounting *mounting) {
     return place == mounting->size ? FERRY_OK : report_stray_write(mounting, place);
 }
 
-static ferry_status run_prepared(mounting *mounting, bool used) {
+static ferry_status run_prepared(mounting *mounting, rig_manner manner) {
     ferry_error *error = mounting->error;
     zone *zone = &mounting->zone;
     mounting->bindings =
@@ -144,10 +169,10 @@ static ferry_status run_prepared(mounting *mounting, bool used) {
         block_open(&mounting->block, mounting->device, device_is_shared(mounting->device), zone,
                    mounting->size, error);
     TRY(status == FERRY_ERROR_MEMORY ? RIG_DECLINED : as_failure(status));
-    for (size_t guards = 2; used && guards > 0; guards--) {
-        TRY(as_failure(launch(mounting, guards, false)));
-    }
-    status = as_failure(launch(mounting, 1, true));
+    TRY(manner == RIG_USED ? as_failure(launch(mounting, 2, false)) : FERRY_OK);
+    TRY(manner != RIG_FRESH ? as_failure(launch(mounting, 1, false)) : FERRY_OK);
+    status =
+        as_failure(manner == RIG_QUEUED ? launch_in_queue(mounting) : launch(mounting, 1, true));
     if (status == FERRY_ERROR_DEVICE) {
         return status;
     }
@@ -159,12 +184,15 @@ static ferry_status run_prepared(mounting *mounting, bool used) {
     return status;
 }
 
-ferry_status rig_run(rig *rig, const device *device, const sample *sample, bool used,
+ferry_status rig_run(rig *rig, const device *device, const sample *sample, rig_manner manner,
                      ferry_error *error) {
     mounting mounting = {rig, device, sample, {.hooks = rig->hooks}, .error = error};
     TRY(rig_prepare(device, &sample->region, &mounting.kernel, &mounting.workspace_size, error));
-    ferry_status status = run_prepared(&mounting, used);
+    ferry_status status = run_prepared(&mounting, manner);
     block_close(&mounting.block);
+    if (mounting.has_event) {
+        device->driver->destroy_event(device->handle, mounting.event);
+    }
     device->driver->release(device->handle, mounting.kernel);
     zone_release(&mounting.zone);
     return status;

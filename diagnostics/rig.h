@@ -20,11 +20,16 @@ static inline uint64_t rig_version(rig *rig) {
 #define RIG_DECLINED FERRY_ERROR_PLACEMENT /* or the device has too little memory */
 #define RIG_STRAY_WRITE FERRY_ERROR_STATE  /* to an input, or outside all bindings */
 
-/* Prepares and launches the region, and stores its results in the sample. With `used`, the kernel
- * is first launched on other values, elsewhere and in the same place. Gives one of the two above,
- * FERRY_ERROR_DATA where the device reports a bad index, FERRY_ERROR_MEMORY for the host's, and
- * FERRY_ERROR_DEVICE for any other failure. */
-ferry_status rig_run(rig *rig, const device *device, const sample *sample, bool used,
+typedef enum rig_manner {
+    RIG_FRESH,
+    RIG_USED,  /* after launches on other values, elsewhere and then in the same place */
+    RIG_QUEUED /* between an upload and a download, with no wait by the host */
+} rig_manner;
+
+/* Prepares and launches the region, and stores its results in the sample. Gives one of the two
+ * above, FERRY_ERROR_DATA where the device reports a bad index, FERRY_ERROR_MEMORY for the host's,
+ * and FERRY_ERROR_DEVICE for any other failure. */
+ferry_status rig_run(rig *rig, const device *device, const sample *sample, rig_manner manner,
                      ferry_error *error);
 
 /* As the driver's `prepare`, with the statuses above. */

@@ -75,6 +75,7 @@ static ferry_status check_copy(checker *checker, const instruction *copy, ferry_
     if (place == on_host->size) {
         return FERRY_OK;
     }
+    checker->blind = true;
     const char *detail =
         zone_format(&checker->scratch, "after %s of %zu bytes, the two sides differ at byte %zu",
                     upload ? "an upload" : "a download", on_host->size, place);
@@ -88,6 +89,9 @@ static ferry_status see(void *context, const runnable_entry *entry, const instru
                         bool issued, ferry_error *error) {
     checker *checker = context;
     action_kind kind = instruction->action->kind;
+    if (checker->blind) {
+        return FERRY_OK;
+    }
     if (checker->run_version != checker->executor->next_version) {
         checker->run_version = checker->executor->next_version;
         if (!record_run(checker, entry)) {
@@ -102,16 +106,19 @@ static ferry_status see(void *context, const runnable_entry *entry, const instru
     if (kind == ACTION_LAUNCH) {
         return launch_after(checker, instruction, error);
     }
-    bool copies = kind == ACTION_UPLOAD || kind == ACTION_DOWNLOAD;
-    return copies && !device_is_shared(instruction->device)
-               ? check_copy(checker, instruction, error)
-               : FERRY_OK;
+    if (instruction->action->rides_with_next) {
+        return FERRY_OK;
+    }
+    do { /* each copy that this one has carried */
+        TRY(check_copy(checker, instruction, error));
+    } while (instruction > entry->instructions && (--instruction)->action->rides_with_next);
+    return FERRY_OK;
 }
 
 static ferry_status take_steps(checker *checker, ferry_error *error) {
     const ferry_check_options *options = checker->options;
     ferry_executor *executor = checker->executor;
-    for (checker->step = 1; checker->step <= options->steps; checker->step++) {
+    for (checker->step = 1; checker->step <= options->steps && !checker->blind; checker->step++) {
         checker->infinity.node = NULL;
         executor->observer = (step_observer){see, checker};
         ferry_status status = options->step(options->context, error);
@@ -120,7 +127,7 @@ static ferry_status take_steps(checker *checker, ferry_error *error) {
             TRY(checker_note(checker, checker->infinity, error));
         }
         TRY(status);
-        TRY(look_for_queued_faults(checker, error));
+        TRY(checker->blind ? FERRY_OK : look_for_queued_faults(checker, error));
     }
     return ferry_wait(executor, error);
 }

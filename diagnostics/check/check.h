@@ -30,7 +30,9 @@ typedef struct checker {
     VECTOR(ferry_finding) findings;
     VECTOR(suspicion) suspicions;
     VECTOR(ferry_finding) cleared; /* a device and an op that were right in some group */
+    VECTOR(ferry_finding) hasty;   /* those that were wrong in a queue with no other kernel */
     bool found_nan, found_queued;
+    bool blind;             /* a copy was wrong, and all else is seen through copies */
     ferry_finding infinity; /* this step's first, if `node` is set */
 
     uint64_t run_version; /* tells one run from the next */
@@ -55,6 +57,7 @@ ferry_status checker_settle(const checker *checker, ferry_error *error);
 ferry_status launch_before(checker *checker, const runnable_entry *entry,
                            const instruction *instruction, ferry_error *error);
 ferry_status launch_after(checker *checker, const instruction *instruction, ferry_error *error);
+bool is_hasty(const checker *checker, const device *device, const char *op);
 /* Turns suspicions into findings. */
 ferry_status settle_suspicions(checker *checker, ferry_error *error);
 

@@ -54,6 +54,28 @@ static void describe(const launch *launch, const judgement *judgement, const cha
                                   difference_phrase(&judgement->difference).text);
 }
 
+static bool same_kernel(const ferry_finding *first, const ferry_finding *second) {
+    return first->device == second->device && strcmp(first->op, second->op) == 0;
+}
+
+static bool is_among(const ferry_finding *list, size_t count, const ferry_finding *kernel) {
+    for (size_t at = 0; at < count; at++) {
+        if (same_kernel(&list[at], kernel)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_cleared(const checker *checker, const ferry_finding *suspect) {
+    return is_among(checker->cleared.items, checker->cleared.count, suspect);
+}
+
+bool is_hasty(const checker *checker, const device *device, const char *op) {
+    return op && is_among(checker->hasty.items, checker->hasty.count,
+                          &(ferry_finding){.op = op, .device = device->name});
+}
+
 static void copy_results(const sample *to, const sample *from) {
     for (size_t at = 0; at < to->region.binding_count; at++) {
         if (to->region.buffers[at].written) {
@@ -67,9 +89,9 @@ static void copy_results(const sample *to, const sample *from) {
 static ferry_status run_alone(launch *launch, const sample *expected, const sample *got) {
     checker *checker = launch->checker;
     bool was_alone = launch->real->region.node_count == 1;
-    ferry_status status = was_alone && checker->step > 1
-                              ? FERRY_OK
-                              : rig_run(&checker->rig, launch->device, got, false, launch->error);
+    ferry_status status = was_alone && checker->step > 1 ? FERRY_OK
+                                                         : rig_run(&checker->rig, launch->device,
+                                                                   got, RIG_FRESH, launch->error);
     if (status == RIG_STRAY_WRITE) {
         ferry_finding finding = blame(launch, FERRY_FAULT_KERNEL, got->region.nodes[0]);
         finding.detail = launch->error->message;
@@ -85,6 +107,23 @@ static ferry_status run_alone(launch *launch, const sample *expected, const samp
         copy_results(got, was_alone ? &real : expected);
     }
     return FERRY_OK;
+}
+
+/* A step cannot tell a kernel that starts early from one before it that ends late. This can. */
+static ferry_status try_in_queue(const launch *launch, const sample *right) {
+    checker *checker = launch->checker;
+    sample got;
+    if (!sample_fork(&checker->scratch, right, &got)) {
+        return FAIL_MEMORY(launch->error);
+    }
+    ferry_status status = rig_run(&checker->rig, launch->device, &got, RIG_QUEUED, launch->error);
+    judgement judgement = {.wrong = status != RIG_DECLINED};
+    TRY(status == FERRY_ERROR_MEMORY ? status : FERRY_OK);
+    TRY(status == FERRY_OK ? judge(checker, &got, right, &judgement, launch->error) : FERRY_OK);
+    ferry_finding hasty = blame(launch, FERRY_FAULT_QUEUED, right->region.nodes[0]);
+    return !judgement.wrong || VECTOR_PUSH(&checker->zone, &checker->hasty, hasty)
+               ? FERRY_OK
+               : FAIL_MEMORY(launch->error);
 }
 
 static ferry_status check_node(launch *launch, size_t index, bool on_cpu) {
@@ -109,10 +148,13 @@ static ferry_status check_node(launch *launch, size_t index, bool on_cpu) {
         launch->wrong = true;
     }
     TRY(look_for_nan(checker, launch->device, &got, launch->error));
-    if (!judgement.wrong) {
-        copy_results(&expected, &got);
+    if (judgement.wrong) {
+        return FERRY_OK;
     }
-    return FERRY_OK;
+    copy_results(&expected, &got);
+    return checker->step == 1 && launch->device->driver->synchronize
+               ? try_in_queue(launch, &expected)
+               : FERRY_OK;
 }
 
 /* ---- Groups ---- */
@@ -141,7 +183,7 @@ static ferry_status try_part(const launch *launch, size_t first, size_t end, boo
         !sample_fork(&checker->scratch, &expected, &got)) {
         status = FAIL_MEMORY(launch->error);
     } else if (is_launchable(launch, &got.region)) {
-        status = rig_run(&checker->rig, launch->device, &got, false, launch->error);
+        status = rig_run(&checker->rig, launch->device, &got, RIG_FRESH, launch->error);
     }
     status =
         status == FERRY_OK ? judge(checker, &got, &expected, &judgement, launch->error) : status;
@@ -181,19 +223,6 @@ static ferry_status suspect(const launch *launch, const judgement *judgement) {
     return VECTOR_PUSH(&checker->zone, &checker->suspicions, suspicion)
                ? FERRY_OK
                : FAIL_MEMORY(launch->error);
-}
-
-static bool same_kernel(const ferry_finding *first, const ferry_finding *second) {
-    return first->device == second->device && strcmp(first->op, second->op) == 0;
-}
-
-static bool is_cleared(const checker *checker, const ferry_finding *suspect) {
-    for (size_t at = 0; at < checker->cleared.count; at++) {
-        if (same_kernel(&checker->cleared.items[at], suspect)) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static ferry_status check_group(launch *launch) {

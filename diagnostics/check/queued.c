@@ -235,17 +235,24 @@ static void wait_for_all(const replay *replay, bool copies, bool launches) {
     }
 }
 
-/* Drops each wait that the right result does not need. A wait for a faulty launch's neighbour may
- * serve as well as one for itself, so the commonest ops, which neighbour most, are dropped first.
- */
+/* A wait for a faulty launch's neighbour may serve as well as one for itself. So an op that failed
+ * in a queue by itself is the likeliest, and after that the rarest, which neighbours fewest. */
+static bool is_less_likely(const replay *replay, const party *first, const party *second) {
+    bool hasty = is_hasty(replay->checker, second->device, second->op);
+    return is_hasty(replay->checker, first->device, first->op) != hasty
+               ? hasty
+               : first->launches > second->launches;
+}
+
+/* Drops each wait that the right result does not need, the least likely first. */
 static ferry_status drop_waits(replay *replay) {
     for (size_t done = 0; done < replay->parties.count; done++) {
         party *parties = replay->parties.items;
         for (size_t at = done + 1; at < replay->parties.count; at++) {
-            if (parties[at].launches > parties[done].launches) {
-                party commoner = parties[at];
+            if (is_less_likely(replay, &parties[at], &parties[done])) {
+                party next = parties[at];
                 parties[at] = parties[done];
-                parties[done] = commoner;
+                parties[done] = next;
             }
         }
         if (parties[done].waited) {

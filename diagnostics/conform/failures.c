@@ -90,7 +90,7 @@ static ferry_status run_queued_failure(lab *lab) {
     TRY(block_write(&lab->block, &lab->slots[0], lab->sent[0], lab->error));
     ferry_status status = lab_launch(lab, 0, 1);
     if (status == FERRY_OK) {
-        for (int round = 0; has_events(lab->device) && round < 2; round++) {
+        for (int round = 0; device_has_events(lab->device) && round < 2; round++) {
             TRY(EXPECT_FAILURE(suite, "each wait_event after a bad index",
                                lab_await(lab, FERRY_QUEUE_COMPUTE), FERRY_ERROR_DATA));
         }

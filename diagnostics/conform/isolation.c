@@ -110,13 +110,14 @@ static void follow(const suite *suite, pid_t child, int channel, notice *last) {
     } else if (hearing != HEARD) {
         last->kind = NOTICE_FINISHED;
         error_format(&last->outcome, end.status, "%s: %s%s: %s", suite->asked->device,
-                     last->name[0] ? "after " : "cannot open", last->name, end.message);
+                     last->name[0] ? "after " : "while opening or closing", last->name,
+                     end.message);
     }
 }
 
 ferry_status suite_run_isolated(suite *suite, ferry_error *error) {
     notice last = {.kind = NOTICE_ENDED};
-    for (; last.kind != NOTICE_FINISHED; suite->first = last.number + 1) {
+    for (; last.kind != NOTICE_FINISHED && !last.is_last; suite->first = last.number + 1) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) != 0) {
             return FAIL(error, FERRY_ERROR_MEMORY, "cannot make a pipe: %s", uv_strerror(-errno));
@@ -136,5 +137,5 @@ ferry_status suite_run_isolated(suite *suite, ferry_error *error) {
         }
     }
     *error = last.outcome;
-    return error->status;
+    return last.kind == NOTICE_FINISHED ? error->status : FERRY_OK;
 }

@@ -90,7 +90,7 @@ static ferry_status set_up(lab *lab, const lab_plan *plan) {
     for (size_t at = 0; at < region->binding_count && !region->buffers[at].written; at++) {
         TRY(block_write(&lab->block, &lab->bindings[at], lab->sample.values[at], lab->error));
     }
-    for (; has_events(lab->device) && lab->event_count < LAB_QUEUES; lab->event_count++) {
+    for (; device_has_events(lab->device) && lab->event_count < LAB_QUEUES; lab->event_count++) {
         TRY(DEVICE_CALL(lab->device, create_event, lab->error, &lab->events[lab->event_count]));
     }
     return FERRY_OK;
@@ -155,15 +155,11 @@ ferry_status lab_launch(lab *lab, size_t from, size_t to) {
 }
 
 ferry_status lab_order(lab *lab, ferry_queue earlier, ferry_queue later) {
-    if (!has_events(lab->device)) {
-        return FERRY_OK;
-    }
-    TRY(DEVICE_CALL(lab->device, record_event, lab->error, lab->events[earlier], earlier));
-    return DEVICE_CALL(lab->device, queue_wait_event, lab->error, later, lab->events[earlier]);
+    return device_order(lab->device, lab->events[earlier], earlier, later, lab->error);
 }
 
 ferry_status lab_await(lab *lab, ferry_queue queue) {
-    if (!has_events(lab->device)) {
+    if (!device_has_events(lab->device)) {
         return device_settle(lab->device, lab->error);
     }
     TRY(DEVICE_CALL(lab->device, record_event, lab->error, lab->events[queue], queue));

@@ -48,8 +48,4 @@ ferry_status lab_order(lab *lab, ferry_queue earlier, ferry_queue later);
 /* Blocks until what the queue holds is done, by an event if there are any. */
 ferry_status lab_await(lab *lab, ferry_queue queue);
 
-static inline bool has_events(const device *device) {
-    return device->driver->create_event != NULL;
-}
-
 #endif

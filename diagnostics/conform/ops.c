@@ -105,8 +105,10 @@ static ferry_status try_sample(suite *suite, const sample *expected, variant var
         return FAIL_MEMORY(suite->error);
     }
     bool in_range = sample_run_reference(expected);
-    ferry_status status =
-        rig_run(&suite->rig, suite->device, &got, variant == VARIANT_USED, suite->error);
+    rig_manner manner = variant == VARIANT_USED     ? RIG_USED
+                        : variant == VARIANT_QUEUED ? RIG_QUEUED
+                                                    : RIG_FRESH;
+    ferry_status status = rig_run(&suite->rig, suite->device, &got, manner, suite->error);
     if (!in_range && status == FERRY_OK) {
         return CASE_FAIL(suite, "an index is out of range, and it reported no FERRY_ERROR_DATA");
     }
@@ -118,7 +120,6 @@ static ferry_status try_sample(suite *suite, const sample *expected, variant var
 
 /* A group that holds a node that is wrong by itself shows nothing new, and would blame others. */
 static ferry_status excuse_group(suite *suite, const sample *group, variant variant) {
-    ferry_error failure = *suite->error;
     for (size_t at = 0; at < group->region.node_count; at++) {
         sample alone;
         if (!sample_excerpt(&suite->zone, group, at, at + 1, false, &alone)) {
@@ -130,7 +131,7 @@ static ferry_status excuse_group(suite *suite, const sample *group, variant vari
                         group->region.nodes[at]->op);
         }
     }
-    return CASE_FAIL(suite, "%s", failure.message);
+    return FERRY_OK;
 }
 
 static ferry_status try_scene(suite *suite, scene *scene) {
@@ -140,9 +141,15 @@ static ferry_status try_scene(suite *suite, scene *scene) {
         return FAIL_MEMORY(suite->error);
     }
     ferry_status status = try_sample(suite, &filled, scene->variant);
-    return status == FERRY_OK || status == CASE_SKIPPED || scene->row_count == 1
-               ? status
-               : excuse_group(suite, &filled, scene->variant);
+    if (status == FERRY_OK || status == CASE_SKIPPED) {
+        return status;
+    }
+    ferry_error failure = *suite->error;
+    if (scene->variant == VARIANT_QUEUED && run_pipeline_case(suite) == FERRY_ERROR_DEVICE) {
+        return FAIL(suite->error, CASE_SKIPPED, "its queues are wrong for other work too");
+    }
+    TRY(scene->row_count > 1 ? excuse_group(suite, &filled, scene->variant) : FERRY_OK);
+    return CASE_FAIL(suite, "%s", failure.message);
 }
 
 /* ---- Listing them ---- */
@@ -212,7 +219,7 @@ static ferry_status offer_fused(const listing *listing, const char *row) {
 static ferry_status offer_row(const listing *listing, const char *row, bool first) {
     static const ferry_type types[] = {FERRY_F16, FERRY_BF16, FERRY_F64};
     for (variant variant = VARIANT_PLAIN; variant < VARIANT_COUNT; variant++) {
-        bool once = variant == VARIANT_EMPTY || variant == VARIANT_LONG || variant == VARIANT_USED;
+        bool once = variant == VARIANT_EMPTY || variant == VARIANT_LONG || variant >= VARIANT_USED;
         TRY(first || !once ? offer(listing, row, listing->type, variant) : FERRY_OK);
     }
     uint32_t computed = listing->suite->device->info.computed_types;

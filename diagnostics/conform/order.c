@@ -108,12 +108,12 @@ static ferry_status run_pipeline(lab *lab) {
     return expect_each(lab, "a step that only the device orders against the others");
 }
 
-static ferry_status pipeline(suite *suite) {
+ferry_status run_pipeline_case(suite *suite) {
     return with_lab(suite, &any_kernel, run_pipeline);
 }
 
 static bool lacks_events(const device *device) {
-    return !has_events(device);
+    return !device_has_events(device);
 }
 
 /* ---- Events ---- */
@@ -160,7 +160,7 @@ static ferry_status run_query(lab *lab) {
 }
 
 static bool can_query(const device *device) {
-    return has_events(device) && device->driver->query_event;
+    return device_has_events(device) && device->driver->query_event;
 }
 
 static ferry_status query(suite *suite) {
@@ -186,7 +186,7 @@ static ferry_status run_notify(lab *lab) {
 }
 
 static bool can_notify(const device *device) {
-    return has_events(device) && device->driver->notify_event;
+    return device_has_events(device) && device->driver->notify_event;
 }
 
 static ferry_status notify(suite *suite) {
@@ -224,9 +224,9 @@ static ferry_status handovers(suite *suite) {
 const contract_case order_cases[] = {
     {"queues", "copies run in order", copies_in_order, NULL},
     {"queues", "launches run in order", launches_in_order, NULL},
-    {"queues", "copies and launches run in order", pipeline, lacks_events},
-    {"events", "queues wait for each other", pipeline, has_events},
-    {"events", "the host waits", host_waits, has_events},
+    {"queues", "copies and launches run in order", run_pipeline_case, lacks_events},
+    {"events", "queues wait for each other", run_pipeline_case, device_has_events},
+    {"events", "the host waits", host_waits, device_has_events},
     {"events", "a query", query, can_query},
     {"events", "a callback", notify, can_notify},
     {"sharing", "map and unmap are queued as copies", handovers, device_is_shared},

@@ -132,6 +132,7 @@ ferry_status scene_read(zone *zone, const device_set *set, const char *text, fer
     if (variant == VARIANT_IN_PLACE || variant == VARIANT_IN_PLACE_LAST) {
         reading.varied = set->items[0].info.flags & FERRY_DEVICE_IN_PLACE && put_in_place(scene);
     }
+    reading.varied |= variant == VARIANT_QUEUED && set->items[0].driver->synchronize;
     return reading.varied || variant == VARIANT_PLAIN || variant == VARIANT_USED
                ? FERRY_OK
                : FAIL(error, FERRY_ERROR_UNSUPPORTED, "the variant does not apply");

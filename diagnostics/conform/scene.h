@@ -29,6 +29,7 @@ typedef enum variant {
     VARIANT_INFINITY,
     VARIANT_BAD_INDEX,
     VARIANT_USED, /* the kernel has been launched before */
+    VARIANT_QUEUED,
     VARIANT_COUNT
 } variant;
 

@@ -134,6 +134,7 @@ ferry_status suite_run(suite *suite, ferry_error *error) {
     suite->error = &suite->notice.outcome;
     ferry_status status = run_cases(suite, error);
     zone_release(&suite->zone);
+    suite->notice.is_last = true;
     bool judged = status == FERRY_OK && suite_begin(suite, "lifetime", false, "lifetime: close");
     devices_close(&suite->set);
     long live = suite->live_allocations;

@@ -17,7 +17,7 @@ typedef struct notice {
     } kind;
     size_t number; /* the case's place among all, selected or not */
     char subject[128], name[512];
-    bool is_op, simulated;
+    bool is_op, is_last, simulated;
     ferry_error outcome; /* CASE_SKIPPED, or else OK for a pass */
 } notice;
 
@@ -73,6 +73,8 @@ ferry_status suite_expect(const suite *suite, const void *got, const void *expec
 
 /* Each ends with a case that has no name. */
 extern const contract_case memory_cases[], order_cases[], failure_cases[];
+/* The one of them in which uploads, launches and downloads wait for each other. */
+ferry_status run_pipeline_case(suite *suite);
 /* Fails only for lack of the host's memory. */
 ferry_status run_op_cases(suite *suite, ferry_error *error);
 

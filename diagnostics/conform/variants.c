@@ -23,7 +23,8 @@ const char *variant_name(variant variant) {
                                                      [VARIANT_NAN] = "nan",
                                                      [VARIANT_INFINITY] = "infinity",
                                                      [VARIANT_BAD_INDEX] = "bad index",
-                                                     [VARIANT_USED] = "third launch"};
+                                                     [VARIANT_USED] = "third launch",
+                                                     [VARIANT_QUEUED] = "queued"};
     return names[variant];
 }
 

@@ -57,7 +57,7 @@ typedef enum ferry_fault {
     FERRY_FAULT_KERNEL, /* a kernel is wrong by itself */
     FERRY_FAULT_FUSED,  /* right alone, but wrong in a launch with other nodes */
     FERRY_FAULT_QUEUED, /* right when waited for, but wrong when left in the queue */
-    FERRY_FAULT_COPY,   /* a copy changed its bytes */
+    FERRY_FAULT_COPY,   /* a copy changed its bytes, which ends the check */
     FERRY_FAULT_NAN     /* the first NaN; or the first infinity of a step that fails without one */
 } ferry_fault;
 
