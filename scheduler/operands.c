@@ -85,7 +85,11 @@ static ferry_status fit(fitting *pass, const char *name, size_t input, int32_t r
         return FAIL_MEMORY(pass->error);
     }
     if (!required && !policy_accepts(pass->policy, graph, &copy, home)) {
-        return FERRY_OK;
+        /* A pin away from its home leaves it out again, when a written table is read back. */
+        graph_decision refused = {name, copy.op, reader, .inserted = true};
+        return VECTOR_PUSH(graph->module->zone, &graph->decisions, refused)
+                   ? FERRY_OK
+                   : FAIL_MEMORY(pass->error);
     }
     *operand = copy.outputs[0];
     /* If the tensor crosses whole in any case, copying at home would only send it twice. */

@@ -142,7 +142,9 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
 
 bool policy_accepts(policy *policy, const graph *graph, const graph_node *node, int32_t device) {
     ferry_error why;
-    return ask(policy, graph, node, device, &why) == ANSWER_ACCEPTS;
+    const pin *pin = pins_find(&policy->pins, graph, node);
+    return (!pin || pin->device == device) &&
+           ask(policy, graph, node, device, &why) == ANSWER_ACCEPTS;
 }
 
 typedef struct attempt {

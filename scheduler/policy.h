@@ -37,7 +37,7 @@ neighbours copy_neighbours(const graph *graph, const graph_node *copy, int32_t s
 /* Appends the node, or the parts of its decomposition, each with its device and reason. */
 ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, neighbours nearby,
                           node_vector *placed, ferry_error *error);
-/* Whether the device would run the node as it is. */
+/* Whether the device would run the node as it is, and no pin puts it elsewhere. */
 bool policy_accepts(policy *policy, const graph *graph, const graph_node *node, int32_t device);
 /* Whether the device needs a dense copy of this input first. */
 bool needs_dense_copy(const device *device, const graph_node *node, size_t input);

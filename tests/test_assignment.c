@@ -1,4 +1,5 @@
 /* Assignment tables: their format, their errors, and that a written one gives the same plan. */
+#include "executor/executor.h"
 #include "tests/support/nets.h"
 #include "tests/support/scratch.h"
 #include "tests/support/script.h"
@@ -195,8 +196,10 @@ static const char *assert_reads_back(ferry_program *program, ferry_executor *exe
     const char *path = scratch_path("written");
     ASSERT_OK(ferry_assignment_save(executor, path, &error));
     ferry_executor *again = NULL;
-    ASSERT_OK(compile_file(program, FERRY_OPTIONS(.devices = devices), device_options, path, &again,
-                           &error));
+    ASSERT_OK(compile_file(program,
+                           FERRY_OPTIONS(.devices = devices, .no_fusion = !executor->policy.fuse,
+                                         .no_folding = !executor->policy.fold),
+                           device_options, path, &again, &error));
     for (size_t at = 0; at < COUNT_OF(entries); at++) {
         if (ferry_executor_report(executor, entries[at])) {
             assert_same_plan(ferry_executor_report(executor, entries[at]),
@@ -233,16 +236,26 @@ END_TEST
 START_TEST(random_programs_read_back) {
     char devices[64];
     (void)snprintf(devices, sizeof devices, "%s,%s", setups[_i].first, setups[_i].second);
-    int sections = 0;
     for (uint64_t seed = 0; seed < 6; seed++) {
         scripted run;
         scripted_compile(&run, (uint64_t)_i * 100 + seed, false, &setups[_i]);
-        sections += !!strstr(
-            assert_reads_back(run.program, run.executor, devices, setups[_i].options), "\nentry ");
+        assert_reads_back(run.program, run.executor, devices, setups[_i].options);
         run.executor = NULL;
         scripted_destroy(&run);
     }
-    ck_assert_int_gt(sections, 0);
+}
+END_TEST
+
+START_TEST(entries_that_differ_get_sections) {
+    ferry_program *program = create_small(NULL);
+    ferry_executor *executor = NULL;
+    ASSERT_OK(compile_file(program, FERRY_OPTIONS(.threads = 1), NULL,
+                           "tests/data/assignment_v1.txt", &executor, &error));
+    const char *text = assert_reads_back(program, executor, DEVICES, NULL);
+    ck_assert(strstr(text, "\nentry train\nnode mean ") &&
+              strstr(text, "\nentry test\nnode mean "));
+    ck_assert_ptr_null(strstr(strstr(text, "node softmax ") + 1, "node softmax "));
+    ferry_program_destroy(program);
 }
 END_TEST
 
@@ -306,6 +319,7 @@ START_TEST(a_failure_leaves_the_old_file) {
         }
         reached = hooks.allocations >= failing;
         if (!reached) {
+            hooks.failing_allocation = 0;
             ASSERT_FAILS(ferry_assignment_save(executor, scratch_path("no/folder"), &error),
                          FERRY_ERROR_FILE, "no/folder");
         }
@@ -329,6 +343,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_model_reads_back, 0, COUNT_OF(placements));
     add_setup_test(tests, random_programs_read_back);
     tcase_add_loop_test(tests, an_inserted_copy_gets_a_line_only_where_it_was_moved, 0, 2);
+    tcase_add_test(tests, entries_that_differ_get_sections);
     tcase_add_test(tests, any_name_reads_back_among_thousands);
     tcase_add_test(tests, a_failure_leaves_the_old_file);
 }
