@@ -387,10 +387,11 @@ static void build_norm(trial *trial) {
     TRIAL_NODE(trial, "rms_norm", &epsilon, true, x, scale);
     TRIAL_NODE(trial, "rms_norm_grad", &epsilon, true, dy, x, scale);
     scale = floats(trial, FERRY_SHAPE(shape.dims[1]));
-    const ferry_operand *outputs =
-        TRIAL_NODE(trial, "batch_norm", &epsilon, true, x, scale, floats(trial, scale.shape))
-            ->outputs;
-    TRIAL_NODE(trial, "batch_norm_grad", &epsilon, true, dy, x, scale, outputs[1], outputs[2]);
+    TRIAL_NODE(trial, "batch_norm", &epsilon, true, x, scale, floats(trial, scale.shape));
+    /* Not the node's own statistics, whose last bits differ between the two sides. */
+    ferry_operand mean = trial_input(trial, FERRY_F32, scale.shape, centre - 0.1, centre + 0.1);
+    ferry_operand variance = trial_input(trial, FERRY_F32, scale.shape, 1, 2);
+    TRIAL_NODE(trial, "batch_norm_grad", &epsilon, true, dy, x, scale, mean, variance);
 }
 
 static void build_optimizer(trial *trial) {
