@@ -44,13 +44,18 @@ bool vary_shapes(variant variant, op_case *row) {
                          {variant == VARIANT_LONG ? LONG_COUNT / count + 1
                           : repeats               ? 3
                                                   : 0}};
+    op_case before = *row;
     memcpy(&shape.dims[1], old.dims, (size_t)old.rank * sizeof *old.dims);
     for (size_t at = 0; at < row->node.input_count; at++) {
         if (shape_equal(&row->inputs[at].shape, &old)) {
             row->inputs[at] = operand_dense(row->inputs[at].type, &shape);
         }
     }
-    return op_case_infer(row, NULL) == FERRY_OK && !repeats;
+    if (op_case_infer(row, NULL) != FERRY_OK) {
+        *row = before; /* the new axis does not broadcast with another input */
+        return false;
+    }
+    return !repeats;
 }
 
 /* ---- Layouts ---- */
