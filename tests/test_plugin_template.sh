@@ -50,6 +50,7 @@ for dialect in c c++; do
         losses --plugin ./acme.so --devices acme,cpu >got
         paste expected got | awk 'NF { count++; if (!($1 > 0 && ($1 - $2) ^ 2 < 1e-10)) bad = 1 }
             END { exit bad || count != 6 }' || fail "$case trains otherwise: $(paste expected got)"
+        "$ferry" conform acme --plugin ./acme.so >log 2>&1 || fail "$case: $(cat log)"
         case $stage in
         1) [ -z "$(ops_on acme)" ] && [ -n "$(ops_on cpu)" ] ;;
         2) [ "$(ops_on acme)" = matmul ] ;;
