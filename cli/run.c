@@ -39,6 +39,12 @@ static ferry_status fail_memory(ferry_error *error) {
     return COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");
 }
 
+static ferry_status open_port(port *port, const ferry_onnx_tensor *info, ferry_error *error) {
+    port->info = info;
+    port->name = strdup(info->name);
+    return port->name ? FERRY_OK : fail_memory(error);
+}
+
 static ferry_status list_ports(session *session, ferry_error *error) {
     while (ferry_onnx_input(session->model, session->input_count)) {
         session->input_count++;
@@ -54,14 +60,12 @@ static ferry_status list_ports(session *session, ferry_error *error) {
     if (!session->ports || !session->values || !session->feeds || !session->fetches) {
         return fail_memory(error);
     }
-    for (size_t i = 0; i < count; i++) {
-        session->ports[i].info = i < session->input_count
-                                     ? ferry_onnx_input(session->model, i)
-                                     : ferry_onnx_output(session->model, i - session->input_count);
-        session->ports[i].name = strdup(session->ports[i].info->name);
-        if (!session->ports[i].name) {
-            return fail_memory(error);
-        }
+    for (size_t i = 0; i < session->input_count; i++) {
+        PASS_UP(open_port(&session->ports[i], ferry_onnx_input(session->model, i), error));
+    }
+    port *outputs = session->ports + session->input_count;
+    for (size_t i = 0; i < session->output_count; i++) {
+        PASS_UP(open_port(&outputs[i], ferry_onnx_output(session->model, i), error));
     }
     return FERRY_OK;
 }

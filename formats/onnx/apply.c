@@ -49,7 +49,7 @@ typedef struct symbols {
 static bool bind_symbol(request *request, symbols *symbols, const ferry_onnx_tensor *input,
                         int axis, int64_t length) {
     const char *symbol = input->symbols[axis];
-    int32_t known = map_find_name(&symbols->index, symbol);
+    int32_t known = symbols->lengths.count ? map_find_name(&symbols->index, symbol) : -1;
     if (known < 0) {
         zone *zone = request->walk.zone;
         return map_put_name(zone, &symbols->index, symbol, (int32_t)symbols->lengths.count) &&

@@ -214,7 +214,7 @@ const char *ferry_onnx_logits(const ferry_onnx *model, const char *tensor) {
     while (node && word_position(keepers, node->op->name, strlen(node->op->name)) >= 0) {
         node = model_producer(model, node->inputs[0]);
     }
-    if (!node_is(node, "Softmax") && !node_is(node, "Sigmoid")) {
+    if (!node || (!node_is(node, "Softmax") && !node_is(node, "Sigmoid"))) {
         return NULL;
     }
     return model->tensors.items[node->inputs[0]].name;
