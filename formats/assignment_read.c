@@ -219,6 +219,9 @@ static ferry_status read_table(ferry_assignment *table, source *source, ferry_er
         (void)(skip(&reader, "\r\r\n") || skip(&reader, "\r\n") || skip(&reader, "\n") ||
                skip(&reader, "\r"));
     }
+    if (!table->requests.count) {
+        log_message(&table->hooks, FERRY_LOG_WARNING, "%s puts no node on any device", table->name);
+    }
     return FERRY_OK;
 }
 

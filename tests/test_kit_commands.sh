@@ -51,6 +51,8 @@ sed 's/ cpu  / simnpu /' "$table" >"$work/edited.txt"
 expect 0 '"internal": *0' "$ferry" train "$@" --assign "$work/edited.txt" --steps 2 --json
 printf 'relu cpu\nfc9/* cpu\n' >"$table"
 expect 1 "table.txt, line 2: the pin 'fc9/\*' matches no node" "$ferry" train "$@" --assign "$table"
+: >"$table"
+expect 0 'warning: .*puts no node on any device' "$ferry" plan "$@" --assign "$table"
 expect 1 'absent.txt' "$ferry" plan "$@" --assign "$work/absent.txt"
 expect 2 'needs a file of its own' "$ferry" plan "$model" --plugin "$plugin" \
     --data "$work/data.csv" --label-column 4 --write-assignment "$work/data.csv"
