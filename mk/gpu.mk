@@ -7,7 +7,7 @@ $(BUILD)/objects/devices/gpu/source.o: $(wildcard kernels/gpu/*)
 
 HAS_OPENCL_HEADERS := $(shell $(CC) $(CPPFLAGS) -DCL_TARGET_OPENCL_VERSION=120 -E -include CL/cl.h \
 	-include clblast_c.h -x c /dev/null >/dev/null 2>&1 && echo yes)
-GPU_PLUGINS := $(patsubst %,$(BUILD)/ferry-plugins/%.so,$(if $(HAS_OPENCL_HEADERS),opencl))
+GPU_PLUGINS := $(patsubst %,$(BUILD)/ferry-plugins/%.so,cuda $(if $(HAS_OPENCL_HEADERS),opencl))
 PLUGINS += $(GPU_PLUGINS)
 
 .PHONY: no-opencl
@@ -27,3 +27,62 @@ $(GPU_PLUGINS): $(BUILD)/ferry-plugins/%.so: $$(call objects_of,$$(call sources_
 # Built programs, Ferry's and PoCL's, stay in the build's folder.
 test-%: export XDG_CACHE_HOME := $(abspath $(BUILD))/cache
 test-%: export LSAN_OPTIONS := suppressions=$(abspath tests/gpu/leaks.txt):print_suppressions=0
+
+# TEST_LDFLAGS comes before the library's archive, which this object needs.
+$(BUILD)/test_gpu_cache: TEST_LDFLAGS += $(call objects_of,devices/gpu/cache.c)
+$(BUILD)/objects/tests/test_gpu_cache.o: $(call objects_of,devices/gpu/cache.c)
+
+CUDA_HOME ?= /usr/local/cuda
+CUDA_TEST_FLAGS = -isystem $(CUDA_HOME)/include \
+	-DHAS_CUDA_TOOLKIT=$(if $(wildcard $(CUDA_HOME)/include/nvrtc.h),1,0)
+CUDA_TEST_SOURCES := tests/test_cuda.c tests/gpu/cuda_api.c
+$(call objects_of,$(CUDA_TEST_SOURCES)): FERRY_CPPFLAGS += $(CUDA_TEST_FLAGS)
+$(CUDA_TEST_SOURCES:%=tidy/%): TIDY_FLAGS += $(CUDA_TEST_FLAGS)
+
+# The mocks take the real libraries' names. cuBLAS's functions are in the driver's file.
+MOCK_CUDA := $(BUILD)/mock-cuda
+MOCK_NAME_driver := libcuda.so.1
+MOCK_NAME_nvrtc := libnvrtc.so.13
+MOCK_NAME_cublas := libcublas.so.13
+MOCK_LIBRARIES := $(patsubst %,$(MOCK_CUDA)/%.so,driver nvrtc cublas)
+$(MOCK_CUDA)/driver.so: $(call objects_of,tests/gpu/mock_driver.c)
+$(MOCK_CUDA)/nvrtc.so: $(call objects_of,tests/gpu/mock_nvrtc.c) $(MOCK_CUDA)/driver.so
+$(MOCK_CUDA)/cublas.so: $(MOCK_CUDA)/driver.so
+$(MOCK_LIBRARIES): $(MOCK_CUDA)/%.so:
+	@mkdir -p $(@D)
+	@echo "  LINK $@"
+	@$(LINK) -shared -Wl,-soname,$(MOCK_NAME_$*),--no-as-needed $^ -ldl -o $@
+
+test-cuda: $(MOCK_LIBRARIES) $(call objects_of,tests/gpu/cuda_api.c)
+
+# make test-oclgrind   every kernel on a simulator that finds races and accesses out of bounds
+# make test-gpu        the kernels and the models on each real GPU; GPU_DEVICES=... names them
+# make bench-gpu       the models on CUDA beside PyTorch; PYTHON=... must have a CUDA build of it
+
+OCLGRIND ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
+OCLGRIND_LOG := $(BUILD)/oclgrind.log
+GPU_DEVICES ?= $$($(BUILD)/ferry devices | awk '$$1 ~ /^(cuda|opencl)$$/ && $$2 == "GPU" {print $$1}')
+
+$(BUILD)/gpu_%: $(BUILD)/objects/tests/gpu/%.o $(BUILD)/objects/support.a $(BUILD)/objects/internal.a
+	@echo "  LINK $@"
+	@$(LINK) $^ $(FERRY_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
+
+.PHONY: test-oclgrind test-gpu bench-gpu
+test-oclgrind: packages-test
+	@tools/packages oclgrind
+	@$(MAKE) $(IN_PARALLEL) $(BUILD)/gpu_oclgrind $(BUILD)/ferry-plugins/opencl.so
+	@rm -f $(OCLGRIND_LOG)
+	@OCL_ICD_VENDORS=$(OCLGRIND) OCLGRIND_DATA_RACES=1 OCLGRIND_UNIFORM_WRITES=1 OCLGRIND_CHECK_API=1 \
+		OCLGRIND_LOG=$(OCLGRIND_LOG) $(BUILD)/gpu_oclgrind
+	@head -n 60 $(OCLGRIND_LOG) && test ! -s $(OCLGRIND_LOG)
+
+test-gpu: $(BUILD)/gpu_hardware $(BUILD)/ferry $(GPU_PLUGINS)
+	@$(BUILD)/ferry devices
+	@devices="$(GPU_DEVICES)"; \
+	test -n "$$devices" || { echo "make test-gpu needs a GPU, and found none." >&2; exit 1; }; \
+	for device in $$devices; do \
+		echo "Testing $$device"; GPU_DEVICE=$$device $< && $(BUILD)/ferry conform $$device || exit 1; \
+	done
+
+bench-gpu: $(BUILD)/ferry $(GPU_PLUGINS)
+	@$(or $(PYTHON),python3) bench/compare_gpu.py --ferry $(BUILD)/ferry $(BENCH_FLAGS)

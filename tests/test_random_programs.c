@@ -1,5 +1,6 @@
 /* Seeded random programs, placements and sequences of calls, against a simple interpreter. */
 #include "base/element.h"
+#include "tests/support/gpu_checks.h"
 #include "tests/support/script.h"
 
 #include <stdlib.h>
@@ -190,7 +191,24 @@ START_TEST(programs_with_views_writes_and_every_type_match) {
 }
 END_TEST
 
+static const setup with_opencl[] = {{"opencl", "simnpu", ""},
+                                    {"simnpu", "opencl", "opencl.unified=0"}};
+
+/* Few, since PoCL takes a second or two to compile each. */
+START_TEST(programs_match_on_opencl) {
+    for (int seed = 0; seed < seed_count() / 30; seed++) {
+        scripted run;
+        scripted_compile(&run, (uint64_t)_i * 1000000 + (uint64_t)seed, false, &with_opencl[_i]);
+        exercise(&run);
+        scripted_destroy(&run);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    if (opencl_can_run()) {
+        tcase_add_loop_test(tests, programs_match_on_opencl, 0, COUNT_OF(with_opencl));
+    }
     add_setup_test(tests, plain_programs_match_and_move_the_least);
     add_setup_test(tests, programs_with_views_writes_and_every_type_match);
 }

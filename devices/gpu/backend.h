@@ -6,7 +6,8 @@
 
 enum {
     LARGEST_GROUP = 256, /* work-items */
-    MOST_KERNEL_BUFFERS = 60
+    MOST_KERNEL_BUFFERS = 60,
+    GPU_QUEUE_COUNT = FERRY_QUEUE_DOWNLOAD + 1
 };
 
 /* A plugin defines these two as it likes. */
@@ -54,7 +55,7 @@ typedef struct gpu_backend {
     void (*forget)(ferry_device *device, gpu_function *function); /* may be NULL */
     ferry_status (*launch)(ferry_device *device, const gpu_launch *launch, ferry_error *error);
 
-    /* Loads the BLAS library. On failure the error says why. */
+    /* Loads the BLAS library. FERRY_ERROR_UNSUPPORTED means that there is none. */
     ferry_status (*start_blas)(ferry_device *device, ferry_error *error);
     /* `operands` holds left, right and y. */
     ferry_status (*multiply)(ferry_device *device, const gpu_gemm *gemm,

@@ -1,6 +1,5 @@
 #include "devices/gpu/plan.h"
 
-#include "base/element.h"
 #include "devices/gpu/expressions.h"
 
 #include <string.h>
@@ -49,10 +48,6 @@ bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *w
         error_format(why, FERRY_OK, "it knows only version %d", KNOWN_VERSION);
         return false;
     }
-    if (planner && !type_is(node->inputs[0].type, planner->types)) {
-        error_format(why, FERRY_OK, "not for %s", kernel_type(node->inputs[0].type));
-        return false;
-    }
     for (size_t at = 0; at < node->input_count + node->output_count; at++) {
         size_t inputs = node->input_count;
         if (!fits_an_int(at < inputs ? &node->inputs[at] : &node->outputs[at - inputs])) {
@@ -75,6 +70,9 @@ ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
     }
     if (plan->zone->failed) {
         return FAIL_MEMORY(error);
+    }
+    if (plan->failure) {
+        return FAIL(error, FERRY_ERROR_DEVICE, "%s", plan->failure);
     }
     return plan->refusal ? FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s", plan->refusal) : FERRY_OK;
 }
@@ -126,6 +124,23 @@ void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const v
     plan_step(plan, step, places, place_count);
 }
 
+/* Only a library that is absent, and that the user did not insist on, can be done without. */
+static bool start_blas(gpu_plan *plan) {
+    gpu_runtime *gpu = plan->gpu;
+    ferry_error why;
+    ferry_status status =
+        gpu->blas_started ? FERRY_OK : gpu->backend->start_blas((ferry_device *)gpu, &why);
+    if (status == FERRY_ERROR_UNSUPPORTED && gpu->blas == BLAS_AUTO) {
+        log_message(&gpu->hooks, FERRY_LOG_WARNING, "Ferry's own kernel will multiply matrices: %s",
+                    why.message);
+        gpu->blas = BLAS_NEVER;
+    } else if (status != FERRY_OK) {
+        plan->failure = text_format(plan->zone, "%s", why.message);
+    }
+    gpu->blas_started = status == FERRY_OK;
+    return gpu->blas_started;
+}
+
 bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place right, gpu_place y) {
     gpu_runtime *gpu = plan->gpu;
     double work = (double)gemm->rows * gemm->columns * gemm->depth;
@@ -133,18 +148,9 @@ bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place r
         (gpu->blas == BLAS_AUTO && work < gpu->backend->least_blas_work)) {
         return false;
     }
-    ferry_error why;
-    if (!gpu->blas_started && gpu->backend->start_blas((ferry_device *)gpu, &why) != FERRY_OK) {
-        if (gpu->blas == BLAS_ALWAYS) {
-            plan->refusal = text_format(plan->zone, "%s", why.message);
-        } else {
-            log_message(&gpu->hooks, FERRY_LOG_WARNING,
-                        "Ferry's own kernel will multiply matrices: %s", why.message);
-            gpu->blas = BLAS_NEVER;
-        }
+    if (!start_blas(plan)) {
         return false;
     }
-    gpu->blas_started = true;
     plan_step(plan, (gpu_step){.unit = -1, .parameters.gemm = *gemm},
               (const gpu_place[]){left, right, y}, 3);
     return true;

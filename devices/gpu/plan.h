@@ -55,6 +55,7 @@ typedef struct gpu_plan {
     size_t workspace_size;
     gpu_index_range indices;
     const char *refusal; /* why the region is declined */
+    const char *failure; /* of the device */
 } gpu_plan;
 
 bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *why);
@@ -111,7 +112,6 @@ void plan_sum_of_parts(gpu_plan *plan, gpu_place from, int parts, int count, gpu
 typedef struct gpu_planner {
     const char *op;
     void (*plan)(gpu_plan *plan);
-    uint32_t types; /* that the first input may have */
 } gpu_planner;
 
 /* Each ends with a NULL op. */

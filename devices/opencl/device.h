@@ -6,10 +6,6 @@
 #include "devices/gpu/runtime.h"
 #include "devices/opencl/api.h"
 
-enum {
-    QUEUE_COUNT = FERRY_QUEUE_DOWNLOAD + 1
-};
-
 /* Host memory that the driver knows as a buffer, mapped for as long as it lives. Copies to and from
  * such memory skip the driver's own staging. */
 typedef struct pinned_block {
@@ -29,7 +25,7 @@ struct ferry_device {
 
     /* These are made when the first block is allocated. */
     cl_context context;
-    cl_command_queue queues[QUEUE_COUNT];
+    cl_command_queue queues[GPU_QUEUE_COUNT];
     pinned_block fault_copy;
     pinned_block *pinned;
 };

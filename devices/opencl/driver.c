@@ -41,7 +41,7 @@ static void stop(ferry_device *device) {
     if (device->gpu.fault) {
         (void)device->cl.ReleaseMemObject((cl_mem)device->gpu.fault);
     }
-    for (int queue = device->separate_queues ? QUEUE_COUNT : 1; queue-- > 0;) {
+    for (int queue = device->separate_queues ? GPU_QUEUE_COUNT : 1; queue-- > 0;) {
         if (device->queues[queue]) {
             (void)device->cl.ReleaseCommandQueue(device->queues[queue]);
         }
@@ -61,7 +61,7 @@ static ferry_status create_context(ferry_device *device, ferry_error *error) {
     cl_int result = CL_SUCCESS;
     device->context = device->cl.CreateContext(properties, 1, &device->id, NULL, NULL, &result);
     TRY(opencl_check(result, "clCreateContext", error));
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
         device->queues[queue] =
             queue && !device->separate_queues
                 ? device->queues[0]
@@ -164,7 +164,7 @@ static ferry_status allocate(ferry_device *device, size_t size, ferry_memory **m
 }
 
 static void finish_quietly(ferry_device *device) {
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
         (void)device->cl.Finish(device->queues[queue]);
     }
 }
@@ -263,7 +263,7 @@ static ferry_status synchronize(ferry_device *device, ferry_error *error) {
         return FERRY_OK;
     }
     ferry_status status = gpu_post_fault(&device->gpu, error);
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
         cl_int result = device->cl.Finish(device->queues[queue]);
         status = status == FERRY_OK ? opencl_check(result, "clFinish", error) : status;
     }

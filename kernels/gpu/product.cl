@@ -5,6 +5,15 @@
 
 #ifndef PRODUCT_HELPERS
 #define PRODUCT_HELPERS
+/* In one matrix of a matmul. */
+FUNCTION int left_position(const product_parameters *p, int row, int term) {
+    return p->left_along_depth ? row * p->depth + term : term * p->rows + row;
+}
+
+FUNCTION int right_position(const product_parameters *p, int term, int column) {
+    return p->right_along_depth ? column * p->depth + term : term * p->columns + column;
+}
+
 /* Where a channel of one group starts, in [image, group, channel, positions]. */
 FUNCTION int plane_start(const product_parameters *p, int image, int group, int channels,
                          int channel, int positions) {
@@ -31,7 +40,7 @@ FUNCTION float left_factor(const product_parameters *p, GLOBAL const float *left
     int taps = window_taps(&p->slide);
     switch (p->form) {
     case FORM_MATMUL:
-        return left[p->left_along_depth ? row * p->depth + term : term * p->rows + row];
+        return left[left_position(p, row, term)];
     case FORM_CONV:
         return left[(batch * p->filters + row) * p->depth + term];
     case FORM_CONV_INPUT_GRAD:
@@ -45,7 +54,7 @@ FUNCTION float right_factor(const product_parameters *p, GLOBAL const float *rig
                             int term, int column) {
     switch (p->form) {
     case FORM_MATMUL:
-        return right[p->right_along_depth ? column * p->depth + term : term * p->columns + column];
+        return right[right_position(p, term, column)];
     case FORM_CONV:
         return under_tap(p, right, batch, term, column);
     case FORM_CONV_INPUT_GRAD: {
@@ -171,5 +180,26 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(y), product_parame
     if (own.leads) {
         store_product(&p, y, bias, 0, batch, row, column, sum);
     }
+}
+#endif
+
+#ifdef WANT_integer_product
+/* A matmul of integers of type T, with one work-item for each result. */
+KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(y), product_parameters p) {
+    BIND(const T, left);
+    BIND(const T, right);
+    BIND(T, y);
+    int at = ITEM_INDEX;
+    int column = at % p.columns, row = at / p.columns % p.rows, batch = at / p.columns / p.rows;
+    if (batch >= p.batches) {
+        return;
+    }
+    left += position_in(&p.left_batches, batch);
+    right += position_in(&p.right_batches, batch);
+    u64 sum = 0;
+    for (int term = 0; term < p.depth; term++) {
+        sum += (u64)left[left_position(&p, row, term)] * right[right_position(&p, term, column)];
+    }
+    y[at] = (T)sum;
 }
 #endif

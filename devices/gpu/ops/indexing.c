@@ -1,5 +1,4 @@
 /* Ops that move elements: through strides, and through indices. */
-#include "base/element.h"
 #include "devices/gpu/expressions.h"
 #include "devices/gpu/plan.h"
 
@@ -135,14 +134,14 @@ static void plan_scatter(gpu_plan *plan) {
 }
 
 const gpu_planner indexing_planners[] = {
-    {"write_view", plan_write_view, TYPES_ALL},
-    {"concat", plan_concat, TYPES_ALL},
-    {"pad", plan_pad, TYPES_ALL},
-    {"embedding", plan_embedding, TYPES_ALL},
-    {"embedding_grad", plan_embedding_grad, TYPES_FLOAT},
-    {"gather", plan_gather, TYPES_ALL},
-    {"gather_grad", plan_gather_grad, TYPES_FLOAT},
-    {"gather_elements", plan_gather_elements, TYPES_ALL},
-    {"scatter", plan_scatter, TYPES_REAL},
+    {"write_view", plan_write_view},
+    {"concat", plan_concat},
+    {"pad", plan_pad},
+    {"embedding", plan_embedding},
+    {"embedding_grad", plan_embedding_grad},
+    {"gather", plan_gather},
+    {"gather_grad", plan_gather_grad},
+    {"gather_elements", plan_gather_elements},
+    {"scatter", plan_scatter},
     {0},
 };

@@ -1,5 +1,4 @@
 /* Batch norm, layer norm and RMS norm. */
-#include "base/element.h"
 #include "devices/gpu/plan.h"
 
 #define CODE(name) ((gpu_code){gpu_norms_source, (name), NULL})
@@ -64,11 +63,11 @@ static void plan_rms_norm_grad(gpu_plan *plan) {
 }
 
 const gpu_planner norm_planners[] = {
-    {"batch_norm", plan_batch_norm, TYPES_FLOAT},
-    {"batch_norm_grad", plan_batch_norm_grad, TYPES_FLOAT},
-    {"layer_norm", plan_layer_norm, TYPES_FLOAT},
-    {"layer_norm_grad", plan_layer_norm_grad, TYPES_FLOAT},
-    {"rms_norm", plan_rms_norm, TYPES_FLOAT},
-    {"rms_norm_grad", plan_rms_norm_grad, TYPES_FLOAT},
+    {"batch_norm", plan_batch_norm},
+    {"batch_norm_grad", plan_batch_norm_grad},
+    {"layer_norm", plan_layer_norm},
+    {"layer_norm_grad", plan_layer_norm_grad},
+    {"rms_norm", plan_rms_norm},
+    {"rms_norm_grad", plan_rms_norm_grad},
     {0},
 };

@@ -1,5 +1,4 @@
 /* The optimizers. */
-#include "base/element.h"
 #include "devices/gpu/plan.h"
 
 #include <math.h>
@@ -51,9 +50,5 @@ static void plan_adamw(gpu_plan *plan) {
 }
 
 const gpu_planner optimizer_planners[] = {
-    {"sgd", plan_sgd, TYPES_FLOAT},
-    {"momentum", plan_momentum, TYPES_FLOAT},
-    {"adam", plan_adam, TYPES_FLOAT},
-    {"adamw", plan_adamw, TYPES_FLOAT},
-    {0},
+    {"sgd", plan_sgd}, {"momentum", plan_momentum}, {"adam", plan_adam}, {"adamw", plan_adamw}, {0},
 };

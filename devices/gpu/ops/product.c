@@ -1,6 +1,6 @@
 #include "devices/gpu/ops/product.h"
 
-#include "base/element.h"
+#include "devices/gpu/expressions.h"
 
 enum {
     THINNEST_TILE = 8,
@@ -80,7 +80,7 @@ static int side(const gpu_factor *factor, bool rows) {
     return (int)factor->shape.dims[factor->shape.rank - (rows != factor->transposed ? 2 : 1)];
 }
 
-void plan_product(gpu_plan *plan, gpu_factor left, gpu_factor right, gpu_place y) {
+static product_parameters matmul_of(gpu_factor left, gpu_factor right) {
     ferry_shape batches = leading_axes(left), others = leading_axes(right);
     (void)shape_broadcast(&batches, &others, &batches);
     product_parameters p = {.form = FORM_MATMUL,
@@ -98,6 +98,11 @@ void plan_product(gpu_plan *plan, gpu_factor left, gpu_factor right, gpu_place y
         p.batches = 1;
         p.left_batches = p.right_batches = (layout){0};
     }
+    return p;
+}
+
+void plan_product(gpu_plan *plan, gpu_factor left, gpu_factor right, gpu_place y) {
+    product_parameters p = matmul_of(left, right);
     gpu_gemm gemm = {p.batches,
                      p.rows,
                      p.columns,
@@ -118,7 +123,15 @@ static void plan_matmul(gpu_plan *plan) {
         factors[at] = (gpu_factor){input_place(plan, at), plan->node->inputs[at].shape,
                                    plan->node->attributes[at].integer != 0};
     }
-    plan_product(plan, factors[0], factors[1], output_place(plan, 0));
+    const ferry_operand *y = plan->node->outputs;
+    if (y->type == FERRY_F32) {
+        plan_product(plan, factors[0], factors[1], operand_place(y));
+        return;
+    }
+    product_parameters p = matmul_of(factors[0], factors[1]);
+    gpu_code code = {gpu_product_source, "integer_product",
+                     text_format(plan->zone, "T %s\n", carrier_type(y->type))};
+    LAUNCH(plan, code, count_of(y), 1, p, factors[0].place, factors[1].place, operand_place(y));
 }
 
-const gpu_planner product_planners[] = {{"matmul", plan_matmul, TYPES_FLOAT}, {0}};
+const gpu_planner product_planners[] = {{"matmul", plan_matmul}, {0}};

@@ -1,5 +1,4 @@
 /* Reductions, one run of adjacent axes at a time, and searches and scans along one axis. */
-#include "base/element.h"
 #include "devices/gpu/expressions.h"
 #include "devices/gpu/plan.h"
 
@@ -116,13 +115,7 @@ static void plan_cumsum(gpu_plan *plan) {
 }
 
 const gpu_planner reduce_planners[] = {
-    {"sum", plan_sum, TYPES_REAL},
-    {"mean", plan_mean, TYPES_FLOAT},
-    {"prod", plan_prod, TYPES_REAL},
-    {"max", plan_max, TYPES_REAL},
-    {"min", plan_min, TYPES_REAL},
-    {"argmax", plan_argmax, TYPES_REAL},
-    {"argmin", plan_argmin, TYPES_REAL},
-    {"cumsum", plan_cumsum, TYPES_REAL},
-    {0},
+    {"sum", plan_sum},       {"mean", plan_mean},     {"prod", plan_prod},
+    {"max", plan_max},       {"min", plan_min},       {"argmax", plan_argmax},
+    {"argmin", plan_argmin}, {"cumsum", plan_cumsum}, {0},
 };

@@ -1,5 +1,4 @@
 /* Softmax, cross-entropy, and attention as products around a softmax in the workspace. */
-#include "base/element.h"
 #include "devices/gpu/plan.h"
 
 #define CODE(name) ((gpu_code){gpu_softmax_source, (name), NULL})
@@ -121,13 +120,13 @@ static void plan_attention_grad(gpu_plan *plan) {
 }
 
 const gpu_planner softmax_planners[] = {
-    {"softmax", plan_softmax, TYPES_FLOAT},
-    {"softmax_grad", plan_softmax_grad, TYPES_FLOAT},
-    {"log_softmax", plan_log_softmax, TYPES_FLOAT},
-    {"log_softmax_grad", plan_log_softmax_grad, TYPES_FLOAT},
-    {"cross_entropy", plan_cross_entropy, TYPES_FLOAT},
-    {"cross_entropy_grad", plan_cross_entropy_grad, TYPES_FLOAT},
-    {"attention", plan_attention, TYPES_FLOAT},
-    {"attention_grad", plan_attention_grad, TYPES_FLOAT},
+    {"softmax", plan_softmax},
+    {"softmax_grad", plan_softmax_grad},
+    {"log_softmax", plan_log_softmax},
+    {"log_softmax_grad", plan_log_softmax_grad},
+    {"cross_entropy", plan_cross_entropy},
+    {"cross_entropy_grad", plan_cross_entropy_grad},
+    {"attention", plan_attention},
+    {"attention_grad", plan_attention_grad},
     {0},
 };

@@ -1,5 +1,4 @@
 /* Convolutions and pools. */
-#include "base/element.h"
 #include "devices/gpu/expressions.h"
 #include "devices/gpu/ops/product.h"
 
@@ -163,13 +162,13 @@ static void plan_average_pool_grad(gpu_plan *plan) {
 }
 
 const gpu_planner window_planners[] = {
-    {"conv", plan_conv, TYPES_FLOAT},
-    {"conv_input_grad", plan_conv_input_grad, TYPES_FLOAT},
-    {"conv_weight_grad", plan_conv_weight_grad, TYPES_FLOAT},
-    {"max_pool", plan_max_pool, TYPES_REAL},
-    {"argmax_pool", plan_argmax_pool, TYPES_REAL},
-    {"max_pool_grad", plan_max_pool_grad, TYPES_FLOAT},
-    {"average_pool", plan_average_pool, TYPES_FLOAT},
-    {"average_pool_grad", plan_average_pool_grad, TYPES_FLOAT},
+    {"conv", plan_conv},
+    {"conv_input_grad", plan_conv_input_grad},
+    {"conv_weight_grad", plan_conv_weight_grad},
+    {"max_pool", plan_max_pool},
+    {"argmax_pool", plan_argmax_pool},
+    {"max_pool_grad", plan_max_pool_grad},
+    {"average_pool", plan_average_pool},
+    {"average_pool_grad", plan_average_pool_grad},
     {0},
 };

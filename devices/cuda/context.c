@@ -1,0 +1,190 @@
+/* Finding a device, and later making its context. */
+#include "devices/cuda/device.h"
+
+#include "base/text.h"
+#include "devices/gpu/loader.h"
+#include "devices/gpu/source.h"
+
+enum {
+    ARGUMENT_SIZE = 4096,
+    ALLOCATION_ALIGNMENT = 256
+};
+
+cuda_enum cuda_enter(const ferry_device *device) {
+    return device->api.cuCtxPushCurrent(device->context);
+}
+
+cuda_enum cuda_leave(const ferry_device *device, cuda_enum result) {
+    cuda_context popped = NULL;
+    (void)device->api.cuCtxPopCurrent(&popped);
+    return result;
+}
+
+ferry_status cuda_check(const ferry_device *device, cuda_enum result, const char *call,
+                        ferry_error *error) {
+    if (!result) {
+        return FERRY_OK;
+    }
+    const char *name = NULL;
+    (void)device->api.cuGetErrorName(result, &name);
+    ferry_status status = result == RESULT_OUT_OF_MEMORY ? FERRY_ERROR_MEMORY : FERRY_ERROR_DEVICE;
+    return FAIL(error, status, "%s gave %s (%u)", call, name ? name : "an error", result);
+}
+
+/* For the calls that need no context. */
+#define ASK(device, error, name, ...)                                                              \
+    cuda_check((device), (device)->api.name(__VA_ARGS__), #name, (error))
+
+/* ---- Choosing ---- */
+
+static ferry_status find_device(ferry_device *device, ferry_error *error) {
+    TRY(cuda_load_driver(&device->api, error));
+    int count = 0;
+    sigset_t signals = gpu_block_signals();
+    ferry_status status = ASK(device, error, cuInit, 0);
+    gpu_restore_signals(&signals);
+    TRY(status);
+    TRY(ASK(device, error, cuDeviceGetCount, &count));
+    if (!count) {
+        return FAIL(error, FERRY_ERROR_UNSUPPORTED, "the NVIDIA driver finds no GPU");
+    }
+    int ordinal = device->gpu.ordinal < 0 ? 0 : device->gpu.ordinal;
+    if (ordinal >= count) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no device %d: the last is %d", ordinal,
+                    count - 1);
+    }
+    return ASK(device, error, cuDeviceGet, &device->handle, ordinal);
+}
+
+/* The newest architecture that the loaded NVRTC knows and the device can run, or 0. */
+static int nearest_architecture(ferry_device *device, int own) {
+    int count = 0, best = 0;
+    (void)device->api.nvrtcGetNumSupportedArchs(&count);
+    int *known = ZONE_ARRAY(&device->gpu.zone, int, (size_t)count);
+    if (known && !device->api.nvrtcGetSupportedArchs(known)) {
+        for (int at = 0; at < count; at++) {
+            best = known[at] <= own && known[at] > best ? known[at] : best;
+        }
+    }
+    return best;
+}
+
+/* A driver runs code from toolkits up to its own major version, and new toolkits drop old GPUs. */
+static ferry_status find_compiler(ferry_device *device, int driver, int own, ferry_error *error) {
+    int newest = driver / 1000 < NEWEST_CUDA ? driver / 1000 : NEWEST_CUDA;
+    for (device->toolkit = newest; device->toolkit >= OLDEST_CUDA; device->toolkit--) {
+        if (cuda_load_nvrtc(&device->api, device->toolkit, error) == FERRY_OK) {
+            device->architecture = nearest_architecture(device, own);
+            device->native = device->architecture == own;
+        }
+        if (device->architecture) {
+            return FERRY_OK;
+        }
+    }
+    return FAIL(error, FERRY_ERROR_UNSUPPORTED,
+                "found no NVRTC for sm_%d and a CUDA %d.%d driver; install a CUDA toolkit, 11.2 to "
+                "%d, no newer than the driver",
+                own, driver / 1000, driver % 1000 / 10, NEWEST_CUDA);
+}
+
+static ferry_status describe(ferry_device *device, ferry_device_info *info, ferry_error *error) {
+    int handle = device->handle, major = 0, minor = 0, block = 0, shared = 0, driver = 0;
+    phrase name = {""};
+    size_t memory = 0;
+    TRY(ASK(device, error, cuDriverGetVersion, &driver));
+    TRY(ASK(device, error, cuDeviceGetName, name.text, sizeof name.text - 1, handle));
+    TRY(ASK(device, error, cuDeviceTotalMem, &memory, handle));
+    TRY(ASK(device, error, cuDeviceGetAttribute, &major, DEVICE_MAJOR, handle));
+    TRY(ASK(device, error, cuDeviceGetAttribute, &minor, DEVICE_MINOR, handle));
+    TRY(ASK(device, error, cuDeviceGetAttribute, &block, DEVICE_LARGEST_BLOCK, handle));
+    TRY(ASK(device, error, cuDeviceGetAttribute, &shared, DEVICE_SHARED_MEMORY, handle));
+    int processors = 0;
+    TRY(ASK(device, error, cuDeviceGetAttribute, &processors, DEVICE_PROCESSORS, handle));
+    TRY(find_compiler(device, driver, 10 * major + minor, error));
+    (void)device->api.nvrtcVersion(&major, &minor);
+
+    zone *zone = &device->gpu.zone;
+    device->gpu.driver = "cuda";
+    device->gpu.core_count = (size_t)processors;
+    device->gpu.limits = (gpu_limits){(size_t)block, (size_t)shared, ARGUMENT_SIZE};
+    device->gpu.identity =
+        text_format(zone, "%s\ndriver %d, NVRTC %d.%d, architecture %d, %s", name.text, driver,
+                    major, minor, device->architecture, device->native ? "cubin" : "PTX");
+    gpu_describe(info);
+    info->description = text_format(zone, "%s, through NVRTC %d.%d", name.text, major, minor);
+    info->kind = FERRY_KIND_GPU;
+    info->buffer_alignment = ALLOCATION_ALIGNMENT;
+    info->capacity = memory;
+    return FERRY_OK;
+}
+
+ferry_status cuda_choose(ferry_device *device, ferry_device_info *info, ferry_error *error) {
+    ferry_status status = find_device(device, error);
+    status = status == FERRY_OK ? describe(device, info, error) : status;
+    if (device->gpu.zone.failed) {
+        return FAIL_MEMORY(error);
+    }
+    /* A driver that does not answer, as after an upgrade without a reboot, means no device. */
+    if (status != FERRY_OK && status != FERRY_ERROR_ARGUMENT) {
+        return FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s", error->message);
+    }
+    return status;
+}
+
+/* ---- The context ---- */
+
+static ferry_status create_context(ferry_device *device, ferry_error *error) {
+    cuda_context context = NULL;
+    TRY(ASK(device, error, cuDevicePrimaryCtxRetain, &context, device->handle));
+    device->context = context;
+    /* Non-blocking, so that the user's work on the default stream and ours do not wait for each
+     * other. */
+    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
+        TRY(CU(device, error, cuStreamCreate, &device->streams[queue], STREAM_NON_BLOCKING));
+    }
+    TRY(CU(device, error, cuMemAlloc, &device->fault.address, sizeof(int32_t)));
+    TRY(CU(device, error, cuMemHostAlloc, &device->fault_copy, sizeof(int32_t), 0));
+    TRY(cuda_backend.clear_fault(device, error));
+    device->gpu.fault = &device->fault;
+    device->gpu.fault_on_host = device->fault_copy;
+    *device->gpu.fault_on_host = 0;
+    return FERRY_OK;
+}
+
+ferry_status cuda_start(ferry_device *device, ferry_error *error) {
+    if (device->context) {
+        return FERRY_OK;
+    }
+    sigset_t signals = gpu_block_signals();
+    ferry_status status = create_context(device, error);
+    gpu_restore_signals(&signals);
+    if (status != FERRY_OK) {
+        cuda_stop(device);
+    }
+    return status;
+}
+
+void cuda_stop(ferry_device *device) {
+    if (device->blas) {
+        (void)IN_CONTEXT(device, cublasDestroy, device->blas);
+    }
+    if (device->fault_copy) {
+        (void)IN_CONTEXT(device, cuMemFreeHost, device->fault_copy);
+    }
+    if (device->fault.address) {
+        (void)IN_CONTEXT(device, cuMemFree, device->fault.address);
+    }
+    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
+        if (device->streams[queue]) {
+            (void)IN_CONTEXT(device, cuStreamDestroy, device->streams[queue]);
+        }
+        device->streams[queue] = NULL;
+    }
+    if (device->context) {
+        (void)device->api.cuDevicePrimaryCtxRelease(device->handle);
+    }
+    device->blas = NULL;
+    device->fault_copy = NULL;
+    device->fault.address = 0;
+    device->context = NULL;
+}

@@ -1,0 +1,38 @@
+/* A mock of NVIDIA's three libraries, for testing the cuda plugin's host code with no GPU. It does
+ * all work at once, on the CPU, and fails any call that the real ones would refuse for its context,
+ * its pointers or its sizes. It cannot show races, or anything about speed.
+ *
+ * Its NVRTC builds the kernels for the host with the C++ compiler, so they really run. Beside the
+ * real NVRTC, its driver accepts a cubin or PTX, and cannot launch it. */
+#ifndef FERRY_TESTS_GPU_MOCK_CUDA_H
+#define FERRY_TESTS_GPU_MOCK_CUDA_H
+
+#include <stddef.h>
+
+/* The driver exports one of these, as `mock_cuda`. */
+typedef struct mock_cuda_state {
+    /* A test may set these. */
+    int device_count, driver_version, architecture;
+    int largest_block;    /* of the device */
+    int largest_function; /* of each kernel */
+    int shared_memory;
+    size_t memory;
+    long failing_call;  /* counted from 1; 0 for none */
+    const char *folder; /* for the compiler's files */
+
+    long calls, live; /* objects made and not yet destroyed */
+    int pushed;       /* contexts */
+    int compilations, products, pinned_copies;
+    unsigned math_mode, last_block;
+    char image_start[4]; /* of the last module */
+} mock_cuda_state;
+
+/* What the mock NVRTC gives as a cubin: this, then a shared object. */
+typedef struct mock_image {
+    char magic[8];
+    size_t size;
+} mock_image;
+
+#define MOCK_MAGIC "mocked!"
+
+#endif

@@ -1,0 +1,25 @@
+/* What the tests ask of both GPU plugins, on PoCL, Oclgrind, a mock or real hardware. */
+#ifndef FERRY_TESTS_SUPPORT_GPU_CHECKS_H
+#define FERRY_TESTS_SUPPORT_GPU_CHECKS_H
+
+#include "tests/support/gpu_rig.h"
+#include "tests/support/nets.h"
+
+/* For add_tests. Where it cannot, this says that the tests are skipped. */
+bool opencl_can_run(void);
+
+/* Each row of diagnostics/case_table.c whose op matches the pattern. */
+void gpu_add_op_cases(gpu_rig *rig, const char *pattern);
+/* Sizes that reach several tiles, split depths, large teams and reductions in several passes. */
+void gpu_add_large_cases(gpu_rig *rig);
+/* Generated kernels: strides, views of inner values, several results, and overwriting. */
+void gpu_add_fused_groups(gpu_rig *rig);
+/* Runs each op that takes indices with some out of range. */
+void gpu_check_faults(gpu_rig *rig);
+
+/* Three steps of momentum must give the CPU's losses and state, within rounding. Gives the last
+ * step's internal bytes. */
+uint64_t gpu_check_training(const builtin *model, const char *devices, const char *options,
+                            const char *black_list);
+
+#endif

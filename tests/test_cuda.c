@@ -1,0 +1,238 @@
+/* The cuda plugin against the mock of tests/gpu/mock_cuda.h, and against the real NVRTC where there
+ * is one. None of this runs on a GPU: `make test-gpu` does. */
+#include "devices/cuda/api.h"
+#include "tests/gpu/mock_cuda.h"
+#include "tests/support/gpu_checks.h"
+#include "tests/support/scratch.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MOCKS BUILD_DIRECTORY "/mock-cuda/"
+
+/* The plugin then finds these loaded, under the real libraries' names. */
+static mock_cuda_state *load_driver(void) {
+    void *driver = dlopen(MOCKS "driver.so", RTLD_NOW);
+    ck_assert_msg(driver, "%s", dlerror());
+    mock_cuda_state *mock = dlsym(driver, "mock_cuda");
+    mock->folder = scratch_path(".");
+    char *folder = realpath(mock->folder, NULL);
+    setenv("XDG_CACHE_HOME", folder, 1);
+    free(folder);
+    return mock;
+}
+
+static mock_cuda_state *load_mocks(void) {
+    mock_cuda_state *mock = load_driver();
+    ck_assert(dlopen(MOCKS "nvrtc.so", RTLD_NOW) && dlopen(MOCKS "cublas.so", RTLD_NOW));
+    /* A coroutine's switch is slow, and small blocks need fewer. */
+    mock->largest_block = 32;
+    return mock;
+}
+
+static void assert_tidy(const mock_cuda_state *mock) {
+    ck_assert_int_eq(mock->live, 0);
+    ck_assert_int_eq(mock->pushed, 0);
+}
+
+static void add_everything(gpu_rig *rig) {
+    gpu_add_op_cases(rig, "*");
+    gpu_add_large_cases(rig);
+    gpu_add_fused_groups(rig);
+}
+
+START_TEST(kernels_match_the_references) {
+    mock_cuda_state *mock = load_mocks();
+    gpu_rig rig;
+    rig_open(&rig, "cuda", NULL);
+    add_everything(&rig);
+    rig_run(&rig);
+    gpu_check_faults(&rig);
+    rig_close(&rig);
+    ck_assert_int_gt(mock->products, 0);
+    assert_tidy(mock);
+}
+END_TEST
+
+START_TEST(nvrtc_compiles_every_kernel) {
+    mock_cuda_state *mock = load_driver();
+    gpu_rig rig;
+    rig_open(&rig, "cuda", "cuda.blas=never");
+    rig.compile_only = true;
+    add_everything(&rig);
+    rig_run(&rig);
+    rig_close(&rig);
+    ck_assert_mem_eq(mock->image_start, "\177ELF", 4);
+}
+END_TEST
+
+START_TEST(a_gpu_newer_than_nvrtc_gets_ptx) {
+    mock_cuda_state *mock = load_driver();
+    mock->architecture = 990;
+    gpu_rig rig;
+    rig_open(&rig, "cuda", NULL);
+    rig.compile_only = true;
+    gpu_add_op_cases(&rig, "sgd *");
+    rig_run(&rig);
+    rig_close(&rig);
+    ck_assert_mem_eq(mock->image_start, "//", 2);
+}
+END_TEST
+
+START_TEST(kernels_keep_to_the_limits) {
+    mock_cuda_state *mock = load_mocks();
+    mock->largest_block = 24;
+    mock->largest_function = 9;
+    mock->shared_memory = _i ? 32 : mock->shared_memory;
+    gpu_rig rig;
+    rig_open(&rig, "cuda", "cuda.blas=never");
+    gpu_add_op_cases(&rig, "matmul [70*");
+    gpu_add_op_cases(&rig, "softmax *");
+    rig_run(&rig);
+    rig_close(&rig);
+    ck_assert_uint_eq(mock->last_block, _i ? 4 : 8);
+    ck_assert_int_eq(mock->compilations, _i ? 1 : 2);
+    assert_tidy(mock);
+}
+END_TEST
+
+START_TEST(a_model_trains) {
+    mock_cuda_state *mock = load_mocks();
+    mock->math_mode = MATH_TF32;
+    ck_assert_uint_eq(gpu_check_training(&divnet_model, "gpu", NULL, NULL), 0);
+    ck_assert_uint_eq(mock->math_mode, MATH_DEFAULT);
+    ck_assert_int_gt(mock->pinned_copies, 0);
+    ck_assert_uint_eq(gpu_check_training(&divnet_model, "cuda", "cuda.tf32=1", NULL), 0);
+    ck_assert_uint_eq(mock->math_mode, MATH_TF32);
+    ck_assert_int_eq(mock->compilations, 1);
+    ck_assert_uint_eq(gpu_check_training(&divnet_model, "cuda", "cuda.cache=0", NULL), 0);
+    ck_assert_int_eq(mock->compilations, 2);
+    ck_assert_uint_gt(gpu_check_training(&divnet_model, "cuda,cuda2", NULL, "cuda:matmul,momentum"),
+                      0);
+    assert_tidy(mock);
+}
+END_TEST
+
+START_TEST(work_moves_off_a_full_device) {
+    mock_cuda_state *mock = load_mocks();
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor = compile_for(program, "cuda", NULL, NULL);
+    ck_assert_str_eq(op_named(executor, "train", "momentum")->device, "cuda");
+    /* It is within the total, so only the driver's refusal shows that it does not fit. */
+    const ferry_memory_report *needed = ferry_executor_report(executor, "train")->memories[0];
+    mock->memory = 2 * (needed->state_size + needed->arena_size) - 2;
+    ferry_executor_destroy(executor);
+    executor = compile_for(program, "cuda", NULL, NULL);
+    ck_assert_str_eq(op_named(executor, "train", "momentum")->device, "cpu");
+    ck_assert_float_gt(net_step(executor, 0), 0);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+    assert_tidy(mock);
+}
+END_TEST
+
+/* A product, a fused group, a kernel that takes labels, and an update. */
+static ferry_program *small_program(const ferry_hooks *hooks) {
+    ferry_program *program = ferry_program_create(0, hooks);
+    ferry_entry *train = ferry_entry_create(program, "train");
+    ferry_value x = ferry_input(train, "x", FERRY_F32, FERRY_SHAPE(2, 2));
+    ferry_value w = ferry_parameter(train, "w", FERRY_F32, FERRY_SHAPE(2, 2), FERRY_FILLED(1));
+    ferry_value loss = ferry_cross_entropy(ferry_relu(ferry_matmul(x, w)),
+                                           ferry_input(train, "labels", FERRY_I64, FERRY_SHAPE(2)));
+    ferry_output(loss, "loss");
+    ferry_optimizer optimizer = ferry_optimizer_defaults(FERRY_SGD, 0.1);
+    ferry_minimize(loss, &optimizer);
+    return program;
+}
+
+static ferry_status compile_and_step(ferry_program *program, ferry_error *error) {
+    ferry_executor *executor = NULL;
+    float loss = 0;
+    TRY(compile_with(program, FERRY_OPTIONS(.devices = "cuda", .threads = 1), NULL, &executor,
+                     error));
+    ferry_status status = net_try_step(executor, 0, &loss, error);
+    status = status == FERRY_OK ? ferry_wait(executor, error) : status;
+    ferry_executor_destroy(executor);
+    return status;
+}
+
+START_TEST(each_driver_call_may_fail) {
+    mock_cuda_state *mock = load_mocks();
+    ferry_program *program = small_program(NULL);
+    ASSERT_OK(compile_and_step(program, &error));
+    long failures = 0;
+    for (mock->failing_call = 1; mock->calls >= mock->failing_call - 1; mock->failing_call++) {
+        mock->calls = 0;
+        ferry_error error = {FERRY_OK, ""};
+        if (compile_and_step(program, &error) != FERRY_OK) {
+            ck_assert_msg(strstr(error.message, "999"), "%s", error.message);
+            failures++;
+        }
+        assert_tidy(mock);
+    }
+    /* Only a cached program that does not load is made good, by building it again. */
+    ck_assert_int_eq(failures, mock->calls - 1);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(a_failed_build_quotes_the_log) {
+    load_mocks()->folder = scratch_path("absent");
+    ferry_program *program = small_program(NULL);
+    ASSERT_FAILS(compile_and_step(program, &error), FERRY_ERROR_DEVICE,
+                 "error: the C++ compiler did not build it");
+    ferry_program_destroy(program);
+}
+END_TEST
+
+static void assert_absent(const char *options, ferry_status status, const char *words) {
+    gpu_rig rig;
+    ASSERT_FAILS(rig_try_open(&rig, "cuda", options, &error), status, words);
+    rig_close(&rig);
+}
+
+START_TEST(an_absent_device_says_why) {
+    mock_cuda_state *mock = load_mocks();
+    assert_absent("cuda.device=1", FERRY_ERROR_ARGUMENT, "there is no device 1: the last is 0");
+    mock->architecture = 20;
+    assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "found no NVRTC for sm_20");
+    mock->architecture = 80;
+    mock->driver_version = 10020;
+    assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "a CUDA 10.2 driver");
+    mock->device_count = 0;
+    assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "finds no GPU");
+    mock->failing_call = mock->calls + 1;
+    assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "cuInit gave CUDA_ERROR_UNKNOWN");
+    mock->failing_call = mock->calls + 1;
+    gpu_rig rig;
+    rig_open(&rig, NULL, NULL);
+    ck_assert_str_ne(rig.device->driver->name, "cuda");
+    rig_close(&rig);
+}
+END_TEST
+
+START_TEST(a_missing_driver_is_named) {
+    if (!dlopen("libcuda.so.1", RTLD_NOW)) {
+        assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "no NVIDIA driver: libcuda.so.1");
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    scratch_use(tests);
+    tcase_add_test(tests, kernels_match_the_references);
+    tcase_add_loop_test(tests, kernels_keep_to_the_limits, 0, 2);
+    tcase_add_test(tests, a_model_trains);
+    tcase_add_test(tests, work_moves_off_a_full_device);
+    tcase_add_test(tests, each_driver_call_may_fail);
+    tcase_add_test(tests, a_failed_build_quotes_the_log);
+    tcase_add_test(tests, an_absent_device_says_why);
+    tcase_add_test(tests, a_missing_driver_is_named);
+    if (HAS_CUDA_TOOLKIT) {
+        tcase_add_test(tests, nvrtc_compiles_every_kernel);
+        tcase_add_test(tests, a_gpu_newer_than_nvrtc_gets_ptx);
+    } else {
+        printf("Skipping the tests that need NVRTC: there is no CUDA toolkit in CUDA_HOME.\n");
+    }
+}
