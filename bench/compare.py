@@ -58,18 +58,18 @@ def run_peer(peer: str, job: Job) -> Figures:
     return run([sys.executable, *map(str, arguments)], job.threads)
 
 
-def run_ferry(ferry: str, verb: str, job: Job, *flags: object) -> Figures:
-    arguments = [verb, job.model, "--devices", "cpu", "--threads", job.threads, "--json", *flags]
+def run_ferry(ferry: str, verb: str, job: Job, *flags: object, devices: str = "cpu") -> Figures:
+    arguments = [verb, job.model, "--devices", devices, "--threads", job.threads, "--json", *flags]
     return run([ferry, *map(str, arguments)], job.threads)
 
 
-def check_losses(ferry: str, job: Job, peers: dict[str, Figures]) -> None:
+def check_losses(ferry: str, job: Job, peers: dict[str, Figures], devices: str = "cpu") -> None:
     """A ratio means something only if all compute the same steps from the same weights."""
     flags: list[object] = ["--weights", job.folder / "weights.safetensors", "--no-shuffle"]
     flags += ["--labels", job.folder / "labels.npy", "--steps", CHECKED_STEPS]
     for path in job.folder.glob("input-*.npy"):
         flags += ["--data", f"{path.stem.removeprefix('input-')}={path}"]
-    losses = run_ferry(ferry, "train", job, *flags)["losses"]
+    losses = run_ferry(ferry, "train", job, *flags, devices=devices)["losses"]
     for peer, figures in peers.items():
         pairs = zip(losses, figures["losses"], strict=True)
         if not all(math.isclose(ours, theirs, rel_tol=LOSS_TOLERANCE) for ours, theirs in pairs):
