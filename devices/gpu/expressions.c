@@ -28,7 +28,7 @@ static const formula formulas[] = {
     {"minimum", "real_minimum($0, $1)", "$1 < $0 ? $1 : $0", NULL},
     {"clamp", "real_minimum(real_maximum($0, $1), $2)", "min(max($0, $1), $2)", NULL},
     {"neg", "-$0", "0 - (u64)$0", NULL},
-    {"abs", "fabs($0)", "$0 < 0 ? 0 - (u64)$0 : (u64)$0", NULL},
+    {"abs", "fabs($0)", "abs($0)", "$0"},
     {"sign", "($0 > 0 ? 1 : $0 < 0 ? -1 : 0)", NULL, NULL},
     {"floor", "floor($0)", NULL, NULL},
     {"ceil", "ceil($0)", NULL, NULL},

@@ -1,6 +1,7 @@
 /* What CUDA C++ has built in, for kernels compiled for the host. A block's threads are coroutines,
  * which take turns from one barrier to the next. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
