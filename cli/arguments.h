@@ -36,6 +36,7 @@ typedef struct limit_list {
 
 /* A flag that is absent leaves NULL, false, an empty list, or NOT_GIVEN for a number or a choice.
  */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, ordered by topic */
 typedef struct arguments {
     command command;
     const char *program; /* as it was typed */
