@@ -1,0 +1,92 @@
+/* The `ort` device: what its files share. */
+#ifndef FERRY_DEVICES_ORT_DEVICE_H
+#define FERRY_DEVICES_ORT_DEVICE_H
+
+#include "devices/ort/providers.h"
+#include "devices/ort/translate.h"
+
+/* A compiled model, and the values that are bound to it. */
+typedef struct ort_session {
+    OrtSession *session;
+    OrtIoBinding *binding;
+} ort_session;
+
+struct ferry_device {
+    const ferry_host *host;
+    ferry_hooks hooks;
+    zone zone;
+    ort_api api;
+    OrtEnv *environment;
+    int threads;
+    bool own_threads; /* each session has a pool, since the process's environment has none */
+
+    ort_provider provider;
+    ort_pairs pairs;
+    OrtSessionOptions *options;
+
+    OrtMemoryInfo *host_memory;
+    /* Where tensors are kept in the provider's memory; otherwise NULL. */
+    OrtMemoryInfo *own_memory;
+    OrtAllocator *allocator;
+    ort_session copier;
+    const char *copier_input, *copier_output;
+
+    /* The provider's answers about nodes, by their models: an index into `refusals`. */
+    map answers;
+    VECTOR(const char *) refusals; /* NULL for a node that it takes */
+};
+
+struct ferry_memory {
+    char *bytes;
+    bool borrowed;
+};
+
+/* ---- session.c ---- */
+
+ferry_status ort_start_environment(ferry_device *device, ferry_error *error);
+/* Makes `device->options` for the provider, which may reject its own. */
+ferry_status ort_make_options(ferry_device *device, const char *full_name, ferry_error *error);
+/* FERRY_ERROR_UNSUPPORTED unless the provider takes the whole model. */
+ferry_status ort_session_open(ferry_device *device, const void *bytes, size_t size,
+                              ort_session *session, ferry_error *error);
+/* The session sees `data`, which lies in `memory`, until the name is bound again. */
+ferry_status ort_session_bind(ferry_device *device, const ort_session *session,
+                              const ort_value *value, bool output, const OrtMemoryInfo *memory,
+                              void *data, ferry_error *error);
+ferry_status ort_session_run(ferry_device *device, const ort_session *session, ferry_error *error);
+void ort_session_close(ferry_device *device, ort_session *session);
+
+/* ---- memory.c ---- */
+
+/* From now on, tensors lie in the memory that ONNX Runtime knows by this name. */
+ferry_status ort_use_own_memory(ferry_device *device, const char *name, ferry_error *error);
+void ort_leave_own_memory(ferry_device *device);
+const OrtMemoryInfo *ort_tensor_memory(const ferry_device *device);
+/* Within the memory that tensors lie in. */
+ferry_status ort_copy(ferry_device *device, void *to, void *from, size_t size, ferry_error *error);
+
+ferry_status ort_allocate(ferry_device *device, size_t size, ferry_memory **memory,
+                          ferry_error *error);
+ferry_status ort_share(ferry_device *device, void *block, size_t size, ferry_memory **memory,
+                       ferry_error *error);
+void ort_free(ferry_device *device, ferry_memory *memory);
+ferry_status ort_upload(ferry_device *device, const ferry_binding *to, const void *from,
+                        ferry_error *error);
+ferry_status ort_download(ferry_device *device, void *to, const ferry_binding *from,
+                          ferry_error *error);
+
+/* ---- questions.c ---- */
+
+bool ort_supports(ferry_device *device, const ferry_node *node, ferry_error *why);
+/* Runs a small product, to learn that the provider works and whether it keeps f32's digits. */
+ferry_status ort_try_provider(ferry_device *device, bool *keeps_f32, ferry_error *error);
+
+/* ---- kernel.c ---- */
+
+ferry_status ort_prepare(ferry_device *device, const ferry_region *region, ferry_kernel **kernel,
+                         size_t *workspace_size, ferry_error *error);
+ferry_status ort_launch(ferry_device *device, ferry_kernel *kernel, const ferry_binding *bindings,
+                        const ferry_binding *workspace, ferry_error *error);
+void ort_release(ferry_device *device, ferry_kernel *kernel);
+
+#endif

@@ -1,0 +1,112 @@
+#include "devices/ort/translate.h"
+
+#include "devices/ort/ops/ops.h"
+
+static const ort_rule *find_rule(const ferry_node *node) {
+    const ort_rule *const families[] = {ort_elementwise_rules, ort_reduction_rules,
+                                        ort_window_rules, ort_indexing_rules};
+    for (size_t at = 0; at < COUNT_OF(families) && !node->custom && node->version == 1; at++) {
+        for (const ort_rule *rule = families[at]; rule->op; rule++) {
+            if (strcmp(rule->op, node->op) == 0) {
+                return rule;
+            }
+        }
+    }
+    return NULL;
+}
+
+bool ort_has_rule(const ferry_node *node) {
+    return find_rule(node) != NULL;
+}
+
+bool ort_is_indexed(const ferry_node *node) {
+    const ort_rule *rule = find_rule(node);
+    return rule && rule->traits & RULE_INDEXED;
+}
+
+static ort_value read_operand(ort_translation *translation, const ferry_region *region,
+                              const ort_rule *rule, const ferry_operand *operand) {
+    ort_model *model = &translation->model;
+    int64_t count = ferry_shape_count(&operand->shape);
+    if (count == 0) {
+        return rule->traits & RULE_TAKES_EMPTY ? (ort_value){0}
+                                               : ort_refuse(model, "an input is empty");
+    }
+    ort_value *buffer = &translation->values[operand->buffer];
+    if (!buffer->name) {
+        int64_t held =
+            (int64_t)(region->buffers[operand->buffer].size / ferry_type_size(operand->type));
+        bool whole = held == count && operand_is_dense(operand);
+        *buffer = ort_input(model, operand->type, whole ? operand->shape : SHAPE_OF(held));
+    }
+    if (buffer->type != operand->type) {
+        return ort_refuse(model, "a tensor is read as two types");
+    }
+    ort_value view = ort_view(model, *buffer, operand);
+    return rule->traits & RULE_BROADCASTS ? view : ort_expand(model, view, operand->shape);
+}
+
+static void translate_node(ort_translation *translation, const ferry_region *region,
+                           const ferry_node *node) {
+    ort_model *model = &translation->model;
+    const ort_rule *rule = find_rule(node);
+    if (!rule) {
+        (void)ort_refuse(model, "the op is not known");
+        return;
+    }
+    const ferry_operand *output = &node->outputs[0];
+    if (ferry_shape_count(&output->shape) == 0) {
+        return;
+    }
+    if (rule->traits & RULE_FLOATS && !type_is(output->type, TYPES_FLOAT)) {
+        (void)ort_refuse(model, "it is taken for floats alone");
+    }
+    ort_value *inputs = ZONE_ARRAY(model->zone, ort_value, node->input_count);
+    for (size_t at = 0; inputs && at < node->input_count; at++) {
+        inputs[at] = read_operand(translation, region, rule, &node->inputs[at]);
+    }
+    if (model->refusal || model->zone->failed) {
+        return;
+    }
+    ort_call call = {translation, model,      node,         node->attributes,
+                     inputs,      rule->onnx, output->type, output->shape};
+    ort_value result = ort_cast(model, rule->build(&call), output->type);
+    translation->values[output->buffer] = ort_expand(model, result, output->shape);
+}
+
+static void gather_faults(ort_translation *translation) {
+    ort_model *model = &translation->model;
+    size_t count = translation->checks.count;
+    ort_value *faults = ZONE_ARRAY(model->zone, ort_value, count);
+    for (size_t at = 0; faults && at < count; at++) {
+        faults[at] = translation->checks.items[at].fault;
+    }
+    ort_value all = ort_node(model, "Concat", FERRY_F32, SHAPE_OF((int64_t)count), faults, count);
+    ort_set_integer(model, "axis", 0);
+    translation->faults = ort_output(model, all);
+}
+
+ferry_status ort_translate(zone *zone, const ferry_region *region, ort_translation *translation,
+                           ferry_error *error) {
+    *translation = (ort_translation){.model.zone = zone,
+                                     .values = ZONE_ARRAY(zone, ort_value, region->buffer_count)};
+    ort_model *model = &translation->model;
+    for (size_t at = 0; at < region->node_count && !zone->failed; at++) {
+        translate_node(translation, region, region->nodes[at]);
+        if (model->refusal) {
+            return FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s", model->refusal);
+        }
+    }
+    for (size_t at = 0; at < region->binding_count && !zone->failed; at++) {
+        if (region->buffers[at].written && translation->values[at].name) {
+            translation->values[at] = ort_output(model, translation->values[at]);
+        }
+    }
+    if (translation->checks.count) {
+        gather_faults(translation);
+    }
+    if (model->outputs.count) {
+        translation->bytes = ort_serialize(model, &translation->size);
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
