@@ -177,6 +177,28 @@ START_TEST(each_driver_call_may_fail) {
 }
 END_TEST
 
+START_TEST(each_allocation_may_fail) {
+    mock_cuda_state *mock = load_mocks();
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    ferry_program *program = small_program(&hooks.hooks);
+    ASSERT_OK(compile_and_step(program, &error));
+    long live = hooks.live, failures = 0;
+    for (hooks.failing_allocation = 1; hooks.allocations >= hooks.failing_allocation - 1;
+         hooks.failing_allocation++) {
+        hooks.allocations = 0;
+        ferry_error error = {FERRY_OK, ""};
+        ferry_status status = compile_and_step(program, &error);
+        ck_assert_msg(status == FERRY_OK || status == FERRY_ERROR_MEMORY, "%s", error.message);
+        failures += status != FERRY_OK;
+        ck_assert_int_eq(hooks.live, live);
+        assert_tidy(mock);
+    }
+    ck_assert_int_gt(failures, 0);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(a_failed_build_quotes_the_log) {
     load_mocks()->folder = scratch_path("absent");
     ferry_program *program = small_program(NULL);
@@ -226,6 +248,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_model_trains);
     tcase_add_test(tests, work_moves_off_a_full_device);
     tcase_add_test(tests, each_driver_call_may_fail);
+    tcase_add_test(tests, each_allocation_may_fail);
     tcase_add_test(tests, a_failed_build_quotes_the_log);
     tcase_add_test(tests, an_absent_device_says_why);
     tcase_add_test(tests, a_missing_driver_is_named);

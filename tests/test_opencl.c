@@ -19,8 +19,13 @@ START_TEST(kernels_match_the_references) {
 }
 END_TEST
 
-/* PoCL takes ten seconds to compile CLBlast's program, and one more for each pair of transposes. */
+/* For the tests that are not about the code that Ferry's kernels become. */
+static void compile_quickly(void) {
+    setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable", 1);
+}
+
 START_TEST(clblast_multiplies) {
+    compile_quickly();
     gpu_rig rig;
     rig_open(&rig, "opencl", "opencl.blas=always");
     gpu_add_op_cases(&rig, "matmul *");
@@ -31,6 +36,7 @@ START_TEST(clblast_multiplies) {
 END_TEST
 
 START_TEST(models_need_no_fallback) {
+    compile_quickly();
     for (const builtin *const *model = builtin_models; *model; model++) {
         ferry_program *program = net_create(*model, (*model)->optimizer, NULL);
         ferry_executor *executor = NULL;

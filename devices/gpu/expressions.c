@@ -29,7 +29,7 @@ static const formula formulas[] = {
     {"clamp", "real_minimum(real_maximum($0, $1), $2)", "min(max($0, $1), $2)", NULL},
     {"neg", "-$0", "0 - (u64)$0", NULL},
     {"abs", "fabs($0)", "abs($0)", "$0"},
-    {"sign", "($0 > 0 ? 1 : $0 < 0 ? -1 : 0)", NULL, NULL},
+    {"sign", "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : 0.0f", "($0 > 0) - ($0 < 0)", NULL},
     {"floor", "floor($0)", NULL, NULL},
     {"ceil", "ceil($0)", NULL, NULL},
     {"round", "rint($0)", NULL, NULL},

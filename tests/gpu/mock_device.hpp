@@ -15,9 +15,7 @@ struct float2 {
     float x, y;
 };
 
-static struct {
-    unsigned x;
-} blockIdx, threadIdx;
+static struct { unsigned x; } blockIdx, threadIdx;
 
 static float2 make_float2(float x, float y) {
     return {x, y};
@@ -103,5 +101,6 @@ static void __syncthreads() {
 
 #define LAUNCHER(name)                                                                             \
     extern "C" int launch_##name(unsigned blocks, unsigned size, void **arguments) {               \
-        return mock::run([](void **given) { mock::unpack(name, given); }, blocks, size, arguments); \
+        return mock::run([](void **given) { mock::unpack(name, given); }, blocks, size,            \
+                         arguments);                                                               \
     }
