@@ -139,10 +139,58 @@ void element_set_real(ferry_type type, void *data, int64_t index, double number)
     }
 }
 
+/* Half-precision training converts every weight and gradient at each step, so these two work on
+ * the bits. Their sums have normal operands and results, and so hold where denormals are flushed.
+ */
+typedef union float_bits {
+    float number;
+    uint32_t bits;
+} float_bits;
+
+enum {
+    F16_SHIFT = 13,                /* fraction bits that f32 has beyond those of f16 */
+    F16_REBIAS = (127 - 15) << 23, /* between the two exponents */
+    F16_INFINITY = 0x7c00
+};
+
+static float widen_f16(uint16_t half) {
+    uint32_t magnitude = half & 0x7fffU;
+    float_bits result = {.bits = (magnitude << F16_SHIFT) + F16_REBIAS};
+    result.bits += magnitude >= F16_INFINITY ? F16_REBIAS : 0;
+    result.number = magnitude < 0x400 ? (float)magnitude * 0x1p-24F : result.number;
+    result.bits |= (half & 0x8000U) << 16;
+    return result.number;
+}
+
+static uint16_t narrow_to_f16(float number) {
+    float_bits given = {number};
+    float_bits magnitude = {.bits = given.bits & 0x7fffffffU};
+    uint32_t to_even = 0xfff + (magnitude.bits >> F16_SHIFT & 1);
+    uint32_t normal = (magnitude.bits - F16_REBIAS + to_even) >> F16_SHIFT;
+    /* Beside 0.5 an f32's last place is worth 2^-24, as is a subnormal f16's. */
+    float_bits aligned = {magnitude.number + 0.5F};
+    uint32_t half = magnitude.number < 0x1p-14F ? aligned.bits & 0x7ff : normal;
+    half = half < F16_INFINITY ? half : F16_INFINITY;
+    half |= magnitude.bits > 0x7f800000 ? 0x200 : 0;
+    return (uint16_t)(half | (given.bits >> 16 & 0x8000));
+}
+
 void elements_convert(ferry_type to_type, void *to, ferry_type from_type, const void *from,
                       int64_t count) {
     if (to_type == from_type && count > 0) {
         memmove(to, from, (size_t)count * ferry_type_size(to_type));
+        return;
+    }
+    if (to_type == FERRY_F32 && from_type == FERRY_F16) {
+        for (int64_t index = 0; index < count; index++) {
+            ((float *)to)[index] = widen_f16(((const uint16_t *)from)[index]);
+        }
+        return;
+    }
+    if (to_type == FERRY_F16 && from_type == FERRY_F32) {
+        for (int64_t index = 0; index < count; index++) {
+            ((uint16_t *)to)[index] = narrow_to_f16(((const float *)from)[index]);
+        }
         return;
     }
     bool as_real = type_is(from_type, TYPES_FLOAT | TYPES_COMPLEX) ||

@@ -95,6 +95,20 @@ int64_t operand_position(const ferry_operand *operand, int64_t index) {
     return operand->shape.rank ? position + index * operand->strides[0] : 0;
 }
 
+void operands_retype(ferry_operand *operands, size_t count, ferry_type from, ferry_type to) {
+    for (size_t at = 0; at < count; at++) {
+        operands[at].type = operands[at].type == from ? to : operands[at].type;
+    }
+}
+
+void attributes_retype(ferry_attribute *attributes, size_t count, ferry_type from, ferry_type to) {
+    for (size_t at = 0; at < count; at++) {
+        if (strcmp(attributes[at].name, "type") == 0 && attributes[at].integer == from) {
+            attributes[at].integer = to;
+        }
+    }
+}
+
 /* How many consecutive elements are always adjacent in the buffer. */
 static int64_t run_length(const ferry_operand *operand) {
     int64_t run = 1;

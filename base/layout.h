@@ -32,6 +32,10 @@ ferry_operand operand_broadcast(const ferry_operand *operand, const ferry_shape 
 /* How many elements past the first one the element with this row-major index lies. */
 int64_t operand_position(const ferry_operand *operand, int64_t index);
 
+/* Replace one type with another: in operands, and in the attribute "type" of ops that have one. */
+void operands_retype(ferry_operand *operands, size_t count, ferry_type from, ferry_type to);
+void attributes_retype(ferry_attribute *attributes, size_t count, ferry_type from, ferry_type to);
+
 /* Copy between an operand, whose buffer starts at `buffer`, and a dense array. */
 void operand_gather(const ferry_operand *operand, const void *buffer, void *dense);
 void operand_scatter(const ferry_operand *operand, void *buffer, const void *dense);

@@ -18,6 +18,11 @@ ferry_status options_read(const ferry_options *given, ferry_options *options, fe
         (options->driver_count && !options->drivers)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a list in the options has a count but is NULL");
     }
+    if ((unsigned)options->placement > FERRY_PLACEMENT_COST ||
+        (unsigned)options->precision > FERRY_PRECISION_F16) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "the options name an unknown placement or precision");
+    }
     return FERRY_OK;
 }
 
@@ -39,7 +44,8 @@ ferry_status device_result(const device *device, const char *action, ferry_statu
     return status;
 }
 
-static bool has_type(const ferry_device_info *info, ferry_type type) {
+bool device_has_type(const device *device, ferry_type type) {
+    const ferry_device_info *info = &device->info;
     bool computed = type_is(type, TYPES_FLOAT | TYPES_COMPLEX);
     return (!info->stored_types || type_is(type, info->stored_types)) &&
            (!computed || !info->computed_types || type_is(type, info->computed_types));
@@ -49,8 +55,10 @@ bool device_runs(const device *device, const ferry_node *node, ferry_error *why)
     for (size_t at = 0; at < node->input_count + node->output_count; at++) {
         bool input = at < node->input_count;
         ferry_type type = (input ? node->inputs[at] : node->outputs[at - node->input_count]).type;
-        if (!has_type(&device->info, type)) {
-            error_format(why, FERRY_OK, "%s has no %s", device->name, ferry_type_name(type));
+        if (!device_has_type(device, type)) {
+            bool could_halve = type == FERRY_F32 && device_has_type(device, FERRY_F16);
+            error_format(why, FERRY_OK, "%s has no %s%s", device->name, ferry_type_name(type),
+                         could_halve ? ", and f16 precision was not asked for" : "");
             return false;
         }
     }

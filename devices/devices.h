@@ -59,6 +59,8 @@ ferry_status devices_attach(device_set *set, ferry_error *error);
 /* The device of this name or alias, or -1. */
 int32_t devices_find(const device_set *set, const char *name);
 
+/* Whether it stores the type and, if that is a floating-point one, computes in it. */
+bool device_has_type(const device *device, ferry_type type);
 /* Whether the device has the node's types and a kernel for it. If not, `why` says so. */
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why);
 

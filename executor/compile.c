@@ -10,6 +10,7 @@ static ferry_status schedule(policy *policy, graph *graph, region_vector *region
                              ferry_error *error) {
     TRY(schedule_place(policy, graph, scratch, error));
     TRY(graph_simplify(graph, scratch, error));
+    TRY(schedule_precision(policy, graph, scratch, error));
     TRY(schedule_fit_operands(policy, graph, scratch, error));
     TRY(graph_simplify(graph, scratch, error));
     TRY(schedule_settle_state(policy, graph, scratch, error));

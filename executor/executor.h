@@ -41,6 +41,7 @@ typedef struct runnable_entry {
 typedef struct variable_status {
     device_mask current; /* the memories that hold its newest value */
     uint64_t version;
+    uint64_t converted; /* for a copy in f16, the version that it was made from */
     bool damaged;
 } variable_status;
 

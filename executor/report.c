@@ -170,6 +170,7 @@ static bool report_entry(ferry_executor *executor, runnable_entry *entry, zone *
     report->residences = list_residences(&pass);
     report->memories = list_memories(&pass);
     report->fallbacks = list_fallbacks(&pass, scratch);
+    report->estimated_seconds = graph->estimate;
     report->threads = cpu_runtime_threads(executor->devices.host.runtime);
     return !scratch->failed && !executor->zone.failed;
 }

@@ -173,16 +173,6 @@ static ferry_status bring(ferry_executor *executor, int32_t variable, device_mas
     return FERRY_OK;
 }
 
-ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry,
-                             ferry_error *error) {
-    for (size_t at = 0; at < entry->residences.count; at++) {
-        const plan_residence *residence = &entry->residences.items[at];
-        TRY(bring(executor, residence->variable, residence->needs, &executor->repair_traffic,
-                  error));
-    }
-    return FERRY_OK;
-}
-
 /* `data` may be the variable's own slot on the host. */
 static ferry_status store(ferry_executor *executor, int32_t variable, const void *data,
                           ferry_error *error) {
@@ -201,6 +191,31 @@ static ferry_status store(ferry_executor *executor, int32_t variable, const void
         TRY(transfer(executor, variable, first_device(status->current), NULL, data, error));
     }
     set_damaged(executor, variable, false);
+    return FERRY_OK;
+}
+
+static ferry_status refresh_half(ferry_executor *executor, int32_t half, ferry_error *error) {
+    const graph_variable *declared = &executor->module.variables.items[half];
+    int32_t whole = declared->whole - 1;
+    if (whole < 0 || executor->variables[half].converted == executor->variables[whole].version) {
+        return FERRY_OK;
+    }
+    TRY(bring(executor, whole, device_bit(executor->devices.cpu), &executor->repair_traffic,
+              error));
+    elements_convert(FERRY_F16, host_slot(executor, half), FERRY_F32, host_slot(executor, whole),
+                     (int64_t)declared->info.size / 2);
+    executor->variables[half].converted = executor->variables[whole].version;
+    return store(executor, half, host_slot(executor, half), error);
+}
+
+ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry,
+                             ferry_error *error) {
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        const plan_residence *residence = &entry->residences.items[at];
+        TRY(refresh_half(executor, residence->variable, error));
+        TRY(bring(executor, residence->variable, residence->needs, &executor->repair_traffic,
+                  error));
+    }
     return FERRY_OK;
 }
 
@@ -231,7 +246,7 @@ ferry_status executor_initialize(ferry_executor *executor, bool constants_too, f
     }
     size_t count = constants_too ? module->variables.count : module->state_count;
     for (int32_t at = 0; (size_t)at < count; at++) {
-        if (executor->plan.slots[at].memories) {
+        if (executor->plan.slots[at].memories && !module->variables.items[at].whole) {
             TRY(initialize(executor, at, error));
         }
     }

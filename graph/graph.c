@@ -47,6 +47,36 @@ int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, 
     return graph_variable_tensor(graph, index);
 }
 
+int32_t graph_half_tensor(graph *graph, int32_t variable) {
+    graph_module *module = graph->module;
+    if (!module->variables.items[variable].half) {
+        const ferry_state_info *whole = &module->variables.items[variable].info;
+        graph_variable half = {
+            .info = {.name = whole->name, .type = FERRY_F16, .size = whole->size / 2},
+            .whole = 1 + variable};
+        if (!VECTOR_PUSH(module->zone, &module->variables, half)) {
+            return -1;
+        }
+        module->variables.items[variable].half = (int32_t)module->variables.count;
+    }
+    return graph_variable_tensor(graph, module->variables.items[variable].half - 1);
+}
+
+bool graph_halve(zone *zone, const graph_node *node, graph_node *half) {
+    size_t count = op_attribute_count(node->op);
+    ferry_attribute *attributes = zone_copy(zone, node->attributes, count * sizeof *attributes);
+    *half = *node;
+    half->attributes = attributes;
+    half->inputs = zone_copy(zone, node->inputs, node->input_count * sizeof *node->inputs);
+    half->outputs = zone_copy(zone, node->outputs, node->output_count * sizeof *node->outputs);
+    if (!zone->failed) {
+        operands_retype(half->inputs, node->input_count, FERRY_F32, FERRY_F16);
+        operands_retype(half->outputs, node->output_count, FERRY_F32, FERRY_F16);
+        attributes_retype(attributes, count, FERRY_F32, FERRY_F16);
+    }
+    return !zone->failed;
+}
+
 bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source,
                      graph_node *copy) {
     ferry_operand *operands = ZONE_ARRAY(graph->module->zone, ferry_operand, 2);

@@ -13,6 +13,9 @@
 typedef struct graph_variable {
     ferry_state_info info;
     ferry_initializer initializer;
+    /* 1 + the variable that is its copy in f16, and 1 + the one that it is the copy of; or 0. The
+     * executor refreshes a copy before an entry that reads it. */
+    int32_t half, whole;
 } graph_variable;
 
 typedef struct graph_tensor {
@@ -21,6 +24,9 @@ typedef struct graph_tensor {
     int32_t variable; /* whose value it is when the step begins, or -1 */
     int32_t becomes;  /* the variable whose bytes it is computed into, or -1 */
     bool fed;
+    bool replaced; /* it is a variable's old value, and the step makes a new one */
+    bool stored;   /* a variable's new value lies in it */
+    bool carries_input, carries_output; /* across a link, in f16 */
 } graph_tensor;
 
 /* Why a node is on its device. */
@@ -42,6 +48,7 @@ typedef struct graph_node {
     ferry_operand *outputs;
     size_t output_count;
     bool inserted; /* a copy that the scheduler made */
+    bool precise;  /* it must not be done in half precision */
     /* The scheduler's decisions. */
     int32_t device;
     placement_cause cause;
@@ -91,6 +98,8 @@ typedef struct graph {
     VECTOR(graph_check) checks;
     VECTOR(graph_decision) decisions;
     index_vector tensor_of_variable;
+    bool types_are_final; /* no node will be changed to f16 from now on */
+    double estimate;      /* of a steady step's seconds */
 } graph;
 
 /* All entries of a program. It borrows names and data from the program. */
@@ -112,6 +121,10 @@ int32_t graph_variable_tensor(graph *graph, int32_t variable);
 /* The same for the constant with these bytes. They are copied unless they outlive the module. */
 int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, size_t size,
                               bool lasting);
+/* The same for the f16 copy of an f32 variable. */
+int32_t graph_half_tensor(graph *graph, int32_t variable);
+/* The node with f16 in place of f32, and the same tensors. False when out of memory. */
+bool graph_halve(zone *zone, const graph_node *node, graph_node *half);
 /* A `copy` of `source` into a new tensor, not yet placed. False when out of memory. */
 bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source, graph_node *copy);
 /* For each tensor, the node that computes it, or -1. */

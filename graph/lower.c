@@ -75,6 +75,7 @@ static ferry_status lower_node(lowering *pass, const entry_node *source, graph_n
     zone *zone = pass->graph->module->zone;
     *node = (graph_node){.op = source->op,
                          .gradient_of = source->gradient_of,
+                         .precise = source->precise,
                          .name = source->name,
                          .attributes = source->attributes,
                          .inputs = ZONE_ARRAY(zone, ferry_operand, source->input_count),
@@ -84,6 +85,7 @@ static ferry_status lower_node(lowering *pass, const entry_node *source, graph_n
     if (pass->whole) {
         const graph_node *whole = pass->whole;
         node->gradient_of = whole->gradient_of;
+        node->precise = whole->precise;
         node->decomposed_from = whole->decomposed_from ? whole->decomposed_from : whole->op;
         node->name = zone_string(zone, source->name);
         node->attributes = zone_copy(zone, source->attributes,
@@ -170,6 +172,8 @@ static ferry_status lower_results(lowering *pass) {
         bool unchanged =
             update.after.buffer == update.before && graph_is_whole(graph, &update.after);
         if (!unchanged && operand_size(&update.after)) {
+            graph->tensors.items[update.before].replaced = true;
+            graph->tensors.items[update.after.buffer].stored = true;
             (void)VECTOR_PUSH(graph->module->zone, &graph->updates, update);
         }
     }
@@ -225,8 +229,9 @@ ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, gr
                              .graphs = ZONE_ARRAY(zone, graph, program->entries.count)};
     for (size_t at = 0; at < program->variables.count; at++) {
         const program_variable *variable = program->variables.items[at];
-        (void)VECTOR_PUSH(zone, &module->variables,
-                          (graph_variable){variable->info, variable->initializer});
+        (void)VECTOR_PUSH(
+            zone, &module->variables,
+            (graph_variable){.info = variable->info, .initializer = variable->initializer});
     }
     if (zone->failed) {
         return FAIL_MEMORY(error);

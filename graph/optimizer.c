@@ -28,10 +28,10 @@ static bool read_settings(ferry_entry *entry, const ferry_optimizer *given, ferr
     }
     own->name = own->name && *own->name ? own->name : "optimizer";
     if (!is_size(own->learning_rate) || !is_size(own->momentum) || !is_size(own->epsilon) ||
-        !is_size(own->weight_decay) || !is_size(own->clip_norm)) {
+        !is_size(own->weight_decay) || !is_size(own->clip_norm) || !is_size(own->loss_scale)) {
         build_fail(entry, own->name,
-                   "the learning rate, momentum, epsilon, weight decay and clipping norm must be "
-                   "finite and not negative");
+                   "the learning rate, momentum, epsilon, weight decay, clipping norm and loss "
+                   "scale must be finite and not negative");
     } else if (!is_fraction(own->beta1) || !is_fraction(own->beta2)) {
         build_fail(entry, own->name, "the betas must lie in [0, 1)");
     }
@@ -60,8 +60,8 @@ static ferry_value as_real(ferry_value x) {
 static ferry_value clipping_factor(const ferry_value *gradients, size_t count, double limit) {
     ferry_value total = FERRY_NONE;
     for (size_t at = 0; at < count; at++) {
-        ferry_value gradient = as_real(gradients[at]);
-        ferry_value squares = ferry_sum(ferry_mul(gradient, gradient), FERRY_ALL_AXES, false);
+        ferry_value squares =
+            ferry_sum(ferry_mul(gradients[at], gradients[at]), FERRY_ALL_AXES, false);
         total = at ? ferry_add(total, ferry_cast(squares, ferry_type_of(total))) : squares;
     }
     ferry_value norm = ferry_add(ferry_sqrt(total), ferry_scalar(total, 1e-6));
@@ -123,6 +123,33 @@ static program_variable *variable_of(ferry_entry *entry, ferry_value parameter, 
     return entry->program->variables.items[handle_of(parameter)->variable];
 }
 
+ferry_value ferry_scale_loss(ferry_value loss, const ferry_optimizer *optimizer) {
+    ferry_optimizer settings;
+    if (!build_ok(loss) || !read_settings(loss.entry, optimizer, &settings) ||
+        settings.loss_scale == 0) {
+        return loss;
+    }
+    ferry_scope_begin(loss.entry, settings.name);
+    loss = ferry_mul(loss, ferry_cast(loss_scale(loss.entry, &settings), ferry_type_of(loss)));
+    ferry_scope_end(loss.entry);
+    return loss;
+}
+
+/* The gradients as real numbers, without the loss scale. NULL on failure. */
+static ferry_value *unscale(ferry_entry *entry, const ferry_value *given, size_t count,
+                            const ferry_optimizer *settings) {
+    ferry_value *gradients = build_allocate(entry, count, sizeof *gradients);
+    for (size_t at = 0; gradients && at < count; at++) {
+        gradients[at] = as_real(given[at]);
+        if (settings->loss_scale > 0) {
+            ferry_value scale =
+                ferry_cast(loss_scale(entry, settings), ferry_type_of(gradients[at]));
+            gradients[at] = ferry_div(gradients[at], scale);
+        }
+    }
+    return gradients;
+}
+
 void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gradients,
                            size_t count, const ferry_optimizer *optimizer) {
     ferry_entry *entry = count ? parameters[0].entry : NULL;
@@ -131,7 +158,12 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
         return;
     }
     ferry_scope_begin(entry, rule.settings.name);
+    entry->precise = true;
     begin_updates(entry, &rule);
+    gradients = unscale(entry, gradients, count, &rule.settings);
+    if (!gradients) {
+        return;
+    }
     double limit = rule.settings.clip_norm;
     ferry_value factor = limit > 0 ? clipping_factor(gradients, count, limit) : FERRY_NONE;
     for (size_t at = 0; at < count; at++) {
@@ -139,13 +171,17 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
         if (!variable) {
             return;
         }
-        ferry_value gradient = as_real(gradients[at]);
+        ferry_value gradient = gradients[at];
         if (limit > 0) {
             gradient = ferry_mul(gradient, ferry_cast(factor, ferry_type_of(gradient)));
         }
         update(&rule, variable->info.name, as_real(parameters[at]), gradient);
         variable->info.trained = true;
     }
+    if (rule.settings.loss_scale > 0) {
+        loss_scale_guard(gradients, count, &rule.settings);
+    }
+    entry->precise = false;
     ferry_scope_end(entry);
 }
 
@@ -165,7 +201,7 @@ void ferry_minimize(ferry_value loss, const ferry_optimizer *optimizer) {
             parameters[count++] = (ferry_value){entry, state->handle};
         }
     }
-    autodiff(loss, parameters, count, gradients);
+    autodiff(count ? ferry_scale_loss(loss, optimizer) : loss, parameters, count, gradients);
     size_t reached = 0;
     for (size_t at = 0; at < count; at++) {
         if (gradients[at].id) {

@@ -32,6 +32,7 @@ typedef struct entry_node {
     const int32_t *inputs;
     size_t input_count;
     int32_t first_output; /* the others follow it */
+    bool precise;         /* it is an optimizer's, and so never done in half precision */
 } entry_node;
 
 typedef struct entry_handle {
@@ -72,6 +73,7 @@ struct ferry_entry {
     map node_names;                   /* to the last number that made the name unique */
     VECTOR(const char *) scopes;      /* each in full, with its final slash */
     const op_descriptor *gradient_of; /* for the nodes being built */
+    bool precise;                     /* likewise */
     ferry_value random_step;
     value_cache evaluated;
     VECTOR(ferry_operand) operands; /* scratch for shape rules */
@@ -142,6 +144,13 @@ void state_initialize(const ferry_state_info *info, const ferry_initializer *ini
 
 /* As ferry_gradients, but gives FERRY_NONE for a source that the loss does not depend on. */
 void autodiff(ferry_value loss, const ferry_value *sources, size_t count, ferry_value *gradients);
+
+/* ---- loss_scale.c ---- */
+
+/* The state that the loss is multiplied by. */
+ferry_value loss_scale(ferry_entry *entry, const ferry_optimizer *settings);
+/* Undoes every write to state so far unless all the gradients are finite, and adjusts the scale. */
+void loss_scale_guard(const ferry_value *gradients, size_t count, const ferry_optimizer *settings);
 
 /* ---- evaluate.c ---- */
 

@@ -23,11 +23,14 @@ static void lay_out_slot(plan *plan, int32_t variable, bool *done) {
     }
     done[variable] = true;
     plan_slots *slots = &plan->slots[variable];
-    slots->memories = with_host_between(slots->memories, plan->devices);
-    if (!slots->memories && (size_t)variable < plan->module->state_count) {
-        slots->memories = device_bit(plan->devices->cpu);
+    const graph_variable *declared = &plan->module->variables.items[variable];
+    /* The host keeps state that no entry uses, and converts what has a copy in f16. */
+    if (declared->half || declared->whole ||
+        (!slots->memories && (size_t)variable < plan->module->state_count)) {
+        slots->memories |= device_bit(plan->devices->cpu);
     }
-    size_t size = aligned_size(plan, plan->module->variables.items[variable].info.size);
+    slots->memories = with_host_between(slots->memories, plan->devices);
+    size_t size = aligned_size(plan, declared->info.size);
     for (int32_t memory = 0; memory < plan->devices->count; memory++) {
         if (slots->memories & device_bit(memory)) {
             slots->offsets[memory] = plan->state_sizes[memory];

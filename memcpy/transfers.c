@@ -49,9 +49,10 @@ static void add_action(const transfers *pass, action_kind kind, int32_t device, 
 
 static void add_copy(const transfers *pass, int32_t tensor, int32_t from, int32_t to) {
     traffic_kind traffic = TRAFFIC_INTERNAL;
-    if (pass->entry->graph->tensors.items[tensor].fed) {
+    const graph_tensor *carried = &pass->entry->graph->tensors.items[tensor];
+    if (carried->fed || carried->carries_input) {
         traffic = TRAFFIC_FEED;
-    } else if (to == pass->host && pass->fetched[tensor]) {
+    } else if (to == pass->host && (pass->fetched[tensor] || carried->carries_output)) {
         traffic = TRAFFIC_FETCH;
     }
     plan_access accesses[] = {{*buffer_of(pass, tensor, from), false},

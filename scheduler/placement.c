@@ -1,6 +1,8 @@
-/* Placing a whole graph. Most nodes go by priority. Two kinds follow the nodes that they serve:
- * copies, and whatever derives from step counts and learning rates alone. */
+/* Placing a whole graph. Most nodes go by priority, and may then be moved by cost. Two kinds follow
+ * the nodes that they serve: copies, and whatever derives from step counts and learning rates
+ * alone. */
 #include "graph/ops/storage.h"
+#include "scheduler/cost.h"
 #include "scheduler/scheduler.h"
 
 typedef struct placement {
@@ -11,6 +13,7 @@ typedef struct placement {
     size_t *first, *count; /* of its parts in the pool */
     int32_t *devices;      /* or -1 until it is placed */
     bool *scheduling;
+    size_t *decisions; /* its place among the graph's */
     /* For each tensor that the graph had at the start. */
     int32_t *producers;
     device_mask *readers; /* the devices of its readers that are placed */
@@ -57,6 +60,7 @@ static void find_scheduling_nodes(const placement *pass, origin *origins) {
 static ferry_status place(placement *pass, size_t index, neighbours nearby) {
     const graph_node *node = &pass->graph->nodes.items[index];
     pass->first[index] = pass->pool.count;
+    pass->decisions[index] = pass->graph->decisions.count;
     TRY(policy_place(pass->policy, pass->graph, node, nearby, &pass->pool, pass->error));
     pass->count[index] = pass->pool.count - pass->first[index];
     pass->devices[index] = pass->pool.items[pass->pool.count - 1].device;
@@ -106,6 +110,72 @@ static ferry_status place_followers(placement *pass) {
     return FERRY_OK;
 }
 
+/* ---- By cost ---- */
+
+static int64_t cost_of_parts(const placement *pass, const graph_node *parts, size_t count,
+                             int32_t device) {
+    int64_t total = 0;
+    for (size_t at = 0; at < count; at++) {
+        total += cost_of_node(pass->policy->devices, &parts[at], device);
+    }
+    return total;
+}
+
+/* A node's time where it is, and, if it may be moved, on each other device that would take it. */
+static ferry_status time_node(const placement *pass, size_t index, node_vector *parts,
+                              int64_t *times) {
+    const graph_node *node = &pass->graph->nodes.items[index];
+    int32_t own = pass->devices[index];
+    times[own] =
+        cost_of_parts(pass, &pass->pool.items[pass->first[index]], pass->count[index], own);
+    if (!pass->policy->by_cost || pins_find(&pass->policy->pins, pass->graph, node)) {
+        return FERRY_OK;
+    }
+    for (int32_t device = 0; device < pass->policy->devices->count; device++) {
+        parts->count = 0;
+        ferry_status status =
+            device == own ? FERRY_ERROR_UNSUPPORTED
+                          : policy_try(pass->policy, pass->graph, node, device, parts, pass->error);
+        if (status != FERRY_ERROR_UNSUPPORTED) {
+            TRY(status);
+            times[device] = cost_of_parts(pass, parts->items, parts->count, device);
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_status move(placement *pass, size_t index, int32_t device) {
+    graph *graph = pass->graph;
+    size_t decision = pass->decisions[index];
+    TRY(place(pass, index, (neighbours){device, -1, "the step is estimated to be faster so"}));
+    graph->decisions.items[decision] = graph->decisions.items[--graph->decisions.count];
+    graph->decisions.items[decision].follows = false;
+    return FERRY_OK;
+}
+
+static ferry_status weigh(placement *pass, cost_model *model, zone *scratch) {
+    node_vector parts = {0};
+    for (size_t index = 0; index < model->node_count; index++) {
+        TRY(time_node(pass, index, &parts, model->times[index]));
+    }
+    int32_t *places = zone_copy(scratch, pass->devices, model->node_count * sizeof *places);
+    if (!places) {
+        return FAIL_MEMORY(pass->error);
+    }
+    if (pass->policy->by_cost) {
+        TRY(cost_improve(model, places, scratch->hooks, pass->error));
+    }
+    for (size_t index = 0; index < model->node_count; index++) {
+        if (places[index] != pass->devices[index]) {
+            TRY(move(pass, index, places[index]));
+        }
+    }
+    pass->graph->estimate = (double)cost_of_step(model, places) / 1e9;
+    return FERRY_OK;
+}
+
+/* ---- The pass ---- */
+
 static ferry_status collect(const placement *pass) {
     graph *graph = pass->graph;
     graph_node *nodes = ZONE_ARRAY(graph->module->zone, graph_node, pass->pool.count);
@@ -129,13 +199,15 @@ ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_e
                       .first = ZONE_ARRAY(scratch, size_t, node_count),
                       .count = ZONE_ARRAY(scratch, size_t, node_count),
                       .devices = zone_indices(scratch, node_count),
+                      .decisions = ZONE_ARRAY(scratch, size_t, node_count),
                       .scheduling = ZONE_ARRAY(scratch, bool, node_count),
                       .producers = graph_producers(graph, scratch),
                       .readers = ZONE_ARRAY(scratch, device_mask, graph->tensors.count),
                       .partners = graph_partners(graph, scratch),
                       .error = error};
     origin *origins = ZONE_ARRAY(scratch, origin, graph->tensors.count);
-    if (scratch->failed) {
+    cost_model model;
+    if (!cost_model_create(&model, policy->devices, graph, scratch)) {
         return FAIL_MEMORY(error);
     }
     find_scheduling_nodes(&pass, origins);
@@ -145,5 +217,6 @@ ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_e
         }
     }
     TRY(place_followers(&pass));
+    TRY(weigh(&pass, &model, scratch));
     return collect(&pass);
 }

@@ -15,7 +15,11 @@ ferry_status policy_read(policy *policy, const ferry_program *program, const fer
                               .devices = devices,
                               .strict = options->strict,
                               .fuse = !options->no_fusion,
-                              .fold = !options->no_folding};
+                              .fold = !options->no_folding,
+                              .by_cost = options->placement == FERRY_PLACEMENT_COST};
+    for (int32_t at = 0; options->precision == FERRY_PRECISION_F16 && at < devices->cpu; at++) {
+        policy->halves |= device_has_type(&devices->items[at], FERRY_F16) ? device_bit(at) : 0;
+    }
     TRY(black_list_read(&policy->zone, devices, options->black_list, &policy->black_list, error));
     TRY(pins_read(&policy->zone, program, options, devices, &policy->pins, error));
     if (policy->strict && devices->found_none) {
@@ -114,6 +118,21 @@ static bool has_kernel(const graph *graph, const graph_node *node, const device 
     return device_runs(device, &described, why);
 }
 
+/* Whether rounding to f16 would reach the state directly, and so build up from step to step. */
+static bool needs_precision(const graph *graph, const graph_node *node) {
+    bool needed = node->precise;
+    for (size_t at = 0; at < node->output_count; at++) {
+        needed |= type_is(node->outputs[at].type, TYPES_FLOAT | TYPES_COMPLEX) &&
+                  graph->tensors.items[node->outputs[at].buffer].stored;
+    }
+    for (size_t at = 0; at < node->input_count; at++) {
+        const graph_tensor *input = &graph->tensors.items[node->inputs[at].buffer];
+        needed |= input->replaced && node->inputs[at].type == FERRY_F32 &&
+                  graph->module->variables.items[input->variable].info.role != FERRY_ROLE_PARAMETER;
+    }
+    return needed;
+}
+
 static answer ask(policy *policy, const graph *graph, const graph_node *node, int32_t index,
                   ferry_error *why) {
     const device *device = &policy->devices->items[index];
@@ -136,6 +155,14 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
                          policy->excuses.items[excuse]);
             return ANSWER_FULL;
         }
+    }
+    graph_node half;
+    if (policy->halves & device_bit(index) && !graph->types_are_final) {
+        if (needs_precision(graph, node)) {
+            error_format(why, FERRY_OK, "state and its updates stay in f32");
+            return ANSWER_BARRED;
+        }
+        node = graph_halve(graph->module->zone, node, &half) ? &half : node;
     }
     return has_kernel(graph, node, device, why) ? ANSWER_ACCEPTS : ANSWER_LACKS;
 }
@@ -178,6 +205,13 @@ static ferry_status try_device(const attempt *attempt, const graph_node *node, i
     }
     attempt->placed->count = status == FERRY_OK ? attempt->placed->count : count;
     return status;
+}
+
+ferry_status policy_try(policy *policy, graph *graph, const graph_node *node, int32_t device,
+                        node_vector *parts, ferry_error *error) {
+    answer given;
+    ferry_error why;
+    return try_device(&(attempt){policy, graph, device, parts, error}, node, 0, &given, &why);
 }
 
 /* ---- One node on any device ---- */

@@ -8,7 +8,8 @@
 typedef struct policy {
     zone zone;
     device_set *devices;
-    bool strict, fuse, fold;
+    bool strict, fuse, fold, by_cost;
+    device_mask halves; /* these do f32 work in f16 */
     black_list black_list;
     pin_list pins;
     map declined; /* a device, an entry and a node's name, to an index into `excuses` */
@@ -37,6 +38,9 @@ neighbours copy_neighbours(const graph *graph, const graph_node *copy, int32_t s
 /* Appends the node, or the parts of its decomposition, each with its device and reason. */
 ferry_status policy_place(policy *policy, graph *graph, const graph_node *node, neighbours nearby,
                           node_vector *placed, ferry_error *error);
+/* Appends the node or its parts as this device would run them, or gives FERRY_ERROR_UNSUPPORTED. */
+ferry_status policy_try(policy *policy, graph *graph, const graph_node *node, int32_t device,
+                        node_vector *parts, ferry_error *error);
 /* Whether the device would run the node as it is, and no pin puts it elsewhere. */
 bool policy_accepts(policy *policy, const graph *graph, const graph_node *node, int32_t device);
 /* Whether the device needs a dense copy of this input first. */

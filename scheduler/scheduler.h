@@ -8,6 +8,10 @@
 /* Gives each node a device, decomposing it where that keeps it on an earlier one. */
 ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
+/* Changes the nodes of devices that work in half precision to f16, with casts on the CPU. */
+ferry_status schedule_precision(const policy *policy, graph *graph, zone *scratch,
+                                ferry_error *error);
+
 /* Inserts `copy` nodes where a device needs a dense operand, and where that lets a small view
  * cross in place of its whole tensor. */
 ferry_status schedule_fit_operands(policy *policy, graph *graph, zone *scratch, ferry_error *error);

@@ -4,6 +4,7 @@
 #include "base/layout.h"
 #include "devices/simnpu/code.h"
 #include "devices/simnpu/shadow.h"
+#include "devices/simnpu/widen.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -106,11 +107,15 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     info->flags = FERRY_DEVICE_SIMULATED | FERRY_DEVICE_IN_PLACE |
                   (settings->dense ? FERRY_DEVICE_DENSE : 0) |
                   (settings->unified ? FERRY_DEVICE_SHARED : 0);
-    info->stored_types = TYPES_REAL & ~FERRY_TYPE_BIT(FERRY_F64);
-    info->computed_types = FERRY_TYPE_BIT(FERRY_F32);
+    info->computed_types = FERRY_TYPE_BIT(settings->half ? FERRY_F16 : FERRY_F32);
+    info->stored_types = info->computed_types | TYPES_INTEGER | TYPES_BOOL;
     info->buffer_alignment = HEAP_ALIGNMENT;
     info->operand_alignment = (size_t)settings->alignment;
     info->capacity = settings->unified ? 0 : settings->memory;
+    /* Even on a free link, each copy is handed to the other thread and back. */
+    info->rates = (ferry_rates){.launch_seconds = 1e-6,
+                                .link_bandwidth = (double)settings->bandwidth,
+                                .link_seconds = 1e-5 + 1e-6 * (double)settings->latency_us};
     *opened = device;
     return FERRY_OK;
 }
@@ -308,7 +313,8 @@ static ferry_status check_node(ferry_device *device, const ferry_node *node, fer
         const ferry_operand *operand =
             at < node->input_count ? &node->inputs[at] : &node->outputs[at - node->input_count];
         uint64_t start = (uint64_t)operand->offset * ferry_type_size(operand->type);
-        valid &= operand->type != FERRY_F64 && operand->type != FERRY_C64;
+        valid &= operand->type == (settings->half ? FERRY_F16 : FERRY_F32) ||
+                 type_is(operand->type, TYPES_INTEGER | TYPES_BOOL);
         valid &= strcmp(node->op, "copy") == 0 ||
                  ((!settings->dense || operand_is_dense(operand)) &&
                   (!settings->alignment || start % settings->alignment == 0));
@@ -331,6 +337,10 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     }
     for (size_t at = 0; at < region->node_count; at++) {
         TRY(check_node(device, region->nodes[at], error));
+    }
+    region = device->settings.half ? region_widen(region, &device->zone) : region;
+    if (!region) {
+        return FAIL_MEMORY(error);
     }
     const ferry_host *host = device->host;
     ferry_kernel *kernel = host->allocate(

@@ -89,6 +89,11 @@ static bool read_unified(const char *text, settings *settings) {
     return read_switch(text, &settings->unified);
 }
 
+static bool read_type(const char *text, settings *settings) {
+    settings->half = strcmp(text, "f16") == 0;
+    return settings->half || strcmp(text, "f32") == 0;
+}
+
 static bool read_alignment(const char *text, settings *settings) {
     uint64_t *alignment = &settings->alignment;
     return read_number(text, 0, alignment) && *alignment >= 1 && *alignment <= 1 << 20 &&
@@ -120,6 +125,7 @@ static const struct {
     {"schedule", read_schedule, "eager, lazy or random:SEED"},
     {"dense", read_dense, "0 or 1"},
     {"unified", read_unified, "0 or 1"},
+    {"type", read_type, "f32 or f16"},
     {"align", read_alignment, "a power of two, up to 1048576"},
     {"memory", read_memory, "a size, such as 64M"},
     {"bandwidth", read_bandwidth, "bytes a second, such as 1G"},

@@ -19,6 +19,7 @@ typedef struct settings {
     uint64_t seed;
     bool dense;
     bool unified;
+    bool half; /* f16 in place of f32 */
     uint64_t alignment;
     uint64_t memory;    /* 0 for no limit */
     uint64_t bandwidth; /* bytes a second; 0 for a free link */

@@ -24,6 +24,18 @@ typedef struct ferry_memory_limit {
     uint64_t size;
 } ferry_memory_limit;
 
+typedef enum ferry_placement {
+    FERRY_PLACEMENT_PRIORITY, /* each node on the first device that runs it */
+    FERRY_PLACEMENT_COST      /* wherever makes the estimated time of a step least */
+} ferry_placement;
+
+typedef enum ferry_precision {
+    FERRY_PRECISION_F32,
+    /* Accelerators that compute in f16 do f32 work in it. State and optimizers stay in f32, off
+     * those devices. To train, set ferry_optimizer.loss_scale too. */
+    FERRY_PRECISION_F16
+} ferry_precision;
+
 /* Zero is the default for every field. docs/placement.md has the details. */
 typedef struct ferry_options {
     size_t struct_size;
@@ -52,6 +64,8 @@ typedef struct ferry_options {
     const ferry_assignment *assignment; /* its lines come after `pins` */
     const ferry_memory_limit *memory_limits;
     size_t memory_limit_count;
+    ferry_placement placement;
+    ferry_precision precision;
 } ferry_options;
 
 #define FERRY_OPTIONS(...) ((ferry_options){.struct_size = sizeof(ferry_options), __VA_ARGS__})

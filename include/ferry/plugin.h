@@ -205,6 +205,15 @@ enum {
     FERRY_DEVICE_SHARED = 1 << 3
 };
 
+/* What a device sustains, for placement by cost. For any that is 0, Ferry takes a usual figure. */
+typedef struct ferry_rates {
+    double flops;            /* arithmetic operations a second */
+    double memory_bandwidth; /* bytes a second */
+    double launch_seconds;   /* for each launch, whatever its work */
+    double link_bandwidth;   /* bytes a second, to or from the host */
+    double link_seconds;     /* for each copy or handover, whatever its size */
+} ferry_rates;
+
 /* Ferry zeroes this and sets `struct_size`; `open` fills in the rest. Zero is always valid. */
 typedef struct ferry_device_info {
     size_t struct_size;
@@ -220,6 +229,7 @@ typedef struct ferry_device_info {
     size_t operand_alignment; /* of each input's first byte, except those of `copy` */
     size_t tail_padding;      /* bytes past each binding's end that kernels may read */
     uint64_t capacity;        /* bytes of memory; 0 if unknown */
+    ferry_rates rates;
 } ferry_device_info;
 
 /* `simnpu.schedule=lazy` reaches the device as {"schedule", "lazy"}. Valid during `open`. */

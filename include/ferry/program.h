@@ -218,13 +218,17 @@ typedef struct ferry_optimizer {
     double weight_decay;          /* added to the gradient; FERRY_ADAMW decouples it */
     double clip_norm;             /* the most that all gradients' joint L2 norm may be; 0 is off */
     const char *name;             /* "optimizer": the prefix of its state variables */
+    /* For half precision: what the loss is multiplied by at first, such as 32768; 0 is off. If a
+     * gradient is then not finite, the step keeps all state that the entry had written by the end
+     * of the update as it was, and "NAME.loss_scale" halves. It doubles after 2,000 good steps. */
+    double loss_scale;
 } ferry_optimizer;
 
 static inline ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm,
                                                        double learning_rate) {
     ferry_optimizer optimizer = {
         sizeof optimizer, algorithm, learning_rate, 0.9, false, 0.9, 0.999, 1e-8, 0, 0,
-        "optimizer"};
+        "optimizer",      0};
     return optimizer;
 }
 
@@ -232,7 +236,9 @@ static inline ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm
  * name share its state: "NAME.learning_rate", for Adam the i64 "NAME.step", and the slots
  * "NAME.velocity.PARAMETER", "NAME.mean.PARAMETER" and "NAME.variance.PARAMETER". */
 FERRY_API void ferry_minimize(ferry_value loss, const ferry_optimizer *optimizer);
-/* The second half of ferry_minimize, for gradients that the caller made or changed. */
+/* The ends of ferry_minimize, for a caller that makes or changes the gradients between them. The
+ * first is needed only with `loss_scale`, and gives the loss to take the gradients of. */
+FERRY_API ferry_value ferry_scale_loss(ferry_value loss, const ferry_optimizer *optimizer);
 FERRY_API void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gradients,
                                      size_t count, const ferry_optimizer *optimizer);
 

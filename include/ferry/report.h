@@ -90,6 +90,7 @@ typedef struct ferry_report {
     const ferry_fallback_report *const *fallbacks; /* the most costly first */
     ferry_traffic traffic;                         /* of a steady step, as planned */
     size_t threads;
+    double estimated_seconds; /* of a steady step, from the devices' rates, with no overlap */
 } ferry_report;
 
 /* NULL if there is no such entry. */

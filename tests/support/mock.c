@@ -45,6 +45,9 @@ static ferry_status open_mock(const ferry_host *host, const ferry_device_option 
             info->flags |= FERRY_DEVICE_IN_PLACE;
         } else if (strcmp(options[at].key, "segment") == 0) {
             info->granularity = FERRY_GRANULARITY_SEGMENT;
+        } else if (strcmp(options[at].key, "flops") == 0) {
+            info->rates.flops = strtod(options[at].value, NULL);
+            info->rates.memory_bandwidth = info->rates.flops / 4;
         } else if (strcmp(options[at].key, "npu") == 0) {
             info->flags &= ~(uint32_t)FERRY_DEVICE_SIMULATED;
         } else {

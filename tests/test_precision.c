@@ -1,0 +1,154 @@
+/* Devices that compute in f16, and loss scaling. */
+#include "base/element.h"
+#include "tests/support/nets.h"
+
+#include <math.h>
+
+static const char *const modes[] = {
+    "simnpu.type=f16", "simnpu.type=f16 simnpu.mode=segment simnpu.schedule=eager",
+    "simnpu.type=f16 simnpu.mode=fused simnpu.dense=1 simnpu.align=64"};
+
+static ferry_executor *compile_half(ferry_program *program, const char *options) {
+    ferry_executor *executor = NULL;
+    ASSERT_OK(compile_with(
+        program,
+        FERRY_OPTIONS(.devices = "simnpu", .precision = FERRY_PRECISION_F16, .strict = true),
+        options, &executor, &error));
+    return executor;
+}
+
+START_TEST(bulk_conversion_agrees_with_that_of_one_element) {
+    bool same = true;
+    for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
+        uint16_t half = (uint16_t)bits;
+        uint16_t next = (uint16_t)(bits + 1);
+        float wide = 0;
+        elements_convert(FERRY_F32, &wide, FERRY_F16, &half, 1);
+        double exact = element_real(FERRY_F16, &half, 0);
+        same &= isnan(exact) ? isnan(wide) : wide == exact && !signbit(wide) == !signbit(exact);
+        /* Each number, the tie with its neighbour, and both sides of that tie. */
+        float tie = (bits & 0x7fff) == 0x7bff
+                        ? copysignf(65520, wide)
+                        : (float)((exact + element_real(FERRY_F16, &next, 0)) / 2);
+        const float numbers[] = {
+            wide, tie, nextafterf(tie, 0), nextafterf(tie, 2 * tie), wide * 1e9F, wide * 1e-9F};
+        for (size_t at = 0; at < COUNT_OF(numbers); at++) {
+            uint16_t results[2];
+            elements_convert(FERRY_F16, &results[0], FERRY_F32, &numbers[at], 1);
+            element_set_real(FERRY_F16, results, 1, numbers[at]);
+            same &= results[0] == results[1];
+        }
+    }
+    ck_assert(same);
+}
+END_TEST
+
+START_TEST(a_half_device_declines_f32_unless_asked) {
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor = compile_for(program, "simnpu", modes[0], NULL);
+    ck_assert_str_eq(op_named(executor, "train", "matmul")->reason,
+                     "simnpu has no f32, and f16 precision was not asked for");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(half_the_bytes_cross_and_the_losses_stay_close) {
+    static const builtin *const models[] = {&mlp_model, &llama_model, &dscnn_model};
+    static const uint64_t parameters[] = {235146, 459392, 23756};
+    ferry_program *program = net_create(models[_i], FERRY_SGD, NULL);
+    ferry_executor *half = compile_half(program, modes[_i]);
+    ferry_executor *cpu = compile_for(program, "cpu", NULL, NULL);
+    for (int step = 0; step < 3; step++) {
+        float expected = net_step(cpu, step);
+        ck_assert_float_eq_tol(net_step(half, step), expected, 5e-3F * expected);
+    }
+    /* Each of dscnn's five batch norms also sends a mean and a variance for 64 channels. */
+    ck_assert_uint_eq(internal_bytes(half), 2 * (2 * parameters[_i] + (_i == 2 ? 5 * 2 * 64 : 0)));
+    for (const ferry_residence_report *const *at = ferry_executor_report(half, "train")->residences;
+         *at; at++) {
+        ck_assert_str_eq((*at)->devices, "cpu");
+    }
+    ferry_executor_destroy(half);
+    ferry_executor_destroy(cpu);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(a_weight_that_an_entry_only_reads_crosses_once_for_each_change) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_value w = scalar_parameter(ferry_entry_create(program, "change"), "w", 1);
+    ferry_add_(w, ferry_scalar(w, 0x1p-12));
+    ferry_output(times(scalar_parameter(ferry_entry_create(program, "read"), "w", 1), 2), "y");
+    ferry_executor *executor = compile_half(program, modes[_i]);
+    /* Each change is too small for f16, but four add up to its last place. */
+    const float results[] = {2, 2, 2 + 0x1p-9F, 2 + 0x1p-9F};
+    for (size_t step = 0; step < COUNT_OF(results); step++) {
+        run_entry(executor, "change", NULL);
+        for (int round = 0; round < 2; round++) {
+            uint64_t repair = 0;
+            ck_assert_float_eq(run_entry(executor, "read", "y"), results[step]);
+            ferry_last_traffic(executor, NULL, &repair);
+            ck_assert_uint_eq(repair + internal_bytes(executor), round ? 0 : 2);
+        }
+    }
+    write_f32(executor, "w", 3);
+    ck_assert_float_eq(run_entry(executor, "read", "y"), 6);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+/* The gradient is the square of x. */
+static ferry_program *create_slope(double loss_scale) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *train = ferry_entry_create(program, "train");
+    ferry_value seen = ferry_state(train, "seen", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(0));
+    ferry_add_(seen, ferry_scalar(seen, 1));
+    ferry_value x = ferry_input(train, "x", FERRY_F32, FERRY_SCALAR);
+    ferry_optimizer optimizer = ferry_optimizer_defaults(FERRY_MOMENTUM, 1);
+    optimizer.loss_scale = loss_scale;
+    ferry_minimize(ferry_mul(ferry_mul(scalar_parameter(train, "w", 0), x), x), &optimizer);
+    return program;
+}
+
+static void feed(ferry_executor *executor, float x) {
+    ASSERT_OK(ferry_run(executor, "train", &(ferry_feed){"x", &x, sizeof x}, 1, NULL, 0, &error));
+}
+
+START_TEST(scaling_saves_small_gradients_and_skips_a_step_that_overflows) {
+    ferry_program *plain = create_slope(0);
+    ferry_executor *executor = compile_half(plain, modes[_i]);
+    feed(executor, 0x1p-14F);
+    ck_assert_float_eq(read_f32(executor, "w"), 0);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(plain);
+
+    ferry_program *program = create_slope(32768);
+    executor = compile_half(program, modes[_i]);
+    feed(executor, 0x1p-14F);
+    for (int skipped = 0; skipped <= 2; skipped++) {
+        ck_assert_float_eq(read_f32(executor, "optimizer.loss_scale"), (float)(32768 >> skipped));
+        ck_assert(read_f32(executor, "w") == -0x1p-28F &&
+                  read_f32(executor, "optimizer.velocity.w") == 0x1p-28F &&
+                  read_f32(executor, "seen") == 1);
+        feed(executor, 2);
+    }
+    ck_assert(read_f32(executor, "w") == -4 && read_f32(executor, "seen") == 2);
+    ASSERT_OK(ferry_write_state(executor, "optimizer.finite_steps", &(int64_t){1999}, 8, &error));
+    feed(executor, 1);
+    ck_assert_float_eq(read_f32(executor, "optimizer.loss_scale"), 16384);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, bulk_conversion_agrees_with_that_of_one_element);
+    tcase_add_test(tests, a_half_device_declines_f32_unless_asked);
+    tcase_add_loop_test(tests, half_the_bytes_cross_and_the_losses_stay_close, 0, COUNT_OF(modes));
+    tcase_add_loop_test(tests, a_weight_that_an_entry_only_reads_crosses_once_for_each_change, 0,
+                        COUNT_OF(modes));
+    tcase_add_loop_test(tests, scaling_saves_small_gradients_and_skips_a_step_that_overflows, 0,
+                        COUNT_OF(modes));
+}
