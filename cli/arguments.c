@@ -300,15 +300,16 @@ bool arguments_parse(int count, char **words, arguments *arguments, int *exit_st
 }
 
 ferry_options arguments_placement(const arguments *arguments) {
-    return FERRY_OPTIONS(.devices = arguments->devices,
-                         .device_options = arguments->device_options.items,
-                         .device_option_count = arguments->device_options.count,
-                         .plugins = arguments->plugins.items,
-                         .plugin_count = arguments->plugins.count,
-                         .assignment = arguments->assignment, .black_list = arguments->black_list,
-                         .memory_limits = arguments->memory.items,
-                         .memory_limit_count = arguments->memory.count, .strict = arguments->strict,
-                         .no_fusion = arguments->no_fusion,
-                         .threads =
-                             arguments->threads == NOT_GIVEN ? 0 : (size_t)arguments->threads);
+    return FERRY_OPTIONS(
+            .devices = arguments->devices, .device_options = arguments->device_options.items,
+            .device_option_count = arguments->device_options.count,
+            .plugins = arguments->plugins.items, .plugin_count = arguments->plugins.count,
+            .assignment = arguments->assignment, .black_list = arguments->black_list,
+            .memory_limits = arguments->memory.items, .memory_limit_count = arguments->memory.count,
+            .strict = arguments->strict, .no_fusion = arguments->no_fusion,
+            .placement = arguments->placement == FERRY_PLACEMENT_COST ? FERRY_PLACEMENT_COST
+                                                                      : FERRY_PLACEMENT_PRIORITY,
+            .precision = arguments->precision == FERRY_PRECISION_F16 ? FERRY_PRECISION_F16
+                                                                     : FERRY_PRECISION_F32,
+            .threads = arguments->threads == NOT_GIVEN ? 0 : (size_t)arguments->threads);
 }

@@ -48,6 +48,7 @@ typedef struct arguments {
     const char *black_list, *assign, *write_assignment;
     ferry_assignment *assignment; /* what --assign names, once main has read it */
     bool strict, no_fusion;
+    int placement, precision;
     int64_t threads;
     limit_list memory;
 
@@ -70,6 +71,7 @@ typedef struct arguments {
     const char *output_directory;
 
     double seconds;
+    const char *dot, *trace;
 
     double tolerance, timeout;
     word_list cases;

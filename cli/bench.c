@@ -1,6 +1,7 @@
 /* ferry bench. */
 #include "cli/commands.h"
 #include "cli/session.h"
+#include "cli/timeline.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,8 @@
 
 enum {
     LEAST_STEPS = 5,
+    TRACED_STEPS = 5,
+    OPS_SHOWN = 12,
     /* Beyond so many, only every second step's time is kept, then every fourth, and so on. The
      * measurement then adds little to the peak memory that it reports. */
     MAX_SAMPLES = 8192
@@ -19,6 +22,8 @@ typedef struct timing {
     size_t count;
     uint64_t steps, stride;
     double drain;
+    uint64_t peak_memory;
+    timeline timeline;
 } timing;
 
 static double microseconds(void) {
@@ -78,6 +83,26 @@ static uint64_t peak_memory(void) {
     return peak;
 }
 
+static void print_ops(const ferry_report *report, const timeline *timeline) {
+    json_t *ops = timeline_by_op(timeline);
+    printf("Time by op, the mean of %d more steps; queues may overlap\n", timeline->steps);
+    double rest = 0;
+    for (size_t at = 0; at < json_array_size(ops); at++) {
+        const json_t *op = json_array_get(ops, at);
+        double time = json_real_value(json_object_get(op, "us"));
+        if (at < OPS_SHOWN) {
+            printf("  %10.1f us  %s on %s\n", time, json_string_value(json_object_get(op, "op")),
+                   device_words(report, json_string_value(json_object_get(op, "device"))).text);
+        } else {
+            rest += time;
+        }
+    }
+    if (json_array_size(ops) > OPS_SHOWN) {
+        printf("  %10.1f us  %zu more\n", rest, json_array_size(ops) - OPS_SHOWN);
+    }
+    json_decref(ops);
+}
+
 static ferry_status print_timing(const session *session, const timing *timing, ferry_error *error) {
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
     const ferry_report *report = progress->report;
@@ -86,13 +111,14 @@ static ferry_status print_timing(const session *session, const timing *timing, f
     double median = percentile(timing, 50);
     if (session->arguments->json) {
         return print_json(
-            json_pack("{s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:o, s:I, s:o}", "step_us", median,
-                      "step_us_p10", percentile(timing, 10), "step_us_p90", percentile(timing, 90),
-                      "compile_ms", session->compile_ms, "steps", (json_int_t)timing->steps,
-                      "batch", (json_int_t)progress->batch, "threads", (json_int_t)report->threads,
-                      "regions", (json_int_t)count_regions(report), "bytes_per_step",
-                      json_traffic(&traffic), "peak_memory", (json_int_t)peak_memory(), "devices",
-                      json_devices(report)),
+            json_pack("{s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:o, s:I, s:o, s:o}", "step_us",
+                      median, "step_us_p10", percentile(timing, 10), "step_us_p90",
+                      percentile(timing, 90), "compile_ms", session->compile_ms, "steps",
+                      (json_int_t)timing->steps, "batch", (json_int_t)progress->batch, "threads",
+                      (json_int_t)report->threads, "regions", (json_int_t)count_regions(report),
+                      "bytes_per_step", json_traffic(&traffic), "peak_memory",
+                      (json_int_t)timing->peak_memory, "devices", json_devices(report),
+                      "time_by_op", timeline_by_op(&timing->timeline)),
             error);
     }
     printf("%s\n", session_words(session).text);
@@ -104,18 +130,26 @@ static ferry_status print_timing(const session *session, const timing *timing, f
     printf("  bytes a step  %s\n", traffic_words(&traffic).text);
     printf("  threads       %zu\n", report->threads);
     printf("  compile       %.1f ms\n", session->compile_ms);
-    printf("  peak memory   %s\n", size_words(peak_memory()).text);
+    printf("  peak memory   %s\n", size_words(timing->peak_memory).text);
+    print_ops(report, &timing->timeline);
     return FERRY_OK;
 }
 
 static ferry_status measure(session *session, ferry_error *error) {
     double seconds = session->arguments->seconds == NOT_GIVEN ? 2 : session->arguments->seconds;
+    const char *trace = session->arguments->trace;
+    PASS_UP(check_own_file(session->arguments, "--trace", trace, error));
     timing timing;
     /* The first steps upload the state and touch each page. */
     PASS_UP(time_steps(session->trainer, seconds / 10, 2, &timing, error));
     PASS_UP(time_steps(session->trainer, seconds, LEAST_STEPS, &timing, error));
     qsort(timing.samples, timing.count, sizeof *timing.samples, compare);
-    return print_timing(session, &timing, error);
+    timing.peak_memory = peak_memory();
+    ferry_status status =
+        timeline_record(&timing.timeline, session->trainer, TRACED_STEPS, trace, error);
+    status = status == FERRY_OK ? print_timing(session, &timing, error) : status;
+    timeline_release(&timing.timeline);
+    return status;
 }
 
 int command_bench(const arguments *arguments) {

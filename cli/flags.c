@@ -72,7 +72,9 @@ static const flag run_flags[] = {
     {0}};
 
 static const flag bench_flags[] = {
-    {"--seconds", "S", FLAG_REAL, AT(seconds), "how long to measure (default 2)"}, {0}};
+    {"--seconds", "S", FLAG_REAL, AT(seconds), "how long to measure (default 2)"},
+    {"--trace", "FILE", FLAG_TEXT, AT(trace), "save a timeline of a few steps, for Perfetto"},
+    {0}};
 
 static const flag check_flags[] = {{"--steps", "N", FLAG_POSITIVE, AT(steps), "(default 3)"},
                                    {"--tolerance", "X", FLAG_REAL, AT(tolerance),
@@ -98,6 +100,10 @@ static const flag placement_flags[] = {
     {"--black-list", "OP,...", FLAG_TEXT, AT(black_list),
      "keep off accelerators; joins CUSTOM_DEVICE_BLACK_LIST"},
     {"--assign", "FILE", FLAG_TEXT, AT(assign), "a table that puts nodes on devices"},
+    {"--placement", "priority|cost", FLAG_CHOICE, AT(placement),
+     "cost: the least estimated step time (default priority)"},
+    {"--precision", "f32|f16", FLAG_CHOICE, AT(precision),
+     "f16: let devices compute in it, with loss scaling"},
     {"--strict", NULL, FLAG_SWITCH, AT(strict), "fail on a fallback that was not asked for"},
     {"--threads", "N", FLAG_POSITIVE, AT(threads), "for CPU kernels (default: the usable cores)"},
     {"--memory", "DEVICE=SIZE", FLAG_LIMIT, AT(memory),
@@ -105,9 +111,11 @@ static const flag placement_flags[] = {
     {"--no-fusion", NULL, FLAG_SWITCH, AT(no_fusion), "launch each op alone"},
     {0}};
 
-static const flag plan_flags[] = {{"--write-assignment", "FILE", FLAG_TEXT, AT(write_assignment),
-                                   "save the placement, to edit and give to --assign"},
-                                  {0}};
+static const flag plan_flags[] = {
+    {"--write-assignment", "FILE", FLAG_TEXT, AT(write_assignment),
+     "save the placement, to edit and give to --assign"},
+    {"--dot", "FILE", FLAG_TEXT, AT(dot), "draw the step, for Graphviz"},
+    {0}};
 
 static const flag output_flags[] = {
     {"--json", NULL, FLAG_SWITCH, AT(json), "print the result as one JSON object"}, {0}};

@@ -118,10 +118,11 @@ static ferry_status show_plan(session *session, ferry_error *error) {
     const ferry_report *report = ferry_trainer_progress(session->trainer)->report;
     const arguments *given = session->arguments;
     const char *table = given->write_assignment;
-    if (is_input_file(given, table) || same_file(given->weights, table) ||
-        same_file(given->checkpoint, table)) {
-        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
-                        "--write-assignment needs a file of its own, not %s", table);
+    PASS_UP(check_own_file(given, "--write-assignment", table, error));
+    PASS_UP(check_own_file(given, "--dot", given->dot, error));
+    if (given->dot) {
+        PASS_UP(
+            ferry_draw(ferry_trainer_executor(session->trainer), report->entry, given->dot, error));
     }
     if (table) {
         PASS_UP(ferry_assignment_save(ferry_trainer_executor(session->trainer), table, error));

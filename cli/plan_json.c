@@ -81,10 +81,11 @@ static json_t *memory_by_device(const ferry_report *report) {
 }
 
 json_t *plan_json(const ferry_report *report) {
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o}", "devices",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:f}", "devices",
                      json_devices(report), "ops", list_ops(report, false), "dense_copies",
                      list_ops(report, true), "regions", list_regions(report), "copies",
                      list_copies(report), "bytes_per_step", json_traffic(&report->traffic), "state",
                      list_state(report), "trained_parameters", (json_int_t)count_trained(report),
-                     "memory", memory_by_device(report), "fallbacks", list_fallbacks(report));
+                     "memory", memory_by_device(report), "fallbacks", list_fallbacks(report),
+                     "estimated_us", report->estimated_seconds * 1e6);
 }

@@ -76,6 +76,7 @@ static ferry_optimizer choose_optimizer(const session *session) {
     ferry_optimizer optimizer = ferry_optimizer_defaults(
         algorithm, given->learning_rate == NOT_GIVEN ? usual_rate : given->learning_rate);
     optimizer.weight_decay = given->weight_decay == NOT_GIVEN ? 0 : given->weight_decay;
+    optimizer.loss_scale = given->precision == FERRY_PRECISION_F16 ? 32768 : 0;
     return optimizer;
 }
 
@@ -177,4 +178,14 @@ words session_words(const session *session) {
                         slash ? slash + 1 : session->arguments->model,
                         optimizers[session->optimizer.algorithm], progress->batch,
                         devices_words(progress->report).text);
+}
+
+ferry_status check_own_file(const arguments *given, const char *flag, const char *path,
+                            ferry_error *error) {
+    if (is_input_file(given, path) || same_file(given->weights, path) ||
+        same_file(given->checkpoint, path)) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "%s needs a file of its own, not %s", flag,
+                        path);
+    }
+    return FERRY_OK;
 }

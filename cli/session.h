@@ -40,5 +40,8 @@ void data_files_close(data_files *files);
 bool same_file(const char *first, const char *second);
 /* Whether it is the model, a plugin, or a file of data or labels. */
 bool is_input_file(const arguments *given, const char *path);
+/* Refuses to let a flag write over the model, its data or its weights. `path` may be NULL. */
+ferry_status check_own_file(const arguments *given, const char *flag, const char *path,
+                            ferry_error *error);
 
 #endif

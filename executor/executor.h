@@ -117,6 +117,12 @@ static inline ferry_status executor_leave(ferry_status status, const ferry_error
     return status == FERRY_OK ? FERRY_OK : FAIL(error, status, "%s", failure->message);
 }
 
+/* ---- run.c ---- */
+
+/* NULL if there is none of that name. `error` may be NULL. */
+const runnable_entry *executor_find_entry(const ferry_executor *executor, const char *name,
+                                          ferry_error *error);
+
 /* ---- loans.c ---- */
 
 bool loans_link(ferry_executor *executor, runnable_entry *entry);

@@ -105,10 +105,7 @@ static const void *list_copies(reporting *pass, const char *const *readers,
         }
         const plan_buffer *from = &entry->buffers.items[action->accesses[0].buffer];
         const plan_buffer *to = &entry->buffers.items[action->accesses[1].buffer];
-        const char *name = to->variable >= 0
-                               ? pass->plan->module->variables.items[to->variable].info.name
-                               : entry->graph->tensors.items[to->tensor].name;
-        ADD(pass, ferry_copy_report, name, device_name(pass, from->memory),
+        ADD(pass, ferry_copy_report, plan_buffer_name(entry, to), device_name(pass, from->memory),
             device_name(pass, to->memory), to->size, kinds[action->item],
             copy_reason(pass, action, to, readers), transfer);
         transfer += !action->rides_with_next;

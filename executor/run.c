@@ -194,8 +194,8 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
     return FERRY_OK;
 }
 
-static const runnable_entry *find_entry(const ferry_executor *executor, const char *name,
-                                        ferry_error *error) {
+const runnable_entry *executor_find_entry(const ferry_executor *executor, const char *name,
+                                          ferry_error *error) {
     const graph_module *module = &executor->module;
     suggestion nearest = {.word = name ? name : ""};
     for (size_t at = 0; at < module->graph_count; at++) {
@@ -215,7 +215,7 @@ static ferry_status run(ferry_executor *executor, const char *name, const ferry_
                         size_t feed_count, const ferry_fetch *fetches, size_t fetch_count,
                         ferry_error *error) {
     TRY(executor_enter(executor, error));
-    const runnable_entry *entry = find_entry(executor, name, error);
+    const runnable_entry *entry = executor_find_entry(executor, name, error);
     if (!entry) {
         return FERRY_ERROR_ARGUMENT;
     }
@@ -248,6 +248,6 @@ void ferry_last_traffic(const ferry_executor *executor, ferry_traffic *step, uin
 }
 
 const ferry_report *ferry_executor_report(const ferry_executor *executor, const char *entry) {
-    const runnable_entry *found = executor ? find_entry(executor, entry, NULL) : NULL;
+    const runnable_entry *found = executor ? executor_find_entry(executor, entry, NULL) : NULL;
     return found ? &found->report : NULL;
 }

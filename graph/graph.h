@@ -25,7 +25,7 @@ typedef struct graph_tensor {
     int32_t becomes;  /* the variable whose bytes it is computed into, or -1 */
     bool fed;
     bool replaced; /* it is a variable's old value, and the step makes a new one */
-    bool stored;   /* a variable's new value lies in it */
+
     bool carries_input, carries_output; /* across a link, in f16 */
 } graph_tensor;
 

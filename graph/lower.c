@@ -173,7 +173,7 @@ static ferry_status lower_results(lowering *pass) {
             update.after.buffer == update.before && graph_is_whole(graph, &update.after);
         if (!unchanged && operand_size(&update.after)) {
             graph->tensors.items[update.before].replaced = true;
-            graph->tensors.items[update.after.buffer].stored = true;
+
             (void)VECTOR_PUSH(graph->module->zone, &graph->updates, update);
         }
     }

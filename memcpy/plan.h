@@ -111,6 +111,12 @@ static inline ferry_queue action_queue(const plan_action *action) {
     return action->kind == ACTION_LAUNCH ? FERRY_QUEUE_COMPUTE : FERRY_QUEUE_DOWNLOAD;
 }
 
+/* Of a buffer that holds a tensor. */
+static inline const char *plan_buffer_name(const entry_plan *entry, const plan_buffer *buffer) {
+    return buffer->variable >= 0 ? entry->graph->module->variables.items[buffer->variable].info.name
+                                 : entry->graph->tensors.items[buffer->tensor].name;
+}
+
 /* ---- The passes, in the order in which they run. Each may leave anything in `scratch`. ---- */
 
 /* Decides where each variable stays between steps of the entry. */

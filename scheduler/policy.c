@@ -118,21 +118,6 @@ static bool has_kernel(const graph *graph, const graph_node *node, const device 
     return device_runs(device, &described, why);
 }
 
-/* Whether rounding to f16 would reach the state directly, and so build up from step to step. */
-static bool needs_precision(const graph *graph, const graph_node *node) {
-    bool needed = node->precise;
-    for (size_t at = 0; at < node->output_count; at++) {
-        needed |= type_is(node->outputs[at].type, TYPES_FLOAT | TYPES_COMPLEX) &&
-                  graph->tensors.items[node->outputs[at].buffer].stored;
-    }
-    for (size_t at = 0; at < node->input_count; at++) {
-        const graph_tensor *input = &graph->tensors.items[node->inputs[at].buffer];
-        needed |= input->replaced && node->inputs[at].type == FERRY_F32 &&
-                  graph->module->variables.items[input->variable].info.role != FERRY_ROLE_PARAMETER;
-    }
-    return needed;
-}
-
 static answer ask(policy *policy, const graph *graph, const graph_node *node, int32_t index,
                   ferry_error *why) {
     const device *device = &policy->devices->items[index];
@@ -158,7 +143,7 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
     }
     graph_node half;
     if (policy->halves & device_bit(index) && !graph->types_are_final) {
-        if (needs_precision(graph, node)) {
+        if (node->precise) {
             error_format(why, FERRY_OK, "state and its updates stay in f32");
             return ANSWER_BARRED;
         }

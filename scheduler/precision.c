@@ -4,6 +4,55 @@
 
 #include <math.h>
 
+/* ---- Before placement ---- */
+
+/* For each tensor, whether elementwise nodes alone make it from a variable that the step updates.
+ */
+static bool *find_old_values(const graph *graph, zone *scratch) {
+    bool *old = ZONE_ARRAY(scratch, bool, graph->tensors.count);
+    for (size_t at = 0; old && at < graph->updates.count; at++) {
+        old[graph->updates.items[at].before] = true;
+    }
+    for (size_t index = 0; old && index < graph->nodes.count; index++) {
+        const graph_node *node = &graph->nodes.items[index];
+        for (size_t at = 0; node->op->traits & OP_ELEMENTWISE && at < node->input_count; at++) {
+            old[node->outputs->buffer] |=
+                old[node->inputs[at].buffer] && type_is(node->inputs[at].type, TYPES_FLOAT);
+        }
+    }
+    return old;
+}
+
+ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scratch,
+                                  ferry_error *error) {
+    if (!policy->halves) {
+        return FERRY_OK;
+    }
+    const bool *old = find_old_values(graph, scratch);
+    bool *exact = ZONE_ARRAY(scratch, bool, graph->tensors.count);
+    if (!old || !exact) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t at = 0; at < graph->updates.count; at++) {
+        const ferry_operand *after = &graph->updates.items[at].after;
+        exact[after->buffer] |= type_is(after->type, TYPES_FLOAT | TYPES_COMPLEX);
+    }
+    for (size_t index = graph->nodes.count; index-- > 0;) {
+        graph_node *node = &graph->nodes.items[index];
+        bool needed = false;
+        for (size_t at = 0; at < node->output_count; at++) {
+            needed |= exact[node->outputs[at].buffer];
+        }
+        node->precise |= needed;
+        for (size_t at = 0; needed && at < node->input_count; at++) {
+            exact[node->inputs[at].buffer] |= old[node->inputs[at].buffer];
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- After placement ---- */
+
 typedef struct halving {
     const policy *policy;
     graph *graph;

@@ -5,6 +5,11 @@
 
 #include "scheduler/policy.h"
 
+/* Keeps the nodes that carry a variable from its old value to its new one out of half precision,
+ * whose rounding would build up from step to step. */
+ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scratch,
+                                  ferry_error *error);
+
 /* Gives each node a device, decomposing it where that keeps it on an earlier one. */
 ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 

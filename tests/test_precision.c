@@ -63,8 +63,8 @@ START_TEST(half_the_bytes_cross_and_the_losses_stay_close) {
         float expected = net_step(cpu, step);
         ck_assert_float_eq_tol(net_step(half, step), expected, 5e-3F * expected);
     }
-    /* Each of dscnn's five batch norms also sends a mean and a variance for 64 channels. */
-    ck_assert_uint_eq(internal_bytes(half), 2 * (2 * parameters[_i] + (_i == 2 ? 5 * 2 * 64 : 0)));
+    /* Each of dscnn's nine batch norms also sends a mean and a variance for 64 channels. */
+    ck_assert_uint_eq(internal_bytes(half), 2 * (2 * parameters[_i] + (_i == 2 ? 9 * 2 * 64 : 0)));
     for (const ferry_residence_report *const *at = ferry_executor_report(half, "train")->residences;
          *at; at++) {
         ck_assert_str_eq((*at)->devices, "cpu");
@@ -103,8 +103,9 @@ END_TEST
 static ferry_program *create_slope(double loss_scale) {
     ferry_program *program = ferry_program_create(0, NULL);
     ferry_entry *train = ferry_entry_create(program, "train");
-    ferry_value seen = ferry_state(train, "seen", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(0));
-    ferry_add_(seen, ferry_scalar(seen, 1));
+    ferry_value seen = ferry_state(train, "seen", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(4096));
+    /* In f16, a step of 1 would be lost. */
+    ferry_assign(seen, ferry_add(ferry_abs(seen), ferry_scalar(seen, 1)));
     ferry_value x = ferry_input(train, "x", FERRY_F32, FERRY_SCALAR);
     ferry_optimizer optimizer = ferry_optimizer_defaults(FERRY_MOMENTUM, 1);
     optimizer.loss_scale = loss_scale;
@@ -131,10 +132,10 @@ START_TEST(scaling_saves_small_gradients_and_skips_a_step_that_overflows) {
         ck_assert_float_eq(read_f32(executor, "optimizer.loss_scale"), (float)(32768 >> skipped));
         ck_assert(read_f32(executor, "w") == -0x1p-28F &&
                   read_f32(executor, "optimizer.velocity.w") == 0x1p-28F &&
-                  read_f32(executor, "seen") == 1);
+                  read_f32(executor, "seen") == 4097);
         feed(executor, 2);
     }
-    ck_assert(read_f32(executor, "w") == -4 && read_f32(executor, "seen") == 2);
+    ck_assert(read_f32(executor, "w") == -4 && read_f32(executor, "seen") == 4098);
     ASSERT_OK(ferry_write_state(executor, "optimizer.finite_steps", &(int64_t){1999}, 8, &error));
     feed(executor, 1);
     ck_assert_float_eq(read_f32(executor, "optimizer.loss_scale"), 16384);

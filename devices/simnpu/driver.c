@@ -447,6 +447,13 @@ static ferry_status queue_wait_event(ferry_device *device, ferry_queue queue, fe
     return FERRY_OK;
 }
 
+static ferry_status time_event(ferry_device *device, ferry_event *event, uint64_t *time,
+                               ferry_error *error) {
+    TRY(begin(device, "time_event", error));
+    *time = queues_time(&device->queues, &event->finished);
+    return FERRY_OK;
+}
+
 static const ferry_driver driver = {
     .struct_size = sizeof(ferry_driver),
     .name = "simnpu",
@@ -470,6 +477,7 @@ static const ferry_driver driver = {
     .share = share,
     .map = map_bytes,
     .unmap = unmap_bytes,
+    .time_event = time_event,
 };
 
 const ferry_plugin *ferry_plugin_entry(void) {

@@ -180,6 +180,13 @@ void queues_catch_up(queues *queues, ferry_queue queue, uint64_t count) {
     uv_mutex_unlock(&queues->lock);
 }
 
+uint64_t queues_time(queues *queues, const progress *commands) {
+    uv_mutex_lock(&queues->lock);
+    uint64_t time = finish_time(queues, commands);
+    uv_mutex_unlock(&queues->lock);
+    return time;
+}
+
 progress queues_before_next(const queues *queues, ferry_queue queue) {
     progress before = queues->orders[queue];
     merge(&before, &queues->known);

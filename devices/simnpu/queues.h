@@ -59,6 +59,8 @@ void queues_push(queues *queues, ferry_queue queue, command command);
 void queues_hold_back(queues *queues, ferry_queue queue, const progress *until);
 /* Blocks, and gives the failure of queued work, if any. `clear` forgets that failure. */
 ferry_status queues_wait(queues *queues, const progress *until, bool clear, ferry_error *error);
+/* When commands that have been waited for finished, or 0 if that was long ago. */
+uint64_t queues_time(queues *queues, const progress *commands);
 /* Blocks for simnpu's own reasons, which orders nothing for its user. */
 void queues_catch_up(queues *queues, ferry_queue queue, uint64_t count);
 

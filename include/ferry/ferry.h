@@ -4,6 +4,7 @@
  *   ops.h       the ops and layers
  *   executor.h  devices, compiling, running, and reading and writing state
  *   report.h    what a compile decided, and why
+ *   pictures.h  a step's graph and timeline
  *
  * It also brings assignment.h, for files that put nodes on devices.
  *
@@ -17,6 +18,7 @@
 #include "assignment.h"
 #include "executor.h"
 #include "ops.h"
+#include "pictures.h"
 #include "program.h"
 #include "report.h"
 

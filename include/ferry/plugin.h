@@ -378,6 +378,13 @@ typedef struct ferry_driver {
     /* Whether the device could be of this kind. Where not, a list that asks for `gpu` or `npu`
      * passes it by unopened, so a run on the CPU does not pay for a vendor's runtime. */
     bool (*may_be)(ferry_device_kind kind);
+
+    /* -- Timelines -- */
+
+    /* When the work that the event stands for ended, in nanoseconds of CLOCK_MONOTONIC, or 0 if
+     * that is not known. The event has been waited for. */
+    ferry_status (*time_event)(ferry_device *device, ferry_event *event, uint64_t *time,
+                               ferry_error *error);
 } ferry_driver;
 
 /* ---- Custom ops. docs/custom-ops.md has an example. ----
