@@ -1,4 +1,4 @@
-/* The options of simnpu. docs/devices.md says what each means. */
+/* The options of simnpu. docs/placement.md says what each means. */
 #ifndef FERRY_DEVICES_SIMNPU_SETTINGS_H
 #define FERRY_DEVICES_SIMNPU_SETTINGS_H
 
