@@ -15,3 +15,33 @@ $(ORT_PLUGIN): $(ORT_OBJECTS) devices/gpu/exports.map
 	@echo "  LINK $@"
 	@$(LINK) -shared $(ORT_OBJECTS) -Wl,--version-script=devices/gpu/exports.map,-z,nodelete \
 		$(shell $(PKG_CONFIG) --libs libprotobuf-c) -ldl -lm -o $@
+
+# make test-ort   runs the plugin on ONNX Runtime's CPU provider, which it installs in the build.
+#
+# The makers' wheel has the library but no header. With micromamba, conda-forge's package gives one.
+ORT_FOLDER := $(BUILD)/onnxruntime
+
+$(ORT_FOLDER)/libonnxruntime.so:
+	@tools/packages python3-venv
+	@rm -rf $(ORT_FOLDER)
+	@python3 -m venv $(ORT_FOLDER)/python
+	@$(ORT_FOLDER)/python/bin/pip install --quiet --no-deps --target $(ORT_FOLDER) 'onnxruntime==1.32.*'
+	@cd $(ORT_FOLDER) && ln -s onnxruntime/capi/libonnxruntime.so.1.* libonnxruntime.so
+
+$(ORT_FOLDER)-header/complete:
+	@rm -rf $(@D)
+	@micromamba create --yes --quiet --no-deps --prefix $(abspath $(@D)) --override-channels \
+		--channel conda-forge 'onnxruntime-cpp>=1.20[build=*cpu]'
+	@touch $@
+
+HAS_MICROMAMBA := $(shell command -v micromamba)
+
+.PHONY: test-ort
+test-ort: export ORT_LIBRARY := $(abspath $(ORT_FOLDER))/libonnxruntime.so
+test-%: export ORT_DISABLE_TELEMETRY := 1
+test-ort: $(BUILD)/test_ort_device $(BUILD)/ferry $(ORT_PLUGIN) $(ORT_FOLDER)/libonnxruntime.so \
+		$(if $(HAS_MICROMAMBA),$(ORT_FOLDER)-header/complete)
+	@$<
+	@tests/ort/command.sh $(BUILD)
+	@$(if $(HAS_MICROMAMBA),tests/ort/header.sh $(ORT_FOLDER)-header/include/onnxruntime/core/session, \
+		echo "Skipped: the check against ONNX Runtime's header, which needs micromamba.")

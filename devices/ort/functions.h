@@ -1,6 +1,7 @@
 /* The functions of ONNX Runtime that the plugin calls: each one's slot in the table that the
  * library hands out, its result, its name and its parameters. Slots never move between releases,
- * so the plugin builds without ONNX Runtime. tests/test_ort.sh checks this list against its header.
+ * so the plugin builds without ONNX Runtime. tests/ort/header.sh checks this list against its
+ * header.
  */
 #ifndef FERRY_DEVICES_ORT_FUNCTIONS_H
 #define FERRY_DEVICES_ORT_FUNCTIONS_H

@@ -1,0 +1,42 @@
+#!/bin/sh
+# The ort plugin through the command, on the library that ORT_LIBRARY names. usage: command.sh BUILD
+set -eu
+ferry=$1/ferry
+library=--device-option=ort.library=$ORT_LIBRARY
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+
+fail() {
+    echo "ort: $*: $(cat "$folder/output" "$folder/errors")" >&2
+    exit 1
+}
+
+ferry() {
+    "$ferry" "$@" "$library" >"$folder/output" 2>"$folder/errors"
+}
+
+# ONNX Runtime refuses many of these cases' models, and must print nothing about it.
+for memory in auto own; do
+    ferry conform ort --device-option ort.provider=cpu --device-option "ort.memory=$memory" ||
+        fail "it does not conform"
+    [ ! -s "$folder/errors" ] || fail "something was printed"
+    tail -n 1 "$folder/output"
+done
+
+for model in divnet dscnn llama; do
+    ferry check "$model" --steps 1 --devices ort --device-option ort.provider=cpu ||
+        fail "$model is wrong"
+done
+
+# refused PROVIDER WORDS
+refused() {
+    ! ferry plan divnet --devices ort --device-option "ort.provider=$1" || fail "$1 was opened"
+    grep -q "$2" "$folder/errors" || fail "no '$2'"
+}
+
+refused tpu "lacks the provider 'tpu'; it has.* CPU"
+# This provider has no kernels, so a model compiles only if ONNX Runtime falls back to its own.
+refused azure "the provider azure does not take it"
+
+ferry plan divnet --devices npu,cpu --device-option ort.provider=cpu || fail "npu,cpu failed"
+grep -q "found no NPU" "$folder/errors" || fail "the CPU provider was taken for an NPU"
