@@ -20,7 +20,7 @@ difference difference_measure(const ferry_operand *result, const void *got, cons
     ferry_type type = type_of_parts(result->type);
     size_t size = ferry_type_size(type);
     difference worst = {.type = type};
-    for (size_t at = 0, count = operand_size(result) / size; at < count; at++) {
+    for (size_t at = 0, count = elements_in(operand_size(result), type); at < count; at++) {
         double a = element_real(type, got, (int64_t)at);
         double b = element_real(type, expected, (int64_t)at);
         double gap =
@@ -32,7 +32,7 @@ difference difference_measure(const ferry_operand *result, const void *got, cons
             worst.magnitude = fabs(b);
         }
         if (gap > worst.absolute) {
-            int64_t index = (int64_t)(at * size / ferry_type_size(result->type));
+            int64_t index = (int64_t)elements_in(at * size, result->type);
             worst = (difference){gap, worst.magnitude, type, index, a, b};
         }
     }

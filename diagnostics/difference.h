@@ -30,6 +30,12 @@ static inline ferry_type type_of_parts(ferry_type type) {
     return type == FERRY_C64 ? FERRY_F32 : type;
 }
 
+/* How many whole elements of the type lie in so many bytes. */
+static inline size_t elements_in(size_t size, ferry_type type) {
+    size_t element = ferry_type_size(type);
+    return element ? size / element : 0;
+}
+
 /* The gap between 1 and the next number of the type, or of f32 if that is wider; 0 for integers. */
 double type_epsilon(ferry_type type);
 

@@ -53,7 +53,7 @@ static bool nudge(zone *zone, const sample *sample, const ferry_operand *input, 
     void *data = sample->values[input->buffer] =
         zone_copy(zone, sample->values[input->buffer], size);
     amount = fmax(amount, type_epsilon(type));
-    for (size_t at = 0; data && at < size / ferry_type_size(type); at++) {
+    for (size_t at = 0; data && at < elements_in(size, type); at++) {
         double factor = random_bits(key, at) & 1 ? 1 + amount : 1 - amount;
         element_set_real(type, data, (int64_t)at, factor * element_real(type, data, (int64_t)at));
     }

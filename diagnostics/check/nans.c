@@ -19,7 +19,7 @@ static oddities scan(zone *zone, const sample *sample, const ferry_operand *oper
         if (dense) {
             operand_gather(operand, sample->values[operand->buffer], dense);
         }
-        for (size_t at = 0; dense && at < size / ferry_type_size(type); at++) {
+        for (size_t at = 0; dense && at < elements_in(size, type); at++) {
             double number = element_real(type, dense, (int64_t)at);
             found.nan |= isnan(number) != 0;
             found.infinity |= isinf(number) != 0;

@@ -57,16 +57,13 @@ void suite_end(suite *suite, ferry_status status) {
     zone_release(&suite->zone);
 }
 
-static bool has_type(const ferry_device_info *info, ferry_type type) {
-    bool computed = info->computed_types && type_is(type, TYPES_FLOAT | TYPES_COMPLEX);
-    return (!info->stored_types || type_is(type, info->stored_types)) &&
-           (!computed || type_is(type, info->computed_types));
-}
-
 ferry_type suite_float_type(const suite *suite) {
     static const ferry_type types[] = {FERRY_F32, FERRY_F16, FERRY_BF16, FERRY_F64};
+    const ferry_device_info *info = &suite->device->info;
+    uint32_t usable = (info->stored_types ? info->stored_types : TYPES_ALL) &
+                      (info->computed_types ? info->computed_types : TYPES_ALL);
     for (size_t at = 0; at < COUNT_OF(types); at++) {
-        if (has_type(&suite->device->info, types[at])) {
+        if (type_is(types[at], usable)) {
             return types[at];
         }
     }
@@ -74,20 +71,9 @@ ferry_type suite_float_type(const suite *suite) {
 }
 
 ferry_status suite_ask(const suite *suite, const ferry_region *region) {
-    const device *device = suite->device;
-    for (size_t index = 0; index < region->node_count; index++) {
-        const ferry_node *node = region->nodes[index];
-        for (size_t at = 0; at < node->input_count + node->output_count; at++) {
-            ferry_type type = at < node->input_count ? node->inputs[at].type
-                                                     : node->outputs[at - node->input_count].type;
-            if (!has_type(&device->info, type)) {
-                return FAIL(suite->error, CASE_SKIPPED, "it has no %s", ferry_type_name(type));
-            }
-        }
-        ferry_error why = {FERRY_OK, ""};
-        if (!device->driver->supports || !device->driver->supports(device->handle, node, &why)) {
-            return FAIL(suite->error, CASE_SKIPPED, "it lacks %s%s%.200s", node->op,
-                        why.message[0] ? ": " : "", why.message);
+    for (size_t at = 0; at < region->node_count; at++) {
+        if (!device_runs(suite->device, region->nodes[at], suite->error)) {
+            return CASE_SKIPPED;
         }
     }
     return FERRY_OK;

@@ -151,14 +151,14 @@ static void catch_up(ferry_device *device, ferry_event until) {
     for (int queue = QUEUES - 1; queue >= 0; queue--) {
         while (device->done.counts[queue] < until.counts[queue]) {
             job *work = device->queues[queue];
+            device->queues[queue] = work->next;
+            device->done.counts[queue]++;
             catch_up(device, work->after);
             if (work->kernel) {
                 run_launch(device, work);
             } else if (work->size) {
                 memcpy(work->to, work->from, work->lent ? work->lent->size : work->size);
             }
-            device->queues[queue] = work->next;
-            device->done.counts[queue]++;
             free(work);
         }
     }
