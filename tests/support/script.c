@@ -190,7 +190,7 @@ void scripted_compile(scripted *run, uint64_t seed, bool plain, const setup *set
     scripts_write(&run->dice, plain, run->scripts);
     const char *const devices[] = {setup->first, setup->second, "cpu"};
     const char *list = lists[plain ? 0 : roll(&run->dice, COUNT_OF(lists))];
-    char patterns[SCRIPT_ENTRIES * MOST_LINES][24];
+    char patterns[SCRIPT_ENTRIES * MOST_LINES][32];
     ferry_pin pins[SCRIPT_ENTRIES * MOST_LINES];
     size_t count = 0;
     for (int entry = 0; entry < SCRIPT_ENTRIES; entry++) {
