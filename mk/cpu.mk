@@ -31,7 +31,7 @@ $(BUILD)/objects/blas-$(BLAS).stamp: $(if $(wildcard $(BUILD)/objects/blas-$(BLA
 NEON_CC ?= aarch64-linux-gnu-gcc
 NEON_EMULATOR ?= qemu-aarch64
 NEON_SOURCES := tests/neon/main.c tests/support/trial.c tests/support/kernel_trials.c \
-	$(filter-out base/thread%.c base/topology.c devices/cpu/runtime.c devices/cpu/driver.c, \
+	$(filter-out base/thread%.c base/topology.c base/plugin%.c devices/cpu/runtime.c devices/cpu/driver.c, \
 	$(call sources_in,base kernels graph devices/cpu))
 
 .PHONY: test-neon
