@@ -11,6 +11,15 @@ $(BUILD)/objects/kernels/cpu/sets/%.o: FERRY_CFLAGS += $(SET_FLAGS_$(basename $(
 	-fno-math-errno -ftree-vectorize
 tidy/kernels/cpu/sets/%: TIDY_FLAGS += $(SET_FLAGS_$(basename $(@F)))
 
+# A check on every access of an unrolled kernel multiplies the time to compile it and to run it. All
+# sets share one source, so the address and undefined-behaviour checks go into the portable one
+# alone, and guard pages in the tests watch the others. A fuzzer has no branches to find in any.
+# ThreadSanitizer stays, since a kernel's accesses are the ones that could race.
+ifeq ($(findstring thread,$(SANITIZE)),)
+UNCHECKED_SETS := $(if $(SANITIZE),avx2 avx512 neon) $(if $(findstring fuzzer,$(SANITIZE)),portable)
+$(UNCHECKED_SETS:%=$(BUILD)/objects/kernels/cpu/sets/%.o): FERRY_CFLAGS += -fno-sanitize=all
+endif
+
 # OpenBLAS is loaded when a node first needs it, so nothing links it.
 ifeq ($(BLAS),openblas)
 BLAS_FLAGS = -DFERRY_OPENBLAS $(shell $(PKG_CONFIG) --cflags openblas)
