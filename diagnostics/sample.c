@@ -106,6 +106,50 @@ bool sample_run_reference(const sample *sample) {
     return in_range;
 }
 
+static bool is_narrow(ferry_type type) {
+    return type == FERRY_F16 || type == FERRY_BF16;
+}
+
+/* Copies of the operands in which narrow ones are f32, each with new bytes among `values`. */
+static ferry_operand *widen(zone *zone, const sample *narrow, const ferry_operand *operands,
+                            size_t count, void **values) {
+    ferry_operand *wide = zone_copy(zone, operands, count * sizeof *wide);
+    for (size_t at = 0; wide && at < count; at++) {
+        int32_t buffer = wide[at].buffer;
+        size_t length = elements_in(narrow->region.buffers[buffer].size, wide[at].type);
+        if (is_narrow(wide[at].type) && (values[buffer] = ZONE_ARRAY(zone, float, length))) {
+            elements_convert(FERRY_F32, values[buffer], wide[at].type, narrow->values[buffer],
+                             (int64_t)length);
+            wide[at].type = FERRY_F32;
+        }
+    }
+    return wide;
+}
+
+bool sample_run_widened(zone *zone, const sample *alone) {
+    const ferry_node *narrow = alone->region.nodes[0];
+    ferry_node node = *narrow;
+    sample wide = {alone->region,
+                   zone_copy(zone, alone->values, alone->region.buffer_count * sizeof(void *))};
+    wide.region.nodes = &(const ferry_node *){&node};
+    if (wide.values && !node.custom && op_sums(op_of_node(&node))) {
+        node.inputs = widen(zone, alone, node.inputs, node.input_count, wide.values);
+        node.outputs = widen(zone, alone, node.outputs, node.output_count, wide.values);
+    }
+    if (zone->failed) {
+        return false;
+    }
+    (void)sample_run_reference(&wide);
+    for (size_t at = 0; at < node.output_count; at++) {
+        const ferry_operand *output = &narrow->outputs[at];
+        if (node.outputs[at].type != output->type) {
+            elements_convert(output->type, alone->values[output->buffer], FERRY_F32,
+                             wide.values[output->buffer], ferry_shape_count(&output->shape));
+        }
+    }
+    return true;
+}
+
 double region_tolerance(const ferry_region *region, const ferry_operand *result) {
     double tolerance = 0;
     for (size_t index = 0; index < region->node_count; index++) {
@@ -113,8 +157,7 @@ double region_tolerance(const ferry_region *region, const ferry_operand *result)
     }
     /* Fused code need not round between nodes. And a descriptor speaks of f32: in a narrower type,
      * the least difference before rounding can be a whole step after it. */
-    bool narrow = ferry_type_size(result->type) < sizeof(float);
-    bool rounds = region->node_count > 1 || (narrow && tolerance > 0);
+    bool rounds = region->node_count > 1 || (is_narrow(result->type) && tolerance > 0);
     return tolerance + (rounds ? (double)region->node_count * type_epsilon(result->type) : 0);
 }
 

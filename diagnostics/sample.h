@@ -25,8 +25,17 @@ bool sample_excerpt(zone *zone, const sample *whole, size_t first, size_t end, b
 /* Computes all that the region writes. False where an index had to be clamped. */
 bool sample_run_reference(const sample *sample);
 
+/* The same for one node, but a built-in op that sums does so in f32 where its type is narrower, and
+ * rounds once. In f16 itself, some reference kernels round at each term. False when out of memory.
+ */
+bool sample_run_widened(zone *zone, const sample *alone);
+
 /* How far a result of the region may be from the reference, relative to its largest magnitude. */
 double region_tolerance(const ferry_region *region, const ferry_operand *result);
+
+static inline bool op_sums(const op_descriptor *op) {
+    return op->tolerance > 0 && !(op->traits & OP_ELEMENTWISE);
+}
 
 /* Walks the results that a region binds. Start from {0}. */
 typedef struct result_cursor {

@@ -81,6 +81,8 @@ static const struct {
     {"simnpu", "", "", 2000},
     {"simnpu", "mode=fused dense=1 schedule=eager", SOME, 150},
     {"simnpu", "mode=segment align=256 schedule=random:1 memory=8M", SOME, 200},
+    {"simnpu", "type=f16 mode=fused", SOME "|embedding_grad|attention_grad", 200},
+    {"simnpu", "unified=1", SOME, 150},
     {"faulty", "mode=fused", SOME, 200},
     {"faulty", "mode=segment shared=1", SOME, 200},
     {"queued", "", "memory|copies|queues|failures: queued work|add", 50},

@@ -94,8 +94,9 @@ static ferry_status gather_opinions(checker *checker, const sample *expected, op
         !sample_fork(&checker->scratch, expected, &opinions->plain)) {
         return FAIL_MEMORY(error);
     }
-    if (expected->region.node_count == 1) {
-        (void)sample_run_reference(&opinions->reference);
+    if (expected->region.node_count == 1 &&
+        !sample_run_widened(&checker->scratch, &opinions->reference)) {
+        return FAIL_MEMORY(error);
     }
     for (size_t round = 0; round < NUDGE_ROUNDS; round++) {
         TRY(run_nudged(checker, expected, round, &opinions->nudged[round], error));

@@ -82,8 +82,7 @@ static ferry_status compare(const suite *suite, const sample *got, const sample 
     for (result_cursor result = {0}; next_result(&got->region, &result);) {
         const op_descriptor *op = op_of_node(result.node);
         int32_t buffer = result.operand->buffer;
-        bool sums = op->tolerance > 0 && !(op->traits & OP_ELEMENTWISE);
-        if (sums && (variant == VARIANT_NAN || variant == VARIANT_INFINITY)) {
+        if (op_sums(op) && (variant == VARIANT_NAN || variant == VARIANT_INFINITY)) {
             allow_spreading(result.operand, got->values[buffer], expected->values[buffer]);
         }
         difference found =
@@ -115,7 +114,13 @@ static ferry_status try_sample(suite *suite, const sample *expected, variant var
     if (!in_range && status == FERRY_ERROR_DATA) {
         return FERRY_OK;
     }
-    return status == FERRY_OK ? compare(suite, &got, expected, variant) : status;
+    TRY(status);
+    status = compare(suite, &got, expected, variant);
+    if (status == FERRY_OK || got.region.node_count > 1) {
+        return status;
+    }
+    return sample_run_widened(&suite->zone, expected) ? compare(suite, &got, expected, variant)
+                                                      : (ferry_status)FAIL_MEMORY(suite->error);
 }
 
 /* A group that holds a node that is wrong by itself shows nothing new, and would blame others. */
