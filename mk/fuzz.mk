@@ -19,6 +19,11 @@ fuzz-build:
 	@$(MAKE) --no-print-directory BUILD=$(FUZZ_BUILD) CC=$(FUZZ_CC) CFLAGS='-O1 -g' BLAS=none \
 		SANITIZE=fuzzer-no-link,address,undefined $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/fuzz_%)
 
+# With UBSan and coverage hooks, clang takes minutes over the unrolled kernels. They keep ASan.
+ifneq ($(findstring fuzzer,$(SANITIZE)),)
+$(BUILD)/objects/kernels/cpu/sets/%.o: FERRY_CFLAGS += -fno-sanitize=fuzzer-no-link,undefined
+endif
+
 $(BUILD)/fuzz_%: $(BUILD)/objects/tests/fuzz/%.o $(BUILD)/objects/internal.a
 	@echo "  LINK $@"
 	@$(LINK) -fsanitize=fuzzer $^ $(FERRY_LIBS) -o $@
