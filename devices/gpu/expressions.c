@@ -203,8 +203,11 @@ const char *define_extreme(zone *zone, ferry_type type, bool greatest) {
     if (type == FERRY_F32) {
         return greatest ? "START (-INFINITE)\n" : "START INFINITE\n";
     }
-    uint64_t least =
-        type_is(type, TYPES_SIGNED) ? UINT64_C(1) << (8 * ferry_type_size(type) - 1) : 0;
-    uint64_t most = type == FERRY_BOOL ? 1 : least - 1;
+    static const int64_t lowest[FERRY_C64] = {[FERRY_I64] = INT64_MIN,
+                                              [FERRY_I32] = INT32_MIN,
+                                              [FERRY_I16] = INT16_MIN,
+                                              [FERRY_I8] = INT8_MIN};
+    uint64_t least = (uint64_t)lowest[type];
+    uint64_t most = type == FERRY_BOOL ? 1 : ~least;
     return text_format(zone, "START (T)%s\n", integer_literal(zone, greatest ? least : most));
 }
