@@ -2,7 +2,8 @@
 #include "graph/program.h"
 
 bool build_ok(ferry_value value) {
-    return entry_ok(value.entry) && value.id > 0 && (size_t)value.id <= value.entry->handles.count;
+    return value.entry && entry_ok(value.entry) && value.id > 0 &&
+           (size_t)value.id <= value.entry->handles.count;
 }
 
 static ferry_value add_handle(ferry_entry *entry, entry_handle handle) {

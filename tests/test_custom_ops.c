@@ -379,7 +379,7 @@ START_TEST(a_node_of_another_domain_trains_as_the_plain_op_does) {
                 FERRY_ONNX_OPTIONS(.plugins = plugins, .plugin_count = 1), got);
     ck_assert_float_eq(expected[0], 15.75F);
     ck_assert_float_lt(expected[2], expected[0]);
-    ck_assert_mem_eq(got, expected, sizeof got);
+    ck_assert(got[0] == expected[0] && got[1] == expected[1] && got[2] == expected[2]);
     ferry_onnx *model = NULL;
     ASSERT_FAILS(ferry_onnx_load("tests/onnx/custom/skip.onnx", NULL, &model, &error),
                  FERRY_ERROR_UNSUPPORTED, "com.example.AddCustom (1)");

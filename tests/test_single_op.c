@@ -249,9 +249,9 @@ START_TEST(a_gpu_kernel_has_shared_memory_a_workspace_and_a_build_log) {
     if (!is_present("opencl")) {
         return;
     }
-    float results[4];
+    float results[4] = {0};
     ASSERT_OK(run_source(source, 3, results, &error));
-    ck_assert_mem_eq(results, ((float[]){3, 6, 9, 12}), sizeof results);
+    ck_assert(results[0] == 3 && results[1] == 6 && results[2] == 9 && results[3] == 12);
     ASSERT_FAILS(run_source(source, 1 << 20, results, &error), FERRY_ERROR_UNSUPPORTED,
                  "a block has 1 to");
     ASSERT_FAILS(run_source("CUSTOM_KERNEL { misspelt; }", 3, results, &error), FERRY_ERROR_DEVICE,

@@ -67,7 +67,8 @@ static bool run_block(const ferry_custom_call *call) {
 static const ferry_custom_kernel on_simnpu = {
     .struct_size = sizeof on_simnpu, .device = "simnpu", .tile = tile, .run = run_block};
 
-/* ---- On a GPU: a thread for each lane of a tile. The text is both OpenCL C and CUDA. ---- */
+/* ---- On a GPU: a thread for each lane of a tile. The text is both OpenCL C and CUDA. ----
+ * It is tested on OpenCL, and has not run on an NVIDIA GPU. */
 
 static const char source[] =
     "CUSTOM_KERNEL {\n"
@@ -90,13 +91,15 @@ static ferry_status tile_for_gpu(const ferry_node *node, ferry_tiling *tiling, f
 
 static const ferry_custom_kernel on_opencl = {
     .struct_size = sizeof on_opencl, .device = "opencl", .tile = tile_for_gpu, .code = source};
+static const ferry_custom_kernel on_cuda = {
+    .struct_size = sizeof on_cuda, .device = "cuda", .tile = tile_for_gpu, .code = source};
 
 /* ---- The plugin ---- */
 
 static const ferry_custom_input inputs[] = {{"x", FERRY_TYPE_BIT(FERRY_F32)},
                                             {"y", FERRY_TYPE_BIT(FERRY_F32)}};
 static const ferry_custom_output outputs[] = {{"z", .overwrites = "x"}};
-static const ferry_custom_kernel *const kernels[] = {&on_simnpu, &on_opencl};
+static const ferry_custom_kernel *const kernels[] = {&on_simnpu, &on_opencl, &on_cuda};
 static const char *const cases[] = {"add_custom [8,2048] [8,2048]", "add_custom [7,333] [7,333]",
                                     "add_custom [65] [65]", "add_custom [] []",
                                     "add_custom [0,3] [0,3]"};
