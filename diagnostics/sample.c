@@ -136,7 +136,7 @@ bool sample_run_widened(zone *zone, const sample *alone) {
         node.inputs = widen(zone, alone, node.inputs, node.input_count, wide.values);
         node.outputs = widen(zone, alone, node.outputs, node.output_count, wide.values);
     }
-    if (zone->failed) {
+    if (!wide.values || zone->failed) {
         return false;
     }
     (void)sample_run_reference(&wide);
