@@ -106,8 +106,7 @@ static void print_ops(const ferry_report *report, const timeline *timeline) {
 static ferry_status print_timing(const session *session, const timing *timing, ferry_error *error) {
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
     const ferry_report *report = progress->report;
-    ferry_traffic traffic;
-    ferry_last_traffic(ferry_trainer_executor(session->trainer), &traffic, NULL);
+    ferry_traffic traffic = progress->traffic;
     double median = percentile(timing, 50);
     if (session->arguments->json) {
         return print_json(

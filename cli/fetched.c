@@ -13,11 +13,7 @@ typedef struct tensor {
 
 static tensor widen(const ferry_progress *progress, size_t index) {
     const ferry_fetch *fetch = &progress->fetches[index];
-    const ferry_tensor_report *const *output = progress->report->outputs;
-    while (strcmp((*output)->name, fetch->name) != 0) {
-        output++;
-    }
-    tensor wide = {.info = *output};
+    tensor wide = {.info = &progress->fetched[index]};
     ferry_type type = wide.info->type == FERRY_C64 ? FERRY_F32 : wide.info->type;
     int64_t count = ferry_shape_count(&wide.info->shape) * (type == wide.info->type ? 1 : 2);
     size_t size = (size_t)count * sizeof(double);

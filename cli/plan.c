@@ -15,6 +15,18 @@ uint64_t count_trained(const ferry_report *report) {
     return count;
 }
 
+ferry_traffic planned_traffic(const ferry_progress *progress) {
+    ferry_traffic total = progress->report->traffic;
+    if (progress->part_report) {
+        const ferry_traffic *each = &progress->part_report->traffic;
+        uint64_t others = (uint64_t)progress->parts - 1;
+        total.feed += others * each->feed;
+        total.fetch += others * each->fetch;
+        total.internal += others * each->internal;
+    }
+    return total;
+}
+
 static bool write_op(const void *context, size_t row, words *cells) {
     const ferry_op_report *const *ops = ((const ferry_report *)context)->ops;
     const ferry_op_report *op = ops[row];
@@ -49,7 +61,8 @@ static bool write_residence(const void *context, size_t row, words *cells) {
     static const char *const roles[] = {[FERRY_ROLE_STATE] = "not trained",
                                         [FERRY_ROLE_PARAMETER] = "frozen",
                                         [FERRY_ROLE_SLOT] = "optimizer",
-                                        [FERRY_ROLE_SCHEDULE] = "schedule"};
+                                        [FERRY_ROLE_SCHEDULE] = "schedule",
+                                        [FERRY_ROLE_ACCUMULATOR] = "sum over parts"};
     const ferry_residence_report *residence = ((const ferry_report *)context)->residences[row];
     if (residence) {
         const ferry_state_info *state = residence->state;
@@ -88,14 +101,30 @@ static bool write_fallback(const void *context, size_t row, words *cells) {
 
 #define HEADINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+static void print_parts(const ferry_progress *progress) {
+    uint64_t others = (uint64_t)progress->parts - 1;
+    printf(
+        "\nTo fit in memory, the batch runs in %s parts: %s of %s row%s, and a last one of %s.\n",
+        count_words(others + 1).text, count_words(others).text,
+        count_words((uint64_t)progress->part_rows).text, progress->part_rows == 1 ? "" : "s",
+        count_words((uint64_t)progress->batch - others * (uint64_t)progress->part_rows).text);
+    printf("Their gradients are summed. The ops and copies listed are those of the last, which "
+           "updates.\n");
+}
+
 static void print_plan(const session *session, const ferry_report *report) {
     printf("One step of %s\n", session_words(session).text);
+    const ferry_progress *progress = ferry_trainer_progress(session->trainer);
+    ferry_traffic traffic = planned_traffic(progress);
+    if (progress->part_report) {
+        print_parts(progress);
+    }
 
     size_t regions = count_regions(report);
     printf("\nOps, in %s launch%s\n", count_words(regions).text, regions == 1 ? "" : "es");
     print_table(HEADINGS(">launch", "node", "op", "shape", "device", "why"), write_op, report);
 
-    printf("\nCopies in each step, in bytes: %s\n", traffic_words(&report->traffic).text);
+    printf("\nCopies in each step, in bytes: %s\n", traffic_words(&traffic).text);
     if (*report->copies) {
         print_table(HEADINGS(">transfer", "value", "direction", ">bytes", "kind", "why"),
                     write_copy, report);
@@ -128,7 +157,7 @@ static ferry_status show_plan(session *session, ferry_error *error) {
         PASS_UP(ferry_assignment_save(ferry_trainer_executor(session->trainer), table, error));
     }
     if (session->arguments->json) {
-        return print_json(plan_json(report), error);
+        return print_json(plan_json(ferry_trainer_progress(session->trainer)), error);
     }
     print_plan(session, report);
     return FERRY_OK;

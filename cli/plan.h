@@ -3,9 +3,12 @@
 #define FERRY_CLI_PLAN_H
 
 #include "cli/output.h"
+#include <ferry/train.h>
 
 /* The elements of the variables that the entry trains. */
 uint64_t count_trained(const ferry_report *report);
-json_t *plan_json(const ferry_report *report);
+/* Of a full batch, over all its parts. */
+ferry_traffic planned_traffic(const ferry_progress *progress);
+json_t *plan_json(const ferry_progress *progress);
 
 #endif

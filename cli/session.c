@@ -174,9 +174,11 @@ words session_words(const session *session) {
     static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
     const char *slash = strrchr(session->arguments->model, '/');
-    return format_words("%s with %s, batch %" PRId64 ", on %s",
+    words parts = progress->part_report ? format_words(" in parts of %" PRId64, progress->part_rows)
+                                        : (words){""};
+    return format_words("%s with %s, batch %" PRId64 "%s, on %s",
                         slash ? slash + 1 : session->arguments->model,
-                        optimizers[session->optimizer.algorithm], progress->batch,
+                        optimizers[session->optimizer.algorithm], progress->batch, parts.text,
                         devices_words(progress->report).text);
 }
 

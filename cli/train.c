@@ -190,7 +190,7 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
     ferry_status status = ferry_trainer_run(session->trainer, &schedule, error);
     outcome->seconds = meter_stop(&outcome->meter);
     PASS_UP(status);
-    ferry_last_traffic(ferry_trainer_executor(session->trainer), &outcome->traffic, NULL);
+    outcome->traffic = progress->traffic;
     outcome->interrupted = progress->steps < last_step;
     if (outcome->interrupted) {
         (void)fprintf(stderr, "stopped by a signal after step %" PRId64 "%s\n", progress->steps,

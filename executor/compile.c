@@ -49,6 +49,9 @@ static ferry_status attempt(ferry_executor *executor, zone *scratch, bool *retry
     }
     TRY(plan_layout(plan, scratch, error));
     TRY(executor_allocate(executor, retry, error));
+    if (executor->measuring) {
+        return FERRY_OK;
+    }
     for (size_t at = 0; at < module->graph_count && !*retry; at++) {
         plan_join_bundles(plan, &plan->entries[at]);
         TRY(plan_handovers(plan, &plan->entries[at], scratch, error));
@@ -77,16 +80,16 @@ static ferry_status compile(ferry_executor *executor, const ferry_options *given
         zone_release(&scratch);
         TRY(status);
     }
+    if (executor->measuring) {
+        return FERRY_OK;
+    }
     TRY(executor_link(executor, error));
     TRY(executor_report(executor, error));
     return executor_initialize(executor, true, error);
 }
 
-ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
+static ferry_status create(ferry_program *program, const ferry_options *options, bool measuring,
                            ferry_executor **executor, ferry_error *error) {
-    if (!executor) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "ferry_compile needs a place for the executor");
-    }
     *executor = NULL;
     TRY(ferry_program_status(program, error));
     ferry_executor *made = heap_allocate_zeroed(&program->hooks, 1, sizeof *made);
@@ -94,6 +97,7 @@ ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
         return FAIL_MEMORY(error);
     }
     made->program = program_retain(program);
+    made->measuring = measuring;
     ferry_error failure = {.message = ""};
     ferry_status status = compile(made, options, &failure);
     if (status == FERRY_OK) {
@@ -102,6 +106,26 @@ ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
         ferry_executor_destroy(made);
     }
     return executor_leave(status, &failure, error);
+}
+
+ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
+                           ferry_executor **executor, ferry_error *error) {
+    if (!executor) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "ferry_compile needs a place for the executor");
+    }
+    return create(program, options, false, executor, error);
+}
+
+ferry_status executor_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
+                              uint64_t *limit, ferry_error *error) {
+    ferry_executor *executor = NULL;
+    ferry_status status = create(program, options, true, &executor, error);
+    if (executor) {
+        *need = executor->plan.block_sizes[executor->devices.cpu];
+        *limit = executor->limits[executor->devices.cpu];
+    }
+    ferry_executor_destroy(executor);
+    return status;
 }
 
 void ferry_executor_destroy(ferry_executor *executor) {

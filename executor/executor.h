@@ -59,6 +59,7 @@ struct ferry_executor {
     policy policy;
     bool synchronous;             /* FERRY_SYNC */
     uint64_t limits[MAX_DEVICES]; /* on each memory, or 0 */
+    bool measuring;               /* the compile stops before it allocates on the host */
     step_observer observer;
 
     /* All of these belong to one attempt at a plan. */
@@ -82,6 +83,12 @@ struct ferry_executor {
     ferry_traffic traffic;
     uint64_t repair_traffic;
 };
+
+/* ---- compile.c ---- */
+
+/* The bytes that ferry_compile would take on the host, and the most that it may, or 0. */
+ferry_status executor_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
+                              uint64_t *limit, ferry_error *error);
 
 /* ---- resources.c: what a plan needs from its devices ---- */
 

@@ -118,6 +118,9 @@ static ferry_status announce_host_block(ferry_executor *executor, int32_t index,
 ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_error *error) {
     int32_t host = executor->devices.cpu;
     for (int32_t index = 0; index <= host; index++) {
+        if (index == host && executor->measuring) {
+            return FERRY_OK;
+        }
         ferry_status status = allocate_block(executor, index, error);
         if (status == FERRY_ERROR_MEMORY && index != host &&
             policy_evict(&executor->policy, &executor->module, index)) {

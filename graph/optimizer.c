@@ -185,13 +185,13 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
     ferry_scope_end(entry);
 }
 
-void ferry_minimize(ferry_value loss, const ferry_optimizer *optimizer) {
+gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optimizer) {
     ferry_entry *entry = loss.entry;
     size_t used = entry ? entry->states.count : 0;
     ferry_value *parameters = build_allocate(entry, used, sizeof *parameters);
     ferry_value *gradients = build_allocate(entry, used, sizeof *gradients);
     if (!entry || !parameters || !gradients) {
-        return;
+        return (gradient_list){0};
     }
     size_t count = 0;
     for (size_t at = 0; at < used; at++) {
@@ -212,5 +212,10 @@ void ferry_minimize(ferry_value loss, const ferry_optimizer *optimizer) {
     if (!reached) {
         build_fail(entry, "minimize", "the loss depends on no trainable parameter");
     }
-    ferry_apply_gradients(parameters, gradients, reached, optimizer);
+    return (gradient_list){parameters, gradients, entry_ok(entry) ? reached : 0};
+}
+
+void ferry_minimize(ferry_value loss, const ferry_optimizer *optimizer) {
+    gradient_list list = trainable_gradients(loss, optimizer);
+    ferry_apply_gradients(list.parameters, list.gradients, list.count, optimizer);
 }

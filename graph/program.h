@@ -145,6 +145,16 @@ void state_initialize(const ferry_state_info *info, const ferry_initializer *ini
 /* As ferry_gradients, but gives FERRY_NONE for a source that the loss does not depend on. */
 void autodiff(ferry_value loss, const ferry_value *sources, size_t count, ferry_value *gradients);
 
+/* ---- optimizer.c ---- */
+
+typedef struct gradient_list {
+    ferry_value *parameters, *gradients;
+    size_t count;
+} gradient_list;
+
+/* What ferry_minimize gives to ferry_apply_gradients. It is empty after an error. */
+gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optimizer);
+
 /* ---- loss_scale.c ---- */
 
 /* The state that the loss is multiplied by. */

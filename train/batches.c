@@ -9,7 +9,10 @@ static void choose_rows(const dataset *data, batch *batch) {
     int64_t epoch = batch->step / dataset_steps(data);
     int64_t first = batch->step % dataset_steps(data) * data->batch;
     uint64_t key = random_bits(random_key(data->seed, "shuffle"), (uint64_t)epoch);
-    batch->row_count = data->rows - first < data->batch ? data->rows - first : data->batch;
+    batch->batch_rows = data->rows - first < data->batch ? data->rows - first : data->batch;
+    int64_t left = batch->batch_rows - batch->first;
+    batch->row_count = left < data->part ? left : data->part;
+    first += batch->first;
     for (int64_t index = 0; index < batch->row_count; index++) {
         batch->rows[index] =
             data->shuffled ? shuffled_row(key, data->rows, first + index) : first + index;
@@ -44,12 +47,12 @@ static void work(void *context) {
 
 static void allocate_slot(const dataset *data, zone *zone, batch *slot) {
     slot->step = -1;
-    slot->rows = ZONE_ARRAY(zone, int64_t, (size_t)data->batch);
+    slot->rows = ZONE_ARRAY(zone, int64_t, (size_t)data->part);
     slot->feeds = ZONE_ARRAY(zone, ferry_feed, data->field_count);
     for (size_t index = 0; slot->feeds && index < data->field_count; index++) {
         const field *field = &data->fields[index];
         slot->feeds[index].name = field->name;
-        slot->feeds[index].data = zone_allocate(zone, (size_t)data->batch, field->size);
+        slot->feeds[index].data = zone_allocate(zone, (size_t)data->part, field->size);
     }
 }
 
@@ -103,33 +106,37 @@ void batches_stop(batches *batches) {
     batches->threaded = batches->stopping = false;
 }
 
-static void start_next(batches *batches, int64_t step) {
+static void start_next(batches *batches, int64_t step, int64_t first) {
     batches->threaded = batches->threaded || start_thread(batches);
     if (batches->threaded) {
         batches->next->step = step;
+        batches->next->first = first;
         batches->busy = true;
         uv_sem_post(&batches->wanted);
     }
 }
 
-ferry_status batches_take(batches *batches, int64_t step, bool prefetch, const batch **taken,
-                          ferry_error *error) {
+ferry_status batches_take(batches *batches, int64_t step, int64_t first, int64_t next_step,
+                          const batch **taken, ferry_error *error) {
     await_next(batches);
     batch *batch = batches->current;
-    if (batches->next->step == step) {
+    if (batches->next->step == step && batches->next->first == first) {
         batches->current = batches->next;
         batches->next = batch;
         batch = batches->current;
-    } else if (batch->step != step) {
+    } else if (batch->step != step || batch->first != first) {
         batch->step = step;
+        batch->first = first;
         fill(batches, batch);
     }
     if (batch->status != FERRY_OK) {
         batch->step = -1;
         return FAIL(error, batch->status, "%s", batch->error.message);
     }
-    if (prefetch) {
-        start_next(batches, step + 1);
+    if (!is_last_part(batch)) {
+        start_next(batches, step, first + batch->row_count);
+    } else if (next_step >= 0 && (next_step != step || first > 0)) {
+        start_next(batches, next_step, 0);
     }
     *taken = batch;
     return FERRY_OK;

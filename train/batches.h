@@ -1,5 +1,5 @@
-/* A data set cut into batches. A batch is a pure function of its step, and a thread makes the next
- * one while the caller uses the last. */
+/* A data set cut into batches, and those into parts, if memory is short. Each is a pure function of
+ * its step, and a thread makes the next one while the caller uses the last. */
 #ifndef FERRY_TRAIN_BATCHES_H
 #define FERRY_TRAIN_BATCHES_H
 
@@ -11,6 +11,7 @@ typedef struct dataset {
     field *fields; /* the inputs, and then the labels */
     size_t field_count;
     int64_t rows, batch;
+    int64_t part;    /* the most rows that run at once */
     int64_t classes; /* 0 unless the labels are classes */
     uint64_t seed;
     bool shuffled;
@@ -24,9 +25,10 @@ static inline field *dataset_labels(const dataset *data) {
     return &data->fields[data->field_count - 1];
 }
 
+/* A batch, or one part of it. */
 typedef struct batch {
-    int64_t step; /* -1 while it holds none */
-    int64_t row_count;
+    int64_t step;                         /* -1 while it holds none */
+    int64_t first, row_count, batch_rows; /* it has so many of the batch's rows, from `first` */
     int64_t *rows;
     ferry_feed *feeds; /* one for each field */
     ferry_status status;
@@ -50,8 +52,13 @@ typedef struct batches {
 /* `data` and `zone` must outlive the batches. */
 ferry_status batches_start(batches *batches, const dataset *data, zone *zone, ferry_error *error);
 void batches_stop(batches *batches);
-/* `*taken` is valid until the next call. With `prefetch`, work starts on the following step's. */
-ferry_status batches_take(batches *batches, int64_t step, bool prefetch, const batch **taken,
-                          ferry_error *error);
+/* The part of a step's batch that starts at row `first`. `*taken` is valid until the next call.
+ * Work starts on the following part, or after the last, on `next_step` unless that is -1. */
+ferry_status batches_take(batches *batches, int64_t step, int64_t first, int64_t next_step,
+                          const batch **taken, ferry_error *error);
+
+static inline bool is_last_part(const batch *part) {
+    return part->first + part->row_count == part->batch_rows;
+}
 
 #endif

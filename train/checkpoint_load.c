@@ -4,6 +4,7 @@
 #include "base/element.h"
 #include "base/layout.h"
 #include "formats/safetensors.h"
+#include "train/accumulators.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -133,6 +134,9 @@ static ferry_status match(const safetensors *file, const ferry_executor *executo
     }
     const ferry_state_info *state = NULL;
     for (size_t index = 0; (state = ferry_executor_state(executor, index)); index++) {
+        if (state->role == FERRY_ROLE_ACCUMULATOR) {
+            continue;
+        }
         const stored_tensor *tensor = safetensors_find(file, state->name);
         if (tensor) {
             known[tensor - file->tensors.items] = true;
@@ -236,6 +240,9 @@ static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *exe
     if (status == FERRY_OK) {
         status = all ? require_exact(checkpoint->source.path, &matching, error)
                      : warn_of_misfits(checkpoint, &matching, error);
+    }
+    if (status == FERRY_OK && all) {
+        status = accumulators_clear(executor, &checkpoint->hooks, error);
     }
     if (status == FERRY_OK) {
         status = write_pairs(checkpoint, &matching, executor, error);

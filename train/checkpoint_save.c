@@ -38,7 +38,7 @@ static ferry_status list_contents(ferry_saving *saving, const ferry_executor *ex
     }
     const ferry_state_info *state = NULL;
     for (size_t index = 0; listed && (state = ferry_executor_state(executor, index)); index++) {
-        if (options->weights_only && !is_weight(state)) {
+        if (state->role == FERRY_ROLE_ACCUMULATOR || (options->weights_only && !is_weight(state))) {
             continue;
         }
         stored_tensor tensor = {zone_string(zone, state->name), state->type, state->shape, 0,

@@ -1,11 +1,10 @@
 /* Building the trainer's program: an entry for each size of batch, over one state. */
 #include "devices/devices.h"
+#include "graph/program.h"
+#include "train/accumulators.h"
 #include "train/trainer.h"
 
 #include <string.h>
-
-/* Not "logits", which the model may have given to an output of its own. */
-#define TEST_OUTPUT "what the loss takes"
 
 typedef struct builder {
     ferry_trainer *trainer;
@@ -15,8 +14,10 @@ typedef struct builder {
     ferry_error *error;
 } builder;
 
-static const char *entry_name(bool training, bool is_short) {
-    return training ? (is_short ? "train_short" : "train") : (is_short ? "test_short" : "test");
+const char *entry_name(bool training, entry_kind kind) {
+    static const char *const names[][ENTRY_KINDS] = {{"test", "test_short", "test_part"},
+                                                     {"train", "train_short", "train_part"}};
+    return names[training][kind];
 }
 
 static ferry_value feed_field(ferry_entry *entry, const field *field, int64_t rows) {
@@ -35,10 +36,39 @@ static ferry_value build_loss(ferry_loss loss, ferry_value logits, ferry_value l
     return loss == FERRY_LOSS_MSE ? ferry_mse(logits, target) : ferry_bce(logits, target);
 }
 
-static ferry_status build_entry(builder *builder, dataset *data, bool training, bool is_short) {
+static const char *find_written(const ferry_entry *entry) {
+    for (size_t at = 0; at < entry->states.count; at++) {
+        const entry_state *state = &entry->states.items[at];
+        const ferry_state_info *info = &entry->program->variables.items[state->variable]->info;
+        if (info->role != FERRY_ROLE_SCHEDULE &&
+            entry->handles.items[state->handle - 1].value != state->before) {
+            return info->name;
+        }
+    }
+    return NULL;
+}
+
+/* Every part counts as its share of a full batch, so that one entry serves short batches too. */
+static void build_update(const ferry_trainer *trainer, ferry_value loss, entry_kind kind,
+                         int64_t rows) {
+    const dataset *data = &trainer->training.data;
+    int64_t all = dataset_batch_rows(data, kind);
+    double share = (double)rows / (double)data->batch;
+    if (rows == all) {
+        ferry_minimize(loss, &trainer->optimizer);
+    } else if (kind == ENTRY_PART) {
+        accumulate(loss, share, &trainer->optimizer);
+    } else {
+        accumulate_and_update(loss, share, (double)data->batch / (double)all, &trainer->optimizer);
+    }
+}
+
+static ferry_status build_entry(builder *builder, dataset *data, bool training, entry_kind kind,
+                                built_entry *built) {
     ferry_trainer *trainer = builder->trainer;
-    int64_t rows = is_short ? data->rows % data->batch : data->batch;
-    ferry_entry *entry = ferry_entry_create(builder->program, entry_name(training, is_short));
+    int64_t all = dataset_batch_rows(data, kind);
+    int64_t rows = kind == ENTRY_PART ? data->part : (all - 1) % data->part + 1;
+    ferry_entry *entry = ferry_entry_create(builder->program, entry_name(training, kind));
     ferry_value *inputs = ZONE_ARRAY(&builder->zone, ferry_value, data->field_count);
     for (size_t index = 0; inputs && index + 1 < data->field_count; index++) {
         inputs[index] = feed_field(entry, &data->fields[index], rows);
@@ -49,10 +79,14 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
         return FAIL_MEMORY(builder->error);
     }
     TRY(ferry_program_status(builder->program, builder->error));
-    if (!is_short) {
+    if (kind == ENTRY_FULL) {
+        *built = (built_entry){logits, find_written(entry)};
+    }
+    /* The first build is always of whole batches. */
+    if (!dataset_labels(data)->size) {
         TRY(dataset_fit_labels(data, builder->model->training, logits, builder->error));
     }
-    if (training && !is_short) {
+    if (training && kind == ENTRY_FULL) {
         TRY(model_choose_trained(builder->model, builder->program, &builder->zone, builder->error));
     }
     ferry_value loss =
@@ -60,86 +94,57 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
     trainer->loss_type = ferry_type_of(loss);
     ferry_output(loss, LOSS_OUTPUT);
     if (training) {
-        ferry_minimize(loss, &trainer->optimizer);
-        TRY(output_fetches(builder->model->training, logits, builder->error));
+        build_update(trainer, loss, kind, rows);
+        TRY(output_fetches(builder->model->training, kind == ENTRY_PART ? trainer->layouts : NULL,
+                           logits, builder->error));
     } else {
         ferry_output(logits, TEST_OUTPUT);
     }
     return ferry_program_status(builder->program, builder->error);
 }
 
-static ferry_status build_split(builder *builder, dataset *data, bool training) {
-    if (data->rows) {
-        TRY(build_entry(builder, data, training, false));
-    }
-    return data->rows && data->rows % data->batch ? build_entry(builder, data, training, true)
-                                                  : FERRY_OK;
-}
-
-/* ---- Runners ---- */
-
-/* `name` is an output of the entry. */
-static ferry_fetch add_fetch(zone *zone, runner *runner, const char *name) {
-    for (size_t index = 0; index < runner->fetch_count; index++) {
-        if (strcmp(runner->fetches[index].name, name) == 0) {
-            return runner->fetches[index];
+static ferry_status build_split(builder *builder, dataset *data, bool training,
+                                built_entry *built) {
+    for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
+        if (dataset_batch_rows(data, kind)) {
+            TRY(build_entry(builder, data, training, kind, built));
         }
     }
-    const ferry_tensor_report *const *output = runner->report->outputs;
-    while (strcmp((*output)->name, name) != 0) {
-        output++;
-    }
-    ferry_fetch fetch = {(*output)->name, zone_allocate(zone, (*output)->size, 1), (*output)->size};
-    runner->fetches[runner->fetch_count++] = fetch;
-    return fetch;
+    return FERRY_OK;
 }
 
-static ferry_status make_runner(builder *builder, runner *runner, bool training, bool is_short) {
-    zone *zone = &builder->trainer->zone;
-    const char *const *names =
-        training ? builder->model->training->fetches : (const char *[]){TEST_OUTPUT};
-    size_t count = training ? builder->model->training->fetch_count : 1;
-    runner->report =
-        ferry_executor_report(builder->trainer->executor, entry_name(training, is_short));
-    if (!runner->report) {
-        return FERRY_OK;
-    }
-    runner->fetches = ZONE_ARRAY(zone, ferry_fetch, count + 1);
-    runner->asked = ZONE_ARRAY(zone, ferry_fetch, count);
-    if (!runner->fetches || !runner->asked) {
-        return FAIL_MEMORY(builder->error);
-    }
-    (void)add_fetch(zone, runner, LOSS_OUTPUT);
-    for (size_t index = 0; index < count; index++) {
-        runner->asked[index] = add_fetch(zone, runner, names[index]);
-    }
-    return zone->failed ? FAIL_MEMORY(builder->error) : FERRY_OK;
-}
-
-static ferry_status build_and_compile(builder *builder, const ferry_options *options) {
-    ferry_trainer *trainer = builder->trainer;
+static ferry_status build_all(builder *builder, const ferry_options *options,
+                              built_program *built) {
     TRY(options_register_ops(options, builder->program, builder->error));
-    TRY(build_split(builder, &trainer->training.data, true));
-    TRY(build_split(builder, &trainer->test.data, false));
-    TRY(ferry_compile(builder->program, options, &trainer->executor, builder->error));
-    TRY(make_runner(builder, &trainer->training.full, true, false));
-    TRY(make_runner(builder, &trainer->training.last, true, true));
-    TRY(make_runner(builder, &trainer->test.full, false, false));
-    return make_runner(builder, &trainer->test.last, false, true);
+    TRY(build_split(builder, &builder->trainer->training.data, true, &built->training));
+    return build_split(builder, &builder->trainer->test.data, false, &built->test);
+}
+
+ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
+                           const ferry_options *options, const ferry_hooks *hooks,
+                           built_program *built, ferry_error *error) {
+    *built = (built_program){.program = ferry_program_create(model->training->seed, hooks)};
+    if (!built->program) {
+        return FAIL_MEMORY(error);
+    }
+    builder builder = {trainer, model, built->program, {.hooks = hooks}, error};
+    ferry_status status = build_all(&builder, options, built);
+    zone_release(&builder.zone);
+    return status;
 }
 
 ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
                              const ferry_options *options, ferry_error *error) {
-    builder builder = {.trainer = trainer,
-                       .model = model,
-                       .program = ferry_program_create(model->training->seed, &trainer->hooks),
-                       .zone.hooks = &trainer->hooks,
-                       .error = error};
-    if (!builder.program) {
-        return FAIL_MEMORY(error);
+    built_program built;
+    ferry_status status = trainer_build(trainer, model, options, &trainer->hooks, &built, error);
+    if (status == FERRY_OK) {
+        status = ferry_compile(built.program, options, &trainer->executor, error);
     }
-    ferry_status status = build_and_compile(&builder, options);
-    ferry_program_destroy(builder.program);
-    zone_release(&builder.zone);
-    return status;
+    ferry_program_destroy(built.program);
+    TRY(status);
+    for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
+        TRY(runner_make(trainer, model->training, true, kind, error));
+        TRY(runner_make(trainer, model->training, false, kind, error));
+    }
+    return FERRY_OK;
 }

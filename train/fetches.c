@@ -31,12 +31,12 @@ static int32_t find_value(const ferry_entry *entry, suggestion *search) {
     return -1;
 }
 
-ferry_status output_fetches(const ferry_training *training, ferry_value logits,
-                            ferry_error *error) {
+ferry_status output_fetches(const ferry_training *training, const fetch_layout *layouts,
+                            ferry_value logits, ferry_error *error) {
     ferry_entry *entry = logits.entry;
     for (size_t index = 0; index < training->fetch_count && entry_ok(entry); index++) {
         const char *name = training->fetches[index];
-        if (map_find_name(&entry->output_names, name) >= 0) {
+        if (map_find_name(&entry->output_names, name) >= 0 || (layouts && !layouts[index].run)) {
             continue;
         }
         suggestion search = {.word = name};

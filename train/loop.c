@@ -2,14 +2,20 @@
 #include "train/trainer.h"
 
 #include "base/element.h"
+#include "train/accumulators.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
+static const runner *last_runner(const split *split, const batch *part) {
+    return &split->runners[part->batch_rows == split->data.batch ? ENTRY_FULL : ENTRY_SHORT];
+}
+
 static ferry_status run_batch(ferry_trainer *trainer, const split *split, const batch *batch,
                               const runner **used, double *loss, ferry_error *error) {
-    const runner *runner = batch->row_count == split->data.batch ? &split->full : &split->last;
+    const runner *runner =
+        is_last_part(batch) ? last_runner(split, batch) : &split->runners[ENTRY_PART];
     TRY(ferry_run(trainer->executor, runner->report->entry, batch->feeds, split->data.field_count,
                   runner->fetches, runner->fetch_count, error));
     *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
@@ -43,21 +49,66 @@ static ferry_status report_divergence(const dataset *data, const batch *batch, d
                 fault);
 }
 
-ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
-    split *split = &trainer->training;
-    ferry_progress *progress = &trainer->progress;
-    const batch *batch = NULL;
+/* Copies that a change of entry needs are a step's own if they come back in every step. */
+static void count_traffic(const ferry_executor *executor, bool recurring, ferry_traffic *total) {
+    ferry_traffic traffic;
+    uint64_t repair = 0;
+    ferry_last_traffic(executor, &traffic, &repair);
+    total->feed += traffic.feed;
+    total->fetch += traffic.fetch;
+    total->internal += traffic.internal + (recurring ? repair : 0);
+}
+
+/* Adds a part to `step`. The first whose loss is not finite fills in `divergence`. */
+static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_progress *step,
+                               ferry_error *divergence, ferry_error *error) {
+    const split *split = &trainer->training;
+    const runner *whole = last_runner(split, part);
     const runner *runner = NULL;
-    TRY(batches_take(&split->batches, trainer->repeat_batch ? 0 : progress->steps,
-                     !trainer->repeat_batch, &batch, error));
-    TRY(run_batch(trainer, split, batch, &runner, &progress->loss, error));
-    progress->steps++;
-    progress->rows = batch->row_count;
-    progress->fetches = runner->asked;
-    progress->report = runner->report;
-    return isfinite(progress->loss)
-               ? FERRY_OK
-               : report_divergence(&split->data, batch, progress->loss, progress->steps, error);
+    double loss = 0;
+    trainer->sums_pending = step->part_report != NULL;
+    TRY(run_batch(trainer, split, part, &runner, &loss, error));
+    TRY(runner_join(trainer, runner, whole, part, error));
+    if (!isfinite(loss) && divergence->status == FERRY_OK) {
+        (void)report_divergence(&split->data, part, loss, step->steps, divergence);
+    }
+    const ferry_progress *before = &trainer->progress;
+    count_traffic(trainer->executor, before->rows == part->batch_rows && before->parts > 1,
+                  &step->traffic);
+    step->loss += loss * ((double)part->row_count / (double)part->batch_rows);
+    step->rows += part->row_count;
+    step->parts++;
+    step->fetches = whole->asked;
+    step->fetched = whole->tensors;
+    step->report = whole->report;
+    if (runner == whole) {
+        element_set_real(trainer->loss_type, whole->fetches[0].data, 0, step->loss);
+        trainer->sums_pending = false;
+    }
+    return FERRY_OK;
+}
+
+ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
+    if (trainer->sums_pending) {
+        TRY(accumulators_clear(trainer->executor, &trainer->hooks, error));
+    }
+    ferry_progress step = trainer->progress;
+    int64_t present = trainer->repeat_batch ? 0 : step.steps;
+    step.steps++;
+    step.loss = 0;
+    step.rows = step.parts = 0;
+    step.traffic = (ferry_traffic){0};
+    ferry_error divergence;
+    divergence.status = FERRY_OK;
+    const batch *part = NULL;
+    do {
+        TRY(batches_take(&trainer->training.batches, present, step.rows,
+                         trainer->repeat_batch ? 0 : step.steps, &part, error));
+        TRY(train_part(trainer, part, &step, &divergence, error));
+    } while (!is_last_part(part));
+    trainer->progress = step;
+    return divergence.status == FERRY_OK ? FERRY_OK
+                                         : FAIL(error, divergence.status, "%s", divergence.message);
 }
 
 /* ---- Evaluation ---- */
@@ -97,17 +148,20 @@ ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double
     int64_t steps = dataset_steps(&split->data);
     double total = 0;
     int64_t right = 0;
-    for (int64_t step = 0; step < steps; step++) {
+    for (int64_t step = 0, first = 0; step < steps;) {
         const batch *batch = NULL;
         const runner *runner = NULL;
         double mean = 0;
-        TRY(batches_take(&split->batches, step, step + 1 < steps, &batch, error));
+        TRY(batches_take(&split->batches, step, first, step + 1 < steps ? step + 1 : -1, &batch,
+                         error));
         TRY(run_batch(trainer, split, batch, &runner, &mean, error));
         if (!isfinite(mean)) {
             return report_divergence(&split->data, batch, mean, 0, error);
         }
         total += mean * (double)batch->row_count;
         right += count_right(trainer, batch, runner->asked[0].data);
+        step += is_last_part(batch);
+        first = is_last_part(batch) ? 0 : first + batch->row_count;
     }
     double rows = (double)split->data.rows;
     if (loss) {

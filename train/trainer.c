@@ -34,12 +34,19 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     if (has_test) {
         TRY(dataset_fit_inputs(&test->data, &training->test, &model, zone, error));
     }
+    TRY(trainer_meet_budget(trainer, &model, options, error));
     TRY(trainer_compile(trainer, &model, options, error));
-    trainer->progress = (ferry_progress){.steps_per_epoch = dataset_steps(&learning->data),
-                                         .batch = learning->data.batch,
-                                         .loss = NAN,
-                                         .fetches = learning->full.asked,
-                                         .report = learning->full.report};
+    const runner *full = &learning->runners[ENTRY_FULL];
+    trainer->progress =
+        (ferry_progress){.steps_per_epoch = dataset_steps(&learning->data),
+                         .batch = learning->data.batch,
+                         .loss = NAN,
+                         .fetches = full->asked,
+                         .report = full->report,
+                         .fetched = full->tensors,
+                         .parts = (learning->data.batch - 1) / learning->data.part + 1,
+                         .part_rows = learning->data.part,
+                         .part_report = learning->runners[ENTRY_PART].report};
     TRY(batches_start(&learning->batches, &learning->data, zone, error));
     return has_test ? batches_start(&test->batches, &test->data, zone, error) : FERRY_OK;
 }

@@ -5,19 +5,39 @@
 #include "train/batches.h"
 #include "train/fetches.h"
 
+/* What an entry runs: a full batch or a short one, or the last part of either; or another part. */
+typedef enum entry_kind {
+    ENTRY_FULL,
+    ENTRY_SHORT,
+    ENTRY_PART,
+    ENTRY_KINDS
+} entry_kind;
+
+/* The rows of the whole batch, and 0 where there is no such entry. */
+static inline int64_t dataset_batch_rows(const dataset *data, entry_kind kind) {
+    if (!data->rows || (kind == ENTRY_PART && data->part == data->batch)) {
+        return 0;
+    }
+    return kind == ENTRY_SHORT ? data->rows % data->batch : data->batch;
+}
+
 /* An entry, with buffers for what it gives. */
 typedef struct runner {
     const ferry_report *report; /* NULL where there is no such entry */
     ferry_fetch *fetches; /* the loss, then the user's tensors or a test's logits, each once */
     size_t fetch_count;
-    ferry_fetch *asked; /* the user's, in their order; they may repeat */
+    /* The user's, in their order; they may repeat. The first are of one run, the others of the
+     * whole batch. */
+    ferry_fetch *given, *asked;
+    ferry_tensor_report *tensors;
+    size_t asked_count;
 } runner;
 
 /* The training data or the test data. */
 typedef struct split {
     dataset data;
     batches batches;
-    runner full, last; /* `last` is for a short batch */
+    runner runners[ENTRY_KINDS];
 } split;
 
 struct ferry_trainer {
@@ -29,6 +49,8 @@ struct ferry_trainer {
     ferry_type loss_type; /* and that of the logits */
     bool repeat_batch;
     ferry_progress progress;
+    fetch_layout *layouts; /* for each fetch, if batches are split */
+    bool sums_pending;     /* a step has failed, and may have left gradients in the accumulators */
 
     /* What a checkpoint must agree with. */
     const char *model_identity;
@@ -59,9 +81,37 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
 ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
                                 ferry_error *error);
 
-/* entries.c. Builds and compiles every entry, and makes their runners. */
+/* A full batch's entry. */
+typedef struct built_entry {
+    ferry_value logits;
+    const char *written; /* a variable that the model itself writes, or NULL */
+} built_entry;
+
+typedef struct built_program {
+    ferry_program *program;
+    built_entry training, test;
+} built_program;
+
+/* entries.c. */
+const char *entry_name(bool training, entry_kind kind);
+/* Builds every entry for the data sets' present parts. Destroy the program even on failure. */
+ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
+                           const ferry_options *options, const ferry_hooks *hooks,
+                           built_program *built, ferry_error *error);
+/* Builds and compiles them, and makes their runners. */
 ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
                              const ferry_options *options, ferry_error *error);
+
+/* budget.c. Sets each data set's `part`, and `layouts`. */
+ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *model,
+                                 const ferry_options *options, ferry_error *error);
+
+/* runners.c. */
+ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, bool trains,
+                         entry_kind kind, ferry_error *error);
+/* Copies the rows that `from` has fetched for a part into what `whole` was asked for. */
+ferry_status runner_join(const ferry_trainer *trainer, const runner *from, const runner *whole,
+                         const batch *part, ferry_error *error);
 
 /* resume.c. Sets `data_identity`, if it is not yet set. */
 ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error);

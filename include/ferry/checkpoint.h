@@ -61,7 +61,7 @@ FERRY_API const char *ferry_checkpoint_metadata(const ferry_checkpoint *checkpoi
                                                 const char *key);
 
 /* Writes every variable, bit for bit, on any placement. If the file does not hold exactly the
- * executor's variables, nothing is written. */
+ * executor's variables, nothing is written. Accumulators are in no file, and become zero. */
 FERRY_API ferry_status ferry_checkpoint_restore(const ferry_checkpoint *checkpoint,
                                                 ferry_executor *executor, ferry_error *error);
 /* Writes each weight that the file has by name and shape, converting between floating-point types.

@@ -18,7 +18,8 @@ typedef struct ferry_pin {
 typedef struct ferry_assignment ferry_assignment;
 
 /* The most bytes that state and activations may take on a device. An accelerator that would need
- * more gives work to the next device, and the CPU fails the compile with FERRY_ERROR_MEMORY. */
+ * more gives work to the next device, and the CPU fails the compile with FERRY_ERROR_MEMORY. A
+ * trainer first splits its batch. */
 typedef struct ferry_memory_limit {
     const char *device;
     uint64_t size;

@@ -131,10 +131,11 @@ FERRY_API ferry_value ferry_parameter(ferry_entry *entry, const char *name, ferr
 FERRY_API size_t ferry_set_trainable(ferry_program *program, const char *pattern, bool trainable);
 
 typedef enum ferry_state_role {
-    FERRY_ROLE_STATE,     /* from ferry_state, such as batch-norm statistics */
-    FERRY_ROLE_PARAMETER, /* from ferry_parameter */
-    FERRY_ROLE_SLOT,      /* an optimizer's velocity or moment */
-    FERRY_ROLE_SCHEDULE   /* a learning rate, a step count or the random counter */
+    FERRY_ROLE_STATE,      /* from ferry_state, such as batch-norm statistics */
+    FERRY_ROLE_PARAMETER,  /* from ferry_parameter */
+    FERRY_ROLE_SLOT,       /* an optimizer's velocity or moment */
+    FERRY_ROLE_SCHEDULE,   /* a learning rate, a step count or the random counter */
+    FERRY_ROLE_ACCUMULATOR /* a gradient of a split batch: zero between steps, and not saved */
 } ferry_state_role;
 
 typedef struct ferry_state_info {

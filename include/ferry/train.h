@@ -96,8 +96,9 @@ typedef struct ferry_training {
 typedef struct ferry_trainer ferry_trainer;
 
 /* Checks the data against the model, and compiles the entry "train". Where they are needed, it adds
- * "train_short" for an epoch's last batch, "test" and "test_short". `options` and `hooks` may be
- * NULL. On failure `*trainer` is NULL. */
+ * "train_short" for an epoch's last batch, "test" and "test_short". Where a limit on the
+ * memory of "cpu" makes it split batches, those run the last part of each, and "train_part" and
+ * "test_part" the others. `options` and `hooks` may be NULL. On failure `*trainer` is NULL. */
 FERRY_API ferry_status ferry_trainer_create(const ferry_training *training,
                                             const ferry_options *options, const ferry_hooks *hooks,
                                             ferry_trainer **trainer, ferry_error *error);
@@ -113,9 +114,15 @@ typedef struct ferry_progress {
     int64_t batch;
     /* The rest is of the last step. */
     int64_t rows;
-    double loss;                /* before the update */
-    const ferry_fetch *fetches; /* in the order asked for */
-    const ferry_report *report; /* of the entry that ran, or before any step, of "train" */
+    double loss;                        /* before the update */
+    const ferry_fetch *fetches;         /* in the order asked for */
+    const ferry_report *report;         /* of the entry that ran, or before any step, of "train" */
+    const ferry_tensor_report *fetched; /* the type and shape of each fetch */
+    ferry_traffic traffic;              /* as counted, over all parts */
+    /* The runs that the step took, or before any step, that a full batch takes. `report` is of the
+     * last. Each of the others has `part_rows` rows, and runs the entry of `part_report`. */
+    int64_t parts, part_rows;
+    const ferry_report *part_report; /* NULL unless batches are split */
 } ferry_progress;
 
 /* The trainer owns the result, and keeps it up to date. */
