@@ -49,7 +49,8 @@ ferry_value build_random_step(ferry_entry *entry);
 uint64_t build_random_key(const ferry_entry *entry, const char *name);
 
 /* Computes a value that depends on constants alone, now. The result is dense, and lives as long as
- * the entry. NULL, with no error, where the value depends on an input or on state. */
+ * the entry. NULL, with no error, where the value depends on an input or on state, or on
+ * a node of more than 2^28 operations. */
 const void *build_evaluate(ferry_value value);
 
 #endif

@@ -138,6 +138,17 @@ static bool lay_out_view(ferry_entry *entry, const entry_node *node, int32_t *in
     return true;
 }
 
+/* Folding uses the reference kernels, so much more work than this would stall a compile. */
+static bool is_quick(const entry_node *node, const op_inference *inference) {
+    ferry_node described = {.struct_size = sizeof described,
+                            .attributes = node->attributes,
+                            .inputs = inference->inputs,
+                            .input_count = inference->input_count,
+                            .outputs = inference->outputs,
+                            .output_count = node->op->extra_outputs + 1};
+    return node->op->view || op_cost(node->op, &described) <= 0x1p28;
+}
+
 int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *inputs,
                   size_t input_count, const ferry_attribute *attributes) {
     if (!entry_ok(entry) || !check_inputs(entry, op, inputs, input_count)) {
@@ -162,6 +173,7 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
         (op->view && !lay_out_view(entry, &node, &own_inputs[0], &inference.outputs[0]))) {
         return -1;
     }
+    constant = constant && is_quick(&node, &inference);
     node.first_output = (int32_t)entry->values.count;
     for (size_t at = 0; at <= op->extra_outputs; at++) {
         entry_value value = {.layout = inference.outputs[at],

@@ -21,7 +21,7 @@ typedef struct entry_value {
     int32_t node;         /* -1 for an input, a constant, or state as the entry finds it */
     int32_t dense;        /* a dense copy that has been made, or -1 */
     const void *data;     /* of a constant */
-    bool constant;        /* it depends on constants alone */
+    bool constant;        /* it depends on constants alone, by work small enough to fold */
 } entry_value;
 
 typedef struct entry_node {

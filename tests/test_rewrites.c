@@ -77,6 +77,13 @@ START_TEST(a_step_does_not_compute_the_mask_again) {
 }
 END_TEST
 
+START_TEST(heavy_work_on_constants_is_left_to_the_tuned_kernels) {
+    ferry_value ones = ferry_full(entry, FERRY_F32, FERRY_SHAPE(1024, 1024), 1);
+    ferry_output(ferry_max(ferry_matmul(ones, ones), FERRY_ALL_AXES, false), "y");
+    ck_assert_uint_eq(list_length(recompile(FERRY_OPTIONS(.devices = "cpu"), "")->ops), 3);
+}
+END_TEST
+
 START_TEST(twins_merge_unless_placed_apart_and_dead_code_goes) {
     ferry_value x = scalar_parameter(entry, "x", 2);
     ferry_value first = ferry_abs(ferry_name(ferry_neg(x), "first"));
@@ -194,6 +201,7 @@ void add_tests(TCase *tests) {
     add_setup_test(tests, the_mask_is_right_on_every_device);
     tcase_add_loop_test(tests, the_mask_is_one_launch_with_no_temporary, 0, 3);
     tcase_add_test(tests, a_step_does_not_compute_the_mask_again);
+    tcase_add_test(tests, heavy_work_on_constants_is_left_to_the_tuned_kernels);
     tcase_add_test(tests, twins_merge_unless_placed_apart_and_dead_code_goes);
     tcase_add_test(tests, a_chain_fuses_with_its_broadcasts_and_works_in_place);
     add_setup_test(tests, fetching_a_strided_view_gives_its_elements_in_order);
