@@ -17,8 +17,9 @@ ort_value ort_compare(ort_model *model, const char *op, ort_value a, ort_value b
     return ORT_NODE(model, op, FERRY_BOOL, joint_shape(a.shape, b.shape), a, b);
 }
 
+/* More providers have Equal than IsNaN. */
 ort_value ort_is_nan(ort_model *model, ort_value x) {
-    return ORT_NODE(model, "IsNaN", FERRY_BOOL, x.shape, x);
+    return ort_unary(model, "Not", ort_compare(model, "Equal", x, x));
 }
 
 ort_value ort_where(ort_model *model, ort_value condition, ort_value a, ort_value b) {

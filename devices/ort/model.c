@@ -141,7 +141,7 @@ ort_value ort_real(ort_model *model, ferry_type type, double number) {
     if (data) {
         element_set_real(type, data, 0, number);
     }
-    return ort_constant(model, type, NO_AXES, data);
+    return ort_constant(model, type, SHAPE_OF(1), data);
 }
 
 ort_value ort_integer(ort_model *model, ferry_type type, int64_t number) {
@@ -149,7 +149,7 @@ ort_value ort_integer(ort_model *model, ferry_type type, int64_t number) {
     if (data) {
         element_set_integer(type, data, 0, number);
     }
-    return ort_constant(model, type, NO_AXES, data);
+    return ort_constant(model, type, SHAPE_OF(1), data);
 }
 
 ort_value ort_list(ort_model *model, ferry_shape list) {

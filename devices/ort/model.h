@@ -43,6 +43,7 @@ ort_value ort_refuse(ort_model *model, const char *reason);
 
 /* `data` must live as long as the model, and may be NULL once the zone has failed. */
 ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, void *data);
+/* One element, with one axis: many providers take no tensor of rank 0. */
 ort_value ort_real(ort_model *model, ferry_type type, double number);
 ort_value ort_integer(ort_model *model, ferry_type type, int64_t number);
 ort_value ort_list(ort_model *model, ferry_shape list);

@@ -75,12 +75,13 @@ static OrtStatus *append_cuda(const ort_api *api, OrtSessionOptions *options, co
 /* ---- The providers ---- */
 
 const ort_provider ort_providers[] = {
-    {"cann", FERRY_KIND_NPU, append_cann, "Cann", {"/dev/davinci_manager"}, false},
-    {"qnn", FERRY_KIND_NPU, append_qnn, NULL, {"/dev/fastrpc-cdsp", "/dev/adsprpc-smd"}, false},
-    {"openvino", FERRY_KIND_NPU, append_openvino, NULL, {"/dev/accel"}, false},
-    {"vitisai", FERRY_KIND_NPU, append_vitisai, NULL, {"/dev/accel", "/dev/dpu"}, false},
-    {"cuda", FERRY_KIND_GPU, append_cuda, "Cuda", {NULL}, true},
-    {"cpu", FERRY_KIND_CPU, NULL, NULL, {NULL}, true},
+    {"cann", FERRY_KIND_NPU, append_cann, "Cann", .device_files = {"/dev/davinci_manager"}},
+    {"qnn", FERRY_KIND_NPU, append_qnn, .device_files = {"/dev/fastrpc-cdsp", "/dev/adsprpc-smd"}},
+    {"openvino", FERRY_KIND_NPU, append_openvino, .device_files = {"/dev/accel"},
+     .loses_nan = true},
+    {"vitisai", FERRY_KIND_NPU, append_vitisai, .device_files = {"/dev/accel", "/dev/dpu"}},
+    {"cuda", FERRY_KIND_GPU, append_cuda, "Cuda", .wide = true},
+    {"cpu", FERRY_KIND_CPU, .wide = true},
     {0}};
 
 ort_provider ort_provider_named(const char *name) {
@@ -123,7 +124,8 @@ static bool settle_qnn(ort_provider *provider, zone *zone, ort_pairs *pairs) {
     const char *backend = path ? basename(path) : ort_pairs_find(pairs, "backend_type");
     provider->kind = backend ? kind_named_in(backend, "htp") : FERRY_KIND_NPU;
     return (backend || suggest(zone, pairs, "backend_path", "libQnnHtp.so")) &&
-           suggest(zone, pairs, "enable_htp_fp16_precision", "0");
+           suggest(zone, pairs, "enable_htp_fp16_precision", "0") &&
+           suggest(zone, pairs, "offload_graph_io_quantization", "0");
 }
 
 bool ort_provider_settle(ort_provider *provider, zone *zone, ort_pairs *pairs) {
@@ -132,6 +134,11 @@ bool ort_provider_settle(ort_provider *provider, zone *zone, ort_pairs *pairs) {
     }
     if (provider->append == append_qnn) {
         return settle_qnn(provider, zone, pairs);
+    }
+    if (provider->append == append_cann) {
+        /* It would otherwise leave a file for each model in the working folder. */
+        return suggest(zone, pairs, "precision_mode", "must_keep_origin_dtype") &&
+               suggest(zone, pairs, "dump_om_model", "0");
     }
     return provider->append != append_cuda || suggest(zone, pairs, "use_tf32", "0");
 }

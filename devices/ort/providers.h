@@ -22,6 +22,7 @@ typedef struct ort_provider {
     const char *memory; /* ONNX Runtime's name for its own memory, or NULL if it uses the host's */
     const char *device_files[3]; /* one of them exists where the kernel has a driver for its NPU */
     bool wide;                   /* computes f64 and i64 in all their bits */
+    bool loses_nan;              /* some of its kernels were seen to */
 } ort_provider;
 
 /* The NPUs in the order of preference, then the others, then an empty one. */

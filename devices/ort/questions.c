@@ -22,7 +22,7 @@ static size_t likely_size(const ferry_operand *operand) {
     return (size_t)((end + longest - 1) / longest * longest) * ferry_type_size(operand->type);
 }
 
-static ferry_status translate_alone(zone *zone, const ferry_node *node,
+static ferry_status translate_alone(const ferry_device *device, zone *zone, const ferry_node *node,
                                     ort_translation *translation, ferry_error *error) {
     size_t count = node->input_count + node->output_count;
     ferry_operand *operands = ZONE_ARRAY(zone, ferry_operand, count);
@@ -41,7 +41,7 @@ static ferry_status translate_alone(zone *zone, const ferry_node *node,
     alone->outputs = &operands[node->input_count];
     const ferry_node *nodes[] = {alone};
     ferry_region region = {sizeof region, nodes, 1, buffers, count, count};
-    return ort_translate(zone, &region, translation, error);
+    return ort_translate(zone, &region, device->provider.loses_nan, translation, error);
 }
 
 /* Nodes of one op, shape and layout have one model, so the provider is asked once about them. */
@@ -85,7 +85,7 @@ bool ort_supports(ferry_device *device, const ferry_node *node, ferry_error *why
     }
     zone scratch = {.hooks = &device->hooks};
     ort_translation translation;
-    ferry_status status = translate_alone(&scratch, node, &translation, why);
+    ferry_status status = translate_alone(device, &scratch, node, &translation, why);
     if (status == FERRY_OK && translation.bytes) {
         status = ask(device, &translation, why);
     }

@@ -54,7 +54,12 @@ ferry_status ort_make_options(ferry_device *device, const char *full_name, ferry
     sigset_t signals = gpu_block_signals();
     OrtStatus *result = device->provider.append(api, options, full_name, &device->pairs);
     gpu_restore_signals(&signals);
-    return ort_check(api, result, FERRY_ERROR_UNSUPPORTED, error);
+    /* Its own words may blame a library for what is the fault of an option. */
+    return ort_check(api, result, FERRY_ERROR_UNSUPPORTED, error) == FERRY_OK
+               ? FERRY_OK
+               : FAIL(error, FERRY_ERROR_UNSUPPORTED,
+                      "the provider %s lacks its hardware or libraries, or rejects an option: %s",
+                      device->provider.name, error->message);
 }
 
 ferry_status ort_session_open(ferry_device *device, const void *bytes, size_t size,

@@ -24,6 +24,16 @@ bool ort_is_indexed(const ferry_node *node) {
     return rule && rule->traits & RULE_INDEXED;
 }
 
+/* Many providers take no tensor of rank 0, so rules see a scalar as a vector of one element. */
+static ferry_operand with_an_axis(const ferry_operand *operand) {
+    ferry_operand lifted = *operand;
+    if (lifted.shape.rank == 0) {
+        lifted.shape = SHAPE_OF(1);
+        lifted.strides[0] = 1;
+    }
+    return lifted;
+}
+
 static ort_value read_operand(ort_translation *translation, const ferry_region *region,
                               const ort_rule *rule, const ferry_operand *operand) {
     ort_model *model = &translation->model;
@@ -54,24 +64,31 @@ static void translate_node(ort_translation *translation, const ferry_region *reg
         (void)ort_refuse(model, "the op is not known");
         return;
     }
-    const ferry_operand *output = &node->outputs[0];
-    if (ferry_shape_count(&output->shape) == 0) {
+    ferry_operand output = with_an_axis(&node->outputs[0]);
+    if (ferry_shape_count(&output.shape) == 0) {
         return;
     }
-    if (rule->traits & RULE_FLOATS && !type_is(output->type, TYPES_FLOAT)) {
+    if (rule->traits & RULE_FLOATS && !type_is(output.type, TYPES_FLOAT)) {
         (void)ort_refuse(model, "it is taken for floats alone");
     }
     ort_value *inputs = ZONE_ARRAY(model->zone, ort_value, node->input_count);
     for (size_t at = 0; inputs && at < node->input_count; at++) {
-        inputs[at] = read_operand(translation, region, rule, &node->inputs[at]);
+        ferry_operand input = with_an_axis(&node->inputs[at]);
+        inputs[at] = read_operand(translation, region, rule, &input);
     }
     if (model->refusal || model->zone->failed) {
         return;
     }
-    ort_call call = {translation, model,      node,         node->attributes,
-                     inputs,      rule->onnx, output->type, output->shape};
-    ort_value result = ort_cast(model, rule->build(&call), output->type);
-    translation->values[output->buffer] = ort_expand(model, result, output->shape);
+    ort_call call = {translation, model,      node,        node->attributes,
+                     inputs,      rule->onnx, output.type, output.shape};
+    ort_value result = ort_cast(model, rule->build(&call), output.type);
+    if (translation->loses_nan && rule->traits & RULE_MAY_LOSE_NAN &&
+        type_is(output.type, TYPES_FLOAT)) {
+        for (size_t at = 0; at < node->input_count; at++) {
+            result = ort_where(model, ort_is_nan(model, inputs[at]), inputs[at], result);
+        }
+    }
+    translation->values[output.buffer] = ort_expand(model, result, output.shape);
 }
 
 static void gather_faults(ort_translation *translation) {
@@ -86,9 +103,10 @@ static void gather_faults(ort_translation *translation) {
     translation->faults = ort_output(model, all);
 }
 
-ferry_status ort_translate(zone *zone, const ferry_region *region, ort_translation *translation,
-                           ferry_error *error) {
+ferry_status ort_translate(zone *zone, const ferry_region *region, bool loses_nan,
+                           ort_translation *translation, ferry_error *error) {
     *translation = (ort_translation){.model.zone = zone,
+                                     .loses_nan = loses_nan,
                                      .values = ZONE_ARRAY(zone, ort_value, region->buffer_count)};
     ort_model *model = &translation->model;
     for (size_t at = 0; at < region->node_count && !zone->failed; at++) {

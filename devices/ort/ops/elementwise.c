@@ -21,6 +21,9 @@ static ort_value arange(const ort_call *call) {
 static ort_value cast(const ort_call *call) {
     ort_model *model = call->model;
     ort_value x = call->inputs[0];
+    if (type_is(x.type, TYPES_FLOAT) && call->type == FERRY_BOOL) {
+        return ort_unary(model, "Not", ort_compare(model, "Equal", x, ort_real(model, x.type, 0)));
+    }
     if (!type_is(x.type, TYPES_FLOAT) || !type_is(call->type, TYPES_INTEGER)) {
         return x;
     }
@@ -103,18 +106,12 @@ static ort_value where(const ort_call *call) {
     return ort_where(call->model, call->inputs[0], a, ort_as_number(call->model, call->inputs[2]));
 }
 
-static ort_value remainder_of(const ort_call *call) {
-    ort_value rest = binary(call);
-    ort_set_integer(call->model, "fmod", 1);
-    return rest;
-}
-
 /* ONNX's Sign keeps a NaN. */
 static ort_value sign(const ort_call *call) {
     ort_model *model = call->model;
     ort_value x = call->inputs[0];
     ort_value zero = ort_integer(model, x.type, 0);
-    ort_value above = ort_cast(model, ort_compare(model, "Greater", x, zero), x.type);
+    ort_value above = ort_cast(model, ort_compare(model, "Less", zero, x), x.type);
     return ort_binary(model, "Sub", above,
                       ort_cast(model, ort_compare(model, "Less", x, zero), x.type));
 }
@@ -129,17 +126,16 @@ const ort_rule ort_elementwise_rules[] = {
     {"sub", binary, "Sub", RULE_BROADCASTS},
     {"mul", binary, "Mul", RULE_BROADCASTS},
     {"div", binary, "Div", RULE_BROADCASTS | RULE_FLOATS},
-    {"fmod", remainder_of, "Mod", RULE_BROADCASTS | RULE_FLOATS},
     {"pow", binary, "Pow", RULE_BROADCASTS | RULE_FLOATS},
-    {"maximum", binary, "Max", RULE_BROADCASTS},
-    {"minimum", binary, "Min", RULE_BROADCASTS},
+    {"maximum", binary, "Max", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
+    {"minimum", binary, "Min", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
     {"neg", unary, "Neg", RULE_BROADCASTS},
     {"abs", unary, "Abs", RULE_BROADCASTS},
     {"sign", sign, NULL, RULE_BROADCASTS},
     {"floor", unary, "Floor", RULE_BROADCASTS},
     {"ceil", unary, "Ceil", RULE_BROADCASTS},
     {"round", unary, "Round", RULE_BROADCASTS},
-    {"exp", unary, "Exp", RULE_BROADCASTS},
+    {"exp", unary, "Exp", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
     {"log", unary, "Log", RULE_BROADCASTS},
     {"sqrt", unary, "Sqrt", RULE_BROADCASTS},
     {"sin", unary, "Sin", RULE_BROADCASTS},
@@ -147,7 +143,7 @@ const ort_rule ort_elementwise_rules[] = {
     {"erf", unary, "Erf", RULE_BROADCASTS},
     {"tanh", unary, "Tanh", RULE_BROADCASTS},
     {"sigmoid", unary, "Sigmoid", RULE_BROADCASTS},
-    {"relu", unary, "Relu", RULE_BROADCASTS},
+    {"relu", unary, "Relu", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
     {"equal", compare, "Equal", RULE_BROADCASTS},
     {"not_equal", not_equal, "Equal", RULE_BROADCASTS},
     {"less", compare, "Less", RULE_BROADCASTS},

@@ -45,7 +45,12 @@ static ort_value checked(const ort_call *call, ort_value indices, int64_t length
 static ort_value take(const ort_call *call, int64_t axis, bool from_end) {
     ort_value x = call->inputs[0];
     ort_value indices = checked(call, call->inputs[1], x.shape.dims[axis], from_end);
-    ort_value result = ORT_NODE(call->model, call->onnx, call->type, call->shape, x, indices);
+    ferry_shape shape = call->shape;
+    if (call->node->inputs[1].shape.rank == 0) {
+        shape = x.shape;
+        shape.dims[axis] = 1;
+    }
+    ort_value result = ORT_NODE(call->model, call->onnx, call->type, shape, x, indices);
     ort_set_integer(call->model, "axis", axis);
     return result;
 }
@@ -166,7 +171,7 @@ static ort_value pad(const ort_call *call) {
     }
     return ORT_NODE(model, "Pad", call->type, call->shape, x,
                     ort_constant(model, FERRY_I64, SHAPE_OF(2 * (int64_t)rank), pads),
-                    call->inputs[1]);
+                    ort_reshape(model, call->inputs[1], NO_AXES));
 }
 
 const ort_rule ort_indexing_rules[] = {

@@ -23,7 +23,8 @@ enum {
     RULE_BROADCASTS = 1 << 0,
     RULE_FLOATS = 1 << 1,      /* ONNX leaves some of its integer results open, or traps on them */
     RULE_TAKES_EMPTY = 1 << 2, /* an empty input comes with no name */
-    RULE_INDEXED = 1 << 3      /* its integer inputs are indices */
+    RULE_INDEXED = 1 << 3,     /* its integer inputs are indices */
+    RULE_MAY_LOSE_NAN = 1 << 4 /* a NaN in an input must reach the same place in the result */
 };
 
 typedef struct ort_rule {

@@ -73,11 +73,15 @@ static ort_value extreme_index(const ort_call *call) {
 }
 
 static ort_value cumsum(const ort_call *call) {
+    ort_value axis = ort_integer(call->model, FERRY_I64, call->attributes[0].integer);
     return ORT_NODE(call->model, "CumSum", call->type, call->shape, call->inputs[0],
-                    ort_integer(call->model, FERRY_I64, call->attributes[0].integer));
+                    ort_reshape(call->model, axis, NO_AXES));
 }
 
 static ort_value softmax(const ort_call *call) {
+    if (call->translation->loses_nan) {
+        return ort_refuse(call->model, "the provider's kernel loses a NaN");
+    }
     ort_value result = ort_unary(call->model, call->onnx, call->inputs[0]);
     ort_set_integer(call->model, "axis", call->attributes[0].integer);
     return result;
