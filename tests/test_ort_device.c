@@ -176,7 +176,8 @@ static int64_t pick(uint64_t *draws, int64_t count) {
 }
 
 static ferry_value random_view(ferry_value x, uint64_t *draws) {
-    x = ferry_slice(ferry_reshape(x, FERRY_SHAPE(2 * VIEWED)), 0, pick(draws, 2) * 7, INT64_MAX, 1);
+    x = ferry_slice(ferry_reshape(x, FERRY_SHAPE(INT64_C(2) * VIEWED)), 0, pick(draws, 2) * 7,
+                    INT64_MAX, 1);
     x = ferry_reshape(ferry_slice(x, 0, 0, VIEWED, 1), FERRY_SHAPE(4, 5, 6));
     for (int turn = 0; turn < 4; turn++) {
         int axis = (int)pick(draws, 3);

@@ -75,13 +75,14 @@ static OrtStatus *append_cuda(const ort_api *api, OrtSessionOptions *options, co
 /* ---- The providers ---- */
 
 const ort_provider ort_providers[] = {
-    {"cann", FERRY_KIND_NPU, append_cann, "Cann", .device_files = {"/dev/davinci_manager"}},
-    {"qnn", FERRY_KIND_NPU, append_qnn, .device_files = {"/dev/fastrpc-cdsp", "/dev/adsprpc-smd"}},
-    {"openvino", FERRY_KIND_NPU, append_openvino, .device_files = {"/dev/accel"},
+    {"cann", append_cann, "Cann", .kind = FERRY_KIND_NPU, .device_files = {"/dev/davinci_manager"}},
+    {"qnn", append_qnn, .kind = FERRY_KIND_NPU,
+     .device_files = {"/dev/fastrpc-cdsp", "/dev/adsprpc-smd"}},
+    {"openvino", append_openvino, .kind = FERRY_KIND_NPU, .device_files = {"/dev/accel"},
      .loses_nan = true},
-    {"vitisai", FERRY_KIND_NPU, append_vitisai, .device_files = {"/dev/accel", "/dev/dpu"}},
-    {"cuda", FERRY_KIND_GPU, append_cuda, "Cuda", .wide = true},
-    {"cpu", FERRY_KIND_CPU, .wide = true},
+    {"vitisai", append_vitisai, .kind = FERRY_KIND_NPU, .device_files = {"/dev/accel", "/dev/dpu"}},
+    {"cuda", append_cuda, "Cuda", .kind = FERRY_KIND_GPU, .wide = true},
+    {"cpu", .kind = FERRY_KIND_CPU, .wide = true},
     {0}};
 
 ort_provider ort_provider_named(const char *name) {

@@ -15,14 +15,14 @@ const char *ort_pairs_find(const ort_pairs *pairs, const char *key);
 
 typedef struct ort_provider {
     const char *name; /* as in `ort.provider`; ONNX Runtime's, but for case and its ending */
-    ferry_device_kind kind;
     /* NULL for the CPU provider, which is always there. */
     OrtStatus *(*append)(const ort_api *api, OrtSessionOptions *options, const char *name,
                          const ort_pairs *pairs);
     const char *memory; /* ONNX Runtime's name for its own memory, or NULL if it uses the host's */
     const char *device_files[3]; /* one of them exists where the kernel has a driver for its NPU */
-    bool wide;                   /* computes f64 and i64 in all their bits */
-    bool loses_nan;              /* some of its kernels were seen to */
+    ferry_device_kind kind;
+    bool wide;      /* computes f64 and i64 in all their bits */
+    bool loses_nan; /* some of its kernels were seen to */
 } ort_provider;
 
 /* The NPUs in the order of preference, then the others, then an empty one. */

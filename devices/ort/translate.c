@@ -37,17 +37,17 @@ static ferry_operand with_an_axis(const ferry_operand *operand) {
 static ort_value read_operand(ort_translation *translation, const ferry_region *region,
                               const ort_rule *rule, const ferry_operand *operand) {
     ort_model *model = &translation->model;
-    int64_t count = ferry_shape_count(&operand->shape);
-    if (count == 0) {
+    if (ferry_shape_count(&operand->shape) == 0) {
         return rule->traits & RULE_TAKES_EMPTY ? (ort_value){0}
                                                : ort_refuse(model, "an input is empty");
     }
     ort_value *buffer = &translation->values[operand->buffer];
     if (!buffer->name) {
-        int64_t held =
-            (int64_t)(region->buffers[operand->buffer].size / ferry_type_size(operand->type));
-        bool whole = held == count && operand_is_dense(operand);
-        *buffer = ort_input(model, operand->type, whole ? operand->shape : SHAPE_OF(held));
+        size_t size = region->buffers[operand->buffer].size;
+        size_t element = ferry_type_size(operand->type);
+        bool whole = size == operand_size(operand) && operand_is_dense(operand);
+        ferry_shape flat = SHAPE_OF(element ? (int64_t)(size / element) : 0);
+        *buffer = ort_input(model, operand->type, whole ? operand->shape : flat);
     }
     if (buffer->type != operand->type) {
         return ort_refuse(model, "a tensor is read as two types");
