@@ -1,5 +1,6 @@
 /* Applying a model to inputs: as it is, rebuilt for their batch, or in pieces. */
 #include "formats/onnx/call.h"
+#include "graph/program.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -169,9 +170,9 @@ static void try_rebuilding(request *request) {
         }
     }
     walk_nodes(&trial);
-    ferry_status status = program ? ferry_program_status(program, NULL) : FERRY_ERROR_MEMORY;
+    ferry_status status = ferry_program_status(program, NULL);
+    trial.zone->failed |= !program || program->zone.failed || status == FERRY_ERROR_MEMORY;
     ferry_program_destroy(program);
-    trial.zone->failed |= status == FERRY_ERROR_MEMORY;
     if (status != FERRY_OK && request->batch.verdict == ROWS_FOLLOWED) {
         /* If the fault is the model's own, the first piece meets it again and reports it. */
         request->batch.verdict = ROWS_LOST;

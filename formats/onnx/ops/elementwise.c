@@ -172,8 +172,11 @@ static void dropout(onnx_call *call) {
         const char *name =
             zone_format(call->walk->zone, "%s/%d/%" PRId64, call->node->name,
                         (int)(call->node - call->walk->model->nodes.items), call->walk->piece);
-        x = ferry_dropout(x, or_empty(name), ratio);
-        ones = call_wants(call, 1) ? above(ferry_dropout(ones, or_empty(name), ratio), 0) : ones;
+        if (!call_ok(call)) {
+            return;
+        }
+        x = ferry_dropout(x, name, ratio);
+        ones = call_wants(call, 1) ? above(ferry_dropout(ones, name, ratio), 0) : ones;
     }
     call->outputs[0] = x;
     call->outputs[1] = call_wants(call, 1) ? ferry_cast(ones, mask_type) : FERRY_NONE;
