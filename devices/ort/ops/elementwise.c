@@ -83,6 +83,13 @@ static ort_value unary(const ort_call *call) {
     return ort_unary(call->model, call->onnx, call->inputs[0]);
 }
 
+/* The CPU provider of ONNX Runtime 1.24 gives 1 for a NaN. */
+static ort_value error_function(const ort_call *call) {
+    ort_value x = call->inputs[0];
+    ort_value result = unary(call);
+    return ort_where(call->model, ort_is_nan(call->model, x), x, result);
+}
+
 static ort_value connective(const ort_call *call) {
     return ort_binary(call->model, call->onnx, call->inputs[0], call->inputs[1]);
 }
@@ -140,7 +147,7 @@ const ort_rule ort_elementwise_rules[] = {
     {"sqrt", unary, "Sqrt", RULE_BROADCASTS},
     {"sin", unary, "Sin", RULE_BROADCASTS},
     {"cos", unary, "Cos", RULE_BROADCASTS},
-    {"erf", unary, "Erf", RULE_BROADCASTS},
+    {"erf", error_function, "Erf", RULE_BROADCASTS},
     {"tanh", unary, "Tanh", RULE_BROADCASTS},
     {"sigmoid", unary, "Sigmoid", RULE_BROADCASTS},
     {"relu", unary, "Relu", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
