@@ -39,6 +39,9 @@ void ferry_program_destroy(ferry_program *program) {
     if (program && --program->references == 0) {
         ferry_hooks hooks = program->hooks;
         op_table_close(&program->ops);
+        for (size_t at = 0; at < program->lenders.count; at++) {
+            program->lenders.items[at].release(program->lenders.items[at].owner);
+        }
         zone_release(&program->zone);
         heap_free(&hooks, program);
     }

@@ -12,7 +12,7 @@
 
 typedef struct program_variable {
     ferry_state_info info;
-    ferry_initializer initializer; /* the program owns its data */
+    ferry_initializer initializer; /* the program owns its data, or keeps its lender */
     bool trainable;
 } program_variable;
 
@@ -79,6 +79,13 @@ struct ferry_entry {
     VECTOR(ferry_operand) operands; /* scratch for shape rules */
 };
 
+/* What holds initial values that the program did not copy. */
+typedef struct program_lender {
+    void *owner;
+    void (*retain)(void *owner);
+    void (*release)(void *owner);
+} program_lender;
+
 struct ferry_program {
     ferry_hooks hooks;
     zone zone;
@@ -90,6 +97,7 @@ struct ferry_program {
     VECTOR(const void *) blobs; /* the bytes of constants, each once */
     map variable_names, entry_names, blob_contents;
     op_table ops;
+    VECTOR(program_lender) lenders;
 };
 
 /* ---- program.c ---- */
@@ -136,6 +144,9 @@ ferry_value handle_view(ferry_value x, const op_descriptor *op, const ferry_attr
 
 ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
                           ferry_initializer initializer, ferry_state_role role);
+/* state_declare with FERRY_DATA that is not copied: the program keeps the lender instead. */
+ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
+                         const void *data, ferry_state_role role, const program_lender *lender);
 /* Fills `data` with a variable's initial value. */
 void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
                       uint64_t seed, void *data);

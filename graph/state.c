@@ -88,6 +88,19 @@ ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type,
     return handle;
 }
 
+ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
+                         const void *data, ferry_state_role role, const program_lender *lender) {
+    size_t index = entry_ok(entry) ? entry->program->variables.count : 0;
+    ferry_value state = state_declare(entry, name, type, shape, FERRY_FILLED(0), role);
+    ferry_program *program = build_ok(state) ? entry->program : NULL;
+    if (program && index < program->variables.count &&
+        VECTOR_PUSH(&program->zone, &program->lenders, *lender)) {
+        lender->retain(lender->owner);
+        program->variables.items[index]->initializer = FERRY_DATA(data);
+    }
+    return state;
+}
+
 ferry_value ferry_state(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
                         ferry_initializer initializer) {
     return state_declare(entry, name, type, shape, initializer, FERRY_ROLE_STATE);

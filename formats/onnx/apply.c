@@ -318,6 +318,9 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
         apply(&request, results);
     }
     (void)walk_ok(&request.walk);
+    for (size_t i = 0; i < model->external_files.count; i++) {
+        source_forget_pages(&model->external_files.items[i]->source);
+    }
     zone_release(&zone);
 }
 

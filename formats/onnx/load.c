@@ -110,6 +110,7 @@ static ferry_status create(const ferry_onnx_options *given, ferry_onnx_options *
         return FAIL_MEMORY(error);
     }
     (*model)->hooks = hooks;
+    (*model)->references = 1;
     (*model)->ops.zone = &(*model)->zone;
     (*model)->zone.hooks = &(*model)->hooks;
     return FERRY_OK;
@@ -159,7 +160,7 @@ ferry_status ferry_onnx_parse(const void *bytes, size_t size, const ferry_onnx_o
 }
 
 void ferry_onnx_destroy(ferry_onnx *model) {
-    if (!model) {
+    if (!model || --model->references > 0) {
         return;
     }
     for (size_t i = 0; i < model->external_files.count; i++) {

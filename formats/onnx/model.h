@@ -67,6 +67,7 @@ typedef VECTOR(onnx_port) port_list;
 struct ferry_onnx {
     ferry_hooks hooks;
     zone zone;
+    _Atomic int references; /* the caller's, and one for each weight that a program borrows */
     op_table ops;
     Onnx__Model *file;
     VECTOR(mapped_file *) external_files;

@@ -1,5 +1,6 @@
 /* Adds a model's nodes to an entry, one after the other. */
 #include "formats/onnx/call.h"
+#include "graph/program.h"
 
 #include <string.h>
 
@@ -13,10 +14,25 @@ bool walk_ok(onnx_walk *walk) {
     return build_ok(walk->probe);
 }
 
+static void retain_model(void *model) {
+    ((ferry_onnx *)model)->references++;
+}
+
+static void release_model(void *model) {
+    ferry_onnx_destroy(model);
+}
+
 static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
     const ferry_onnx_tensor *info = &weight->info;
     if (walk->trial) {
         return ferry_input(walk->entry, info->name, info->type, info->shape);
+    }
+    /* External data is copied, since its files may change once the caller is done with the model.
+     */
+    if (info->data && walk->model->external_files.count == 0) {
+        program_lender lender = {(void *)walk->model, retain_model, release_model};
+        return state_borrow(walk->entry, weight->variable, info->type, info->shape, info->data,
+                            info->trained ? FERRY_ROLE_PARAMETER : FERRY_ROLE_STATE, &lender);
     }
     double bound = walk->model->fresh_bound;
     ferry_initializer start = info->data ? FERRY_DATA(info->data) : FERRY_UNIFORM(-bound, bound);

@@ -4,7 +4,8 @@
  *   ferry_value features = ferry_onnx_call(model, images, "pooled", FERRY_ONNX_TRAINING);
  *   ferry_minimize(ferry_cross_entropy(ferry_dense(features, "head", 10), labels), &optimizer);
  *
- * A loaded model never changes, so threads may share it. Programs keep what they need of it. */
+ * A loaded model never changes, so threads may share it. It may be destroyed before the programs
+ * that use it. They share its weights, so its hooks must outlive them. */
 #ifndef FERRY_ONNX_H
 #define FERRY_ONNX_H
 
