@@ -36,6 +36,22 @@ void zone_release(zone *zone) {
     }
 }
 
+static bool takes_own_block(size_t size) {
+    return size + 1 > BLOCK_SIZE / 4;
+}
+
+void zone_discard(zone *zone, const void *memory, size_t size) {
+    for (struct zone_block **link = &zone->blocks; *link && takes_own_block(size);
+         link = &(*link)->previous) {
+        struct zone_block *block = *link;
+        if (block->bytes == memory) {
+            *link = block->previous;
+            heap_free(zone->hooks, block);
+            return;
+        }
+    }
+}
+
 static char *add_block(zone *zone, size_t size) {
     struct zone_block *block = heap_allocate(zone->hooks, sizeof *block + size);
     if (!block) {
@@ -52,7 +68,7 @@ static void *take(zone *zone, size_t size) {
         zone->failed = true;
         return NULL;
     }
-    if (size + 1 > BLOCK_SIZE / 4) {
+    if (takes_own_block(size)) {
         return add_block(zone, size);
     }
     size_t rounded = size ? (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;

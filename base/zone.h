@@ -16,6 +16,8 @@ typedef struct zone {
 
 /* Frees everything. The zone may be used again. */
 void zone_release(zone *zone);
+/* Frees one large allocation early. It does nothing for a small one, or for foreign memory. */
+void zone_discard(zone *zone, const void *memory, size_t size);
 
 /* Each gives memory aligned for any scalar, or NULL. A size of 0 still gives a pointer. */
 void *zone_allocate(zone *zone, size_t count, size_t size); /* zeroed */

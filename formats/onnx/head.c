@@ -108,6 +108,9 @@ static ferry_status renew(ferry_onnx *model, origin *origin, const char *name_if
         TRY(unshare(model, origin, name_if_shared, error));
     }
     Onnx__Tensor *tensor = origin->initializer;
+    if (!origin->shared) {
+        zone_discard(&model->zone, tensor->raw.data, tensor->raw.len);
+    }
     if (origin->transposed && tensor->n_dims == 2) {
         from_end = 3 - from_end;
     }
