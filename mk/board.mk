@@ -1,0 +1,6 @@
+# make board   fine-tune MobileNetV2 within 64 MB. It needs GNU time, and PYTHON=... with torch,
+#              torchvision and onnx.
+
+.PHONY: board
+board: $(BUILD)/ferry
+	@$(or $(PYTHON),python3) tests/board/mobilenet.py $(BUILD)/ferry $(BUILD)/mobilenet
