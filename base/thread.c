@@ -1,24 +1,16 @@
 #include "base/thread.h"
 
-#include <signal.h>
+#include "base/signals.h"
 
 /* Kernels keep their scratch in workspaces. A small stack matters under a board's data limit. */
 #define STACK_SIZE ((size_t)1 << 20)
 
 ferry_status thread_start(uv_thread_t *thread, void (*run)(void *context), void *context,
                           ferry_error *error) {
-    sigset_t blocked;
-    sigset_t previous;
-    sigfillset(&blocked);
-    /* A fault with its signal blocked would kill the process past any crash handler. */
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGFPE);
-    sigdelset(&blocked, SIGILL);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    sigset_t previous = signals_block();
     uv_thread_options_t options = {.flags = UV_THREAD_HAS_STACK_SIZE, .stack_size = STACK_SIZE};
     int result = uv_thread_create_ex(thread, &options, run, context);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    signals_restore(&previous);
     if (result != 0) {
         return FAIL(error, FERRY_ERROR_MEMORY, "cannot start a thread: %s", uv_strerror(result));
     }

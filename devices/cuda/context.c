@@ -1,8 +1,8 @@
 /* Finding a device, and later making its context. */
 #include "devices/cuda/device.h"
 
+#include "base/signals.h"
 #include "base/text.h"
-#include "devices/gpu/loader.h"
 #include "devices/gpu/source.h"
 
 enum {
@@ -40,9 +40,9 @@ ferry_status cuda_check(const ferry_device *device, cuda_enum result, const char
 static ferry_status find_device(ferry_device *device, ferry_error *error) {
     TRY(cuda_load_driver(&device->api, error));
     int count = 0;
-    sigset_t signals = gpu_block_signals();
+    sigset_t signals = signals_block();
     ferry_status status = ASK(device, error, cuInit, 0);
-    gpu_restore_signals(&signals);
+    signals_restore(&signals);
     TRY(status);
     TRY(ASK(device, error, cuDeviceGetCount, &count));
     if (!count) {
@@ -155,9 +155,9 @@ ferry_status cuda_start(ferry_device *device, ferry_error *error) {
     if (device->context) {
         return FERRY_OK;
     }
-    sigset_t signals = gpu_block_signals();
+    sigset_t signals = signals_block();
     ferry_status status = create_context(device, error);
-    gpu_restore_signals(&signals);
+    signals_restore(&signals);
     if (status != FERRY_OK) {
         cuda_stop(device);
     }

@@ -32,19 +32,3 @@ ferry_status gpu_load(const char *const *files, const gpu_symbol *symbols, void 
     }
     return FERRY_ERROR_UNSUPPORTED;
 }
-
-sigset_t gpu_block_signals(void) {
-    sigset_t blocked;
-    sigset_t previous;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGFPE);
-    sigdelset(&blocked, SIGILL);
-    pthread_sigmask(SIG_BLOCK, &blocked, &previous);
-    return previous;
-}
-
-void gpu_restore_signals(const sigset_t *previous) {
-    pthread_sigmask(SIG_SETMASK, previous, NULL);
-}

@@ -4,8 +4,6 @@
 
 #include "base/error.h"
 
-#include <signal.h>
-
 /* A function's name, and the offset of its pointer in a table. */
 typedef struct gpu_symbol {
     const char *name;
@@ -17,10 +15,5 @@ typedef struct gpu_symbol {
  * FERRY_ERROR_UNSUPPORTED. */
 ferry_status gpu_load(const char *const *files, const gpu_symbol *symbols, void *table,
                       ferry_error *error);
-
-/* The threads that a runtime starts between these two inherit a mask that blocks asynchronous
- * signals, so that the user's handlers run on the user's threads. */
-sigset_t gpu_block_signals(void);
-void gpu_restore_signals(const sigset_t *previous);
 
 #endif

@@ -1,8 +1,8 @@
 /* Finding a device, without making a context. */
 #include "devices/opencl/device.h"
 
+#include "base/signals.h"
 #include "base/text.h"
-#include "devices/gpu/loader.h"
 #include "devices/gpu/source.h"
 
 #include <glob.h>
@@ -183,10 +183,10 @@ static void describe(ferry_device *device, ferry_device_info *info) {
 
 ferry_status opencl_choose(ferry_device *device, ferry_device_info *info, ferry_error *error) {
     cl_device_id ids[MOST_DEVICES];
-    sigset_t signals = gpu_block_signals();
+    sigset_t signals = signals_block();
     ferry_status status = opencl_load(&device->cl, error);
     size_t count = status == FERRY_OK ? list_devices(device, ids) : 0;
-    gpu_restore_signals(&signals);
+    signals_restore(&signals);
     TRY(status);
     TRY(pick(device, ids, count, error));
     describe(device, info);

@@ -1,7 +1,7 @@
 /* The `opencl` plugin: its context, memory, queues and events. */
 #include "devices/opencl/device.h"
 
-#include "devices/gpu/loader.h"
+#include "base/signals.h"
 
 struct ferry_event {
     cl_event last; /* NULL until it is first recorded */
@@ -82,9 +82,9 @@ static ferry_status start(ferry_device *device, ferry_error *error) {
     if (device->context) {
         return FERRY_OK;
     }
-    sigset_t signals = gpu_block_signals();
+    sigset_t signals = signals_block();
     ferry_status status = create_context(device, error);
-    gpu_restore_signals(&signals);
+    signals_restore(&signals);
     if (status != FERRY_OK) {
         stop(device);
     }

@@ -1,6 +1,7 @@
 /* ONNX Runtime's environment and sessions, set up to be silent and to sleep when idle. */
 #include "devices/ort/device.h"
 
+#include "base/signals.h"
 #include "devices/gpu/loader.h"
 
 /* Every failure also comes back as a call's result. */
@@ -27,9 +28,9 @@ static ferry_status create_environment(ferry_device *device, OrtThreadingOptions
 ferry_status ort_start_environment(ferry_device *device, ferry_error *error) {
     OrtThreadingOptions *threading = NULL;
     ORT_TRY(&device->api, CreateThreadingOptions(&threading));
-    sigset_t signals = gpu_block_signals();
+    sigset_t signals = signals_block();
     ferry_status status = create_environment(device, threading, error);
-    gpu_restore_signals(&signals);
+    signals_restore(&signals);
     device->api.ReleaseThreadingOptions(threading);
     return status;
 }
@@ -51,9 +52,9 @@ ferry_status ort_make_options(ferry_device *device, const char *full_name, ferry
         return FERRY_OK;
     }
     ORT_TRY(api, AddSessionConfigEntry(options, "session.disable_cpu_ep_fallback", "1"));
-    sigset_t signals = gpu_block_signals();
+    sigset_t signals = signals_block();
     OrtStatus *result = device->provider.append(api, options, full_name, &device->pairs);
-    gpu_restore_signals(&signals);
+    signals_restore(&signals);
     /* Its own words may blame a library for what is the fault of an option. */
     return ort_check(api, result, FERRY_ERROR_UNSUPPORTED, error) == FERRY_OK
                ? FERRY_OK
@@ -68,10 +69,10 @@ ferry_status ort_session_open(ferry_device *device, const void *bytes, size_t si
     if (size > INT32_MAX) {
         return FAIL(error, FERRY_ERROR_UNSUPPORTED, "its constants pass ONNX's limit of 2 GiB");
     }
-    sigset_t signals = gpu_block_signals();
+    sigset_t signals = signals_block();
     OrtStatus *result = api->CreateSessionFromArray(device->environment, bytes, size,
                                                     device->options, &session->session);
-    gpu_restore_signals(&signals);
+    signals_restore(&signals);
     if (ort_check(api, result, FERRY_ERROR_UNSUPPORTED, error) != FERRY_OK) {
         return strstr(error->message, "fallback to CPU EP has been explicitly disabled")
                    ? FAIL(error, FERRY_ERROR_UNSUPPORTED, "the provider %s does not take it",
