@@ -205,7 +205,7 @@ ferry_status pins_read(zone *zone, const ferry_program *program, const ferry_opt
         TRY(check_entry(program, pin, error));
     }
     if (!index_pins(zone, pins)) {
-return FAIL_MEMORY(error);
-}
-return check_pins(zone, program, pins, error);
+        return FAIL_MEMORY(error);
+    }
+    return check_pins(zone, program, pins, error);
 }

@@ -1,5 +1,6 @@
 /* Faults that users of other executors have reported, each cut down to a small case, and each run
  * under every setup. */
+#include "tests/support/gpu_checks.h"
 #include "tests/support/setups.h"
 
 #define CLOSE 1e-6F
@@ -62,7 +63,7 @@ START_TEST(moments_stay_with_a_barred_adam) {
         ck_assert_uint_eq(internal_bytes(executor),
                           unless_shared(&setups[_i], sizeof(float[2][3][5])));
     }
-    assert_same_state(executor, cpu);
+    assert_state_within(executor, cpu, _i == setup_count ? CLOSE : 0);
     ferry_executor_destroy(cpu);
     const ferry_report *report = ferry_executor_report(executor, "train");
     for (const ferry_residence_report *const *at = report->residences; *at; at++) {
@@ -349,7 +350,7 @@ START_TEST(a_barred_embedding_table_never_crosses) {
         ck_assert_uint_lt(repair, 100);
     }
     ck_assert_uint_lt(ferry_executor_report(executor, "train")->memories[0]->state_size, 1000);
-    assert_same_state(executor, cpu);
+    assert_state_within(executor, cpu, _i == setup_count ? CLOSE : 0);
     ferry_executor_destroy(cpu);
 }
 END_TEST
@@ -430,25 +431,26 @@ START_TEST(entries_with_nothing_to_compute_run) {
 END_TEST
 
 void add_tests(TCase *tests) {
+    int count = setup_count + opencl_can_run();
     tcase_add_checked_fixture(tests, begin, end);
-    add_setup_test(tests, a_barred_optimizer_updates_what_the_device_reads);
-    add_setup_test(tests, moments_stay_with_a_barred_adam);
-    add_setup_test(tests, evaluating_and_reading_between_steps_change_nothing);
-    add_setup_test(tests, a_written_variable_reaches_the_next_step);
-    add_setup_test(tests, the_device_sees_a_write_through_a_view_on_the_cpu);
-    add_setup_test(tests, a_strided_update_leaves_other_elements_alone);
-    add_setup_test(tests, a_feed_buffer_may_be_reused_at_once);
-    add_setup_test(tests, the_host_does_not_overwrite_a_queued_upload);
-    add_setup_test(tests, gradients_from_two_devices_add_up);
-    add_setup_test(tests, a_parameter_used_on_two_devices_stays_one);
-    add_setup_test(tests, running_statistics_move_barred_or_not);
-    add_setup_test(tests, dropout_draws_the_same_new_mask_on_either_side);
-    add_setup_test(tests, wide_and_complex_sections_give_the_cpus_result);
-    add_setup_test(tests, a_new_learning_rate_needs_no_new_plan);
-    add_setup_test(tests, a_schedule_in_the_graph_stays_with_its_optimizer);
-    add_setup_test(tests, a_short_last_batch_is_not_padded);
-    add_setup_test(tests, a_barred_embedding_table_never_crosses);
-    add_setup_test(tests, a_frozen_backbone_crosses_once);
-    add_setup_test(tests, two_variables_swap_across_devices);
-    add_setup_test(tests, entries_with_nothing_to_compute_run);
+    tcase_add_loop_test(tests, a_barred_optimizer_updates_what_the_device_reads, 0, count);
+    tcase_add_loop_test(tests, moments_stay_with_a_barred_adam, 0, count);
+    tcase_add_loop_test(tests, evaluating_and_reading_between_steps_change_nothing, 0, count);
+    tcase_add_loop_test(tests, a_written_variable_reaches_the_next_step, 0, count);
+    tcase_add_loop_test(tests, the_device_sees_a_write_through_a_view_on_the_cpu, 0, count);
+    tcase_add_loop_test(tests, a_strided_update_leaves_other_elements_alone, 0, count);
+    tcase_add_loop_test(tests, a_feed_buffer_may_be_reused_at_once, 0, count);
+    tcase_add_loop_test(tests, the_host_does_not_overwrite_a_queued_upload, 0, count);
+    tcase_add_loop_test(tests, gradients_from_two_devices_add_up, 0, count);
+    tcase_add_loop_test(tests, a_parameter_used_on_two_devices_stays_one, 0, count);
+    tcase_add_loop_test(tests, running_statistics_move_barred_or_not, 0, count);
+    tcase_add_loop_test(tests, dropout_draws_the_same_new_mask_on_either_side, 0, count);
+    tcase_add_loop_test(tests, wide_and_complex_sections_give_the_cpus_result, 0, count);
+    tcase_add_loop_test(tests, a_new_learning_rate_needs_no_new_plan, 0, count);
+    tcase_add_loop_test(tests, a_schedule_in_the_graph_stays_with_its_optimizer, 0, count);
+    tcase_add_loop_test(tests, a_short_last_batch_is_not_padded, 0, count);
+    tcase_add_loop_test(tests, a_barred_embedding_table_never_crosses, 0, count);
+    tcase_add_loop_test(tests, a_frozen_backbone_crosses_once, 0, count);
+    tcase_add_loop_test(tests, two_variables_swap_across_devices, 0, count);
+    tcase_add_loop_test(tests, entries_with_nothing_to_compute_run, 0, count);
 }

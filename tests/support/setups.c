@@ -1,8 +1,10 @@
 #include "tests/support/setups.h"
 
+#include "base/element.h"
 #include "base/text.h"
 #include "tests/support/mock.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -23,8 +25,9 @@ const setup setups[] = {
     {"simnpu", "simnpu2", "simnpu2.unified=1 simnpu2.schedule=random:4 simnpu2.mode=fused"},
     {"mock", "queued", "queued.in_place=1"},
     {"queued", "mock", "queued.segment=1 mock.segment=1 mock.in_place=1"},
+    {"opencl", "simnpu", "opencl.unified=0"},
 };
-const int setup_count = COUNT_OF(setups);
+const int setup_count = COUNT_OF(setups) - 1;
 
 ferry_status compile_with(ferry_program *program, ferry_options options, const char *device_options,
                           ferry_executor **executor, ferry_error *error) {
@@ -114,7 +117,7 @@ size_t list_length(const void *list) {
     return length;
 }
 
-void assert_same_state(ferry_executor *first, ferry_executor *second) {
+void assert_state_within(ferry_executor *first, ferry_executor *second, double tolerance) {
     for (size_t at = 0; ferry_executor_state(first, at); at++) {
         const ferry_state_info *info = ferry_executor_state(first, at);
         char *bytes = malloc(2 * info->size + 1);
@@ -122,6 +125,14 @@ void assert_same_state(ferry_executor *first, ferry_executor *second) {
         ASSERT_OK(ferry_read_state(first, info->name, bytes, info->size, &error));
         ASSERT_OK(ferry_read_state(second, info->name, bytes + info->size, info->size, &error));
         bool same = memcmp(bytes, bytes + info->size, info->size) == 0;
+        if (!same && tolerance > 0) {
+            same = true;
+            for (int64_t index = 0, count = ferry_shape_count(&info->shape); index < count;
+                 index++) {
+                same &= fabs(element_real(info->type, bytes, index) -
+                             element_real(info->type, bytes, count + index)) <= tolerance;
+            }
+        }
         free(bytes);
         ck_assert_msg(same, "'%s' differs", info->name);
     }

@@ -10,7 +10,8 @@ typedef struct setup {
     const char *options; /* with spaces between */
 } setup;
 
-/* Each of simnpu's schedules in each of its modes, then devices with less of the ABI. */
+/* Each of simnpu's schedules in each of its modes, then devices with less of the ABI. One more
+ * follows those that are counted: OpenCL, which is slow to start and has its own rounding. */
 extern const setup setups[];
 extern const int setup_count;
 
@@ -48,7 +49,8 @@ uint64_t internal_bytes(const ferry_executor *executor);
 const ferry_op_report *op_named(const ferry_executor *executor, const char *entry,
                                 const char *name);
 size_t list_length(const void *list);
-/* Fails unless both executors hold the same bytes in every variable. */
-void assert_same_state(ferry_executor *first, ferry_executor *second);
+/* Fails unless both executors hold the same state: with a tolerance of 0, the same bytes. */
+void assert_state_within(ferry_executor *first, ferry_executor *second, double tolerance);
+#define assert_same_state(first, second) assert_state_within((first), (second), 0)
 
 #endif
