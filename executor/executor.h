@@ -116,6 +116,11 @@ ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool l
 ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error);
 ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error);
 
+/* ferry_read_state without the copy, where the host holds the variable; otherwise it copies into
+ * the zone. The bytes are valid until the next run or write. `error` may be NULL. */
+ferry_status executor_view_state(ferry_executor *executor, const ferry_state_info *state,
+                                 zone *zone, const void **data, ferry_error *error);
+
 /* Begins a public call. */
 ferry_status executor_enter(ferry_executor *executor, ferry_error *failure);
 /* Ends one: hands a failure to the caller, whose `error` may be NULL. */

@@ -294,7 +294,9 @@ static ferry_status read_state(ferry_executor *executor, const char *name, void 
     }
     uint64_t moved = 0;
     TRY(bring(executor, variable, device_bit(executor->devices.cpu), &moved, error));
-    memcpy(data, host_slot(executor, variable), size);
+    if (data != host_slot(executor, variable)) {
+        memcpy(data, host_slot(executor, variable), size);
+    }
     return FERRY_OK;
 }
 
@@ -302,6 +304,18 @@ ferry_status ferry_read_state(ferry_executor *executor, const char *name, void *
                               ferry_error *error) {
     ferry_error failure;
     return executor_leave(read_state(executor, name, data, size, &failure), &failure, error);
+}
+
+ferry_status executor_view_state(ferry_executor *executor, const ferry_state_info *state,
+                                 zone *zone, const void **data, ferry_error *error) {
+    int32_t variable = map_find_name(&executor->variable_names, state->name);
+    void *bytes = has_host_slot(executor, variable) ? host_slot(executor, variable)
+                                                    : zone_allocate(zone, state->size, 1);
+    if (!bytes) {
+        return FAIL_MEMORY(error);
+    }
+    *data = bytes;
+    return ferry_read_state(executor, state->name, bytes, state->size, error);
 }
 
 static ferry_status write_state(ferry_executor *executor, const char *name, const void *data,

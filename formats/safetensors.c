@@ -233,8 +233,13 @@ ferry_status safetensors_verify(const source *source, const safetensors *file, b
     return FERRY_OK;
 }
 
-void safetensors_seal(unsigned char *image, size_t size) {
-    memcpy(image + CHECKSUM_OFFSET, checksum_digits(crc32_z(0, image, size)).text, CHECKSUM_SIZE);
+void safetensors_seal(unsigned char *header, const file_piece *pieces, size_t count) {
+    uLong checksum = 0;
+    for (size_t index = 0; index < count; index++) {
+        checksum = pieces[index].size ? crc32_z(checksum, pieces[index].data, pieces[index].size)
+                                      : checksum;
+    }
+    memcpy(header + CHECKSUM_OFFSET, checksum_digits(checksum).text, CHECKSUM_SIZE);
 }
 
 /* ---- Writing ---- */
@@ -295,22 +300,22 @@ static ferry_status describe_file(const safetensors *file, json_t *header, ferry
     return FERRY_OK;
 }
 
-static ferry_status make_image(zone *zone, const json_t *header, safetensors *file,
-                               unsigned char **image, size_t *size, ferry_error *error) {
-    size_t text_size = json_dumpb(header, NULL, 0, JSON_COMPACT);
+static ferry_status pack_header(zone *zone, const json_t *json, safetensors *file,
+                                unsigned char **header, size_t *size, ferry_error *error) {
+    size_t text_size = json_dumpb(json, NULL, 0, JSON_COMPACT);
     uint64_t padded = align_up(text_size, sizeof(int64_t));
     if (padded > MAX_HEADER_SIZE) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "names and metadata exceed the limit of 16 MiB");
     }
     size_t start = LENGTH_SIZE + (size_t)padded;
-    *size += start;
-    *image = text_size ? zone_allocate(zone, *size, 1) : NULL;
-    if (!*image) {
+    *size = start;
+    *header = text_size ? zone_allocate(zone, *size, 1) : NULL;
+    if (!*header) {
         return FAIL_MEMORY(error);
     }
-    memcpy(*image, &padded, LENGTH_SIZE);
-    memset(*image + LENGTH_SIZE, ' ', (size_t)padded);
-    if (json_dumpb(header, (char *)*image + LENGTH_SIZE, text_size, JSON_COMPACT) != text_size) {
+    memcpy(*header, &padded, LENGTH_SIZE);
+    memset(*header + LENGTH_SIZE, ' ', (size_t)padded);
+    if (json_dumpb(json, (char *)*header + LENGTH_SIZE, text_size, JSON_COMPACT) != text_size) {
         return FAIL_MEMORY(error);
     }
     for (size_t index = 0; index < file->tensors.count; index++) {
@@ -319,18 +324,18 @@ static ferry_status make_image(zone *zone, const json_t *header, safetensors *fi
     return FERRY_OK;
 }
 
-ferry_status safetensors_lay_out(zone *zone, safetensors *file, unsigned char **image, size_t *size,
-                                 ferry_error *error) {
-    json_t *header = place_tensors(file, size)
-                         ? json_pack("{s:{s:s}}", NOTES_KEY, CHECKSUM_KEY, BLANK_CHECKSUM)
-                         : NULL;
-    if (!header) {
+ferry_status safetensors_lay_out(zone *zone, safetensors *file, unsigned char **header,
+                                 size_t *size, ferry_error *error) {
+    json_t *json = place_tensors(file, size)
+                       ? json_pack("{s:{s:s}}", NOTES_KEY, CHECKSUM_KEY, BLANK_CHECKSUM)
+                       : NULL;
+    if (!json) {
         return FAIL_MEMORY(error);
     }
-    ferry_status status = describe_file(file, header, error);
+    ferry_status status = describe_file(file, json, error);
     if (status == FERRY_OK) {
-        status = make_image(zone, header, file, image, size, error);
+        status = pack_header(zone, json, file, header, size, error);
     }
-    json_decref(header);
+    json_decref(json);
     return status;
 }

@@ -4,6 +4,7 @@
 #define FERRY_FORMATS_SAFETENSORS_H
 
 #include "base/map.h"
+#include "formats/atomic_file.h"
 #include "formats/file.h"
 
 typedef struct stored_tensor {
@@ -35,10 +36,10 @@ const char *safetensors_note(const safetensors *file, const char *key);
 ferry_status safetensors_verify(const source *source, const safetensors *file, bool required,
                                 ferry_error *error);
 
-/* Sets each tensor's offset, and makes an image of the file in the zone, with its header in place.
- * The caller fills in the tensors, which are aligned for their types, and then seals the image. */
-ferry_status safetensors_lay_out(zone *zone, safetensors *file, unsigned char **image, size_t *size,
-                                 ferry_error *error);
-void safetensors_seal(unsigned char *image, size_t size);
+/* Sets each tensor's offset, and makes the bytes that come before them, in the zone. */
+ferry_status safetensors_lay_out(zone *zone, safetensors *file, unsigned char **header,
+                                 size_t *size, ferry_error *error);
+/* Puts the checksum of the whole file into its header, which is also the first piece. */
+void safetensors_seal(unsigned char *header, const file_piece *pieces, size_t count);
 
 #endif

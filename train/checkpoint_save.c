@@ -1,22 +1,31 @@
-/* Saving: the state is copied into an image of the file, which any thread can then write. */
+/* Saving. In the background it writes a copy of the state, and otherwise the state itself. */
 #include "train/checkpoint_format.h"
 
 #include "base/element.h"
 #include "base/thread.h"
+#include "executor/executor.h"
 #include "formats/atomic_file.h"
 #include "formats/safetensors.h"
 
 #include <math.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+
+typedef struct saved_tensor {
+    const stored_tensor *stored;
+    const void *data;
+    bool trained;
+} saved_tensor;
 
 struct ferry_saving {
     ferry_hooks hooks;
     zone zone;
     const char *path;
     safetensors file;
-    index_vector trained; /* among the file's tensors */
-    unsigned char *image;
-    size_t size;
+    VECTOR(saved_tensor) tensors;
+    unsigned char *header;
+    file_piece *pieces; /* the header, and then the tensors */
+    bool in_background;
 
     uv_thread_t thread;
     atomic_bool done;
@@ -24,7 +33,26 @@ struct ferry_saving {
     ferry_error error;
 };
 
-static ferry_status list_contents(ferry_saving *saving, const ferry_executor *executor,
+static ferry_status add_tensor(ferry_saving *saving, ferry_executor *executor,
+                               const ferry_state_info *state, ferry_error *error) {
+    zone *zone = &saving->zone;
+    stored_tensor stored = {zone_string(zone, state->name), state->type, state->shape, 0,
+                            state->size};
+    void *copy = zone_allocate(zone, state->size, saving->in_background);
+    saved_tensor saved = {.data = copy, .trained = state->trained};
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    TRY(saving->in_background ? ferry_read_state(executor, state->name, copy, state->size, error)
+                              : executor_view_state(executor, state, zone, &saved.data, error));
+    if (!VECTOR_PUSH(zone, &saving->file.tensors, stored) ||
+        !VECTOR_PUSH(zone, &saving->tensors, saved)) {
+        return FAIL_MEMORY(error);
+    }
+    return FERRY_OK;
+}
+
+static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor,
                                   const ferry_save_options *options, ferry_error *error) {
     zone *zone = &saving->zone;
     safetensors *file = &saving->file;
@@ -41,28 +69,41 @@ static ferry_status list_contents(ferry_saving *saving, const ferry_executor *ex
         if (state->role == FERRY_ROLE_ACCUMULATOR || (options->weights_only && !is_weight(state))) {
             continue;
         }
-        stored_tensor tensor = {zone_string(zone, state->name), state->type, state->shape, 0,
-                                state->size};
-        listed = tensor.name &&
-                 (!state->trained ||
-                  VECTOR_PUSH(zone, &saving->trained, (int32_t)file->tensors.count)) &&
-                 VECTOR_PUSH(zone, &file->tensors, tensor);
+        TRY(add_tensor(saving, executor, state, error));
     }
     return listed ? FERRY_OK : FAIL_MEMORY(error);
 }
 
-static ferry_status copy_state(ferry_saving *saving, ferry_executor *executor, const char *path,
-                               const ferry_save_options *options, ferry_error *error) {
+static int compare_offsets(const void *first, const void *second) {
+    uint64_t a = ((const saved_tensor *)first)->stored->offset;
+    uint64_t b = ((const saved_tensor *)second)->stored->offset;
+    return (a > b) - (a < b);
+}
+
+static ferry_status gather_state(ferry_saving *saving, ferry_executor *executor, const char *path,
+                                 const ferry_save_options *options, ferry_error *error) {
     saving->path = zone_string(&saving->zone, path);
     if (!saving->path) {
         return FAIL_MEMORY(error);
     }
     TRY(list_contents(saving, executor, options, error));
-    TRY(safetensors_lay_out(&saving->zone, &saving->file, &saving->image, &saving->size, error));
-    for (size_t index = 0; index < saving->file.tensors.count; index++) {
-        const stored_tensor *tensor = &saving->file.tensors.items[index];
-        TRY(ferry_read_state(executor, tensor->name, saving->image + tensor->offset, tensor->size,
-                             error));
+    size_t header_size = 0;
+    TRY(safetensors_lay_out(&saving->zone, &saving->file, &saving->header, &header_size, error));
+    size_t count = saving->tensors.count;
+    saved_tensor *tensors = saving->tensors.items;
+    saving->pieces = ZONE_ARRAY(&saving->zone, file_piece, count + 1);
+    if (!saving->pieces) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t index = 0; index < count; index++) {
+        tensors[index].stored = &saving->file.tensors.items[index];
+    }
+    if (count) {
+        qsort(tensors, count, sizeof *tensors, compare_offsets);
+    }
+    saving->pieces[0] = (file_piece){saving->header, header_size};
+    for (size_t index = 0; index < count; index++) {
+        saving->pieces[index + 1] = (file_piece){tensors[index].data, tensors[index].stored->size};
     }
     return FERRY_OK;
 }
@@ -74,8 +115,8 @@ static void destroy(ferry_saving *saving) {
 }
 
 static ferry_status take_snapshot(ferry_executor *executor, const char *path,
-                                  const ferry_save_options *given, ferry_saving **saving,
-                                  ferry_error *error) {
+                                  const ferry_save_options *given, bool in_background,
+                                  ferry_saving **saving, ferry_error *error) {
     *saving = NULL;
     ferry_save_options options;
     ferry_hooks hooks;
@@ -89,8 +130,9 @@ static ferry_status take_snapshot(ferry_executor *executor, const char *path,
         return FAIL_MEMORY(error);
     }
     made->hooks = hooks;
+    made->in_background = in_background;
     made->zone.hooks = &made->hooks;
-    ferry_status status = copy_state(made, executor, path, &options, error);
+    ferry_status status = gather_state(made, executor, path, &options, error);
     if (status != FERRY_OK) {
         destroy(made);
         return status;
@@ -111,23 +153,23 @@ static bool has_diverged(const stored_tensor *tensor, const void *data) {
 }
 
 static ferry_status write_snapshot(ferry_saving *saving, ferry_error *error) {
-    for (size_t index = 0; index < saving->trained.count; index++) {
-        const stored_tensor *tensor = &saving->file.tensors.items[saving->trained.items[index]];
-        if (has_diverged(tensor, saving->image + tensor->offset)) {
+    for (size_t index = 0; index < saving->tensors.count; index++) {
+        const saved_tensor *tensor = &saving->tensors.items[index];
+        if (tensor->trained && has_diverged(tensor->stored, tensor->data)) {
             return FAIL(error, FERRY_ERROR_DATA,
                         "%s is left as it was, because '%s' is no longer finite; try a lower "
                         "learning rate",
-                        saving->path, tensor->name);
+                        saving->path, tensor->stored->name);
         }
     }
-    safetensors_seal(saving->image, saving->size);
-    return file_replace(saving->path, &(file_piece){saving->image, saving->size}, 1, error);
+    safetensors_seal(saving->header, saving->pieces, saving->tensors.count + 1);
+    return file_replace(saving->path, saving->pieces, saving->tensors.count + 1, error);
 }
 
 ferry_status ferry_save(ferry_executor *executor, const char *path,
                         const ferry_save_options *options, ferry_error *error) {
     ferry_saving *saving = NULL;
-    TRY(take_snapshot(executor, path, options, &saving, error));
+    TRY(take_snapshot(executor, path, options, false, &saving, error));
     ferry_status status = write_snapshot(saving, error);
     destroy(saving);
     return status;
@@ -148,7 +190,7 @@ static void write_in_background(void *context) {
 ferry_status ferry_save_start(ferry_executor *executor, const char *path,
                               const ferry_save_options *options, ferry_saving **saving,
                               ferry_error *error) {
-    TRY(take_snapshot(executor, path, options, saving, error));
+    TRY(take_snapshot(executor, path, options, true, saving, error));
     ferry_status status = thread_start(&(*saving)->thread, write_in_background, *saving, error);
     if (status != FERRY_OK) {
         destroy(*saving);

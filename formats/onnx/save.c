@@ -1,4 +1,5 @@
 /* Writing a trained model. The messages that change are copied, so the model stays as it is. */
+#include "executor/executor.h"
 #include "formats/atomic_file.h"
 #include "formats/onnx/missing.h"
 
@@ -15,13 +16,14 @@ static ferry_status read_weight(zone *zone, const onnx_port *weight, const ferry
                     state->name);
     }
     Onnx__Tensor *copy = COPY_OF(zone, *tensor, 1);
-    uint8_t *data = zone_allocate(zone, state->size, 1);
-    if (!copy || !data) {
+    if (!copy) {
         return FAIL_MEMORY(error);
     }
-    copy->raw = (ProtobufCBinaryData){state->size, data};
+    const void *data = NULL;
+    TRY(executor_view_state(executor, state, zone, &data, error));
+    copy->raw = (ProtobufCBinaryData){state->size, (uint8_t *)data};
     *tensor = copy;
-    return ferry_read_state(executor, state->name, data, state->size, error);
+    return FERRY_OK;
 }
 
 /* A weight that no entry uses keeps the values that it had in the file. */
