@@ -183,6 +183,30 @@ START_TEST(llama_keeps_to_24_mib_at_a_batch_of_64) {
     tear_down(&rig, split, whole);
 }
 
+static const char *const imported[] = {"families/transformer.dynamo", "families/transformer.single",
+                                       "families/lstm.script",        "families/gru.default",
+                                       "families/mobilenet.default",  "tuning/open_batch"};
+
+START_TEST(imported_models_are_split_too) {
+    rig rig;
+    set_up(&rig, NULL);
+    char path[96];
+    (void)snprintf(path, sizeof path, "tests/onnx/%s.onnx", imported[_i]);
+    ferry_onnx *model = NULL;
+    ASSERT_OK(
+        ferry_onnx_load(path, &FERRY_ONNX_OPTIONS(.hooks = &rig.hooks.hooks), &model, &error));
+    rig.training =
+        FERRY_TRAINING(.onnx = model, .loss = FERRY_LOSS_MSE, .optimizer = &rig.optimizer,
+                       .batch = 13, .fetches = (const char *[]){"logits"}, .fetch_count = 1);
+    ferry_trainer *whole = within(&rig, 0);
+    ferry_trainer *split = within(&rig, (least_need(&rig) + host_memory(whole)) / 2);
+    /* The trainers share the model's weights, and still have them for a reset. */
+    ferry_onnx_destroy(model);
+    ASSERT_OK(ferry_reset(ferry_trainer_executor(split), &error));
+    assert_same_steps(split, whole, 3, 1);
+    tear_down(&rig, split, whole);
+}
+
 START_TEST(the_least_need_is_exact_and_parts_are_as_few_as_fit) {
     rig rig;
     set_up(&rig, ferry_clone);
@@ -354,6 +378,7 @@ START_TEST(any_allocation_may_fail) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, parts_give_the_whole_batchs_results, 0, 16);
     tcase_add_test(tests, llama_keeps_to_24_mib_at_a_batch_of_64);
+    tcase_add_loop_test(tests, imported_models_are_split_too, 0, (int)COUNT_OF(imported));
     tcase_add_test(tests, the_least_need_is_exact_and_parts_are_as_few_as_fit);
     tcase_add_loop_test(tests, what_cannot_be_split_is_refused_with_its_need, 0, 7);
     tcase_add_test(tests, each_part_draws_its_own_mask);

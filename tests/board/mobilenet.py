@@ -60,6 +60,7 @@ def train(ferry: str, folder: Path, *flags: str) -> tuple[list[float], int]:
     command += ["--data", str(folder / "images.npy"), "--labels", str(folder / "labels.npy")]
     command += ["--train-from", "/features/features.13/Add_output_0", "--classes", str(CLASSES)]
     command += ["--optimizer", "momentum", "--lr", "0.0001", "--batch", "32", "--epochs", "2"]
+    command += ["--output", str(folder / "tuned.safetensors")]
     result = subprocess.run([*command, "--json", *flags], check=True, stdout=subprocess.PIPE)
     return json.loads(result.stdout)["losses"], int(peak.read_text()) * 1024
 
