@@ -15,18 +15,6 @@ uint64_t count_trained(const ferry_report *report) {
     return count;
 }
 
-ferry_traffic planned_traffic(const ferry_progress *progress) {
-    ferry_traffic total = progress->report->traffic;
-    if (progress->part_report) {
-        const ferry_traffic *each = &progress->part_report->traffic;
-        uint64_t others = (uint64_t)progress->parts - 1;
-        total.feed += others * each->feed;
-        total.fetch += others * each->fetch;
-        total.internal += others * each->internal;
-    }
-    return total;
-}
-
 static bool write_op(const void *context, size_t row, words *cells) {
     const ferry_op_report *const *ops = ((const ferry_report *)context)->ops;
     const ferry_op_report *op = ops[row];
@@ -115,7 +103,6 @@ static void print_parts(const ferry_progress *progress) {
 static void print_plan(const session *session, const ferry_report *report) {
     printf("One step of %s\n", session_words(session).text);
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
-    ferry_traffic traffic = planned_traffic(progress);
     if (progress->part_report) {
         print_parts(progress);
     }
@@ -124,7 +111,7 @@ static void print_plan(const session *session, const ferry_report *report) {
     printf("\nOps, in %s launch%s\n", count_words(regions).text, regions == 1 ? "" : "es");
     print_table(HEADINGS(">launch", "node", "op", "shape", "device", "why"), write_op, report);
 
-    printf("\nCopies in each step, in bytes: %s\n", traffic_words(&traffic).text);
+    printf("\nCopies in each step, in bytes: %s\n", traffic_words(&progress->traffic).text);
     if (*report->copies) {
         print_table(HEADINGS(">transfer", "value", "direction", ">bytes", "kind", "why"),
                     write_copy, report);

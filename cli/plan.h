@@ -7,8 +7,6 @@
 
 /* The elements of the variables that the entry trains. */
 uint64_t count_trained(const ferry_report *report);
-/* Of a full batch, over all its parts. */
-ferry_traffic planned_traffic(const ferry_progress *progress);
 json_t *plan_json(const ferry_progress *progress);
 
 #endif

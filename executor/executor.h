@@ -110,6 +110,8 @@ ferry_status executor_synchronize(const device *device, bool *lost_work, ferry_e
 ferry_status executor_drain(ferry_executor *executor, ferry_error *error);
 /* Copies what is missing from the memories that the entry needs. Nothing may be queued. */
 ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry, ferry_error *error);
+/* The bytes that it copies for the entry `to`, because of what a run of `from` has updated. */
+uint64_t executor_switch_cost(const ferry_executor *executor, const char *from, const char *to);
 /* Cleans up after a step that failed with `error`, and adds to it what became of the state. */
 ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
                               ferry_error *error);

@@ -164,8 +164,8 @@ static ferry_status bring(ferry_executor *executor, int32_t variable, device_mas
         *current |= device_bit(host);
         *moved += size;
     }
-    while (memories & ~*current) {
-        int32_t memory = first_device(memories & ~*current);
+    for (device_mask left = memories & ~*current; left; left &= left - 1) {
+        int32_t memory = first_device(left);
         TRY(transfer(executor, variable, memory, NULL, host_slot(executor, variable), error));
         *current |= device_bit(memory);
         *moved += size;
@@ -217,6 +217,36 @@ ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry,
                   error));
     }
     return FERRY_OK;
+}
+
+static const plan_residence *find_update(const entry_plan *entry, int32_t variable) {
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        const plan_residence *residence = &entry->residences.items[at];
+        if (residence->variable == variable && residence->updater >= 0) {
+            return residence;
+        }
+    }
+    return NULL;
+}
+
+uint64_t executor_switch_cost(const ferry_executor *executor, const char *from, const char *to) {
+    const entry_plan *last = executor_find_entry(executor, from, NULL)->plan;
+    const entry_plan *next = executor_find_entry(executor, to, NULL)->plan;
+    device_mask host = device_bit(executor->devices.cpu);
+    uint64_t bytes = 0;
+    for (size_t at = 0; at < next->residences.count; at++) {
+        const plan_residence *residence = &next->residences.items[at];
+        const graph_variable *variables = executor->module.variables.items;
+        const graph_variable *needed = &variables[residence->variable];
+        int32_t source = needed->whole ? needed->whole - 1 : residence->variable;
+        const plan_residence *update = find_update(last, source);
+        device_mask missing = update ? residence->needs & ~(needed->whole ? 0 : update->holds) : 0;
+        if (missing) {
+            bytes += update->holds & host ? 0 : variables[source].info.size;
+            bytes += (uint64_t)__builtin_popcountll(missing & ~host) * needed->info.size;
+        }
+    }
+    return bytes;
 }
 
 static ferry_status initialize(ferry_executor *executor, int32_t variable, ferry_error *error) {

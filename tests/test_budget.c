@@ -346,15 +346,34 @@ START_TEST(traffic_is_that_of_all_parts) {
     rig.options.devices = "simnpu,cpu";
     rig.options.black_list = barred[_i];
     ferry_trainer *split = within(&rig, least_need(&rig));
+    ferry_traffic planned = ferry_trainer_progress(split)->traffic;
     assert_same_steps(split, whole, 2, 0);
-    const ferry_progress *progress = ferry_trainer_progress(split);
-    ck_assert_uint_eq(progress->traffic.feed, BATCH * (sizeof *rig.x + sizeof *rig.y));
-    ck_assert_uint_eq(progress->traffic.internal, progress->report->traffic.internal +
-                                                      (uint64_t)(progress->parts - 1) *
-                                                          progress->part_report->traffic.internal);
+    ck_assert_uint_eq(planned.feed, BATCH * (sizeof *rig.x + sizeof *rig.y));
+    ck_assert_mem_eq(&ferry_trainer_progress(split)->traffic, &planned, sizeof planned);
     assert_same_steps(split, whole, 3, 0);
     assert_same_state(split, whole);
     tear_down(&rig, split, whole);
+}
+
+/* The parts read a copy of the weights in f16, which crosses again after each update. */
+START_TEST(traffic_covers_the_change_of_entry) {
+    rig rig;
+    set_up(&rig, ferry_clone);
+    rig.optimizer.loss_scale = 1024;
+    rig.training.batch = ROWS;
+    rig.options = FERRY_OPTIONS(.devices = "simnpu,cpu", .black_list = "tanh",
+                                .precision = FERRY_PRECISION_F16,
+                                .device_options = (const char *[]){"simnpu.type=f16"},
+                                .device_option_count = 1);
+    ferry_trainer *split = within(&rig, least_need(&rig));
+    const ferry_progress *progress = ferry_trainer_progress(split);
+    ferry_traffic planned = progress->traffic;
+    ASSERT_OK(ferry_trainer_run(split, &FERRY_SCHEDULE(.steps = 2), &error));
+    ck_assert_mem_eq(&progress->traffic, &planned, sizeof planned);
+    ck_assert_uint_gt(planned.internal, progress->report->traffic.internal +
+                                            (uint64_t)(progress->parts - 1) *
+                                                progress->part_report->traffic.internal);
+    tear_down(&rig, split, NULL);
 }
 
 START_TEST(any_allocation_may_fail) {
@@ -365,8 +384,8 @@ START_TEST(any_allocation_may_fail) {
     rig.hooks.allocations = 0;
     ferry_trainer *split = within(&rig, budget);
     long count = rig.hooks.allocations;
-    /* Under a sanitizer each object is an allocation, and there are too many to try them all. */
-    for (long failing = 1; failing <= count; failing += 1 + count / 300) {
+    /* The search compiles several times, which makes too many allocations to try them all. */
+    for (long failing = 1; failing <= count; failing += 1 + count / 100) {
         rig.hooks.allocations = 0;
         rig.hooks.failing_allocation = failing;
         ferry_trainer *trainer = NULL;
@@ -386,5 +405,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_failed_step_leaves_no_gradients_behind);
     tcase_add_test(tests, an_overflow_skips_the_whole_batch);
     tcase_add_loop_test(tests, traffic_is_that_of_all_parts, 0, 3);
+    tcase_add_test(tests, traffic_covers_the_change_of_entry);
     tcase_add_test(tests, any_allocation_may_fail);
 }

@@ -192,14 +192,14 @@ static bool limits_host(const ferry_options *options) {
 }
 
 ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *model,
-                                 const ferry_options *given, ferry_error *error) {
-    ferry_options options;
-    TRY(options_read(given, &options, error));
+                                 const ferry_options *options, ferry_error *error) {
+    ferry_options own;
+    TRY(options_read(options, &own, error));
     set_part(trainer, INT32_MAX);
-    if (!limits_host(&options)) {
+    if (!limits_host(&own)) {
         return FERRY_OK;
     }
-    search search = {trainer, model, given, trainer->hooks, .error = error};
+    search search = {trainer, model, options, trainer->hooks, .error = error};
     search.quiet.log = NULL;
     TRY(measure_whole(&search));
     return search.whole_need <= search.limit ? FERRY_OK : choose_parts(&search);

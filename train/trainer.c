@@ -1,6 +1,8 @@
 /* A trainer's life. */
 #include "train/trainer.h"
 
+#include "executor/executor.h"
+
 #include <math.h>
 
 static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *training,
@@ -19,6 +21,23 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     }
     optimizer->name = zone_string(&trainer->zone, optimizer->name ? optimizer->name : usual_name);
     return optimizer->name ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+/* Of a full batch. */
+static ferry_traffic planned_traffic(const ferry_executor *executor,
+                                     const ferry_progress *progress) {
+    const ferry_report *last = progress->report;
+    const ferry_report *part = progress->part_report;
+    ferry_traffic total = last->traffic;
+    if (part) {
+        uint64_t others = (uint64_t)progress->parts - 1;
+        total.feed += others * part->traffic.feed;
+        total.fetch += others * part->traffic.fetch;
+        total.internal += others * part->traffic.internal +
+                          executor_switch_cost(executor, part->entry, last->entry) +
+                          executor_switch_cost(executor, last->entry, part->entry);
+    }
+    return total;
 }
 
 static ferry_status set_up(ferry_trainer *trainer, const ferry_training *training,
@@ -47,6 +66,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
                          .parts = (learning->data.batch - 1) / learning->data.part + 1,
                          .part_rows = learning->data.part,
                          .part_report = learning->runners[ENTRY_PART].report};
+    trainer->progress.traffic = planned_traffic(trainer->executor, &trainer->progress);
     TRY(batches_start(&learning->batches, &learning->data, zone, error));
     return has_test ? batches_start(&test->batches, &test->data, zone, error) : FERRY_OK;
 }

@@ -15,7 +15,7 @@ typedef enum entry_kind {
 
 /* The rows of the whole batch, and 0 where there is no such entry. */
 static inline int64_t dataset_batch_rows(const dataset *data, entry_kind kind) {
-    if (!data->rows || (kind == ENTRY_PART && data->part == data->batch)) {
+    if (!data->batch || (kind == ENTRY_PART && data->part == data->batch)) {
         return 0;
     }
     return kind == ENTRY_SHORT ? data->rows % data->batch : data->batch;

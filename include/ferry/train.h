@@ -118,7 +118,7 @@ typedef struct ferry_progress {
     const ferry_fetch *fetches;         /* in the order asked for */
     const ferry_report *report;         /* of the entry that ran, or before any step, of "train" */
     const ferry_tensor_report *fetched; /* the type and shape of each fetch */
-    ferry_traffic traffic;              /* as counted, over all parts */
+    ferry_traffic traffic; /* over all parts: as counted, or before any step, as planned */
     /* The runs that the step took, or before any step, that a full batch takes. `report` is of the
      * last. Each of the others has `part_rows` rows, and runs the entry of `part_report`. */
     int64_t parts, part_rows;
