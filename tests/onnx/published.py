@@ -20,7 +20,7 @@ LEARNING_RATE = 0.001
 MEAN = (0.485, 0.456, 0.406)
 DEVIATION = (0.229, 0.224, 0.225)
 # The first steps amplify rounding: PyTorch's own f32 and f64 losses part by the third.
-ACCURACY_SPREAD = 0.08
+ACCURACY_SPREAD = 0.03
 PEERS = Path(__file__).resolve().with_name("published_peers.py")
 
 
