@@ -18,9 +18,10 @@ static ferry_status prepare_region(ferry_executor *executor, const graph *graph,
         return device_result(device, nodes->name, status, error);
     }
     error->message[sizeof error->message - 1] = '\0';
+    error_format(error, status, "declined it: %s",
+                 error->message[0] ? error->message : "it gave no reason");
     for (size_t at = 0; at < region->described.node_count; at++) {
-        if (!policy_decline(&executor->policy, graph, &nodes[at],
-                            error->message[0] ? error->message : "it gave no reason")) {
+        if (!policy_decline(&executor->policy, graph, &nodes[at], error->message)) {
             return FAIL_MEMORY(error);
         }
     }
@@ -122,8 +123,12 @@ ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_erro
             return FERRY_OK;
         }
         ferry_status status = allocate_block(executor, index, error);
+        /* A driver that refuses less than its limit does not say by how much. */
+        uint64_t size = executor->plan.block_sizes[index];
+        uint64_t limit = executor->limits[index];
+        uint64_t excess = limit && size > limit ? size - limit : size / 4;
         if (status == FERRY_ERROR_MEMORY && index != host &&
-            policy_evict(&executor->policy, &executor->module, index)) {
+            policy_evict(&executor->policy, &executor->module, index, excess)) {
             *retry = true;
             return FERRY_OK;
         }

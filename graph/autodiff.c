@@ -145,15 +145,19 @@ static void sweep(const backward *pass, size_t node_count) {
     }
 }
 
-/* For state, the value that the entry found; else the same as `current`. */
-static int32_t value_before(ferry_value source, int32_t current) {
-    const ferry_entry *entry = source.entry;
-    int32_t variable = handle_of(source)->variable;
-    if (variable < 0) {
-        return current;
+/* State may have been written since the loss read it, as by an earlier optimizer, so each of its
+ * values is a source. This gives the one before `value`, or -1. */
+static int32_t earlier_value(ferry_value source, int32_t value) {
+    return handle_of(source)->variable < 0 ? -1 : source.entry->values.items[value].overwritten;
+}
+
+/* The gradient for the newest of the source's values that has one. */
+static ferry_value gradient_for(const backward *pass, ferry_value source) {
+    int32_t value = handle_of(source)->value;
+    while (value >= 0 && !pass->sums[value].id) {
+        value = earlier_value(source, value);
     }
-    const char *name = entry->program->variables.items[variable]->info.name;
-    return entry->states.items[map_find_name(&entry->state_names, name)].before;
+    return value < 0 ? FERRY_NONE : handle_wrap(pass->entry, handle_value(pass->sums[value]));
 }
 
 static bool check_operands(ferry_value loss, const ferry_value *sources, size_t count) {
@@ -184,8 +188,10 @@ void autodiff(ferry_value loss, const ferry_value *sources, size_t count, ferry_
     if (pass.varies && pass.sums) {
         size_t node_count = entry->nodes.count;
         for (size_t at = 0; at < count; at++) {
-            int32_t current = handle_of(sources[at])->value;
-            pass.varies[current] = pass.varies[value_before(sources[at], current)] = true;
+            for (int32_t value = handle_of(sources[at])->value; value >= 0;
+                 value = earlier_value(sources[at], value)) {
+                pass.varies[value] = true;
+            }
         }
         mark_varying(&pass, node_count);
         int32_t top = handle_of(loss)->value;
@@ -193,14 +199,8 @@ void autodiff(ferry_value loss, const ferry_value *sources, size_t count, ferry_
         sweep(&pass, node_count);
     }
     for (size_t at = 0; at < count; at++) {
-        ferry_value gradient = FERRY_NONE;
-        if (pass.sums && entry_ok(entry)) {
-            /* State may have been written since the loss read it, as by an earlier optimizer. */
-            int32_t current = handle_of(sources[at])->value;
-            gradient =
-                pass.sums[pass.sums[current].id ? current : value_before(sources[at], current)];
-        }
-        gradients[at] = gradient.id ? handle_wrap(entry, handle_value(gradient)) : FERRY_NONE;
+        gradients[at] =
+            pass.sums && entry_ok(entry) ? gradient_for(&pass, sources[at]) : FERRY_NONE;
     }
 }
 

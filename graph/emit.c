@@ -18,7 +18,7 @@ const char *emit_unique_name(ferry_entry *entry, const char *name) {
 }
 
 static int32_t add_value(ferry_entry *entry, entry_value value) {
-    value.dense = -1;
+    value.dense = value.overwritten = -1;
     bool added = entry_ok(entry) && VECTOR_PUSH(&entry->program->zone, &entry->values, value);
     return added ? (int32_t)entry->values.count - 1 : -1;
 }

@@ -2,6 +2,8 @@
 
 #include "graph/ops/storage.h"
 
+#include <math.h>
+
 int32_t graph_add_tensor(graph *graph, const char *name, size_t size) {
     graph_tensor tensor = {.name = name, .size = size, .variable = -1, .becomes = -1};
     bool added = name && VECTOR_PUSH(graph->module->zone, &graph->tensors, tensor);
@@ -62,6 +64,10 @@ int32_t graph_half_tensor(graph *graph, int32_t variable) {
     return graph_variable_tensor(graph, module->variables.items[variable].half - 1);
 }
 
+double graph_within_f16(double number) {
+    return isfinite(number) ? fmax(-65504, fmin(number, 65504)) : number;
+}
+
 bool graph_halve(zone *zone, const graph_node *node, graph_node *half) {
     size_t count = op_attribute_count(node->op);
     ferry_attribute *attributes = zone_copy(zone, node->attributes, count * sizeof *attributes);
@@ -73,6 +79,11 @@ bool graph_halve(zone *zone, const graph_node *node, graph_node *half) {
         operands_retype(half->inputs, node->input_count, FERRY_F32, FERRY_F16);
         operands_retype(half->outputs, node->output_count, FERRY_F32, FERRY_F16);
         attributes_retype(attributes, count, FERRY_F32, FERRY_F16);
+    }
+    for (size_t at = 0; at < count && !zone->failed && node->op->traits & OP_FILL; at++) {
+        attributes[at].real = half->outputs->type == node->outputs->type
+                                  ? attributes[at].real
+                                  : graph_within_f16(attributes[at].real);
     }
     return !zone->failed;
 }
@@ -141,6 +152,15 @@ bool *graph_results(const graph *graph, zone *zone) {
         results[graph->updates.items[at].after.buffer] = true;
     }
     return results;
+}
+
+operand_key graph_operand_key(const ferry_operand *operand) {
+    operand_key key = {{operand->buffer, operand->type, operand->offset, operand->shape.rank}};
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        key.words[4 + 2 * axis] = operand->shape.dims[axis];
+        key.words[5 + 2 * axis] = operand->strides[axis];
+    }
+    return key;
 }
 
 bool graph_is_whole(const graph *graph, const ferry_operand *operand) {

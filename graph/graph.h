@@ -26,7 +26,7 @@ typedef struct graph_tensor {
     bool fed;
     bool replaced; /* it is a variable's old value, and the step makes a new one */
 
-    bool carries_input, carries_output; /* across a link, in f16 */
+    bool carries_input, carries_output; /* or a part of one, or one in f16, across a link */
 } graph_tensor;
 
 /* Why a node is on its device. */
@@ -52,6 +52,7 @@ typedef struct graph_node {
     /* The scheduler's decisions. */
     int32_t device;
     placement_cause cause;
+    bool pinned;
     const char *reason;
     int32_t group; /* nodes of one group are fused */
 } graph_node;
@@ -123,6 +124,8 @@ int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, 
                               bool lasting);
 /* The same for the f16 copy of an f32 variable. */
 int32_t graph_half_tensor(graph *graph, int32_t variable);
+/* A mask's lowest f32 becomes the lowest f16, not an infinity. */
+double graph_within_f16(double number);
 /* The node with f16 in place of f32, and the same tensors. False when out of memory. */
 bool graph_halve(zone *zone, const graph_node *node, graph_node *half);
 /* A `copy` of `source` into a new tensor, not yet placed. False when out of memory. */
@@ -141,6 +144,13 @@ bool *graph_results(const graph *graph, zone *zone);
 static inline bool graph_is_update(const graph_node *node) {
     return (node->decomposed_from ? node->decomposed_from : node->op)->traits & OP_UPDATE;
 }
+
+/* All that tells one operand from another, as words with no padding, to be a map's key. */
+typedef struct operand_key {
+    int64_t words[4 + 2 * FERRY_MAX_RANK];
+} operand_key;
+
+operand_key graph_operand_key(const ferry_operand *operand);
 
 /* Whether the operand is all of its tensor, in order. */
 bool graph_is_whole(const graph *graph, const ferry_operand *operand);

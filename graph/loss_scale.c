@@ -29,15 +29,37 @@ static void adjust_scale(ferry_value finite, const ferry_optimizer *settings) {
     ferry_assign(run, ferry_where(grows, zero, longer));
 }
 
+/* An infinity or a NaN in any element reaches the sum, and makes its difference from itself a NaN.
+ */
+static ferry_value all_finite(ferry_value x) {
+    ferry_value sum = ferry_sum(x, FERRY_ALL_AXES, false);
+    return ferry_equal(ferry_sub(sum, sum), ferry_scalar(sum, 0));
+}
+
+/* Whether no statistic, such as a running variance, has stopped being finite in this step. */
+static ferry_value check_statistics(ferry_value finite) {
+    ferry_entry *entry = finite.entry;
+    for (size_t at = 0; entry_ok(entry) && at < entry->states.count; at++) {
+        entry_state state = entry->states.items[at];
+        const ferry_state_info *info = &entry->program->variables.items[state.variable]->info;
+        ferry_value now = {entry, state.handle};
+        if (info->role == FERRY_ROLE_STATE && type_is(info->type, TYPES_FLOAT) &&
+            handle_value(now) != state.before) {
+            ferry_value was_infinite =
+                ferry_logical_not(all_finite(handle_wrap(entry, state.before)));
+            finite = ferry_logical_and(finite, ferry_logical_or(all_finite(now), was_infinite));
+        }
+    }
+    return finite;
+}
+
 void loss_scale_guard(const ferry_value *gradients, size_t count, const ferry_optimizer *settings) {
     ferry_entry *entry = gradients[0].entry;
-    ferry_value total = FERRY_NONE;
-    for (size_t at = 0; at < count; at++) {
-        ferry_value sum = ferry_cast(ferry_sum(gradients[at], FERRY_ALL_AXES, false), FERRY_F32);
-        total = at ? ferry_add(total, sum) : sum;
+    ferry_value finite = all_finite(gradients[0]);
+    for (size_t at = 1; at < count; at++) {
+        finite = ferry_logical_and(finite, all_finite(gradients[at]));
     }
-    /* An infinity or a NaN in any gradient reaches the total, and makes this difference a NaN. */
-    ferry_value finite = ferry_equal(ferry_sub(total, total), ferry_scalar(total, 0));
+    finite = check_statistics(finite);
     for (size_t at = 0; entry_ok(entry) && at < entry->states.count; at++) {
         entry_state state = entry->states.items[at];
         ferry_value now = {entry, state.handle};

@@ -180,14 +180,28 @@ static ferry_status lower_results(lowering *pass) {
     return graph->module->zone->failed ? FAIL_MEMORY(pass->error) : FERRY_OK;
 }
 
+/* A gradient mostly repeats its forward node's check, but that node may be dead code. */
+static bool add_check(const lowering *pass, const graph_check *check, map *listed) {
+    struct {
+        operand_key operand;
+        int64_t low, end;
+    } key = {graph_operand_key(&check->operand), check->range.low, check->range.end};
+    if (map_find(listed, &key, sizeof key) >= 0) {
+        return true;
+    }
+    const void *own = zone_copy(pass->scratch, &key, sizeof key);
+    return own && map_put(pass->scratch, listed, own, sizeof key, 0) &&
+           VECTOR_PUSH(pass->graph->module->zone, &pass->graph->checks, *check);
+}
+
 /* Notes the indices that come straight from a feed, before a decomposition can hide their range. */
 static ferry_status list_checks(const lowering *pass) {
     graph *graph = pass->graph;
     const int32_t *producers = graph_producers(graph, pass->scratch);
+    map listed = {0};
     for (size_t index = 0; producers && index < graph->nodes.count; index++) {
         const graph_node *node = &graph->nodes.items[index];
-        /* A gradient reads the same indices as its forward node. */
-        if (!node->op->index_range || node->gradient_of) {
+        if (!node->op->index_range) {
             continue;
         }
         ferry_node described = graph_describe(node, node->inputs, node->outputs);
@@ -198,8 +212,7 @@ static ferry_status list_checks(const lowering *pass) {
             graph_is_whole(graph, &check.operand)) {
             check.operand = graph->nodes.items[producer].inputs[0];
         }
-        if (graph->tensors.items[check.operand.buffer].fed &&
-            !VECTOR_PUSH(graph->module->zone, &graph->checks, check)) {
+        if (graph->tensors.items[check.operand.buffer].fed && !add_check(pass, &check, &listed)) {
             return FAIL_MEMORY(pass->error);
         }
     }

@@ -38,11 +38,28 @@ static bool read_settings(ferry_entry *entry, const ferry_optimizer *given, ferr
     return entry_ok(entry);
 }
 
+/* A name stands for one learning rate and one count of steps. */
+static void claim_name(ferry_entry *entry, const ferry_optimizer *settings, const char *rate_name) {
+    ferry_program *program = entry->program;
+    int32_t known = map_find_name(&program->variable_names, rate_name);
+    const program_variable *rate = known < 0 ? NULL : program->variables.items[known];
+    if (map_find_name(&entry->optimizer_names, rate_name) >= 0 ||
+        (rate && rate->info.role == FERRY_ROLE_SCHEDULE &&
+         rate->initializer.first != settings->learning_rate)) {
+        build_fail(entry, "update",
+                   "the optimizer '%s' is already in this entry, or has another learning rate; "
+                   "give this one a name of its own",
+                   settings->name);
+    }
+    (void)map_put_name(&program->zone, &entry->optimizer_names, rate_name, 0);
+}
+
 static void begin_updates(ferry_entry *entry, update_rule *rule) {
     const ferry_optimizer *settings = &rule->settings;
-    rule->learning_rate =
-        state_declare(entry, build_name(entry, settings->name, "learning_rate"), FERRY_F32,
-                      FERRY_SCALAR, FERRY_FILLED(settings->learning_rate), FERRY_ROLE_SCHEDULE);
+    const char *rate_name = build_name(entry, settings->name, "learning_rate");
+    claim_name(entry, settings, rate_name);
+    rule->learning_rate = state_declare(entry, rate_name, FERRY_F32, FERRY_SCALAR,
+                                        FERRY_FILLED(settings->learning_rate), FERRY_ROLE_SCHEDULE);
     if (settings->algorithm == FERRY_ADAM || settings->algorithm == FERRY_ADAMW) {
         ferry_value step =
             state_declare(entry, build_name(entry, settings->name, "step"), FERRY_I64, FERRY_SCALAR,

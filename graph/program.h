@@ -20,6 +20,7 @@ typedef struct entry_value {
     ferry_operand layout; /* `buffer` is the value that owns the bytes: itself, unless a view */
     int32_t node;         /* -1 for an input, a constant, or state as the entry finds it */
     int32_t dense;        /* a dense copy that has been made, or -1 */
+    int32_t overwritten;  /* the value that a write replaced with this one, or -1 */
     const void *data;     /* of a constant */
     bool constant;        /* it depends on constants alone, by work small enough to fold */
 } entry_value;
@@ -69,7 +70,7 @@ struct ferry_entry {
     VECTOR(entry_port) inputs;
     VECTOR(entry_port) outputs;
     VECTOR(entry_state) states;
-    map input_names, output_names, state_names;
+    map input_names, output_names, state_names, optimizer_names;
     map node_names;                   /* to the last number that made the name unique */
     VECTOR(const char *) scopes;      /* each in full, with its final slash */
     const op_descriptor *gradient_of; /* for the nodes being built */

@@ -72,6 +72,7 @@ static ferry_value write_through(ferry_value target, ferry_value source, const c
             : replace(base, &layout, source);
     int32_t value = handle_value(result);
     if (value >= 0) {
+        target.entry->values.items[value].overwritten = handle_of(base)->value;
         handle_of(base)->value = value;
         handle_of(base)->writes++;
     }

@@ -16,6 +16,9 @@ typedef struct fitting {
 } fitting;
 
 static void find_homes(const fitting *pass) {
+    for (size_t input = 0; input < pass->graph->inputs.count; input++) {
+        pass->homes[input] = pass->policy->devices->cpu;
+    }
     for (size_t index = 0; index < pass->graph->nodes.count; index++) {
         const graph_node *node = &pass->graph->nodes.items[index];
         for (size_t at = 0; at < node->output_count; at++) {
@@ -38,13 +41,9 @@ static void count_view(fitting *pass, const ferry_operand *operand, int32_t read
     if (!crosses(pass, operand, reader)) {
         return;
     }
-    int64_t key[3 + 2 * FERRY_MAX_RANK] = {operand->buffer, operand->type, operand->offset};
-    for (int axis = 0; axis < operand->shape.rank; axis++) {
-        key[3 + 2 * axis] = operand->shape.dims[axis];
-        key[4 + 2 * axis] = operand->strides[axis];
-    }
-    if (map_find(&pass->views, key, sizeof key) < 0) {
-        const void *own = zone_copy(pass->scratch, key, sizeof key);
+    operand_key key = graph_operand_key(operand);
+    if (map_find(&pass->views, &key, sizeof key) < 0) {
+        const void *own = zone_copy(pass->scratch, &key, sizeof key);
         (void)(own && map_put(pass->scratch, &pass->views, own, sizeof key, 0));
         pass->wanted[operand->buffer] += operand_size(operand);
     }
@@ -91,6 +90,8 @@ static ferry_status fit(fitting *pass, const char *name, size_t input, int32_t r
                    ? FERRY_OK
                    : FAIL_MEMORY(pass->error);
     }
+    const graph_tensor *source = &graph->tensors.items[operand->buffer];
+    graph->tensors.items[copy.outputs->buffer].carries_input = source->fed || source->carries_input;
     *operand = copy.outputs[0];
     /* If the tensor crosses whole in any case, copying at home would only send it twice. */
     neighbours nearby = {narrows ? home : reader, narrows ? reader : home,

@@ -45,41 +45,6 @@ bool policy_decline(policy *policy, const graph *graph, const graph_node *node, 
            !zone->failed;
 }
 
-static size_t footprint(const graph *graph, const graph_node *node) {
-    size_t size = 1;
-    for (size_t at = 0; at < node->input_count; at++) {
-        size += graph->tensors.items[node->inputs[at].buffer].size;
-    }
-    for (size_t at = 0; at < node->output_count; at++) {
-        size += operand_size(&node->outputs[at]);
-    }
-    return size;
-}
-
-bool policy_evict(policy *policy, const graph_module *module, int32_t device) {
-    size_t *limit = &policy->size_limits[device];
-    size_t largest = 0;
-    bool updates = false;
-    for (size_t entry = 0; entry < module->graph_count; entry++) {
-        const graph *graph = &module->graphs[entry];
-        for (size_t at = 0; at < graph->nodes.count; at++) {
-            const graph_node *node = &graph->nodes.items[at];
-            if (node->device == device) {
-                largest = footprint(graph, node) > largest ? footprint(graph, node) : largest;
-                updates |= graph_is_update(node);
-            }
-        }
-    }
-    if (!largest || *limit == 1) {
-        return false;
-    }
-    if (!updates || policy->short_of_memory & device_bit(device)) {
-        *limit = ((*limit && *limit < largest ? *limit : largest) + 1) / 2;
-    }
-    policy->short_of_memory |= device_bit(device);
-    return true;
-}
-
 /* ---- One node on one device ---- */
 
 typedef enum answer {
@@ -126,18 +91,11 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
         error_format(why, FERRY_OK, "barred by '%s'", item);
         return ANSWER_BARRED;
     }
-    size_t limit = policy->size_limits[index];
-    if ((policy->short_of_memory & device_bit(index) && graph_is_update(node)) ||
-        (limit && footprint(graph, node) >= limit)) {
-        error_format(why, FERRY_OK, "%s has too little memory", device->name);
-        return ANSWER_FULL;
-    }
     if (policy->declined.count) {
         uint64_t key = decline_key(graph, node, index);
         int32_t excuse = map_find(&policy->declined, &key, sizeof key);
         if (excuse >= 0) {
-            error_format(why, FERRY_OK, "%s declined it: %s", device->name,
-                         policy->excuses.items[excuse]);
+            error_format(why, FERRY_OK, "%s %s", device->name, policy->excuses.items[excuse]);
             return ANSWER_FULL;
         }
     }
@@ -229,7 +187,11 @@ static ferry_status place_pinned(attempt *attempt, const graph_node *node, const
     attempt->device = pin->device;
     error_format(&reason, FERRY_OK, pin->line ? "pinned by '%s' on line %zu" : "pinned by '%s'",
                  pin->pattern, pin->line);
+    size_t first = attempt->placed->count;
     ferry_status status = place_on(attempt, node, PLACED_AS_ASKED, reason.message, &given, &why);
+    for (size_t at = first; at < attempt->placed->count; at++) {
+        attempt->placed->items[at].pinned = true;
+    }
     if (status == FERRY_ERROR_UNSUPPORTED) {
         return FAIL(attempt->error, FERRY_ERROR_PLACEMENT, "%s%s is pinned to %s by '%s', but %s%s",
                     pin->place, node->name, attempt->policy->devices->items[pin->device].name,

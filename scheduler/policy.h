@@ -14,8 +14,8 @@ typedef struct policy {
     pin_list pins;
     map declined; /* a device, an entry and a node's name, to an index into `excuses` */
     text_list excuses;
-    device_mask short_of_memory;     /* these take no updates, */
-    size_t size_limits[MAX_DEVICES]; /* nor nodes that touch so many bytes, unless it is 0 */
+    device_mask short_of_memory;
+    size_t evicted; /* nodes so far, but for updates */
 } policy;
 
 /* Release the policy's zone even after a failure. */
@@ -46,10 +46,11 @@ bool policy_accepts(policy *policy, const graph *graph, const graph_node *node, 
 /* Whether the device needs a dense copy of this input first. */
 bool needs_dense_copy(const device *device, const graph_node *node, size_t input);
 
-/* Keeps a node that its device declined to prepare off that device. False when out of memory. */
+/* Keeps a node off its device from now on. `why` follows the device's name. False when out of
+ * memory. */
 bool policy_decline(policy *policy, const graph *graph, const graph_node *node, const char *why);
-/* Moves work off a device that lacks memory: first its updates, whose slots are dead weight in
- * the rest of the step, then its largest nodes. False if it has no work left. */
-bool policy_evict(policy *policy, const graph_module *module, int32_t device);
+/* Moves work off a device that lacks about `excess` bytes: first its updates, whose slots
+ * are dead weight in the rest of the step, then its largest nodes. False if nothing can move. */
+bool policy_evict(policy *policy, const graph_module *module, int32_t device, uint64_t excess);
 
 #endif

@@ -2,12 +2,10 @@
  * the CPU converts between the two, so that only the f16 bytes cross. */
 #include "scheduler/scheduler.h"
 
-#include <math.h>
-
 /* ---- Before placement ---- */
 
-/* For each tensor, whether elementwise nodes alone make it from a variable that the step updates.
- */
+/* For each tensor, whether it is made from a variable that the step updates, by nodes that only
+ * move elements or work on them one by one. */
 static bool *find_old_values(const graph *graph, zone *scratch) {
     bool *old = ZONE_ARRAY(scratch, bool, graph->tensors.count);
     for (size_t at = 0; old && at < graph->updates.count; at++) {
@@ -15,9 +13,12 @@ static bool *find_old_values(const graph *graph, zone *scratch) {
     }
     for (size_t index = 0; old && index < graph->nodes.count; index++) {
         const graph_node *node = &graph->nodes.items[index];
-        for (size_t at = 0; node->op->traits & OP_ELEMENTWISE && at < node->input_count; at++) {
+        bool carries = node->op->traits & OP_ELEMENTWISE || node->op->tolerance == 0 ||
+                       node->op->overwrites[0];
+        for (size_t at = 0; carries && at < node->input_count; at++) {
             old[node->outputs->buffer] |=
-                old[node->inputs[at].buffer] && type_is(node->inputs[at].type, TYPES_FLOAT);
+                old[node->inputs[at].buffer] &&
+                type_is(node->inputs[at].type, TYPES_FLOAT | TYPES_COMPLEX);
         }
     }
     return old;
@@ -44,7 +45,8 @@ ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scra
             needed |= exact[node->outputs[at].buffer];
         }
         node->precise |= needed;
-        for (size_t at = 0; needed && at < node->input_count; at++) {
+        /* An optimizer's gradient may descend from its parameter, but is no part of the path. */
+        for (size_t at = 0; needed && !graph_is_update(node) && at < node->input_count; at++) {
             exact[node->inputs[at].buffer] |= old[node->inputs[at].buffer];
         }
     }
@@ -97,14 +99,11 @@ static int32_t add_twin(const halving *pass, int32_t tensor) {
     return pass->twins[tensor] = graph_add_tensor(graph, whole.name, whole.size / 2);
 }
 
-/* A mask's lowest f32 becomes the lowest f16, not an infinity. */
 static int32_t halve_constant(const halving *pass, const graph_tensor *tensor) {
     const float *numbers = pass->graph->module->variables.items[tensor->variable].initializer.data;
     void *halves = zone_allocate(pass->scratch, tensor->size / 2, 1);
     for (int64_t at = 0; halves && (size_t)at < tensor->size / sizeof *numbers; at++) {
-        double number =
-            isfinite(numbers[at]) ? fmax(-65504, fmin(numbers[at], 65504)) : numbers[at];
-        element_set_real(FERRY_F16, halves, at, number);
+        element_set_real(FERRY_F16, halves, at, graph_within_f16(numbers[at]));
     }
     return halves
                ? graph_constant_tensor(pass->graph, tensor->name, halves, tensor->size / 2, false)

@@ -137,7 +137,11 @@ START_TEST(bad_feeds_are_refused_before_any_state_is_written) {
     ferry_value logits =
         ferry_broadcast(ferry_add_(count, ferry_scalar(count, 1)), FERRY_SHAPE(2, 3));
     ferry_value labels = ferry_input(train, "labels", FERRY_I32, FERRY_SHAPE(4));
-    ferry_output(ferry_cross_entropy(logits, ferry_slice(labels, 0, 1, 4, 2)), "loss");
+    ferry_value mean = ferry_cross_entropy(logits, ferry_slice(labels, 0, 1, 4, 2));
+    /* In odd setups only its gradient reads the labels. */
+    ferry_value gradient;
+    ferry_gradients(mean, &count, 1, &gradient);
+    ferry_output(_i % 2 ? gradient : mean, "loss");
     ferry_input(train, "flag", FERRY_BOOL, FERRY_SCALAR);
     ferry_executor *executor = compile_on(program, &setups[_i], FERRY_OPTIONS(.threads = 1));
 

@@ -208,6 +208,22 @@ START_TEST(a_small_device_gives_up_its_optimizer_first) {
 }
 END_TEST
 
+START_TEST(a_device_that_nearly_fits_keeps_its_pins_and_most_of_its_work) {
+    ferry_program *chain = ferry_program_create(0, NULL);
+    ferry_value x =
+        ferry_input(ferry_entry_create(chain, "run"), "x", FERRY_F32, FERRY_SHAPE(1, 64));
+    for (int layer = 0; layer < 20; layer++) {
+        x = ferry_dense_no_bias(x, numbered("layer", layer, "").text, 64);
+    }
+    ferry_output(x, "y");
+    ASSERT_OK(compile_with(chain, FERRY_OPTIONS(.devices = "simnpu", PINS({"layer19/*", "simnpu"})),
+                           "simnpu.memory=320K", &executor, &error));
+    ferry_program_destroy(chain);
+    ck_assert_uint_eq(ferry_executor_report(executor, "run")->fallbacks[0]->node_count, 1);
+    ck_assert_str_eq(op_named(executor, "run", "layer19/matmul")->device, "simnpu");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, begin, end);
     tcase_add_loop_test(tests, names_bar_what_people_mean, 0, COUNT_OF(lists));
@@ -218,6 +234,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_pin_that_cannot_be_met_is_an_error);
     tcase_add_test(tests, strict_mode_allows_only_what_was_asked_for);
     tcase_add_test(tests, a_missing_op_is_decomposed_but_a_barred_one_is_not);
+    tcase_add_test(tests, a_device_that_nearly_fits_keeps_its_pins_and_most_of_its_work);
     tcase_add_test(tests, a_declined_region_moves_to_the_next_device);
     tcase_add_loop_test(tests, a_small_device_gives_up_its_optimizer_first, 0, 3);
 }

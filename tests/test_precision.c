@@ -99,6 +99,56 @@ START_TEST(a_weight_that_an_entry_only_reads_crosses_once_for_each_change) {
 }
 END_TEST
 
+START_TEST(state_written_through_views_keeps_its_digits) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_value s = ferry_state(ferry_entry_create(program, "run"), "s", FERRY_F32, FERRY_SHAPE(3),
+                                FERRY_FILLED(4097));
+    ferry_add_(ferry_slice(s, 0, 0, 1, 1), ferry_scalar(s, 1));
+    ferry_add_(ferry_slice(s, 0, 1, 2, 1), ferry_scalar(s, 2));
+    ferry_executor *executor = compile_half(program, modes[0]);
+    run_entry(executor, "run", NULL);
+    float after[3];
+    ASSERT_OK(ferry_read_state(executor, "s", after, sizeof after, &error));
+    ck_assert_mem_eq(after, ((float[]){4098, 4099, 4097}), sizeof after);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+/* The small fill is folded into a constant, and the large one is not. */
+START_TEST(a_mask_beyond_f16_stays_finite) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "run");
+    ferry_value mask = ferry_full(entry, FERRY_F32, FERRY_SHAPE(_i ? 4096 : 4), -1e9);
+    ferry_output(ferry_max(ferry_add(mask, scalar_parameter(entry, "x", 0)), FERRY_ALL_AXES, false),
+                 "y");
+    ferry_executor *executor = compile_half(program, modes[0]);
+    ck_assert_float_eq(run_entry(executor, "run", "y"), -65504);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(a_statistic_that_overflows_skips_the_step) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *train = ferry_entry_create(program, "train");
+    ferry_value y =
+        ferry_batch_norm_layer(ferry_input(train, "x", FERRY_F32, FERRY_SHAPE(2, 1)), "norm", true);
+    ferry_optimizer sgd = ferry_optimizer_defaults(FERRY_SGD, 0.1);
+    sgd.loss_scale = 1;
+    ferry_minimize(ferry_mean(y, FERRY_ALL_AXES, false), &sgd);
+    ferry_executor *executor = compile_half(program, modes[0]);
+    ASSERT_OK(ferry_run(executor, "train", &(ferry_feed){"x", (float[]){-300, 300}, 8}, 1, NULL, 0,
+                        &error));
+    ck_assert(read_f32(executor, "norm.running_var") == 1 && read_f32(executor, "norm.bias") == 0);
+    ASSERT_OK(
+        ferry_run(executor, "train", &(ferry_feed){"x", (float[]){1, 3}, 8}, 1, NULL, 0, &error));
+    ck_assert_float_eq_tol(read_f32(executor, "norm.running_var"), 1.1F, 1e-3F);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 /* The gradient is the square of x. */
 static ferry_program *create_slope(double loss_scale) {
     ferry_program *program = ferry_program_create(0, NULL);
@@ -146,6 +196,9 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, bulk_conversion_agrees_with_that_of_one_element);
+    tcase_add_test(tests, state_written_through_views_keeps_its_digits);
+    tcase_add_loop_test(tests, a_mask_beyond_f16_stays_finite, 0, 2);
+    tcase_add_test(tests, a_statistic_that_overflows_skips_the_step);
     tcase_add_test(tests, a_half_device_declines_f32_unless_asked);
     tcase_add_loop_test(tests, half_the_bytes_cross_and_the_losses_stay_close, 0, COUNT_OF(modes));
     tcase_add_loop_test(tests, a_weight_that_an_entry_only_reads_crosses_once_for_each_change, 0,

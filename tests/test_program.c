@@ -116,6 +116,21 @@ START_TEST(gradients_stop_where_told_and_pass_through_written_state) {
 }
 END_TEST
 
+START_TEST(the_gradient_of_state_is_for_the_value_that_the_loss_read) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_value w = scalar_parameter(ferry_entry_create(program, "train"), "w", 2);
+    ferry_value loss = times(ferry_mul_(w, ferry_scalar(w, 0.5)), 3);
+    ferry_value gradient;
+    ferry_add_(w, w);
+    ferry_gradients(loss, &w, 1, &gradient);
+    ferry_output(gradient, "gradient");
+    ferry_executor *executor = compile_for(program, "cpu", NULL, NULL);
+    ck_assert_float_eq(run_entry(executor, "train", "gradient"), 3);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 static const char *make_mistake(int mistake, ferry_entry *entry) {
     ferry_value x = counting(entry, FERRY_SHAPE(2, 3));
     ferry_value state = ferry_state(entry, "s", FERRY_F32, FERRY_SHAPE(3), FERRY_FILLED(0));
@@ -158,6 +173,15 @@ static const char *make_mistake(int mistake, ferry_entry *entry) {
         ferry_apply(entry, "write_view", (ferry_value[]){x, state}, 2,
                     ATTRIBUTES(INTEGER(0), LIST(FERRY_SHAPE(3))), 2, &x, 1);
         return "do not name [3] distinct elements";
+    case 12:
+    case 13:
+        for (int use = 0; use < 2; use++) {
+            ferry_entry *own =
+                use && mistake == 13 ? ferry_entry_create(entry->program, "other") : entry;
+            ferry_optimizer adam = ferry_optimizer_defaults(FERRY_ADAM, own == entry ? 0.1 : 0.2);
+            ferry_minimize(scalar_parameter(own, use ? "b" : "a", 1), &adam);
+        }
+        return "give this one a name of its own";
     default:
         ferry_apply(entry, "rleu", &x, 1, NULL, 0, &x, 1);
         return "did you mean 'relu'?";
@@ -244,7 +268,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_write_shows_in_every_alias_and_in_no_copy);
     tcase_add_loop_test(tests, gradients_through_views_and_writes_match_finite_differences, 0, 6);
     tcase_add_test(tests, gradients_stop_where_told_and_pass_through_written_state);
-    tcase_add_loop_test(tests, the_first_mistake_sticks_and_names_its_node, 0, 13);
+    tcase_add_test(tests, the_gradient_of_state_is_for_the_value_that_the_loss_read);
+    tcase_add_loop_test(tests, the_first_mistake_sticks_and_names_its_node, 0, 15);
     tcase_add_test(tests, initial_values_depend_on_the_seed_and_name_alone);
     tcase_add_loop_test(tests, optimizers_follow_pytorch, 0, COUNT_OF(optimizers));
 }

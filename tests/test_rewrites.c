@@ -131,6 +131,19 @@ START_TEST(fetching_a_strided_view_gives_its_elements_in_order) {
 }
 END_TEST
 
+START_TEST(only_the_part_of_a_feed_that_is_read_crosses) {
+    ferry_value x = ferry_input(entry, "x", FERRY_F32, FERRY_SHAPE(1000));
+    ferry_output(ferry_sum(ferry_slice(x, 0, 1, 9, 2), FERRY_ALL_AXES, false), "y");
+    executor = compile_on(program, &setups[_i], FERRY_OPTIONS(.threads = 1));
+    float numbers[1000] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10};
+    float y = 0;
+    ASSERT_OK(ferry_run(executor, "run", &(ferry_feed){"x", numbers, sizeof numbers}, 1,
+                        &(ferry_fetch){"y", &y, sizeof y}, 1, &error));
+    const ferry_traffic *traffic = &ferry_executor_report(executor, "run")->traffic;
+    ck_assert(y == 20 && traffic->feed == unless_shared(&setups[_i], 16) && traffic->internal == 0);
+}
+END_TEST
+
 /* No order can do with fewer segments than the longest path has, so matching that is the least. */
 START_TEST(a_graph_compiler_gets_the_fewest_segments) {
     enum {
@@ -205,6 +218,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, twins_merge_unless_placed_apart_and_dead_code_goes);
     tcase_add_test(tests, a_chain_fuses_with_its_broadcasts_and_works_in_place);
     add_setup_test(tests, fetching_a_strided_view_gives_its_elements_in_order);
+    add_setup_test(tests, only_the_part_of_a_feed_that_is_read_crosses);
     tcase_add_loop_test(tests, a_graph_compiler_gets_the_fewest_segments, 0, 20);
     tcase_add_loop_test(tests, blocks_that_are_alive_together_share_no_bytes, 0, 5);
 }

@@ -220,8 +220,9 @@ typedef struct ferry_optimizer {
     double clip_norm;             /* the most that all gradients' joint L2 norm may be; 0 is off */
     const char *name;             /* "optimizer": the prefix of its state variables */
     /* For half precision: what the loss is multiplied by at first, such as 32768; 0 is off. If a
-     * gradient is then not finite, the step keeps all state that the entry had written by the end
-     * of the update as it was, and "NAME.loss_scale" halves. It doubles after 2,000 good steps. */
+     * gradient or a statistic then overflows, the step keeps all state that the entry had written
+     * by the end of the update as it was, and "NAME.loss_scale" halves. It doubles after 2,000 good
+     * steps. */
     double loss_scale;
 } ferry_optimizer;
 
@@ -235,7 +236,8 @@ static inline ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm
 
 /* Updates each trainable parameter that `loss` depends on. Entries that use an optimizer of one
  * name share its state: "NAME.learning_rate", for Adam the i64 "NAME.step", and the slots
- * "NAME.velocity.PARAMETER", "NAME.mean.PARAMETER" and "NAME.variance.PARAMETER". */
+ * "NAME.velocity.PARAMETER", "NAME.mean.PARAMETER" and "NAME.variance.PARAMETER". Within an
+ * entry each optimizer needs a name of its own, as for groups of parameters. */
 FERRY_API void ferry_minimize(ferry_value loss, const ferry_optimizer *optimizer);
 /* The ends of ferry_minimize, for a caller that makes or changes the gradients between them. The
  * first is needed only with `loss_scale`, and gives the loss to take the gradients of. */
