@@ -52,8 +52,8 @@ static const graph_node *far_update(const ordering *pass, int32_t index) {
 
 /* Least first: scalars, which cost nothing and may hold up updates; updates, which free their
  * gradients, as those are made; the rest, as they were built; and last the large gradients that
- * cross a link. Those come in the order of the forward pass, not its reverse, so that the first
- * layer's weights are back when the next step starts, and the last layer's return during it. */
+ * cross a link. Those come in the order of the forward pass, not its reverse, so that the
+ * weights return in the order in which the next step reads them. */
 static int64_t rank_of(const ordering *pass, int32_t group) {
     const graph_node *last = &pass->graph->nodes.items[group];
     if (graph_is_update(last)) {
