@@ -42,7 +42,7 @@ static uint16_t encode_half(double number, int fraction) {
 
 static int64_t saturate(double number, ferry_type type) {
     int bits = (int)ferry_type_size(type) * 8;
-    if (isnan(number)) {
+    if (isnan(number) || !bits) {
         return 0;
     }
     if (type_is(type, TYPES_UNSIGNED)) {

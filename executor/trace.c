@@ -28,7 +28,7 @@ struct ferry_tracer {
 };
 
 static void drop_events(pending_span *pending) {
-    while (pending->event_count) {
+    while (pending->device && pending->event_count) {
         pending->device->driver->destroy_event(pending->device->handle,
                                                pending->events[--pending->event_count]);
     }

@@ -54,8 +54,8 @@ static const ferry_attribute *own_attributes(ferry_entry *entry, const op_descri
     for (size_t at = 0; own && at < count; at++) {
         static const char *const kinds[] = {"an integer", "a real", "a list of at most 8"};
         ferry_attribute_kind kind = op->attributes[at].kind;
-        int32_t length = kind == FERRY_ATTRIBUTE_LIST ? given[at].list.rank : 0;
-        if (given[at].kind != kind || length < 0 || length > FERRY_MAX_RANK) {
+        int32_t length = given && kind == FERRY_ATTRIBUTE_LIST ? given[at].list.rank : 0;
+        if (!given || given[at].kind != kind || length < 0 || length > FERRY_MAX_RANK) {
             build_fail(entry, op->name, "the attribute '%s' must be %s", op->attributes[at].name,
                        kinds[kind]);
             return NULL;

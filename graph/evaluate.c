@@ -47,8 +47,11 @@ ferry_status evaluate_buffer(const ferry_entry *entry, int32_t value, zone *zone
     int32_t wanted = entry->values.items[value].layout.buffer;
     /* A stack of its own, since a model file can make the chain as long as it likes. */
     index_vector stack = {0};
-    while (!known_buffer(entry, cache, wanted)) {
-        int32_t top = stack.count ? stack.items[stack.count - 1] : wanted;
+    if (!VECTOR_PUSH(zone, &stack, wanted)) {
+        return FAIL_MEMORY(error);
+    }
+    while (stack.count) {
+        int32_t top = stack.items[stack.count - 1];
         if (known_buffer(entry, cache, top)) {
             stack.count--;
             continue;

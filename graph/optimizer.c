@@ -171,7 +171,7 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
                            size_t count, const ferry_optimizer *optimizer) {
     ferry_entry *entry = count ? parameters[0].entry : NULL;
     update_rule rule = {0};
-    if (!entry_ok(entry) || !read_settings(entry, optimizer, &rule.settings)) {
+    if (!entry || !read_settings(entry, optimizer, &rule.settings)) {
         return;
     }
     ferry_scope_begin(entry, rule.settings.name);

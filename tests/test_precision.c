@@ -109,7 +109,7 @@ START_TEST(state_written_through_views_keeps_its_digits) {
     run_entry(executor, "run", NULL);
     float after[3];
     ASSERT_OK(ferry_read_state(executor, "s", after, sizeof after, &error));
-    ck_assert_mem_eq(after, ((float[]){4098, 4099, 4097}), sizeof after);
+    ASSERT_FLOATS(after, 4098, 4099, 4097);
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
 }

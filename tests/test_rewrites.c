@@ -125,7 +125,7 @@ START_TEST(fetching_a_strided_view_gives_its_elements_in_order) {
     float got[8];
     ASSERT_OK(ferry_run(executor, "run", NULL, 0,
                         (ferry_fetch[]){{"all", got, 24}, {"part", &got[6], 8}}, 2, &error));
-    ck_assert_mem_eq(got, ((float[]){-1, -4, -2, -5, -3, -6, 3, 6}), sizeof got);
+    ASSERT_FLOATS(got, -1, -4, -2, -5, -3, -6, 3, 6);
     ck_assert_uint_eq(ferry_executor_report(executor, "run")->traffic.fetch,
                       unless_shared(&setups[_i], sizeof got));
 }

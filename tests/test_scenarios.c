@@ -109,7 +109,7 @@ START_TEST(the_device_sees_a_write_through_a_view_on_the_cpu) {
         float seen[4];
         ASSERT_OK(ferry_run(executor, "train", NULL, 0, &(ferry_fetch){"seen", seen, sizeof seen},
                             1, &error));
-        ck_assert_mem_eq(seen, ((float[]){0, (float)step, (float)step, 0}), sizeof seen);
+        ASSERT_FLOATS(seen, 0, (float)step, (float)step, 0);
         /* The view goes down and comes back; the rest of the state stays. */
         ck_assert_uint_eq(internal_bytes(executor),
                           unless_shared(&setups[_i], sizeof(float[2][2])));
@@ -131,7 +131,7 @@ START_TEST(a_strided_update_leaves_other_elements_alone) {
         }
         float after[6];
         ASSERT_OK(ferry_read_state(executor, "s", after, sizeof after, &error));
-        ck_assert_mem_eq(after, ((float[]){31, 2, 33, 304, 5, 306}), sizeof after);
+        ASSERT_FLOATS(after, 31, 2, 33, 304, 5, 306);
     }
 }
 END_TEST
@@ -424,7 +424,7 @@ START_TEST(entries_with_nothing_to_compute_run) {
                                  {"after", &got[3], 4},
                                  {"fixed", &got[4], 4}};
         ASSERT_OK(ferry_run(executor, "other", NULL, 0, fetches, 4, &error));
-        ck_assert_mem_eq(got, ((float[]){x, 7, x, x + 1, 3}), sizeof got);
+        ASSERT_FLOATS(got, x, 7, x, x + 1, 3);
         run_entry(executor, "empty", NULL);
     }
 }

@@ -3,6 +3,7 @@
 #include "base/layout.h"
 
 typedef struct widening {
+    const ferry_region *region;
     zone *zone;
     VECTOR(const ferry_node *) nodes;
     VECTOR(ferry_buffer) buffers;
@@ -10,14 +11,14 @@ typedef struct widening {
 } widening;
 
 static int32_t add_wide_buffer(widening *pass, int32_t narrow) {
-    ferry_buffer buffer = {2 * pass->buffers.items[narrow].size, true, -1};
+    ferry_buffer buffer = {2 * pass->region->buffers[narrow].size, true, -1};
     (void)VECTOR_PUSH(pass->zone, &pass->buffers, buffer);
     return (int32_t)pass->buffers.count - 1;
 }
 
 static void add_cast(widening *pass, const char *name, int32_t narrow, int32_t wide,
                      ferry_type to) {
-    ferry_shape shape = FERRY_SHAPE((int64_t)pass->buffers.items[narrow].size / 2);
+    ferry_shape shape = FERRY_SHAPE((int64_t)pass->region->buffers[narrow].size / 2);
     ferry_operand operands[] = {operand_dense(FERRY_F16, &shape), operand_dense(FERRY_F32, &shape)};
     operands[0].buffer = narrow;
     operands[1].buffer = wide;
@@ -70,7 +71,8 @@ static void add_node(widening *pass, const ferry_node *node) {
 }
 
 const ferry_region *region_widen(const ferry_region *region, zone *zone) {
-    widening pass = {.zone = zone, .wide = zone_indices(zone, region->buffer_count)};
+    widening pass = {
+        .region = region, .zone = zone, .wide = zone_indices(zone, region->buffer_count)};
     for (size_t at = 0; at < region->buffer_count; at++) {
         (void)VECTOR_PUSH(zone, &pass.buffers, region->buffers[at]);
     }

@@ -283,8 +283,7 @@ static bool run_line(machine *machine, const line *line, tensor *result) {
 }
 
 bool script_interpret(script *script, numbers sources[SCRIPT_SOURCES], numbers *outputs) {
-    machine machine;
-    machine.used = 0;
+    machine machine = {.used = 0};
     for (int at = 0; at < script->count; at++) {
         line *line = &script->lines[at];
         tensor *result = &machine.tensors[at];

@@ -109,6 +109,13 @@ const ferry_op_report *op_named(const ferry_executor *executor, const char *entr
     return *ops;
 }
 
+void assert_floats(const float *got, const float *expected, size_t count) {
+    for (size_t at = 0; at < count; at++) {
+        ck_assert_msg(got[at] == expected[at], "element %zu is %g, not %g", at, got[at],
+                      expected[at]);
+    }
+}
+
 size_t list_length(const void *list) {
     size_t length = 0;
     while (((const void *const *)list)[length]) {

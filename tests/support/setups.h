@@ -48,6 +48,11 @@ uint64_t internal_bytes(const ferry_executor *executor);
 /* The first op of the report with this name, or of this op. It must exist. */
 const ferry_op_report *op_named(const ferry_executor *executor, const char *entry,
                                 const char *name);
+/* ASSERT_FLOATS(array, 1, 2, 3), exactly. */
+#define ASSERT_FLOATS(got, ...)                                                                    \
+    assert_floats((got), (const float[]){__VA_ARGS__},                                             \
+                  sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+void assert_floats(const float *got, const float *expected, size_t count);
 size_t list_length(const void *list);
 /* Fails unless both executors hold the same state: with a tolerance of 0, the same bytes. */
 void assert_state_within(ferry_executor *first, ferry_executor *second, double tolerance);
