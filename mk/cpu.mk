@@ -40,7 +40,7 @@ $(BUILD)/objects/blas-$(BLAS).stamp: $(if $(wildcard $(BUILD)/objects/blas-$(BLA
 NEON_CC ?= aarch64-linux-gnu-gcc
 NEON_EMULATOR ?= qemu-aarch64
 NEON_SOURCES := tests/neon/main.c tests/support/trial.c tests/support/kernel_trials.c \
-	$(filter-out base/thread%.c base/topology.c base/plugin%.c devices/cpu/runtime.c devices/cpu/driver.c, \
+	$(filter-out base/thread%.c base/topology.c devices/cpu/runtime.c devices/cpu/driver.c, \
 	$(call sources_in,base kernels graph devices/cpu))
 
 .PHONY: test-neon
@@ -52,4 +52,4 @@ test-neon:
 
 $(BUILD)/kernel_trials: $(call objects_of,$(NEON_SOURCES))
 	@echo "  LINK $@"
-	@$(LINK) -static $^ -lm -o $@
+	@$(LINK) -static $^ -ldl -lm -o $@
