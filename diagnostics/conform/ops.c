@@ -59,8 +59,8 @@ static const char *const fused_groups[] = {
 
 static const char *const segments[] = {
     "matmul [9,17] [17,13] : 0 0; add $0 [13]; !relu $1; matmul $2 [5,13] : 0 1; add $3 [9,5]",
-    "conv [2,3,7,6] [4,3,3,3] [4] : [1,1] [1,1] [1,1] [1,1] 1; batch_norm $0 [4] [4] : 1e-5; "
-    "relu $1; mean $2 : [2,3] 0",
+    ("conv [2,3,7,6] [4,3,3,3] [4] : [1,1] [1,1] [1,1] [1,1] 1; batch_norm $0 [4] [4] : 1e-5; "
+     "relu $1; mean $2 : [2,3] 0"),
     "softmax [5,19] : 1; sum $0 : [0] 0; sgd [19] $1 f32[](0.1,0.5) : 0",
 };
 
