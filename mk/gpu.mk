@@ -27,6 +27,9 @@ $(GPU_PLUGINS): $(BUILD)/ferry-plugins/%.so: $$(call objects_of,$$(call sources_
 # Built programs, Ferry's and PoCL's, stay in the build's folder.
 test-%: export XDG_CACHE_HOME := $(abspath $(BUILD))/cache
 test-%: export LSAN_OPTIONS := suppressions=$(abspath tests/gpu/leaks.txt):print_suppressions=0
+# The sanitizer guesses the bounds of a loaded library's thread-local storage. For some addresses it
+# guesses wrong, and the leak check then crashes at exit. Leaks are still checked without the guess.
+test-%: export ASAN_OPTIONS := intercept_tls_get_addr=0
 
 # TEST_LDFLAGS comes before the library's archive, which this object needs.
 $(BUILD)/test_gpu_cache: TEST_LDFLAGS += $(call objects_of,devices/gpu/cache.c)
