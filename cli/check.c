@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 #include "cli/session.h"
 
-#include <ferry/diagnostics.h>
+#include <ferry/ferry.h>
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 #include "cli/table.h"
 
-#include <ferry/diagnostics.h>
+#include <ferry/ferry.h>
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 
 #include "cli/output.h"
 
-#include <ferry/train.h>
+#include <ferry/ferry.h>
 
 /* The mean of the fetch's elements at the last step; NaN where it has none. */
 double fetched_mean(const ferry_progress *progress, size_t fetch);

@@ -3,7 +3,7 @@
 #define FERRY_CLI_PLAN_H
 
 #include "cli/output.h"
-#include <ferry/train.h>
+#include <ferry/ferry.h>
 
 /* The elements of the variables that the entry trains. */
 uint64_t count_trained(const ferry_report *report);

@@ -3,7 +3,7 @@
 #ifndef FERRY_CLI_PROGRESS_H
 #define FERRY_CLI_PROGRESS_H
 
-#include <ferry/train.h>
+#include <ferry/ferry.h>
 
 typedef struct meter {
     int64_t first_step, last_step;

@@ -3,8 +3,7 @@
 #include "cli/output.h"
 
 #include <errno.h>
-#include <ferry/data.h>
-#include <ferry/onnx.h>
+#include <ferry/ferry.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -221,10 +220,9 @@ static ferry_status run(session *session, const arguments *arguments, ferry_erro
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output-dir is empty");
     }
     PASS_UP(ferry_onnx_load(arguments->model,
-                            &FERRY_ONNX_OPTIONS(.hooks = &printing_hooks,
-                                                .plugins = arguments->plugins.items,
+                            &FERRY_ONNX_OPTIONS(.plugins = arguments->plugins.items,
                                                 .plugin_count = arguments->plugins.count),
-                            &session->model, error));
+                            &printing_hooks, &session->model, error));
     PASS_UP(list_ports(session, error));
     for (size_t i = 0; i < arguments->inputs.count; i++) {
         PASS_UP(assign_file(session, arguments->inputs.items[i], error));

@@ -56,11 +56,11 @@ static ferry_status open_model(session *session, ferry_error *error) {
             guess_words(&guess, "; name an .onnx file, or one that 'ferry --help' lists").text);
     }
     ferry_onnx_options options =
-        FERRY_ONNX_OPTIONS(.hooks = &printing_hooks, .plugins = given->plugins.items,
-                           .plugin_count = given->plugins.count, .train = session->train,
-                           .train_from = given->train_from, .freeze = session->freeze,
+        FERRY_ONNX_OPTIONS(.plugins = given->plugins.items, .plugin_count = given->plugins.count,
+                           .train = session->train, .train_from = given->train_from,
+                           .freeze = session->freeze,
                            .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
-    PASS_UP(ferry_onnx_load(given->model, &options, &session->onnx, error));
+    PASS_UP(ferry_onnx_load(given->model, &options, &printing_hooks, &session->onnx, error));
     if (given->command == COMMAND_TRAIN && given->data.count == 0) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "training %s needs --data", given->model);
     }
@@ -123,8 +123,8 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .no_shuffle = given->no_shuffle,
                        .repeat_batch = given->command == COMMAND_BENCH,
                        .layout = given->layout == NOT_GIVEN
-                                     ? FERRY_LAYOUT_AS_MODEL
-                                     : (ferry_layout)(FERRY_LAYOUT_NCHW + given->layout),
+                                     ? FERRY_IMAGES_AS_MODEL
+                                     : (ferry_image_layout)(FERRY_IMAGES_NCHW + given->layout),
                        .mean = mean, .deviation = deviation);
     PASS_UP(parse_numbers("--mean", given->mean, mean, &training.mean_count, error));
     PASS_UP(parse_numbers("--std", given->deviation, deviation, &training.deviation_count, error));

@@ -4,7 +4,7 @@
 
 #include "cli/output.h"
 
-#include <ferry/train.h>
+#include <ferry/ferry.h>
 
 /* Start from zero, and release it even after a failure. */
 typedef struct timeline {

@@ -79,8 +79,8 @@ static ferry_status check_destinations(const arguments *given, ferry_error *erro
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output takes a .safetensors file%s, not %s",
                         imported ? " or an .onnx file" : " for a built-in model", given->output);
     }
-    PASS_UP(checkpoint ? ferry_check_writable(checkpoint, error) : FERRY_OK);
-    return given->output ? ferry_check_writable(given->output, error) : FERRY_OK;
+    PASS_UP(checkpoint ? ferry_save_check(checkpoint, error) : FERRY_OK);
+    return given->output ? ferry_save_check(given->output, error) : FERRY_OK;
 }
 
 static ferry_status take_up_checkpoint(const session *session, ferry_error *error) {

@@ -52,7 +52,9 @@ static const char *driver_fault(const ferry_driver *driver) {
     if (events % 5 || (events && !driver->synchronize)) {
         return "synchronize and all five functions of events, or none of the five";
     }
-    return !driver->pin != !driver->unpin ? "both or neither of pin and unpin" : NULL;
+    return !driver->lock_pages != !driver->unlock_pages
+               ? "both or neither of lock_pages and unlock_pages"
+               : NULL;
 }
 
 static ferry_status add_driver(registry *registry, const ferry_driver *given, const char *file,

@@ -108,9 +108,9 @@ static ferry_status announce_host_block(ferry_executor *executor, int32_t index,
             device->driver->share(device->handle, bytes, size, &executor->blocks[index], error),
             error));
         executor->allocated |= device_bit(index);
-    } else if (size && device->driver->pin && executor->allocated & device_bit(index)) {
-        TRY(device_result(device, "cannot pin host memory",
-                          device->driver->pin(device->handle, bytes, size, error), error));
+    } else if (size && device->driver->lock_pages && executor->allocated & device_bit(index)) {
+        TRY(device_result(device, "cannot lock host pages",
+                          device->driver->lock_pages(device->handle, bytes, size, error), error));
         executor->pinned |= device_bit(index);
     }
     return FERRY_OK;
@@ -245,8 +245,8 @@ void executor_release(ferry_executor *executor) {
     for (int32_t index = 0; index < executor->devices.count; index++) {
         const device *device = &executor->devices.items[index];
         if (executor->pinned & device_bit(index)) {
-            device->driver->unpin(device->handle,
-                                  host_bytes(executor->blocks[executor->devices.cpu]));
+            device->driver->unlock_pages(device->handle,
+                                         host_bytes(executor->blocks[executor->devices.cpu]));
         }
         if (executor->allocated & device_bit(index)) {
             device->driver->free(device->handle, index == executor->devices.cpu

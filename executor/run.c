@@ -238,7 +238,7 @@ void ferry_cancel(ferry_executor *executor) {
     }
 }
 
-void ferry_last_traffic(const ferry_executor *executor, ferry_traffic *step, uint64_t *repair) {
+void ferry_executor_traffic(const ferry_executor *executor, ferry_traffic *step, uint64_t *repair) {
     if (step) {
         *step = executor ? executor->traffic : (ferry_traffic){0};
     }

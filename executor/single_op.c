@@ -79,14 +79,14 @@ static ferry_status make_kernel(ferry_prepared_op *prepared, ferry_error *error)
 }
 
 static ferry_status prepare(ferry_prepared_op *prepared, const ferry_op_request *request,
-                            ferry_error *error) {
+                            const ferry_options *given, ferry_error *error) {
     ferry_program *program = prepared->program;
-    TRY(options_register_ops(request->options, program, error));
+    TRY(options_register_ops(given, program, error));
     const ferry_entry *entry = build(program, request);
     TRY(ferry_program_status(program, error));
     TRY(describe(prepared, entry, error));
     ferry_options options;
-    TRY(options_read(request->options, &options, error));
+    TRY(options_read(given, &options, error));
     options.devices = request->device;
     TRY(devices_open_for(&prepared->devices, &program->ops, &options, &program->hooks, error));
     if (prepared->devices.found_none) {
@@ -99,7 +99,8 @@ static bool is_one_name(const char *device) {
     return device && device[strspn(device, " \t\r\n")] && !strchr(device, ',');
 }
 
-ferry_status ferry_op_prepare(const ferry_op_request *given, ferry_prepared_op **prepared,
+ferry_status ferry_op_prepare(const ferry_op_request *given, const ferry_options *options,
+                              const ferry_hooks *hooks, ferry_prepared_op **prepared,
                               size_t *workspace_size, ferry_error *error) {
     if (!prepared || !workspace_size) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "ferry_op_prepare needs places for its results");
@@ -114,7 +115,7 @@ ferry_status ferry_op_prepare(const ferry_op_request *given, ferry_prepared_op *
             "the request must come from FERRY_OP_REQUEST, name one device, and have each list "
             "that it counts");
     }
-    ferry_program *program = ferry_program_create(0, request.hooks);
+    ferry_program *program = ferry_program_create(0, hooks);
     ferry_prepared_op *made = program ? ZONE_ARRAY(&program->zone, ferry_prepared_op, 1) : NULL;
     if (!made) {
         ferry_program_destroy(program);
@@ -122,7 +123,7 @@ ferry_status ferry_op_prepare(const ferry_op_request *given, ferry_prepared_op *
     }
     made->program = program;
     ferry_error failure = {.message = ""};
-    ferry_status status = prepare(made, &request, &failure);
+    ferry_status status = prepare(made, &request, options, &failure);
     if (status == FERRY_OK) {
         *prepared = made;
         *workspace_size = made->workspace_size;

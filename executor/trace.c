@@ -2,7 +2,7 @@
  * much later, so that tracing leaves the overlap as it was. */
 #include "executor/executor.h"
 
-#include <ferry/pictures.h>
+#include <ferry/trace.h>
 
 #include <stdio.h>
 #include <uv.h>

@@ -4,7 +4,7 @@
 #include "formats/atomic_file.h"
 #include "formats/encoding.h"
 
-#include <ferry/pictures.h>
+#include <ferry/report.h>
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #ifndef FERRY_MODELS_MODELS_H
 #define FERRY_MODELS_MODELS_H
 
-#include <ferry/train.h>
+#include <ferry/ferry.h>
 
 /* Each model reads the sizes that its comment below names. */
 typedef struct model_sizes {

@@ -150,8 +150,6 @@ static const struct {
     {"fault=borrow", "copies|queues", "queues: copies run in order => *"},
     {"fault=queue_wait", CONTRACT "|abs", "events: queues wait for each other => *"},
     {"fault=host_wait", "queues|events", "events: the host waits => *"},
-    {"fault=query", CONTRACT, "events: a query => a download said to be done*"},
-    {"fault=echo", CONTRACT, "events: a callback => it called back 2 times"},
     {"fault=lossy_map shared=1", CONTRACT, "sharing: ranges keep their contents => *"},
     {"fault=early_map shared=1", CONTRACT, "sharing: map and unmap are queued as copies => *"},
     {"fault=full", CONTRACT, "failures: too much memory => *must give FERRY_ERROR_MEMORY*"},

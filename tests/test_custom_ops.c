@@ -351,7 +351,7 @@ static void train_model(const char *name, ferry_onnx_options options, float sums
     char path[64];
     (void)snprintf(path, sizeof path, "tests/onnx/custom/%s.onnx", name);
     ferry_onnx *model = NULL;
-    ASSERT_OK(ferry_onnx_load(path, &options, &model, &error));
+    ASSERT_OK(ferry_onnx_load(path, &options, NULL, &model, &error));
     ferry_program *program = ferry_program_create(0, NULL);
     ferry_entry *step = ferry_entry_create(program, "step");
     ferry_value y =
@@ -374,14 +374,14 @@ static void train_model(const char *name, ferry_onnx_options options, float sums
 START_TEST(a_node_of_another_domain_trains_as_the_plain_op_does) {
     const char *const plugins[] = {ADD_CUSTOM_PLUGIN};
     float expected[3], got[3];
-    train_model("skip_plain", FERRY_ONNX_OPTIONS(.hooks = NULL), expected);
+    train_model("skip_plain", FERRY_ONNX_OPTIONS(.classes = 0), expected);
     train_model(_i ? "skip_fixed" : "skip",
                 FERRY_ONNX_OPTIONS(.plugins = plugins, .plugin_count = 1), got);
     ck_assert_float_eq(expected[0], 15.75F);
     ck_assert_float_lt(expected[2], expected[0]);
     ck_assert(got[0] == expected[0] && got[1] == expected[1] && got[2] == expected[2]);
     ferry_onnx *model = NULL;
-    ASSERT_FAILS(ferry_onnx_load("tests/onnx/custom/skip.onnx", NULL, &model, &error),
+    ASSERT_FAILS(ferry_onnx_load("tests/onnx/custom/skip.onnx", NULL, NULL, &model, &error),
                  FERRY_ERROR_UNSUPPORTED, "com.example.AddCustom (1)");
 }
 END_TEST
@@ -395,7 +395,7 @@ START_TEST(a_node_brings_attributes_and_several_outputs) {
     ck_assert_float_eq(sums[0], 9 * ((1 * 2 + 1) * 0.5F + 1 + 9));
     op.attribute_count = 0;
     ferry_onnx *model = NULL;
-    ASSERT_FAILS(ferry_onnx_load("tests/onnx/custom/blend.onnx", &options, &model, &error),
+    ASSERT_FAILS(ferry_onnx_load("tests/onnx/custom/blend.onnx", &options, NULL, &model, &error),
                  FERRY_ERROR_UNSUPPORTED, "Blend with 'rate'");
 }
 END_TEST

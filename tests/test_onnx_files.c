@@ -26,11 +26,11 @@ static ferry_status apply(const ferry_onnx *model, const ferry_hooks *hooks, int
     return status;
 }
 
-static ferry_status load_and_apply(const char *path, ferry_onnx_options options, int64_t rows,
-                                   ferry_error *error) {
+static ferry_status load_and_apply(const char *path, ferry_onnx_options options,
+                                   const ferry_hooks *hooks, int64_t rows, ferry_error *error) {
     ferry_onnx *model = NULL;
-    TRY(ferry_onnx_load(path, &options, &model, error));
-    ferry_status status = apply(model, options.hooks, rows, error);
+    TRY(ferry_onnx_load(path, &options, hooks, &model, error));
+    ferry_status status = apply(model, hooks, rows, error);
     ferry_onnx_destroy(model);
     return status;
 }
@@ -63,10 +63,10 @@ START_TEST(a_refusal_names_its_cause) {
     char path[128];
     (void)snprintf(path, sizeof path, "tests/onnx/refused/%s.onnx", refusal->name);
     ferry_onnx_options options = FERRY_ONNX_OPTIONS(.train = NULL);
-    ASSERT_FAILS(load_and_apply(path, options, refusal->rows, &error), refusal->status,
+    ASSERT_FAILS(load_and_apply(path, options, NULL, refusal->rows, &error), refusal->status,
                  refusal->words);
     if (refusal->rows != 2) {
-        ASSERT_OK(load_and_apply(path, options, 2, &error));
+        ASSERT_OK(load_and_apply(path, options, NULL, 2, &error));
     }
 }
 END_TEST
@@ -123,7 +123,7 @@ START_TEST(no_truncated_file_loads) {
     size_t loaded = 0;
     for (size_t size = 0; size <= file.size; size++) {
         ferry_onnx *model = NULL;
-        loaded += ferry_onnx_parse(file.data, size, NULL, &model, NULL) == FERRY_OK;
+        loaded += ferry_onnx_parse(file.data, size, NULL, NULL, &model, NULL) == FERRY_OK;
         ferry_onnx_destroy(model);
     }
     ck_assert_uint_eq(loaded, 1);
@@ -154,13 +154,13 @@ START_TEST(deep_and_wide_messages_are_refused_before_they_are_parsed) {
     }
     wrap(&start, end, 7);
     ferry_onnx *model = NULL;
-    ASSERT_FAILS(ferry_onnx_parse(start, (size_t)(end - start), NULL, &model, &error),
+    ASSERT_FAILS(ferry_onnx_parse(start, (size_t)(end - start), NULL, NULL, &model, &error),
                  FERRY_ERROR_UNSUPPORTED, "nest more than 100 deep");
     for (start = bytes + size; start > bytes + 8; start -= 2) {
         memcpy(start - 2, (uint8_t[]){1 << 3 | 2, 0}, 2); /* an empty node */
     }
     wrap(&start, end, 7);
-    ASSERT_FAILS(ferry_onnx_parse(start, (size_t)(end - start), NULL, &model, &error),
+    ASSERT_FAILS(ferry_onnx_parse(start, (size_t)(end - start), NULL, NULL, &model, &error),
                  FERRY_ERROR_UNSUPPORTED, "fields");
     free(bytes);
 }
@@ -225,7 +225,7 @@ static ferry_status load_external(const char *location, const char *offset, cons
     write_model(original.model->file, in_folder("model/m.onnx"));
     *tensor = kept;
     ferry_onnx *model = NULL;
-    TRY(ferry_onnx_load(in_folder(name), NULL, &model, error));
+    TRY(ferry_onnx_load(in_folder(name), NULL, NULL, &model, error));
     ck_assert_mem_eq(ferry_onnx_weight(model, 0)->data, kept.raw.data, kept.raw.len);
     ferry_onnx_destroy(model);
     return FERRY_OK;
@@ -293,7 +293,7 @@ START_TEST(functions_cannot_multiply_without_bound) {
     file->graph->nodes[0] = &calls[0];
     write_model(file, in_folder("m.onnx"));
     ferry_onnx *model = NULL;
-    ASSERT_FAILS(ferry_onnx_load(in_folder("m.onnx"), NULL, &model, &error),
+    ASSERT_FAILS(ferry_onnx_load(in_folder("m.onnx"), NULL, NULL, &model, &error),
                  FERRY_ERROR_UNSUPPORTED, "more than 500000 nodes");
     leave_folder();
 }
@@ -341,10 +341,9 @@ START_TEST(each_allocation_may_fail) {
         test_hooks hooks;
         test_hooks_init(&hooks);
         hooks.failing_allocation = failing;
-        ferry_onnx_options options =
-            FERRY_ONNX_OPTIONS(.hooks = &hooks.hooks, .classes = hungry->classes);
+        ferry_onnx_options options = FERRY_ONNX_OPTIONS(.classes = hungry->classes);
         ferry_error error = {FERRY_OK, ""};
-        ferry_status status = load_and_apply(hungry->path, options, 3, &error);
+        ferry_status status = load_and_apply(hungry->path, options, &hooks.hooks, 3, &error);
         bool reached = hooks.allocations >= failing;
         ck_assert_msg(hooks.live == 0 && status == (reached ? FERRY_ERROR_MEMORY : FERRY_OK),
                       "allocation %ld: status %d, %s", failing, (int)status, error.message);

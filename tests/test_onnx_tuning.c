@@ -46,7 +46,8 @@ END_TEST
 
 static void check_refused(const char *path, ferry_onnx_options options, const char *words) {
     ferry_onnx *model = NULL;
-    ASSERT_FAILS(ferry_onnx_load(path, &options, &model, &error), FERRY_ERROR_ARGUMENT, words);
+    ASSERT_FAILS(ferry_onnx_load(path, &options, NULL, &model, &error), FERRY_ERROR_ARGUMENT,
+                 words);
     ck_assert_ptr_null(model);
 }
 

@@ -224,7 +224,7 @@ START_TEST(a_barred_embedding_table_never_crosses) {
     ferry_traffic traffic;
     uint64_t repair;
     assert_follows_cpu(program, executor, 0);
-    ferry_last_traffic(executor, &traffic, &repair);
+    ferry_executor_traffic(executor, &traffic, &repair);
     ck_assert_uint_lt(traffic.internal + repair, 5000);
     for (const ferry_memory_report *const *memory =
              ferry_executor_report(executor, "train")->memories;

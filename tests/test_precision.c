@@ -88,7 +88,7 @@ START_TEST(a_weight_that_an_entry_only_reads_crosses_once_for_each_change) {
         for (int round = 0; round < 2; round++) {
             uint64_t repair = 0;
             ck_assert_float_eq(run_entry(executor, "read", "y"), results[step]);
-            ferry_last_traffic(executor, NULL, &repair);
+            ferry_executor_traffic(executor, NULL, &repair);
             ck_assert_uint_eq(repair + internal_bytes(executor), round ? 0 : 2);
         }
     }

@@ -92,7 +92,7 @@ static void exercise(scripted *run) {
             step(run, entry, sources);
             ferry_traffic counted;
             uint64_t repair = 0;
-            ferry_last_traffic(run->executor, &counted, &repair);
+            ferry_executor_traffic(run->executor, &counted, &repair);
             const ferry_report *report =
                 ferry_executor_report(run->executor, script_entries[entry]);
             ck_assert(total(&counted) == total(&report->traffic) && (steady != entry || !repair));

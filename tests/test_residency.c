@@ -79,7 +79,7 @@ START_TEST(a_step_moves_gradients_down_and_parameters_up_and_allocates_nothing) 
     for (int step = 0; step < 3; step++) {
         net_step(executor, step);
         uint64_t repair = 0;
-        ferry_last_traffic(executor, NULL, &repair);
+        ferry_executor_traffic(executor, NULL, &repair);
         ck_assert_uint_eq(internal_bytes(executor), steps[_i].internal);
         ck_assert(step == 0 || repair == 0);
     }

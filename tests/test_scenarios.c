@@ -344,7 +344,7 @@ START_TEST(a_barred_embedding_table_never_crosses) {
         ASSERT_OK(ferry_run(executor, "train", feeds, 2, NULL, 0, &error));
         ASSERT_OK(ferry_run(cpu, "train", feeds, 2, NULL, 0, &error));
         uint64_t repair = 0;
-        ferry_last_traffic(executor, NULL, &repair);
+        ferry_executor_traffic(executor, NULL, &repair);
         ck_assert_uint_eq(internal_bytes(executor),
                           unless_shared(&setups[_i], sizeof(float[4][2][8])));
         ck_assert_uint_lt(repair, 100);
@@ -365,7 +365,7 @@ START_TEST(a_frozen_backbone_crosses_once) {
     for (int step = 0; step < 3; step++) {
         run_entry(executor, "train", NULL);
         uint64_t repair = 0;
-        ferry_last_traffic(executor, NULL, &repair);
+        ferry_executor_traffic(executor, NULL, &repair);
         ck_assert_uint_eq(internal_bytes(executor),
                           unless_shared(&setups[_i], sizeof(float[2][65])));
         ck_assert_uint_eq(repair, step ? 0 : unless_shared(&setups[_i], sizeof(float[65])));

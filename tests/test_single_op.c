@@ -27,8 +27,8 @@ static ferry_status prepare(const char *device, const char *device_option, const
     ferry_options options = options_with(device_option ? &device_option : NULL);
     return ferry_op_prepare(&FERRY_OP_REQUEST(.device = device, .op = op,
                                               .inputs = (ferry_tensor_type[]){type, type},
-                                              .input_count = 2, .options = &options),
-                            prepared, workspace_size, error);
+                                              .input_count = 2),
+                            &options, NULL, prepared, workspace_size, error);
 }
 
 static ferry_tensor_type floats(int64_t count) {
@@ -58,10 +58,10 @@ START_TEST(a_product_runs_again_and_again) {
     const ferry_attribute transposes[] = {{.integer = 0}, {.integer = 1}};
     ferry_prepared_op *matmul = NULL;
     size_t size;
-    ASSERT_OK(ferry_op_prepare(
-        &FERRY_OP_REQUEST(.device = devices[_i], .op = "matmul", .inputs = types, .input_count = 2,
-                          .attributes = transposes, .attribute_count = 2, .options = &options),
-        &matmul, &size, &error));
+    ASSERT_OK(ferry_op_prepare(&FERRY_OP_REQUEST(.device = devices[_i], .op = "matmul",
+                                                 .inputs = types, .input_count = 2,
+                                                 .attributes = transposes, .attribute_count = 2),
+                               &options, NULL, &matmul, &size, &error));
     const ferry_shape *shape = &ferry_op_output(matmul, 0)->shape;
     ck_assert(shape->rank == 2 && shape->dims[0] == 1 && shape->dims[1] == 2);
     ck_assert_ptr_null(ferry_op_output(matmul, 1));
@@ -152,12 +152,12 @@ START_TEST(a_view_has_no_kernel_and_a_bad_label_fails_the_launch) {
         FERRY_OP_REQUEST(.device = "simnpu", .op = "identity", .inputs = types, .input_count = 1);
     ferry_prepared_op *loss = NULL;
     size_t size;
-    ASSERT_FAILS(ferry_op_prepare(&request, &loss, &size, &error), FERRY_ERROR_UNSUPPORTED,
-                 "is a view");
+    ASSERT_FAILS(ferry_op_prepare(&request, NULL, NULL, &loss, &size, &error),
+                 FERRY_ERROR_UNSUPPORTED, "is a view");
     request.op = "cross_entropy";
     request.input_count = 2;
     setenv("CUSTOM_DEVICE_BLACK_LIST", "cross_entropy", 1);
-    ASSERT_OK(ferry_op_prepare(&request, &loss, &size, &error));
+    ASSERT_OK(ferry_op_prepare(&request, NULL, NULL, &loss, &size, &error));
     unsetenv("CUSTOM_DEVICE_BLACK_LIST");
     float logits[] = {0, 0}, result;
     int64_t label = 2;
@@ -187,9 +187,8 @@ START_TEST(any_failure_is_reported_and_leaks_nothing) {
         float x = 2, y = 0;
         ferry_error error;
         bool done = ferry_op_prepare(&FERRY_OP_REQUEST(.device = "simnpu", .op = "add_custom",
-                                                       .inputs = types, .input_count = 2,
-                                                       .options = &options, .hooks = &hooks.hooks),
-                                     &add, &size, &error) == FERRY_OK &&
+                                                       .inputs = types, .input_count = 2),
+                                     &options, &hooks.hooks, &add, &size, &error) == FERRY_OK &&
                     ferry_op_launch(add, (const void *[]){&x, &x}, (void *[]){&y}, size, &error) ==
                         FERRY_OK;
         ck_assert_msg(done ? y == 4 : !!strstr(error.message, _i ? "simulated failure" : "memory"),
@@ -223,9 +222,9 @@ static ferry_status run_source(const char *source, int64_t count, float *results
     const ferry_tensor_type types[] = {floats(count), floats(count)};
     ferry_prepared_op *prepared = NULL;
     size_t size = 0;
-    TRY(ferry_op_prepare(&FERRY_OP_REQUEST(.device = "opencl", .op = "blend", .inputs = types,
-                                           .input_count = 2, .options = &options),
-                         &prepared, &size, error));
+    TRY(ferry_op_prepare(
+        &FERRY_OP_REQUEST(.device = "opencl", .op = "blend", .inputs = types, .input_count = 2),
+        &options, NULL, &prepared, &size, error));
     const float x[] = {2, 4, 6};
     ferry_status status = ferry_op_launch(prepared, (const void *[]){x, x},
                                           (void *[]){results, results + 3}, size, error);

@@ -173,47 +173,47 @@ END_TEST
 
 static const struct {
     ferry_shape file, model;
-    ferry_layout layout;
+    ferry_image_layout layout;
     size_t means;
     float expected[12]; /* times 255, after the means 0, 100, 200 over 255 */
 } images[] = {
-    {{3, {1, 4, 3}}, {2, {3, 4}}, FERRY_LAYOUT_NHWC, 0, {0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11}},
-    {{3, {1, 4, 3}}, {2, {-1, -1}}, FERRY_LAYOUT_NHWC, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
-    {{3, {1, 3, 4}}, {1, {12}}, FERRY_LAYOUT_AS_MODEL, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
+    {{3, {1, 4, 3}}, {2, {3, 4}}, FERRY_IMAGES_NHWC, 0, {0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11}},
+    {{3, {1, 4, 3}}, {2, {-1, -1}}, FERRY_IMAGES_NHWC, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
+    {{3, {1, 3, 4}}, {1, {12}}, FERRY_IMAGES_AS_MODEL, 0, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
     {{3, {1, 3, 4}},
      {3, {1, -1, -1}},
-     FERRY_LAYOUT_NHWC,
+     FERRY_IMAGES_NHWC,
      0,
      {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
     {{4, {1, 2, 2, 3}},
      {3, {3, 2, 2}},
-     FERRY_LAYOUT_NHWC,
+     FERRY_IMAGES_NHWC,
      0,
      {0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11}},
-    {{2, {1, 12}}, {3, {3, 2, 2}}, FERRY_LAYOUT_NHWC, 0, {0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11}},
+    {{2, {1, 12}}, {3, {3, 2, 2}}, FERRY_IMAGES_NHWC, 0, {0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11}},
     {{4, {1, 2, 2, 3}},
      {3, {2, 2, 3}},
-     FERRY_LAYOUT_NHWC,
+     FERRY_IMAGES_NHWC,
      0,
      {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}},
     {{4, {1, 3, 2, 2}},
      {3, {2, 2, 3}},
-     FERRY_LAYOUT_NCHW,
+     FERRY_IMAGES_NCHW,
      0,
      {0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11}},
     {{4, {1, 2, 2, 3}},
      {3, {3, -1, -1}},
-     FERRY_LAYOUT_NHWC,
+     FERRY_IMAGES_NHWC,
      3,
      {0, 3, 6, 9, -99, -96, -93, -90, -198, -195, -192, -189}},
     {{4, {1, 3, 2, 2}},
      {1, {12}},
-     FERRY_LAYOUT_AS_MODEL,
+     FERRY_IMAGES_AS_MODEL,
      3,
      {0, 1, 2, 3, -96, -95, -94, -93, -192, -191, -190, -189}},
     {{4, {1, 2, 2, 3}},
      {3, {2, 2, 3}},
-     FERRY_LAYOUT_AS_MODEL,
+     FERRY_IMAGES_AS_MODEL,
      3,
      {0, -99, -198, 3, -96, -195, 6, -93, -192, 9, -90, -189}}};
 
@@ -314,7 +314,7 @@ START_TEST(images_in_another_layout_are_not_taken_silently) {
     give_data(&rig, wrap("x", FERRY_U8, FERRY_SHAPE(1, 2, 2, 3), pixels),
               wrap("y", FERRY_F32, FERRY_SHAPE(1, 12), zeros));
     ASSERT_FAILS(create(&rig, &error), FERRY_ERROR_DATA, "set the layout to nhwc");
-    rig.training.layout = FERRY_LAYOUT_NHWC;
+    rig.training.layout = FERRY_IMAGES_NHWC;
     rig.training.deviation = (double[]){0, 1};
     rig.training.deviation_count = 2;
     ASSERT_FAILS(create(&rig, &error), FERRY_ERROR_ARGUMENT, "do not fit the channels");

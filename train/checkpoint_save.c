@@ -6,6 +6,7 @@
 #include "executor/executor.h"
 #include "formats/atomic_file.h"
 #include "formats/safetensors.h"
+#include "graph/program.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -119,12 +120,11 @@ static ferry_status take_snapshot(ferry_executor *executor, const char *path,
                                   ferry_saving **saving, ferry_error *error) {
     *saving = NULL;
     ferry_save_options options;
-    ferry_hooks hooks;
-    if (!executor || !path || !copy_sized_struct(&options, sizeof options, given) ||
-        !copy_sized_struct(&hooks, sizeof hooks, options.hooks)) {
+    if (!executor || !path || !copy_sized_struct(&options, sizeof options, given)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "saving needs an executor, a path, and options from FERRY_SAVE_OPTIONS");
     }
+    ferry_hooks hooks = executor->program->hooks;
     ferry_saving *made = heap_allocate_zeroed(&hooks, 1, sizeof *made);
     if (!made) {
         return FAIL_MEMORY(error);
@@ -175,7 +175,7 @@ ferry_status ferry_save(ferry_executor *executor, const char *path,
     return status;
 }
 
-ferry_status ferry_check_writable(const char *path, ferry_error *error) {
+ferry_status ferry_save_check(const char *path, ferry_error *error) {
     return file_check_replaceable(path ? path : "", error);
 }
 

@@ -29,7 +29,8 @@ typedef struct field {
 
 /* The first six members are set. Binds the shape's open dimensions and sets the sizes, or says how
  * the array does not fit. `role` is "input" or "target", for messages. */
-ferry_status field_fit(field *field, ferry_layout layout, const char *role, ferry_error *error);
+ferry_status field_fit(field *field, ferry_image_layout layout, const char *role,
+                       ferry_error *error);
 /* Whether the rows have two axes or more, in the array or in the model. */
 bool field_holds_images(const field *field);
 /* After field_fit, adds the training's mean and deviation. */

@@ -86,17 +86,17 @@ static bool bind_image(field *field, ferry_shape given, bool last) {
     return model_has_first || bind(&field->shape, last ? given : moved);
 }
 
-static bool bind_with_layout(field *field, ferry_shape given, ferry_layout layout) {
-    bool last = layout == FERRY_LAYOUT_NHWC;
+static bool bind_with_layout(field *field, ferry_shape given, ferry_image_layout layout) {
+    bool last = layout == FERRY_IMAGES_NHWC;
     const ferry_shape *wanted = &field->shape;
-    if (layout != FERRY_LAYOUT_AS_MODEL && given.rank == 1 && wanted->rank >= 2 &&
+    if (layout != FERRY_IMAGES_AS_MODEL && given.rank == 1 && wanted->rank >= 2 &&
         !is_open(wanted) && ferry_shape_count(wanted) == given.dims[0]) {
         given = last ? with_channels_moved(*wanted, false) : *wanted;
     }
     /* Two axes are a signal's time and channels, unless they fit as they are, like a grey image. */
     bool has_channels =
         given.rank >= 3 || (given.rank == 2 && wanted->rank == 2 && !bind(&field->shape, given));
-    return layout != FERRY_LAYOUT_AS_MODEL && has_channels ? bind_image(field, given, last)
+    return layout != FERRY_IMAGES_AS_MODEL && has_channels ? bind_image(field, given, last)
                                                            : bind(&field->shape, given);
 }
 
@@ -110,12 +110,13 @@ static const char *layout_advice(ferry_shape wanted, ferry_shape given) {
     return "";
 }
 
-ferry_status field_fit(field *field, ferry_layout layout, const char *role, ferry_error *error) {
+ferry_status field_fit(field *field, ferry_image_layout layout, const char *role,
+                       ferry_error *error) {
     if (field->array) {
         const ferry_array_info *info = ferry_array_describe(field->array);
         ferry_shape given = row_shape(field->array);
         bool is_picture = type_is(field->type, TYPES_FLOAT) || field->type == FERRY_U8;
-        if (!bind_with_layout(field, given, is_picture ? layout : FERRY_LAYOUT_AS_MODEL)) {
+        if (!bind_with_layout(field, given, is_picture ? layout : FERRY_IMAGES_AS_MODEL)) {
             return FAIL(error, FERRY_ERROR_DATA,
                         "%s has the shape %s, but the model's %s '%s' takes rows of %s%s",
                         info->name, shape_phrase(&info->shape).text, role, field->name,

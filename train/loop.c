@@ -53,7 +53,7 @@ static ferry_status report_divergence(const dataset *data, const batch *batch, d
 static void count_traffic(const ferry_executor *executor, bool recurring, ferry_traffic *total) {
     ferry_traffic traffic;
     uint64_t repair = 0;
-    ferry_last_traffic(executor, &traffic, &repair);
+    ferry_executor_traffic(executor, &traffic, &repair);
     total->feed += traffic.feed;
     total->fetch += traffic.fetch;
     total->internal += traffic.internal + (recurring ? repair : 0);
@@ -217,7 +217,7 @@ ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *giv
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the schedule's counts are negative or too large");
     }
     if (schedule.checkpoint) {
-        TRY(ferry_check_writable(schedule.checkpoint, error));
+        TRY(ferry_save_check(schedule.checkpoint, error));
         /* Now, so that a save on a signal does not wait for a pass over the data. */
         TRY(trainer_identify_data(trainer, error));
     }

@@ -107,8 +107,7 @@ static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *sch
     for (size_t index = 0; index < schedule->metadata_count; index++) {
         all[count++] = schedule->metadata[index];
     }
-    ferry_save_options options =
-        FERRY_SAVE_OPTIONS(.hooks = &trainer->hooks, .metadata = all, .metadata_count = count);
+    ferry_save_options options = FERRY_SAVE_OPTIONS(.metadata = all, .metadata_count = count);
     return ferry_save_start(trainer->executor, schedule->checkpoint, &options, saving, error);
 }
 

@@ -14,7 +14,7 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     *optimizer = ferry_optimizer_defaults(FERRY_ADAM, 0.001);
     const char *usual_name = optimizer->name;
     if ((unsigned)training->loss > FERRY_LOSS_BCE ||
-        (unsigned)training->layout > FERRY_LAYOUT_NHWC ||
+        (unsigned)training->layout > FERRY_IMAGES_NHWC ||
         (training->optimizer &&
          !copy_sized_struct(optimizer, sizeof *optimizer, training->optimizer))) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the loss, layout or optimizer is not valid");

@@ -67,20 +67,20 @@ static ferry_status download(ferry_device *device, void *to, const ferry_binding
 
 /* Copies work without it, and a second device finds the block pinned already, so a driver's refusal
  * is no failure. */
-static ferry_status pin(ferry_device *device, void *block, size_t size, ferry_error *error) {
+static ferry_status lock_pages(ferry_device *device, void *block, size_t size, ferry_error *error) {
     TRY(cuda_start(device, error));
     if (!VECTOR_PUSH(&device->gpu.zone, &device->pinned, block)) {
         return FAIL_MEMORY(error);
     }
     ferry_error why;
     if (CU(device, &why, cuMemHostRegister, block, size, REGISTER_PORTABLE) != FERRY_OK) {
-        log_message(&device->gpu.hooks, FERRY_LOG_INFO, "cannot pin host memory: %s", why.message);
+        log_message(&device->gpu.hooks, FERRY_LOG_INFO, "cannot lock host pages: %s", why.message);
         device->pinned.count--;
     }
     return FERRY_OK;
 }
 
-static void unpin(ferry_device *device, void *block) {
+static void unlock_pages(ferry_device *device, void *block) {
     for (size_t at = 0; at < device->pinned.count; at++) {
         if (device->pinned.items[at] == block) {
             (void)IN_CONTEXT(device, cuMemHostUnregister, block);
@@ -165,8 +165,8 @@ static const ferry_driver driver = {
     .record_event = record_event,
     .wait_event = wait_event,
     .queue_wait_event = queue_wait_event,
-    .pin = pin,
-    .unpin = unpin,
+    .lock_pages = lock_pages,
+    .unlock_pages = unlock_pages,
     .may_be = may_be,
 };
 

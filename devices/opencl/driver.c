@@ -218,7 +218,7 @@ static ferry_status unmap_bytes(ferry_device *device, const ferry_binding *bytes
 }
 
 /* Copies work without it, so a driver's refusal is no failure. */
-static ferry_status pin(ferry_device *device, void *bytes, size_t size, ferry_error *error) {
+static ferry_status lock_pages(ferry_device *device, void *bytes, size_t size, ferry_error *error) {
     TRY(start(device, error));
     pinned_block *block = heap_allocate_zeroed(&device->gpu.hooks, 1, sizeof *block);
     if (!block) {
@@ -237,7 +237,7 @@ static ferry_status pin(ferry_device *device, void *bytes, size_t size, ferry_er
     return FERRY_OK;
 }
 
-static void unpin(ferry_device *device, void *bytes) {
+static void unlock_pages(ferry_device *device, void *bytes) {
     for (pinned_block **link = &device->pinned; *link; link = &(*link)->next) {
         pinned_block *block = *link;
         if (block->bytes == bytes) {
@@ -337,8 +337,8 @@ static const ferry_driver driver = {
     .record_event = record_event,
     .wait_event = wait_event,
     .queue_wait_event = queue_wait_event,
-    .pin = pin,
-    .unpin = unpin,
+    .lock_pages = lock_pages,
+    .unlock_pages = unlock_pages,
     .share = share,
     .map = map_bytes,
     .unmap = unmap_bytes,

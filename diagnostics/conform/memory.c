@@ -109,14 +109,14 @@ static ferry_status copy_ranges(suite *suite, size_t size, bool shared, bool pin
     if (!mirror || !host) {
         return FAIL_MEMORY(suite->error);
     }
-    TRY(pinned ? DEVICE_CALL(device, pin, suite->error, host, size) : FERRY_OK);
+    TRY(pinned ? DEVICE_CALL(device, lock_pages, suite->error, host, size) : FERRY_OK);
     block block;
     ferry_status status = open_block(suite, &block, shared, size);
     status = status == FERRY_OK ? write_ranges(suite, &block, size, mirror, host) : status;
     status = status == FERRY_OK ? read_ranges(suite, &block, mirror, host) : status;
     block_close(&block);
     if (pinned) {
-        device->driver->unpin(device->handle, host);
+        device->driver->unlock_pages(device->handle, host);
     }
     return status;
 }
@@ -130,7 +130,7 @@ static ferry_status large_copies(suite *suite) {
 }
 
 static bool can_pin(const device *device) {
-    return device->driver->pin != NULL;
+    return device->driver->lock_pages != NULL;
 }
 
 static ferry_status pinned_copies(suite *suite) {

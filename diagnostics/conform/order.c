@@ -3,7 +3,6 @@
 #include "diagnostics/conform/lab.h"
 
 #include <string.h>
-#include <uv.h>
 
 /* Kernels whose result has the shape of their first input. */
 static const char *const chain_rows[] = {"add [16384] [16384]",
@@ -143,56 +142,6 @@ static ferry_status host_waits(suite *suite) {
     return with_lab(suite, &any_kernel, run_host_waits);
 }
 
-static ferry_status record_download(lab *lab) {
-    TRY(block_write(&lab->block, &lab->slots[0], lab->sent[0], lab->error));
-    TRY(lab_download(lab, lab->got[0], 0));
-    return DEVICE_CALL(lab->device, record_event, lab->error, lab->events[0], FERRY_QUEUE_DOWNLOAD);
-}
-
-static ferry_status run_query(lab *lab) {
-    bool done = false;
-    TRY(record_download(lab));
-    TRY(DEVICE_CALL(lab->device, query_event, lab->error, lab->events[0], &done));
-    TRY(done ? expect(lab, lab->got[0], lab->sent[0], "a download said to be done") : FERRY_OK);
-    TRY(DEVICE_CALL(lab->device, wait_event, lab->error, lab->events[0]));
-    TRY(DEVICE_CALL(lab->device, query_event, lab->error, lab->events[0], &done));
-    return done ? FERRY_OK : CASE_FAIL(lab->suite, "an event is not done after a wait for it");
-}
-
-static bool can_query(const device *device) {
-    return device_has_events(device) && device->driver->query_event;
-}
-
-static ferry_status query(suite *suite) {
-    return with_lab(suite, &copies_alone, run_query);
-}
-
-static void count_callback(void *context) {
-    atomic_fetch_add(&((suite *)context)->callbacks, 1);
-}
-
-static ferry_status run_notify(lab *lab) {
-    suite *suite = lab->suite;
-    TRY(record_download(lab));
-    TRY(DEVICE_CALL(lab->device, notify_event, lab->error, lab->events[0], count_callback, suite));
-    TRY(suite->callbacks ? expect(lab, lab->got[0], lab->sent[0], "a download said to be done")
-                         : FERRY_OK);
-    TRY(device_settle(lab->device, lab->error));
-    for (int waited = 0; !suite->callbacks && waited < suite->asked->timeout * 500; waited++) {
-        uv_sleep(1);
-    }
-    int count = suite->callbacks;
-    return count == 1 ? FERRY_OK : CASE_FAIL(suite, "it called back %d times", count);
-}
-
-static bool can_notify(const device *device) {
-    return device_has_events(device) && device->driver->notify_event;
-}
-
-static ferry_status notify(suite *suite) {
-    return with_lab(suite, &copies_alone, run_notify);
-}
-
 /* ---- Shared memory ---- */
 
 static ferry_status run_handovers(lab *lab) {
@@ -227,7 +176,5 @@ const contract_case order_cases[] = {
     {"queues", "copies and launches run in order", run_pipeline_case, lacks_events},
     {"events", "queues wait for each other", run_pipeline_case, device_has_events},
     {"events", "the host waits", host_waits, device_has_events},
-    {"events", "a query", query, can_query},
-    {"events", "a callback", notify, can_notify},
     {"sharing", "map and unmap are queued as copies", handovers, device_is_shared},
     {0}};

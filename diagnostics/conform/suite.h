@@ -36,7 +36,6 @@ typedef struct suite {
 
     ferry_hooks hooks; /* the user's, counting */
     atomic_long live_allocations;
-    atomic_int callbacks; /* here, since one may come after its case has given up */
     device_set set;
     const device *device;
     rig rig;

@@ -97,11 +97,11 @@ static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onn
     return onnx_choose_weights(model, options, error);
 }
 
-static ferry_status create(const ferry_onnx_options *given, ferry_onnx_options *options,
-                           ferry_onnx **model, ferry_error *error) {
+static ferry_status create(const ferry_onnx_options *given, const ferry_hooks *given_hooks,
+                           ferry_onnx_options *options, ferry_onnx **model, ferry_error *error) {
     ferry_hooks hooks;
     if (!copy_sized_struct(options, sizeof *options, given) ||
-        !copy_sized_struct(&hooks, sizeof hooks, options->hooks)) {
+        !copy_sized_struct(&hooks, sizeof hooks, given_hooks)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "the options or hooks have no struct_size, or are from a newer Ferry");
     }
@@ -140,21 +140,21 @@ static ferry_status load_file(ferry_onnx *model, const char *path,
 }
 
 ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options,
-                             ferry_onnx **model, ferry_error *error) {
+                             const ferry_hooks *hooks, ferry_onnx **model, ferry_error *error) {
     *model = NULL;
     if (!path) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the model's path is NULL");
     }
     ferry_onnx_options own;
-    TRY(create(options, &own, model, error));
+    TRY(create(options, hooks, &own, model, error));
     return destroy_on_failure(load_file(*model, path, &own, error), model);
 }
 
 ferry_status ferry_onnx_parse(const void *bytes, size_t size, const ferry_onnx_options *options,
-                              ferry_onnx **model, ferry_error *error) {
+                              const ferry_hooks *hooks, ferry_onnx **model, ferry_error *error) {
     *model = NULL;
     ferry_onnx_options own;
-    TRY(create(options, &own, model, error));
+    TRY(create(options, hooks, &own, model, error));
     TRY(destroy_on_failure(onnx_decode(*model, bytes, size, error), model));
     return destroy_on_failure(prepare(*model, NULL, &own, error), model);
 }

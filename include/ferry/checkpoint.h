@@ -17,7 +17,6 @@ typedef struct ferry_metadata {
 /* Zero is the default for every field. */
 typedef struct ferry_save_options {
     size_t struct_size;
-    const ferry_hooks *hooks;
     bool weights_only; /* leave out the optimizer's state and the random counter */
     const ferry_metadata *metadata;
     size_t metadata_count;
@@ -32,17 +31,17 @@ typedef struct ferry_save_options {
 FERRY_API ferry_status ferry_save(ferry_executor *executor, const char *path,
                                   const ferry_save_options *options, ferry_error *error);
 /* Whether a save could start, so that a long run need not fail at its end. Changes nothing. */
-FERRY_API ferry_status ferry_check_writable(const char *path, ferry_error *error);
+FERRY_API ferry_status ferry_save_check(const char *path, ferry_error *error);
 
 /* ferry_save in two halves. The first copies the state and starts a thread that writes it, after
- * which the executor may run or be destroyed. On failure `*saving` is NULL. */
+ * which the executor may run or be destroyed. */
 typedef struct ferry_saving ferry_saving;
 FERRY_API ferry_status ferry_save_start(ferry_executor *executor, const char *path,
                                         const ferry_save_options *options, ferry_saving **saving,
                                         ferry_error *error);
 /* Whether ferry_save_finish would return at once. */
 FERRY_API bool ferry_save_is_done(const ferry_saving *saving);
-/* Waits for the write, gives its outcome, and frees `saving`. Accepts NULL. */
+/* Waits for the write, gives its outcome, and frees `saving`. */
 FERRY_API ferry_status ferry_save_finish(ferry_saving *saving, ferry_error *error);
 
 /* ---- Loading ---- */
@@ -50,11 +49,9 @@ FERRY_API ferry_status ferry_save_finish(ferry_saving *saving, ferry_error *erro
 /* A safetensors file, whoever wrote it. */
 typedef struct ferry_checkpoint ferry_checkpoint;
 
-/* Checks the file's structure, and its checksum if Ferry wrote it. `hooks` may be NULL. On failure
- * `*checkpoint` is NULL. */
+/* Checks the file's structure, and its checksum if Ferry wrote it. `hooks` may be NULL. */
 FERRY_API ferry_status ferry_checkpoint_open(const char *path, const ferry_hooks *hooks,
                                              ferry_checkpoint **checkpoint, ferry_error *error);
-/* Accepts NULL. */
 FERRY_API void ferry_checkpoint_close(ferry_checkpoint *checkpoint);
 /* NULL if the file has no such key. The checkpoint owns the result. */
 FERRY_API const char *ferry_checkpoint_metadata(const ferry_checkpoint *checkpoint,

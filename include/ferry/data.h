@@ -28,8 +28,7 @@ typedef struct ferry_array_options {
     ((ferry_array_options){.struct_size = sizeof(ferry_array_options), __VA_ARGS__})
 
 /* Opens a .npy, IDX or CSV file, plain or gzipped, which it tells apart by their contents. Elements
- * stay on disk until they are read. `options` and `hooks` may be NULL. On failure `*array` is NULL.
- */
+ * stay on disk until they are read. `options` and `hooks` may be NULL. */
 FERRY_API ferry_status ferry_array_open(const char *path, const ferry_array_options *options,
                                         const ferry_hooks *hooks, ferry_array **array,
                                         ferry_error *error);
@@ -37,15 +36,15 @@ FERRY_API ferry_status ferry_array_open(const char *path, const ferry_array_opti
 FERRY_API ferry_status ferry_array_wrap(const char *name, ferry_type type, ferry_shape shape,
                                         const void *data, const ferry_hooks *hooks,
                                         ferry_array **array, ferry_error *error);
-/* Accepts NULL. */
 FERRY_API void ferry_array_close(ferry_array *array);
 
+/* It may gain fields at its end. */
 typedef struct ferry_array_info {
     const char *name; /* the path of a file */
     ferry_type type;  /* the nearest to what the file holds */
     ferry_shape shape;
-    const char *const
-        *class_names; /* for labels that were words: the word for each number, sorted */
+    /* For labels that were words: the word for each number, sorted. */
+    const char *const *class_names;
     size_t class_count;
 } ferry_array_info;
 

@@ -1,4 +1,4 @@
-/* Executors: a program compiled for a list of devices, with its state. Part of ferry.h. */
+/* Executors: a program compiled for a list of devices, with its state. */
 #ifndef FERRY_EXECUTOR_H
 #define FERRY_EXECUTOR_H
 
@@ -74,10 +74,10 @@ typedef struct ferry_options {
 typedef struct ferry_executor ferry_executor;
 
 /* Plans and verifies every entry, allocates all memory, and initialises the state. `options` may
- * be NULL. On failure `*executor` is NULL. A program may be compiled many times. */
+ * be NULL. A program may be compiled many times. */
 FERRY_API ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
                                      ferry_executor **executor, ferry_error *error);
-/* Waits for queued work first. Accepts NULL. */
+/* Waits for queued work first. */
 FERRY_API void ferry_executor_destroy(ferry_executor *executor);
 
 /* The caller's dense buffers, by input or output name. Sizes are in bytes, and must be exact. */
@@ -107,6 +107,7 @@ FERRY_API ferry_status ferry_run(ferry_executor *executor, const char *entry,
                                  ferry_error *error);
 /* Waits for all queued work. The three calls after it do so too. */
 FERRY_API ferry_status ferry_wait(ferry_executor *executor, ferry_error *error);
+/* These copy a whole variable, wherever it lives. `data` is dense, and `size` must be exact. */
 FERRY_API ferry_status ferry_read_state(ferry_executor *executor, const char *name, void *data,
                                         size_t size, ferry_error *error);
 FERRY_API ferry_status ferry_write_state(ferry_executor *executor, const char *name,
@@ -125,6 +126,7 @@ FERRY_API const ferry_state_info *ferry_executor_state(const ferry_executor *exe
 
 /* ---- Finding devices ---- */
 
+/* It may gain fields at its end. */
 typedef struct ferry_device_listing {
     const char *name;              /* NULL for a plugin that did not load */
     const char *file;              /* NULL for a device that is linked in */

@@ -1,6 +1,6 @@
 /* ONNX models, as functions that any entry can apply. docs/onnx.md has the ops and the limits.
  *
- *   ferry_onnx_load("backbone.onnx", &FERRY_ONNX_OPTIONS(.freeze = "*"), &model, &error);
+ *   ferry_onnx_load("backbone.onnx", &FERRY_ONNX_OPTIONS(.freeze = "*"), NULL, &model, &error);
  *   ferry_value features = ferry_onnx_call(model, images, "pooled", FERRY_ONNX_TRAINING);
  *   ferry_minimize(ferry_cross_entropy(ferry_dense(features, "head", 10), labels), &optimizer);
  *
@@ -25,7 +25,6 @@ typedef struct ferry_onnx ferry_onnx;
  * whole names, and is an error if it matches nothing. */
 typedef struct ferry_onnx_options {
     size_t struct_size;
-    const ferry_hooks *hooks; /* copied; warnings go to its log */
     const char *train;
     const char *train_from;
     const char *freeze;
@@ -41,16 +40,16 @@ typedef struct ferry_onnx_options {
 #define FERRY_ONNX_OPTIONS(...)                                                                    \
     ((ferry_onnx_options){.struct_size = sizeof(ferry_onnx_options), __VA_ARGS__})
 
-/* `options` may be NULL. On failure `*model` is NULL. A model with ops that Ferry lacks gives
+/* `options` and `hooks` may be NULL. A model with ops that Ferry lacks gives
  * FERRY_ERROR_UNSUPPORTED, with a message that lists them. An option that does not fit the model
  * gives FERRY_ERROR_ARGUMENT. */
 FERRY_API ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options,
-                                       ferry_onnx **model, ferry_error *error);
+                                       const ferry_hooks *hooks, ferry_onnx **model,
+                                       ferry_error *error);
 /* The same from bytes, which are copied. Such a model cannot have external data. */
 FERRY_API ferry_status ferry_onnx_parse(const void *bytes, size_t size,
-                                        const ferry_onnx_options *options, ferry_onnx **model,
-                                        ferry_error *error);
-/* Accepts NULL. */
+                                        const ferry_onnx_options *options, const ferry_hooks *hooks,
+                                        ferry_onnx **model, ferry_error *error);
 FERRY_API void ferry_onnx_destroy(ferry_onnx *model);
 
 /* ---- What a model holds ---- */

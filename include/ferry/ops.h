@@ -1,4 +1,4 @@
-/* Ops and layers. Part of ferry.h; program.h gives the rules that all builders follow, and
+/* Ops and layers. program.h gives the rules that all builders follow, and
  * docs/ops.md the exact meaning of each op.
  *
  * Operands of one op have one type: nothing is promoted, so use ferry_cast. Integer arithmetic

@@ -345,21 +345,12 @@ typedef struct ferry_driver {
     ferry_status (*queue_wait_event)(ferry_device *device, ferry_queue queue, ferry_event *event,
                                      ferry_error *error);
 
-    /* -- Events without blocking; each is optional, and Ferry's executor needs neither -- */
-
-    ferry_status (*query_event)(ferry_device *device, ferry_event *event, bool *done,
-                                ferry_error *error);
-    /* Calls back once, from any thread. The callback must not call the device. */
-    ferry_status (*notify_event)(ferry_device *device, ferry_event *event,
-                                 void (*callback)(void *context), void *context,
-                                 ferry_error *error);
-
     /* -- Staged host buffers -- */
 
     /* Announces a block of host memory that steps will copy to and from, so that the device can
      * lock its pages. Copies outside a step, such as a read of state, may use any host memory. */
-    ferry_status (*pin)(ferry_device *device, void *block, size_t size, ferry_error *error);
-    void (*unpin)(ferry_device *device, void *block);
+    ferry_status (*lock_pages)(ferry_device *device, void *block, size_t size, ferry_error *error);
+    void (*unlock_pages)(ferry_device *device, void *block);
 
     /* -- Memory shared with the host, for FERRY_DEVICE_SHARED -- */
 

@@ -1,4 +1,4 @@
-/* Programs: what to compute. Part of ferry.h.
+/* Programs: what to compute.
  *
  * A program holds named state and named entries that share it. An entry is a static graph, made by
  * calling builders. No builder needs an error check: the first error sticks to the program, later
@@ -138,6 +138,7 @@ typedef enum ferry_state_role {
     FERRY_ROLE_ACCUMULATOR /* a gradient of a split batch: zero between steps, and not saved */
 } ferry_state_role;
 
+/* It may gain fields at its end. */
 typedef struct ferry_state_info {
     const char *name;
     ferry_type type;

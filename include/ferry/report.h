@@ -1,7 +1,8 @@
-/* What a compile decided for an entry, and why. Part of ferry.h.
+/* What a compile decided for an entry, and why.
  *
- * The executor owns everything here. Its structs may gain fields at their ends, so each list is an
- * array of pointers, which ends with NULL. Devices are spelled as in the device list. */
+ * The executor owns everything here. But for the first two, its structs may gain fields at their
+ * ends, so each list is an array of pointers, which ends with NULL. Devices are spelled as in the
+ * device list. */
 #ifndef FERRY_REPORT_H
 #define FERRY_REPORT_H
 
@@ -97,11 +98,15 @@ typedef struct ferry_report {
 FERRY_API const ferry_report *ferry_executor_report(const ferry_executor *executor,
                                                     const char *entry);
 
+/* Replaces the file, atomically, with a drawing of the entry's plan in Graphviz's DOT language. */
+FERRY_API ferry_status ferry_draw(const ferry_executor *executor, const char *entry,
+                                  const char *path, ferry_error *error);
+
 /* The bytes counted at the drivers' copy calls during the last ferry_run. `step` gets those of the
  * plan's own copies. `repair` gets those that first brought state and constants up to date, as a
  * first run, a change of entry or a write of state may need. Either may be NULL. */
-FERRY_API void ferry_last_traffic(const ferry_executor *executor, ferry_traffic *step,
-                                  uint64_t *repair);
+FERRY_API void ferry_executor_traffic(const ferry_executor *executor, ferry_traffic *step,
+                                      uint64_t *repair);
 
 #ifdef __cplusplus
 }

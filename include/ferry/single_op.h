@@ -2,7 +2,8 @@
  *
  *   ferry_tensor_type square = {FERRY_F32, FERRY_SHAPE(8, 8)};
  *   ferry_op_prepare(&FERRY_OP_REQUEST(.device = "acme", .op = "relu", .inputs = &square,
- *                                      .input_count = 1), &relu, &workspace_size, &error);
+ *                                      .input_count = 1),
+ *                    NULL, NULL, &relu, &workspace_size, &error);
  *   ferry_op_launch(relu, (const void *[]){x}, (void *[]){y}, workspace_size, &error);
  *
  * The device's own kernel runs, or nothing does. There is no fallback and no decomposition, and
@@ -29,9 +30,6 @@ typedef struct ferry_op_request {
     size_t input_count;
     const ferry_attribute *attributes;
     size_t attribute_count;
-    /* For their device options, plugins, drivers, custom ops and threads. May be NULL. */
-    const ferry_options *options;
-    const ferry_hooks *hooks; /* copied; may be NULL */
 } ferry_op_request;
 
 #define FERRY_OP_REQUEST(...)                                                                      \
@@ -41,8 +39,10 @@ typedef struct ferry_prepared_op ferry_prepared_op;
 
 /* The first phase: opens the device, infers the outputs, makes the kernel, and gives the bytes of
  * workspace that it needs. It binds no memory yet. An op that the device lacks or declines gives
- * FERRY_ERROR_UNSUPPORTED. On failure `*prepared` is NULL. */
+ * FERRY_ERROR_UNSUPPORTED. `options` gives the device its options and threads, and says where to
+ * find it and custom ops. It and `hooks` may be NULL. */
 FERRY_API ferry_status ferry_op_prepare(const ferry_op_request *request,
+                                        const ferry_options *options, const ferry_hooks *hooks,
                                         ferry_prepared_op **prepared, size_t *workspace_size,
                                         ferry_error *error);
 /* Each output in turn, then NULL. The prepared op owns the result. */
@@ -54,7 +54,6 @@ FERRY_API const ferry_tensor_type *ferry_op_output(const ferry_prepared_op *prep
 FERRY_API ferry_status ferry_op_launch(ferry_prepared_op *prepared, const void *const *inputs,
                                        void *const *outputs, size_t workspace_size,
                                        ferry_error *error);
-/* Accepts NULL. */
 FERRY_API void ferry_op_release(ferry_prepared_op *prepared);
 
 #ifdef __cplusplus

@@ -5,8 +5,9 @@
 
 #include "checkpoint.h"
 #include "data.h"
-#include "ferry.h"
 #include "onnx.h"
+#include "ops.h"
+#include "report.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -46,11 +47,11 @@ typedef enum ferry_loss {
 } ferry_loss;
 
 /* Where the images in the data have their channels. */
-typedef enum ferry_layout {
-    FERRY_LAYOUT_AS_MODEL,
-    FERRY_LAYOUT_NCHW,
-    FERRY_LAYOUT_NHWC
-} ferry_layout;
+typedef enum ferry_image_layout {
+    FERRY_IMAGES_AS_MODEL,
+    FERRY_IMAGES_NCHW,
+    FERRY_IMAGES_NHWC
+} ferry_image_layout;
 
 /* The arrays have equally many rows, and must outlive the trainer. */
 typedef struct ferry_dataset {
@@ -82,7 +83,7 @@ typedef struct ferry_training {
     bool no_shuffle;
     bool repeat_batch; /* feed the first batch at every step, as a benchmark does */
 
-    ferry_layout layout;
+    ferry_image_layout layout;
     /* Images become (x - mean) / deviation, after bytes are scaled to [0, 1]. Each list has a
      * number for each channel, or one for all, or none. */
     const double *mean, *deviation;
@@ -98,11 +99,10 @@ typedef struct ferry_trainer ferry_trainer;
 /* Checks the data against the model, and compiles the entry "train". Where they are needed, it adds
  * "train_short" for an epoch's last batch, "test" and "test_short". Where a limit on the
  * memory of "cpu" makes it split batches, those run the last part of each, and "train_part" and
- * "test_part" the others. `options` and `hooks` may be NULL. On failure `*trainer` is NULL. */
+ * "test_part" the others. `options` and `hooks` may be NULL. */
 FERRY_API ferry_status ferry_trainer_create(const ferry_training *training,
                                             const ferry_options *options, const ferry_hooks *hooks,
                                             ferry_trainer **trainer, ferry_error *error);
-/* Accepts NULL. */
 FERRY_API void ferry_trainer_destroy(ferry_trainer *trainer);
 /* The trainer owns it. Between steps, use it to read, write, load or save state. */
 FERRY_API ferry_executor *ferry_trainer_executor(ferry_trainer *trainer);

@@ -96,15 +96,15 @@ static void apply(const ferry_onnx *model, int64_t batch, ferry_onnx_mode mode) 
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ferry_onnx *model = NULL;
-    if (ferry_onnx_parse(data, size, &FERRY_ONNX_OPTIONS(.hooks = &HOOKS), &model, NULL)) {
+    if (ferry_onnx_parse(data, size, NULL, &HOOKS, &model, NULL)) {
         return 0;
     }
     (void)ferry_onnx_logits(model, NULL);
     const ferry_onnx_tensor *first = ferry_onnx_input(model, 0);
-    ferry_onnx_options options = FERRY_ONNX_OPTIONS(.hooks = &HOOKS, .classes = 2, .freeze = "*s",
-                                                    .train_from = first ? first->name : NULL);
+    ferry_onnx_options options =
+        FERRY_ONNX_OPTIONS(.classes = 2, .freeze = "*s", .train_from = first ? first->name : NULL);
     ferry_onnx *tuned = NULL;
-    (void)ferry_onnx_parse(data, size, &options, &tuned, NULL);
+    (void)ferry_onnx_parse(data, size, &options, &HOOKS, &tuned, NULL);
     apply(model, 0, FERRY_ONNX_TRAINING);
     apply(tuned ? tuned : model, 3, FERRY_ONNX_EVALUATION);
     ferry_onnx_destroy(tuned);

@@ -247,27 +247,6 @@ static ferry_status queue_wait_event(ferry_device *device, ferry_queue queue, fe
     return FERRY_OK;
 }
 
-static ferry_status query_event(ferry_device *device, ferry_event *event, bool *done,
-                                ferry_error *error) {
-    (void)error;
-    *done = true;
-    for (int at = 0; at < QUEUES && !has(device, "query"); at++) {
-        *done &= device->done.counts[at] >= event->counts[at];
-    }
-    return FERRY_OK;
-}
-
-static ferry_status notify_event(ferry_device *device, ferry_event *event,
-                                 void (*callback)(void *context), void *context,
-                                 ferry_error *error) {
-    (void)error;
-    catch_up(device, *event);
-    for (int round = 0; round <= has(device, "echo"); round++) {
-        callback(context);
-    }
-    return FERRY_OK;
-}
-
 /* ---- Memory ---- */
 
 static ferry_status allocate(ferry_device *device, size_t size, ferry_memory **memory,
@@ -468,8 +447,6 @@ static const ferry_driver driver = {
     .record_event = record_event,
     .wait_event = wait_event,
     .queue_wait_event = queue_wait_event,
-    .query_event = query_event,
-    .notify_event = notify_event,
     .share = share,
     .map = map,
     .unmap = unmap,

@@ -10,11 +10,11 @@ void bench_open(onnx_bench *bench, const char *name, ferry_onnx_options options)
     memset(bench, 0, sizeof *bench);
     test_hooks_init(&bench->hooks);
     options.struct_size = sizeof options;
-    options.hooks = &bench->hooks.hooks;
+
     const char *path =
         strstr(name, ".onnx") ? name : zone_format(&bench->zone, "tests/onnx/%s.onnx", name);
-    ASSERT_OK(ferry_onnx_load(path, &options, &bench->model, &error));
-    bench->program = ferry_program_create(0, options.hooks);
+    ASSERT_OK(ferry_onnx_load(path, &options, &bench->hooks.hooks, &bench->model, &error));
+    bench->program = ferry_program_create(0, &bench->hooks.hooks);
 }
 
 void bench_close(onnx_bench *bench) {

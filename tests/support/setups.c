@@ -95,7 +95,7 @@ void write_f32(ferry_executor *executor, const char *name, float number) {
 
 uint64_t internal_bytes(const ferry_executor *executor) {
     ferry_traffic traffic;
-    ferry_last_traffic(executor, &traffic, NULL);
+    ferry_executor_traffic(executor, &traffic, NULL);
     return traffic.internal;
 }
 

@@ -1,16 +1,12 @@
-/* Pictures of a step: its graph, and its timeline. Part of ferry.h. */
-#ifndef FERRY_PICTURES_H
-#define FERRY_PICTURES_H
+/* The timeline of a step. */
+#ifndef FERRY_TRACE_H
+#define FERRY_TRACE_H
 
 #include "executor.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* Replaces the file, atomically, with a drawing of the entry's plan in Graphviz's DOT language. */
-FERRY_API ferry_status ferry_draw(const ferry_executor *executor, const char *entry,
-                                  const char *path, ferry_error *error);
 
 /* One launch or one transfer. It may gain fields at its end. */
 typedef struct ferry_span {
@@ -28,12 +24,12 @@ typedef struct ferry_tracer ferry_tracer;
 
 /* From now on, `visit` is called for each span at some time after it has ended, on the thread that
  * runs the steps. A span is valid during its visit. An executor has one tracer at most, and its
- * steps allocate while it does. On failure `*tracer` is NULL. */
+ * steps allocate while it does. */
 FERRY_API ferry_status ferry_trace_begin(ferry_executor *executor,
                                          void (*visit)(void *context, const ferry_span *span),
                                          void *context, ferry_tracer **tracer, ferry_error *error);
 /* Waits for queued work, visits the last spans, and frees the tracer even if that fails. It must
- * come before the executor is destroyed. Accepts NULL. */
+ * come before the executor is destroyed. */
 FERRY_API ferry_status ferry_trace_end(ferry_tracer *tracer, ferry_error *error);
 
 #ifdef __cplusplus
