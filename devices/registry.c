@@ -1,5 +1,6 @@
 #include "devices/registry.h"
 
+#include "base/linked_plugins.h"
 #include "devices/host.h"
 
 #include <dlfcn.h>
@@ -78,14 +79,19 @@ static ferry_status add_driver(registry *registry, const ferry_driver *given, co
     return FERRY_OK;
 }
 
-static ferry_status add_plugin(registry *registry, const char *file, ferry_error *error) {
-    ferry_plugin plugin = {0};
-    TRY(plugin_load(&registry->zone, file, &registry->ops.libraries, &plugin, error));
-    TRY(op_table_offer(&registry->ops, &plugin, file, error));
-    for (size_t at = 0; plugin.drivers && at < plugin.driver_count; at++) {
-        TRY(add_driver(registry, plugin.drivers[at], file, error));
+static ferry_status add_plugin(registry *registry, const ferry_plugin *plugin, const char *file,
+                               ferry_error *error) {
+    TRY(op_table_offer(&registry->ops, plugin, file, error));
+    for (size_t at = 0; plugin->drivers && at < plugin->driver_count; at++) {
+        TRY(add_driver(registry, plugin->drivers[at], file, error));
     }
     return FERRY_OK;
+}
+
+static ferry_status load_plugin(registry *registry, const char *file, ferry_error *error) {
+    ferry_plugin plugin = {0};
+    TRY(plugin_load(&registry->zone, file, &registry->ops.libraries, &plugin, error));
+    return add_plugin(registry, &plugin, file, error);
 }
 
 /* Fails only when out of memory. */
@@ -93,7 +99,7 @@ static ferry_status try_plugin(registry *registry, const char *file, ferry_error
     zone *zone = &registry->zone;
     ferry_error why;
     file = zone_string(zone, file);
-    if (file && add_plugin(registry, file, &why) != FERRY_OK) {
+    if (file && load_plugin(registry, file, &why) != FERRY_OK) {
         plugin_problem problem = {
             file, zone_format(zone, "cannot load the plugin %s: %s", file, why.message)};
         (void)VECTOR_PUSH(zone, &registry->problems, problem);
@@ -160,6 +166,10 @@ ferry_status registry_open(registry *registry, const op_table *known, const ferr
     }
     for (size_t at = 0; at < options->plugin_count; at++) {
         TRY(try_plugin(registry, options->plugins[at] ? options->plugins[at] : "", error));
+    }
+    ferry_plugin linked;
+    for (size_t position = 0; linked_plugins_next(&position, &linked);) {
+        TRY(add_plugin(registry, &linked, NULL, error));
     }
     return FERRY_OK;
 }

@@ -1,4 +1,5 @@
 /* Tables of custom ops, and registering them on a program. */
+#include "base/linked_plugins.h"
 #include "graph/program.h"
 
 #include <string.h>
@@ -104,10 +105,21 @@ ferry_status op_table_adopt(op_table *table, const op_descriptor *op, ferry_erro
     return op_table_add(table, op->custom, error);
 }
 
+static void offer_linked(op_table *table) {
+    ferry_plugin plugin;
+    for (size_t position = 0; linked_plugins_next(&position, &plugin);) {
+        ferry_error why;
+        if (op_table_offer(table, &plugin, NULL, &why) != FERRY_OK && !table->problem) {
+            table->problem = zone_string(table->zone, why.message);
+        }
+    }
+}
+
 bool op_table_search(op_table *table) {
     text_list files = {0};
     if (!table->searched) {
         table->searched = true;
+        offer_linked(table);
         (void)plugin_files_in_environment(table->zone, &files);
     }
     for (size_t at = 0; at < files.count && !table->zone->failed; at++) {

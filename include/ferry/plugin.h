@@ -510,8 +510,23 @@ typedef struct ferry_plugin {
     size_t op_count;
 } ferry_plugin;
 
+/* A plugin may be linked into a program, in place of being loaded. Compile its sources with
+ * -DFERRY_LINK_AS=NAME, where NAME is an identifier that nothing else in the program has, and link
+ * the objects. Ferry then finds its devices and ops with no call. */
+#ifdef FERRY_LINK_AS
+#define ferry_plugin_entry FERRY_LINK_AS
+#endif
+
 /* The one function that a plugin defines. Its result lives as long as the plugin is loaded. */
 FERRY_API const ferry_plugin *ferry_plugin_entry(void);
+
+#ifdef FERRY_LINK_AS
+#if __has_attribute(retain)
+__attribute__((retain))
+#endif
+__attribute__((used, section("ferry_plugins"))) static const ferry_plugin
+    *(*const ferry_linked_entry)(void) = ferry_plugin_entry;
+#endif
 
 #ifdef __cplusplus
 }
