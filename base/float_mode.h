@@ -1,9 +1,32 @@
-/* The floating-point mode of Ferry's own work: round to nearest, no traps, and denormals read and
- * written as zero, because one that turns up in a decaying moment can slow a step many times. */
+/* Ferry computes in a floating-point mode of its own, whatever the caller's is, and gives the
+ * caller's back. It rounds to nearest, with no traps. In a step, denormals are read and written as
+ * zero too, because one that turns up in a decaying moment can slow the step many times. */
 #ifndef FERRY_BASE_FLOAT_MODE_H
 #define FERRY_BASE_FLOAT_MODE_H
 
+#include <fenv.h>
 #include <stdint.h>
+
+/* ---- Outside a step ---- */
+
+static inline fenv_t float_scope_begin(void) {
+    fenv_t callers;
+    (void)fegetenv(&callers);
+    (void)fesetenv(FE_DFL_ENV);
+    return callers;
+}
+
+static inline void float_scope_end(const fenv_t *callers) {
+    (void)fesetenv(callers);
+}
+
+/* Puts this thread in C's default mode until the enclosing block is left. It opens each function
+ * through which a public call comes to do arithmetic on reals, or to compare them. */
+#define DEFAULT_FLOAT_MODE()                                                                       \
+    __attribute__((cleanup(float_scope_end), unused)) const fenv_t callers_float_mode =            \
+        float_scope_begin()
+
+/* ---- In a step, where a switch must take only nanoseconds ---- */
 
 typedef uint64_t float_mode;
 
@@ -33,10 +56,20 @@ static inline float_mode float_mode_get(void) {
 static inline void float_mode_set(float_mode mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 }
+#elif defined(__arm__) && defined(__ARM_FP)
+#define FLOAT_MODE_FERRY (1 << 24) /* FPSCR: flush to zero */
+
+static inline float_mode float_mode_get(void) {
+    uint32_t mode = 0;
+    __asm__ volatile("vmrs %0, fpscr" : "=r"(mode));
+    return mode;
+}
+
+static inline void float_mode_set(float_mode mode) {
+    __asm__ volatile("vmsr fpscr, %0" : : "r"((uint32_t)mode) : "memory");
+}
 #else
 /* Standard C cannot flush denormals, so elsewhere only the rounding is set. */
-#include <fenv.h>
-
 #define FLOAT_MODE_FERRY FE_TONEAREST
 
 static inline float_mode float_mode_get(void) {

@@ -4,10 +4,10 @@
 #include "base/thread_pool.h"
 
 #include "base/float_mode.h"
+#include "base/quota.h"
 #include "base/thread.h"
 #include "base/topology.h"
 
-#include <hwloc/glibc-sched.h>
 #include <sched.h>
 #include <stdatomic.h>
 
@@ -60,7 +60,7 @@ struct thread_pool {
 static void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) || (defined(__arm__) && __ARM_ARCH >= 7)
     __asm__ volatile("yield");
 #endif
 }
@@ -227,18 +227,16 @@ static bool create_locks(thread_pool *pool) {
 }
 
 /* Binding only helps speed, so a refusal is no error. */
-static void bind_lane(thread_pool *pool, hwloc_topology_t machine, size_t worker) {
+static void bind_lane(thread_pool *pool, topology *machine, size_t worker) {
     lane *lane = &pool->lanes[worker];
-    hwloc_cpuset_t place = hwloc_bitmap_alloc();
-    if (place && hwloc_topology_is_thissystem(machine) &&
-        topology_place(machine, pool->size, worker, place) &&
-        (worker == 0 || hwloc_set_thread_cpubind(machine, lane->thread, place, 0) == 0)) {
-        hwloc_cpuset_to_glibc_sched_affinity(machine, place, &lane->place, sizeof lane->place);
+    cpu_set_t place = topology_place(machine, pool->size, worker);
+    if (topology_is_real(machine) &&
+        (worker == 0 || pthread_setaffinity_np(lane->thread, sizeof place, &place) == 0)) {
+        lane->place = place;
     }
-    hwloc_bitmap_free(place);
 }
 
-static ferry_status start_workers(thread_pool *pool, hwloc_topology_t machine, ferry_error *error) {
+static ferry_status start_workers(thread_pool *pool, topology *machine, ferry_error *error) {
     pool->lanes[0].pool = pool;
     bind_lane(pool, machine, 0);
     for (size_t worker = 1; worker < pool->size; worker++) {
@@ -250,10 +248,11 @@ static ferry_status start_workers(thread_pool *pool, hwloc_topology_t machine, f
     return FERRY_OK;
 }
 
-static ferry_status create_on(hwloc_topology_t machine, const ferry_hooks *hooks, size_t threads,
+static ferry_status create_on(topology *machine, const ferry_hooks *hooks, size_t threads,
                               thread_pool **result, ferry_error *error) {
-    size_t quota = topology_quota("");
-    size_t size = threads ? threads : topology_default_threads(machine, quota);
+    size_t quota = quota_of_cores("");
+    size_t size =
+        threads ? threads : topology_default_threads(machine, tighter(quota, quota_of_threads()));
     thread_pool *pool = heap_allocate_zeroed(hooks, 1, sizeof *pool + size * sizeof(lane));
     if (!pool || !create_locks(pool)) {
         heap_free(hooks, pool);
@@ -279,10 +278,10 @@ ferry_status thread_pool_create(const ferry_hooks *hooks, size_t threads, thread
         return FAIL(error, FERRY_ERROR_ARGUMENT, "%zu threads are too many; the most is %d",
                     threads, MAX_THREADS);
     }
-    hwloc_topology_t machine = NULL;
+    topology *machine = NULL;
     TRY(topology_load(&machine, error));
     ferry_status status = create_on(machine, hooks, threads, pool, error);
-    hwloc_topology_destroy(machine);
+    topology_release(machine);
     return status;
 }
 

@@ -6,8 +6,8 @@
 
 typedef struct thread_pool thread_pool;
 
-/* `threads` counts the caller, so 1 starts none; 0 means the usable cores. The hooks must outlive
- * the pool. */
+/* `threads` counts the caller, so 1 starts none; 0 means the usable cores, as far as a limit on
+ * memory leaves room for their stacks. The hooks must outlive the pool. */
 ferry_status thread_pool_create(const ferry_hooks *hooks, size_t threads, thread_pool **pool,
                                 ferry_error *error);
 /* Accepts NULL. */

@@ -1,11 +1,14 @@
 /* The thread pool, and its choice of cores on machines that hwloc makes up. */
 #include "base/float_mode.h"
+#include "base/quota.h"
 #include "base/thread.h"
 #include "base/thread_pool.h"
 #include "base/topology.h"
 #include "tests/support/test.h"
 
 #include <ftw.h>
+#include <hwloc.h>
+#include <hwloc/glibc-sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -217,14 +220,15 @@ static void assert_place(hwloc_topology_t machine, size_t threads, size_t worker
                          const char *expected) {
     char list[64];
     hwloc_cpuset_t place = hwloc_bitmap_alloc();
-    ck_assert(topology_place(machine, threads, worker, place));
+    cpu_set_t processors = topology_place(machine, threads, worker);
+    hwloc_cpuset_from_glibc_sched_affinity(machine, place, &processors, sizeof processors);
     hwloc_bitmap_list_snprintf(list, sizeof list, place);
     hwloc_bitmap_free(place);
     ck_assert_str_eq(list, expected);
 }
 
 static void assert_default_pool(size_t size) {
-    size_t quota = topology_quota("");
+    size_t quota = quota_of_cores("");
     thread_pool *pool = NULL;
     ASSERT_OK(thread_pool_create(NULL, 0, &pool, &error));
     ck_assert_uint_eq(thread_pool_size(pool), quota && quota < size ? quota : size);
@@ -298,22 +302,22 @@ static int remove_entry(const char *path, const struct stat *about, int kind, st
 START_TEST(quotas_of_both_versions_and_of_ancestors_count) {
     char root[] = BUILD_DIRECTORY "/cgroup-XXXXXX";
     ck_assert_ptr_nonnull(mkdtemp(root));
-    ck_assert_uint_eq(topology_quota(root), 0);
+    ck_assert_uint_eq(quota_of_cores(root), 0);
     write_under(root, "proc/self/cgroup", "0::/pod/job\n");
     write_under(root, "sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
-    ck_assert_uint_eq(topology_quota(root), 0);
+    ck_assert_uint_eq(quota_of_cores(root), 0);
     write_under(root, "sys/fs/cgroup/cpu.max", "800000 100000\n");
-    ck_assert_uint_eq(topology_quota(root), 8);
+    ck_assert_uint_eq(quota_of_cores(root), 8);
     write_under(root, "sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
-    ck_assert_uint_eq(topology_quota(root), 3);
+    ck_assert_uint_eq(quota_of_cores(root), 3);
 
     write_under(root, "proc/self/cgroup", "nonsense\n5:cpuset:/other\n4:cpuacct,cpu:/job\n");
     write_under(root, "sys/fs/cgroup/cpu/other/cpu.max", "1 100000\n");
     write_under(root, "sys/fs/cgroup/cpu/job/cpu.cfs_period_us", "50000\n");
     write_under(root, "sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "-1\n");
-    ck_assert_uint_eq(topology_quota(root), 0);
+    ck_assert_uint_eq(quota_of_cores(root), 0);
     write_under(root, "sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "100000\n");
-    ck_assert_uint_eq(topology_quota(root), 2);
+    ck_assert_uint_eq(quota_of_cores(root), 2);
     ck_assert_int_eq(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 END_TEST
