@@ -18,6 +18,9 @@ ferry_status options_read(const ferry_options *given, ferry_options *options, fe
         (options->driver_count && !options->drivers)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a list in the options has a count but is NULL");
     }
+    if (!options->arena != !options->arena_size) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "an arena needs both an address and a size");
+    }
     if ((unsigned)options->placement > FERRY_PLACEMENT_COST ||
         (unsigned)options->precision > FERRY_PRECISION_F16) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,

@@ -1,4 +1,5 @@
 /* The pipeline from a program to an executor. */
+#include "base/float_mode.h"
 #include "executor/executor.h"
 #include "executor/verify.h"
 #include "graph/program.h"
@@ -90,6 +91,7 @@ static ferry_status compile(ferry_executor *executor, const ferry_options *given
 
 static ferry_status create(ferry_program *program, const ferry_options *options, bool measuring,
                            ferry_executor **executor, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     *executor = NULL;
     TRY(ferry_program_status(program, error));
     ferry_executor *made = heap_allocate_zeroed(&program->hooks, 1, sizeof *made);
@@ -128,10 +130,28 @@ ferry_status executor_measure(ferry_program *program, const ferry_options *optio
     return status;
 }
 
+ferry_status ferry_measure(ferry_program *program, const ferry_options *options, size_t *size,
+                           size_t *alignment, ferry_error *error) {
+    ferry_executor *executor = NULL;
+    TRY(create(program, options, true, &executor, error));
+    const plan *plan = &executor->plan;
+    size_t need = plan->block_sizes[executor->devices.cpu];
+    ferry_status status = executor_check_addressable(executor, executor->devices.cpu, error);
+    if (status == FERRY_OK && size) {
+        *size = need ? need : plan->alignment; /* an arena is never empty */
+    }
+    if (status == FERRY_OK && alignment) {
+        *alignment = plan->alignment;
+    }
+    ferry_executor_destroy(executor);
+    return status;
+}
+
 void ferry_executor_destroy(ferry_executor *executor) {
     if (!executor) {
         return;
     }
+    DEFAULT_FLOAT_MODE();
     ferry_error ignored = {.message = ""};
     (void)devices_attach(&executor->devices, &ignored);
     (void)executor_drain(executor, &ignored);

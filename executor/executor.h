@@ -59,7 +59,9 @@ struct ferry_executor {
     policy policy;
     bool synchronous;             /* FERRY_SYNC */
     uint64_t limits[MAX_DEVICES]; /* on each memory, or 0 */
-    bool measuring;               /* the compile stops before it allocates on the host */
+    void *arena;                  /* the caller's memory for the host's block, or NULL */
+    size_t arena_size;
+    bool measuring; /* the compile stops before it allocates on the host */
     step_observer observer;
 
     /* All of these belong to one attempt at a plan. */
@@ -97,6 +99,8 @@ ferry_status executor_read_limits(ferry_executor *executor, const ferry_options 
 /* Each sets `*retry` where it gave the policy a new constraint, so that the plan is void. */
 ferry_status executor_prepare(ferry_executor *executor, bool *retry, ferry_error *error);
 ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_error *error);
+ferry_status executor_check_addressable(const ferry_executor *executor, int32_t index,
+                                        ferry_error *error);
 /* Turns the plan's actions into instructions. */
 ferry_status executor_link(ferry_executor *executor, ferry_error *error);
 /* Frees the plan, and all that it holds on the devices. */

@@ -2,6 +2,7 @@
 #include "executor/executor.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 /* ---- Kernels ---- */
 
@@ -47,6 +48,9 @@ ferry_status executor_read_limits(ferry_executor *executor, const ferry_options 
     for (int32_t at = 0; at < devices->count; at++) {
         executor->limits[at] = devices->items[at].info.capacity;
     }
+    executor->arena = options->arena;
+    executor->arena_size = options->arena_size;
+    executor->limits[devices->cpu] = options->arena_size;
     for (size_t at = 0; options->memory_limits && at < options->memory_limit_count; at++) {
         const ferry_memory_limit *given = &options->memory_limits[at];
         int32_t index = given->device ? devices_find(devices, given->device) : -1;
@@ -65,17 +69,49 @@ ferry_status executor_read_limits(ferry_executor *executor, const ferry_options 
     return FERRY_OK;
 }
 
+static ferry_status check_arena(const ferry_executor *executor, ferry_error *error) {
+    const plan *plan = &executor->plan;
+    size_t size = plan->block_sizes[executor->devices.cpu];
+    if ((uintptr_t)executor->arena % plan->alignment) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the arena at %p is not aligned to %zu bytes",
+                    executor->arena, plan->alignment);
+    }
+    if (size > executor->arena_size) {
+        return FAIL(error, FERRY_ERROR_MEMORY,
+                    "the arena has %zu bytes, but the program needs %zu, %zu of them for state",
+                    executor->arena_size, size, plan->state_sizes[executor->devices.cpu]);
+    }
+    return FERRY_OK;
+}
+
+/* The layout's sums stop at SIZE_MAX, which tensors that each fit can reach in 32 bits. */
+ferry_status executor_check_addressable(const ferry_executor *executor, int32_t index,
+                                        ferry_error *error) {
+    if (executor->plan.block_sizes[index] > PTRDIFF_MAX) {
+        return FAIL(error, FERRY_ERROR_MEMORY,
+                    "%s needs more than the %td bytes that a %zu-bit program can address at once",
+                    executor->devices.items[index].name, PTRDIFF_MAX, sizeof(void *) * CHAR_BIT);
+    }
+    return FERRY_OK;
+}
+
 static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferry_error *error) {
     const device *device = &executor->devices.items[index];
     size_t size = executor->plan.block_sizes[index];
-    uint64_t limit = executor->limits[index] ? executor->limits[index] : PTRDIFF_MAX;
-    if (size > limit || size > PTRDIFF_MAX) {
+    uint64_t limit = executor->limits[index];
+    bool host = index == executor->devices.cpu;
+    TRY(executor_check_addressable(executor, index, error));
+    TRY(host && executor->arena ? check_arena(executor, error) : FERRY_OK);
+    if (limit && size > limit) {
         return FAIL(error, FERRY_ERROR_MEMORY,
                     "%s needs %zu bytes, %zu of them for state, but may use only %" PRIu64,
                     device->name, size, executor->plan.state_sizes[index], limit);
     }
+    if (host && executor->arena) {
+        executor->blocks[index] = executor->arena;
+        return FERRY_OK;
+    }
     /* The host always has a block, so that an empty tensor has an address. */
-    bool host = index == executor->devices.cpu;
     size_t alignment = executor->plan.alignment;
     ferry_memory **block = host ? &executor->host_allocation : &executor->blocks[index];
     error->message[0] = '\0';

@@ -51,7 +51,9 @@ typedef struct ferry_options {
     bool strict; /* a fallback that nobody asked for is an error, and so is having no accelerator */
     bool no_fusion;
     bool no_folding; /* compute constant subgraphs at every step, not once */
-    size_t threads;  /* for CPU kernels, the caller's included; by default, the usable cores */
+    /* For CPU kernels, the caller's included; by default, the usable cores. With 1, Ferry starts no
+     * thread for any purpose, though an accelerator's driver may. */
+    size_t threads;
     /* Plugin files to load, before those in FERRY_PLUGIN_PATH and Ferry's own. */
     const char *const *plugins;
     size_t plugin_count;
@@ -67,6 +69,11 @@ typedef struct ferry_options {
     size_t memory_limit_count;
     ferry_placement placement;
     ferry_precision precision;
+    /* The caller's memory for all state and activations on the host, which devices that share the
+     * host's memory work in too. It belongs to one executor until that is destroyed. Its size is a
+     * limit on "cpu"; ferry_measure says what a program needs. */
+    void *arena;
+    size_t arena_size;
 } ferry_options;
 
 #define FERRY_OPTIONS(...) ((ferry_options){.struct_size = sizeof(ferry_options), __VA_ARGS__})
@@ -77,6 +84,10 @@ typedef struct ferry_executor ferry_executor;
  * be NULL. A program may be compiled many times. */
 FERRY_API ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
                                      ferry_executor **executor, ferry_error *error);
+/* Plans as ferry_compile would, and stores the size and the alignment that ferry_options.arena must
+ * have, whatever the options now give for it. Either pointer may be NULL. */
+FERRY_API ferry_status ferry_measure(ferry_program *program, const ferry_options *options,
+                                     size_t *size, size_t *alignment, ferry_error *error);
 /* Waits for queued work first. */
 FERRY_API void ferry_executor_destroy(ferry_executor *executor);
 
