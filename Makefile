@@ -3,15 +3,19 @@
 # make test     the tests
 # make bench    time Ferry beside PyTorch
 # make lint     formatting and static analysis
+# make install  under PREFIX; docs/install.md also has uninstall, dist and deb
 #
 # BUILD=DIR builds elsewhere, SANITIZE=address,undefined or SANITIZE=thread adds sanitizers,
 # BLAS=none leaves OpenBLAS out, and WERROR=1 makes warnings errors.
 
 BUILD ?= build
-BLAS ?= openblas
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
-OBJCOPY ?= objcopy
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+
+# Unless it is asked for, OpenBLAS is used where it is found.
+WANTED_BLAS := $(BLAS)
+BLAS := $(or $(BLAS),$(shell $(PKG_CONFIG) --exists openblas 2>/dev/null && echo openblas),none)
 
 # For a goal that runs make again once its packages are installed.
 IN_PARALLEL = --no-print-directory --output-sync=target \

@@ -3,8 +3,10 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int compare_names(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
@@ -37,6 +39,77 @@ bool plugin_files_in_environment(zone *zone, text_list *files) {
     }
     return done;
 }
+
+/* ---- Ferry's own folder ---- */
+
+/* `make install` writes PREFIX/lib here, in the static library. */
+static const char installed_in[4096] __attribute__((section(".ferry_installed_in"))) = "";
+
+/* The folder of plugins in `parent`, or NULL if there is none. */
+static const char *folder_in(zone *zone, const char *parent) {
+    const char *folder = parent ? zone_format(zone, "%s/ferry-plugins", parent) : NULL;
+    return folder && access(folder, F_OK) == 0 ? folder : NULL;
+}
+
+/* Beside the file, or in PREFIX/lib for one in PREFIX/bin. Any other file's parent folder may be
+ * one that everybody can write to, such as /tmp. */
+static const char *folder_near(zone *zone, const char *file) {
+    char path[PATH_MAX];
+    if (!realpath(file, path)) {
+        return NULL;
+    }
+    *strrchr(path, '/') = '\0';
+    const char *folder = folder_in(zone, path);
+    if (!folder && glob_matches("*/bin", path)) {
+        *strrchr(path, '/') = '\0';
+        folder = folder_in(zone, zone_format(zone, "%s/lib", path));
+    }
+    return folder;
+}
+
+/* Where the loader would look for a library that `file` needs, or the program if that is NULL.
+ * ferry.pc and the CMake package put PREFIX/lib there. */
+static const char *folder_on_run_path(zone *zone, const char *file) {
+    const char *folder = NULL;
+#ifdef __GLIBC__
+    void *self = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    if (!self) {
+        return NULL;
+    }
+    Dl_serinfo sizes;
+    Dl_serinfo *search = dlinfo(self, RTLD_DI_SERINFOSIZE, &sizes) == 0
+                             ? ZONE_ARRAY(zone, Dl_serinfo, sizes.dls_size / sizeof sizes + 1)
+                             : NULL;
+    if (search) {
+        *search = sizes;
+        const Dl_serpath *paths = search->dls_serpath;
+        size_t count = dlinfo(self, RTLD_DI_SERINFO, search) == 0 ? search->dls_cnt : 0;
+        for (size_t at = 0; !folder && at < count; at++) {
+            folder = paths[at].dls_name[0] == '/' ? folder_in(zone, paths[at].dls_name) : NULL;
+        }
+    }
+    dlclose(self);
+#else
+    (void)zone;
+    (void)file;
+#endif
+    return folder;
+}
+
+bool plugin_files_own(zone *zone, text_list *files) {
+    /* Volatile, so that the compiler does not take the text for empty. */
+    const char *volatile installed = installed_in;
+    Dl_info own;
+    bool in_library =
+        dladdr(installed_in, &own) && own.dli_fname && glob_matches("*.so*", own.dli_fname);
+    const char *library = in_library ? own.dli_fname : NULL;
+    const char *folder = folder_near(zone, library ? library : "/proc/self/exe");
+    folder = folder || *installed != '/' ? folder : folder_in(zone, installed);
+    folder = folder ? folder : folder_on_run_path(zone, library);
+    return folder ? plugin_files_at(zone, folder, files) : !zone->failed;
+}
+
+/* ---- Loading ---- */
 
 ferry_status plugin_load(zone *zone, const char *file, library_list *libraries,
                          ferry_plugin *plugin, ferry_error *error) {

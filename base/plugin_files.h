@@ -11,6 +11,8 @@ typedef VECTOR(void *) library_list;
 bool plugin_files_at(zone *zone, const char *path, text_list *files);
 /* The same for each path in FERRY_PLUGIN_PATH. */
 bool plugin_files_in_environment(zone *zone, text_list *files);
+/* The same for the folder of the plugins that came with Ferry. docs/install.md says where it is. */
+bool plugin_files_own(zone *zone, text_list *files);
 
 /* Loads a file, which joins `libraries`, and describes it in this version's layout. The message of
  * a failure does not name the file. */

@@ -1,12 +1,3 @@
-# make install-headers PREFIX=DIR   the public headers, which are all that a plugin builds against
-
-PREFIX ?= /usr/local
-
-.PHONY: install-headers
-install-headers:
-	install -d '$(DESTDIR)$(PREFIX)/include/ferry'
-	install -m 644 include/ferry/*.h '$(DESTDIR)$(PREFIX)/include/ferry'
-
 # The example custom op stays out of ferry-plugins, where every run would load it.
 ADD_CUSTOM := $(BUILD)/examples/add_custom.so
 

@@ -1,26 +1,48 @@
 # The library, the command, the plugins and the examples.
 
-LIBRARY_SOURCES := $(call sources_in,base kernels graph devices/cpu scheduler memcpy executor \
-	formats train diagnostics) $(wildcard devices/*.c)
+HEADERS := $(wildcard include/ferry/*.h)
+VERSION_HEADER := include/ferry/program.h
+VERSION := $(shell sed -n 's/^.define FERRY_VERSION_[A-Z]* //p' $(VERSION_HEADER) | paste -sd .)
+SONAME := libferry.so.$(firstword $(subst ., ,$(VERSION)))
+SHARED_LIBRARY := $(BUILD)/libferry.so.$(VERSION)
+
+LIBRARY_SOURCES := $(filter-out base/bare/%,$(call sources_in,base kernels graph devices/cpu \
+	scheduler memcpy executor formats train diagnostics)) $(wildcard devices/*.c)
 LIBRARY_OBJECTS = $(call objects_of,$(LIBRARY_SOURCES)) $(GENERATED_OBJECTS)
 MODEL_OBJECTS := $(call objects_of,$(call sources_in,models))
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 PLUGINS := $(BUILD)/ferry-plugins/simnpu.so
 
-all: $(BUILD)/ferry $(BUILD)/libferry.so $(BUILD)/libferry.a $(PLUGINS) $(EXAMPLES)
+all: check-libraries $(BUILD)/ferry $(BUILD)/libferry.so $(BUILD)/libferry.a $(PLUGINS) $(EXAMPLES)
+
+.PHONY: check-libraries
+check-libraries:
+	@$(PKG_CONFIG) --exists $(LIBRARIES) && command -v protoc-c >/dev/null || { \
+		echo "Ferry needs pkg-config, protoc-c and these libraries: $(LIBRARIES)." >&2; \
+		echo "'make packages-build' installs or names what is missing." >&2; exit 1; }
+	@$(if $(WANTED_BLAS)$(filter openblas,$(BLAS)),, \
+		echo "OpenBLAS is left out: it needs its headers (on Debian, libopenblas-dev).")
 
 # Other fragments add to GENERATED_OBJECTS after this one is read.
 .SECONDEXPANSION:
 
-$(BUILD)/libferry.so: $$(LIBRARY_OBJECTS)
+$(SHARED_LIBRARY): $$(LIBRARY_OBJECTS) packaging/libferry.map
 	@echo "  LINK $@"
-	@$(LINK) -shared $^ $(FERRY_LIBS) -o $@
+	@$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=packaging/libferry.map \
+		$(filter %.o,$^) $(FERRY_LIBS) -o $@
+
+$(BUILD)/libferry.so: $(SHARED_LIBRARY)
+	@ln -sf $(<F) $(BUILD)/$(SONAME) && ln -sf $(SONAME) $@
+
+# With link-time optimisation, GCC must be told to finish the code in a partial link.
+PARTIAL_LINK_FLAGS = $(filter -m% -O% -flto%,$(CFLAGS)) $(if $(filter -flto%,$(CFLAGS)), \
+	$(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel))
 
 # One object in which only the public symbols are global, so that no inner name can clash with a
 # user's.
 $(BUILD)/libferry.a: $$(LIBRARY_OBJECTS)
 	@echo "  AR   $@"
-	@$(CC) -r -nostdlib $^ -o $(BUILD)/objects/ferry.o
+	@$(CC) $(PARTIAL_LINK_FLAGS) -r -nostdlib $^ -o $(BUILD)/objects/ferry.o
 	@$(OBJCOPY) --localize-hidden $(BUILD)/objects/ferry.o
 	@rm -f $@ && $(AR) rcs $@ $(BUILD)/objects/ferry.o
 
@@ -38,8 +60,9 @@ $(BUILD)/examples/%: $(BUILD)/objects/examples/%.o $(MODEL_OBJECTS) $(BUILD)/lib
 	@$(LINK) $(filter %.o,$^) -L$(BUILD) -lferry -Wl,-rpath,'$$ORIGIN/..' -lm -o $@
 
 # A plugin carries its own copy of the helpers that it shares with the library.
-$(BUILD)/ferry-plugins/simnpu.so: $(call objects_of,$(call sources_in,devices/simnpu) base/error.c \
-		base/thread.c base/element.c base/layout.c base/text.c base/zone.c base/hooks.c)
+SIMNPU_SOURCES := $(call sources_in,devices/simnpu)
+$(BUILD)/ferry-plugins/simnpu.so: $(call objects_of,$(SIMNPU_SOURCES) base/error.c base/thread.c \
+		base/element.c base/layout.c base/text.c base/zone.c base/hooks.c)
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
 	@$(LINK) -shared $^ $(shell $(PKG_CONFIG) --libs libuv) -lm -o $@

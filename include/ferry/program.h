@@ -13,7 +13,14 @@
 extern "C" {
 #endif
 
-#define FERRY_VERSION "0.1.0"
+#define FERRY_VERSION_MAJOR 1
+#define FERRY_VERSION_MINOR 0
+#define FERRY_VERSION_PATCH 0
+/* "MAJOR.MINOR.PATCH" */
+#define FERRY_VERSION                                                                              \
+    FERRY_PRIVATE_DOTTED(FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR, FERRY_VERSION_PATCH)
+#define FERRY_PRIVATE_DOTTED(major, minor, patch) FERRY_PRIVATE_QUOTED(major.minor.patch)
+#define FERRY_PRIVATE_QUOTED(text) #text
 
 /* The version of the library that is running. */
 FERRY_API const char *ferry_version(void);
