@@ -3,14 +3,7 @@
 #include "base/linked_plugins.h"
 #include "devices/host.h"
 
-#include <dlfcn.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <uv.h>
-
-/* Beside the library, or beside the program that links it statically. */
-#define OWN_PLUGIN_FOLDER "ferry-plugins"
 
 /* The length of a device's name without its instance number. */
 static size_t stem_length(const char *device) {
@@ -107,17 +100,6 @@ static ferry_status try_plugin(registry *registry, const char *file, ferry_error
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
-/* The file that holds this code. */
-static bool find_own_file(char path[PATH_MAX]) {
-    Dl_info info;
-    if (dladdr(&cpu_driver, &info) && info.dli_fname && glob_matches("*.so*", info.dli_fname) &&
-        realpath(info.dli_fname, path)) {
-        return true;
-    }
-    size_t size = PATH_MAX;
-    return uv_exepath(path, &size) == 0;
-}
-
 ferry_status registry_search(registry *registry, ferry_error *error) {
     if (registry->searched) {
         return FERRY_OK;
@@ -125,14 +107,7 @@ ferry_status registry_search(registry *registry, ferry_error *error) {
     registry->searched = true;
     zone *zone = &registry->zone;
     text_list files = {0};
-    (void)plugin_files_in_environment(zone, &files);
-    char own[PATH_MAX];
-    if (find_own_file(own) && strrchr(own, '/')) {
-        *strrchr(own, '/') = '\0';
-        const char *folder = zone_format(zone, "%s/" OWN_PLUGIN_FOLDER, own);
-        (void)(folder && plugin_files_at(zone, folder, &files));
-    }
-    if (zone->failed) {
+    if (!plugin_files_in_environment(zone, &files) || !plugin_files_own(zone, &files)) {
         return FAIL_MEMORY(error);
     }
     for (size_t at = 0; at < files.count; at++) {
