@@ -18,7 +18,7 @@ from typing import Any
 
 from timing import CHECKED_STEPS, Job
 
-MODELS = ["divnet", "mlp", "wide", "dscnn", "llama"]
+MODELS = ["divnet", "mlp", "wide", "dscnn", "llama", "resnet", "primes", "online"]
 PEERS = {"PyTorch": "torch", "JAX": "jax"}  # the first saves the weights and batch for the rest
 LOSS_TOLERANCE = 1e-3
 # These pin OpenBLAS to kernels that may not be this processor's best.

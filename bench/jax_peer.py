@@ -33,36 +33,80 @@ def divnet(weights: Tensors, _: Tensors, inputs: Tensors) -> Array:
 
 def mlp(weights: Tensors, _: Tensors, inputs: Tensors) -> Array:
     x = inputs["x"]
-    layers = len(weights) // 2
+    layers = sum(name.startswith("fc") for name in weights) // 2
     for number in range(1, layers):
         x = jax.nn.relu(dense(weights, f"fc{number}", x))
     return dense(weights, f"fc{layers}", x)
 
 
+def convolve(weights: Tensors, name: str, x: Array, stride: int, padding: tuple[int, int]) -> Array:
+    kernel = weights[f"{name}.weight"]
+    y = jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        (stride, stride),
+        [(side, side) for side in padding],
+        dimension_numbers=("NHWC", "OIHW", "NHWC"),
+        feature_group_count=x.shape[3] // kernel.shape[1],
+    )
+    return y + weights[f"{name}.bias"] if f"{name}.bias" in weights else y
+
+
+def batch_norm(weights: Tensors, statistics: Tensors, name: str, x: Array) -> Array:
+    mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
+    count = x.size // x.shape[3]
+    for kind, value in (("mean", mean), ("var", variance * count / (count - 1))):
+        key = f"{name}.running_{kind}"
+        statistics[key] = 0.9 * statistics[key] + 0.1 * value
+    factor = weights[f"{name}.weight"] * jax.lax.rsqrt(variance + EPSILON)
+    return (x - mean) * factor + weights[f"{name}.bias"]
+
+
 def dscnn(weights: Tensors, statistics: Tensors, inputs: Tensors) -> Array:
     def layer(x: Array, conv: str, norm: str, stride: int, padding: tuple[int, int]) -> Array:
-        kernel = weights[f"{conv}.weight"]
-        y = weights[f"{conv}.bias"] + jax.lax.conv_general_dilated(
-            x,
-            kernel,
-            (stride, stride),
-            [(side, side) for side in padding],
-            dimension_numbers=("NHWC", "OIHW", "NHWC"),
-            feature_group_count=x.shape[3] // kernel.shape[1],
-        )
-        mean, variance = y.mean((0, 1, 2)), y.var((0, 1, 2))
-        count = y.size // y.shape[3]
-        for name, value in (("mean", mean), ("var", variance * count / (count - 1))):
-            key = f"{norm}.running_{name}"
-            statistics[key] = 0.9 * statistics[key] + 0.1 * value
-        factor = weights[f"{norm}.weight"] * jax.lax.rsqrt(variance + EPSILON)
-        return jax.nn.relu((y - mean) * factor + weights[f"{norm}.bias"])
+        y = convolve(weights, conv, x, stride, padding)
+        return jax.nn.relu(batch_norm(weights, statistics, norm, y))
 
     x = layer(inputs["x"].transpose(0, 2, 3, 1), "conv", "norm", 2, (5, 1))
     for block in range(count_blocks(weights)):
         for kind, side in (("depthwise", 1), ("pointwise", 0)):
             x = layer(x, f"blocks.{block}.{kind}", f"blocks.{block}.{kind}_norm", 1, (side, side))
     return dense(weights, "head", x.mean((1, 2)))
+
+
+def resnet(weights: Tensors, statistics: Tensors, inputs: Tensors) -> Array:
+    def layer(x: Array, conv: str, norm: str, stride: int) -> Array:
+        side = weights[f"{conv}.weight"].shape[-1] // 2
+        y = convolve(weights, conv, x, stride, (side, side))
+        return batch_norm(weights, statistics, norm, y)
+
+    x = jax.nn.relu(layer(inputs["x"].transpose(0, 2, 3, 1), "conv", "norm", 1))
+    for number in range(count_blocks(weights)):
+        block = f"blocks.{number}"
+        stride = 2 if f"{block}.shortcut.weight" in weights else 1
+        y = jax.nn.relu(layer(x, f"{block}.conv1", f"{block}.norm1", stride))
+        y = layer(y, f"{block}.conv2", f"{block}.norm2", 1)
+        if stride != 1:
+            x = layer(x, f"{block}.shortcut", f"{block}.shortcut_norm", stride)
+        x = jax.nn.relu(y + x)
+    return dense(weights, "head", x.mean((1, 2)))
+
+
+def primes(weights: Tensors, statistics: Tensors, inputs: Tensors) -> Array:
+    x = jax.nn.relu(convolve(weights, "conv1", inputs["x"].transpose(0, 2, 3, 1), 1, (0, 0)))
+    x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "VALID")
+    x = jax.nn.relu(convolve(weights, "conv2", x, 1, (0, 0)))
+    return mlp(weights, statistics, {"x": x.transpose(0, 3, 1, 2).reshape(len(x), -1)})
+
+
+def online(weights: Tensors, _: Tensors, inputs: Tensors) -> Array:
+    x = inputs["x"]
+    for number in range(count_blocks(weights)):
+        block = f"blocks.{number}"
+        x = jax.nn.standardize(dense(weights, f"{block}.dense", x), epsilon=EPSILON)
+        x = x * weights[f"{block}.norm.weight"] + weights[f"{block}.norm.bias"]
+        x = jax.nn.gelu(x, approximate=False)
+    return dense(weights, "head", x)
 
 
 def rms_norm(weights: Tensors, name: str, x: Array) -> Array:
@@ -96,18 +140,21 @@ def llama(weights: Tensors, _: Tensors, inputs: Tensors) -> Array:
     return rms_norm(weights, "norm", x) @ weights["embedding.weight"].T
 
 
-# With whether each uses Adam, which AdamW is while the weight decay is 0; otherwise momentum.
-MODELS: dict[str, tuple[Model, bool]] = {
-    "divnet": (divnet, False),
-    "mlp": (mlp, True),
-    "wide": (mlp, True),
-    "dscnn": (dscnn, False),
-    "llama": (llama, True),
+# With its optimizer. AdamW is Adam while the weight decay is 0.
+MODELS: dict[str, tuple[Model, str]] = {
+    "divnet": (divnet, "momentum"),
+    "mlp": (mlp, "adam"),
+    "wide": (mlp, "adam"),
+    "dscnn": (dscnn, "momentum"),
+    "llama": (llama, "adam"),
+    "resnet": (resnet, "momentum"),
+    "primes": (primes, "adam"),
+    "online": (online, "sgd"),
 }
 
 
 def advance(name: str, state: State, inputs: Tensors, labels: Array) -> tuple[State, Array]:
-    model, adam = MODELS[name]
+    model, optimizer = MODELS[name]
     weights, statistics, first, second, count = state
 
     def loss_of(weights: Tensors) -> tuple[Array, Tensors]:
@@ -118,14 +165,16 @@ def advance(name: str, state: State, inputs: Tensors, labels: Array) -> tuple[St
     (loss, statistics), gradients = jax.value_and_grad(loss_of, has_aux=True)(weights)
     count += 1
     for key, gradient in gradients.items():
-        if adam:
+        if optimizer == "adam":
             first[key] = 0.9 * first[key] + 0.1 * gradient
             second[key] = 0.999 * second[key] + 0.001 * gradient * gradient
             spread = jnp.sqrt(second[key] / (1 - 0.999**count)) + 1e-8
             weights[key] -= 0.001 / (1 - 0.9**count) * first[key] / spread
-        else:
+        elif optimizer == "momentum":
             first[key] = 0.9 * first[key] + gradient
             weights[key] -= 0.01 * first[key]
+        else:
+            weights[key] -= 0.01 * gradient
     return (weights, statistics, first, second, count), loss
 
 
@@ -133,8 +182,9 @@ def training_step(job: Job) -> Step:
     saved = load_file(job.folder / "weights.safetensors")
     statistics = {name: jnp.array(saved.pop(name)) for name in list(saved) if ".running_" in name}
     weights = {name: jnp.array(values) for name, values in saved.items()}
-    first = jax.tree.map(jnp.zeros_like, weights)
-    second = jax.tree.map(jnp.zeros_like, weights) if MODELS[job.model][1] else {}
+    optimizer = MODELS[job.model][1]
+    first = jax.tree.map(jnp.zeros_like, weights) if optimizer != "sgd" else {}
+    second = jax.tree.map(jnp.zeros_like, weights) if optimizer == "adam" else {}
     state: State = (weights, statistics, first, second, jnp.zeros(()))
     inputs = {
         path.stem.removeprefix("input-"): jnp.array(numpy.load(path))

@@ -60,6 +60,74 @@ class Dscnn(nn.Module):
         return logits
 
 
+class ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, channels: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.conv1 = nn.Conv2d(inputs, channels, 3, stride, padding=1, bias=False)
+        self.norm1 = nn.BatchNorm2d(channels)
+        self.conv2 = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        self.norm2 = nn.BatchNorm2d(channels)
+        if stride != 1:
+            self.shortcut = nn.Conv2d(inputs, channels, 1, stride, bias=False)
+            self.shortcut_norm = nn.BatchNorm2d(channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.norm2(self.conv2(torch.relu_(self.norm1(self.conv1(x)))))
+        y += x if self.stride == 1 else self.shortcut_norm(self.shortcut(x))
+        return torch.relu_(y)
+
+
+class Resnet(nn.Module):
+    def __init__(self, width: int = 16, classes: int = 10) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(3, width, 3, padding=1, bias=False)
+        self.norm = nn.BatchNorm2d(width)
+        self.blocks = nn.Sequential(
+            ResidualBlock(width, width, 1),
+            ResidualBlock(width, 2 * width, 2),
+            ResidualBlock(2 * width, 4 * width, 2),
+        )
+        self.head = nn.Linear(4 * width, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.blocks(torch.relu_(self.norm(self.conv(x))))
+        logits: Tensor = self.head(features.mean((2, 3)))
+        return logits
+
+
+class Primes(Mlp):
+    def __init__(self, width: int = 211, hidden: int = 101, classes: int = 7) -> None:
+        super().__init__(29 * 11 * 7, width, hidden, classes)
+        self.conv1 = nn.Conv2d(3, 13, 5)
+        self.conv2 = nn.Conv2d(13, 29, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.max_pool2d(torch.relu_(self.conv1(x)), 3, stride=2)
+        return super().forward(torch.relu_(self.conv2(x)).flatten(1))
+
+
+class NormalizedBlock(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.dense = nn.Linear(inputs, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.gelu(self.norm(self.dense(x)))
+
+
+class Online(nn.Module):
+    def __init__(self, inputs: int = 256, width: int = 512, classes: int = 10) -> None:
+        super().__init__()
+        self.blocks = nn.Sequential(NormalizedBlock(inputs, width), NormalizedBlock(width, width))
+        self.head = nn.Linear(width, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.blocks(x))
+        return logits
+
+
 def rotate(x: Tensor, turns: Tensor) -> Tensor:
     """The rotary embedding of x [batch, length, heads, width], as [batch, heads, length, width]."""
     pairs = torch.view_as_complex(torch.unflatten(x, -1, (-1, 2)))
@@ -152,4 +220,9 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "llama": lambda: Workload(
         Llama(), {"tokens": classes(256, 8, 64)}, classes(256, 8, 64), "adamw"
     ),
+    "resnet": lambda: Workload(
+        Resnet(), {"x": torch.rand(32, 3, 32, 32)}, classes(10, 32), "momentum"
+    ),
+    "primes": lambda: Workload(Primes(), {"x": torch.rand(37, 3, 31, 23)}, classes(7, 37), "adam"),
+    "online": lambda: Workload(Online(), {"x": 2 * torch.rand(1, 256) - 1}, classes(10, 1), "sgd"),
 }

@@ -27,8 +27,9 @@ def save(workload: Workload, folder: Path) -> None:
 
 def fused_optimizer(workload: Workload) -> torch.optim.Optimizer:
     parameters = workload.model.parameters()
-    if workload.optimizer == "momentum":
-        return torch.optim.SGD(parameters, lr=0.01, momentum=0.9, fused=True)
+    if workload.optimizer in ("sgd", "momentum"):
+        momentum = 0.9 if workload.optimizer == "momentum" else 0
+        return torch.optim.SGD(parameters, lr=0.01, momentum=momentum, fused=True)
     adam = torch.optim.AdamW if workload.optimizer == "adamw" else torch.optim.Adam
     return adam(parameters, lr=0.001, weight_decay=0, fused=True)
 

@@ -26,10 +26,10 @@ static ferry_value apply(const void *context, ferry_entry *entry, const ferry_va
 
     ferry_value x = unit(inputs[0], "conv", "norm", channels, first, training);
     for (int64_t block = 0; block < sizes->blocks; block++) {
-        x = unit(x, numbered("blocks.", block, ".depthwise").text,
-                 numbered("blocks.", block, ".depthwise_norm").text, channels, depthwise, training);
-        x = unit(x, numbered("blocks.", block, ".pointwise").text,
-                 numbered("blocks.", block, ".pointwise_norm").text, channels, pointwise, training);
+        x = unit(x, in_block(block, ".depthwise").text, in_block(block, ".depthwise_norm").text,
+                 channels, depthwise, training);
+        x = unit(x, in_block(block, ".pointwise").text, in_block(block, ".pointwise_norm").text,
+                 channels, pointwise, training);
     }
     return ferry_dense(ferry_mean(x, FERRY_AXES(2, 3), false), "head", sizes->classes);
 }

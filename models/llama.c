@@ -47,10 +47,6 @@ static ferry_value project_heads(ferry_value x, const char *name, const model_si
     return ferry_transpose(x, 1, 2);
 }
 
-static layer_name in_block(int64_t block, const char *layer) {
-    return numbered("blocks.", block, layer);
-}
-
 static ferry_value attend(ferry_value x, int64_t block, const model_sizes *sizes,
                           ferry_value rotations) {
     x = ferry_rms_norm_layer(x, in_block(block, ".attention_norm").text, NORM_EPSILON);

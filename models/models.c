@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-const builtin *const builtin_models[] = {&divnet_model, &mlp_model,   &wide_model,
-                                         &dscnn_model,  &llama_model, NULL};
+const builtin *const builtin_models[] = {&divnet_model, &mlp_model,    &wide_model,
+                                         &dscnn_model,  &llama_model,  &resnet_model,
+                                         &primes_model, &online_model, NULL};
 
 const builtin *builtin_find(const char *name) {
     const builtin *const *model = builtin_models;
@@ -26,4 +27,8 @@ layer_name numbered(const char *prefix, int64_t number, const char *suffix) {
     layer_name name;
     (void)snprintf(name.text, sizeof name.text, "%s%" PRId64 "%s", prefix, number, suffix);
     return name;
+}
+
+layer_name in_block(int64_t block, const char *layer) {
+    return numbered("blocks.", block, layer);
 }

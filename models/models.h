@@ -35,6 +35,9 @@ extern const builtin mlp_model;    /* classes, width */
 extern const builtin wide_model;   /* classes, width, blocks */
 extern const builtin dscnn_model;  /* classes, width, blocks */
 extern const builtin llama_model;  /* all */
+extern const builtin resnet_model; /* classes, width, blocks in a stage, length of a side */
+extern const builtin primes_model; /* classes, width, hidden */
+extern const builtin online_model; /* classes, width, blocks, length */
 
 /* Ends with NULL. */
 extern const builtin *const builtin_models[];
@@ -56,5 +59,7 @@ typedef struct layer_name {
 } layer_name;
 
 layer_name numbered(const char *prefix, int64_t number, const char *suffix);
+/* With the prefix "blocks.". */
+layer_name in_block(int64_t block, const char *layer);
 
 #endif

@@ -26,12 +26,12 @@ static ferry_trainer *compile(const char *name, ferry_options options) {
 static const struct {
     const char *name;
     int64_t parameters;
-} sizes[] = {
-    {"divnet", 4482}, {"mlp", 235146}, {"wide", 3159050}, {"dscnn", 23756}, {"llama", 459392}};
+} sizes[] = {{"divnet", 4482},  {"mlp", 235146},   {"wide", 3159050},  {"dscnn", 23756},
+             {"llama", 459392}, {"resnet", 78042}, {"primes", 497910}, {"online", 401418}};
 
 START_TEST(a_barred_optimizer_moves_each_parameter_down_and_up) {
     ferry_trainer *trainer = compile(
-        sizes[_i].name, FERRY_OPTIONS(.devices = "simnpu,cpu", .black_list = "momentum,adam*"));
+        sizes[_i].name, FERRY_OPTIONS(.devices = "simnpu,cpu", .black_list = "sgd,momentum,adam*"));
     const ferry_report *report = ferry_trainer_progress(trainer)->report;
     int64_t parameters = 0;
     for (const ferry_residence_report *const *at = report->residences; *at; at++) {
@@ -158,10 +158,17 @@ START_TEST(dscnn_gives_pytorchs_losses) {
 }
 END_TEST
 
+START_TEST(resnet_gives_pytorchs_losses) {
+    model_sizes small = {.classes = 5, .width = 3, .blocks = 1, .length = 10};
+    follow_pytorch(&resnet_model, small, 0.05, _i);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_barred_optimizer_moves_each_parameter_down_and_up, 0,
                         COUNT_OF(sizes));
     tcase_add_loop_test(tests, llama_stays_whole_until_its_complex_product_is_barred, 0, 2);
     tcase_add_loop_test(tests, llama_gives_pytorchs_losses, 0, COUNT_OF(placements));
     tcase_add_loop_test(tests, dscnn_gives_pytorchs_losses, 0, COUNT_OF(placements));
+    tcase_add_loop_test(tests, resnet_gives_pytorchs_losses, 0, COUNT_OF(placements));
 }

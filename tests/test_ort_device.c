@@ -78,7 +78,7 @@ START_TEST(models_train_as_on_the_cpu) {
     ferry_program *net = net_create(model, model->optimizer, NULL);
     ferry_executor *reference = compile_for(net, "cpu", NULL, NULL);
     ferry_options options =
-        FERRY_OPTIONS(.strict = true, .black_list = barred ? "momentum,adam*" : NULL);
+        FERRY_OPTIONS(.strict = true, .black_list = barred ? "sgd,momentum,adam*" : NULL);
     ASSERT_OK(compile_on_ort(net, options, memories[barred], &error));
     const ferry_report *report = ferry_executor_report(executor, "train");
     int products = 0;

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from models import Dscnn, Llama
+from models import Dscnn, Llama, Resnet
 
 FOLDER = Path("tests/data")
 STEPS = 10
@@ -53,6 +53,8 @@ def main() -> None:
     write_case("llama", llama, tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous())
     dscnn = Dscnn(channels=6, blocks=2, classes=5)
     write_case("dscnn", dscnn, torch.randn(ROWS, 1, 49, 10), torch.randint(5, (ROWS,)))
+    resnet = Resnet(width=3, classes=5)
+    write_case("resnet", resnet, torch.randn(ROWS, 3, 10, 10), torch.randint(5, (ROWS,)))
 
 
 if __name__ == "__main__":

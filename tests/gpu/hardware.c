@@ -1,4 +1,4 @@
-/* `make test-gpu`: the plugins' checks and all five models, on the device GPU_DEVICE. */
+/* `make test-gpu`: the plugins' checks and the built-in models, on the device GPU_DEVICE. */
 #include "tests/support/gpu_checks.h"
 
 #include <stdio.h>
