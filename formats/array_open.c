@@ -4,13 +4,14 @@
 #include "formats/csv.h"
 #include "formats/gzip.h"
 #include "formats/idx.h"
+#include "formats/mistaken.h"
 #include "formats/npy.h"
 #include "formats/spool.h"
 
 #include <string.h>
 
 enum {
-    SIGNATURE_SIZE = 256,
+    SIGNATURE_SIZE = MISTAKEN_START_SIZE,
     TRANSPOSE_SIZE = 1 << 20
 };
 
@@ -38,6 +39,10 @@ static ferry_status read_header(const source *source, array_header *header, bool
     }
     if (idx_recognises(start.bytes, start.size)) {
         return idx_read_header(source, header, error);
+    }
+    const char *mistake = mistaken_file(start.bytes, start.size);
+    if (mistake) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s is %s", source->path, mistake);
     }
     if (start.size >= 4 && memcmp(start.bytes, "PK\3\4", 4) == 0) {
         return FAIL(error, FERRY_ERROR_FILE,

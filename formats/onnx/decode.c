@@ -1,5 +1,6 @@
 /* From bytes to messages. protobuf-c recurses without a limit, and allocates hundreds of bytes for
  * a field that takes two, so the nesting and the number of fields are checked first. */
+#include "formats/mistaken.h"
 #include "formats/onnx/model.h"
 
 enum wire_type {
@@ -106,6 +107,10 @@ ferry_status onnx_decode(ferry_onnx *model, const void *bytes, size_t size, ferr
     }
     if (size == 0) {
         return FAIL(error, FERRY_ERROR_FILE, "the file is empty");
+    }
+    const char *mistake = mistaken_file(bytes, size);
+    if (mistake) {
+        return FAIL(error, FERRY_ERROR_FILE, "the file is %s", mistake);
     }
     size_t field_count = 0;
     cursor whole = {bytes, (const uint8_t *)bytes + size};

@@ -1,0 +1,32 @@
+#include "formats/mistaken.h"
+
+#include <stdbool.h>
+#include <string.h>
+#include <strings.h>
+
+static bool starts_with(const void *start, size_t size, const char *text) {
+    return size >= strlen(text) && strncasecmp(start, text, strlen(text)) == 0;
+}
+
+/* torch.save writes a zip archive whose first member is a pickle, and paddle.save a bare pickle. */
+static bool is_pickled(const unsigned char *start, size_t size) {
+    if (starts_with(start, size, "PK\3\4")) {
+        return memmem(start, size, "/data.pkl", strlen("/data.pkl")) != NULL;
+    }
+    return size >= 2 && start[0] == 0x80 && start[1] >= 2 && start[1] <= 5;
+}
+
+const char *mistaken_file(const void *start, size_t size) {
+    size = size < MISTAKEN_START_SIZE ? size : MISTAKEN_START_SIZE;
+    if (starts_with(start, size, "version https://git-lfs.")) {
+        return "a Git LFS pointer, not the file itself; run git lfs pull";
+    }
+    if (starts_with(start, size, "<!doctype html") || starts_with(start, size, "<html")) {
+        return "a web page; download the file itself";
+    }
+    if (is_pickled(start, size)) {
+        return "pickled, as by torch.save or paddle.save; export a model as ONNX, weights as "
+               "safetensors, and data as .npy";
+    }
+    return NULL;
+}

@@ -1,0 +1,15 @@
+/* Files that people give in place of data, weights or a model, and that none of the readers take.
+ */
+#ifndef FERRY_FORMATS_MISTAKEN_H
+#define FERRY_FORMATS_MISTAKEN_H
+
+#include <stddef.h>
+
+enum {
+    MISTAKEN_START_SIZE = 320 /* the first bytes, which are all that it takes to tell */
+};
+
+/* What the file is and what to do, as in "a web page; ...", or NULL if it is none of those. */
+const char *mistaken_file(const void *start, size_t size);
+
+#endif
