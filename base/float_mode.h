@@ -88,4 +88,13 @@ static inline float_mode float_mode_enter(void) {
     return previous;
 }
 
+static inline void float_mode_restore(const float_mode *previous) {
+    float_mode_set(*previous);
+}
+
+/* The same until the enclosing block is left. */
+#define STEP_FLOAT_MODE()                                                                          \
+    __attribute__((cleanup(float_mode_restore), unused)) const float_mode callers_float_mode =     \
+        float_mode_enter()
+
 #endif

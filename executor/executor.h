@@ -86,6 +86,11 @@ struct ferry_executor {
     uint64_t repair_traffic;
 };
 
+/* An executor with one thread starts no other, and neither does what works for it. */
+static inline bool executor_may_start_threads(const ferry_executor *executor) {
+    return cpu_runtime_threads(executor->devices.host.runtime) > 1;
+}
+
 /* ---- compile.c ---- */
 
 /* The bytes that ferry_compile would take on the host, and the most that it may, or 0. */
@@ -119,6 +124,8 @@ uint64_t executor_switch_cost(const ferry_executor *executor, const char *from, 
 /* Cleans up after a step that failed with `error`, and adds to it what became of the state. */
 ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
                               ferry_error *error);
+/* Refuses runs and reads until this variable has been written or reset. */
+void executor_distrust(ferry_executor *executor, const ferry_state_info *state);
 ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error);
 ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error);
 

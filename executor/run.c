@@ -1,4 +1,5 @@
 /* One step. Nothing here allocates. */
+#include "base/float_mode.h"
 #include "executor/executor.h"
 
 #include <string.h>
@@ -227,6 +228,7 @@ static ferry_status run(ferry_executor *executor, const char *name, const ferry_
 ferry_status ferry_run(ferry_executor *executor, const char *entry, const ferry_feed *feeds,
                        size_t feed_count, const ferry_fetch *fetches, size_t fetch_count,
                        ferry_error *error) {
+    STEP_FLOAT_MODE();
     ferry_error failure;
     return executor_leave(run(executor, entry, feeds, feed_count, fetches, fetch_count, &failure),
                           &failure, error);

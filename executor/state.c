@@ -1,4 +1,5 @@
 /* State between steps: where each variable is current, access by name, and what failures damage. */
+#include "base/float_mode.h"
 #include "executor/executor.h"
 #include "graph/program.h"
 
@@ -17,6 +18,10 @@ ferry_status executor_enter(ferry_executor *executor, ferry_error *failure) {
 static void set_damaged(ferry_executor *executor, int32_t variable, bool damaged) {
     executor->damaged_count += (size_t)damaged - (size_t)executor->variables[variable].damaged;
     executor->variables[variable].damaged = damaged;
+}
+
+void executor_distrust(ferry_executor *executor, const ferry_state_info *state) {
+    set_damaged(executor, map_find_name(&executor->variable_names, state->name), true);
 }
 
 ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error) {
@@ -371,6 +376,7 @@ ferry_status ferry_wait(ferry_executor *executor, ferry_error *error) {
 }
 
 ferry_status ferry_reset(ferry_executor *executor, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     ferry_error failure;
     ferry_status status = executor_enter(executor, &failure);
     if (status == FERRY_OK) {

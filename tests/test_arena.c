@@ -104,8 +104,63 @@ START_TEST(with_an_arena_the_allocator_gives_nothing_large) {
 }
 END_TEST
 
+START_TEST(a_trainer_splits_its_batch_to_fit_the_arena) {
+    sized_model sized;
+    builtin_size(&divnet_model, divnet_model.sizes, &sized);
+    ferry_training training = FERRY_TRAINING(.model = &sized.model, .batch = 512);
+    static _Alignas(64) char arena[256 << 10];
+    double losses[2][STEPS];
+    for (int bounded = 0; bounded < 2; bounded++) {
+        ferry_options options = options_for("cpu");
+        options.arena = bounded ? arena : NULL;
+        options.arena_size = bounded ? sizeof arena : 0;
+        ferry_trainer *trainer = NULL;
+        ASSERT_OK(ferry_trainer_create(&training, &options, NULL, &trainer, &error));
+        for (int step = 0; step < STEPS; step++) {
+            ASSERT_OK(ferry_trainer_step(trainer, &error));
+            losses[bounded][step] = ferry_trainer_progress(trainer)->loss;
+            ck_assert_double_eq_tol(losses[bounded][step], losses[0][step], 1e-5);
+        }
+        ck_assert_int_eq(ferry_trainer_progress(trainer)->parts > 1, bounded);
+        ferry_trainer_destroy(trainer);
+    }
+}
+END_TEST
+
+/* Each tensor fits in 32 bits, and five of them would wrap around to a size that does too. */
+START_TEST(what_cannot_be_addressed_is_refused) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "large");
+    for (char name[] = "a"; *name <= 'e'; ++*name) {
+        ferry_value x =
+            _i ? ferry_input(entry, name, FERRY_F32, FERRY_SHAPE(1 << 28))
+               : ferry_state(entry, name, FERRY_F32, FERRY_SHAPE(1 << 28), FERRY_FILLED(0));
+        ferry_output(x, name);
+    }
+    ferry_options options = options_for("cpu");
+    size_t size = 0;
+    if (SIZE_MAX > UINT32_MAX) {
+        ASSERT_OK(ferry_measure(program, &options, &size, NULL, &error));
+        ck_assert_uint_eq(size, UINT64_C(5) << 30);
+    } else {
+        ferry_executor *executor = NULL;
+        ASSERT_FAILS(ferry_measure(program, &options, &size, NULL, &error), FERRY_ERROR_MEMORY,
+                     "a 32-bit program can address");
+        ASSERT_FAILS(ferry_compile(program, &options, &executor, &error), FERRY_ERROR_MEMORY,
+                     "a 32-bit program can address");
+    }
+    /* In 32 bits, this one's size would wrap around to 0. */
+    int64_t side = SIZE_MAX > UINT32_MAX ? INT64_C(1) << 31 : 1 << 15;
+    ferry_input(entry, "larger", FERRY_F32, FERRY_SHAPE(side, side));
+    ASSERT_FAILS(ferry_program_status(program, &error), FERRY_ERROR_PROGRAM, "too large");
+    ferry_program_destroy(program);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, an_arena_of_the_measured_size_gives_the_same_bits, 0,
                         COUNT_OF(placements));
     tcase_add_test(tests, with_an_arena_the_allocator_gives_nothing_large);
+    tcase_add_test(tests, a_trainer_splits_its_batch_to_fit_the_arena);
+    tcase_add_loop_test(tests, what_cannot_be_addressed_is_refused, 0, 2);
 }

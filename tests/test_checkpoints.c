@@ -428,7 +428,8 @@ START_TEST(scenario_17_a_kill_at_any_call_leaves_a_whole_checkpoint) {
 END_TEST
 
 START_TEST(training_goes_on_while_a_save_waits_for_the_disk) {
-    ferry_trainer *trainer = create_small();
+    ferry_trainer *trainer =
+        create(SMALL(.seed = 1), FERRY_OPTIONS(.devices = "cpu", .threads = 2), NULL);
     contents before = state_of(trainer);
     ck_assert_int_eq(uv_sem_init(&calls.release, 0), 0);
     calls.holds = true;

@@ -56,13 +56,15 @@ static void allocate_slot(const dataset *data, zone *zone, batch *slot) {
     }
 }
 
-ferry_status batches_start(batches *batches, const dataset *data, zone *zone, ferry_error *error) {
+ferry_status batches_start(batches *batches, const dataset *data, bool prefetches, zone *zone,
+                           ferry_error *error) {
     size_t scratch_length = 0;
     for (size_t index = 0; index < data->field_count; index++) {
         size_t length = field_scratch_length(&data->fields[index]);
         scratch_length = length > scratch_length ? length : scratch_length;
     }
     *batches = (struct batches){.data = data,
+                                .prefetches = prefetches,
                                 .current = &batches->slots[0],
                                 .next = &batches->slots[1],
                                 .scratch = ZONE_ARRAY(zone, float, scratch_length)};
@@ -107,7 +109,7 @@ void batches_stop(batches *batches) {
 }
 
 static void start_next(batches *batches, int64_t step, int64_t first) {
-    batches->threaded = batches->threaded || start_thread(batches);
+    batches->threaded = batches->threaded || (batches->prefetches && start_thread(batches));
     if (batches->threaded) {
         batches->next->step = step;
         batches->next->first = first;

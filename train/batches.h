@@ -42,6 +42,7 @@ typedef struct batches {
     batch *current, *next;
     float *scratch;
 
+    bool prefetches;
     bool threaded; /* the rest is set up */
     bool busy;     /* the thread has `next` and `scratch`, from `wanted` until `made` */
     bool stopping;
@@ -49,8 +50,9 @@ typedef struct batches {
     uv_sem_t wanted, made;
 } batches;
 
-/* `data` and `zone` must outlive the batches. */
-ferry_status batches_start(batches *batches, const dataset *data, zone *zone, ferry_error *error);
+/* `data` and `zone` must outlive the batches. Unless it `prefetches`, no thread is started. */
+ferry_status batches_start(batches *batches, const dataset *data, bool prefetches, zone *zone,
+                           ferry_error *error);
 void batches_stop(batches *batches);
 /* The part of a step's batch that starts at row `first`. `*taken` is valid until the next call.
  * Work starts on the following part, or after the last, on `next_step` unless that is -1. */

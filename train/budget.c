@@ -188,7 +188,7 @@ static bool limits_host(const ferry_options *options) {
             return true;
         }
     }
-    return false;
+    return options->arena != NULL;
 }
 
 ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *model,

@@ -2,7 +2,9 @@
 #include "train/checkpoint_format.h"
 
 #include "base/element.h"
+#include "base/float_mode.h"
 #include "base/layout.h"
+#include "executor/executor.h"
 #include "formats/safetensors.h"
 #include "train/accumulators.h"
 
@@ -186,7 +188,11 @@ static ferry_status write_pairs(const ferry_checkpoint *checkpoint, matching *ma
         ferry_status status = write_pair(checkpoint, &matching->pairs.items[index], stored,
                                          converted, executor, &cause);
         if (status != FERRY_OK) {
-            return FAIL(error, status, "%s; the state is now partly loaded", cause.message);
+            for (size_t other = 0; other < matching->pairs.count; other++) {
+                executor_distrust(executor, matching->pairs.items[other].state);
+            }
+            return FAIL(error, status, "%s; the state is half updated, so load it or reset it",
+                        cause.message);
         }
     }
     return FERRY_OK;
@@ -235,6 +241,7 @@ static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const ma
 
 static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *executor, bool all,
                          size_t *loaded, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     matching matching = {.zone.hooks = &checkpoint->hooks};
     ferry_status status = match(&checkpoint->file, executor, all, &matching, error);
     if (status == FERRY_OK) {

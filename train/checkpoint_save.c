@@ -2,6 +2,7 @@
 #include "train/checkpoint_format.h"
 
 #include "base/element.h"
+#include "base/float_mode.h"
 #include "base/thread.h"
 #include "executor/executor.h"
 #include "formats/atomic_file.h"
@@ -153,6 +154,7 @@ static bool has_diverged(const stored_tensor *tensor, const void *data) {
 }
 
 static ferry_status write_snapshot(ferry_saving *saving, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     for (size_t index = 0; index < saving->tensors.count; index++) {
         const saved_tensor *tensor = &saving->tensors.items[index];
         if (tensor->trained && has_diverged(tensor->stored, tensor->data)) {
@@ -179,7 +181,7 @@ ferry_status ferry_save_check(const char *path, ferry_error *error) {
     return file_check_replaceable(path ? path : "", error);
 }
 
-static void write_in_background(void *context) {
+static void write_and_record(void *context) {
     ferry_saving *saving = context;
     saving->status = write_snapshot(saving, &saving->error);
     saving->done = true;
@@ -190,8 +192,13 @@ static void write_in_background(void *context) {
 ferry_status ferry_save_start(ferry_executor *executor, const char *path,
                               const ferry_save_options *options, ferry_saving **saving,
                               ferry_error *error) {
-    TRY(take_snapshot(executor, path, options, true, saving, error));
-    ferry_status status = thread_start(&(*saving)->thread, write_in_background, *saving, error);
+    bool in_background = executor && executor_may_start_threads(executor);
+    TRY(take_snapshot(executor, path, options, in_background, saving, error));
+    if (!in_background) {
+        write_and_record(*saving);
+        return FERRY_OK;
+    }
+    ferry_status status = thread_start(&(*saving)->thread, write_and_record, *saving, error);
     if (status != FERRY_OK) {
         destroy(*saving);
         *saving = NULL;
@@ -207,7 +214,9 @@ ferry_status ferry_save_finish(ferry_saving *saving, ferry_error *error) {
     if (!saving) {
         return FERRY_OK;
     }
-    uv_thread_join(&saving->thread);
+    if (saving->in_background) {
+        uv_thread_join(&saving->thread);
+    }
     ferry_status status = saving->status;
     if (status != FERRY_OK && error) {
         *error = saving->error;

@@ -2,6 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/element.h"
+#include "base/float_mode.h"
 #include "train/accumulators.h"
 
 #include <inttypes.h>
@@ -89,6 +90,7 @@ static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_
 }
 
 ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
+    STEP_FLOAT_MODE();
     if (trainer->sums_pending) {
         TRY(accumulators_clear(trainer->executor, &trainer->hooks, error));
     }
@@ -141,6 +143,7 @@ static int64_t count_right(const ferry_trainer *trainer, const batch *batch, con
 
 ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
                                     ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     split *split = &trainer->test;
     if (!split->data.rows) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the trainer has no test data");

@@ -2,6 +2,7 @@
  * that a resume must match. None of it depends on the placement, the time or a path. */
 #include "train/trainer.h"
 
+#include "base/float_mode.h"
 #include "base/text.h"
 #include "formats/array.h"
 
@@ -165,6 +166,7 @@ static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *
 }
 
 ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     uv_fs_t request;
     if (path && uv_fs_stat(NULL, &request, path, NULL) == UV_ENOENT) {
         return FERRY_OK;

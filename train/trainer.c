@@ -1,6 +1,7 @@
 /* A trainer's life. */
 #include "train/trainer.h"
 
+#include "base/float_mode.h"
 #include "executor/executor.h"
 
 #include <math.h>
@@ -67,13 +68,16 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
                          .part_rows = learning->data.part,
                          .part_report = learning->runners[ENTRY_PART].report};
     trainer->progress.traffic = planned_traffic(trainer->executor, &trainer->progress);
-    TRY(batches_start(&learning->batches, &learning->data, zone, error));
-    return has_test ? batches_start(&test->batches, &test->data, zone, error) : FERRY_OK;
+    bool prefetches = executor_may_start_threads(trainer->executor);
+    TRY(batches_start(&learning->batches, &learning->data, prefetches, zone, error));
+    return has_test ? batches_start(&test->batches, &test->data, prefetches, zone, error)
+                    : FERRY_OK;
 }
 
 ferry_status ferry_trainer_create(const ferry_training *given, const ferry_options *options,
                                   const ferry_hooks *hooks, ferry_trainer **trainer,
                                   ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     *trainer = NULL;
     ferry_training training;
     ferry_hooks copy;

@@ -34,7 +34,8 @@ FERRY_API ferry_status ferry_save(ferry_executor *executor, const char *path,
 FERRY_API ferry_status ferry_save_check(const char *path, ferry_error *error);
 
 /* ferry_save in two halves. The first copies the state and starts a thread that writes it, after
- * which the executor may run or be destroyed. */
+ * which the executor may run or be destroyed. For an executor with one thread, it writes the file
+ * itself, and needs no copy. */
 typedef struct ferry_saving ferry_saving;
 FERRY_API ferry_status ferry_save_start(ferry_executor *executor, const char *path,
                                         const ferry_save_options *options, ferry_saving **saving,
@@ -58,7 +59,8 @@ FERRY_API const char *ferry_checkpoint_metadata(const ferry_checkpoint *checkpoi
                                                 const char *key);
 
 /* Writes every variable, bit for bit, on any placement. If the file does not hold exactly the
- * executor's variables, nothing is written. Accumulators are in no file, and become zero. */
+ * executor's variables, nothing is written. Accumulators are in no file, and become zero. If the
+ * disk or a device fails part way, here or below, the state is half updated as ferry_run says. */
 FERRY_API ferry_status ferry_checkpoint_restore(const ferry_checkpoint *checkpoint,
                                                 ferry_executor *executor, ferry_error *error);
 /* Writes each weight that the file has by name and shape, converting between floating-point types.

@@ -128,8 +128,8 @@ typedef struct ferry_progress {
 /* The trainer owns the result, and keeps it up to date. */
 FERRY_API const ferry_progress *ferry_trainer_progress(const ferry_trainer *trainer);
 
-/* Trains on the next batch, while a thread prepares the one after it. A loss that is not finite
- * gives FERRY_ERROR_DATA. */
+/* Trains on the next batch, while another thread, if there may be one, prepares the one after it. A
+ * loss that is not finite gives FERRY_ERROR_DATA. */
 FERRY_API ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error);
 
 /* Stores the mean loss over the test data, and the share of its labels that the model gets right,
