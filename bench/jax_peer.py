@@ -1,13 +1,18 @@
-"""Times one model in JAX, as one jitted step with donated state, from PyTorch's saved weights."""
+"""One model in JAX, as one jitted step with donated state, from what workloads.py has saved.
 
+usage: jax_peer.py MODEL FOLDER
+"""
+
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import numpy
 from jax import Array
 from jax import numpy as jnp
 from safetensors.numpy import load_file
-from timing import Job, Step, report
+from timing import Step, serve
 
 Tensors = dict[str, Array]
 State = tuple[Tensors, Tensors, Tensors, Tensors, Array]  # weights, statistics, two slots, count
@@ -178,29 +183,28 @@ def advance(name: str, state: State, inputs: Tensors, labels: Array) -> tuple[St
     return (weights, statistics, first, second, count), loss
 
 
-def training_step(job: Job) -> Step:
-    saved = load_file(job.folder / "weights.safetensors")
+def training_step(model: str, folder: Path) -> Step:
+    saved = load_file(folder / "weights.safetensors")
     statistics = {name: jnp.array(saved.pop(name)) for name in list(saved) if ".running_" in name}
     weights = {name: jnp.array(values) for name, values in saved.items()}
-    optimizer = MODELS[job.model][1]
+    optimizer = MODELS[model][1]
     first = jax.tree.map(jnp.zeros_like, weights) if optimizer != "sgd" else {}
     second = jax.tree.map(jnp.zeros_like, weights) if optimizer == "adam" else {}
     state: State = (weights, statistics, first, second, jnp.zeros(()))
     inputs = {
         path.stem.removeprefix("input-"): jnp.array(numpy.load(path))
-        for path in job.folder.glob("input-*.npy")
+        for path in folder.glob("input-*.npy")
     }
-    labels = jnp.array(numpy.load(job.folder / "labels.npy"))
+    labels = jnp.array(numpy.load(folder / "labels.npy"))
     compiled = jax.jit(advance, static_argnums=0, donate_argnums=1)
 
     def step() -> float:
         nonlocal state
-        state, loss = compiled(job.model, state, inputs, labels)
+        state, loss = compiled(model, state, inputs, labels)
         return float(loss)
 
     return step
 
 
 if __name__ == "__main__":
-    given = Job.from_command_line()
-    report(given, jax.__version__, [training_step(given)])
+    serve(training_step(sys.argv[1], Path(sys.argv[2])), jax.__version__)

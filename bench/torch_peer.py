@@ -1,28 +1,13 @@
-"""Times one model in PyTorch eager at its best, and saves the weights and batch for the others."""
+"""One model in PyTorch at its best, with a fused optimizer."""
 
-from pathlib import Path
+import argparse
 
-import numpy
 import torch
-from safetensors.torch import save_file
-from timing import Job, Step, report
+from timing import Step, serve
+from torch import Tensor
 from torch.nn import functional
 
-from models import WORKLOADS, Workload
-
-
-def seeded(model: str) -> Workload:
-    torch.manual_seed(0)
-    return WORKLOADS[model]()
-
-
-def save(workload: Workload, folder: Path) -> None:
-    state = workload.model.state_dict()
-    weights = {name: value for name, value in state.items() if value.is_floating_point()}
-    save_file(weights, folder / "weights.safetensors")
-    numpy.save(folder / "labels.npy", workload.labels.numpy())
-    for name, values in workload.inputs.items():
-        numpy.save(folder / f"input-{name}.npy", values.numpy())
+from models import Llama, Workload, seeded
 
 
 def fused_optimizer(workload: Workload) -> torch.optim.Optimizer:
@@ -34,35 +19,57 @@ def fused_optimizer(workload: Workload) -> torch.optim.Optimizer:
     return adam(parameters, lr=0.001, weight_decay=0, fused=True)
 
 
-def training_step(workload: Workload, channels_last: bool) -> Step:
+def training_step(
+    workload: Workload, device: torch.device, channels_last: bool, compiled: bool
+) -> Step:
+    model = workload.model.to(device)
+    if isinstance(model, Llama):
+        model.turns = model.turns.to(device)
     inputs = list(workload.inputs.values())
     if channels_last:
-        workload.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         inputs = [values.to(memory_format=torch.channels_last) for values in inputs]
+    batch = [workload.labels.flatten(), *inputs]
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        batch = [values.pin_memory() for values in batch]
     optimizer = fused_optimizer(workload)
-    labels = workload.labels.flatten()
+
+    def eager_loss(labels: Tensor, *fed: Tensor) -> Tensor:
+        return functional.cross_entropy(model(*fed).flatten(0, -2), labels)
+
+    loss_of = torch.compile(eager_loss, dynamic=False) if compiled else eager_loss
 
     def step() -> float:
+        fed = [values.to(device, non_blocking=True) for values in batch] if on_gpu else batch
         optimizer.zero_grad()
-        loss = functional.cross_entropy(workload.model(*inputs).flatten(0, -2), labels)
+        loss = loss_of(*fed)
         torch.autograd.backward(loss)
         optimizer.step()
-        return loss.item()
+        return float(loss.item())
 
     return step
 
 
 def main() -> None:
-    job = Job.from_command_line()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("threads", type=int)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--channels-last", action="store_true")
+    parser.add_argument("--compile", action="store_true")
+    given = parser.parse_args()
     # As Ferry does. It comes first, because threads inherit the mode when they start.
     torch.set_flush_denormal(True)
-    torch.set_num_threads(job.threads)
-    workload = seeded(job.model)
-    save(workload, job.folder)
-    variants = [training_step(workload, channels_last=False)]
-    if any(values.dim() == 4 for values in workload.inputs.values()):
-        variants.append(training_step(seeded(job.model), channels_last=True))
-    report(job, torch.__version__, variants)
+    torch.set_num_threads(given.threads)
+    if given.device.type == "cuda":
+        if not torch.cuda.is_available():
+            parser.error(f"PyTorch {torch.__version__} finds no CUDA device")
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+    step = training_step(seeded(given.model), given.device, given.channels_last, given.compile)
+    serve(step, torch.__version__)
 
 
 if __name__ == "__main__":

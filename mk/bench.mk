@@ -1,20 +1,65 @@
-# `make bench` times Ferry beside its peers. PYTHON=... names an interpreter that has torch, numpy
-# and safetensors, and perhaps jax. BENCH_FLAGS goes to bench/compare.py: try --help.
+# `make bench` prints the tables of docs/performance.md. BENCH_FLAGS goes to bench/run.py: try
+# --help. PYTHON=... names an interpreter that has torch, numpy and safetensors, and perhaps jax.
+# GGML=DIR names where ggml is installed, if not beside that interpreter.
 
 BENCH_ENVIRONMENT := $(BUILD)/bench-environment
 BENCH_PYTHON := $(or $(PYTHON),$(BENCH_ENVIRONMENT)/bin/python)
+GGML ?= $(shell $(BENCH_PYTHON) -c 'import sys; print(sys.prefix)')
+GGML_PACKAGE := 'llama.cpp=*=cpu*'
+BENCH_TIMING := $(BUILD)/objects/bench/timing.o
 
-.PHONY: bench
-bench: $(BUILD)/ferry $(if $(PYTHON),,$(BENCH_ENVIRONMENT)/complete)
-	@$(BENCH_PYTHON) bench/compare.py --ferry $(BUILD)/ferry $(BENCH_FLAGS)
+.PHONY: bench bench-programs bench-ggml
+bench: bench-programs bench-ggml
+	@$(BENCH_PYTHON) bench/run.py --build $(BUILD) $(BENCH_FLAGS)
+
+bench-programs: $(BUILD)/ferry $(BUILD)/ferry-plugins/simnpu.so \
+	$(addprefix $(BUILD)/bench/,chain peak scaled)
+
+$(BUILD)/bench/chain $(BUILD)/bench/scaled: $(BUILD)/bench/%: $(BUILD)/objects/bench/%.o \
+		$(BENCH_TIMING) $(MODEL_OBJECTS) $(BUILD)/libferry.a
+	@mkdir -p $(@D)
+	@echo "  LINK $@"
+	@$(LINK) $^ $(FERRY_LIBS) -o $@
+
+$(BUILD)/bench/peak: bench/peak.c $(BENCH_TIMING)
+	@mkdir -p $(@D)
+	@echo "  CC   $<"
+	@$(CC) -I. $(WARNINGS) -O2 -march=native -ffp-contract=fast $^ $(SANITIZER_FLAGS) -o $@
+
+# It is built anew each time, since GGML may have changed.
+bench-ggml: $(BENCH_TIMING) $(if $(PYTHON),,$(BENCH_ENVIRONMENT)/complete)
+	@mkdir -p $(BUILD)/bench && rm -f $(BUILD)/bench/ggml_peer
+	@ggml=$(abspath $(GGML)); test ! -e $$ggml/include/ggml-opt.h || \
+		$(LINK) -I. -isystem $$ggml/include $(WARNINGS) bench/ggml_peer.c $(BENCH_TIMING) \
+			-L$$ggml/lib -Wl,-rpath,$$ggml/lib -lggml-cpu -lggml-base -ldl -lm \
+			-o $(BUILD)/bench/ggml_peer
 
 $(BENCH_ENVIRONMENT)/complete:
 	@command -v micromamba >/dev/null || { \
 		echo "make bench needs PyTorch. Install micromamba and run it again, or run" >&2; \
 		echo "  python3 -m venv build/peers && build/peers/bin/pip install torch numpy safetensors jax" >&2; \
 		echo "  make bench PYTHON=build/peers/bin/python" >&2; exit 1; }
-	@echo "Installing PyTorch and JAX from conda-forge in $(BENCH_ENVIRONMENT)"
+	@echo "Installing PyTorch, JAX and ggml from conda-forge in $(BENCH_ENVIRONMENT)"
 	@rm -rf $(BENCH_ENVIRONMENT)
 	@micromamba create --yes --quiet --prefix $(abspath $(BENCH_ENVIRONMENT)) --override-channels \
-		--channel conda-forge pytorch-cpu numpy safetensors jax 'jaxlib=*=cpu*'
+		--channel conda-forge pytorch-cpu numpy safetensors jax 'jaxlib=*=cpu*' $(GGML_PACKAGE)
 	@touch $@
+
+# The linter needs ggml's headers alone.
+GGML_HEADERS := $(BUILD)/ggml-headers
+
+$(GGML_HEADERS)/complete:
+	@rm -rf $(@D)
+	@micromamba create --yes --quiet --no-deps --prefix $(abspath $(@D)) --override-channels \
+		--channel conda-forge $(GGML_PACKAGE)
+	@touch $@
+
+ifneq ($(shell command -v micromamba),)
+tidy/bench/ggml_peer.c: $(GGML_HEADERS)/complete
+tidy/bench/ggml_peer.c: TIDY_FLAGS += -isystem $(GGML_HEADERS)/include
+else
+tidy/bench/ggml_peer.c:
+	@echo "Skipped: the analysis of bench/ggml_peer.c, which needs micromamba for ggml's headers."
+endif
+
+test-bench: bench-programs

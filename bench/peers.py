@@ -1,0 +1,161 @@
+"""Ferry beside PyTorch, and beside JAX and ggml where they are installed."""
+
+import importlib.util
+import statistics
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from contestants import Ferry, Process, Schedule, Turn, save_workloads, script, serving
+from tables import figure, mebibytes, print_table, progress
+
+# How many times faster than the fastest peer Ferry aims to be. For the others, it is 1.
+TARGETS = {"divnet": 5, "mlp": 1.7, "wide": 1.1, "dscnn": 2, "llama": 1.7}
+TAKE_IMAGES = {"dscnn", "resnet", "primes"}
+
+Variant = tuple[str, str]  # a contestant, and one way to run it
+Commands = dict[Variant, list[object]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Each figure is the best among a contestant's variants."""
+
+    step_us: float
+    peak_memory: int
+    first_loss_seconds: float
+    version: str = ""
+
+
+@dataclass(frozen=True)
+class Contest:
+    model: str
+    threads: int
+    ferry: Result
+    ready_seconds: float
+    peers: dict[str, Result]
+
+
+def torch_commands(name: str, model: str, threads: int, *flags: object) -> Commands:
+    command = [*script("torch_peer.py"), model, threads, *flags]
+    commands = {(name, "channels first"): command}
+    if model in TAKE_IMAGES:
+        commands[name, "channels last"] = [*command, "--channels-last"]
+    return commands
+
+
+def peer_commands(build: Path, folder: Path, threads: int, torch_compile: bool) -> Commands:
+    model = folder.name
+    commands = torch_commands("PyTorch", model, threads)
+    if torch_compile:
+        commands |= torch_commands("torch.compile", model, threads, "--compile")
+    if importlib.util.find_spec("jax"):
+        commands["JAX", "jitted"] = [*script("jax_peer.py"), model, folder]
+    ggml, dense = build / "bench/ggml_peer", folder / "ggml.bin"
+    if ggml.exists() and dense.exists():
+        for backend in ("cpu", "blas"):
+            commands["ggml", backend] = [ggml, dense, threads, backend]
+    return commands
+
+
+def hold_contest(ferry: Ferry, commands: Commands, folder: Path, schedule: Schedule) -> Contest:
+    with serving(commands, ferry.cores) as servers:
+        ferry.check_losses(folder, servers)
+        turns: dict[Variant, Turn] = {("Ferry", ""): ferry, **servers}
+        times = schedule.take_turns(turns)
+        peers = {}
+        for name in dict.fromkeys(name for name, _ in servers):
+            variants = [variant for variant in servers if variant[0] == name]
+            peers[name] = Result(
+                min(times[variant] for variant in variants),
+                min(servers[variant].peak_memory() for variant in variants),
+                min(servers[variant].first_loss_seconds for variant in variants),
+                servers[variants[0]].facts["version"],
+            )
+    ready, first_loss = (
+        statistics.median(ferry.training_seconds(steps) for _ in range(schedule.rounds))
+        for steps in (0, 1)
+    )
+    ours = Result(times["Ferry", ""], ferry.figures["peak_memory"], first_loss)
+    return Contest(ferry.model, len(ferry.cores), ours, ready, peers)
+
+
+def measure_peak(build: Path, cores: list[int]) -> float:
+    processes = [Process([build / "bench/peak"], [core]) for core in cores]
+    return float(sum(process.finish() for process in processes))
+
+
+def print_speed(
+    contests: list[Contest], names: list[str], operations: dict[str, int], peaks: dict[int, float]
+) -> None:
+    rows = []
+    for contest in contests:
+        ours = contest.ferry.step_us
+        times = {name: peer.step_us for name, peer in contest.peers.items()}
+        cells = [
+            f"{figure(times[name])} ({times[name] / ours:.1f})" if name in times else ""
+            for name in names
+        ]
+        lead, target = round(min(times.values()) / ours, 2), TARGETS.get(contest.model, 1)
+        share = operations[contest.model] / peaks[contest.threads] / (ours / 1e6)
+        rows.append(
+            [f"`{contest.model}`", str(contest.threads), figure(ours), *cells]
+            + [f"{lead:.2f}", f"{target}{'' if lead >= target else ', missed'}", f"{share:.0%}"]
+        )
+    rates = ", ".join(f"{figure(peak / 1e9)} GFLOP/s on {count}" for count, peak in peaks.items())
+    print_table(
+        "Median microseconds for a step, and in brackets as a multiple of Ferry's.\n"
+        f"The FMA peak, by the number of cores: {rates}.",
+        ["model", "threads", "Ferry", *names, "fastest peer / Ferry", "target", "share of peak"],
+        rows,
+    )
+
+
+def print_footprint(contests: list[Contest], names: list[str]) -> None:
+    threads = max(contest.threads for contest in contests)
+    memory, start = [], []
+    for contest in (contest for contest in contests if contest.threads == threads):
+        results = [contest.ferry, *map(contest.peers.get, names)]
+        memory.append(
+            [f"`{contest.model}`"]
+            + [mebibytes(result.peak_memory) if result else "" for result in results]
+        )
+        start.append(
+            [f"`{contest.model}`", figure(1e3 * contest.ready_seconds)]
+            + [figure(1e3 * result.first_loss_seconds) if result else "" for result in results]
+        )
+    print_table(f"Peak resident MiB. Threads: {threads}.", ["model", "Ferry", *names], memory)
+    print_table(
+        f"Milliseconds from the start of the process to the first loss. Threads: {threads}.",
+        ["model", "Ferry, to the step's start", "Ferry", *names],
+        start,
+    )
+
+
+def compare(
+    build: Path, models: list[str], teams: list[list[int]], schedule: Schedule, torch_compile: bool
+) -> None:
+    """`teams` holds the cores for each number of threads."""
+    for module in ("torch", "numpy", "safetensors"):
+        if not importlib.util.find_spec(module):
+            sys.exit(f"{sys.executable} lacks {module}; install torch, numpy and safetensors")
+    contests = []
+    peaks = {len(cores): 0.0 for cores in teams}
+    with tempfile.TemporaryDirectory() as root:
+        operations = save_workloads(Path(root), models)
+        for model in models:
+            for cores in teams:
+                threads, folder = len(cores), Path(root, model)
+                progress(f"{model}, threads: {threads}")
+                peaks[threads] = max(peaks[threads], measure_peak(build, cores))
+                flags = ["--devices", "cpu", "--threads", threads]
+                commands = peer_commands(build, folder, threads, torch_compile)
+                ferry = Ferry(build / "ferry", model, cores, flags)
+                contests.append(hold_contest(ferry, commands, folder, schedule))
+    progress("")
+    versions = {name: peer.version for contest in contests for name, peer in contest.peers.items()}
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    print(f"Peers: {listed}. All computed Ferry's first losses.\n")
+    print_speed(contests, list(versions), operations, peaks)
+    print_footprint(contests, list(versions))
