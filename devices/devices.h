@@ -38,7 +38,19 @@ typedef struct device_set {
     int32_t cpu;     /* the last */
     bool found_none; /* accelerators were looked for, and there is none */
     long thread;     /* that the devices are attached to */
+    /* Unless NULL, their device follows the CPU. It is not counted, as it is no part of the list.
+     */
+    struct ferry_ranks *ranks;
 } device_set;
+
+static inline int32_t ranks_device(const device_set *set) {
+    return set->count;
+}
+
+/* The devices that may have queues are among the first so many. */
+static inline int32_t devices_with_queues(const device_set *set) {
+    return set->ranks ? ranks_device(set) + 1 : set->cpu;
+}
 
 /* Brings the caller's options, which may be NULL, into this version's layout. */
 ferry_status options_read(const ferry_options *given, ferry_options *options, ferry_error *error);
@@ -63,6 +75,11 @@ int32_t devices_find(const device_set *set, const char *name);
 bool device_has_type(const device *device, ferry_type type);
 /* Whether the device has the node's types and a kernel for it. If not, `why` says so. */
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why);
+
+/* The ranks' device touches the host's bytes as the CPU does, with no copy and no handover. */
+static inline int32_t side_of(const device_set *set, int32_t device) {
+    return device == ranks_device(set) ? set->cpu : device;
+}
 
 static inline int32_t memory_of(const device_set *set, int32_t device) {
     return set->items[device].memory;
