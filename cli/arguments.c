@@ -84,6 +84,16 @@ static ferry_status take_word(const flag *flag, const char *value, word_list *li
     return FERRY_OK;
 }
 
+static ferry_status take_list(const char *value, char **list, ferry_error *error) {
+    char *joined = NULL;
+    if (asprintf(&joined, "%s%s%s", *list ? *list : "", *list ? "," : "", value) < 0) {
+        return COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");
+    }
+    free(*list);
+    *list = joined;
+    return FERRY_OK;
+}
+
 /* A number of bytes, or of K, M or G, which are powers of 1024 however they are spelled. */
 static bool parse_size(const char *text, uint64_t *size) {
     static const char units[] = "KMG";
@@ -132,6 +142,8 @@ static ferry_status take_value(const flag *flag, const char *value, arguments *a
     case FLAG_TEXT:
         *(const char **)target = value;
         return FERRY_OK;
+    case FLAG_LIST:
+        return take_list(value, target, error);
     case FLAG_LIMIT:
         return take_limit(flag, value, target, error);
     case FLAG_CHOICE:
@@ -297,6 +309,12 @@ bool arguments_parse(int count, char **words, arguments *arguments, int *exit_st
                                     : parse(words + 1, arguments, &answered, &error);
     *exit_status = conclude(status, &error);
     return status == FERRY_OK && !answered;
+}
+
+void arguments_release(arguments *arguments) {
+    free(arguments->black_list);
+    free(arguments->train);
+    free(arguments->freeze);
 }
 
 ferry_options arguments_placement(const arguments *arguments) {

@@ -45,7 +45,8 @@ typedef struct arguments {
 
     const char *devices;
     word_list device_options, plugins;
-    const char *black_list, *assign, *write_assignment;
+    char *black_list;
+    const char *assign, *write_assignment;
     ferry_assignment *assignment; /* what --assign names, once main has read it */
     bool strict, no_fusion;
     int placement, precision;
@@ -56,7 +57,7 @@ typedef struct arguments {
     double learning_rate, weight_decay;
     int64_t batch, seed, classes;
     const char *weights, *loss_input, *train_from;
-    word_list train, freeze;
+    char *train, *freeze;
 
     word_list data, test_data;
     const char *labels, *test_labels, *label_column, *mean, *deviation;
@@ -81,6 +82,8 @@ typedef struct arguments {
 /* Returns true where the command should run. Otherwise it has printed help, the version or an
  * error, and `*exit_status` is set. */
 bool arguments_parse(int count, char **words, arguments *arguments, int *exit_status);
+/* Follows arguments_parse, whatever that returned. */
+void arguments_release(arguments *arguments);
 
 /* The placement flags. The result points into `arguments`. */
 ferry_options arguments_placement(const arguments *arguments);

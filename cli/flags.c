@@ -55,10 +55,10 @@ static const flag model_flags[] = {
     {"--batch", "N", FLAG_POSITIVE, AT(batch), "(default: the model's, or 32)"},
     {"--seed", "N", FLAG_COUNT, AT(seed), "of weights, shuffling and synthetic data (default 0)"},
     {"--weights", "FILE", FLAG_TEXT, AT(weights), "start from the tensors of a safetensors file"},
-    {"--train", "GLOB,...", FLAG_REPEATED, AT(train), "train these tensors alone"},
+    {"--train", "GLOB,...", FLAG_LIST, AT(train), "train these tensors alone"},
     {"--train-from", "TENSOR", FLAG_TEXT, AT(train_from),
      "train only the part of an ONNX model after it"},
-    {"--freeze", "GLOB,...", FLAG_REPEATED, AT(freeze), "do not train these"},
+    {"--freeze", "GLOB,...", FLAG_LIST, AT(freeze), "do not train these"},
     {"--classes", "N", FLAG_POSITIVE, AT(classes),
      "replace the last dense layer with one of N outputs"},
     {"--loss-input", "TENSOR", FLAG_TEXT, AT(loss_input),
@@ -85,19 +85,18 @@ static const flag conform_flags[] = {
     {"--case", "GLOB", FLAG_REPEATED, AT(cases), "run only these cases, or those of these ops"},
     {"--timeout", "S", FLAG_REAL, AT(timeout), "after which a case has hung (default 60)"},
     {"--no-isolation", NULL, FLAG_SWITCH, AT(no_isolation), "stay in one process, for a debugger"},
+    {0}};
+
+static const flag device_flags[] = {
     {"--device-option", "DEVICE.KEY=VALUE", FLAG_REPEATED, AT(device_options),
-     "such as simnpu.mode=fused"},
-    {"--plugin", "FILE", FLAG_REPEATED, AT(plugins),
-     "with the device, or with custom ops to test on it"},
-    {"--threads", "N", FLAG_POSITIVE, AT(threads), "that the host offers the device"},
+     "such as simnpu.schedule=lazy"},
+    {"--plugin", "FILE", FLAG_REPEATED, AT(plugins), "devices and ops; joins FERRY_PLUGIN_PATH"},
+    {"--threads", "N", FLAG_POSITIVE, AT(threads), "for CPU kernels (default: the usable cores)"},
     {0}};
 
 static const flag placement_flags[] = {
     {"--devices", "NAME,...", FLAG_TEXT, AT(devices), "in order of priority (default npu,gpu,cpu)"},
-    {"--device-option", "DEVICE.KEY=VALUE", FLAG_REPEATED, AT(device_options),
-     "such as simnpu.schedule=lazy"},
-    {"--plugin", "FILE", FLAG_REPEATED, AT(plugins), "devices and ops; joins FERRY_PLUGIN_PATH"},
-    {"--black-list", "OP,...", FLAG_TEXT, AT(black_list),
+    {"--black-list", "OP,...", FLAG_LIST, AT(black_list),
      "keep off accelerators; joins CUSTOM_DEVICE_BLACK_LIST"},
     {"--assign", "FILE", FLAG_TEXT, AT(assign), "a table that puts nodes on devices"},
     {"--placement", "priority|cost", FLAG_CHOICE, AT(placement),
@@ -105,7 +104,6 @@ static const flag placement_flags[] = {
     {"--precision", "f32|f16", FLAG_CHOICE, AT(precision),
      "f16: let devices compute in it, with loss scaling"},
     {"--strict", NULL, FLAG_SWITCH, AT(strict), "fail on a fallback that was not asked for"},
-    {"--threads", "N", FLAG_POSITIVE, AT(threads), "for CPU kernels (default: the usable cores)"},
     {"--memory", "DEVICE=SIZE", FLAG_LIMIT, AT(memory),
      "the most for state and activations, such as simnpu=40M"},
     {"--no-fusion", NULL, FLAG_SWITCH, AT(no_fusion), "launch each op alone"},
@@ -135,7 +133,8 @@ const flag_group flag_groups[] = {{"data", STEPPING, data_flags},
                                   {"the plan", 1U << COMMAND_PLAN, plan_flags},
                                   {"checking", 1U << COMMAND_CHECK, check_flags},
                                   {"testing", 1U << COMMAND_CONFORM, conform_flags},
-                                  {"placement", EVERY & ~(1U << COMMAND_CONFORM), placement_flags},
+                                  {"placement", STEPPING | 1U << COMMAND_RUN, placement_flags},
+                                  {"devices", EVERY, device_flags},
                                   {"output", EVERY, output_flags},
                                   {0}};
 

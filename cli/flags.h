@@ -16,6 +16,7 @@ extern const command_info command_table[COMMAND_COUNT];
 typedef enum flag_kind {
     FLAG_SWITCH,   /* bool */
     FLAG_TEXT,     /* const char * */
+    FLAG_LIST,     /* char *: all of its values, with commas between */
     FLAG_REPEATED, /* word_list */
     FLAG_FILES,    /* word_list, which the words after the flag's value also join */
     FLAG_LIMIT,    /* limit_list */

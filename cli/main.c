@@ -25,6 +25,7 @@ int main(int count, char **words) {
             read == FERRY_OK ? commands[arguments.command](&arguments) : conclude(read, &error);
         ferry_assignment_destroy(arguments.assignment);
     }
+    arguments_release(&arguments);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         (void)fputs("ferry: cannot write to standard output\n", stderr);
         return EXIT_FAILURE;

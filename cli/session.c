@@ -9,21 +9,6 @@
 #include <unistd.h>
 #include <uv.h>
 
-static ferry_status join(const word_list *list, char **joined, ferry_error *error) {
-    size_t size = 0;
-    for (size_t index = 0; index < list->count; index++) {
-        size += strlen(list->items[index]) + 1;
-    }
-    if (size == 0) {
-        return FERRY_OK;
-    }
-    char *end = *joined = malloc(size);
-    for (size_t index = 0; end && index < list->count; index++) {
-        end += sprintf(end, "%s%s", index ? "," : "", list->items[index]);
-    }
-    return end ? FERRY_OK : COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");
-}
-
 static ferry_status open_builtin(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     if (given->train_from || given->loss_input) {
@@ -40,8 +25,6 @@ static ferry_status open_builtin(session *session, ferry_error *error) {
 
 static ferry_status open_model(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
-    PASS_UP(join(&given->train, &session->train, error));
-    PASS_UP(join(&given->freeze, &session->freeze, error));
     session->builtin = builtin_find(given->model);
     if (session->builtin) {
         return open_builtin(session, error);
@@ -57,8 +40,8 @@ static ferry_status open_model(session *session, ferry_error *error) {
     }
     ferry_onnx_options options =
         FERRY_ONNX_OPTIONS(.plugins = given->plugins.items, .plugin_count = given->plugins.count,
-                           .train = session->train, .train_from = given->train_from,
-                           .freeze = session->freeze,
+                           .train = given->train, .train_from = given->train_from,
+                           .freeze = given->freeze,
                            .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
     PASS_UP(ferry_onnx_load(given->model, &options, &printing_hooks, &session->onnx, error));
     if (given->command == COMMAND_TRAIN && given->data.count == 0) {
@@ -112,8 +95,8 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .loss_input = given->loss_input,
                        .loss = given->loss == NOT_GIVEN ? FERRY_LOSS_CROSS_ENTROPY
                                                         : (ferry_loss)given->loss,
-                       .optimizer = &session->optimizer, .train = builtin ? session->train : NULL,
-                       .freeze = builtin ? session->freeze : NULL, .fetches = given->fetches.items,
+                       .optimizer = &session->optimizer, .train = builtin ? given->train : NULL,
+                       .freeze = builtin ? given->freeze : NULL, .fetches = given->fetches.items,
                        .fetch_count = given->fetches.count, .data = session->data.dataset,
                        .test = session->test.dataset,
                        .batch = given->batch != NOT_GIVEN ? given->batch
@@ -165,8 +148,6 @@ int with_session(const arguments *arguments, ferry_status (*use)(session *, ferr
     data_files_close(&session.test);
     data_files_close(&session.data);
     ferry_onnx_destroy(session.onnx);
-    free(session.train);
-    free(session.freeze);
     return conclude(status, &error);
 }
 

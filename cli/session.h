@@ -18,7 +18,6 @@ typedef struct session {
     const builtin *builtin; /* or else `onnx` */
     sized_model sized;
     ferry_onnx *onnx;
-    char *train, *freeze; /* every value of the flag, joined */
     data_files data, test;
     ferry_optimizer optimizer;
     ferry_trainer *trainer;

@@ -104,6 +104,8 @@ static const struct {
     {FERRY "plan divnet --devices cpu --black-list reluu", 2, "did you mean 'relu'?"},
     {FERRY "plan divnet --devices simnpu,cpu --device-option simnpu.ops=matmul --strict", 1,
      "strict"},
+    {FERRY "plan divnet --devices cpu --black-list reluu --black-list relu", 2, "'reluu'"},
+    {FERRY "devices --strict", 2, "devices does not take --strict"},
     {FERRY "plan mlp --memory 40M", 2, "--memory takes DEVICE=SIZE"},
     {FERRY "plan mlp --memory cpu=4X", 2, "--memory takes DEVICE=SIZE"},
     {FERRY "plan mlp --devices cpu --memory cpu=1G --memory cpu=0.5KiB", 1, "512"},
