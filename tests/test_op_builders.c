@@ -283,7 +283,8 @@ START_TEST(builders_name_what_is_wrong) {
     ASSERT_REFUSED(ferry_dropout(x, NULL, 0.5), "needs a name");
     ASSERT_REFUSED(ferry_dropout(x, "drop", NAN), "the probability must be finite");
     ASSERT_REFUSED(ferry_conv(x, x, none, NULL), "1 to 3 spatial axes, not shape [2, 3]");
-    ASSERT_REFUSED(ferry_conv(image, image, none, &(ferry_window){0}), "struct_size is 0");
+    ASSERT_REFUSED(ferry_conv(image, image, none, &(ferry_window){0}),
+                   "must come from FERRY_WINDOW");
     ASSERT_REFUSED(ferry_max_pool(image, NULL), "the window's size needs one number");
     ASSERT_REFUSED(ferry_max_pool(image, &FERRY_WINDOW(.size = S(INT64_MAX))), "is too large");
     ASSERT_REFUSED(ferry_conv_transpose(image, x, none, NULL), "differ in rank");

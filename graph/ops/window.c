@@ -1,6 +1,6 @@
 #include "graph/ops/window.h"
 
-#include <string.h>
+#include "base/hooks.h"
 
 /* The most that a stride, padding or dilation may be. Times any length, it still fits 62 bits. */
 #define MAX_WINDOW_NUMBER (INT64_C(1) << 22)
@@ -106,13 +106,11 @@ bool window_complete(ferry_value x, const char *op, const ferry_window *given, b
         build_fail(x.entry, op, NOT_SPATIAL, shape_phrase(&shape).text);
         return false;
     }
-    if (given && given->struct_size == 0) {
-        build_fail(x.entry, op, "the window's struct_size is 0; make it with FERRY_WINDOW");
+    if (!copy_sized_struct(options, sizeof *options, given)) {
+        build_fail(x.entry, op,
+                   "the window must come from FERRY_WINDOW, and set no field that this version of "
+                   "Ferry lacks");
         return false;
-    }
-    if (given) {
-        memcpy(options, given,
-               given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
     }
     options->struct_size = sizeof *options;
     options->groups += options->groups == 0;

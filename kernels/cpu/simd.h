@@ -4,6 +4,7 @@
 #ifndef FERRY_KERNELS_CPU_SIMD_H
 #define FERRY_KERNELS_CPU_SIMD_H
 
+#include "kernels/cpu/winograd.h"
 #include "kernels/kernel.h"
 
 enum {
@@ -84,6 +85,14 @@ typedef struct simd_update {
     float correction;                               /* multiplies the second moment's root */
 } simd_update;
 
+/* A run of `count` elements in each of several planes. On the canvas, element i of plane p lies at
+ * places[i] + p, so one vector holds as many planes as it has lanes. */
+typedef struct simd_planes {
+    int64_t planes, stride, count;
+    const int64_t *places; /* then valid ones, up to at least `lanes` */
+    float *canvas;
+} simd_planes;
+
 /* A window that slides over up to `lanes` planes at once, one plane in each lane of a vector, so
  * that no stride, dilation or narrow row wastes a lane. The planes are first spread on a padded
  * canvas, an aligned array of vectors. All tables hold offsets into it, counted in floats. */
@@ -143,6 +152,11 @@ typedef struct simd_kernels {
     void (*sgd)(const simd_update *update);
     void (*momentum)(const simd_update *update);
     void (*adam)(const simd_update *update);
+
+    /* To the canvas, with zeros in the lanes that are left over; and back. */
+    void (*spread)(const simd_planes *planes, const float *source);
+    void (*collect)(const simd_planes *planes, float *result);
+    const winograd_kernels *winograd;
 
     /* Between dense planes and the canvas. Element i is divided by divisors[i], where given. */
     void (*window_spread)(const simd_window *window, const float *source, const float *divisors);

@@ -291,6 +291,25 @@ static ferry_shape spatial_axes(const ferry_shape *shape) {
     return axes;
 }
 
+static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_shape x_shape,
+                           ferry_shape size, int64_t filters, int64_t groups) {
+    attributes[4] = INTEGER(groups);
+    ferry_shape w_shape = {
+        x_shape.rank,
+        {filters, x_shape.dims[1] / groups, size.dims[0], size.dims[1], size.dims[2]}};
+    ferry_operand operands[3];
+    operands[0] = floats(trial, x_shape);
+    operands[1] = floats(trial, w_shape);
+    operands[2] = floats(trial, FERRY_SHAPE(filters));
+    const ferry_node *conv =
+        trial_node(trial, "conv", attributes, true, operands, 2U + flip(trial));
+    ferry_operand dy = floats(trial, conv->outputs[0].shape);
+    attributes[5] = LIST(spatial_axes(&x_shape));
+    TRIAL_NODE(trial, "conv_input_grad", attributes, true, dy, operands[1]);
+    attributes[5] = LIST(size);
+    TRIAL_NODE(trial, "conv_weight_grad", attributes, true, dy, operands[0]);
+}
+
 static void build_conv(trial *trial) {
     static const struct {
         int64_t groups, inputs, outputs;
@@ -303,20 +322,38 @@ static void build_conv(trial *trial) {
     ferry_shape size;
     ferry_attribute attributes[6];
     draw_window(trial, attributes, &x_shape, &size, kind == 3);
-    attributes[4] = INTEGER(groups);
-    ferry_shape w_shape = {x_shape.rank,
-                           {filters, inputs, size.dims[0], size.dims[1], size.dims[2]}};
-    ferry_operand operands[3];
-    operands[0] = floats(trial, x_shape);
-    operands[1] = floats(trial, w_shape);
-    operands[2] = floats(trial, FERRY_SHAPE(filters));
-    const ferry_node *conv =
-        trial_node(trial, "conv", attributes, true, operands, 2U + flip(trial));
-    ferry_operand dy = floats(trial, conv->outputs[0].shape);
-    attributes[5] = LIST(spatial_axes(&x_shape));
-    TRIAL_NODE(trial, "conv_input_grad", attributes, true, dy, operands[1]);
-    attributes[5] = LIST(size);
-    TRIAL_NODE(trial, "conv_weight_grad", attributes, true, dy, operands[0]);
+    add_conv_nodes(trial, attributes, x_shape, size, filters, groups);
+}
+
+/* A square filter of `taps` over images, with padding of up to `most_padding` on each side. */
+static void add_square_conv(trial *trial, ferry_shape x_shape, int64_t filters, int64_t groups,
+                            int64_t taps, int64_t stride, int64_t most_padding) {
+    ferry_attribute attributes[6] = {LIST(FERRY_SHAPE(stride, stride)), LIST(FERRY_SHAPE(0, 0)),
+                                     LIST(FERRY_SHAPE(0, 0)), LIST(FERRY_SHAPE(1, 1))};
+    bool centred = flip(trial);
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t before = centred ? taps / 2 : trial_draw(trial, 0, most_padding);
+        int64_t after = centred ? taps / 2 : trial_draw(trial, 0, most_padding);
+        int64_t *length = &x_shape.dims[2 + axis];
+        attributes[1].list.dims[axis] = before;
+        attributes[2].list.dims[axis] = after;
+        *length = *length + before + after < taps ? taps : *length;
+    }
+    add_conv_nodes(trial, attributes, x_shape, FERRY_SHAPE(taps, taps), filters, groups);
+}
+
+/* Several blocks of tiles, or several bands or chunks of channels. */
+static void build_winograd(trial *trial) {
+    static const struct {
+        int64_t images, side, inputs, outputs;
+    } leasts[] = {{2, 18, 9, 9}, {1, 7, 62, 12}, {1, 7, 12, 62}, {1, 4, 28, 28}, {7, 6, 13, 13}};
+    uint64_t kind = trial->seed % COUNT_OF(leasts);
+    ferry_shape x_shape =
+        FERRY_SHAPE(leasts[kind].images, leasts[kind].inputs, leasts[kind].side, leasts[kind].side);
+    for (int axis = 0; axis < 4; axis++) {
+        x_shape.dims[axis] += trial_draw(trial, 0, axis ? 6 : 1);
+    }
+    add_square_conv(trial, x_shape, leasts[kind].outputs + trial_draw(trial, 0, 7), 1, 3, 1, 2);
 }
 
 static void build_pool(trial *trial) {
@@ -436,6 +473,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"matmul", 90, build_matmul, matches_both},
     {"attention", 24, build_attention, matches_both},
     {"conv", 72, build_conv, matches_both},
+    {"winograd", 10, build_winograd, matches_both},
     {"pool", 40, build_pool, matches_both},
     {"reduction", 60, build_reduction, matches_both},
     {"softmax", 50, build_softmax, matches_both},

@@ -1,5 +1,5 @@
 /* Depthwise convolution and pooling, a block of planes at a time: see simd_window. */
-#include "devices/cpu/ops/planes.h"
+#include "devices/cpu/ops/convolution/methods.h"
 
 #include <math.h>
 #include <string.h>
@@ -190,15 +190,7 @@ static void add_weighted_sum(cpu_planner *planner, planes_plan plan) {
     plan_step(planner, run_sum, plan.tasks, &plan, sizeof plan);
 }
 
-void plan_depthwise(cpu_planner *planner, const geometry *geometry) {
-    add_weighted_sum(planner, forward_plan(planner, geometry, true));
-}
-
-void plan_depthwise_input_grad(cpu_planner *planner, const geometry *geometry) {
-    add_weighted_sum(planner, backward_plan(planner, geometry, true));
-}
-
-void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geometry) {
+static void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geometry) {
     planes_plan plan = forward_plan(planner, geometry, true);
     int64_t lanes = planner->runtime->simd->lanes;
     plan.source = 1;
@@ -206,6 +198,19 @@ void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geometry) 
         plan_scratch(planner, plan.tasks, divide_up(plan.channels, lanes) * lanes * geometry->taps);
     plan_step(planner, run_weight_gradient, plan.tasks, &plan, sizeof plan);
     plan_step(planner, run_weight_totals, 1, &plan, sizeof plan);
+}
+
+bool plan_depthwise(cpu_planner *planner, const convolution *shape) {
+    if (shape->groups == 1 || shape->inputs > 1 || shape->outputs > 1) {
+        return false;
+    }
+    if (shape->pass == CONV_WEIGHT_GRAD) {
+        plan_depthwise_weight_grad(planner, &shape->geometry);
+    } else {
+        add_weighted_sum(planner, (shape->pass == CONV_FORWARD ? forward_plan : backward_plan)(
+                                      planner, &shape->geometry, true));
+    }
+    return true;
 }
 
 /* ---- Pooling ---- */

@@ -8,6 +8,7 @@
 #include "kernels/cpu/generic/optimizer.h"
 #include "kernels/cpu/generic/softmax.h"
 #include "kernels/cpu/generic/window.h"
+#include "kernels/cpu/generic/winograd.h"
 
 const simd_kernels SET_SYMBOL = {
     .name = SET_NAME,
@@ -36,6 +37,9 @@ const simd_kernels SET_SYMBOL = {
     .sgd = sgd,
     .momentum = momentum,
     .adam = adam,
+    .spread = spread,
+    .collect = collect,
+    .winograd = &winograd,
     .window_spread = window_spread,
     .window_collect = window_collect,
     .window_sum = window_sum,

@@ -1,0 +1,68 @@
+/* Between planes and a canvas, which has a plane in each lane. */
+#ifndef FERRY_KERNELS_CPU_GENERIC_CANVAS_H
+#define FERRY_KERNELS_CPU_GENERIC_CANVAS_H
+
+#include "kernels/cpu/generic/vector.h"
+
+/* Asks the cache for `count` floats, `ahead` of `from`. They may lie past the array's end. */
+INLINE void fetch_lines(const float *from, int64_t ahead, const int64_t count) {
+    uintptr_t next = (uintptr_t)from + (uintptr_t)ahead * sizeof(float);
+    UNROLL for (int64_t at = 0; at < count; at += LINE) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): only an address, which is never read */
+        __builtin_prefetch((const void *)(next + (uintptr_t)at * sizeof(float)));
+    }
+}
+
+/* Planes that are read side by side come in pieces too short for the processor to foresee. So each
+ * block asks for the same place in the next planes. */
+INLINE void fetch_next_planes(const float *block, int64_t stride, int64_t at) {
+    if (at % LINE < LANES) {
+        UNROLL for (int64_t plane = LANES; plane < 2 * LANES; plane++) {
+            fetch_lines(block, plane * stride, 1);
+        }
+    }
+}
+
+/* Where a vector that would start at `at` is better put. The last one overlaps the one before,
+ * since on some processors a part of a vector takes many times as long to store as the whole. */
+INLINE int64_t whole_vector_at(int64_t at, int64_t count) {
+    return count < LANES ? 0 : at_most(at, count - LANES);
+}
+
+static void spread(const simd_planes *given, const float *source) {
+    simd_planes planes = *given;
+    for (int64_t plane = 0; plane < planes.planes; plane += LANES) {
+        for (int64_t next = 0; next < planes.count; next += LANES) {
+            int64_t at = whole_vector_at(next, planes.count);
+            const float *from = source + plane * planes.stride + at;
+            vec block[LANES];
+            fetch_next_planes(from, planes.stride, next);
+            vec_load_columns(block, from, planes.stride, planes.planes - plane, planes.count);
+            UNROLL for (int index = 0; index < LANES; index++) {
+                if (index < planes.count) {
+                    vec_store(planes.canvas + plane + planes.places[at + index], block[index],
+                              LANES);
+                }
+            }
+        }
+    }
+}
+
+static void collect(const simd_planes *given, float *result) {
+    simd_planes planes = *given;
+    for (int64_t plane = 0; plane < planes.planes; plane += LANES) {
+        for (int64_t next = 0; next < planes.count; next += LANES) {
+            int64_t at = whole_vector_at(next, planes.count);
+            float *to = result + plane * planes.stride + at;
+            vec block[LANES];
+            fetch_next_planes(to, planes.stride, next);
+            UNROLL for (int index = 0; index < LANES; index++) {
+                block[index] = vec_load(planes.canvas + plane + planes.places[at + index], LANES);
+            }
+            vec_transpose(block);
+            vec_store_rows(to, planes.stride, block, planes.planes - plane, planes.count);
+        }
+    }
+}
+
+#endif
