@@ -23,10 +23,21 @@ const op_descriptor *op_table_find(const op_table *table, const char *name) {
     return op_find(name);
 }
 
+/* Each table has its own copies of them. */
+static bool has_same_kernels(const ferry_custom_op *a, const ferry_custom_op *b) {
+    bool same = a->kernel_count == b->kernel_count;
+    for (size_t at = 0; same && at < a->kernel_count; at++) {
+        const ferry_custom_kernel *x = a->kernels[at], *y = b->kernels[at];
+        same = strcmp(x->device, y->device) == 0 && x->tile == y->tile && x->run == y->run &&
+               x->code == y->code;
+    }
+    return same;
+}
+
 static bool is_same(const ferry_custom_op *a, const ferry_custom_op *b) {
     return a->compute == b->compute && a->infer == b->infer && a->gradient == b->gradient &&
            a->inputs == b->inputs && a->outputs == b->outputs && a->attributes == b->attributes &&
-           a->kernels == b->kernels;
+           has_same_kernels(a, b);
 }
 
 static ferry_status add(op_table *table, const ferry_custom_op *definition, const char *file,

@@ -5,8 +5,9 @@
  * alone and links no symbol of Ferry's: services reach it through ferry_host.
  *
  * Compatibility. A struct that starts with `struct_size` grows only at its end. Whoever fills one
- * in sets `struct_size` to its sizeof, and the reader takes absent fields as zero. The other
- * structs never change. Enumerations only gain values.
+ * in sets `struct_size` to its sizeof, and the reader takes absent fields as zero. So a plugin
+ * that is newer than Ferry touches no field past the `struct_size` that it is given. The other
+ * structs here never change. Enumerations only gain values.
  *
  * Errors. A function that takes a ferry_error and fails writes a message there. The pointer that
  * Ferry passes to a plugin is never NULL. Nothing may abort, exit or print. */
