@@ -1,4 +1,5 @@
 /* One op alone. A program of one node checks the request; the driver is then called directly. */
+#include "base/float_mode.h"
 #include "executor/executor.h"
 #include "graph/program.h"
 
@@ -102,6 +103,7 @@ static bool is_one_name(const char *device) {
 ferry_status ferry_op_prepare(const ferry_op_request *given, const ferry_options *options,
                               const ferry_hooks *hooks, ferry_prepared_op **prepared,
                               size_t *workspace_size, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     if (!prepared || !workspace_size) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "ferry_op_prepare needs places for its results");
     }
@@ -254,6 +256,7 @@ static ferry_status launch(ferry_prepared_op *prepared, const void *const *input
 
 ferry_status ferry_op_launch(ferry_prepared_op *prepared, const void *const *inputs,
                              void *const *outputs, size_t workspace_size, ferry_error *error) {
+    STEP_FLOAT_MODE();
     ferry_error failure = {.message = ""};
     return executor_leave(launch(prepared, inputs, outputs, workspace_size, &failure), &failure,
                           error);

@@ -1,6 +1,7 @@
 /* Telling the formats apart, and bringing each to rows that can be read at random. */
 #include "formats/array.h"
 
+#include "base/float_mode.h"
 #include "formats/csv.h"
 #include "formats/gzip.h"
 #include "formats/idx.h"
@@ -155,6 +156,7 @@ static ferry_status keep_if_loaded(ferry_status status, ferry_array **array) {
 
 ferry_status ferry_array_open(const char *path, const ferry_array_options *options,
                               const ferry_hooks *hooks, ferry_array **array, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     TRY(array_create(path, hooks, array, error));
     ferry_array *made = *array;
     ferry_status status = source_open(made->info.name, &made->hooks, &made->source, error);

@@ -2,6 +2,7 @@
 #include "formats/array.h"
 
 #include "base/element.h"
+#include "base/float_mode.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -138,6 +139,7 @@ static ferry_status check_buffer(const ferry_array *array, uint64_t rows, ferry_
 
 ferry_status ferry_array_read(const ferry_array *array, ferry_type type, void *data, size_t size,
                               ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     TRY(check_buffer(array, (uint64_t)array_rows(array), type, size, error));
     return array_read_elements(array, 0, (size_t)ferry_shape_count(&array->info.shape), type, data,
                                error);
@@ -145,6 +147,7 @@ ferry_status ferry_array_read(const ferry_array *array, ferry_type type, void *d
 
 ferry_status ferry_array_read_rows(const ferry_array *array, const int64_t *rows, size_t count,
                                    ferry_type type, void *data, size_t size, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     TRY(check_buffer(array, count, type, size, error));
     for (size_t index = 0; index < count; index++) {
         if (rows[index] < 0 || rows[index] >= array_rows(array)) {

@@ -1,4 +1,5 @@
 /* Reading an assignment table. */
+#include "base/float_mode.h"
 #include "formats/assignment.h"
 #include "formats/encoding.h"
 
@@ -204,6 +205,7 @@ static ferry_status take_line(reader *reader) {
 }
 
 static ferry_status read_table(ferry_assignment *table, source *source, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     reader reader = {.table = table, .line = 1, .error = error};
     table->name = zone_string(&table->zone, source->path);
     if (!table->name) {

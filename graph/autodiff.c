@@ -1,4 +1,5 @@
 /* Reverse-mode differentiation, by each op's gradient rule. */
+#include "base/float_mode.h"
 #include "graph/program.h"
 
 #include <ferry/ops.h>
@@ -179,6 +180,7 @@ static bool check_operands(ferry_value loss, const ferry_value *sources, size_t 
 }
 
 void autodiff(ferry_value loss, const ferry_value *sources, size_t count, ferry_value *gradients) {
+    DEFAULT_FLOAT_MODE();
     ferry_entry *entry = loss.entry;
     backward pass = {.entry = entry};
     if (check_operands(loss, sources, count)) {

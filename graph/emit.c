@@ -1,4 +1,5 @@
 /* Appending checked nodes and single-assignment values to an entry. */
+#include "base/float_mode.h"
 #include "graph/ops/storage.h"
 #include "graph/program.h"
 
@@ -151,6 +152,7 @@ static bool is_quick(const entry_node *node, const op_inference *inference) {
 
 int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *inputs,
                   size_t input_count, const ferry_attribute *attributes) {
+    DEFAULT_FLOAT_MODE();
     if (!entry_ok(entry) || !check_inputs(entry, op, inputs, input_count)) {
         return -1;
     }

@@ -1,6 +1,8 @@
 /* Programs and entries: their lifetime, their sticky error, and their inputs and outputs. */
 #include "graph/program.h"
 
+#include "base/float_mode.h"
+
 #include <string.h>
 
 const char *ferry_version(void) {
@@ -190,6 +192,7 @@ ferry_value ferry_constant(ferry_entry *entry, ferry_type type, ferry_shape shap
 }
 
 ferry_value ferry_scalar(ferry_value like, double number) {
+    DEFAULT_FLOAT_MODE();
     if (!build_ok(like)) {
         return (ferry_value){like.entry, 0};
     }

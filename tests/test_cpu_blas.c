@@ -1,8 +1,8 @@
 /* OpenBLAS as a guest: right results, no threads of its own, and loaded only when it is needed. */
 #include "tests/support/kernel_trials.h"
+#include "tests/support/process.h"
 #include "tests/support/test.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -32,17 +32,6 @@ static void assert_done_without(const char *reason) {
 
 #ifdef FERRY_OPENBLAS
 
-static int count_threads(void) {
-    int count = 0;
-    DIR *tasks = opendir("/proc/self/task");
-    ck_assert_ptr_nonnull(tasks);
-    for (struct dirent *entry = NULL; tasks && (entry = readdir(tasks));) {
-        count += entry->d_name[0] != '.';
-    }
-    ck_assert(tasks && closedir(tasks) == 0);
-    return count;
-}
-
 START_TEST(products_match_the_reference) {
     const kernel_family *family = kernel_families;
     while (strcmp(family->name, "matmul") != 0) {
@@ -64,12 +53,28 @@ START_TEST(it_loads_late_and_starts_no_threads) {
     ASSERT_OK(cpu_runtime_create(NULL, 2, &runtime, &error));
     multiply(runtime, FERRY_F64, 8);
     ck_assert(!is_loaded());
-    int threads = count_threads();
+    size_t threads = process_threads().count;
     multiply(runtime, FERRY_F64, 150);
     ck_assert(is_loaded());
-    while (count_threads() > threads) {
-        uv_sleep(1); /* the thread that loaded it may linger; one of its own would stay for ever */
-    }
+    process_await_threads(threads);
+    cpu_runtime_destroy(runtime);
+}
+END_TEST
+
+START_TEST(one_that_the_process_has_keeps_its_threads) {
+    void *library = dlopen("libopenblas.so.0", RTLD_NOW);
+    void (*set_threads)(int) = NULL;
+    int (*count_threads)(void) = NULL;
+    *(void **)&set_threads = dlsym(library, "openblas_set_num_threads");
+    *(void **)&count_threads = dlsym(library, "openblas_get_num_threads");
+    set_threads(3);
+    int threads = count_threads(); /* 1, in a build of it that has none */
+    cpu_runtime *runtime = NULL;
+    unsetenv("FERRY_CPU_GEMM");
+    ASSERT_OK(cpu_runtime_create(NULL, 2, &runtime, &error));
+    multiply(runtime, FERRY_F64, 70);
+    ck_assert_int_eq(runtime->blas.absence != NULL, threads > 1);
+    ck_assert_int_eq(count_threads(), threads);
     cpu_runtime_destroy(runtime);
 }
 END_TEST
@@ -86,6 +91,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, products_match_the_reference);
     tcase_add_test(tests, it_loads_late_and_starts_no_threads);
+    tcase_add_test(tests, one_that_the_process_has_keeps_its_threads);
     tcase_add_test(tests, it_stays_out_under_a_memory_limit);
 }
 

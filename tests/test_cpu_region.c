@@ -125,7 +125,7 @@ START_TEST(the_callers_float_mode_neither_matters_nor_changes) {
     fesetround(FE_TONEAREST);
     for (int at = 0; at < 999; at += 499) {
         ck_assert(((const float *)trial.data[sum.buffer])[at] == 1);
-#if defined(__x86_64__) || defined(__aarch64__)
+#if defined(__x86_64__) || defined(__ARM_FP)
         ck_assert(((const float *)trial.data[square.buffer])[at] == 0);
 #endif
     }

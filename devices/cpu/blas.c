@@ -2,20 +2,17 @@
 
 #ifdef FERRY_OPENBLAS
 
+#include "base/quota.h"
 #include "base/thread.h"
 
 #include <cblas.h>
 #include <dlfcn.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/resource.h>
+
+#define LIBRARY "libopenblas.so.0"
 
 typedef void (*any_function)(void);
-
-static bool is_limited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-}
 
 static any_function find(void *library, const char *name) {
     void *symbol = dlsym(library, name);
@@ -25,37 +22,56 @@ static any_function find(void *library, const char *name) {
 }
 
 /* As it loads, OpenBLAS starts a thread, with a large buffer, for each core that the loading thread
- * may use. So this thread, which is ours to bind, keeps to one core. The library is never unloaded,
- * since it leaves handlers behind. */
-static void load_on_one_core(void *context) {
-    blas *blas = context;
-    int core = sched_getcpu();
-    if (core >= 0 && core < CPU_SETSIZE) {
-        cpu_set_t cores;
-        CPU_ZERO(&cores);
-        CPU_SET((size_t)core, &cores);
-        sched_setaffinity(0, sizeof cores, &cores);
+ * may use, so that keeps to one core meanwhile. The library is never unloaded, since it leaves
+ * handlers behind. */
+static void load_on_one_core(void *result) {
+    cpu_set_t allowed;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+        sched_setaffinity(0, sizeof one, &one) != 0) {
+        return;
     }
-    void *library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     any_function set_threads = library ? find(library, "openblas_set_num_threads") : NULL;
     if (set_threads) {
         ((__typeof__(&openblas_set_num_threads))set_threads)(1);
-        blas->sgemm = find(library, "cblas_sgemm");
-        blas->dgemm = find(library, "cblas_dgemm");
     }
+    sched_setaffinity(0, sizeof allowed, &allowed);
+    *(void **)result = library;
 }
 
-bool blas_load(blas *blas) {
+/* One that the process has already is left as it is. */
+static void *open_library(bool may_start_thread) {
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
     uv_thread_t loader;
-    if (blas->absence || blas->sgemm) {
-        return !blas->absence;
+    if (!library && !may_start_thread) {
+        load_on_one_core(&library);
+    } else if (!library && thread_start(&loader, load_on_one_core, &library, NULL) == FERRY_OK) {
+        uv_thread_join(&loader);
     }
-    if (is_limited(RLIMIT_DATA) || is_limited(RLIMIT_AS)) {
-        blas->absence = "the process has a memory limit, under which it can hang";
-    } else if (thread_start(&loader, load_on_one_core, blas, NULL) != FERRY_OK) {
-        blas->absence = "no thread could be started to load it";
-    } else if (uv_thread_join(&loader) != 0 || !blas->sgemm || !blas->dgemm) {
-        blas->absence = "libopenblas.so.0 cannot be loaded";
+    return library;
+}
+
+static const char *find_products(blas *blas, void *library) {
+    any_function count_threads = library ? find(library, "openblas_get_num_threads") : NULL;
+    if (!count_threads) {
+        return LIBRARY " cannot be loaded";
+    }
+    if (((__typeof__(&openblas_get_num_threads))count_threads)() != 1) {
+        return "the process already runs it on threads of its own";
+    }
+    blas->sgemm = find(library, "cblas_sgemm");
+    blas->dgemm = find(library, "cblas_dgemm");
+    return blas->sgemm && blas->dgemm ? NULL : LIBRARY " lacks CBLAS";
+}
+
+bool blas_load(blas *blas, bool may_start_thread) {
+    if (!blas->absence && !blas->sgemm) {
+        blas->absence = quota_of_memory()
+                            ? "the process has a memory limit, under which it can hang"
+                            : find_products(blas, open_library(may_start_thread));
     }
     return !blas->absence;
 }
@@ -81,7 +97,8 @@ void blas_multiply(const blas *blas, const blas_product *product) {
 
 #else
 
-bool blas_load(blas *blas) {
+bool blas_load(blas *blas, bool may_start_thread) {
+    (void)may_start_thread;
     blas->absence = "Ferry was built with BLAS=none";
     return false;
 }

@@ -21,8 +21,9 @@ typedef struct blas_product {
     int64_t a_stride, b_stride, c_stride;
 } blas_product;
 
-/* Tries once, and remembers the answer. Calls must not overlap. */
-bool blas_load(blas *blas);
+/* Tries once, and remembers the answer. Calls must not overlap. Where it may not start a thread for
+ * the purpose, it binds the caller's to its present core until the library has loaded. */
+bool blas_load(blas *blas, bool may_start_thread);
 void blas_multiply(const blas *blas, const blas_product *product);
 
 #endif

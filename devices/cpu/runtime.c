@@ -35,7 +35,7 @@ static ferry_status choose_gemm(cpu_runtime *runtime, ferry_error *error) {
     } else if (strcmp(wanted, "openblas") != 0) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "FERRY_CPU_GEMM is '%s'; it must be ferry or openblas", wanted);
-    } else if (!blas_load(&runtime->blas)) {
+    } else if (!blas_load(&runtime->blas, runtime->threads > 1)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "FERRY_CPU_GEMM asks for OpenBLAS, which cannot be used: %s",
                     runtime->blas.absence);
@@ -53,16 +53,16 @@ const blas *runtime_blas(cpu_runtime *runtime, ferry_type type, double multiplic
         return NULL;
     }
     uv_mutex_lock(&runtime->loading);
-    bool loaded = blas_load(&runtime->blas);
+    bool loaded = blas_load(&runtime->blas, runtime->threads > 1);
     uv_mutex_unlock(&runtime->loading);
     return loaded ? &runtime->blas : NULL;
 }
 
 static ferry_status set_up(cpu_runtime *runtime, size_t threads, ferry_error *error) {
     TRY(choose_kernels(&runtime->simd, error));
-    TRY(choose_gemm(runtime, error));
     TRY(thread_pool_create(runtime->hooks, threads, &runtime->pool, error));
     runtime->threads = thread_pool_size(runtime->pool);
+    TRY(choose_gemm(runtime, error));
     runtime->least_task_work = LEAST_TASK_WORK;
     (void)snprintf(runtime->description, sizeof runtime->description, "%s, %zu thread%s%s",
                    runtime->simd->title, runtime->threads, runtime->threads == 1 ? "" : "s",

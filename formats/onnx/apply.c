@@ -1,4 +1,5 @@
 /* Applying a model to inputs: as it is, rebuilt for their batch, or in pieces. */
+#include "base/float_mode.h"
 #include "formats/onnx/call.h"
 #include "graph/program.h"
 
@@ -296,6 +297,7 @@ static void apply(request *request, ferry_value *results) {
 void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mode mode,
                       const ferry_value *inputs, size_t input_count, const char *const *tensors,
                       ferry_value *results, size_t count) {
+    DEFAULT_FLOAT_MODE();
     for (size_t i = 0; i < count; i++) {
         results[i] = FERRY_NONE;
     }

@@ -1,4 +1,5 @@
 /* Loading a model, and describing it. */
+#include "base/float_mode.h"
 #include "formats/onnx/call.h"
 
 #include <string.h>
@@ -83,6 +84,7 @@ static ferry_status classify_tensors(ferry_onnx *model, ferry_error *error) {
 
 static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onnx_options *options,
                             ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     TRY(op_table_add_all(&model->ops, options->custom_ops, options->custom_op_count,
                          options->plugins, options->plugin_count, error));
     TRY(onnx_flatten(model, error));

@@ -1,4 +1,5 @@
 /* Writing a trained model. The messages that change are copied, so the model stays as it is. */
+#include "base/float_mode.h"
 #include "executor/executor.h"
 #include "formats/atomic_file.h"
 #include "formats/onnx/missing.h"
@@ -154,6 +155,7 @@ static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *ex
 
 ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor, const char *path,
                              ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     if (!model || !executor || !path) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "saving needs a model, an executor and a path");
     }

@@ -1,4 +1,5 @@
 /* Concatenation and padding. */
+#include "base/float_mode.h"
 #include "graph/ops/rules.h"
 
 static ferry_status infer_concat(op_inference *inference) {
@@ -160,6 +161,7 @@ static ferry_value repeat_along(ferry_value x, int axis, int64_t before, int64_t
 
 ferry_value ferry_pad(ferry_value x, ferry_shape before, ferry_shape after, ferry_pad_mode mode,
                       ferry_value fill) {
+    DEFAULT_FLOAT_MODE();
     if ((unsigned)mode > FERRY_PAD_WRAP) {
         return build_fail(x.entry, "pad", "%d is not a ferry_pad_mode", (int)mode);
     }

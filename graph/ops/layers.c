@@ -1,4 +1,5 @@
 /* Layers: ops together with the parameters that they declare. */
+#include "base/float_mode.h"
 #include "graph/ops/window.h"
 
 #define BATCH_NORM_EPSILON 1e-5
@@ -36,6 +37,7 @@ static ferry_value parameter(ferry_value x, const char *name, const char *suffix
 /* A weight [outputs, ...] and its bias, uniform within 1 / sqrt(the inputs to one output). */
 static ferry_value weight_and_bias(ferry_value x, const char *name, ferry_shape shape,
                                    ferry_value *bias) {
+    DEFAULT_FLOAT_MODE();
     double inputs = 1;
     for (int axis = 1; axis < shape.rank; axis++) {
         inputs *= (double)shape.dims[axis];
@@ -98,6 +100,7 @@ static void track(ferry_value running, ferry_value sample, double correction) {
 }
 
 ferry_value ferry_batch_norm_layer(ferry_value x, const char *name, bool training) {
+    DEFAULT_FLOAT_MODE();
     if (!layer_begin(x, name, "batch_norm", 2)) {
         return FERRY_NONE;
     }

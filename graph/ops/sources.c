@@ -1,4 +1,5 @@
 /* Ops that make a tensor from nothing, or change its type. */
+#include "base/float_mode.h"
 #include "graph/ops/rules.h"
 
 static ferry_status infer_type(op_inference *inference, uint32_t types) {
@@ -41,6 +42,7 @@ const op_descriptor op_full = {
 };
 
 ferry_value ferry_full(ferry_entry *entry, ferry_type type, ferry_shape shape, double number) {
+    DEFAULT_FLOAT_MODE();
     if (type == FERRY_C64) {
         return complex_from_real(ferry_full(entry, FERRY_F32, shape, number));
     }
@@ -59,6 +61,7 @@ ferry_value ferry_full(ferry_entry *entry, ferry_type type, ferry_shape shape, d
 
 ferry_value ferry_full_integer(ferry_entry *entry, ferry_type type, ferry_shape shape,
                                int64_t number) {
+    DEFAULT_FLOAT_MODE();
     if (!ferry_type_size(type) || !type_is(type, TYPES_INTEGER | TYPES_BOOL)) {
         return ferry_full(entry, type, shape, (double)number);
     }

@@ -1,6 +1,7 @@
 #include "tests/support/nets.h"
 
 #include "base/element.h"
+#include "base/float_mode.h"
 #include "base/random.h"
 
 #include <stdlib.h>
@@ -27,6 +28,16 @@ ferry_program *net_create(const builtin *model, ferry_algorithm algorithm,
     return program;
 }
 
+/* The test may have asked for traps. */
+static void fill_input(const ferry_tensor_report *input, int step, void *data) {
+    DEFAULT_FLOAT_MODE();
+    uint64_t key = random_key((uint64_t)step, input->name);
+    for (int64_t at = 0, elements = ferry_shape_count(&input->shape); at < elements; at++) {
+        double number = random_uniform(key, (uint64_t)at);
+        element_set_real(input->type, data, at, input->type == FERRY_F32 ? 1 + number : 2 * number);
+    }
+}
+
 ferry_status net_try_step(ferry_executor *executor, int step, float *loss, ferry_error *error) {
     const ferry_tensor_report *const *inputs = ferry_executor_report(executor, "train")->inputs;
     ferry_feed feeds[MAX_MODEL_INPUTS + 1];
@@ -35,12 +46,7 @@ ferry_status net_try_step(ferry_executor *executor, int step, float *loss, ferry
         const ferry_tensor_report *input = inputs[count];
         void *data = malloc(input->size);
         ck_assert_ptr_nonnull(data);
-        uint64_t key = random_key((uint64_t)step, input->name);
-        for (int64_t at = 0, elements = ferry_shape_count(&input->shape); at < elements; at++) {
-            double number = random_uniform(key, (uint64_t)at);
-            element_set_real(input->type, data, at,
-                             input->type == FERRY_F32 ? 1 + number : 2 * number);
-        }
+        fill_input(input, step, data);
         feeds[count] = (ferry_feed){input->name, data, input->size};
     }
     ferry_status status = ferry_run(executor, "train", feeds, count,
