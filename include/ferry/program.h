@@ -19,7 +19,8 @@ extern "C" {
 /* "MAJOR.MINOR.PATCH" */
 #define FERRY_VERSION                                                                              \
     FERRY_PRIVATE_DOTTED(FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR, FERRY_VERSION_PATCH)
-#define FERRY_PRIVATE_DOTTED(major, minor, patch) FERRY_PRIVATE_QUOTED(major.minor.patch)
+#define FERRY_PRIVATE_DOTTED(major, minor, patch)                                                  \
+    FERRY_PRIVATE_QUOTED(major) "." FERRY_PRIVATE_QUOTED(minor) "." FERRY_PRIVATE_QUOTED(patch)
 #define FERRY_PRIVATE_QUOTED(text) #text
 
 /* The version of the library that is running. */

@@ -68,7 +68,7 @@ cd "$work"
 if [ -e "$project/.git" ]; then
     quietly git clone "$project" clone
     quietly make -C clone dist
-    (umask 077 && quietly git clone "$project" second)
+    (umask 077 && quietly git clone clone second)
     quietly env TZ=Asia/Tokyo make -C second dist
     cmp clone/build/ferry-*.tar.gz second/build/ferry-*.tar.gz || fail "two clones' archives differ"
 else
@@ -122,7 +122,7 @@ cat >tools/pkg-config <<END
 case "\$*" in *openblas* | *mpi*) exit 1 ;; esac
 exec $(command -v pkg-config) "\$@"
 END
-for tool in git cc gcc mpicc; do
+for tool in git mpicc; do
     ln -s /bin/false tools/$tool
 done
 chmod +x tools/compiler tools/pkg-config
@@ -132,6 +132,8 @@ quietly env PATH="$work/tools:$PATH" make -C archive "$jobs" install DESTDIR="$w
     PREFIX=/opt/ferry CC=compiler CPPFLAGS="-I$work/tools" CFLAGS='-O0 -fno-ident' LDFLAGS=-Wl,-z,now
 grep -e ' -c ' commands >compiles
 grep -e ' -o ' commands | grep -v -e ' -c ' -e ' -r ' >links
+[ "$(wc -l <compiles)" = "$(find archive/build -name '*.d' -o -name '*_schema.o' | wc -l)" ] &&
+    [ "$(wc -l <links)" = "$(find stage -type f -perm -u=x | wc -l)" ] || fail "CC is ignored"
 ! grep -v -e "-I$work/tools .* -fno-ident" compiles || fail "CPPFLAGS or CFLAGS is ignored"
 ! grep -v -e '-fno-ident .*-z,now' links || fail "CFLAGS or LDFLAGS is ignored in a link"
 ! find stage ! -type d | grep -v '^stage/opt/ferry/' || fail "files lie outside PREFIX"
