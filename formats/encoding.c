@@ -17,7 +17,11 @@ size_t utf8_length(const char *at, const char *end) {
             return 0;
         }
     }
-    return length;
+    /* Longer forms than are needed, surrogates, and what lies beyond U+10FFFF. */
+    unsigned char next = length > 2 ? (unsigned char)at[1] : 0;
+    bool barred = (lead == 0xe0 && next < 0xa0) || (lead == 0xed && next >= 0xa0) ||
+                  (lead == 0xf0 && next < 0x90) || (lead == 0xf4 && next >= 0x90);
+    return barred ? 0 : length;
 }
 
 size_t utf8_encode(uint32_t code, char bytes[4]) {

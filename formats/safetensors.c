@@ -1,10 +1,10 @@
 #include "formats/safetensors.h"
 
 #include "base/layout.h"
+#include "formats/json.h"
 #include "formats/mistaken.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,50 +41,91 @@ static bool read_type(const char *name, ferry_type *type) {
     return false;
 }
 
-static bool read_counts(const json_t *list, ferry_shape *counts) {
-    size_t size = json_array_size(list);
-    *counts = (ferry_shape){.rank = (int32_t)size};
-    bool valid = json_is_array(list) && size <= FERRY_MAX_RANK;
-    for (size_t index = 0; valid && index < size; index++) {
-        const json_t *item = json_array_get(list, index);
-        counts->dims[index] = json_integer_value(item);
-        valid = json_is_integer(item) && counts->dims[index] >= 0;
+/* Gives a rank of -1 for anything but a short list of counts. */
+static void read_counts(json_reader *reader, ferry_shape *counts) {
+    *counts = (ferry_shape){.rank = -1};
+    if (!json_enter(reader, '[')) {
+        return;
     }
-    return valid;
+    bool valid = true;
+    int32_t rank = 0;
+    for (int64_t count = 0; json_next(reader); rank++) {
+        valid = json_read_count(reader, &count) && valid && rank < FERRY_MAX_RANK;
+        counts->dims[valid ? rank : 0] = count;
+    }
+    counts->rank = valid ? rank : -1;
 }
 
-static ferry_status read_tensor(const char *path, const json_t *entry, stored_tensor *tensor,
-                                ferry_error *error) {
-    const char *type = json_string_value(json_object_get(entry, "dtype"));
-    if (!read_type(type, &tensor->type)) {
-        return FAIL(error, FERRY_ERROR_FILE, "%s: the tensor '%s' has the unknown type '%s'", path,
-                    tensor->name, type ? type : "");
+/* The header's text, and where it is going. */
+typedef struct reading {
+    json_reader json;
+    const char *path;
+    zone *zone;
+    safetensors *file;
+    ferry_error *error;
+} reading;
+
+/* Reads the name of a member. Those before it in its object are in `seen`. */
+static ferry_status read_name(reading *reading, map *seen, const char **name) {
+    *name = json_read_string(&reading->json, reading->zone);
+    if (*name && map_find_name(seen, *name) >= 0) {
+        return FAIL(reading->error, FERRY_ERROR_FILE,
+                    "%s is damaged: its header has a duplicate of '%s'", reading->path, *name);
     }
-    ferry_shape range;
-    if (!read_counts(json_object_get(entry, "shape"), &tensor->shape) ||
-        !shape_checked_size(tensor->type, &tensor->shape, &tensor->size) ||
-        !read_counts(json_object_get(entry, "data_offsets"), &range) || range.rank != 2 ||
+    return *name && map_put_name(reading->zone, seen, *name, 0) ? FERRY_OK
+                                                                : FAIL_MEMORY(reading->error);
+}
+
+static ferry_status read_tensor(reading *reading, stored_tensor *tensor) {
+    json_reader *json = &reading->json;
+    const char *type = NULL;
+    ferry_shape range = tensor->shape = (ferry_shape){.rank = -1};
+    map seen = {0};
+    for (bool entered = json_enter(json, '{'); entered && json_next(json);) {
+        const char *field = NULL;
+        TRY(read_name(reading, &seen, &field));
+        if (strcmp(field, "dtype") == 0) {
+            type = json_read_string(json, reading->zone);
+        } else if (strcmp(field, "shape") == 0) {
+            read_counts(json, &tensor->shape);
+        } else if (strcmp(field, "data_offsets") == 0) {
+            read_counts(json, &range);
+        } else {
+            json_skip(json);
+        }
+    }
+    if (reading->zone->failed) {
+        return FAIL_MEMORY(reading->error);
+    }
+    if (!read_type(type, &tensor->type)) {
+        return FAIL(reading->error, FERRY_ERROR_FILE,
+                    "%s: the tensor '%s' has the unknown type '%s'", reading->path, tensor->name,
+                    type ? type : "");
+    }
+    if (!shape_checked_size(tensor->type, &tensor->shape, &tensor->size) || range.rank != 2 ||
         range.dims[1] - range.dims[0] != (int64_t)tensor->size) {
-        return FAIL(error, FERRY_ERROR_FILE,
-                    "%s is damaged: the tensor '%s' has a bad shape or bad offsets", path,
-                    tensor->name);
+        return FAIL(
+            reading->error, FERRY_ERROR_FILE,
+            "%s is damaged: the tensor '%s' has a bad shape or bad offsets, or is too large",
+            reading->path, tensor->name);
     }
     tensor->offset += (uint64_t)range.dims[0];
     return FERRY_OK;
 }
 
-static ferry_status read_notes(const char *path, json_t *notes, zone *zone, safetensors *file,
-                               ferry_error *error) {
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(notes, key, value) {
-        if (!json_is_string(value)) {
-            return FAIL(error, FERRY_ERROR_FILE, "%s is damaged: the metadata '%s' is not a string",
-                        path, key);
+static ferry_status read_notes(reading *reading) {
+    map seen = {0};
+    for (bool entered = json_enter(&reading->json, '{'); entered && json_next(&reading->json);) {
+        stored_note note = {0};
+        TRY(read_name(reading, &seen, &note.key));
+        note.value = json_read_string(&reading->json, reading->zone);
+        if (reading->zone->failed || !VECTOR_PUSH(reading->zone, &reading->file->notes, note)) {
+            return FAIL_MEMORY(reading->error);
         }
-        stored_note note = {zone_string(zone, key), zone_string(zone, json_string_value(value))};
-        if (zone->failed || !VECTOR_PUSH(zone, &file->notes, note)) {
-            return FAIL_MEMORY(error);
+        if (!note.value) {
+            return FAIL(reading->error, FERRY_ERROR_FILE,
+                        "%s is damaged: the metadata '%s' is not a string", reading->path,
+                        note.key);
         }
     }
     return FERRY_OK;
@@ -122,25 +163,19 @@ static ferry_status check_places(const source *source, uint64_t end, safetensors
     return FERRY_OK;
 }
 
-static ferry_status read_entries(const source *source, json_t *header, uint64_t start, zone *zone,
-                                 safetensors *file, ferry_error *error) {
-    const char *name = NULL;
-    json_t *entry = NULL;
-    json_object_foreach(header, name, entry) {
-        if (strcmp(name, NOTES_KEY) == 0) {
-            TRY(read_notes(source->path, entry, zone, file, error));
+/* The tensors' bytes begin at `start`. */
+static ferry_status read_entries(reading *reading, uint64_t start) {
+    map seen = {0};
+    for (bool entered = json_enter(&reading->json, '{'); entered && json_next(&reading->json);) {
+        stored_tensor tensor = {.offset = start};
+        TRY(read_name(reading, &seen, &tensor.name));
+        if (strcmp(tensor.name, NOTES_KEY) == 0) {
+            TRY(read_notes(reading));
             continue;
         }
-        stored_tensor tensor = {.name = zone_string(zone, name), .offset = start};
-        if (!tensor.name || !VECTOR_PUSH(zone, &file->tensors, tensor)) {
-            return FAIL_MEMORY(error);
-        }
-        TRY(read_tensor(source->path, entry, &file->tensors.items[file->tensors.count - 1], error));
-    }
-    TRY(check_places(source, start, file, error));
-    for (size_t index = 0; index < file->tensors.count; index++) {
-        if (!map_put_name(zone, &file->index, file->tensors.items[index].name, (int32_t)index)) {
-            return FAIL_MEMORY(error);
+        TRY(read_tensor(reading, &tensor));
+        if (!VECTOR_PUSH(reading->zone, &reading->file->tensors, tensor)) {
+            return FAIL_MEMORY(reading->error);
         }
     }
     return FERRY_OK;
@@ -183,15 +218,21 @@ ferry_status safetensors_read(const source *source, zone *zone, safetensors *fil
         return FAIL_MEMORY(error);
     }
     TRY(source_read(source, LENGTH_SIZE, text, size, error));
-    json_error_t fault;
-    json_t *header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &fault);
-    if (!header) {
-        return FAIL(error, FERRY_ERROR_FILE, "%s is damaged: at byte %d of its header, %s",
-                    source->path, fault.position, fault.text);
+    json_reader checked = {text, text + size};
+    const char *fault = json_check(&checked);
+    if (fault) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s is damaged: at byte %td of its header, %s",
+                    source->path, checked.at - text, fault);
     }
-    ferry_status status = read_entries(source, header, LENGTH_SIZE + size, zone, file, error);
-    json_decref(header);
-    return status;
+    reading reading = {{text, text + size}, source->path, zone, file, error};
+    TRY(read_entries(&reading, LENGTH_SIZE + size));
+    TRY(check_places(source, LENGTH_SIZE + size, file, error));
+    for (size_t index = 0; index < file->tensors.count; index++) {
+        if (!map_put_name(zone, &file->index, file->tensors.items[index].name, (int32_t)index)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    return FERRY_OK;
 }
 
 const stored_tensor *safetensors_find(const safetensors *file, const char *name) {
@@ -270,81 +311,95 @@ static bool place_tensors(safetensors *file, size_t *total) {
     return true;
 }
 
-static json_t *describe_tensor(const stored_tensor *tensor) {
-    json_t *shape = json_array();
-    for (int axis = 0; axis < tensor->shape.rank; axis++) {
-        if (json_array_append_new(shape, json_integer(tensor->shape.dims[axis])) != 0) {
-            json_decref(shape);
-            return NULL;
-        }
-    }
-    return json_pack("{s:s, s:o, s:[I,I]}", "dtype", type_names[tensor->type], "shape", shape,
-                     "data_offsets", (json_int_t)tensor->offset,
-                     (json_int_t)tensor->offset + (json_int_t)tensor->size);
+typedef struct writing {
+    zone *zone;
+    json_text text;
+    ferry_error *error;
+} writing;
+
+static void put(writing *writing, const char *literal) {
+    json_put(writing->zone, &writing->text, literal);
 }
 
-/* Takes `value`. */
-static ferry_status add_entry(json_t *object, const char *key, json_t *value, ferry_error *error) {
-    if (json_object_get(object, key)) {
-        json_decref(value);
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "cannot save '%s': the name is taken", key);
-    }
-    if (json_object_set_new(object, key, value) != 0) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "cannot save '%s': safetensors holds UTF-8 alone, or memory ran out", key);
-    }
-    return FERRY_OK;
+static ferry_status put_string(writing *writing, const char *string, const char *name) {
+    return json_put_string(writing->zone, &writing->text, string)
+               ? FERRY_OK
+               : FAIL(writing->error, FERRY_ERROR_ARGUMENT,
+                      "cannot save '%s': safetensors holds UTF-8 alone", name);
 }
 
-static ferry_status describe_file(const safetensors *file, json_t *header, ferry_error *error) {
-    json_t *notes = json_object_get(header, NOTES_KEY);
+/* Begins a member. Those before it in its object are in `seen`. */
+static ferry_status put_name(writing *writing, map *seen, const char *name) {
+    if (map_find_name(seen, name) >= 0) {
+        return FAIL(writing->error, FERRY_ERROR_ARGUMENT, "cannot save '%s': the name is taken",
+                    name);
+    }
+    put(writing, seen->count ? "," : "{");
+    TRY(put_string(writing, name, name));
+    put(writing, ":");
+    return map_put_name(writing->zone, seen, name, 0) ? FERRY_OK : FAIL_MEMORY(writing->error);
+}
+
+static ferry_status put_note(writing *writing, map *seen, stored_note note) {
+    TRY(put_name(writing, seen, note.key));
+    return put_string(writing, note.value, note.key);
+}
+
+static void put_counts(writing *writing, const ferry_shape *counts) {
+    put(writing, "[");
+    for (int axis = 0; axis < counts->rank; axis++) {
+        put(writing, axis ? "," : "");
+        json_put_count(writing->zone, &writing->text, (uint64_t)counts->dims[axis]);
+    }
+    put(writing, "]");
+}
+
+static ferry_status describe_file(writing *writing, const safetensors *file) {
+    map names = {0};
+    map keys = {0};
+    TRY(put_name(writing, &names, NOTES_KEY));
+    TRY(put_note(writing, &keys, (stored_note){CHECKSUM_KEY, BLANK_CHECKSUM}));
     for (size_t index = 0; index < file->notes.count; index++) {
-        const stored_note *note = &file->notes.items[index];
-        TRY(add_entry(notes, note->key, json_string(note->value), error));
+        TRY(put_note(writing, &keys, file->notes.items[index]));
     }
+    put(writing, "}");
     for (size_t index = 0; index < file->tensors.count; index++) {
         const stored_tensor *tensor = &file->tensors.items[index];
-        TRY(add_entry(header, tensor->name, describe_tensor(tensor), error));
+        TRY(put_name(writing, &names, tensor->name));
+        put(writing, "{\"dtype\":\"");
+        put(writing, type_names[tensor->type]);
+        put(writing, "\",\"shape\":");
+        put_counts(writing, &tensor->shape);
+        put(writing, ",\"data_offsets\":");
+        put_counts(writing,
+                   &FERRY_SHAPE((int64_t)tensor->offset, (int64_t)(tensor->offset + tensor->size)));
+        put(writing, "}");
     }
-    return FERRY_OK;
-}
-
-static ferry_status pack_header(zone *zone, const json_t *json, safetensors *file,
-                                unsigned char **header, size_t *size, ferry_error *error) {
-    size_t text_size = json_dumpb(json, NULL, 0, JSON_COMPACT);
-    uint64_t padded = align_up(text_size, sizeof(int64_t));
-    if (padded > MAX_HEADER_SIZE) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "names and metadata exceed the limit of 16 MiB");
-    }
-    size_t start = LENGTH_SIZE + (size_t)padded;
-    *size = start;
-    *header = text_size ? zone_allocate(zone, *size, 1) : NULL;
-    if (!*header) {
-        return FAIL_MEMORY(error);
-    }
-    memcpy(*header, &padded, LENGTH_SIZE);
-    memset(*header + LENGTH_SIZE, ' ', (size_t)padded);
-    if (json_dumpb(json, (char *)*header + LENGTH_SIZE, text_size, JSON_COMPACT) != text_size) {
-        return FAIL_MEMORY(error);
-    }
-    for (size_t index = 0; index < file->tensors.count; index++) {
-        file->tensors.items[index].offset += start;
-    }
+    put(writing, "}");
     return FERRY_OK;
 }
 
 ferry_status safetensors_lay_out(zone *zone, safetensors *file, unsigned char **header,
                                  size_t *size, ferry_error *error) {
-    json_t *json = place_tensors(file, size)
-                       ? json_pack("{s:{s:s}}", NOTES_KEY, CHECKSUM_KEY, BLANK_CHECKSUM)
-                       : NULL;
-    if (!json) {
+    if (!place_tensors(file, size)) {
         return FAIL_MEMORY(error);
     }
-    ferry_status status = describe_file(file, json, error);
-    if (status == FERRY_OK) {
-        status = pack_header(zone, json, file, header, size, error);
+    writing writing = {zone, .error = error};
+    TRY(describe_file(&writing, file));
+    uint64_t padded = align_up(writing.text.count, sizeof(int64_t));
+    if (padded > MAX_HEADER_SIZE) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "names and metadata exceed the limit of 16 MiB");
     }
-    json_decref(json);
-    return status;
+    *size = LENGTH_SIZE + (size_t)padded;
+    *header = zone_allocate(zone, *size, 1);
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    memcpy(*header, &padded, LENGTH_SIZE);
+    memset(*header + LENGTH_SIZE, ' ', (size_t)padded);
+    memcpy(*header + LENGTH_SIZE, writing.text.items, writing.text.count);
+    for (size_t index = 0; index < file->tensors.count; index++) {
+        file->tensors.items[index].offset += *size;
+    }
+    return FERRY_OK;
 }

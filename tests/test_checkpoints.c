@@ -254,7 +254,10 @@ START_TEST(a_header_that_lies_is_refused) {
         {"{\"a\":{\"dtype\":\"F8_E4M3\",\"shape\":[2],\"data_offsets\":[0,2]}}",
          "unknown type 'F8_E4M3'"},
         {"{\"__metadata__\":{\"a\":1}}", "not a string"},
-        {"{\"a\":1,\"a\":2}", "duplicate"}};
+        {"{\"a\":{\"dtype\":\"U8\",\"shape\":[2],\"data_offsets\":[0,2]},\"a\":2}", "duplicate"},
+        {"{\"a\":{\"dtype\":\"U8\",\"dtype\":\"I8\"}}", "duplicate"},
+        {"{\"a\":{\"dtype\":\"U8\",\"shape\":[2.0],\"data_offsets\":[0,2]}}", "bad shape"},
+        {"{\"a\":1,}", "at byte 7 of its header"}};
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         char bytes[256] = {(char)strlen(cases[index][0])};
         int size = 8 + sprintf(bytes + 8, "%s..", cases[index][0]);

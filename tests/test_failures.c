@@ -1,5 +1,6 @@
 /* What a failure leaves behind: a clear error, no leak, and no state silently half updated. */
-#include "tests/support/setups.h"
+#include "tests/support/life.h"
+#include "tests/support/scratch.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -130,6 +131,137 @@ START_TEST(each_driver_call_may_fail) {
 }
 END_TEST
 
+/* ---- The same through a whole life: import, compile, run, save and load ---- */
+
+enum {
+    MOST_STAGES = 16
+};
+
+typedef struct remains {
+    uint32_t state, files;
+} remains;
+
+static life begin_life(const ferry_hooks *hooks, const char *black_list, const char *options) {
+    life life = {.hooks = hooks,
+                 .options =
+                     FERRY_OPTIONS(.devices = "simnpu", .black_list = black_list, .threads = 2),
+                 .device_options = options,
+                 .checkpoint = scratch_path("checkpoint"),
+                 .exported = scratch_path("exported")};
+    (void)remove(life.checkpoint);
+    (void)remove(life.exported);
+    return life;
+}
+
+static remains remains_of(const life *life) {
+    remains now = {.files = life_file_digest(life)};
+    ASSERT_OK(life_digest(life, &now.state, &error));
+    return now;
+}
+
+/* Stores what there is before each stage, and after the last, when nothing fails. */
+static void live_undisturbed(const char *black_list, remains expected[MOST_STAGES]) {
+    life life = begin_life(NULL, black_list, NULL);
+    ck_assert_uint_lt(life_stage_count, MOST_STAGES);
+    for (size_t stage = 0; stage <= life_stage_count; stage++) {
+        expected[stage] = remains_of(&life);
+        if (stage < life_stage_count) {
+            ASSERT_OK(life_stages[stage].run(&life, &error));
+        }
+    }
+    life_end(&life);
+}
+
+static void assert_remains(const life *life, remains expected, const char *stage) {
+    remains now = remains_of(life);
+    ck_assert_msg(now.state == expected.state, "%s left the wrong state", stage);
+    ck_assert_msg(now.files == expected.files, "%s left the wrong files", stage);
+}
+
+/* protobuf-c allocates through the hooks too. */
+START_TEST(each_allocation_of_a_life_may_fail_and_changes_nothing) {
+    remains expected[MOST_STAGES];
+    live_undisturbed("momentum", expected);
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    life life = begin_life(&hooks.hooks, "momentum", NULL);
+    for (size_t stage = 0; stage < life_stage_count; stage++) {
+        const char *name = life_stages[stage].name;
+        long live = hooks.live;
+        for (long failing = 1;; failing++) {
+            ferry_error failure = {FERRY_OK, ""};
+            hooks.failing_allocation = hooks.allocations + failing;
+            ferry_status status = life_stages[stage].run(&life, &failure);
+            bool reached = hooks.allocations >= hooks.failing_allocation;
+            hooks.failing_allocation = 0;
+            if (reached && status == FERRY_OK && strcmp(name, "compile") == 0) {
+                /* It was simnpu that lacked the memory, so work has moved to the CPU. */
+                assert_remains(&life, expected[stage + 1], name);
+                ferry_executor_destroy(life.executor);
+                life.executor = NULL;
+                continue;
+            }
+            ck_assert_msg(status == (reached ? FERRY_ERROR_MEMORY : FERRY_OK) &&
+                              (!reached || strstr(failure.message, "memory")),
+                          "allocation %ld of %s: status %d, %s", failing, name, (int)status,
+                          failure.message);
+            assert_remains(&life, expected[stage + !reached], name);
+            if (!reached) {
+                break;
+            }
+            ck_assert_msg(hooks.live == live, "allocation %ld of %s leaks", failing, name);
+        }
+    }
+    life_end(&life);
+    ck_assert(hooks.live == 0 && scratch_count() == 2);
+}
+END_TEST
+
+/* After a failure in a stage, the state is as before it, or as after it, or cannot be used. */
+static bool is_whole_or_refused(life *life, const remains *around, const ferry_error *failure) {
+    uint32_t state = 0;
+    ck_assert_msg(strstr(failure->message, "simulated failure"), "%s", failure->message);
+    ck_assert_uint_eq(life_file_digest(life), around[0].files);
+    if (life_digest(life, &state, NULL) == FERRY_OK) {
+        return state == around[0].state || state == around[1].state;
+    }
+    ASSERT_FAILS(ferry_save(life->executor, life->checkpoint, NULL, &error), FERRY_ERROR_STATE,
+                 "half updated");
+    return true;
+}
+
+START_TEST(each_driver_call_of_a_life_may_fail) {
+    const char *black_list = _i % 2 ? "momentum" : "";
+    remains expected[MOST_STAGES];
+    live_undisturbed(black_list, expected);
+    int failures[MOST_STAGES] = {0};
+    for (int failing = 1; !failures[life_stage_count]; failing++) {
+        test_hooks hooks;
+        test_hooks_init(&hooks);
+        char options[96];
+        (void)snprintf(options, sizeof options,
+                       "simnpu.mode=segment simnpu.unified=%d simnpu.fail=%d", _i / 2, failing);
+        life life = begin_life(&hooks.hooks, black_list, options);
+        ferry_error failure = {FERRY_OK, ""};
+        size_t stage = 0;
+        while (stage < life_stage_count && life_stages[stage].run(&life, &failure) == FERRY_OK) {
+            stage++;
+        }
+        failures[stage]++;
+        ck_assert_msg(stage == life_stage_count ||
+                          is_whole_or_refused(&life, &expected[stage], &failure),
+                      "%s left a mixed state: %s", life_stages[stage].name, failure.message);
+        life_end(&life);
+        ck_assert_int_eq(hooks.live, 0);
+    }
+    for (size_t stage = 2; _i == 0 && stage < life_stage_count; stage++) {
+        ck_assert_msg(failures[stage], "no call failed in %s", life_stages[stage].name);
+    }
+}
+END_TEST
+
+/* ---- Bad data, and other threads ---- */
+
 START_TEST(bad_feeds_are_refused_before_any_state_is_written) {
     ferry_program *program = ferry_program_create(0, NULL);
     ferry_entry *train = ferry_entry_create(program, "train");
@@ -249,8 +381,11 @@ START_TEST(an_executor_may_move_between_threads) {
 END_TEST
 
 void add_tests(TCase *tests) {
+    scratch_use(tests);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, COUNT_OF(black_lists));
     tcase_add_loop_test(tests, each_driver_call_may_fail, 0, 5 * COUNT_OF(black_lists));
+    tcase_add_test(tests, each_allocation_of_a_life_may_fail_and_changes_nothing);
+    tcase_add_loop_test(tests, each_driver_call_of_a_life_may_fail, 0, 4);
     add_setup_test(tests, bad_feeds_are_refused_before_any_state_is_written);
     add_setup_test(tests, a_computed_index_out_of_range_fails_the_step);
     add_setup_test(tests, cancelling_from_another_thread_leaves_whole_steps);

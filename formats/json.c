@@ -1,0 +1,239 @@
+#include "formats/json.h"
+
+#include "formats/encoding.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    MAX_DEPTH = 64
+};
+
+#define ESCAPED "\"\\\b\f\n\r\t/"
+#define ESCAPES "\"\\bfnrt/"
+
+/* ---- Characters ---- */
+
+static bool take(json_reader *reader, const char *choices) {
+    bool found = reader->at < reader->end && *reader->at && strchr(choices, *reader->at);
+    reader->at += found;
+    return found;
+}
+
+static bool take_run(json_reader *reader, const char *choices) {
+    const char *start = reader->at;
+    while (take(reader, choices)) {
+    }
+    return reader->at > start;
+}
+
+static bool take_word(json_reader *reader, const char *word) {
+    size_t length = strlen(word);
+    bool found =
+        (size_t)(reader->end - reader->at) >= length && memcmp(reader->at, word, length) == 0;
+    reader->at += found ? length : 0;
+    return found;
+}
+
+static void take_space(json_reader *reader) {
+    (void)take_run(reader, " \t\r\n");
+}
+
+static bool take_mark(json_reader *reader, const char *choices) {
+    take_space(reader);
+    return take(reader, choices);
+}
+
+/* Four hexadecimal digits, or else 0. */
+static uint32_t take_unit(json_reader *reader) {
+    uint32_t unit = 0;
+    for (int digit = 0; digit < 4; digit++) {
+        if (!take(reader, "0123456789abcdefABCDEF")) {
+            return 0;
+        }
+        uint32_t character = (uint32_t)reader->at[-1];
+        unit = unit << 4 | (character <= '9' ? character - '0' : (character | 0x20) - 'a' + 10);
+    }
+    return unit;
+}
+
+/* What follows a backslash, or 0 for a bad escape and for NUL, which no C string can hold. */
+static uint32_t take_escape(json_reader *reader) {
+    if (take(reader, ESCAPES)) {
+        const char *escapes = ESCAPES;
+        return (uint32_t)ESCAPED[strchr(escapes, reader->at[-1]) - escapes];
+    }
+    uint32_t high = take(reader, "u") ? take_unit(reader) : 0;
+    if (high < 0xd800 || high > 0xdfff) {
+        return high;
+    }
+    uint32_t low = high < 0xdc00 && take_word(reader, "\\u") ? take_unit(reader) : 0;
+    return low >= 0xdc00 && low <= 0xdfff ? 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)) : 0;
+}
+
+/* From after the opening quote. `decoded` is NULL, or as long as the string's text. */
+static bool take_string(json_reader *reader, char *decoded) {
+    while (!take(reader, "\"")) {
+        char bytes[4];
+        size_t length = 0;
+        if (take(reader, "\\")) {
+            uint32_t code = take_escape(reader);
+            length = code ? utf8_encode(code, bytes) : 0;
+        } else if (reader->at < reader->end && (unsigned char)*reader->at >= ' ') {
+            length = utf8_length(reader->at, reader->end);
+            memcpy(bytes, reader->at, length);
+            reader->at += length;
+        }
+        if (!length) {
+            return false;
+        }
+        decoded = decoded ? mempcpy(decoded, bytes, length) : NULL;
+    }
+    return true;
+}
+
+static bool take_digits(json_reader *reader) {
+    return take_run(reader, "0123456789");
+}
+
+static bool take_number(json_reader *reader) {
+    (void)take(reader, "-");
+    if ((!take(reader, "0") && !take_digits(reader)) ||
+        (take(reader, ".") && !take_digits(reader))) {
+        return false;
+    }
+    return !take(reader, "eE") || ((void)take(reader, "+-"), take_digits(reader));
+}
+
+/* ---- Values. Each gives a fault, or NULL. ---- */
+
+static const char *take_value(json_reader *reader, int depth);
+
+static const char *take_items(json_reader *reader, bool named, int depth) {
+    const char *closing = named ? "}" : "]";
+    if (take_mark(reader, closing)) {
+        return NULL;
+    }
+    do {
+        if (named &&
+            !(take_mark(reader, "\"") && take_string(reader, NULL) && take_mark(reader, ":"))) {
+            return "a name and a colon are expected";
+        }
+        const char *fault = take_value(reader, depth);
+        if (fault) {
+            return fault;
+        }
+    } while (take_mark(reader, ","));
+    return take(reader, closing) ? NULL : "a comma or a closing bracket is expected";
+}
+
+static const char *take_value(json_reader *reader, int depth) {
+    if (take_mark(reader, "{[")) {
+        return depth < MAX_DEPTH ? take_items(reader, reader->at[-1] == '{', depth + 1)
+                                 : "values nest too deeply";
+    }
+    if (take(reader, "\"")) {
+        return take_string(reader, NULL) ? NULL : "a string is malformed";
+    }
+    bool taken = take_word(reader, "true") || take_word(reader, "false") ||
+                 take_word(reader, "null") || take_number(reader);
+    return taken ? NULL : "a value is expected";
+}
+
+const char *json_check(json_reader *reader) {
+    const char *fault = take_value(reader, 0);
+    if (fault) {
+        return fault;
+    }
+    take_space(reader);
+    return reader->at < reader->end ? "the end is expected" : NULL;
+}
+
+/* Passes over the next value, and gives a reader of it alone. */
+static json_reader take_next(json_reader *reader) {
+    (void)take_mark(reader, ":");
+    take_space(reader);
+    const char *start = reader->at;
+    (void)take_value(reader, 0);
+    return (json_reader){start, reader->at};
+}
+
+void json_skip(json_reader *reader) {
+    (void)take_next(reader);
+}
+
+bool json_enter(json_reader *reader, char bracket) {
+    (void)take_mark(reader, ":");
+    if (take_mark(reader, (const char[]){bracket, '\0'})) {
+        return true;
+    }
+    json_skip(reader);
+    return false;
+}
+
+bool json_next(json_reader *reader) {
+    (void)take_mark(reader, ",");
+    return !take_mark(reader, "]}");
+}
+
+const char *json_read_string(json_reader *reader, zone *zone) {
+    json_reader value = take_next(reader);
+    char *string =
+        take(&value, "\"") ? ZONE_ARRAY(zone, char, (size_t)(value.end - value.at)) : NULL;
+    return string && take_string(&value, string) ? string : NULL;
+}
+
+bool json_read_count(json_reader *reader, int64_t *count) {
+    json_reader value = take_next(reader);
+    *count = 0;
+    for (const char *digit = value.at; digit < value.end; digit++) {
+        if (*digit < '0' || *digit > '9' || __builtin_mul_overflow(*count, 10, count) ||
+            __builtin_add_overflow(*count, *digit - '0', count)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Writing ---- */
+
+static void put_bytes(zone *zone, json_text *text, const char *bytes, size_t count) {
+    for (size_t at = 0; at < count && !zone->failed; at++) {
+        (void)VECTOR_PUSH(zone, text, bytes[at]);
+    }
+}
+
+void json_put(zone *zone, json_text *text, const char *literal) {
+    put_bytes(zone, text, literal, strlen(literal));
+}
+
+void json_put_count(zone *zone, json_text *text, uint64_t count) {
+    char digits[24];
+    (void)snprintf(digits, sizeof digits, "%" PRIu64, count);
+    json_put(zone, text, digits);
+}
+
+bool json_put_string(zone *zone, json_text *text, const char *string) {
+    const char *escaped = ESCAPED;
+    const char *end = string + strlen(string);
+    json_put(zone, text, "\"");
+    for (size_t length = 0; string < end; string += length) {
+        length = utf8_length(string, end);
+        const char *special = *string == '/' ? NULL : strchr(escaped, *string);
+        char escape[8];
+        if (!length) {
+            return false;
+        }
+        if (special) {
+            put_bytes(zone, text, (const char[]){'\\', ESCAPES[special - escaped]}, 2);
+        } else if ((unsigned char)*string < ' ') {
+            (void)snprintf(escape, sizeof escape, "\\u%04X", (unsigned char)*string);
+            json_put(zone, text, escape);
+        } else {
+            put_bytes(zone, text, string, length);
+        }
+    }
+    json_put(zone, text, "\"");
+    return true;
+}

@@ -1,0 +1,37 @@
+/* As much of JSON as a safetensors header needs, in a zone. jansson will not do in the library: it
+ * cannot use the caller's allocator, and its reader drops characters when an allocation fails. */
+#ifndef FERRY_FORMATS_JSON_H
+#define FERRY_FORMATS_JSON_H
+
+#include "base/zone.h"
+
+/* ---- Reading ---- */
+
+typedef struct json_reader {
+    const char *at, *end;
+} json_reader;
+
+/* NULL if the text is one well-formed value. Otherwise the fault, which is at `reader->at`. The
+ * calls below are only for text that has passed. */
+const char *json_check(json_reader *reader);
+
+/* Each takes the next value. One of another kind is passed over, and gives false or NULL. */
+bool json_enter(json_reader *reader, char bracket);
+const char *json_read_string(json_reader *reader, zone *zone); /* also NULL when out of memory */
+bool json_read_count(json_reader *reader, int64_t *count);     /* a whole number, from 0 */
+void json_skip(json_reader *reader);
+
+/* Whether the array or object that was entered has another item. If not, it is left. A member of an
+ * object is then read as a string and a value. */
+bool json_next(json_reader *reader);
+
+/* ---- Writing. A lack of memory shows in the zone. ---- */
+
+typedef VECTOR(char) json_text;
+
+void json_put(zone *zone, json_text *text, const char *literal);
+void json_put_count(zone *zone, json_text *text, uint64_t count);
+/* False unless it is UTF-8. */
+bool json_put_string(zone *zone, json_text *text, const char *string);
+
+#endif
