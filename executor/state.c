@@ -266,7 +266,8 @@ static ferry_status initialize(ferry_executor *executor, int32_t variable, ferry
     if (!data) {
         return FAIL_MEMORY(error);
     }
-    state_initialize(&declared->info, &declared->initializer, executor->module.seed, data);
+    state_initialize(&declared->info, &declared->initializer, executor->module.seed,
+                     &executor->devices.host.table, data);
     ferry_status status = store(executor, variable, data, error);
     heap_free(hooks, in_place ? NULL : data);
     return status;

@@ -148,9 +148,9 @@ ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type,
 /* state_declare with FERRY_DATA that is not copied: the program keeps the lender instead. */
 ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
                          const void *data, ferry_state_role role, const program_lender *lender);
-/* Fills `data` with a variable's initial value. */
+/* Fills `data` with a variable's initial value, on the host's threads. */
 void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
-                      uint64_t seed, void *data);
+                      uint64_t seed, const ferry_host *host, void *data);
 
 /* ---- autodiff.c ---- */
 

@@ -1,4 +1,5 @@
 /* State variables and their initial values. */
+#include "base/float_mode.h"
 #include "base/random.h"
 #include "graph/program.h"
 
@@ -146,29 +147,74 @@ uint64_t build_random_key(const ferry_entry *entry, const char *name) {
     return entry && name ? random_key(entry->program->seed, name) : 0;
 }
 
-void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
-                      uint64_t seed, void *data) {
-    int64_t count = ferry_shape_count(&info->shape);
-    double first = initializer->first;
-    double second = initializer->second;
-    if (initializer->kind == FERRY_INITIALIZER_DATA) {
-        memcpy(data, initializer->data, info->size);
-    } else if (initializer->kind == FERRY_INITIALIZER_CONSTANT) {
-        size_t done = count ? ferry_type_size(info->type) : 0;
-        if (count) {
-            element_set_real(info->type, data, 0, first);
-        }
-        for (; done < info->size; done *= 2) {
-            memcpy((char *)data + done, data, done < info->size - done ? done : info->size - done);
-        }
-    } else {
-        bool pairs = info->type == FERRY_C64;
-        uint64_t key = random_key(seed, info->name);
-        for (int64_t at = 0; at < (pairs ? 2 * count : count); at++) {
-            double number = initializer->kind == FERRY_INITIALIZER_UNIFORM
-                                ? first + (second - first) * random_uniform(key, (uint64_t)at)
-                                : first + second * random_normal(key, (uint64_t)at);
-            element_set_real(pairs ? FERRY_F32 : info->type, data, at, number);
+/* A variable being filled. A complex one that is random counts as twice as many floats. */
+typedef struct filling {
+    ferry_initializer initializer;
+    ferry_type type;
+    uint64_t key;
+    char *data;
+    size_t size;
+    float_mode mode; /* the caller's, so that no bit depends on the thread */
+} filling;
+
+enum {
+    CACHED_BYTES = 1 << 14,
+    TASK_BYTES = 2 << 20 /* a huge page, so that threads seldom wait for the same fault */
+};
+
+static void fill_constant(const filling *filling, char *data, size_t size) {
+    element_set_real(filling->type, data, 0, filling->initializer.first);
+    /* Each copy doubles what is filled, until its source would outgrow the cache. */
+    for (size_t done = ferry_type_size(filling->type), run = done; done < size;) {
+        memcpy(data + done, data, run < size - done ? run : size - done);
+        done += run;
+        run = done <= CACHED_BYTES ? done : run;
+    }
+}
+
+static void fill_random(filling filling, size_t first, size_t end) {
+    ferry_initializer given = filling.initializer;
+    for (size_t at = first; at < end; at++) {
+        double number =
+            given.kind == FERRY_INITIALIZER_UNIFORM
+                ? given.first + (given.second - given.first) * random_uniform(filling.key, at)
+                : given.first + given.second * random_normal(filling.key, at);
+        /* A call for each weight would cost more than its number does. */
+        if (filling.type == FERRY_F32) {
+            ((float *)filling.data)[at] = (float)number;
+        } else {
+            element_set_real(filling.type, filling.data, (int64_t)at, number);
         }
     }
+}
+
+static void fill_part(void *context, size_t task) {
+    const filling *filling = context;
+    size_t start = task * TASK_BYTES;
+    size_t size = filling->size - start < TASK_BYTES ? filling->size - start : TASK_BYTES;
+    float_mode own = float_mode_get();
+    float_mode_set(filling->mode);
+    if (filling->initializer.kind == FERRY_INITIALIZER_CONSTANT) {
+        fill_constant(filling, filling->data + start, size);
+    } else {
+        size_t element = ferry_type_size(filling->type);
+        fill_random(*filling, start / element, (start + size) / element);
+    }
+    float_mode_set(own);
+}
+
+void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
+                      uint64_t seed, const ferry_host *host, void *data) {
+    if (initializer->kind == FERRY_INITIALIZER_DATA) {
+        memcpy(data, initializer->data, info->size);
+        return;
+    }
+    bool pairs = info->type == FERRY_C64 && initializer->kind != FERRY_INITIALIZER_CONSTANT;
+    filling filling = {.initializer = *initializer,
+                       .type = pairs ? FERRY_F32 : info->type,
+                       .key = random_key(seed, info->name),
+                       .data = data,
+                       .size = info->size,
+                       .mode = float_mode_get()};
+    host->parallel_for(host, (info->size + TASK_BYTES - 1) / TASK_BYTES, fill_part, &filling);
 }

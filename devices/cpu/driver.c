@@ -3,6 +3,7 @@
 #include "graph/custom.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 struct ferry_device {
     host_services host;
@@ -33,9 +34,25 @@ static void cpu_close(ferry_device *device) {
     (void)device;
 }
 
+/* Every step touches the whole block. With huge pages, the first takes far fewer faults, and the
+ * others fewer misses of the TLB. Only pages that lie wholly within it are asked for, so it takes
+ * no more memory. The system is free to refuse. */
+static void ask_for_huge_pages(char *block, size_t size) {
+    const size_t page = 2 << 20;
+    size_t before = -(uintptr_t)block & (page - 1);
+    if (size >= before + page) {
+        (void)madvise(block + before, (size - before) & ~(page - 1), MADV_HUGEPAGE);
+    }
+}
+
 static ferry_status cpu_allocate(ferry_device *device, size_t size, ferry_memory **memory,
                                  ferry_error *error) {
-    *memory = heap_allocate(device->host.hooks, size);
+    const ferry_hooks *hooks = device->host.hooks;
+    *memory = heap_allocate(hooks, size);
+    /* What a user's allocator gives is the user's to tune. */
+    if (*memory && !(hooks && hooks->allocate)) {
+        ask_for_huge_pages(host_bytes(*memory), size);
+    }
     return *memory ? FERRY_OK : FAIL_MEMORY(error);
 }
 
