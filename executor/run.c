@@ -110,7 +110,10 @@ static ferry_status perform(step *step, const instruction *instruction) {
     if (action_is_handover(action)) {
         return loans_issue_next(step->executor, step->error);
     }
-    stamp_versions(step, instruction);
+    /* The CPU keeps no copies of its operands, so it has no use for their versions. */
+    if (action->device != step->executor->devices.cpu) {
+        stamp_versions(step, instruction);
+    }
     TRY(show(step, instruction, false));
     TRY(action->kind == ACTION_LAUNCH ? launch(step, instruction) : copy(step, instruction));
     return show(step, instruction, true);
