@@ -5,13 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-/* A tensor that is new at each step, and so must reach every device that wants it. */
-typedef struct cargo {
-    size_t size;
-    bool on_host;       /* it is fed or fetched */
-    index_vector nodes; /* that make or read it */
-} cargo;
-
 /* ---- Rates ---- */
 
 static double or_else(double declared, double usual) {
@@ -54,77 +47,129 @@ int64_t cost_of_node(const device_set *devices, const graph_node *node, int32_t 
 }
 
 /* Between the device and the host, either way. */
-static int64_t cost_of_link(const device_set *devices, const cargo *cargo, int32_t device) {
+static int64_t cost_of_link(const device_set *devices, size_t size, int32_t device) {
     if (device == devices->cpu) {
         return 0;
     }
     ferry_rates rates = rates_of(devices, device);
-    double bytes = memory_of(devices, device) == device ? (double)cargo->size : 0;
+    double bytes = memory_of(devices, device) == device ? (double)size : 0;
     return nanoseconds(rates.link_seconds + bytes / rates.link_bandwidth);
 }
 
-/* ---- The model ---- */
+/* ---- Links ----
+ * A cargo is a tensor that is new at each step, and so must reach every device that wants it. */
 
-bool cost_model_create(cost_model *model, const device_set *devices, const graph *graph,
-                       zone *zone) {
-    *model = (cost_model){devices, graph->nodes.count,
-                          zone_allocate(zone, graph->nodes.count, sizeof *model->times),
-                          ZONE_ARRAY(zone, cargo, graph->tensors.count), graph->tensors.count};
-    /* Where each tensor travels as: itself, a variable's new value, or -1 if it never changes. */
-    int32_t *cargoes = zone_indices(zone, graph->tensors.count);
+typedef struct freight {
+    const device_set *devices;
+    const graph *graph;
+    /* For each tensor. */
+    int32_t *cargoes; /* what it travels as: itself, a variable's new value, or -1 for nothing */
+    bool *on_host;    /* it is fed or fetched */
+    device_mask *stops;
+} freight;
+
+static bool freight_create(freight *freight, const device_set *devices, const graph *graph,
+                           zone *zone) {
+    size_t count = graph->tensors.count;
+    *freight =
+        (struct freight){devices, graph, zone_indices(zone, count), ZONE_ARRAY(zone, bool, count),
+                         ZONE_ARRAY(zone, device_mask, count)};
     if (zone->failed) {
         return false;
     }
-    for (int32_t at = 0; (size_t)at < graph->tensors.count; at++) {
-        const graph_tensor *tensor = &graph->tensors.items[at];
-        model->cargoes[at] = (cargo){.size = tensor->size, .on_host = tensor->fed};
-        cargoes[at] = tensor->variable < 0 ? at : -1;
+    for (int32_t at = 0; (size_t)at < count; at++) {
+        freight->on_host[at] = graph->tensors.items[at].fed;
+        freight->cargoes[at] = graph->tensors.items[at].variable < 0 ? at : -1;
     }
     for (size_t at = 0; at < graph->updates.count; at++) {
-        cargoes[graph->updates.items[at].before] = graph->updates.items[at].after.buffer;
+        freight->cargoes[graph->updates.items[at].before] = graph->updates.items[at].after.buffer;
     }
     for (size_t at = 0; at < graph->outputs.count; at++) {
-        int32_t cargo = cargoes[graph->outputs.items[at].operand.buffer];
+        int32_t cargo = freight->cargoes[graph->outputs.items[at].operand.buffer];
         if (cargo >= 0) {
-            model->cargoes[cargo].on_host = true;
+            freight->on_host[cargo] = true;
         }
     }
-    for (int32_t index = 0; (size_t)index < graph->nodes.count; index++) {
-        const graph_node *node = &graph->nodes.items[index];
-        for (size_t at = 0; at < node->input_count + node->output_count; at++) {
-            int32_t cargo =
-                cargoes[at < node->input_count ? node->inputs[at].buffer
-                                               : node->outputs[at - node->input_count].buffer];
-            (void)(cargo >= 0 && VECTOR_PUSH(zone, &model->cargoes[cargo].nodes, index));
-        }
-        for (int device = 0; device < MAX_DEVICES; device++) {
-            model->times[index][device] = CANNOT_RUN;
-        }
-    }
-    return !zone->failed;
+    return true;
 }
 
-int64_t cost_of_step(const cost_model *model, const int32_t *places) {
-    int64_t total = 0;
-    for (size_t node = 0; node < model->node_count; node++) {
-        total += model->times[node][places[node]];
+/* `operand` counts the node's inputs, then its outputs. */
+static int32_t cargo_of(const freight *freight, const graph_node *node, size_t operand) {
+    return freight
+        ->cargoes[operand < node->input_count ? node->inputs[operand].buffer
+                                              : node->outputs[operand - node->input_count].buffer];
+}
+
+static int64_t cost_of_freight(const freight *freight, const int32_t *places) {
+    const graph *graph = freight->graph;
+    for (size_t cargo = 0; cargo < graph->tensors.count; cargo++) {
+        freight->stops[cargo] = freight->on_host[cargo] ? device_bit(freight->devices->cpu) : 0;
     }
-    for (const cargo *cargo = model->cargoes; cargo < model->cargoes + model->cargo_count;
-         cargo++) {
-        device_mask stops = cargo->on_host ? device_bit(model->devices->cpu) : 0;
-        for (size_t at = 0; at < cargo->nodes.count; at++) {
-            stops |= device_bit(places[cargo->nodes.items[at]]);
+    for (size_t index = 0; index < graph->nodes.count; index++) {
+        const graph_node *node = &graph->nodes.items[index];
+        for (size_t at = 0; at < node->input_count + node->output_count; at++) {
+            int32_t cargo = cargo_of(freight, node, at);
+            if (cargo >= 0) {
+                freight->stops[cargo] |= device_bit(places[index]);
+            }
         }
+    }
+    int64_t total = 0;
+    for (size_t cargo = 0; cargo < graph->tensors.count; cargo++) {
+        device_mask stops = freight->stops[cargo];
         for (device_mask left = stops & (stops - 1) ? stops : 0; left; left &= left - 1) {
-            total += cost_of_link(model->devices, cargo, first_device(left));
+            total += cost_of_link(freight->devices, graph->tensors.items[cargo].size,
+                                  first_device(left));
         }
     }
     return total;
 }
 
+bool cost_of_links(const device_set *devices, const graph *graph, const int32_t *places,
+                   zone *scratch, int64_t *cost) {
+    freight freight;
+    *cost = devices->count > 1 && freight_create(&freight, devices, graph, scratch)
+                ? cost_of_freight(&freight, places)
+                : 0;
+    return !scratch->failed;
+}
+
 /* ---- The search ----
  * Sharing nodes out between two devices, with all others held still, is a minimum cut: the source
  * stands for the first device, and the sink for the second. */
+
+typedef struct cost_model {
+    freight freight;
+    size_t node_count;
+    const node_times *times;
+    index_vector *users; /* for each cargo, the nodes that make or read it */
+} cost_model;
+
+static bool model_create(cost_model *model, const device_set *devices, const graph *graph,
+                         const node_times *times, zone *zone) {
+    *model = (cost_model){.node_count = graph->nodes.count,
+                          .times = times,
+                          .users = ZONE_ARRAY(zone, index_vector, graph->tensors.count)};
+    if (!freight_create(&model->freight, devices, graph, zone)) {
+        return false;
+    }
+    for (int32_t index = 0; (size_t)index < graph->nodes.count; index++) {
+        const graph_node *node = &graph->nodes.items[index];
+        for (size_t at = 0; at < node->input_count + node->output_count; at++) {
+            int32_t cargo = cargo_of(&model->freight, node, at);
+            (void)(cargo >= 0 && VECTOR_PUSH(zone, &model->users[cargo], index));
+        }
+    }
+    return !zone->failed;
+}
+
+static int64_t cost_of_step(const cost_model *model, const int32_t *places) {
+    int64_t total = cost_of_freight(&model->freight, places);
+    for (size_t node = 0; node < model->node_count; node++) {
+        total += model->times[node].on[places[node]];
+    }
+    return total;
+}
 
 typedef struct exchange {
     const cost_model *model;
@@ -136,26 +181,29 @@ typedef struct exchange {
 
 /* A cargo costs each device that it visits a link, unless it visits just one. With no third, that
  * is both links for each of the two that it visits, less a constant. */
-static void connect_cargo(exchange *exchange, const cargo *cargo) {
-    const device_set *devices = exchange->model->devices;
-    device_mask fixed = cargo->on_host ? device_bit(devices->cpu) : 0;
-    for (size_t at = 0; at < cargo->nodes.count; at++) {
-        int32_t node = cargo->nodes.items[at];
+static void connect_cargo(exchange *exchange, size_t cargo) {
+    const freight *freight = &exchange->model->freight;
+    const device_set *devices = freight->devices;
+    const index_vector *users = &exchange->model->users[cargo];
+    size_t size = freight->graph->tensors.items[cargo].size;
+    device_mask fixed = freight->on_host[cargo] ? device_bit(devices->cpu) : 0;
+    for (size_t at = 0; at < users->count; at++) {
+        int32_t node = users->items[at];
         fixed |= exchange->vertices[node] < 0 ? device_bit(exchange->places[node]) : 0;
     }
     bool third = fixed & ~(device_bit(exchange->pair[0]) | device_bit(exchange->pair[1]));
-    for (int side = 0; side < 2 && cargo->nodes.count; side++) {
+    for (int side = 0; side < 2 && users->count; side++) {
         if (fixed & device_bit(exchange->pair[side])) {
             continue;
         }
-        int64_t cost = cost_of_link(devices, cargo, exchange->pair[side]) +
-                       (third ? 0 : cost_of_link(devices, cargo, exchange->pair[1 - side]));
+        int64_t cost = cost_of_link(devices, size, exchange->pair[side]) +
+                       (third ? 0 : cost_of_link(devices, size, exchange->pair[1 - side]));
         network *network = &exchange->network;
         int32_t visited = network->vertex_count++;
         network_connect(network, side ? NETWORK_SOURCE : visited, side ? visited : NETWORK_SINK,
                         cost);
-        for (size_t at = 0; at < cargo->nodes.count; at++) {
-            int32_t vertex = exchange->vertices[cargo->nodes.items[at]];
+        for (size_t at = 0; at < users->count; at++) {
+            int32_t vertex = exchange->vertices[users->items[at]];
             if (vertex >= 0) {
                 network_connect(network, side ? visited : vertex, side ? vertex : visited,
                                 UNCUTTABLE);
@@ -174,8 +222,8 @@ static int32_t *best_exchange(exchange *exchange, zone *zone) {
         return NULL;
     }
     for (size_t node = 0; node < model->node_count; node++) {
-        int64_t first = model->times[node][exchange->pair[0]];
-        int64_t second = model->times[node][exchange->pair[1]];
+        int64_t first = model->times[node].on[exchange->pair[0]];
+        int64_t second = model->times[node].on[exchange->pair[1]];
         if ((places[node] == exchange->pair[0] || places[node] == exchange->pair[1]) &&
             first != CANNOT_RUN && second != CANNOT_RUN) {
             int32_t vertex = exchange->vertices[node] = exchange->network.vertex_count++;
@@ -183,8 +231,8 @@ static int32_t *best_exchange(exchange *exchange, zone *zone) {
             network_connect(&exchange->network, NETWORK_SOURCE, vertex, second);
         }
     }
-    for (size_t at = 0; at < model->cargo_count; at++) {
-        connect_cargo(exchange, &model->cargoes[at]);
+    for (size_t at = 0; at < model->freight.graph->tensors.count; at++) {
+        connect_cargo(exchange, at);
     }
     const bool *with_sink = network_cut(&exchange->network);
     for (size_t node = 0; with_sink && node < model->node_count; node++) {
@@ -195,9 +243,9 @@ static int32_t *best_exchange(exchange *exchange, zone *zone) {
     return with_sink ? places : NULL;
 }
 
-ferry_status cost_improve(const cost_model *model, int32_t *places, const ferry_hooks *hooks,
-                          ferry_error *error) {
-    int32_t count = model->devices->count;
+static ferry_status search(const cost_model *model, int32_t *places, const ferry_hooks *hooks,
+                           ferry_error *error) {
+    int32_t count = model->freight.devices->count;
     int64_t least = cost_of_step(model, places);
     /* It ends once every pair has been tried since the last gain. */
     for (int32_t turn = 0, idle = 0; idle < count * count;
@@ -220,4 +268,13 @@ ferry_status cost_improve(const cost_model *model, int32_t *places, const ferry_
         }
     }
     return FERRY_OK;
+}
+
+ferry_status cost_improve(const device_set *devices, const graph *graph, const node_times *times,
+                          int32_t *places, zone *scratch, ferry_error *error) {
+    cost_model model;
+    if (!model_create(&model, devices, graph, times, scratch)) {
+        return FAIL_MEMORY(error);
+    }
+    return search(&model, places, scratch->hooks, error);
 }

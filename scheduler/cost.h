@@ -13,23 +13,17 @@ enum {
     CANNOT_RUN = -1
 };
 
-typedef struct cost_model {
-    const device_set *devices;
-    size_t node_count;
-    int64_t (*times)[MAX_DEVICES]; /* for each node; the caller fills in those it knows */
-    struct cargo *cargoes;
-    size_t cargo_count;
-} cost_model;
+typedef struct node_times {
+    int64_t on[MAX_DEVICES];
+} node_times;
 
-/* All times start as CANNOT_RUN. False when out of memory. */
-bool cost_model_create(cost_model *model, const device_set *devices, const graph *graph,
-                       zone *zone);
 int64_t cost_of_node(const device_set *devices, const graph_node *node, int32_t device);
-/* `places` has a device for each node. */
-int64_t cost_of_step(const cost_model *model, const int32_t *places);
+/* `places` has a device for each node. False when out of memory. */
+bool cost_of_links(const device_set *devices, const graph *graph, const int32_t *places,
+                   zone *scratch, int64_t *cost);
 /* Changes `places` only for the better. With two devices the result is the best there is; with
  * more, no exchange of nodes between two of them improves on it. */
-ferry_status cost_improve(const cost_model *model, int32_t *places, const ferry_hooks *hooks,
-                          ferry_error *error);
+ferry_status cost_improve(const device_set *devices, const graph *graph, const node_times *times,
+                          int32_t *places, zone *scratch, ferry_error *error);
 
 #endif

@@ -121,14 +121,20 @@ static int64_t cost_of_parts(const placement *pass, const graph_node *parts, siz
     return total;
 }
 
+static int64_t cost_as_placed(const placement *pass, size_t index) {
+    return cost_of_parts(pass, &pass->pool.items[pass->first[index]], pass->count[index],
+                         pass->devices[index]);
+}
+
 /* A node's time where it is, and, if it may be moved, on each other device that would take it. */
 static ferry_status time_node(const placement *pass, size_t index, node_vector *parts,
                               int64_t *times) {
     const graph_node *node = &pass->graph->nodes.items[index];
     int32_t own = pass->devices[index];
-    times[own] =
-        cost_of_parts(pass, &pass->pool.items[pass->first[index]], pass->count[index], own);
-    if (!pass->policy->by_cost || pins_find(&pass->policy->pins, pass->graph, node)) {
+    for (int32_t device = 0; device < MAX_DEVICES; device++) {
+        times[device] = device == own ? cost_as_placed(pass, index) : CANNOT_RUN;
+    }
+    if (pins_find(&pass->policy->pins, pass->graph, node)) {
         return FERRY_OK;
     }
     for (int32_t device = 0; device < pass->policy->devices->count; device++) {
@@ -153,24 +159,35 @@ static ferry_status move(placement *pass, size_t index, int32_t device) {
     return FERRY_OK;
 }
 
-static ferry_status weigh(placement *pass, cost_model *model, zone *scratch) {
-    node_vector parts = {0};
-    for (size_t index = 0; index < model->node_count; index++) {
-        TRY(time_node(pass, index, &parts, model->times[index]));
-    }
-    int32_t *places = zone_copy(scratch, pass->devices, model->node_count * sizeof *places);
-    if (!places) {
+static ferry_status move_by_cost(placement *pass, zone *scratch) {
+    size_t count = pass->graph->nodes.count;
+    node_times *times = ZONE_ARRAY(scratch, node_times, count);
+    int32_t *places = zone_copy(scratch, pass->devices, count * sizeof *places);
+    if (!times || !places) {
         return FAIL_MEMORY(pass->error);
     }
-    if (pass->policy->by_cost) {
-        TRY(cost_improve(model, places, scratch->hooks, pass->error));
+    node_vector parts = {0};
+    for (size_t index = 0; index < count; index++) {
+        TRY(time_node(pass, index, &parts, times[index].on));
     }
-    for (size_t index = 0; index < model->node_count; index++) {
+    TRY(cost_improve(pass->policy->devices, pass->graph, times, places, scratch, pass->error));
+    for (size_t index = 0; index < count; index++) {
         if (places[index] != pass->devices[index]) {
             TRY(move(pass, index, places[index]));
         }
     }
-    pass->graph->estimate = (double)cost_of_step(model, places) / 1e9;
+    return FERRY_OK;
+}
+
+static ferry_status estimate(const placement *pass, zone *scratch) {
+    int64_t total = 0;
+    if (!cost_of_links(pass->policy->devices, pass->graph, pass->devices, scratch, &total)) {
+        return FAIL_MEMORY(pass->error);
+    }
+    for (size_t index = 0; index < pass->graph->nodes.count; index++) {
+        total += cost_as_placed(pass, index);
+    }
+    pass->graph->estimate = (double)total / 1e9;
     return FERRY_OK;
 }
 
@@ -206,8 +223,7 @@ ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_e
                       .partners = graph_partners(graph, scratch),
                       .error = error};
     origin *origins = ZONE_ARRAY(scratch, origin, graph->tensors.count);
-    cost_model model;
-    if (!cost_model_create(&model, policy->devices, graph, scratch)) {
+    if (scratch->failed) {
         return FAIL_MEMORY(error);
     }
     find_scheduling_nodes(&pass, origins);
@@ -217,6 +233,7 @@ ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_e
         }
     }
     TRY(place_followers(&pass));
-    TRY(weigh(&pass, &model, scratch));
+    TRY(policy->by_cost ? move_by_cost(&pass, scratch) : FERRY_OK);
+    TRY(estimate(&pass, scratch));
     return collect(&pass);
 }
