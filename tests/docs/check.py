@@ -69,7 +69,7 @@ def main(build: Path, chosen: list[str]) -> int:
         product = read_product(ROOT, Path(prefix, "bin/ferry"))
         faults = [] if chosen else list(reference_faults(product))
         results = pool.map(lambda page: run_page(page, ROOT / build, environment), pages)
-        for page, found in zip(pages, results):
+        for page, found in zip(pages, results, strict=True):
             for line, fault in sorted([*found, *prose_faults(product, page)]):
                 faults.append(f"{page.path.relative_to(ROOT)}:{line}: {fault}")
     print("\n".join(faults) or "The manual holds.")
