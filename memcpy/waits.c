@@ -131,11 +131,13 @@ static void cut_memories(waiting *pass, zone *scratch) {
 }
 
 ferry_status plan_waits(const plan *plan, entry_plan *entry, zone *scratch, ferry_error *error) {
-    if (plan->devices->count == 1) {
+    if (!devices_with_queues(plan->devices)) {
         return FERRY_OK;
     }
     size_t times = 2 * entry->actions.count;
-    waiting pass = {.plan = plan, .entry = entry, .lanes = 1 + QUEUES * (size_t)plan->devices->cpu};
+    waiting pass = {.plan = plan,
+                    .entry = entry,
+                    .lanes = 1 + QUEUES * (size_t)devices_with_queues(plan->devices)};
     pass.clocks = ZONE_ARRAY(scratch, int32_t, (times + 1) * pass.lanes);
     cut_memories(&pass, scratch);
     if (scratch->failed) {
