@@ -1,0 +1,55 @@
+# make small        $(BUILD)/small/libferry.a, and examples/train.c linked statically against it
+# make test-small   runs that under a data limit, and checks the sizes
+#
+# It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, hwloc or
+# dlopen. LINKED_PLUGINS names the folders of the plugins to link in.
+
+LINKED_PLUGINS ?= devices/simnpu
+SMALL := $(BUILD)/small
+
+BARE_SOURCES := $(wildcard base/bare/*.c)
+SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% devices/cpu/blas.c \
+	$(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
+SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
+	$(PKG_CONFIG) --static --libs libuv) -lm
+
+# Objects that differ from the usual build's: those of linked plugins, and blas.c without OpenBLAS.
+linked_objects_of = $(call objects_of,$(addprefix linked/,$(1)))
+
+$(BUILD)/objects/linked/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC   $<"
+	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ \
+		$(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
+
+# A plugin as one object with no global symbol, so that its inner names clash with nothing.
+$(BUILD)/objects/linked/%.plugin: LINK_AS = ferry_linked_plugin
+$(BUILD)/objects/linked/%.plugin: $$(call linked_objects_of,$$(call sources_in,$$*))
+	@test -n '$^' || { echo "There is no plugin's source in $*." >&2; exit 1; }
+	@$(CC) $(PARTIAL_LINK_FLAGS) -r -nostdlib $^ -o $@
+	@$(OBJCOPY) --wildcard --localize-symbol='*' $@
+
+.PHONY: small test-small linked-plugins-may-change
+small: $(SMALL)/train
+small test-small: LIBRARIES := libuv
+
+$(SMALL)/libferry.a: $(call objects_of,$(SMALL_SOURCES)) $(call linked_objects_of,devices/cpu/blas.c) \
+		$(LINKED_PLUGINS:%=$(BUILD)/objects/linked/%.plugin) linked-plugins-may-change
+	@mkdir -p $(@D)
+	@echo "  AR   $@"
+	@$(CC) $(PARTIAL_LINK_FLAGS) -r -nostdlib $(filter %.o %.plugin,$^) -o $(@D)/ferry.o
+	@$(OBJCOPY) --localize-hidden --strip-debug $(@D)/ferry.o
+	@rm -f $@ && $(AR) rcs $@ $(@D)/ferry.o && rm $(@D)/ferry.o
+
+$(SMALL)/train $(SMALL)/train_on_many_cores: $(BUILD)/objects/examples/train.o $(SMALL)/libferry.a
+	@echo "  LINK $@"
+	@$(LINK) -static -s -Wl,--gc-sections $(SMALL_LDFLAGS) $^ $(SMALL_LIBS) -o $@
+
+$(SMALL)/train_on_many_cores: $(BUILD)/objects/tests/small/many_cores.o
+$(SMALL)/train_on_many_cores: SMALL_LDFLAGS := -Wl,--wrap=sched_getaffinity
+$(BUILD)/objects/tests/small/many_cores.o: TEST_CPPFLAGS :=
+
+test-small: $(SMALL)/train $(SMALL)/train_on_many_cores
+	@tests/small/run.sh $(SMALL) $(EMULATOR)
+
+$(BUILD)/test_linked_plugins: $(patsubst %,$(BUILD)/objects/linked/examples/%.plugin,plugin custom)
