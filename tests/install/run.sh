@@ -132,8 +132,10 @@ quietly env PATH="$work/tools:$PATH" make -C archive "$jobs" install DESTDIR="$w
     PREFIX=/opt/ferry CC=compiler CPPFLAGS="-I$work/tools" CFLAGS='-O0 -fno-ident' LDFLAGS=-Wl,-z,now
 grep -e ' -c ' commands >compiles
 grep -e ' -o ' commands | grep -v -e ' -c ' -e ' -r ' >links
-[ "$(wc -l <compiles)" = "$(find archive/build -name '*.d' -o -name '*_schema.o' | wc -l)" ] &&
-    [ "$(wc -l <links)" = "$(find stage -type f -perm -u=x | wc -l)" ] || fail "CC is ignored"
+[ "$(wc -l <compiles)" = "$(find archive/build -name '*.d' -o -name '*_schema.o' | wc -l)" ] ||
+    fail "CC does not compile everything"
+[ "$(wc -l <links)" = "$(find stage -type f -perm -u=x | wc -l)" ] ||
+    fail "CC does not link everything"
 ! grep -v -e "-I$work/tools .* -fno-ident" compiles || fail "CPPFLAGS or CFLAGS is ignored"
 ! grep -v -e '-fno-ident .*-z,now' links || fail "CFLAGS or LDFLAGS is ignored in a link"
 ! find stage ! -type d | grep -v '^stage/opt/ferry/' || fail "files lie outside PREFIX"

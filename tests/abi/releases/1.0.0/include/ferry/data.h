@@ -1,0 +1,74 @@
+/* Arrays of data, in files or in the caller's memory. docs/files.md has the formats and limits. */
+#ifndef FERRY_DATA_H
+#define FERRY_DATA_H
+
+#include "program.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The first axis counts rows. An array never changes, so any number of threads may read it. */
+typedef struct ferry_array ferry_array;
+
+/* For CSV files. Zero is the default for every field. */
+typedef struct ferry_array_options {
+    size_t struct_size;
+    /* The column that ferry_array_labels gives apart from the others: its heading, or its number,
+     * where 1 is the first and -1 the last. */
+    const char *label_column;
+    /* For test data: the array of the training data. Words get the numbers that they have there,
+     * and columns with its headings are put in its order. */
+    const ferry_array *like;
+    /* If known. It settles whether a lone column of words starts with a heading. */
+    int64_t rows;
+} ferry_array_options;
+
+#define FERRY_ARRAY_OPTIONS(...)                                                                   \
+    ((ferry_array_options){.struct_size = sizeof(ferry_array_options), __VA_ARGS__})
+
+/* Opens a .npy, IDX or CSV file, plain or gzipped, which it tells apart by their contents. Elements
+ * stay on disk until they are read. `options` and `hooks` may be NULL. */
+FERRY_API ferry_status ferry_array_open(const char *path, const ferry_array_options *options,
+                                        const ferry_hooks *hooks, ferry_array **array,
+                                        ferry_error *error);
+/* `data` is dense, and is not copied: it must outlive the array. `name` is for messages. */
+FERRY_API ferry_status ferry_array_wrap(const char *name, ferry_type type, ferry_shape shape,
+                                        const void *data, const ferry_hooks *hooks,
+                                        ferry_array **array, ferry_error *error);
+FERRY_API void ferry_array_close(ferry_array *array);
+
+/* It may gain fields at its end. */
+typedef struct ferry_array_info {
+    const char *name; /* the path of a file */
+    ferry_type type;  /* the nearest to what the file holds */
+    ferry_shape shape;
+    /* For labels that were words: the word for each number, sorted. */
+    const char *const *class_names;
+    size_t class_count;
+} ferry_array_info;
+
+/* The array owns what each of these two returns. */
+FERRY_API const ferry_array_info *ferry_array_describe(const ferry_array *array);
+/* NULL unless the file is a CSV file, opened with a `label_column`. */
+FERRY_API const ferry_array *ferry_array_labels(const ferry_array *array);
+
+/* Stores every element in row-major order, converted to `type`. `size` is in bytes, and must be
+ * exact. A value that an integer type cannot hold exactly is an error. */
+FERRY_API ferry_status ferry_array_read(const ferry_array *array, ferry_type type, void *data,
+                                        size_t size, ferry_error *error);
+/* The same for the `count` rows that `rows` lists. */
+FERRY_API ferry_status ferry_array_read_rows(const ferry_array *array, const int64_t *rows,
+                                             size_t count, ferry_type type, void *data, size_t size,
+                                             ferry_error *error);
+
+/* Writes dense `data`. Whatever happens, the path then holds the old file or the whole new one.
+ * NumPy has no bf16, so that is refused. */
+FERRY_API ferry_status ferry_write_npy(const char *path, ferry_type type, ferry_shape shape,
+                                       const void *data, ferry_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,115 @@
+/* ONNX models, as functions that any entry can apply. docs/onnx.md has the ops and the limits.
+ *
+ *   ferry_onnx_load("backbone.onnx", &FERRY_ONNX_OPTIONS(.freeze = "*"), NULL, &model, &error);
+ *   ferry_value features = ferry_onnx_call(model, images, "pooled", FERRY_ONNX_TRAINING);
+ *   ferry_minimize(ferry_cross_entropy(ferry_dense(features, "head", 10), labels), &optimizer);
+ *
+ * A loaded model never changes, so threads may share it. It may be destroyed before the programs
+ * that use it. They share its weights, so its hooks must outlive them. */
+#ifndef FERRY_ONNX_H
+#define FERRY_ONNX_H
+
+#include "executor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ferry_onnx ferry_onnx;
+
+/* Zero is the default for every field.
+ *
+ * By default a model trains its float initializers of rank 1 or more that a gradient reaches, but
+ * not batch-norm statistics or masks. `train` replaces that set, `train_from` keeps the part of it
+ * after a tensor, and `freeze` subtracts. The lists hold globs with commas between; a glob matches
+ * whole names, and is an error if it matches nothing. */
+typedef struct ferry_onnx_options {
+    size_t struct_size;
+    const char *train;
+    const char *train_from;
+    const char *freeze;
+    int64_t classes;    /* replace the last dense layer with a fresh one of so many outputs */
+    const char *prefix; /* put before each variable's name, to keep two models apart */
+    /* Custom ops, for nodes of other domains. Those in FERRY_PLUGIN_PATH come after these. */
+    const ferry_custom_op *const *custom_ops;
+    size_t custom_op_count;
+    const char *const *plugins;
+    size_t plugin_count;
+} ferry_onnx_options;
+
+#define FERRY_ONNX_OPTIONS(...)                                                                    \
+    ((ferry_onnx_options){.struct_size = sizeof(ferry_onnx_options), __VA_ARGS__})
+
+/* `options` and `hooks` may be NULL. A model with ops that Ferry lacks gives
+ * FERRY_ERROR_UNSUPPORTED, with a message that lists them. An option that does not fit the model
+ * gives FERRY_ERROR_ARGUMENT. */
+FERRY_API ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options,
+                                       const ferry_hooks *hooks, ferry_onnx **model,
+                                       ferry_error *error);
+/* The same from bytes, which are copied. Such a model cannot have external data. */
+FERRY_API ferry_status ferry_onnx_parse(const void *bytes, size_t size,
+                                        const ferry_onnx_options *options, const ferry_hooks *hooks,
+                                        ferry_onnx **model, ferry_error *error);
+FERRY_API void ferry_onnx_destroy(ferry_onnx *model);
+
+/* ---- What a model holds ---- */
+
+/* The model owns these, and they may gain fields at their end. */
+typedef struct ferry_onnx_tensor {
+    const char *name;
+    ferry_type type;
+    /* As the file declares it. A dimension that it leaves open is -1, and so is an open rank. */
+    ferry_shape shape;
+    const char *symbols[FERRY_MAX_RANK]; /* an open dimension's name, such as "batch", or NULL */
+    bool decides_shape; /* an input whose values decide a shape: pass a ferry_constant for it */
+    bool trained;       /* a weight that becomes a ferry_parameter, not a ferry_state */
+    const void *data;   /* a weight's values in the file; NULL in a layer that `classes` made */
+} ferry_onnx_tensor;
+
+/* Each list in the file's order, then NULL. Weights are the initializers that become variables, of
+ * the same names. The others, which are integers or decide shapes, become constants. */
+FERRY_API const ferry_onnx_tensor *ferry_onnx_input(const ferry_onnx *model, size_t index);
+FERRY_API const ferry_onnx_tensor *ferry_onnx_output(const ferry_onnx *model, size_t index);
+FERRY_API const ferry_onnx_tensor *ferry_onnx_weight(const ferry_onnx *model, size_t index);
+
+/* Succeeds if the model has a tensor of this name. The error suggests a near one. */
+FERRY_API ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor,
+                                       ferry_error *error);
+/* If `tensor` is the result of a Softmax or a Sigmoid, the name of the logits that went into it;
+ * otherwise NULL. A NULL `tensor` means the first output, here and below. */
+FERRY_API const char *ferry_onnx_logits(const ferry_onnx *model, const char *tensor);
+
+/* ---- Applying a model ---- */
+
+typedef enum ferry_onnx_mode {
+    /* Each node does what the file says. Batch norm that was exported in training mode updates its
+     * running statistics. */
+    FERRY_ONNX_TRAINING,
+    /* Batch norm uses its running statistics, dropout does nothing, and no state is written. */
+    FERRY_ONNX_EVALUATION
+} ferry_onnx_mode;
+
+/* A builder: adds to `entry` the nodes that the named tensors need, and no others, and stores the
+ * tensors in `results`. With NULL `tensors` they are the first `count` outputs.
+ *
+ * `inputs` has a value for each ferry_onnx_input, or FERRY_NONE for one that is not needed. Their
+ * shapes bind the open dimensions. Their first axis is the batch, and may have any length, also
+ * where the file fixes it: the model is then rebuilt, or else applied to the batch in pieces of the
+ * exported size. Only a model that cannot be rebuilt and whose rows mix is an error. */
+FERRY_API void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mode mode,
+                                const ferry_value *inputs, size_t input_count,
+                                const char *const *tensors, ferry_value *results, size_t count);
+/* ferry_onnx_apply for one input and one result. */
+FERRY_API ferry_value ferry_onnx_call(const ferry_onnx *model, ferry_value input,
+                                      const char *tensor, ferry_onnx_mode mode);
+
+/* Writes the model for inference, as one file, with the values that its weights have in `executor`.
+ * It then computes what FERRY_ONNX_EVALUATION does. The write is atomic and durable. */
+FERRY_API ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor,
+                                       const char *path, ferry_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,536 @@
+/* The interface between Ferry and a device or a custom op, and the basic types that the rest of
+ * Ferry shares.
+ *
+ * A plugin is a shared object that exports one function, ferry_plugin_entry. It needs this header
+ * alone and links no symbol of Ferry's: services reach it through ferry_host.
+ *
+ * Compatibility. A struct that starts with `struct_size` grows only at its end. Whoever fills one
+ * in sets `struct_size` to its sizeof, and the reader takes absent fields as zero. So a plugin
+ * that is newer than Ferry touches no field past the `struct_size` that it is given. The other
+ * structs here never change. Enumerations only gain values.
+ *
+ * Errors. A function that takes a ferry_error and fails writes a message there. The pointer that
+ * Ferry passes to a plugin is never NULL. Nothing may abort, exit or print. */
+#ifndef FERRY_PLUGIN_H
+#define FERRY_PLUGIN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FERRY_API __attribute__((visibility("default")))
+
+/* Rises only for a change that an older Ferry cannot ignore. */
+#define FERRY_ABI_VERSION 1
+#define FERRY_MAX_RANK 8
+
+/* ---- Errors ---- */
+
+typedef enum ferry_status {
+    FERRY_OK = 0,
+    FERRY_ERROR_ARGUMENT,    /* a wrong call or option: an unknown name, a bad value */
+    FERRY_ERROR_PROGRAM,     /* the program or model is not well formed */
+    FERRY_ERROR_PLACEMENT,   /* a pin or strict mode cannot be met */
+    FERRY_ERROR_DATA,        /* bad values: a wrong size, a label or index out of range */
+    FERRY_ERROR_FILE,        /* a file is missing, damaged or cannot be written */
+    FERRY_ERROR_MEMORY,      /* the host or a device has too little memory */
+    FERRY_ERROR_DEVICE,      /* a device or its plugin failed */
+    FERRY_ERROR_UNSUPPORTED, /* well formed, but not something that this side can do */
+    FERRY_ERROR_STATE,       /* a failed step left the state half updated */
+    FERRY_ERROR_CANCELLED,
+    FERRY_ERROR_INTERNAL /* a fault in Ferry, such as a plan that the verifier rejects */
+} ferry_status;
+
+typedef struct ferry_error {
+    ferry_status status;
+    char message[1020]; /* one line, with no final newline */
+} ferry_error;
+
+typedef enum ferry_log_level {
+    FERRY_LOG_INFO,
+    FERRY_LOG_WARNING
+} ferry_log_level;
+
+/* ---- Tensors ---- */
+
+typedef enum ferry_type {
+    FERRY_F32,
+    FERRY_F64,
+    FERRY_F16,
+    FERRY_BF16,
+    FERRY_I64,
+    FERRY_I32,
+    FERRY_I16,
+    FERRY_I8,
+    FERRY_U64,
+    FERRY_U32,
+    FERRY_U16,
+    FERRY_U8,
+    FERRY_BOOL, /* one byte, 0 or 1 */
+    FERRY_C64   /* two f32: real, imaginary */
+} ferry_type;
+
+#define FERRY_TYPE_BIT(type) (UINT32_C(1) << (type))
+
+/* Bytes in one element, or 0 for an unknown type. */
+static inline size_t ferry_type_size(ferry_type type) {
+    static const unsigned char sizes[] = {4, 8, 2, 2, 8, 4, 2, 1, 8, 4, 2, 1, 1, 8};
+    return (size_t)type < sizeof sizes ? sizes[type] : 0;
+}
+
+typedef struct ferry_shape {
+    int32_t rank;
+    int64_t dims[FERRY_MAX_RANK];
+} ferry_shape;
+
+static inline int64_t ferry_shape_count(const ferry_shape *shape) {
+    int64_t count = 1;
+    for (int32_t axis = 0; axis < shape->rank; axis++) {
+        count *= shape->dims[axis];
+    }
+    return count;
+}
+
+/* A tensor as a node sees it. Element (i, j, ...) lies `offset + i * strides[0] + j * strides[1]
+ * + ...` elements of `type` into its buffer. An input's strides may be zero or negative. An output
+ * is dense in row-major order, with offset 0, and fills its buffer. */
+typedef struct ferry_operand {
+    ferry_type type;
+    int32_t buffer; /* an index into the region's buffers */
+    ferry_shape shape;
+    int64_t strides[FERRY_MAX_RANK];
+    int64_t offset;
+} ferry_operand;
+
+/* ---- Nodes and regions ---- */
+
+typedef enum ferry_attribute_kind {
+    FERRY_ATTRIBUTE_INTEGER,
+    FERRY_ATTRIBUTE_REAL,
+    FERRY_ATTRIBUTE_LIST
+} ferry_attribute_kind;
+
+typedef struct ferry_attribute {
+    const char *name;
+    ferry_attribute_kind kind; /* says which of the next three holds the value */
+    int64_t integer;
+    double real;
+    ferry_shape list;
+} ferry_attribute;
+
+typedef struct ferry_custom_op ferry_custom_op;
+
+/* One application of an op. docs/ops.md gives each op's meaning and the order of its inputs and
+ * attributes. When a meaning changes, the op's version rises; refuse versions you do not know. */
+typedef struct ferry_node {
+    size_t struct_size;
+    const char *op;
+    uint32_t version;
+    const char *name; /* for messages */
+    const ferry_attribute *attributes;
+    size_t attribute_count;
+    const ferry_operand *inputs;
+    size_t input_count;
+    const ferry_operand *outputs;
+    size_t output_count;
+    const ferry_custom_op *custom; /* NULL for an op of Ferry's own */
+} ferry_node;
+
+typedef struct ferry_buffer {
+    size_t size;  /* in bytes; may be 0 */
+    bool written; /* by exactly one node of the region; otherwise the region only reads it */
+    /* For a written binding, the read binding whose bytes it is given, or -1. Running the nodes
+     * in order is then safe if the writing node reads each element before it writes that
+     * element. Always -1 on a device without FERRY_DEVICE_IN_PLACE. */
+    int32_t overwrites;
+} ferry_buffer;
+
+/* The work of one launch, with its nodes in a valid order. The first `binding_count` buffers are
+ * bound at each launch. The others pass values between nodes, and the device keeps them where it
+ * likes: in registers, or in its workspace. Weights are always bindings. */
+typedef struct ferry_region {
+    size_t struct_size;
+    const ferry_node *const *nodes;
+    size_t node_count;
+    const ferry_buffer *buffers;
+    size_t buffer_count;
+    size_t binding_count;
+} ferry_region;
+
+/* ---- Devices ---- */
+
+/* The plugin defines these four as it likes. Ferry only passes the pointers back. */
+typedef struct ferry_device ferry_device;
+typedef struct ferry_memory ferry_memory;
+typedef struct ferry_kernel ferry_kernel;
+typedef struct ferry_event ferry_event;
+
+/* Bytes of a device's memory. */
+typedef struct ferry_binding {
+    ferry_memory *memory;
+    size_t offset;
+    size_t size;
+    /* Names the contents: those that the bytes hold when read, or will hold once written. Equal
+     * versions mean equal contents, so a device may cache a packed copy of a weight. It is 0 for
+     * a workspace, and for a copy that carries several tensors and the padding between them. */
+    uint64_t version;
+} ferry_binding;
+
+typedef enum ferry_device_kind {
+    FERRY_KIND_CPU,
+    FERRY_KIND_GPU,
+    FERRY_KIND_NPU
+} ferry_device_kind;
+
+/* What one region may hold. */
+typedef enum ferry_granularity {
+    FERRY_GRANULARITY_NODE, /* one node */
+    /* One node, or a group of elementwise nodes. The last has the group's shape, and so has each
+     * node that writes a binding. The result of such a node is read only at the same index; a
+     * smaller node's result may be read through any view. */
+    FERRY_GRANULARITY_FUSED,
+    FERRY_GRANULARITY_SEGMENT /* as many nodes as possible, for a device that compiles graphs */
+} ferry_granularity;
+
+enum {
+    FERRY_DEVICE_SIMULATED = 1 << 0, /* no hardware: never chosen for `gpu` or `npu` */
+    FERRY_DEVICE_DENSE = 1 << 1,     /* inputs must be dense, except those of `copy` */
+    /* Honours ferry_buffer.overwrites. Without it, updating state takes a `copy` first. */
+    FERRY_DEVICE_IN_PLACE = 1 << 2,
+    /* Works in the host's memory: Ferry calls `share`, `map` and `unmap`, and copies nothing. */
+    FERRY_DEVICE_SHARED = 1 << 3
+};
+
+/* What a device sustains, for placement by cost. For any that is 0, Ferry takes a usual figure. */
+typedef struct ferry_rates {
+    double flops;            /* arithmetic operations a second */
+    double memory_bandwidth; /* bytes a second */
+    double launch_seconds;   /* for each launch, whatever its work */
+    double link_bandwidth;   /* bytes a second, to or from the host */
+    double link_seconds;     /* for each copy or handover, whatever its size */
+} ferry_rates;
+
+/* Ferry zeroes this and sets `struct_size`; `open` fills in the rest. Zero is always valid. */
+typedef struct ferry_device_info {
+    size_t struct_size;
+    const char *description; /* lives until `close` */
+    ferry_device_kind kind;
+    ferry_granularity granularity;
+    uint32_t flags;
+    /* Masks of FERRY_TYPE_BIT, where 0 means every type. Ferry offers a node only if the device
+     * stores all of its operands' types, and computes in the floating-point ones. */
+    uint32_t stored_types;
+    uint32_t computed_types;
+    size_t buffer_alignment;  /* of each binding's offset: a power of two; Ferry uses at least 64 */
+    size_t operand_alignment; /* of each input's first byte, except those of `copy` */
+    size_t tail_padding;      /* bytes past each binding's end that kernels may read */
+    uint64_t capacity;        /* bytes of memory; 0 if unknown */
+    ferry_rates rates;
+} ferry_device_info;
+
+/* `simnpu.schedule=lazy` reaches the device as {"schedule", "lazy"}. Valid during `open`. */
+typedef struct ferry_device_option {
+    const char *key;
+    const char *value;
+} ferry_device_option;
+
+/* The CPU's code for a region. */
+typedef struct ferry_host_kernel ferry_host_kernel;
+
+/* Services for a device, valid until its `close`. Any thread may call them. */
+typedef struct ferry_host ferry_host;
+struct ferry_host {
+    size_t struct_size;
+    /* Zeroed host memory from the user's allocator, aligned to 64 bytes, or NULL. */
+    void *(*allocate)(const ferry_host *host, size_t size);
+    void (*free)(const ferry_host *host, void *memory);
+    void (*log)(const ferry_host *host, ferry_log_level level, const char *message);
+    /* Calls task(context, i) for each i below `count` on Ferry's threads, and waits for all. */
+    void (*parallel_for)(const ferry_host *host, size_t count,
+                         void (*task)(void *context, size_t index), void *context);
+    /* Run a region with the CPU's own kernels, to the same bits. The region must outlive the
+     * kernel. `buffers` holds a host pointer for each binding, and `workspace` is aligned to 64
+     * bytes. Running allocates nothing; one kernel runs on one thread at a time. */
+    ferry_status (*prepare_on_host)(const ferry_host *host, const ferry_region *region,
+                                    ferry_host_kernel **kernel, size_t *workspace_size,
+                                    ferry_error *error);
+    ferry_status (*run_on_host)(const ferry_host *host, ferry_host_kernel *kernel,
+                                void *const *buffers, void *workspace, ferry_error *error);
+    void (*release_on_host)(const ferry_host *host, ferry_host_kernel *kernel);
+    /* The name of each op that a device may be offered, then NULL. */
+    const char *(*op_name)(const ferry_host *host, size_t index);
+};
+
+typedef enum ferry_queue {
+    FERRY_QUEUE_COMPUTE,
+    FERRY_QUEUE_UPLOAD,
+    FERRY_QUEUE_DOWNLOAD
+} ferry_queue;
+
+/* A kind of device. Only `name`, `open`, `close`, `allocate`, `free`, `upload` and `download` are
+ * required; each later group is optional as a whole.
+ *
+ * Threads. Calls to one device never overlap. They all come from the thread that last called
+ * `attach`, which is called after `open` and again whenever the user changes threads.
+ *
+ * Order. What `upload`, `download` and `launch` mean depends on the groups that are present:
+ *   - without `synchronize`, each has finished when it returns;
+ *   - with `synchronize` alone, they join one queue that runs in order;
+ *   - with events too, each joins its own ferry_queue. A queue runs in order, and only events
+ *     order one queue against another.
+ * Ferry leaves the host bytes of a queued copy alone until it has waited for the copy. The
+ * ferry_binding structs themselves are valid only during the call. */
+typedef struct ferry_driver {
+    size_t struct_size;
+    const char *name; /* as in a device list: lower case, not ending in a digit */
+
+    /* Returns FERRY_ERROR_ARGUMENT for a bad option, and FERRY_ERROR_UNSUPPORTED, with the
+     * reason, where the hardware or its runtime is absent. */
+    ferry_status (*open)(const ferry_host *host, const ferry_device_option *options,
+                         size_t option_count, ferry_device_info *info, ferry_device **device,
+                         ferry_error *error);
+    /* Comes after all memory, kernels and events have been released. */
+    void (*close)(ferry_device *device);
+
+    /* FERRY_ERROR_MEMORY makes Ferry move work to the next device. `size` is never 0. */
+    ferry_status (*allocate)(ferry_device *device, size_t size, ferry_memory **memory,
+                             ferry_error *error);
+    void (*free)(ferry_device *device, ferry_memory *memory);
+    ferry_status (*upload)(ferry_device *device, const ferry_binding *to, const void *from,
+                           ferry_error *error);
+    ferry_status (*download)(ferry_device *device, void *to, const ferry_binding *from,
+                             ferry_error *error);
+
+    /* -- Kernels -- */
+
+    /* A quick answer about one node, whose operands' `buffer` means nothing yet. A refusal may
+     * leave a few words in why->message, which `ferry plan` shows. */
+    bool (*supports)(ferry_device *device, const ferry_node *node, ferry_error *why);
+    /* Makes code for a region, which stays valid until `release`. FERRY_ERROR_UNSUPPORTED or
+     * FERRY_ERROR_MEMORY declines it, and its nodes move to the next device. */
+    ferry_status (*prepare)(ferry_device *device, const ferry_region *region, ferry_kernel **kernel,
+                            size_t *workspace_size, ferry_error *error);
+    /* The workspace's contents are undefined at each launch. A kernel that meets an index out of
+     * range clamps it, and FERRY_ERROR_DATA is reported, here or as a failure of queued work. */
+    ferry_status (*launch)(ferry_device *device, ferry_kernel *kernel,
+                           const ferry_binding *bindings, const ferry_binding *workspace,
+                           ferry_error *error);
+    void (*release)(ferry_device *device, ferry_kernel *kernel);
+
+    /* -- A thread-local context -- */
+
+    ferry_status (*attach)(ferry_device *device, ferry_error *error);
+
+    /* -- A queue -- */
+
+    /* Returns once no work is queued or running, even when it fails. A failure of queued work is
+     * returned by each `wait_event` from then on, until `synchronize` has returned it. */
+    ferry_status (*synchronize)(ferry_device *device, ferry_error *error);
+
+    /* -- Events, which need `synchronize` -- */
+
+    ferry_status (*create_event)(ferry_device *device, ferry_event **event, ferry_error *error);
+    void (*destroy_event)(ferry_device *device, ferry_event *event);
+    /* Makes the event stand for all that `queue` holds now. An event is recorded again at every
+     * step; a wait refers to the last record before it. */
+    ferry_status (*record_event)(ferry_device *device, ferry_event *event, ferry_queue queue,
+                                 ferry_error *error);
+    /* Blocks the caller. */
+    ferry_status (*wait_event)(ferry_device *device, ferry_event *event, ferry_error *error);
+    /* Holds back the work that joins `queue` from now on, and does not block the caller. */
+    ferry_status (*queue_wait_event)(ferry_device *device, ferry_queue queue, ferry_event *event,
+                                     ferry_error *error);
+
+    /* -- Staged host buffers -- */
+
+    /* Announces a block of host memory that steps will copy to and from, so that the device can
+     * lock its pages. Copies outside a step, such as a read of state, may use any host memory. */
+    ferry_status (*lock_pages)(ferry_device *device, void *block, size_t size, ferry_error *error);
+    void (*unlock_pages)(ferry_device *device, void *block);
+
+    /* -- Memory shared with the host, for FERRY_DEVICE_SHARED -- */
+
+    /* Gives a block of host memory, aligned to `buffer_alignment`, a handle that `free` releases.
+     * Each byte belongs to one side at a time, at first the host, and only that side touches it. */
+    ferry_status (*share)(ferry_device *device, void *block, size_t size, ferry_memory **memory,
+                          ferry_error *error);
+    /* `map` hands bytes to the host and is ordered as a download; `unmap` hands them to the device
+     * and is ordered as an upload. Both keep the contents. A range need not match an earlier one.
+     */
+    ferry_status (*map)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
+    ferry_status (*unmap)(ferry_device *device, const ferry_binding *bytes, ferry_error *error);
+
+    /* -- A look before `open` -- */
+
+    /* Whether the device could be of this kind. Where not, a list that asks for `gpu` or `npu`
+     * passes it by unopened, so a run on the CPU does not pay for a vendor's runtime. */
+    bool (*may_be)(ferry_device_kind kind);
+
+    /* -- Timelines -- */
+
+    /* When the work that the event stands for ended, in nanoseconds of CLOCK_MONOTONIC, or 0 if
+     * that is not known. The event has been waited for. */
+    ferry_status (*time_event)(ferry_device *device, ferry_event *event, uint64_t *time,
+                               ferry_error *error);
+} ferry_driver;
+
+/* ---- Custom ops. docs/custom-ops.md has an example. ----
+ * Their functions may be called from any thread, and depend on nothing but their arguments. */
+
+#define FERRY_MAX_CUSTOM_INPUTS 16
+#define FERRY_MAX_CUSTOM_OUTPUTS 4
+#define FERRY_MAX_CUSTOM_ATTRIBUTES 8
+
+typedef struct ferry_custom_input {
+    const char *name;
+    uint32_t types; /* a mask of FERRY_TYPE_BIT */
+} ferry_custom_input;
+
+typedef struct ferry_custom_output {
+    const char *name;
+    /* The name of an input whose bytes this output may be given, or NULL. The twin and every kernel
+     * must allow for that. It lets the op update state in place. */
+    const char *overwrites;
+} ferry_custom_output;
+
+/* How one node's work is cut into blocks, which may run in any order or at once. */
+typedef struct ferry_tiling {
+    size_t struct_size;
+    size_t core_count;     /* from the device: how many blocks it runs at once */
+    size_t block_count;    /* `tile` sets this and the rest; with 0, nothing is launched */
+    size_t block_size;     /* threads in each block, on a GPU */
+    size_t workspace_size; /* bytes that the blocks share; undefined at each launch */
+    uint64_t data[16];     /* whatever the kernel needs to know of the shapes and attributes */
+} ferry_tiling;
+
+/* The arguments of code that works through host pointers. Every operand is dense. */
+typedef struct ferry_custom_call {
+    size_t struct_size;
+    const ferry_node *node;
+    const void *const *inputs; /* each one's first element */
+    void *const *outputs;
+    /* For one block of a kernel. The twin gets NULL, 0 and NULL. */
+    const ferry_tiling *tiling;
+    size_t block;
+    void *workspace;
+} ferry_custom_call;
+
+/* A custom op on one kind of device, which says whether it takes `run` or `code`. */
+typedef struct ferry_custom_kernel {
+    size_t struct_size;
+    const char *device; /* a driver's name */
+    /* Runs on the host, at compile time. A failure refuses the node, which then falls back. */
+    ferry_status (*tile)(const ferry_node *node, ferry_tiling *tiling, ferry_error *why);
+    bool (*run)(const ferry_custom_call *call); /* one block; its result is as for `compute` */
+    const void *code;                           /* source text, or a binary */
+    size_t code_size;                           /* 0 for text that ends with a NUL */
+} ferry_custom_kernel;
+
+/* A tensor in a gradient rule. 0 is none. */
+typedef int32_t ferry_term;
+
+/* What a gradient rule builds with. An error sticks, so the rule needs no checks. */
+typedef struct ferry_backward ferry_backward;
+struct ferry_backward {
+    size_t struct_size;
+    const ferry_node *node;
+    const ferry_term *inputs;
+    const ferry_term *outputs;
+    const ferry_term *output_gradients; /* zeros, for an output that the loss does not use */
+    /* The rule sets those that exist, each of its input's type and shape. Unused ones cost nothing.
+     */
+    ferry_term *input_gradients;
+    /* Applies an op of docs/ops.md, or a custom one. Result i is the returned number plus i. */
+    ferry_term (*apply)(const ferry_backward *backward, const char *op, const ferry_term *inputs,
+                        size_t input_count, const ferry_attribute *attributes,
+                        size_t attribute_count);
+    /* A constant of rank 0, with the type of `like`. */
+    ferry_term (*scalar)(const ferry_backward *backward, ferry_term like, double number);
+};
+
+/* Only `name`, the inputs, the outputs and `compute` are required. What it points to must outlive
+ * all that use the op. */
+struct ferry_custom_op {
+    size_t struct_size;
+    const char *name;      /* lower-case letters, digits and _ */
+    const char *onnx_name; /* a domain, a dot and an op, such as "com.example.AddCustom" */
+    const ferry_custom_input *inputs;
+    size_t input_count;
+    const ferry_custom_output *outputs;
+    size_t output_count;
+    const ferry_attribute *attributes; /* with their defaults */
+    size_t attribute_count;
+    /* Checks the node, and sets each output's type and shape, which start as the first input's.
+     * Without it, every operand has one type and shape. */
+    ferry_status (*infer)(const ferry_node *node, ferry_operand *outputs, ferry_error *error);
+    /* The CPU twin, which defines the op. Returns false where it had to clamp an index. */
+    bool (*compute)(const ferry_custom_call *call);
+    /* Without it, a gradient that reaches the op is an error. */
+    void (*gradient)(const ferry_backward *backward);
+    const ferry_custom_kernel *const *kernels;
+    size_t kernel_count;
+    /* How far a kernel may be from the twin, relative to the result's largest magnitude. */
+    double tolerance;
+    const char *const *cases; /* for `ferry conform`, such as "add_custom [7,33] [7,33]" */
+    size_t case_count;
+};
+
+/* For a driver: the node's kernel for it, or NULL. */
+static inline const ferry_custom_kernel *ferry_custom_kernel_for(const ferry_node *node,
+                                                                 const char *driver) {
+    for (size_t at = 0; node->custom && at < node->custom->kernel_count; at++) {
+        if (strcmp(node->custom->kernels[at]->device, driver) == 0) {
+            return node->custom->kernels[at];
+        }
+    }
+    return NULL;
+}
+
+/* For a driver: starts from one block of one thread, and lets the kernel tile the node. */
+static inline ferry_status ferry_custom_tile(const ferry_custom_kernel *kernel,
+                                             const ferry_node *node, size_t core_count,
+                                             ferry_tiling *tiling, ferry_error *why) {
+    ferry_tiling start = {sizeof start, core_count, 1, 1, 0, {0}};
+    *tiling = start;
+    return kernel->tile(node, tiling, why);
+}
+
+/* ---- Plugins ---- */
+
+typedef struct ferry_plugin {
+    size_t struct_size;
+    uint32_t abi_version; /* FERRY_ABI_VERSION */
+    const ferry_driver *const *drivers;
+    size_t driver_count;
+    const ferry_custom_op *const *ops;
+    size_t op_count;
+} ferry_plugin;
+
+/* A plugin may be linked into a program, in place of being loaded. Compile its sources with
+ * -DFERRY_LINK_AS=NAME, where NAME is an identifier that nothing else in the program has, and link
+ * the objects. Ferry then finds its devices and ops with no call. */
+#ifdef FERRY_LINK_AS
+#define ferry_plugin_entry FERRY_LINK_AS
+#endif
+
+/* The one function that a plugin defines. Its result lives as long as the plugin is loaded. */
+FERRY_API const ferry_plugin *ferry_plugin_entry(void);
+
+#ifdef FERRY_LINK_AS
+#if __has_attribute(retain)
+__attribute__((retain))
+#endif
+__attribute__((used, section("ferry_plugins"))) static const ferry_plugin
+    *(*const ferry_linked_entry)(void) = ferry_plugin_entry;
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,170 @@
+/* The ready-made training loop: batches, epochs, evaluation and checkpoints. It is all that
+ * `ferry train` uses. docs/training.md has an example, and says what each setting means. */
+#ifndef FERRY_TRAIN_H
+#define FERRY_TRAIN_H
+
+#include "checkpoint.h"
+#include "data.h"
+#include "onnx.h"
+#include "ops.h"
+#include "report.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Models ---- */
+
+typedef struct ferry_model_input {
+    const char *name;
+    ferry_type type;
+    /* Of one row, without the batch's axis. The data decides a dimension of -1, or a rank of -1. */
+    ferry_shape shape;
+    double low, high; /* synthetic data lies in [low, high); if they are equal, in [0, 1) */
+} ferry_model_input;
+
+/* A model written in C. */
+typedef struct ferry_model {
+    size_t struct_size;
+    const char *name; /* a checkpoint resumes only under the same name */
+    const ferry_model_input *inputs;
+    size_t input_count;
+    /* Builds the model in `entry`, on a batch of each input, and returns what the loss takes. It is
+     * called for each entry, with `training` false for those that evaluate. */
+    ferry_value (*apply)(const void *context, ferry_entry *entry, const ferry_value *inputs,
+                         bool training);
+    const void *context;
+} ferry_model;
+
+#define FERRY_MODEL(...) ((ferry_model){.struct_size = sizeof(ferry_model), __VA_ARGS__})
+
+/* ---- What to train ---- */
+
+typedef enum ferry_loss {
+    FERRY_LOSS_CROSS_ENTROPY,
+    FERRY_LOSS_MSE,
+    FERRY_LOSS_BCE
+} ferry_loss;
+
+/* Where the images in the data have their channels. */
+typedef enum ferry_image_layout {
+    FERRY_IMAGES_AS_MODEL,
+    FERRY_IMAGES_NCHW,
+    FERRY_IMAGES_NHWC
+} ferry_image_layout;
+
+/* The arrays have equally many rows, and must outlive the trainer. */
+typedef struct ferry_dataset {
+    const ferry_array *const *inputs; /* one for each of the model's inputs, in their order */
+    const ferry_array *labels;
+} ferry_dataset;
+
+/* Zero is the default for every field, but one of the first two is needed. */
+typedef struct ferry_training {
+    size_t struct_size;
+    const ferry_model *model;
+    const ferry_onnx *onnx;
+    const char *loss_input; /* the tensor of `onnx` that the loss takes; else its first output */
+
+    ferry_loss loss;
+    const ferry_optimizer *optimizer; /* Adam, at a rate of 0.001 */
+    /* Globs over the parameters' names, with commas between: `train` replaces the set that trains,
+     * and `freeze` subtracts from it. ferry_onnx_load takes an imported model's. */
+    const char *train, *freeze;
+    /* Tensors that each step brings to the host: "logits" for what the loss takes, inputs,
+     * variables before their update, nodes as a plan names them, and tensors of `onnx`. */
+    const char *const *fetches;
+    size_t fetch_count;
+
+    ferry_dataset data; /* synthetic, without it */
+    ferry_dataset test;
+    int64_t batch; /* that which `onnx` was exported at, if more than 1; else 32 */
+    uint64_t seed; /* of the weights, dropout, synthetic data and the order of the rows */
+    bool no_shuffle;
+    bool repeat_batch; /* feed the first batch at every step, as a benchmark does */
+
+    ferry_image_layout layout;
+    /* Images become (x - mean) / deviation, after bytes are scaled to [0, 1]. Each list has a
+     * number for each channel, or one for all, or none. */
+    const double *mean, *deviation;
+    size_t mean_count, deviation_count;
+} ferry_training;
+
+#define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
+
+/* ---- Trainers ---- */
+
+typedef struct ferry_trainer ferry_trainer;
+
+/* Checks the data against the model, and compiles the entry "train". Where they are needed, it adds
+ * "train_short" for an epoch's last batch, "test" and "test_short". Where a limit on the
+ * memory of "cpu" makes it split batches, those run the last part of each, and "train_part" and
+ * "test_part" the others. `options` and `hooks` may be NULL. */
+FERRY_API ferry_status ferry_trainer_create(const ferry_training *training,
+                                            const ferry_options *options, const ferry_hooks *hooks,
+                                            ferry_trainer **trainer, ferry_error *error);
+FERRY_API void ferry_trainer_destroy(ferry_trainer *trainer);
+/* The trainer owns it. Between steps, use it to read, write, load or save state. */
+FERRY_API ferry_executor *ferry_trainer_executor(ferry_trainer *trainer);
+
+/* It may gain fields at its end. */
+typedef struct ferry_progress {
+    int64_t steps; /* done since the start of training, so also before a resume */
+    int64_t steps_per_epoch;
+    int64_t batch;
+    /* The rest is of the last step. */
+    int64_t rows;
+    double loss;                        /* before the update */
+    const ferry_fetch *fetches;         /* in the order asked for */
+    const ferry_report *report;         /* of the entry that ran, or before any step, of "train" */
+    const ferry_tensor_report *fetched; /* the type and shape of each fetch */
+    ferry_traffic traffic; /* over all parts: as counted, or before any step, as planned */
+    /* The runs that the step took, or before any step, that a full batch takes. `report` is of the
+     * last. Each of the others has `part_rows` rows, and runs the entry of `part_report`. */
+    int64_t parts, part_rows;
+    const ferry_report *part_report; /* NULL unless batches are split */
+} ferry_progress;
+
+/* The trainer owns the result, and keeps it up to date. */
+FERRY_API const ferry_progress *ferry_trainer_progress(const ferry_trainer *trainer);
+
+/* Trains on the next batch, while another thread, if there may be one, prepares the one after it. A
+ * loss that is not finite gives FERRY_ERROR_DATA. */
+FERRY_API ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error);
+
+/* Stores the mean loss over the test data, and the share of its labels that the model gets right,
+ * which is NaN for FERRY_LOSS_MSE. Either pointer may be NULL. No state changes. */
+FERRY_API ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss,
+                                              double *accuracy, ferry_error *error);
+
+/* Zero is the default for every field. */
+typedef struct ferry_schedule {
+    size_t struct_size;
+    int64_t steps, epochs;    /* stop at their sum, counted from the start of training */
+    const char *checkpoint;   /* saved in the background as the run goes, and at its end */
+    int64_t checkpoint_every; /* in steps; else after each epoch at which no save is under way */
+    const ferry_metadata *metadata; /* read anew at each save */
+    size_t metadata_count;
+    /* Called after each step. To save and stop early, as on a signal, return false. */
+    bool (*after_step)(void *context, const ferry_progress *progress);
+    void *context;
+} ferry_schedule;
+
+#define FERRY_SCHEDULE(...) ((ferry_schedule){.struct_size = sizeof(ferry_schedule), __VA_ARGS__})
+
+/* Steps until the schedule ends, and waits for all queued work and the last save. After a failure,
+ * the checkpoint is the last one that was saved whole. */
+FERRY_API ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *schedule,
+                                         ferry_error *error);
+
+/* Takes up the state and the position in the data from a checkpoint of ferry_trainer_run. Where
+ * the file does not exist, it succeeds and does nothing. A file that is damaged, or is from another
+ * model, other data or other settings, is an error that says which, and changes nothing. */
+FERRY_API ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path,
+                                            ferry_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
