@@ -15,7 +15,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 @dataclass
 class Product:
     root: Path
-    calls: set[str]
+    calls: set[str]  # and the statuses that they return
     variables: set[str]  # of the environment
     words: set[str]  # all that start with ferry_, in the headers, the build and the environment
     flags: set[str]
@@ -41,7 +41,7 @@ def read_product(root: Path, ferry: Path) -> Product:
     rules = output_of("make", "-C", root, "--print-data-base", "--question", "clean")
     return Product(
         root,
-        set(calls),
+        set(calls) | set(re.findall(r"FERRY_ERROR_\w+", headers)),
         variables,
         set(C_NAME.findall(sources + text_of("mk/*.mk"))),
         set(FLAG.findall(helps)),
