@@ -14,6 +14,8 @@ FERRY_CPPFLAGS = -I. -Iinclude -I$(BUILD)/generated -D_GNU_SOURCE -D_FILE_OFFSET
 FERRY_CFLAGS = -std=c11 -fPIC -fvisibility=hidden -ffp-contract=off -pthread $(WARNINGS) \
 	$(SANITIZER_FLAGS)
 FERRY_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -ldl -lm
+# Only the command and the tests use Jansson.
+LIBFERRY_LIBS = $(filter-out -ljansson,$(FERRY_LIBS))
 LINK = $(CC) $(CFLAGS) $(SANITIZER_FLAGS) -pthread $(LDFLAGS)
 
 objects_of = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))

@@ -15,7 +15,7 @@ INSTALL_ROOT := "$$INSTALL_STAGE$$INSTALL_PREFIX"
 SOURCE_DATE_EPOCH ?= $(or $(shell test -e .git && git log -1 --format=%ct 2>/dev/null), \
 	$(shell date -r LICENSE +%s))
 FILL_IN = sed -e 's|@VERSION@|$(VERSION)|' -e 's|@SONAME@|$(SONAME)|' \
-	-e 's|@LIBS@|$(strip $(FERRY_LIBS) -pthread)|' \
+	-e 's|@LIBS@|$(strip $(LIBFERRY_LIBS) -pthread)|' \
 	-e "s|@DATE@|$$(date -u -d @$(strip $(SOURCE_DATE_EPOCH)) +%F)|"
 
 PKG_CONFIG_FILE := $(BUILD)/packaging/ferry.pc

@@ -29,7 +29,7 @@ check-libraries:
 $(SHARED_LIBRARY): $$(LIBRARY_OBJECTS) packaging/libferry.map
 	@echo "  LINK $@"
 	@$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=packaging/libferry.map \
-		$(filter %.o,$^) $(FERRY_LIBS) -o $@
+		$(filter %.o,$^) $(LIBFERRY_LIBS) -o $@
 
 $(BUILD)/libferry.so: $(SHARED_LIBRARY)
 	@ln -sf $(<F) $(BUILD)/$(SONAME) && ln -sf $(SONAME) $@
