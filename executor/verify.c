@@ -2,7 +2,7 @@
  * it since it was last written. Two steps are run, the second from what the first has left. */
 #include "executor/verify.h"
 
-#include "base/cuts.h"
+#include "base/runs.h"
 
 #include <string.h>
 
@@ -21,15 +21,14 @@ typedef struct piece {
     size_t start;   /* of the tensor */
     int32_t side;   /* the device that shares the host's memory and has the piece, or -1 */
     deed writer;
-    int32_t *readers; /* for each agent, its last read since */
+    int32_t readers[]; /* for each agent, its last read since */
 } piece;
 
 typedef struct machine {
     const plan *plan;
     const entry_plan *entry;
     size_t agents;
-    cut_vector cuts[MAX_DEVICES];
-    piece *pieces[MAX_DEVICES];
+    run_map *memories;             /* of pieces */
     int32_t knows[AGENTS][AGENTS]; /* how many of each agent's deeds precede an agent's next */
     int32_t *signalled;            /* for each action, what waiting for its last issue tells */
     int32_t *updates;              /* for each new value, its residence, or -1 */
@@ -48,31 +47,48 @@ static const char *memory_name(const machine *machine, const plan_buffer *bytes)
     return machine->plan->devices->items[bytes->memory].name;
 }
 
-static piece *pieces_of(const machine *machine, const plan_buffer *bytes, size_t *count) {
-    const cut_vector *cuts = &machine->cuts[bytes->memory];
-    size_t first = cuts_before(cuts, bytes->offset);
-    *count = cuts_before(cuts, bytes->offset + bytes->size) - first;
-    return &machine->pieces[bytes->memory][first];
+/* A walk over pieces. */
+typedef struct cursor {
+    run_map *memory;
+    run_range left;
+} cursor;
+
+static cursor pieces_of(const machine *machine, const plan_buffer *bytes) {
+    run_map *memory = &machine->memories[bytes->memory];
+    return (cursor){memory, runs_isolate(memory, bytes->offset, bytes->size)};
+}
+
+static cursor all_pieces(const machine *machine, int32_t memory) {
+    return (cursor){&machine->memories[memory], runs_all(&machine->memories[memory])};
+}
+
+/* NULL at the end. */
+static piece *next_piece(cursor *cursor) {
+    size_t run = cursor->left.first;
+    if (run >= cursor->left.end) {
+        return NULL;
+    }
+    cursor->left.first = cursor->memory->next[run];
+    return runs_record(cursor->memory, run);
 }
 
 /* ---- Contents ---- */
 
 static void put(const machine *machine, const plan_buffer *bytes, int32_t tensor) {
-    size_t count = 0;
-    piece *pieces = pieces_of(machine, bytes, &count);
-    for (size_t at = 0; at < count; at++) {
-        pieces[at].tensor = tensor;
-        pieces[at].start = bytes->offset;
+    cursor pieces = pieces_of(machine, bytes);
+    for (piece *piece; (piece = next_piece(&pieces));) {
+        piece->tensor = tensor;
+        piece->start = bytes->offset;
     }
 }
 
 /* The tensor that the bytes hold, whole and alone, or -1. */
 static int32_t contents(const machine *machine, const plan_buffer *bytes) {
-    size_t count = 0;
-    const piece *pieces = pieces_of(machine, bytes, &count);
-    int32_t tensor = count ? pieces[0].tensor : -1;
-    for (size_t at = 0; at < count; at++) {
-        tensor = pieces[at].tensor == tensor && pieces[at].start == bytes->offset ? tensor : -1;
+    cursor pieces = pieces_of(machine, bytes);
+    const piece *piece = next_piece(&pieces);
+    int32_t tensor = piece ? piece->tensor : -1;
+    for (; piece; piece = next_piece(&pieces)) {
+        tensor = piece->tensor == tensor && piece->start == bytes->offset ? tensor : -1;
     }
     bool whole = tensor >= 0 && machine->entry->graph->tensors.items[tensor].size == bytes->size;
     return whole ? tensor : -1;
@@ -132,9 +148,8 @@ static bool is_now(const machine *machine, deed deed) {
 static ferry_status touch(const machine *machine, const plan_buffer *bytes, bool writes,
                           bool in_place) {
     const int32_t *knows = machine->knows[machine->now.agent];
-    size_t count = 0;
-    piece *pieces = pieces_of(machine, bytes, &count);
-    for (piece *piece = pieces; piece < pieces + count; piece++) {
+    cursor pieces = pieces_of(machine, bytes);
+    for (piece *piece; (piece = next_piece(&pieces));) {
         if (piece->side != machine->side) {
             return REJECT(machine->error, "action %zu touches '%s' while another side has it",
                           machine->index, tensor_name(machine, piece->tensor));
@@ -187,6 +202,9 @@ static ferry_status write_tensor(const machine *machine, const plan_buffer *byte
     }
     TRY(touch(machine, bytes, true, in_place));
     put(machine, bytes, tensor);
+    /* The pieces now have one tensor, one side, one writer and no readers. */
+    cursor written = pieces_of(machine, bytes);
+    runs_join(written.memory, written.left);
     return FERRY_OK;
 }
 
@@ -223,10 +241,9 @@ static ferry_status copy(const machine *machine, const plan_action *action) {
 static ferry_status hand_over(machine *machine, const plan_action *action) {
     machine->side = action->kind == ACTION_MAP ? action->device : -1;
     TRY(touch(machine, bytes_of(machine, action, 0), true, false));
-    size_t count = 0;
-    piece *pieces = pieces_of(machine, bytes_of(machine, action, 0), &count);
-    for (size_t at = 0; at < count; at++) {
-        pieces[at].side = action->kind == ACTION_MAP ? -1 : action->device;
+    cursor pieces = pieces_of(machine, bytes_of(machine, action, 0));
+    for (piece *piece; (piece = next_piece(&pieces));) {
+        piece->side = action->kind == ACTION_MAP ? -1 : action->device;
     }
     return FERRY_OK;
 }
@@ -261,16 +278,15 @@ static ferry_status settle_loans(const machine *machine, bool lend) {
     bool agreed = true;
     for (size_t index = 0; index < machine->entry->loans.count; index++) {
         const plan_action *loan = &machine->entry->loans.items[index];
-        size_t count = 0;
-        piece *pieces = pieces_of(machine, bytes_of(machine, loan, 0), &count);
-        for (size_t at = 0; at < count; at++) {
-            agreed &= pieces[at].side == (lend ? -1 : loan->device);
-            pieces[at].side = lend ? loan->device : -1;
+        cursor pieces = pieces_of(machine, bytes_of(machine, loan, 0));
+        for (piece *piece; (piece = next_piece(&pieces));) {
+            agreed &= piece->side == (lend ? -1 : loan->device);
+            piece->side = lend ? loan->device : -1;
         }
     }
-    int32_t host = machine->plan->devices->cpu;
-    for (size_t at = 0; !lend && at < machine->cuts[host].count; at++) {
-        agreed &= machine->pieces[host][at].side < 0;
+    cursor hosts = all_pieces(machine, machine->plan->devices->cpu);
+    for (const piece *piece; !lend && (piece = next_piece(&hosts));) {
+        agreed &= piece->side < 0;
     }
     return agreed ? FERRY_OK
                   : REJECT(machine->error, "a step does not leave lent what it finds lent");
@@ -279,8 +295,9 @@ static ferry_status settle_loans(const machine *machine, bool lend) {
 /* A step may count on what it says it needs, and on nothing else. */
 static void begin_step(machine *machine) {
     for (int32_t memory = 0; memory < machine->plan->devices->count; memory++) {
-        for (size_t at = 0; at < machine->cuts[memory].count; at++) {
-            machine->pieces[memory][at].tensor = -1;
+        cursor pieces = all_pieces(machine, memory);
+        for (piece *piece; (piece = next_piece(&pieces));) {
+            piece->tensor = -1;
         }
         for (size_t at = 0; at < machine->entry->residences.count; at++) {
             const plan_residence *residence = &machine->entry->residences.items[at];
@@ -341,8 +358,8 @@ static ferry_status check_residences(const machine *machine) {
 }
 
 static void cut_at(machine *machine, plan_buffer bytes, zone *scratch) {
-    (void)VECTOR_PUSH(scratch, &machine->cuts[bytes.memory], bytes.offset);
-    (void)VECTOR_PUSH(scratch, &machine->cuts[bytes.memory], bytes.offset + bytes.size);
+    runs_cut(&machine->memories[bytes.memory], bytes.offset, scratch);
+    runs_cut(&machine->memories[bytes.memory], bytes.offset + bytes.size, scratch);
 }
 
 static bool build_memory(machine *machine, int32_t memory, zone *scratch) {
@@ -355,22 +372,21 @@ static bool build_memory(machine *machine, int32_t memory, zone *scratch) {
     for (size_t at = 0; at < entry->residences.count; at++) {
         cut_at(machine, slot(machine, entry->residences.items[at].variable, memory), scratch);
     }
-    cuts_sort(&machine->cuts[memory]);
-    size_t count = machine->cuts[memory].count;
-    machine->pieces[memory] = ZONE_ARRAY(scratch, piece, count);
-    int32_t *readers = ZONE_ARRAY(scratch, int32_t, count * machine->agents);
-    for (size_t at = 0; at < count && !scratch->failed; at++) {
-        machine->pieces[memory][at].readers = &readers[at * machine->agents];
-        machine->pieces[memory][at].side = -1;
+    size_t size = align_up(sizeof(piece) + machine->agents * sizeof(int32_t), _Alignof(piece));
+    if (!runs_open(&machine->memories[memory], size, scratch)) {
+        return false;
     }
-    return !scratch->failed;
+    ((piece *)runs_record(&machine->memories[memory], 0))->side = -1;
+    return true;
 }
 
 static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone *scratch,
                                  ferry_error *error) {
     TRY(verify_structure(plan, entry, scratch, error));
+    run_map memories[MAX_DEVICES] = {0};
     machine machine = {.plan = plan,
                        .entry = entry,
+                       .memories = memories,
                        .agents = 1 + 3 * (size_t)plan->devices->cpu,
                        .updates = zone_indices(scratch, entry->graph->tensors.count),
                        .error = error};

@@ -1,6 +1,6 @@
 /* Where a device works in the host's memory, each byte belongs to one side at a time. This pass
  * hands bytes over, in place of copying them, as soon as their present side has done with them. */
-#include "base/cuts.h"
+#include "base/runs.h"
 #include "memcpy/plan.h"
 
 #include <stdlib.h>
@@ -24,21 +24,20 @@ typedef struct handing {
     const plan *plan;
     entry_plan *entry;
     zone *scratch;
-    cut_vector cuts;
-    piece *pieces;
+    run_map pieces;
     handover_vector within; /* a step */
     handover_vector lent;   /* between steps */
 } handing;
 
 static void note(handing *pass, handover_vector *list, size_t index, handover handover) {
-    handover.start = pass->cuts.items[index];
-    handover.end = pass->cuts.items[index + 1];
+    handover.start = pass->pieces.cuts.items[index];
+    handover.end = pass->pieces.cuts.items[pass->pieces.next[index]];
     (void)VECTOR_PUSH(pass->scratch, list, handover);
 }
 
 /* A piece's first use in a step follows its last use in the step before. */
 static void hand_over(handing *pass, size_t index, int32_t side, size_t position) {
-    piece *piece = &pass->pieces[index];
+    piece *piece = runs_record(&pass->pieces, index);
     int32_t host = pass->plan->devices->cpu;
     if (piece->side != side && piece->side != host) {
         note(pass, &pass->within, index, (handover){piece->free_at, ACTION_MAP, piece->side, 0, 0});
@@ -51,7 +50,6 @@ static void hand_over(handing *pass, size_t index, int32_t side, size_t position
     if (!piece->seen && side != host && (piece->side == host || piece->side == side)) {
         note(pass, &pass->lent, index, (handover){0, ACTION_UNMAP, side, 0, 0});
     }
-    piece->seen = true;
 }
 
 static void play_step(handing *pass, bool noting) {
@@ -66,14 +64,15 @@ static void play_step(handing *pass, bool noting) {
         for (size_t at = 0; at < action->access_count; at++) {
             const plan_buffer *buffer = &entry->buffers.items[action->accesses[at].buffer];
             size_t size = buffer->memory == pass->plan->devices->cpu ? buffer->size : 0;
-            size_t end = cuts_before(&pass->cuts, buffer->offset + size);
-            for (size_t index = cuts_before(&pass->cuts, buffer->offset); index < end; index++) {
+            run_map *pieces = &pass->pieces;
+            run_range range = runs_isolate(pieces, buffer->offset, size);
+            for (size_t index = range.first; index < range.end; index = pieces->next[index]) {
                 if (noting) {
                     hand_over(pass, index, side, position);
                 }
-                pass->pieces[index].side = side;
-                pass->pieces[index].free_at = free_at;
+                *(piece *)runs_record(pieces, index) = (piece){noting, side, free_at};
             }
+            runs_join(pieces, range);
         }
     }
 }
@@ -155,14 +154,12 @@ ferry_status plan_handovers(const plan *plan, entry_plan *entry, zone *scratch,
     for (size_t at = 0; at < entry->buffers.count; at++) {
         const plan_buffer *buffer = &entry->buffers.items[at];
         if (buffer->memory == plan->devices->cpu) {
-            (void)VECTOR_PUSH(scratch, &pass.cuts, buffer->offset);
-            (void)VECTOR_PUSH(scratch, &pass.cuts,
-                              buffer->offset + align_up(buffer->size, plan->alignment));
+            runs_cut(&pass.pieces, buffer->offset, scratch);
+            runs_cut(&pass.pieces, buffer->offset + align_up(buffer->size, plan->alignment),
+                     scratch);
         }
     }
-    cuts_sort(&pass.cuts);
-    pass.pieces = ZONE_ARRAY(scratch, piece, pass.cuts.count);
-    if (scratch->failed) {
+    if (!runs_open(&pass.pieces, sizeof(piece), scratch)) {
         return FAIL_MEMORY(error);
     }
     play_step(&pass, false);

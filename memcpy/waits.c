@@ -4,7 +4,7 @@
  * how far every lane is known to have got when an action starts. An action waits only for a
  * conflict that its clock does not already cover. Two steps are played, so that the second finds
  * the conflicts across the boundary. Time counts the actions of both, from 1. */
-#include "base/cuts.h"
+#include "base/runs.h"
 #include "memcpy/plan.h"
 
 #include <string.h>
@@ -14,15 +14,20 @@ enum {
     MAX_LANES = 1 + QUEUES * MAX_DEVICES
 };
 
+/* The times at which some bytes were last used. A write comes after all earlier uses, and so stands
+ * for them. */
+typedef struct history {
+    int32_t write, write_lane;
+    int32_t reads[]; /* since, for each lane */
+} history;
+
 typedef struct waiting {
     const plan *plan;
     entry_plan *entry;
     size_t lanes;
     int32_t *clocks;                           /* for each time, once its action has finished */
     int32_t lane_clocks[MAX_LANES][MAX_LANES]; /* what each lane's next action comes after */
-    cut_vector cuts[MAX_DEVICES];
-    /* For each piece of each memory and each lane, the last times of a read and of a write. */
-    int32_t *reads[MAX_DEVICES], *writes[MAX_DEVICES];
+    run_map memories[MAX_DEVICES];
 } waiting;
 
 static size_t lane_of(const plan *plan, const plan_action *action) {
@@ -61,21 +66,28 @@ static void apply_wait(waiting *pass, const plan_action *action, int32_t target)
 }
 
 /* Records the action's accesses, and gives the last conflicting time on each lane. */
-static void touch(const waiting *pass, int32_t time, int32_t *conflicts) {
+static void touch(waiting *pass, int32_t time, int32_t *conflicts) {
     const plan_action *action = action_at(pass, time);
     size_t lane = lane_of(pass->plan, action);
     for (size_t at = 0; at < action->access_count; at++) {
         const plan_buffer *buffer = &pass->entry->buffers.items[action->accesses[at].buffer];
-        const cut_vector *cuts = &pass->cuts[buffer->memory];
-        size_t end = cuts_before(cuts, buffer->offset + buffer->size);
-        for (size_t piece = cuts_before(cuts, buffer->offset); piece < end; piece++) {
-            int32_t *reads = &pass->reads[buffer->memory][piece * pass->lanes];
-            int32_t *writes = &pass->writes[buffer->memory][piece * pass->lanes];
-            merge(pass, conflicts, writes);
-            if (action->accesses[at].written) {
-                merge(pass, conflicts, reads);
+        run_map *memory = &pass->memories[buffer->memory];
+        run_range range = runs_isolate(memory, buffer->offset, buffer->size);
+        for (size_t run = range.first; run < range.end; run = memory->next[run]) {
+            history *past = runs_record(memory, run);
+            if (past->write > conflicts[past->write_lane]) {
+                conflicts[past->write_lane] = past->write;
             }
-            (action->accesses[at].written ? writes : reads)[lane] = time;
+            if (action->accesses[at].written) {
+                merge(pass, conflicts, past->reads);
+                memset(past->reads, 0, pass->lanes * sizeof *past->reads);
+                *past = (history){time, (int32_t)lane};
+            } else {
+                past->reads[lane] = time;
+            }
+        }
+        if (action->accesses[at].written) {
+            runs_join(memory, range);
         }
     }
     conflicts[lane] = 0;
@@ -121,12 +133,11 @@ static void play(waiting *pass, int32_t time) {
 static void cut_memories(waiting *pass, zone *scratch) {
     for (size_t at = 0; at < pass->entry->buffers.count; at++) {
         const plan_buffer *buffer = &pass->entry->buffers.items[at];
-        (void)VECTOR_PUSH(scratch, &pass->cuts[buffer->memory], buffer->offset);
+        runs_cut(&pass->memories[buffer->memory], buffer->offset, scratch);
     }
     for (int32_t memory = 0; memory < pass->plan->devices->count; memory++) {
-        cuts_sort(&pass->cuts[memory]);
-        pass->reads[memory] = ZONE_ARRAY(scratch, int32_t, pass->cuts[memory].count * pass->lanes);
-        pass->writes[memory] = ZONE_ARRAY(scratch, int32_t, pass->cuts[memory].count * pass->lanes);
+        (void)runs_open(&pass->memories[memory], sizeof(history) + pass->lanes * sizeof(int32_t),
+                        scratch);
     }
 }
 
