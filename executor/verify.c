@@ -8,7 +8,7 @@
 
 /* The host is agent 0. Each queue of each device is one more. */
 enum {
-    AGENTS = 1 + 3 * (MAX_DEVICES - 1)
+    AGENTS = 1 + 3 * MAX_DEVICES
 };
 
 /* One issue of an action: the agent that runs it, and its number among that agent's, from 1. */
@@ -387,7 +387,7 @@ static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone
     machine machine = {.plan = plan,
                        .entry = entry,
                        .memories = memories,
-                       .agents = 1 + 3 * (size_t)plan->devices->cpu,
+                       .agents = 1 + 3 * (size_t)devices_with_queues(plan->devices),
                        .updates = zone_indices(scratch, entry->graph->tensors.count),
                        .error = error};
     machine.signalled = ZONE_ARRAY(scratch, int32_t, entry->actions.count * machine.agents);
