@@ -195,8 +195,10 @@ progress queues_before_next(const queues *queues, ferry_queue queue) {
 
 void queues_push(queues *queues, ferry_queue queue, command command) {
     uint64_t number = queues->issued.counts[queue] + 1;
-    if (number > QUEUE_LENGTH) {
-        queues_catch_up(queues, queue, number - QUEUE_LENGTH);
+    /* Room is made for half a ring at once. For one command at a time, a long step would pass
+     * between the two threads at each. */
+    if (number > QUEUE_LENGTH && (number - 1) % (QUEUE_LENGTH / 2) == 0) {
+        queues_catch_up(queues, queue, number - 1 - QUEUE_LENGTH / 2);
     }
     command.after = queues_before_next(queues, queue);
     command.issued = uv_hrtime();

@@ -11,7 +11,7 @@
 
 enum {
     QUEUE_COUNT = 3,
-    QUEUE_LENGTH = 1024
+    QUEUE_LENGTH = 2048
 };
 
 /* How many commands of each queue have finished. */
