@@ -115,6 +115,16 @@ static ferry_status make_room(port *port, ferry_type type, ferry_shape shape, fe
     return port->data ? FERRY_OK : fail_memory(error);
 }
 
+static void warn_of_unscaled_bytes(const port *input, const ferry_array *array) {
+    const uint32_t floats = FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64) |
+                            FERRY_TYPE_BIT(FERRY_F16) | FERRY_TYPE_BIT(FERRY_BF16);
+    if (ferry_array_describe(array)->type == FERRY_U8 && floats & FERRY_TYPE_BIT(input->type)) {
+        print_message(stderr,
+                      "ferry: warning: unlike train, run does not divide by 255 the bytes of ",
+                      input->path);
+    }
+}
+
 static ferry_status read_input(port *input, ferry_error *error) {
     if (!input->path) {
         words name = name_words(input->name);
@@ -125,6 +135,7 @@ static ferry_status read_input(port *input, ferry_error *error) {
     ferry_status status =
         make_room(input, input->info->type, ferry_array_describe(array)->shape, error);
     if (status == FERRY_OK) {
+        warn_of_unscaled_bytes(input, array);
         status = ferry_array_read(array, input->type, input->data, input->size, error);
     }
     ferry_array_close(array);

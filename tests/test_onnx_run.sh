@@ -37,7 +37,8 @@ set -- "$model" --input a=a.npy --input 'b=b=.npy'
 
 for devices in cpu simnpu,cpu; do
     "$ferry" run "$@" --input shape=shape.npy --output-dir "new/$devices" --devices "$devices" \
-        --json >output
+        --json >output 2>errors || fail "$(cat errors)"
+    grep -q 'does not divide by 255 the bytes of a.npy' errors || fail "no warning of bytes"
     tr -d ' \n' <output | grep -qF '"shape":[4,1]' || fail "the shape was not bound: $(cat output)"
     sums=$(tail -c 16 "new/$devices/0.npy" | od -An -tf4 | xargs)
     [ "$sums" = "11 22 33 44" ] || fail "output 0 is $sums"
