@@ -64,7 +64,8 @@ typedef struct arguments {
     int layout;
 
     int64_t epochs, steps, checkpoint_every;
-    bool no_shuffle, resume;
+    bool no_shuffle, resume, distributed;
+    ferry_ranks *ranks; /* for --distributed, once main has joined them */
     word_list fetches;
     const char *checkpoint, *output;
 
@@ -84,6 +85,11 @@ typedef struct arguments {
 bool arguments_parse(int count, char **words, arguments *arguments, int *exit_status);
 /* Follows arguments_parse, whatever that returned. */
 void arguments_release(arguments *arguments);
+
+/* Whether this process prints and writes files: it is alone, or rank 0. */
+static inline bool is_leader(const arguments *arguments) {
+    return ferry_ranks_index(arguments->ranks) == 0;
+}
 
 /* The placement flags. The result points into `arguments`. */
 ferry_options arguments_placement(const arguments *arguments);

@@ -1,5 +1,6 @@
 /* Matching --data and --labels with the model's inputs. */
 #include "cli/guess.h"
+#include "cli/job.h"
 #include "cli/session.h"
 
 #include <string.h>
@@ -80,9 +81,9 @@ static ferry_status assign_paths(const session *session, const word_list *given,
     return FERRY_OK;
 }
 
-static ferry_status open_file(const char *path, ferry_array_options options, ferry_array **array,
-                              ferry_error *error) {
-    PASS_UP(ferry_array_open(path, &options, &printing_hooks, array, error));
+static ferry_status open_file(const session *session, const char *path, ferry_array_options options,
+                              ferry_array **array, ferry_error *error) {
+    PASS_UP(ferry_array_open(path, &options, job_hooks(session->arguments), array, error));
     bool only_words = ferry_array_describe(*array)->class_count > 0;
     if (options.label_column && !ferry_array_labels(*array) && !only_words) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
@@ -110,7 +111,7 @@ ferry_status data_files_open(const session *session, const word_list *inputs, co
         ferry_array_options options =
             FERRY_ARRAY_OPTIONS(.label_column = has_labels ? column : NULL,
                                 .like = like ? like->inputs[index] : NULL);
-        PASS_UP(open_file(paths[index], options, &files->inputs[index], error));
+        PASS_UP(open_file(session, paths[index], options, &files->inputs[index], error));
         if (has_labels) {
             files->dataset.labels = labels_in(files->inputs[index]);
         }
@@ -119,7 +120,7 @@ ferry_status data_files_open(const session *session, const word_list *inputs, co
         ferry_array_options options =
             FERRY_ARRAY_OPTIONS(.label_column = column, .like = like ? like->dataset.labels : NULL,
                                 .rows = ferry_array_describe(files->inputs[0])->shape.dims[0]);
-        PASS_UP(open_file(label_path, options, &files->label_file, error));
+        PASS_UP(open_file(session, label_path, options, &files->label_file, error));
         files->dataset.labels = labels_in(files->label_file);
     }
     return FERRY_OK;

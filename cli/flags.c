@@ -44,6 +44,8 @@ static const flag loop_flags[] = {
     {"--checkpoint-every", "STEPS", FLAG_POSITIVE, AT(checkpoint_every), "(default: each epoch)"},
     {"--resume", NULL, FLAG_SWITCH, AT(resume), "go on from the checkpoint, if it exists"},
     {"--output", "FILE", FLAG_TEXT, AT(output), "the trained weights, as .safetensors or .onnx"},
+    {"--distributed", NULL, FLAG_SWITCH, AT(distributed),
+     "share each batch among the ranks of mpirun"},
     {0}};
 
 static const flag model_flags[] = {

@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/job.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -17,13 +17,10 @@ int main(int count, char **words) {
     int status = EXIT_SUCCESS;
     if (arguments_parse(count, words, &arguments, &status)) {
         ferry_error error;
-        ferry_status read = arguments.assign
-                                ? ferry_assignment_load(arguments.assign, &printing_hooks,
-                                                        &arguments.assignment, &error)
-                                : FERRY_OK;
-        status =
-            read == FERRY_OK ? commands[arguments.command](&arguments) : conclude(read, &error);
-        ferry_assignment_destroy(arguments.assignment);
+        ferry_status begun = job_begin(&arguments, &error);
+        status = begun == FERRY_OK ? commands[arguments.command](&arguments)
+                                   : job_conclude(&arguments, begun, &error);
+        job_end(&arguments);
     }
     arguments_release(&arguments);
     if (fflush(stdout) != 0 || ferror(stdout)) {

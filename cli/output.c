@@ -54,12 +54,17 @@ void print_message(FILE *stream, const char *prefix, const char *message) {
     (void)fprintf(stream, "%s%s\n", prefix, line);
 }
 
+int exit_status(ferry_status status) {
+    return status == FERRY_OK               ? EXIT_SUCCESS
+           : status == FERRY_ERROR_ARGUMENT ? EXIT_USAGE
+                                            : EXIT_FAILURE;
+}
+
 int conclude(ferry_status status, const ferry_error *error) {
-    if (status == FERRY_OK) {
-        return EXIT_SUCCESS;
+    if (status != FERRY_OK) {
+        print_message(stderr, "ferry: ", error->message);
     }
-    print_message(stderr, "ferry: ", error->message);
-    return status == FERRY_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+    return exit_status(status);
 }
 
 static void print_log(void *context, ferry_log_level level, const char *message) {

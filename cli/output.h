@@ -25,7 +25,8 @@ void describe_error(ferry_error *error, ferry_status status, const char *format,
         }                                                                                          \
     } while (0)
 
-/* The exit status for `status`. Prints the error's line if it is a failure. */
+int exit_status(ferry_status status);
+/* The same, after printing the error's line if it is a failure. */
 int conclude(ferry_status status, const ferry_error *error);
 
 /* One line, with '?' for what is not printable UTF-8. */

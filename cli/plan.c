@@ -95,7 +95,7 @@ static void print_parts(const ferry_progress *progress) {
         "\nTo fit in memory, the batch runs in %s parts: %s of %s row%s, and a last one of %s.\n",
         count_words(others + 1).text, count_words(others).text,
         count_words((uint64_t)progress->part_rows).text, progress->part_rows == 1 ? "" : "s",
-        count_words((uint64_t)progress->batch - others * (uint64_t)progress->part_rows).text);
+        count_words((uint64_t)progress->report->inputs[0]->shape.dims[0]).text);
     printf("Their gradients are summed. The ops and copies listed are those of the last, which "
            "updates.\n");
 }
@@ -134,6 +134,9 @@ static ferry_status show_plan(session *session, ferry_error *error) {
     const ferry_report *report = ferry_trainer_progress(session->trainer)->report;
     const arguments *given = session->arguments;
     const char *table = given->write_assignment;
+    if (!is_leader(given)) {
+        return FERRY_OK;
+    }
     PASS_UP(check_own_file(given, "--write-assignment", table, error));
     PASS_UP(check_own_file(given, "--dot", given->dot, error));
     if (given->dot) {

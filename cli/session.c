@@ -1,6 +1,7 @@
 #include "cli/session.h"
 
 #include "cli/guess.h"
+#include "cli/job.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -43,7 +44,7 @@ static ferry_status open_model(session *session, ferry_error *error) {
                            .train = given->train, .train_from = given->train_from,
                            .freeze = given->freeze,
                            .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
-    PASS_UP(ferry_onnx_load(given->model, &options, &printing_hooks, &session->onnx, error));
+    PASS_UP(ferry_onnx_load(given->model, &options, job_hooks(given), &session->onnx, error));
     if (given->command == COMMAND_TRAIN && given->data.count == 0) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "training %s needs --data", given->model);
     }
@@ -108,12 +109,12 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .layout = given->layout == NOT_GIVEN
                                      ? FERRY_IMAGES_AS_MODEL
                                      : (ferry_image_layout)(FERRY_IMAGES_NCHW + given->layout),
-                       .mean = mean, .deviation = deviation);
+                       .mean = mean, .deviation = deviation, .ranks = given->ranks);
     PASS_UP(parse_numbers("--mean", given->mean, mean, &training.mean_count, error));
     PASS_UP(parse_numbers("--std", given->deviation, deviation, &training.deviation_count, error));
     ferry_options options = arguments_placement(given);
     uint64_t start = uv_hrtime();
-    PASS_UP(ferry_trainer_create(&training, &options, &printing_hooks, &session->trainer, error));
+    PASS_UP(ferry_trainer_create(&training, &options, job_hooks(given), &session->trainer, error));
     session->compile_ms = (double)(uv_hrtime() - start) / 1e6;
     return FERRY_OK;
 }
@@ -126,7 +127,7 @@ static ferry_status open_session(session *session, ferry_error *error) {
                             &session->test, error));
     ferry_checkpoint *weights = NULL;
     if (given->weights) {
-        PASS_UP(ferry_checkpoint_open(given->weights, &printing_hooks, &weights, error));
+        PASS_UP(ferry_checkpoint_open(given->weights, job_hooks(given), &weights, error));
     }
     ferry_status status = create_trainer(session, error);
     if (status == FERRY_OK && weights) {
@@ -148,7 +149,7 @@ int with_session(const arguments *arguments, ferry_status (*use)(session *, ferr
     data_files_close(&session.test);
     data_files_close(&session.data);
     ferry_onnx_destroy(session.onnx);
-    return conclude(status, &error);
+    return job_conclude(arguments, status, &error);
 }
 
 words session_words(const session *session) {
@@ -157,10 +158,12 @@ words session_words(const session *session) {
     const char *slash = strrchr(session->arguments->model, '/');
     words parts = progress->part_report ? format_words(" in parts of %" PRId64, progress->part_rows)
                                         : (words){""};
-    return format_words("%s with %s, batch %" PRId64 "%s, on %s",
+    int count = ferry_ranks_count(session->arguments->ranks);
+    words ranks = count > 1 ? format_words(" over %d ranks", count) : (words){""};
+    return format_words("%s with %s, batch %" PRId64 "%s%s, on %s",
                         slash ? slash + 1 : session->arguments->model,
-                        optimizers[session->optimizer.algorithm], progress->batch, parts.text,
-                        devices_words(progress->report).text);
+                        optimizers[session->optimizer.algorithm], progress->batch, ranks.text,
+                        parts.text, devices_words(progress->report).text);
 }
 
 ferry_status check_own_file(const arguments *given, const char *flag, const char *path,

@@ -1,6 +1,7 @@
 /* ferry train. */
 #include "cli/commands.h"
 #include "cli/fetched.h"
+#include "cli/job.h"
 #include "cli/progress.h"
 #include "cli/session.h"
 
@@ -48,6 +49,9 @@ static void stop_on_signals(void) {
 static bool after_step(void *context, const ferry_progress *progress) {
     outcome *outcome = context;
     outcome->steps++;
+    if (!is_leader(outcome->arguments)) {
+        return !stop_requested;
+    }
     meter_step(&outcome->meter, progress);
     if (outcome->arguments->json) {
         outcome->losses = json_add(outcome->losses, json_number(progress->loss));
@@ -88,6 +92,11 @@ static ferry_status take_up_checkpoint(const session *session, ferry_error *erro
     bool exists = path && access(path, F_OK) == 0;
     if (session->arguments->resume) {
         PASS_UP(ferry_trainer_resume(session->trainer, path, error));
+    }
+    if (!is_leader(session->arguments)) {
+        return FERRY_OK;
+    }
+    if (session->arguments->resume) {
         (void)fprintf(stderr, "%s %s, at step %" PRId64 "\n",
                       exists ? "resuming from" : "starting afresh without", name_words(path).text,
                       ferry_trainer_progress(session->trainer)->steps + 1);
@@ -125,12 +134,13 @@ static json_t *outcome_json(const session *session, const outcome *outcome) {
         fetched =
             json_add(fetched, fetched_json(progress, fetch, json_incref(outcome->means[fetch])));
     }
-    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o}", "losses", outcome->losses,
-                     "accuracy", json_number(outcome->accuracy), "test_loss",
+    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i}", "losses",
+                     outcome->losses, "accuracy", json_number(outcome->accuracy), "test_loss",
                      json_number(outcome->test_loss), "bytes_per_step",
                      json_traffic(&outcome->traffic), "steps", (json_int_t)progress->steps,
                      "interrupted", outcome->interrupted, "devices", json_devices(progress->report),
-                     "classes", list_classes(session), "fetched", fetched);
+                     "classes", list_classes(session), "fetched", fetched, "ranks",
+                     ferry_ranks_count(session->arguments->ranks));
 }
 
 static void print_classes(const ferry_array *labels) {
@@ -192,7 +202,7 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
     PASS_UP(status);
     outcome->traffic = progress->traffic;
     outcome->interrupted = progress->steps < last_step;
-    if (outcome->interrupted) {
+    if (outcome->interrupted && is_leader(given)) {
         (void)fprintf(stderr, "stopped by a signal after step %" PRId64 "%s\n", progress->steps,
                       given->checkpoint ? ", and saved; --resume goes on from there" : "");
     }
@@ -204,15 +214,19 @@ static ferry_status train_and_report(const session *session, outcome *outcome, f
     PASS_UP(take_up_checkpoint(session, error));
     stop_on_signals();
     PASS_UP(run_loop(session, outcome, error));
-    if (given->output) {
+    if (given->output && is_leader(given)) {
         PASS_UP(write_output(session, error));
     }
+    PASS_UP(ferry_ranks_agree(given->ranks, FERRY_OK, error)); /* that the output is written */
     if (given->test_data.count && !outcome->interrupted) {
         /* All is saved, so a signal may end a long evaluation at once. */
         (void)signal(SIGINT, SIG_DFL);
         (void)signal(SIGTERM, SIG_DFL);
         PASS_UP(ferry_trainer_evaluate(session->trainer, &outcome->test_loss, &outcome->accuracy,
                                        error));
+    }
+    if (!is_leader(given)) {
+        return FERRY_OK;
     }
     if (given->json) {
         return print_json(outcome_json(session, outcome), error);
@@ -238,6 +252,7 @@ static ferry_status train(session *session, ferry_error *error) {
 
 int command_train(const arguments *arguments) {
     ferry_error error;
-    ferry_status status = check_destinations(arguments, &error);
-    return status == FERRY_OK ? with_session(arguments, train) : conclude(status, &error);
+    ferry_status status = is_leader(arguments) ? check_destinations(arguments, &error) : FERRY_OK;
+    return status == FERRY_OK ? with_session(arguments, train)
+                              : job_conclude(arguments, status, &error);
 }

@@ -2,6 +2,7 @@
 
 #include "base/linked_plugins.h"
 #include "devices/host.h"
+#include "devices/ranks/transport.h"
 
 #include <string.h>
 
@@ -111,7 +112,10 @@ ferry_status registry_search(registry *registry, ferry_error *error) {
         return FAIL_MEMORY(error);
     }
     for (size_t at = 0; at < files.count; at++) {
-        TRY(try_plugin(registry, files.items[at], error));
+        /* That one has no devices, and would load all of MPI. */
+        if (!is_transport_file(files.items[at])) {
+            TRY(try_plugin(registry, files.items[at], error));
+        }
     }
     return FERRY_OK;
 }

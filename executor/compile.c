@@ -1,8 +1,10 @@
 /* The pipeline from a program to an executor. */
 #include "base/float_mode.h"
+#include "devices/ranks/ranks.h"
 #include "executor/executor.h"
 #include "executor/verify.h"
 #include "graph/program.h"
+#include "scheduler/collectives.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +20,7 @@ static ferry_status schedule(policy *policy, graph *graph, region_vector *region
     TRY(schedule_settle_state(policy, graph, scratch, error));
     TRY(schedule_fuse(policy, graph, scratch, error));
     TRY(schedule_order(policy, graph, scratch, error));
+    TRY(schedule_collectives(policy, graph, scratch, error));
     return schedule_regions(policy, graph, scratch, regions, error);
 }
 
@@ -61,6 +64,19 @@ static ferry_status attempt(ferry_executor *executor, zone *scratch, bool *retry
     return *retry ? FERRY_OK : verify_plan(plan, error);
 }
 
+static ferry_status open_devices(ferry_executor *executor, const ferry_options *options,
+                                 ferry_error *error) {
+    const ferry_program *program = executor->program;
+    ferry_options own = *options;
+    if (program->ranks && !own.threads) {
+        TRY(ranks_default_threads(program->ranks, &own.threads, error));
+    }
+    TRY(devices_open_for(&executor->devices, &program->ops, &own, &program->hooks, error));
+    return program->ranks
+               ? ranks_open_device(program->ranks, &executor->devices, options->threads != 1, error)
+               : FERRY_OK;
+}
+
 static ferry_status compile(ferry_executor *executor, const ferry_options *given,
                             ferry_error *error) {
     const ferry_hooks *hooks = &executor->program->hooks;
@@ -70,7 +86,7 @@ static ferry_status compile(ferry_executor *executor, const ferry_options *given
     executor->next_version = 1;
     ferry_options options;
     TRY(options_read(given, &options, error));
-    TRY(devices_open_for(&executor->devices, &executor->program->ops, &options, hooks, error));
+    TRY(open_devices(executor, &options, error));
     TRY(executor_read_limits(executor, &options, error));
     TRY(policy_read(&executor->policy, executor->program, &options, &executor->devices, error));
     for (bool retry = true; retry;) {

@@ -31,6 +31,7 @@ typedef struct runnable_entry {
     instruction *instructions;
     size_t instruction_count;
     VECTOR(handover) handovers; /* the loans, those of a step, then the loans' return */
+    bool collective;            /* all ranks run it together */
     bool updates_in_queue; /* a device updates state after the call that issues it has returned */
     /* The caller's buffers during a run, for each input and output. */
     const ferry_feed **feeds;

@@ -186,11 +186,13 @@ static bool link_action(ferry_executor *executor, runnable_entry *entry, size_t 
     instruction->bindings = ZONE_ARRAY(&executor->zone, ferry_binding, action->access_count);
     for (size_t at = 0; instruction->bindings && at < action->access_count; at++) {
         const plan_buffer *buffer = &entry->plan->buffers.items[action->accesses[at].buffer];
-        int32_t holder = action_is_transfer(action) ? buffer->memory : action->device;
+        int32_t holder = action_is_transfer(action) ? buffer->memory
+                                                    : side_of(&executor->devices, action->device);
         instruction->bindings[at] =
             (ferry_binding){executor->blocks[holder], buffer->offset, buffer->size, 0};
         instruction->writes_state |= action->accesses[at].written && buffer->variable >= 0;
     }
+    entry->collective |= action->device == ranks_device(&executor->devices);
     entry->updates_in_queue |=
         action_is_handover(action) || (instruction->writes_state && action->kind == ACTION_LAUNCH &&
                                        action_is_queued(&executor->plan, action));

@@ -1,5 +1,6 @@
 /* One step. Nothing here allocates. */
 #include "base/float_mode.h"
+#include "devices/ranks/ranks.h"
 #include "executor/executor.h"
 
 #include <string.h>
@@ -151,6 +152,7 @@ static ferry_status take_cancellation(ferry_executor *executor, ferry_error *err
 }
 
 static ferry_status issue_all(step *step) {
+    const device_set *devices = &step->executor->devices;
     size_t loans = step->entry->plan->loans.count;
     TRY(loans_complete(step->executor, loans, &step->lost_work, step->error));
     step->executor->handovers_done = loans;
@@ -159,8 +161,14 @@ static ferry_status issue_all(step *step) {
             TRY(take_cancellation(step->executor, step->error));
         }
         TRY(issue(step, index));
+        if (devices->ranks) {
+            queue_poll(&devices->ranks->queue);
+        }
     }
-    return FERRY_OK;
+    /* No exchange outlasts its step, so the caller may use MPI between steps. */
+    return step->entry->collective ? executor_synchronize(&devices->items[ranks_device(devices)],
+                                                          &step->lost_work, step->error)
+                                   : FERRY_OK;
 }
 
 static void commit(const step *step) {
@@ -192,6 +200,8 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
     executor->handovers_done = executor->queued ? executor->handovers_done : 0;
     executor->queued = entry;
     if (issue_all(&step) != FERRY_OK) {
+        /* The other ranks may finish this step, so this one can no longer keep up with them. */
+        ranks_fail(entry->collective ? executor->devices.ranks : NULL, error);
         return executor_recover(executor, step.wrote_state, step.lost_work, error);
     }
     commit(&step);

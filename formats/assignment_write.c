@@ -3,6 +3,7 @@
 #include "formats/assignment.h"
 #include "formats/atomic_file.h"
 #include "formats/encoding.h"
+#include "graph/ops/collectives.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -104,8 +105,8 @@ static void put_entry(writer *writer, const graph *graph, bool common) {
         const graph_decision *decision = &graph->decisions.items[at];
         consensus *shared = &writer->shared.items[map_find_name(&writer->names, decision->name)];
         /* A copy without a line follows its neighbours, also once they have been edited. */
-        if ((decision->inserted && decision->follows) || common != (shared->device >= 0) ||
-            shared->written) {
+        if ((decision->inserted && decision->follows) || decision->op == &op_all_reduce ||
+            common != (shared->device >= 0) || shared->written) {
             continue;
         }
         if (!headed) {

@@ -45,7 +45,7 @@ static const char *escaped(drawing *drawing, const char *name) {
 static const char *colour(const drawing *drawing, int32_t device) {
     static const char *const colours[MAX_DEVICES - 1] = {"#bbdefb", "#c8e6c9", "#e1bee7", "#b2ebf2",
                                                          "#f8bbd0", "#f0f4c3", "#d7ccc8"};
-    return device < 0 || device == drawing->devices->cpu ? "#ffe0b2" : colours[device];
+    return device < 0 || device >= drawing->devices->cpu ? "#ffe0b2" : colours[device];
 }
 
 static void put_key(drawing *drawing) {

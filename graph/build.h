@@ -45,7 +45,7 @@ ferry_value build_sum_to(ferry_value gradient, ferry_shape shape);
 
 /* An i64 scalar that differs at each run of an entry that uses it: the state "random.step". */
 ferry_value build_random_step(ferry_entry *entry);
-/* The key of the random stream that belongs to `name` under the program's seed. */
+/* The key of the random stream that belongs to `name` under the program's seed, on this rank. */
 uint64_t build_random_key(const ferry_entry *entry, const char *name);
 
 /* Computes a value that depends on constants alone, now. The result is dense, and lives as long as

@@ -1,5 +1,6 @@
 /* Appending checked nodes and single-assignment values to an entry. */
 #include "base/float_mode.h"
+#include "graph/ops/collectives.h"
 #include "graph/ops/storage.h"
 #include "graph/program.h"
 
@@ -175,7 +176,7 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
         (op->view && !lay_out_view(entry, &node, &own_inputs[0], &inference.outputs[0]))) {
         return -1;
     }
-    constant = constant && is_quick(&node, &inference);
+    constant = constant && op != &op_all_reduce && is_quick(&node, &inference);
     node.first_output = (int32_t)entry->values.count;
     for (size_t at = 0; at <= op->extra_outputs; at++) {
         entry_value value = {.layout = inference.outputs[at],

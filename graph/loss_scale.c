@@ -1,5 +1,6 @@
 /* Dynamic loss scaling, which keeps small gradients above the floor of f16. The rule is PyTorch's:
  * the scale halves when a step overflows, and doubles after a run of steps that do not. */
+#include "graph/ops/collectives.h"
 #include "graph/program.h"
 
 #include <ferry/ops.h>
@@ -53,13 +54,22 @@ static ferry_value check_statistics(ferry_value finite) {
     return finite;
 }
 
+/* Statistics are each rank's own, but the ranks must skip a step together. */
+static ferry_value on_every_rank(ferry_value finite) {
+    if (!finite.entry->distributed) {
+        return finite;
+    }
+    ferry_value overflow = ferry_cast(ferry_logical_not(finite), FERRY_F32);
+    return ferry_equal(build_all_reduce(overflow, "overflow", NULL), ferry_scalar(overflow, 0));
+}
+
 void loss_scale_guard(const ferry_value *gradients, size_t count, const ferry_optimizer *settings) {
     ferry_entry *entry = gradients[0].entry;
     ferry_value finite = all_finite(gradients[0]);
     for (size_t at = 1; at < count; at++) {
         finite = ferry_logical_and(finite, all_finite(gradients[at]));
     }
-    finite = check_statistics(finite);
+    finite = on_every_rank(check_statistics(finite));
     for (size_t at = 0; entry_ok(entry) && at < entry->states.count; at++) {
         entry_state state = entry->states.items[at];
         ferry_value now = {entry, state.handle};

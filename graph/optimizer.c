@@ -1,10 +1,13 @@
 /* Turning gradients into updates of state. */
+#include "base/float_mode.h"
+#include "graph/ops/collectives.h"
 #include "graph/ops/families.h"
 #include "graph/program.h"
 
 #include <ferry/ops.h>
 
 #include <math.h>
+#include <stdlib.h>
 
 typedef struct update_rule {
     ferry_optimizer settings;
@@ -21,6 +24,7 @@ static bool is_size(double number) {
 }
 
 static bool read_settings(ferry_entry *entry, const ferry_optimizer *given, ferry_optimizer *own) {
+    DEFAULT_FLOAT_MODE();
     if (!given || !copy_sized_struct(own, sizeof *own, given) ||
         (unsigned)own->algorithm > FERRY_ADAMW) {
         build_fail(entry, "optimizer", "its settings must start from ferry_optimizer_defaults");
@@ -152,23 +156,64 @@ ferry_value ferry_scale_loss(ferry_value loss, const ferry_optimizer *optimizer)
     return loss;
 }
 
-/* The gradients as real numbers, without the loss scale. NULL on failure. */
-static ferry_value *unscale(ferry_entry *entry, const ferry_value *given, size_t count,
-                            const ferry_optimizer *settings) {
+static int compare_keys(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+/* The ranks exchange gradients in the order of building. The backward pass completes them in the
+ * reverse order of their parameters' first uses, which is also the same on every rank. */
+static void average(ferry_entry *entry, const ferry_value *parameters, ferry_value *gradients,
+                    size_t count, const ferry_optimizer *settings) {
+    uint64_t *order = build_allocate(entry, count, sizeof *order);
+    uint64_t *lateness = build_allocate(entry, entry->values.count, sizeof *lateness);
+    if (!order || !lateness) {
+        return;
+    }
+    for (size_t index = entry->nodes.count; index-- > 0;) {
+        const entry_node *node = &entry->nodes.items[index];
+        for (size_t at = 0; !node->op->view && at < node->input_count; at++) {
+            lateness[entry->values.items[node->inputs[at]].layout.buffer] =
+                entry->nodes.count - index;
+        }
+    }
+    for (size_t at = 0; at < count; at++) {
+        if (!variable_of(entry, parameters[at], at)) {
+            return;
+        }
+        order[at] = lateness[build_layout(parameters[at]).buffer] << 32 | at;
+    }
+    qsort(order, count, sizeof *order, compare_keys);
+    for (size_t turn = 0; turn < count; turn++) {
+        size_t at = (uint32_t)order[turn];
+        const program_variable *variable = variable_of(entry, parameters[at], at);
+        if (variable) {
+            gradients[at] = build_all_reduce(gradients[at], variable->info.name, settings);
+        }
+    }
+}
+
+/* The whole batch's gradients as real numbers, without the loss scale. NULL on failure. */
+static ferry_value *true_gradients(const ferry_value *parameters, const ferry_value *given,
+                                   size_t count, const ferry_optimizer *settings) {
+    ferry_entry *entry = parameters->entry;
     ferry_value *gradients = build_allocate(entry, count, sizeof *gradients);
     for (size_t at = 0; gradients && at < count; at++) {
         gradients[at] = as_real(given[at]);
-        if (settings->loss_scale > 0) {
-            ferry_value scale =
-                ferry_cast(loss_scale(entry, settings), ferry_type_of(gradients[at]));
-            gradients[at] = ferry_div(gradients[at], scale);
-        }
+    }
+    if (gradients && entry->distributed) {
+        average(entry, parameters, gradients, count, settings);
+    }
+    for (size_t at = 0; gradients && settings->loss_scale > 0 && at < count; at++) {
+        ferry_value scale = ferry_cast(loss_scale(entry, settings), ferry_type_of(gradients[at]));
+        gradients[at] = ferry_div(gradients[at], scale);
     }
     return gradients;
 }
 
 void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gradients,
                            size_t count, const ferry_optimizer *optimizer) {
+    DEFAULT_FLOAT_MODE();
     ferry_entry *entry = count ? parameters[0].entry : NULL;
     update_rule rule = {0};
     if (!entry || !read_settings(entry, optimizer, &rule.settings)) {
@@ -177,7 +222,7 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
     ferry_scope_begin(entry, rule.settings.name);
     entry->precise = true;
     begin_updates(entry, &rule);
-    gradients = unscale(entry, gradients, count, &rule.settings);
+    gradients = true_gradients(parameters, gradients, count, &rule.settings);
     if (!gradients) {
         return;
     }

@@ -76,11 +76,15 @@ struct ferry_entry {
     const op_descriptor *gradient_of; /* for the nodes being built */
     bool precise;                     /* likewise */
     ferry_value random_step;
+    /* From ferry_distribute. */
+    bool distributed;
+    int rank;
+    double weight;
     value_cache evaluated;
     VECTOR(ferry_operand) operands; /* scratch for shape rules */
 };
 
-/* What holds initial values that the program did not copy. */
+/* What the program keeps alive, such as the holder of initial values that it did not copy. */
 typedef struct program_lender {
     void *owner;
     void (*retain)(void *owner);
@@ -99,6 +103,7 @@ struct ferry_program {
     map variable_names, entry_names, blob_contents;
     op_table ops;
     VECTOR(program_lender) lenders;
+    struct ferry_ranks *ranks; /* of its distributed entries, and one of the lenders; or NULL */
 };
 
 /* ---- program.c ---- */

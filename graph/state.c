@@ -144,7 +144,8 @@ ferry_value build_random_step(ferry_entry *entry) {
 }
 
 uint64_t build_random_key(const ferry_entry *entry, const char *name) {
-    return entry && name ? random_key(entry->program->seed, name) : 0;
+    uint64_t key = entry && name ? random_key(entry->program->seed, name) : 0;
+    return entry && entry->rank ? random_mix(key ^ (uint64_t)entry->rank) : key;
 }
 
 /* A variable being filled. A complex one that is random counts as twice as many floats. */

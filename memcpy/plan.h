@@ -100,8 +100,8 @@ static inline bool action_is_handover(const plan_action *action) {
 
 /* Who must own the host's bytes that an action touches: a device that shares them, or the CPU. */
 static inline int32_t action_side(const plan *plan, const plan_action *action) {
-    return memory_of(plan->devices, action->device) == action->device ? plan->devices->cpu
-                                                                      : action->device;
+    int32_t side = side_of(plan->devices, action->device);
+    return memory_of(plan->devices, side) == side ? plan->devices->cpu : side;
 }
 
 static inline ferry_queue action_queue(const plan_action *action) {

@@ -1,5 +1,7 @@
 #include "scheduler/black_list.h"
 
+#include "graph/ops/collectives.h"
+
 #include "base/map.h"
 
 #include <stdio.h>
@@ -136,7 +138,8 @@ static ferry_status add_item(zone *zone, device_set *devices, char *text, black_
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    if (!item.ops.count) {
+    /* A plan lists that one too, though it never runs on an accelerator. */
+    if (!item.ops.count && strcmp(op, op_all_reduce.name) != 0) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' names no op%s", op,
                     suggest_op(ops, op).text);
     }

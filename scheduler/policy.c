@@ -1,5 +1,6 @@
 #include "scheduler/policy.h"
 
+#include "graph/ops/collectives.h"
 #include "graph/ops/storage.h"
 
 #include <stdio.h>
@@ -86,6 +87,10 @@ static bool has_kernel(const graph *graph, const graph_node *node, const device 
 static answer ask(policy *policy, const graph *graph, const graph_node *node, int32_t index,
                   ferry_error *why) {
     const device *device = &policy->devices->items[index];
+    if (node->op == &op_all_reduce) {
+        error_format(why, FERRY_OK, "ranks exchange the host's memory");
+        return index == policy->devices->cpu ? ANSWER_ACCEPTS : ANSWER_BARRED;
+    }
     const char *item = black_list_bars(&policy->black_list, index, node->op, node->gradient_of);
     if (item) {
         error_format(why, FERRY_OK, "barred by '%s'", item);
@@ -233,6 +238,12 @@ static ferry_status place_by_priority(attempt *attempt, const graph_node *node) 
 static ferry_status choose_device(policy *policy, graph *graph, const graph_node *node,
                                   neighbours nearby, node_vector *placed, ferry_error *error) {
     attempt attempt = {policy, graph, 0, placed, error};
+    if (node->op == &op_all_reduce) {
+        answer given;
+        ferry_error why;
+        attempt.device = policy->devices->cpu;
+        return place_on(&attempt, node, PLACED_NEARBY, "the ranks take their mean", &given, &why);
+    }
     const pin *pin = pins_find(&policy->pins, graph, node);
     if (pin) {
         return place_pinned(&attempt, node, pin);

@@ -10,9 +10,10 @@ static void choose_rows(const dataset *data, batch *batch) {
     int64_t first = batch->step % dataset_steps(data) * data->batch;
     uint64_t key = random_bits(random_key(data->seed, "shuffle"), (uint64_t)epoch);
     batch->batch_rows = data->rows - first < data->batch ? data->rows - first : data->batch;
-    int64_t left = batch->batch_rows - batch->first;
+    batch->share = dataset_share(data, batch->batch_rows);
+    int64_t left = batch->share.rows - batch->first;
     batch->row_count = left < data->part ? left : data->part;
-    first += batch->first;
+    first += batch->share.first + batch->first;
     for (int64_t index = 0; index < batch->row_count; index++) {
         batch->rows[index] =
             data->shuffled ? shuffled_row(key, data->rows, first + index) : first + index;

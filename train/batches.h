@@ -4,15 +4,17 @@
 #define FERRY_TRAIN_BATCHES_H
 
 #include "train/field.h"
+#include "train/shares.h"
 
 #include <uv.h>
 
 typedef struct dataset {
     field *fields; /* the inputs, and then the labels */
     size_t field_count;
-    int64_t rows, batch;
-    int64_t part;    /* the most rows that run at once */
-    int64_t classes; /* 0 unless the labels are classes */
+    const ferry_ranks *ranks;
+    int64_t rows, batch; /* of all ranks together */
+    int64_t part;        /* the most rows that run at once */
+    int64_t classes;     /* 0 unless the labels are classes */
     uint64_t seed;
     bool shuffled;
 } dataset;
@@ -21,14 +23,31 @@ static inline int64_t dataset_steps(const dataset *data) {
     return (data->rows + data->batch - 1) / data->batch;
 }
 
+/* This rank's, of a batch of so many rows. */
+static inline share dataset_share(const dataset *data, int64_t rows) {
+    return share_of(data->ranks, rows, data->batch);
+}
+
+static inline int64_t dataset_full_share(const dataset *data) {
+    return dataset_share(data, data->batch).rows;
+}
+
+static inline int64_t dataset_largest_share(const dataset *data) {
+    int64_t full = dataset_full_share(data);
+    int64_t last = data->batch ? dataset_share(data, data->rows % data->batch).rows : 0;
+    return full > last ? full : last;
+}
+
 static inline field *dataset_labels(const dataset *data) {
     return &data->fields[data->field_count - 1];
 }
 
-/* A batch, or one part of it. */
+/* This rank's share of a batch, or one part of that. */
 typedef struct batch {
-    int64_t step;                         /* -1 while it holds none */
-    int64_t first, row_count, batch_rows; /* it has so many of the batch's rows, from `first` */
+    int64_t step; /* -1 while it holds none */
+    int64_t batch_rows;
+    share share;
+    int64_t first, row_count; /* it has so many of the share's rows, from `first` */
     int64_t *rows;
     ferry_feed *feeds; /* one for each field */
     ferry_status status;
@@ -60,7 +79,7 @@ ferry_status batches_take(batches *batches, int64_t step, int64_t first, int64_t
                           const batch **taken, ferry_error *error);
 
 static inline bool is_last_part(const batch *part) {
-    return part->first + part->row_count == part->batch_rows;
+    return part->first + part->row_count == part->share.rows;
 }
 
 #endif

@@ -47,7 +47,7 @@ static ferry_status lay_out_fetches(const search *search, const ferry_entry *ent
                                     const row_place *places) {
     ferry_trainer *trainer = search->trainer;
     const ferry_training *training = search->model->training;
-    int64_t rows = trainer->training.data.batch;
+    int64_t rows = dataset_full_share(&trainer->training.data);
     trainer->layouts = ZONE_ARRAY(&trainer->zone, fetch_layout, training->fetch_count);
     if (!trainer->layouts) {
         return FAIL_MEMORY(search->error);
@@ -94,8 +94,8 @@ static ferry_status check_rows(const search *search, const built_entry *built, i
 }
 
 static ferry_status check_splittable(const search *search, const built_program *whole) {
-    int64_t batch = search->trainer->training.data.batch;
-    int64_t test_batch = search->trainer->test.data.batch;
+    int64_t batch = dataset_full_share(&search->trainer->training.data);
+    int64_t test_batch = dataset_full_share(&search->trainer->test.data);
     zone zone = {.hooks = &search->quiet};
     ferry_status status =
         batch > 1 ? check_rows(search, &whole->training, batch, true, &zone) : FERRY_OK;
@@ -111,7 +111,7 @@ static ferry_status check_splittable(const search *search, const built_program *
 static void set_part(ferry_trainer *trainer, int64_t rows) {
     dataset *both[] = {&trainer->training.data, &trainer->test.data};
     for (size_t at = 0; at < COUNT_OF(both); at++) {
-        int64_t batch = both[at]->batch;
+        int64_t batch = dataset_largest_share(both[at]);
         /* As few parts as that allows, and as even. */
         int64_t parts = (batch + rows - 1) / rows;
         both[at]->part = parts ? (batch + parts - 1) / parts : 0;
@@ -170,8 +170,9 @@ static ferry_status choose_parts(search *search) {
                     search->limit);
     }
     int64_t fits = 1;
-    int64_t fails = trainer->training.data.batch;
-    fails = trainer->test.data.batch > fails ? trainer->test.data.batch : fails;
+    int64_t fails = dataset_largest_share(&trainer->training.data);
+    int64_t test_rows = dataset_largest_share(&trainer->test.data);
+    fails = test_rows > fails ? test_rows : fails;
     while (fails - fits > 1) {
         int64_t rows = fits + (fails - fits) / 2;
         TRY(measure_parts(search, rows, &need));

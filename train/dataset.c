@@ -77,6 +77,7 @@ static ferry_status normalise_inputs(dataset *data, const ferry_training *traini
 ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
                                 const trained_model *model, zone *zone, ferry_error *error) {
     const ferry_training *training = model->training;
+    data->ranks = training->ranks;
     data->seed = training->seed;
     data->batch = training->batch ? training->batch : model_usual_batch(model);
     if (data->batch < 1 || data->batch > INT32_MAX) {
@@ -166,12 +167,13 @@ static ferry_status check_labels(dataset *data, ferry_loss loss, ferry_error *er
 /* A model may fold further axes into its first one. Each row's labels are then taken flat. */
 static bool shape_labels(const dataset *data, ferry_shape all, ferry_shape *row) {
     int64_t count = ferry_shape_count(&all);
-    *row = FERRY_SHAPE(count / data->batch);
-    if (all.rank > 0 && all.dims[0] == data->batch) {
+    int64_t rows = dataset_full_share(data);
+    *row = FERRY_SHAPE(count / rows);
+    if (all.rank > 0 && all.dims[0] == rows) {
         *row = (ferry_shape){.rank = all.rank - 1};
         memcpy(row->dims, all.dims + 1, (size_t)row->rank * sizeof *row->dims);
     }
-    return count > 0 && count % data->batch == 0;
+    return count > 0 && count % rows == 0;
 }
 
 ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
@@ -189,7 +191,8 @@ ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, f
         (has_classes && data->classes < 2)) {
         return FAIL(error, FERRY_ERROR_PROGRAM,
                     "the model gives %s %s for %" PRId64 " rows, but the loss takes real numbers%s",
-                    ferry_type_name(ferry_type_of(logits)), shape_phrase(&result).text, data->batch,
+                    ferry_type_name(ferry_type_of(logits)), shape_phrase(&result).text,
+                    dataset_full_share(data),
                     has_classes ? ", for each of two classes or more; for one, use bce or mse"
                                 : " for each row");
     }

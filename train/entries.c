@@ -48,27 +48,30 @@ static const char *find_written(const ferry_entry *entry) {
     return NULL;
 }
 
-/* Every part counts as its share of a full batch, so that one entry serves short batches too. */
+/* Every part is weighted as if of a full batch, so that one entry serves short batches too. */
 static void build_update(const ferry_trainer *trainer, ferry_value loss, entry_kind kind,
                          int64_t rows) {
     const dataset *data = &trainer->training.data;
-    int64_t all = dataset_batch_rows(data, kind);
-    double share = (double)rows / (double)data->batch;
+    int64_t all = dataset_share_rows(data, kind);
+    double full = (double)dataset_full_share(data);
+    double share = (double)rows / full;
     if (rows == all) {
         ferry_minimize(loss, &trainer->optimizer);
     } else if (kind == ENTRY_PART) {
         accumulate(loss, share, &trainer->optimizer);
     } else {
-        accumulate_and_update(loss, share, (double)data->batch / (double)all, &trainer->optimizer);
+        accumulate_and_update(loss, share, full / (double)all, &trainer->optimizer);
     }
 }
 
 static ferry_status build_entry(builder *builder, dataset *data, bool training, entry_kind kind,
                                 built_entry *built) {
     ferry_trainer *trainer = builder->trainer;
-    int64_t all = dataset_batch_rows(data, kind);
+    int64_t all = dataset_share_rows(data, kind);
     int64_t rows = kind == ENTRY_PART ? data->part : (all - 1) % data->part + 1;
     ferry_entry *entry = ferry_entry_create(builder->program, entry_name(training, kind));
+    int64_t batch = dataset_batch_rows(data, kind);
+    ferry_distribute(entry, trainer->ranks, dataset_share(data, batch).weight, batch);
     ferry_value *inputs = ZONE_ARRAY(&builder->zone, ferry_value, data->field_count);
     for (size_t index = 0; inputs && index + 1 < data->field_count; index++) {
         inputs[index] = feed_field(entry, &data->fields[index], rows);

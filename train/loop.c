@@ -3,6 +3,7 @@
 
 #include "base/element.h"
 #include "base/float_mode.h"
+#include "devices/ranks/ranks.h"
 #include "train/accumulators.h"
 
 #include <inttypes.h>
@@ -24,9 +25,10 @@ static ferry_status run_batch(ferry_trainer *trainer, const split *split, const 
     return FERRY_OK;
 }
 
-/* Blames the batch's first element that is not finite, if it has one. `step` is 0 in a test. */
-static ferry_status report_divergence(const dataset *data, const batch *batch, double loss,
-                                      int64_t step, ferry_error *error) {
+/* Returns whether it could blame an element of the batch, which may be NULL, that is not finite.
+ * `step` is 0 in a test. */
+static bool describe_divergence(const dataset *data, const batch *batch, double loss, int64_t step,
+                                ferry_error *error) {
     char fault[96];
     const char *value = isnan(loss) ? "NaN" : "infinity";
     if (step) {
@@ -35,19 +37,21 @@ static ferry_status report_divergence(const dataset *data, const batch *batch, d
     } else {
         (void)snprintf(fault, sizeof fault, "the test loss is not finite (%s)", value);
     }
-    for (size_t index = 0; index < data->field_count; index++) {
+    for (size_t index = 0; batch && index < data->field_count; index++) {
         const field *field = &data->fields[index];
         int64_t length = (int64_t)field->length;
         for (int64_t at = 0; field->array && at < batch->row_count * length; at++) {
             if (!isfinite(element_real(field->type, batch->feeds[index].data, at))) {
-                return FAIL(error, FERRY_ERROR_DATA, "%s, and neither is row %" PRId64 " of %s",
-                            fault, batch->rows[at / length] + 1,
-                            ferry_array_describe(field->array)->name);
+                error_format(error, FERRY_ERROR_DATA, "%s, and neither is row %" PRId64 " of %s",
+                             fault, batch->rows[at / length] + 1,
+                             ferry_array_describe(field->array)->name);
+                return true;
             }
         }
     }
-    return FAIL(error, FERRY_ERROR_DATA, "%s; try a lower learning rate, or normalise the data",
-                fault);
+    error_format(error, FERRY_ERROR_DATA, "%s; try a lower learning rate, or normalise the data",
+                 fault);
+    return false;
 }
 
 /* Copies that a change of entry needs are a step's own if they come back in every step. */
@@ -60,7 +64,7 @@ static void count_traffic(const ferry_executor *executor, bool recurring, ferry_
     total->internal += traffic.internal + (recurring ? repair : 0);
 }
 
-/* Adds a part to `step`. The first whose loss is not finite fills in `divergence`. */
+/* Adds a part to `step`. The first with a row to blame for its loss fills in `divergence`. */
 static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_progress *step,
                                ferry_error *divergence, ferry_error *error) {
     const split *split = &trainer->training;
@@ -70,27 +74,49 @@ static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_
     trainer->sums_pending = step->part_report != NULL;
     TRY(run_batch(trainer, split, part, &runner, &loss, error));
     TRY(runner_join(trainer, runner, whole, part, error));
-    if (!isfinite(loss) && divergence->status == FERRY_OK) {
-        (void)report_divergence(&split->data, part, loss, step->steps, divergence);
+    if (part->share.weight && !isfinite(loss) && divergence->status == FERRY_OK &&
+        !describe_divergence(&split->data, part, loss, step->steps, divergence)) {
+        divergence->status = FERRY_OK;
     }
     const ferry_progress *before = &trainer->progress;
     count_traffic(trainer->executor, before->rows == part->batch_rows && before->parts > 1,
                   &step->traffic);
-    step->loss += loss * ((double)part->row_count / (double)part->batch_rows);
-    step->rows += part->row_count;
+    if (part->share.weight) {
+        step->loss += loss * ((double)part->row_count / (double)part->batch_rows);
+    }
+    step->rows = part->batch_rows;
     step->parts++;
     step->fetches = whole->asked;
     step->fetched = whole->tensors;
     step->report = whole->report;
-    if (runner == whole) {
-        element_set_real(trainer->loss_type, whole->fetches[0].data, 0, step->loss);
-        trainer->sums_pending = false;
+    trainer->sums_pending &= runner != whole;
+    return FERRY_OK;
+}
+
+/* Sums the ranks' losses. If that is not finite, a rank that can blame a row has the word. */
+static ferry_status end_step(ferry_trainer *trainer, const batch *last, ferry_progress *step,
+                             const ferry_error *divergence, ferry_error *error) {
+    rank_note sums = {{step->loss, divergence->status != FERRY_OK}};
+    TRY(ranks_add_up(trainer->ranks, "the end of a step", &sums, error));
+    step->loss = sums.numbers[0];
+    element_set_real(trainer->loss_type, last_runner(&trainer->training, last)->fetches[0].data, 0,
+                     step->loss);
+    trainer->progress = *step;
+    if (divergence->status != FERRY_OK) {
+        return FAIL(error, divergence->status, "%s", divergence->message);
+    }
+    if (sums.numbers[1] > 0) {
+        return ferry_ranks_agree(trainer->ranks, FERRY_OK, error);
+    }
+    if (!isfinite(step->loss)) {
+        (void)describe_divergence(&trainer->training.data, NULL, step->loss, step->steps, error);
+        return FERRY_ERROR_DATA;
     }
     return FERRY_OK;
 }
 
-ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
-    STEP_FLOAT_MODE();
+static ferry_status take_step(ferry_trainer *trainer, ferry_error *error) {
+    TRY(replicas_compare_state(trainer, error));
     if (trainer->sums_pending) {
         TRY(accumulators_clear(trainer->executor, &trainer->hooks, error));
     }
@@ -98,19 +124,24 @@ ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
     int64_t present = trainer->repeat_batch ? 0 : step.steps;
     step.steps++;
     step.loss = 0;
-    step.rows = step.parts = 0;
+    step.parts = 0;
     step.traffic = (ferry_traffic){0};
     ferry_error divergence;
     divergence.status = FERRY_OK;
     const batch *part = NULL;
     do {
-        TRY(batches_take(&trainer->training.batches, present, step.rows,
+        TRY(batches_take(&trainer->training.batches, present,
+                         part ? part->first + part->row_count : 0,
                          trainer->repeat_batch ? 0 : step.steps, &part, error));
         TRY(train_part(trainer, part, &step, &divergence, error));
     } while (!is_last_part(part));
-    trainer->progress = step;
-    return divergence.status == FERRY_OK ? FERRY_OK
-                                         : FAIL(error, divergence.status, "%s", divergence.message);
+    return end_step(trainer, part, &step, &divergence, error);
+}
+
+ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
+    STEP_FLOAT_MODE();
+    ferry_status status = take_step(trainer, error);
+    return status == FERRY_OK ? FERRY_OK : ferry_ranks_agree(trainer->ranks, status, error);
 }
 
 /* ---- Evaluation ---- */
@@ -141,13 +172,16 @@ static int64_t count_right(const ferry_trainer *trainer, const batch *batch, con
     return right;
 }
 
-ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
-                                    ferry_error *error) {
-    DEFAULT_FLOAT_MODE();
+static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
+                             ferry_error *error) {
     split *split = &trainer->test;
     if (!split->data.rows) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the trainer has no test data");
     }
+    /* The result is that of the model which rank 0 saves. */
+    TRY(ranks_meet(trainer->ranks, "an evaluation", error));
+    TRY(replicas_compare_state(trainer, error));
+    TRY(replicas_copy_state(trainer, true, error));
     int64_t steps = dataset_steps(&split->data);
     double total = 0;
     int64_t right = 0;
@@ -159,22 +193,33 @@ ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double
                          error));
         TRY(run_batch(trainer, split, batch, &runner, &mean, error));
         if (!isfinite(mean)) {
-            return report_divergence(&split->data, batch, mean, 0, error);
+            (void)describe_divergence(&split->data, batch, mean, 0, error);
+            return FERRY_ERROR_DATA;
         }
-        total += mean * (double)batch->row_count;
-        right += count_right(trainer, batch, runner->asked[0].data);
+        if (batch->share.weight) {
+            total += mean * (double)batch->row_count;
+            right += count_right(trainer, batch, runner->asked[0].data);
+        }
         step += is_last_part(batch);
         first = is_last_part(batch) ? 0 : first + batch->row_count;
     }
+    rank_note sums = {{total, (double)right}};
+    TRY(ranks_add_up(trainer->ranks, "the end of an evaluation", &sums, error));
     double rows = (double)split->data.rows;
     if (loss) {
-        *loss = total / rows;
+        *loss = sums.numbers[0] / rows;
     }
     if (accuracy) {
         double labels = rows * (double)dataset_labels(&split->data)->length;
-        *accuracy = trainer->loss == FERRY_LOSS_MSE ? NAN : (double)right / labels;
+        *accuracy = trainer->loss == FERRY_LOSS_MSE ? NAN : sums.numbers[1] / labels;
     }
     return FERRY_OK;
+}
+
+ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
+                                    ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
+    return ferry_ranks_agree(trainer->ranks, evaluate(trainer, loss, accuracy, error), error);
 }
 
 /* ---- The loop ---- */
@@ -196,8 +241,10 @@ static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *sche
     const ferry_progress *progress = &trainer->progress;
     for (bool going = progress->steps < end; going;) {
         TRY(ferry_trainer_step(trainer, error));
-        going = !schedule->after_step || schedule->after_step(schedule->context, progress);
-        going = going && progress->steps < end;
+        rank_note stops = {
+            {schedule->after_step && !schedule->after_step(schedule->context, progress)}};
+        TRY(ranks_add_up(trainer->ranks, "a vote on stopping", &stops, error));
+        going = stops.numbers[0] == 0 && progress->steps < end;
         if (ferry_save_is_done(*saving)) {
             TRY(finish_save(saving, error));
         }
@@ -209,8 +256,7 @@ static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *sche
     return ferry_wait(trainer->executor, error);
 }
 
-ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *given,
-                               ferry_error *error) {
+static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, ferry_error *error) {
     ferry_schedule schedule;
     int64_t end = 0;
     if (!copy_sized_struct(&schedule, sizeof schedule, given) || schedule.steps < 0 ||
@@ -219,6 +265,10 @@ ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *giv
         __builtin_add_overflow(end, schedule.steps, &end)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the schedule's counts are negative or too large");
     }
+    char label[64];
+    (void)snprintf(label, sizeof label, "a run to step %" PRId64, end);
+    TRY(ranks_meet(trainer->ranks, label, error));
+    schedule.checkpoint = ferry_ranks_index(trainer->ranks) == 0 ? schedule.checkpoint : NULL;
     if (schedule.checkpoint) {
         TRY(ferry_save_check(schedule.checkpoint, error));
         /* Now, so that a save on a signal does not wait for a pass over the data. */
@@ -228,4 +278,9 @@ ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *giv
     ferry_status status = run_steps(trainer, &schedule, end, &saving, error);
     ferry_status saved = finish_save(&saving, status == FERRY_OK ? error : NULL);
     return status == FERRY_OK ? saved : status;
+}
+
+ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *schedule,
+                               ferry_error *error) {
+    return ferry_ranks_agree(trainer->ranks, run(trainer, schedule, error), error);
 }

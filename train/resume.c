@@ -4,6 +4,7 @@
 
 #include "base/float_mode.h"
 #include "base/text.h"
+#include "devices/ranks/ranks.h"
 #include "formats/array.h"
 
 #include <inttypes.h>
@@ -19,11 +20,8 @@ static uint32_t add_bytes(uint32_t checksum, const void *bytes, size_t size) {
     return size ? (uint32_t)crc32_z(checksum, bytes, size) : checksum;
 }
 
-ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error) {
-    if (trainer->data_identity) {
-        return FERRY_OK;
-    }
-    const dataset *data = &trainer->training.data;
+ferry_status dataset_identify(const dataset *data, zone *zone, const char **identity,
+                              ferry_error *error) {
     uint32_t checksum = 0;
     for (size_t index = 0; index < data->field_count && data->fields[index].array; index++) {
         const field *field = &data->fields[index];
@@ -33,12 +31,17 @@ ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error) {
         checksum = add_bytes(checksum, field->deviation, list_size);
         checksum = add_bytes(checksum, &(uint8_t){field->moves_channels}, 1);
     }
-    trainer->data_identity =
+    *identity =
         data->fields[0].array
-            ? zone_format(&trainer->zone, "%" PRId64 " rows with the CRC %08" PRIx32, data->rows,
-                          checksum)
+            ? zone_format(zone, "%" PRId64 " rows with the CRC %08" PRIx32, data->rows, checksum)
             : "synthetic";
-    return trainer->data_identity ? FERRY_OK : FAIL_MEMORY(error);
+    return *identity ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error) {
+    return trainer->data_identity ? FERRY_OK
+                                  : dataset_identify(&trainer->training.data, &trainer->zone,
+                                                     &trainer->data_identity, error);
 }
 
 /* A sum, so that the order in which variables are declared plays no part. */
@@ -51,19 +54,8 @@ static uint32_t identify_trained(const ferry_executor *executor) {
     return sum;
 }
 
-typedef struct trait {
-    const char *key;
-    const char *noun;
-    const char *value;
-} trait;
-
-typedef struct traits {
-    trait items[8];
-    const char *rate; /* the bits of a double, which no locale spells differently */
-} traits;
-
-static ferry_status describe_run(ferry_trainer *trainer, zone *zone, traits *run,
-                                 ferry_error *error) {
+ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *run,
+                                  ferry_error *error) {
     static const char *const losses[] = {"cross_entropy", "mse", "bce"};
     static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
     TRY(trainer_identify_data(trainer, error));
@@ -87,7 +79,7 @@ static ferry_status describe_run(ferry_trainer *trainer, zone *zone, traits *run
 static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *schedule, zone *zone,
                                ferry_saving **saving, ferry_error *error) {
     traits run;
-    TRY(describe_run(trainer, zone, &run, error));
+    TRY(trainer_describe_run(trainer, zone, &run, error));
     const ferry_progress *progress = &trainer->progress;
     int64_t per_epoch = progress->steps_per_epoch;
     ferry_metadata position[] = {
@@ -150,7 +142,7 @@ static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *
     int64_t step = 0;
     traits run;
     TRY(read_step(checkpoint, path, &step, error));
-    TRY(describe_run(trainer, zone, &run, error));
+    TRY(trainer_describe_run(trainer, zone, &run, error));
     for (const trait *trait = run.items; trait < run.items + COUNT_OF(run.items); trait++) {
         const char *saved = ferry_checkpoint_metadata(checkpoint, trait->key);
         if (!saved || strcmp(saved, trait->value) != 0) {
@@ -165,8 +157,8 @@ static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *
     return rate && strcmp(rate, run.rate) != 0 ? change_rate(trainer, zone, error) : FERRY_OK;
 }
 
-ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path, ferry_error *error) {
-    DEFAULT_FLOAT_MODE();
+static ferry_status resume_here(ferry_trainer *trainer, const char *path, bool *resumed,
+                                ferry_error *error) {
     uv_fs_t request;
     if (path && uv_fs_stat(NULL, &request, path, NULL) == UV_ENOENT) {
         return FERRY_OK;
@@ -177,5 +169,26 @@ ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path, ferr
     ferry_status status = resume_from(trainer, checkpoint, path, &scratch, error);
     zone_release(&scratch);
     ferry_checkpoint_close(checkpoint);
+    *resumed = true;
     return status;
+}
+
+/* Rank 0 wrote the file, and may be the only one that can see it. */
+static ferry_status resume(ferry_trainer *trainer, const char *path, ferry_error *error) {
+    bool resumed = false;
+    if (ferry_ranks_index(trainer->ranks) == 0) {
+        TRY(resume_here(trainer, path, &resumed, error));
+    }
+    int64_t step = resumed ? trainer->progress.steps : -1;
+    TRY(ranks_broadcast(trainer->ranks, "a checkpoint to resume", &step, sizeof step, error));
+    if (step < 0) {
+        return FERRY_OK;
+    }
+    trainer->progress.steps = step;
+    return replicas_copy_state(trainer, false, error);
+}
+
+ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
+    return ferry_ranks_agree(trainer->ranks, resume(trainer, path, error), error);
 }

@@ -28,7 +28,7 @@ static void widen(ferry_trainer *trainer, runner *runner, size_t index, int64_t 
     const fetch_layout *layout = &trainer->layouts[index];
     ferry_tensor_report *tensor = &runner->tensors[index];
     tensor->shape = layout->shape;
-    tensor->shape.dims[layout->axis] /= trainer->training.data.batch;
+    tensor->shape.dims[layout->axis] /= dataset_full_share(&trainer->training.data);
     tensor->shape.dims[layout->axis] *= rows;
     tensor->size = (size_t)ferry_shape_count(&tensor->shape) * ferry_type_size(tensor->type);
     runner->asked[index].size = tensor->size;
@@ -54,7 +54,7 @@ ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training,
         return FAIL_MEMORY(error);
     }
     (void)add_fetch(zone, runner, LOSS_OUTPUT);
-    int64_t rows = dataset_batch_rows(&split->data, kind);
+    int64_t rows = dataset_share_rows(&split->data, kind);
     for (size_t index = 0; index < count; index++) {
         bool joined = trains && rows > split->data.part && trainer->layouts[index].run;
         if (kind == ENTRY_PART && trains && !joined) {
@@ -72,7 +72,7 @@ ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training,
 ferry_status runner_join(const ferry_trainer *trainer, const runner *from, const runner *whole,
                          const batch *part, ferry_error *error) {
     size_t rows = (size_t)part->row_count;
-    size_t all = (size_t)part->batch_rows;
+    size_t all = (size_t)part->share.rows;
     for (size_t index = 0; rows < all && index < whole->asked_count; index++) {
         const ferry_fetch *given = &from->given[index];
         const ferry_fetch *asked = &whole->asked[index];

@@ -8,6 +8,7 @@
 
 static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *training,
                                   ferry_error *error) {
+    trainer->ranks = training->ranks;
     trainer->loss = training->loss;
     trainer->repeat_batch = training->repeat_batch;
     trainer->training.data.shuffled = !training->no_shuffle;
@@ -56,17 +57,18 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     }
     TRY(trainer_meet_budget(trainer, &model, options, error));
     TRY(trainer_compile(trainer, &model, options, error));
+    TRY(replicas_compare_settings(trainer, error));
     const runner *full = &learning->runners[ENTRY_FULL];
-    trainer->progress =
-        (ferry_progress){.steps_per_epoch = dataset_steps(&learning->data),
-                         .batch = learning->data.batch,
-                         .loss = NAN,
-                         .fetches = full->asked,
-                         .report = full->report,
-                         .fetched = full->tensors,
-                         .parts = (learning->data.batch - 1) / learning->data.part + 1,
-                         .part_rows = learning->data.part,
-                         .part_report = learning->runners[ENTRY_PART].report};
+    trainer->progress = (ferry_progress){
+        .steps_per_epoch = dataset_steps(&learning->data),
+        .batch = learning->data.batch,
+        .loss = NAN,
+        .fetches = full->asked,
+        .report = full->report,
+        .fetched = full->tensors,
+        .parts = (dataset_full_share(&learning->data) - 1) / learning->data.part + 1,
+        .part_rows = learning->data.part,
+        .part_report = learning->runners[ENTRY_PART].report};
     trainer->progress.traffic = planned_traffic(trainer->executor, &trainer->progress);
     bool prefetches = executor_may_start_threads(trainer->executor);
     TRY(batches_start(&learning->batches, &learning->data, prefetches, zone, error));
@@ -87,11 +89,12 @@ ferry_status ferry_trainer_create(const ferry_training *given, const ferry_optio
     }
     ferry_trainer *made = heap_allocate_zeroed(&copy, 1, sizeof *made);
     if (!made) {
-        return FAIL_MEMORY(error);
+        return ferry_ranks_agree(training.ranks, FAIL_MEMORY(error), error);
     }
     made->hooks = copy;
     made->zone.hooks = &made->hooks;
-    ferry_status status = set_up(made, &training, options, error);
+    ferry_status status =
+        ferry_ranks_agree(training.ranks, set_up(made, &training, options, error), error);
     if (status != FERRY_OK) {
         ferry_trainer_destroy(made);
         return status;

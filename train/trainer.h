@@ -15,10 +15,16 @@ typedef enum entry_kind {
 
 /* The rows of the whole batch, and 0 where there is no such entry. */
 static inline int64_t dataset_batch_rows(const dataset *data, entry_kind kind) {
-    if (!data->batch || (kind == ENTRY_PART && data->part == data->batch)) {
+    if (!data->batch || (kind == ENTRY_PART && data->part == dataset_largest_share(data))) {
         return 0;
     }
     return kind == ENTRY_SHORT ? data->rows % data->batch : data->batch;
+}
+
+/* Those of them that this rank runs. */
+static inline int64_t dataset_share_rows(const dataset *data, entry_kind kind) {
+    return kind == ENTRY_PART ? dataset_largest_share(data)
+                              : dataset_share(data, dataset_batch_rows(data, kind)).rows;
 }
 
 /* An entry, with buffers for what it gives. */
@@ -44,6 +50,8 @@ struct ferry_trainer {
     ferry_hooks hooks;
     zone zone;
     ferry_executor *executor;
+    ferry_ranks *ranks;  /* or NULL */
+    bool state_compared; /* with that of the other ranks */
     split training, test;
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
@@ -113,7 +121,32 @@ ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training,
 ferry_status runner_join(const ferry_trainer *trainer, const runner *from, const runner *whole,
                          const batch *part, ferry_error *error);
 
-/* resume.c. Sets `data_identity`, if it is not yet set. */
+/* replicas.c. Each is collective, and does nothing without other ranks. */
+ferry_status replicas_compare_settings(ferry_trainer *trainer, ferry_error *error);
+/* Only the first call compares. */
+ferry_status replicas_compare_state(ferry_trainer *trainer, ferry_error *error);
+/* Gives every rank the state of rank 0. */
+ferry_status replicas_copy_state(ferry_trainer *trainer, bool statistics_only, ferry_error *error);
+
+/* What a checkpoint, or another rank, must have in common with a run. */
+typedef struct trait {
+    const char *key;
+    const char *noun;
+    const char *value;
+} trait;
+
+typedef struct traits {
+    trait items[8];
+    const char *rate; /* the bits of a double, which no locale spells differently */
+} traits;
+
+/* resume.c. */
+ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *run,
+                                  ferry_error *error);
+/* Takes a pass over the data. */
+ferry_status dataset_identify(const dataset *data, zone *zone, const char **identity,
+                              ferry_error *error);
+/* Sets `data_identity`, if it is not yet set. */
 ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error);
 /* Starts to save the state with the position, and with what a resume checks. */
 ferry_status trainer_start_save(ferry_trainer *trainer, const ferry_schedule *schedule,

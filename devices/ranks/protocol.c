@@ -1,0 +1,141 @@
+#include "devices/ranks/protocol.h"
+
+#include "base/map.h"
+
+/* ---- The roll call ---- */
+
+static ferry_status begin_roll_call(protocol *protocol, const exchange *exchange,
+                                    ferry_error *error) {
+    uint64_t label = hash_bytes(exchange->label, strlen(exchange->label)) | 1;
+    protocol->answers[protocol->place.index] =
+        (answer){protocol->failure.status == FERRY_OK ? label : 0, exchange->note};
+    protocol->stage = STAGE_ROLL_CALL;
+    protocol->begun = 0;
+    return protocol->transport->gather(protocol->link, protocol->answers, sizeof(answer), error);
+}
+
+static bool all_agree(const protocol *protocol) {
+    bool agree = protocol->answers[0].label != 0;
+    for (int rank = 1; rank < protocol->place.count; rank++) {
+        agree &= protocol->answers[rank].label == protocol->answers[0].label;
+    }
+    return agree;
+}
+
+/* ---- Data ---- */
+
+static void weigh_f32(float *restrict to, const float *restrict from, size_t count, float weight) {
+    size_t at = 0;
+    /* At -O2, GCC vectorises only a loop that leaves no remainder. */
+    for (; at < count / 16 * 16; at++) {
+        to[at] = from[at] * weight;
+    }
+    for (; at < count; at++) {
+        to[at] = from[at] * weight;
+    }
+}
+
+static void weigh(const exchange *exchange, void *to, const void *from, size_t count) {
+    if (exchange->weight == 0) { /* even of a NaN */
+        memset(to, 0, count * ferry_type_size(exchange->type));
+    } else if (exchange->type == FERRY_F32) {
+        weigh_f32(to, from, count, (float)exchange->weight);
+    } else {
+        for (size_t at = 0; at < count; at++) {
+            ((double *)to)[at] = ((const double *)from)[at] * exchange->weight;
+        }
+    }
+}
+
+static ferry_status begin_piece(protocol *protocol, const exchange *exchange, ferry_error *error) {
+    size_t start = protocol->begun;
+    size_t size = exchange->size - start < PIECE_SIZE ? exchange->size - start : PIECE_SIZE;
+    protocol->stage = size ? STAGE_DATA : STAGE_IDLE;
+    if (!size) {
+        return FERRY_OK;
+    }
+    protocol->begun += size;
+    char *piece = (char *)exchange->data + start;
+    if (exchange->kind == EXCHANGE_BROADCAST) {
+        return protocol->transport->broadcast(protocol->link, piece, size, error);
+    }
+    size_t count = size / ferry_type_size(exchange->type);
+    weigh(exchange, protocol->terms, (const char *)exchange->input + start, count);
+    return protocol->transport->sum(protocol->link, protocol->terms, piece, count, exchange->type,
+                                    error);
+}
+
+/* ---- Why the ranks cannot go on ---- */
+
+static ferry_status begin_reasons(protocol *protocol, const exchange *exchange,
+                                  ferry_error *error) {
+    ferry_error *own = &protocol->reasons[protocol->place.index];
+    *own = protocol->failure;
+    if (!protocol->answers[protocol->place.index].label) {
+        own->message[sizeof own->message - 1] = '\0';
+    } else {
+        error_format(own, FERRY_OK, "%s", exchange->label);
+    }
+    protocol->stage = STAGE_REASONS;
+    return protocol->transport->gather(protocol->link, protocol->reasons, sizeof *own, error);
+}
+
+static void give_verdict(protocol *protocol) {
+    const ferry_error *reasons = protocol->reasons;
+    int failed = -1;
+    int other = -1;
+    for (int rank = protocol->place.count; rank-- > 0;) {
+        failed = reasons[rank].status != FERRY_OK ? rank : failed;
+        other = strcmp(reasons[rank].message, reasons[0].message) != 0 ? rank : other;
+    }
+    if (other < 0) {
+        protocol->verdict = reasons[0];
+    } else if (failed >= 0) {
+        error_format(&protocol->verdict, reasons[failed].status, "rank %d: %s", failed,
+                     reasons[failed].message);
+    } else {
+        error_format(&protocol->verdict, FERRY_ERROR_ARGUMENT,
+                     "the ranks differ: rank 0 has %s, but rank %d has %s", reasons[0].message,
+                     other, reasons[other].message);
+    }
+    protocol->stage = STAGE_IDLE;
+}
+
+/* ---- Stages ---- */
+
+static ferry_status next_stage(protocol *protocol, const exchange *exchange, ferry_error *error) {
+    switch (protocol->stage) {
+    case STAGE_IDLE:
+        return begin_roll_call(protocol, exchange, error);
+    case STAGE_ROLL_CALL:
+        return all_agree(protocol) ? begin_piece(protocol, exchange, error)
+                                   : begin_reasons(protocol, exchange, error);
+    case STAGE_DATA:
+        return begin_piece(protocol, exchange, error);
+    default:
+        give_verdict(protocol);
+        return FERRY_OK;
+    }
+}
+
+static ferry_status advance(protocol *protocol, const exchange *exchange, ferry_error *error) {
+    do {
+        bool done = true;
+        if (protocol->stage != STAGE_IDLE) {
+            TRY(protocol->transport->advance(protocol->link, &done, error));
+        }
+        if (!done) {
+            return FERRY_OK;
+        }
+        TRY(next_stage(protocol, exchange, error));
+    } while (protocol->stage != STAGE_IDLE);
+    return FERRY_OK;
+}
+
+bool protocol_advance(protocol *protocol, const exchange *exchange) {
+    if (protocol->verdict.status == FERRY_OK &&
+        advance(protocol, exchange, &protocol->verdict) != FERRY_OK) {
+        protocol->link_lost = true;
+    }
+    return protocol->verdict.status != FERRY_OK || protocol->stage == STAGE_IDLE;
+}

@@ -1,0 +1,55 @@
+#include "graph/ops/collectives.h"
+
+#include "graph/ops/rules.h"
+#include "graph/program.h"
+
+#include <ferry/ranks.h>
+
+static ferry_status infer_all_reduce(op_inference *inference) {
+    return infer_output(inference, 0, &inference->inputs[0].shape);
+}
+
+const op_descriptor op_all_reduce = {
+    .name = "all_reduce",
+    .summary = "(x) -> the sum over the ranks of each one's `weight` * x.",
+    .input_count = 1,
+    .attributes = {AN_INTEGER("key"), AN_INTEGER("settings"), A_REAL("weight")},
+    .types = FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64),
+    .overwrites = {1},
+    .infer = infer_all_reduce,
+};
+
+static uint64_t hash_settings(const ferry_program *program, const ferry_optimizer *given) {
+    ferry_optimizer optimizer = given ? *given : (ferry_optimizer){0};
+    double numbers[] = {optimizer.algorithm,   optimizer.learning_rate, optimizer.momentum,
+                        optimizer.nesterov,    optimizer.beta1,         optimizer.beta2,
+                        optimizer.epsilon,     optimizer.clip_norm,     optimizer.loss_scale,
+                        optimizer.weight_decay};
+    return hash_bytes(numbers, sizeof numbers) ^ program->seed;
+}
+
+ferry_value build_all_reduce(ferry_value x, const char *name, const ferry_optimizer *optimizer) {
+    ferry_entry *entry = x.entry;
+    if (!build_ok(x) || !entry->distributed) {
+        return ferry_stop_gradient(x);
+    }
+    ferry_type type = ferry_type_of(x);
+    bool narrow = type == FERRY_F16 || type == FERRY_BF16;
+    ferry_scope_begin(entry, name);
+    const char *scope = entry_scope(entry);
+    ferry_value mean = BUILD(&op_all_reduce,
+                             ATTRIBUTES(INTEGER((int64_t)hash_bytes(scope, strlen(scope))),
+                                        INTEGER((int64_t)hash_settings(entry->program, optimizer)),
+                                        REAL(entry->weight)),
+                             ferry_cast(x, narrow ? FERRY_F32 : type));
+    mean = ferry_cast(mean, type);
+    ferry_scope_end(entry);
+    return mean;
+}
+
+ferry_value ferry_all_reduce(ferry_value x, const char *name) {
+    if (!name || !*name || !type_is(ferry_type_of(x), TYPES_FLOAT)) {
+        return build_fail(x.entry, "all_reduce", "it needs a name, and floating-point numbers");
+    }
+    return build_all_reduce(x, name, NULL);
+}

@@ -1,0 +1,21 @@
+/* The op that the ranks run together. It has no kernel, so it is never folded, and no device in
+ * the list is offered it. */
+#ifndef FERRY_GRAPH_OPS_COLLECTIVES_H
+#define FERRY_GRAPH_OPS_COLLECTIVES_H
+
+#include "graph/op.h"
+
+extern const op_descriptor op_all_reduce;
+
+/* Its attributes. */
+enum {
+    ALL_REDUCE_KEY,      /* of its name, so that no two are taken for one */
+    ALL_REDUCE_SETTINGS, /* a hash of what the ranks must agree on */
+    ALL_REDUCE_WEIGHT
+};
+
+/* ferry_all_reduce for a distributed entry's optimizer, whose settings the ranks then compare.
+ * `optimizer` may be NULL. */
+ferry_value build_all_reduce(ferry_value x, const char *name, const ferry_optimizer *optimizer);
+
+#endif
