@@ -8,7 +8,7 @@
 #include <uv.h>
 
 enum {
-    SPANS_IN_FLIGHT = 256
+    SPANS_IN_FLIGHT = 512
 };
 
 typedef struct pending_span {
@@ -54,6 +54,22 @@ static ferry_status visit_oldest(ferry_tracer *tracer, ferry_error *error) {
         tracer->visit(tracer->context, &pending->span);
     }
     return device_result(pending->device, "cannot time its work", status, error);
+}
+
+/* It waits for the newest of them first, so that the host blocks once, and not for each. */
+static ferry_status visit_older_half(ferry_tracer *tracer, ferry_error *error) {
+    size_t end = tracer->visited + SPANS_IN_FLIGHT / 2;
+    const pending_span *newest = &tracer->spans[(end - 1) % SPANS_IN_FLIGHT];
+    const device *device = newest->device;
+    if (device) {
+        TRY(device_result(device, "cannot time its work",
+                          device->driver->wait_event(device->handle, newest->events[1], error),
+                          error));
+    }
+    while (tracer->visited < end) {
+        TRY(visit_oldest(tracer, error));
+    }
+    return FERRY_OK;
 }
 
 static phrase name_ops(const ferry_region *region, bool segment) {
@@ -110,7 +126,7 @@ static ferry_status see(void *context, const runnable_entry *entry, const instru
         return FERRY_OK;
     }
     if (tracer->begun - tracer->visited == SPANS_IN_FLIGHT) {
-        TRY(visit_oldest(tracer, error));
+        TRY(visit_older_half(tracer, error));
     }
     pending_span *pending = &tracer->spans[tracer->begun % SPANS_IN_FLIGHT];
     if (!issued) {
