@@ -433,7 +433,7 @@ static void build_norm(trial *trial) {
 
 static void build_optimizer(trial *trial) {
     static const char *const names[] = {"sgd", "momentum", "adam", "adamw"};
-    uint64_t kind = trial->seed % COUNT_OF(names);
+    size_t kind = (size_t)(trial->seed % COUNT_OF(names));
     ferry_shape shape = any_shape(trial, 0, 1000);
     ferry_operand inputs[6];
     size_t count = 0;
