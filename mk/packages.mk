@@ -4,7 +4,7 @@ BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libhwloc-dev zlib1g-dev li
 	libprotobuf-c-dev protobuf-c-compiler $(if $(filter none,$(WANTED_BLAS)),,libopenblas-dev)
 TEST_PACKAGES := check g++ locales opencl-c-headers libclblast-dev pocl-opencl-icd
 DEMO_PACKAGES := dataset-fashion-mnist
-CI_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
+CI_PACKAGES := libopenmpi-dev clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
 
 .PHONY: packages-build packages-test packages-demo packages-ci
 packages-build:

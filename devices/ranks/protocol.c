@@ -59,7 +59,7 @@ static ferry_status begin_piece(protocol *protocol, const exchange *exchange, fe
     if (exchange->kind == EXCHANGE_BROADCAST) {
         return protocol->transport->broadcast(protocol->link, piece, size, error);
     }
-    size_t count = size / ferry_type_size(exchange->type);
+    size_t count = size / (exchange->type == FERRY_F32 ? sizeof(float) : sizeof(double));
     weigh(exchange, protocol->terms, (const char *)exchange->input + start, count);
     return protocol->transport->sum(protocol->link, protocol->terms, piece, count, exchange->type,
                                     error);

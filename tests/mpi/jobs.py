@@ -179,7 +179,9 @@ class Jobs(unittest.TestCase):
     def test_one_rank_splits_its_share_to_fit_memory(self):
         common = "llama --batch 7 --steps 3 --optimizer momentum --fetch logits"
         whole = self.train(common, "", "", verb="plan")["memory"]["cpu"]
-        self.assert_match(common, f"--memory cpu={whole - 1}", "")
+        split = self.assert_match(common, f"--memory cpu={whole - 1}", "")["fetched"][0]
+        self.assertEqual(split["shape"], [4, 64, 256])
+        self.assert_close(split["means"], self.train(common, "", "")["fetched"][0]["means"])
 
     def test_an_imported_model_over_loopback(self):
         files = f"--data {ONNX}/mlp.x.npy --labels {ONNX}/mlp.labels.npy"
