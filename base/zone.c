@@ -17,7 +17,8 @@
 #endif
 
 enum {
-    ALIGNMENT = 16
+    ALIGNMENT = 16,
+    FIRST_BLOCK_SIZE = 2048
 };
 
 struct zone_block {
@@ -73,12 +74,17 @@ static void *take(zone *zone, size_t size) {
     }
     size_t rounded = size ? (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
     if (rounded > zone->left) {
-        char *bytes = add_block(zone, BLOCK_SIZE);
+        /* Each kernel has a zone, and needs little of it, so blocks start small and double. */
+        size_t block_size = zone->shared_size ? zone->shared_size : FIRST_BLOCK_SIZE;
+        block_size = block_size > BLOCK_SIZE ? BLOCK_SIZE : block_size;
+        block_size = block_size < rounded ? rounded : block_size;
+        char *bytes = add_block(zone, block_size);
         if (!bytes) {
             return NULL;
         }
         zone->next = bytes;
-        zone->left = BLOCK_SIZE;
+        zone->left = block_size;
+        zone->shared_size += block_size;
     }
     zone->next += rounded;
     zone->left -= rounded;

@@ -11,6 +11,7 @@ typedef struct zone {
     struct zone_block *blocks;
     char *next;
     size_t left;
+    size_t shared_size; /* of all blocks that hold small allocations */
     bool failed;
 } zone;
 
