@@ -88,13 +88,13 @@ static void find_lives(const plan *plan, const entry_plan *entry, place *places,
             leader->block.last = time;
             leader->sides |= device_bit(action_side(plan, action));
             /* A copy's source lives until its result is first read. To reuse it any sooner would
-             * make work wait for a copy that it could have overlapped. */
+             * make work wait for a copy that it could have overlapped. So does an all-reduce's. */
             if (sources[buffer] >= 0) {
                 places[places[sources[buffer]].leader].block.last = time;
                 sources[buffer] = -1;
             }
         }
-        if (action_is_transfer(action)) {
+        if (action_is_transfer(action) || action->device == ranks_device(plan->devices)) {
             sources[action->accesses[1].buffer] = action->accesses[0].buffer;
         }
     }

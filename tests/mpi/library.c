@@ -305,6 +305,28 @@ static void the_verifier_needs_each_wait_of_an_all_reduce(ferry_ranks *ranks) {
     }
 }
 
+/* Not even to reuse its bytes. The loss is fetched, and the weights updated, after the last. */
+static void nothing_waits_for_an_all_reduce_until_all_are_issued(ferry_ranks *ranks) {
+    for (size_t which = 0; which < COUNT_OF(placements); which++) {
+        loop loop = plain_loop(ranks);
+        place(&loop, which);
+        compile(&loop);
+        const action_vector *actions = &loop.executor->plan.entries->actions;
+        int32_t mpi = ranks_device(&loop.executor->devices);
+        bool waited = false;
+        for (size_t index = 0; index < actions->count; index++) {
+            const plan_action *action = &actions->items[index];
+            for (size_t at = 0; at < action->waits.count; at++) {
+                size_t awaited = (size_t)action->waits.items[at];
+                waited |= awaited < index && actions->items[awaited].device == mpi;
+            }
+            REQUIRE(!waited || action->device != mpi);
+        }
+        REQUIRE(waited);
+        ferry_executor_destroy(loop.executor);
+    }
+}
+
 typedef struct counter {
     _Atomic long allocations;
     long failing; /* the number of the one that fails, from 1; or 0 */
@@ -522,6 +544,7 @@ int main(int count, char **words) {
     means_of_every_type_reach_state(ranks);
     misuse_is_refused(ranks);
     the_verifier_needs_each_wait_of_an_all_reduce(ranks);
+    nothing_waits_for_an_all_reduce_until_all_are_issued(ranks);
     steps_allocate_nothing(ranks, &counter);
     a_trainer_matches_one_process(ranks);
     gradients_are_exchanged_during_the_backward_pass(ranks);
