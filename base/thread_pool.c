@@ -304,6 +304,15 @@ size_t thread_pool_size(const thread_pool *pool) {
     return pool->size;
 }
 
+size_t thread_pool_worker(const thread_pool *pool) {
+    uv_thread_t self = uv_thread_self();
+    size_t worker = pool->size - 1;
+    while (worker > 0 && !uv_thread_equal(&self, &pool->lanes[worker].thread)) {
+        worker--;
+    }
+    return worker;
+}
+
 size_t thread_pool_cache_size(const thread_pool *pool) {
     return pool->cache_size;
 }

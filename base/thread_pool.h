@@ -13,6 +13,8 @@ ferry_status thread_pool_create(const ferry_hooks *hooks, size_t threads, thread
 /* Accepts NULL. */
 void thread_pool_destroy(thread_pool *pool);
 size_t thread_pool_size(const thread_pool *pool);
+/* The calling thread's number in the pool, from 1; or 0 for any other thread. */
+size_t thread_pool_worker(const thread_pool *pool);
 /* Bytes of second-level cache that each thread can count on. */
 size_t thread_pool_cache_size(const thread_pool *pool);
 

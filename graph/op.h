@@ -25,7 +25,10 @@ enum op_trait {
     /* The gradient rule is handed the sum so far in input_gradients[0], and adds to it. */
     OP_ACCUMULATES_GRADIENT = 1 << 3,
     /* Cheaper to repeat than to store: a large result is never folded into a constant. */
-    OP_FILL = 1 << 4
+    OP_FILL = 1 << 4,
+    /* On the CPU it may lead a fused group, which then works on each part of its first output while
+     * that is in cache. */
+    OP_LEADS = 1 << 5
 };
 
 /* What a shape rule sees. The counts, the attributes' kinds and the first input's type are already

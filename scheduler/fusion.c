@@ -1,14 +1,19 @@
 /* Fusion groups. A group is named after its last node, and runs where that node stood.
  *
  * From the last node back, each joins the earliest group that must follow it. Every edge then
- * still leads to the same group or a later one, so groups can form no cycle. */
+ * still leads to the same group or a later one, so groups can form no cycle.
+ *
+ * On the CPU a group may also have one leader, such as a matmul, whose result the group's
+ * elementwise nodes or its one update take a part at a time. Nothing that it reads is in its group.
+ */
 #include "scheduler/edges.h"
 #include "scheduler/scheduler.h"
 
 /* A fused node runs late, which keeps its inputs alive. The bound on them caps that cost, as for a
  * long sum of gradients, and suits devices whose kernels take few arguments. */
 enum {
-    MOST_GROUP_INPUTS = 24
+    MOST_GROUP_INPUTS = 24,
+    FARTHEST_FOLLOWER = 64 /* in nodes, of a group that moves up to its leader */
 };
 
 typedef struct fusion {
@@ -16,6 +21,8 @@ typedef struct fusion {
     const device_set *devices;
     const bool *kept; /* for each tensor: it is an output or the new value of a variable */
     size_t *inputs;   /* for each group, how many operands its nodes read */
+    bool *led;        /* it has a leader */
+    bool *awaits;     /* it must follow another group that has been formed */
 } fusion;
 
 static int32_t earliest_reader_group(const graph *graph, const edge_vector *edges) {
@@ -32,6 +39,9 @@ static int32_t earliest_reader_group(const graph *graph, const edge_vector *edge
 /* Whether tiles of the two nodes can take turns. */
 static bool edge_fuses(const fusion *pass, const graph_node *node, const edge *edge, bool smaller) {
     const graph_node *other = &pass->graph->nodes.items[edge->to];
+    if (!(other->op->traits & OP_ELEMENTWISE)) {
+        return false;
+    }
     if (!edge->overwrites) {
         return smaller || graph_reads_in_step(pass->graph, other, edge->input);
     }
@@ -60,22 +70,96 @@ static bool can_join(const fusion *pass, const graph_node *node, const edge_vect
     return true;
 }
 
+/* Whether all that the group takes from the node is its first output, element by element. */
+static bool can_lead(const fusion *pass, const graph_node *node, const edge_vector *edges,
+                     int32_t group) {
+    const graph_node *nodes = pass->graph->nodes.items;
+    const ferry_operand *result = &node->outputs[0];
+    bool updates = nodes[group].op->traits & OP_UPDATE;
+    if (nodes[group].device != node->device || pass->led[group] ||
+        !(updates ? edges->count == 1 && !pass->kept[result->buffer]
+                  : nodes[group].op->traits & OP_ELEMENTWISE) ||
+        ferry_shape_count(&result->shape) != ferry_shape_count(&nodes[group].outputs[0].shape)) {
+        return false;
+    }
+    for (const edge *edge = edges->items; edge < edges->items + edges->count; edge++) {
+        const graph_node *other = &nodes[edge->to];
+        if (other->group == group &&
+            (edge->overwrites || other->inputs[edge->input].buffer != result->buffer ||
+             !(updates || graph_reads_in_step(pass->graph, other, edge->input)))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The earliest group to read the node's first output, or -1. */
+static int32_t first_result_group(const graph *graph, const graph_node *node,
+                                  const edge_vector *edges) {
+    int32_t earliest = -1;
+    for (const edge *edge = edges->items; edge < edges->items + edges->count; edge++) {
+        const graph_node *other = &graph->nodes.items[edge->to];
+        if (!edge->overwrites && other->inputs[edge->input].buffer == node->outputs[0].buffer &&
+            (earliest < 0 || other->group < earliest)) {
+            earliest = other->group;
+        }
+    }
+    return earliest;
+}
+
+/* Where others must follow the leader sooner than its group does, as batch norm's statistics do,
+ * the group moves up to it and takes its name. That is safe if it waits for nothing in between. */
+static void lead_group(fusion *pass, int32_t index, const edge_vector *edges) {
+    graph_node *nodes = pass->graph->nodes.items;
+    int32_t group = first_result_group(pass->graph, &nodes[index], edges);
+    if (group < 0 || !can_lead(pass, &nodes[index], edges, group)) {
+        return;
+    }
+    if (group == earliest_reader_group(pass->graph, edges)) {
+        nodes[index].group = group;
+        pass->led[group] = true;
+    } else if (!pass->awaits[group] && group - index <= FARTHEST_FOLLOWER &&
+               nodes[group].op->traits & OP_ELEMENTWISE) {
+        for (graph_node *node = &nodes[index]; node <= &nodes[group]; node++) {
+            node->group = node->group == group ? index : node->group;
+        }
+    }
+}
+
+static void choose_group(fusion *pass, int32_t index, const edge_vector *edges) {
+    graph_node *node = &pass->graph->nodes.items[index];
+    if (node->op->traits & OP_LEADS && node->device == pass->devices->cpu) {
+        lead_group(pass, index, edges);
+    } else if (node->op->traits & OP_ELEMENTWISE &&
+               pass->devices->items[node->device].info.granularity == FERRY_GRANULARITY_FUSED) {
+        int32_t group = earliest_reader_group(pass->graph, edges);
+        node->group = group >= 0 && can_join(pass, node, edges, group) ? group : index;
+    }
+}
+
 ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, ferry_error *error) {
+    size_t count = graph->nodes.count;
     const edge_vector *edges = find_edges(graph, scratch);
-    fusion pass = {graph, policy->devices, graph_results(graph, scratch),
-                   ZONE_ARRAY(scratch, size_t, graph->nodes.count)};
+    fusion pass = {graph,
+                   policy->devices,
+                   graph_results(graph, scratch),
+                   ZONE_ARRAY(scratch, size_t, count),
+                   ZONE_ARRAY(scratch, bool, count),
+                   ZONE_ARRAY(scratch, bool, count)};
     if (scratch->failed) {
         return FAIL_MEMORY(error);
     }
-    for (size_t index = graph->nodes.count; index-- > 0;) {
+    for (size_t index = count; index-- > 0;) {
         graph_node *node = &graph->nodes.items[index];
-        bool fuses =
-            policy->fuse && node->op->traits & OP_ELEMENTWISE &&
-            policy->devices->items[node->device].info.granularity == FERRY_GRANULARITY_FUSED;
-        int32_t group = fuses ? earliest_reader_group(graph, &edges[index]) : -1;
-        bool joins = group >= 0 && can_join(&pass, node, &edges[index], group);
-        node->group = joins ? group : (int32_t)index;
+        node->group = (int32_t)index;
+        if (policy->fuse) {
+            choose_group(&pass, (int32_t)index, &edges[index]);
+        }
         pass.inputs[node->group] += node->input_count;
+        for (size_t at = 0; at < edges[index].count; at++) {
+            int32_t other = graph->nodes.items[edges[index].items[at].to].group;
+            pass.awaits[other] |= other != node->group;
+        }
     }
     return FERRY_OK;
 }

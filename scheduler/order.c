@@ -122,8 +122,11 @@ static void link_groups(ordering *pass) {
     const graph_node *nodes = pass->graph->nodes.items;
     for (size_t index = pass->graph->nodes.count; index-- > 0;) {
         int32_t group = nodes[index].group;
-        pass->next_member[index] = pass->first_member[group];
-        pass->first_member[group] = (int32_t)index;
+        /* A group's leader stays its first. */
+        int32_t *link = &pass->first_member[group];
+        link = *link >= 0 && nodes[*link].op->traits & OP_LEADS ? &pass->next_member[*link] : link;
+        pass->next_member[index] = *link;
+        *link = (int32_t)index;
         for (size_t at = 0; at < pass->edges[index].count; at++) {
             int32_t other = nodes[pass->edges[index].items[at].to].group;
             pass->blockers[other] += other != group;

@@ -135,6 +135,28 @@ static bool is_taken(const ferry_region *described, int32_t buffer) {
     return taken;
 }
 
+/* Whether the node is the first of a led group whose output could hold the leader's result
+ * meanwhile. It then takes no other bytes, so that the result needs none of its own. */
+static bool hosts_result(const cutting *pass, const region *region, size_t index) {
+    const graph_node *nodes = pass->graph->nodes.items;
+    const graph_node *leader = &nodes[region->first_node];
+    size_t bindings = region->described.binding_count;
+    int32_t result = leader->outputs[0].buffer;
+    if (!(leader->op->traits & OP_LEADS) || (size_t)pass->buffers[result] < bindings ||
+        pass->last_readers[result] < 0) {
+        return false;
+    }
+    for (size_t at = (size_t)pass->last_readers[result]; at <= index; at++) {
+        const ferry_operand *output = &nodes[at].outputs[0];
+        if ((size_t)pass->buffers[output->buffer] < bindings &&
+            pass->partners[output->buffer] < 0 &&
+            operand_size(output) == operand_size(leader->outputs)) {
+            return at == index;
+        }
+    }
+    return false;
+}
+
 static int32_t choose_overwritten(const cutting *pass, const region *region, size_t index,
                                   size_t output) {
     const graph_node *node = &pass->graph->nodes.items[index];
@@ -145,7 +167,8 @@ static int32_t choose_overwritten(const cutting *pass, const region *region, siz
     }
     if (!(info->flags & FERRY_DEVICE_IN_PLACE) || info->granularity == FERRY_GRANULARITY_SEGMENT ||
         !(node->op->traits & OP_ELEMENTWISE || node->op->overwrites[output]) ||
-        (size_t)pass->buffers[tensor] >= region->described.binding_count) {
+        (size_t)pass->buffers[tensor] >= region->described.binding_count ||
+        hosts_result(pass, region, index)) {
         return -1;
     }
     for (int32_t read = 0; !region->described.buffers[read].written; read++) {

@@ -107,12 +107,46 @@ START_TEST(a_chain_fuses_with_its_broadcasts_and_works_in_place) {
     for (int unfused = 0; unfused < 2; unfused++) {
         const ferry_report *report =
             recompile(FERRY_OPTIONS(.devices = "cpu", .no_fusion = unfused), "");
-        ck_assert_uint_eq(list_length(report->regions), unfused ? 7 : 3);
+        ck_assert_uint_eq(list_length(report->regions), unfused ? 7 : 2);
         ck_assert_float_eq(run_entry(executor, "run", "y"), 516);
         size_t workspace =
             report->regions[op_named(executor, "run", "matmul")->region]->workspace_size;
         ck_assert_uint_lt(report->memories[0]->arena_size, workspace + sizeof(float[258][256]));
     }
+}
+END_TEST
+
+/* Trains a 512 x 512 weight for three steps, and gives the last loss. */
+static float train_square(bool unfused, double clip_norm, bool squared) {
+    end();
+    begin();
+    ferry_shape shape = FERRY_SHAPE(512, 512);
+    ferry_value w = ferry_parameter(entry, "w", FERRY_F32, shape, FERRY_NORMAL(0, 0.1));
+    ferry_value x = ferry_state(entry, "x", FERRY_F32, FERRY_SHAPE(8, 512), FERRY_NORMAL(0, 1));
+    ferry_optimizer adam = ferry_optimizer_defaults(FERRY_ADAM, 0.01);
+    adam.clip_norm = clip_norm;
+    ferry_value loss = ferry_mean(ferry_abs(ferry_linear(x, w, FERRY_NONE)), FERRY_ALL_AXES, false);
+    ferry_output(loss, "loss");
+    if (squared) {
+        ferry_value gradient = ferry_matmul(w, w);
+        ferry_apply_gradients(&w, &gradient, 1, &adam);
+    } else {
+        ferry_minimize(loss, &adam);
+    }
+    recompile(FERRY_OPTIONS(.devices = "cpu", .no_fusion = unfused, .threads = 2), "");
+    run_entry(executor, "run", "loss");
+    run_entry(executor, "run", "loss");
+    return run_entry(executor, "run", "loss");
+}
+
+/* Clipping needs the whole gradient first, and a product of the weight needs the whole old weight.
+ */
+START_TEST(a_gradient_is_not_stored_where_its_update_can_take_it_in_parts) {
+    double clip_norm = _i == 1 ? 0.001 : 0;
+    float expected = train_square(true, clip_norm, _i == 2);
+    ck_assert_float_eq(train_square(false, clip_norm, _i == 2), expected);
+    size_t arena = ferry_executor_report(executor, "run")->memories[0]->arena_size;
+    ck_assert_int_eq(arena < sizeof(float[512][512]) / 2, _i == 0);
 }
 END_TEST
 
@@ -217,6 +251,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, heavy_work_on_constants_is_left_to_the_tuned_kernels);
     tcase_add_test(tests, twins_merge_unless_placed_apart_and_dead_code_goes);
     tcase_add_test(tests, a_chain_fuses_with_its_broadcasts_and_works_in_place);
+    tcase_add_loop_test(tests, a_gradient_is_not_stored_where_its_update_can_take_it_in_parts, 0,
+                        3);
     add_setup_test(tests, fetching_a_strided_view_gives_its_elements_in_order);
     add_setup_test(tests, only_the_part_of_a_feed_that_is_read_crosses);
     tcase_add_loop_test(tests, a_graph_compiler_gets_the_fewest_segments, 0, 20);

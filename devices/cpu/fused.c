@@ -8,19 +8,20 @@
 #include <string.h>
 
 enum {
-    SLOT_BYTES = 32768, /* of stack, for all slots together */
-    MAX_SLOTS = MAX_STAGE_NODES * (MAX_ROW_INPUTS + 1),
     LONGEST_TILE = 1024,
     TILE_GRAIN = 16,
     REFERENCE_WORK = 32 /* for one element of a reference kernel */
 };
 
-_Static_assert(SLOT_BYTES >= MAX_SLOTS * TILE_GRAIN * 8, "the shortest tile must always fit");
+_Static_assert(FUSED_SLOT_BYTES >= MAX_FUSED_SLOTS * TILE_GRAIN * 8,
+               "the shortest tile must always fit");
 
 typedef struct place {
     int32_t slot;                /* or -1 for an operand that is used where it lies */
     const ferry_operand *source; /* that operand, or the one to gather into the slot, or NULL */
-    bool uniform;                /* one element repeated, so a task gathers it only once */
+    /* After this many elements the operand repeats, as a bias does, so that one gathering can serve
+     * many tiles; or 0. */
+    int64_t period;
 } place;
 
 typedef struct instruction {
@@ -29,51 +30,64 @@ typedef struct instruction {
     place inputs[MAX_ROW_INPUTS], output;
 } instruction;
 
-typedef struct fused_plan {
+struct fused_plan {
     instruction *instructions;
-    size_t instruction_count;
+    size_t instruction_count, slot_count;
     int64_t count, tile, slot_size;
-} fused_plan;
+    double work; /* for one element */
+};
 
 /* ---- Running ---- */
 
-typedef struct tile {
-    const cpu_task *task;
-    char *slots;
-    int64_t slot_size, first, count;
-    bool opening; /* the task's first, and so its longest */
-} tile;
-
-static void *locate(const tile *tile, const place *place) {
+static void *locate(fused_run *run, const place *place, int64_t first, int64_t count) {
     const ferry_operand *source = place->source;
     if (place->slot < 0) {
-        return (char *)task_data(tile->task, source) +
-               tile->first * (int64_t)ferry_type_size(source->type);
+        return (char *)task_data(run->task, source) +
+               first * (int64_t)ferry_type_size(source->type);
     }
-    char *slot = tile->slots + place->slot * tile->slot_size;
-    if (source && (tile->opening || !place->uniform)) {
-        walk_gather(source, task_data(tile->task, source), tile->first, tile->count, slot);
+    char *slot = run->slots + place->slot * run->plan->slot_size;
+    if (place->period) {
+        span *held = &run->held[place->slot];
+        int64_t phase = place->period > 1 ? first % place->period : 0;
+        if (held->first == phase && held->end >= phase + count) {
+            return slot;
+        }
+        *held = (span){phase, phase + count};
+    }
+    if (source) {
+        walk_gather(source, task_data(run->task, source), first, count, slot);
     }
     return slot;
 }
 
-static void run_fused(const cpu_task *task) {
-    const fused_plan *plan = task->plan;
-    _Alignas(HEAP_ALIGNMENT) char slots[SLOT_BYTES];
-    span span = task_span(task, plan->count, TILE_GRAIN);
-    tile tile = {task, slots, plan->slot_size, span.first, 0, true};
-    for (; tile.first < span.end; tile.first += tile.count, tile.opening = false) {
-        tile.count = smaller(plan->tile, span.end - tile.first);
+void fused_begin(fused_run *run, const fused_plan *plan, const cpu_task *task) {
+    run->plan = plan;
+    run->task = task;
+    memset(run->held, 0, plan->slot_count * sizeof *run->held);
+}
+
+void fused_apply(fused_run *run, int64_t first, int64_t count) {
+    const fused_plan *plan = run->plan;
+    for (int64_t end = first + count; first < end; first += count) {
+        count = smaller(plan->tile, end - first);
         for (size_t index = 0; index < plan->instruction_count; index++) {
             const instruction *instruction = &plan->instructions[index];
-            kernel_row row = {.node = instruction->node, .first = tile.first, .count = tile.count};
+            kernel_row row = {.node = instruction->node, .first = first, .count = count};
             for (size_t input = 0; input < row.node->input_count; input++) {
-                row.inputs[input] = locate(&tile, &instruction->inputs[input]);
+                row.inputs[input] = locate(run, &instruction->inputs[input], first, count);
             }
-            row.output = locate(&tile, &instruction->output);
+            row.output = locate(run, &instruction->output, first, count);
             instruction->kernel(&row);
         }
     }
+}
+
+static void run_fused(const cpu_task *task) {
+    const fused_plan *plan = task->plan;
+    span span = task_span(task, plan->count, TILE_GRAIN);
+    fused_run run;
+    fused_begin(&run, plan, task);
+    fused_apply(&run, span.first, span.end - span.first);
 }
 
 /* ---- Planning ---- */
@@ -82,10 +96,11 @@ typedef struct fusion {
     cpu_planner *planner;
     const stage *stage;
     instruction *instructions;
-    size_t busy_until[MAX_SLOTS]; /* the last instruction that needs each slot */
+    size_t busy_until[MAX_FUSED_SLOTS]; /* the last instruction that needs each slot */
     int32_t slot_count;
     size_t element_size; /* the largest in any slot */
-    double work;         /* for one element */
+    double work;
+    int64_t period; /* of the last operand that repeats within the longest tile, or 0 */
 } fusion;
 
 /* A slot that no instruction from `first` on needs yet. */
@@ -104,28 +119,32 @@ static int32_t take_slot(fusion *fusion, size_t first, size_t last, ferry_type t
 
 static place place_input(fusion *fusion, size_t index, const ferry_operand *input) {
     for (size_t earlier = 0; earlier < index; earlier++) {
-        if (fusion->stage->items[earlier]->outputs[0].buffer == input->buffer) {
+        if (fusion->stage->nodes.items[earlier]->outputs[0].buffer == input->buffer) {
             return fusion->instructions[earlier].output;
         }
     }
-    ferry_operand wide = operand_broadcast(input, &fusion->stage->items[index]->outputs[0].shape);
+    ferry_operand wide =
+        operand_broadcast(input, &fusion->stage->nodes.items[index]->outputs[0].shape);
     ferry_operand merged = walk_merge_axes(&wide);
-    place place = {-1, zone_copy(fusion->planner->zone, &merged, sizeof merged), false};
+    place place = {-1, zone_copy(fusion->planner->zone, &merged, sizeof merged), 0};
     if (!operand_is_dense(&merged)) {
-        place.uniform = merged.shape.rank == 1 && merged.strides[0] == 0;
-        place.slot = place.uniform ? take_slot(fusion, 0, SIZE_MAX, input->type)
-                                   : take_slot(fusion, index, index, input->type);
-        fusion->work += place.uniform ? 0 : 1;
+        int64_t period = merged.strides[0] ? 0 : axes_count(&merged.shape, 1, merged.shape.rank);
+        place.period = period;
+        place.slot = period ? take_slot(fusion, 0, SIZE_MAX, input->type)
+                            : take_slot(fusion, index, index, input->type);
+        bool short_period = period && period <= LONGEST_TILE;
+        fusion->period = short_period && period > 1 ? period : fusion->period;
+        fusion->work += short_period ? 0 : 1;
     }
     return place;
 }
 
 static size_t last_reader(const stage *stage, size_t writer) {
     size_t last = writer;
-    for (size_t index = writer + 1; index < stage->count; index++) {
-        for (size_t input = 0; input < stage->items[index]->input_count; input++) {
-            if (stage->items[index]->inputs[input].buffer ==
-                stage->items[writer]->outputs[0].buffer) {
+    for (size_t index = writer + 1; index < stage->nodes.count; index++) {
+        for (size_t input = 0; input < stage->nodes.items[index]->input_count; input++) {
+            if (stage->nodes.items[index]->inputs[input].buffer ==
+                stage->nodes.items[writer]->outputs[0].buffer) {
                 last = index;
             }
         }
@@ -145,7 +164,7 @@ static const simd_row *find_row(const simd_kernels *simd, const ferry_node *node
 }
 
 static void add_instruction(fusion *fusion, size_t index, const size_t *offsets) {
-    const ferry_node *node = fusion->stage->items[index];
+    const ferry_node *node = fusion->stage->nodes.items[index];
     instruction *instruction = &fusion->instructions[index];
     instruction->node = node;
     const simd_row *row = find_row(fusion->planner->runtime->simd, node);
@@ -159,24 +178,31 @@ static void add_instruction(fusion *fusion, size_t index, const size_t *offsets)
         instruction->output.slot =
             take_slot(fusion, index, last_reader(fusion->stage, index), output->type);
     } else {
-        instruction->output = (place){-1, output, false};
+        instruction->output = (place){-1, output, 0};
     }
 }
 
-void plan_fused(cpu_planner *planner, const stage *stage, const size_t *offsets) {
-    fusion fusion = {planner, stage, ZONE_ARRAY(planner->zone, instruction, stage->count),
+const fused_plan *fused_plan_for(cpu_planner *planner, const stage *stage, const size_t *offsets) {
+    size_t node_count = stage->nodes.count;
+    fusion fusion = {planner, stage, ZONE_ARRAY(planner->zone, instruction, node_count),
                      .element_size = 1};
-    int64_t count = operand_count(&stage->items[0]->outputs[0]);
-    if (!fusion.instructions || !count) {
-        return;
-    }
-    for (size_t index = 0; index < stage->count; index++) {
+    int64_t count = operand_count(&stage->nodes.items[0]->outputs[0]);
+    for (size_t index = 0; index < node_count && fusion.instructions && count; index++) {
         add_instruction(&fusion, index, offsets);
     }
     int64_t size = (int64_t)fusion.element_size;
-    int64_t fitting = SLOT_BYTES / (larger(fusion.slot_count, 1) * size) / TILE_GRAIN * TILE_GRAIN;
-    int64_t tile = smaller(LONGEST_TILE, fitting);
-    fused_plan plan = {fusion.instructions, stage->count, count, tile, tile * size};
-    size_t tasks = plan_slices(planner, divide_up(count, TILE_GRAIN), (double)count * fusion.work);
-    plan_step(planner, run_fused, tasks, &plan, sizeof plan);
+    int64_t fitting = FUSED_SLOT_BYTES / (larger(fusion.slot_count, 1) * size);
+    int64_t room = smaller(LONGEST_TILE, fitting / TILE_GRAIN * TILE_GRAIN);
+    int64_t tile = fusion.period && fusion.period <= room ? room - room % fusion.period : room;
+    fused_plan plan = {fusion.instructions, node_count, (size_t)fusion.slot_count, count, tile,
+                       room * size,         fusion.work};
+    return zone_copy(planner->zone, &plan, sizeof plan);
+}
+
+void plan_fused(cpu_planner *planner, const fused_plan *plan) {
+    if (plan && plan->count) {
+        size_t tasks = plan_slices(planner, divide_up(plan->count, TILE_GRAIN),
+                                   (double)plan->count * plan->work);
+        plan_step(planner, run_fused, tasks, plan, sizeof *plan);
+    }
 }

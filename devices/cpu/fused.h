@@ -5,7 +5,28 @@
 #include "devices/cpu/plan.h"
 #include "devices/cpu/stages.h"
 
-/* Adds one step that runs the whole stage. `offsets` is as in stage_list. */
-void plan_fused(cpu_planner *planner, const stage *stage, const size_t *offsets);
+enum {
+    FUSED_SLOT_BYTES = 32768, /* for all slots together */
+    MAX_FUSED_SLOTS = MAX_STAGE_NODES * (MAX_ROW_INPUTS + 1)
+};
+
+typedef struct fused_plan fused_plan;
+
+/* For the stage's nodes, without its leader. `offsets` is as in stage_list. NULL when out of
+ * memory. */
+const fused_plan *fused_plan_for(cpu_planner *planner, const stage *stage, const size_t *offsets);
+/* Adds one step that runs all of the plan's elements. Accepts NULL. */
+void plan_fused(cpu_planner *planner, const fused_plan *plan);
+
+/* One task's tiles. */
+typedef struct fused_run {
+    _Alignas(HEAP_ALIGNMENT) char slots[FUSED_SLOT_BYTES];
+    span held[MAX_FUSED_SLOTS]; /* what each slot of a repeating operand holds, within its period */
+    const fused_plan *plan;
+    const cpu_task *task;
+} fused_run;
+
+void fused_begin(fused_run *run, const fused_plan *plan, const cpu_task *task);
+void fused_apply(fused_run *run, int64_t first, int64_t count);
 
 #endif

@@ -18,6 +18,7 @@ typedef struct cpu_task {
     const simd_kernels *simd;
     atomic_bool *clamped; /* set where an index was out of range */
     size_t index, count;
+    size_t worker; /* below the number of threads; tasks that run at once have different ones */
 } cpu_task;
 
 typedef void (*cpu_function)(const cpu_task *task);
@@ -29,11 +30,14 @@ typedef struct cpu_step {
     size_t tasks;
 } cpu_step;
 
+typedef struct epilogue epilogue;
+
 /* A failed allocation is remembered by the zone, so a planner only has to stop. */
 typedef struct cpu_planner {
     zone *zone; /* lives as long as the kernel */
     cpu_runtime *runtime;
     const ferry_node *node;
+    const epilogue *epilogue; /* on offer to the node; see epilogue.h */
     VECTOR(cpu_step) steps;
     size_t scratch_size; /* of this node so far */
 } cpu_planner;
@@ -45,7 +49,7 @@ typedef struct scratch {
 
 /* Adds a step, and keeps a copy of `plan` for it. */
 void plan_step(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan, size_t size);
-/* Reserves `parts` aligned arrays, usually one or one for each task. */
+/* Reserves `parts` aligned arrays, usually one, or one for each task or worker. */
 scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats);
 /* How many tasks should share `items`, which take about `work` in all: at most one for each thread.
  * The unit of work is one pass over one float in cache. */

@@ -1,6 +1,6 @@
 /* Preparing and running a region. */
 #include "base/float_mode.h"
-#include "devices/cpu/fused.h"
+#include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/ops.h"
 
 struct ferry_host_kernel {
@@ -8,7 +8,8 @@ struct ferry_host_kernel {
     const ferry_region *region;
     const cpu_step *steps;
     size_t step_count;
-    const size_t *offsets; /* as in stage_list */
+    const size_t *offsets; /* this and the next as in stage_list */
+    const int32_t *hosts;
     size_t scratch_offset;
     void **buffers; /* filled in at each run */
 };
@@ -33,18 +34,27 @@ static void run_reference(const cpu_task *task) {
     }
 }
 
-static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *offsets) {
-    planner->node = stage->items[0];
-    planner->scratch_size = 0;
-    bool stored = offsets[planner->node->outputs[0].buffer] != NOT_STORED;
-    if (stage->count == 1 && stored && (plan_custom(planner) || plan_tuned(planner))) {
-        return;
-    }
+static void plan_node(cpu_planner *planner) {
     const op_descriptor *op = op_of_node(planner->node);
-    if (op->traits & OP_ELEMENTWISE) {
-        plan_fused(planner, stage, offsets);
-    } else {
+    if (!plan_custom(planner) && !plan_tuned(planner)) {
         plan_step(planner, run_reference, 1, &op, sizeof op);
+    }
+}
+
+static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *offsets) {
+    const ferry_node *first = stage->nodes.items[0];
+    planner->node = stage->leader ? stage->leader : first;
+    planner->scratch_size = 0;
+    if (stage->leader) {
+        epilogue_offer(planner, stage, offsets);
+        plan_node(planner);
+        const epilogue *left = epilogue_take(planner);
+        plan_fused(planner, left ? left->elementwise : NULL);
+    } else if (!(op_of_node(first)->traits & OP_ELEMENTWISE)) {
+        plan_node(planner);
+    } else if (stage->nodes.count > 1 || offsets[first->outputs[0].buffer] == NOT_STORED ||
+               !plan_tuned(planner)) {
+        plan_fused(planner, fused_plan_for(planner, stage, offsets));
     }
 }
 
@@ -72,8 +82,8 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
         zone_release(&zone);
         return FAIL_MEMORY(error);
     }
-    *made = (ferry_host_kernel){
-        zone, region, planner.steps.items, planner.steps.count, list.offsets, list.size, buffers};
+    *made = (ferry_host_kernel){zone,         region,     planner.steps.items, planner.steps.count,
+                                list.offsets, list.hosts, list.size,           buffers};
     *kernel = made;
     *workspace_size = list.size + scratch_size;
     return FERRY_OK;
@@ -90,12 +100,14 @@ void cpu_release(cpu_runtime *runtime, ferry_host_kernel *kernel) {
 typedef struct shared_step {
     cpu_function run;
     cpu_task task;
+    const thread_pool *pool;
 } shared_step;
 
 static void run_shared(void *context, size_t index) {
     const shared_step *step = context;
     cpu_task task = step->task;
     task.index = index;
+    task.worker = thread_pool_worker(step->pool);
     step->run(&task);
 }
 
@@ -106,6 +118,11 @@ static void bind_buffers(ferry_host_kernel *kernel, void *const *bindings, char 
             kernel->buffers[buffer] = bindings[buffer];
         } else if (kernel->offsets[buffer] != NOT_STORED) {
             kernel->buffers[buffer] = workspace + kernel->offsets[buffer];
+        }
+    }
+    for (size_t buffer = region->binding_count; buffer < region->buffer_count; buffer++) {
+        if (kernel->hosts[buffer] >= 0) {
+            kernel->buffers[buffer] = kernel->buffers[kernel->hosts[buffer]];
         }
     }
 }
@@ -131,7 +148,8 @@ ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *cons
     shared_step shared = {.task = {.buffers = kernel->buffers,
                                    .scratch = bytes + kernel->scratch_offset,
                                    .simd = runtime->simd,
-                                   .clamped = &clamped}};
+                                   .clamped = &clamped},
+                          .pool = runtime->pool};
     float_mode previous = float_mode_enter();
     for (size_t index = 0; index < kernel->step_count; index++) {
         const cpu_step *step = &kernel->steps[index];

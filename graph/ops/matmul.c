@@ -64,6 +64,7 @@ static const op_descriptor op_matmul = {
     .input_count = 2,
     .attributes = {AN_INTEGER("transpose_a"), AN_INTEGER("transpose_b")},
     .types = TYPES_NUMBER,
+    .traits = OP_LEADS,
     .infer = infer_matmul,
     .gradient = matmul_gradient,
     .reference = reference_matmul,

@@ -9,7 +9,9 @@
 
 enum {
     SIMD_MAX_LANES = 16,
-    GEMM_DEPTH = 256 /* products summed in registers before they are added to the result */
+    SIMD_MAX_STREAMS = 5,
+    GEMM_DEPTH = 256, /* products summed in registers before they are added to the result */
+    PACKED_ROW_STRIDE = GEMM_DEPTH + 16 /* so that rows fall in different sets of the cache */
 };
 
 /* An elementwise op, for one pair of types. */
@@ -42,6 +44,12 @@ typedef struct gemm {
     const float *row_bias, *column_bias; /* each may be NULL */
     int64_t block_rows; /* of `a` that stay in cache, at GEMM_DEPTH columns; 0 for all */
 } gemm;
+
+/* Floats that will soon be read: `runs` runs of `length`, which start `stride` apart. */
+typedef struct simd_stream {
+    const float *first;
+    int64_t runs, stride, length;
+} simd_stream;
 
 typedef enum simd_reduction {
     SIMD_SUM,
@@ -114,6 +122,11 @@ typedef struct simd_kernels {
     const simd_row *rows;            /* ends with a NULL op */
 
     void (*multiply)(const gemm *product);
+    /* The same bits in two halves, for a depth of at most GEMM_DEPTH. The first packs `b`, whose
+     * columns and depth it rounds up to whole vectors. The second takes that as `b`, and an `a`
+     * with dense rows PACKED_ROW_STRIDE apart. As it goes, it asks the cache for the streams. */
+    void (*pack_columns)(const gemm *product, float *packed);
+    void (*multiply_packed)(const gemm *product, const simd_stream *streams, size_t stream_count);
     /* The same by dot products, for a result too thin to fill tiles. Both operands are dense along
      * the depth, and there is no table, bias or adding. */
     void (*multiply_thin)(const gemm *product);

@@ -1,23 +1,23 @@
 #include "devices/cpu/ops/matmul.h"
 
+#include "devices/cpu/ops/blocks.h"
 #include "devices/cpu/walk.h"
 
 #include <math.h>
-#include <string.h>
 
 /* What fetching one row of `a` or column of `b` costs, in results computed from it. */
 #define FETCH_COST 8.0
 
 enum {
-    /* A thread's share of a large product is cut into slices this wide, at no cost in packing, so
-     * that a fast core can take over from a slow one. */
-    SLICE_SIDE = 256,
     /* Dot products win where one side is short, and the depth outweighs the sums across lanes. */
     THIN_SIDE = 12,
     THIN_DEPTH = 128,
-    /* Rows this many floats apart, or a multiple, compete for a few of the cache's sets. */
-    CLASHING_STRIDE = 512,
-    SPACING = 16
+    /* Packing both operands pays for a task's part from this size on. */
+    BLOCKED_ROWS = 16,
+    BLOCKED_VECTORS = 4,
+    BLOCKED_MULTIPLICATIONS = 1 << 19,
+    /* Or from this many results, where it saves storing them. */
+    FLEETING_RESULTS = 1 << 14
 };
 
 typedef struct product_plan {
@@ -28,8 +28,10 @@ typedef struct product_plan {
     gemm whole; /* one product, without its pointers */
     product_grid grid;
     const blas *blas; /* NULL for Ferry's kernels */
-    bool respaced;    /* `a` is read from `copy` */
-    scratch copy;
+    bool blocked;
+    block_plan blocks;
+    const epilogue *epilogue;
+    scratch gradient; /* for an update, unless the results are fleeting */
 } product_plan;
 
 static void multiply_with_blas(const product_plan *plan, const gemm *part) {
@@ -46,15 +48,20 @@ static float *element_at(void *data, ferry_type type, int64_t index) {
     return (float *)((char *)data + index * (int64_t)ferry_type_size(type));
 }
 
-static void run_respacing(const cpu_task *task) {
+static void multiply_part(const cpu_task *task, const product_part *part) {
     const product_plan *plan = task->plan;
-    const gemm *whole = &plan->whole;
-    span depths = task_span(task, whole->depth, 1);
-    for (int64_t depth = depths.first; depth < depths.end; depth++) {
-        memcpy((float *)task_scratch(task, plan->copy, 0) + depth * whole->a_depths.stride,
-               (const float *)task_data(task, &plan->a) + depth * whole->rows,
-               (size_t)whole->rows * sizeof(float));
+    const gemm *product = &part->product;
+    if (plan->blocked) {
+        multiply_in_blocks(task, &plan->blocks, part);
+        return;
     }
+    if (plan->blas) {
+        multiply_with_blas(plan, product);
+    } else {
+        (plan->thin ? task->simd->multiply_thin : task->simd->multiply)(product);
+    }
+    rectangle finished = {part->first, product->rows, product->columns, product->c_row_stride};
+    epilogue_finish_rows(part->epilogue, &finished, product->c, product->c_row_stride);
 }
 
 static void run_products(const cpu_task *task) {
@@ -66,27 +73,29 @@ static void run_products(const cpu_task *task) {
     span rows = span_part(whole->rows, 2, cell / plan->grid.column_parts, plan->grid.row_parts);
     span columns = span_part(whole->columns, task->simd->lanes, cell % plan->grid.column_parts,
                              plan->grid.column_parts);
-    gemm part = *whole;
-    part.rows = rows.end - rows.first;
-    part.columns = columns.end - columns.first;
+    epilogue_run epilogue;
+    product_part part = {.product = *whole,
+                         .columns_after = task->count > cells ? 0 : whole->columns - columns.end,
+                         .epilogue = epilogue_begin(&epilogue, plan->epilogue, task)};
+    gemm *product = &part.product;
+    product->rows = rows.end - rows.first;
+    product->columns = columns.end - columns.first;
     if (plan->row_bias) {
-        part.row_bias = (const float *)task_data(task, plan->row_bias) + rows.first;
+        product->row_bias = (const float *)task_data(task, plan->row_bias) + rows.first;
     }
     ferry_type type = plan->a.type;
-    void *a = plan->respaced ? task_scratch(task, plan->copy, 0) : task_data(task, &plan->a);
+    bool updates = plan->epilogue && plan->epilogue->update;
+    void *results = updates ? task_scratch(task, plan->gradient, 0) : task_output(task, 0);
     for (int64_t matrix = batch.first; matrix < batch.end; matrix++) {
-        part.a = element_at(a, type,
-                            operand_position(&plan->a, matrix) + rows.first * part.a_rows.stride);
-        part.b =
+        part.first = (matrix * whole->rows + rows.first) * whole->columns + columns.first;
+        product->a =
+            element_at(task_data(task, &plan->a), type,
+                       operand_position(&plan->a, matrix) + rows.first * whole->a_rows.stride);
+        product->b =
             element_at(task_data(task, &plan->b), type,
-                       operand_position(&plan->b, matrix) + columns.first * part.b_column_stride);
-        part.c = element_at(task_output(task, 0), type,
-                            (matrix * whole->rows + rows.first) * whole->columns + columns.first);
-        if (plan->blas) {
-            multiply_with_blas(plan, &part);
-        } else {
-            (plan->thin ? task->simd->multiply_thin : task->simd->multiply)(&part);
-        }
+                       operand_position(&plan->b, matrix) + columns.first * whole->b_column_stride);
+        product->c = plan->blocks.fleeting ? NULL : element_at(results, type, part.first);
+        multiply_part(task, &part);
     }
 }
 
@@ -140,24 +149,6 @@ static void lay_out(product_plan *plan, const ferry_operand *a, const ferry_oper
     plan->b = walk_merge_axes(&wide_b);
 }
 
-static void tune_own_kernels(cpu_planner *planner, product_plan *plan) {
-    gemm *whole = &plan->whole;
-    size_t cache_size = thread_pool_cache_size(planner->runtime->pool);
-    whole->block_rows = (int64_t)(cache_size / 2 / (GEMM_DEPTH * sizeof(float)));
-    plan->thin = !plan->transpose_a && plan->transpose_b && whole->depth >= THIN_DEPTH &&
-                 smaller(whole->rows, whole->columns) <= THIN_SIDE;
-    /* A tile of a transposed `a` takes a few floats from each of its rows, once for every panel. */
-    plan->respaced = plan->transpose_a && plan->batch == 1 && whole->rows % CLASHING_STRIDE == 0 &&
-                     whole->depth > SPACING && whole->columns >= SLICE_SIDE;
-    if (plan->respaced) {
-        whole->a_depths.stride += SPACING;
-        int64_t count = whole->depth * whole->a_depths.stride;
-        plan->copy = plan_scratch(planner, 1, count);
-        plan_step(planner, run_respacing, plan_tasks(planner, whole->depth, (double)count), plan,
-                  sizeof *plan);
-    }
-}
-
 /* Sets the grid, and returns the number of tasks. */
 static size_t share_out(const cpu_planner *planner, product_plan *plan, double multiplications) {
     const gemm *whole = &plan->whole;
@@ -175,11 +166,34 @@ static size_t share_out(const cpu_planner *planner, product_plan *plan, double m
     }
     plan->grid =
         product_grid_for(planner->runtime->simd, whole->rows, whole->columns, tasks / batch_parts);
-    if (tasks > 1 && !plan->blas && whole->rows >= SLICE_SIDE) {
-        int64_t width = whole->columns / (int64_t)plan->grid.column_parts;
-        plan->grid.column_parts *= (size_t)larger(1, width / SLICE_SIDE);
-    }
     return batch_parts * plan->grid.row_parts * plan->grid.column_parts;
+}
+
+/* Returns the number of tasks, which may have grown. */
+static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t tasks) {
+    gemm *whole = &plan->whole;
+    const simd_kernels *simd = planner->runtime->simd;
+    size_t cache_size = thread_pool_cache_size(planner->runtime->pool);
+    whole->block_rows = (int64_t)(cache_size / 2 / (GEMM_DEPTH * sizeof(float)));
+    plan->thin = !plan->transpose_a && plan->transpose_b && whole->depth >= THIN_DEPTH &&
+                 smaller(whole->rows, whole->columns) <= THIN_SIDE;
+    int64_t rows = divide_up(whole->rows, (int64_t)plan->grid.row_parts);
+    int64_t columns = divide_up(whole->columns, (int64_t)plan->grid.column_parts);
+    double results = (double)rows * (double)columns;
+    bool fleeting = plan->epilogue && plan->epilogue->update && whole->depth <= GEMM_DEPTH;
+    plan->blocked = rows >= BLOCKED_ROWS && columns >= BLOCKED_VECTORS * simd->lanes &&
+                    (results * (double)whole->depth >= BLOCKED_MULTIPLICATIONS ||
+                     (fleeting && results >= FLEETING_RESULTS));
+    if (!plan->blocked) {
+        return tasks;
+    }
+    /* A task for each block costs no packing, and lets a fast core take over from a slow one. */
+    int64_t slices = tasks > 1 ? divide_up(columns, block_width(planner, whole->depth)) : 1;
+    plan->grid.column_parts *= (size_t)slices;
+    int64_t vectors =
+        divide_up(divide_up(whole->columns, simd->lanes), (int64_t)plan->grid.column_parts);
+    plan->blocks = plan_blocks(planner, vectors * simd->lanes, whole->depth, fleeting);
+    return tasks * (size_t)slices;
 }
 
 bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_a,
@@ -195,10 +209,12 @@ bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_
     if (!plan.blas && a->type != FERRY_F32) {
         return false;
     }
-    if (!plan.blas) {
-        tune_own_kernels(planner, &plan);
-    }
+    plan.epilogue = epilogue_take(planner);
     size_t tasks = share_out(planner, &plan, multiplications);
+    tasks = plan.blas ? tasks : tune_own_kernels(planner, &plan, tasks);
+    if (plan.epilogue && plan.epilogue->update && !plan.blocks.fleeting) {
+        plan.gradient = plan_scratch(planner, 1, operand_count(&planner->node->outputs[0]));
+    }
     plan_step(planner, run_products, tasks, &plan, sizeof plan);
     return true;
 }

@@ -22,10 +22,10 @@ static const tuned_op tuned_ops[] = {
     {"log_softmax_grad", TYPES_F32, plan_log_softmax},
     {"cross_entropy", TYPES_F32, plan_cross_entropy},
     {"cross_entropy_grad", TYPES_F32, plan_cross_entropy},
-    {"sgd", TYPES_F32, plan_sgd},
-    {"momentum", TYPES_F32, plan_momentum},
-    {"adam", TYPES_F32, plan_adam},
-    {"adamw", TYPES_F32, plan_adamw},
+    {"sgd", TYPES_F32, plan_update},
+    {"momentum", TYPES_F32, plan_update},
+    {"adam", TYPES_F32, plan_update},
+    {"adamw", TYPES_F32, plan_update},
     {"conv", TYPES_F32, plan_conv},
     {"conv_input_grad", TYPES_F32, plan_conv_input_grad},
     {"conv_weight_grad", TYPES_F32, plan_conv_weight_grad},
@@ -57,16 +57,20 @@ static bool any_is_empty(const ferry_operand *operands, size_t count) {
     return false;
 }
 
-bool plan_tuned(cpu_planner *planner) {
-    const ferry_node *node = planner->node;
+op_planner *tuned_planner(const ferry_node *node) {
     if (any_is_empty(node->inputs, node->input_count) ||
         any_is_empty(node->outputs, node->output_count)) {
-        return false;
+        return NULL;
     }
     for (const tuned_op *op = tuned_ops; op < tuned_ops + COUNT_OF(tuned_ops); op++) {
         if (strcmp(op->name, node->op) == 0) {
-            return type_is(node->outputs[0].type, op->types) && op->plan(planner);
+            return type_is(node->outputs[0].type, op->types) ? op->plan : NULL;
         }
     }
-    return false;
+    return NULL;
+}
+
+bool plan_tuned(cpu_planner *planner) {
+    op_planner *plan = tuned_planner(planner->node);
+    return plan && plan(planner);
 }

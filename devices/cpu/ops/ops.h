@@ -13,10 +13,13 @@ bool plan_custom(cpu_planner *planner);
  * types that ops.c lists. */
 typedef bool op_planner(cpu_planner *planner);
 
+/* The one that plan_tuned would call for the node, or NULL. */
+op_planner *tuned_planner(const ferry_node *node);
+
 op_planner plan_matmul;
 op_planner plan_sum, plan_mean, plan_max, plan_min;
 op_planner plan_softmax, plan_log_softmax, plan_cross_entropy;
-op_planner plan_sgd, plan_momentum, plan_adam, plan_adamw;
+op_planner plan_update;
 op_planner plan_conv, plan_conv_input_grad, plan_conv_weight_grad;
 op_planner plan_max_pool, plan_max_pool_grad, plan_average_pool, plan_average_pool_grad;
 op_planner plan_batch_norm, plan_batch_norm_grad;

@@ -1,6 +1,10 @@
+/* An update's inputs are the parameter, its gradient, the optimizer's slots, and then the rate. */
+#include "devices/cpu/ops/optimizer.h"
+
 #include "devices/cpu/ops/ops.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     GRAIN = 16,
@@ -8,91 +12,91 @@ enum {
     ADAM_WORK = 6
 };
 
-/* The inputs are the parameter, its gradient, the optimizer's slots, and then the rate. */
-static simd_update share_of(const cpu_task *task) {
-    size_t slots = task->node->output_count - 1;
-    span span = task_span(task, operand_count(&task->node->outputs[0]), GRAIN);
-    simd_update update = {.count = span.end - span.first,
-                          .parameter = (const float *)task_input(task, 0) + span.first,
-                          .gradient = (const float *)task_input(task, 1) + span.first,
-                          .new_parameter = (float *)task_output(task, 0) + span.first,
-                          .rate = *(const float *)task_input(task, 2 + slots)};
-    if (slots > 0) {
-        update.first = (const float *)task_input(task, 2) + span.first;
-        update.new_first = (float *)task_output(task, 1) + span.first;
-    }
-    if (slots > 1) {
-        update.second = (const float *)task_input(task, 3) + span.first;
-        update.new_second = (float *)task_output(task, 2) + span.first;
-    }
-    return update;
-}
+/* Which is also how many outputs follow the parameter. */
+enum {
+    SGD_SLOTS,
+    MOMENTUM_SLOTS,
+    ADAM_SLOTS
+};
 
-static void run_sgd(const cpu_task *task) {
-    simd_update update = share_of(task);
-    update.decay = (float)task->node->attributes[0].real;
-    task->simd->sgd(&update);
-}
-
-static void run_momentum(const cpu_task *task) {
-    const ferry_attribute *attributes = task->node->attributes;
-    simd_update update = share_of(task);
-    update.momentum = (float)attributes[0].real;
-    update.nesterov = attributes[1].integer;
-    update.decay = (float)attributes[2].real;
-    task->simd->momentum(&update);
-}
-
-static void run_either_adam(const cpu_task *task, bool decoupled) {
-    const ferry_attribute *attributes = task->node->attributes;
+static void read_adam(const cpu_task *task, const ferry_node *node, simd_update *update) {
+    const ferry_attribute *attributes = node->attributes;
+    bool decoupled = strcmp(node->op, "adamw") == 0;
     double beta1 = attributes[0].real;
     double beta2 = attributes[1].real;
     double decay = attributes[3].real;
-    double step = element_real(task->node->inputs[5].type, task_input(task, 5), 0);
-    simd_update update = share_of(task);
-    update.momentum = (float)beta1;
-    update.beta2 = (float)beta2;
-    update.complement1 = (float)(1 - beta1);
-    update.complement2 = (float)(1 - beta2);
-    update.epsilon = (float)attributes[2].real;
-    update.decay = decoupled ? 0 : (float)decay;
-    update.shrink = decoupled ? (float)(1 - update.rate * decay) : 1;
-    update.rate = (float)(update.rate / (1 - pow(beta1, step)));
-    update.correction = (float)(1 / sqrt(1 - pow(beta2, step)));
-    task->simd->adam(&update);
+    double step = element_real(node->inputs[5].type, task_data(task, &node->inputs[5]), 0);
+    update->momentum = (float)beta1;
+    update->beta2 = (float)beta2;
+    update->complement1 = (float)(1 - beta1);
+    update->complement2 = (float)(1 - beta2);
+    update->epsilon = (float)attributes[2].real;
+    update->decay = decoupled ? 0 : (float)decay;
+    update->shrink = decoupled ? (float)(1 - update->rate * decay) : 1;
+    update->rate = (float)(update->rate / (1 - pow(beta1, step)));
+    update->correction = (float)(1 / sqrt(1 - pow(beta2, step)));
 }
 
-static void run_adam(const cpu_task *task) {
-    run_either_adam(task, false);
+update_run update_begin(const cpu_task *task, const ferry_node *node) {
+    size_t slots = node->output_count - 1;
+    simd_update update = {.parameter = task_data(task, &node->inputs[0]),
+                          .new_parameter = task_data(task, &node->outputs[0]),
+                          .rate = *(const float *)task_data(task, &node->inputs[2 + slots])};
+    if (slots == SGD_SLOTS) {
+        update.decay = (float)node->attributes[0].real;
+        return (update_run){task->simd->sgd, update};
+    }
+    update.first = task_data(task, &node->inputs[2]);
+    update.new_first = task_data(task, &node->outputs[1]);
+    if (slots == MOMENTUM_SLOTS) {
+        update.momentum = (float)node->attributes[0].real;
+        update.nesterov = node->attributes[1].integer;
+        update.decay = (float)node->attributes[2].real;
+        return (update_run){task->simd->momentum, update};
+    }
+    update.second = task_data(task, &node->inputs[3]);
+    update.new_second = task_data(task, &node->outputs[2]);
+    read_adam(task, node, &update);
+    return (update_run){task->simd->adam, update};
 }
 
-static void run_adamw(const cpu_task *task) {
-    run_either_adam(task, true);
+void update_apply(const update_run *run, const float *gradient, int64_t first, int64_t count) {
+    simd_update update = run->whole;
+    update.count = count;
+    update.gradient = gradient;
+    update.parameter += first;
+    update.new_parameter += first;
+    if (update.first) {
+        update.first += first;
+        update.new_first += first;
+    }
+    if (update.second) {
+        update.second += first;
+        update.new_second += first;
+    }
+    run->kernel(&update);
 }
 
-static bool plan_update(cpu_planner *planner, cpu_function run, double work) {
+static void run_update(const cpu_task *task) {
+    span span = task_span(task, operand_count(&task->node->outputs[0]), GRAIN);
+    update_run run = update_begin(task, task->node);
+    update_apply(&run, (const float *)task_input(task, 1) + span.first, span.first,
+                 span.end - span.first);
+}
+
+bool update_is_tuned(const ferry_node *node) {
+    return tuned_planner(node) == plan_update &&
+           node->inputs[node->output_count + 1].type == FERRY_F32;
+}
+
+bool plan_update(cpu_planner *planner) {
     const ferry_node *node = planner->node;
-    if (node->inputs[node->output_count + 1].type != FERRY_F32) {
+    if (!update_is_tuned(node)) {
         return false;
     }
     int64_t count = operand_count(&node->outputs[0]);
-    plan_step(planner, run, plan_slices(planner, divide_up(count, GRAIN), (double)count * work),
-              NULL, 0);
+    double work = node->output_count - 1 == ADAM_SLOTS ? ADAM_WORK : PLAIN_WORK;
+    plan_step(planner, run_update,
+              plan_slices(planner, divide_up(count, GRAIN), (double)count * work), NULL, 0);
     return true;
-}
-
-bool plan_sgd(cpu_planner *planner) {
-    return plan_update(planner, run_sgd, PLAIN_WORK);
-}
-
-bool plan_momentum(cpu_planner *planner) {
-    return plan_update(planner, run_momentum, PLAIN_WORK);
-}
-
-bool plan_adam(cpu_planner *planner) {
-    return plan_update(planner, run_adam, ADAM_WORK);
-}
-
-bool plan_adamw(cpu_planner *planner) {
-    return plan_update(planner, run_adamw, ADAM_WORK);
 }

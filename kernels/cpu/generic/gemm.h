@@ -36,6 +36,20 @@ INLINE int64_t axis_offset(const gemm_axis *axis, int64_t index) {
     return axis->offsets ? axis->offsets[index] : index * axis->stride;
 }
 
+INLINE void start_tile(const gemm *product, const panel *panel, int64_t first_row,
+                       vec sums[NARROW_TILE_ROWS][TILE_VECTORS], const int rows,
+                       const int vectors) {
+    UNROLL for (int row = 0; row < rows; row++) {
+        const float *c = product->c + (first_row + row) * product->c_row_stride + panel->column;
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            sums[row][part] = vec_set(0);
+            if (part * LANES % LINE == 0) {
+                __builtin_prefetch(c + part * LANES, 1);
+            }
+        }
+    }
+}
+
 INLINE void finish_tile(const gemm *product, const panel *panel, int64_t first_row,
                         vec sums[NARROW_TILE_ROWS][TILE_VECTORS], const int rows,
                         const int vectors) {
@@ -81,12 +95,8 @@ INLINE void multiply_tile(const gemm *product, const panel *panel, int64_t first
     vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
     UNROLL for (int row = 0; row < rows; row++) {
         a[row] = panel->a + axis_offset(&product->a_rows, first_row + row);
-        const float *c = product->c + (first_row + row) * product->c_row_stride + panel->column;
-        UNROLL for (int64_t part = 0; part < vectors; part++) {
-            sums[row][part] = vec_set(0);
-            __builtin_prefetch(c + part * LANES, 1);
-        }
     }
+    start_tile(product, panel, first_row, sums, rows, vectors);
     const float *b = panel->b;
     int64_t stride = panel->stride;
     const int64_t *end = panel->a_depths + panel->depth;

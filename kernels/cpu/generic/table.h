@@ -3,9 +3,9 @@
 #define FERRY_KERNELS_CPU_GENERIC_TABLE_H
 
 #include "kernels/cpu/generic/elementwise.h"
-#include "kernels/cpu/generic/gemm.h"
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/optimizer.h"
+#include "kernels/cpu/generic/packed_gemm.h"
 #include "kernels/cpu/generic/softmax.h"
 #include "kernels/cpu/generic/window.h"
 #include "kernels/cpu/generic/winograd.h"
@@ -18,6 +18,8 @@ const simd_kernels SET_SYMBOL = {
     .gemm_columns = PANEL_WIDTH,
     .rows = elementwise_rows,
     .multiply = multiply,
+    .pack_columns = pack_columns,
+    .multiply_packed = multiply_packed,
     .multiply_thin = multiply_thin,
     .transpose = transpose,
     .accumulate = accumulate,

@@ -1,0 +1,153 @@
+/* A block of `b` is packed once, and then meets the rows of `a` a strip at a time. While a strip is
+ * multiplied, the cache is asked for the next strip, for a share of the next block, and for what
+ * the epilogue is about to read. */
+#include "devices/cpu/ops/blocks.h"
+
+#include <string.h>
+
+enum {
+    MOST_BLOCK_FLOATS = 65536,
+    MOST_BLOCK_COLUMNS = 1024, /* so that a strip's results stay in cache for the epilogue */
+    LEAST_STRIP_ROWS = 24
+};
+
+/* A multiple of both the tile's rows and a transposition's. */
+static int64_t strip_rows(const simd_kernels *simd) {
+    return larger(LEAST_STRIP_ROWS, 3 * simd->lanes);
+}
+
+static int64_t round_up(int64_t count, int64_t multiple) {
+    return divide_up(count, multiple) * multiple;
+}
+
+int64_t block_width(const cpu_planner *planner, int64_t depth) {
+    const simd_kernels *simd = planner->runtime->simd;
+    int64_t floats = (int64_t)(thread_pool_cache_size(planner->runtime->pool) / 2 / sizeof(float));
+    int64_t columns = smaller(floats, MOST_BLOCK_FLOATS) / smaller(depth, GEMM_DEPTH);
+    return round_up(larger(1, smaller(columns, MOST_BLOCK_COLUMNS)), simd->gemm_columns);
+}
+
+block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting) {
+    const simd_kernels *simd = planner->runtime->simd;
+    size_t threads = planner->runtime->threads;
+    int64_t blocks = divide_up(columns, block_width(planner, depth));
+    block_plan plan = {.columns = round_up(divide_up(columns, blocks), simd->gemm_columns),
+                       .fleeting = fleeting};
+    int64_t padded_depth = round_up(smaller(depth, GEMM_DEPTH), simd->lanes);
+    plan.packed_columns = plan_scratch(planner, threads, plan.columns * padded_depth);
+    plan.packed_rows = plan_scratch(planner, threads, strip_rows(simd) * PACKED_ROW_STRIDE);
+    plan.results = plan_scratch(planner, fleeting ? threads : 0, strip_rows(simd) * plan.columns);
+    return plan;
+}
+
+/* Some columns and depths of `b`. There are none after the last. */
+typedef struct block {
+    span columns, depths;
+} block;
+
+static int64_t length_of(span span) {
+    return span.end - span.first;
+}
+
+static block block_at(const block_plan *plan, const product_part *part, int64_t column,
+                      int64_t depth) {
+    int64_t end = part->product.columns;
+    end += column == end ? part->columns_after : 0;
+    return (block){{column, smaller(end, column + plan->columns)},
+                   {depth, smaller(part->product.depth, depth + GEMM_DEPTH)}};
+}
+
+static block block_after(const block_plan *plan, const product_part *part, const block *block) {
+    return block->depths.end < part->product.depth
+               ? block_at(plan, part, block->columns.first, block->depths.end)
+               : block_at(plan, part, block->columns.end, 0);
+}
+
+/* A rectangle of a matrix, one of whose strides is 1, as runs along that axis. */
+static simd_stream stream_of(const float *matrix, span rows, int64_t row_stride, span columns,
+                             int64_t column_stride) {
+    const float *first = matrix + rows.first * row_stride + columns.first * column_stride;
+    return column_stride == 1
+               ? (simd_stream){first, length_of(rows), row_stride, length_of(columns)}
+               : (simd_stream){first, length_of(columns), column_stride, length_of(rows)};
+}
+
+static simd_stream strip_of(const gemm *product, span rows, span depths) {
+    return stream_of(product->a, rows, product->a_rows.stride, depths, product->a_depths.stride);
+}
+
+static void pack_strip(const simd_kernels *simd, const gemm *product, span rows, span depths,
+                       float *packed) {
+    simd_stream strip = strip_of(product, rows, depths);
+    if (product->a_depths.stride != 1) {
+        simd->transpose(packed, PACKED_ROW_STRIDE, strip.first, strip.stride, strip.runs,
+                        strip.length);
+        return;
+    }
+    for (int64_t row = 0; row < strip.runs; row++) {
+        memcpy(packed + row * PACKED_ROW_STRIDE, strip.first + row * strip.stride,
+               (size_t)strip.length * sizeof(float));
+    }
+}
+
+/* Returns how many streams there are. */
+static size_t list_streams(const gemm *product, const block *now, const block *next, span rows,
+                           simd_stream *streams) {
+    size_t count = 0;
+    if (rows.end < product->rows) {
+        span ahead = {rows.end, smaller(product->rows, rows.end + length_of(rows))};
+        streams[count++] = strip_of(product, ahead, now->depths);
+    }
+    if (length_of(next->columns) > 0) {
+        simd_stream whole = stream_of(product->b, next->depths, product->b_depths.stride,
+                                      next->columns, product->b_column_stride);
+        int64_t first = whole.runs * rows.first / product->rows;
+        streams[count++] = (simd_stream){whole.first + first * whole.stride,
+                                         whole.runs * rows.end / product->rows - first,
+                                         whole.stride, whole.length};
+    }
+    return count;
+}
+
+static void multiply_block(const cpu_task *task, const block_plan *plan, const product_part *part,
+                           const block *now, const block *next) {
+    const simd_kernels *simd = task->simd;
+    const gemm *product = &part->product;
+    float *packed_columns = task_scratch(task, plan->packed_columns, task->worker);
+    float *packed_rows = task_scratch(task, plan->packed_rows, task->worker);
+    gemm strip = *product;
+    strip.columns = length_of(now->columns);
+    strip.depth = length_of(now->depths);
+    strip.b +=
+        now->columns.first * strip.b_column_stride + now->depths.first * strip.b_depths.stride;
+    simd->pack_columns(&strip, packed_columns);
+    strip.a = packed_rows;
+    strip.b = packed_columns;
+    strip.add = now->depths.first > 0;
+    strip.c_row_stride = plan->fleeting ? strip.columns : product->c_row_stride;
+    epilogue_run *epilogue = now->depths.end == product->depth ? part->epilogue : NULL;
+    for (span rows = {0, 0}; rows.end < product->rows;) {
+        rows = (span){rows.end, smaller(product->rows, rows.end + strip_rows(simd))};
+        int64_t offset = rows.first * product->c_row_stride + now->columns.first;
+        rectangle finished = {part->first + offset, length_of(rows), strip.columns,
+                              product->c_row_stride};
+        strip.rows = finished.rows;
+        strip.c =
+            plan->fleeting ? task_scratch(task, plan->results, task->worker) : product->c + offset;
+        strip.row_bias = product->row_bias && !strip.add ? product->row_bias + rows.first : NULL;
+        pack_strip(simd, product, rows, now->depths, packed_rows);
+        simd_stream streams[SIMD_MAX_STREAMS];
+        size_t count = list_streams(product, now, next, rows, streams);
+        count += epilogue_streams(epilogue, &finished, streams + count);
+        simd->multiply_packed(&strip, streams, count);
+        epilogue_finish_rows(epilogue, &finished, strip.c, strip.c_row_stride);
+    }
+}
+
+void multiply_in_blocks(const cpu_task *task, const block_plan *plan, const product_part *part) {
+    for (block now = block_at(plan, part, 0, 0); now.columns.first < part->product.columns;) {
+        block next = block_after(plan, part, &now);
+        multiply_block(task, plan, part, &now, &next);
+        now = next;
+    }
+}

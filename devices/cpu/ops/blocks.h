@@ -1,0 +1,30 @@
+/* One task's part of a large f32 product, cut into blocks that fit the caches. */
+#ifndef FERRY_DEVICES_CPU_OPS_BLOCKS_H
+#define FERRY_DEVICES_CPU_OPS_BLOCKS_H
+
+#include "devices/cpu/epilogue.h"
+
+typedef struct block_plan {
+    int64_t columns; /* of `b`, that are packed at once */
+    scratch packed_columns, packed_rows;
+    /* Each result goes to the epilogue and is not needed after, so it stays in `results`. */
+    bool fleeting;
+    scratch results;
+} block_plan;
+
+/* A rectangle of a product's result. */
+typedef struct product_part {
+    gemm product;          /* without tables or a column bias */
+    int64_t first;         /* the index of its first element in the node's output */
+    int64_t columns_after; /* to its right, which this thread is likely to take next */
+    epilogue_run *epilogue;
+} product_part;
+
+/* The most columns that a block of this depth should have. */
+int64_t block_width(const cpu_planner *planner, int64_t depth);
+/* For parts of up to `columns` columns. Only a depth of at most GEMM_DEPTH can be `fleeting`. */
+block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting);
+/* Gives the bits of simd_kernels.multiply, and hands each few rows to the epilogue at once. */
+void multiply_in_blocks(const cpu_task *task, const block_plan *plan, const product_part *part);
+
+#endif
