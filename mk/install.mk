@@ -61,8 +61,9 @@ endef
 put_files = @$(INSTALL) -D -m $(1) -t $(INSTALL_ROOT)/$(3) $(2)
 remove_files = @rm -f $(addprefix $(INSTALL_ROOT)/$(3)/,$(notdir $(2)))
 
-# Also those that this machine could not build today.
-EVERY_PLUGIN := $(patsubst devices/%/,%.so,$(filter-out %/cpu/ %/gpu/,$(wildcard devices/*/)))
+# Also those that this machine could not build today. devices/gpu is code that two of them share.
+EVERY_PLUGIN = $(patsubst devices/%/,%.so, \
+	$(filter-out devices/gpu/ $(dir $(LIBRARY_SOURCES)),$(wildcard devices/*/)))
 OWN_FOLDERS := include/ferry lib/ferry-plugins lib/cmake/ferry share/doc/ferry/docs \
 	share/doc/ferry/examples share/doc/ferry
 

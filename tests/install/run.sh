@@ -84,7 +84,9 @@ mkdir -p "$prefix/bin" "$prefix/lib/ferry-plugins" "$prefix/lib/pkgconfig" "$pre
     "$prefix/include" "$prefix/share/man/man1" "$prefix/share/bash-completion/completions" \
     "$prefix/share/doc"
 chmod 2775 "$prefix/bin"
-touch "$prefix/lib/libferry-other.so" "$prefix/lib/ferry-plugins/acme.so"
+for other in libferry-other ferry-plugins/acme ferry-plugins/cpu ferry-plugins/ranks; do
+    touch "$prefix/lib/$other.so"
+done
 list "$prefix" >before
 quietly make -C clone "$jobs" CFLAGS=-O0
 touch built
@@ -108,7 +110,7 @@ use "$work/moved"
 quietly mandoc -T lint -W warning moved/share/man/man1/ferry.1
 echo "test-install: from a git clone, also once the prefix has moved"
 
-# ---- The archive: staged, with a packager's compiler and flags, and without git or OpenBLAS ----
+# ---- The archive: staged, with given tools and flags, and no git or optional runtime ----
 
 mkdir archive tools
 tar -xf archive.tar.gz -C archive --strip-components=1
@@ -153,6 +155,10 @@ echo "test-install: from the archive"
 
 ! dpkg-deb --field ferry.deb Depends Recommends | grep -iE 'mpi|opencl|clblast|cuda|onnx' ||
     fail "the package forces a runtime on its users"
+for plugin in simnpu cuda opencl ort mpi; do
+    dpkg-deb --contents ferry.deb | grep "/ferry-plugins/$plugin.so" >/dev/null ||
+        fail "the package lacks the $plugin plugin"
+done
 quietly lintian --allow-root --fail-on error,warning ferry.deb
 if [ "$(id -u)" = 0 ] && ! dpkg-query --status ferry >/dev/null 2>&1; then
     package_is_installed=yes
