@@ -10,7 +10,9 @@ tests/abi/describe.sh "$2" "$3" >"$work/whole.abi"
 awk -f tests/abi/prune.awk tests/abi/growable.txt "$1" "$work/whole.abi" >"$work/pruned.abi"
 # What abidiff calls harmless, such as a renamed field, breaks a program's source.
 status=0
-abidiff --no-default-suppression --no-added-syms --harmless "$1" "$work/pruned.abi" || status=$?
+abidiff --no-default-suppression --no-added-syms --harmless "$1" "$work/pruned.abi" \
+    >"$work/report" || status=$?
+[ $status = 0 ] || cat "$work/report"
 # Its two lowest bits are for failures of its own.
 [ $((status & 3)) = 0 ] || exit 1
 [ $status = 0 ] || exit 3

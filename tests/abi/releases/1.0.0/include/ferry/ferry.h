@@ -6,6 +6,7 @@
  *   train.h        the ready-made training loop
  *   data.h         arrays of data
  *   checkpoint.h   saving and loading state
+ *   ranks.h        data-parallel training on MPI
  *   onnx.h         imported models
  *   assignment.h   files that put nodes on devices
  *   report.h       what a compile decided, and why
@@ -47,6 +48,7 @@
 #include "onnx.h"
 #include "ops.h"
 #include "program.h"
+#include "ranks.h"
 #include "report.h"
 #include "single_op.h"
 #include "trace.h"

@@ -7,6 +7,7 @@
 #include "data.h"
 #include "onnx.h"
 #include "ops.h"
+#include "ranks.h"
 #include "report.h"
 
 #ifdef __cplusplus
@@ -88,6 +89,11 @@ typedef struct ferry_training {
      * number for each channel, or one for all, or none. */
     const double *mean, *deviation;
     size_t mean_count, deviation_count;
+
+    /* Shares each batch out among these, which all give the same model, data and settings. Creating
+     * the trainer is then collective, and so are its steps, runs, evaluations and resumes. Rank 0
+     * alone reads and writes checkpoints. Fetches hold each rank's own rows. */
+    ferry_ranks *ranks;
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
@@ -113,7 +119,7 @@ typedef struct ferry_progress {
     int64_t steps_per_epoch;
     int64_t batch;
     /* The rest is of the last step. */
-    int64_t rows;
+    int64_t rows;                       /* this and the loss are of all ranks together */
     double loss;                        /* before the update */
     const ferry_fetch *fetches;         /* in the order asked for */
     const ferry_report *report;         /* of the entry that ran, or before any step, of "train" */
@@ -133,7 +139,8 @@ FERRY_API const ferry_progress *ferry_trainer_progress(const ferry_trainer *trai
 FERRY_API ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error);
 
 /* Stores the mean loss over the test data, and the share of its labels that the model gets right,
- * which is NaN for FERRY_LOSS_MSE. Either pointer may be NULL. No state changes. */
+ * which is NaN for FERRY_LOSS_MSE. Either pointer may be NULL. No state changes, except that
+ * other ranks take rank 0's statistics, such as those of batch norm. */
 FERRY_API ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss,
                                               double *accuracy, ferry_error *error);
 
