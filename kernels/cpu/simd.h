@@ -10,6 +10,8 @@
 enum {
     SIMD_MAX_LANES = 16,
     SIMD_MAX_STREAMS = 5,
+    STENCIL_SIDE = 3,
+    MIXING_ROWS = 6,
     GEMM_DEPTH = 256, /* products summed in registers before they are added to the result */
     PACKED_ROW_STRIDE = GEMM_DEPTH + 16 /* so that rows fall in different sets of the cache */
 };
@@ -97,7 +99,7 @@ typedef struct simd_update {
  * places[i] + p, so one vector holds as many planes as it has lanes. */
 typedef struct simd_planes {
     int64_t planes, stride, count;
-    const int64_t *places; /* then valid ones, up to at least `lanes` */
+    const int64_t *places;
     float *canvas;
 } simd_planes;
 
@@ -113,6 +115,34 @@ typedef struct simd_window {
     const int64_t *taps;    /* from the corner */
     float *canvas;
 } simd_window;
+
+/* The same windows as offsets into a plane that has no padding. They fit 32 bits. */
+typedef struct simd_sources {
+    const int64_t *corners, *taps;
+    const int64_t *first_taps; /* each window's first that is not padding; padded like `corners` */
+} simd_sources;
+
+/* A 3x3 filter for each of some planes, with a border of zeros. A plane is taken as one long row,
+ * so that narrow ones waste no lanes, and a mask drops the taps that would reach round its sides.
+ */
+typedef struct simd_stencil {
+    int64_t planes, size, width;
+    const int32_t *has_left; /* -1 or 0 for each element, and one past the last whole vector */
+    /* Room for two planes, in whole vectors, with more than a row of zeros around each. */
+    float *padded;
+    int64_t padded_stride;
+} simd_stencil;
+
+/* result[i][p] = bias[i] + sum over k of weights[i][k] * x[k][p], for `count` positions p of an
+ * image's planes. There are at least MIXING_ROWS rows, and a vector of positions. */
+typedef struct simd_mixing {
+    int64_t rows, depth, count, stride;
+    const float *weights;
+    int64_t weight_row_stride, weight_depth_stride;
+    const float *x, *bias; /* the second may be NULL */
+    float *result;
+    float *panel; /* room for `depth` times `gemm_columns` floats */
+} simd_mixing;
 
 typedef struct simd_kernels {
     const char *name;  /* as in FERRY_CPU_ISA */
@@ -155,25 +185,33 @@ typedef struct simd_kernels {
 
     void (*norm)(const simd_norm *norm);
     void (*norm_gradient)(const simd_norm *norm);
-    /* Two results for each row: its mean and the sum of its squared deviations. */
-    void (*moments)(const simd_rows *data);
-    /* Two results for each row: the sums of dy and of dy * (x - means[row]). */
-    void (*gradient_moments)(const simd_rows *data, const float *means);
-    /* With one set of factors for each row. dy may be NULL. */
+    /* Each row's mean, and the sum of its squared deviations. */
+    void (*moments)(const simd_rows *data, float *deviations);
+    /* Each row's sum of dy, and that of dy * (x - means[row]). */
+    void (*gradient_moments)(const simd_rows *data, const float *means, float *products);
+    /* With one set of factors for each row. dy may be NULL, and the result overlaps no input. */
     void (*affine)(const simd_rows *data, const simd_affine *factors);
 
     void (*sgd)(const simd_update *update);
     void (*momentum)(const simd_update *update);
     void (*adam)(const simd_update *update);
 
+    /* Copies row i of x to result + places[i]. */
+    void (*place_rows)(const simd_rows *data, const int64_t *places);
     /* To the canvas, with zeros in the lanes that are left over; and back. */
     void (*spread)(const simd_planes *planes, const float *source);
     void (*collect)(const simd_planes *planes, float *result);
     const winograd_kernels *winograd;
+    void (*mix_channels)(const simd_mixing *mixing);
+    /* `biases` may be NULL. */
+    void (*stencil_sum)(const simd_stencil *stencil, const float *x, const float *weights,
+                        const float *biases, bool reversed, float *result);
+    /* Adds to `weights`. */
+    void (*stencil_weight_gradient)(const simd_stencil *stencil, const float *x, const float *dy,
+                                    float *weights);
 
-    /* Between dense planes and the canvas. Element i is divided by divisors[i], where given. */
+    /* Element i is divided by divisors[i], where given. */
     void (*window_spread)(const simd_window *window, const float *source, const float *divisors);
-    void (*window_collect)(const simd_window *window, float *source);
     /* `weights` has a vector for each tap, and `bias` a float for each plane. They and `divisors`
      * may be NULL. */
     void (*window_sum)(const simd_window *window, float *result, const float *weights,
@@ -181,10 +219,10 @@ typedef struct simd_kernels {
     /* Adds to `weights`. */
     void (*window_weight_gradient)(const simd_window *window, const float *dy, float *weights);
     void (*window_max)(const simd_window *window, float *result);
-    /* Adds each element of dy to a second canvas, at its window's first maximum. `first_taps`
-     * holds each window's first tap that is not padding. */
-    void (*window_max_gradient)(const simd_window *window, const float *dy,
-                                const int64_t *first_taps, float *gradient_canvas);
+    /* Each element of dy goes to its window's first maximum. `winners` is room for a vector for
+     * each of `corners`. */
+    void (*window_max_gradient)(const simd_window *window, const simd_sources *sources,
+                                const float *dy, float *dx, int32_t *winners);
 } simd_kernels;
 
 /* The sets that this processor can run, best first, then NULL. The last is "portable". */

@@ -314,7 +314,7 @@ static void build_conv(trial *trial) {
     static const struct {
         int64_t groups, inputs, outputs;
     } mosts[] = {{1, 20, 20}, {3, 6, 6}, {40, 1, 1}, {1, 40, 40}, {1, 2, 210}, {1, 210, 2}};
-    uint64_t kind = trial->seed % COUNT_OF(mosts);
+    size_t kind = (size_t)(trial->seed % COUNT_OF(mosts));
     int64_t groups = trial_length(trial, mosts[kind].groups);
     int64_t inputs = trial_length(trial, mosts[kind].inputs);
     int64_t filters = groups * trial_length(trial, mosts[kind].outputs);
@@ -325,12 +325,12 @@ static void build_conv(trial *trial) {
     add_conv_nodes(trial, attributes, x_shape, size, filters, groups);
 }
 
-/* A square filter of `taps` over images, with padding of up to `most_padding` on each side. */
+/* A square filter over images. The padding centres it where `most_padding` is negative. */
 static void add_square_conv(trial *trial, ferry_shape x_shape, int64_t filters, int64_t groups,
                             int64_t taps, int64_t stride, int64_t most_padding) {
     ferry_attribute attributes[6] = {LIST(FERRY_SHAPE(stride, stride)), LIST(FERRY_SHAPE(0, 0)),
                                      LIST(FERRY_SHAPE(0, 0)), LIST(FERRY_SHAPE(1, 1))};
-    bool centred = flip(trial);
+    bool centred = most_padding < 0 || flip(trial);
     for (int axis = 0; axis < 2; axis++) {
         int64_t before = centred ? taps / 2 : trial_draw(trial, 0, most_padding);
         int64_t after = centred ? taps / 2 : trial_draw(trial, 0, most_padding);
@@ -347,13 +347,42 @@ static void build_winograd(trial *trial) {
     static const struct {
         int64_t images, side, inputs, outputs;
     } leasts[] = {{2, 18, 9, 9}, {1, 7, 62, 12}, {1, 7, 12, 62}, {1, 4, 28, 28}, {7, 6, 13, 13}};
-    uint64_t kind = trial->seed % COUNT_OF(leasts);
+    size_t kind = (size_t)(trial->seed % COUNT_OF(leasts));
     ferry_shape x_shape =
         FERRY_SHAPE(leasts[kind].images, leasts[kind].inputs, leasts[kind].side, leasts[kind].side);
     for (int axis = 0; axis < 4; axis++) {
         x_shape.dims[axis] += trial_draw(trial, 0, axis ? 6 : 1);
     }
     add_square_conv(trial, x_shape, leasts[kind].outputs + trial_draw(trial, 0, 7), 1, 3, 1, 2);
+}
+
+static void build_stencil(trial *trial) {
+    int64_t channels = trial_length(trial, 9);
+    int64_t side = trial->seed % 8 ? 18 : 90; /* long planes are summed in stages */
+    ferry_shape x_shape = FERRY_SHAPE(trial_draw(trial, 1, 3), side > 18 ? 2 : channels);
+    for (; x_shape.rank < 4; x_shape.rank++) {
+        x_shape.dims[x_shape.rank] =
+            side > 18 ? trial_draw(trial, 65, side) : trial_length(trial, side);
+    }
+    add_square_conv(trial, x_shape, x_shape.dims[1], x_shape.dims[1], 3, 1, -1);
+}
+
+static void build_pointwise(trial *trial) {
+    ferry_shape x_shape = FERRY_SHAPE(trial_draw(trial, 1, 4), trial_draw(trial, 6, 21));
+    x_shape.dims[x_shape.rank++] = trial_draw(trial, 3, 18);
+    x_shape.dims[x_shape.rank++] = trial_draw(trial, 7, 18);
+    add_square_conv(trial, x_shape, trial_draw(trial, 6, 21), 1, 1, 1, 0);
+}
+
+/* Rows of cells that take several chunks, and channels that take several panels. */
+static void build_strided(trial *trial) {
+    bool wide = trial->seed % 3 == 0;
+    ferry_shape x_shape = FERRY_SHAPE(2, wide ? trial_draw(trial, 65, 70) : trial_length(trial, 5));
+    for (; x_shape.rank < 4; x_shape.rank++) {
+        x_shape.dims[x_shape.rank] = wide ? trial_draw(trial, 4, 9) : trial_draw(trial, 30, 45);
+    }
+    int64_t taps = trial_draw(trial, 1, 4);
+    add_square_conv(trial, x_shape, trial_length(trial, 5), 1, taps, trial_draw(trial, 2, 3), 2);
 }
 
 static void build_pool(trial *trial) {
@@ -474,6 +503,9 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"attention", 24, build_attention, matches_both},
     {"conv", 72, build_conv, matches_both},
     {"winograd", 10, build_winograd, matches_both},
+    {"stencil", 24, build_stencil, matches_both},
+    {"pointwise", 20, build_pointwise, matches_both},
+    {"strided", 12, build_strided, matches_both},
     {"pool", 40, build_pool, matches_both},
     {"reduction", 60, build_reduction, matches_both},
     {"softmax", 50, build_softmax, matches_both},

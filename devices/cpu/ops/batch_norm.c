@@ -59,12 +59,13 @@ static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
                               (const float *)task_input(task, input) + plane, plan->channels,
                               plan->size, data->rows);
     }
-    data->result = (float *)task_scratch(task, plan->sums, 0) + 2 * plane;
+    data->result = (float *)task_scratch(task, plan->sums, 0) + plane;
+    float *second = (float *)task_scratch(task, plan->sums, 1) + plane;
     if (plan->backward) {
         const float *means = task_input(task, MEAN);
-        task->simd->gradient_moments(data, means + plane % plan->channels);
+        task->simd->gradient_moments(data, means + plane % plan->channels, second);
     } else {
-        task->simd->moments(data);
+        task->simd->moments(data, second);
     }
 }
 
@@ -102,7 +103,7 @@ static simd_affine forward_factors(const cpu_task *task, int64_t channel, const 
     double mean = totals[0] / (double)plan->images;
     double between = 0;
     for (int64_t image = 0; image < plan->images; image++) {
-        double deviation = sums[2 * image * plan->channels] - mean;
+        double deviation = sums[image * plan->channels] - mean;
         between += deviation * deviation;
     }
     double variance = (totals[1] / (double)plan->size + between) / (double)plan->images;
@@ -128,11 +129,12 @@ static void run_totals(const cpu_task *task) {
     simd_affine *factors = task_scratch(task, plan->factors, 0);
     span channels = task_span(task, plan->channels, 1);
     for (int64_t channel = channels.first; channel < channels.end; channel++) {
-        const float *sums = (const float *)task_scratch(task, plan->sums, 0) + 2 * channel;
+        const float *sums = (const float *)task_scratch(task, plan->sums, 0) + channel;
+        const float *seconds = (const float *)task_scratch(task, plan->sums, 1) + channel;
         double totals[2] = {0, 0};
         for (int64_t image = 0; image < plan->images; image++) {
-            totals[0] += sums[2 * image * plan->channels];
-            totals[1] += sums[2 * image * plan->channels + 1];
+            totals[0] += sums[image * plan->channels];
+            totals[1] += seconds[image * plan->channels];
         }
         factors[channel] = plan->backward ? backward_factors(task, channel, totals)
                                           : forward_factors(task, channel, sums, totals);
@@ -152,7 +154,7 @@ static bool plan_either(cpu_planner *planner, bool backward) {
         plan.arrays = plan_scratch(planner, 2U + backward, plan.channels * plan.size);
     }
     int64_t planes = plan.images * plan.channels;
-    plan.sums = plan_scratch(planner, 1, 2 * planes);
+    plan.sums = plan_scratch(planner, 2, planes);
     plan.factors =
         plan_scratch(planner, 1, plan.channels * (int64_t)(sizeof(simd_affine) / sizeof(float)));
     size_t tasks = plan_slices(planner, planes,

@@ -78,7 +78,8 @@ int64_t lattice_extent(const lattice *lattice) {
     return lattice->axes[0].extent * lattice->axes[1].extent * lattice->axes[2].extent;
 }
 
-ferry_operand lattice_operand(const lattice *lattice, int64_t boxes) {
+/* The points of `boxes` boxes that follow one another, as an operand over them. */
+static ferry_operand lattice_operand(const lattice *lattice, int64_t boxes) {
     ferry_operand points = {FERRY_F32, .shape = {1 + SPATIAL_AXES, {boxes}}, .strides = {1}};
     for (int index = SPATIAL_AXES - 1; index >= 0; index--) {
         const lattice_axis *axis = &lattice->axes[index];

@@ -41,9 +41,8 @@ lattice tap_lattice(const geometry *geometry);
 
 int64_t lattice_count(const lattice *lattice);
 int64_t lattice_extent(const lattice *lattice);
-/* The points of `boxes` boxes that follow one another, as an operand over them. */
-ferry_operand lattice_operand(const lattice *lattice, int64_t boxes);
-/* Their row-major offsets times `unit`, then SIMD_MAX_LANES zeros. NULL when out of memory. */
+/* The row-major offsets, times `unit`, of the points of `boxes` boxes that follow one another; then
+ * SIMD_MAX_LANES zeros. NULL when out of memory. */
 int64_t *lattice_offsets(zone *zone, const lattice *lattice, int64_t boxes, int64_t unit);
 
 #endif

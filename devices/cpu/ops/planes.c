@@ -13,9 +13,9 @@ typedef struct planes_plan {
     float padding;
     bool weighted; /* by the second input, with an optional bias in the third */
     const float *source_divisors, *result_divisors;
-    const int64_t *first_taps;
+    simd_sources sources;
     size_t tasks;
-    scratch canvases, second_canvases, weights;
+    scratch canvases, weights, winners;
 } planes_plan;
 
 typedef struct block {
@@ -122,13 +122,9 @@ static void run_max(const cpu_task *task) {
 
 static void max_gradient_block(const cpu_task *task, const block *block) {
     const planes_plan *plan = task->plan;
-    simd_window gradient = block->window;
-    gradient.canvas = task_scratch(task, plan->second_canvases, task->index);
-    fill(gradient.canvas, plan->canvas_size, 0);
-    task->simd->window_max_gradient(&block->window, dy_of(task, block), plan->first_taps,
-                                    gradient.canvas);
-    task->simd->window_collect(&gradient,
-                               (float *)task_output(task, 0) + block->plane * gradient.source_size);
+    float *dx = (float *)task_output(task, 0) + block->plane * block->window.source_size;
+    task->simd->window_max_gradient(&block->window, &plan->sources, dy_of(task, block), dx,
+                                    task_scratch(task, plan->winners, task->index));
 }
 
 static void run_max_gradient(const cpu_task *task) {
@@ -233,7 +229,7 @@ static bool pool_geometry(const ferry_node *node, bool backward, geometry *geome
     const ferry_shape *result = &node->outputs[0].shape;
     if (!geometry_of(node, backward ? result : first, backward ? first : result,
                      &node->attributes[POOL_SIZE].list, geometry) ||
-        geometry->taps > INT32_MAX) {
+        geometry->padded_size > INT32_MAX) {
         return false;
     }
     for (const window_axis *axis = geometry->axes; axis < geometry->axes + SPATIAL_AXES; axis++) {
@@ -288,6 +284,23 @@ bool plan_average_pool_grad(cpu_planner *planner) {
     return plan_average(planner, true);
 }
 
+static simd_sources find_sources(zone *zone, const geometry *geometry) {
+    lattice corners = corner_lattice(geometry);
+    lattice taps = tap_lattice(geometry);
+    for (int index = 0; index < SPATIAL_AXES; index++) {
+        corners.axes[index].first = -geometry->axes[index].before;
+        corners.axes[index].extent = taps.axes[index].extent = geometry->axes[index].input;
+    }
+    int64_t *first_taps = ZONE_ARRAY(zone, int64_t, (size_t)geometry->output_size + SIMD_MAX_LANES);
+    simd_sources sources = {lattice_offsets(zone, &corners, 1, 1),
+                            lattice_offsets(zone, &taps, 1, 1), first_taps};
+    for (int64_t window = 0, first = 0; window < geometry->output_size && !zone->failed; window++) {
+        count_taps(geometry, window, false, &first);
+        first_taps[window] = sources.taps[first];
+    }
+    return sources;
+}
+
 static bool plan_maximum(cpu_planner *planner, bool backward) {
     geometry geometry;
     if (!pool_geometry(planner->node, backward, &geometry)) {
@@ -296,13 +309,10 @@ static bool plan_maximum(cpu_planner *planner, bool backward) {
     planes_plan plan = forward_plan(planner, &geometry, false);
     plan.padding = -INFINITY;
     if (backward) {
-        int64_t *first_taps = ZONE_ARRAY(planner->zone, int64_t, (size_t)geometry.output_size);
-        for (int64_t window = 0; first_taps && window < geometry.output_size; window++) {
-            count_taps(&geometry, window, false, &first_taps[window]);
-        }
         plan.source = 1;
-        plan.first_taps = first_taps;
-        plan.second_canvases = plan_scratch(planner, plan.tasks, plan.canvas_size);
+        int64_t lanes = planner->runtime->simd->lanes;
+        plan.winners = plan_scratch(planner, plan.tasks, (geometry.output_size + lanes) * lanes);
+        plan.sources = find_sources(planner->zone, &geometry);
     }
     plan_step(planner, backward ? run_max_gradient : run_max, plan.tasks, &plan, sizeof plan);
     return true;

@@ -29,6 +29,26 @@ INLINE int64_t whole_vector_at(int64_t at, int64_t count) {
     return count < LANES ? 0 : at_most(at, count - LANES);
 }
 
+static void place_rows(const simd_rows *data, const int64_t *places) {
+    int64_t length = data->length;
+    const float *from = data->x;
+    for (int64_t row = 0, rows = data->rows; row < rows; row++, from += length) {
+        float *to = data->result + places[row];
+        if (length < LANES) {
+            UNROLL for (int at = 0; at < LANES - 1; at++) {
+                if (at < length) {
+                    to[at] = from[at];
+                }
+            }
+            continue;
+        }
+        for (int64_t next = 0; next < length; next += LANES) {
+            int64_t at = whole_vector_at(next, length);
+            vec_store(to + at, vec_load(from + at, LANES), LANES);
+        }
+    }
+}
+
 static void spread(const simd_planes *given, const float *source) {
     simd_planes planes = *given;
     for (int64_t plane = 0; plane < planes.planes; plane += LANES) {
@@ -57,7 +77,8 @@ static void collect(const simd_planes *given, float *result) {
             vec block[LANES];
             fetch_next_planes(to, planes.stride, next);
             UNROLL for (int index = 0; index < LANES; index++) {
-                block[index] = vec_load(planes.canvas + plane + planes.places[at + index], LANES);
+                int64_t place = planes.places[index < planes.count ? at + index : 0];
+                block[index] = vec_load(planes.canvas + plane + place, LANES);
             }
             vec_transpose(block);
             vec_store_rows(to, planes.stride, block, planes.planes - plane, planes.count);

@@ -77,37 +77,83 @@ static void normalise_gradient(const simd_norm *norm) {
     }
 }
 
-static void moments(const simd_rows *data) {
-    for (int64_t row = 0; row < data->rows; row++) {
-        const float *x = data->x + row * data->length;
-        float mean = row_mean(x, data->length);
-        data->result[2 * row] = mean;
-        data->result[2 * row + 1] = squared_deviations(x, data->length, mean);
+/* ---- Batch norm ---- */
+
+enum {
+    CACHED_LENGTH = 4096 /* floats that the first-level cache surely keeps for a second pass */
+};
+
+INLINE vec centred_product(const void *context, int64_t at, int64_t left) {
+    const factor_pair *pair = context;
+    return vec_load(pair->a + at, left) * (vec_load(pair->b + at, left) - pair->b_centre);
+}
+
+static void moments(const simd_rows *data, float *deviations) {
+    int64_t length = data->length;
+    int64_t at_once = at_most(CACHED_LENGTH / length + 1, LANES);
+    for (int64_t first = 0; first < data->rows; first += at_once) {
+        const float *x = data->x + first * length;
+        int64_t rows = at_most(data->rows - first, at_once);
+        vec means = sum_rows(x, rows, length) / (float)length;
+        vec folds[LANES];
+        for (int64_t row = 0; row < rows; row++, x += length) {
+            folds[row] =
+                fold_terms(product_term, &(factor_pair){x, x, means[row], means[row]}, length);
+        }
+        vec_store(data->result + first, means, rows);
+        vec_store(deviations + first, vec_sums(folds, rows), rows);
     }
 }
 
-static void gradient_moments(const simd_rows *data, const float *means) {
-    for (int64_t row = 0; row < data->rows; row++) {
-        factor_pair pair = {data->dy + row * data->length, data->x + row * data->length, 0,
-                            means[row]};
-        data->result[2 * row] = sum_terms(plain_term, pair.a, data->length);
-        data->result[2 * row + 1] = sum_terms(product_term, &pair, data->length);
+static void gradient_moments(const simd_rows *data, const float *means, float *products) {
+    int64_t length = data->length;
+    for (int64_t first = 0; first < data->rows; first += LANES) {
+        int64_t rows = at_most(data->rows - first, LANES);
+        vec plain[LANES];
+        vec weighted[LANES];
+        for (int64_t row = 0; row < rows; row++) {
+            int64_t at = (first + row) * length;
+            factor_pair pair = {data->dy + at, data->x + at, 0, means[first + row]};
+            weighted[row] = fold_terms(centred_product, &pair, length);
+            plain[row] = fold_terms(plain_term, pair.a, length);
+        }
+        vec_store(data->result + first, vec_sums(plain, rows), rows);
+        vec_store(products + first, vec_sums(weighted, rows), rows);
+    }
+}
+
+INLINE void affine_vector(const simd_rows *rows, const simd_affine *factor, int64_t at,
+                          int64_t left, const bool backward) {
+    vec value = vec_fma(vec_load(rows->x + at, left) - factor->mean, vec_set(factor->x_factor),
+                        vec_set(factor->shift));
+    if (backward) {
+        value = vec_fma(vec_load(rows->dy + at, left), vec_set(factor->dy_factor), value);
+    }
+    vec_store(rows->result + at, value, left);
+}
+
+/* A row's last vector runs on into the next row, which is then written over it. */
+INLINE void affine_rows(simd_rows rows, const simd_affine *factors, const bool backward) {
+    int64_t count = rows.rows * rows.length;
+    for (int64_t row = 0; row < rows.rows; row++) {
+        simd_affine factor = factors[row];
+        int64_t at = row * rows.length;
+        int64_t end = at + rows.length;
+        _Pragma("GCC unroll 4") for (int64_t whole = at_most(end, count - LANES + 1); at < whole;
+                                     at += LANES) {
+            affine_vector(&rows, &factor, at, LANES, backward);
+        }
+        if (at < end) {
+            affine_vector(&rows, &factor, at, end - at, backward);
+        }
     }
 }
 
 static void affine(const simd_rows *data, const simd_affine *factors) {
-    simd_rows rows = *data;
-    for (int64_t row = 0; row < rows.rows; row++) {
-        simd_affine factor = factors[row];
-        int64_t end = (row + 1) * rows.length;
-        for (int64_t at = row * rows.length; at < end; at += LANES) {
-            vec value = vec_fma(vec_load(rows.x + at, end - at) - factor.mean,
-                                vec_set(factor.x_factor), vec_set(factor.shift));
-            if (rows.dy) {
-                value = vec_fma(vec_load(rows.dy + at, end - at), vec_set(factor.dy_factor), value);
-            }
-            vec_store(rows.result + at, value, end - at);
-        }
+    if (data->dy) {
+        affine_rows(*data, factors, true);
+    } else {
+        affine_rows(*data, factors, false);
     }
 }
 

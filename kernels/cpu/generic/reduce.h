@@ -5,7 +5,10 @@
 #include "kernels/cpu/generic/vector.h"
 
 enum {
-    SUM_STAGE = 64 /* terms that one register takes before it is emptied */
+    SUM_STAGE = 64, /* terms that one register takes before it is emptied */
+    SUM_CHAINS = 4, /* registers that take turns, so that none waits for its last sum */
+    CHAINS_LENGTH = SUM_CHAINS * LANES,
+    STAGE_LENGTH = SUM_STAGE * CHAINS_LENGTH
 };
 
 INLINE float identity_of(simd_reduction kind) {
@@ -19,23 +22,52 @@ INLINE vec combine(simd_reduction kind, vec a, vec b) {
 /* The terms of a sum, given where they start and how many elements are left. */
 typedef vec (*term_function)(const void *context, int64_t at, int64_t left);
 
+/* Sums up to STAGE_LENGTH terms, lane by lane. */
+INLINE vec sum_stage(term_function term, const void *context, int64_t at, int64_t end) {
+    vec sums[SUM_CHAINS] = {{0}};
+    for (; at + CHAINS_LENGTH <= end; at += CHAINS_LENGTH) {
+        UNROLL for (int64_t chain = 0; chain < SUM_CHAINS; chain++) {
+            sums[chain] += term(context, at + chain * LANES, LANES);
+        }
+    }
+    UNROLL for (int chain = 0; chain < SUM_CHAINS - 1; chain++) {
+        if (at + LANES <= end) {
+            sums[chain] += term(context, at, LANES);
+            at += LANES;
+        }
+    }
+    if (at < end) {
+        int64_t left = (end - at) & (LANES - 1);
+        sums[SUM_CHAINS - 1] += vec_pad(term(context, at, left), left, 0);
+    }
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
 INLINE float sum_terms(term_function term, const void *context, int64_t length) {
-    const int64_t pair = (int64_t)2 * LANES;
     double total = 0;
-    for (int64_t at = 0; at < length;) {
-        int64_t end = at_most(length, at + SUM_STAGE * pair);
-        vec even = vec_set(0);
-        vec odd = vec_set(0);
-        for (; at + pair <= end; at += pair) {
-            even += term(context, at, LANES);
-            odd += term(context, at + LANES, LANES);
-        }
-        for (; at < end; at += LANES) {
-            even += vec_pad(term(context, at, end - at), end - at, 0);
-        }
-        total += vec_sum(even + odd);
+    for (int64_t at = 0; at < length; at += STAGE_LENGTH) {
+        total += vec_sum(sum_stage(term, context, at, at_most(length, at + STAGE_LENGTH)));
     }
     return (float)total;
+}
+
+/* A vector whose lanes add up to the sum. Across the lanes, short rows are best added up many at a
+ * time, by vec_sums. */
+INLINE vec fold_terms(term_function term, const void *context, int64_t length) {
+    return length <= STAGE_LENGTH ? sum_stage(term, context, 0, length)
+                                  : (vec){sum_terms(term, context, length)};
+}
+
+/* Lane i of the result is the sum of the lanes of folds[i], up to `count`. */
+INLINE vec vec_sums(const vec *folds, int64_t count) {
+    vec columns[LANES];
+    vec_load_columns(columns, (const float *)folds, LANES, count, LANES);
+    UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
+        UNROLL for (int lane = 0; lane < half; lane++) {
+            columns[lane] += columns[lane + half];
+        }
+    }
+    return columns[0];
 }
 
 INLINE vec plain_term(const void *context, int64_t at, int64_t left) {
@@ -72,12 +104,25 @@ static void accumulate(float *sums, const float *terms, int64_t count) {
     }
 }
 
+/* Of up to LANES rows. */
+static vec sum_rows(const float *x, int64_t rows, int64_t length) {
+    vec folds[LANES];
+    for (int64_t row = 0; row < rows; row++) {
+        folds[row] = fold_terms(plain_term, x + row * length, length);
+    }
+    return vec_sums(folds, rows);
+}
+
 static void reduce_rows(simd_reduction kind, const simd_rows *data, float divisor) {
-    for (int64_t row = 0; row < data->rows; row++) {
+    for (int64_t row = 0; row < data->rows; row += kind == SIMD_SUM ? LANES : 1) {
         const float *x = data->x + row * data->length;
-        data->result[row] = kind == SIMD_SUM   ? sum_terms(plain_term, x, data->length) / divisor
-                            : kind == SIMD_MAX ? row_extreme(SIMD_MAX, x, data->length)
-                                               : row_extreme(SIMD_MIN, x, data->length);
+        if (kind == SIMD_SUM) {
+            int64_t rows = at_most(data->rows - row, LANES);
+            vec_store(data->result + row, sum_rows(x, rows, data->length) / divisor, rows);
+        } else {
+            data->result[row] = kind == SIMD_MAX ? row_extreme(SIMD_MAX, x, data->length)
+                                                 : row_extreme(SIMD_MIN, x, data->length);
+        }
     }
 }
 

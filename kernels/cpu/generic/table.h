@@ -6,7 +6,9 @@
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/optimizer.h"
 #include "kernels/cpu/generic/packed_gemm.h"
+#include "kernels/cpu/generic/pointwise.h"
 #include "kernels/cpu/generic/softmax.h"
+#include "kernels/cpu/generic/stencil.h"
 #include "kernels/cpu/generic/window.h"
 #include "kernels/cpu/generic/winograd.h"
 
@@ -39,11 +41,14 @@ const simd_kernels SET_SYMBOL = {
     .sgd = sgd,
     .momentum = momentum,
     .adam = adam,
+    .place_rows = place_rows,
     .spread = spread,
     .collect = collect,
     .winograd = &winograd,
+    .mix_channels = mix_channels,
+    .stencil_sum = stencil_sum,
+    .stencil_weight_gradient = stencil_weight_gradient,
     .window_spread = window_spread,
-    .window_collect = window_collect,
     .window_sum = window_sum,
     .window_weight_gradient = window_weight_gradient,
     .window_max = window_max,

@@ -3,16 +3,12 @@
 #ifndef FERRY_KERNELS_CPU_GENERIC_WINDOW_H
 #define FERRY_KERNELS_CPU_GENERIC_WINDOW_H
 
-#include "kernels/cpu/generic/vector.h"
+#include "kernels/cpu/generic/canvas.h"
 
 /* A block reads its planes side by side, in pieces too short for the processor to foresee. So while
  * it is at position `at`, it asks for as much of the next block, in order. */
 INLINE void fetch_next_block(const float *planes, int64_t size, int64_t at) {
-    uintptr_t next = (uintptr_t)planes + (uintptr_t)(size + at) * LANES * sizeof(float);
-    UNROLL for (uintptr_t line = 0; line < LANES * LANES / LINE; line++) {
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end, and is not read */
-        __builtin_prefetch((const void *)(next + line * LINE * sizeof(float)), 0, 2);
-    }
+    fetch_lines(planes, (size + at) * LANES, LANES * LANES);
 }
 
 static void window_spread(const simd_window *window, const float *source, const float *divisors) {
@@ -32,24 +28,12 @@ static void window_spread(const simd_window *window, const float *source, const 
     }
 }
 
-static void window_collect(const simd_window *window, float *source) {
-    int64_t size = window->source_size;
-    for (int64_t at = 0; at < size; at += LANES) {
-        vec block[LANES];
-        UNROLL for (int index = 0; index < LANES; index++) {
-            block[index] =
-                vec_load(window->canvas + window->places[at_most(at + index, size - 1)], LANES);
-        }
-        vec_transpose(block);
-        vec_store_rows(source + at, size, block, window->planes, size - at);
-    }
-}
-
 static void window_sum(const simd_window *window, float *result, const float *weights,
                        const float *bias, const float *divisors) {
     int64_t size = window->result_size;
     vec start = bias ? vec_load(bias, window->planes) : vec_set(0);
-    for (int64_t at = 0; at < size; at += LANES) {
+    for (int64_t next = 0; next < size; next += LANES) {
+        int64_t at = whole_vector_at(next, size);
         const int64_t *corners = window->corners + at;
         vec sums[LANES];
         fetch_next_block(result, size, at);
@@ -96,7 +80,8 @@ static void window_weight_gradient(const simd_window *window, const float *dy, f
 
 static void window_max(const simd_window *window, float *result) {
     int64_t size = window->result_size;
-    for (int64_t at = 0; at < size; at += LANES) {
+    for (int64_t next = 0; next < size; next += LANES) {
+        int64_t at = whole_vector_at(next, size);
         const int64_t *corners = window->corners + at;
         vec best[LANES];
         UNROLL for (int index = 0; index < LANES; index++) {
@@ -113,36 +98,56 @@ static void window_max(const simd_window *window, float *result) {
     }
 }
 
-/* The tap of each lane's first maximum, where a NaN beats any number. */
-INLINE vec_mask winning_taps(const simd_window *window, const float *corner, int32_t first) {
-    vec best = vec_load(corner + window->taps[first], LANES);
-    vec_mask winners = (vec_mask){0} + first;
-    for (int32_t tap = first + 1; tap < window->tap_count; tap++) {
-        vec value = vec_load(corner + window->taps[tap], LANES);
-        vec_mask wins = ~(value <= best) & ~vec_is_nan(best);
-        best = vec_select(wins, value, best);
-        winners = (wins & tap) | (~wins & winners);
+enum {
+    RACING_WINDOWS = 4 /* whose comparisons overlap in time */
+};
+
+/* Each lane's first maximum, as an offset in its plane. A NaN beats any number, and padding
+ * nothing. */
+INLINE void find_winners(const simd_window *window, const simd_sources *sources, int64_t first,
+                         vec winners[RACING_WINDOWS]) {
+    vec best[RACING_WINDOWS];
+    vec_mask leaders[RACING_WINDOWS];
+    UNROLL for (int index = 0; index < RACING_WINDOWS; index++) {
+        best[index] = vec_set(-INFINITY);
+        leaders[index] = (vec_mask){0} + (int32_t)sources->first_taps[first + index];
     }
-    return winners;
+    for (int64_t tap = 0; tap < window->tap_count; tap++) {
+        const float *canvas = window->canvas + window->taps[tap];
+        vec_mask source = (vec_mask){0} + (int32_t)sources->taps[tap];
+        UNROLL for (int index = 0; index < RACING_WINDOWS; index++) {
+            vec value = vec_load(canvas + window->corners[first + index], LANES);
+            vec_mask stays = (value <= best[index]) | vec_is_nan(best[index]);
+            best[index] = vec_select(stays, best[index], value);
+            leaders[index] = (stays & leaders[index]) | (~stays & source);
+        }
+    }
+    UNROLL for (int index = 0; index < RACING_WINDOWS; index++) {
+        winners[index] = (vec)(leaders[index] + (int32_t)sources->corners[first + index]);
+    }
 }
 
-static void window_max_gradient(const simd_window *window, const float *dy,
-                                const int64_t *first_taps, float *gradient_canvas) {
+static void window_max_gradient(const simd_window *window, const simd_sources *sources,
+                                const float *dy, float *dx, int32_t *winners) {
     int64_t size = window->result_size;
+    int64_t stride = (size + LANES - 1) / LANES * LANES;
     for (int64_t at = 0; at < size; at += LANES) {
         vec block[LANES];
-        fetch_next_block(dy, size, at);
-        vec_load_columns(block, dy + at, size, window->planes, size - at);
-        for (int64_t index = 0; index < at_most(size - at, LANES); index++) {
-            int64_t corner = window->corners[at + index];
-            int32_t first = (int32_t)first_taps[at + index];
-            vec_mask winners = winning_taps(window, window->canvas + corner, first);
-            for (int32_t tap = first; tap < window->tap_count; tap++) {
-                float *sum = gradient_canvas + corner + window->taps[tap];
-                vec share = vec_select(winners == tap, block[index], vec_set(0));
-                vec_store(sum, vec_load(sum, LANES) + share, LANES);
-            }
+        fetch_lines(dy, at * LANES, LANES * LANES);
+        for (int index = 0; index < LANES; index += RACING_WINDOWS) {
+            find_winners(window, sources, at + index, block + index);
         }
+        vec_transpose(block);
+        vec_store_rows((float *)winners + at, stride, block, LANES, LANES);
+    }
+    for (int64_t plane = 0; plane < window->planes; plane++) {
+        memset(dx, 0, (size_t)window->source_size * sizeof *dx);
+        for (int64_t at = 0; at < size; at++) {
+            dx[winners[at]] += dy[at];
+        }
+        dx += window->source_size;
+        dy += size;
+        winners += stride;
     }
 }
 

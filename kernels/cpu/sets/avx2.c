@@ -75,6 +75,15 @@ INLINE void vec_transpose(vec rows[LANES]) {
     }
 }
 
+INLINE vec vec_previous(vec before, vec x) {
+    return (vec)_mm256_alignr_epi8((__m256i)x, (__m256i)_mm256_permute2f128_ps(before, x, 0x21),
+                                   12);
+}
+
+INLINE vec vec_next(vec x, vec after) {
+    return (vec)_mm256_alignr_epi8((__m256i)_mm256_permute2f128_ps(x, after, 0x21), (__m256i)x, 4);
+}
+
 INLINE vec vec_swap_pairs(vec x) {
     return _mm256_shuffle_ps(x, x, 0xb1);
 }

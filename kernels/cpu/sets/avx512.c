@@ -77,6 +77,14 @@ INLINE void vec_transpose(vec rows[LANES]) {
     }
 }
 
+INLINE vec vec_previous(vec before, vec x) {
+    return (vec)_mm512_alignr_epi32((__m512i)x, (__m512i)before, LANES - 1);
+}
+
+INLINE vec vec_next(vec x, vec after) {
+    return (vec)_mm512_alignr_epi32((__m512i)after, (__m512i)x, 1);
+}
+
 INLINE vec vec_swap_pairs(vec x) {
     return _mm512_shuffle_ps(x, x, 0xb1);
 }

@@ -66,6 +66,14 @@ INLINE void vec_transpose(vec rows[LANES]) {
     rows[3] = vzip2q_f32(high02, high13);
 }
 
+INLINE vec vec_previous(vec before, vec x) {
+    return vextq_f32(before, x, LANES - 1);
+}
+
+INLINE vec vec_next(vec x, vec after) {
+    return vextq_f32(x, after, 1);
+}
+
 INLINE vec vec_swap_pairs(vec x) {
     return vrev64q_f32(x);
 }

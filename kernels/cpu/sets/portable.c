@@ -62,6 +62,14 @@ INLINE void vec_transpose(vec rows[LANES]) {
     }
 }
 
+INLINE vec vec_previous(vec before, vec x) {
+    return (vec){before[3], x[0], x[1], x[2]};
+}
+
+INLINE vec vec_next(vec x, vec after) {
+    return (vec){x[1], x[2], x[3], after[0]};
+}
+
 INLINE vec vec_swap_pairs(vec x) {
     return (vec){x[1], x[0], x[3], x[2]};
 }

@@ -28,6 +28,9 @@ INLINE vec vec_below(vec a, vec b);
 INLINE float vec_sum(vec x);
 INLINE float vec_largest(vec x);
 INLINE void vec_transpose(vec rows[LANES]);
+/* Each lane's neighbour, where the two vectors stand in a row. */
+INLINE vec vec_previous(vec before, vec x);
+INLINE vec vec_next(vec x, vec after);
 /* Exchanges lanes 0 and 1, 2 and 3, and so on. */
 INLINE vec vec_swap_pairs(vec x);
 

@@ -22,6 +22,7 @@ typedef struct convolution {
 /* Adds the node's steps, or returns false where the shape does not suit it. */
 typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
-conv_method plan_winograd, plan_pointwise, plan_depthwise, plan_sweep, plan_weight_sums;
+conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_sweep,
+    plan_weight_sums;
 
 #endif

@@ -1,15 +1,14 @@
 /* The weights' gradient of any convolution: the transposed windows times dy. */
 #include "devices/cpu/ops/convolution/windows.h"
 
-enum {
-    GRADIENT_COLUMNS = 64
-};
-
 typedef struct weight_plan {
     windows windows;
     int64_t groups, columns;
     size_t position_parts, depth_parts;
-    scratch sums; /* [group][depth][column], for each part of the positions */
+    /* [group][depth][column], for each part of the positions. A row has whole vectors. */
+    scratch sums;
+    int64_t sum_stride;
+    const int64_t *places; /* of the rows of a tile, which holds one panel of dy's channels */
     scratch tiles;
 } weight_plan;
 
@@ -20,10 +19,10 @@ static void load_dy_tile(const cpu_task *task, float *tile, int64_t group, span 
     for (int64_t row = rows.first, run = 0; row < rows.end; row += run) {
         int64_t plane = (row / positions * plan->groups + group) * plan->columns + columns.first;
         run = run_in_image(&plan->windows, row, rows.end);
-        task->simd->transpose(tile + (row - rows.first) * GRADIENT_COLUMNS, GRADIENT_COLUMNS,
-                              (const float *)task_input(task, 0) + plane * positions +
-                                  row % positions,
-                              positions, columns.end - columns.first, run);
+        simd_planes planes = {columns.end - columns.first, positions, run, plan->places,
+                              tile + plan->places[row - rows.first]};
+        task->simd->spread(&planes, (const float *)task_input(task, 0) + plane * positions +
+                                        row % positions);
     }
 }
 
@@ -35,24 +34,27 @@ static void run_weight_sums(const cpu_task *task) {
     span depths = span_part(windows->depth, 1, task->index % plan->depth_parts, plan->depth_parts);
     float *sums = task_scratch(task, plan->sums, part);
     float *tile = task_scratch(task, plan->tiles, task->index);
+    int64_t panel = task->simd->gemm_columns;
     int64_t offsets[GEMM_DEPTH];
     gemm product = {.rows = depths.end - depths.first,
                     .a_rows.offsets = windows->depths + depths.first,
                     .a_depths.offsets = offsets,
                     .b = tile,
-                    .b_depths.stride = GRADIENT_COLUMNS,
+                    .b_depths.stride = panel,
                     .b_column_stride = 1,
-                    .c_row_stride = plan->columns};
+                    .c_row_stride = plan->sum_stride};
     for (int64_t row = rows.first; row < rows.end; row += GEMM_DEPTH, product.add = true) {
         span chunk = {row, smaller(row + GEMM_DEPTH, rows.end)};
         list_rows(windows, chunk, offsets);
         product.depth = chunk.end - chunk.first;
         for (int64_t group = 0; group < plan->groups; group++) {
             product.a = windows_data(task, windows, group);
-            for (int64_t column = 0; column < plan->columns; column += GRADIENT_COLUMNS) {
-                product.columns = smaller(GRADIENT_COLUMNS, plan->columns - column);
-                product.c = sums + (group * windows->depth + depths.first) * plan->columns + column;
-                load_dy_tile(task, tile, group, chunk, (span){column, column + product.columns});
+            for (int64_t column = 0; column < plan->columns; column += panel) {
+                product.columns = smaller(panel, plan->sum_stride - column);
+                product.c =
+                    sums + (group * windows->depth + depths.first) * plan->sum_stride + column;
+                load_dy_tile(task, tile, group, chunk,
+                             (span){column, smaller(column + panel, plan->columns)});
                 task->simd->multiply(&product);
             }
         }
@@ -64,14 +66,14 @@ static void run_weight_totals(const cpu_task *task) {
     int64_t depth = plan->windows.depth;
     span depths = task_span(task, depth, SIMD_MAX_LANES);
     for (int64_t group = 0; group < plan->groups; group++) {
-        int64_t first = (group * depth + depths.first) * plan->columns;
+        int64_t first = (group * depth + depths.first) * plan->sum_stride;
         float *total = (float *)task_scratch(task, plan->sums, 0) + first;
         for (size_t part = 1; part < plan->position_parts; part++) {
             task->simd->accumulate(total, (float *)task_scratch(task, plan->sums, part) + first,
-                                   (depths.end - depths.first) * plan->columns);
+                                   (depths.end - depths.first) * plan->sum_stride);
         }
         float *to = (float *)task_output(task, 0) + group * plan->columns * depth + depths.first;
-        task->simd->transpose(to, depth, total, plan->columns, depths.end - depths.first,
+        task->simd->transpose(to, depth, total, plan->sum_stride, depths.end - depths.first,
                               plan->columns);
     }
 }
@@ -81,10 +83,15 @@ bool plan_weight_sums(cpu_planner *planner, const convolution *shape) {
                         .groups = shape->groups,
                         .columns = shape->outputs};
     const windows *windows = &plan.windows;
+    const simd_kernels *simd = planner->runtime->simd;
+    int64_t tile_rows = smaller(windows->rows, GEMM_DEPTH);
+    lattice tile = {{{1, 0, 1, 1}, {1, 0, 1, 1}, {tile_rows, 0, 1, tile_rows}}};
+    plan.places = lattice_offsets(planner->zone, &tile, 1, simd->gemm_columns);
+    plan.sum_stride = divide_up(plan.columns, simd->lanes) * simd->lanes;
     size_t tasks = product_tasks(planner, windows, plan.groups, plan.columns);
     /* Parts of the positions keep each thread on its own images, but each needs a copy of the
      * weights. They are taken as far as those copies stay small beside the activations. */
-    int64_t weights = windows->depth * plan.columns;
+    int64_t weights = windows->depth * plan.sum_stride;
     int64_t affordable = windows->rows * (shape->inputs + shape->outputs) / (4 * weights);
     plan.position_parts =
         (size_t)larger(1, smaller(smaller(affordable, windows->rows), (int64_t)tasks));
@@ -94,8 +101,7 @@ bool plan_weight_sums(cpu_planner *planner, const convolution *shape) {
     plan.depth_parts = (size_t)smaller((int64_t)(tasks / plan.position_parts), windows->depth);
     tasks = plan.position_parts * plan.depth_parts;
     plan.sums = plan_scratch(planner, plan.position_parts, plan.groups * weights);
-    plan.tiles =
-        plan_scratch(planner, tasks, smaller(windows->rows, GEMM_DEPTH) * GRADIENT_COLUMNS);
+    plan.tiles = plan_scratch(planner, tasks, tile_rows * simd->gemm_columns);
     plan_step(planner, run_weight_sums, tasks, &plan, sizeof plan);
     double work = (double)(plan.groups * weights) * (double)(plan.position_parts + 1);
     plan_step(planner, run_weight_totals,

@@ -1,7 +1,6 @@
 #include "devices/cpu/ops/convolution/windows.h"
 
 #include "devices/cpu/ops/matmul.h"
-#include "devices/cpu/walk.h"
 
 #include <string.h>
 
@@ -32,8 +31,8 @@ void list_rows(const windows *windows, span rows, int64_t *offsets) {
 typedef struct padding_plan {
     size_t input;
     scratch copy;
-    int64_t planes, size, padded_size;
-    ferry_operand places;
+    int64_t planes, size, padded_size, width;
+    const int64_t *rows; /* where each of a plane's starts in the copy */
 } padding_plan;
 
 static void run_padding(const cpu_task *task) {
@@ -41,13 +40,17 @@ static void run_padding(const cpu_task *task) {
     const float *source = task_input(task, plan->input);
     float *copy = task_scratch(task, plan->copy, 0);
     span planes = task_span(task, plan->planes, 1);
-    int64_t at_once = divide_up(4096, plan->padded_size); /* so that the zeros stay in cache */
-    for (int64_t plane = planes.first; plane < planes.end; plane += at_once) {
-        int64_t count = smaller(at_once, planes.end - plane);
+    int64_t rows = plan->size / plan->width;
+    int64_t at_once = divide_up(2048, plan->padded_size); /* so that the zeros stay in cache */
+    for (int64_t plane = planes.first; plane < planes.end;) {
+        int64_t end = smaller(plane + at_once, planes.end);
         memset(copy + plane * plan->padded_size, 0,
-               (size_t)(count * plan->padded_size) * sizeof(float));
-        walk_scatter(&plan->places, copy + plan->places.offset, plane * plan->size,
-                     count * plan->size, source + plane * plan->size);
+               (size_t)((end - plane) * plan->padded_size) * sizeof(float));
+        for (; plane < end; plane++) {
+            simd_rows data = {rows, plan->width, source + plane * plan->size, NULL,
+                              copy + plane * plan->padded_size};
+            task->simd->place_rows(&data, plan->rows);
+        }
     }
 }
 
@@ -62,8 +65,10 @@ windows plan_source(cpu_planner *planner, size_t input, const lattice *places, i
                        .image_stride = shape->dims[1] * plan.padded_size,
                        .group_stride = shape->dims[1] / groups * plan.padded_size};
     if (windows.copied) {
-        ferry_operand points = lattice_operand(places, plan.planes);
-        plan.places = walk_merge_axes(&points);
+        lattice rows = *places;
+        plan.width = rows.axes[SPATIAL_AXES - 1].count;
+        rows.axes[SPATIAL_AXES - 1].count = 1;
+        plan.rows = lattice_offsets(planner->zone, &rows, 1, 1);
         plan.copy = windows.copy = plan_scratch(planner, 1, plan.planes * plan.padded_size);
         double work = 2 * (double)(plan.planes * plan.padded_size);
         plan_step(planner, run_padding, plan_tasks(planner, plan.planes, work), &plan, sizeof plan);
@@ -71,13 +76,10 @@ windows plan_source(cpu_planner *planner, size_t input, const lattice *places, i
     return windows;
 }
 
-void set_tables(cpu_planner *planner, windows *windows, int64_t images, const lattice *corners,
-                const lattice *taps, int64_t channels) {
+void set_corners(cpu_planner *planner, windows *windows, int64_t images, const lattice *corners) {
     windows->positions = lattice_count(corners);
     windows->rows = images * windows->positions;
-    windows->depth = channels * lattice_count(taps);
     windows->corners = lattice_offsets(planner->zone, corners, 1, 1);
-    windows->depths = lattice_offsets(planner->zone, taps, channels, 1);
 }
 
 windows plan_input_windows(cpu_planner *planner, const convolution *shape, size_t input) {
@@ -85,7 +87,9 @@ windows plan_input_windows(cpu_planner *planner, const convolution *shape, size_
     lattice corners = corner_lattice(&shape->geometry);
     lattice taps = tap_lattice(&shape->geometry);
     windows windows = plan_source(planner, input, &places, shape->groups);
-    set_tables(planner, &windows, shape->images, &corners, &taps, shape->inputs);
+    set_corners(planner, &windows, shape->images, &corners);
+    windows.depth = shape->inputs * shape->geometry.taps;
+    windows.depths = lattice_offsets(planner->zone, &taps, shape->inputs, 1);
     return windows;
 }
 

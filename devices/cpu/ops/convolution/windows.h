@@ -24,9 +24,8 @@ void list_rows(const windows *windows, span rows, int64_t *offsets);
 /* Starts the windows over an input whose elements go to `places`, with a step to copy them there
  * unless they fill the box. */
 windows plan_source(cpu_planner *planner, size_t input, const lattice *places, int64_t groups);
-void set_tables(cpu_planner *planner, windows *windows, int64_t images, const lattice *corners,
-                const lattice *taps, int64_t channels);
-/* Both, for the windows of the forward pass. */
+void set_corners(cpu_planner *planner, windows *windows, int64_t images, const lattice *corners);
+/* The whole windows of the forward pass. */
 windows plan_input_windows(cpu_planner *planner, const convolution *shape, size_t input);
 size_t product_tasks(const cpu_planner *planner, const windows *windows, int64_t groups,
                      int64_t columns);
