@@ -206,6 +206,47 @@ static void build_embedding(trial *trial) {
     TRIAL_NODE(trial, "embedding_grad", &INTEGER(rows), true, floats(trial, shape), indices);
 }
 
+static void build_indexing(trial *trial) {
+    static const ferry_type types[] = {FERRY_F32, FERRY_F32, FERRY_U8, FERRY_I64};
+    ferry_type type = PICK(trial, types);
+    ferry_type index_type = flip(trial) ? FERRY_I64 : FERRY_I32;
+    ferry_shape shape = any_shape(trial, 1, 1500);
+    int64_t axis = trial_draw(trial, 0, shape.rank - 1);
+    double length = (double)shape.dims[axis];
+    ferry_operand x = trial_input(trial, type, shape, 0, 99);
+    ferry_operand list = trial_input(trial, index_type, FERRY_SHAPE(2, 3), -length, length);
+    const ferry_node *gather = TRIAL_NODE(trial, "gather", &INTEGER(axis), true, x, list);
+    TRIAL_NODE(trial, "gather_grad", ATTRIBUTES(INTEGER(axis), INTEGER(shape.dims[axis])), true,
+               floats(trial, gather->outputs[0].shape), list);
+
+    ferry_shape before = {.rank = shape.rank};
+    ferry_shape after = before;
+    for (int other = 0; other < shape.rank; other++) {
+        before.dims[other] = trial_draw(trial, 0, 2);
+        after.dims[other] = trial_draw(trial, 0, 1);
+        shape.dims[other] = trial_draw(trial, 1, other == axis ? 9 : shape.dims[other]);
+    }
+    TRIAL_NODE(trial, "pad", ATTRIBUTES(LIST(before), LIST(after)), true, x,
+               trial_input(trial, type, FERRY_SCALAR, 100, 120));
+    ferry_operand indices = trial_input(trial, index_type, shape, -length, length);
+    TRIAL_NODE(trial, "gather_elements", &INTEGER(axis), true, x, indices);
+    TRIAL_NODE(trial, "scatter", ATTRIBUTES(INTEGER(axis), INTEGER(flip(trial))), true, x, indices,
+               trial_input(trial, type, shape, 0, 9));
+}
+
+static void build_scan(trial *trial) {
+    static const float ties[] = {2, 2, -2, -2, 2, -2, NAN, -INFINITY};
+    ferry_shape shape = any_shape(trial, 1, 5000);
+    const ferry_attribute attributes[] = {INTEGER(trial_draw(trial, 0, shape.rank - 1)),
+                                          INTEGER(1)};
+    ferry_operand x = floats(trial, shape);
+    scatter_values(trial, &x, ties, flip(trial) ? 4 : COUNT_OF(ties),
+                   ferry_shape_count(&shape) / 8);
+    TRIAL_NODE(trial, "argmax", attributes, true, x);
+    TRIAL_NODE(trial, "argmin", attributes, true, x);
+    TRIAL_NODE(trial, "cumsum", attributes, true, x);
+}
+
 /* ---- Products ---- */
 
 static ferry_operand matrices(trial *trial, ferry_type type, ferry_shape batch, int64_t rows,
@@ -499,6 +540,8 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"fused", 60, build_group, trial_matches_single_nodes},
     {"copy", 60, build_copy, trial_matches_reference},
     {"embedding", 15, build_embedding, matches_both},
+    {"indexing", 40, build_indexing, matches_both},
+    {"scan", 40, build_scan, matches_both},
     {"matmul", 90, build_matmul, matches_both},
     {"attention", 24, build_attention, matches_both},
     {"conv", 72, build_conv, matches_both},

@@ -60,7 +60,7 @@ bool plan_copy(cpu_planner *planner) {
     return true;
 }
 
-/* ---- write_view and concat ---- */
+/* ---- write_view, concat and pad ---- */
 
 /* From an input to places in the output. */
 typedef struct move_plan {
@@ -90,7 +90,7 @@ static void run_move(const cpu_task *task) {
     }
 }
 
-static void plan_move(cpu_planner *planner, const ferry_operand *from, const ferry_operand *to) {
+void plan_move(cpu_planner *planner, const ferry_operand *from, const ferry_operand *to) {
     move_plan plan = {walk_merge_axes(from), walk_merge_axes(to)};
     int64_t count = operand_count(to);
     plan_step(planner, run_move,
@@ -122,51 +122,16 @@ bool plan_concat(cpu_planner *planner) {
     return true;
 }
 
-/* ---- embedding ---- */
-
-static void run_embedding(const cpu_task *task) {
-    const ferry_operand *table = &task->node->inputs[0];
-    const ferry_operand *indices = &task->node->inputs[1];
-    int64_t rows = table->shape.dims[0];
-    int64_t size = (int64_t)operand_size(table) / rows;
-    span span = task_span(task, operand_count(indices), 1);
-    for (int64_t at = span.first; at < span.end; at++) {
-        int64_t row = task_index(task, indices->type, task_input(task, 1), at, rows);
-        memcpy((char *)task_output(task, 0) + at * size,
-               (const char *)task_input(task, 0) + row * size, (size_t)size);
-    }
-}
-
-bool plan_embedding(cpu_planner *planner) {
+bool plan_pad(cpu_planner *planner) {
     const ferry_node *node = planner->node;
-    size_t tasks = plan_tasks(planner, operand_count(&node->inputs[1]),
-                              (double)operand_count(&node->outputs[0]));
-    plan_step(planner, run_embedding, tasks, NULL, 0);
-    return true;
-}
-
-/* A task owns some rows of the table, so no two add to one row, and the order is the indices'. */
-static void run_embedding_grad(const cpu_task *task) {
-    const ferry_operand *indices = &task->node->inputs[1];
-    int64_t rows = task->node->outputs[0].shape.dims[0];
-    int64_t width = operand_count(&task->node->outputs[0]) / rows;
-    const float *dy = task_input(task, 0);
-    const void *given = task_input(task, 1);
-    float *table = task_output(task, 0);
-    span own = task_span(task, rows, 1);
-    memset(table + own.first * width, 0, (size_t)((own.end - own.first) * width) * sizeof(float));
-    for (int64_t at = 0, count = operand_count(indices); at < count; at++) {
-        int64_t row = task_index(task, indices->type, given, at, rows);
-        if (row >= own.first && row < own.end) {
-            task->simd->accumulate(table + row * width, dy + at * width, width);
-        }
+    ferry_operand place = operand_dense(node->outputs[0].type, &node->outputs[0].shape);
+    place.buffer = node->outputs[0].buffer;
+    ferry_operand fill = operand_broadcast(&node->inputs[1], &place.shape);
+    plan_move(planner, &fill, &place);
+    place.shape = node->inputs[0].shape;
+    for (int axis = 0; axis < place.shape.rank; axis++) {
+        place.offset += node->attributes[0].list.dims[axis] * place.strides[axis];
     }
-}
-
-bool plan_embedding_grad(cpu_planner *planner) {
-    const ferry_node *node = planner->node;
-    double work = (double)(operand_count(&node->inputs[0]) + operand_count(&node->outputs[0]));
-    plan_step(planner, run_embedding_grad,
-              plan_tasks(planner, node->outputs[0].shape.dims[0], work), NULL, 0);
+    plan_move(planner, &node->inputs[0], &place);
     return true;
 }

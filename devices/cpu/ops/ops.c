@@ -46,6 +46,14 @@ static const tuned_op tuned_ops[] = {
     {"concat", TYPES_ALL, plan_concat},
     {"embedding", TYPES_ALL, plan_embedding},
     {"embedding_grad", TYPES_F32, plan_embedding_grad},
+    {"pad", TYPES_ALL, plan_pad},
+    {"gather", TYPES_ALL, plan_gather},
+    {"gather_grad", TYPES_F32, plan_gather_grad},
+    {"gather_elements", TYPES_ALL, plan_gather_elements},
+    {"scatter", TYPES_ALL, plan_scatter},
+    {"argmax", TYPES_ALL, plan_argmax},
+    {"argmin", TYPES_ALL, plan_argmin},
+    {"cumsum", TYPES_F32, plan_cumsum},
 };
 
 static bool any_is_empty(const ferry_operand *operands, size_t count) {

@@ -25,6 +25,12 @@ op_planner plan_max_pool, plan_max_pool_grad, plan_average_pool, plan_average_po
 op_planner plan_batch_norm, plan_batch_norm_grad;
 op_planner plan_layer_norm, plan_layer_norm_grad, plan_rms_norm, plan_rms_norm_grad;
 op_planner plan_attention, plan_attention_grad;
-op_planner plan_copy, plan_write_view, plan_concat, plan_embedding, plan_embedding_grad;
+op_planner plan_copy, plan_write_view, plan_concat, plan_pad;
+op_planner plan_embedding, plan_embedding_grad, plan_gather, plan_gather_grad;
+op_planner plan_gather_elements, plan_scatter;
+op_planner plan_argmax, plan_argmin, plan_cumsum;
+
+/* Adds a step that copies an input's elements to as many places in an output. */
+void plan_move(cpu_planner *planner, const ferry_operand *from, const ferry_operand *to);
 
 #endif
