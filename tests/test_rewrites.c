@@ -116,6 +116,32 @@ START_TEST(a_chain_fuses_with_its_broadcasts_and_works_in_place) {
 }
 END_TEST
 
+START_TEST(an_activation_and_its_gradient_follow_their_layers) {
+    ferry_value x = ferry_state(entry, "x", FERRY_F32, FERRY_SHAPE(2, 3, 9, 9), FERRY_NORMAL(0, 1));
+    ferry_window window = FERRY_WINDOW(.size = FERRY_SHAPE(3));
+    x = ferry_conv_layer(x, "first", 4, &window, true);
+    x = ferry_relu(ferry_batch_norm_layer(x, "norm", true));
+    ferry_value y = ferry_conv_layer(x, "second", 4, &window, false);
+    ferry_value loss = ferry_mean(y, FERRY_ALL_AXES, false);
+    ferry_optimizer sgd = ferry_optimizer_defaults(FERRY_SGD, 0.1);
+    ferry_output(loss, "loss");
+    ferry_minimize(loss, &sgd);
+    float losses[2];
+    for (int unfused = 0; unfused < 2; unfused++) {
+        recompile(FERRY_OPTIONS(.devices = "cpu", .no_fusion = unfused), "");
+        ck_assert_int_eq(op_named(executor, "run", "norm/batch_norm")->region ==
+                             op_named(executor, "run", "relu")->region,
+                         !unfused);
+        ck_assert_int_eq(op_named(executor, "run", "second/conv_grad/conv_input_grad")->region ==
+                             op_named(executor, "run", "relu_grad/relu_grad")->region,
+                         !unfused);
+        run_entry(executor, "run", "loss");
+        losses[unfused] = run_entry(executor, "run", "loss");
+    }
+    ck_assert_float_eq(losses[0], losses[1]);
+}
+END_TEST
+
 /* Trains a 512 x 512 weight for three steps, and gives the last loss. */
 static float train_square(bool unfused, double clip_norm, bool squared) {
     end();
@@ -253,6 +279,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_chain_fuses_with_its_broadcasts_and_works_in_place);
     tcase_add_loop_test(tests, a_gradient_is_not_stored_where_its_update_can_take_it_in_parts, 0,
                         3);
+    tcase_add_test(tests, an_activation_and_its_gradient_follow_their_layers);
     add_setup_test(tests, fetching_a_strided_view_gives_its_elements_in_order);
     add_setup_test(tests, only_the_part_of_a_feed_that_is_read_crosses);
     tcase_add_loop_test(tests, a_graph_compiler_gets_the_fewest_segments, 0, 20);

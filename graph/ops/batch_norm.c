@@ -126,6 +126,7 @@ static const op_descriptor op_batch_norm = {
     .extra_outputs = 2,
     .attributes = {A_REAL("epsilon")},
     .types = TYPES_FLOAT,
+    .traits = OP_LEADS,
     .infer = infer_batch_norm,
     .gradient = batch_norm_gradient,
     .decompose = decompose_batch_norm,

@@ -131,6 +131,7 @@ typedef struct simd_stencil {
     /* Room for two planes, in whole vectors, with more than a row of zeros around each. */
     float *padded;
     int64_t padded_stride;
+    const float *upcoming; /* an array like stencil_sum's result, to fetch into the cache */
 } simd_stencil;
 
 /* result[i][p] = bias[i] + sum over k of weights[i][k] * x[k][p], for `count` positions p of an
@@ -142,6 +143,10 @@ typedef struct simd_mixing {
     const float *x, *bias; /* the second may be NULL */
     float *result;
     float *panel; /* room for `depth` times `gemm_columns` floats */
+    /* To be fetched into the cache: an array like the result, and the next call's x and result, as
+     * offsets from these. */
+    const float *upcoming;
+    int64_t next_x, next_result;
 } simd_mixing;
 
 typedef struct simd_kernels {

@@ -1,6 +1,7 @@
 #include "tests/support/kernel_trials.h"
 
 #include "base/float_mode.h"
+#include "base/random.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -332,6 +333,18 @@ static ferry_shape spatial_axes(const ferry_shape *shape) {
     return axes;
 }
 
+/* In a third of the trials the node leads an epilogue, which must see each result once. */
+static const ferry_node *add_leader(trial *trial, const char *op, const ferry_attribute *attributes,
+                                    const ferry_operand *inputs, size_t count) {
+    bool alone = random_bits(trial->seed, UINT64_MAX) % 3 != 0;
+    const ferry_node *node = trial_node(trial, op, attributes, alone, inputs, count);
+    if (!alone) {
+        TRIAL_NODE(trial, "sub", NULL, true, floats(trial, node->outputs[0].shape),
+                   node->outputs[0]);
+    }
+    return node;
+}
+
 static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_shape x_shape,
                            ferry_shape size, int64_t filters, int64_t groups) {
     attributes[4] = INTEGER(groups);
@@ -342,11 +355,10 @@ static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_sh
     operands[0] = floats(trial, x_shape);
     operands[1] = floats(trial, w_shape);
     operands[2] = floats(trial, FERRY_SHAPE(filters));
-    const ferry_node *conv =
-        trial_node(trial, "conv", attributes, true, operands, 2U + flip(trial));
+    const ferry_node *conv = add_leader(trial, "conv", attributes, operands, 2U + flip(trial));
     ferry_operand dy = floats(trial, conv->outputs[0].shape);
     attributes[5] = LIST(spatial_axes(&x_shape));
-    TRIAL_NODE(trial, "conv_input_grad", attributes, true, dy, operands[1]);
+    add_leader(trial, "conv_input_grad", attributes, (ferry_operand[]){dy, operands[1]}, 2);
     attributes[5] = LIST(size);
     TRIAL_NODE(trial, "conv_weight_grad", attributes, true, dy, operands[0]);
 }
@@ -494,7 +506,8 @@ static void build_norm(trial *trial) {
     TRIAL_NODE(trial, "rms_norm", &epsilon, true, x, scale);
     TRIAL_NODE(trial, "rms_norm_grad", &epsilon, true, dy, x, scale);
     scale = floats(trial, FERRY_SHAPE(shape.dims[1]));
-    TRIAL_NODE(trial, "batch_norm", &epsilon, true, x, scale, floats(trial, scale.shape));
+    add_leader(trial, "batch_norm", &epsilon,
+               (ferry_operand[]){x, scale, floats(trial, scale.shape)}, 3);
     /* Not the node's own statistics, whose last bits differ between the two sides. */
     ferry_operand mean = trial_input(trial, FERRY_F32, scale.shape, centre - 0.1, centre + 0.1);
     ferry_operand variance = trial_input(trial, FERRY_F32, scale.shape, 1, 2);
@@ -535,6 +548,11 @@ static bool matches_both(trial *trial, cpu_runtime *runtime) {
     return trial_matches_reference(trial, runtime) && trial_matches_single_nodes(trial, runtime);
 }
 
+/* An exact op is no nearer its reference than the leader that it follows. */
+static bool matches_as_led(trial *trial, cpu_runtime *runtime) {
+    return (trial->inner ? trial_matches_single_nodes : matches_both)(trial, runtime);
+}
+
 const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"elementwise", 220, build_row, matches_both},
     {"fused", 60, build_group, trial_matches_single_nodes},
@@ -544,15 +562,15 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"scan", 40, build_scan, matches_both},
     {"matmul", 90, build_matmul, matches_both},
     {"attention", 24, build_attention, matches_both},
-    {"conv", 72, build_conv, matches_both},
-    {"winograd", 10, build_winograd, matches_both},
-    {"stencil", 24, build_stencil, matches_both},
-    {"pointwise", 20, build_pointwise, matches_both},
-    {"strided", 12, build_strided, matches_both},
+    {"conv", 96, build_conv, matches_as_led},
+    {"winograd", 15, build_winograd, matches_as_led},
+    {"stencil", 24, build_stencil, matches_as_led},
+    {"pointwise", 20, build_pointwise, matches_as_led},
+    {"strided", 12, build_strided, matches_as_led},
     {"pool", 40, build_pool, matches_both},
     {"reduction", 60, build_reduction, matches_both},
     {"softmax", 50, build_softmax, matches_both},
-    {"norm", 50, build_norm, matches_both},
+    {"norm", 70, build_norm, matches_as_led},
     {"optimizer", 40, build_optimizer, trial_matches_reference},
 };
 

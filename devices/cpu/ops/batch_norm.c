@@ -1,6 +1,7 @@
 /* Batch norm in three steps: two sums for each plane, their totals for each channel, and one affine
  * map. The first and last go through memory in order, so a thread keeps the images that the
  * convolution before it left in its cache. */
+#include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/ops.h"
 
 #include <math.h>
@@ -8,7 +9,8 @@
 enum {
     ELEMENT_WORK = 2,
     PLANE_WORK = 64,
-    TOTAL_WORK = 16
+    TOTAL_WORK = 16,
+    CACHED_RESULTS = 2048 /* that an epilogue finds in the first-level cache */
 };
 
 enum backward_input {
@@ -26,6 +28,7 @@ typedef struct batch_norm_plan {
      * of long planes. There is an array for the result, and then one for each input of its size. */
     bool turned;
     scratch arrays, sums, factors;
+    const epilogue *epilogue;
 } batch_norm_plan;
 
 static float *array_of(const cpu_task *task, size_t array) {
@@ -36,20 +39,14 @@ static float *array_of(const cpu_task *task, size_t array) {
     return array ? (float *)task_input(task, array - 1) : task_output(task, 0);
 }
 
-/* Calls `visit` on the task's planes, a run within one image at a time. */
-static void visit_planes(const cpu_task *task,
-                         void (*visit)(const cpu_task *task, simd_rows *data, int64_t plane)) {
+/* The planes from `plane` up to `end` that lie in one image. */
+static simd_rows planes_from(const cpu_task *task, int64_t plane, int64_t end) {
     const batch_norm_plan *plan = task->plan;
-    span planes = task_span(task, plan->images * plan->channels, 1);
-    for (int64_t plane = planes.first; plane < planes.end;) {
-        int64_t first = plane * plan->size;
-        int64_t count = smaller(planes.end - plane, plan->channels - plane % plan->channels);
-        simd_rows data = {count, plan->size, array_of(task, 1 + (plan->backward ? X : 0)) + first,
-                          plan->backward ? array_of(task, 1 + DY) + first : NULL,
-                          array_of(task, 0) + first};
-        visit(task, &data, plane);
-        plane += count;
-    }
+    int64_t first = plane * plan->size;
+    return (simd_rows){smaller(end - plane, plan->channels - plane % plan->channels), plan->size,
+                       array_of(task, 1 + (plan->backward ? X : 0)) + first,
+                       plan->backward ? array_of(task, 1 + DY) + first : NULL,
+                       array_of(task, 0) + first};
 }
 
 static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
@@ -69,22 +66,33 @@ static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
     }
 }
 
-static void map_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
+static void run_sums(const cpu_task *task) {
     const batch_norm_plan *plan = task->plan;
-    const simd_affine *factors = task_scratch(task, plan->factors, 0);
-    task->simd->affine(data, factors + plane % plan->channels);
-    if (plan->turned) {
-        task->simd->transpose((float *)task_output(task, 0) + plane, plan->channels, data->result,
-                              plan->size, data->rows, plan->size);
+    span planes = task_span(task, plan->images * plan->channels, 1);
+    for (int64_t plane = planes.first; plane < planes.end;) {
+        simd_rows data = planes_from(task, plane, planes.end);
+        sum_planes(task, &data, plane);
+        plane += data.rows;
     }
 }
 
-static void run_sums(const cpu_task *task) {
-    visit_planes(task, sum_planes);
-}
-
 static void run_map(const cpu_task *task) {
-    visit_planes(task, map_planes);
+    const batch_norm_plan *plan = task->plan;
+    const simd_affine *factors = task_scratch(task, plan->factors, 0);
+    epilogue_run room;
+    epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
+    int64_t at_once = epilogue ? divide_up(CACHED_RESULTS, plan->size) : plan->channels;
+    span planes = task_span(task, plan->images * plan->channels, 1);
+    for (int64_t plane = planes.first; plane < planes.end;) {
+        simd_rows data = planes_from(task, plane, smaller(plane + at_once, planes.end));
+        task->simd->affine(&data, factors + plane % plan->channels);
+        if (plan->turned) {
+            task->simd->transpose((float *)task_output(task, 0) + plane, plan->channels,
+                                  data.result, plan->size, data.rows, plan->size);
+        }
+        epilogue_finish(epilogue, plane * plan->size, data.rows * plan->size);
+        plane += data.rows;
+    }
 }
 
 static float input_at(const cpu_task *task, size_t input, int64_t channel) {
@@ -152,6 +160,8 @@ static bool plan_either(cpu_planner *planner, bool backward) {
         plan.size = plan.images;
         plan.images = 1;
         plan.arrays = plan_scratch(planner, 2U + backward, plan.channels * plan.size);
+    } else {
+        plan.epilogue = epilogue_take(planner);
     }
     int64_t planes = plan.images * plan.channels;
     plan.sums = plan_scratch(planner, 2, planes);

@@ -12,7 +12,7 @@ enum {
 
 /* The positions that all rows take before any goes on. */
 typedef struct strip {
-    const float *x;
+    const float *x, *upcoming;
     float *result;
     int64_t last;                  /* where its last vector starts */
     int64_t x_ahead, result_ahead; /* from it to the next strip */
@@ -27,6 +27,7 @@ INLINE void fetch_next_strip(const simd_mixing *mixing, strip *strip, int64_t ro
     UNROLL for (int index = 0; index < rows; index++) {
         fetch_lines(strip->result + (row + index) * mixing->stride, strip->result_ahead,
                     MIXING_WIDTH);
+        fetch_lines(strip->upcoming, (row + index) * mixing->stride, MIXING_WIDTH);
     }
 }
 
@@ -100,10 +101,11 @@ static void mix_channels(const simd_mixing *mixing) {
         /* A strip that is not aligned shares its first line with the one before. */
         int64_t ahead = (final ? -at : MIXING_WIDTH) + LINE - 1;
         strip strip = {.x = mixing->x + at,
+                       .upcoming = mixing->upcoming + at,
                        .result = mixing->result + at,
                        .last = width - LANES,
-                       .x_ahead = ahead + (final ? mixing->depth * mixing->stride : 0),
-                       .result_ahead = ahead + (final ? mixing->rows * mixing->stride : 0),
+                       .x_ahead = ahead + (final ? mixing->next_x : 0),
+                       .result_ahead = ahead + (final ? mixing->next_result : 0),
                        .per_tile = per_tile};
         switch ((width + LANES - 1) / LANES) {
         case 1:

@@ -93,6 +93,7 @@ static void stencil_sum(const simd_stencil *given, const float *x, const float *
         int64_t at = 0;
         for (; at + LANES < size; at += LANES) {
             fetch_lines(x, (plane + 2) * size + at, 1);
+            fetch_lines(stencil.upcoming, (plane + 1) * size + at, 1);
             vec_store(result + at, advance(&stencil, &state, padded, at + LANES, taps, bias),
                       LANES);
         }

@@ -2,6 +2,7 @@
 #ifndef FERRY_DEVICES_CPU_OPS_CONVOLUTION_METHODS_H
 #define FERRY_DEVICES_CPU_OPS_CONVOLUTION_METHODS_H
 
+#include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/geometry.h"
 
 /* The node's result. Its inputs are (x, w, optional bias), (dy, w) and (dy, x). */
@@ -24,5 +25,23 @@ typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
 conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_sweep,
     plan_weight_sums;
+
+/* Moves final results from a canvas to the output, from element `first` on. */
+static inline void store_planes(const cpu_task *task, epilogue_run *epilogue,
+                                const simd_planes *planes, int64_t first) {
+    task->simd->collect(planes, (float *)task_output(task, 0) + first);
+    epilogue_finish_rows(epilogue,
+                         &(rectangle){first, planes->planes, planes->count, planes->stride}, NULL,
+                         planes->stride);
+}
+
+/* An operand that the epilogue will read from afar, from element `first` on. Without one, the
+ * output serves, which costs nothing to fetch twice. */
+static inline const float *upcoming_operand(const cpu_task *task, const epilogue *epilogue,
+                                            int64_t first) {
+    bool distant = epilogue && epilogue->distant_count;
+    return (const float *)(distant ? task_data(task, epilogue->distant[0]) : task_output(task, 0)) +
+           first;
+}
 
 #endif

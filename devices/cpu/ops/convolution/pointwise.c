@@ -8,7 +8,11 @@ enum {
      * is better that they stay in cache and the images pass by. */
     MOST_WEIGHTS = 1 << 18,
     WIDE_PLANE = 256,
-    LEAST_PIECE = 4 * SIMD_MAX_LANES
+    /* Positions of an image that are taken together: at least, and where the epilogue should find
+     * this many results in cache. */
+    LEAST_PIECE = 4 * SIMD_MAX_LANES,
+    CACHED_PIECE = 256,
+    CACHED_RESULTS = 1 << 15
 };
 
 typedef struct pointwise_plan {
@@ -16,25 +20,38 @@ typedef struct pointwise_plan {
     int64_t images;
     size_t pieces; /* of an image */
     scratch panels;
+    const epilogue *epilogue;
 } pointwise_plan;
+
+/* The piece's positions, as elements of images with `channels` planes. */
+static span piece_at(const pointwise_plan *plan, int64_t piece, int64_t channels) {
+    int64_t size = plan->image.stride;
+    int64_t image = piece / (int64_t)plan->pieces * channels * size;
+    span positions = span_part(size, SIMD_MAX_LANES, (size_t)piece % plan->pieces, plan->pieces);
+    return (span){image + positions.first, image + positions.end};
+}
 
 static void run_pointwise(const cpu_task *task) {
     const pointwise_plan *plan = task->plan;
     simd_mixing mixing = plan->image;
     mixing.weights = task_input(task, 1);
     mixing.bias = task_input(task, 2);
-    mixing.panel = task_scratch(task, plan->panels, task->index);
+    mixing.panel = task_scratch(task, plan->panels, task->worker);
+    epilogue_run room;
+    epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
     span pieces = task_span(task, plan->images * (int64_t)plan->pieces, 1);
-    for (size_t piece = (size_t)pieces.first; piece < (size_t)pieces.end; piece++) {
-        int64_t image = (int64_t)(piece / plan->pieces);
-        span positions =
-            span_part(mixing.stride, SIMD_MAX_LANES, piece % plan->pieces, plan->pieces);
-        mixing.count = positions.end - positions.first;
-        mixing.x = (const float *)task_input(task, 0) + image * mixing.depth * mixing.stride +
-                   positions.first;
-        mixing.result =
-            (float *)task_output(task, 0) + image * mixing.rows * mixing.stride + positions.first;
+    for (int64_t piece = pieces.first; piece < pieces.end; piece++) {
+        span from = piece_at(plan, piece, mixing.depth);
+        int64_t to = piece_at(plan, piece, mixing.rows).first;
+        mixing.count = from.end - from.first;
+        mixing.x = (const float *)task_input(task, 0) + from.first;
+        mixing.result = (float *)task_output(task, 0) + to;
+        mixing.upcoming = upcoming_operand(task, plan->epilogue, to);
+        mixing.next_x = piece_at(plan, piece + 1, mixing.depth).first - from.first;
+        mixing.next_result = piece_at(plan, piece + 1, mixing.rows).first - to;
         task->simd->mix_channels(&mixing);
+        epilogue_finish_rows(epilogue, &(rectangle){to, mixing.rows, mixing.count, mixing.stride},
+                             NULL, mixing.stride);
     }
 }
 
@@ -58,17 +75,21 @@ bool plan_pointwise(cpu_planner *planner, const convolution *shape) {
         plan.image.rows < MIXING_ROWS || (weights > MOST_WEIGHTS && size < WIDE_PLANE)) {
         return false;
     }
-    int64_t tasks =
-        (int64_t)plan_tasks(planner, INT64_MAX,
-                            (double)(plan.images * size) *
-                                ((double)weights * MULTIPLICATION_WORK + (double)plan.image.rows));
+    double work = (double)(plan.images * size) *
+                  ((double)weights * MULTIPLICATION_WORK + (double)plan.image.rows);
+    int64_t threads = (int64_t)plan_tasks(planner, INT64_MAX, work);
     /* Whole images are shared out as far as that is even enough. */
-    bool whole = plan.images % tasks == 0 || plan.images >= 8 * tasks;
-    plan.pieces = (size_t)(whole ? 1 : larger(smaller(tasks, size / LEAST_PIECE), 1));
-    if (plan.images * (int64_t)plan.pieces < tasks) {
+    bool whole = plan.images % threads == 0 || plan.images >= 8 * threads;
+    int64_t pieces = larger(whole ? 1 : smaller(threads, size / LEAST_PIECE),
+                            size / larger(CACHED_RESULTS / plan.image.rows, CACHED_PIECE));
+    plan.pieces = (size_t)larger(pieces, 1);
+    int64_t count = plan.images * (int64_t)plan.pieces;
+    if (count < threads) {
         return false;
     }
-    plan.panels = plan_scratch(planner, (size_t)tasks, plan.image.depth * simd->gemm_columns);
-    plan_step(planner, run_pointwise, (size_t)tasks, &plan, sizeof plan);
+    plan.panels =
+        plan_scratch(planner, planner->runtime->threads, plan.image.depth * simd->gemm_columns);
+    plan.epilogue = epilogue_take(planner);
+    plan_step(planner, run_pointwise, plan_slices(planner, count, work), &plan, sizeof plan);
     return true;
 }

@@ -5,7 +5,8 @@
 
 enum {
     TAPS = STENCIL_SIDE * STENCIL_SIDE,
-    ELEMENT_WORK = 4
+    ELEMENT_WORK = 4,
+    CACHED_RESULTS = 4096 /* that an epilogue finds in the first-level cache */
 };
 
 typedef struct stencil_plan {
@@ -15,31 +16,37 @@ typedef struct stencil_plan {
     int64_t margin;       /* of zeros, before and after each padded plane */
     size_t tasks;
     scratch padded, sums;
+    const epilogue *epilogue;
 } stencil_plan;
 
 static void run_stencil(const cpu_task *task) {
     const stencil_plan *plan = task->plan;
     const float *bias = task_input(task, 2);
-    float *padded = task_scratch(task, plan->padded, task->index);
+    float *padded = task_scratch(task, plan->padded, task->worker);
     float *sums = task_scratch(task, plan->sums, task->index);
     memset(padded, 0, plan->padded.stride);
     memset(sums, 0, plan->sums.stride);
     simd_stencil stencil = plan->stencil;
     stencil.padded = padded + plan->margin;
+    epilogue_run room;
+    epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
+    int64_t at_once = epilogue ? divide_up(CACHED_RESULTS, stencil.size) : plan->channels;
     span planes = task_span(task, plan->planes, 1);
     for (int64_t plane = planes.first; plane < planes.end; plane += stencil.planes) {
         int64_t channel = plane % plan->channels;
         int64_t first = plane * stencil.size;
         const float *source = (const float *)task_input(task, 0) + first;
         const float *second = task_input(task, 1);
-        stencil.planes = smaller(planes.end - plane, plan->channels - channel);
+        stencil.planes = smaller(smaller(planes.end - plane, plan->channels - channel), at_once);
         if (plan->pass == CONV_WEIGHT_GRAD) {
             task->simd->stencil_weight_gradient(&stencil, second + first, source,
                                                 sums + channel * TAPS);
         } else {
+            stencil.upcoming = upcoming_operand(task, plan->epilogue, first);
             task->simd->stencil_sum(&stencil, source, second + channel * TAPS,
                                     bias ? bias + channel : NULL, plan->pass == CONV_INPUT_GRAD,
                                     (float *)task_output(task, 0) + first);
+            epilogue_finish(epilogue, first, stencil.planes * stencil.size);
         }
     }
 }
@@ -79,8 +86,11 @@ bool plan_stencil(cpu_planner *planner, const convolution *shape) {
     plan.stencil = (simd_stencil){
         .size = size, .width = width, .has_left = has_left, .padded_stride = room + plan.margin};
     bool weights = shape->pass == CONV_WEIGHT_GRAD;
-    plan.tasks = plan_tasks(planner, plan.planes, (double)(plan.planes * size) * ELEMENT_WORK);
-    plan.padded = plan_scratch(planner, plan.tasks, plan.margin + 2 * plan.stencil.padded_stride);
+    double work = (double)(plan.planes * size) * ELEMENT_WORK;
+    plan.tasks = (weights ? plan_tasks : plan_slices)(planner, plan.planes, work);
+    plan.epilogue = epilogue_take(planner);
+    plan.padded = plan_scratch(planner, planner->runtime->threads,
+                               plan.margin + 2 * plan.stencil.padded_stride);
     plan.sums = plan_scratch(planner, plan.tasks, weights ? plan.channels * TAPS : 0);
     plan_step(planner, run_stencil, plan.tasks, &plan, sizeof plan);
     if (weights) {

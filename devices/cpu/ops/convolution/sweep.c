@@ -17,6 +17,8 @@ enum {
     MOST_PHASES = 4096 /* each takes tables of its own */
 };
 
+_Static_assert((int)CHUNK_ROWS <= MOST_LISTED_ROWS, "a chunk is listed at once");
+
 typedef struct phase {
     int64_t depth;
     const int64_t *depths; /* as in `windows` */
@@ -39,9 +41,18 @@ typedef struct sweep_plan {
     int64_t chunk_rows, chunk_columns, tile_stride;
     const int64_t *places; /* in the tile, of the positions from the start of a line on */
     scratch tiles, offsets;
+    const epilogue *epilogue;
 } sweep_plan;
 
-static void store_tile(const cpu_task *task, float *tile, int64_t group, span rows, span columns) {
+typedef struct sweep_run {
+    window_reader reader;
+    float *tile;
+    int64_t *offsets;
+    epilogue_run *epilogue;
+} sweep_run;
+
+static void store_tile(const cpu_task *task, const sweep_run *sweep, int64_t group, span rows,
+                       span columns) {
     const sweep_plan *plan = task->plan;
     for (int64_t row = rows.first, run = 0; row < rows.end; row += run) {
         run = run_in_image(&plan->windows, row, rows.end);
@@ -51,22 +62,21 @@ static void store_tile(const cpu_task *task, float *tile, int64_t group, span ro
         simd_planes planes = {
             columns.end - columns.first, plan->plane_size,
             smaller(run / plan->line_cells * plan->line_positions, plan->plane_size - first),
-            plan->places, tile + (row - rows.first) * plan->tile_stride};
-        task->simd->collect(&planes,
-                            (float *)task_output(task, 0) + plane * plan->plane_size + first);
+            plan->places, sweep->tile + (row - rows.first) * plan->tile_stride};
+        store_planes(task, sweep->epilogue, &planes, plane * plan->plane_size + first);
     }
 }
 
-static void sweep_tile(const cpu_task *task, int64_t group, span rows, span columns) {
+static void sweep_tile(const cpu_task *task, const sweep_run *sweep, int64_t group, span rows,
+                       span columns) {
     const sweep_plan *plan = task->plan;
     const float *weights =
         plan->turned ? task_scratch(task, plan->turned_weights, 0) : task_input(task, 1);
     const float *bias = task_input(task, 2);
-    float *tile = task_scratch(task, plan->tiles, task->index);
     gemm product = {.rows = rows.end - rows.first,
                     .columns = columns.end - columns.first,
-                    .a = windows_data(task, &plan->windows, group),
-                    .a_rows.offsets = task_scratch(task, plan->offsets, task->index),
+                    .a = sweep->reader.data + group * plan->windows.group_stride,
+                    .a_rows.offsets = sweep->offsets,
                     .b = weights + group * plan->weight_group_stride +
                          columns.first * plan->weight_column_stride,
                     .b_column_stride = plan->weight_column_stride,
@@ -77,10 +87,10 @@ static void sweep_tile(const cpu_task *task, int64_t group, span rows, span colu
         product.depth = phase->depth;
         product.a_depths.offsets = phase->depths;
         product.b_depths = phase->weight_depths;
-        product.c = tile + index * plan->chunk_columns;
+        product.c = sweep->tile + index * plan->chunk_columns;
         task->simd->multiply(&product);
     }
-    store_tile(task, tile, group, rows, columns);
+    store_tile(task, sweep, group, rows, columns);
 }
 
 static void run_sweep(const cpu_task *task) {
@@ -89,15 +99,20 @@ static void run_sweep(const cpu_task *task) {
     span rows =
         span_part(plan->windows.rows, plan->line_cells, task->index / across, plan->grid.row_parts);
     span columns = span_part(plan->columns, task->simd->lanes, task->index % across, across);
+    epilogue_run epilogue;
+    sweep_run sweep = {windows_open(task, &plan->windows),
+                       task_scratch(task, plan->tiles, task->worker),
+                       task_scratch(task, plan->offsets, task->worker),
+                       epilogue_begin(&epilogue, plan->epilogue, task)};
     if (plan->tile_stride > plan->phase_count * plan->chunk_columns) {
-        memset(task_scratch(task, plan->tiles, task->index), 0, plan->tiles.stride);
+        memset(sweep.tile, 0, plan->tiles.stride);
     }
     for (int64_t row = rows.first; row < rows.end; row += plan->chunk_rows) {
         span chunk = {row, smaller(row + plan->chunk_rows, rows.end)};
-        list_rows(&plan->windows, chunk, task_scratch(task, plan->offsets, task->index));
+        list_rows(&sweep.reader, chunk, sweep.offsets);
         for (int64_t group = 0; group < plan->groups; group++) {
             for (int64_t first = columns.first; first < columns.end; first += plan->chunk_columns) {
-                sweep_tile(task, group, chunk,
+                sweep_tile(task, &sweep, group, chunk,
                            (span){first, smaller(first + plan->chunk_columns, columns.end)});
             }
         }
@@ -123,10 +138,17 @@ static void add_sweep(cpu_planner *planner, sweep_plan *plan) {
     plan->grid =
         product_grid_for(planner->runtime->simd, plan->windows.rows, plan->columns,
                          product_tasks(planner, &plan->windows, plan->groups, plan->columns));
+    if (plan->grid.row_parts > 1) { /* so that a fast core can take over from a slow one */
+        int64_t chunks =
+            plan->windows.rows / (int64_t)plan->grid.row_parts / (2 * plan->chunk_rows);
+        plan->grid.row_parts *= (size_t)larger(1, smaller(chunks, MOST_SLICES));
+    }
     size_t tasks = plan->grid.row_parts * plan->grid.column_parts;
-    plan->tiles = plan_scratch(planner, tasks, plan->chunk_rows * plan->tile_stride);
-    plan->offsets =
-        plan_scratch(planner, tasks, plan->chunk_rows * (int64_t)(sizeof(int64_t) / sizeof(float)));
+    size_t threads = planner->runtime->threads;
+    plan->epilogue = epilogue_take(planner);
+    plan->tiles = plan_scratch(planner, threads, plan->chunk_rows * plan->tile_stride);
+    plan->offsets = plan_scratch(planner, threads,
+                                 plan->chunk_rows * (int64_t)(sizeof(int64_t) / sizeof(float)));
     plan_step(planner, run_sweep, tasks, plan, sizeof *plan);
 }
 
@@ -284,13 +306,12 @@ static bool plan_backward(cpu_planner *planner, const convolution *shape) {
     if (phases > MOST_PHASES) {
         return false;
     }
-    sweep_plan plan = {.windows = plan_source(planner, 0, &dy, shape->groups),
+    sweep_plan plan = {.windows = plan_windows(planner, 0, &dy, &corners, shape->groups),
                        .groups = shape->groups,
                        .columns = shape->inputs,
                        .weight_group_stride = shape->outputs * geometry->taps * shape->inputs,
                        .weight_column_stride = 1,
                        .plane_size = geometry->input_size};
-    set_corners(planner, &plan.windows, shape->images, &corners);
     plan.windows.depth = shape->outputs * geometry->taps + phases; /* of all phases, for the work */
     if (geometry->taps > 1) {
         add_turning(planner, shape, &plan);

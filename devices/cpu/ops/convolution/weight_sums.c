@@ -33,9 +33,10 @@ static void run_weight_sums(const cpu_task *task) {
     span rows = span_part(windows->rows, 1, part, plan->position_parts);
     span depths = span_part(windows->depth, 1, task->index % plan->depth_parts, plan->depth_parts);
     float *sums = task_scratch(task, plan->sums, part);
-    float *tile = task_scratch(task, plan->tiles, task->index);
+    float *tile = task_scratch(task, plan->tiles, task->worker);
     int64_t panel = task->simd->gemm_columns;
-    int64_t offsets[GEMM_DEPTH];
+    window_reader reader = windows_open(task, windows);
+    int64_t offsets[MOST_LISTED_ROWS];
     gemm product = {.rows = depths.end - depths.first,
                     .a_rows.offsets = windows->depths + depths.first,
                     .a_depths.offsets = offsets,
@@ -43,12 +44,12 @@ static void run_weight_sums(const cpu_task *task) {
                     .b_depths.stride = panel,
                     .b_column_stride = 1,
                     .c_row_stride = plan->sum_stride};
-    for (int64_t row = rows.first; row < rows.end; row += GEMM_DEPTH, product.add = true) {
-        span chunk = {row, smaller(row + GEMM_DEPTH, rows.end)};
-        list_rows(windows, chunk, offsets);
+    for (int64_t row = rows.first; row < rows.end; row += MOST_LISTED_ROWS, product.add = true) {
+        span chunk = {row, smaller(row + MOST_LISTED_ROWS, rows.end)};
+        list_rows(&reader, chunk, offsets);
         product.depth = chunk.end - chunk.first;
         for (int64_t group = 0; group < plan->groups; group++) {
-            product.a = windows_data(task, windows, group);
+            product.a = reader.data + group * windows->group_stride;
             for (int64_t column = 0; column < plan->columns; column += panel) {
                 product.columns = smaller(panel, plan->sum_stride - column);
                 product.c =
@@ -84,7 +85,7 @@ bool plan_weight_sums(cpu_planner *planner, const convolution *shape) {
                         .columns = shape->outputs};
     const windows *windows = &plan.windows;
     const simd_kernels *simd = planner->runtime->simd;
-    int64_t tile_rows = smaller(windows->rows, GEMM_DEPTH);
+    int64_t tile_rows = smaller(windows->rows, MOST_LISTED_ROWS);
     lattice tile = {{{1, 0, 1, 1}, {1, 0, 1, 1}, {tile_rows, 0, 1, tile_rows}}};
     plan.places = lattice_offsets(planner->zone, &tile, 1, simd->gemm_columns);
     plan.sum_stride = divide_up(plan.columns, simd->lanes) * simd->lanes;
@@ -99,9 +100,14 @@ bool plan_weight_sums(cpu_planner *planner, const convolution *shape) {
         plan.position_parts--;
     }
     plan.depth_parts = (size_t)smaller((int64_t)(tasks / plan.position_parts), windows->depth);
+    if (tasks > 1 &&
+        plan.depth_parts == 1) { /* so that a fast core can take over from a slow one */
+        int64_t slices = smaller(affordable / 2, windows->rows / MOST_LISTED_ROWS) / (int64_t)tasks;
+        plan.position_parts *= (size_t)larger(1, smaller(slices, MOST_SLICES));
+    }
     tasks = plan.position_parts * plan.depth_parts;
     plan.sums = plan_scratch(planner, plan.position_parts, plan.groups * weights);
-    plan.tiles = plan_scratch(planner, tasks, tile_rows * simd->gemm_columns);
+    plan.tiles = plan_scratch(planner, planner->runtime->threads, tile_rows * simd->gemm_columns);
     plan_step(planner, run_weight_sums, tasks, &plan, sizeof plan);
     double work = (double)(plan.groups * weights) * (double)(plan.position_parts + 1);
     plan_step(planner, run_weight_totals,

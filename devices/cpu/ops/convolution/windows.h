@@ -5,26 +5,43 @@
 
 #include "devices/cpu/ops/convolution/methods.h"
 
-/* The left operand of one group: row r, column k lies at
- * r / positions * image_stride + corners[r % positions] + depths[k]. */
+enum {
+    MOST_LISTED_ROWS = 256, /* at once, unless they are no more than an image has */
+    MOST_SLICES = 4         /* tasks for each thread */
+};
+
+/* The left operand of one group: row r, column k lies at corners[r % positions] + depths[k] in the
+ * group's planes of image r / positions. */
 typedef struct windows {
     size_t input;
-    bool copied; /* to `copy`, since it needs padding */
-    scratch copy;
     int64_t positions, rows, depth;
-    int64_t image_stride, group_stride;
     const int64_t *corners, *depths;
+    int64_t channels, group_stride;
+    int64_t size, padded_size, width; /* of a plane */
+    const int64_t *row_places;        /* in a padded plane; NULL where the input is read in place */
+    /* How many images each worker pads for itself, as it comes to them, so that they stay in its
+     * cache. Where that is 0, a step before has padded them all. */
+    int64_t ring;
+    scratch copy;
 } windows;
 
-const float *windows_data(const cpu_task *task, const windows *windows, int64_t group);
+/* One task's pass over the rows, in rising order. */
+typedef struct window_reader {
+    const cpu_task *task;
+    const windows *windows;
+    const float *data;          /* that offsets count from, for the first group */
+    int64_t next_image, padded; /* the second counts images */
+} window_reader;
+
+window_reader windows_open(const cpu_task *task, const windows *windows);
+/* Gives the rows' offsets, which hold until the next call. */
+void list_rows(window_reader *reader, span rows, int64_t *offsets);
 /* The rows from `row` on that lie in one image, up to `end`. */
 int64_t run_in_image(const windows *windows, int64_t row, int64_t end);
-void list_rows(const windows *windows, span rows, int64_t *offsets);
 
-/* Starts the windows over an input whose elements go to `places`, with a step to copy them there
- * unless they fill the box. */
-windows plan_source(cpu_planner *planner, size_t input, const lattice *places, int64_t groups);
-void set_corners(cpu_planner *planner, windows *windows, int64_t images, const lattice *corners);
+/* The windows, but for their depth, over an input whose elements go to `places`. */
+windows plan_windows(cpu_planner *planner, size_t input, const lattice *places,
+                     const lattice *corners, int64_t groups);
 /* The whole windows of the forward pass. */
 windows plan_input_windows(cpu_planner *planner, const convolution *shape, size_t input);
 size_t product_tasks(const cpu_planner *planner, const windows *windows, int64_t groups,

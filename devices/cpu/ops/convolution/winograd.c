@@ -50,6 +50,7 @@ typedef struct winograd_plan {
     int64_t tile_stride, filter_stride; /* between the points of a spectrum */
     scratch filters;
     scratch sums; /* the weights' gradient over each strip part but the first */
+    const epilogue *epilogue;
 } winograd_plan;
 
 /* ---- Images ---- */
@@ -110,13 +111,14 @@ static void transform_band(const cpu_task *task, const side *side, const float *
     }
 }
 
-static void restore_band(const cpu_task *task, span block, int64_t band, spectrum spectrum) {
+static void restore_band(const cpu_task *task, epilogue_run *epilogue, span block, int64_t band,
+                         spectrum spectrum) {
     const winograd_plan *plan = task->plan;
     const float *bias = task_input(task, 2);
     for (int64_t strip = block.first; strip < block.end;) {
         piece piece = piece_at(task, &plan->out, block, strip, band, spectrum);
         task->simd->winograd->restore_results(&piece.tiles, bias ? bias + band * plan->band : NULL);
-        task->simd->collect(&piece.planes, (float *)task_output(task, 0) + piece.offset);
+        store_planes(task, epilogue, &piece.planes, piece.offset);
         strip += piece.tiles.down;
     }
 }
@@ -182,7 +184,7 @@ static winograd_product product_of(const cpu_task *task, const chunk *chunk, int
                               .a_band_stride = WINOGRAD_POINTS * plan->tile_stride};
 }
 
-static void convolve_band(const cpu_task *task, span block, int64_t band) {
+static void convolve_band(const cpu_task *task, epilogue_run *epilogue, span block, int64_t band) {
     const winograd_plan *plan = task->plan;
     spectrum results = tile_spectrum(task, &plan->out, 0);
     for (int64_t row = 0; row < plan->in.channels; row += CHUNK_ROWS) {
@@ -198,7 +200,7 @@ static void convolve_band(const cpu_task *task, span block, int64_t band) {
         product.add = row > 0;
         task->simd->winograd->multiply(&product);
     }
-    restore_band(task, block, band, results);
+    restore_band(task, epilogue, block, band, results);
 }
 
 static float *weight_sums(const cpu_task *task, size_t part) {
@@ -239,6 +241,8 @@ static void run_blocks(const cpu_task *task) {
         span_part(plan->strips, 1, task->index / division->band_parts, division->strip_parts);
     span bands = span_part(bands_of(plan, &plan->out), 1, task->index % division->band_parts,
                            division->band_parts);
+    epilogue_run room;
+    epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
     clear_canvas(task, &plan->in);
     if (weights) {
         clear_canvas(task, &plan->out);
@@ -253,7 +257,7 @@ static void run_blocks(const cpu_task *task) {
             if (weights) {
                 correlate_band(task, strips, block, band);
             } else {
-                convolve_band(task, block, band);
+                convolve_band(task, epilogue, block, band);
             }
         }
     }
@@ -397,6 +401,7 @@ bool plan_winograd(cpu_planner *planner, const convolution *shape) {
         return false;
     }
     lay_out(planner, &plan, division);
+    plan.epilogue = epilogue_take(planner);
     set_places(planner, &plan, &plan.in, backward ? HALO - x->before : x->before);
     set_places(planner, &plan, &plan.out, 0);
     double weights = (double)(shape->inputs * shape->outputs * TAPS);
