@@ -15,7 +15,8 @@ typedef struct handover {
 typedef VECTOR(handover) handover_vector;
 
 typedef struct piece {
-    bool seen; /* in the step being noted */
+    bool seen;      /* in the step being noted */
+    bool exchanged; /* its last use was an all-reduce */
     int32_t side;
     size_t free_at; /* the position after its last use */
 } piece;
@@ -42,9 +43,14 @@ static void hand_over(handing *pass, size_t index, int32_t side, size_t position
     if (piece->side != side && piece->side != host) {
         note(pass, &pass->within, index, (handover){piece->free_at, ACTION_MAP, piece->side, 0, 0});
     }
-    /* From another device, the host must wait for the map, so the unmap comes as late as it can. */
+    /* The host must first wait for another device's map or for an all-reduce, so after those the
+     * unmap comes as late as it can. */
     if (piece->side != side && side != host) {
-        position = piece->side == host ? piece->free_at : position;
+        if (piece->exchanged) {
+            position = piece->seen ? position : pass->entry->actions.count;
+        } else if (piece->side == host) {
+            position = piece->free_at;
+        }
         note(pass, &pass->within, index, (handover){position, ACTION_UNMAP, side, 0, 0});
     }
     if (!piece->seen && side != host && (piece->side == host || piece->side == side)) {
@@ -57,6 +63,7 @@ static void play_step(handing *pass, bool noting) {
     for (size_t position = 0; position < entry->actions.count; position++) {
         const plan_action *action = &entry->actions.items[position];
         int32_t side = action_side(pass->plan, action);
+        bool exchanged = action->device == ranks_device(pass->plan->devices);
         size_t free_at = position + 1;
         while (entry->actions.items[free_at - 1].rides_with_next) {
             free_at++;
@@ -70,7 +77,7 @@ static void play_step(handing *pass, bool noting) {
                 if (noting) {
                     hand_over(pass, index, side, position);
                 }
-                *(piece *)runs_record(pieces, index) = (piece){noting, side, free_at};
+                *(piece *)runs_record(pieces, index) = (piece){noting, exchanged, side, free_at};
             }
             runs_join(pieces, range);
         }

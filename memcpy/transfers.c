@@ -1,6 +1,6 @@
 /* The actions of a step. A tensor crosses to each memory that wants it once, and leaves as soon as
- * it is made. Only an upload of what another accelerator made is put off until it is needed, since
- * the host has to wait for the download before it can issue that. */
+ * it is made. Only an upload of what another accelerator or an all-reduce made is put off until it
+ * is needed, since the host has to wait for that before it can issue it. */
 #include "memcpy/plan.h"
 #include "memcpy/readers.h"
 
@@ -119,7 +119,9 @@ static void add_launch(const transfers *pass, size_t index) {
     plan_buffer workspace = {memory, -1, -1, -1, 0, region->workspace_size};
     accesses[count] = (plan_access){add_buffer(pass, workspace), true};
     add_action(pass, ACTION_LAUNCH, region->device, (int32_t)index, accesses, count + 1);
-    send_results(pass, region, memory);
+    if (region->device != ranks_device(pass->plan->devices)) {
+        send_results(pass, region, memory);
+    }
 }
 
 static void begin_step(const transfers *pass) {
