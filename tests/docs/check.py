@@ -24,7 +24,6 @@ def reader_environment(prefix: Path) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith(steering)}
     return kept | {
         "PATH": f"{prefix}/bin:{kept['PATH']}",
-        "LD_LIBRARY_PATH": f"{prefix}/lib",
         "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig",
         "CMAKE_PREFIX_PATH": str(prefix),
         # pip keeps its settings, though HOME changes.

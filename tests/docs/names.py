@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pages import Page, read_page
 
-C_NAME = re.compile(r"\b(?:ferry|FERRY)_\w+")
+C_NAME = re.compile(r"\b(?:ferry_[a-z]|FERRY_)\w+")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 
 
@@ -64,7 +64,8 @@ def link_faults(page: Path, line: str) -> Iterator[str]:
 
 def span_faults(product: Product, span: str) -> Iterator[str]:
     for name in C_NAME.findall(span):
-        if name not in product.words and f"{name}*" not in span:
+        is_prefix = name.endswith("_") and any(word.startswith(name) for word in product.words)
+        if name not in product.words and not is_prefix:
             yield f"there is no {name}"
     if span.startswith("ferry "):
         for flag in set(FLAG.findall(span)) - product.flags:
