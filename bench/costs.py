@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def growth(build: Path, cores: list[int], schedule: Schedule) -> None:
             for name, pair in factors.items()
         }
         with serving(commands, cores) as servers:
-            times = schedule.take_turns(servers)
+            # The larger models' least number of steps takes far longer than a turn.
+            times = replace(schedule, rounds=min(schedule.rounds, 3)).take_turns(servers)
         sizes = {name: server.facts["planned"] for name, server in servers.items()}
         row = [f"`{model}`", mebibytes(sizes["plain"])]
         for name in ("batch", "depth"):

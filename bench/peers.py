@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from contestants import Ferry, Process, Schedule, Turn, save_workloads, script, serving
+from contestants import Ferry, Process, Schedule, Server, Turn, save_workloads, script, serving
 from tables import figure, mebibytes, print_table, progress
 
 # How many times faster than the fastest peer Ferry aims to be. For the others, it is 1.
@@ -59,20 +59,33 @@ def peer_commands(build: Path, folder: Path, threads: int, torch_compile: bool) 
     return commands
 
 
+def contenders(variants: dict[Variant, Server], seconds: float) -> dict[Variant, Server]:
+    """Leaves out any that one short turn shows to be far behind another."""
+    if len(variants) == 1:
+        return variants
+    times = {variant: server(seconds) for variant, server in variants.items()}
+    return {key: variants[key] for key, time in times.items() if time < 2 * min(times.values())}
+
+
 def hold_contest(ferry: Ferry, commands: Commands, folder: Path, schedule: Schedule) -> Contest:
     with serving(commands, ferry.cores) as servers:
         ferry.check_losses(folder, servers)
-        turns: dict[Variant, Turn] = {("Ferry", ""): ferry, **servers}
+        families: dict[str, dict[Variant, Server]] = {}
+        for variant, server in servers.items():
+            families.setdefault(variant[0], {})[variant] = server
+        turns: dict[Variant, Turn] = {("Ferry", ""): ferry}
+        for variants in families.values():
+            turns |= contenders(variants, schedule.seconds / 4)
         times = schedule.take_turns(turns)
-        peers = {}
-        for name in dict.fromkeys(name for name, _ in servers):
-            variants = [variant for variant in servers if variant[0] == name]
-            peers[name] = Result(
-                min(times[variant] for variant in variants),
-                min(servers[variant].peak_memory() for variant in variants),
-                min(servers[variant].first_loss_seconds for variant in variants),
-                servers[variants[0]].facts["version"],
+        peers = {
+            name: Result(
+                min(times[variant] for variant in variants if variant in times),
+                min(server.peak_memory() for server in variants.values()),
+                min(server.first_loss_seconds for server in variants.values()),
+                next(iter(variants.values())).facts["version"],
             )
+            for name, variants in families.items()
+        }
     ready, first_loss = (
         statistics.median(ferry.training_seconds(steps) for _ in range(schedule.rounds))
         for steps in (0, 1)
