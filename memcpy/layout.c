@@ -7,10 +7,6 @@ static size_t add_sizes(size_t a, size_t b) {
     return a > SIZE_MAX - b ? SIZE_MAX : a + b;
 }
 
-static size_t larger(size_t a, size_t b) {
-    return a > b ? a : b;
-}
-
 static size_t aligned_size(const plan *plan, size_t size) {
     return add_sizes(size, plan->alignment - 1) & ~(plan->alignment - 1);
 }

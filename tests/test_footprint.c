@@ -1,5 +1,6 @@
 /* The built-in models' arenas, against the most bytes that are ever alive together. */
 #include "executor/executor.h"
+#include "memcpy/arena.h"
 #include "tests/support/nets.h"
 
 #include <stdlib.h>
@@ -71,7 +72,20 @@ START_TEST(an_arena_is_within_a_tenth_of_the_live_bytes) {
 }
 END_TEST
 
+/* Largest first gives 13: both of 5 start at 0, and the two of 4 then overlap each other in time.
+ */
+START_TEST(other_orders_are_tried) {
+    arena_block blocks[] = {{0, 0, 5, 0, 0}, {0, 1, 4, 1, 0}, {1, 2, 4, 2, 0}, {2, 2, 5, 3, 0}};
+    zone zone = {0};
+    size_t size = 0;
+    ck_assert(arena_pack(blocks, COUNT_OF(blocks), &zone, &size));
+    ck_assert_uint_eq(size, 9);
+    zone_release(&zone);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, other_orders_are_tried);
     tcase_add_loop_test(tests, an_arena_is_within_a_tenth_of_the_live_bytes, 0,
                         (int)list_length((const void *)builtin_models));
 }
