@@ -15,7 +15,7 @@ enum {
     MAX_THREADS = 1024,
     CACHE_LINE = 64,
     SPINS_BETWEEN_CLOCK_READS = 64,
-    /* A waiting thread spins for the first, then offers its core, and sleeps after the second. That
+    /* A waiting worker spins for the first, then offers its core, and sleeps after the second. That
      * covers the gaps inside a step, where a wake-up would cost more than many kernels do. */
     SPIN_NANOSECONDS = 50000,
     AWAKE_NANOSECONDS = 500000,
@@ -66,6 +66,9 @@ static void relax(void) {
 }
 
 static bool spin_until(bool (*ready)(lane *), lane *lane) {
+    /* A busy neighbour keeps an offered core for a whole time slice. Others take over a worker's
+     * tasks meanwhile, but nobody can take over from the caller. */
+    bool is_worker = lane != lane->pool->lanes;
     uint64_t start = 0;
     for (;;) {
         bool crowded = lane->pool->crowded;
@@ -80,7 +83,7 @@ static bool spin_until(bool (*ready)(lane *), lane *lane) {
         if (now - start > AWAKE_NANOSECONDS) {
             return false;
         }
-        if (crowded || now - start > SPIN_NANOSECONDS) {
+        if (crowded || (is_worker && now - start > SPIN_NANOSECONDS)) {
             sched_yield();
         }
     }
