@@ -16,9 +16,18 @@ bool shape_broadcast(const ferry_shape *a, const ferry_shape *b, ferry_shape *re
 /* "[64, 784]". */
 phrase shape_phrase(const ferry_shape *shape);
 
-/* `alignment` is a power of two. */
+/* These stop at SIZE_MAX, which no memory has. In 32 bits, a few large tensors reach it. */
+static inline size_t add_sizes(size_t a, size_t b) {
+    return a > SIZE_MAX - b ? SIZE_MAX : a + b;
+}
+
+static inline size_t multiply_size(size_t size, uint64_t count) {
+    return __builtin_mul_overflow(size, count, &size) ? SIZE_MAX : size;
+}
+
+/* `alignment` is a power of two. A size near SIZE_MAX stays near it. */
 static inline size_t align_up(size_t size, size_t alignment) {
-    return (size + alignment - 1) & ~(alignment - 1);
+    return add_sizes(size, alignment - 1) & ~(alignment - 1);
 }
 
 /* Row-major, at the start of buffer 0. The shape has passed shape_checked_size. */

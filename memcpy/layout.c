@@ -3,12 +3,8 @@
 #include "memcpy/plan.h"
 #include "memcpy/readers.h"
 
-static size_t add_sizes(size_t a, size_t b) {
-    return a > SIZE_MAX - b ? SIZE_MAX : a + b;
-}
-
 static size_t aligned_size(const plan *plan, size_t size) {
-    return add_sizes(size, plan->alignment - 1) & ~(plan->alignment - 1);
+    return align_up(size, plan->alignment);
 }
 
 /* ---- Slots ---- */

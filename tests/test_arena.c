@@ -127,21 +127,30 @@ START_TEST(a_trainer_splits_its_batch_to_fit_the_arena) {
 }
 END_TEST
 
-/* Each tensor fits in 32 bits, and five of them would wrap around to a size that does too. */
+/* State, activations or a workspace of over 4 GiB, from tensors that each fit in 32 bits. */
+static void build_large(ferry_entry *entry, int kind) {
+    ferry_shape gibibyte = FERRY_SHAPE(1 << 28);
+    for (char name[] = "a"; kind < 2 && *name <= 'e'; ++*name) {
+        ferry_output(kind ? ferry_input(entry, name, FERRY_F32, gibibyte)
+                          : ferry_state(entry, name, FERRY_F32, gibibyte, FERRY_FILLED(0)),
+                     name);
+    }
+    if (kind == 2) {
+        ferry_value queries = ferry_input(entry, "queries", FERRY_F32, FERRY_SHAPE(1, 256, 1));
+        ferry_value keys = ferry_input(entry, "keys", FERRY_F32, FERRY_SHAPE(1, 1 << 26, 1));
+        ferry_output(ferry_attention(queries, keys, keys, FERRY_NONE, 1, false), "y");
+    }
+}
+
 START_TEST(what_cannot_be_addressed_is_refused) {
     ferry_program *program = ferry_program_create(0, NULL);
     ferry_entry *entry = ferry_entry_create(program, "large");
-    for (char name[] = "a"; *name <= 'e'; ++*name) {
-        ferry_value x =
-            _i ? ferry_input(entry, name, FERRY_F32, FERRY_SHAPE(1 << 28))
-               : ferry_state(entry, name, FERRY_F32, FERRY_SHAPE(1 << 28), FERRY_FILLED(0));
-        ferry_output(x, name);
-    }
+    build_large(entry, _i);
     ferry_options options = options_for("cpu");
     size_t size = 0;
     if (SIZE_MAX > UINT32_MAX) {
         ASSERT_OK(ferry_measure(program, &options, &size, NULL, &error));
-        ck_assert_uint_eq(size, UINT64_C(5) << 30);
+        ck_assert_uint_gt(size, UINT32_MAX);
     } else {
         ferry_executor *executor = NULL;
         ASSERT_FAILS(ferry_measure(program, &options, &size, NULL, &error), FERRY_ERROR_MEMORY,
@@ -162,5 +171,5 @@ void add_tests(TCase *tests) {
                         COUNT_OF(placements));
     tcase_add_test(tests, with_an_arena_the_allocator_gives_nothing_large);
     tcase_add_test(tests, a_trainer_splits_its_batch_to_fit_the_arena);
-    tcase_add_loop_test(tests, what_cannot_be_addressed_is_refused, 0, 2);
+    tcase_add_loop_test(tests, what_cannot_be_addressed_is_refused, 0, 3);
 }

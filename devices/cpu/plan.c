@@ -13,8 +13,8 @@ void plan_step(cpu_planner *planner, cpu_function run, size_t tasks, const void 
 
 scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats) {
     scratch room = {planner->scratch_size,
-                    align_up((size_t)floats * sizeof(float), HEAP_ALIGNMENT)};
-    planner->scratch_size += parts * room.stride;
+                    align_up(multiply_size(sizeof(float), (uint64_t)floats), HEAP_ALIGNMENT)};
+    planner->scratch_size = add_sizes(room.offset, multiply_size(room.stride, parts));
     return room;
 }
 

@@ -85,7 +85,7 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
     *made = (ferry_host_kernel){zone,         region,     planner.steps.items, planner.steps.count,
                                 list.offsets, list.hosts, list.size,           buffers};
     *kernel = made;
-    *workspace_size = list.size + scratch_size;
+    *workspace_size = add_sizes(list.size, scratch_size);
     return FERRY_OK;
 }
 

@@ -209,14 +209,15 @@ static void place_in_first_gap(layout *layout, int32_t buffer) {
     size_t size = padded_size(layout, buffer);
     size_t offset = 0;
     size_t at = 0;
-    for (; at < layout->live_count && offset + size > offsets[layout->live[at]]; at++) {
-        offset = offsets[layout->live[at]] + padded_size(layout, layout->live[at]);
+    for (; at < layout->live_count && add_sizes(offset, size) > offsets[layout->live[at]]; at++) {
+        offset = add_sizes(offsets[layout->live[at]], padded_size(layout, layout->live[at]));
     }
     memmove(&layout->live[at + 1], &layout->live[at],
             (layout->live_count++ - at) * sizeof *layout->live);
     layout->live[at] = buffer;
     offsets[buffer] = offset;
-    layout->list->size = offset + size > layout->list->size ? offset + size : layout->list->size;
+    size_t end = add_sizes(offset, size);
+    layout->list->size = end > layout->list->size ? end : layout->list->size;
 }
 
 static bool is_stored(const layout *layout, int32_t buffer, int32_t stage) {

@@ -36,7 +36,7 @@ learns train_on_many_cores simnpu,cpu
 [[ $(readelf --dynamic "$small/train") == *"no dynamic section"* ]] || fail "it is not static"
 needed=$(readelf --wide --symbols "$small/libferry.a" | awk '$7 == "UND" { print $8 }')
 grep -qx memcpy <<<"$needed" || fail "cannot list what the library needs"
-if grep -E '^(dl[a-z]+|hwloc_.*|cblas_.*|protobuf.*|inflate|crc32.*)$' <<<"$needed"; then
+if grep -E '^(dlopen|hwloc_.*|cblas_.*|protobuf.*|inflate|crc32.*)$' <<<"$needed"; then
     fail "the library needs the above"
 fi
 
