@@ -35,21 +35,3 @@ $(BLAS_OBJECTS): $(BUILD)/objects/blas-$(BLAS).stamp
 $(BUILD)/objects/blas-$(BLAS).stamp: $(if $(wildcard $(BUILD)/objects/blas-$(BLAS).stamp),,blas-changed)
 	@mkdir -p $(@D) && rm -f $(@D)/blas-*.stamp && touch $@
 .PHONY: blas-changed
-
-# `make test-neon` runs the NEON kernels under emulation. On an Arm machine `make test` runs them.
-NEON_CC ?= aarch64-linux-gnu-gcc
-NEON_EMULATOR ?= qemu-aarch64
-NEON_SOURCES := tests/neon/main.c tests/support/trial.c tests/support/kernel_trials.c \
-	$(filter-out base/thread%.c base/topology.c devices/cpu/runtime.c devices/cpu/driver.c, \
-	$(call sources_in,base kernels graph devices/cpu))
-
-.PHONY: test-neon
-test-neon:
-	@tools/packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libuv1-dev
-	@$(MAKE) --no-print-directory CC=$(NEON_CC) BUILD=$(BUILD)/neon BLAS=none SANITIZE= \
-		$(BUILD)/neon/kernel_trials
-	@$(NEON_EMULATOR) $(BUILD)/neon/kernel_trials
-
-$(BUILD)/kernel_trials: $(call objects_of,$(NEON_SOURCES))
-	@echo "  LINK $@"
-	@$(LINK) -static $^ -ldl -lm -o $@

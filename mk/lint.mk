@@ -21,7 +21,7 @@ tidy/%: % $$(GENERATED_OBJECTS)
 		-fno-caret-diagnostics
 
 lint-shell:
-	shellcheck --external-sources .ci/run tools/packages $(call source_files,*.sh)
+	shellcheck --external-sources .ci/run tools/packages tools/sysroot $(call source_files,*.sh)
 
 LINTERS := $(BUILD)/linters
 

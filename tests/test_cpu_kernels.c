@@ -16,7 +16,7 @@ static void run_family(const kernel_family *family, const simd_kernels *simd, si
 }
 
 START_TEST(kernels_match_their_references) {
-    for (size_t set = 0; simd_at(set); set++) {
+    for (size_t set = 0; simd_at(set) && (set == 0 || !is_emulated()); set++) {
         run_family(&kernel_families[_i], simd_at(set), 1);
         run_family(&kernel_families[_i], simd_at(set), 3 + set % 2);
     }

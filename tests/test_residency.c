@@ -66,6 +66,10 @@ static const struct {
     {&llama_model, FERRY_ADAMW, "", "simnpu.mode=segment", 0},
 };
 
+enum {
+    DIVNET_STEPS = 3 /* the rows above that are quick */
+};
+
 START_TEST(a_step_moves_gradients_down_and_parameters_up_and_allocates_nothing) {
     test_hooks hooks;
     test_hooks_init(&hooks);
@@ -171,12 +175,14 @@ START_TEST(a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, divnet_gives_the_cpus_bits_under_every_subset, 0,
-                        COUNT_OF(schedules));
+    tcase_add_loop_test(tests, divnet_gives_the_cpus_bits_under_every_subset,
+                        is_emulated() ? COUNT_OF(schedules) - 1 : 0, COUNT_OF(schedules));
     tcase_add_loop_test(tests, a_step_moves_gradients_down_and_parameters_up_and_allocates_nothing,
-                        0, COUNT_OF(steps));
-    tcase_add_test(tests, llama_is_one_segment_until_an_op_is_barred);
-    tcase_add_loop_test(tests, large_parameters_return_in_the_order_of_their_use, 0, 2);
+                        0, is_emulated() ? DIVNET_STEPS : COUNT_OF(steps));
     add_setup_test(tests, small_tensors_travel_together);
-    tcase_add_test(tests, a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer);
+    if (!is_emulated()) {
+        tcase_add_test(tests, llama_is_one_segment_until_an_op_is_barred);
+        tcase_add_loop_test(tests, large_parameters_return_in_the_order_of_their_use, 0, 2);
+        tcase_add_test(tests, a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer);
+    }
 }

@@ -31,6 +31,10 @@ void test_hooks_init(test_hooks *hooks) {
                                                .free = counted_free, .log = keep_message)};
 }
 
+bool is_emulated(void) {
+    return getenv("EMULATOR") != NULL;
+}
+
 int main(int argc, char **argv) {
     unsetenv("CUSTOM_DEVICE_BLACK_LIST");
     unsetenv("FERRY_PLUGIN_PATH");

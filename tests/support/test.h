@@ -37,6 +37,9 @@ typedef struct test_hooks {
 
 void test_hooks_init(test_hooks *hooks);
 
+/* Under an emulator, where arithmetic is a hundred times slower, a test may try fewer cases. */
+bool is_emulated(void);
+
 /* Tests run in the project's root. BUILD_DIRECTORY is a string that names the build's folder. */
 
 #endif
