@@ -1,19 +1,20 @@
 # make small        $(BUILD)/small/libferry.a, and examples/train.c linked statically against it
 # make test-small   runs that under a data limit, and checks the sizes
 #
-# It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, hwloc or
-# dlopen. LINKED_PLUGINS names the folders of the plugins to link in.
+# It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, AVX-512, hwloc
+# or dlopen. LINKED_PLUGINS names the folders of the plugins to link in.
 
 LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
 BARE_SOURCES := $(wildcard base/bare/*.c)
-SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% devices/cpu/blas.c \
-	$(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
+REBUILT_SOURCES := devices/cpu/blas.c kernels/cpu/simd.c
+SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% %/avx512.c \
+	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
 	$(PKG_CONFIG) --static --libs libuv) -lm
 
-# Objects that differ from the usual build's: those of linked plugins, and blas.c without OpenBLAS.
+# Objects that differ from the usual build's: those of linked plugins, and of REBUILT_SOURCES.
 linked_objects_of = $(call objects_of,$(addprefix linked/,$(1)))
 
 $(BUILD)/objects/linked/%.o: %.c
@@ -21,6 +22,8 @@ $(BUILD)/objects/linked/%.o: %.c
 	@echo "  CC   $<"
 	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ \
 		$(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
+
+$(call linked_objects_of,kernels/cpu/simd.c): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
 
 # A plugin as one object with no global symbol, so that its inner names clash with nothing.
 $(BUILD)/objects/linked/%.plugin: LINK_AS = ferry_linked_plugin
@@ -33,7 +36,7 @@ $(BUILD)/objects/linked/%.plugin: $$(call linked_objects_of,$$(call sources_in,$
 small: $(SMALL)/train
 small test-small: LIBRARIES := libuv
 
-$(SMALL)/libferry.a: $(call objects_of,$(SMALL_SOURCES)) $(call linked_objects_of,devices/cpu/blas.c) \
+$(SMALL)/libferry.a: $(call objects_of,$(SMALL_SOURCES)) $(call linked_objects_of,$(REBUILT_SOURCES)) \
 		$(LINKED_PLUGINS:%=$(BUILD)/objects/linked/%.plugin) linked-plugins-may-change
 	@mkdir -p $(@D)
 	@echo "  AR   $@"
