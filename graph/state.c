@@ -154,13 +154,13 @@ typedef struct filling {
     ferry_type type;
     uint64_t key;
     char *data;
-    size_t size;
+    size_t count;
     float_mode mode; /* the caller's, so that no bit depends on the thread */
 } filling;
 
 enum {
     CACHED_BYTES = 1 << 14,
-    TASK_BYTES = 2 << 20 /* a huge page, so that threads seldom wait for the same fault */
+    TASK_ELEMENTS = 1 << 19 /* a huge page of floats, so threads seldom wait for the same fault */
 };
 
 static void fill_constant(const filling *filling, char *data, size_t size) {
@@ -191,15 +191,15 @@ static void fill_random(filling filling, size_t first, size_t end) {
 
 static void fill_part(void *context, size_t task) {
     const filling *filling = context;
-    size_t start = task * TASK_BYTES;
-    size_t size = filling->size - start < TASK_BYTES ? filling->size - start : TASK_BYTES;
+    size_t first = task * TASK_ELEMENTS;
+    size_t count = filling->count - first < TASK_ELEMENTS ? filling->count - first : TASK_ELEMENTS;
     float_mode own = float_mode_get();
     float_mode_set(filling->mode);
     if (filling->initializer.kind == FERRY_INITIALIZER_CONSTANT) {
-        fill_constant(filling, filling->data + start, size);
-    } else {
         size_t element = ferry_type_size(filling->type);
-        fill_random(*filling, start / element, (start + size) / element);
+        fill_constant(filling, filling->data + first * element, count * element);
+    } else {
+        fill_random(*filling, first, first + count);
     }
     float_mode_set(own);
 }
@@ -215,7 +215,8 @@ void state_initialize(const ferry_state_info *info, const ferry_initializer *ini
                        .type = pairs ? FERRY_F32 : info->type,
                        .key = random_key(seed, info->name),
                        .data = data,
-                       .size = info->size,
+                       .count = (size_t)ferry_shape_count(&info->shape) * (pairs ? 2 : 1),
                        .mode = float_mode_get()};
-    host->parallel_for(host, (info->size + TASK_BYTES - 1) / TASK_BYTES, fill_part, &filling);
+    host->parallel_for(host, (filling.count + TASK_ELEMENTS - 1) / TASK_ELEMENTS, fill_part,
+                       &filling);
 }

@@ -7,7 +7,7 @@
 
 enum {
     SEED = 7,
-    BYTES = (2 << 20) + 4099 * 8 /* a whole part, and a short one */
+    COUNT = (1 << 19) + 4099 /* a whole part, and a short one */
 };
 
 static const struct {
@@ -22,31 +22,32 @@ static const struct {
 
 static void fill_one_by_one(ferry_type type, ferry_initializer given, void *data) {
     bool constant = given.kind == FERRY_INITIALIZER_CONSTANT;
-    type = type == FERRY_C64 && !constant ? FERRY_F32 : type;
+    bool pairs = type == FERRY_C64 && !constant;
     uint64_t key = random_key(SEED, "w");
-    for (size_t at = 0; at < BYTES / ferry_type_size(type); at++) {
+    for (size_t at = 0; at < (pairs ? 2U : 1U) * (size_t)COUNT; at++) {
         double draw = given.kind == FERRY_INITIALIZER_NORMAL
                           ? given.second * random_normal(key, at)
                           : (given.second - given.first) * random_uniform(key, at);
-        element_set_real(type, data, (int64_t)at, given.first + (constant ? 0 : draw));
+        element_set_real(pairs ? FERRY_F32 : type, data, (int64_t)at,
+                         given.first + (constant ? 0 : draw));
     }
 }
 
 START_TEST(each_element_depends_on_its_index_alone) {
     ferry_type type = cases[_i].type;
     ferry_program *program = ferry_program_create(SEED, NULL);
-    ferry_shape shape = FERRY_SHAPE((int64_t)(BYTES / ferry_type_size(type)));
+    size_t size = COUNT * ferry_type_size(type);
     ferry_entry *entry = ferry_entry_create(program, "run");
-    ferry_output(ferry_state(entry, "w", type, shape, cases[_i].initializer), "y");
+    ferry_output(ferry_state(entry, "w", type, FERRY_SHAPE(COUNT), cases[_i].initializer), "y");
     ferry_executor *executor = NULL;
     ASSERT_OK(
         ferry_compile(program, &FERRY_OPTIONS(.devices = "cpu", .threads = 3), &executor, &error));
-    void *got = malloc(BYTES);
-    void *expected = malloc(BYTES);
+    void *got = calloc(COUNT, sizeof(double));
+    void *expected = calloc(COUNT, sizeof(double));
     ck_assert(got && expected);
-    ASSERT_OK(ferry_read_state(executor, "w", got, BYTES, &error));
+    ASSERT_OK(ferry_read_state(executor, "w", got, size, &error));
     fill_one_by_one(type, cases[_i].initializer, expected);
-    ck_assert(memcmp(got, expected, BYTES) == 0);
+    ck_assert(memcmp(got, expected, size) == 0);
     free(got);
     free(expected);
     ferry_executor_destroy(executor);
