@@ -168,6 +168,29 @@ static void any_two_placements_match_one_process(ferry_ranks *ranks) {
     }
 }
 
+/* Rank 1 has the second input ready first, since its CPU computes it. */
+static void all_reduces_keep_their_order_whatever_is_ready_first(ferry_ranks *ranks) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "two");
+    ferry_distribute(entry, ranks, 1, ferry_ranks_count(ranks));
+    ferry_value x = ferry_input(entry, "x", FERRY_F32, FERRY_SCALAR);
+    ferry_output(ferry_all_reduce(ferry_relu(x), "first"), "first");
+    ferry_output(ferry_all_reduce(ferry_neg(x), "second"), "second");
+    ferry_options options =
+        FERRY_OPTIONS(.devices = ferry_ranks_index(ranks) == 1 ? "simnpu,cpu" : "cpu",
+                      .black_list = "neg");
+    ferry_executor *executor = NULL;
+    REQUIRE_OK(ferry_compile(program, &options, &executor, &error));
+    float means[2];
+    ferry_fetch fetches[] = {{"first", &means[0], sizeof *means},
+                             {"second", &means[1], sizeof *means}};
+    REQUIRE_OK(ferry_run(executor, "two", &(ferry_feed){"x", &(float){3}, sizeof(float)}, 1,
+                         fetches, 2, &error));
+    REQUIRE(distance(means, (float[]){3, -3}, 2) < 1e-6F);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+
 static void rows_decide_a_ranks_weight(ferry_ranks *ranks) {
     outcome alone = train(plain_loop(NULL));
     int index = ferry_ranks_index(ranks);
@@ -538,6 +561,7 @@ int main(int count, char **words) {
     REQUIRE_OK(ferry_ranks_join(&hooks, &ranks, &error));
     REQUIRE(ferry_ranks_count(ranks) > 1);
     any_two_placements_match_one_process(ranks);
+    all_reduces_keep_their_order_whatever_is_ready_first(ranks);
     rows_decide_a_ranks_weight(ranks);
     an_overflow_on_one_rank_skips_the_step_on_all(ranks);
     ranks_drop_different_elements(ranks);
