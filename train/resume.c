@@ -39,9 +39,11 @@ ferry_status dataset_identify(const dataset *data, zone *zone, const char **iden
 }
 
 ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error) {
-    return trainer->data_identity ? FERRY_OK
-                                  : dataset_identify(&trainer->training.data, &trainer->zone,
-                                                     &trainer->data_identity, error);
+    if (!trainer->data_identity) {
+        TRY(dataset_identify(&trainer->training.data, &trainer->zone, &trainer->data_identity,
+                             error));
+    }
+    return trainer->data_identity ? FERRY_OK : FAIL_MEMORY(error);
 }
 
 /* A sum, so that the order in which variables are declared plays no part. */

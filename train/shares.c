@@ -10,7 +10,7 @@ share share_of(const ferry_ranks *ranks, int64_t rows, int64_t batch) {
     /* Batch norm needs two rows, so a short batch is not spread as thinly as it could be. */
     int64_t fewest = least(batch >= 2 * count ? 2 : 1, rows);
     int64_t busy = fewest ? least(rows / fewest, count) : 0;
-    if (index >= busy) {
+    if (busy < 1 || index >= busy) {
         return (share){0, fewest, 0};
     }
     int64_t own = rows / busy + (index < rows % busy);

@@ -1,5 +1,13 @@
-/* The exchanges that the caller waits for. */
+/* A rank's place among the others, and the exchanges that it waits for. */
 #include "devices/ranks/ranks.h"
+
+int ferry_ranks_index(const ferry_ranks *ranks) {
+    return ranks ? ranks->queue.protocol.place.index : 0;
+}
+
+int ferry_ranks_count(const ferry_ranks *ranks) {
+    return ranks ? ranks->queue.protocol.place.count : 1;
+}
 
 static ferry_status exchange_now(ferry_ranks *ranks, exchange exchange, ferry_error *error) {
     if (!ranks) {

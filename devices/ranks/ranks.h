@@ -1,4 +1,4 @@
-/* A ferry_ranks from the inside. */
+/* A ferry_ranks from the inside. train/ranks.c makes it. */
 #ifndef FERRY_DEVICES_RANKS_RANKS_H
 #define FERRY_DEVICES_RANKS_RANKS_H
 

@@ -79,6 +79,7 @@ static void compile(loop *loop) {
     ferry_output(ferry_all_reduce(loss, "loss"), "loss");
     ferry_minimize(loss, &loop->optimizer);
     REQUIRE_OK(ferry_compile(program, &loop->options, &loop->executor, &error));
+    REQUIRE(loop->executor != NULL);
     ferry_program_destroy(program);
 }
 

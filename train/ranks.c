@@ -112,14 +112,6 @@ void ferry_ranks_leave(ferry_ranks *ranks) {
     release(ranks);
 }
 
-int ferry_ranks_index(const ferry_ranks *ranks) {
-    return ranks ? ranks->queue.protocol.place.index : 0;
-}
-
-int ferry_ranks_count(const ferry_ranks *ranks) {
-    return ranks ? ranks->queue.protocol.place.count : 1;
-}
-
 /* ---- Programs ---- */
 
 void ferry_distribute(ferry_entry *entry, ferry_ranks *ranks, int64_t rows, int64_t batch) {
