@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <uv.h>
 
 /* The most that one call moves. libuv counts it in an int. */
@@ -43,9 +44,10 @@ int file_write_all(int descriptor, const void *data, size_t size) {
     return 0;
 }
 
+/* uv_fs_close goes around the C library, so ThreadSanitizer would take another thread's next use of
+ * the number for a race. An interrupted close has closed the file. */
 int file_close(int descriptor) {
-    uv_fs_t request;
-    return uv_fs_close(NULL, &request, descriptor, NULL);
+    return close(descriptor) == 0 || errno == EINTR ? 0 : uv_translate_sys_error(errno);
 }
 
 static ferry_status drain_pipe(const source *pipe, spool *spool, ferry_error *error) {

@@ -5,6 +5,3 @@ SOAK_STEPS ?= 1000000
 .PHONY: soak
 soak: $(BUILD)/test_soak $(BUILD)/ferry-plugins/simnpu.so
 	@SOAK_STEPS=$(SOAK_STEPS) $<
-
-test-guest: export LOCPATH := $(abspath $(BUILD))/locales
-test-guest: $(BUILD)/locales/de_DE.UTF-8

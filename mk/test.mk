@@ -21,13 +21,15 @@ $(BUILD)/broken-plugins/%.so: tests/plugins/broken.c include/ferry/plugin.h
 
 test-devices: $(patsubst %,$(BUILD)/broken-plugins/%.so,no_entry undefined_symbol newer_abi)
 
+$(BUILD)/test_checkpoints: TEST_LDFLAGS += -Wl,--wrap=close
+
 # A locale with a decimal comma. Where it cannot be made, the test that needs it says so.
 $(BUILD)/locales/de_DE.UTF-8:
 	@mkdir -p $(@D)
 	-@localedef --inputfile de_DE --charmap UTF-8 $@
 
-test-csv: export LOCPATH := $(abspath $(BUILD))/locales
-test-csv: $(BUILD)/locales/de_DE.UTF-8
+test-csv test-guest: export LOCPATH := $(abspath $(BUILD))/locales
+test-csv test-guest: $(BUILD)/locales/de_DE.UTF-8
 
 $(TEST_PROGRAMS:%=test-%): test-%: $(BUILD)/test_% $(PLUGINS)
 	@$<

@@ -1,4 +1,5 @@
 /* Running in the caller's memory, and programs that no memory could hold. */
+#include "devices/cpu/plan.h"
 #include "tests/support/nets.h"
 
 #include <stdio.h>
@@ -127,25 +128,16 @@ START_TEST(a_trainer_splits_its_batch_to_fit_the_arena) {
 }
 END_TEST
 
-/* State, activations or a workspace of over 4 GiB, from tensors that each fit in 32 bits. */
-static void build_large(ferry_entry *entry, int kind) {
-    ferry_shape gibibyte = FERRY_SHAPE(1 << 28);
-    for (char name[] = "a"; kind < 2 && *name <= 'e'; ++*name) {
-        ferry_output(kind ? ferry_input(entry, name, FERRY_F32, gibibyte)
-                          : ferry_state(entry, name, FERRY_F32, gibibyte, FERRY_FILLED(0)),
-                     name);
-    }
-    if (kind == 2) {
-        ferry_value queries = ferry_input(entry, "queries", FERRY_F32, FERRY_SHAPE(1, 256, 1));
-        ferry_value keys = ferry_input(entry, "keys", FERRY_F32, FERRY_SHAPE(1, 1 << 26, 1));
-        ferry_output(ferry_attention(queries, keys, keys, FERRY_NONE, 1, false), "y");
-    }
-}
-
+/* Each tensor fits in 32 bits, and five of them would wrap around to a size that does too. */
 START_TEST(what_cannot_be_addressed_is_refused) {
     ferry_program *program = ferry_program_create(0, NULL);
     ferry_entry *entry = ferry_entry_create(program, "large");
-    build_large(entry, _i);
+    ferry_shape gibibyte = FERRY_SHAPE(1 << 28);
+    for (char name[] = "a"; *name <= 'e'; ++*name) {
+        ferry_output(_i ? ferry_input(entry, name, FERRY_F32, gibibyte)
+                        : ferry_state(entry, name, FERRY_F32, gibibyte, FERRY_FILLED(0)),
+                     name);
+    }
     ferry_options options = options_for("cpu");
     size_t size = 0;
     if (SIZE_MAX > UINT32_MAX) {
@@ -166,10 +158,26 @@ START_TEST(what_cannot_be_addressed_is_refused) {
 }
 END_TEST
 
+START_TEST(a_workspace_never_wraps_around) {
+    int64_t quarter = (int64_t)(SIZE_MAX / 4 / sizeof(float) + 1);
+    cpu_planner long_part = {0};
+    cpu_planner many_parts = {0};
+    cpu_planner many_arrays = {0};
+    (void)plan_scratch(&long_part, 1, 4 * quarter);
+    (void)plan_scratch(&many_parts, 4, quarter);
+    for (int array = 0; array < 4; array++) {
+        (void)plan_scratch(&many_arrays, 1, quarter);
+    }
+    ck_assert(long_part.scratch_size > PTRDIFF_MAX && many_parts.scratch_size > PTRDIFF_MAX &&
+              many_arrays.scratch_size > PTRDIFF_MAX);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, an_arena_of_the_measured_size_gives_the_same_bits, 0,
                         COUNT_OF(placements));
     tcase_add_test(tests, with_an_arena_the_allocator_gives_nothing_large);
     tcase_add_test(tests, a_trainer_splits_its_batch_to_fit_the_arena);
-    tcase_add_loop_test(tests, what_cannot_be_addressed_is_refused, 0, 3);
+    tcase_add_loop_test(tests, what_cannot_be_addressed_is_refused, 0, 2);
+    tcase_add_test(tests, a_workspace_never_wraps_around);
 }

@@ -3,6 +3,7 @@
 #include "tests/support/test.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <ferry/train.h>
 #include <math.h>
@@ -53,7 +54,6 @@ static void fail_call(int number) {
     }
 
 INTERPOSE(open, (const char *path, int flags, int mode), (path, flags, mode))
-INTERPOSE(close, (uv_file file), (file))
 INTERPOSE(stat, (const char *path), (path))
 INTERPOSE(fstat, (uv_file file), (file))
 INTERPOSE(fchmod, (uv_file file, int mode), (file, mode))
@@ -65,6 +65,18 @@ INTERPOSE(read, (uv_file file, const uv_buf_t bufs[], unsigned nbufs, int64_t of
 /* At most 1,000 bytes at a time, so that writes are short, and a failure can fall between two. */
 INTERPOSE(write, (uv_file file, const uv_buf_t bufs[], unsigned nbufs, int64_t offset),
           (file, &(uv_buf_t){bufs->base, bufs->len < 1000 ? bufs->len : 1000}, nbufs, offset))
+
+/* The linker puts this one in front of the C library's. */
+int real_close(int file) __asm__("__real_close");
+int watched_close(int file) __asm__("__wrap_close");
+
+int watched_close(int file) {
+    if (must_fail("close")) {
+        errno = ENOSPC;
+        return -1;
+    }
+    return real_close(file);
+}
 
 /* ---- A small run with every kind of state ---- */
 
