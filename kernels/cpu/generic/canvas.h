@@ -49,39 +49,55 @@ static void place_rows(const simd_rows *data, const int64_t *places) {
     }
 }
 
-static void spread(const simd_planes *given, const float *source) {
-    simd_planes planes = *given;
-    for (int64_t plane = 0; plane < planes.planes; plane += LANES) {
-        for (int64_t next = 0; next < planes.count; next += LANES) {
-            int64_t at = whole_vector_at(next, planes.count);
-            const float *from = source + plane * planes.stride + at;
-            vec block[LANES];
-            fetch_next_planes(from, planes.stride, next);
-            vec_load_columns(block, from, planes.stride, planes.planes - plane, planes.count);
-            UNROLL for (int index = 0; index < LANES; index++) {
-                if (index < planes.count) {
-                    vec_store(planes.canvas + plane + planes.places[at + index], block[index],
-                              LANES);
-                }
+/* Each takes up to LANES planes, and is `whole` where there are as many and a vector of each. */
+INLINE void spread_group(simd_planes planes, const float *source, const bool whole) {
+    int64_t width = whole ? LANES : planes.count;
+    for (int64_t next = 0; next < planes.count; next += LANES) {
+        int64_t at = whole_vector_at(next, planes.count);
+        vec block[LANES];
+        fetch_next_planes(source + at, planes.stride, next);
+        vec_load_columns(block, source + at, planes.stride, whole ? LANES : planes.planes, width);
+        UNROLL for (int index = 0; index < LANES; index++) {
+            if (index < width) {
+                vec_store(planes.canvas + planes.places[at + index], block[index], LANES);
             }
         }
     }
 }
 
-static void collect(const simd_planes *given, float *result) {
-    simd_planes planes = *given;
-    for (int64_t plane = 0; plane < planes.planes; plane += LANES) {
-        for (int64_t next = 0; next < planes.count; next += LANES) {
-            int64_t at = whole_vector_at(next, planes.count);
-            float *to = result + plane * planes.stride + at;
-            vec block[LANES];
-            fetch_next_planes(to, planes.stride, next);
-            UNROLL for (int index = 0; index < LANES; index++) {
-                int64_t place = planes.places[index < planes.count ? at + index : 0];
-                block[index] = vec_load(planes.canvas + plane + place, LANES);
-            }
-            vec_transpose(block);
-            vec_store_rows(to, planes.stride, block, planes.planes - plane, planes.count);
+INLINE void collect_group(simd_planes planes, float *result, const bool whole) {
+    int64_t width = whole ? LANES : planes.count;
+    for (int64_t next = 0; next < planes.count; next += LANES) {
+        int64_t at = whole_vector_at(next, planes.count);
+        vec block[LANES];
+        fetch_next_planes(result + at, planes.stride, next);
+        UNROLL for (int index = 0; index < LANES; index++) {
+            int64_t place = planes.places[index < width ? at + index : 0];
+            block[index] = vec_load(planes.canvas + place, LANES);
+        }
+        vec_transpose(block);
+        vec_store_rows(result + at, planes.stride, block, whole ? LANES : planes.planes, width);
+    }
+}
+
+static void spread(const simd_planes *planes, const float *source) {
+    for (simd_planes rest = *planes; rest.planes > 0; rest.planes -= LANES, rest.canvas += LANES) {
+        const float *group = source + (planes->planes - rest.planes) * rest.stride;
+        if (rest.planes >= LANES && rest.count >= LANES) {
+            spread_group(rest, group, true);
+        } else {
+            spread_group(rest, group, false);
+        }
+    }
+}
+
+static void collect(const simd_planes *planes, float *result) {
+    for (simd_planes rest = *planes; rest.planes > 0; rest.planes -= LANES, rest.canvas += LANES) {
+        float *group = result + (planes->planes - rest.planes) * rest.stride;
+        if (rest.planes >= LANES && rest.count >= LANES) {
+            collect_group(rest, group, true);
+        } else {
+            collect_group(rest, group, false);
         }
     }
 }
