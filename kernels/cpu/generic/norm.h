@@ -3,6 +3,7 @@
 #ifndef FERRY_KERNELS_CPU_GENERIC_NORM_H
 #define FERRY_KERNELS_CPU_GENERIC_NORM_H
 
+#include "kernels/cpu/generic/canvas.h"
 #include "kernels/cpu/generic/reduce.h"
 
 INLINE float row_mean(const float *x, int64_t length) {
@@ -88,6 +89,19 @@ INLINE vec centred_product(const void *context, int64_t at, int64_t left) {
     return vec_load(pair->a + at, left) * (vec_load(pair->b + at, left) - pair->b_centre);
 }
 
+typedef struct centred_row {
+    const float *x;
+    float mean;
+    int64_t ahead; /* to a later row, which there is time to ask for, since this one is in cache */
+} centred_row;
+
+INLINE vec centred_square(const void *context, int64_t at, int64_t left) {
+    const centred_row *row = context;
+    fetch_lines(row->x, row->ahead + at, 1);
+    vec deviation = vec_load(row->x + at, left) - row->mean;
+    return deviation * deviation;
+}
+
 static void moments(const simd_rows *data, float *deviations) {
     int64_t length = data->length;
     int64_t at_once = at_most(CACHED_LENGTH / length + 1, LANES);
@@ -98,7 +112,7 @@ static void moments(const simd_rows *data, float *deviations) {
         vec folds[LANES];
         for (int64_t row = 0; row < rows; row++, x += length) {
             folds[row] =
-                fold_terms(product_term, &(factor_pair){x, x, means[row], means[row]}, length);
+                fold_terms(centred_square, &(centred_row){x, means[row], at_once * length}, length);
         }
         vec_store(data->result + first, means, rows);
         vec_store(deviations + first, vec_sums(folds, rows), rows);

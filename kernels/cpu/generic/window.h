@@ -5,10 +5,21 @@
 
 #include "kernels/cpu/generic/canvas.h"
 
+enum {
+    LONG_PLANE = 4096 /* beyond this, two blocks and a canvas would crowd the second-level cache */
+};
+
 /* A block reads its planes side by side, in pieces too short for the processor to foresee. So while
- * it is at position `at`, it asks for as much of the next block, in order. */
+ * it is at position `at`, it asks for as much of the next block, in order; or where the planes are
+ * long, for what lies further on in them. */
 INLINE void fetch_next_block(const float *planes, int64_t size, int64_t at) {
-    fetch_lines(planes, (size + at) * LANES, LANES * LANES);
+    if (size <= LONG_PLANE) {
+        fetch_lines(planes, (size + at) * LANES, LANES * LANES);
+    } else if (at % LINE < LANES) {
+        UNROLL for (int64_t plane = 0; plane < LANES; plane++) {
+            fetch_lines(planes, plane * size + at + 8 * LINE, 1);
+        }
+    }
 }
 
 static void window_spread(const simd_window *window, const float *source, const float *divisors) {
