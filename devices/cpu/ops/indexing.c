@@ -31,7 +31,8 @@ typedef struct indices {
 
 static indices indices_of(const cpu_task *task) {
     const indexing_plan *plan = task->plan;
-    return (indices){task, task_input(task, 1), task->node->inputs[1].type, plan->length,
+    const ferry_operand *given = &task->node->inputs[1];
+    return (indices){task, task_data(task, given), given->type, plan->length,
                      plan->from_end ? plan->length : 0};
 }
 
@@ -98,7 +99,8 @@ static void run_slice_sums(const cpu_task *task) {
     span own = task_span(task, plan->outer * plan->length, 1);
     memset(table + own.first * width, 0, (size_t)((own.end - own.first) * width) * sizeof(float));
     for (int64_t outer = own.first / plan->length; outer * plan->length < own.end; outer++) {
-        const float *dy = (const float *)task_input(task, 0) + outer * count * width;
+        const float *dy =
+            (const float *)task_data(task, task->node->inputs) + outer * count * width;
         for (int64_t at = 0; at < count; at++, dy += width) {
             int64_t slice = outer * plan->length + index_at(&indices, at);
             if (slice < own.first || slice >= own.end) {

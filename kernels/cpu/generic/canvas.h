@@ -17,7 +17,7 @@ INLINE void fetch_lines(const float *from, int64_t ahead, const int64_t count) {
  * block asks for the same place in the next planes. */
 INLINE void fetch_next_planes(const float *block, int64_t stride, int64_t at) {
     if (at % LINE < LANES) {
-        UNROLL for (int64_t plane = LANES; plane < 2 * LANES; plane++) {
+        UNROLL for (int64_t plane = LANES; plane < (int64_t)2 * LANES; plane++) {
             fetch_lines(block, plane * stride, 1);
         }
     }

@@ -83,7 +83,7 @@ INLINE void mix_strip(const simd_mixing *mixing, strip *strip, const int vectors
     int64_t row = MIXING_ROWS;
     mix_tile(mixing, strip, 0, MIXING_ROWS, vectors, true);
     /* Seven or eight rows are better made by two short tiles. */
-    for (; rows - row > 2 * SHORT_MIXING_ROWS || rows - row == 5 || rows - row == 6;
+    for (; rows - row > (int64_t)2 * SHORT_MIXING_ROWS || rows - row == 5 || rows - row == 6;
          row += MIXING_ROWS) {
         mix_tile(mixing, strip, at_most(row, rows - MIXING_ROWS), MIXING_ROWS, vectors, false);
     }

@@ -45,7 +45,7 @@ INLINE void load_rows(const simd_stencil *stencil, const float *middle, vec rows
 }
 
 INLINE vec column_sum(const vec rows[STENCIL_SIDE], const vec *taps) {
-    return vec_fma(rows[2], taps[2 * STENCIL_SIDE],
+    return vec_fma(rows[2], taps[STENCIL_TAPS - STENCIL_SIDE],
                    vec_fma(rows[1], taps[STENCIL_SIDE], rows[0] * taps[0]));
 }
 

@@ -6,6 +6,7 @@
 #include "kernels/cpu/generic/canvas.h"
 
 enum {
+    FETCH_DISTANCE = 8 * LINE,
     LONG_PLANE = 4096 /* beyond this, two blocks and a canvas would crowd the second-level cache */
 };
 
@@ -14,10 +15,10 @@ enum {
  * long, for what lies further on in them. */
 INLINE void fetch_next_block(const float *planes, int64_t size, int64_t at) {
     if (size <= LONG_PLANE) {
-        fetch_lines(planes, (size + at) * LANES, LANES * LANES);
+        fetch_lines(planes, (size + at) * LANES, (int64_t)LANES * LANES);
     } else if (at % LINE < LANES) {
         UNROLL for (int64_t plane = 0; plane < LANES; plane++) {
-            fetch_lines(planes, plane * size + at + 8 * LINE, 1);
+            fetch_lines(planes, plane * size + at + FETCH_DISTANCE, 1);
         }
     }
 }
@@ -144,7 +145,7 @@ static void window_max_gradient(const simd_window *window, const simd_sources *s
     int64_t stride = (size + LANES - 1) / LANES * LANES;
     for (int64_t at = 0; at < size; at += LANES) {
         vec block[LANES];
-        fetch_lines(dy, at * LANES, LANES * LANES);
+        fetch_lines(dy, at * LANES, (int64_t)LANES * LANES);
         for (int index = 0; index < LANES; index += RACING_WINDOWS) {
             find_winners(window, sources, at + index, block + index);
         }

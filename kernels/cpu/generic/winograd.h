@@ -168,7 +168,7 @@ static void transform_filters(const winograd_filters *given, const float *weight
             const float *from =
                 weights + channel * filters.channel_stride + row * filters.row_stride;
             if (filters.channel_stride == FILTER_TAPS) {
-                fetch_lines(from, FILTERS_AHEAD * filters.row_stride, LANES * FILTER_TAPS);
+                fetch_lines(from, FILTERS_AHEAD * filters.row_stride, (int64_t)LANES * FILTER_TAPS);
             }
             UNROLL for (int first = 0; first < FILTER_TAPS; first += LANES) {
                 vec block[LANES];
@@ -194,7 +194,8 @@ static void restore_filters(const winograd_filters *given, float *weights, bool 
             float *to = weights + channel * filters.channel_stride + first * FILTER_TAPS;
             int64_t channels = at_most(filters.channels - channel, LANES);
             for (int64_t row = 0; row < rows; row++) {
-                square filter = {(float *)&taps[row * FILTER_TAPS], WINOGRAD_TAPS * LANES, LANES};
+                square filter = {(float *)&taps[row * FILTER_TAPS], (int64_t)WINOGRAD_TAPS * LANES,
+                                 LANES};
                 map_square(points_to_filter, filter, WINOGRAD_TAPS,
                            points_of(&filters.spectrum, first + row, channel), WINOGRAD_PATCH,
                            NULL);
@@ -229,7 +230,7 @@ INLINE void multiply_band_tile(const winograd_product *product, const float *a, 
     for (int64_t left = product->depth; left > 0; left -= BAND, a += product->a_band_stride) {
         const float *end = b + (turned ? left : at_most(left, BAND)) * BAND;
         if (!turned) {
-            fetch_lines(a, rows * BAND, rows * BAND);
+            fetch_lines(a, (int64_t)rows * BAND, (int64_t)rows * BAND);
         }
         _Pragma("GCC unroll 2") for (const float *factors = a; b < end;
                                      b += BAND, factors += turned ? BAND : 1) {
@@ -261,12 +262,13 @@ INLINE void multiply_band_tile(const winograd_product *product, const float *a, 
 
 INLINE void multiply_band_rows(const winograd_product *product, const float *a, const float *b,
                                float *c, int64_t rows, const int vectors, const bool turned) {
-    const int64_t step = turned ? ROW_UNIT : ROW_UNIT * BAND;
+    const int64_t unit = (int64_t)ROW_UNIT * BAND;
+    const int64_t step = turned ? ROW_UNIT : unit;
     int64_t units = (rows + ROW_UNIT - 1) / ROW_UNIT;
-    for (; units >= 3 && units != 4; units -= 3, a += 3 * step, c += 3 * ROW_UNIT * BAND) {
+    for (; units >= 3 && units != 4; units -= 3, a += 3 * step, c += 3 * unit) {
         multiply_band_tile(product, a, b, c, 3 * ROW_UNIT, vectors, turned);
     }
-    for (; units >= 2; units -= 2, a += 2 * step, c += 2 * ROW_UNIT * BAND) {
+    for (; units >= 2; units -= 2, a += 2 * step, c += 2 * unit) {
         multiply_band_tile(product, a, b, c, 2 * ROW_UNIT, vectors, turned);
     }
     if (units) {

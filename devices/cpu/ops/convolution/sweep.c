@@ -122,7 +122,7 @@ static void run_sweep(const cpu_task *task) {
 /* `phases` counts those without taps too. Returns the places, for the caller to fill. */
 static int64_t *lay_out_tiles(cpu_planner *planner, sweep_plan *plan, int64_t phases) {
     const simd_kernels *simd = planner->runtime->simd;
-    int64_t slots = plan->phase_count + (plan->phase_count < phases);
+    int64_t slots = larger(plan->phase_count + (plan->phase_count < phases), 1);
     int64_t rows = smaller(smaller(CHUNK_ROWS, CHUNK_POSITIONS / phases), plan->windows.rows);
     int64_t panels = larger(CHUNK_COLUMNS / slots / simd->gemm_columns, 1);
     plan->chunk_rows = larger(rows / plan->line_cells, 1) * plan->line_cells;

@@ -396,7 +396,7 @@ bool plan_winograd(cpu_planner *planner, const convolution *shape) {
     plan.across = divide_up(plan.out.width, WINOGRAD_TILE);
     plan.strips = shape->images * plan.down;
     plan.canvas_stride = (plan.across * WINOGRAD_TILE + HALO) * plan.band;
-    division division;
+    division division = {0};
     if (!choose_division(planner, &plan, &division)) {
         return false;
     }
