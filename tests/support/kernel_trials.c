@@ -270,10 +270,10 @@ static void build_matmul(trial *trial) {
     ferry_type type = trial->seed % 7 ? FERRY_F32 : FERRY_F64;
     bool transpose_a = flip(trial);
     bool transpose_b = flip(trial);
-    if (trial->seed % 45 == 0) { /* copied against clashes in the cache, and cut into slices */
+    if (trial->seed % 45 == 0) { /* packed in several blocks, and cut into slices */
         batch.rank = 0;
-        transpose_a = true;
-        memcpy(sizes, (int64_t[]){512, 17, trial_draw(trial, 512, 530)}, sizeof sizes);
+        memcpy(sizes, (int64_t[]){trial_draw(trial, 48, 60), 259, trial_draw(trial, 512, 530)},
+               sizeof sizes);
     }
     ferry_operand a = matrices(trial, type, batch, sizes[0], sizes[1], transpose_a);
     ferry_operand b = matrices(trial, type, batch, sizes[1], sizes[2], transpose_b);
@@ -514,15 +514,16 @@ static void build_norm(trial *trial) {
     TRIAL_NODE(trial, "batch_norm_grad", &epsilon, true, dy, x, scale, mean, variance);
 }
 
-static void build_optimizer(trial *trial) {
+/* `gradient` may be NULL, for a binding. */
+static void add_update(trial *trial, ferry_shape shape, const ferry_operand *gradient) {
     static const char *const names[] = {"sgd", "momentum", "adam", "adamw"};
     size_t kind = (size_t)(trial->seed % COUNT_OF(names));
-    ferry_shape shape = any_shape(trial, 0, 1000);
     ferry_operand inputs[6];
     size_t count = 0;
     for (size_t tensors = kind < 2 ? 2 + kind : 4; count < tensors; count++) {
         inputs[count] = trial_input(trial, FERRY_F32, shape, count == 3 ? 0.01 : -1, 1);
     }
+    inputs[1] = gradient ? *gradient : inputs[1];
     inputs[count++] = trial_input(trial, FERRY_F32, FERRY_SCALAR, 0.05, 0.1);
     if (kind >= 2) {
         inputs[count++] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 1, 20);
@@ -539,6 +540,46 @@ static void build_optimizer(trial *trial) {
                 inputs[output ? output + 1 : 0].buffer;
         }
     }
+}
+
+static void build_optimizer(trial *trial) {
+    add_update(trial, any_shape(trial, 0, 1000), NULL);
+}
+
+/* ---- Products that lead other nodes ---- */
+
+/* Some are small, some are cut into blocks, and some have several blocks each way. */
+static void build_led_group(trial *trial) {
+    static const int64_t least[][3] = {{1, 1, 1}, {130, 2, 400}, {60, 250, 270}, {1, 128, 30}};
+    const int64_t *sizes = least[trial->seed / 4 % COUNT_OF(least)];
+    int64_t rows = sizes[0] + trial_draw(trial, 0, 24);
+    int64_t columns = sizes[2] + trial_draw(trial, 0, 70);
+    bool square = sizes[0] == 1 && flip(trial);
+    int64_t depth = square ? columns : sizes[1] + trial_draw(trial, 0, 24);
+    bool transposed[] = {flip(trial), flip(trial)};
+    ferry_shape batch = {sizes[0] == 1 && flip(trial), {2}};
+    ferry_operand a = matrices(trial, FERRY_F32, batch, rows, depth, transposed[0]);
+    ferry_operand b = matrices(trial, FERRY_F32, batch, depth, columns, transposed[1]);
+    ferry_operand product =
+        TRIAL_NODE(trial, "matmul", ATTRIBUTES(INTEGER(transposed[0]), INTEGER(transposed[1])),
+                   trial_draw(trial, 0, 5) == 0, a, b)
+            ->outputs[0];
+    if (flip(trial)) {
+        add_update(trial, product.shape, &product);
+        return;
+    }
+    ferry_operand terms[] = {floats(trial, FERRY_SHAPE(columns)),
+                             floats(trial, FERRY_SHAPE(rows, 1)), floats(trial, product.shape),
+                             product};
+    ferry_operand value = product;
+    for (int64_t left = trial_draw(trial, 0, 3); left > 0; left--) {
+        value = TRIAL_NODE(trial, "sub", NULL, flip(trial), value, PICK(trial, terms))->outputs[0];
+    }
+    /* In place over a term, or over a factor that the product may still need. */
+    ferry_operand other = terms[2];
+    other.buffer = operand_size(&a) == operand_size(&product) ? a.buffer : other.buffer;
+    value = TRIAL_NODE(trial, "maximum", NULL, true, value, other)->outputs[0];
+    trial->buffers[value.buffer].overwrites = flip(trial) ? other.buffer : -1;
 }
 
 /* ---- Running ---- */
@@ -561,6 +602,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"indexing", 40, build_indexing, matches_both},
     {"scan", 40, build_scan, matches_both},
     {"matmul", 90, build_matmul, matches_both},
+    {"led", 32, build_led_group, trial_matches_single_nodes},
     {"attention", 24, build_attention, matches_both},
     {"conv", 96, build_conv, matches_as_led},
     {"winograd", 15, build_winograd, matches_as_led},

@@ -164,8 +164,13 @@ static size_t share_out(const cpu_planner *planner, product_plan *plan, double m
             batch_parts = parts;
         }
     }
-    plan->grid =
-        product_grid_for(planner->runtime->simd, whole->rows, whole->columns, tasks / batch_parts);
+    size_t cells = tasks / batch_parts;
+    /* Whole rows of a weight stay with one core, as they do in its forward product. */
+    bool by_rows = plan->epilogue && plan->epilogue->update && !plan->blas &&
+                   whole->rows >= (int64_t)cells * BLOCKED_ROWS;
+    plan->grid = by_rows
+                     ? (product_grid){cells, 1}
+                     : product_grid_for(planner->runtime->simd, whole->rows, whole->columns, cells);
     return batch_parts * plan->grid.row_parts * plan->grid.column_parts;
 }
 
@@ -188,7 +193,7 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
         return tasks;
     }
     /* A task for each block costs no packing, and lets a fast core take over from a slow one. */
-    int64_t slices = tasks > 1 ? divide_up(columns, block_width(planner, whole->depth)) : 1;
+    int64_t slices = tasks > 1 ? larger(1, columns / block_width(planner, whole->depth)) : 1;
     plan->grid.column_parts *= (size_t)slices;
     int64_t vectors =
         divide_up(divide_up(whole->columns, simd->lanes), (int64_t)plan->grid.column_parts);

@@ -11,6 +11,8 @@ enum {
      * registers for the rows' addresses. */
     NARROW_TILE_ROWS = 10,
     PANEL_WIDTH = TILE_VECTORS * LANES,
+    VECTOR_PARTS = 8, /* of a tile that has one row */
+    VECTOR_WIDTH = VECTOR_PARTS * LANES,
     MOST_LINES_AHEAD = 48 /* from one tile; more would stall it */
 };
 
@@ -100,7 +102,8 @@ INLINE void multiply_tile(const gemm *product, const panel *panel, int64_t first
     const float *b = panel->b;
     int64_t stride = panel->stride;
     const int64_t *end = panel->a_depths + panel->depth;
-    for (const int64_t *depth = panel->a_depths; depth < end; depth++, b += stride) {
+    _Pragma("GCC unroll 4") for (const int64_t *depth = panel->a_depths; depth < end;
+                                 depth++, b += stride) {
         vec factors[TILE_VECTORS];
         UNROLL for (int64_t part = 0; part < vectors; part++) {
             factors[part] = vec_load(b + part * LANES, LANES);
@@ -135,12 +138,17 @@ INLINE void multiply_rows(const gemm *product, panel *panel, int64_t row, int64_
             multiply_tile(product, panel, row, NARROW_TILE_ROWS, vectors);
         }
     }
-    for (; end - row >= TILE_ROWS; row += TILE_ROWS) {
+    /* Two tiles of four rows keep the multipliers busier than six and two. */
+    for (; end - row >= TILE_ROWS && end - row != 8; row += TILE_ROWS) {
         fetch_ahead(&panel->ahead);
         multiply_tile(product, panel, row, TILE_ROWS, vectors);
     }
-    for (; end - row >= 2; row += 2) {
+    for (; end - row >= 4; row += 4) {
+        multiply_tile(product, panel, row, 4, vectors);
+    }
+    if (end - row >= 2) {
         multiply_tile(product, panel, row, 2, vectors);
+        row += 2;
     }
     if (row < end) {
         multiply_tile(product, panel, row, 1, vectors);
@@ -249,7 +257,43 @@ static void multiply_block(const gemm *product, int64_t row, int64_t end, int64_
     }
 }
 
+/* One row against columns of a dense `b`, which it reads in long runs where they lie. */
+static void multiply_vector(const gemm *product, int64_t column) {
+    for (int64_t first = 0; first < product->depth; first += GEMM_DEPTH) {
+        vec sums[VECTOR_PARTS] = {0};
+        for (int64_t depth = first; depth < at_most(first + GEMM_DEPTH, product->depth); depth++) {
+            vec factor = vec_set(product->a[depth * product->a_depths.stride]);
+            const float *b = product->b + depth * product->b_depths.stride + column;
+            UNROLL for (int64_t part = 0; part < VECTOR_PARTS; part++) {
+                sums[part] = vec_fma(factor, vec_load(b + part * LANES, LANES), sums[part]);
+            }
+        }
+        UNROLL for (int64_t part = 0; part < VECTOR_PARTS; part++) {
+            float *c = product->c + column + part * LANES;
+            vec_store(c, first ? sums[part] + vec_load(c, LANES) : sums[part], LANES);
+        }
+    }
+}
+
+INLINE bool is_plain_vector_product(const gemm *product) {
+    return product->rows == 1 && product->depth > 0 && product->b_column_stride == 1 &&
+           !product->a_rows.offsets && !product->a_depths.offsets && !product->b_depths.offsets &&
+           !product->add && !product->row_bias && !product->column_bias;
+}
+
 static void multiply(const gemm *product) {
+    gemm rest;
+    if (is_plain_vector_product(product)) {
+        int64_t done = 0;
+        for (; product->columns - done >= VECTOR_WIDTH; done += VECTOR_WIDTH) {
+            multiply_vector(product, done);
+        }
+        rest = *product;
+        rest.b += done;
+        rest.c += done;
+        rest.columns -= done;
+        product = &rest;
+    }
     int64_t block = product->block_rows ? product->block_rows : product->rows;
     for (int64_t row = 0; row < product->rows; row += block) {
         int64_t first = 0;

@@ -6,10 +6,6 @@
 
 #include "kernels/cpu/generic/gemm.h"
 
-enum {
-    DEPTHS_PER_TURN = 4
-};
-
 INLINE int64_t whole_vectors(int64_t count) {
     return (count + LANES - 1) / LANES * LANES;
 }
@@ -28,38 +24,25 @@ static void pack_columns(const gemm *product, float *packed) {
     }
 }
 
-INLINE void multiply_depth(vec sums[NARROW_TILE_ROWS][TILE_VECTORS], const float *a, const float *b,
-                           const int rows, const int vectors) {
-    vec factors[TILE_VECTORS];
-    UNROLL for (int64_t part = 0; part < vectors; part++) {
-        factors[part] = vec_load(b + part * LANES, LANES);
-    }
-    UNROLL for (int64_t row = 0; row < rows; row++) {
-        vec factor = vec_set(a[row * PACKED_ROW_STRIDE]);
-        UNROLL for (int part = 0; part < vectors; part++) {
-            sums[row][part] = vec_fma(factor, factors[part], sums[row][part]);
-        }
-    }
-}
-
 INLINE void multiply_packed_tile(const gemm *product, const panel *panel, int64_t first_row,
                                  const int rows, const int vectors) {
     vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
     start_tile(product, panel, first_row, sums, rows, vectors);
     const float *a = product->a + first_row * PACKED_ROW_STRIDE;
     const float *b = panel->b;
-    const float *end = a + product->depth;
-    const int64_t stride = (int64_t)vectors * LANES;
-    if (rows > 2 && vectors == TILE_VECTORS) {
-        const float *turns_end = end - product->depth % DEPTHS_PER_TURN;
-        for (; a < turns_end; a += DEPTHS_PER_TURN, b += DEPTHS_PER_TURN * stride) {
-            UNROLL for (int depth = 0; depth < DEPTHS_PER_TURN; depth++) {
-                multiply_depth(sums, a + depth, b + depth * stride, rows, vectors);
+    /* Unrolled by hand, this loop makes GCC spill a sum. */
+    _Pragma("GCC unroll 4") for (const float *end = a + product->depth; a < end;
+                                 a++, b += (int64_t)vectors * LANES) {
+        vec factors[TILE_VECTORS];
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            factors[part] = vec_load(b + part * LANES, LANES);
+        }
+        UNROLL for (int64_t row = 0; row < rows; row++) {
+            vec factor = vec_set(a[row * PACKED_ROW_STRIDE]);
+            UNROLL for (int part = 0; part < vectors; part++) {
+                sums[row][part] = vec_fma(factor, factors[part], sums[row][part]);
             }
         }
-    }
-    for (; a < end; a++, b += stride) {
-        multiply_depth(sums, a, b, rows, vectors);
     }
     finish_tile(product, panel, first_row, sums, rows, vectors);
 }

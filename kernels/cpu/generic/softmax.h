@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/generic/functions.h"
 #include "kernels/cpu/generic/reduce.h"
+#include "kernels/cpu/generic/short_rows.h"
 
 INLINE float row_largest(const float *x, int64_t length) {
     vec best = vec_set(-INFINITY);
@@ -40,6 +41,10 @@ INLINE void scale_row(float *x, int64_t length, float factor) {
 
 static void softmax(const simd_rows *data, bool logarithm) {
     int64_t length = data->length;
+    if (length <= SHORT_ROW && !logarithm) {
+        short_softmax(data, NULL);
+        return;
+    }
     for (int64_t row = 0; row < data->rows; row++) {
         const float *x = data->x + row * length;
         float *y = data->result + row * length;
@@ -72,6 +77,10 @@ static void attention_gradient(const simd_rows *data, float scale) {
 }
 
 static void softmax_gradient(const simd_rows *data, bool logarithm) {
+    if (!logarithm && data->length <= SHORT_ROW) {
+        short_softmax_gradient(data);
+        return;
+    }
     if (!logarithm) {
         attention_gradient(data, 1);
         return;
@@ -91,6 +100,10 @@ static void softmax_gradient(const simd_rows *data, bool logarithm) {
 }
 
 static void cross_entropy(const simd_rows *data, const int64_t *labels) {
+    if (data->length <= SHORT_ROW) {
+        short_cross_entropy(data, labels);
+        return;
+    }
     for (int64_t row = 0; row < data->rows; row++) {
         const float *x = data->x + row * data->length;
         float largest = row_largest(x, data->length);
@@ -101,12 +114,16 @@ static void cross_entropy(const simd_rows *data, const int64_t *labels) {
 
 static void cross_entropy_gradient(const simd_rows *data, const int64_t *labels) {
     int64_t length = data->length;
+    if (length <= SHORT_ROW) {
+        short_softmax(data, data->dy);
+    }
     for (int64_t row = 0; row < data->rows; row++) {
         const float *x = data->x + row * length;
         float *dx = data->result + row * length;
-        float largest = row_largest(x, length);
-        float factor = data->dy[row] / sum_exponentials(x, length, largest, dx);
-        scale_row(dx, length, factor);
+        if (length > SHORT_ROW) {
+            float sum = sum_exponentials(x, length, row_largest(x, length), dx);
+            scale_row(dx, length, data->dy[row] / sum);
+        }
         dx[labels[row]] -= data->dy[row];
     }
 }
