@@ -142,9 +142,11 @@ typedef struct remains {
 } remains;
 
 static life begin_life(const ferry_hooks *hooks, const char *black_list, const char *options) {
+    /* Named, so that each of many compiles does not load every other plugin. */
+    static const char *const simnpu = BUILD_DIRECTORY "/ferry-plugins/simnpu.so";
     life life = {.hooks = hooks,
-                 .options =
-                     FERRY_OPTIONS(.devices = "simnpu", .black_list = black_list, .threads = 2),
+                 .options = FERRY_OPTIONS(.devices = "simnpu", .black_list = black_list,
+                                          .threads = 2, .plugins = &simnpu, .plugin_count = 1),
                  .device_options = options,
                  .checkpoint = scratch_path("checkpoint"),
                  .exported = scratch_path("exported")};

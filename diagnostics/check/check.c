@@ -1,6 +1,7 @@
 /* ferry_check: watching an executor's steps, and keeping the findings. */
 #include "diagnostics/check/check.h"
 
+#include "base/float_mode.h"
 #include "graph/program.h"
 
 #include <math.h>
@@ -134,6 +135,7 @@ static ferry_status take_steps(checker *checker, ferry_error *error) {
 
 ferry_status ferry_check(ferry_executor *executor, const ferry_check_options *given,
                          size_t *compared, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     ferry_check_options options;
     if (!executor || !copy_sized_struct(&options, sizeof options, given) || !options.step ||
         !options.visit || options.steps < 0 || (options.tolerance && !(*options.tolerance >= 0))) {

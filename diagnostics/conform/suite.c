@@ -1,6 +1,8 @@
 /* ferry_conform, and the life of a suite. */
 #include "diagnostics/conform/suite.h"
 
+#include "base/float_mode.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -163,6 +165,7 @@ static bool is_complete(const ferry_conform_options *asked) {
 
 ferry_status ferry_conform(const ferry_conform_options *conform, const ferry_options *options,
                            const ferry_hooks *hooks, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     ferry_conform_options asked;
     ferry_options own_options;
     ferry_hooks own_hooks;
