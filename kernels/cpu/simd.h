@@ -43,6 +43,7 @@ typedef struct gemm {
     float *c;
     int64_t c_row_stride;
     bool add;                            /* to what `c` holds */
+    bool roomy;                          /* each row of `c` may be written up to a whole vector */
     const float *row_bias, *column_bias; /* each may be NULL */
     int64_t block_rows; /* of `a` that stay in cache, at GEMM_DEPTH columns; 0 for all */
 } gemm;

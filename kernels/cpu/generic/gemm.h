@@ -74,6 +74,7 @@ INLINE void finish_tile(const gemm *product, const panel *panel, int64_t first_r
             }
         }
     }
+    last = product->roomy ? LANES : last;
     if (!panel->opening || product->add) {
         UNROLL for (int row = 0; row < rows; row++) {
             UNROLL for (int64_t part = 0; part < vectors; part++) {

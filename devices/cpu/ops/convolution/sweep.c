@@ -81,6 +81,7 @@ static void sweep_tile(const cpu_task *task, const sweep_run *sweep, int64_t gro
                          columns.first * plan->weight_column_stride,
                     .b_column_stride = plan->weight_column_stride,
                     .c_row_stride = plan->tile_stride,
+                    .roomy = true,
                     .column_bias = bias ? bias + group * plan->columns + columns.first : NULL};
     for (int64_t index = 0; index < plan->phase_count; index++) {
         const phase *phase = &plan->phases[index];
