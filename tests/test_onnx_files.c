@@ -35,6 +35,9 @@ static ferry_status load_and_apply(const char *path, ferry_onnx_options options,
     return status;
 }
 
+/* In 32 bits, a huge tensor is refused before its other fault is reached. */
+#define IF_IT_FITS(words) (SIZE_MAX > UINT32_MAX ? (words) : "too large")
+
 static const struct refusal {
     const char *name;
     int64_t rows;
@@ -49,10 +52,10 @@ static const struct refusal {
     {"recursion", 2, FERRY_ERROR_UNSUPPORTED, "nest more than 32 deep"},
     {"rank", 2, FERRY_ERROR_UNSUPPORTED, "rank 9"},
     {"overflow", 2, FERRY_ERROR_PROGRAM, "too large"},
-    {"short_data", 2, FERRY_ERROR_PROGRAM, "the data of 'w' does not fit"},
+    {"short_data", 2, FERRY_ERROR_PROGRAM, IF_IT_FITS("the data of 'w' does not fit")},
     {"mode", 2, FERRY_ERROR_PROGRAM, "lacks mode 'mirror'"},
     {"shape_from_data", 2, FERRY_ERROR_PROGRAM, "must be a constant"},
-    {"shape_arithmetic", 2, FERRY_ERROR_PROGRAM, "shape arithmetic takes more than"},
+    {"shape_arithmetic", 2, FERRY_ERROR_PROGRAM, IF_IT_FITS("shape arithmetic takes more than")},
     {"long_sequence", 2, FERRY_ERROR_PROGRAM, "unrolled, the model has more than"},
     {"mixed_rows", 3, FERRY_ERROR_PROGRAM, "node 'y' mixes rows"},
     {"mixed_by_batch_norm", 3, FERRY_ERROR_PROGRAM, "export with an open batch"},
