@@ -1,8 +1,8 @@
 # The opencl and cuda plugins. Each loads its vendor's libraries when it runs, so cuda needs nothing
 # to build, and opencl only headers.
 
-GPU_OBJECTS := $(call objects_of,$(call sources_in,devices/gpu) base/error.c base/hooks.c \
-	base/layout.c base/map.c base/text.c base/zone.c)
+GPU_OBJECTS := $(call objects_of,$(call sources_in,devices/gpu devices/shared) base/error.c \
+	base/hooks.c base/layout.c base/map.c base/text.c base/zone.c)
 $(BUILD)/objects/devices/gpu/source.o: $(wildcard kernels/gpu/*)
 
 HAS_OPENCL_HEADERS := $(shell $(CC) $(CPPFLAGS) -DCL_TARGET_OPENCL_VERSION=120 -E -include CL/cl.h \
@@ -17,10 +17,10 @@ no-opencl:
 		"(on Debian, opencl-c-headers and libclblast-dev)."
 
 $(GPU_PLUGINS): $(BUILD)/ferry-plugins/%.so: $$(call objects_of,$$(call sources_in,devices/$$*)) \
-		$(GPU_OBJECTS) devices/gpu/exports.map
+		$(GPU_OBJECTS) devices/shared/exports.map
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
-	@$(LINK) -shared $(filter %.o,$^) -Wl,--version-script=devices/gpu/exports.map -ldl -lm -o $@
+	@$(LINK) -shared $(filter %.o,$^) -Wl,--version-script=devices/shared/exports.map -ldl -lm -o $@
 
 # ---- Tests ----
 

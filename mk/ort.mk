@@ -1,7 +1,7 @@
 # The ort plugin. It loads ONNX Runtime when it runs, and needs nothing of it to build.
 
 ORT_PLUGIN := $(BUILD)/ferry-plugins/ort.so
-ORT_OBJECTS := $(call objects_of,$(call sources_in,devices/ort) devices/gpu/loader.c \
+ORT_OBJECTS := $(call objects_of,$(call sources_in,devices/ort devices/shared) \
 	base/element.c base/error.c base/hooks.c base/layout.c base/map.c base/text.c base/zone.c) \
 	$(BUILD)/objects/generated/onnx_schema.o
 PLUGINS += $(ORT_PLUGIN)
@@ -10,10 +10,10 @@ all: $(ORT_PLUGIN)
 $(BUILD)/objects/devices/ort/model.o: | $(BUILD)/generated/onnx/schema.pb-c.c
 
 # It is never unloaded, since ONNX Runtime may keep a pointer to its logging function.
-$(ORT_PLUGIN): $(ORT_OBJECTS) devices/gpu/exports.map
+$(ORT_PLUGIN): $(ORT_OBJECTS) devices/shared/exports.map
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
-	@$(LINK) -shared $(ORT_OBJECTS) -Wl,--version-script=devices/gpu/exports.map,-z,nodelete \
+	@$(LINK) -shared $(ORT_OBJECTS) -Wl,--version-script=devices/shared/exports.map,-z,nodelete \
 		$(shell $(PKG_CONFIG) --libs libprotobuf-c) -ldl -lm -o $@
 
 # make test-ort   runs the plugin on ONNX Runtime's CPU provider, which it installs in the build.

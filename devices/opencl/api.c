@@ -1,24 +1,25 @@
 #include "devices/opencl/api.h"
 
-#include "devices/gpu/loader.h"
+#include "devices/shared/loader.h"
 
 #define OPENCL_SYMBOL(name) {"cl" #name, offsetof(opencl_api, name)},
 
 ferry_status opencl_load(opencl_api *api, ferry_error *error) {
     /* Boards often have only the vendor's library, under the second name. */
     static const char *const files[] = {"libOpenCL.so.1", "libOpenCL.so", NULL};
-    static const gpu_symbol symbols[] = {OPENCL_FUNCTIONS(OPENCL_SYMBOL){0}};
-    return gpu_load(files, symbols, api, error) == FERRY_OK
+    static const vendor_symbol symbols[] = {OPENCL_FUNCTIONS(OPENCL_SYMBOL){0}};
+    return vendor_load(files, symbols, api, error) == FERRY_OK
                ? FERRY_OK
                : FAIL(error, FERRY_ERROR_UNSUPPORTED, "no OpenCL library: %s", error->message);
 }
 
 ferry_status clblast_load(clblast_api *api, ferry_error *error) {
     static const char *const files[] = {"libclblast.so.1", NULL};
-    static const gpu_symbol symbols[] = {{"CLBlastSgemm", offsetof(clblast_api, Sgemm)},
-                                         {"CLBlastClearCache", offsetof(clblast_api, ClearCache)},
-                                         {0}};
-    return gpu_load(files, symbols, api, error);
+    static const vendor_symbol symbols[] = {
+        {"CLBlastSgemm", offsetof(clblast_api, Sgemm)},
+        {"CLBlastClearCache", offsetof(clblast_api, ClearCache)},
+        {0}};
+    return vendor_load(files, symbols, api, error);
 }
 
 #define NAMED(result)                                                                              \

@@ -1,6 +1,6 @@
 #include "devices/ort/api.h"
 
-#include "devices/gpu/loader.h"
+#include "devices/shared/loader.h"
 
 #include <stdlib.h>
 
@@ -28,10 +28,10 @@ static bool is_recent(const char *version) {
 
 ferry_status ort_load(const char *file, ort_api *api, ferry_error *error) {
     static const char *const usual[] = {"libonnxruntime.so.1", "libonnxruntime.so", NULL};
-    static const gpu_symbol symbols[] = {{"OrtGetApiBase", 0}, {0}};
+    static const vendor_symbol symbols[] = {{"OrtGetApiBase", 0}, {0}};
     const char *const named[] = {file, NULL};
     const entrance *(*enter)(void) = NULL;
-    if (gpu_load(file ? named : usual, symbols, (void *)&enter, error) != FERRY_OK) {
+    if (vendor_load(file ? named : usual, symbols, (void *)&enter, error) != FERRY_OK) {
         return FAIL(error, FERRY_ERROR_UNSUPPORTED, "no ONNX Runtime: %s%s", error->message,
                     file ? "" : "; name its library with the option ort.library=PATH");
     }

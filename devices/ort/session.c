@@ -2,7 +2,6 @@
 #include "devices/ort/device.h"
 
 #include "base/signals.h"
-#include "devices/gpu/loader.h"
 
 /* Every failure also comes back as a call's result. */
 static void discard_message(void *context, OrtLoggingLevel level, const char *category,

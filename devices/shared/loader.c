@@ -1,9 +1,9 @@
-#include "devices/gpu/loader.h"
+#include "devices/shared/loader.h"
 
 #include <dlfcn.h>
 #include <string.h>
 
-static ferry_status bind_symbols(void *library, const char *file, const gpu_symbol *symbols,
+static ferry_status bind_symbols(void *library, const char *file, const vendor_symbol *symbols,
                                  void *table, ferry_error *error) {
     for (; symbols->name; symbols++) {
         void *function = dlsym(library, symbols->name);
@@ -16,8 +16,8 @@ static ferry_status bind_symbols(void *library, const char *file, const gpu_symb
     return FERRY_OK;
 }
 
-ferry_status gpu_load(const char *const *files, const gpu_symbol *symbols, void *table,
-                      ferry_error *error) {
+ferry_status vendor_load(const char *const *files, const vendor_symbol *symbols, void *table,
+                         ferry_error *error) {
     for (const char *const *file = files; *file; file++) {
         void *library = dlopen(*file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
         if (library) {
