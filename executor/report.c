@@ -60,42 +60,36 @@ static const void *list_regions(reporting *pass) {
     return end_list(pass);
 }
 
-/* For each tensor and device, the name of its first reader there, or NULL. */
-static const char **find_first_readers(const reporting *pass, zone *scratch) {
-    const graph *graph = pass->entry->graph;
-    size_t devices = (size_t)pass->plan->devices->count;
-    const char **readers = ZONE_ARRAY(scratch, const char *, graph->tensors.count *devices);
-    for (size_t index = graph->nodes.count; readers && index-- > 0;) {
-        const graph_node *node = &graph->nodes.items[index];
-        for (size_t at = 0; at < node->input_count; at++) {
-            size_t memory = (size_t)memory_of(pass->plan->devices, node->device);
-            readers[(size_t)node->inputs[at].buffer * devices + memory] = node->name;
-        }
+static const int32_t *first_readers_by_memory(const reporting *pass, zone *scratch) {
+    const device_set *devices = pass->plan->devices;
+    int32_t memories[COUNT_OF(devices->items)];
+    for (int32_t at = 0; at < devices->count; at++) {
+        memories[at] = memory_of(devices, at);
     }
-    return readers;
+    return graph_first_readers_in(pass->entry->graph, memories, (size_t)devices->count, scratch);
 }
 
 static const char *copy_reason(const reporting *pass, const plan_action *action,
-                               const plan_buffer *to, const char *const *readers) {
+                               const plan_buffer *to, const int32_t *readers) {
     const graph *graph = pass->entry->graph;
     size_t devices = (size_t)pass->plan->devices->count;
-    const char *reader = readers[(size_t)to->tensor * devices + (size_t)to->memory];
+    int32_t reader = readers[(size_t)to->tensor * devices + (size_t)to->memory];
     if (action->item == TRAFFIC_FETCH) {
         return "an output";
     }
-    if (reader) {
-        return zone_format(pass->zone, "read by %s", reader);
+    if (reader >= 0) {
+        return zone_format(pass->zone, "read by %s", graph->nodes.items[reader].name);
     }
     if (to->variable >= 0) {
         size_t before = (size_t)graph->tensor_of_variable.items[to->variable];
         reader = readers[before * devices + (size_t)to->memory];
     }
-    return reader ? zone_format(pass->zone, "updated; read by %s in the next step", reader)
-                  : "on its way to another device";
+    return reader >= 0 ? zone_format(pass->zone, "updated; read by %s in the next step",
+                                     graph->nodes.items[reader].name)
+                       : "on its way to another device";
 }
 
-static const void *list_copies(reporting *pass, const char *const *readers,
-                               ferry_traffic *traffic) {
+static const void *list_copies(reporting *pass, const int32_t *readers, ferry_traffic *traffic) {
     static const char *const kinds[] = {"feed", "fetch", "internal"};
     const entry_plan *entry = pass->entry;
     for (size_t at = 0, transfer = 0; at < entry->actions.count; at++) {
@@ -153,7 +147,7 @@ static const void *list_fallbacks(reporting *pass, zone *scratch) {
 static bool report_entry(ferry_executor *executor, runnable_entry *entry, zone *scratch) {
     reporting pass = {&executor->plan, entry->plan, &executor->zone, {0}};
     const graph *graph = entry->plan->graph;
-    const char *const *readers = find_first_readers(&pass, scratch);
+    const int32_t *readers = first_readers_by_memory(&pass, scratch);
     if (!readers) {
         return false;
     }

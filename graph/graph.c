@@ -119,15 +119,21 @@ int32_t *graph_producers(const graph *graph, zone *zone) {
     return producers;
 }
 
-int32_t *graph_first_readers(const graph *graph, zone *zone) {
-    int32_t *readers = zone_indices(zone, graph->tensors.count);
+int32_t *graph_first_readers_in(const graph *graph, const int32_t *places, size_t count,
+                                zone *zone) {
+    int32_t *readers = zone_indices(zone, graph->tensors.count * count);
     for (size_t index = graph->nodes.count; readers && index-- > 0;) {
         const graph_node *node = &graph->nodes.items[index];
+        size_t place = places ? (size_t)places[node->device] : 0;
         for (size_t at = 0; at < node->input_count; at++) {
-            readers[node->inputs[at].buffer] = (int32_t)index;
+            readers[(size_t)node->inputs[at].buffer * count + place] = (int32_t)index;
         }
     }
     return readers;
+}
+
+int32_t *graph_first_readers(const graph *graph, zone *zone) {
+    return graph_first_readers_in(graph, NULL, 1, zone);
 }
 
 int32_t *graph_partners(const graph *graph, zone *zone) {

@@ -134,6 +134,9 @@ bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source
 int32_t *graph_producers(const graph *graph, zone *zone);
 /* Likewise the first node that reads it. */
 int32_t *graph_first_readers(const graph *graph, zone *zone);
+/* The same for each of `count` places, at [tensor * count + place]. `places` has each device's. */
+int32_t *graph_first_readers_in(const graph *graph, const int32_t *places, size_t count,
+                                zone *zone);
 /* For the tensor that an updated variable begins the step in, the one that it ends in, and the
  * reverse; -1 for all others. */
 int32_t *graph_partners(const graph *graph, zone *zone);
@@ -146,8 +149,9 @@ static inline bool graph_is_update(const graph_node *node) {
 }
 
 /* All that tells one operand from another, as words with no padding, to be a map's key. */
+#define OPERAND_KEY_WORDS(rank) (4 + 2 * (rank)) /* any after these are 0 */
 typedef struct operand_key {
-    int64_t words[4 + 2 * FERRY_MAX_RANK];
+    int64_t words[OPERAND_KEY_WORDS(FERRY_MAX_RANK)];
 } operand_key;
 
 operand_key graph_operand_key(const ferry_operand *operand);

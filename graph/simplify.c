@@ -26,9 +26,8 @@ static void sign(zone *zone, const graph_node *node, signature *words) {
     }
     for (size_t at = 0; at < node->input_count; at++) {
         const ferry_operand *input = &node->inputs[at];
-        add_words(zone, words, (int64_t[]){input->type, input->buffer, input->offset}, 3);
-        add_words(zone, words, input->shape.dims, input->shape.rank);
-        add_words(zone, words, input->strides, input->shape.rank);
+        add_words(zone, words, graph_operand_key(input).words,
+                  OPERAND_KEY_WORDS(input->shape.rank));
     }
 }
 
