@@ -3,7 +3,7 @@
 #define FERRY_DEVICES_CPU_FUSED_H
 
 #include "devices/cpu/plan.h"
-#include "devices/cpu/stages.h"
+#include "devices/cpu/stage_layout.h"
 
 enum {
     FUSED_SLOT_BYTES = 32768, /* for all slots together */

@@ -77,7 +77,7 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
     void **buffers = ZONE_ARRAY(&zone, void *, region->buffer_count);
     cpu_planner planner = {.zone = &zone, .runtime = runtime};
     stage_list list;
-    size_t scratch_size = stages_form(&zone, region, &list) ? plan_stages(&planner, &list) : 0;
+    size_t scratch_size = stages_lay_out(&zone, region, &list) ? plan_stages(&planner, &list) : 0;
     if (!made || zone.failed) {
         zone_release(&zone);
         return FAIL_MEMORY(error);

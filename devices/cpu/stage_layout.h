@@ -1,0 +1,22 @@
+/* Where in the workspace the values between a region's stages lie. */
+#ifndef FERRY_DEVICES_CPU_STAGE_LAYOUT_H
+#define FERRY_DEVICES_CPU_STAGE_LAYOUT_H
+
+#include "devices/cpu/stages.h"
+
+#define NOT_STORED SIZE_MAX
+
+typedef struct stage_list {
+    stage_vector stages;
+    /* For each buffer: its offset in the workspace, 0 for a binding, or NOT_STORED for a value that
+     * never leaves its fused stage. */
+    size_t *offsets;
+    /* For a leader's result, the output of its stage whose bytes it uses meanwhile; else -1. */
+    int32_t *hosts;
+    size_t size; /* of the workspace that they take */
+} stage_list;
+
+/* Forms the stages, and places their results. False when out of memory. */
+bool stages_lay_out(zone *zone, const ferry_region *region, stage_list *list);
+
+#endif
