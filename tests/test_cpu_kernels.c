@@ -1,4 +1,5 @@
 /* Each tuned kernel against its reference, under each instruction set that this processor has. */
+#include "tests/support/function_errors.h"
 #include "tests/support/kernel_trials.h"
 #include "tests/support/test.h"
 

@@ -21,8 +21,4 @@ extern const kernel_family kernel_families[KERNEL_FAMILY_COUNT];
 ferry_status kernel_family_run(const kernel_family *family, cpu_runtime *runtime,
                                ferry_error *error);
 
-/* Holds the vector exp, log, tanh, erf and sigmoid to the errors in docs/performance.md, on every
- * `step`th float. */
-ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, ferry_error *error);
-
 #endif
