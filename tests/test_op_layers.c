@@ -4,14 +4,6 @@
 
 #include <math.h>
 
-static const char *const schedules[] = {"simnpu.schedule=eager", "simnpu.schedule=lazy",
-                                        "simnpu.schedule=random:1"};
-static const char *const modes[] = {"simnpu.mode=node", "simnpu.mode=segment"};
-
-enum {
-    SETTINGS = COUNT_OF(schedules) * COUNT_OF(modes)
-};
-
 static ferry_executor *compile_with(ferry_program *program, const ferry_options *options) {
     ferry_executor *executor;
     ASSERT_OK(ferry_compile(program, options, &executor, &error));
@@ -22,33 +14,10 @@ static ferry_executor *on_cpu(ferry_program *program) {
     return compile_with(program, &FERRY_OPTIONS(.devices = "cpu"));
 }
 
-static ferry_executor *on_simnpu(ferry_program *program, int setting, const char *black_list) {
-    const char *options[] = {schedules[setting / 2], modes[setting % 2]};
-    return compile_with(program,
-                        &FERRY_OPTIONS(.devices = "simnpu,cpu", .device_options = options,
-                                       .device_option_count = 2, .black_list = black_list));
-}
-
 static void run(ferry_executor *executor, const char *entry, const void *x, size_t x_size, void *y,
                 size_t y_size) {
     ASSERT_OK(ferry_run(executor, entry, &(ferry_feed){"x", x, x_size}, 1,
                         &(ferry_fetch){"y", y, y_size}, 1, &error));
-}
-
-static float scalar_state(ferry_executor *executor, const char *name) {
-    float number;
-    ASSERT_OK(ferry_read_state(executor, name, &number, sizeof number, &error));
-    return number;
-}
-
-static const char *device_of(const ferry_executor *executor, const char *op) {
-    for (const ferry_op_report *const *node = ferry_executor_report(executor, "train")->ops; *node;
-         node++) {
-        if (strcmp((*node)->op, op) == 0) {
-            return (*node)->device;
-        }
-    }
-    return "nowhere";
 }
 
 typedef struct declared {
@@ -111,30 +80,6 @@ START_TEST(layers_declare_pytorchs_parameters) {
     ferry_program_destroy(program);
 }
 
-START_TEST(batch_norm_tracks_its_statistics_barred_or_not) {
-    static const double means[] = {0.2, 0.38, 0.542}, variances[] = {1.1, 1.19, 1.271};
-    bool barred = _i >= SETTINGS;
-    ferry_program *program = ferry_program_create(0, NULL);
-    for (int training = 0; training < 2; training++) {
-        ferry_entry *entry = ferry_entry_create(program, training ? "train" : "eval");
-        ferry_value x = ferry_input(entry, "x", FERRY_F32, FERRY_SHAPE(2, 1));
-        ferry_output(ferry_batch_norm_layer(x, "norm", training), "y");
-    }
-    ferry_executor *executor = on_simnpu(program, _i % SETTINGS, barred ? "batch_norm" : "");
-    ck_assert_str_eq(device_of(executor, "batch_norm"), barred ? "cpu" : "simnpu");
-    for (int step = 0; step < 3; step++) {
-        float x[] = {1, 3}, y[2];
-        run(executor, "train", x, sizeof x, y, sizeof y);
-        ck_assert_double_eq_tol(y[1], 1 / sqrt(1 + 1e-5), 1e-6);
-        run(executor, "eval", x, sizeof x, y, sizeof y);
-        ck_assert_double_eq_tol(y[1], (3 - means[step]) / sqrt(variances[step] + 1e-5), 1e-6);
-        ck_assert_double_eq_tol(scalar_state(executor, "norm.running_mean"), means[step], 1e-6);
-        ck_assert_double_eq_tol(scalar_state(executor, "norm.running_var"), variances[step], 1e-6);
-    }
-    ferry_executor_destroy(executor);
-    ferry_program_destroy(program);
-}
-
 enum {
     DROPOUT_COUNT = 4000
 };
@@ -152,10 +97,9 @@ static void assert_independent(const float *a, const float *b) {
     ck_assert_double_eq_tol(differences(a, b), DROPOUT_COUNT * 0.375, 130);
 }
 
-START_TEST(dropout_has_the_same_new_mask_barred_or_not) {
+START_TEST(dropout_masks_are_independent_and_reach_the_gradient) {
     static float x[DROPOUT_COUNT], zeros[DROPOUT_COUNT], previous[DROPOUT_COUNT];
-    static float y[3][DROPOUT_COUNT], expected[3][DROPOUT_COUNT];
-    bool barred = _i >= SETTINGS;
+    static float y[3][DROPOUT_COUNT];
     ferry_program *program = ferry_program_create(7, NULL);
     ferry_entry *entry = ferry_entry_create(program, "train");
     ferry_value input = ferry_input(entry, "x", FERRY_F32, FERRY_SHAPE(DROPOUT_COUNT));
@@ -163,18 +107,12 @@ START_TEST(dropout_has_the_same_new_mask_barred_or_not) {
                           FERRY_NONE};
     ferry_gradients(ferry_sum(rows[0], FERRY_ALL_AXES, false), &input, 1, &rows[2]);
     ferry_output(ferry_concat(rows, 3, 0), "y");
-    ferry_executor *cpu = on_cpu(program);
-    ferry_executor *executor = on_simnpu(program, _i % SETTINGS, barred ? "dropout" : "");
-    ck_assert_str_eq(device_of(executor, "dropout"), barred ? "cpu" : "simnpu");
+    ferry_executor *executor = on_cpu(program);
     for (int at = 0; at < DROPOUT_COUNT; at++) {
         x[at] = 1;
     }
     for (int step = 0; step < 3; step++) {
-        run(cpu, "train", x, sizeof x, expected, sizeof expected);
         run(executor, "train", x, sizeof x, y, sizeof y);
-        for (int row = 0; row < 3; row++) {
-            ck_assert_int_eq(differences(y[row], expected[row]), 0);
-        }
         ck_assert_double_eq_tol(differences(y[0], zeros), DROPOUT_COUNT * 0.75, 120);
         ck_assert_int_eq(differences(y[0], y[2]), 0);
         assert_independent(y[0], y[1]);
@@ -184,7 +122,6 @@ START_TEST(dropout_has_the_same_new_mask_barred_or_not) {
         memcpy(previous, y[0], sizeof previous);
     }
     ferry_executor_destroy(executor);
-    ferry_executor_destroy(cpu);
     ferry_program_destroy(program);
 }
 
@@ -209,30 +146,6 @@ static void assert_follows_cpu(ferry_program *program, ferry_executor *executor,
     }
     ck_assert_float_lt(losses[3], losses[0]);
     ferry_executor_destroy(cpu);
-}
-
-START_TEST(a_barred_embedding_table_never_crosses) {
-    ferry_program *program = ferry_program_create(0, NULL);
-    ferry_entry *entry = ferry_entry_create(program, "train");
-    ferry_value ids = ferry_input(entry, "x", FERRY_I64, FERRY_SHAPE(2, 4));
-    ferry_value table = ferry_embedding_table(entry, "words", 5000, 8, 1);
-    ferry_value x = ferry_embedding(table, ids);
-    x = ferry_mul(x, ferry_embedding(table, ferry_slice(ids, 1, 0, 1, 1)));
-    train(ferry_cross_entropy(ferry_dense(x, "head", 7), ids), FERRY_SGD);
-    ferry_executor *executor = on_simnpu(program, _i, "embedding,embedding_grad,sgd");
-    ck_assert_str_eq(device_of(executor, "matmul"), "simnpu");
-    ferry_traffic traffic;
-    uint64_t repair;
-    assert_follows_cpu(program, executor, 0);
-    ferry_executor_traffic(executor, &traffic, &repair);
-    ck_assert_uint_lt(traffic.internal + repair, 5000);
-    for (const ferry_memory_report *const *memory =
-             ferry_executor_report(executor, "train")->memories;
-         *memory; memory++) {
-        ck_assert(!(*memory)->simulated || (*memory)->state_size + (*memory)->arena_size < 40000);
-    }
-    ferry_executor_destroy(executor);
-    ferry_program_destroy(program);
 }
 
 static ferry_value rotated(ferry_value x) {
@@ -290,9 +203,7 @@ START_TEST(a_label_out_of_range_fails_the_step_decomposed_or_not) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, layers_declare_pytorchs_parameters);
-    tcase_add_loop_test(tests, batch_norm_tracks_its_statistics_barred_or_not, 0, 2 * SETTINGS);
-    tcase_add_loop_test(tests, dropout_has_the_same_new_mask_barred_or_not, 0, 2 * SETTINGS);
-    tcase_add_loop_test(tests, a_barred_embedding_table_never_crosses, 0, SETTINGS);
+    tcase_add_test(tests, dropout_masks_are_independent_and_reach_the_gradient);
     tcase_add_loop_test(tests, a_device_of_primitives_runs_every_compound_op, FERRY_SGD,
                         FERRY_ADAMW + 1);
     tcase_add_loop_test(tests, a_label_out_of_range_fails_the_step_decomposed_or_not, 0, 2);

@@ -3,6 +3,8 @@
 #include "tests/support/gpu_checks.h"
 #include "tests/support/setups.h"
 
+#include <math.h>
+
 #define CLOSE 1e-6F
 
 static ferry_program *program;
@@ -222,15 +224,25 @@ END_TEST
 START_TEST(running_statistics_move_barred_or_not) {
     ferry_value x = ferry_input(train, "x", FERRY_F32, FERRY_SHAPE(2, 1));
     ferry_output(ferry_batch_norm_layer(x, "norm", true), "y");
+    x = ferry_input(ferry_entry_create(program, "eval"), "x", FERRY_F32, FERRY_SHAPE(2, 1));
+    ferry_output(ferry_batch_norm_layer(x, "norm", false), "y");
+    float y[2];
+    const ferry_feed feed = {"x", (float[]){1, 3}, sizeof y};
+    const ferry_fetch fetch = {"y", y, sizeof y};
     const float means[] = {0.2F, 0.38F, 0.542F};
     const float variances[] = {1.1F, 1.19F, 1.271F};
     const char *const lists[] = {"", "batch_norm", "add"};
     for (size_t at = 0; at < COUNT_OF(lists); at++) {
         ferry_executor_destroy(executor);
         executor = compile_on(program, &setups[_i], FERRY_OPTIONS(.black_list = lists[at]));
+        if (strcmp(lists[at], "batch_norm") == 0) {
+            ck_assert_str_eq(op_named(executor, "train", "batch_norm")->device, "cpu");
+        }
         for (int step = 0; step < 3; step++) {
-            ASSERT_OK(ferry_run(executor, "train", &(ferry_feed){"x", (float[]){1, 3}, 8}, 1, NULL,
-                                0, &error));
+            ASSERT_OK(ferry_run(executor, "train", &feed, 1, &fetch, 1, &error));
+            ck_assert_float_eq_tol(y[1], 1 / sqrtf(1 + 1e-5F), CLOSE);
+            ASSERT_OK(ferry_run(executor, "eval", &feed, 1, &fetch, 1, &error));
+            ck_assert_float_eq_tol(y[1], (3 - means[step]) / sqrtf(variances[step] + 1e-5F), CLOSE);
             ck_assert_float_eq_tol(read_f32(executor, "norm.running_mean"), means[step], CLOSE);
             ck_assert_float_eq_tol(read_f32(executor, "norm.running_var"), variances[step], CLOSE);
         }
@@ -349,7 +361,11 @@ START_TEST(a_barred_embedding_table_never_crosses) {
                           unless_shared(&setups[_i], sizeof(float[4][2][8])));
         ck_assert_uint_lt(repair, 100);
     }
-    ck_assert_uint_lt(ferry_executor_report(executor, "train")->memories[0]->state_size, 1000);
+    const ferry_memory_report *memory = ferry_executor_report(executor, "train")->memories[0];
+    ck_assert_uint_lt(memory->state_size, 1000);
+    if (!setup_shares(&setups[_i], 0)) {
+        ck_assert_uint_lt(memory->arena_size, 40000);
+    }
     assert_state_within(executor, cpu, _i == setup_count ? CLOSE : 0);
     ferry_executor_destroy(cpu);
 }
