@@ -36,19 +36,11 @@ static void assert_tidy(const mock_cuda_state *mock) {
     ck_assert_int_eq(mock->pushed, 0);
 }
 
-static void add_everything(gpu_rig *rig) {
-    gpu_add_op_cases(rig, "*");
-    gpu_add_large_cases(rig);
-    gpu_add_fused_groups(rig);
-}
-
 START_TEST(kernels_match_the_references) {
     mock_cuda_state *mock = load_mocks();
     gpu_rig rig;
     rig_open(&rig, "cuda", NULL);
-    add_everything(&rig);
-    rig_run(&rig);
-    gpu_check_faults(&rig);
+    gpu_check_kernels(&rig);
     rig_close(&rig);
     ck_assert_int_gt(mock->products, 0);
     assert_tidy(mock);
@@ -60,7 +52,7 @@ START_TEST(nvrtc_compiles_every_kernel) {
     gpu_rig rig;
     rig_open(&rig, "cuda", "cuda.blas=never");
     rig.compile_only = true;
-    add_everything(&rig);
+    gpu_add_every_kernel(&rig);
     rig_run(&rig);
     rig_close(&rig);
     ck_assert_mem_eq(mock->image_start, "\177ELF", 4);

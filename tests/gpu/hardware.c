@@ -13,11 +13,7 @@ START_TEST(kernels_match_the_references) {
     (void)snprintf(option, sizeof option, "%s.blas=%s", name(), _i ? "always" : "never");
     gpu_rig rig;
     rig_open(&rig, name(), option);
-    gpu_add_op_cases(&rig, "*");
-    gpu_add_large_cases(&rig);
-    gpu_add_fused_groups(&rig);
-    rig_run(&rig);
-    gpu_check_faults(&rig);
+    gpu_check_kernels(&rig);
     rig_close(&rig);
 }
 END_TEST

@@ -11,11 +11,7 @@ static void open_simulator(gpu_rig *rig) {
 START_TEST(kernels_are_clean) {
     gpu_rig rig;
     open_simulator(&rig);
-    gpu_add_op_cases(&rig, "*");
-    gpu_add_large_cases(&rig);
-    gpu_add_fused_groups(&rig);
-    rig_run(&rig);
-    gpu_check_faults(&rig);
+    gpu_check_kernels(&rig);
     rig_close(&rig);
 }
 END_TEST

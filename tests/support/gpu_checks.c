@@ -158,6 +158,18 @@ void gpu_check_faults(gpu_rig *rig) {
     }
 }
 
+void gpu_add_every_kernel(gpu_rig *rig) {
+    gpu_add_op_cases(rig, "*");
+    gpu_add_large_cases(rig);
+    gpu_add_fused_groups(rig);
+}
+
+void gpu_check_kernels(gpu_rig *rig) {
+    gpu_add_every_kernel(rig);
+    rig_run(rig);
+    gpu_check_faults(rig);
+}
+
 /* ---- Whole models ---- */
 
 static void assert_close_state(ferry_executor *got, ferry_executor *expected) {

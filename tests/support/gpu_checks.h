@@ -16,6 +16,10 @@ void gpu_add_large_cases(gpu_rig *rig);
 void gpu_add_fused_groups(gpu_rig *rig);
 /* Runs each op that takes indices with some out of range. */
 void gpu_check_faults(gpu_rig *rig);
+/* The first three together. */
+void gpu_add_every_kernel(gpu_rig *rig);
+/* Runs those, and the faults. */
+void gpu_check_kernels(gpu_rig *rig);
 
 /* Three steps of momentum must give the CPU's losses and state, within rounding. Gives the last
  * step's internal bytes. */
