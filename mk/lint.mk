@@ -4,14 +4,17 @@ source_files = $(sort $(shell find . \( -path ./.git -o -path ./build -o -path .
 	-o -name '$(1)' -printf '%P\n'))
 C_FILES = $(call source_files,*.c)
 
-.PHONY: format lint lint-format lint-tidy lint-shell lint-python
+.PHONY: format lint lint-format lint-includes lint-tidy lint-shell lint-python
 format:
 	@clang-format -i $(call source_files,*.[ch])
 
-lint: lint-format lint-tidy lint-shell lint-python
+lint: lint-format lint-includes lint-tidy lint-shell lint-python
 
 lint-format:
 	clang-format --dry-run --Werror $(call source_files,*.[ch])
+
+lint-includes:
+	tools/includes.sh
 
 lint-tidy: $$(addprefix tidy/,$$(C_FILES))
 
