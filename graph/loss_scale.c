@@ -25,7 +25,7 @@ static void adjust_scale(ferry_value finite, const ferry_optimizer *settings) {
     ferry_value factor = ferry_where(grows, ferry_scalar(scale, 2), ferry_scalar(scale, 1));
     factor = ferry_where(finite, factor, ferry_scalar(scale, 0.5));
     /* The bounds keep a long run of either kind from reaching 0 or infinity, for good. */
-    ferry_assign(scale, ferry_clamp(ferry_mul(scale, factor), ferry_scalar(scale, 0x1p-14),
+    ferry_assign(scale, ferry_clamp(ferry_mul(scale, factor), ferry_scalar(scale, LEAST_LOSS_SCALE),
                                     ferry_scalar(scale, 0x1p64)));
     ferry_assign(run, ferry_where(grows, zero, longer));
 }

@@ -174,6 +174,8 @@ gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optim
 
 /* ---- loss_scale.c ---- */
 
+#define LEAST_LOSS_SCALE 0x1p-14
+
 /* The state that the loss is multiplied by. */
 ferry_value loss_scale(ferry_entry *entry, const ferry_optimizer *settings);
 /* Undoes every write to state so far unless all the gradients are finite, and adjusts the scale. */

@@ -410,6 +410,56 @@ START_TEST(each_allocation_may_fail) {
 }
 END_TEST
 
+/* ---- Skipped steps ---- */
+
+static ferry_value normalised(const void *context, ferry_entry *entry, const ferry_value *inputs,
+                              bool training) {
+    (void)context, (void)entry;
+    return ferry_batch_norm_layer(inputs[0], "norm", training);
+}
+
+static const struct {
+    float spread; /* of the inputs: at 600 their variance is beyond f16 */
+    double loss_scale;
+    int64_t steps;
+    const char *warning; /* or NULL */
+} skipping[] = {
+    {600, 32768, 5, "every step so far"},
+    {600, 32768, 70, "even at the least loss scale"},
+    {1, 1, 70, NULL},
+    {1, 0x1p24, 70, NULL}, /* the first steps overflow, until the scale has settled */
+};
+
+START_TEST(steps_that_are_all_skipped_are_reported_once) {
+    const float spread = skipping[_i].spread;
+    const float rows[] = {-spread, spread, -spread, spread};
+    rig rig;
+    set_up(&rig, FERRY_SHAPE(1), FERRY_LOSS_MSE);
+    rig.model.apply = normalised;
+    rig.optimizer.loss_scale = skipping[_i].loss_scale;
+    rig.optimizer.name = ""; /* stands for the usual one */
+    give_data(&rig, wrap("x", FERRY_F32, FERRY_SHAPE(4), rows),
+              wrap("y", FERRY_F32, FERRY_SHAPE(4), zeros));
+    const char *half = "simnpu.type=f16";
+    ferry_options options = FERRY_OPTIONS(.devices = "simnpu,cpu", .precision = FERRY_PRECISION_F16,
+                                          .device_options = &half, .device_option_count = 1);
+    ASSERT_OK(
+        ferry_trainer_create(&rig.training, &options, &rig.hooks.hooks, &rig.trainer, &error));
+    ASSERT_OK(ferry_trainer_run(rig.trainer, &FERRY_SCHEDULE(.steps = skipping[_i].steps), &error));
+    int64_t taken = 0;
+    ASSERT_OK(ferry_read_state(ferry_trainer_executor(rig.trainer), "optimizer.finite_steps",
+                               &taken, sizeof taken, &error));
+    const char *warning = skipping[_i].warning;
+    ck_assert_int_eq(taken == 0, warning != NULL);
+    ck_assert_int_eq(taken == skipping[_i].steps, skipping[_i].loss_scale == 1);
+    ck_assert_int_eq(rig.hooks.warnings, warning != NULL);
+    ck_assert_msg(!warning ||
+                      (strstr(rig.hooks.log, warning) && strstr(rig.hooks.log, "normalised")),
+                  "%s", rig.hooks.log);
+    tear_down(&rig);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, scenario_15_a_short_batch_is_not_padded, 0, 18);
     tcase_add_test(tests, each_epoch_has_every_row_once_in_a_new_order);
@@ -424,4 +474,5 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, frozen_parameters_stay_and_get_no_slots, 0, 2);
     tcase_add_test(tests, synthetic_data_can_be_learned_with_no_allocation);
     tcase_add_test(tests, each_allocation_may_fail);
+    tcase_add_loop_test(tests, steps_that_are_all_skipped_are_reported_once, 0, COUNT_OF(skipping));
 }

@@ -135,7 +135,8 @@ static ferry_status take_step(ferry_trainer *trainer, ferry_error *error) {
                          trainer->repeat_batch ? 0 : step.steps, &part, error));
         TRY(train_part(trainer, part, &step, &divergence, error));
     } while (!is_last_part(part));
-    return end_step(trainer, part, &step, &divergence, error);
+    TRY(end_step(trainer, part, &step, &divergence, error));
+    return skips_check(trainer, false, error);
 }
 
 ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
@@ -253,7 +254,8 @@ static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *sche
             TRY(trainer_start_save(trainer, schedule, saving, error));
         }
     }
-    return ferry_wait(trainer->executor, error);
+    TRY(ferry_wait(trainer->executor, error));
+    return skips_check(trainer, true, error);
 }
 
 static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, ferry_error *error) {

@@ -21,8 +21,12 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
          !copy_sized_struct(optimizer, sizeof *optimizer, training->optimizer))) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the loss, layout or optimizer is not valid");
     }
-    optimizer->name = zone_string(&trainer->zone, optimizer->name ? optimizer->name : usual_name);
-    return optimizer->name ? FERRY_OK : FAIL_MEMORY(error);
+    optimizer->name = zone_string(
+        &trainer->zone, optimizer->name && *optimizer->name ? optimizer->name : usual_name);
+    if (!optimizer->name) {
+        return FAIL_MEMORY(error);
+    }
+    return skips_watch(trainer, error);
 }
 
 /* Of a full batch. */

@@ -59,6 +59,8 @@ struct ferry_trainer {
     ferry_progress progress;
     fetch_layout *layouts; /* for each fetch, if batches are split */
     bool sums_pending;     /* a step has failed, and may have left gradients in the accumulators */
+    /* The loss scale's state, while skips.c watches it; else NULL. */
+    const char *scale_name, *finite_steps_name;
 
     /* What a checkpoint must agree with. */
     const char *model_identity;
@@ -120,6 +122,11 @@ ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training,
 /* Copies the rows that `from` has fetched for a part into what `whole` was asked for. */
 ferry_status runner_join(const ferry_trainer *trainer, const runner *from, const runner *whole,
                          const batch *part, ferry_error *error);
+
+/* skips.c. With loss scaling, the second warns once if no step gets through. Unless the run is
+ * `ending` it seldom looks, since that waits for the devices. */
+ferry_status skips_watch(ferry_trainer *trainer, ferry_error *error);
+ferry_status skips_check(ferry_trainer *trainer, bool ending, ferry_error *error);
 
 /* replicas.c. Each is collective, and does nothing without other ranks. */
 ferry_status replicas_compare_settings(ferry_trainer *trainer, ferry_error *error);
