@@ -27,6 +27,7 @@ END_TEST
 START_TEST(functions_keep_their_stated_errors) {
     for (size_t set = 0; simd_at(set); set++) {
         ASSERT_OK(kernel_functions_check(simd_at(set), 16411, &error));
+        ASSERT_OK(kernel_gelu_check(simd_at(set), &error));
     }
 }
 END_TEST

@@ -8,6 +8,14 @@
 #include <math.h>
 #include <string.h>
 
+static const simd_row *find_row(const simd_kernels *simd, const char *op) {
+    const simd_row *row = simd->rows;
+    while (strcmp(row->op, op) != 0) {
+        row++;
+    }
+    return row;
+}
+
 static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
@@ -54,10 +62,7 @@ ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, fer
         {"erf", erf, 2},   {"sigmoid", sigmoid, 3},
     };
     for (size_t index = 0; index < COUNT_OF(bounds); index++) {
-        const simd_row *row = simd->rows;
-        while (strcmp(row->op, bounds[index].op) != 0) {
-            row++;
-        }
+        const simd_row *row = find_row(simd, bounds[index].op);
         float where = 0;
         float_mode previous = float_mode_enter();
         double worst = worst_error(row->kernel, bounds[index].exact, step, &where);
@@ -65,6 +70,40 @@ ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, fer
         if (worst > bounds[index].ulps) {
             return FAIL(error, FERRY_ERROR_INTERNAL, "%s: %s(%.9g) is off by %.2f ulps", simd->name,
                         row->op, where, worst);
+        }
+    }
+    return FERRY_OK;
+}
+
+ferry_status kernel_gelu_check(const simd_kernels *simd, ferry_error *error) {
+    enum {
+        COUNT = 8192
+    };
+    float x[COUNT];
+    float ones[COUNT];
+    float values[COUNT];
+    float slopes[COUNT];
+    for (size_t at = 0; at < COUNT; at++) {
+        x[at] = (float)(12.9 * (2 * (double)at / (COUNT - 1) - 1));
+        ones[at] = 1;
+    }
+    const ferry_node exact = {.attributes = &(ferry_attribute){0}};
+    float_mode previous = float_mode_enter();
+    find_row(simd, "gelu")->kernel(&(kernel_row){&exact, {x}, values, 0, COUNT});
+    find_row(simd, "gelu_grad")->kernel(&(kernel_row){&exact, {ones, x}, slopes, 0, COUNT});
+    float_mode_set(previous);
+    for (size_t at = 0; at < COUNT; at++) {
+        double point = x[at];
+        double cdf = erfc(-point * M_SQRT1_2) / 2;
+        double rise = point * exp(-point * point / 2) / sqrt(2 * M_PI);
+        double value_error = fabs(values[at] / (point * cdf) - 1);
+        /* The slope's two terms cancel near -0.75. */
+        double slope_error = fabs(slopes[at] - (cdf + rise)) / (cdf + fabs(rise));
+        double bound = point > -3 ? 1e-6 : 5e-6;
+        if (!(value_error <= bound && slope_error <= bound)) {
+            return FAIL(error, FERRY_ERROR_INTERNAL,
+                        "%s: gelu(%.9g) is off by %.2g, its slope by %.2g", simd->name, point,
+                        value_error, slope_error);
         }
     }
     return FERRY_OK;

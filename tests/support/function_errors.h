@@ -6,5 +6,7 @@
 
 /* Holds them to the errors in docs/performance.md, on every `step`th float. */
 ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, ferry_error *error);
+/* Likewise exact gelu and its gradient, for as far as the tail is a normal float. */
+ferry_status kernel_gelu_check(const simd_kernels *simd, ferry_error *error);
 
 #endif

@@ -42,12 +42,13 @@ INLINE vec vec_relu(vec x) {
     return (vec)(~(x < 0) & (vec_mask)x);
 }
 
-INLINE vec normal_cdf(vec x) {
-    return vec_fma(vec_erf(x * ROOT_HALF), vec_set(0.5F), vec_set(0.5F));
+INLINE vec bell_curve(vec x) {
+    return vec_exp(x * x * -0.5F);
 }
 
 INLINE vec gelu_slope(vec x) {
-    return vec_fma(x * (ROOT_2_OVER_PI / 2), vec_exp(x * x * -0.5F), normal_cdf(x));
+    vec bell = bell_curve(x);
+    return vec_fma(x * (ROOT_2_OVER_PI / 2), bell, vec_normal_cdf(x, bell));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */
@@ -90,7 +91,7 @@ ROW(sigmoid_grad, 2, (x.a * x.b * (1.0F - x.b)))
 ROW(tanh, 1, vec_tanh(x.a))
 ROW(tanh_grad, 2, (x.a * vec_fma(-x.b, x.b, vec_set(1))))
 ROW(softplus, 1, vec_relu(x.a) + vec_softplus_tail(x.a))
-ROW(exact_gelu, 1, (x.a * normal_cdf(x.a)))
+ROW(exact_gelu, 1, (x.a * vec_normal_cdf(x.a, bell_curve(x.a))))
 ROW(exact_gelu_grad, 2, (x.a * gelu_slope(x.b)))
 ROW(approximate_gelu, 1, (x.a * approximate_cdf(x.a)))
 ROW(approximate_gelu_grad, 2, (x.a * approximate_gelu_slope(x.b)))

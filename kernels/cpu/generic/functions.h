@@ -84,4 +84,14 @@ INLINE vec vec_erf(vec x) {
     return vec_with_sign(vec_select(size < 1.0F, near, 1.0F - vec_exp(log_complement)), x);
 }
 
+/* The normal distribution's, given `bell` = e^(-x^2 / 2). Its tail is the bell times a slow
+ * function of 1 / (1 + c|x|), which keeps the digits that 1 + erf would cancel. */
+INLINE vec vec_normal_cdf(vec x, vec bell) {
+    vec t = 1.0F / vec_fma(vec_abs(x), vec_set(0.3125F), vec_set(1));
+    vec curve = POLYNOMIAL(t, 0.0351813473F, -0.13516368F, 0.139203325F, -0.00340559008F,
+                           0.104778349F, 0.109872185F, 0.124869488F, 0.124664679F);
+    vec tail = curve * t * bell;
+    return vec_select(x < 0, tail, 1.0F - tail);
+}
+
 #endif
