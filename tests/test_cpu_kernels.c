@@ -9,6 +9,7 @@ static void run_family(const kernel_family *family, const simd_kernels *simd, si
     cpu_runtime *runtime = NULL;
     setenv("FERRY_CPU_ISA", simd->name, 1);
     setenv("FERRY_CPU_GEMM", "ferry", 1);
+    setenv("FERRY_CPU_CONV", strcmp(family->name, "winograd") == 0 ? "winograd" : "direct", 1);
     ASSERT_OK(cpu_runtime_create(NULL, threads, &runtime, &error));
     ck_assert_ptr_eq(runtime->simd, simd);
     runtime->least_task_work = 1; /* so that small shapes are cut up as large ones are */

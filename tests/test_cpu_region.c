@@ -176,6 +176,44 @@ START_TEST(each_allocation_may_fail) {
 }
 END_TEST
 
+/* A ReLU after it would pass gradients through any noise. */
+START_TEST(a_window_of_zeros_gives_zero_unless_winograd_is_asked_for) {
+    const ferry_attribute window[] = {LIST(FERRY_SHAPE(1, 1)), LIST(FERRY_SHAPE(1, 1)),
+                                      LIST(FERRY_SHAPE(1, 1)), LIST(FERRY_SHAPE(1, 1)), INTEGER(1)};
+    setenv("FERRY_CPU_CONV", _i ? "winograd" : "", 1);
+    cpu_runtime *runtime = runtime_with(NULL, 1);
+    trial trial = {0};
+    ferry_operand x = floats(&trial, FERRY_SHAPE(4, 32, 16, 16));
+    ferry_operand weights = floats(&trial, FERRY_SHAPE(32, 32, 3, 3));
+    ferry_operand y = TRIAL_NODE(&trial, "conv", window, true, x, weights)->outputs[0];
+    int64_t count = ferry_shape_count(&x.shape);
+    for (int64_t row = 0; row < count; row += 16) {
+        memset((float *)trial.data[x.buffer] + row + 6, 0, sizeof(float[10]));
+    }
+    ck_assert_int_eq(trial_run(&trial, runtime), FERRY_OK);
+    bool noisy = false;
+    for (int64_t at = 0; at < count; at++) {
+        noisy |= at % 16 > 6 && ((const float *)trial.data[y.buffer])[at] != 0;
+    }
+    ck_assert_int_eq(noisy, _i);
+    finish(&trial, runtime);
+}
+END_TEST
+
+START_TEST(batch_norm_of_a_large_constant_is_zero) {
+    cpu_runtime *runtime = runtime_with(NULL, 1);
+    trial trial = {0};
+    ferry_operand x = trial_input(&trial, FERRY_F32, FERRY_SHAPE(3, 2, 25, 25), 1000.1, 1000.1);
+    ferry_operand scale = trial_input(&trial, FERRY_F32, FERRY_SHAPE(2), 1, 1);
+    ferry_operand bias = trial_input(&trial, FERRY_F32, FERRY_SHAPE(2), 0, 0);
+    ferry_operand y =
+        TRIAL_NODE(&trial, "batch_norm", &REAL(1e-5), true, x, scale, bias)->outputs[0];
+    ck_assert_int_eq(trial_run(&trial, runtime), FERRY_OK);
+    ck_assert_float_eq(*(const float *)trial.data[y.buffer], 0);
+    finish(&trial, runtime);
+}
+END_TEST
+
 START_TEST(an_unknown_version_is_declined) {
     cpu_runtime *runtime = runtime_with(NULL, 1);
     trial trial = {0};
@@ -193,6 +231,10 @@ START_TEST(a_wrong_setting_lists_the_right_ones) {
     setenv("FERRY_CPU_GEMM", "mkl", 1);
     ASSERT_FAILS(cpu_runtime_create(NULL, 1, &runtime, &error), FERRY_ERROR_ARGUMENT,
                  "ferry or openblas");
+    setenv("FERRY_CPU_GEMM", "", 1);
+    setenv("FERRY_CPU_CONV", "fft", 1);
+    ASSERT_FAILS(cpu_runtime_create(NULL, 1, &runtime, &error), FERRY_ERROR_ARGUMENT,
+                 "direct or winograd");
 }
 END_TEST
 
@@ -203,6 +245,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_callers_float_mode_neither_matters_nor_changes);
     tcase_add_loop_test(tests, an_index_out_of_range_names_its_node, 0, 4);
     tcase_add_test(tests, each_allocation_may_fail);
+    tcase_add_loop_test(tests, a_window_of_zeros_gives_zero_unless_winograd_is_asked_for, 0, 2);
+    tcase_add_test(tests, batch_norm_of_a_large_constant_is_zero);
     tcase_add_test(tests, an_unknown_version_is_declined);
     tcase_add_test(tests, a_wrong_setting_lists_the_right_ones);
 }

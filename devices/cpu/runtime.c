@@ -45,6 +45,16 @@ static ferry_status choose_gemm(cpu_runtime *runtime, ferry_error *error) {
     return FERRY_OK;
 }
 
+static ferry_status choose_convolution(cpu_runtime *runtime, ferry_error *error) {
+    const char *wanted = getenv("FERRY_CPU_CONV");
+    runtime->winograd = wanted && strcmp(wanted, "winograd") == 0;
+    if (wanted && *wanted && !runtime->winograd && strcmp(wanted, "direct") != 0) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "FERRY_CPU_CONV is '%s'; it must be direct or winograd", wanted);
+    }
+    return FERRY_OK;
+}
+
 const blas *runtime_blas(cpu_runtime *runtime, ferry_type type, double multiplications) {
     /* Ferry's own f32 kernels have been measured against OpenBLAS only with x86's wide vectors. */
     bool better = (type == FERRY_F64 || runtime->simd->lanes < 8) &&
@@ -63,6 +73,7 @@ static ferry_status set_up(cpu_runtime *runtime, size_t threads, ferry_error *er
     TRY(thread_pool_create(runtime->hooks, threads, &runtime->pool, error));
     runtime->threads = thread_pool_size(runtime->pool);
     TRY(choose_gemm(runtime, error));
+    TRY(choose_convolution(runtime, error));
     runtime->least_task_work = LEAST_TASK_WORK;
     (void)snprintf(runtime->description, sizeof runtime->description, "%s, %zu thread%s%s",
                    runtime->simd->title, runtime->threads, runtime->threads == 1 ? "" : "s",

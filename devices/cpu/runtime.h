@@ -23,6 +23,9 @@ struct cpu_runtime {
     double least_task_work; /* that is worth a thread, in the unit of plan_tasks */
     const simd_kernels *simd;
     gemm_choice gemm;
+    /* FERRY_CPU_CONV allows Winograd's method. It is not the default, since its rounding mixes a
+     * whole tile, and turns exact zeros into noise that a ReLU or Adam then acts on. */
+    bool winograd;
     uv_mutex_t loading; /* guards `blas`, since any thread may prepare a region */
     blas blas;
     char description[64];

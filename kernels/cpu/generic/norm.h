@@ -102,6 +102,12 @@ INLINE vec centred_square(const void *context, int64_t at, int64_t left) {
     return deviation * deviation;
 }
 
+INLINE vec centred_term(const void *context, int64_t at, int64_t left) {
+    const centred_row *row = context;
+    return vec_load(row->x + at, left) - row->mean;
+}
+
+/* What the deviations add up to is what rounding took from the first estimate of the mean. */
 static void moments(const simd_rows *data, float *deviations) {
     int64_t length = data->length;
     int64_t at_once = at_most(CACHED_LENGTH / length + 1, LANES);
@@ -109,13 +115,18 @@ static void moments(const simd_rows *data, float *deviations) {
         const float *x = data->x + first * length;
         int64_t rows = at_most(data->rows - first, at_once);
         vec means = sum_rows(x, rows, length) / (float)length;
-        vec folds[LANES];
+        vec squares[LANES];
+        vec residues[LANES];
         for (int64_t row = 0; row < rows; row++, x += length) {
-            folds[row] =
-                fold_terms(centred_square, &(centred_row){x, means[row], at_once * length}, length);
+            centred_row centred = {x, means[row], at_once * length};
+            squares[row] = fold_terms(centred_square, &centred, length);
+            residues[row] = fold_terms(centred_term, &centred, length);
         }
-        vec_store(data->result + first, means, rows);
-        vec_store(deviations + first, vec_sums(folds, rows), rows);
+        vec error = vec_sums(residues, rows) / (float)length;
+        vec spread = vec_sums(squares, rows) - error * error * (float)length;
+        /* An infinite mean stays as it is. */
+        vec_store(data->result + first, vec_select(vec_is_nan(error), means, means + error), rows);
+        vec_store(deviations + first, vec_above(vec_set(0), spread), rows);
     }
 }
 

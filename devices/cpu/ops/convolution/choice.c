@@ -15,7 +15,8 @@ static bool plan_pass(cpu_planner *planner, conv_pass pass, const ferry_operand 
     conv_method *general = pass == CONV_WEIGHT_GRAD ? plan_weight_sums : plan_sweep;
     return geometry_of(planner->node, &x->shape, &y->shape, &weights->shape, &shape.geometry) &&
            (plan_stencil(planner, &shape) || plan_depthwise(planner, &shape) ||
-            plan_pointwise(planner, &shape) || plan_winograd(planner, &shape) ||
+            plan_pointwise(planner, &shape) ||
+            (planner->runtime->winograd && plan_winograd(planner, &shape)) ||
             general(planner, &shape));
 }
 
