@@ -263,7 +263,7 @@ START_TEST(a_bad_definition_names_its_fault) {
     const ferry_custom_output stray[] = {{"blended", "y"}, {"sum", NULL}};
     const ferry_custom_input untyped[] = {{"state", 0}, {"x", 0}};
     const ferry_custom_kernel *const untiled[] = {
-        &(ferry_custom_kernel){sizeof(ferry_custom_kernel), .device = "cpu"}};
+        blend_op.kernels[0], &(ferry_custom_kernel){sizeof(ferry_custom_kernel), .device = "cpu"}};
     ASSERT_DEFINITION_FAILS(struct_size, 0, "struct_size");
     ASSERT_DEFINITION_FAILS(name, "Blend", "lower-case");
     ASSERT_DEFINITION_FAILS(name, "matmul", "no op of Ferry's has");
