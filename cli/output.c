@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* The bytes of the well-formed UTF-8 character at `at`, or 0. */
 static size_t character_size(const unsigned char *at) {
@@ -67,8 +68,16 @@ int conclude(ferry_status status, const ferry_error *error) {
     return exit_status(status);
 }
 
+bool can_redraw(void) {
+    const char *terminal = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(terminal && !strcmp(terminal, "dumb"));
+}
+
 static void print_log(void *context, ferry_log_level level, const char *message) {
     (void)context;
+    if (can_redraw()) {
+        (void)fputs("\r\033[K", stderr); /* a progress bar may be on this line */
+    }
     print_message(stderr, level == FERRY_LOG_WARNING ? "ferry: warning: " : "ferry: ", message);
 }
 

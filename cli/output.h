@@ -32,6 +32,9 @@ int conclude(ferry_status status, const ferry_error *error);
 /* One line, with '?' for what is not printable UTF-8. */
 void print_message(FILE *stream, const char *prefix, const char *message);
 
+/* Whether a line of the standard error can be drawn over. */
+bool can_redraw(void);
+
 /* Hooks that print the library's messages. */
 extern const ferry_hooks printing_hooks;
 

@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 #include <uv.h>
@@ -25,12 +23,11 @@ static double now(void) {
 meter meter_start(const ferry_progress *progress, int64_t last_step) {
     /* Lines fall on the ends of epochs, unless there is just one. */
     int64_t unit = last_step > progress->steps_per_epoch ? progress->steps_per_epoch : 1;
-    const char *terminal = getenv("TERM");
     double start = now();
     return (meter){.first_step = progress->steps,
                    .last_step = last_step,
                    .steps_per_line = ((last_step - 1) / unit / KEPT_LINES + 1) * unit,
-                   .on_terminal = isatty(STDERR_FILENO) && !(terminal && !strcmp(terminal, "dumb")),
+                   .on_terminal = can_redraw(),
                    .start = start,
                    .drawn_at = start};
 }
