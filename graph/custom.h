@@ -40,14 +40,11 @@ const op_descriptor *op_table_at(const op_table *table, size_t index);
 /* The op of this exact name, or NULL. */
 const op_descriptor *op_table_find(const op_table *table, const char *name);
 
-/* Adding an op again does nothing. Another op of the same name is an error. */
-ferry_status op_table_add(op_table *table, const ferry_custom_op *definition, ferry_error *error);
 /* Adds the ops of a loaded plugin, but for those whose names are taken. */
 ferry_status op_table_offer(op_table *table, const ferry_plugin *plugin, const char *file,
                             ferry_error *error);
-/* Loads a plugin, and adds its ops as op_table_add does. */
-ferry_status op_table_load(op_table *table, const char *file, ferry_error *error);
-/* Both, for the two lists of a struct of options. */
+/* Adds the definitions and the ops of the plugins, as a struct of options lists them. Adding an op
+ * again does nothing. Another op of the same name is an error. */
 ferry_status op_table_add_all(op_table *table, const ferry_custom_op *const *definitions,
                               size_t definition_count, const char *const *files, size_t file_count,
                               ferry_error *error);

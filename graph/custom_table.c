@@ -76,7 +76,8 @@ static ferry_status load(op_table *table, const char *file, bool yields, ferry_e
                                      file, why.message);
 }
 
-ferry_status op_table_add(op_table *table, const ferry_custom_op *definition, ferry_error *error) {
+static ferry_status op_table_add(op_table *table, const ferry_custom_op *definition,
+                                 ferry_error *error) {
     return add(table, definition, NULL, false, error);
 }
 
@@ -85,7 +86,7 @@ ferry_status op_table_offer(op_table *table, const ferry_plugin *plugin, const c
     return add_plugin(table, plugin, file, true, error);
 }
 
-ferry_status op_table_load(op_table *table, const char *file, ferry_error *error) {
+static ferry_status op_table_load(op_table *table, const char *file, ferry_error *error) {
     return load(table, file ? file : "", false, error);
 }
 

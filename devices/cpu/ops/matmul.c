@@ -22,7 +22,6 @@ enum {
 
 typedef struct product_plan {
     ferry_operand a, b; /* the first element of each matrix in the batch */
-    const ferry_operand *row_bias;
     bool transpose_a, transpose_b, thin;
     int64_t batch;
     gemm whole; /* one product, without its pointers */
@@ -80,9 +79,6 @@ static void run_products(const cpu_task *task) {
     gemm *product = &part.product;
     product->rows = rows.end - rows.first;
     product->columns = columns.end - columns.first;
-    if (plan->row_bias) {
-        product->row_bias = (const float *)task_data(task, plan->row_bias) + rows.first;
-    }
     ferry_type type = plan->a.type;
     bool updates = plan->epilogue && plan->epilogue->update;
     void *results = updates ? task_scratch(task, plan->gradient, 0) : task_output(task, 0);
@@ -201,14 +197,15 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     return tasks * (size_t)slices;
 }
 
-bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_a,
-                   const ferry_operand *b, bool transpose_b, const ferry_operand *row_bias) {
-    product_plan plan = {
-        .row_bias = row_bias, .transpose_a = transpose_a, .transpose_b = transpose_b};
+bool plan_matmul(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    const ferry_operand *a = &node->inputs[0];
+    product_plan plan = {.transpose_a = node->attributes[0].integer,
+                         .transpose_b = node->attributes[1].integer};
     const gemm *whole = &plan.whole;
-    lay_out(&plan, a, b);
+    lay_out(&plan, a, &node->inputs[1]);
     double multiplications = (double)whole->rows * (double)whole->columns * (double)whole->depth;
-    if (!row_bias && larger(whole->rows, larger(whole->columns, whole->depth)) <= INT32_MAX) {
+    if (larger(whole->rows, larger(whole->columns, whole->depth)) <= INT32_MAX) {
         plan.blas = runtime_blas(planner->runtime, a->type, multiplications);
     }
     if (!plan.blas && a->type != FERRY_F32) {
@@ -218,14 +215,8 @@ bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_
     size_t tasks = share_out(planner, &plan, multiplications);
     tasks = plan.blas ? tasks : tune_own_kernels(planner, &plan, tasks);
     if (plan.epilogue && plan.epilogue->update && !plan.blocks.fleeting) {
-        plan.gradient = plan_scratch(planner, 1, operand_count(&planner->node->outputs[0]));
+        plan.gradient = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
     }
     plan_step(planner, run_products, tasks, &plan, sizeof plan);
     return true;
-}
-
-bool plan_matmul(cpu_planner *planner) {
-    const ferry_node *node = planner->node;
-    return plan_products(planner, &node->inputs[0], node->attributes[0].integer, &node->inputs[1],
-                         node->attributes[1].integer, NULL);
 }

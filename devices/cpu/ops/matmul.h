@@ -1,4 +1,4 @@
-/* Matrix products, for matmul and for the ops that come down to them. */
+/* What matmul shares with the other ops that multiply matrices. */
 #ifndef FERRY_DEVICES_CPU_OPS_MATMUL_H
 #define FERRY_DEVICES_CPU_OPS_MATMUL_H
 
@@ -15,10 +15,5 @@ typedef struct product_grid {
 /* At most `tasks` parts, as even and as square as the tiles allow. */
 product_grid product_grid_for(const simd_kernels *simd, int64_t rows, int64_t columns,
                               size_t tasks);
-
-/* The first output is a * b, where the last two axes of each are dense, and the others broadcast.
- * `row_bias` is NULL, or an input of the node. */
-bool plan_products(cpu_planner *planner, const ferry_operand *a, bool transpose_a,
-                   const ferry_operand *b, bool transpose_b, const ferry_operand *row_bias);
 
 #endif
