@@ -62,8 +62,9 @@ static const void *list_regions(reporting *pass) {
 
 static const int32_t *first_readers_by_memory(const reporting *pass, zone *scratch) {
     const device_set *devices = pass->plan->devices;
-    int32_t memories[COUNT_OF(devices->items)];
-    for (int32_t at = 0; at < devices->count; at++) {
+    int32_t memories[MAX_DEVICES];
+    /* Not up to the count, which leaves out the ranks' device. */
+    for (int32_t at = 0; at < MAX_DEVICES; at++) {
         memories[at] = memory_of(devices, at);
     }
     return graph_first_readers_in(pass->entry->graph, memories, (size_t)devices->count, scratch);
