@@ -19,6 +19,12 @@ void error_format_list(ferry_error *error, ferry_status status, const char *form
 #define FAIL(error, status, ...) (error_format((error), (status), __VA_ARGS__), (status))
 #define FAIL_MEMORY(error) FAIL((error), FERRY_ERROR_MEMORY, "out of host memory")
 
+/* The outcome of checking a public call's argument: `TRY(NOT_NULL(path, error))`. A list may be
+ * NULL if it is empty. */
+#define NOT_NULL(pointer, error)                                                                   \
+    ((pointer) ? FERRY_OK : FAIL((error), FERRY_ERROR_ARGUMENT, "'%s' is NULL", #pointer))
+#define LIST_NOT_NULL(list, count, error) ((count) ? NOT_NULL(list, error) : FERRY_OK)
+
 /* Returns from the caller when `call` fails. */
 #define TRY(call)                                                                                  \
     do {                                                                                           \

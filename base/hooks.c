@@ -18,6 +18,15 @@ bool copy_sized_struct(void *to, size_t to_size, const void *from) {
     return from_size >= sizeof(size_t);
 }
 
+ferry_status hooks_read(const ferry_hooks *given, ferry_hooks *hooks, ferry_error *error) {
+    if (copy_sized_struct(hooks, sizeof *hooks, given) && !hooks->allocate == !hooks->free) {
+        return FERRY_OK;
+    }
+    *hooks = FERRY_HOOKS(.context = NULL);
+    return FAIL(error, FERRY_ERROR_ARGUMENT,
+                "the hooks must come from FERRY_HOOKS, with both or neither of allocate and free");
+}
+
 void *heap_allocate(const ferry_hooks *hooks, size_t size) {
     if (size > PTRDIFF_MAX) {
         return NULL;

@@ -14,6 +14,9 @@ enum {
  * fields. `from` may be NULL. Returns false if `from` has no size, or sets fields unknown here. */
 bool copy_sized_struct(void *to, size_t to_size, const void *from);
 
+/* Copies and checks a caller's hooks, which may be NULL. After a failure, `hooks` has none. */
+ferry_status hooks_read(const ferry_hooks *given, ferry_hooks *hooks, ferry_error *error);
+
 /* Aligned to HEAP_ALIGNMENT; NULL when out of memory. Only the second zeroes. */
 void *heap_allocate(const ferry_hooks *hooks, size_t size);
 void *heap_allocate_zeroed(const ferry_hooks *hooks, size_t count, size_t size);

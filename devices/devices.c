@@ -15,7 +15,8 @@ ferry_status options_read(const ferry_options *given, ferry_options *options, fe
     }
     if ((options->device_option_count && !options->device_options) ||
         (options->pin_count && !options->pins) || (options->plugin_count && !options->plugins) ||
-        (options->driver_count && !options->drivers)) {
+        (options->driver_count && !options->drivers) ||
+        (options->memory_limit_count && !options->memory_limits)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a list in the options has a count but is NULL");
     }
     if (!options->arena != !options->arena_size) {
@@ -399,9 +400,9 @@ ferry_status ferry_list_devices(const ferry_options *options, const ferry_hooks 
     ferry_options own_options;
     ferry_hooks own_hooks;
     TRY(options_read(options, &own_options, error));
-    if (!copy_sized_struct(&own_hooks, sizeof own_hooks, hooks) || !visit) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "listing devices needs a visitor, and hooks that come from FERRY_HOOKS");
+    TRY(hooks_read(hooks, &own_hooks, error));
+    if (!visit) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "listing devices needs a visitor");
     }
     device_set set;
     ferry_error failure;

@@ -128,9 +128,7 @@ static ferry_status create(ferry_program *program, const ferry_options *options,
 
 ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
                            ferry_executor **executor, ferry_error *error) {
-    if (!executor) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "ferry_compile needs a place for the executor");
-    }
+    TRY(NOT_NULL(executor, error));
     return create(program, options, false, executor, error);
 }
 
@@ -148,6 +146,13 @@ ferry_status executor_measure(ferry_program *program, const ferry_options *optio
 
 ferry_status ferry_measure(ferry_program *program, const ferry_options *options, size_t *size,
                            size_t *alignment, ferry_error *error) {
+    /* Options that cannot be copied are left for the compile to refuse. */
+    ferry_options unbounded;
+    if (copy_sized_struct(&unbounded, sizeof unbounded, options)) {
+        unbounded.arena = NULL;
+        unbounded.arena_size = 0;
+        options = &unbounded;
+    }
     ferry_executor *executor = NULL;
     TRY(create(program, options, true, &executor, error));
     const plan *plan = &executor->plan;

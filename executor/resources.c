@@ -1,4 +1,5 @@
 /* Getting a plan's kernels, memory and events from the devices, and giving them back. */
+#include "devices/ranks/ranks.h"
 #include "executor/executor.h"
 
 #include <inttypes.h>
@@ -51,7 +52,7 @@ ferry_status executor_read_limits(ferry_executor *executor, const ferry_options 
     executor->arena = options->arena;
     executor->arena_size = options->arena_size;
     executor->limits[devices->cpu] = options->arena_size;
-    for (size_t at = 0; options->memory_limits && at < options->memory_limit_count; at++) {
+    for (size_t at = 0; at < options->memory_limit_count; at++) {
         const ferry_memory_limit *given = &options->memory_limits[at];
         int32_t index = given->device ? devices_find(devices, given->device) : -1;
         if (index < 0 || !given->size) {
@@ -192,7 +193,10 @@ static bool link_action(ferry_executor *executor, runnable_entry *entry, size_t 
             (ferry_binding){executor->blocks[holder], buffer->offset, buffer->size, 0};
         instruction->writes_state |= action->accesses[at].written && buffer->variable >= 0;
     }
-    entry->collective |= action->device == ranks_device(&executor->devices);
+    if (action->kind == ACTION_LAUNCH && action->device == ranks_device(&executor->devices)) {
+        entry->collective = true;
+        ranks_name_entry(entry->plan->regions.items[action->item].kernel, entry->plan->graph->name);
+    }
     entry->updates_in_queue |=
         action_is_handover(action) || (instruction->writes_state && action->kind == ACTION_LAUNCH &&
                                        action_is_queued(&executor->plan, action));

@@ -185,6 +185,15 @@ static void commit(const step *step) {
     step->executor->completed_steps = true;
 }
 
+/* The other ranks go on with a step that failed here, however early, so this rank's next step would
+ * meet their present one. An entry that was not found may have been meant for a collective one. */
+static void fall_behind(const ferry_executor *executor, const runnable_entry *entry,
+                        const ferry_error *failure) {
+    if (!entry || entry->collective) {
+        ranks_fail(executor->devices.ranks, failure);
+    }
+}
+
 static ferry_status run_step(ferry_executor *executor, const runnable_entry *entry,
                              ferry_error *error) {
     executor->traffic = (ferry_traffic){0};
@@ -200,8 +209,8 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
     executor->handovers_done = executor->queued ? executor->handovers_done : 0;
     executor->queued = entry;
     if (issue_all(&step) != FERRY_OK) {
-        /* The other ranks may finish this step, so this one can no longer keep up with them. */
-        ranks_fail(entry->collective ? executor->devices.ranks : NULL, error);
+        /* Now, so that no exchange is under way in the recovery. */
+        fall_behind(executor, entry, error);
         return executor_recover(executor, step.wrote_state, step.lost_work, error);
     }
     commit(&step);
@@ -243,8 +252,12 @@ ferry_status ferry_run(ferry_executor *executor, const char *entry, const ferry_
                        ferry_error *error) {
     STEP_FLOAT_MODE();
     ferry_error failure;
-    return executor_leave(run(executor, entry, feeds, feed_count, fetches, fetch_count, &failure),
-                          &failure, error);
+    ferry_status status = run(executor, entry, feeds, feed_count, fetches, fetch_count, &failure);
+    if (status != FERRY_OK && executor) {
+        failure.status = status;
+        fall_behind(executor, executor_find_entry(executor, entry, NULL), &failure);
+    }
+    return executor_leave(status, &failure, error);
 }
 
 void ferry_cancel(ferry_executor *executor) {

@@ -7,11 +7,13 @@
 
 ferry_status array_create(const char *name, const ferry_hooks *hooks, ferry_array **array,
                           ferry_error *error) {
+    TRY(NOT_NULL(array, error));
     *array = NULL;
-    ferry_hooks copy;
-    if (!name || !copy_sized_struct(&copy, sizeof copy, hooks)) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "an array needs a name, and valid hooks or none");
+    if (!name) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "an array needs a name or a path");
     }
+    ferry_hooks copy;
+    TRY(hooks_read(hooks, &copy, error));
     ferry_array *made = heap_allocate_zeroed(&copy, 1, sizeof *made);
     if (!made) {
         return FAIL_MEMORY(error);
@@ -97,11 +99,11 @@ ferry_status ferry_array_wrap(const char *name, ferry_type type, ferry_shape sha
 }
 
 const ferry_array_info *ferry_array_describe(const ferry_array *array) {
-    return &array->info;
+    return array ? &array->info : NULL;
 }
 
 const ferry_array *ferry_array_labels(const ferry_array *array) {
-    return array->labels;
+    return array ? array->labels : NULL;
 }
 
 int64_t array_rows(const ferry_array *array) {

@@ -140,6 +140,8 @@ static ferry_status check_buffer(const ferry_array *array, uint64_t rows, ferry_
 ferry_status ferry_array_read(const ferry_array *array, ferry_type type, void *data, size_t size,
                               ferry_error *error) {
     DEFAULT_FLOAT_MODE();
+    TRY(NOT_NULL(array, error));
+    TRY(LIST_NOT_NULL(data, size, error));
     TRY(check_buffer(array, (uint64_t)array_rows(array), type, size, error));
     return array_read_elements(array, 0, (size_t)ferry_shape_count(&array->info.shape), type, data,
                                error);
@@ -148,6 +150,9 @@ ferry_status ferry_array_read(const ferry_array *array, ferry_type type, void *d
 ferry_status ferry_array_read_rows(const ferry_array *array, const int64_t *rows, size_t count,
                                    ferry_type type, void *data, size_t size, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
+    TRY(NOT_NULL(array, error));
+    TRY(LIST_NOT_NULL(rows, count, error));
+    TRY(LIST_NOT_NULL(data, size, error));
     TRY(check_buffer(array, count, type, size, error));
     for (size_t index = 0; index < count; index++) {
         if (rows[index] < 0 || rows[index] >= array_rows(array)) {

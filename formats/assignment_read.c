@@ -231,12 +231,7 @@ static ferry_status read_table(ferry_assignment *table, source *source, ferry_er
 
 static ferry_status create(const ferry_hooks *given, ferry_assignment **table, ferry_error *error) {
     ferry_hooks hooks;
-    *table = NULL;
-    if (!copy_sized_struct(&hooks, sizeof hooks, given) || !hooks.allocate != !hooks.free) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "the hooks must come from FERRY_HOOKS, with both "
-                    "or neither of allocate and free");
-    }
+    TRY(hooks_read(given, &hooks, error));
     *table = heap_allocate_zeroed(&hooks, 1, sizeof **table);
     if (!*table) {
         return FAIL_MEMORY(error);
@@ -260,6 +255,7 @@ static ferry_status finish(ferry_status status, source *source, ferry_assignment
 
 ferry_status ferry_assignment_load(const char *path, const ferry_hooks *hooks,
                                    ferry_assignment **table, ferry_error *error) {
+    TRY(NOT_NULL(table, error));
     *table = NULL;
     if (!path) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the table's path is NULL");
@@ -271,8 +267,11 @@ ferry_status ferry_assignment_load(const char *path, const ferry_hooks *hooks,
 
 ferry_status ferry_assignment_parse(const void *bytes, size_t size, const ferry_hooks *hooks,
                                     ferry_assignment **table, ferry_error *error) {
+    TRY(NOT_NULL(table, error));
+    *table = NULL;
+    TRY(LIST_NOT_NULL(bytes, size, error));
     TRY(create(hooks, table, error));
-    source source = source_in_memory("the assignment table", bytes ? bytes : "", bytes ? size : 0);
+    source source = source_in_memory("the assignment table", bytes ? bytes : "", size);
     return finish(FERRY_OK, &source, table, error);
 }
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 #include <uv.h>
 
 typedef struct replacement {
@@ -18,16 +19,43 @@ typedef struct replacement {
     int descriptor;
 } replacement;
 
+/* Where realpath fails: goes along links to the name of a file that does not exist yet. */
+static int follow_links(char target[PATH_MAX]) {
+    enum {
+        MOST_LINKS = 40 /* as in Linux */
+    };
+    char link[PATH_MAX];
+    for (int followed = 0; followed <= MOST_LINKS; followed++) {
+        ssize_t length = readlink(target, link, sizeof link);
+        if (length <= 0) {
+            return 0;
+        }
+        const char *slash = strrchr(target, '/');
+        size_t folder = link[0] != '/' && slash ? (size_t)(slash - target) + 1 : 0;
+        if (folder + (size_t)length >= PATH_MAX) {
+            return UV_ENAMETOOLONG;
+        }
+        memcpy(target + folder, link, (size_t)length);
+        target[folder + (size_t)length] = '\0';
+    }
+    return UV_ELOOP;
+}
+
 static ferry_status find_target(replacement *file, ferry_error *error) {
     if (!*file->path || strlen(file->path) >= sizeof file->target) {
         return FAIL_FILE(error, file->path, "write", *file->path ? UV_ENAMETOOLONG : UV_ENOENT);
     }
     if (!realpath(file->path, file->target)) {
         (void)snprintf(file->target, sizeof file->target, "%s", file->path);
+        int followed = follow_links(file->target);
+        if (followed < 0) {
+            return FAIL_FILE(error, file->path, "write", followed);
+        }
     }
     (void)snprintf(file->partial, sizeof file->partial, "%s.partial", file->target);
     uv_fs_t request;
-    int result = uv_fs_stat(NULL, &request, file->target, NULL);
+    /* By the caller's path, so that a link that the system would not follow is an error. */
+    int result = uv_fs_stat(NULL, &request, file->path, NULL);
     if (result < 0 && result != UV_ENOENT) {
         return FAIL_FILE(error, file->path, "write", result);
     }
@@ -128,6 +156,11 @@ ferry_status file_replace(const char *path, const file_piece *pieces, size_t cou
     (void)file_close(file.descriptor);
     result = sync_folder(file.target);
     return result ? FAIL_FILE(error, path, "sync its folder", result) : FERRY_OK;
+}
+
+bool file_is_absent(const char *path) {
+    uv_fs_t request;
+    return uv_fs_stat(NULL, &request, path, NULL) == UV_ENOENT;
 }
 
 ferry_status file_check_replaceable(const char *path, ferry_error *error) {

@@ -208,6 +208,13 @@ void autodiff(ferry_value loss, const ferry_value *sources, size_t count, ferry_
 
 void ferry_gradients(ferry_value loss, const ferry_value *sources, size_t count,
                      ferry_value *gradients) {
+    if (!build_list_ok(loss.entry, "gradients", sources, count) ||
+        !build_list_ok(loss.entry, "gradients", gradients, count)) {
+        for (size_t at = 0; gradients && at < count; at++) {
+            gradients[at] = (ferry_value){loss.entry, 0};
+        }
+        return;
+    }
     ferry_value *found = build_allocate(loss.entry, count, sizeof *found);
     if (found) {
         autodiff(loss, sources, count, found);

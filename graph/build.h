@@ -35,6 +35,8 @@ bool build_axis(ferry_value x, const char *op, int rank, int *axis);
 void *build_allocate(ferry_entry *entry, size_t count, size_t size);
 /* "NAME.SUFFIX" likewise, but "" on failure. */
 const char *build_name(ferry_entry *entry, const char *name, const char *suffix);
+/* Whether a caller's list is there, or empty. If not, the entry fails. */
+bool build_list_ok(ferry_entry *entry, const char *op, const void *list, size_t count);
 
 /* The strides that kernels would see, for a builder that turns a transpose into an attribute. */
 ferry_operand build_layout(ferry_value value);

@@ -130,14 +130,18 @@ static const ferry_attribute *complete_attributes(ferry_entry *entry, const op_d
 void ferry_apply(ferry_entry *entry, const char *op, const ferry_value *inputs, size_t input_count,
                  const ferry_attribute *attributes, size_t attribute_count, ferry_value *outputs,
                  size_t output_count) {
-    const op_descriptor *descriptor = entry_ok(entry) ? find_op(entry, op ? op : "") : NULL;
+    bool listed = build_list_ok(entry, "apply", inputs, input_count) &&
+                  build_list_ok(entry, "apply", attributes, attribute_count) &&
+                  build_list_ok(entry, "apply", outputs, output_count);
+    const op_descriptor *descriptor =
+        listed && entry_ok(entry) ? find_op(entry, op ? op : "") : NULL;
     ferry_value results[MAX_OP_OUTPUTS] = {{0}};
     if (descriptor) {
         ferry_attribute room[MAX_OP_ATTRIBUTES];
         attributes = complete_attributes(entry, descriptor, attributes, attribute_count, room);
         build_node(entry, descriptor, inputs, input_count, attributes, results);
     }
-    for (size_t at = 0; at < output_count; at++) {
+    for (size_t at = 0; outputs && at < output_count; at++) {
         outputs[at] = (ferry_value){entry, at < MAX_OP_OUTPUTS ? results[at].id : 0};
     }
 }

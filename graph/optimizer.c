@@ -214,9 +214,12 @@ static ferry_value *true_gradients(const ferry_value *parameters, const ferry_va
 void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gradients,
                            size_t count, const ferry_optimizer *optimizer) {
     DEFAULT_FLOAT_MODE();
-    ferry_entry *entry = count ? parameters[0].entry : NULL;
+    const ferry_value *either = parameters ? parameters : gradients;
+    ferry_entry *entry = count && either ? either->entry : NULL;
     update_rule rule = {0};
-    if (!entry || !read_settings(entry, optimizer, &rule.settings)) {
+    if (!entry || !build_list_ok(entry, "optimizer", parameters, count) ||
+        !build_list_ok(entry, "optimizer", gradients, count) ||
+        !read_settings(entry, optimizer, &rule.settings)) {
         return;
     }
     ferry_scope_begin(entry, rule.settings.name);

@@ -11,10 +11,8 @@ const char *ferry_version(void) {
 
 ferry_program *ferry_program_create(uint64_t seed, const ferry_hooks *hooks) {
     ferry_hooks own;
-    bool understood = copy_sized_struct(&own, sizeof own, hooks) && !own.allocate == !own.free;
-    if (!understood) {
-        own = FERRY_HOOKS(.context = NULL);
-    }
+    ferry_error refusal;
+    ferry_status status = hooks_read(hooks, &own, &refusal);
     ferry_program *program = heap_allocate_zeroed(&own, 1, sizeof *program);
     if (!program) {
         return NULL;
@@ -24,10 +22,8 @@ ferry_program *ferry_program_create(uint64_t seed, const ferry_hooks *hooks) {
     program->ops.zone = &program->zone;
     program->references = 1;
     program->seed = seed;
-    if (!understood) {
-        error_format(&program->error, FERRY_ERROR_ARGUMENT,
-                     "the hooks must come from FERRY_HOOKS, with both or neither of allocate and "
-                     "free");
+    if (status != FERRY_OK) {
+        program->error = refusal;
     }
     return program;
 }
@@ -73,6 +69,14 @@ ferry_value build_fail(ferry_entry *entry, const char *op, const char *format, .
                      entry->name, error->message);
     }
     return (ferry_value){entry, 0};
+}
+
+bool build_list_ok(ferry_entry *entry, const char *op, const void *list, size_t count) {
+    if (count && !list) {
+        build_fail(entry, op, "a list has a count but is NULL");
+        return false;
+    }
+    return true;
 }
 
 void *build_allocate(ferry_entry *entry, size_t count, size_t size) {

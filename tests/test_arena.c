@@ -51,6 +51,10 @@ START_TEST(an_arena_of_the_measured_size_gives_the_same_bits) {
     size_t again = 0;
     ASSERT_OK(ferry_measure(program, &options, &again, NULL, &error));
     ck_assert_uint_eq(again, size);
+    ferry_options sized = options;
+    sized.arena = NULL;
+    ASSERT_OK(ferry_measure(program, &sized, &again, NULL, &error));
+    ck_assert_uint_eq(again, size);
     (void)snprintf(words, sizeof words, "not aligned to %zu bytes", alignment);
     options.arena = memory + FENCE + alignment / 2;
     options.arena_size = size;

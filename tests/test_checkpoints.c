@@ -297,10 +297,38 @@ START_TEST(the_callers_metadata_is_kept_beside_the_position) {
     ck_assert_str_eq(ferry_checkpoint_metadata(checkpoint, "ferry.row"), "8");
     ck_assert_ptr_null(ferry_checkpoint_metadata(checkpoint, "absent"));
     ferry_checkpoint_close(checkpoint);
-    note.key = "ferry.step";
-    schedule.steps++;
+    ferry_trainer_destroy(trainer);
+}
+END_TEST
+
+static const struct {
+    ferry_metadata note;
+    const char *complaint;
+} bad_notes[] = {{{"board", "caf\xe9"}, "UTF-8"},
+                 {{"board", NULL}, "a key and a value"},
+                 {{"ferry.step", "1"}, "the name is taken"},
+                 {{"ferry.checksum", "1"}, "the name is taken"}};
+
+START_TEST(bad_metadata_is_refused_before_the_first_step) {
+    ferry_trainer *trainer = create_small();
+    ferry_schedule schedule = FERRY_SCHEDULE(.steps = 3, .checkpoint = scratch_path("run"),
+                                             .metadata = &bad_notes[_i].note, .metadata_count = 1);
     ASSERT_FAILS(ferry_trainer_run(trainer, &schedule, &error), FERRY_ERROR_ARGUMENT,
-                 "the name is taken");
+                 bad_notes[_i].complaint);
+    ck_assert_int_eq(ferry_trainer_progress(trainer)->steps, 0);
+    ck_assert_uint_eq(scratch_count(), 0);
+    ferry_trainer_destroy(trainer);
+}
+END_TEST
+
+START_TEST(a_run_with_no_step_left_saves_only_where_there_is_no_file) {
+    contents expected = checkpoint_after(2, scratch_path("unbroken"));
+    ferry_trainer *trainer = create_small();
+    ASSERT_OK(run_to(trainer, 2, NULL, &error));
+    ASSERT_OK(run_to(trainer, 2, scratch_path("run"), &error));
+    ck_assert(file_holds(scratch_path("run"), expected));
+    ASSERT_OK(run_to(trainer, 2, scratch_text("other", "old"), &error));
+    ck_assert_str_eq(read_contents(scratch_path("other")).bytes, "old");
     ferry_trainer_destroy(trainer);
 }
 END_TEST
@@ -365,6 +393,25 @@ START_TEST(a_save_syncs_then_renames_then_syncs_the_folder) {
     ck_assert(stat(path, &status) == 0 && (status.st_mode & 0777) == 0600 && status.st_size > 3);
     ck_assert(lstat(link, &status) == 0 && S_ISLNK(status.st_mode));
     ferry_trainer_destroy(trainer);
+}
+END_TEST
+
+START_TEST(links_are_followed_to_a_file_that_is_not_there_yet) {
+    const char *first = scratch_path("first");
+    char *second = realpath(scratch_text("second", ""), NULL);
+    ck_assert(second && unlink(second) == 0);
+    ck_assert(symlink(second, first) == 0 && symlink("run", second) == 0);
+    contents saved = checkpoint_after(1, first);
+    ck_assert(file_holds(scratch_path("run"), saved));
+    struct stat status;
+    ck_assert(lstat(first, &status) == 0 && S_ISLNK(status.st_mode));
+    ck_assert(lstat(second, &status) == 0 && S_ISLNK(status.st_mode));
+    free(second);
+    ck_assert(symlink("loop", scratch_path("loop")) == 0);
+    ASSERT_FAILS(ferry_save_check(scratch_path("loop"), &error), FERRY_ERROR_FILE, "links");
+    ck_assert(symlink("absent/run", scratch_path("astray")) == 0);
+    ASSERT_FAILS(ferry_save_check(scratch_path("astray"), &error), FERRY_ERROR_FILE,
+                 "cannot write");
 }
 END_TEST
 
@@ -482,6 +529,73 @@ START_TEST(a_good_file_is_not_replaced_by_nan_or_by_two_writers) {
 }
 END_TEST
 
+/* Each variable in turn, saved on the caller's thread and in the background. */
+START_TEST(ruined_slots_and_statistics_do_not_replace_a_good_file) {
+    const char *path = scratch_path("run");
+    contents old = checkpoint_after(1, path);
+    const float number = (const float[]){NAN, INFINITY, -INFINITY}[_i % 3];
+    ferry_trainer *trainer = create(
+        SMALL(.seed = 1), FERRY_OPTIONS(.devices = "cpu", .threads = 1 + (size_t)_i / 3), NULL);
+    ferry_executor *executor = ferry_trainer_executor(trainer);
+    const ferry_state_info *state = NULL;
+    int refused = 0;
+    for (size_t at = 0; (state = ferry_executor_state(executor, at)); at++) {
+        if (state->role == FERRY_ROLE_SLOT ||
+            (state->role != FERRY_ROLE_SCHEDULE && !(number < 0))) {
+            float values[16] = {0, number};
+            ferry_saving *saving = NULL;
+            ASSERT_OK(ferry_reset(executor, &error));
+            ASSERT_OK(ferry_write_state(executor, state->name, values, state->size, &error));
+            ASSERT_OK(ferry_save_start(executor, path, NULL, &saving, &error));
+            ASSERT_FAILS(ferry_save_finish(saving, &error), FERRY_ERROR_DATA, state->name);
+            refused++;
+        }
+    }
+    ck_assert_int_eq(refused, number < 0 ? 10 : 17); /* 5 weights, 10 slots and 2 statistics */
+    ck_assert(file_holds(path, old));
+    ferry_trainer_destroy(trainer);
+}
+END_TEST
+
+START_TEST(state_that_rightly_holds_infinities_is_saved) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "step");
+    ferry_value bound = ferry_state(entry, "bound", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(0));
+    ferry_value mask = ferry_state(entry, "mask", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(0));
+    ferry_assign(mask, ferry_neg(bound));
+    ferry_add_(ferry_state(entry, "least", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(INFINITY)), bound);
+    ferry_add_(
+        ferry_state(entry, "listed", FERRY_F32, FERRY_SCALAR, FERRY_DATA(&(float){INFINITY})),
+        bound);
+    ferry_executor *executor = NULL;
+    ASSERT_OK(ferry_compile(program, &ON_CPU, &executor, &error));
+    ASSERT_OK(ferry_write_state(executor, "bound", &(float){INFINITY}, sizeof(float), &error));
+    ASSERT_OK(ferry_run(executor, "step", NULL, 0, NULL, 0, &error));
+    ASSERT_OK(ferry_save(executor, scratch_path("run"), NULL, &error));
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(a_ruined_model_does_not_replace_an_onnx_file) {
+    ferry_onnx *onnx = NULL;
+    ASSERT_OK(ferry_onnx_load("tests/abi/releases/1.0.0/stored/mlp.script.onnx", NULL, NULL, &onnx,
+                              &error));
+    ferry_trainer *trainer = create(FERRY_TRAINING(.onnx = onnx), ON_CPU, NULL);
+    ferry_executor *executor = ferry_trainer_executor(trainer);
+    const ferry_state_info *weight = ferry_executor_state(executor, 0);
+    void *nans = memset(malloc(weight->size), 0xff, weight->size);
+    ASSERT_OK(ferry_write_state(executor, weight->name, nans, weight->size, &error));
+    const char *path = scratch_text("model.onnx", "old");
+    ASSERT_FAILS(ferry_onnx_save(onnx, executor, path, &error), FERRY_ERROR_DATA,
+                 "no longer finite");
+    ck_assert_str_eq(read_contents(path).bytes, "old");
+    free(nans);
+    ferry_trainer_destroy(trainer);
+    ferry_onnx_destroy(onnx);
+}
+END_TEST
+
 START_TEST(each_allocation_of_a_save_and_a_resume_may_fail) {
     const char *path = scratch_path("run");
     (void)checkpoint_after(1, path);
@@ -509,13 +623,20 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, damage_to_any_byte_is_found);
     tcase_add_test(tests, a_header_that_lies_is_refused);
     tcase_add_test(tests, the_callers_metadata_is_kept_beside_the_position);
+    tcase_add_loop_test(tests, bad_metadata_is_refused_before_the_first_step, 0,
+                        COUNT_OF(bad_notes));
+    tcase_add_test(tests, a_run_with_no_step_left_saves_only_where_there_is_no_file);
     tcase_add_test(tests, weights_from_python_load_by_name_and_misfits_are_reported);
     tcase_add_test(tests, weights_alone_have_the_statistics_but_not_the_optimizer);
     tcase_add_test(tests, a_save_syncs_then_renames_then_syncs_the_folder);
+    tcase_add_test(tests, links_are_followed_to_a_file_that_is_not_there_yet);
     tcase_add_test(tests, each_call_of_a_save_may_find_the_disk_full);
     tcase_add_test(tests, each_call_of_a_resume_may_fail);
     tcase_add_test(tests, scenario_17_a_kill_at_any_call_leaves_a_whole_checkpoint);
     tcase_add_test(tests, training_goes_on_while_a_save_waits_for_the_disk);
     tcase_add_test(tests, a_good_file_is_not_replaced_by_nan_or_by_two_writers);
+    tcase_add_loop_test(tests, ruined_slots_and_statistics_do_not_replace_a_good_file, 0, 6);
+    tcase_add_test(tests, state_that_rightly_holds_infinities_is_saved);
+    tcase_add_test(tests, a_ruined_model_does_not_replace_an_onnx_file);
     tcase_add_test(tests, each_allocation_of_a_save_and_a_resume_may_fail);
 }

@@ -12,4 +12,8 @@ static inline bool is_weight(const ferry_state_info *state) {
     return state->role == FERRY_ROLE_PARAMETER || state->role == FERRY_ROLE_STATE;
 }
 
+/* Fails where ferry_save would over the metadata or the variables' names. It touches no file. */
+ferry_status checkpoint_rehearse(ferry_executor *executor, const char *path,
+                                 const ferry_save_options *options, ferry_error *error);
+
 #endif

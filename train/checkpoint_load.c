@@ -36,11 +36,11 @@ static ferry_status read_file(ferry_checkpoint *checkpoint, const char *path, fe
 
 ferry_status ferry_checkpoint_open(const char *path, const ferry_hooks *hooks,
                                    ferry_checkpoint **checkpoint, ferry_error *error) {
+    TRY(NOT_NULL(checkpoint, error));
     *checkpoint = NULL;
+    TRY(NOT_NULL(path, error));
     ferry_hooks copy;
-    if (!path || !copy_sized_struct(&copy, sizeof copy, hooks)) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "loading needs a path, and valid hooks or none");
-    }
+    TRY(hooks_read(hooks, &copy, error));
     ferry_checkpoint *made = heap_allocate_zeroed(&copy, 1, sizeof *made);
     if (!made) {
         return FAIL_MEMORY(error);
@@ -66,7 +66,7 @@ void ferry_checkpoint_close(ferry_checkpoint *checkpoint) {
 }
 
 const char *ferry_checkpoint_metadata(const ferry_checkpoint *checkpoint, const char *key) {
-    return safetensors_note(&checkpoint->file, key);
+    return checkpoint && key ? safetensors_note(&checkpoint->file, key) : NULL;
 }
 
 /* ---- Matching the file's tensors with the variables ---- */
@@ -242,6 +242,11 @@ static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const ma
 static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *executor, bool all,
                          size_t *loaded, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
+    if (loaded) {
+        *loaded = 0;
+    }
+    TRY(NOT_NULL(checkpoint, error));
+    TRY(NOT_NULL(executor, error));
     matching matching = {.zone.hooks = &checkpoint->hooks};
     ferry_status status = match(&checkpoint->file, executor, all, &matching, error);
     if (status == FERRY_OK) {
@@ -254,8 +259,8 @@ static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *exe
     if (status == FERRY_OK) {
         status = write_pairs(checkpoint, &matching, executor, error);
     }
-    if (loaded) {
-        *loaded = status == FERRY_OK ? matching.pairs.count : 0;
+    if (loaded && status == FERRY_OK) {
+        *loaded = matching.pairs.count;
     }
     zone_release(&matching.zone);
     return status;

@@ -1,23 +1,29 @@
 /* Saving. In the background it writes a copy of the state, and otherwise the state itself. */
 #include "train/checkpoint_format.h"
 
-#include "base/element.h"
 #include "base/float_mode.h"
 #include "base/thread.h"
+#include "executor/divergence.h"
 #include "executor/executor.h"
 #include "formats/atomic_file.h"
 #include "formats/safetensors.h"
 #include "graph/program.h"
 
-#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 typedef struct saved_tensor {
     const stored_tensor *stored;
     const void *data;
-    bool trained;
+    ferry_state_info state;
+    bool may_diverge;
 } saved_tensor;
+
+typedef enum save_mode {
+    SAVE_NOW,
+    SAVE_IN_BACKGROUND,
+    SAVE_REHEARSAL /* makes the header, and reads no state */
+} save_mode;
 
 struct ferry_saving {
     ferry_hooks hooks;
@@ -27,7 +33,7 @@ struct ferry_saving {
     VECTOR(saved_tensor) tensors;
     unsigned char *header;
     file_piece *pieces; /* the header, and then the tensors */
-    bool in_background;
+    save_mode mode;
 
     uv_thread_t thread;
     atomic_bool done;
@@ -36,17 +42,22 @@ struct ferry_saving {
 };
 
 static ferry_status add_tensor(ferry_saving *saving, ferry_executor *executor,
-                               const ferry_state_info *state, ferry_error *error) {
+                               const ferry_state_info *state, bool may_diverge,
+                               ferry_error *error) {
     zone *zone = &saving->zone;
     stored_tensor stored = {zone_string(zone, state->name), state->type, state->shape, 0,
                             state->size};
-    void *copy = zone_allocate(zone, state->size, saving->in_background);
-    saved_tensor saved = {.data = copy, .trained = state->trained};
+    void *copy = zone_allocate(zone, state->size, saving->mode == SAVE_IN_BACKGROUND);
+    saved_tensor saved = {.data = copy, .state = *state, .may_diverge = may_diverge};
+    saved.state.name = stored.name; /* the executor may be gone before the write */
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    TRY(saving->in_background ? ferry_read_state(executor, state->name, copy, state->size, error)
-                              : executor_view_state(executor, state, zone, &saved.data, error));
+    if (saving->mode == SAVE_IN_BACKGROUND) {
+        TRY(ferry_read_state(executor, state->name, copy, state->size, error));
+    } else if (saving->mode == SAVE_NOW) {
+        TRY(executor_view_state(executor, state, zone, &saved.data, error));
+    }
     if (!VECTOR_PUSH(zone, &saving->file.tensors, stored) ||
         !VECTOR_PUSH(zone, &saving->tensors, saved)) {
         return FAIL_MEMORY(error);
@@ -58,7 +69,10 @@ static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor
                                   const ferry_save_options *options, ferry_error *error) {
     zone *zone = &saving->zone;
     safetensors *file = &saving->file;
-    bool listed = VECTOR_PUSH(zone, &file->notes, (stored_note){FORMAT_KEY, FORMAT_VERSION});
+    TRY(LIST_NOT_NULL(options->metadata, options->metadata_count, error));
+    const bool *suspects = divergence_suspects(executor, zone);
+    bool listed =
+        suspects && VECTOR_PUSH(zone, &file->notes, (stored_note){FORMAT_KEY, FORMAT_VERSION});
     for (size_t index = 0; listed && index < options->metadata_count; index++) {
         const ferry_metadata *item = &options->metadata[index];
         if (!item->key || !item->value) {
@@ -71,7 +85,7 @@ static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor
         if (state->role == FERRY_ROLE_ACCUMULATOR || (options->weights_only && !is_weight(state))) {
             continue;
         }
-        TRY(add_tensor(saving, executor, state, error));
+        TRY(add_tensor(saving, executor, state, suspects[index], error));
     }
     return listed ? FERRY_OK : FAIL_MEMORY(error);
 }
@@ -117,8 +131,9 @@ static void destroy(ferry_saving *saving) {
 }
 
 static ferry_status take_snapshot(ferry_executor *executor, const char *path,
-                                  const ferry_save_options *given, bool in_background,
+                                  const ferry_save_options *given, save_mode mode,
                                   ferry_saving **saving, ferry_error *error) {
+    TRY(NOT_NULL(saving, error));
     *saving = NULL;
     ferry_save_options options;
     if (!executor || !path || !copy_sized_struct(&options, sizeof options, given)) {
@@ -131,7 +146,7 @@ static ferry_status take_snapshot(ferry_executor *executor, const char *path,
         return FAIL_MEMORY(error);
     }
     made->hooks = hooks;
-    made->in_background = in_background;
+    made->mode = mode;
     made->zone.hooks = &made->hooks;
     ferry_status status = gather_state(made, executor, path, &options, error);
     if (status != FERRY_OK) {
@@ -142,26 +157,12 @@ static ferry_status take_snapshot(ferry_executor *executor, const char *path,
     return FERRY_OK;
 }
 
-/* Minus infinity passes, since masks hold it. */
-static bool has_diverged(const stored_tensor *tensor, const void *data) {
-    int64_t count = ferry_shape_count(&tensor->shape);
-    bool sound = true;
-    for (int64_t index = 0; index < count; index++) {
-        sound &= tensor->type == FERRY_F32 ? ((const float *)data)[index] < INFINITY
-                                           : element_real(tensor->type, data, index) < INFINITY;
-    }
-    return !sound;
-}
-
 static ferry_status write_snapshot(ferry_saving *saving, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
     for (size_t index = 0; index < saving->tensors.count; index++) {
         const saved_tensor *tensor = &saving->tensors.items[index];
-        if (tensor->trained && has_diverged(tensor->stored, tensor->data)) {
-            return FAIL(error, FERRY_ERROR_DATA,
-                        "%s is left as it was, because '%s' is no longer finite; try a lower "
-                        "learning rate",
-                        saving->path, tensor->stored->name);
+        if (tensor->may_diverge) {
+            TRY(divergence_check(&tensor->state, tensor->data, saving->path, error));
         }
     }
     safetensors_seal(saving->header, saving->pieces, saving->tensors.count + 1);
@@ -171,14 +172,23 @@ static ferry_status write_snapshot(ferry_saving *saving, ferry_error *error) {
 ferry_status ferry_save(ferry_executor *executor, const char *path,
                         const ferry_save_options *options, ferry_error *error) {
     ferry_saving *saving = NULL;
-    TRY(take_snapshot(executor, path, options, false, &saving, error));
+    TRY(take_snapshot(executor, path, options, SAVE_NOW, &saving, error));
     ferry_status status = write_snapshot(saving, error);
     destroy(saving);
     return status;
 }
 
 ferry_status ferry_save_check(const char *path, ferry_error *error) {
-    return file_check_replaceable(path ? path : "", error);
+    TRY(NOT_NULL(path, error));
+    return file_check_replaceable(path, error);
+}
+
+ferry_status checkpoint_rehearse(ferry_executor *executor, const char *path,
+                                 const ferry_save_options *options, ferry_error *error) {
+    ferry_saving *saving = NULL;
+    TRY(take_snapshot(executor, path, options, SAVE_REHEARSAL, &saving, error));
+    destroy(saving);
+    return FERRY_OK;
 }
 
 static void write_and_record(void *context) {
@@ -193,7 +203,8 @@ ferry_status ferry_save_start(ferry_executor *executor, const char *path,
                               const ferry_save_options *options, ferry_saving **saving,
                               ferry_error *error) {
     bool in_background = executor && executor_may_start_threads(executor);
-    TRY(take_snapshot(executor, path, options, in_background, saving, error));
+    TRY(take_snapshot(executor, path, options, in_background ? SAVE_IN_BACKGROUND : SAVE_NOW,
+                      saving, error));
     if (!in_background) {
         write_and_record(*saving);
         return FERRY_OK;
@@ -214,7 +225,7 @@ ferry_status ferry_save_finish(ferry_saving *saving, ferry_error *error) {
     if (!saving) {
         return FERRY_OK;
     }
-    if (saving->in_background) {
+    if (saving->mode == SAVE_IN_BACKGROUND) {
         uv_thread_join(&saving->thread);
     }
     ferry_status status = saving->status;

@@ -4,6 +4,7 @@
 #include "base/element.h"
 #include "base/float_mode.h"
 #include "devices/ranks/ranks.h"
+#include "formats/atomic_file.h"
 #include "train/accumulators.h"
 
 #include <inttypes.h>
@@ -141,6 +142,7 @@ static ferry_status take_step(ferry_trainer *trainer, ferry_error *error) {
 
 ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
     STEP_FLOAT_MODE();
+    TRY(NOT_NULL(trainer, error));
     ferry_status status = take_step(trainer, error);
     return status == FERRY_OK ? FERRY_OK : ferry_ranks_agree(trainer->ranks, status, error);
 }
@@ -220,6 +222,7 @@ static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accur
 ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
                                     ferry_error *error) {
     DEFAULT_FLOAT_MODE();
+    TRY(NOT_NULL(trainer, error));
     return ferry_ranks_agree(trainer->ranks, evaluate(trainer, loss, accuracy, error), error);
 }
 
@@ -240,6 +243,9 @@ static bool is_save_due(const ferry_schedule *schedule, const ferry_progress *pr
 static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *schedule, int64_t end,
                               ferry_saving **saving, ferry_error *error) {
     const ferry_progress *progress = &trainer->progress;
+    if (progress->steps >= end && schedule->checkpoint && file_is_absent(schedule->checkpoint)) {
+        TRY(trainer_start_save(trainer, schedule, saving, error));
+    }
     for (bool going = progress->steps < end; going;) {
         TRY(ferry_trainer_step(trainer, error));
         rank_note stops = {
@@ -272,9 +278,7 @@ static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, fer
     TRY(ranks_meet(trainer->ranks, label, error));
     schedule.checkpoint = ferry_ranks_index(trainer->ranks) == 0 ? schedule.checkpoint : NULL;
     if (schedule.checkpoint) {
-        TRY(ferry_save_check(schedule.checkpoint, error));
-        /* Now, so that a save on a signal does not wait for a pass over the data. */
-        TRY(trainer_identify_data(trainer, error));
+        TRY(trainer_check_save(trainer, &schedule, error));
     }
     ferry_saving *saving = NULL;
     ferry_status status = run_steps(trainer, &schedule, end, &saving, error);
@@ -284,5 +288,6 @@ static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, fer
 
 ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *schedule,
                                ferry_error *error) {
+    TRY(NOT_NULL(trainer, error));
     return ferry_ranks_agree(trainer->ranks, run(trainer, schedule, error), error);
 }

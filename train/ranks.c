@@ -71,14 +71,10 @@ static void release(void *owner) {
 }
 
 ferry_status ferry_ranks_join(const ferry_hooks *hooks, ferry_ranks **ranks, ferry_error *error) {
+    TRY(NOT_NULL(ranks, error));
+    *ranks = NULL;
     ferry_hooks own;
-    if (ranks) {
-        *ranks = NULL;
-    }
-    if (!ranks || !copy_sized_struct(&own, sizeof own, hooks) || !own.allocate != !own.free) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "joining needs a place for the ranks, and hooks that come from FERRY_HOOKS");
-    }
+    TRY(hooks_read(hooks, &own, error));
     ferry_ranks *made = heap_allocate_zeroed(&own, 1, sizeof *made);
     if (!made) {
         return FAIL_MEMORY(error);

@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "devices/ranks/ranks.h"
 #include "formats/array.h"
+#include "formats/atomic_file.h"
+#include "train/checkpoint_format.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -38,7 +40,7 @@ ferry_status dataset_identify(const dataset *data, zone *zone, const char **iden
     return *identity ? FERRY_OK : FAIL_MEMORY(error);
 }
 
-ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error) {
+static ferry_status identify_data(ferry_trainer *trainer, ferry_error *error) {
     if (!trainer->data_identity) {
         TRY(dataset_identify(&trainer->training.data, &trainer->zone, &trainer->data_identity,
                              error));
@@ -60,7 +62,7 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
                                   ferry_error *error) {
     static const char *const losses[] = {"cross_entropy", "mse", "bce"};
     static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
-    TRY(trainer_identify_data(trainer, error));
+    TRY(identify_data(trainer, error));
     const dataset *data = &trainer->training.data;
     uint64_t rate = 0;
     memcpy(&rate, &trainer->optimizer.learning_rate, sizeof rate);
@@ -78,6 +80,7 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
+/* With no `saving`, it only rehearses. */
 static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *schedule, zone *zone,
                                ferry_saving **saving, ferry_error *error) {
     traits run;
@@ -103,7 +106,9 @@ static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *sch
         all[count++] = schedule->metadata[index];
     }
     ferry_save_options options = FERRY_SAVE_OPTIONS(.metadata = all, .metadata_count = count);
-    return ferry_save_start(trainer->executor, schedule->checkpoint, &options, saving, error);
+    return saving
+               ? ferry_save_start(trainer->executor, schedule->checkpoint, &options, saving, error)
+               : checkpoint_rehearse(trainer->executor, schedule->checkpoint, &options, error);
 }
 
 ferry_status trainer_start_save(ferry_trainer *trainer, const ferry_schedule *schedule,
@@ -112,6 +117,13 @@ ferry_status trainer_start_save(ferry_trainer *trainer, const ferry_schedule *sc
     ferry_status status = start_save(trainer, schedule, &scratch, saving, error);
     zone_release(&scratch);
     return status;
+}
+
+ferry_status trainer_check_save(ferry_trainer *trainer, const ferry_schedule *schedule,
+                                ferry_error *error) {
+    TRY(LIST_NOT_NULL(schedule->metadata, schedule->metadata_count, error));
+    TRY(ferry_save_check(schedule->checkpoint, error));
+    return trainer_start_save(trainer, schedule, NULL, error);
 }
 
 static ferry_status read_step(const ferry_checkpoint *checkpoint, const char *path, int64_t *step,
@@ -161,8 +173,7 @@ static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *
 
 static ferry_status resume_here(ferry_trainer *trainer, const char *path, bool *resumed,
                                 ferry_error *error) {
-    uv_fs_t request;
-    if (path && uv_fs_stat(NULL, &request, path, NULL) == UV_ENOENT) {
+    if (path && file_is_absent(path)) {
         return FERRY_OK;
     }
     ferry_checkpoint *checkpoint = NULL;
@@ -192,5 +203,6 @@ static ferry_status resume(ferry_trainer *trainer, const char *path, ferry_error
 
 ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
+    TRY(NOT_NULL(trainer, error));
     return ferry_ranks_agree(trainer->ranks, resume(trainer, path, error), error);
 }

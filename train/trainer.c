@@ -8,6 +8,12 @@
 
 static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *training,
                                   ferry_error *error) {
+    TRY(LIST_NOT_NULL(training->mean, training->mean_count, error));
+    TRY(LIST_NOT_NULL(training->deviation, training->deviation_count, error));
+    TRY(LIST_NOT_NULL(training->fetches, training->fetch_count, error));
+    for (size_t index = 0; index < training->fetch_count; index++) {
+        TRY(NOT_NULL(training->fetches[index], error));
+    }
     trainer->ranks = training->ranks;
     trainer->loss = training->loss;
     trainer->repeat_batch = training->repeat_batch;
@@ -80,31 +86,39 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
                     : FERRY_OK;
 }
 
+/* Stores the trainer even on failure, if there is one to destroy. */
+static ferry_status create(const ferry_training *training, const ferry_options *options,
+                           const ferry_hooks *hooks, ferry_trainer **trainer, ferry_error *error) {
+    TRY(NOT_NULL(trainer, error));
+    ferry_hooks copy;
+    TRY(hooks_read(hooks, &copy, error));
+    ferry_trainer *made = *trainer = heap_allocate_zeroed(&copy, 1, sizeof *made);
+    if (!made) {
+        return FAIL_MEMORY(error);
+    }
+    made->hooks = copy;
+    made->zone.hooks = &made->hooks;
+    return set_up(made, training, options, error);
+}
+
 ferry_status ferry_trainer_create(const ferry_training *given, const ferry_options *options,
                                   const ferry_hooks *hooks, ferry_trainer **trainer,
                                   ferry_error *error) {
     DEFAULT_FLOAT_MODE();
-    *trainer = NULL;
+    if (trainer) {
+        *trainer = NULL;
+    }
     ferry_training training;
-    ferry_hooks copy;
-    if (!copy_sized_struct(&training, sizeof training, given) ||
-        !copy_sized_struct(&copy, sizeof copy, hooks)) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "use FERRY_TRAINING and FERRY_HOOKS to make them");
+    if (!copy_sized_struct(&training, sizeof training, given)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "make the training with FERRY_TRAINING");
     }
-    ferry_trainer *made = heap_allocate_zeroed(&copy, 1, sizeof *made);
-    if (!made) {
-        return ferry_ranks_agree(training.ranks, FAIL_MEMORY(error), error);
-    }
-    made->hooks = copy;
-    made->zone.hooks = &made->hooks;
     ferry_status status =
-        ferry_ranks_agree(training.ranks, set_up(made, &training, options, error), error);
-    if (status != FERRY_OK) {
-        ferry_trainer_destroy(made);
-        return status;
+        ferry_ranks_agree(training.ranks, create(&training, options, hooks, trainer, error), error);
+    if (status != FERRY_OK && trainer) {
+        ferry_trainer_destroy(*trainer);
+        *trainer = NULL;
     }
-    *trainer = made;
-    return FERRY_OK;
+    return status;
 }
 
 void ferry_trainer_destroy(ferry_trainer *trainer) {
@@ -120,9 +134,9 @@ void ferry_trainer_destroy(ferry_trainer *trainer) {
 }
 
 ferry_executor *ferry_trainer_executor(ferry_trainer *trainer) {
-    return trainer->executor;
+    return trainer ? trainer->executor : NULL;
 }
 
 const ferry_progress *ferry_trainer_progress(const ferry_trainer *trainer) {
-    return &trainer->progress;
+    return trainer ? &trainer->progress : NULL;
 }

@@ -153,8 +153,10 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
 /* Takes a pass over the data. */
 ferry_status dataset_identify(const dataset *data, zone *zone, const char **identity,
                               ferry_error *error);
-/* Sets `data_identity`, if it is not yet set. */
-ferry_status trainer_identify_data(ferry_trainer *trainer, ferry_error *error);
+/* Fails where a save would over its path, its metadata or a name. It also takes the pass over the
+ * data that the first save would need, so that a save on a signal does not wait for that. */
+ferry_status trainer_check_save(ferry_trainer *trainer, const ferry_schedule *schedule,
+                                ferry_error *error);
 /* Starts to save the state with the position, and with what a resume checks. */
 ferry_status trainer_start_save(ferry_trainer *trainer, const ferry_schedule *schedule,
                                 ferry_saving **saving, ferry_error *error);

@@ -39,7 +39,7 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     if (!made) {
         return FAIL_MEMORY(error);
     }
-    error_format(&made->label, FERRY_OK, "'%.800s', %s %s, with seed and optimizer %016" PRIx64,
+    error_format(&made->label, FERRY_OK, "'%.500s', %s %s, with seed and optimizer %016" PRIx64,
                  node->name, ferry_type_name(result->type), shape_phrase(&result->shape).text,
                  (uint64_t)node->attributes[ALL_REDUCE_SETTINGS].integer);
     made->job.exchange =
@@ -51,6 +51,10 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     *kernel = made;
     *workspace_size = 0;
     return FERRY_OK;
+}
+
+void ranks_name_entry(ferry_kernel *kernel, const char *entry) {
+    error_format(&kernel->label, FERRY_OK, "%s, in the entry '%s'", kernel->label.message, entry);
 }
 
 static char *address(const ferry_binding *binding) {

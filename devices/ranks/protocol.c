@@ -2,13 +2,16 @@
 
 #include "base/map.h"
 
+#include <float.h>
+#include <math.h>
+
 /* ---- The roll call ---- */
 
 static ferry_status begin_roll_call(protocol *protocol, const exchange *exchange,
                                     ferry_error *error) {
     uint64_t label = hash_bytes(exchange->label, strlen(exchange->label)) | 1;
-    protocol->answers[protocol->place.index] =
-        (answer){protocol->failure.status == FERRY_OK ? label : 0, exchange->note};
+    protocol->answers[protocol->place.index] = (answer){
+        protocol->failure.status == FERRY_OK ? label : 0, exchange->weight, exchange->note};
     protocol->stage = STAGE_ROLL_CALL;
     protocol->begun = 0;
     return protocol->transport->gather(protocol->link, protocol->answers, sizeof(answer), error);
@@ -20,6 +23,24 @@ static bool all_agree(const protocol *protocol) {
         agree &= protocol->answers[rank].label == protocol->answers[0].label;
     }
     return agree;
+}
+
+/* Every rank adds the same numbers, so all come to the same verdict. */
+static bool check_weights(protocol *protocol, const exchange *exchange) {
+    double total = 0;
+    for (int rank = 0; rank < protocol->place.count; rank++) {
+        total += protocol->answers[rank].weight;
+    }
+    if (exchange->kind != EXCHANGE_SUM ||
+        fabs(total - 1) <= 2 * DBL_EPSILON * protocol->place.count) {
+        return true;
+    }
+    error_format(&protocol->verdict, FERRY_ERROR_ARGUMENT,
+                 "the rows that the ranks gave to ferry_distribute add up to %.9g times the batch, "
+                 "for %s",
+                 total, exchange->label);
+    protocol->stage = STAGE_IDLE;
+    return false;
 }
 
 /* ---- Data ---- */
@@ -108,8 +129,11 @@ static ferry_status next_stage(protocol *protocol, const exchange *exchange, fer
     case STAGE_IDLE:
         return begin_roll_call(protocol, exchange, error);
     case STAGE_ROLL_CALL:
-        return all_agree(protocol) ? begin_piece(protocol, exchange, error)
-                                   : begin_reasons(protocol, exchange, error);
+        if (!all_agree(protocol)) {
+            return begin_reasons(protocol, exchange, error);
+        }
+        return check_weights(protocol, exchange) ? begin_piece(protocol, exchange, error)
+                                                 : FERRY_OK;
     case STAGE_DATA:
         return begin_piece(protocol, exchange, error);
     default:

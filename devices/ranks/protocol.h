@@ -32,11 +32,12 @@ typedef struct exchange {
     size_t size;
     const void *input;
     ferry_type type;
-    double weight;
+    double weight; /* those of all ranks must add up to 1 */
 } exchange;
 
 typedef struct answer {
     uint64_t label; /* its hash, or 0 from a rank that has failed */
+    double weight;
     rank_note note;
 } answer;
 

@@ -34,6 +34,8 @@ void ranks_fail(ferry_ranks *ranks, const ferry_error *failure);
 /* Gives the set its device for collective ops. With `threaded`, that may start a thread. */
 ferry_status ranks_open_device(ferry_ranks *ranks, device_set *set, bool threaded,
                                ferry_error *error);
+/* Makes the entry that a kernel of that device is in a part of what the ranks compare. */
+void ranks_name_entry(ferry_kernel *kernel, const char *entry);
 /* Where other ranks may run on the same cores, stores this one's share of them. */
 ferry_status ranks_default_threads(const ferry_ranks *ranks, size_t *threads, ferry_error *error);
 

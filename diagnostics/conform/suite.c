@@ -170,8 +170,8 @@ ferry_status ferry_conform(const ferry_conform_options *conform, const ferry_opt
     ferry_options own_options;
     ferry_hooks own_hooks;
     TRY(options_read(options, &own_options, error));
-    if (!copy_sized_struct(&asked, sizeof asked, conform) ||
-        !copy_sized_struct(&own_hooks, sizeof own_hooks, hooks) || !is_complete(&asked)) {
+    TRY(hooks_read(hooks, &own_hooks, error));
+    if (!copy_sized_struct(&asked, sizeof asked, conform) || !is_complete(&asked)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "ferry_conform needs FERRY_CONFORM_OPTIONS with a device and a visitor");
     }

@@ -298,8 +298,12 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
                       const ferry_value *inputs, size_t input_count, const char *const *tensors,
                       ferry_value *results, size_t count) {
     DEFAULT_FLOAT_MODE();
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; results && i < count; i++) {
         results[i] = FERRY_NONE;
+    }
+    if (!build_list_ok(entry, "onnx", inputs, input_count) ||
+        !build_list_ok(entry, "onnx", results, count)) {
+        return;
     }
     if (!model) {
         build_fail(entry, "onnx", "the model is NULL");

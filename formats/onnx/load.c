@@ -102,10 +102,10 @@ static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onn
 static ferry_status create(const ferry_onnx_options *given, const ferry_hooks *given_hooks,
                            ferry_onnx_options *options, ferry_onnx **model, ferry_error *error) {
     ferry_hooks hooks;
-    if (!copy_sized_struct(options, sizeof *options, given) ||
-        !copy_sized_struct(&hooks, sizeof hooks, given_hooks)) {
+    TRY(hooks_read(given_hooks, &hooks, error));
+    if (!copy_sized_struct(options, sizeof *options, given)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "the options or hooks have no struct_size, or are from a newer Ferry");
+                    "the options have no struct_size, or are from a newer Ferry");
     }
     *model = heap_allocate_zeroed(&hooks, 1, sizeof **model);
     if (!*model) {
@@ -143,6 +143,7 @@ static ferry_status load_file(ferry_onnx *model, const char *path,
 
 ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options,
                              const ferry_hooks *hooks, ferry_onnx **model, ferry_error *error) {
+    TRY(NOT_NULL(model, error));
     *model = NULL;
     if (!path) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the model's path is NULL");
@@ -154,7 +155,9 @@ ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options
 
 ferry_status ferry_onnx_parse(const void *bytes, size_t size, const ferry_onnx_options *options,
                               const ferry_hooks *hooks, ferry_onnx **model, ferry_error *error) {
+    TRY(NOT_NULL(model, error));
     *model = NULL;
+    TRY(LIST_NOT_NULL(bytes, size, error));
     ferry_onnx_options own;
     TRY(create(options, hooks, &own, model, error));
     TRY(destroy_on_failure(onnx_decode(*model, bytes, size, error), model));
@@ -179,18 +182,19 @@ static const ferry_onnx_tensor *port_at(const port_list *ports, size_t index) {
 }
 
 const ferry_onnx_tensor *ferry_onnx_input(const ferry_onnx *model, size_t index) {
-    return port_at(&model->inputs, index);
+    return model ? port_at(&model->inputs, index) : NULL;
 }
 
 const ferry_onnx_tensor *ferry_onnx_output(const ferry_onnx *model, size_t index) {
-    return port_at(&model->outputs, index);
+    return model ? port_at(&model->outputs, index) : NULL;
 }
 
 const ferry_onnx_tensor *ferry_onnx_weight(const ferry_onnx *model, size_t index) {
-    return port_at(&model->weights, index);
+    return model ? port_at(&model->weights, index) : NULL;
 }
 
 ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor, ferry_error *error) {
+    TRY(NOT_NULL(model, error));
     if (!tensor || model_tensor(model, tensor) != ABSENT) {
         return FERRY_OK;
     }
@@ -212,6 +216,9 @@ ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor, ferry_
 
 const char *ferry_onnx_logits(const ferry_onnx *model, const char *tensor) {
     static const char keepers[] = "Identity Cast Reshape Flatten Squeeze Unsqueeze";
+    if (!model) {
+        return NULL;
+    }
     int32_t index = tensor ? model_tensor(model, tensor) : model->outputs.items[0].tensor;
     const onnx_node *node = model_producer(model, index);
     while (node && word_position(keepers, node->op->name, strlen(node->op->name)) >= 0) {

@@ -1,5 +1,6 @@
 /* Writing a trained model. The messages that change are copied, so the model stays as it is. */
 #include "base/float_mode.h"
+#include "executor/divergence.h"
 #include "executor/executor.h"
 #include "formats/atomic_file.h"
 #include "formats/onnx/missing.h"
@@ -29,7 +30,8 @@ static ferry_status read_weight(zone *zone, const onnx_port *weight, const ferry
 
 /* A weight that no entry uses keeps the values that it had in the file. */
 static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_executor *executor,
-                                 Onnx__Graph *graph, ferry_error *error) {
+                                 Onnx__Graph *graph, const char *path, ferry_error *error) {
+    const bool *suspects = divergence_suspects(executor, zone);
     graph->initializers = COPY_OF(zone, graph->initializers, graph->n_initializers);
     map states = {0};
     const ferry_state_info *state = NULL;
@@ -44,8 +46,11 @@ static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_exec
         int32_t index = map_find_name(&states, weight->variable);
         if (index >= 0) {
             /* The main graph's initializers are the first tensors, in their order. */
-            TRY(read_weight(zone, weight, ferry_executor_state(executor, (size_t)index), executor,
-                            &graph->initializers[weight->tensor], error));
+            Onnx__Tensor **tensor = &graph->initializers[weight->tensor];
+            state = ferry_executor_state(executor, (size_t)index);
+            TRY(read_weight(zone, weight, state, executor, tensor, error));
+            TRY(suspects[index] ? divergence_check(state, (*tensor)->raw.data, path, error)
+                                : FERRY_OK);
         } else if (!weight->info.data) {
             return FAIL(error, FERRY_ERROR_ARGUMENT,
                         "no entry uses the new last layer, so '%s' has no values to save",
@@ -129,7 +134,7 @@ static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *ex
     Onnx__Model file = *model->file;
     Onnx__Graph graph = *file.graph;
     file.graph = &graph;
-    TRY(read_weights(zone, model, executor, &graph, error));
+    TRY(read_weights(zone, model, executor, &graph, path, error));
     convert_nodes(zone, &graph.nodes, &graph.n_nodes);
     file.functions = COPY_OF(zone, file.functions, file.n_functions);
     for (size_t i = 0; !zone->failed && i < file.n_functions; i++) {

@@ -348,6 +348,9 @@ static bool check_parts(ferry_value x, int64_t length, const int64_t *sizes, siz
 }
 
 void ferry_split(ferry_value x, int axis, const int64_t *sizes, size_t count, ferry_value *parts) {
+    if (!build_list_ok(x.entry, "split", parts, count)) {
+        return;
+    }
     ferry_shape shape = ferry_shape_of(x);
     bool valid =
         build_axis(x, "split", shape.rank, &axis) && check_parts(x, shape.dims[axis], sizes, count);

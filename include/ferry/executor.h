@@ -108,10 +108,10 @@ typedef struct ferry_fetch {
  * return the fetches are filled and the feeds may be reused, but updates may still be queued, and
  * a later call reports their failure.
  *
- * A wrong feed is refused before anything runs. After any other failure, nothing is queued and the
- * state is as before the step, unless the message says that it is half updated. Then runs and
- * reads give FERRY_ERROR_STATE until ferry_reset, or until each variable that the step updates has
- * been written. */
+ * A NULL list is empty, whatever its count. A wrong feed is refused before anything runs. After any
+ * other failure, nothing is queued and the state is as before the step, unless the message says
+ * that it is half updated. Then runs and reads give FERRY_ERROR_STATE until ferry_reset, or until
+ * each variable that the step updates has been written. */
 FERRY_API ferry_status ferry_run(ferry_executor *executor, const char *entry,
                                  const ferry_feed *feeds, size_t feed_count,
                                  const ferry_fetch *fetches, size_t fetch_count,
@@ -127,8 +127,9 @@ FERRY_API ferry_status ferry_write_state(ferry_executor *executor, const char *n
 FERRY_API ferry_status ferry_reset(ferry_executor *executor, ferry_error *error);
 
 /* Makes the run in progress, or else the next one, return FERRY_ERROR_CANCELLED. A step that has
- * begun to write state finishes, and the next is cancelled, so state is never left half updated.
- * Safe from any thread, and from a signal handler. */
+ * begun to write state finishes, and the next is cancelled, so this executor's state is never left
+ * half updated. To cancel a collective entry fails all ranks, though, and that of the others may
+ * be: stop those between steps. Safe from any thread, and from a signal handler. */
 FERRY_API void ferry_cancel(ferry_executor *executor);
 
 /* The executor's variables in the order of declaration, then NULL. It owns the result. */

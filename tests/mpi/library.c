@@ -471,6 +471,59 @@ static void different_programs_are_told_apart(void) {
     }
 }
 
+/* Each of two entries gives the mean of `x`. */
+static ferry_executor *compile_means(ferry_ranks *ranks, int64_t rows, int64_t batch) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    for (int at = 0; at < 2; at++) {
+        ferry_entry *entry = ferry_entry_create(program, at ? "other" : "mean");
+        ferry_distribute(entry, ranks, rows, batch);
+        ferry_output(ferry_all_reduce(ferry_input(entry, "x", FERRY_F32, FERRY_SCALAR), "x"), "y");
+    }
+    ferry_executor *executor = NULL;
+    REQUIRE_OK(ferry_compile(program, &FERRY_OPTIONS(.devices = "cpu"), &executor, &error));
+    ferry_program_destroy(program);
+    return executor;
+}
+
+static ferry_status run_mean(ferry_executor *executor, const char *entry, size_t size,
+                             ferry_error *error) {
+    return ferry_run(executor, entry, &(ferry_feed){"x", &(float){1}, size}, 1, NULL, 0, error);
+}
+
+static void ranks_must_share_out_one_batch_of_one_entry(void) {
+    const char *const complaints[] = {"in the entry 'other'", "add up to 2 times the batch",
+                                      "add up to 0 times the batch"};
+    for (size_t at = 0; at < COUNT_OF(complaints); at++) {
+        ferry_ranks *ranks = join();
+        int64_t rows[] = {1, 2, 0};
+        ferry_executor *executor = compile_means(ranks, rows[at], ferry_ranks_count(ranks));
+        const char *entry = at == 0 && ferry_ranks_index(ranks) == 1 ? "other" : "mean";
+        REQUIRE_FAILS(run_mean(executor, entry, sizeof(float), &error), complaints[at]);
+        ferry_executor_destroy(executor);
+        ferry_ranks_leave(ranks);
+    }
+}
+
+/* Rank 1 goes on as if nothing had happened, and its second step must not meet the others' first.
+ */
+static void a_step_that_never_began_fails_every_rank(void) {
+    const char *const complaints[] = {"'x'", "there is no entry", "cancelled"};
+    for (size_t at = 0; at < COUNT_OF(complaints); at++) {
+        ferry_ranks *ranks = join();
+        ferry_executor *executor = compile_means(ranks, 1, ferry_ranks_count(ranks));
+        if (ferry_ranks_index(ranks) == 1) {
+            ferry_cancel(at == 2 ? executor : NULL);
+            REQUIRE_FAILS(
+                run_mean(executor, at == 1 ? "absent" : "mean", at ? sizeof(float) : 3, &error),
+                complaints[at]);
+        }
+        REQUIRE_FAILS(run_mean(executor, "mean", sizeof(float), &error), "rank 1: ");
+        REQUIRE_FAILS(ferry_ranks_agree(ranks, FERRY_OK, &error), complaints[at]);
+        ferry_executor_destroy(executor);
+        ferry_ranks_leave(ranks);
+    }
+}
+
 static void a_rank_that_leaves_fails_the_others(void) {
     loop loop = plain_loop(join());
     compile(&loop);
@@ -583,6 +636,8 @@ int main(int count, char **words) {
         return EXIT_SUCCESS;
     }
     different_programs_are_told_apart();
+    ranks_must_share_out_one_batch_of_one_entry();
+    a_step_that_never_began_fails_every_rank();
     a_rank_that_leaves_fails_the_others();
     a_failed_step_reaches_every_rank();
     a_lack_of_memory_reaches_every_rank();
