@@ -180,6 +180,21 @@ static planes_plan backward_plan(cpu_planner *planner, const geometry *geometry,
     return lay_out(planner, &places, &corners, &taps, weighted);
 }
 
+/* A backward plan's taps meet those zeros too. Up to so many places for each element of dy, times
+ * the lanes, it still beats the next method. */
+enum {
+    SWEEP_SPARSENESS = 4,
+    REFERENCE_SPARSENESS = 200
+};
+
+static bool is_too_sparse(const cpu_planner *planner, const geometry *geometry, double limit) {
+    double places = 1;
+    for (int index = 0; index < SPATIAL_AXES; index++) {
+        places *= (double)geometry->axes[index].stride;
+    }
+    return places > limit * (double)planner->runtime->simd->lanes;
+}
+
 static void add_weighted_sum(cpu_planner *planner, planes_plan plan) {
     plan.weights =
         plan_scratch(planner, plan.tasks, plan.window.tap_count * planner->runtime->simd->lanes);
@@ -197,7 +212,9 @@ static void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geo
 }
 
 bool plan_depthwise(cpu_planner *planner, const convolution *shape) {
-    if (shape->groups == 1 || shape->inputs > 1 || shape->outputs > 1) {
+    if (shape->groups == 1 || shape->inputs > 1 || shape->outputs > 1 ||
+        (shape->pass == CONV_INPUT_GRAD &&
+         is_too_sparse(planner, &shape->geometry, SWEEP_SPARSENESS))) {
         return false;
     }
     if (shape->pass == CONV_WEIGHT_GRAD) {
@@ -262,7 +279,8 @@ static int64_t count_taps(const geometry *geometry, int64_t window, bool padding
 
 static bool plan_average(cpu_planner *planner, bool backward) {
     geometry geometry;
-    if (!pool_geometry(planner->node, backward, &geometry)) {
+    if (!pool_geometry(planner->node, backward, &geometry) ||
+        (backward && is_too_sparse(planner, &geometry, REFERENCE_SPARSENESS))) {
         return false;
     }
     planes_plan plan = (backward ? backward_plan : forward_plan)(planner, &geometry, false);
