@@ -1,4 +1,5 @@
-/* Fusion groups. A group is named after its last node, and runs where that node stood.
+/* Fusion groups. A group is named after its last node, and runs where that node stood, unless it
+ * moves up to its leader.
  *
  * From the last node back, each joins the earliest group that must follow it. Every edge then
  * still leads to the same group or a later one, so groups can form no cycle.

@@ -1,4 +1,4 @@
-/* OpenBLAS, loaded on demand and called on one thread at a time from Ferry's pool. */
+/* OpenBLAS, loaded on demand. Each call is single-threaded, and the pool makes several at once. */
 #ifndef FERRY_DEVICES_CPU_BLAS_H
 #define FERRY_DEVICES_CPU_BLAS_H
 

@@ -42,10 +42,10 @@ typedef struct gemm {
     int64_t b_column_stride; /* where this is not 1, b_depths is {1} */
     float *c;
     int64_t c_row_stride;
-    bool add;                            /* to what `c` holds */
-    bool roomy;                          /* each row of `c` may be written up to a whole vector */
-    const float *row_bias, *column_bias; /* each may be NULL */
-    int64_t block_rows; /* of `a` that stay in cache, at GEMM_DEPTH columns; 0 for all */
+    bool add;                 /* to what `c` holds */
+    bool roomy;               /* each row of `c` may be written up to a whole vector */
+    const float *column_bias; /* or NULL */
+    int64_t block_rows;       /* of `a` that stay in cache, at GEMM_DEPTH columns; 0 for all */
 } gemm;
 
 /* Floats that will soon be read: `runs` runs of `length`, which start `stride` apart. */

@@ -134,7 +134,6 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
         strip.rows = finished.rows;
         strip.c =
             plan->fleeting ? task_scratch(task, plan->results, task->worker) : product->c + offset;
-        strip.row_bias = product->row_bias && !strip.add ? product->row_bias + rows.first : NULL;
         pack_strip(simd, product, rows, now->depths, packed_rows);
         simd_stream streams[SIMD_MAX_STREAMS];
         size_t count = list_streams(product, now, next, rows, streams);

@@ -14,7 +14,7 @@ typedef struct block_plan {
 
 /* A rectangle of a product's result. */
 typedef struct product_part {
-    gemm product;          /* without tables or a column bias */
+    gemm product;          /* without tables or a bias */
     int64_t first;         /* the index of its first element in the node's output */
     int64_t columns_after; /* to its right, which this thread is likely to take next */
     epilogue_run *epilogue;

@@ -4,15 +4,6 @@
 
 #include "kernels/cpu/generic/vector.h"
 
-/* Asks the cache for `count` floats, `ahead` of `from`. They may lie past the array's end. */
-INLINE void fetch_lines(const float *from, int64_t ahead, const int64_t count) {
-    uintptr_t next = (uintptr_t)from + (uintptr_t)ahead * sizeof(float);
-    UNROLL for (int64_t at = 0; at < count; at += LINE) {
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): only an address, which is never read */
-        __builtin_prefetch((const void *)(next + (uintptr_t)at * sizeof(float)));
-    }
-}
-
 /* Planes that are read side by side come in pieces too short for the processor to foresee. So each
  * block asks for the same place in the next planes. */
 INLINE void fetch_next_planes(const float *block, int64_t stride, int64_t at) {

@@ -30,7 +30,7 @@ typedef struct panel {
     int64_t stride, depth, width, column;
     const float *a;          /* moved to the first depth, where there is no table */
     const int64_t *a_depths; /* of each of the panel's rows */
-    bool opening;            /* the first of its columns, which brings in the biases */
+    bool opening;            /* the first of its columns, which brings in the bias */
     lookahead ahead;
 } panel;
 
@@ -58,13 +58,6 @@ INLINE void finish_tile(const gemm *product, const panel *panel, int64_t first_r
     int64_t stride = product->c_row_stride;
     float *c = product->c + first_row * stride + panel->column;
     int64_t last = panel->width - (int64_t)(vectors - 1) * LANES;
-    if (panel->opening && product->row_bias) {
-        UNROLL for (int row = 0; row < rows; row++) {
-            UNROLL for (int part = 0; part < vectors; part++) {
-                sums[row][part] += product->row_bias[first_row + row];
-            }
-        }
-    }
     if (panel->opening && product->column_bias) {
         UNROLL for (int64_t part = 0; part < vectors; part++) {
             vec bias = vec_load(product->column_bias + panel->column + part * LANES,
@@ -279,7 +272,7 @@ static void multiply_vector(const gemm *product, int64_t column) {
 INLINE bool is_plain_vector_product(const gemm *product) {
     return product->rows == 1 && product->depth > 0 && product->b_column_stride == 1 &&
            !product->a_rows.offsets && !product->a_depths.offsets && !product->b_depths.offsets &&
-           !product->add && !product->row_bias && !product->column_bias;
+           !product->add && !product->column_bias;
 }
 
 static void multiply(const gemm *product) {

@@ -24,48 +24,78 @@ static void pack_columns(const gemm *product, float *packed) {
     }
 }
 
-INLINE void multiply_packed_tile(const gemm *product, const panel *panel, int64_t first_row,
-                                 const int rows, const int vectors) {
+enum {
+    FETCH_PERIOD = TILE_VECTORS > 2 ? 8 : 16, /* depths between requests: some 100 cycles */
+    PANEL_AHEAD = 8 * PANEL_WIDTH
+};
+
+/* Goes through some streams, a few lines at a time. Requests that came together would use up the
+ * cache's miss buffers, and the multipliers would wait. */
+typedef struct fetcher {
+    simd_stream stream; /* from its present run on */
+    int64_t at;         /* in that run */
+    const simd_stream *next, *end;
+    int64_t lines_per_period;
+} fetcher;
+
+INLINE void fetch_share(fetcher *fetcher) {
+    simd_stream *stream = &fetcher->stream;
+    for (int64_t left = fetcher->lines_per_period; left > 0; left--) {
+        if (fetcher->at >= stream->length) {
+            fetcher->at = 0;
+            if (--stream->runs > 0) {
+                stream->first += stream->stride;
+            } else if (fetcher->next < fetcher->end) {
+                *stream = *fetcher->next++;
+            } else {
+                fetcher->lines_per_period = 0;
+                return;
+            }
+        }
+        __builtin_prefetch(stream->first + fetcher->at, 0, 2);
+        fetcher->at += LINE;
+    }
+}
+
+INLINE void multiply_depth(const float *a, const float *b, vec sums[NARROW_TILE_ROWS][TILE_VECTORS],
+                           const int rows, const int vectors) {
+    vec factors[TILE_VECTORS];
+    UNROLL for (int64_t part = 0; part < vectors; part++) {
+        factors[part] = vec_load(b + part * LANES, LANES);
+    }
+    fetch_lines(b, PANEL_AHEAD, (int64_t)vectors * LANES);
+    UNROLL for (int64_t row = 0; row < rows; row++) {
+        vec factor = vec_set(a[row * PACKED_ROW_STRIDE]);
+        UNROLL for (int part = 0; part < vectors; part++) {
+            sums[row][part] = vec_fma(factor, factors[part], sums[row][part]);
+        }
+    }
+}
+
+INLINE void multiply_packed_tile(const gemm *product, const panel *panel, fetcher *fetcher,
+                                 int64_t first_row, const int rows, const int vectors) {
     vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
     start_tile(product, panel, first_row, sums, rows, vectors);
     const float *a = product->a + first_row * PACKED_ROW_STRIDE;
     const float *b = panel->b;
-    /* Unrolled by hand, this loop makes GCC spill a sum. */
-    _Pragma("GCC unroll 4") for (const float *end = a + product->depth; a < end;
-                                 a++, b += (int64_t)vectors * LANES) {
-        vec factors[TILE_VECTORS];
-        UNROLL for (int64_t part = 0; part < vectors; part++) {
-            factors[part] = vec_load(b + part * LANES, LANES);
+    int64_t left = product->depth;
+    for (; left >= FETCH_PERIOD; left -= FETCH_PERIOD) {
+        fetch_share(fetcher);
+        /* Unrolled by hand, this loop makes GCC spill a sum. */
+        _Pragma("GCC unroll 4") for (int step = 0; step < FETCH_PERIOD;
+                                     step++, a++, b += (int64_t)vectors * LANES) {
+            multiply_depth(a, b, sums, rows, vectors);
         }
-        UNROLL for (int64_t row = 0; row < rows; row++) {
-            vec factor = vec_set(a[row * PACKED_ROW_STRIDE]);
-            UNROLL for (int part = 0; part < vectors; part++) {
-                sums[row][part] = vec_fma(factor, factors[part], sums[row][part]);
-            }
-        }
+    }
+    for (; left > 0; left--, a++, b += (int64_t)vectors * LANES) {
+        multiply_depth(a, b, sums, rows, vectors);
     }
     finish_tile(product, panel, first_row, sums, rows, vectors);
 }
 
-/* Asks for the next of each stream's runs. */
-INLINE void fetch_streams(simd_stream *streams, const int64_t *runs, size_t count) {
-    for (size_t index = 0; index < count; index++) {
-        simd_stream stream = streams[index];
-        for (int64_t left = at_most(runs[index], stream.runs); left > 0; left--) {
-            for (int64_t at = 0; at < stream.length; at += LINE) {
-                __builtin_prefetch(stream.first + at, 0, 2);
-            }
-            stream.first += --stream.runs ? stream.stride : 0;
-        }
-        streams[index] = stream;
-    }
-}
-
 typedef struct sweep {
     gemm product;
-    simd_stream streams[SIMD_MAX_STREAMS];
-    int64_t runs_per_tile[SIMD_MAX_STREAMS];
-    size_t stream_count;
+    fetcher fetcher;
 } sweep;
 
 INLINE void sweep_rows(sweep *sweep, int64_t row, const int rows) {
@@ -74,26 +104,26 @@ INLINE void sweep_rows(sweep *sweep, int64_t row, const int rows) {
     panel panel = {.b = product->b, .width = PANEL_WIDTH, .opening = true};
     for (; product->columns - panel.column >= PANEL_WIDTH;
          panel.column += PANEL_WIDTH, panel.b += panel_size) {
-        fetch_streams(sweep->streams, sweep->runs_per_tile, sweep->stream_count);
-        multiply_packed_tile(product, &panel, row, rows, TILE_VECTORS);
+        multiply_packed_tile(product, &panel, &sweep->fetcher, row, rows, TILE_VECTORS);
     }
     panel.width = product->columns - panel.column;
     UNROLL for (int vectors = 1; vectors <= TILE_VECTORS; vectors++) {
         if (whole_vectors(panel.width) == (int64_t)vectors * LANES) {
-            multiply_packed_tile(product, &panel, row, rows, vectors);
+            multiply_packed_tile(product, &panel, &sweep->fetcher, row, rows, vectors);
         }
     }
 }
 
 static void multiply_packed(const gemm *product, const simd_stream *streams, size_t stream_count) {
-    sweep sweep;
-    sweep.product = *product;
-    sweep.stream_count = stream_count;
-    int64_t tiles = (product->rows + TILE_ROWS - 1) / TILE_ROWS * (product->columns / PANEL_WIDTH);
+    sweep sweep = {*product, {.next = streams, .end = streams + stream_count}};
+    int64_t periods = (product->rows + TILE_ROWS - 1) / TILE_ROWS *
+                      ((product->columns + PANEL_WIDTH - 1) / PANEL_WIDTH) *
+                      ((product->depth + FETCH_PERIOD - 1) / FETCH_PERIOD);
+    int64_t lines = 0;
     for (size_t index = 0; index < stream_count; index++) {
-        sweep.streams[index] = streams[index];
-        sweep.runs_per_tile[index] = tiles ? (streams[index].runs + tiles - 1) / tiles : 0;
+        lines += streams[index].runs * ((streams[index].length + LINE - 1) / LINE);
     }
+    sweep.fetcher.lines_per_period = periods ? (lines + periods - 1) / periods : 0;
     for (int64_t row = 0, left = product->rows; left > 0; left = product->rows - row) {
         /* Two tiles of four rows keep the multipliers busier than six and two. */
         if (left >= TILE_ROWS && left != 8) {

@@ -37,6 +37,15 @@ INLINE void vec_store(float *to, vec value, int64_t left) {
     }
 }
 
+/* Asks the cache for `count` floats, `ahead` of `from`. They may lie past the array's end. */
+INLINE void fetch_lines(const float *from, int64_t ahead, const int64_t count) {
+    uintptr_t next = (uintptr_t)from + (uintptr_t)ahead * sizeof(float);
+    UNROLL for (int64_t at = 0; at < count; at += LINE) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): only an address, which is never read */
+        __builtin_prefetch((const void *)(next + (uintptr_t)at * sizeof(float)));
+    }
+}
+
 INLINE vec vec_select(vec_mask mask, vec if_true, vec if_false) {
     return (vec)((mask & (vec_mask)if_true) | (~mask & (vec_mask)if_false));
 }
