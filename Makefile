@@ -1,7 +1,7 @@
 # make          the library, the command, the plugins and the examples, in build/
 # make demo     train on Fashion-MNIST with the optimizer fallen back to the CPU
 # make test     the tests
-# make bench    time Ferry beside PyTorch
+# make bench    time Ferry beside PyTorch, JAX and ggml
 # make lint     formatting and static analysis
 # make install  under PREFIX; docs/install.md also has uninstall, dist and deb
 #
