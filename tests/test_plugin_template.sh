@@ -14,11 +14,15 @@ fail() {
 
 make -s install-headers DESTDIR="$work/root" PREFIX=/opt/ferry
 prefix=$work/root/opt/ferry
+is_cxx() {
+    "${CXX:-c++}" -x c++ -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only \
+        "$prefix/include/ferry/$1"
+}
+is_cxx ferry.h
 find "$prefix" -type f ! -name plugin.h -delete
 cp -R examples/plugin "$work/acme"
 cd "$work/acme"
-"${CXX:-c++}" -x c++ -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only \
-    "$prefix/include/ferry/plugin.h"
+is_cxx plugin.h
 
 run() {
     command=$1

@@ -28,6 +28,12 @@ for model in divnet dscnn llama; do
         fail "$model is wrong"
 done
 
+for family in resnet transformer; do
+    stem=tests/onnx/families/$family
+    ferry check "$stem.script.onnx" --data "$stem.x.npy" --labels "$stem.labels.npy" --batch 4 \
+        --steps 2 --devices ort --device-option ort.provider=cpu || fail "$stem is wrong"
+done
+
 # refused PROVIDER WORDS
 refused() {
     ! ferry plan divnet --devices ort --device-option "ort.provider=$1" || fail "$1 was opened"
