@@ -36,7 +36,7 @@ int main(int count, char **words) {
     const ferry_memory_report *memory = ferry_trainer_progress(trainer)->report->memories[0];
     char facts[64];
     (void)snprintf(facts, sizeof facts, "\"planned\": %zu",
-                   memory->state_size + memory->arena_size);
+                   memory->state_size + memory->activation_size);
     serve(step, trainer, facts);
     ferry_trainer_destroy(trainer);
     return 0;

@@ -69,8 +69,8 @@ static bool write_memory(const void *context, size_t row, words *cells) {
     if (memory) {
         cells[0] = device_words(context, memory->device);
         cells[1] = size_words(memory->state_size);
-        cells[2] = size_words(memory->arena_size);
-        cells[3] = size_words((uint64_t)memory->state_size + memory->arena_size);
+        cells[2] = size_words(memory->activation_size);
+        cells[3] = size_words((uint64_t)memory->state_size + memory->activation_size);
     }
     return memory;
 }
@@ -80,7 +80,7 @@ static bool write_fallback(const void *context, size_t row, words *cells) {
     if (fallback) {
         cells[0] = name_words(fallback->op);
         cells[1] = count_words(fallback->node_count);
-        cells[2] = count_words(fallback->bytes);
+        cells[2] = count_words(fallback->size);
         cells[3] = count_words(fallback->regions);
         cells[4] = name_words(fallback->reason);
     }

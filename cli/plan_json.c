@@ -62,7 +62,7 @@ static json_t *list_fallbacks(const ferry_report *report) {
         list = json_add(list, json_pack("{s:o, s:o, s:I, s:I, s:I}", "op", json_name(fallback->op),
                                         "reason", json_name(fallback->reason), "nodes",
                                         (json_int_t)fallback->node_count, "bytes",
-                                        (json_int_t)fallback->bytes, "regions",
+                                        (json_int_t)fallback->size, "regions",
                                         (json_int_t)fallback->regions));
     }
     return list;
@@ -71,7 +71,8 @@ static json_t *list_fallbacks(const ferry_report *report) {
 static json_t *memory_by_device(const ferry_report *report) {
     json_t *sizes = json_object();
     for (const ferry_memory_report *const *at = report->memories; *at; at++) {
-        json_t *size = json_integer((json_int_t)(*at)->state_size + (json_int_t)(*at)->arena_size);
+        json_t *size =
+            json_integer((json_int_t)(*at)->state_size + (json_int_t)(*at)->activation_size);
         if (json_object_set_new(sizes, name_words((*at)->device).text, size) != 0) {
             json_decref(sizes);
             return NULL;

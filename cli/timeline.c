@@ -49,7 +49,7 @@ static void note_span(void *context, const ferry_span *span) {
                   json_pack("{s:s, s:o, s:s, s:i, s:I, s:f, s:f, s:{s:I}}", "ph", "X", "name",
                             json_name(span->name), "cat", op.text, "pid", 1, "tid", track, "ts",
                             (double)(span->start - timeline->origin) / 1e3, "dur",
-                            (double)duration / 1e3, "args", "bytes", (json_int_t)span->bytes));
+                            (double)duration / 1e3, "args", "bytes", (json_int_t)span->size));
     }
 }
 

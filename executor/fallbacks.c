@@ -51,7 +51,7 @@ static ferry_fallback_report measure(const entry_plan *entry, const graph_node *
             const plan_buffer *to = &entry->buffers.items[action->accesses[1].buffer];
             bool next_step =
                 to->variable >= 0 && touched[graph->tensor_of_variable.items[to->variable]];
-            report.bytes += touched[to->tensor] || next_step ? to->size : 0;
+            report.size += touched[to->tensor] || next_step ? to->size : 0;
         }
     }
     return report;
@@ -60,8 +60,8 @@ static ferry_fallback_report measure(const entry_plan *entry, const graph_node *
 static int compare_costs(const void *a, const void *b) {
     const ferry_fallback_report *first = a;
     const ferry_fallback_report *second = b;
-    if (first->bytes != second->bytes) {
-        return first->bytes > second->bytes ? -1 : 1;
+    if (first->size != second->size) {
+        return first->size > second->size ? -1 : 1;
     }
     if (first->regions != second->regions) {
         return first->regions > second->regions ? -1 : 1;

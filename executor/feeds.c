@@ -22,11 +22,15 @@ static ferry_status find_port(const port_list *list, const char *name, const voi
         }
         *index = (size_t)(port - list->ports);
         const ferry_operand *operand = &port->operand;
-        if (size != operand_size(operand) || (size && !data)) {
+        if (size && !data) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT, "the data of the %s '%s' is NULL", list->kind,
+                        name);
+        }
+        if (size != operand_size(operand)) {
             return FAIL(error, FERRY_ERROR_DATA,
                         "the %s '%s' is %s %s, which takes %zu bytes, not %zu", list->kind, name,
                         ferry_type_name(operand->type), shape_phrase(&operand->shape).text,
-                        operand_size(operand), data ? size : 0);
+                        operand_size(operand), size);
         }
         return FERRY_OK;
     }
@@ -91,12 +95,14 @@ static ferry_status check_values(const runnable_entry *entry, ferry_error *error
 
 ferry_status executor_bind(const runnable_entry *entry, const ferry_feed *feeds, size_t feed_count,
                            const ferry_fetch *fetches, size_t fetch_count, ferry_error *error) {
+    TRY(LIST_NOT_NULL(feeds, feed_count, error));
+    TRY(LIST_NOT_NULL(fetches, fetch_count, error));
     const graph *graph = entry->plan->graph;
     port_list inputs = {graph, graph->inputs.items, graph->inputs.count, "input"};
     port_list outputs = {graph, graph->outputs.items, graph->outputs.count, "output"};
     memset(entry->feeds, 0, inputs.count * sizeof *entry->feeds);
     memset(entry->fetches, 0, outputs.count * sizeof *entry->fetches);
-    for (size_t at = 0; feeds && at < feed_count; at++) {
+    for (size_t at = 0; at < feed_count; at++) {
         size_t index = at;
         TRY(find_port(&inputs, feeds[at].name, feeds[at].data, feeds[at].size, &index, error));
         if (entry->feeds[index]) {
@@ -104,7 +110,7 @@ ferry_status executor_bind(const runnable_entry *entry, const ferry_feed *feeds,
         }
         entry->feeds[index] = &feeds[at];
     }
-    for (size_t at = 0; fetches && at < fetch_count; at++) {
+    for (size_t at = 0; at < fetch_count; at++) {
         size_t index = at;
         TRY(find_port(&outputs, fetches[at].name, fetches[at].data, fetches[at].size, &index,
                       error));

@@ -306,10 +306,10 @@ static ferry_status find_variable(const ferry_executor *executor, const char *na
                     suggestion_phrase(&nearest).text);
     }
     const ferry_state_info *info = &module->variables.items[*variable].info;
-    if (size != info->size || (size && !data)) {
+    TRY(LIST_NOT_NULL(data, size, error));
+    if (size != info->size) {
         return FAIL(error, FERRY_ERROR_DATA, "'%s' is %s %s, which takes %zu bytes, not %zu", name,
-                    ferry_type_name(info->type), shape_phrase(&info->shape).text, info->size,
-                    data ? size : 0);
+                    ferry_type_name(info->type), shape_phrase(&info->shape).text, info->size, size);
     }
     return FERRY_OK;
 }

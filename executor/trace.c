@@ -98,11 +98,11 @@ static void describe(pending_span *pending, const entry_plan *entry,
         return;
     }
     while (action > entry->actions.items && action[-1].rides_with_next) {
-        pending->span.bytes += entry->buffers.items[action->accesses[1].buffer].size;
+        pending->span.size += entry->buffers.items[action->accesses[1].buffer].size;
         action--;
     }
     const plan_buffer *first = &entry->buffers.items[action->accesses[1].buffer];
-    pending->span.bytes += first->size;
+    pending->span.size += first->size;
     pending->span.name = plan_buffer_name(entry, first);
     pending->span.op = action->kind == ACTION_UPLOAD ? "upload" : "download";
 }

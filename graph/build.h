@@ -28,7 +28,7 @@ bool build_ok(ferry_value value);
 /* Makes an error stick, unless one has. The message is prefixed with the name that a node of `op`
  * would get here. `entry` may be NULL. Returns a value for the builder to return. */
 ferry_value build_fail(ferry_entry *entry, const char *op, const char *format, ...) PRINTF_LIKE(3);
-/* Brings `*axis` into [0, rank), or fails for `op`. False too where `x` is not build_ok. */
+/* Brings `*axis` into [0, rank), or fails for `op`. False too where `x` is not usable. */
 bool build_axis(ferry_value x, const char *op, int rank, int *axis);
 
 /* Memory that lives as long as the entry. On failure the error sticks, and the result is NULL. */

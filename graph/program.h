@@ -134,7 +134,7 @@ const char *emit_unique_name(ferry_entry *entry, const char *name);
 
 /* A new handle that shares its elements with no other. */
 ferry_value handle_wrap(ferry_entry *entry, int32_t value);
-/* The value that a handle stands for now, or -1 if it is not build_ok. */
+/* The value that a handle stands for now, or -1 if it is not usable. */
 int32_t handle_value(ferry_value handle);
 static inline entry_handle *handle_of(ferry_value value) {
     return &value.entry->handles.items[value.id - 1];

@@ -74,7 +74,8 @@ START_TEST(null_is_refused) {
         REFUSED(ferry_trainer_create(&TRAINING(.batch = 2), &FERRY_OPTIONS(.memory_limit_count = 1),
                                      NULL, &no_trainer, NULL)),
         REFUSED(ferry_trainer_step(NULL, NULL)),
-        REFUSED(ferry_trainer_run(NULL, NULL, NULL)),
+        REFUSED(ferry_trainer_run(NULL, &FERRY_SCHEDULE(.steps = 1), NULL)),
+        REFUSED(ferry_trainer_run(trainer, NULL, NULL)),
         REFUSED(ferry_trainer_run(trainer, &FERRY_SCHEDULE(.checkpoint = path, .metadata_count = 1),
                                   NULL)),
         REFUSED(ferry_trainer_evaluate(NULL, NULL, NULL, NULL)),
@@ -146,6 +147,25 @@ static void begin_program(void) {
     x = ferry_parameter(ferry_entry_create(program, "main"), "x", FERRY_F32, FERRY_SCALAR,
                         FERRY_FILLED(0));
 }
+
+START_TEST(a_run_refuses_null_lists_and_buffers) {
+    begin_program();
+    ferry_output(x, "y");
+    ferry_executor *own = NULL;
+    ASSERT_OK(ferry_compile(program, &ON_CPU, &own, &error));
+    const row rows[] = {
+        REFUSED(ferry_run(own, "main", NULL, 1, NULL, 0, NULL)),
+        REFUSED(ferry_run(own, "main", NULL, 0, NULL, 1, NULL)),
+        REFUSED(ferry_run(own, "main", NULL, 0, &(ferry_fetch){"y", NULL, 4}, 1, NULL)),
+        REFUSED(ferry_read_state(own, "x", NULL, 4, NULL)),
+        REFUSED(ferry_write_state(own, "x", NULL, 4, NULL)),
+    };
+    assert_refused(rows, COUNT_OF(rows));
+    ASSERT_OK(ferry_run(own, "main", NULL, 0, &(ferry_fetch){"y", numbers, 4}, 1, &error));
+    ferry_executor_destroy(own);
+    ferry_program_destroy(program);
+}
+END_TEST
 
 static bool end_program(void) {
     ferry_error error;
@@ -222,6 +242,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, make_objects, free_objects);
     tcase_add_test(tests, null_is_refused);
     tcase_add_test(tests, a_null_program_is_one_that_could_not_be_made);
+    tcase_add_test(tests, a_run_refuses_null_lists_and_buffers);
     tcase_add_test(tests, a_null_list_fails_the_program);
     tcase_add_loop_test(tests, hooks_need_both_allocate_and_free, 0, 2);
 }

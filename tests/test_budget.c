@@ -79,7 +79,7 @@ static uint64_t host_memory(const ferry_trainer *trainer) {
     while (memory[1]) {
         memory++;
     }
-    return (*memory)->state_size + (*memory)->arena_size;
+    return (*memory)->state_size + (*memory)->activation_size;
 }
 
 static ferry_trainer *within(rig *rig, uint64_t budget) {

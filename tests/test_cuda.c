@@ -113,7 +113,7 @@ START_TEST(work_moves_off_a_full_device) {
     ck_assert_str_eq(op_named(executor, "train", "momentum")->device, "cuda");
     /* It is within the total, so only the driver's refusal shows that it does not fit. */
     const ferry_memory_report *needed = ferry_executor_report(executor, "train")->memories[0];
-    mock->memory = 2 * (needed->state_size + needed->arena_size) - 2;
+    mock->memory = 2 * (needed->state_size + needed->activation_size) - 2;
     ferry_executor_destroy(executor);
     executor = compile_for(program, "cuda", NULL, NULL);
     ck_assert_str_eq(op_named(executor, "train", "momentum")->device, "cpu");

@@ -62,7 +62,7 @@ START_TEST(an_arena_is_within_a_tenth_of_the_live_bytes) {
         ferry_executor *executor = NULL;
         ASSERT_OK(ferry_compile(program, &options, &executor, &error));
         size_t live = most_live_bytes(executor->plan.entries, 0);
-        size_t arena = ferry_executor_report(executor, "train")->memories[0]->arena_size;
+        size_t arena = ferry_executor_report(executor, "train")->memories[0]->activation_size;
         ck_assert_msg(live <= arena && arena <= live + live / 10,
                       "%s on %s with %zu threads has an arena of %zu for %zu live bytes",
                       model->name, options.devices, options.threads, arena, live);

@@ -62,7 +62,7 @@ static void count_span(void *context, const ferry_span *span) {
     tally->in_order &= span->start >= *end && span->end >= span->start && *span->name && *span->op;
     *end = span->end;
     tally->launches += span->queue == FERRY_QUEUE_COMPUTE;
-    tally->bytes += span->bytes;
+    tally->bytes += span->size;
     tally->awaited += span->awaited;
 }
 

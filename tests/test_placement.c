@@ -203,7 +203,7 @@ START_TEST(a_small_device_gives_up_its_optimizer_first) {
         assert_ops_on("cpu", "momentum momentum momentum momentum");
     }
     const ferry_memory_report *memory = ferry_executor_report(executor, "train")->memories[0];
-    ck_assert_uint_le(memory->state_size + memory->arena_size, limits[_i]);
+    ck_assert_uint_le(memory->state_size + memory->activation_size, limits[_i]);
     assert_trains_as_the_cpu_does(0);
 }
 END_TEST

@@ -111,7 +111,7 @@ START_TEST(llama_is_one_segment_until_an_op_is_barred) {
     ck_assert_uint_eq(segments, 5);
     ck_assert_str_eq(report->fallbacks[0]->op, "complex_mul");
     ck_assert_uint_eq(report->fallbacks[0]->node_count, 8);
-    ck_assert_uint_eq(report->fallbacks[0]->bytes, sizeof(float[8][2][8 * 64 * 128]));
+    ck_assert_uint_eq(report->fallbacks[0]->size, sizeof(float[8][2][8 * 64 * 128]));
     ck_assert_uint_eq(report->fallbacks[0]->regions, 8 + 4);
     ck_assert_str_eq(report->fallbacks[1]->op, "mean");
     ferry_executor_destroy(whole);

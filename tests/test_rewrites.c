@@ -59,7 +59,7 @@ START_TEST(the_mask_is_one_launch_with_no_temporary) {
     ck_assert_uint_eq(list_length(report->ops), 5);
     /* Two vectors of ten i64, each rounded up to 128 bytes, and the result itself. */
     ck_assert_uint_le(report->regions[0]->workspace_size, 256);
-    ck_assert_uint_le(report->memories[0]->arena_size, 256 + 448);
+    ck_assert_uint_le(report->memories[0]->activation_size, 256 + 448);
     ck_assert_uint_eq(
         list_length(recompile(FERRY_OPTIONS(.no_folding = true, .no_fusion = true), "")->regions),
         5);
@@ -111,7 +111,8 @@ START_TEST(a_chain_fuses_with_its_broadcasts_and_works_in_place) {
         ck_assert_float_eq(run_entry(executor, "run", "y"), 516);
         size_t workspace =
             report->regions[op_named(executor, "run", "matmul")->region]->workspace_size;
-        ck_assert_uint_lt(report->memories[0]->arena_size, workspace + sizeof(float[258][256]));
+        ck_assert_uint_lt(report->memories[0]->activation_size,
+                          workspace + sizeof(float[258][256]));
     }
 }
 END_TEST
@@ -171,7 +172,7 @@ START_TEST(a_gradient_is_not_stored_where_its_update_can_take_it_in_parts) {
     double clip_norm = _i == 1 ? 0.001 : 0;
     float expected = train_square(true, clip_norm, _i == 2);
     ck_assert_float_eq(train_square(false, clip_norm, _i == 2), expected);
-    size_t arena = ferry_executor_report(executor, "run")->memories[0]->arena_size;
+    size_t arena = ferry_executor_report(executor, "run")->memories[0]->activation_size;
     ck_assert_int_eq(arena < sizeof(float[512][512]) / 2, _i == 0);
 }
 END_TEST

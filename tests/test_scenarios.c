@@ -364,7 +364,7 @@ START_TEST(a_barred_embedding_table_never_crosses) {
     const ferry_memory_report *memory = ferry_executor_report(executor, "train")->memories[0];
     ck_assert_uint_lt(memory->state_size, 1000);
     if (!setup_shares(&setups[_i], 0)) {
-        ck_assert_uint_lt(memory->arena_size, 40000);
+        ck_assert_uint_lt(memory->activation_size, 40000);
     }
     assert_state_within(executor, cpu, _i == setup_count ? CLOSE : 0);
     ferry_executor_destroy(cpu);

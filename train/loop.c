@@ -265,6 +265,9 @@ static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *sche
 }
 
 static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, ferry_error *error) {
+    if (!given) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "a run needs a schedule");
+    }
     ferry_schedule schedule;
     int64_t end = 0;
     if (!copy_sized_struct(&schedule, sizeof schedule, given) || schedule.steps < 0 ||

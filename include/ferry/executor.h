@@ -108,10 +108,10 @@ typedef struct ferry_fetch {
  * return the fetches are filled and the feeds may be reused, but updates may still be queued, and
  * a later call reports their failure.
  *
- * A NULL list is empty, whatever its count. A wrong feed is refused before anything runs. After any
- * other failure, nothing is queued and the state is as before the step, unless the message says
- * that it is half updated. Then runs and reads give FERRY_ERROR_STATE until ferry_reset, or until
- * each variable that the step updates has been written. */
+ * A wrong feed is refused before anything runs. After any other failure, nothing is queued and the
+ * state is as before the step, unless the message says that it is half updated. Then runs and
+ * reads give FERRY_ERROR_STATE until ferry_reset, or until each variable that the step updates has
+ * been written. */
 FERRY_API ferry_status ferry_run(ferry_executor *executor, const char *entry,
                                  const ferry_feed *feeds, size_t feed_count,
                                  const ferry_fetch *fetches, size_t fetch_count,

@@ -66,8 +66,8 @@ typedef struct ferry_residence_report {
 typedef struct ferry_memory_report {
     const char *device;
     bool simulated;
-    size_t state_size; /* state and constants */
-    size_t arena_size; /* activations and workspaces */
+    size_t state_size;      /* state and constants */
+    size_t activation_size; /* with the workspaces */
 } ferry_memory_report;
 
 /* The nodes of one op that the first device does not run, and what that costs in each step. */
@@ -75,7 +75,7 @@ typedef struct ferry_fallback_report {
     const char *op;
     const char *reason;
     size_t node_count;
-    uint64_t bytes; /* of the internal copies that its nodes read or send */
+    uint64_t size;  /* of the internal copies that its nodes read or send */
     size_t regions; /* its launches, and the breaks that it makes in the first device's work */
 } ferry_fallback_report;
 

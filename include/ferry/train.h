@@ -147,7 +147,7 @@ FERRY_API ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *lo
 /* Zero is the default for every field. */
 typedef struct ferry_schedule {
     size_t struct_size;
-    int64_t steps, epochs;    /* stop at their sum, counted from the start of training */
+    int64_t steps, epochs;    /* stop at their sum, from the start of training; 0 takes no step */
     const char *checkpoint;   /* saved in the background as the run goes, and at its end */
     int64_t checkpoint_every; /* in steps; else after each epoch at which no save is under way */
     const ferry_metadata *metadata; /* checked before the first step; read anew at each save */

@@ -26,8 +26,12 @@ typedef struct ferry_save_options {
     ((ferry_save_options){.struct_size = sizeof(ferry_save_options), __VA_ARGS__})
 
 /* Whatever happens, even a power cut, the path holds the old file or the whole new one; after
- * success, the new one. Trained weights that have become NaN or have overflowed are refused, with
- * FERRY_ERROR_DATA, so that they never replace good ones. `options` may be NULL. */
+ * success, the new one. `options` may be NULL.
+ *
+ * So that ruined state never replaces a good file, NaN or infinity in a variable that an entry
+ * updates, such as a weight, an optimizer's slot or a running statistic, gives FERRY_ERROR_DATA.
+ * There are two exceptions. Minus infinity passes, since masks hold it, though not in a slot. A
+ * variable that is not trained, and whose initial value would be refused, may hold anything. */
 FERRY_API ferry_status ferry_save(ferry_executor *executor, const char *path,
                                   const ferry_save_options *options, ferry_error *error);
 /* Whether a save could start, so that a long run need not fail at its end. Changes nothing. */

@@ -127,8 +127,9 @@ FERRY_API ferry_status ferry_write_state(ferry_executor *executor, const char *n
 FERRY_API ferry_status ferry_reset(ferry_executor *executor, ferry_error *error);
 
 /* Makes the run in progress, or else the next one, return FERRY_ERROR_CANCELLED. A step that has
- * begun to write state finishes, and the next is cancelled, so state is never left half updated.
- * Safe from any thread, and from a signal handler. */
+ * begun to write state finishes, and the next is cancelled, so this executor's state is never left
+ * half updated. To cancel a collective entry fails all ranks, though, and that of the others may
+ * be: stop those between steps. Safe from any thread, and from a signal handler. */
 FERRY_API void ferry_cancel(ferry_executor *executor);
 
 /* The executor's variables in the order of declaration, then NULL. It owns the result. */

@@ -21,14 +21,18 @@
  * It then fills in its ferry_error, which may be NULL, and leaves NULL where it would have stored a
  * new object. Builders return no status: see program.h.
  *
+ * NULL. Where an object, a name, a buffer or a place for a result is needed, NULL gives
+ * FERRY_ERROR_ARGUMENT, and so does a NULL list with a count above 0. A call that returns no status
+ * then gives NULL or 0, and a builder fails the program, if another argument leads to one.
+ *
  * Ownership. The caller frees each object that a call stores or creates, with the call that its
  * header names, which accepts NULL. A `const` pointer that a call returns belongs to the object
  * that it came from, and lives as long. Strings and arrays that are passed in are read during the
  * call alone.
  *
  * Hooks. A call that makes an object from nothing takes ferry_hooks, or NULL for malloc and no log.
- * They are copied, and their context must outlive the object. What is made from an object uses that
- * object's hooks.
+ * They have both or neither of `allocate` and `free`. They are copied, and their context must
+ * outlive the object. What is made from an object uses that object's hooks.
  *
  * Threads. There are no mutable globals. Any thread may use an object, but only one at a time, and
  * distinct objects are independent. Callbacks run on the caller's thread.

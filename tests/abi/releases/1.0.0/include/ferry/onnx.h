@@ -104,7 +104,8 @@ FERRY_API ferry_value ferry_onnx_call(const ferry_onnx *model, ferry_value input
                                       const char *tensor, ferry_onnx_mode mode);
 
 /* Writes the model for inference, as one file, with the values that its weights have in `executor`.
- * It then computes what FERRY_ONNX_EVALUATION does. The write is atomic and durable. */
+ * It then computes what FERRY_ONNX_EVALUATION does. The write is atomic and durable. Weights that
+ * ferry_save would refuse as not finite are refused here too. */
 FERRY_API ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor,
                                        const char *path, ferry_error *error);
 

@@ -62,7 +62,8 @@ typedef struct ferry_value {
 #define FERRY_NONE ((ferry_value){NULL, 0})
 
 /* `seed` decides initial values and dropout. `hooks` is copied, and may be NULL; executors use it
- * too. Returns NULL when out of memory. */
+ * too. Returns NULL when out of memory, which needs no check: a later call that is given that NULL
+ * program reports FERRY_ERROR_MEMORY. */
 FERRY_API ferry_program *ferry_program_create(uint64_t seed, const ferry_hooks *hooks);
 /* Executors keep what they need of the program, so it may be destroyed before them. */
 FERRY_API void ferry_program_destroy(ferry_program *program);

@@ -2,7 +2,8 @@
  * needs the `mpi` plugin; docs/distributed.md has examples.
  *
  * A collective call is one that every rank makes, in the same order. Where they do not, or where a
- * rank has failed or left, the call fails on all of them, and so does each later one. */
+ * rank has failed or left, the call fails on all of them, and so does each later one. A rank
+ * passes a failure on at its next collective call, and the others wait until then. */
 #ifndef FERRY_RANKS_H
 #define FERRY_RANKS_H
 
@@ -18,7 +19,11 @@ typedef struct ferry_ranks ferry_ranks;
 
 /* Collective. Initialises MPI unless the caller has. Without the plugin it gives
  * FERRY_ERROR_UNSUPPORTED. The other ranks cannot learn of its failure, so after one, exit without
- * finalising MPI, which ends the job. */
+ * finalising MPI, which ends the job. Unlike Ferry, MPI_Init may itself print, or abort the
+ * process.
+ *
+ * The hooks must outlive every program that uses the ranks, and its executors, even after the
+ * leave. */
 FERRY_API ferry_status ferry_ranks_join(const ferry_hooks *hooks, ferry_ranks **ranks,
                                         ferry_error *error);
 /* Collective, and needed after a failure too, which it passes on to ranks that are still at work.
@@ -35,11 +40,13 @@ FERRY_API ferry_status ferry_ranks_agree(ferry_ranks *ranks, ferry_status status
                                          ferry_error *error);
 
 /* Makes running the entry collective, and comes before anything is built in it. Its optimizers then
- * take the mean of the ranks' gradients, and its dropout has other masks on each rank.
+ * take the mean of the ranks' gradients, and its dropout has other masks on each rank. All ranks
+ * run entries of the same name. Any failure of such a run, even a refused feed, an unknown entry or
+ * a cancellation, is a failure of the rank.
  *
  * This rank has `rows` of the `batch` rows that the ranks have together, which is its weight in the
- * mean. With 0, feed it any rows: they count for nothing. NULL `ranks` leaves the entry as it is.
- */
+ * mean; a run fails unless the weights add up to 1. With 0, feed it any rows: they count for
+ * nothing. NULL `ranks` leaves the entry as it is. */
 FERRY_API void ferry_distribute(ferry_entry *entry, ferry_ranks *ranks, int64_t rows,
                                 int64_t batch);
 /* The mean of a floating-point `x` over the ranks, weighted likewise, such as the loss of the whole

@@ -15,7 +15,7 @@ typedef struct ferry_span {
     const char *name;    /* of its first node or tensor */
     const char *op;      /* such as "matmul", "add+relu", "segment", "upload" or "download" */
     uint64_t start, end; /* nanoseconds of CLOCK_MONOTONIC */
-    size_t bytes;        /* of a transfer's payload */
+    size_t size;         /* of a transfer's payload */
     /* The device cannot say when its work ends, so Ferry waited for it, and nothing overlapped. */
     bool awaited;
 } ferry_span;

@@ -147,10 +147,10 @@ FERRY_API ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *lo
 /* Zero is the default for every field. */
 typedef struct ferry_schedule {
     size_t struct_size;
-    int64_t steps, epochs;    /* stop at their sum, counted from the start of training */
+    int64_t steps, epochs;    /* stop at their sum, from the start of training; 0 takes no step */
     const char *checkpoint;   /* saved in the background as the run goes, and at its end */
     int64_t checkpoint_every; /* in steps; else after each epoch at which no save is under way */
-    const ferry_metadata *metadata; /* read anew at each save */
+    const ferry_metadata *metadata; /* checked before the first step; read anew at each save */
     size_t metadata_count;
     /* Called after each step. To save and stop early, as on a signal, return false. */
     bool (*after_step)(void *context, const ferry_progress *progress);
@@ -160,13 +160,20 @@ typedef struct ferry_schedule {
 #define FERRY_SCHEDULE(...) ((ferry_schedule){.struct_size = sizeof(ferry_schedule), __VA_ARGS__})
 
 /* Steps until the schedule ends, and waits for all queued work and the last save. After a failure,
- * the checkpoint is the last one that was saved whole. */
+ * the checkpoint is the last one that was saved whole. With no step left to take, it saves only if
+ * the file does not exist. */
 FERRY_API ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *schedule,
                                          ferry_error *error);
 
 /* Takes up the state and the position in the data from a checkpoint of ferry_trainer_run. Where
- * the file does not exist, it succeeds and does nothing. A file that is damaged, or is from another
- * model, other data or other settings, is an error that says which, and changes nothing. */
+ * the file does not exist, it succeeds and does nothing. A file that is damaged or does not match
+ * is an error that says why, and changes nothing.
+ *
+ * These must match: the model; the variables' names, types and shapes; which of them train; the
+ * training data and its preparation; the loss; the optimizer's algorithm; the batch; the seed; and
+ * `no_shuffle`. Nothing else is compared, so another weight decay, momentum, beta, epsilon or
+ * `clip_norm` takes effect without a word. The learning rate comes back as it was saved, unless
+ * this trainer was given another than the saved run began with. */
 FERRY_API ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path,
                                             ferry_error *error);
 
