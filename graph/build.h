@@ -36,7 +36,14 @@ void *build_allocate(ferry_entry *entry, size_t count, size_t size);
 /* "NAME.SUFFIX" likewise, but "" on failure. */
 const char *build_name(ferry_entry *entry, const char *name, const char *suffix);
 /* Whether a caller's list is there, or empty. If not, the entry fails. */
-bool build_list_ok(ferry_entry *entry, const char *op, const void *list, size_t count);
+static inline bool build_list_ok(ferry_entry *entry, const char *op, const void *list,
+                                 size_t count) {
+    if (count && !list) {
+        build_fail(entry, op, "a list has a count but is NULL");
+        return false;
+    }
+    return true;
+}
 
 /* The strides that kernels would see, for a builder that turns a transpose into an attribute. */
 ferry_operand build_layout(ferry_value value);

@@ -71,14 +71,6 @@ ferry_value build_fail(ferry_entry *entry, const char *op, const char *format, .
     return (ferry_value){entry, 0};
 }
 
-bool build_list_ok(ferry_entry *entry, const char *op, const void *list, size_t count) {
-    if (count && !list) {
-        build_fail(entry, op, "a list has a count but is NULL");
-        return false;
-    }
-    return true;
-}
-
 void *build_allocate(ferry_entry *entry, size_t count, size_t size) {
     return entry_ok(entry) ? zone_allocate(&entry->program->zone, count, size) : NULL;
 }
