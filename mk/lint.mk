@@ -2,6 +2,8 @@
 
 source_files = $(sort $(shell find . \( -path ./.git -o -path ./build -o -path ./$(BUILD) \) -prune \
 	-o -name '$(1)' -printf '%P\n'))
+# The steps that the analyser takes in one function. Its own default, 225000, is four times as slow.
+ANALYSER_STEPS ?= 40000
 C_FILES = $(call source_files,*.c)
 
 .PHONY: format lint lint-format lint-includes lint-tidy lint-shell lint-python
@@ -21,7 +23,7 @@ lint-tidy: $$(addprefix tidy/,$$(C_FILES))
 tidy/%: % $$(GENERATED_OBJECTS)
 	@echo "  TIDY $<"
 	@clang-tidy --quiet $< -- $(FERRY_CPPFLAGS) $(TEST_CPPFLAGS) -std=c11 $(TIDY_FLAGS) \
-		-fno-caret-diagnostics
+		-fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS)
 
 lint-shell:
 	shellcheck --external-sources .ci/run tools/packages tools/sysroot $(call source_files,*.sh)

@@ -1,8 +1,9 @@
 # Each tests/test_NAME.c is a Check program, and each tests/test_NAME.sh a script that is given the
-# build's folder. `make test-NAME` runs one.
+# build's folder. `make test-NAME` runs one, and `make test TESTS='NAME ...'` several.
 
 TEST_PROGRAMS := $(patsubst tests/test_%.c,%,$(wildcard tests/test_*.c))
 TEST_SCRIPTS := $(patsubst tests/test_%.sh,%,$(wildcard tests/test_*.sh))
+TESTS := $(TEST_PROGRAMS) $(TEST_SCRIPTS)
 TEST_CPPFLAGS = -DBUILD_DIRECTORY='"$(BUILD)"' $(shell $(PKG_CONFIG) --cflags check)
 
 $(BUILD)/objects/tests/%.o: FERRY_CPPFLAGS += $(TEST_CPPFLAGS)
@@ -38,7 +39,7 @@ $(TEST_SCRIPTS:%=test-%): test-%: all
 	@tests/test_$*.sh $(BUILD)
 
 .PHONY: test test-all $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
-test-all: $(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%)
+test-all: $(TESTS:%=test-%)
 
 test: packages-test
 	@$(MAKE) $(IN_PARALLEL) --keep-going test-all
