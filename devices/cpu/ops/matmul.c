@@ -101,9 +101,8 @@ product_grid product_grid_for(const simd_kernels *simd, int64_t rows, int64_t co
     double least = INFINITY;
     int64_t vectors = divide_up(columns, simd->lanes);
     for (int64_t across = 1; across <= smaller((int64_t)tasks, vectors); across++) {
-        int64_t down =
-            larger(1, smaller((int64_t)tasks / across, divide_up(rows, simd->gemm_rows)));
-        double height = (double)divide_up(rows, down);
+        int64_t down = smaller((int64_t)tasks / across, divide_up(rows, simd->gemm_rows));
+        double height = ceil((double)rows / (double)down);
         double width = (double)(divide_up(vectors, across) * simd->lanes);
         double cost = height * width + FETCH_COST * (height + width);
         if (cost < least) {
