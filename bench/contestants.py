@@ -10,7 +10,6 @@ import json
 import math
 import os
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -174,12 +173,15 @@ class Schedule:
     seconds: float  # of steps in each turn
     rounds: int
 
-    def take_turns(self, turns: Mapping[Name, Turn]) -> dict[Name, float]:
-        """The median over the rounds. A slow spell of the machine falls on all alike."""
+    def take_turns(
+        self, turns: Mapping[Name, Turn], choose: Callable[[list[float]], float] = min
+    ) -> dict[Name, float]:
+        """Each one's best round. A shared host has slow spells as short as a turn, so the median
+        round would be a slow one for some and a fast one for others."""
         rounds = [
             {name: turn(self.seconds) for name, turn in turns.items()} for _ in range(self.rounds)
         ]
-        return {name: statistics.median(times[name] for times in rounds) for name in turns}
+        return {name: choose([times[name] for times in rounds]) for name in turns}
 
 
 def save_workloads(folder: Path, models: list[str]) -> dict[str, int]:

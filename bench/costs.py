@@ -1,5 +1,6 @@
 """What Ferry's own machinery costs: fallback, launches and copies, size, and shared cores."""
 
+import statistics
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -116,7 +117,8 @@ def crowding(build: Path, cores: list[int], schedule: Schedule) -> None:
                 name: partial(mean_step, servers[threads], busy_cores)
                 for name, (threads, busy_cores) in cases.items()
             }
-            alone, *others = schedule.take_turns(turns).values()
+            # Here the best round would be the scheduler's luckiest.
+            alone, *others = schedule.take_turns(turns, statistics.median).values()
         rows.append([f"`{model}`", *(f"{time / alone:.2f}" for time in others)])
     fair = [count / (count - len(busy) / 2) for _, busy in list(cases.values())[1:]]
     print_table(

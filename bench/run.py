@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="for peers")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2][:cores])
     parser.add_argument("--seconds", type=float, default=0.25, help="of steps in each turn")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--torch-compile", action="store_true", help="add it to the peers (slow)")
     arguments = parser.parse_args()
     if min(*arguments.threads, arguments.rounds, arguments.seconds) <= 0:
