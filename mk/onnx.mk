@@ -20,6 +20,7 @@ $(call objects_of,$(call sources_in,formats/onnx) $(wildcard tests/test_onnx*.c)
 	| $(ONNX_SCHEMA).c
 
 # make test-published     two models from Hugging Face, beside ONNX Runtime and PyTorch
+# make test-onnx-nodes    ONNX's own tests of single ops
 # make bench-compile      compile time for imported models of 1,000 and 10,000 nodes
 #
 # PYTHON=... names an interpreter that has ONNX_PEERS; otherwise they are installed in the build.
@@ -28,9 +29,13 @@ ONNX_ENVIRONMENT := $(BUILD)/onnx-environment
 ONNX_PYTHON := $(or $(PYTHON),$(ONNX_ENVIRONMENT)/bin/python)
 ONNX_PYTHON_READY := $(if $(PYTHON),,$(ONNX_ENVIRONMENT)/complete)
 
-.PHONY: test-published bench-compile
+.PHONY: test-published test-onnx-nodes bench-compile
 test-published: packages-demo $(BUILD)/ferry $(PLUGINS) $(ONNX_PYTHON_READY)
 	@$(ONNX_PYTHON) tests/onnx/published.py $(BUILD)/ferry $(FASHION_MNIST) $(BUILD)/published
+
+test-onnx-nodes: $(BUILD)/ferry $(PLUGINS) $(ONNX_PYTHON_READY)
+	@$(ONNX_PYTHON) tests/onnx/node_tests.py $(BUILD)/ferry --devices cpu
+	@$(ONNX_PYTHON) tests/onnx/node_tests.py $(BUILD)/ferry --devices simnpu,cpu
 
 bench-compile: $(BUILD)/ferry $(PLUGINS) $(ONNX_PYTHON_READY)
 	@$(ONNX_PYTHON) tests/onnx/compile_time.py $(BUILD)/ferry
