@@ -128,12 +128,13 @@ static void run_launch(ferry_device *device, job *work) {
     ferry_kernel *kernel = work->kernel;
     const ferry_region *region = &kernel->region;
     size_t last = region->binding_count - 1;
-    if (kernel->planted) {
+    bool planted = kernel->planted && region->binding_count > 0;
+    if (planted) {
         misbehave(device);
         kernel->first_result = kernel->first_result ? kernel->first_result : work->buffers[last];
         work->buffers[last] = has(device, "cached") ? kernel->first_result : work->buffers[last];
     }
-    if (kernel->planted && has(device, "in_place")) {
+    if (planted && has(device, "in_place")) {
         memset(work->buffers[last], 0, region->buffers[last].size);
     }
     ferry_error error;
