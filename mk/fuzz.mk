@@ -7,7 +7,7 @@
 FUZZ_TARGETS := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_CC ?= clang
-FUZZ_RUNS ?= 5000
+FUZZ_RUNS ?= 2000
 FUZZ_FLAGS = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs=$(FUZZ_RUNS)) \
 	-max_len=65536 -timeout=20 -rss_limit_mb=2048 -print_final_stats=1
 

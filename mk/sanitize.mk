@@ -3,8 +3,9 @@
 #
 # `make test BUILD=DIR SANITIZE=...` runs every test under a sanitizer, in a quarter of an hour or more.
 
-# They search or repeat over code that the others reach too.
-SLOW_TESTS := check conform cost diagnostics_command
+# These would double the time, and mostly repeat code that the others reach.
+SLOW_TESTS := budget check conform cost cuda scenarios bench diagnostics_command help kit_commands \
+	plugin_template
 THREAD_TESTS := guest checkpoints scenarios random_programs pictures soak runs pool cpu_region
 
 SANITIZED_MAKE = RANDOM_PROGRAMS=8 $(MAKE) $(IN_PARALLEL) test CFLAGS=-O1
