@@ -45,10 +45,16 @@ static const struct refusal {
     const char *words;
 } REFUSALS[] = {
     {"missing_ops", 2, FERRY_ERROR_UNSUPPORTED,
-     "lacks these ops: Acos (2), NonZero (1), local.Mine (1), Relu with 'leak' (1)"},
+     "lacks these ops: Det (2), NonZero (1), local.Mine (1), Relu with 'leak' (1)"},
     {"old_op", 2, FERRY_ERROR_UNSUPPORTED, "Tile before opset 6 (1)"},
     {"new_opset", 2, FERRY_ERROR_UNSUPPORTED, "opset 99"},
-    {"unsorted", 2, FERRY_ERROR_PROGRAM, "'later' is used before"},
+    {"cycle", 2, FERRY_ERROR_PROGRAM, "'y' is computed from itself"},
+    {"undefined", 2, FERRY_ERROR_PROGRAM, "'nowhere' is used before anything defines it"},
+    {"blocked_layout", 2, FERRY_ERROR_UNSUPPORTED, "save it at the level ORT_ENABLE_EXTENDED"},
+    {"branch_on_data", 2, FERRY_ERROR_PROGRAM, "gate/If in entry 'run': this If branches on"},
+    {"loop_on_data", 2, FERRY_ERROR_PROGRAM, "search/Loop in entry 'run': the length of this Loop"},
+    {"endless_loop", 2, FERRY_ERROR_PROGRAM, "unrolled, the model has more than"},
+    {"loop_without_body", 2, FERRY_ERROR_PROGRAM, "has no body with its inputs and outputs"},
     {"recursion", 2, FERRY_ERROR_UNSUPPORTED, "nest more than 32 deep"},
     {"rank", 2, FERRY_ERROR_UNSUPPORTED, "rank 9"},
     {"overflow", 2, FERRY_ERROR_PROGRAM, "too large"},

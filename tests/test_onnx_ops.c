@@ -10,9 +10,9 @@ enum {
 };
 
 static const char *const CASES[] = {
-    "unary",    "binary",  "shapes",          "indices",           "reductions",
-    "products", "windows", "resizing",        "attention",         "recurrent",
-    "control",  "opset9",  "pieces_by_index", "pieces_by_stacking"};
+    "unary",    "binary",   "shapes",          "indices",           "reductions", "products",
+    "windows",  "resizing", "attention",       "recurrent",         "control",    "loops",
+    "unsorted", "opset9",   "pieces_by_index", "pieces_by_stacking"};
 
 static void open_case(onnx_bench *bench, const char *name, int batch) {
     char path[64];
@@ -71,6 +71,25 @@ START_TEST(outputs_are_those_of_onnx_runtime) {
 }
 END_TEST
 
+/* The other outputs need an unknown op, strings, and a branch on the weight and the data. */
+START_TEST(what_the_loss_never_uses_is_no_obstacle) {
+    onnx_bench bench;
+    bench_open(&bench, "tuning/unused_parts", FERRY_ONNX_OPTIONS(.train = "scale_weight"));
+    bench_feed(&bench, FERRY_F32, FERRY_SHAPE(1, 3), (float[]){1, 2, 3});
+    bench_feed(&bench, FERRY_I64, FERRY_SHAPE(1), (int64_t[]){1});
+    bench_add_training(&bench);
+    bench_compile(&bench, FERRY_OPTIONS(.threads = 1));
+    double first = bench_run(&bench, "train", "loss").items[0];
+    ck_assert_double_lt(bench_run(&bench, "train", "loss").items[0], first);
+    ferry_value inputs[2];
+    (void)bench_entry(&bench, "labels", inputs);
+    (void)ferry_onnx_call(bench.model, inputs[0], "label", FERRY_ONNX_EVALUATION);
+    ASSERT_FAILS(ferry_program_status(bench.program, &error), FERRY_ERROR_UNSUPPORTED,
+                 "lacks these ops: a tensor of ONNX's type 8 (1)");
+    bench_close(&bench);
+}
+END_TEST
+
 START_TEST(every_op_is_in_a_case) {
     zone zone = {0};
     map seen = {0};
@@ -104,6 +123,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, outputs_are_those_of_onnx_runtime, 0, 2 * (int)COUNT_OF(CASES));
+    tcase_add_test(tests, what_the_loss_never_uses_is_no_obstacle);
     tcase_add_test(tests, every_op_is_in_a_case);
     tcase_add_test(tests, every_op_is_in_the_manual);
 }

@@ -13,7 +13,7 @@ enum {
 
 static ferry_status describe_input(const ferry_onnx_tensor *tensor, ferry_model_input *input,
                                    ferry_error *error) {
-    if (tensor->shape.rank == 0 || tensor->decides_shape) {
+    if (tensor->shape.rank == 0 || (tensor->shape.rank == 1 && tensor->decides_shape)) {
         return FAIL(error, FERRY_ERROR_UNSUPPORTED,
                     "the input '%s' is not a batch of rows; export it as a constant", tensor->name);
     }

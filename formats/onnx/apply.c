@@ -132,7 +132,7 @@ static void clear_values(onnx_walk *walk) {
 
 static ferry_value result_of(request *request, size_t index) {
     const onnx_value *value = &request->walk.values[request->tensors[index]];
-    if (walk_ok(&request->walk) && (!is_given(value->tensor) || value->item_count > 0)) {
+    if (walk_ok(&request->walk) && (!is_given(value->tensor) || value->items)) {
         return build_fail(request->walk.entry, "onnx", "Ferry cannot give '%s' as a tensor",
                           request->walk.model->tensors.items[request->tensors[index]].name);
     }

@@ -9,9 +9,9 @@
 
 /* A tensor of the model, as far as one walk has built it. */
 typedef struct onnx_value {
-    ferry_value tensor; /* of a sequence: its first item */
-    const ferry_value *items;
-    size_t item_count; /* 0 unless it is a sequence */
+    ferry_value tensor;       /* of a sequence: its first item, or any value if it has none */
+    const ferry_value *items; /* NULL unless it is a sequence */
+    size_t item_count;
     rows rows;
     bool constant; /* the importer may compute it */
 } onnx_value;
@@ -28,6 +28,7 @@ typedef struct onnx_walk {
     bool trial;    /* only shapes matter, so weights are not copied */
     int64_t piece; /* of the batch */
     ferry_value probe;
+    int64_t passes; /* through the bodies of loops, so far */
     size_t steps;
     double constant_elements, deciding_elements;
 } onnx_walk;
@@ -60,12 +61,13 @@ typedef struct onnx_op {
     ferry_value (*unary)(ferry_value x);
     ferry_value (*binary)(ferry_value a, ferry_value b);
     rows_rule rows;
-    int since;            /* older opsets meant something else */
-    size_t extra_outputs; /* beyond the first */
-    unsigned deciding;    /* inputs that must be constants, as INPUT_BIT */
-    unsigned shape_only;  /* inputs whose elements are not read */
-    bool takes_sequence;  /* as its first input */
-    bool costly;          /* its work is not bounded by its result, so it never decides a shape */
+    int since;             /* older opsets meant something else */
+    size_t extra_outputs;  /* beyond the first */
+    unsigned deciding;     /* inputs that must be constants, as INPUT_BIT */
+    unsigned shape_only;   /* inputs whose elements are not read */
+    bool takes_sequence;   /* as its first input */
+    bool takes_any_values; /* sequences too, and inputs that were not computed */
+    bool costly;           /* its work is not bounded by its result, so it never decides a shape */
 } onnx_op;
 
 static inline bool has_input_bit(unsigned mask, size_t index) {
@@ -80,6 +82,8 @@ extern const onnx_op onnx_fork;
 
 /* Builds each needed tensor into `values`, where the caller has put the inputs. */
 void walk_nodes(onnx_walk *walk);
+/* Builds the nodes in [first, end) that are needed, and whose guards have values. */
+void walk_range(onnx_walk *walk, size_t first, size_t end);
 /* Whether the entry has no error. A failure of the walk's zone becomes one here. */
 bool walk_ok(onnx_walk *walk);
 

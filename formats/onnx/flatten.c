@@ -1,35 +1,11 @@
-/* Turns names into indices, and inlines local functions and both branches of each If. */
-#include "formats/onnx/call.h"
-#include "formats/onnx/missing.h"
+/* Turns names into indices, and inlines local functions. */
+#include "formats/onnx/flatten.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-/* A graph, a branch or one call of a function. */
-typedef struct scope {
-    map names;                  /* to the tensor plus 1 */
-    const struct scope *parent; /* a branch sees the names around it */
-    const char *prefix;         /* for the names of its nodes and tensors; NULL in the main graph */
-    const onnx_node *caller;    /* with `function`, gives the attributes that nodes refer to */
-    const Onnx__Function *function;
-    int64_t opset;
-    int32_t guard;
-    int depth;
-} scope;
-
-typedef struct flattening {
-    ferry_onnx *model;
-    zone *zone;
-    ferry_error *error;
-    map functions;
-    missing_ops missing;
-    size_t node_count, edge_count; /* calls too, so that empty functions cannot multiply freely */
-} flattening;
-
-static ferry_status add_nodes(flattening *work, scope *scope, Onnx__Node **nodes, size_t count);
-
-static ferry_status charge(flattening *work, size_t nodes, size_t edges) {
+ferry_status flatten_charge(flattening *work, size_t nodes, size_t edges) {
     work->node_count += nodes;
     work->edge_count += edges;
     if (work->node_count > MAX_NODES || work->edge_count > MAX_EDGES) {
@@ -44,7 +20,7 @@ static ferry_status charge(flattening *work, size_t nodes, size_t edges) {
 /* A long name counts as several, since it is hashed again at each call of its function. */
 static ferry_status check_length(flattening *work, const char *name) {
     size_t length = strnlen(or_empty(name), MAX_NAME_LENGTH + 1);
-    TRY(charge(work, 0, length / 128));
+    TRY(flatten_charge(work, 0, length / 128));
     if (length > MAX_NAME_LENGTH) {
         return FAIL_UNSUPPORTED(work->error, "the name '%.40s...' is longer than %d bytes", name,
                                 MAX_NAME_LENGTH);
@@ -54,10 +30,11 @@ static ferry_status check_length(flattening *work, const char *name) {
 
 /* Names inside functions are only for messages and plans, so they may be cut short. */
 static const char *scoped_name(flattening *work, const scope *scope, const char *name) {
-    return scope->prefix ? zone_format(work->zone, "%.96s/%.64s", scope->prefix, name) : name;
+    return *or_empty(scope->prefix) ? zone_format(work->zone, "%.96s/%.64s", scope->prefix, name)
+                                    : name;
 }
 
-static ferry_status bind(flattening *work, scope *scope, const char *name, int32_t tensor) {
+ferry_status scope_bind(flattening *work, scope *scope, const char *name, int32_t tensor) {
     TRY(check_length(work, name));
     if (map_find_name(&scope->names, name) >= 0) {
         return FAIL_MODEL(work->error, "tensor '%s' is defined twice", name);
@@ -66,16 +43,16 @@ static ferry_status bind(flattening *work, scope *scope, const char *name, int32
     return added ? FERRY_OK : FAIL_MEMORY(work->error);
 }
 
-static ferry_status add_tensor(flattening *work, const char *name, int32_t *tensor) {
+ferry_status flatten_tensor(flattening *work, const char *name, int32_t *tensor) {
     *tensor = (int32_t)work->model->tensors.count;
-    onnx_tensor added = {.name = name, .producer = ABSENT, .weight = ABSENT};
+    onnx_tensor added = {.name = name, .producer = ABSENT, .weight = ABSENT, .next = ABSENT};
     return name && VECTOR_PUSH(work->zone, &work->model->tensors, added) ? FERRY_OK
                                                                          : FAIL_MEMORY(work->error);
 }
 
-static ferry_status define(flattening *work, scope *scope, const char *name, int32_t *tensor) {
-    TRY(add_tensor(work, scoped_name(work, scope, name), tensor));
-    return bind(work, scope, name, *tensor);
+ferry_status scope_define(flattening *work, scope *scope, const char *name, int32_t *tensor) {
+    TRY(flatten_tensor(work, scoped_name(work, scope, name), tensor));
+    return scope_bind(work, scope, name, *tensor);
 }
 
 static ferry_status look_up(flattening *work, const scope *scope, const char *name,
@@ -91,13 +68,12 @@ static ferry_status look_up(flattening *work, const scope *scope, const char *na
     return FAIL_MODEL(work->error, "tensor '%s' is used before anything defines it", name);
 }
 
-static ferry_status look_up_result(flattening *work, const scope *scope, const char *name,
-                                   int32_t *tensor) {
+ferry_status scope_result(flattening *work, const scope *scope, const char *name, int32_t *tensor) {
     TRY(look_up(work, scope, or_empty(name), tensor));
     return *tensor == ABSENT ? FAIL_MODEL(work->error, "output '%s' has no value", name) : FERRY_OK;
 }
 
-static ferry_status append(flattening *work, const onnx_node *node) {
+ferry_status flatten_append(flattening *work, const onnx_node *node) {
     onnx_tensor *tensors = work->model->tensors.items;
     for (size_t i = 0; i < node->input_count; i++) {
         if (node->inputs[i] != ABSENT) {
@@ -116,7 +92,7 @@ static ferry_status append(flattening *work, const onnx_node *node) {
 /* `*opset` stays as it is where the list has no standard domain. */
 static ferry_status read_opset(flattening *work, Onnx__Opset **opsets, size_t count,
                                int64_t *opset) {
-    TRY(charge(work, 0, count));
+    TRY(flatten_charge(work, 0, count));
     for (size_t i = 0; i < count; i++) {
         if (is_standard_domain(opsets[i]->domain)) {
             *opset = opsets[i]->version;
@@ -130,14 +106,31 @@ static ferry_status read_opset(flattening *work, Onnx__Opset **opsets, size_t co
     return FERRY_OK;
 }
 
-static ferry_status add_initializers(flattening *work, scope *scope, const Onnx__Graph *graph) {
+/* An initializer of a type that Ferry lacks is in the way only where it is used. */
+static ferry_status add_unreadable(flattening *work, const scope *scope, int32_t tensor, int type) {
+    onnx_node node = {.op = missing_type(&work->missing, type),
+                      .name = work->model->tensors.items[tensor].name,
+                      .outputs = zone_copy(work->zone, &tensor, sizeof tensor),
+                      .output_count = 1,
+                      .guard = scope->guard};
+    if (!node.op || !node.outputs) {
+        return FAIL_MEMORY(work->error);
+    }
+    return flatten_append(work, &node);
+}
+
+ferry_status scope_add_initializers(flattening *work, scope *scope, const Onnx__Graph *graph) {
     if (graph->n_sparse_initializers) {
         return FAIL_UNSUPPORTED(work->error, "Ferry does not read sparse initializers");
     }
-    TRY(charge(work, 0, graph->n_initializers));
+    TRY(flatten_charge(work, 0, graph->n_initializers));
     for (size_t i = 0; i < graph->n_initializers; i++) {
         int32_t tensor = ABSENT;
-        TRY(define(work, scope, or_empty(graph->initializers[i]->name), &tensor));
+        TRY(scope_define(work, scope, or_empty(graph->initializers[i]->name), &tensor));
+        if (!onnx_element_type(graph->initializers[i]->type, &(ferry_type){FERRY_F32})) {
+            TRY(add_unreadable(work, scope, tensor, graph->initializers[i]->type));
+            continue;
+        }
         work->model->tensors.items[tensor].initializer = graph->initializers[i];
         work->model->tensors.items[tensor].in_branch = scope->prefix != NULL;
     }
@@ -183,7 +176,7 @@ static ferry_status read_attributes(flattening *work, const scope *scope, const 
 /* Fills in all but the op and the outputs. */
 static ferry_status read_node(flattening *work, const scope *scope, Onnx__Node *source,
                               onnx_node *node) {
-    TRY(charge(work, 1, source->n_inputs + source->n_outputs + source->n_attributes));
+    TRY(flatten_charge(work, 1, source->n_inputs + source->n_outputs + source->n_attributes));
     const char *name = or_empty(source->name);
     if (!*name) {
         name = source->n_outputs ? source->outputs[0] : or_empty(source->op);
@@ -217,7 +210,8 @@ static ferry_status check_counts(flattening *work, onnx_node *node) {
            node->inputs[node->input_count - 1] == ABSENT) {
         node->input_count--;
     }
-    size_t required = op->most_inputs == MANY ? node->input_count : op->least_inputs;
+    bool all = op->most_inputs == MANY && !op->takes_any_values;
+    size_t required = all ? node->input_count : op->least_inputs;
     bool fits = node->input_count >= op->least_inputs && node->input_count <= op->most_inputs;
     for (size_t i = 0; fits && i < required; i++) {
         fits = node->inputs[i] != ABSENT;
@@ -229,7 +223,7 @@ static ferry_status check_counts(flattening *work, onnx_node *node) {
     return FERRY_OK;
 }
 
-/* ---- Functions and branches ---- */
+/* ---- Functions ---- */
 
 /* Room for three names that have passed check_length. */
 typedef struct function_key {
@@ -248,7 +242,7 @@ static ferry_status make_key(flattening *work, const char *domain, const char *n
 
 static ferry_status index_functions(flattening *work) {
     const Onnx__Model *file = work->model->file;
-    TRY(charge(work, file->n_functions, 0));
+    TRY(flatten_charge(work, file->n_functions, 0));
     for (size_t i = 0; i < file->n_functions; i++) {
         const Onnx__Function *function = file->functions[i];
         function_key key;
@@ -288,62 +282,18 @@ static ferry_status inline_function(flattening *work, scope *outer, const Onnx__
                    .guard = outer->guard,
                    .depth = outer->depth + 1};
     TRY(read_opset(work, function->opsets, function->n_opsets, &inner.opset));
-    TRY(charge(work, 0, function->n_inputs));
+    TRY(flatten_charge(work, 0, function->n_inputs));
     for (size_t i = 0; i < function->n_inputs; i++) {
-        TRY(bind(work, &inner, function->inputs[i], node_input(call, i)));
+        TRY(scope_bind(work, &inner, function->inputs[i], node_input(call, i)));
     }
-    TRY(add_nodes(work, &inner, function->nodes, function->n_nodes));
+    TRY(scope_add_nodes(work, &inner, function->nodes, function->n_nodes));
     for (size_t i = 0; i < call->output_count; i++) {
         if (*source->outputs[i]) {
             int32_t tensor = ABSENT;
-            TRY(look_up_result(work, &inner, function->outputs[i], &tensor));
-            TRY(bind(work, outer, source->outputs[i], tensor));
+            TRY(scope_result(work, &inner, function->outputs[i], &tensor));
+            TRY(scope_bind(work, outer, source->outputs[i], tensor));
         }
     }
-    return FERRY_OK;
-}
-
-static ferry_status inline_branch(flattening *work, const scope *outer, const onnx_node *node,
-                                  const char *name, int32_t guard, int32_t *results) {
-    const Onnx__Attribute *branch = node_attribute(node, name);
-    if (!branch || !branch->graph || branch->graph->n_outputs != node->output_count) {
-        return FAIL_MODEL(work->error, "node '%s' has no %s with its outputs", node->name, name);
-    }
-    scope inner = *outer;
-    inner.names = (map){0};
-    inner.parent = outer;
-    inner.prefix = node->name;
-    inner.guard = guard;
-    inner.depth++;
-    TRY(add_initializers(work, &inner, branch->graph));
-    TRY(add_nodes(work, &inner, branch->graph->nodes, branch->graph->n_nodes));
-    for (size_t i = 0; i < node->output_count; i++) {
-        TRY(look_up_result(work, &inner, branch->graph->outputs[i]->name, &results[i]));
-    }
-    return FERRY_OK;
-}
-
-/* An If becomes a fork that makes one of two guards, the guarded branches, and a node whose inputs
- * are the guard of the first branch and then the results of both. */
-static ferry_status inline_branches(flattening *work, const scope *scope, onnx_node *node) {
-    size_t count = node->output_count;
-    int32_t *guards = zone_indices(work->zone, 2);
-    int32_t *inputs = zone_indices(work->zone, 1 + 2 * count);
-    if (!guards || !inputs) {
-        return FAIL_MEMORY(work->error);
-    }
-    TRY(add_tensor(work, node->name, &guards[0]));
-    TRY(add_tensor(work, node->name, &guards[1]));
-    onnx_node fork = *node;
-    fork.op = &onnx_fork;
-    fork.outputs = guards;
-    fork.output_count = 2;
-    TRY(append(work, &fork));
-    TRY(inline_branch(work, scope, node, "then_branch", guards[0], inputs + 1));
-    TRY(inline_branch(work, scope, node, "else_branch", guards[1], inputs + 1 + count));
-    inputs[0] = guards[0];
-    node->inputs = inputs;
-    node->input_count = 1 + 2 * count;
     return FERRY_OK;
 }
 
@@ -359,23 +309,29 @@ static ferry_status add_node(flattening *work, scope *scope, Onnx__Node *source)
         return FAIL_MODEL(work->error, "it names no opset, so it may be truncated");
     }
     node.op = missing_find_op(&work->missing, source, &node);
-    if (node.op) {
+    if (!node.op) {
+        return FAIL_MEMORY(work->error);
+    }
+    if (!op_is_missing(node.op)) {
         TRY(check_counts(work, &node));
     }
-    if (node.op && node_is(&node, "If")) {
+    if (node_is(&node, "Loop") || node_is(&node, "Scan")) {
+        return inline_loop(work, scope, source, &node);
+    }
+    if (node_is(&node, "If")) {
         TRY(inline_branches(work, scope, &node));
     }
     for (size_t i = 0; i < source->n_outputs; i++) {
         if (*source->outputs[i]) {
-            TRY(define(work, scope, source->outputs[i], &node.outputs[i]));
+            TRY(scope_define(work, scope, source->outputs[i], &node.outputs[i]));
         }
     }
-    return node.op ? append(work, &node) : FERRY_OK;
+    return flatten_append(work, &node);
 }
 
-static ferry_status add_nodes(flattening *work, scope *scope, Onnx__Node **nodes, size_t count) {
+ferry_status scope_add_nodes(flattening *work, scope *scope, Onnx__Node **nodes, size_t count) {
     if (scope->depth > MAX_CALL_DEPTH) {
-        return FAIL_UNSUPPORTED(work->error, "functions and branches nest more than %d deep",
+        return FAIL_UNSUPPORTED(work->error, "functions and subgraphs nest more than %d deep",
                                 MAX_CALL_DEPTH);
     }
     for (size_t i = 0; i < count; i++) {
@@ -392,22 +348,21 @@ ferry_status onnx_flatten(ferry_onnx *model, ferry_error *error) {
     scope top = {.guard = ABSENT};
     TRY(read_opset(&work, model->file->opsets, model->file->n_opsets, &top.opset));
     TRY(index_functions(&work));
-    TRY(add_initializers(&work, &top, graph));
-    TRY(charge(&work, 0, graph->n_inputs + graph->n_outputs));
+    TRY(scope_add_initializers(&work, &top, graph));
+    TRY(flatten_charge(&work, 0, graph->n_inputs + graph->n_outputs));
     int32_t initializer_count = (int32_t)model->tensors.count;
     for (size_t i = 0; i < graph->n_inputs; i++) {
         /* Old files list each initializer among the inputs too. */
         const char *name = or_empty(graph->inputs[i]->name);
         int32_t tensor = map_find_name(&top.names, name) - 1;
         if (tensor < 0 || tensor >= initializer_count) {
-            TRY(define(&work, &top, name, &tensor));
+            TRY(scope_define(&work, &top, name, &tensor));
         }
     }
-    TRY(add_nodes(&work, &top, graph->nodes, graph->n_nodes));
-    TRY(missing_report(&work.missing, error));
+    TRY(scope_add_nodes(&work, &top, graph->nodes, graph->n_nodes));
     for (size_t i = 0; i < graph->n_outputs; i++) {
         int32_t tensor = ABSENT;
-        TRY(look_up_result(&work, &top, graph->outputs[i]->name, &tensor));
+        TRY(scope_result(&work, &top, graph->outputs[i]->name, &tensor));
         model->tensors.items[tensor].uses++;
     }
     model->names = top.names;

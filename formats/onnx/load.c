@@ -47,7 +47,14 @@ static ferry_status list_ports(ferry_onnx *model, Onnx__Declaration **declaratio
             continue;
         }
         port.info.decides_shape = inputs && tensor->decides_shape;
-        TRY(describe_port(declarations[i], inputs ? "input" : "output", &port.info, error));
+        ferry_status status =
+            describe_port(declarations[i], inputs ? "input" : "output", &port.info, error);
+        if (status == FERRY_ERROR_UNSUPPORTED && !inputs) {
+            /* Such as a list of labels. It is an error only for a caller who asks for it. */
+            port.info = (ferry_onnx_tensor){port.info.name, FERRY_F32, .shape.rank = -1};
+        } else {
+            TRY(status);
+        }
         if (!VECTOR_PUSH(&model->zone, ports, port)) {
             return FAIL_MEMORY(error);
         }
@@ -55,28 +62,39 @@ static ferry_status list_ports(ferry_onnx *model, Onnx__Declaration **declaratio
     return FERRY_OK;
 }
 
-static ferry_status classify_tensors(ferry_onnx *model, ferry_error *error) {
-    bool *deciding = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
-    bool *varying = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
-    if (!deciding || !varying) {
-        return FAIL_MEMORY(error);
-    }
+/* Marks what the importer may have to compute from, leaving out the decisions in `skipped`. */
+static void mark_deciding(const ferry_onnx *model, const bool *skipped, bool *marks) {
     for (size_t index = 0; index < model->nodes.count; index++) {
         const onnx_node *node = &model->nodes.items[index];
         for (size_t i = 0; i < node->input_count; i++) {
-            if (node->inputs[i] != ABSENT && has_input_bit(node->op->deciding, i)) {
-                deciding[node->inputs[i]] = true;
+            int32_t input = node->inputs[i];
+            if (input != ABSENT && has_input_bit(node->op->deciding, i) &&
+                !(skipped && skipped[input])) {
+                marks[input] = true;
             }
         }
+    }
+    model_mark_computable_sources(model, marks);
+}
+
+static ferry_status classify_tensors(ferry_onnx *model, ferry_error *error) {
+    bool *deciding = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
+    bool *without_data = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
+    bool *varying = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
+    if (!deciding || !without_data || !varying) {
+        return FAIL_MEMORY(error);
     }
     onnx_tensor *tensors = model->tensors.items;
     for (size_t i = 0; i < model->tensors.count; i++) {
         varying[i] = tensors[i].producer == ABSENT && !tensors[i].initializer;
     }
-    model_mark_sources(model, deciding, true);
     model_mark_results(model, varying);
+    mark_deciding(model, NULL, deciding);
+    mark_deciding(model, varying, without_data);
     for (size_t i = 0; i < model->tensors.count; i++) {
-        tensors[i].decides_shape = deciding[i];
+        /* A branch on data, which the loss may never use, must not turn weights into constants. */
+        bool may_be_weight = tensors[i].initializer && tensors[i].initializer->n_dims > 0;
+        tensors[i].decides_shape = may_be_weight ? without_data[i] : deciding[i];
         tensors[i].varies = varying[i];
     }
     return FERRY_OK;
@@ -87,6 +105,7 @@ static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onn
     DEFAULT_FLOAT_MODE();
     TRY(op_table_add_all(&model->ops, options->custom_ops, options->custom_op_count,
                          options->plugins, options->plugin_count, error));
+    TRY(onnx_sort(model, error));
     TRY(onnx_flatten(model, error));
     TRY(onnx_read_tensors(model, path, error));
     if (options->classes != 0) {

@@ -1,6 +1,6 @@
 #include "formats/onnx/model.h"
 
-#include "formats/onnx/call.h"
+#include "formats/onnx/loop.h"
 
 #include <string.h>
 
@@ -19,27 +19,65 @@ static bool reads_values(const onnx_node *node, size_t input) {
     return node->inputs[input] != ABSENT && !has_input_bit(node->op->shape_only, input);
 }
 
-void model_mark_sources(const ferry_onnx *model, bool *marks, bool values_only) {
+static bool has_marked_output(const onnx_node *node, const bool *marks) {
+    bool marked = false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        marked |= node->outputs[i] != ABSENT && marks[node->outputs[i]];
+    }
+    return marked;
+}
+
+static void mark_sources(const ferry_onnx *model, bool *marks, bool values_only, bool costly_too) {
     for (size_t index = model->nodes.count; index-- > 0;) {
         const onnx_node *node = &model->nodes.items[index];
-        bool marked = false;
-        for (size_t i = 0; i < node->output_count; i++) {
-            marked |= node->outputs[i] != ABSENT && marks[node->outputs[i]];
+        if (!has_marked_output(node, marks) || (node->op->costly && !costly_too)) {
+            continue;
         }
-        for (size_t i = 0; marked && i < node->input_count; i++) {
+        for (size_t i = 0; i < node->input_count; i++) {
             if (values_only ? reads_values(node, i) : node->inputs[i] != ABSENT) {
                 marks[node->inputs[i]] = true;
             }
         }
-        if (marked && node->guard != ABSENT) {
+        if (node->guard != ABSENT) {
             marks[node->guard] = true;
         }
+        const onnx_tensor *carried =
+            node->op == &onnx_loop_slot ? &model->tensors.items[node->outputs[0]] : NULL;
+        if (carried && carried->next != ABSENT && !marks[carried->next]) {
+            marks[carried->next] = true;
+            index = carried->loop->end_node;
+        }
     }
+}
+
+void model_mark_sources(const ferry_onnx *model, bool *marks, bool values_only) {
+    mark_sources(model, marks, values_only, true);
+}
+
+void model_mark_computable_sources(const ferry_onnx *model, bool *marks) {
+    mark_sources(model, marks, true, false);
+}
+
+/* Returns whether a mark went from the end of the body to its start. */
+static bool mark_next_pass(const ferry_onnx *model, const onnx_loop *loop, bool *marks) {
+    bool changed = false;
+    for (size_t i = 0; i < loop->carried_count; i++) {
+        int32_t carried = loop->outputs[i].source;
+        if (carried != loop->outputs[i].first && !marks[carried] &&
+            marks[model->tensors.items[carried].next]) {
+            changed = marks[carried] = true;
+        }
+    }
+    return changed;
 }
 
 void model_mark_results(const ferry_onnx *model, bool *marks) {
     for (size_t index = 0; index < model->nodes.count; index++) {
         const onnx_node *node = &model->nodes.items[index];
+        if (node->loop && mark_next_pass(model, node->loop, marks)) {
+            index = node->loop->first_node - 1;
+            continue;
+        }
         bool marked = false;
         for (size_t i = 0; i < node->input_count; i++) {
             marked |= reads_values(node, i) && marks[node->inputs[i]];
@@ -50,6 +88,11 @@ void model_mark_results(const ferry_onnx *model, bool *marks) {
             }
         }
     }
+}
+
+bool model_is_from_pytorch(const ferry_onnx *model) {
+    const char *producer = or_empty(model->file->producer);
+    return strcmp(producer, "pytorch") == 0 || strcmp(producer, "onnxruntime.transformers") == 0;
 }
 
 bool node_is(const onnx_node *node, const char *op) {

@@ -36,8 +36,10 @@ typedef struct onnx_tensor {
     int32_t producer; /* a node, or ABSENT */
     int32_t weight;   /* an index into the weights, or ABSENT */
     int32_t uses;
+    int32_t next; /* of a value that a loop carries: what it is in the next pass; else ABSENT */
+    const struct onnx_loop *loop; /* that carries it */
     Onnx__Tensor *initializer;
-    bool in_branch;     /* an initializer of a branch of If, which stays a constant */
+    bool in_branch;     /* an initializer of a subgraph, which stays a constant */
     bool varies;        /* its values depend on those of an input */
     bool decides_shape; /* its values are needed while the graph is built */
 } onnx_tensor;
@@ -51,8 +53,9 @@ typedef struct onnx_node {
     const Onnx__Attribute **attributes;
     const char **attribute_names; /* in a function, these differ from the attributes' own */
     size_t attribute_count;
-    int32_t guard;      /* in a branch of If: a tensor that exists if the branch is taken */
-    Onnx__Node *source; /* NULL unless the node is in the main graph */
+    int32_t guard; /* in a subgraph: a tensor that has a value while the subgraph is to be built */
+    const struct onnx_loop *loop; /* that it drives */
+    Onnx__Node *source;           /* NULL unless the node is in the main graph */
 } onnx_node;
 
 /* An input, an output or a weight. */
@@ -86,7 +89,9 @@ struct ferry_onnx {
 
 /* Sets `file`. */
 ferry_status onnx_decode(ferry_onnx *model, const void *bytes, size_t size, ferry_error *error);
-/* Sets `tensors`, `nodes` and `names`, with functions and branches inlined. */
+/* Puts each node of the file after those that it reads. Nodes that are in order stay so. */
+ferry_status onnx_sort(ferry_onnx *model, ferry_error *error);
+/* Sets `tensors`, `nodes` and `names`, with functions and subgraphs inlined. */
 ferry_status onnx_flatten(ferry_onnx *model, ferry_error *error);
 /* Checks each tensor in the file, and leaves its elements in `raw`, aligned. `path` is NULL for a
  * model from memory. */
@@ -124,6 +129,13 @@ const onnx_node *model_producer(const ferry_onnx *model, int32_t tensor);
 void model_mark_sources(const ferry_onnx *model, bool *marks, bool values_only);
 /* Extends `marks` to all that is computed from the marked tensors' values. */
 void model_mark_results(const ferry_onnx *model, bool *marks);
+
+/* Like model_mark_sources of values, but stops at results that the importer never computes. */
+void model_mark_computable_sources(const ferry_onnx *model, bool *marks);
+
+/* Whether the file says that PyTorch wrote it. ONNX Runtime's optimiser keeps that name, and its
+ * optimiser of transformers puts its own. */
+bool model_is_from_pytorch(const ferry_onnx *model);
 
 /* `node` may be NULL. */
 bool node_is(const onnx_node *node, const char *op);

@@ -88,7 +88,7 @@ typedef VECTOR(Onnx__Node *) node_list;
 
 static void convert_nodes(zone *zone, Onnx__Node ***nodes, size_t *count);
 
-static void convert_branches(zone *zone, Onnx__Node *node) {
+static void convert_subgraphs(zone *zone, Onnx__Node *node) {
     node->attributes = COPY_OF(zone, node->attributes, node->n_attributes);
     for (size_t i = 0; !zone->failed && i < node->n_attributes; i++) {
         Onnx__Attribute *branch = node->attributes[i] = COPY_OF(zone, node->attributes[i], 1);
@@ -102,8 +102,8 @@ static void convert_node(zone *zone, Onnx__Node *node, node_list *list) {
     const char *op = is_standard_domain(node->domain) ? or_empty(node->op) : "";
     if (strcmp(op, "Dropout") == 0 && node->n_inputs > 2) {
         node->n_inputs = 2;
-    } else if (strcmp(op, "If") == 0) {
-        convert_branches(zone, node);
+    } else if (strcmp(op, "If") == 0 || strcmp(op, "Loop") == 0 || strcmp(op, "Scan") == 0) {
+        convert_subgraphs(zone, node);
     } else if (strcmp(op, "BatchNormalization") == 0 && node->n_inputs == 5 && node->n_outputs) {
         /* Something may read the updated statistics, which are now the old ones. */
         for (size_t i = 1; i < node->n_outputs && i < 3; i++) {

@@ -89,8 +89,11 @@ static ferry_status read_tensor(external_reader *reader, Onnx__Tensor *tensor, f
     const char *name = or_empty(tensor->name);
     ferry_type type = FERRY_F32;
     if (!onnx_element_type(tensor->type, &type)) {
-        return FAIL_UNSUPPORTED(error, "tensor '%s' has ONNX's type %d, which Ferry lacks", name,
-                                tensor->type);
+        /* Nothing reads it, and a save passes it on, which it cannot do for another file. */
+        return tensor->location != 1
+                   ? FERRY_OK
+                   : FAIL_UNSUPPORTED(error, "tensor '%s' has ONNX's type %d, which Ferry lacks",
+                                      name, tensor->type);
     }
     if (tensor->n_dims > FERRY_MAX_RANK) {
         return FAIL_UNSUPPORTED(error, "tensor '%s' has rank %zu; the most is %d", name,

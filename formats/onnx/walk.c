@@ -66,14 +66,14 @@ static void gather_inputs(onnx_call *call) {
         if (!has_input_bit(node->op->shape_only, i)) {
             call->input_rows[i] = source->rows;
         }
-        if (node->inputs[i] == ABSENT || node_is(node, "If")) {
+        if (node->inputs[i] == ABSENT || node->op->takes_any_values) {
             continue;
         }
         const char *name = call->walk->model->tensors.items[node->inputs[i]].name;
         bool wants_sequence = i == 0 && node->op->takes_sequence;
         if (!is_given(source->tensor)) {
             call_fail(call, "it needs '%s', which was not given or cannot be computed", name);
-        } else if ((source->item_count > 0) != wants_sequence) {
+        } else if ((source->items != NULL) != wants_sequence) {
             call_fail(call, "'%s' must be a %s", name, wants_sequence ? "sequence" : "tensor");
         }
     }
@@ -214,13 +214,23 @@ static bool is_due(const onnx_walk *walk, const onnx_node *node) {
     return needed && (node->guard == ABSENT || is_given(walk->values[node->guard].tensor));
 }
 
-void walk_nodes(onnx_walk *walk) {
-    add_initializers(walk);
+void walk_range(onnx_walk *walk, size_t first, size_t end) {
     operands room = {0};
-    for (size_t i = 0; walk_ok(walk) && i < walk->model->nodes.count; i++) {
+    for (size_t i = first; walk_ok(walk) && i < end; i++) {
         const onnx_node *node = &walk->model->nodes.items[i];
         if (is_due(walk, node) && clear_operands(walk->zone, &room, node)) {
             add_node(walk, node, &room);
         }
     }
+}
+
+void walk_nodes(onnx_walk *walk) {
+    /* An input that decides a shape may be data after all, if that shape is not needed. */
+    for (size_t i = 0; i < walk->model->inputs.count; i++) {
+        onnx_value *input = &walk->values[walk->model->inputs.items[i].tensor];
+        input->constant =
+            input->constant && is_given(input->tensor) && build_evaluate(input->tensor);
+    }
+    add_initializers(walk);
+    walk_range(walk, 0, walk->model->nodes.count);
 }

@@ -6,6 +6,7 @@ A model whose name has a folder is written as it is. Any other has one input, x,
 written once for each exported batch, which replaces `#`. Unused initializers hold a sample of x
 with more rows, and the outputs that ONNX Runtime gives for it, one exported batch at a time.
 An initializer whose values are `{?}` gets random ones, and `{#:1,2}` repeats them for each row.
+The nodes of the case "unsorted" are written in reverse order.
 """
 
 import math
@@ -67,6 +68,14 @@ def add_sample(model: onnx.ModelProto, batch: int) -> None:
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
 
 
+def reverse_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
+    graph.node.reverse()
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                reverse_nodes(attribute.g)
+
+
 def main() -> None:
     sections = re.split(
         r"^== (\S+) (\d+)\n", (FOLDER / "cases.txt").read_text(), flags=re.MULTILINE
@@ -78,6 +87,9 @@ def main() -> None:
         for batch in (1, 2):
             model = parse(text, opset, batch)
             add_sample(model, batch)
+            if name == "unsorted":
+                for graph in (model.graph, *model.functions):
+                    reverse_nodes(graph)
             onnx.save(model, FOLDER / "cases" / f"{name}.{batch}.onnx")
 
 

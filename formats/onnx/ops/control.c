@@ -4,6 +4,12 @@
 #include <inttypes.h>
 
 static void fork_branches(onnx_call *call) {
+    if (!call_source(call, 0)->constant) {
+        call_fail(call,
+                  "this If branches on '%s', which depends on data or on weights, and a step "
+                  "is one fixed graph; compute both branches and choose with Where",
+                  call->walk->model->tensors.items[call->node->inputs[0]].name);
+    }
     call->outputs[integer_input(call, 0, 0) ? 0 : 1] = call->inputs[0];
 }
 
@@ -24,14 +30,41 @@ static void merge_branches(onnx_call *call) {
 }
 
 static ferry_value *start_sequence(onnx_call *call, int64_t count) {
-    if (!call_require(call, count > 0, "Ferry has no empty sequences") ||
-        !call_charge(call, count)) {
+    if (!call_charge(call, count)) {
         return NULL;
     }
     ferry_value *items = CALL_ARRAY(call, ferry_value, count);
     call->items = items;
     call->item_count = (size_t)count;
-    return items;
+    call->outputs[0] = call->walk->probe;
+    return count > 0 ? items : NULL;
+}
+
+static void sequence_empty(onnx_call *call) {
+    (void)start_sequence(call, 0);
+}
+
+static void sequence_insert(onnx_call *call) {
+    const onnx_value *sequence = call_source(call, 0);
+    int64_t count = (int64_t)sequence->item_count;
+    int64_t position = integer_input(call, 2, count);
+    if (!call_require(call, position >= -count && position <= count,
+                      "its position is out of range")) {
+        return;
+    }
+    position += position < 0 ? count : 0;
+    rows_take(call, 0, 0);
+    rows_take(call, 1, 0);
+    rows_match(call, 1, call->rows.axis, false);
+    /* A loop that appends copies the list in each pass, which is far cheaper than a node. */
+    ferry_value *items =
+        call_charge(call, count / 8) ? CALL_ARRAY(call, ferry_value, count + 1) : NULL;
+    for (int64_t i = 0; items && i <= count; i++) {
+        items[i] = i == position ? call->inputs[1] : sequence->items[i - (i > position)];
+    }
+    call->items = items;
+    call->item_count = (size_t)count + 1;
+    call->outputs[0] = items ? items[0] : FERRY_NONE;
 }
 
 static void sequence_construct(onnx_call *call) {
@@ -71,7 +104,7 @@ static void split_to_sequence(onnx_call *call) {
             drops_axis ? pick(x, axis, i) : ferry_slice(x, axis, i * size, (i + 1) * size, 1);
     }
     rows_shift(call, axis, -drops_axis);
-    call->outputs[0] = items ? items[0] : FERRY_NONE;
+    call->outputs[0] = items ? items[0] : call->outputs[0];
 }
 
 static void sequence_at(onnx_call *call) {
@@ -92,6 +125,8 @@ static void sequence_length(onnx_call *call) {
 
 static void concat_from_sequence(onnx_call *call) {
     const onnx_value *sequence = call_source(call, 0);
+    call_require(call, sequence->item_count > 0,
+                 "its sequence is empty, or its loop makes no pass, so it has no shape");
     bool stacks = flag_attribute(call, "new_axis", false);
     int axis = checked_axis(call, integer_attribute(call, "axis", INT64_MAX),
                             rank_of(call->inputs[0]) + stacks);
@@ -111,10 +146,13 @@ const onnx_op onnx_control_ops[] = {
     {"ConcatFromSequence", 1, 1, concat_from_sequence, "axis new_axis", .rows = ROWS_FIRST,
      .takes_sequence = true},
     {"If", 1, 1, merge_branches, "then_branch else_branch", .rows = ROWS_OWN,
-     .extra_outputs = MAX_EDGES},
+     .extra_outputs = MAX_EDGES, .takes_any_values = true},
     {"SequenceAt", 2, 2, sequence_at, .rows = ROWS_FIRST, .deciding = INPUT_BIT(1),
      .takes_sequence = true},
     {"SequenceConstruct", 1, MANY, sequence_construct, .rows = ROWS_OWN},
+    {"SequenceEmpty", 0, 0, sequence_empty, "dtype", .rows = ROWS_OWN},
+    {"SequenceInsert", 2, 3, sequence_insert, .rows = ROWS_OWN, .deciding = INPUT_BIT(2),
+     .takes_sequence = true},
     {"SequenceLength", 1, 1, sequence_length, .rows = ROWS_OWN, .shape_only = INPUT_BIT(0),
      .takes_sequence = true},
     {"SplitToSequence", 1, 2, split_to_sequence, "axis keepdims", .rows = ROWS_FIRST,

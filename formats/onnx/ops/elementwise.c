@@ -172,6 +172,9 @@ static void dropout(onnx_call *call) {
         const char *name =
             zone_format(call->walk->zone, "%s/%d/%" PRId64, call->node->name,
                         (int)(call->node - call->walk->model->nodes.items), call->walk->piece);
+        if (name && call->node->guard != ABSENT && call->walk->passes > 0) {
+            name = zone_format(call->walk->zone, "%s/%" PRId64, name, call->walk->passes);
+        }
         if (!call_ok(call)) {
             return;
         }

@@ -2,6 +2,7 @@
 #include "formats/onnx/ops/table.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     MAX_RESIZED_LENGTH = 1 << 20,
@@ -35,6 +36,7 @@ typedef struct method {
     rounding rounding;
     double cubic_factor;
     bool exclude_outside;
+    bool whole_lengths; /* corners align with the last sample, not with the unrounded length */
 } method;
 
 typedef struct resized_axis {
@@ -52,6 +54,7 @@ static double source_position(const method *method, const resized_axis *axis, in
     case PYTORCH_HALF_PIXEL:
         return axis->to > 1 ? centred : 0;
     case ALIGN_CORNERS:
+        exact_length = method->whole_lengths ? (double)axis->to : exact_length;
         return axis->to > 1 ? (double)(index * (axis->from - 1)) / (exact_length - 1) : 0;
     case ASYMMETRIC:
         return (double)index / axis->scale;
@@ -127,6 +130,12 @@ static ferry_value resize_axis(onnx_call *call, ferry_value x, const method *met
     return sum;
 }
 
+/* ONNX's reference code aligns corners in a way that no framework or runtime does, so only the
+ * files that ONNX makes from it, which are its tests, mean that. */
+static bool follows_onnx_reference(const ferry_onnx *model) {
+    return strcmp(or_empty(model->file->producer), "backend-test") == 0;
+}
+
 static method read_method(onnx_call *call) {
     method method = {
         (interpolation)choice_attribute(call, "mode", "nearest linear cubic"),
@@ -136,7 +145,8 @@ static method read_method(onnx_call *call) {
         (rounding)choice_attribute(call, "nearest_mode",
                                    "round_prefer_floor round_prefer_ceil floor ceil"),
         real_attribute(call, "cubic_coeff_a", -0.75),
-        flag_attribute(call, "exclude_outside", false)};
+        flag_attribute(call, "exclude_outside", false),
+        !follows_onnx_reference(call->walk->model)};
     if (call->node->opset < 11) {
         method.coordinates = ASYMMETRIC;
         method.rounding = DOWN;

@@ -6,9 +6,9 @@
 
 /* Each ends with an op that has no name. */
 extern const onnx_op onnx_attention_ops[], onnx_control_ops[], onnx_einsum_ops[],
-    onnx_elementwise_ops[], onnx_index_ops[], onnx_loss_ops[], onnx_norm_ops[], onnx_product_ops[],
-    onnx_recurrent_ops[], onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[], onnx_source_ops[],
-    onnx_window_ops[];
+    onnx_elementwise_ops[], onnx_index_ops[], onnx_loop_ops[], onnx_loss_ops[], onnx_norm_ops[],
+    onnx_product_ops[], onnx_recurrent_ops[], onnx_reduce_ops[], onnx_resize_ops[],
+    onnx_shape_ops[], onnx_source_ops[], onnx_window_ops[];
 
 /* x * factor, with no node for a factor of 1. */
 static inline ferry_value times(ferry_value x, double factor) {
