@@ -87,6 +87,19 @@ static bool write_fallback(const void *context, size_t row, words *cells) {
     return fallback;
 }
 
+static bool write_bar(const void *context, size_t row, words *cells) {
+    const ferry_bar_report *bar = ((const ferry_report *)context)->bars[row];
+    if (bar) {
+        cells[0] = name_words(bar->item);
+        cells[1] = count_words(bar->node_count);
+        cells[2] = name_words(bar->node_count ? bar->nodes[0] : "nothing");
+        if (bar->node_count > 1) {
+            cells[2] = format_words("%s and %zu more", cells[2].text, bar->node_count - 1);
+        }
+    }
+    return bar;
+}
+
 #define HEADINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 static void print_parts(const ferry_progress *progress) {
@@ -123,6 +136,11 @@ static void print_plan(const session *session, const ferry_report *report) {
 
     printf("\nMemory\n");
     print_table(HEADINGS("device", ">state", ">activations", ">total"), write_memory, report);
+
+    if (*report->bars) {
+        printf("\nBlack list\n");
+        print_table(HEADINGS("item", ">nodes", "moved"), write_bar, report);
+    }
 
     printf("\nFallbacks%s\n", *report->fallbacks ? ", the most costly first" : ": none");
     if (*report->fallbacks) {

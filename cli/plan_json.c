@@ -68,6 +68,19 @@ static json_t *list_fallbacks(const ferry_report *report) {
     return list;
 }
 
+static json_t *list_bars(const ferry_report *report) {
+    json_t *list = json_array();
+    for (const ferry_bar_report *const *bar = report->bars; *bar; bar++) {
+        json_t *nodes = json_array();
+        for (const char *const *node = (*bar)->nodes; *node; node++) {
+            nodes = json_add(nodes, json_name(*node));
+        }
+        list = json_add(list,
+                        json_pack("{s:o, s:o}", "item", json_name((*bar)->item), "moved", nodes));
+    }
+    return list;
+}
+
 static json_t *memory_by_device(const ferry_report *report) {
     json_t *sizes = json_object();
     for (const ferry_memory_report *const *at = report->memories; *at; at++) {
@@ -87,12 +100,13 @@ json_t *plan_json(const ferry_progress *progress) {
     if (progress->part_report) {
         seconds += (double)(progress->parts - 1) * progress->part_report->estimated_seconds;
     }
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:f, s:I, s:I}", "devices",
-                     json_devices(report), "ops", list_ops(report, false), "dense_copies",
-                     list_ops(report, true), "regions", list_regions(report), "copies",
-                     list_copies(report), "bytes_per_step", json_traffic(&progress->traffic),
-                     "state", list_state(report), "trained_parameters",
-                     (json_int_t)count_trained(report), "memory", memory_by_device(report),
-                     "fallbacks", list_fallbacks(report), "estimated_us", seconds * 1e6, "parts",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I}",
+                     "devices", json_devices(report), "ops", list_ops(report, false),
+                     "dense_copies", list_ops(report, true), "regions", list_regions(report),
+                     "copies", list_copies(report), "bytes_per_step",
+                     json_traffic(&progress->traffic), "state", list_state(report),
+                     "trained_parameters", (json_int_t)count_trained(report), "memory",
+                     memory_by_device(report), "fallbacks", list_fallbacks(report), "black_list",
+                     list_bars(report), "estimated_us", seconds * 1e6, "parts",
                      (json_int_t)progress->parts, "part_rows", (json_int_t)progress->part_rows);
 }

@@ -145,6 +145,23 @@ static const void *list_fallbacks(reporting *pass, zone *scratch) {
     return end_list(pass);
 }
 
+static const void *list_bars(reporting *pass, const black_list *items, zone *scratch) {
+    const graph *graph = pass->entry->graph;
+    for (size_t item = 0; item < items->count; item++) {
+        reporting nodes = {.zone = pass->zone};
+        map listed = {0};
+        for (size_t at = 0; at < graph->bars.count; at++) {
+            const graph_bar *bar = &graph->bars.items[at];
+            if (bar->item == item && map_find_name(&listed, bar->node) < 0) {
+                (void)map_put_name(scratch, &listed, bar->node, 0);
+                (void)VECTOR_PUSH(pass->zone, &nodes.list, bar->node);
+            }
+        }
+        ADD(pass, ferry_bar_report, items->items[item].text, end_list(&nodes), listed.count);
+    }
+    return end_list(pass);
+}
+
 static bool report_entry(ferry_executor *executor, runnable_entry *entry, zone *scratch) {
     reporting pass = {&executor->plan, entry->plan, &executor->zone, {0}};
     const graph *graph = entry->plan->graph;
@@ -162,6 +179,7 @@ static bool report_entry(ferry_executor *executor, runnable_entry *entry, zone *
     report->residences = list_residences(&pass);
     report->memories = list_memories(&pass);
     report->fallbacks = list_fallbacks(&pass, scratch);
+    report->bars = list_bars(&pass, &executor->policy.black_list, scratch);
     report->estimated_seconds = graph->estimate;
     report->threads = cpu_runtime_threads(executor->devices.host.runtime);
     return !scratch->failed && !executor->zone.failed;

@@ -45,11 +45,11 @@ static void mark_varying(const backward *pass, size_t node_count) {
     }
 }
 
-/* The op whose gradient rule computed the value, or NULL. */
-static const op_descriptor *rule_behind(ferry_value value) {
+/* That of the node which computed the value. */
+static lineage lineage_of(ferry_value value) {
     int32_t buffer = build_layout(value).buffer;
     int32_t node = build_ok(value) ? value.entry->values.items[buffer].node : -1;
-    return node < 0 ? NULL : value.entry->nodes.items[node].gradient_of;
+    return node < 0 ? (lineage){0} : value.entry->nodes.items[node].lineage;
 }
 
 static ferry_value accumulate(ferry_value sum, ferry_value gradient) {
@@ -58,10 +58,13 @@ static ferry_value accumulate(ferry_value sum, ferry_value gradient) {
     }
     /* Gradients of two lookups in one table meet where `embedding_grad` is, not across the link. */
     ferry_entry *entry = sum.entry;
-    const op_descriptor *rule = entry->gradient_of;
-    entry->gradient_of = rule_behind(sum) == rule_behind(gradient) ? rule_behind(sum) : NULL;
+    lineage rule = entry->lineage;
+    lineage first = lineage_of(sum);
+    lineage second = lineage_of(gradient);
+    entry->lineage = (lineage){first.gradient_of == second.gradient_of ? first.gradient_of : NULL,
+                               first.imported == second.imported ? first.imported : NULL, true};
     sum = ferry_add(sum, gradient);
-    entry->gradient_of = rule;
+    entry->lineage = rule;
     return sum;
 }
 
@@ -138,9 +141,9 @@ static void sweep(const backward *pass, size_t node_count) {
         }
         const char *scope = zone_format(zone, "%s_grad/", node.name);
         if (scope && VECTOR_PUSH(zone, &entry->scopes, scope)) {
-            entry->gradient_of = node.op;
+            entry->lineage = (lineage){node.op, node.lineage.imported, true};
             apply_rule(pass, &node);
-            entry->gradient_of = NULL;
+            entry->lineage = (lineage){0};
             entry->scopes.count--;
         }
     }

@@ -160,7 +160,7 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
     zone *zone = &entry->program->zone;
     int32_t *own_inputs = zone_copy(zone, inputs, input_count * sizeof *inputs);
     entry_node node = {.op = op,
-                       .gradient_of = entry->gradient_of,
+                       .lineage = entry->lineage,
                        .precise = entry->precise,
                        .attributes = own_attributes(entry, op, attributes),
                        .inputs = own_inputs,

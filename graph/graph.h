@@ -7,7 +7,7 @@
 
 #include "base/layout.h"
 #include "base/map.h"
-#include "graph/op.h"
+#include "graph/lineage.h"
 
 /* State, or a constant, which is state that nothing writes. */
 typedef struct graph_variable {
@@ -39,7 +39,7 @@ typedef enum placement_cause {
 
 typedef struct graph_node {
     const op_descriptor *op;
-    const op_descriptor *gradient_of;     /* the op whose gradient rule made it, or NULL */
+    lineage lineage;
     const op_descriptor *decomposed_from; /* the op that it is a part of, or NULL */
     const char *name;
     const ferry_attribute *attributes;
@@ -67,6 +67,12 @@ typedef struct graph_decision {
     bool inserted, decomposed;
     bool follows; /* it went where the nodes that it serves would have it */
 } graph_decision;
+
+/* An item of the black list kept a node, or a part that the node needed, off a device. */
+typedef struct graph_bar {
+    size_t item;
+    const char *node;
+} graph_bar;
 
 typedef struct graph_port {
     const char *name;
@@ -98,6 +104,7 @@ typedef struct graph {
     VECTOR(graph_update) updates;
     VECTOR(graph_check) checks;
     VECTOR(graph_decision) decisions;
+    VECTOR(graph_bar) bars;
     index_vector tensor_of_variable;
     bool types_are_final; /* no node will be changed to f16 from now on */
     double estimate;      /* of a steady step's seconds */

@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "graph/build.h"
 #include "graph/custom.h"
+#include "graph/lineage.h"
 
 typedef struct program_variable {
     ferry_state_info info;
@@ -27,7 +28,7 @@ typedef struct entry_value {
 
 typedef struct entry_node {
     const op_descriptor *op;
-    const op_descriptor *gradient_of; /* the op whose gradient rule made this node, or NULL */
+    lineage lineage;
     const char *name;
     const ferry_attribute *attributes;
     const int32_t *inputs;
@@ -71,10 +72,10 @@ struct ferry_entry {
     VECTOR(entry_port) outputs;
     VECTOR(entry_state) states;
     map input_names, output_names, state_names, optimizer_names;
-    map node_names;                   /* to the last number that made the name unique */
-    VECTOR(const char *) scopes;      /* each in full, with its final slash */
-    const op_descriptor *gradient_of; /* for the nodes being built */
-    bool precise;                     /* likewise */
+    map node_names;              /* to the last number that made the name unique */
+    VECTOR(const char *) scopes; /* each in full, with its final slash */
+    lineage lineage;             /* for the nodes being built */
+    bool precise;                /* likewise */
     ferry_value random_step;
     /* From ferry_distribute. */
     bool distributed;
@@ -102,6 +103,8 @@ struct ferry_program {
     VECTOR(const void *) blobs; /* the bytes of constants, each once */
     map variable_names, entry_names, blob_contents;
     op_table ops;
+    VECTOR(const imported_op *) imported; /* the kinds of node that its entries have imported */
+    map imported_names;
     VECTOR(program_lender) lenders;
     struct ferry_ranks *ranks; /* of its distributed entries, and one of the lenders; or NULL */
 };

@@ -1,6 +1,7 @@
 #include "scheduler/black_list.h"
 
 #include "graph/ops/collectives.h"
+#include "graph/program.h"
 
 #include "base/map.h"
 
@@ -29,21 +30,46 @@ static bool matches_with(const char *pattern, const char *name, const char *suff
     return glob_matches(pattern, joined);
 }
 
-static void select_by_names(zone *zone, const char *pattern, const op_descriptor *op,
-                            const char *names, op_selection *selection) {
-    bool forward = false;
-    bool backward = false;
+typedef struct directions {
+    bool forward, backward;
+} directions;
+
+static void match_names(const char *pattern, const char *names, directions *named) {
     bool glob = strchr(pattern, '*');
     for (phrase name; next_word(&names, &name);) {
+        text_lower(name.text);
         if (!glob && strncmp(pattern, name.text, strlen(name.text)) != 0) {
             continue;
         }
-        forward |= matches_with(pattern, name.text, "") || matches_with(pattern, name.text, "_");
-        backward |=
+        named->forward |=
+            matches_with(pattern, name.text, "") || matches_with(pattern, name.text, "_");
+        named->backward |=
             matches_with(pattern, name.text, "_grad") || matches_with(pattern, name.text, "_grad_");
     }
-    (void)(forward && VECTOR_PUSH(zone, selection, (op_match){op, false}));
-    (void)(backward && VECTOR_PUSH(zone, selection, (op_match){op, true}));
+}
+
+static directions match_imported(const char *pattern, const imported_op *op) {
+    directions named = {0};
+    /* The name of an op from another domain follows the last dot. */
+    const char *dot = strrchr(op->name, '.');
+    match_names(pattern, op->name, &named);
+    match_names(pattern, dot ? dot + 1 : NULL, &named);
+    match_names(pattern, op->paddle, &named);
+    match_names(pattern, op->part_of, &named);
+    return named;
+}
+
+static void add_matches(zone *zone, const op_descriptor *op, const imported_op *imported,
+                        directions named, op_selection *selection) {
+    (void)(named.forward && VECTOR_PUSH(zone, selection, (op_match){op, imported, false}));
+    (void)(named.backward && VECTOR_PUSH(zone, selection, (op_match){op, imported, true}));
+}
+
+static void select_by_names(zone *zone, const char *pattern, const op_descriptor *op,
+                            const char *names, op_selection *selection) {
+    directions named = {0};
+    match_names(pattern, names, &named);
+    add_matches(zone, op, NULL, named, selection);
 }
 
 bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selection *selection) {
@@ -60,31 +86,61 @@ bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selecti
     return !zone->failed;
 }
 
+bool select_imported(zone *zone, const ferry_program *program, const char *pattern,
+                     bool with_gradients, op_selection *selection) {
+    for (size_t at = 0; at < program->imported.count; at++) {
+        directions named = match_imported(pattern, program->imported.items[at]);
+        named.backward |= named.forward && with_gradients;
+        add_matches(zone, NULL, program->imported.items[at], named, selection);
+    }
+    return !zone->failed;
+}
+
 bool selection_covers(const op_selection *selection, const op_descriptor *op,
-                      const op_descriptor *gradient_of) {
+                      const lineage *lineage) {
     for (size_t at = 0; at < selection->count; at++) {
-        if (selection->items[at].op == (selection->items[at].gradient ? gradient_of : op)) {
+        const op_match *match = &selection->items[at];
+        if (match->imported
+                ? match->imported == lineage->imported && match->gradient == lineage->backward
+                : match->op == (match->gradient ? lineage->gradient_of : op)) {
             return true;
         }
     }
     return false;
 }
 
+static bool names_importable_op(const char *pattern) {
+    for (size_t at = 0; imported_op_at(at); at++) {
+        directions named = match_imported(pattern, imported_op_at(at));
+        if (named.forward || named.backward) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void offer_names(suggestion *nearest, const char *names, phrase *best) {
+    for (phrase name; next_word(&names, &name);) {
+        suggestion_offer(nearest, name.text);
+        if (nearest->best == name.text) {
+            *best = suggestion_phrase(nearest);
+            nearest->best = "";
+        }
+    }
+}
+
 static phrase suggest_op(const op_table *ops, const char *word) {
     suggestion nearest = {.word = word};
+    phrase best = {""};
     for (size_t at = 0; op_table_at(ops, at); at++) {
-        suggestion_offer(&nearest, op_table_at(ops, at)->name);
+        offer_names(&nearest, op_table_at(ops, at)->name, &best);
     }
-    phrase best = suggestion_phrase(&nearest);
     for (size_t at = 0; op_table_at(ops, at); at++) {
-        const char *aliases = op_table_at(ops, at)->aliases;
-        for (phrase alias; next_word(&aliases, &alias);) {
-            suggestion_offer(&nearest, alias.text);
-            if (nearest.best == alias.text) {
-                best = suggestion_phrase(&nearest);
-                nearest.best = "";
-            }
-        }
+        offer_names(&nearest, op_table_at(ops, at)->aliases, &best);
+    }
+    for (size_t at = 0; imported_op_at(at); at++) {
+        offer_names(&nearest, imported_op_at(at)->name, &best);
+        offer_names(&nearest, imported_op_at(at)->paddle, &best);
     }
     return best;
 }
@@ -116,9 +172,22 @@ static ferry_status select_devices(device_set *devices, const char *pattern, dev
                          suggestion_phrase(&nearest).text);
 }
 
-static ferry_status add_item(zone *zone, device_set *devices, char *text, black_list *list,
-                             ferry_error *error) {
-    text_lower(text);
+/* Ferry's own ops have gradient ops with names of their own, so `conv` leaves those where they are.
+ * Any other name, and ONNX's `Conv` too, takes an imported node's gradient along. */
+static bool takes_gradients(const char *typed, const char *lowered) {
+    if (!op_find(lowered)) {
+        return true;
+    }
+    for (size_t at = 0; imported_op_at(at); at++) {
+        if (strcmp(imported_op_at(at)->name, typed) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static ferry_status add_item(zone *zone, const ferry_program *program, device_set *devices,
+                             const char *text, black_list *list, ferry_error *error) {
     text_list parts = {0};
     if (!text_split(zone, text, ':', &parts)) {
         return FAIL_MEMORY(error);
@@ -126,11 +195,21 @@ static ferry_status add_item(zone *zone, device_set *devices, char *text, black_
     if (parts.count != (strchr(text, ':') ? 2 : 1)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' is not of the form OP or DEVICE:OP", text);
     }
-    const char *op = parts.items[parts.count - 1];
+    char *op = parts.items[parts.count - 1];
+    const char *typed = zone_string(zone, op);
+    if (!typed) {
+        return FAIL_MEMORY(error);
+    }
+    text_lower(parts.items[0]);
+    text_lower(op);
     black_list_item item = {.text = text};
     TRY(select_devices(devices, parts.count == 2 ? parts.items[0] : "*", &item.devices, error));
     const op_table *ops = &devices->registry.ops;
-    if (select_ops(zone, ops, op, &item.ops) && !item.ops.count) {
+    (void)select_ops(zone, ops, op, &item.ops);
+    (void)select_imported(zone, program, op, takes_gradients(typed, op), &item.ops);
+    /* A plan lists all_reduce too, though it never runs on an accelerator. */
+    bool known = item.ops.count || names_importable_op(op) || strcmp(op, op_all_reduce.name) == 0;
+    if (!known) {
         /* One black list serves many models, so it may name a plugin's op that this one lacks. */
         TRY(registry_search(&devices->registry, error));
         (void)select_ops(zone, ops, op, &item.ops);
@@ -138,16 +217,15 @@ static ferry_status add_item(zone *zone, device_set *devices, char *text, black_
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    /* A plan lists that one too, though it never runs on an accelerator. */
-    if (!item.ops.count && strcmp(op, op_all_reduce.name) != 0) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' names no op%s", op,
+    if (!known && !item.ops.count) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' names no op%s", typed,
                     suggest_op(ops, op).text);
     }
     return VECTOR_PUSH(zone, list, item) ? FERRY_OK : FAIL_MEMORY(error);
 }
 
-ferry_status black_list_read(zone *zone, device_set *devices, const char *given, black_list *list,
-                             ferry_error *error) {
+ferry_status black_list_read(zone *zone, const ferry_program *program, device_set *devices,
+                             const char *given, black_list *list, ferry_error *error) {
     text_list items = {0};
     (void)text_split(zone, getenv(VARIABLE), ',', &items);
     size_t from_environment = items.count;
@@ -156,7 +234,7 @@ ferry_status black_list_read(zone *zone, device_set *devices, const char *given,
     }
     map warned = {0};
     for (size_t at = 0; at < items.count; at++) {
-        ferry_status status = add_item(zone, devices, items.items[at], list, error);
+        ferry_status status = add_item(zone, program, devices, items.items[at], list, error);
         if (status != FERRY_ERROR_ARGUMENT) {
             TRY(status);
         } else if (at >= from_environment) {
@@ -169,13 +247,7 @@ ferry_status black_list_read(zone *zone, device_set *devices, const char *given,
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
-const char *black_list_bars(const black_list *list, int32_t device, const op_descriptor *op,
-                            const op_descriptor *gradient_of) {
-    for (size_t at = 0; at < list->count; at++) {
-        const black_list_item *item = &list->items[at];
-        if (item->devices & device_bit(device) && selection_covers(&item->ops, op, gradient_of)) {
-            return item->text;
-        }
-    }
-    return NULL;
+bool black_list_bars(const black_list_item *item, int32_t device, const op_descriptor *op,
+                     const lineage *lineage) {
+    return item->devices & device_bit(device) && selection_covers(&item->ops, op, lineage);
 }

@@ -10,7 +10,8 @@
 typedef struct candidate {
     const char *entry;
     const char *name;
-    const op_descriptor *op, *gradient_of;
+    const op_descriptor *op;
+    const lineage *lineage;
     bool inserted;
 } candidate;
 
@@ -37,7 +38,7 @@ static int32_t match(const pin_list *pins, const candidate *node, int32_t *taker
         named = by_name ? pin->next : named;
         if (applies(pin, node) &&
             (by_name || (is_glob(pin) && glob_matches(pin->pattern, node->name)) ||
-             selection_covers(&pin->ops, node->op, node->gradient_of))) {
+             selection_covers(&pin->ops, node->op, node->lineage))) {
             first = first < 0 ? index : first;
             if (takers && takers[index] != index) {
                 takers[index] = first;
@@ -48,7 +49,7 @@ static int32_t match(const pin_list *pins, const candidate *node, int32_t *taker
 }
 
 const pin *pins_find(const pin_list *pins, const graph *graph, const graph_node *node) {
-    candidate wanted = {graph->name, node->name, node->op, node->gradient_of, node->inserted};
+    candidate wanted = {graph->name, node->name, node->op, &node->lineage, node->inserted};
     int32_t index = match(pins, &wanted, NULL);
     return index < 0 ? NULL : &pins->items[index];
 }
@@ -98,7 +99,7 @@ static ferry_status check_pins(zone *zone, const ferry_program *program, const p
         const ferry_entry *entry = program->entries.items[index];
         for (size_t at = 0; at < entry->nodes.count; at++) {
             const entry_node *node = &entry->nodes.items[at];
-            candidate built = {entry->name, node->name, node->op, node->gradient_of, false};
+            candidate built = {entry->name, node->name, node->op, &node->lineage, false};
             (void)(node->op->view || match(pins, &built, takers));
         }
     }
@@ -133,8 +134,9 @@ static ferry_status check_entry(const ferry_program *program, const pin *pin, fe
                 pin->pattern, pin->entry, suggestion_phrase(&nearest).text);
 }
 
-static ferry_status read_pin(zone *zone, const pin_request *given, const char *file,
-                             const device_set *devices, pin *pin, ferry_error *error) {
+static ferry_status read_pin(zone *zone, const ferry_program *program, const pin_request *given,
+                             const char *file, const device_set *devices, pin *pin,
+                             ferry_error *error) {
     if (!given->pattern || !given->device) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a pin needs a pattern and a device");
     }
@@ -162,9 +164,11 @@ static ferry_status read_pin(zone *zone, const pin_request *given, const char *f
     }
     /* Unless the line says `op`, a glob is over the names of nodes alone. */
     bool names_ops = pin->kind == PIN_OP || (pin->kind == PIN_ANY && !strpbrk(op, "*/"));
-    return !names_ops || select_ops(zone, &devices->registry.ops, op, &pin->ops)
-               ? FERRY_OK
-               : FAIL_MEMORY(error);
+    /* A pin must be met, so a name that Ferry's ops have asks nothing of any other op. */
+    if (names_ops && select_ops(zone, &devices->registry.ops, op, &pin->ops) && !pin->ops.count) {
+        (void)select_imported(zone, program, op, true, &pin->ops);
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
 static bool index_pins(zone *zone, pin_list *pins) {
@@ -197,11 +201,11 @@ ferry_status pins_read(zone *zone, const ferry_program *program, const ferry_opt
     for (size_t at = 0; at < options->pin_count; at++) {
         pin_request request = {PIN_ANY, options->pins[at].pattern, options->pins[at].device, NULL,
                                0};
-        TRY(read_pin(zone, &request, NULL, devices, &pins->items[pins->count++], error));
+        TRY(read_pin(zone, program, &request, NULL, devices, &pins->items[pins->count++], error));
     }
     for (size_t at = 0; at < lines; at++) {
         pin *pin = &pins->items[pins->count++];
-        TRY(read_pin(zone, &table->requests.items[at], table->name, devices, pin, error));
+        TRY(read_pin(zone, program, &table->requests.items[at], table->name, devices, pin, error));
         TRY(check_entry(program, pin, error));
     }
     if (!index_pins(zone, pins)) {

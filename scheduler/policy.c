@@ -21,7 +21,8 @@ ferry_status policy_read(policy *policy, const ferry_program *program, const fer
     for (int32_t at = 0; options->precision == FERRY_PRECISION_F16 && at < devices->cpu; at++) {
         policy->halves |= device_has_type(&devices->items[at], FERRY_F16) ? device_bit(at) : 0;
     }
-    TRY(black_list_read(&policy->zone, devices, options->black_list, &policy->black_list, error));
+    TRY(black_list_read(&policy->zone, program, devices, options->black_list, &policy->black_list,
+                        error));
     TRY(pins_read(&policy->zone, program, options, devices, &policy->pins, error));
     if (policy->strict && devices->found_none) {
         return FAIL(error, FERRY_ERROR_PLACEMENT,
@@ -91,10 +92,12 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
         error_format(why, FERRY_OK, "ranks exchange the host's memory");
         return index == policy->devices->cpu ? ANSWER_ACCEPTS : ANSWER_BARRED;
     }
-    const char *item = black_list_bars(&policy->black_list, index, node->op, node->gradient_of);
-    if (item) {
-        error_format(why, FERRY_OK, "barred by '%s'", item);
-        return ANSWER_BARRED;
+    for (size_t at = 0; at < policy->black_list.count; at++) {
+        const black_list_item *item = &policy->black_list.items[at];
+        if (black_list_bars(item, index, node->op, &node->lineage)) {
+            error_format(why, FERRY_OK, "barred by '%s'", item->text);
+            return ANSWER_BARRED;
+        }
     }
     if (policy->declined.count) {
         uint64_t key = decline_key(graph, node, index);
@@ -128,7 +131,19 @@ typedef struct attempt {
     int32_t device;
     node_vector *placed;
     ferry_error *error;
+    const char *placing; /* the node, unless the attempt is only a question */
 } attempt;
+
+/* Every item that applies gets the credit, and not only the first. */
+static void note_bars(const attempt *attempt, const graph_node *node) {
+    const black_list *list = &attempt->policy->black_list;
+    graph *graph = attempt->graph;
+    for (size_t at = 0; attempt->placing && at < list->count; at++) {
+        if (black_list_bars(&list->items[at], attempt->device, node->op, &node->lineage)) {
+            (void)VECTOR_PUSH(graph->module->zone, &graph->bars, (graph_bar){at, attempt->placing});
+        }
+    }
+}
 
 /* Appends the node or its parts, or gives FERRY_ERROR_UNSUPPORTED and leaves `placed` alone. */
 static ferry_status try_device(const attempt *attempt, const graph_node *node, int depth,
@@ -137,6 +152,9 @@ static ferry_status try_device(const attempt *attempt, const graph_node *node, i
     *given = ask(attempt->policy, attempt->graph, node, attempt->device, why);
     if (*given == ANSWER_ACCEPTS) {
         return VECTOR_PUSH(zone, attempt->placed, *node) ? FERRY_OK : FAIL_MEMORY(attempt->error);
+    }
+    if (*given == ANSWER_BARRED) {
+        note_bars(attempt, node);
     }
     if (*given != ANSWER_LACKS || depth == DEEPEST_DECOMPOSITION ||
         !attempt->policy->devices->items[attempt->device].driver->supports) {
@@ -159,7 +177,7 @@ ferry_status policy_try(policy *policy, graph *graph, const graph_node *node, in
                         node_vector *parts, ferry_error *error) {
     answer given;
     ferry_error why;
-    return try_device(&(attempt){policy, graph, device, parts, error}, node, 0, &given, &why);
+    return try_device(&(attempt){policy, graph, device, parts, error, NULL}, node, 0, &given, &why);
 }
 
 /* ---- One node on any device ---- */
@@ -237,7 +255,7 @@ static ferry_status place_by_priority(attempt *attempt, const graph_node *node) 
 
 static ferry_status choose_device(policy *policy, graph *graph, const graph_node *node,
                                   neighbours nearby, node_vector *placed, ferry_error *error) {
-    attempt attempt = {policy, graph, 0, placed, error};
+    attempt attempt = {policy, graph, 0, placed, error, node->name};
     if (node->op == &op_all_reduce) {
         answer given;
         ferry_error why;

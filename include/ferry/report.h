@@ -79,6 +79,13 @@ typedef struct ferry_fallback_report {
     size_t regions; /* its launches, and the breaks that it makes in the first device's work */
 } ferry_fallback_report;
 
+/* What one item of the black list did. */
+typedef struct ferry_bar_report {
+    const char *item;         /* as it was written */
+    const char *const *nodes; /* that it kept off a device, and then NULL */
+    size_t node_count;
+} ferry_bar_report;
+
 typedef struct ferry_report {
     const char *entry;
     const ferry_tensor_report *const *inputs;
@@ -92,6 +99,7 @@ typedef struct ferry_report {
     ferry_traffic traffic;                         /* of a steady step, as planned */
     size_t threads;
     double estimated_seconds; /* of a steady step, from the devices' rates, with no overlap */
+    const ferry_bar_report *const *bars; /* one for each item of the black list */
 } ferry_report;
 
 /* NULL if there is no such entry. */

@@ -1,0 +1,21 @@
+/* The kinds of node in imported models, so that a name from another framework reaches all that
+ * such a node becomes. */
+#ifndef FERRY_GRAPH_IMPORTED_H
+#define FERRY_GRAPH_IMPORTED_H
+
+#include <ferry/program.h>
+
+typedef struct imported_op {
+    const char *name;    /* as ONNX spells it */
+    const char *paddle;  /* Paddle's ops that are exported as it, with spaces between */
+    const char *part_of; /* the op of Paddle's that the file says the node is a part of, or NULL */
+} imported_op;
+
+/* Every op that Ferry imports in turn, then NULL. One black list serves many models, so these
+ * names are known where no model is imported, and in a build that has no importer. */
+const imported_op *imported_op_at(size_t index);
+
+/* The entry's nodes come from a node of this op until the next call, or from none if it is NULL. */
+void imported_op_begin(ferry_entry *entry, const char *name, const char *part_of);
+
+#endif
