@@ -24,6 +24,13 @@ bool shape_equal(const ferry_shape *a, const ferry_shape *b) {
     return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
 }
 
+ferry_shape shape_without_axis(ferry_shape shape, int axis) {
+    for (shape.rank--; axis < shape.rank; axis++) {
+        shape.dims[axis] = shape.dims[axis + 1];
+    }
+    return shape;
+}
+
 bool shape_broadcast(const ferry_shape *a, const ferry_shape *b, ferry_shape *result) {
     ferry_shape joint = {.rank = a->rank > b->rank ? a->rank : b->rank};
     for (int back = 1; back <= joint.rank; back++) {

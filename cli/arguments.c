@@ -258,6 +258,7 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
         {(given->label_column || given->mean || given->deviation || given->layout != NOT_GIVEN) &&
              !has_data && !has_test,
          "--label-column, --mean, --std and --layout need --data"},
+        {given->class_axis >= FERRY_MAX_RANK, "--class-axis is beyond the axes of any tensor"},
         {given->resume && !given->checkpoint, "--resume needs --checkpoint"},
         {given->checkpoint_every != NOT_GIVEN && !given->checkpoint,
          "--checkpoint-every needs --checkpoint"}};
@@ -315,6 +316,8 @@ void arguments_release(arguments *arguments) {
     free(arguments->black_list);
     free(arguments->train);
     free(arguments->freeze);
+    free(arguments->pixels);
+    free(arguments->not_pixels);
 }
 
 ferry_options arguments_placement(const arguments *arguments) {

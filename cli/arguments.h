@@ -55,13 +55,15 @@ typedef struct arguments {
 
     int loss, optimizer;
     double learning_rate, weight_decay;
-    int64_t batch, seed, classes;
+    int64_t batch, seed, classes, class_axis;
     const char *weights, *loss_input, *train_from;
     char *train, *freeze;
 
     word_list data, test_data;
     const char *labels, *test_labels, *label_column, *mean, *deviation;
-    int layout;
+    char *pixels, *not_pixels;
+    int layout, header;
+    bool classes_from_one;
 
     int64_t epochs, steps, checkpoint_every;
     bool no_shuffle, resume, distributed;

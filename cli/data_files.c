@@ -15,6 +15,15 @@ bool same_file(const char *first, const char *second) {
                                            a.st_dev == b.st_dev && a.st_ino == b.st_ino));
 }
 
+static bool is_among(const word_list *files, const char *path) {
+    bool found = false;
+    for (size_t index = 0; index < files->count; index++) {
+        const char *equals = strchr(files->items[index], '=');
+        found |= same_file(files->items[index], path) || (equals && same_file(equals + 1, path));
+    }
+    return found;
+}
+
 /* NULL past the last. */
 static const char *input_name(const session *session, size_t index) {
     if (session->onnx) {
@@ -83,6 +92,9 @@ static ferry_status assign_paths(const session *session, const word_list *given,
 
 static ferry_status open_file(const session *session, const char *path, ferry_array_options options,
                               ferry_array **array, ferry_error *error) {
+    int header = session->arguments->header;
+    options.header =
+        header == NOT_GIVEN ? FERRY_HEADER_DETECTED : (ferry_header)(FERRY_HEADER_YES + header);
     PASS_UP(ferry_array_open(path, &options, job_hooks(session->arguments), array, error));
     bool only_words = ferry_array_describe(*array)->class_count > 0;
     if (options.label_column && !ferry_array_labels(*array) && !only_words) {
@@ -96,6 +108,26 @@ static const ferry_array *labels_in(const ferry_array *array) {
     return ferry_array_labels(array) ? ferry_array_labels(array) : array;
 }
 
+/* Those of any file that is open, or 0. */
+static int64_t known_rows(const data_files *files) {
+    const ferry_array *known = files->label_file ? files->label_file : files->inputs[0];
+    const ferry_shape *shape = known ? &ferry_array_describe(known)->shape : NULL;
+    return shape && shape->rank > 0 ? shape->dims[0] : 0;
+}
+
+static ferry_status open_labels(const session *session, const char *path, const data_files *like,
+                                data_files *files, ferry_error *error) {
+    const ferry_array *model = !like              ? NULL
+                               : like->label_file ? like->label_file
+                                                  : like->dataset.labels;
+    ferry_array_options options =
+        FERRY_ARRAY_OPTIONS(.label_column = session->arguments->label_column, .like = model,
+                            .rows = known_rows(files));
+    PASS_UP(open_file(session, path, options, &files->label_file, error));
+    files->dataset.labels = labels_in(files->label_file);
+    return FERRY_OK;
+}
+
 ferry_status data_files_open(const session *session, const word_list *inputs, const char *labels,
                              const data_files *like, data_files *files, ferry_error *error) {
     if (inputs->count == 0) {
@@ -106,24 +138,22 @@ ferry_status data_files_open(const session *session, const word_list *inputs, co
     const char *column = session->arguments->label_column;
     const char *label_path = labels ? labels : paths[0];
     files->dataset.inputs = (const ferry_array *const *)files->inputs;
+    /* An array states its rows, which settles whether a table starts with a header. */
+    if (!column && strstr(label_path, ".npy") && !is_among(inputs, label_path)) {
+        PASS_UP(open_labels(session, label_path, like, files, error));
+    }
     for (size_t index = 0; index < inputs->count; index++) {
         bool has_labels = !files->dataset.labels && same_file(paths[index], label_path);
         ferry_array_options options =
             FERRY_ARRAY_OPTIONS(.label_column = has_labels ? column : NULL,
-                                .like = like ? like->inputs[index] : NULL);
+                                .like = like ? like->inputs[index] : NULL,
+                                .rows = known_rows(files));
         PASS_UP(open_file(session, paths[index], options, &files->inputs[index], error));
         if (has_labels) {
             files->dataset.labels = labels_in(files->inputs[index]);
         }
     }
-    if (!files->dataset.labels) {
-        ferry_array_options options =
-            FERRY_ARRAY_OPTIONS(.label_column = column, .like = like ? like->dataset.labels : NULL,
-                                .rows = ferry_array_describe(files->inputs[0])->shape.dims[0]);
-        PASS_UP(open_file(session, label_path, options, &files->label_file, error));
-        files->dataset.labels = labels_in(files->label_file);
-    }
-    return FERRY_OK;
+    return files->dataset.labels ? FERRY_OK : open_labels(session, label_path, like, files, error);
 }
 
 void data_files_close(data_files *files) {
@@ -131,15 +161,6 @@ void data_files_close(data_files *files) {
         ferry_array_close(files->inputs[index]);
     }
     ferry_array_close(files->label_file);
-}
-
-static bool is_among(const word_list *files, const char *path) {
-    bool found = false;
-    for (size_t index = 0; index < files->count; index++) {
-        const char *equals = strchr(files->items[index], '=');
-        found |= same_file(files->items[index], path) || (equals && same_file(equals + 1, path));
-    }
-    return found;
 }
 
 bool is_input_file(const arguments *given, const char *path) {

@@ -27,11 +27,17 @@ static const flag data_flags[] = {
     {"--labels", "FILE", FLAG_TEXT, AT(labels), "classes, or the targets of mse and bce"},
     {"--label-column", "COLUMN", FLAG_TEXT, AT(label_column),
      "of a CSV file: a heading, or a number from 1"},
+    {"--header", "yes|no", FLAG_CHOICE, AT(header),
+     "whether a table's first row of numbers is a header"},
+    {"--classes-from-one", NULL, FLAG_SWITCH, AT(classes_from_one),
+     "the label 1 is the first class"},
     {"--test-data", "[INPUT=]FILE", FLAG_FILES, AT(test_data), "evaluated after training"},
     {"--test-labels", "FILE", FLAG_TEXT, AT(test_labels), "its labels"},
     {"--layout", "nchw|nhwc", FLAG_CHOICE, AT(layout),
      "where the files' images have their channels"},
-    {"--mean", "X,...", FLAG_TEXT, AT(mean), "subtracted by channel, after bytes become 0 to 1"},
+    {"--pixels", "INPUT,...", FLAG_LIST, AT(pixels), "divide these, or 'labels', by 255"},
+    {"--not-pixels", "INPUT,...", FLAG_LIST, AT(not_pixels), "take their bytes as they are"},
+    {"--mean", "X,...", FLAG_TEXT, AT(mean), "subtracted by channel, after pixels become 0 to 1"},
     {"--std", "X,...", FLAG_TEXT, AT(deviation), "then divided by, likewise"},
     {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
     {0}};
@@ -65,6 +71,8 @@ static const flag model_flags[] = {
      "replace the last dense layer with one of N outputs"},
     {"--loss-input", "TENSOR", FLAG_TEXT, AT(loss_input),
      "give the loss this tensor of an ONNX model"},
+    {"--class-axis", "N", FLAG_POSITIVE, AT(class_axis),
+     "the axis of the logits that holds the classes"},
     {"--fetch", "NAME", FLAG_REPEATED, AT(fetches), "bring a tensor to the host at each step"},
     {0}};
 

@@ -109,7 +109,10 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .layout = given->layout == NOT_GIVEN
                                      ? FERRY_IMAGES_AS_MODEL
                                      : (ferry_image_layout)(FERRY_IMAGES_NCHW + given->layout),
-                       .mean = mean, .deviation = deviation, .ranks = given->ranks);
+                       .mean = mean, .deviation = deviation, .ranks = given->ranks,
+                       .pixels = given->pixels, .not_pixels = given->not_pixels,
+                       .class_axis = given->class_axis == NOT_GIVEN ? 0 : (int)given->class_axis,
+                       .classes_from_one = given->classes_from_one);
     PASS_UP(parse_numbers("--mean", given->mean, mean, &training.mean_count, error));
     PASS_UP(parse_numbers("--std", given->deviation, deviation, &training.deviation_count, error));
     ferry_options options = arguments_placement(given);

@@ -4,6 +4,7 @@
 #include "base/layout.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 ferry_status array_create(const char *name, const ferry_hooks *hooks, ferry_array **array,
                           ferry_error *error) {
@@ -116,4 +117,12 @@ int64_t array_row_length(const ferry_array *array) {
         length *= array->info.shape.dims[axis];
     }
     return length;
+}
+
+bool array_has_headings(const ferry_array *array, const char *const *headings, size_t count) {
+    bool same = array_row_length(array) == (int64_t)count;
+    for (size_t place = 0; same && count > 1 && place < count; place++) {
+        same = strcmp(array->headings[place], headings[place]) == 0;
+    }
+    return same;
 }

@@ -30,7 +30,10 @@ struct ferry_array {
     array_header header;
     source source;
     ferry_array *labels;
+    bool is_table;
     const char *const *headings; /* one for each column of a table with a header */
+    const char *label_heading;   /* or NULL */
+    const char *look_alikes;     /* a message about two words that may be one label, or NULL */
 };
 
 /* An array with no elements yet. */
@@ -49,6 +52,8 @@ ferry_status array_open_memory(const char *name, const void *bytes, size_t size,
 /* An array of rank 0 has one row. */
 int64_t array_rows(const ferry_array *array);
 int64_t array_row_length(const ferry_array *array);
+/* Whether a table with a header has just these columns, in this order, or both have only one. */
+bool array_has_headings(const ferry_array *array, const char *const *headings, size_t count);
 
 /* Converts `count` elements from the one with the row-major index `first`, which the array has. */
 ferry_status array_read_elements(const ferry_array *array, int64_t first, size_t count,

@@ -118,6 +118,8 @@ static bool keep_headings(const csv_layout *layout, ferry_array *array) {
         headings[place] = zone_string(&array->zone, layout->headings[place]);
     }
     array->headings = headings;
+    array->label_heading =
+        layout->label_heading ? zone_string(&array->zone, layout->label_heading) : NULL;
     return !array->zone.failed;
 }
 
@@ -129,8 +131,11 @@ static ferry_status load_table(table *table, ferry_array *array,
     TRY(csv_start(&array->source, &array->hooks, &start, error));
     TRY(csv_find_layout(&table->reader, start, options, &table->layout));
     TRY(read_rows(table));
+    array->is_table = true;
     if (layout->only_words) {
-        csv_classes_drop_heading(&table->classes, options);
+        if (layout->may_have_heading) {
+            csv_classes_drop_heading(&table->classes, options);
+        }
         return adopt_labels(table, options, array);
     }
     if (layout->has_labels) {

@@ -40,16 +40,6 @@ void csv_classes_drop_heading(csv_classes *classes, const ferry_array_options *o
     }
 }
 
-/* The word as a string, with its doubled quotes made single. */
-static char *spell(zone *zone, csv_cell word) {
-    char *name = zone_allocate(zone, word.length + 1, 1);
-    for (size_t from = 0, to = 0; name && from < word.length; from++) {
-        name[to++] = (char)(word.text[from] ? word.text[from] : ' ');
-        from += word.text[from] == '"' && from + 1 < word.length && word.text[from + 1] == '"';
-    }
-    return name;
-}
-
 /* Blurs what typists and systems vary: letter case, full-width letters, a final period, and whether
  * an accent is part of its Latin letter or follows it. */
 static void blur(char *name) {
@@ -73,12 +63,15 @@ static void blur(char *name) {
     text_lower(name);
 }
 
-static void warn_of_look_alikes(const csv_classes *classes, const csv_reader *reader) {
+static void find_look_alikes(const csv_classes *classes, const csv_reader *reader,
+                             ferry_array *labels) {
     map blurred = {0};
     for (size_t place = 0; place < classes->list.count; place++) {
         const csv_class *entry = &classes->list.items[place];
         /* Single letters in both cases are what a set of handwriting has. */
-        char *key = entry->uses && entry->word.length > 1 ? spell(reader->zone, entry->word) : NULL;
+        char *key = entry->uses && entry->word.length > 1
+                        ? csv_cell_string(reader->zone, entry->word)
+                        : NULL;
         if (!key) {
             continue;
         }
@@ -86,12 +79,12 @@ static void warn_of_look_alikes(const csv_classes *classes, const csv_reader *re
         int32_t other = map_find_name(&blurred, key);
         if (other >= 0) {
             const csv_class *earlier = &classes->list.items[other];
-            log_message(reader->zone->hooks, FERRY_LOG_WARNING,
-                        "%s, line %zu, column %zu: the label '%s' is spelled unlike '%s' on line "
-                        "%zu, so it is another class",
-                        reader->path, entry->line, entry->column + 1,
-                        csv_cell_phrase(entry->word).text, csv_cell_phrase(earlier->word).text,
-                        earlier->line);
+            labels->look_alikes = zone_format(
+                &labels->zone,
+                "%s, line %zu, column %zu: the label '%s' is spelled unlike '%s' on line "
+                "%zu",
+                reader->path, entry->line, entry->column + 1, csv_cell_phrase(entry->word).text,
+                csv_cell_phrase(earlier->word).text, earlier->line);
             return;
         }
         map_put_name(reader->zone, &blurred, key, (int32_t)place);
@@ -116,7 +109,7 @@ static bool name_classes(const csv_classes *classes, const ferry_array_info *kno
         if (known) {
             names[count++] = zone_string(&labels->zone, known->class_names[place]);
         } else if (classes->list.items[place].uses) {
-            names[count++] = spell(&labels->zone, classes->list.items[place].word);
+            names[count++] = csv_cell_string(&labels->zone, classes->list.items[place].word);
         }
     }
     if (!names || labels->zone.failed) {
@@ -133,7 +126,7 @@ static ferry_status number_classes(const csv_classes *classes, csv_reader *reade
                                    const ferry_array_info *info, int32_t *numbers) {
     for (size_t place = 0; place < classes->list.count; place++) {
         const csv_class *entry = &classes->list.items[place];
-        const char *name = spell(reader->zone, entry->word);
+        const char *name = csv_cell_string(reader->zone, entry->word);
         if (!name) {
             return FAIL_MEMORY(reader->error);
         }
@@ -160,7 +153,9 @@ ferry_status csv_classes_finish(csv_classes *classes, csv_reader *reader,
     size_t rows = classes->rows.count;
     int32_t *numbers = zone_indices(reader->zone, classes->list.count);
     int32_t *data = ZONE_ARRAY(&labels->zone, int32_t, rows);
-    warn_of_look_alikes(classes, reader);
+    if (!known) {
+        find_look_alikes(classes, reader, labels);
+    }
     if (reader->zone->failed || !numbers || !data || !name_classes(classes, known, labels)) {
         return FAIL_MEMORY(reader->error);
     }

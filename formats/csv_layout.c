@@ -1,9 +1,9 @@
 #include "formats/csv_layout.h"
 
-#include "base/map.h"
+#include "formats/csv_columns.h"
+#include "formats/csv_header.h"
 #include "formats/csv_number.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -12,7 +12,7 @@ enum {
 
 typedef struct summary {
     csv_cursor start;
-    size_t filled, numbers; /* counts of cells */
+    size_t cells, filled, numbers; /* counts of cells */
     bool starts_empty;
     bool names_label; /* a cell is the label column's heading */
 } summary;
@@ -23,12 +23,6 @@ typedef struct sample {
     size_t numbers; /* in records of several cells */
     size_t width;   /* the usual count of filled cells in a row of data */
 } sample;
-
-static bool as_column_number(const char *text, long *number) {
-    char *end = NULL;
-    *number = strtol(text, &end, 10);
-    return end != text && !*end;
-}
 
 /* `heading` may be NULL. */
 static ferry_status take_sample(csv_reader *reader, csv_cursor cursor, const char *heading,
@@ -44,9 +38,14 @@ static ferry_status take_sample(csv_reader *reader, csv_cursor cursor, const cha
         *entry = (summary){.start = record->start, .starts_empty = !record->cells.items[0].length};
         for (size_t column = 0; column < record->cells.count; column++) {
             csv_cell cell = record->cells.items[column];
+            if (column == 0 && cursor.separator == ' ' && csv_cell_is(cell, "#")) {
+                continue;
+            }
+            entry->cells++;
             entry->filled += cell.length > 0;
             entry->numbers += csv_is_number(cell);
-            entry->names_label |= heading && csv_cell_is(cell, heading);
+            entry->names_label |=
+                heading && csv_cell_is(column ? cell : csv_uncommented(cell), heading);
         }
         /* Spaces stand in titles and labels too, so they count only between plain numbers. */
         bool counts = cursor.separator != ' ' || entry->numbers == entry->filled;
@@ -108,130 +107,14 @@ static size_t find_first_row(const sample *sample, const summary **header) {
         }
         first = index + 1;
         bool fits = record->filled + record->starts_empty == sample->width ||
-                    record->filled == sample->width;
+                    record->filled == sample->width ||
+                    (record->cells == sample->width && 2 * record->filled > sample->width);
         bool better = !*header || (!(*header)->names_label && (*header)->filled < record->filled);
         if (record->names_label ? record->filled + 1 >= sample->width : fits && better) {
             *header = record;
         }
     }
     return first;
-}
-
-/* ---- Columns ---- */
-
-/* The headings of the header, which may be NULL, in lower case. */
-static ferry_status read_headings(csv_reader *reader, const summary *header, text_list *headings) {
-    if (!header) {
-        return FERRY_OK;
-    }
-    csv_cursor cursor = header->start;
-    TRY(csv_next(reader, &cursor));
-    for (size_t column = 0; column < reader->record.cells.count; column++) {
-        char *heading =
-            zone_string(reader->zone, csv_cell_phrase(reader->record.cells.items[column]).text);
-        if (!heading || !VECTOR_PUSH(reader->zone, headings, heading)) {
-            return FAIL_MEMORY(reader->error);
-        }
-        text_lower(heading);
-    }
-    return FERRY_OK;
-}
-
-static ferry_status find_label_column(const csv_reader *reader, const char *wanted,
-                                      const text_list *headings, size_t count, size_t *column) {
-    long number = 0;
-    if (as_column_number(wanted, &number)) {
-        if (number == 0 || number > (long)count || number < -(long)count) {
-            return FAIL(reader->error, FERRY_ERROR_FILE,
-                        "%s has no column %s: they count from 1 to %zu, or from -1 for the last",
-                        reader->path, wanted, count);
-        }
-        *column = (size_t)(number > 0 ? number - 1 : (long)count + number);
-        return FERRY_OK;
-    }
-    phrase heading = csv_cell_phrase((csv_cell){wanted, strlen(wanted)});
-    text_lower(heading.text);
-    suggestion nearest = {.word = heading.text};
-    size_t matches = 0;
-    for (size_t index = 0; index < headings->count; index++) {
-        suggestion_offer(&nearest, headings->items[index]);
-        if (strcmp(headings->items[index], heading.text) == 0) {
-            *column = index;
-            matches++;
-        }
-    }
-    if (matches > 1) {
-        return FAIL(reader->error, FERRY_ERROR_FILE,
-                    "%s has %zu columns headed '%s'; give the label column's number", reader->path,
-                    matches, wanted);
-    }
-    return matches ? FERRY_OK
-                   : FAIL(reader->error, FERRY_ERROR_FILE, "%s has no column headed '%s'%s",
-                          reader->path, wanted,
-                          headings->count ? suggestion_phrase(&nearest).text
-                                          : "; with no header, give the column's number");
-}
-
-/* The reader's record is the first row. */
-static ferry_status assign_roles(csv_reader *reader, const text_list *headings,
-                                 const char *label_column, csv_layout *layout) {
-    size_t count = reader->record.cells.count;
-    layout->column_count = count = count > headings->count ? count : headings->count;
-    size_t label = count;
-    if (label_column) {
-        TRY(find_label_column(reader, label_column, headings, count, &label));
-        layout->has_labels = true;
-    }
-    layout->roles = ZONE_ARRAY(reader->zone, int32_t, count);
-    const char **placed = ZONE_ARRAY(reader->zone, const char *, count);
-    if (!layout->roles || !placed) {
-        return FAIL_MEMORY(reader->error);
-    }
-    for (size_t column = 0; column < count; column++) {
-        const char *heading = column < headings->count ? headings->items[column] : "";
-        if (column == label) {
-            layout->roles[column] = COLUMN_LABEL;
-        } else if (!*heading && !csv_cell_at(&reader->record, column).length) {
-            layout->roles[column] = COLUMN_EMPTY;
-        } else if (!*heading && column == 0 && headings->count) {
-            layout->roles[column] = COLUMN_ROW_NAMES; /* as pandas and R write them */
-        } else {
-            placed[layout->row_length] = heading;
-            layout->roles[column] = (int32_t)layout->row_length++;
-        }
-    }
-    layout->headings = headings->count ? placed : NULL;
-    return FERRY_OK;
-}
-
-/* Where the two tables have the same distinct headings, columns take the places of `like`. */
-static ferry_status follow_order(csv_reader *reader, const ferry_array *like, csv_layout *layout) {
-    size_t length = layout->row_length;
-    if (!like || !like->headings || !layout->headings ||
-        array_row_length(like) != (int64_t)length) {
-        return FERRY_OK;
-    }
-    map places = {0};
-    int32_t *moved = ZONE_ARRAY(reader->zone, int32_t, length);
-    for (size_t place = 0; place < length; place++) {
-        map_put_name(reader->zone, &places, like->headings[place], (int32_t)place);
-    }
-    for (size_t place = 0; place < length && !reader->zone->failed; place++) {
-        moved[place] = map_find_name(&places, layout->headings[place]);
-        if (moved[place] < 0) {
-            return FERRY_OK;
-        }
-        map_put_name(reader->zone, &places, layout->headings[place], -1);
-    }
-    if (reader->zone->failed) {
-        return FAIL_MEMORY(reader->error);
-    }
-    for (size_t column = 0; column < layout->column_count; column++) {
-        int32_t role = layout->roles[column];
-        layout->roles[column] = role < 0 ? role : moved[role];
-    }
-    memcpy(layout->headings, like->headings, length * sizeof *layout->headings);
-    return FERRY_OK;
 }
 
 /* ---- The decimal mark ---- */
@@ -292,7 +175,8 @@ static ferry_status lay_out_words(csv_reader *reader, const sample *sample, csv_
                            .roles = zone_indices(reader->zone, 1),
                            .column_count = 1,
                            .has_labels = true,
-                           .only_words = true};
+                           .only_words = true,
+                           .may_have_heading = true};
     if (!layout->roles) {
         return FAIL_MEMORY(reader->error);
     }
@@ -309,7 +193,7 @@ ferry_status csv_find_layout(csv_reader *reader, csv_cursor start,
     const char *label = options->label_column;
     long number = 0;
     sample sample;
-    TRY(take_sample(reader, start, label && !as_column_number(label, &number) ? label : NULL,
+    TRY(take_sample(reader, start, label && !csv_column_number(label, &number) ? label : NULL,
                     &sample));
     sample.width = usual_width(&sample);
     const summary *header = NULL;
@@ -323,11 +207,12 @@ ferry_status csv_find_layout(csv_reader *reader, csv_cursor start,
                     "%s, line %zu: the row has no number, so it is taken for part of the header",
                     reader->path, sample.records[first - 1].start.line);
     }
-    text_list headings = {0};
-    TRY(read_headings(reader, header, &headings));
-    csv_cursor cursor = layout->rows = sample.records[first].start;
-    TRY(csv_next(reader, &cursor));
-    TRY(assign_roles(reader, &headings, label, layout));
-    TRY(follow_order(reader, options->like, layout));
+    bool numbered = false;
+    TRY(header ? FERRY_OK : csv_is_header(reader, sample.records[first].start, options, &numbered));
+    if (numbered && first + 1 < sample.count) {
+        header = &sample.records[first++];
+    }
+    layout->rows = sample.records[first].start;
+    TRY(csv_find_columns(reader, header ? &header->start : NULL, options, layout));
     return find_decimal(reader, layout);
 }

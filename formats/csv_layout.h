@@ -18,10 +18,12 @@ typedef struct csv_layout {
     char decimal;
     int32_t *roles;
     size_t column_count;
-    size_t row_length;     /* how many columns have a place */
-    const char **headings; /* by place, in lower case; NULL without a header */
+    size_t row_length;         /* how many columns have a place */
+    const char **headings;     /* by place; NULL without a header */
+    const char *label_heading; /* or NULL */
     bool has_labels;
-    bool only_words; /* a lone column of words, whose first may be its heading */
+    bool only_words;       /* a lone column of words */
+    bool may_have_heading; /* among them */
 } csv_layout;
 
 /* `start` is from csv_start. The layout lives in the reader's zone. */

@@ -181,6 +181,20 @@ bool csv_cell_is(csv_cell cell, const char *word) {
     return index == cell.length && !word[index];
 }
 
+char *csv_cell_string(zone *zone, csv_cell cell) {
+    char *text = zone_allocate(zone, cell.length + 1, 1);
+    for (size_t from = 0, to = 0; text && from < cell.length; from++) {
+        text[to++] = (char)(cell.text[from] ? cell.text[from] : ' ');
+        from += cell.text[from] == '"' && from + 1 < cell.length && cell.text[from + 1] == '"';
+    }
+    return text;
+}
+
+csv_cell csv_uncommented(csv_cell cell) {
+    bool marked = cell.length > 2 && cell.text[0] == '#' && cell.text[1] == ' ';
+    return marked ? (csv_cell){cell.text + 2, cell.length - 2} : cell;
+}
+
 phrase csv_cell_phrase(csv_cell cell) {
     enum {
         SHOWN = 60

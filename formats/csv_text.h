@@ -48,6 +48,10 @@ ferry_status csv_next(csv_reader *reader, csv_cursor *cursor);
 csv_cell csv_cell_at(const csv_record *record, size_t column);
 /* With no regard to the case of ASCII letters. */
 bool csv_cell_is(csv_cell cell, const char *word);
+/* All of it, with its doubled quotes made single. NULL when out of memory. */
+char *csv_cell_string(zone *zone, csv_cell cell);
+/* Without a "# " at its start. */
+csv_cell csv_uncommented(csv_cell cell);
 /* The cell's start, for messages. */
 phrase csv_cell_phrase(csv_cell cell);
 

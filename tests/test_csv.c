@@ -67,6 +67,10 @@ static const char *const same[][2] = {
     {",,,\n,x,y,kind\n,1.5,-2,dog\n,1200.25,4,cat\n,5,0.125,dog\n", "kind"},
     {",x,y,kind\n0,1.5,-2,dog\n1,1200.25,4,cat\n2,5,0.125,dog\n", "kind"},
     {"\"x\n(cm)\",\"y, in \"\"kg\"\"\",kind\n" ROWS, "kind"},
+    {",0,1,2\n7,1.5,-2,dog\n3,1200.25,4,cat\n9,5,0.125,dog\n", "-1"},
+    {",0,1,2\n7,dog,1.5,-2\n3,cat,1200.25,4\n9,dog,5,0.125\n", "0"},
+    {",Unnamed: 0,x,y,kind\n0,7,1.5,-2,dog\n1,3,1200.25,4,cat\n2,9,5,0.125,dog\n", "kind"},
+    {"0,1,2\n" ROWS, "-1"},
     {"0,1,kind\n" ROWS, "kind"}};
 
 START_TEST(each_spelling_gives_the_clean_result) {
@@ -96,6 +100,15 @@ END_TEST
 static const char *const unlabelled[][2] = {{"1\n2\n3", "1 2 3"},
                                             {"label\n1\n2\n", "1 2"},
                                             {"1,2\n", "1 2"},
+                                            {"0\n1\n2\n", "0 1 2"},
+                                            {"1,2,3\n4,5,6\n", "1 2 3 4 5 6"},
+                                            {",0\n5,1\n2,0\n", "1 0"},
+                                            {",0\n0,dog\n1,cat\n", "1 0"},
+                                            {",kind\n0,dog\n1,cat\n", "1 0"},
+                                            {"0\ndog\ncat\n", "1 0"},
+                                            {",400.5,410\nfirst,1,2\nsecond,3,4\n", "1 2 3 4"},
+                                            {"0,1,2\n0.5,1.0,2.0\n", "0.5 1 2"},
+                                            {"0,1,y\n5,6,0\n", "5 6 0"},
                                             {"# a b\n1.0e+00 2\n  3\t 4 \n", "1 2 3 4"},
                                             {"1,250;2,500\n3,750;4\n", "1.25 2.5 3.75 4"},
                                             {"1.250\t2\n", "1.25 2"},
@@ -141,6 +154,8 @@ static const char *const faulty[][3] = {
     {CLEAN, "0", "count from 1 to 3"},
     {CLEAN, "-4", "count from 1 to 3"},
     {ROWS, "kind", "with no header"},
+    {",x,y\n0,1,2\n", "1", "column 1 holds the rows' names"},
+    {",0,1,2\n0,1,2,3\n", "2", "--label-column -1 for the one or --label-column -3 for the other"},
     {"a,a\n1,2\n", "a", "2 columns headed 'a'"},
     {"1,0\n2,?\n", "2", "line 2, column 2: the label '?' is a word"},
     {"x,y,kind\n", "kind", "no rows of numbers"},
@@ -168,15 +183,76 @@ START_TEST(test_data_follows_the_training_data) {
 }
 END_TEST
 
-START_TEST(labels_that_look_alike_get_a_warning) {
+#define LONG "the mean of the readings that the sensor gave during the hour before "
+
+START_TEST(test_columns_go_by_their_whole_headings) {
+    /* The training table, the test table, the label column, and the elements or the complaint. */
+    static const char *const cases[][4] = {
+        {LONG "noon," LONG "dusk,y\n1,2,0\n", LONG "dusk," LONG "noon,y\n2,1,0\n", "y", "1 2"},
+        {"x," LONG "a," LONG "b\n1,2,0\n", LONG "b,x," LONG "a\n0,1,2\n", LONG "b", "1 2"},
+        {"a,A,y\n1,2,0\n", "A,a,y\n2,1,0\n", "y", "1 2"},
+        {"a,a,y\n1,2,0\n", "a,a,y\n1,2,0\n", "y", "1 2"},
+        {"a,b,y\n1,2,0\n", "y,b,a\n0,2,1\n", "-1", "1 2"},
+        {"a,b,y\n1,2,0\n", "1,2,0\n", "-1", "1 2"},
+        {"# a b y\n1 2 0\n", "# b a y\n2 1 0\n", "y", "1 2"},
+        {"# a,b\n1,2\n", "# b,a\n2,1\n", NULL, "1 2"},
+        {",0,1\n0,1,2\n", ",1,0\n0,2,1\n1,4,3\n", NULL, "1 2 3 4"},
+        {"y_train\n1\n", "y_test\n1\n", NULL, "1"},
+        {"a,b,y\n1,2,0\n", "b,c,y\n2,1,0\n", "y", "has a column headed 'c', where t.csv has 'a'"},
+        {"a,b,c\n1,2,3\n", "b,,a\n2,3,1\n", NULL, "has a column headed '', where t.csv has 'c'"},
+        {"a,b,y\n1,2,0\n", "id,a,b,y\n7,1,2,0\n", "y", "headed 'id', and t.csv has none"},
+        {"a,b,y\n1,2,0\n", "b,y\n2,0\n", "y", "headed 'a', and t.csv has none"},
+        {"a,a,b\n1,2,3\n", "a,b,a\n1,3,2\n", NULL, "a heading is repeated"}};
+    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+        const char *const *row = cases[index];
+        ferry_array *training = NULL;
+        ferry_array *test = NULL;
+        ASSERT_OK(open_text(row[0], labelled(row[2]), NULL, &training, &error));
+        ferry_array_options options = FERRY_ARRAY_OPTIONS(.label_column = row[2], .like = training);
+        if (row[3][0] == '1') {
+            ASSERT_OK(open_text(row[1], options, NULL, &test, &error));
+            assert_elements(test, row[3]);
+        } else {
+            ASSERT_FAILS(open_text(row[1], options, NULL, &test, &error), FERRY_ERROR_FILE, row[3]);
+        }
+        ferry_array_close(test);
+        ferry_array_close(training);
+    }
+}
+END_TEST
+
+/* The text, and its elements with and without its first row. */
+static const char *const doubtful[][3] = {
+    {"0,1,2\n5,3,1\n", "0 1 2 5 3 1", "5 3 1"},
+    {"0,1\n0.5,1.5\n", "0 1 0.5 1.5", "0.5 1.5"},
+    {"0\n0.5\n", "0 0.5", "0.5"},
+    {"2019,2020,2021\n0.5,1,2\n", "2019 2020 2021 0.5 1 2", "0.5 1 2"}};
+
+START_TEST(a_first_row_in_doubt_is_settled_by_the_option_or_the_rows) {
+    const char *const *row = doubtful[_i];
+    ferry_array *array = NULL;
+    ASSERT_FAILS(open_text(row[0], labelled(NULL), NULL, &array, &error), FERRY_ERROR_FILE,
+                 "line 1: these numbers may be a header or a row of data; give --header yes");
+    const ferry_array_options settled[] = {
+        FERRY_ARRAY_OPTIONS(.header = FERRY_HEADER_NO),
+        FERRY_ARRAY_OPTIONS(.header = FERRY_HEADER_YES),
+        FERRY_ARRAY_OPTIONS(.rows = 2, .header = FERRY_HEADER_YES), FERRY_ARRAY_OPTIONS(.rows = 1)};
+    for (size_t index = 0; index < COUNT_OF(settled); index++) {
+        ASSERT_OK(open_text(row[0], settled[index], NULL, &array, &error));
+        assert_elements(array, row[1 + index % 2]);
+        ferry_array_close(array);
+    }
+}
+END_TEST
+
+START_TEST(labels_that_look_alike_are_noted) {
     static const char *const tables[] = {"1,cat\n2,Cat\n", "1,cat\n2,cat.\n",
                                          "1,caf\xc3\xa9\n2,cafe\xcc\x81\n",
                                          "1,Ox\n2,\xef\xbc\xaf\xef\xbd\x98\n", "1,a\n2,A\n"};
-    test_hooks hooks;
-    test_hooks_init(&hooks);
     ferry_array *array = NULL;
-    ASSERT_OK(open_text(tables[_i], labelled("2"), &hooks.hooks, &array, &error));
-    ck_assert_int_eq(strstr(hooks.log, "line 2, column 2: the label") != NULL, _i < 4);
+    ASSERT_OK(open_text(tables[_i], labelled("2"), NULL, &array, &error));
+    const char *note = array->labels->look_alikes;
+    ck_assert_int_eq(note && strstr(note, "line 2, column 2: the label"), _i < 4);
     ferry_array_close(array);
 }
 END_TEST
@@ -249,7 +325,10 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_row_count_settles_whether_a_word_is_a_heading, 0, 3);
     tcase_add_loop_test(tests, a_fault_is_placed, 0, COUNT_OF(faulty));
     tcase_add_test(tests, test_data_follows_the_training_data);
-    tcase_add_loop_test(tests, labels_that_look_alike_get_a_warning, 0, 5);
+    tcase_add_test(tests, test_columns_go_by_their_whole_headings);
+    tcase_add_loop_test(tests, a_first_row_in_doubt_is_settled_by_the_option_or_the_rows, 0,
+                        COUNT_OF(doubtful));
+    tcase_add_loop_test(tests, labels_that_look_alike_are_noted, 0, 5);
     tcase_add_test(tests, a_first_row_with_no_number_is_not_dropped_silently);
     tcase_add_test(tests, numbers_are_rounded_as_strtod_rounds_them);
     tcase_add_test(tests, the_locale_plays_no_part);

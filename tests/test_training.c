@@ -238,20 +238,6 @@ START_TEST(images_are_scaled_arranged_and_normalised) {
 }
 END_TEST
 
-START_TEST(byte_targets_are_scaled_only_where_they_are_images) {
-    static const uint8_t mask[12] = {1, 0, 1};
-    rig rig;
-    set_up(&rig, _i == 2 ? FERRY_SHAPE(1) : FERRY_SHAPE(4), FERRY_LOSS_MSE);
-    ferry_shape shape = _i == 2 ? FERRY_SHAPE(3) : FERRY_SHAPE(3, 4);
-    give_data(&rig, wrap("x", FERRY_F32, shape, zeros),
-              wrap("y", FERRY_U8, shape, _i == 1 ? mask : pixels));
-    ASSERT_OK(create(&rig, &error));
-    const double expected[] = {506 / 12.0 / 255 / 255, 2 / 12.0, 5 / 3.0};
-    ck_assert_double_eq_tol(step(&rig)->loss, expected[_i], 1e-6 * expected[_i]);
-    tear_down(&rig);
-}
-END_TEST
-
 START_TEST(accuracy_counts_every_label_once) {
     static const float scores[] = {1, -1, -1, 1, 1, -1, 1, -1, -1, 1};
     static const int32_t classes[] = {0, 1, 1, 0, 1};
@@ -285,7 +271,7 @@ START_TEST(data_that_does_not_fit_is_refused_before_training) {
         {FERRY_SHAPE(4, 3), FERRY_SHAPE(5), zeros, FERRY_LOSS_CROSS_ENTROPY,
          "y has 5 rows, but x has 4"},
         {FERRY_SHAPE(0, 3), FERRY_SHAPE(0), zeros, FERRY_LOSS_CROSS_ENTROPY, "x has no rows"},
-        {FERRY_SHAPE(4, 3), FERRY_SHAPE(4, 3), zeros, FERRY_LOSS_CROSS_ENTROPY,
+        {FERRY_SHAPE(4, 3), FERRY_SHAPE(4, 2), zeros, FERRY_LOSS_CROSS_ENTROPY,
          "one class for each row"},
         {FERRY_SHAPE(4, 3), FERRY_SHAPE(4), zeros, FERRY_LOSS_MSE, "y has the shape [4]"},
         {FERRY_SHAPE(4, 3), FERRY_SHAPE(4), counting, FERRY_LOSS_CROSS_ENTROPY,
@@ -402,6 +388,7 @@ START_TEST(each_allocation_may_fail) {
         rig.training.mean = (double[]){0.5};
         rig.training.mean_count = 1;
         rig.training.train = "gain";
+        rig.training.pixels = "x";
         rig.hooks.failing_allocation = failing;
         status = create(&rig, NULL);
         ck_assert_int_eq(status, rig.hooks.allocations < failing ? FERRY_OK : FERRY_ERROR_MEMORY);
@@ -466,7 +453,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_shuffle_is_a_permutation_of_any_count, 0, 8);
     tcase_add_test(tests, all_orders_of_four_rows_are_equally_likely);
     tcase_add_loop_test(tests, images_are_scaled_arranged_and_normalised, 0, COUNT_OF(images));
-    tcase_add_loop_test(tests, byte_targets_are_scaled_only_where_they_are_images, 0, 3);
     tcase_add_loop_test(tests, accuracy_counts_every_label_once, 0, 2);
     tcase_add_test(tests, data_that_does_not_fit_is_refused_before_training);
     tcase_add_test(tests, images_in_another_layout_are_not_taken_silently);

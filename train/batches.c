@@ -1,30 +1,82 @@
 #include "train/batches.h"
 
+#include "base/element.h"
 #include "base/random.h"
 #include "base/thread.h"
 #include "train/shuffle.h"
 #include "train/synthetic.h"
 
+/* The row of the data that is at this place in a step's whole batch. */
+static int64_t row_at(const dataset *data, int64_t step, uint64_t key, int64_t place) {
+    place += step % dataset_steps(data) * data->batch;
+    return data->shuffled ? shuffled_row(key, data->rows, place) : place;
+}
+
+static uint64_t epoch_key(const dataset *data, int64_t step) {
+    return random_bits(random_key(data->seed, "shuffle"), (uint64_t)(step / dataset_steps(data)));
+}
+
 static void choose_rows(const dataset *data, batch *batch) {
-    int64_t epoch = batch->step / dataset_steps(data);
     int64_t first = batch->step % dataset_steps(data) * data->batch;
-    uint64_t key = random_bits(random_key(data->seed, "shuffle"), (uint64_t)epoch);
+    uint64_t key = epoch_key(data, batch->step);
     batch->batch_rows = data->rows - first < data->batch ? data->rows - first : data->batch;
     batch->share = dataset_share(data, batch->batch_rows);
     int64_t left = batch->share.rows - batch->first;
     batch->row_count = left < data->part ? left : data->part;
-    first += batch->share.first + batch->first;
     for (int64_t index = 0; index < batch->row_count; index++) {
         batch->rows[index] =
-            data->shuffled ? shuffled_row(key, data->rows, first + index) : first + index;
+            row_at(data, batch->step, key, batch->share.first + batch->first + index);
     }
 }
 
-static void fill(const batches *batches, batch *batch) {
+/* Every rank has all the data, so each counts the whole batch's labels for itself. */
+static ferry_status count_labels(batches *batches, batch *batch) {
+    const dataset *data = batches->data;
+    const field *field = dataset_labels(data);
+    int64_t *labels = (int64_t *)batch->feeds[data->field_count - 1].data;
+    uint64_t key = epoch_key(data, batch->step);
+    if (batches->counted_step != batch->step) {
+        int64_t counted = 0;
+        for (int64_t place = 0; place < batch->batch_rows; place++) {
+            int64_t row = row_at(data, batch->step, key, place);
+            TRY(field_read(field, &row, 1, NULL, labels, &batch->error));
+            for (size_t index = 0; index < field->length; index++) {
+                counted += labels[index] != IGNORED_LABEL;
+            }
+        }
+        batches->counted = counted;
+        batches->counted_step = batch->step;
+    }
+    batch->counted = batches->counted;
+    return FERRY_OK;
+}
+
+/* Makes the labels count from 0, and gives those that are ignored a class and no weight. */
+static void renumber_labels(const dataset *data, batch *batch) {
+    const field *field = dataset_labels(data);
+    void *labels = (void *)batch->feeds[data->field_count - 1].data;
+    int64_t count = batch->row_count * (int64_t)field->length;
+    double terms = (double)(batch->batch_rows * data->reading.terms);
+    for (int64_t at = 0; at < count; at++) {
+        double label = element_real(field->type, labels, at);
+        bool ignored = label == IGNORED_LABEL;
+        element_set_real(field->type, labels, at, ignored ? 0 : label - data->reading.from_one);
+        if (data->reading.ignores) {
+            batch->weights[at] = ignored ? 0 : (float)(terms / (double)batch->counted);
+        }
+    }
+    if (data->reading.ignores) {
+        batch->feeds[data->field_count] =
+            (ferry_feed){LABEL_WEIGHTS, batch->weights, (size_t)count * sizeof *batch->weights};
+    }
+}
+
+static void fill(batches *batches, batch *batch) {
     const dataset *data = batches->data;
     choose_rows(data, batch);
     size_t count = (size_t)batch->row_count;
-    batch->status = FERRY_OK;
+    batch->counted = batch->batch_rows * data->reading.terms;
+    batch->status = data->reading.ignores ? count_labels(batches, batch) : FERRY_OK;
     for (size_t index = 0; index < data->field_count && batch->status == FERRY_OK; index++) {
         const field *field = &data->fields[index];
         void *buffer = (void *)batch->feeds[index].data;
@@ -35,6 +87,9 @@ static void fill(const batches *batches, batch *batch) {
         } else {
             synthesise(data, field, batch->rows, count, buffer);
         }
+    }
+    if (batch->status == FERRY_OK && (data->reading.ignores || data->reading.from_one)) {
+        renumber_labels(data, batch);
     }
 }
 
@@ -49,7 +104,11 @@ static void work(void *context) {
 static void allocate_slot(const dataset *data, zone *zone, batch *slot) {
     slot->step = -1;
     slot->rows = ZONE_ARRAY(zone, int64_t, (size_t)data->part);
-    slot->feeds = ZONE_ARRAY(zone, ferry_feed, data->field_count);
+    slot->feeds = ZONE_ARRAY(zone, ferry_feed, dataset_feed_count(data));
+    if (data->reading.ignores) {
+        slot->weights =
+            zone_allocate(zone, (size_t)data->part, dataset_labels(data)->length * sizeof(float));
+    }
     for (size_t index = 0; slot->feeds && index < data->field_count; index++) {
         const field *field = &data->fields[index];
         slot->feeds[index].name = field->name;
@@ -66,6 +125,7 @@ ferry_status batches_start(batches *batches, const dataset *data, bool prefetche
     }
     *batches = (struct batches){.data = data,
                                 .prefetches = prefetches,
+                                .counted_step = -1,
                                 .current = &batches->slots[0],
                                 .next = &batches->slots[1],
                                 .scratch = ZONE_ARRAY(zone, float, scratch_length)};

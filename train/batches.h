@@ -4,6 +4,7 @@
 #define FERRY_TRAIN_BATCHES_H
 
 #include "train/field.h"
+#include "train/labels.h"
 #include "train/shares.h"
 
 #include <uv.h>
@@ -15,6 +16,8 @@ typedef struct dataset {
     int64_t rows, batch; /* of all ranks together */
     int64_t part;        /* the most rows that run at once */
     int64_t classes;     /* 0 unless the labels are classes */
+    label_reading reading;
+    const struct dataset *like; /* for test data, the training data */
     uint64_t seed;
     bool shuffled;
 } dataset;
@@ -42,6 +45,11 @@ static inline field *dataset_labels(const dataset *data) {
     return &data->fields[data->field_count - 1];
 }
 
+/* The fields, and then any weights of the labels. */
+static inline size_t dataset_feed_count(const dataset *data) {
+    return data->field_count + data->reading.ignores;
+}
+
 /* This rank's share of a batch, or one part of that. */
 typedef struct batch {
     int64_t step; /* -1 while it holds none */
@@ -49,7 +57,9 @@ typedef struct batch {
     share share;
     int64_t first, row_count; /* it has so many of the share's rows, from `first` */
     int64_t *rows;
-    ferry_feed *feeds; /* one for each field */
+    ferry_feed *feeds;
+    float *weights;  /* the last feed, where some labels are ignored */
+    int64_t counted; /* the terms of the loss in the whole batch, less those that are ignored */
     ferry_status status;
     ferry_error error;
 } batch;
@@ -60,6 +70,7 @@ typedef struct batches {
     batch slots[2];
     batch *current, *next;
     float *scratch;
+    int64_t counted_step, counted; /* of the last batch whose labels were counted */
 
     bool prefetches;
     bool threaded; /* the rest is set up */

@@ -26,16 +26,6 @@ static ferry_value feed_field(ferry_entry *entry, const field *field, int64_t ro
     return ferry_input(entry, field->name, field->type, shape);
 }
 
-static ferry_value build_loss(ferry_loss loss, ferry_value logits, ferry_value labels) {
-    ferry_shape shape = ferry_shape_of(logits);
-    if (loss == FERRY_LOSS_CROSS_ENTROPY) {
-        shape.rank -= shape.rank > 0;
-        return ferry_cross_entropy(logits, ferry_reshape(labels, shape));
-    }
-    ferry_value target = ferry_reshape(labels, shape);
-    return loss == FERRY_LOSS_MSE ? ferry_mse(logits, target) : ferry_bce(logits, target);
-}
-
 static const char *find_written(const ferry_entry *entry) {
     for (size_t at = 0; at < entry->states.count; at++) {
         const entry_state *state = &entry->states.items[at];
@@ -87,13 +77,14 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
     }
     /* The first build is always of whole batches. */
     if (!dataset_labels(data)->size) {
-        TRY(dataset_fit_labels(data, builder->model->training, logits, builder->error));
+        TRY(dataset_fit_labels(data, builder->model->training, logits, &trainer->zone,
+                               builder->error));
     }
     if (training && kind == ENTRY_FULL) {
         TRY(model_choose_trained(builder->model, builder->program, &builder->zone, builder->error));
     }
     ferry_value loss =
-        build_loss(trainer->loss, logits, feed_field(entry, dataset_labels(data), rows));
+        loss_build(trainer->loss, data, logits, feed_field(entry, dataset_labels(data), rows));
     trainer->loss_type = ferry_type_of(loss);
     ferry_output(loss, LOSS_OUTPUT);
     if (training) {

@@ -13,6 +13,13 @@ typedef struct channel_axis {
     bool last;
 } channel_axis;
 
+/* What the user has said of a field. */
+typedef enum pixel_choice {
+    PIXELS_UNSAID,
+    PIXELS_YES,
+    PIXELS_NO
+} pixel_choice;
+
 typedef struct field {
     const char *name;
     ferry_type type;
@@ -21,7 +28,9 @@ typedef struct field {
     double low, high;         /* of synthetic data */
 
     size_t length, size; /* of a row, in elements and in bytes */
-    bool scales_bytes;
+    pixel_choice pixels;
+    float greatest;    /* of bytes that become real numbers; pixels.c says how exact */
+    bool scales_bytes; /* divides by 255 */
     channel_axis axis;
     bool moves_channels;     /* to the other end */
     float *mean, *deviation; /* by channel, or NULL */

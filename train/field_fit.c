@@ -122,7 +122,6 @@ ferry_status field_fit(field *field, ferry_image_layout layout, const char *role
                         info->name, shape_phrase(&info->shape).text, role, field->name,
                         shape_phrase(&field->shape).text, layout_advice(field->shape, given));
         }
-        field->scales_bytes = info->type == FERRY_U8 && type_is(field->type, TYPES_FLOAT);
     } else if (is_open(&field->shape)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "the input '%s' has open dimensions besides the batch, so it needs data",

@@ -19,8 +19,8 @@ static ferry_status run_batch(ferry_trainer *trainer, const split *split, const 
                               const runner **used, double *loss, ferry_error *error) {
     const runner *runner =
         is_last_part(batch) ? last_runner(split, batch) : &split->runners[ENTRY_PART];
-    TRY(ferry_run(trainer->executor, runner->report->entry, batch->feeds, split->data.field_count,
-                  runner->fetches, runner->fetch_count, error));
+    TRY(ferry_run(trainer->executor, runner->report->entry, batch->feeds,
+                  dataset_feed_count(&split->data), runner->fetches, runner->fetch_count, error));
     *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
     *used = runner;
     return FERRY_OK;
@@ -149,32 +149,6 @@ ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
 
 /* ---- Evaluation ---- */
 
-static int64_t likeliest_class(ferry_type type, const void *logits, int64_t first,
-                               int64_t classes) {
-    int64_t best = 0;
-    for (int64_t other = 1; other < classes; other++) {
-        if (element_real(type, logits, first + other) > element_real(type, logits, first + best)) {
-            best = other;
-        }
-    }
-    return best;
-}
-
-static int64_t count_right(const ferry_trainer *trainer, const batch *batch, const void *logits) {
-    const dataset *data = &trainer->test.data;
-    const field *field = dataset_labels(data);
-    const void *labels = batch->feeds[data->field_count - 1].data;
-    ferry_type type = trainer->loss_type;
-    int64_t right = 0;
-    for (int64_t at = 0; at < batch->row_count * (int64_t)field->length; at++) {
-        double label = element_real(field->type, labels, at);
-        right += data->classes ? (double)likeliest_class(type, logits, at * data->classes,
-                                                         data->classes) == label
-                               : (element_real(type, logits, at) > 0) == (label > 0.5);
-    }
-    return right;
-}
-
 static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
                              ferry_error *error) {
     split *split = &trainer->test;
@@ -200,21 +174,22 @@ static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accur
             return FERRY_ERROR_DATA;
         }
         if (batch->share.weight) {
-            total += mean * (double)batch->row_count;
-            right += count_right(trainer, batch, runner->asked[0].data);
+            total += mean * (double)batch->row_count * (double)batch->counted /
+                     (double)batch->batch_rows;
+            right +=
+                loss_count_right(&split->data, batch, trainer->loss_type, runner->asked[0].data);
         }
         step += is_last_part(batch);
         first = is_last_part(batch) ? 0 : first + batch->row_count;
     }
     rank_note sums = {{total, (double)right}};
     TRY(ranks_add_up(trainer->ranks, "the end of an evaluation", &sums, error));
-    double rows = (double)split->data.rows;
+    double counted = (double)split->data.reading.counted;
     if (loss) {
-        *loss = sums.numbers[0] / rows;
+        *loss = sums.numbers[0] / counted;
     }
     if (accuracy) {
-        double labels = rows * (double)dataset_labels(&split->data)->length;
-        *accuracy = trainer->loss == FERRY_LOSS_MSE ? NAN : sums.numbers[1] / labels;
+        *accuracy = trainer->loss == FERRY_LOSS_MSE ? NAN : sums.numbers[1] / counted;
     }
     return FERRY_OK;
 }

@@ -2,6 +2,7 @@
  * that a resume must match. None of it depends on the placement, the time or a path. */
 #include "train/trainer.h"
 
+#include "base/element.h"
 #include "base/float_mode.h"
 #include "base/text.h"
 #include "devices/ranks/ranks.h"
@@ -58,6 +59,25 @@ static uint32_t identify_trained(const ferry_executor *executor) {
     return sum;
 }
 
+/* With `as_in_first_release`, those that a checkpoint which does not list them has had scaled. */
+static const char *list_pixels(const dataset *data, bool as_in_first_release, zone *zone) {
+    const char *list = "";
+    for (const field *field = data->fields; list && field <= dataset_labels(data); field++) {
+        bool scaled = field->scales_bytes;
+        if (as_in_first_release) {
+            scaled = field->array && field->array->info.type == FERRY_U8 &&
+                     type_is(field->type, TYPES_FLOAT) &&
+                     (field != dataset_labels(data) || (field->length > 1 && field->greatest > 1));
+        }
+        list = scaled ? zone_format(zone, "%s%s%s", list, *list ? "," : "", field->name) : list;
+    }
+    return list;
+}
+
+static const char *describe_labels(const label_reading *reading, zone *zone) {
+    return zone_format(zone, "from %d, along axis -%d", reading->from_one, reading->later_axes + 1);
+}
+
 ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *run,
                                   ferry_error *error) {
     static const char *const losses[] = {"cross_entropy", "mse", "bce"};
@@ -66,17 +86,21 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
     const dataset *data = &trainer->training.data;
     uint64_t rate = 0;
     memcpy(&rate, &trainer->optimizer.learning_rate, sizeof rate);
-    *run =
-        (traits){{{"ferry.model", "model", trainer->model_identity},
-                  {"ferry.data", "data", trainer->data_identity},
-                  {"ferry.loss", "loss", losses[trainer->loss]},
-                  {"ferry.optimizer", "optimizer", optimizers[trainer->optimizer.algorithm]},
-                  {"ferry.trained", "set of trained tensors",
-                   zone_format(zone, "%08" PRIx32, identify_trained(trainer->executor))},
-                  {"ferry.batch", "batch", zone_format(zone, "%" PRId64, data->batch)},
-                  {"ferry.seed", "seed", zone_format(zone, "%" PRIu64, data->seed)},
-                  {"ferry.order", "order of rows", data->shuffled ? "shuffled" : "not shuffled"}},
-                 zone_format(zone, "%016" PRIx64, rate)};
+    *run = (traits){
+        {{"ferry.model", "model", trainer->model_identity, NULL},
+         {"ferry.data", "data", trainer->data_identity, NULL},
+         {"ferry.loss", "loss", losses[trainer->loss], NULL},
+         {"ferry.optimizer", "optimizer", optimizers[trainer->optimizer.algorithm], NULL},
+         {"ferry.trained", "set of trained tensors",
+          zone_format(zone, "%08" PRIx32, identify_trained(trainer->executor)), NULL},
+         {"ferry.batch", "batch", zone_format(zone, "%" PRId64, data->batch), NULL},
+         {"ferry.seed", "seed", zone_format(zone, "%" PRIu64, data->seed), NULL},
+         {"ferry.order", "order of rows", data->shuffled ? "shuffled" : "not shuffled", NULL},
+         {"ferry.pixels", "list for --pixels", list_pixels(data, false, zone),
+          list_pixels(data, true, zone)},
+         {"ferry.classes", "numbering of classes", describe_labels(&data->reading, zone),
+          describe_labels(&(label_reading){0}, zone)}},
+        zone_format(zone, "%016" PRIx64, rate)};
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
@@ -159,6 +183,7 @@ static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *
     TRY(trainer_describe_run(trainer, zone, &run, error));
     for (const trait *trait = run.items; trait < run.items + COUNT_OF(run.items); trait++) {
         const char *saved = ferry_checkpoint_metadata(checkpoint, trait->key);
+        saved = saved ? saved : trait->implied;
         if (!saved || strcmp(saved, trait->value) != 0) {
             return FAIL(error, FERRY_ERROR_FILE,
                         "%s does not match this run: its %s is '%s', not '%s'", path, trait->noun,

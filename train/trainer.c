@@ -63,6 +63,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     TRY(model_describe(trainer, training, &model, error));
     TRY(dataset_fit_inputs(&learning->data, &training->data, &model, zone, error));
     if (has_test) {
+        test->data.like = &learning->data;
         TRY(dataset_fit_inputs(&test->data, &training->test, &model, zone, error));
     }
     TRY(trainer_meet_budget(trainer, &model, options, error));

@@ -85,11 +85,34 @@ ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *ent
 ferry_status model_choose_trained(const trained_model *model, ferry_program *program, zone *zone,
                                   ferry_error *error);
 
-/* dataset.c. The labels come second, since the model's result decides what they must be. */
+/* dataset.c. */
 ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
                                 const trained_model *model, zone *zone, ferry_error *error);
+
+/* pixels.c. The first notes what the user has said. The second follows field_fit, and sets
+ * `scales_bytes`. */
+ferry_status pixels_take_choices(dataset *data, const ferry_training *training, zone *zone,
+                                 ferry_error *error);
+ferry_status pixels_decide(const dataset *data, field *field, const ferry_training *training,
+                           ferry_error *error);
+
+/* labels.c. The labels come after the inputs, since the model's result decides what they must be.
+ */
 ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
-                                ferry_error *error);
+                                zone *zone, ferry_error *error);
+/* A row's part of a batch's labels, or false where those are not row by row. */
+bool labels_shape(const dataset *data, ferry_shape all, ferry_shape *row);
+
+/* class_axis.c. For labels that are probabilities, `sums_to_one` says along which axes they do. */
+ferry_status class_axis_find(const dataset *data, const ferry_training *training,
+                             ferry_value logits, const bool *sums_to_one, int *axis,
+                             ferry_error *error);
+
+/* loss.c. The loss is a mean over the entry's own rows, so parts and ranks add up by their rows. */
+ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
+                       ferry_value labels);
+int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type type,
+                         const void *logits);
 
 /* A full batch's entry. */
 typedef struct built_entry {
@@ -140,10 +163,11 @@ typedef struct trait {
     const char *key;
     const char *noun;
     const char *value;
+    const char *implied; /* by a checkpoint that lacks the key; or NULL */
 } trait;
 
 typedef struct traits {
-    trait items[8];
+    trait items[10];
     const char *rate; /* the bits of a double, which no locale spells differently */
 } traits;
 

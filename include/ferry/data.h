@@ -11,6 +11,13 @@ extern "C" {
 /* The first axis counts rows. An array never changes, so any number of threads may read it. */
 typedef struct ferry_array ferry_array;
 
+/* Whether a first row with numbers in it is a header. */
+typedef enum ferry_header {
+    FERRY_HEADER_DETECTED, /* and where it may be either, the file is refused */
+    FERRY_HEADER_YES,
+    FERRY_HEADER_NO
+} ferry_header;
+
 /* For CSV files. Zero is the default for every field. */
 typedef struct ferry_array_options {
     size_t struct_size;
@@ -18,10 +25,11 @@ typedef struct ferry_array_options {
      * where 1 is the first and -1 the last. */
     const char *label_column;
     /* For test data: the array of the training data. Words get the numbers that they have there,
-     * and columns with its headings are put in its order. */
+     * and where both have a header, the columns must be the same and are put in its order. */
     const ferry_array *like;
-    /* If known. It settles whether a lone column of words starts with a heading. */
+    /* If known. It settles whether the first row is a header, where that is in doubt. */
     int64_t rows;
+    ferry_header header;
 } ferry_array_options;
 
 #define FERRY_ARRAY_OPTIONS(...)                                                                   \

@@ -85,7 +85,7 @@ typedef struct ferry_training {
     bool repeat_batch; /* feed the first batch at every step, as a benchmark does */
 
     ferry_image_layout layout;
-    /* Images become (x - mean) / deviation, after bytes are scaled to [0, 1]. Each list has a
+    /* Images become (x - mean) / deviation, after pixels are scaled to [0, 1]. Each list has a
      * number for each channel, or one for all, or none. */
     const double *mean, *deviation;
     size_t mean_count, deviation_count;
@@ -94,6 +94,12 @@ typedef struct ferry_training {
      * the trainer is then collective, and so are its steps, runs, evaluations and resumes. Rank 0
      * alone reads and writes checkpoints. Fetches hold each rank's own rows. */
     ferry_ranks *ranks;
+
+    /* These settle what the data leaves open. The lists have commas between globs over the names of
+     * the inputs, and "labels": those that are divided by 255, and those that are not. */
+    const char *pixels, *not_pixels;
+    int class_axis;        /* of the logits, where -1 is the last */
+    bool classes_from_one; /* the label 1 is the first class */
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
@@ -139,8 +145,8 @@ FERRY_API const ferry_progress *ferry_trainer_progress(const ferry_trainer *trai
 FERRY_API ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error);
 
 /* Stores the mean loss over the test data, and the share of its labels that the model gets right,
- * which is NaN for FERRY_LOSS_MSE. Either pointer may be NULL. No state changes, except that
- * other ranks take rank 0's statistics, such as those of batch norm. */
+ * which is NaN for FERRY_LOSS_MSE. Labels of -100 count in neither. Either pointer may be NULL. No
+ * state changes, except that other ranks take rank 0's statistics, such as those of batch norm. */
 FERRY_API ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss,
                                               double *accuracy, ferry_error *error);
 

@@ -1,0 +1,26 @@
+/* What a data set's labels mean: classes or probabilities, along which axis of the logits, counted
+ * from where, and which of them count. */
+#ifndef FERRY_TRAIN_LABELS_H
+#define FERRY_TRAIN_LABELS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    IGNORED_LABEL = -100 /* as in PyTorch */
+};
+
+/* The input that gives each label's weight in the loss, where some labels are ignored. */
+#define LABEL_WEIGHTS "weights of the labels"
+
+typedef struct label_reading {
+    int later_axes;     /* of the logits, after that of the classes */
+    int64_t stride;     /* the elements in those axes */
+    bool probabilities; /* there is a label for each logit */
+    bool from_one;
+    bool ignores;    /* some label is IGNORED_LABEL */
+    int64_t terms;   /* of the loss, in each row */
+    int64_t counted; /* the terms of all rows, less those that are ignored */
+} label_reading;
+
+#endif

@@ -1,0 +1,83 @@
+/* The loss and the accuracy of a batch, by its data set's reading of the labels. */
+#include "train/trainer.h"
+
+#include "base/element.h"
+#include "base/layout.h"
+
+static ferry_value with_classes_last(ferry_value logits, int axis) {
+    ferry_axes order = {.rank = ferry_shape_of(logits).rank};
+    for (int at = 0; at < order.rank; at++) {
+        order.dims[at] = at == order.rank - 1 ? axis : at + (at >= axis);
+    }
+    return axis == order.rank - 1 ? logits : ferry_permute(logits, order);
+}
+
+/* The weights make the mean over a part's labels its share of the mean over those of the whole
+ * batch that count. An ignored label's term may be infinite, so a weight of 0 is not enough. */
+static ferry_value weighted_mean(ferry_value terms, ferry_value weights) {
+    weights = ferry_reshape(weights, ferry_shape_of(terms));
+    ferry_value zero = ferry_scalar(terms, 0);
+    terms = ferry_where(ferry_greater(weights, zero), terms, zero);
+    return ferry_mean(ferry_mul(terms, weights), FERRY_ALL_AXES, false);
+}
+
+ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
+                       ferry_value labels) {
+    const label_reading *reading = &data->reading;
+    ferry_shape shape = ferry_shape_of(logits);
+    if (loss != FERRY_LOSS_CROSS_ENTROPY) {
+        ferry_value target = ferry_reshape(labels, shape);
+        return loss == FERRY_LOSS_MSE ? ferry_mse(logits, target) : ferry_bce(logits, target);
+    }
+    int axis = shape.rank - 1 - reading->later_axes;
+    if (axis < 0) {
+        return ferry_cross_entropy(logits, labels); /* which reports the shapes */
+    }
+    if (reading->probabilities) {
+        ferry_value terms =
+            ferry_mul(ferry_reshape(labels, shape), ferry_log_softmax(logits, axis));
+        return ferry_neg(
+            ferry_mean(ferry_sum(terms, FERRY_AXES(axis), false), FERRY_ALL_AXES, false));
+    }
+    ferry_value classes = ferry_reshape(labels, shape_without_axis(shape, axis));
+    ferry_value terms = ferry_cross_entropy_each(with_classes_last(logits, axis), classes);
+    if (!reading->ignores) {
+        return ferry_mean(terms, FERRY_ALL_AXES, false);
+    }
+    ferry_value weights =
+        ferry_input(labels.entry, LABEL_WEIGHTS, FERRY_F32, ferry_shape_of(labels));
+    return weighted_mean(terms, ferry_cast(weights, ferry_type_of(terms)));
+}
+
+static int64_t likeliest_class(const dataset *data, ferry_type type, const void *numbers,
+                               int64_t term) {
+    int64_t stride = data->reading.stride;
+    int64_t first = term / stride * data->classes * stride + term % stride;
+    int64_t best = 0;
+    for (int64_t other = 1; other < data->classes; other++) {
+        if (element_real(type, numbers, first + other * stride) >
+            element_real(type, numbers, first + best * stride)) {
+            best = other;
+        }
+    }
+    return best;
+}
+
+int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type type,
+                         const void *logits) {
+    const field *field = dataset_labels(data);
+    const void *labels = batch->feeds[data->field_count - 1].data;
+    int64_t right = 0;
+    for (int64_t term = 0; term < batch->row_count * data->reading.terms; term++) {
+        if (!data->classes) {
+            right += (element_real(type, logits, term) > 0) ==
+                     (element_real(field->type, labels, term) > 0.5);
+        } else if (!data->reading.ignores || batch->weights[term] > 0) {
+            int64_t label = data->reading.probabilities
+                                ? likeliest_class(data, field->type, labels, term)
+                                : element_integer(field->type, labels, term);
+            right += likeliest_class(data, type, logits, term) == label;
+        }
+    }
+    return right;
+}

@@ -1,0 +1,142 @@
+/* Deciding whether a field's numbers are pixels, which are divided by 255. */
+#include "train/trainer.h"
+
+#include "base/element.h"
+#include "base/text.h"
+#include "formats/array.h"
+
+#include <math.h>
+
+enum {
+    DARK = 64,          /* a set of pictures has some pixel that is at least this bright */
+    WHITE = 250,        /* no brighter one tells more */
+    FEWEST_PIXELS = 256 /* of a picture that is stored as a flat row */
+};
+
+/* The greatest element, or the first from WHITE on. Of a picture it reads little. */
+static ferry_status find_greatest(const ferry_array *array, float *greatest, ferry_error *error) {
+    int64_t total = ferry_shape_count(&array->info.shape);
+    float chunk[4096];
+    *greatest = 0;
+    for (int64_t first = 0; first < total && *greatest < WHITE; first += (int64_t)COUNT_OF(chunk)) {
+        size_t count =
+            total - first < (int64_t)COUNT_OF(chunk) ? (size_t)(total - first) : COUNT_OF(chunk);
+        TRY(array_read_elements(array, first, count, FERRY_F32, chunk, error));
+        for (size_t index = 0; index < count; index++) {
+            *greatest = chunk[index] > *greatest ? chunk[index] : *greatest;
+        }
+    }
+    return FERRY_OK;
+}
+
+static int count_long_axes(const ferry_shape *shape, int first) {
+    int count = 0;
+    for (int axis = first; axis < shape->rank; axis++) {
+        count += shape->dims[axis] > 1;
+    }
+    return count;
+}
+
+static bool is_square(size_t length) {
+    size_t side = (size_t)lround(sqrt((double)length));
+    return length >= FEWEST_PIXELS && side * side == length;
+}
+
+static bool holds_bytes(const field *field) {
+    return field->array->info.type == FERRY_U8;
+}
+
+static ferry_status judge_bytes(field *field, const ferry_training *training, bool is_target,
+                                ferry_error *error) {
+    float greatest = field->greatest;
+    if (greatest <= 1 || (is_target && field->length == 1)) {
+        return FERRY_OK;
+    }
+    bool normalised = !is_target && training->mean_count + training->deviation_count > 0;
+    if (count_long_axes(&field->shape, 0) > 1 ||
+        count_long_axes(&field->array->info.shape, 1) > 1) {
+        field->scales_bytes =
+            greatest >= DARK || normalised || training->layout != FERRY_IMAGES_AS_MODEL;
+    } else if (greatest < DARK && !normalised) {
+        return FERRY_OK;
+    } else {
+        field->scales_bytes =
+            greatest >= WHITE &&
+            (is_square(field->length) || (field->length % 3 == 0 && is_square(field->length / 3)) ||
+             (is_target && training->loss == FERRY_LOSS_BCE));
+    }
+    return field->scales_bytes
+               ? FERRY_OK
+               : FAIL(error, FERRY_ERROR_DATA,
+                      "%s holds bytes that may be pixels or plain numbers; give --pixels '%s' to "
+                      "divide them by 255, or --not-pixels '%s' to take them as they are",
+                      field->array->info.name, field->name, field->name);
+}
+
+/* Test data comes to the range of the training data, however either is stored. */
+static ferry_status follow(field *field, const struct field *like, ferry_error *error) {
+    if (holds_bytes(field) == holds_bytes(like)) {
+        field->scales_bytes = like->scales_bytes;
+        return FERRY_OK;
+    }
+    float greatest = 0;
+    if (holds_bytes(field)) {
+        TRY(find_greatest(like->array, &greatest, error));
+        field->scales_bytes = like->scales_bytes || (greatest <= 1 && field->greatest > 1);
+    } else if (like->scales_bytes) {
+        TRY(find_greatest(field->array, &greatest, error));
+        field->scales_bytes = greatest >= DARK;
+    }
+    return FERRY_OK;
+}
+
+ferry_status pixels_decide(const dataset *data, field *field, const ferry_training *training,
+                           ferry_error *error) {
+    if (!field->array || !type_is(field->type, TYPES_FLOAT)) {
+        return FERRY_OK;
+    }
+    if (holds_bytes(field)) {
+        TRY(find_greatest(field->array, &field->greatest, error));
+    }
+    const struct field *like = data->like ? &data->like->fields[field - data->fields] : NULL;
+    if (like && like->array && like->type == field->type && field->pixels != PIXELS_NO) {
+        return follow(field, like, error);
+    }
+    field->scales_bytes = field->pixels == PIXELS_YES;
+    return field->pixels == PIXELS_UNSAID && holds_bytes(field)
+               ? judge_bytes(field, training, field == dataset_labels(data), error)
+               : FERRY_OK;
+}
+
+static ferry_status mark(dataset *data, const char *list, pixel_choice choice, zone *zone,
+                         ferry_error *error) {
+    text_list names = {0};
+    if (!text_split(zone, list, ',', &names)) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t index = 0; index < names.count; index++) {
+        suggestion nearest = {.word = names.items[index]};
+        bool found = false;
+        for (field *field = data->fields; field <= dataset_labels(data); field++) {
+            suggestion_offer(&nearest, field->name);
+            if (glob_matches(nearest.word, field->name)) {
+                field->pixels = choice;
+                found = true;
+            }
+        }
+        if (!found) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT,
+                        "pixels are named by an input of the model, such as '%s', or by '%s', and "
+                        "not by '%s'%s",
+                        data->fields->name, dataset_labels(data)->name, nearest.word,
+                        suggestion_phrase(&nearest).text);
+        }
+    }
+    return FERRY_OK;
+}
+
+ferry_status pixels_take_choices(dataset *data, const ferry_training *training, zone *zone,
+                                 ferry_error *error) {
+    TRY(mark(data, training->pixels, PIXELS_YES, zone, error));
+    return mark(data, training->not_pixels, PIXELS_NO, zone, error);
+}
