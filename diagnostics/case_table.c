@@ -39,6 +39,8 @@ static const char *const rows[] = {
     "dropout [3,67] i64[](0,99) : 12345 0.3",
     "dropout [5] i64[] : -1 1",
     "dropout [] i64[] : 7 0",
+    "dropout_share [3,67] i64[](0,99) i64[](0,999) : 12345 0.3 67 134",
+    "dropout_share [2,5] i64[](0,99) i64[](1,9) : 7 0.5 10 30",
 
     /* Arithmetic */
     "add [3,67] [67]",

@@ -1,5 +1,7 @@
 #include "graph/op.h"
 
+#include "graph/ops/axes.h"
+
 #include <math.h>
 
 size_t op_attribute_count(const op_descriptor *op) {
@@ -24,6 +26,13 @@ ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_at
                         .outputs = outputs,
                         .output_count = op->extra_outputs + 1,
                         .custom = op->custom};
+}
+
+int op_follow_axis(const op_descriptor *op, const op_axis *query) {
+    if (op->axes) {
+        return op->axes(query);
+    }
+    return op->traits & OP_ELEMENTWISE ? axes_aligned(query) : AXIS_MOVED;
 }
 
 static double largest_count(const ferry_operand *operands, size_t count) {

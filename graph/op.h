@@ -28,7 +28,11 @@ enum op_trait {
     OP_FILL = 1 << 4,
     /* On the CPU it may lead a fused group, which then works on each part of its first output while
      * that is in cache. */
-    OP_LEADS = 1 << 5
+    OP_LEADS = 1 << 5,
+    /* Its result has its input's elements in their row-major order, which is its axis rule. */
+    OP_KEEPS_ORDER = 1 << 6,
+    /* Its result is the same at each index of an axis that no input's axis becomes. */
+    OP_REPEATS = 1 << 7
 };
 
 /* What a shape rule sees. The counts, the attributes' kinds and the first input's type are already
@@ -69,6 +73,55 @@ typedef struct op_index_range {
     const char *noun; /* "label" or "index" */
 } op_index_range;
 
+/* What an axis rule is asked: which axis of an output does this axis of an input become?
+ *
+ * An answer is a promise. Cut every input axis that becomes it at the same indices, leave the other
+ * inputs whole, and the node computes that cut of the output. This is all the proof that a split of
+ * a batch rests on. */
+typedef struct op_axis {
+    const ferry_node *node;
+    size_t input, output;
+    int axis;
+    /* The cut repeats after so many indices, which divides the axis's length. So an op may also
+     * keep an axis from which it takes, or to which it adds, whole periods. */
+    int64_t period;
+} op_axis;
+
+/* The other answers. */
+enum {
+    AXIS_COMBINED = -1, /* an element of the output depends on several of its indices */
+    AXIS_MOVED = -2,    /* or on another index than its own */
+    AXIS_INDEXED = -3   /* the input that `index_range` names chooses among its indices */
+};
+
+/* A node that is about to be built again, for another number of a batch's rows. */
+typedef struct op_resizing {
+    const ferry_node *whole; /* as it was */
+    ferry_shape shape;       /* of its first output now */
+    int axis;                /* of that output, which is [outer, rows, inner] */
+    int64_t inner, rows_before, rows_after;
+    ferry_value first_row; /* an i64 scalar, if the rows are some of those it had; else id 0 */
+    /* These start as the node's own, and the rule changes them. There is room for one more input.
+     */
+    const struct op_descriptor *op;
+    ferry_attribute attributes[MAX_OP_ATTRIBUTES];
+    ferry_value *inputs;
+    size_t input_count;
+} op_resizing;
+
+/* The least and the greatest that each element of an integer tensor can be, as f64 constants of its
+ * shape. NaN stands for no bound. */
+typedef struct op_bounds {
+    ferry_value low, high;
+} op_bounds;
+
+typedef struct op_bounding {
+    ferry_entry *entry;
+    const struct op_descriptor *op;
+    const ferry_node *node;
+    const ferry_value *lows, *highs; /* for each input */
+} op_bounding;
+
 typedef struct op_attribute {
     const char *name;
     ferry_attribute_kind kind;
@@ -100,6 +153,20 @@ typedef struct op_descriptor {
      * for a case that it does not cover. */
     void (*decompose)(op_call *call);
     op_index_range (*index_range)(const ferry_node *node);
+    /* The axis rule. Where NULL, an elementwise op keeps every axis, and any other none. */
+    int (*axes)(const op_axis *query);
+    /* Only for an op whose attributes, or whose result, go by the length of an axis that it keeps.
+     */
+    void (*resize)(op_resizing *resizing);
+    /* Only for an op that takes statistics over the axes that it combines, gives them as its later
+     * outputs, and keeps its first input's shape. Turns `outputs`, which are of one rank's rows,
+     * into those of all the ranks' rows. */
+    void (*across_ranks)(op_call *call);
+    /* For an op that indices are computed with, to prove that each stays in its own row. It may
+     * give id 0 for a case that it does not cover. */
+    op_bounds (*bounds)(const op_bounding *bounding);
+    /* The op that this one stands in for in a split batch. Whatever names that names this too. */
+    const struct op_descriptor *variant_of;
 
     /* The reference kernel: `row` for an elementwise op, `reference` for any other but a view. */
     row_kernel row;
@@ -122,6 +189,8 @@ size_t op_attribute_count(const op_descriptor *op);
 ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_attribute *attributes,
                        const ferry_operand *inputs, size_t input_count,
                        const ferry_operand *outputs);
+/* Asks the op's axis rule. */
+int op_follow_axis(const op_descriptor *op, const op_axis *query);
 double op_cost(const op_descriptor *op, const ferry_node *node);
 /* Runs the reference kernel. Returns false where it had to clamp an index. */
 bool op_run_reference(const op_descriptor *op, const kernel_call *call);

@@ -100,9 +100,10 @@ bool selection_covers(const op_selection *selection, const op_descriptor *op,
                       const lineage *lineage) {
     for (size_t at = 0; at < selection->count; at++) {
         const op_match *match = &selection->items[at];
+        const op_descriptor *own = match->gradient ? lineage->gradient_of : op;
         if (match->imported
                 ? match->imported == lineage->imported && match->gradient == lineage->backward
-                : match->op == (match->gradient ? lineage->gradient_of : op)) {
+                : own && (match->op == own || match->op == own->variant_of)) {
             return true;
         }
     }

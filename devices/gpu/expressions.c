@@ -71,6 +71,7 @@ static const formula formulas[] = {
     {.op = "arange"},
     {.op = "cast"},
     {.op = "dropout"},
+    {.op = "dropout_share"},
 };
 
 static const formula *find_formula(const char *op) {
@@ -162,7 +163,13 @@ static const char *fill(zone *zone, const ferry_node *node) {
 static const char *dropout(zone *zone, const ferry_node *node, const char *const *inputs,
                            const char *index) {
     double probability = node->attributes[1].real;
-    return text_format(zone, "dropout(%s, %s, %s, %s, %s, %s)", inputs[0], inputs[1], index,
+    const char *at = text_format(zone, "(u64)(%s)", index);
+    if (node->input_count == 3) {
+        at = text_format(zone, "%s + (u64)(%s) + %s / %s * %s", at, inputs[2], at,
+                         integer_literal(zone, (uint64_t)node->attributes[2].integer),
+                         integer_literal(zone, (uint64_t)node->attributes[3].integer));
+    }
+    return text_format(zone, "dropout(%s, %s, %s, %s, %s, %s)", inputs[0], inputs[1], at,
                        integer_literal(zone, (uint64_t)node->attributes[0].integer),
                        integer_literal(zone, (uint64_t)ceil(probability * 0x1p53)),
                        real_literal(zone, probability < 1 ? 1 / (1 - probability) : 0));

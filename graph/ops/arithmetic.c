@@ -14,6 +14,7 @@ const op_descriptor op_add = {
     .types = TYPES_NUMBER,
     .traits = OP_ELEMENTWISE,
     .infer = infer_elementwise,
+    .bounds = bounds_of_rising,
     .gradient = add_gradient,
     .row = reference_add,
 };
@@ -30,6 +31,11 @@ static void sub_gradient(op_gradient *gradient) {
     }
 }
 
+static op_bounds sub_bounds(const op_bounding *bounding) {
+    return (op_bounds){ferry_sub(bounding->lows[0], bounding->highs[1]),
+                       ferry_sub(bounding->highs[0], bounding->lows[1])};
+}
+
 static const op_descriptor op_sub = {
     .name = "sub",
     .aliases = "elementwise_sub subtract",
@@ -38,6 +44,7 @@ static const op_descriptor op_sub = {
     .types = TYPES_NUMBER,
     .traits = OP_ELEMENTWISE,
     .infer = infer_elementwise,
+    .bounds = sub_bounds,
     .gradient = sub_gradient,
     .row = reference_sub,
 };
@@ -56,6 +63,17 @@ static void mul_gradient(op_gradient *gradient) {
     }
 }
 
+static op_bounds mul_bounds(const op_bounding *bounding) {
+    const ferry_value *ends[] = {bounding->lows, bounding->highs};
+    ferry_value corner = ferry_mul(ends[0][0], ends[0][1]);
+    op_bounds bounds = {corner, corner};
+    for (int at = 1; at < 4; at++) {
+        corner = ferry_mul(ends[at / 2][0], ends[at % 2][1]);
+        bounds = (op_bounds){ferry_minimum(bounds.low, corner), ferry_maximum(bounds.high, corner)};
+    }
+    return bounds;
+}
+
 static const op_descriptor op_mul = {
     .name = "mul",
     .aliases = "elementwise_mul multiply scale",
@@ -64,6 +82,7 @@ static const op_descriptor op_mul = {
     .types = TYPES_NUMBER,
     .traits = OP_ELEMENTWISE,
     .infer = infer_elementwise,
+    .bounds = mul_bounds,
     .gradient = mul_gradient,
     .row = reference_mul,
 };
@@ -108,6 +127,14 @@ static void remainder_gradient(op_gradient *gradient) {
     }
 }
 
+/* Whatever is divided, the remainder lies between 0 and the divisor. */
+static op_bounds mod_bounds(const op_bounding *bounding) {
+    ferry_value zeros =
+        ferry_broadcast(ferry_scalar(bounding->lows[1], 0), bounding->node->outputs[0].shape);
+    return (op_bounds){ferry_minimum(plus(bounding->lows[1], 1), zeros),
+                       ferry_maximum(plus(bounding->highs[1], -1), zeros)};
+}
+
 static const op_descriptor op_mod = {
     .name = "mod",
     .aliases = "elementwise_mod remainder",
@@ -117,6 +144,7 @@ static const op_descriptor op_mod = {
     .types = TYPES_NUMBER,
     .traits = OP_ELEMENTWISE,
     .infer = infer_elementwise,
+    .bounds = mod_bounds,
     .gradient = remainder_gradient,
     .row = reference_mod,
     .tolerance = TOLERANCE_ROUNDING,

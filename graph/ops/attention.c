@@ -99,6 +99,11 @@ static double attention_grad_cost(const ferry_node *node) {
     return 2.5 * work(node->inputs + 1);
 }
 
+/* Only the leading axes: along the others, `causal` goes by position. */
+static int attention_axes(const op_axis *query) {
+    return query->axis < shape_before(query)->rank - 2 ? axes_aligned(query) : AXIS_COMBINED;
+}
+
 static const op_descriptor op_attention_grad = {
     .name = "attention_grad",
     .summary = "(dy, q, k, v, optional mask) -> (dq, dk, dv). With p as in `attention`, and g = "
@@ -110,6 +115,7 @@ static const op_descriptor op_attention_grad = {
     .attributes = {A_REAL("scale"), AN_INTEGER("causal")},
     .types = TYPES_FLOAT,
     .infer = infer_attention_grad,
+    .axes = attention_axes,
     .gradient = gradient_of_gradient,
     .decompose = decompose_attention_grad,
     .reference = reference_attention_grad,
@@ -156,6 +162,7 @@ static const op_descriptor op_attention = {
     .attributes = {A_REAL("scale"), AN_INTEGER("causal")},
     .types = TYPES_FLOAT,
     .infer = infer_attention,
+    .axes = attention_axes,
     .gradient = attention_gradient,
     .decompose = decompose_attention,
     .reference = reference_attention,

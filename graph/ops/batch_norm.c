@@ -1,5 +1,6 @@
 /* Batch normalisation. The running statistics are the layer's business, not the op's. */
 #include "base/zone.h"
+#include "graph/ops/collectives.h"
 #include "graph/ops/rules.h"
 
 ferry_axes axes_but_channels(ferry_value x) {
@@ -60,6 +61,14 @@ static void decompose_batch_norm_grad(op_call *call) {
     call->outputs[2] = dbias;
 }
 
+/* Channels are independent. Instance norm and group norm may put a batch's rows among them. */
+static int channel_axes(const op_axis *query) {
+    if (shape_before(query)->rank > 1 && query->axis != 1) {
+        return AXIS_COMBINED;
+    }
+    return query->output == 0 ? 1 : 0;
+}
+
 static const op_descriptor op_batch_norm_grad = {
     .name = "batch_norm_grad",
     .summary = "(dy, x, scale, mean, variance) -> (dx, dscale, dbias), given the statistics that "
@@ -71,6 +80,7 @@ static const op_descriptor op_batch_norm_grad = {
     .attributes = {A_REAL("epsilon")},
     .types = TYPES_FLOAT,
     .infer = infer_batch_norm_grad,
+    .axes = channel_axes,
     .gradient = gradient_of_gradient,
     .decompose = decompose_batch_norm_grad,
     .reference = reference_batch_norm_grad,
@@ -116,6 +126,19 @@ static void decompose_batch_norm(op_call *call) {
     call->outputs[2] = variance;
 }
 
+/* The whole's variance is the mean of the ranks' variances, plus the variance of their means. */
+static void batch_norm_across_ranks(op_call *call) {
+    ferry_value own_mean = call->outputs[1];
+    ferry_value mean = build_all_reduce(own_mean, "mean", NULL);
+    ferry_value offset = ferry_sub(own_mean, mean);
+    ferry_value variance =
+        build_all_reduce(ferry_add(call->outputs[2], ferry_mul(offset, offset)), "variance", NULL);
+    call->outputs[0] = ferry_batch_norm_inference(call->inputs[0], call->inputs[1], call->inputs[2],
+                                                  call->attributes[0].real, mean, variance);
+    call->outputs[1] = mean;
+    call->outputs[2] = variance;
+}
+
 static const op_descriptor op_batch_norm = {
     .name = "batch_norm",
     .aliases = "batchnormalization sync_batch_norm",
@@ -128,6 +151,8 @@ static const op_descriptor op_batch_norm = {
     .types = TYPES_FLOAT,
     .traits = OP_LEADS,
     .infer = infer_batch_norm,
+    .axes = channel_axes,
+    .across_ranks = batch_norm_across_ranks,
     .gradient = batch_norm_gradient,
     .decompose = decompose_batch_norm,
     .reference = reference_batch_norm,

@@ -9,6 +9,12 @@ static ferry_status infer_all_reduce(op_inference *inference) {
     return infer_output(inference, 0, &inference->inputs[0].shape);
 }
 
+/* A rank's gradients are those of its own mean loss, and get their weight when they are averaged.
+ * So what reaches each rank's x is the weighted mean of what reached the result on all of them. */
+static void all_reduce_gradient(op_gradient *gradient) {
+    gradient->input_gradients[0] = build_all_reduce(gradient->output_gradients[0], "mean", NULL);
+}
+
 const op_descriptor op_all_reduce = {
     .name = "all_reduce",
     .summary = "(x) -> the sum over the ranks of each one's `weight` * x.",
@@ -17,6 +23,8 @@ const op_descriptor op_all_reduce = {
     .types = FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64),
     .overwrites = {1},
     .infer = infer_all_reduce,
+    .axes = axes_aligned,
+    .gradient = all_reduce_gradient,
 };
 
 static uint64_t hash_settings(const ferry_program *program, const ferry_optimizer *given) {
@@ -31,7 +39,7 @@ static uint64_t hash_settings(const ferry_program *program, const ferry_optimize
 ferry_value build_all_reduce(ferry_value x, const char *name, const ferry_optimizer *optimizer) {
     ferry_entry *entry = x.entry;
     if (!build_ok(x) || !entry->distributed) {
-        return ferry_stop_gradient(x);
+        return x;
     }
     ferry_type type = ferry_type_of(x);
     bool narrow = type == FERRY_F16 || type == FERRY_BF16;
@@ -51,5 +59,5 @@ ferry_value ferry_all_reduce(ferry_value x, const char *name) {
     if (!name || !*name || !type_is(ferry_type_of(x), TYPES_FLOAT)) {
         return build_fail(x.entry, "all_reduce", "it needs a name, and floating-point numbers");
     }
-    return build_all_reduce(x, name, NULL);
+    return build_all_reduce(ferry_stop_gradient(x), name, NULL);
 }

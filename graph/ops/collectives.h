@@ -14,8 +14,8 @@ enum {
     ALL_REDUCE_WEIGHT
 };
 
-/* ferry_all_reduce for a distributed entry's optimizer, whose settings the ranks then compare.
- * `optimizer` may be NULL. */
+/* As ferry_all_reduce, but gradients flow through it. The ranks also compare the settings of
+ * `optimizer`, which may be NULL. */
 ferry_value build_all_reduce(ferry_value x, const char *name, const ferry_optimizer *optimizer);
 
 #endif

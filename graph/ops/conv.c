@@ -134,6 +134,10 @@ static double conv_weight_grad_cost(const ferry_node *node) {
     return work(&node->inputs[0], &node->outputs[0]);
 }
 
+static int conv_axes(const op_axis *query) {
+    return query->input == 0 ? axes_of_windows(query) : AXIS_MOVED;
+}
+
 static const op_descriptor op_conv = {
     .name = "conv",
     .aliases = "conv1d conv2d conv3d depthwise_conv2d",
@@ -148,6 +152,7 @@ static const op_descriptor op_conv = {
     .types = TYPES_FLOAT,
     .traits = OP_LEADS,
     .infer = infer_conv,
+    .axes = conv_axes,
     .gradient = conv_gradient,
     .reference = reference_conv,
     .cost = conv_cost,
@@ -165,6 +170,7 @@ static const op_descriptor op_conv_input_grad = {
     .types = TYPES_FLOAT,
     .traits = OP_LEADS,
     .infer = infer_conv_input_grad,
+    .axes = conv_axes,
     .gradient = conv_input_grad_gradient,
     .reference = reference_conv_input_grad,
     .cost = conv_input_grad_cost,
@@ -178,6 +184,7 @@ static const op_descriptor op_conv_weight_grad = {
     .attributes = {WINDOW_ATTRIBUTES, AN_INTEGER("groups"), A_LIST("size")},
     .types = TYPES_FLOAT,
     .infer = infer_conv_weight_grad,
+    .axes = axes_moved,
     .gradient = conv_weight_grad_gradient,
     .reference = reference_conv_weight_grad,
     .cost = conv_weight_grad_cost,

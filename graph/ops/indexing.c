@@ -81,6 +81,7 @@ static const op_descriptor op_embedding_grad = {
     .attributes = {AN_INTEGER("rows")},
     .types = TYPES_FLOAT,
     .infer = infer_embedding_grad,
+    .axes = axes_moved,
     .gradient = gradient_of_gradient,
     .index_range = embedding_grad_range,
     .reference = reference_embedding_grad,
@@ -108,6 +109,13 @@ static op_index_range embedding_range(const ferry_node *node) {
     return (op_index_range){1, 0, node->inputs[0].shape.dims[0], "index"};
 }
 
+static int embedding_axes(const op_axis *query) {
+    if (query->input == 1) {
+        return query->axis;
+    }
+    return query->axis == 0 ? AXIS_MOVED : shape_after(query)->rank - 1;
+}
+
 static const op_descriptor op_embedding = {
     .name = "embedding",
     .aliases = "lookup_table lookup_table_v2",
@@ -116,6 +124,7 @@ static const op_descriptor op_embedding = {
     .input_count = 2,
     .types = TYPES_REAL,
     .infer = infer_embedding,
+    .axes = embedding_axes,
     .gradient = embedding_gradient,
     .index_range = embedding_range,
     .reference = reference_embedding,
@@ -143,6 +152,7 @@ static const op_descriptor op_gather_grad = {
     .attributes = {AN_INTEGER("axis"), AN_INTEGER("length")},
     .types = TYPES_FLOAT,
     .infer = infer_gather_grad,
+    .axes = axes_moved,
     .gradient = gradient_of_gradient,
     .index_range = gather_grad_range,
     .reference = reference_gather_grad,
@@ -165,6 +175,30 @@ static void gather_gradient(op_gradient *gradient) {
               gradient->forward.inputs[1]);
 }
 
+static int gather_axes(const op_axis *query) {
+    int picked = (int)query->node->attributes[0].integer;
+    if (query->input == 1) {
+        return picked + query->axis;
+    }
+    if (query->axis == picked) {
+        return AXIS_INDEXED;
+    }
+    return query->axis < picked ? query->axis : axes_aligned(query);
+}
+
+/* From a vector: the element's own bounds where the index is known, and else those of them all. */
+static op_bounds gather_bounds(const op_bounding *bounding) {
+    if (rank_of(bounding->lows[0]) != 1) {
+        return (op_bounds){0};
+    }
+    ferry_value low = bounding->lows[0], high = bounding->highs[0];
+    ferry_value known = ferry_equal(bounding->lows[1], bounding->highs[1]);
+    ferry_value index = ferry_cast(only_where(known, bounding->lows[1]), FERRY_I64);
+    return (op_bounds){
+        ferry_where(known, ferry_gather(low, 0, index), ferry_min(low, FERRY_ALL_AXES, false)),
+        ferry_where(known, ferry_gather(high, 0, index), ferry_max(high, FERRY_ALL_AXES, false))};
+}
+
 static const op_descriptor op_gather = {
     .name = "gather",
     .aliases = "index_select gather_nd gathernd",
@@ -175,6 +209,8 @@ static const op_descriptor op_gather = {
     .attributes = {AN_INTEGER("axis")},
     .types = TYPES_REAL,
     .infer = infer_gather,
+    .axes = gather_axes,
+    .bounds = gather_bounds,
     .gradient = gather_gradient,
     .index_range = range_along_axis,
     .reference = reference_gather,
@@ -216,6 +252,20 @@ static void gather_elements_gradient(op_gradient *gradient) {
                                                  gradient->output_gradients[0], FERRY_SCATTER_ADD);
 }
 
+/* Off the indexed axis, x and the indices go together, and only where they are equally long. */
+static int axis_beside_indexed(const op_axis *query) {
+    const ferry_operand *inputs = query->node->inputs;
+    bool equal = inputs[0].shape.dims[query->axis] == inputs[1].shape.dims[query->axis];
+    return equal ? query->axis : AXIS_MOVED;
+}
+
+static int gather_elements_axes(const op_axis *query) {
+    if (query->axis != query->node->attributes[0].integer) {
+        return axis_beside_indexed(query);
+    }
+    return query->input == 0 ? AXIS_INDEXED : query->axis;
+}
+
 static const op_descriptor op_gather_elements = {
     .name = "gather_elements",
     .aliases = "gatherelements take_along_axis index_sample",
@@ -226,6 +276,7 @@ static const op_descriptor op_gather_elements = {
     .attributes = {AN_INTEGER("axis")},
     .types = TYPES_REAL,
     .infer = infer_gather_elements,
+    .axes = gather_elements_axes,
     .gradient = gather_elements_gradient,
     .index_range = range_along_axis,
     .reference = reference_gather_elements,
@@ -283,6 +334,11 @@ static void scatter_gradient(op_gradient *gradient) {
     }
 }
 
+static int scatter_axes(const op_axis *query) {
+    bool indexed = query->axis == query->node->attributes[0].integer;
+    return indexed ? AXIS_INDEXED : axis_beside_indexed(query);
+}
+
 static const op_descriptor op_scatter = {
     .name = "scatter",
     .aliases = "scatterelements scatternd put_along_axis scatter_nd_add",
@@ -294,6 +350,7 @@ static const op_descriptor op_scatter = {
     .attributes = {AN_INTEGER("axis"), AN_INTEGER("mode")},
     .types = TYPES_REAL,
     .infer = infer_scatter,
+    .axes = scatter_axes,
     .gradient = scatter_gradient,
     .index_range = range_along_axis,
     .reference = reference_scatter,

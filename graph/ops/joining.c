@@ -36,6 +36,17 @@ static void concat_gradient(op_gradient *gradient) {
     }
 }
 
+static int concat_axes(const op_axis *query) {
+    const ferry_node *node = query->node;
+    bool joined = query->axis == node->attributes[0].integer;
+    for (size_t at = 0; joined && at < node->input_count; at++) {
+        if (node->inputs[at].shape.dims[query->axis] % query->period != 0) {
+            return AXIS_MOVED;
+        }
+    }
+    return query->axis;
+}
+
 static const op_descriptor op_concat = {
     .name = "concat",
     .aliases = "stack",
@@ -45,6 +56,8 @@ static const op_descriptor op_concat = {
     .attributes = {AN_INTEGER("axis")},
     .types = TYPES_REAL,
     .infer = infer_concat,
+    .axes = concat_axes,
+    .bounds = bounds_of_rising,
     .gradient = concat_gradient,
     .reference = reference_concat,
 };
@@ -112,6 +125,7 @@ static const op_descriptor op_pad = {
     .attributes = {A_LIST("before"), A_LIST("after")},
     .types = TYPES_REAL,
     .infer = infer_pad,
+    .axes = axes_aligned,
     .gradient = pad_gradient,
     .reference = reference_pad,
 };

@@ -40,6 +40,10 @@ static void decompose_cross_entropy_grad(op_call *call) {
     call->outputs[0] = ferry_mul(ferry_unsqueeze(call->inputs[0], -1), excess);
 }
 
+static int cross_entropy_grad_axes(const op_axis *query) {
+    return query->axis == shape_after(query)->rank - 1 ? AXIS_COMBINED : query->axis;
+}
+
 static const op_descriptor op_cross_entropy_grad = {
     .name = "cross_entropy_grad",
     .summary = "(dy [...], logits [..., C], labels [...]) -> dy * (softmax(logits) - 1 at the "
@@ -47,6 +51,7 @@ static const op_descriptor op_cross_entropy_grad = {
     .input_count = 3,
     .types = TYPES_FLOAT,
     .infer = infer_cross_entropy_grad,
+    .axes = cross_entropy_grad_axes,
     .gradient = gradient_of_gradient,
     .decompose = decompose_cross_entropy_grad,
     .index_range = label_range,
@@ -82,6 +87,7 @@ static const op_descriptor op_cross_entropy = {
     .input_count = 2,
     .types = TYPES_FLOAT,
     .infer = infer_cross_entropy,
+    .axes = axes_but_last,
     .gradient = cross_entropy_gradient,
     .decompose = decompose_cross_entropy,
     .index_range = label_range,

@@ -55,6 +55,15 @@ static double matmul_cost(const ferry_node *node) {
            (double)side(&node->inputs[0].shape, &node->attributes[0], 1);
 }
 
+static int matmul_axes(const op_axis *query) {
+    int first = shape_before(query)->rank - 2, input = (int)query->input;
+    if (query->axis < first) {
+        return axes_aligned(query);
+    }
+    int kept = first + (query->node->attributes[input].integer ? 1 - input : input);
+    return query->axis == kept ? shape_after(query)->rank - 2 + input : AXIS_COMBINED;
+}
+
 static const op_descriptor op_matmul = {
     .name = "matmul",
     .aliases = "matmul_v2 legacy_matmul matmul_with_flatten bmm gemm",
@@ -66,6 +75,7 @@ static const op_descriptor op_matmul = {
     .types = TYPES_NUMBER,
     .traits = OP_LEADS,
     .infer = infer_matmul,
+    .axes = matmul_axes,
     .gradient = matmul_gradient,
     .reference = reference_matmul,
     .cost = matmul_cost,

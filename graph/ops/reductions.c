@@ -111,6 +111,18 @@ static void sum_gradient(op_gradient *gradient) {
     gradient->input_gradients[0] = spread(&gradient->forward, gradient->output_gradients[0]);
 }
 
+static int reduction_axes(const op_axis *query) {
+    const ferry_axes *axes = &query->node->attributes[0].list;
+    int before = 0;
+    while (before < axes->rank && axes->dims[before] < query->axis) {
+        before++;
+    }
+    if (before < axes->rank && axes->dims[before] == query->axis) {
+        return AXIS_COMBINED;
+    }
+    return query->axis - (query->node->attributes[1].integer ? 0 : before);
+}
+
 static const op_descriptor op_sum = {
     .name = "sum",
     .aliases = "reduce_sum reducesum",
@@ -120,6 +132,7 @@ static const op_descriptor op_sum = {
     .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
     .types = TYPES_NUMBER,
     .infer = infer_reduction,
+    .axes = reduction_axes,
     .gradient = sum_gradient,
     .reference = reference_sum,
     .tolerance = TOLERANCE_SUM,
@@ -148,6 +161,7 @@ static const op_descriptor op_mean = {
     .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
     .types = TYPES_FLOAT,
     .infer = infer_reduction,
+    .axes = reduction_axes,
     .gradient = mean_gradient,
     .decompose = decompose_mean,
     .reference = reference_mean,
@@ -181,6 +195,7 @@ static const op_descriptor op_prod = {
     .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
     .types = TYPES_NUMBER,
     .infer = infer_reduction,
+    .axes = reduction_axes,
     .gradient = prod_gradient,
     .reference = reference_prod,
     .tolerance = TOLERANCE_SUM,
@@ -210,6 +225,7 @@ static const op_descriptor op_max = {
     .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
     .types = TYPES_REAL,
     .infer = infer_reduction,
+    .axes = reduction_axes,
     .gradient = extreme_gradient,
     .reference = reference_max,
 };
@@ -227,6 +243,7 @@ static const op_descriptor op_min = {
     .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
     .types = TYPES_REAL,
     .infer = infer_reduction,
+    .axes = reduction_axes,
     .gradient = extreme_gradient,
     .reference = reference_min,
 };
@@ -261,6 +278,14 @@ static ferry_value search(const op_descriptor *op, ferry_value x, int axis, bool
     return BUILD(op, ATTRIBUTES(INTEGER(axis), INTEGER(keep_axis)), x);
 }
 
+static op_bounds search_bounds(const op_bounding *bounding) {
+    const ferry_node *node = bounding->node;
+    int64_t last = node->inputs[0].shape.dims[node->attributes[0].integer] - 1;
+    return (op_bounds){
+        ferry_full(bounding->entry, FERRY_F64, node->outputs[0].shape, 0),
+        ferry_full(bounding->entry, FERRY_F64, node->outputs[0].shape, (double)last)};
+}
+
 static const op_descriptor op_argmax = {
     .name = "argmax",
     .aliases = "arg_max",
@@ -270,6 +295,8 @@ static const op_descriptor op_argmax = {
     .attributes = {AN_INTEGER("axis"), AN_INTEGER("keep_axis")},
     .types = TYPES_REAL,
     .infer = infer_search,
+    .axes = axes_but_named,
+    .bounds = search_bounds,
     .reference = reference_argmax,
 };
 
@@ -285,6 +312,8 @@ static const op_descriptor op_argmin = {
     .attributes = {AN_INTEGER("axis"), AN_INTEGER("keep_axis")},
     .types = TYPES_REAL,
     .infer = infer_search,
+    .axes = axes_but_named,
+    .bounds = search_bounds,
     .reference = reference_argmin,
 };
 
@@ -305,6 +334,7 @@ static const op_descriptor op_cumsum = {
     .attributes = {AN_INTEGER("axis")},
     .types = TYPES_NUMBER,
     .infer = infer_along_axis,
+    .axes = axes_but_named,
     .gradient = cumsum_gradient,
     .reference = reference_cumsum,
     .tolerance = TOLERANCE_SUM,

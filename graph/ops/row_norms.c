@@ -76,6 +76,7 @@ static const op_descriptor op_layer_norm_grad = {
     .attributes = {A_REAL("epsilon")},
     .types = TYPES_FLOAT,
     .infer = infer_layer_norm_grad,
+    .axes = axes_moved,
     .gradient = gradient_of_gradient,
     .decompose = decompose_layer_norm_grad,
     .reference = reference_layer_norm_grad,
@@ -92,6 +93,10 @@ static void decompose_layer_norm(op_call *call) {
     call->outputs[0] = ferry_add(ferry_mul(normal, call->inputs[1]), call->inputs[2]);
 }
 
+static int row_norm_axes(const op_axis *query) {
+    return query->input == 0 ? axes_but_last(query) : AXIS_COMBINED;
+}
+
 static const op_descriptor op_layer_norm = {
     .name = "layer_norm",
     .aliases = "layernormalization",
@@ -102,6 +107,7 @@ static const op_descriptor op_layer_norm = {
     .attributes = {A_REAL("epsilon")},
     .types = TYPES_FLOAT,
     .infer = infer_row_norm,
+    .axes = row_norm_axes,
     .gradient = layer_norm_gradient,
     .decompose = decompose_layer_norm,
     .reference = reference_layer_norm,
@@ -125,6 +131,7 @@ static const op_descriptor op_rms_norm_grad = {
     .attributes = {A_REAL("epsilon")},
     .types = TYPES_FLOAT,
     .infer = infer_rms_norm_grad,
+    .axes = axes_moved,
     .gradient = gradient_of_gradient,
     .decompose = decompose_rms_norm_grad,
     .reference = reference_rms_norm_grad,
@@ -150,6 +157,7 @@ static const op_descriptor op_rms_norm = {
     .attributes = {A_REAL("epsilon")},
     .types = TYPES_FLOAT,
     .infer = infer_row_norm,
+    .axes = row_norm_axes,
     .gradient = rms_norm_gradient,
     .decompose = decompose_rms_norm,
     .reference = reference_rms_norm,

@@ -3,6 +3,7 @@
 #define FERRY_GRAPH_OPS_RULES_H
 
 #include "graph/build.h"
+#include "graph/ops/axes.h"
 #include "graph/ops/families.h"
 #include "kernels/reference/reference.h"
 

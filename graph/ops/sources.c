@@ -36,8 +36,9 @@ const op_descriptor op_full = {
     .summary = "() -> a tensor of `type`, a ferry_type, and `shape`. Each element is `real` for "
                "a floating-point type, and `integer` for any other.",
     .attributes = {AN_INTEGER("type"), A_LIST("shape"), A_REAL("real"), AN_INTEGER("integer")},
-    .traits = OP_ELEMENTWISE | OP_FILL,
+    .traits = OP_ELEMENTWISE | OP_FILL | OP_REPEATS,
     .infer = infer_full,
+    .resize = resize_shape,
     .row = reference_full,
 };
 
@@ -108,6 +109,7 @@ static const op_descriptor op_cast = {
     .types = TYPES_REAL,
     .traits = OP_ELEMENTWISE,
     .infer = infer_cast,
+    .bounds = bounds_unchanged,
     .gradient = cast_gradient,
     .row = reference_cast,
 };
@@ -132,13 +134,29 @@ static ferry_status infer_dropout(op_inference *inference) {
     return infer_broadcast(inference);
 }
 
-static const op_descriptor op_dropout;
+static const op_descriptor op_dropout, op_dropout_share;
 
 /* The mask is computed again, not kept. */
 static void dropout_gradient(op_gradient *gradient) {
+    const op_call *forward = &gradient->forward;
+    ferry_value inputs[] = {gradient->output_gradients[0], forward->inputs[1],
+                            forward->inputs[forward->input_count - 1]};
     gradient->input_gradients[0] =
-        BUILD(&op_dropout, gradient->forward.attributes, gradient->output_gradients[0],
-              gradient->forward.inputs[1]);
+        build_node(NULL, gradient->op, inputs, forward->input_count, forward->attributes, NULL);
+}
+
+/* Some of a batch's rows draw the numbers that they would in the whole. */
+static void resize_dropout(op_resizing *resizing) {
+    if (!resizing->first_row.id || ferry_shape_count(&resizing->shape) == 0) {
+        return;
+    }
+    ferry_value x = resizing->inputs[0];
+    int64_t row = resizing->inner * count_of(x, resizing->axis + 1, rank_of(x));
+    resizing->op = &op_dropout_share;
+    resizing->attributes[2] = INTEGER(row * resizing->rows_after);
+    resizing->attributes[3] = INTEGER(row * (resizing->rows_before - resizing->rows_after));
+    resizing->inputs[resizing->input_count++] =
+        ferry_mul(resizing->first_row, ferry_full_integer(x.entry, FERRY_I64, FERRY_SCALAR, row));
 }
 
 static const op_descriptor op_dropout = {
@@ -152,6 +170,38 @@ static const op_descriptor op_dropout = {
     .types = TYPES_FLOAT,
     .traits = OP_ELEMENTWISE,
     .infer = infer_dropout,
+    .resize = resize_dropout,
+    .gradient = dropout_gradient,
+    .row = reference_dropout,
+    .tolerance = TOLERANCE_ROUNDING,
+};
+
+static ferry_status infer_dropout_share(op_inference *inference) {
+    TRY(check_type(inference, 2, "offset", FERRY_TYPE_BIT(FERRY_I64)));
+    TRY(check_shape(inference, 2, "offset", &FERRY_SCALAR));
+    if (inference->attributes[2].integer < 1 || inference->attributes[3].integer < 0) {
+        return INFERENCE_FAIL(inference, "the length must be positive, and the gap not negative");
+    }
+    return infer_dropout(inference);
+}
+
+static void resize_dropout_share(op_resizing *resizing) {
+    build_fail(resizing->inputs[0].entry, resizing->op->name, "a share cannot be split again");
+}
+
+static const op_descriptor op_dropout_share = {
+    .name = "dropout_share",
+    .summary = "(x, step, offset) -> as `dropout`, for an x that is cut from a larger tensor: i + "
+               "offset + floor(i / `length`) * `gap` stands for i. The offset is an i64 scalar. "
+               "Whatever names `dropout` names this op too.",
+    .input_count = 3,
+    .attributes = {AN_INTEGER("key"), A_REAL("probability"), AN_INTEGER("length"),
+                   AN_INTEGER("gap")},
+    .types = TYPES_FLOAT,
+    .traits = OP_ELEMENTWISE,
+    .infer = infer_dropout_share,
+    .resize = resize_dropout_share,
+    .variant_of = &op_dropout,
     .gradient = dropout_gradient,
     .row = reference_dropout,
     .tolerance = TOLERANCE_ROUNDING,
@@ -170,5 +220,5 @@ ferry_value ferry_dropout(ferry_value x, const char *name, double probability) {
 }
 
 const op_descriptor *const source_ops[] = {
-    &op_full, &op_arange, &op_cast, &op_dropout, NULL,
+    &op_full, &op_arange, &op_cast, &op_dropout, &op_dropout_share, NULL,
 };

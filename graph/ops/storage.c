@@ -2,6 +2,7 @@
 #include "graph/ops/storage.h"
 
 #include "graph/build.h"
+#include "graph/ops/axes.h"
 #include "graph/ops/families.h"
 
 #include <ferry/ops.h>
@@ -44,6 +45,7 @@ const op_descriptor op_copy = {
     .types = TYPES_ALL,
     .traits = OP_ELEMENTWISE,
     .infer = infer_copy,
+    .bounds = bounds_unchanged,
     .gradient = copy_gradient,
     .decompose = decompose_copy,
     .row = copy_row,
@@ -112,6 +114,51 @@ static ferry_status check_place(const op_inference *inference, const ferry_shape
     return FERRY_OK;
 }
 
+/* The axis of a place of this shape that runs along the whole of an axis of the base, while its
+ * other axes stay at one index of that; or AXIS_MOVED. */
+static int axis_of_place(const ferry_node *node, const ferry_shape *shape, int base_axis) {
+    ferry_operand base = operand_dense(node->inputs[0].type, &node->inputs[0].shape);
+    ferry_operand place = place_of(node->attributes, base.type, shape);
+    int64_t length = base.shape.dims[base_axis], stride = base.strides[base_axis];
+    int64_t low = place.offset % (length * stride), high = low;
+    int found = AXIS_MOVED;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t span = (shape->dims[axis] - 1) * place.strides[axis];
+        if (length > 1 && shape->dims[axis] == length && place.strides[axis] == stride) {
+            found = axis;
+        } else if (place.strides[axis] % (length * stride) != 0) {
+            *(span < 0 ? &low : &high) += span;
+        }
+    }
+    return low >= 0 && high < stride ? found : AXIS_MOVED;
+}
+
+/* What steps over the base's axis with the rows takes steps of another size. */
+static void resize_place(op_resizing *resizing, int base_axis) {
+    const ferry_operand *input = &resizing->whole->inputs[0];
+    int64_t block =
+        input->shape.dims[base_axis] * operand_dense(input->type, &input->shape).strides[base_axis];
+    int64_t resized = block / resizing->rows_before * resizing->rows_after;
+    int64_t *offset = &resizing->attributes[PLACE_OFFSET].integer;
+    *offset = *offset / block * resized + *offset % block;
+    ferry_shape *strides = &resizing->attributes[PLACE_STRIDES].list;
+    for (int axis = 0; axis < strides->rank; axis++) {
+        if (strides->dims[axis] % block == 0) {
+            strides->dims[axis] = strides->dims[axis] / block * resized;
+        }
+    }
+}
+
+/* The axis of the base that axis_of_place pairs with this one, or AXIS_MOVED. */
+static int axis_of_base(const ferry_node *node, const ferry_shape *shape, int axis) {
+    for (int base_axis = 0; base_axis < node->inputs[0].shape.rank; base_axis++) {
+        if (axis_of_place(node, shape, base_axis) == axis) {
+            return base_axis;
+        }
+    }
+    return AXIS_MOVED;
+}
+
 /* ---- read_view ---- */
 
 static ferry_status infer_read_view(op_inference *inference) {
@@ -135,6 +182,16 @@ static void read_view_gradient(op_gradient *gradient) {
     gradient->input_gradients[0] = build_write_view(zeros, &place, gradient->output_gradients[0]);
 }
 
+static int read_view_axes(const op_axis *query) {
+    return axis_of_place(query->node, shape_after(query), query->axis);
+}
+
+static void resize_read_view(op_resizing *resizing) {
+    const ferry_node *whole = resizing->whole;
+    resize_place(resizing, axis_of_base(whole, &whole->outputs[0].shape, resizing->axis));
+    resize_shape(resizing);
+}
+
 static const op_descriptor op_read_view = {
     .name = "read_view",
     .aliases = "as_strided",
@@ -146,6 +203,8 @@ static const op_descriptor op_read_view = {
                    {"shape", FERRY_ATTRIBUTE_LIST}},
     .types = TYPES_ALL,
     .infer = infer_read_view,
+    .axes = read_view_axes,
+    .resize = resize_read_view,
     .view = view_place,
     .gradient = read_view_gradient,
 };
@@ -212,6 +271,18 @@ static bool write_view_reference(const kernel_call *call) {
     return true;
 }
 
+static int write_view_axes(const op_axis *query) {
+    const ferry_shape *source = &query->node->inputs[1].shape;
+    if (query->input == 1) {
+        return axis_of_base(query->node, source, query->axis);
+    }
+    return axis_of_place(query->node, source, query->axis) < 0 ? AXIS_MOVED : query->axis;
+}
+
+static void resize_write_view(op_resizing *resizing) {
+    resize_place(resizing, resizing->axis);
+}
+
 static const op_descriptor op_write_view = {
     .name = "write_view",
     .aliases = "set_value set_value_with_tensor",
@@ -224,6 +295,8 @@ static const op_descriptor op_write_view = {
     .traits = OP_STRIDED,
     .overwrites = {1},
     .infer = infer_write_view,
+    .axes = write_view_axes,
+    .resize = resize_write_view,
     .gradient = write_view_gradient,
     .decompose = decompose_write_view,
     .reference = write_view_reference,

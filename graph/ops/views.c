@@ -1,4 +1,5 @@
 /* Views: ops that only choose an offset and strides, and so never reach a device. */
+#include "graph/ops/axes.h"
 #include "graph/ops/families.h"
 #include "graph/ops/storage.h"
 #include "graph/program.h"
@@ -30,6 +31,8 @@ static const op_descriptor op_identity = {
     .input_count = 1,
     .types = TYPES_ALL,
     .infer = infer_same,
+    .axes = axes_aligned,
+    .bounds = bounds_unchanged,
     .view = view_same,
     .gradient = identity_gradient,
 };
@@ -41,6 +44,8 @@ static const op_descriptor op_stop_gradient = {
     .input_count = 1,
     .types = TYPES_ALL,
     .infer = infer_same,
+    .axes = axes_aligned,
+    .bounds = bounds_unchanged,
     .view = view_same,
 };
 
@@ -108,7 +113,10 @@ static const op_descriptor op_reshape = {
     .input_count = 1,
     .attributes = {{"shape", FERRY_ATTRIBUTE_LIST}},
     .types = TYPES_ALL,
+    .traits = OP_KEEPS_ORDER,
     .infer = infer_reshape,
+    .resize = resize_shape,
+    .bounds = bounds_of_rising,
     .view = view_reshape,
     .gradient = reshape_gradient,
 };
@@ -204,6 +212,14 @@ static void permute_gradient(op_gradient *gradient) {
     gradient->input_gradients[0] = ferry_permute(gradient->output_gradients[0], inverse);
 }
 
+static int permute_axes(const op_axis *query) {
+    int axis = 0;
+    while (query->node->attributes[0].list.dims[axis] != query->axis) {
+        axis++;
+    }
+    return axis;
+}
+
 static const op_descriptor op_permute = {
     .name = "permute",
     .aliases = "transpose transpose2",
@@ -212,6 +228,8 @@ static const op_descriptor op_permute = {
     .attributes = {{"order", FERRY_ATTRIBUTE_LIST}},
     .types = TYPES_ALL,
     .infer = infer_permute,
+    .axes = permute_axes,
+    .bounds = bounds_of_rising,
     .view = view_permute,
     .gradient = permute_gradient,
 };
@@ -297,6 +315,32 @@ static void slice_gradient(op_gradient *gradient) {
     gradient->input_gradients[0] = build_write_view(sum, &place, part);
 }
 
+static int slice_axes(const op_axis *query) {
+    const ferry_attribute *attributes = query->node->attributes;
+    int64_t count = attributes[SLICE_COUNT].integer;
+    if (query->axis != attributes[SLICE_AXIS].integer) {
+        return query->axis;
+    }
+    if (count == 0) {
+        /* As x[1:] is of a batch of 1, which at any other batch would shift the rows. */
+        return AXIS_COMBINED;
+    }
+    bool whole_periods = (count == 1 || attributes[SLICE_STEP].integer == 1) &&
+                         attributes[SLICE_START].integer % query->period == 0 &&
+                         count % query->period == 0;
+    return whole_periods ? query->axis : AXIS_MOVED;
+}
+
+static void resize_slice(op_resizing *resizing) {
+    ferry_attribute *attributes = resizing->attributes;
+    if (resizing->axis == attributes[SLICE_AXIS].integer) {
+        attributes[SLICE_START].integer /= resizing->rows_before;
+        attributes[SLICE_START].integer *= resizing->rows_after;
+        attributes[SLICE_COUNT].integer = resizing->shape.dims[resizing->axis];
+        attributes[SLICE_STEP].integer = 1;
+    }
+}
+
 static const op_descriptor op_slice = {
     .name = "slice",
     .aliases = "strided_slice split split_with_num",
@@ -309,6 +353,9 @@ static const op_descriptor op_slice = {
     .types = TYPES_ALL,
     .traits = OP_ACCUMULATES_GRADIENT,
     .infer = infer_slice,
+    .axes = slice_axes,
+    .resize = resize_slice,
+    .bounds = bounds_of_rising,
     .view = view_slice,
     .gradient = slice_gradient,
 };
@@ -398,7 +445,11 @@ static const op_descriptor op_broadcast = {
     .input_count = 1,
     .attributes = {{"shape", FERRY_ATTRIBUTE_LIST}},
     .types = TYPES_ALL,
+    .traits = OP_REPEATS,
     .infer = infer_broadcast,
+    .axes = axes_aligned,
+    .resize = resize_shape,
+    .bounds = bounds_of_rising,
     .view = view_broadcast,
     .gradient = broadcast_gradient,
 };
@@ -467,9 +518,14 @@ const op_descriptor op_view_as_complex = {
     .input_count = 1,
     .types = FERRY_TYPE_BIT(FERRY_F32),
     .infer = infer_as_complex,
+    .axes = axes_but_last,
     .view = view_as_complex,
     .gradient = as_complex_gradient,
 };
+
+static int as_real_axes(const op_axis *query) {
+    return query->axis;
+}
 
 static const op_descriptor op_view_as_real = {
     .name = "view_as_real",
@@ -478,6 +534,7 @@ static const op_descriptor op_view_as_real = {
     .input_count = 1,
     .types = TYPES_COMPLEX,
     .infer = infer_as_real,
+    .axes = as_real_axes,
     .view = view_as_real,
     .gradient = as_real_gradient,
 };

@@ -105,7 +105,7 @@ FUNCTION u64 random_bits(u64 key, u64 index) {
 }
 
 /* `threshold` is the probability times 2^53, rounded up, so the mask is the CPU's to the bit. */
-FUNCTION float dropout(float x, i64 step_count, int at, u64 key, u64 threshold, float gain) {
-    u64 draw = random_bits(random_bits(key, (u64)step_count), (u64)at) >> 11;
+FUNCTION float dropout(float x, i64 step_count, u64 at, u64 key, u64 threshold, float gain) {
+    u64 draw = random_bits(random_bits(key, (u64)step_count), at) >> 11;
     return x * (draw >= threshold ? gain : 0.0f);
 }

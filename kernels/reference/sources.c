@@ -24,6 +24,18 @@ void reference_cast(const kernel_row *row) {
                      row->inputs[0], row->count);
 }
 
+/* An element's index in the tensor that a share was cut from. */
+static uint64_t dropout_position(const kernel_row *row, int64_t at) {
+    const ferry_node *node = row->node;
+    uint64_t index = (uint64_t)(row->first + at);
+    if (node->input_count < 3) {
+        return index;
+    }
+    uint64_t gaps = index / (uint64_t)node->attributes[2].integer;
+    return index + ((const uint64_t *)row->inputs[2])[at] +
+           gaps * (uint64_t)node->attributes[3].integer;
+}
+
 void reference_dropout(const kernel_row *row) {
     dense x = row_input(row, 0), y = row_output(row);
     const int64_t *step = row->inputs[1];
@@ -31,7 +43,7 @@ void reference_dropout(const kernel_row *row) {
     double probability = row->node->attributes[1].real;
     for (int64_t at = 0; at < row->count; at++) {
         uint64_t stream = random_bits(key, (uint64_t)step[at]);
-        bool kept = random_uniform(stream, (uint64_t)(row->first + at)) >= probability;
+        bool kept = random_uniform(stream, dropout_position(row, at)) >= probability;
         store(y, at, load(x, at) * (kept ? 1 / (1 - probability) : 0));
     }
 }

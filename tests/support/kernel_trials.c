@@ -77,6 +77,11 @@ static void build_row(trial *trial) {
         attributes[0] = INTEGER(row->output);
     } else if (strcmp(row->op, "dropout") == 0) {
         inputs[1] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 0, 100);
+    } else if (strcmp(row->op, "dropout_share") == 0) {
+        inputs[1] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 0, 100);
+        inputs[2] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 0, 1000);
+        attributes[2] = INTEGER(7);
+        attributes[3] = INTEGER(21);
     } else if (strcmp(row->op, "full") == 0) {
         attributes[0] = INTEGER(FERRY_F32);
         attributes[1] = LIST(shape);

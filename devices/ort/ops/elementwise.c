@@ -63,13 +63,26 @@ static ort_value split_mix(ort_model *model, ort_value seed, ort_value index) {
     return fold(model, ort_binary(model, "Mul", z, word(model, UINT64_C(0x94d049bb133111eb))), 31);
 }
 
+/* Each element's index in the tensor that a share was cut from. */
+static ort_value dropout_positions(const ort_call *call) {
+    ort_model *model = call->model;
+    ferry_operand dense = operand_dense(call->type, &call->shape);
+    ort_value own = ort_positions(model, &dense);
+    if (call->node->input_count < 3) {
+        return own;
+    }
+    ort_value length = ort_integer(model, FERRY_I64, call->attributes[2].integer);
+    ort_value gap = ort_integer(model, FERRY_I64, call->attributes[3].integer);
+    ort_value skipped = ort_binary(model, "Mul", ort_binary(model, "Div", own, length), gap);
+    return ort_binary(model, "Add", ort_binary(model, "Add", own, skipped), call->inputs[2]);
+}
+
 static ort_value dropout(const ort_call *call) {
     ort_model *model = call->model;
     double probability = call->attributes[1].real;
-    ferry_operand dense = operand_dense(call->type, &call->shape);
     ort_value key = word(model, (uint64_t)call->attributes[0].integer);
     ort_value seed = split_mix(model, key, call->inputs[1]);
-    ort_value draws = shift_right(model, split_mix(model, seed, ort_positions(model, &dense)), 11);
+    ort_value draws = shift_right(model, split_mix(model, seed, dropout_positions(call)), 11);
     ort_value least = ort_real(model, FERRY_I64, ceil(ldexp(probability, 53)));
     ort_value kept = ort_compare(model, "GreaterOrEqual", ort_cast(model, draws, FERRY_I64), least);
     ort_value scale = ort_real(model, call->type, probability < 1 ? 1 / (1 - probability) : 0);
@@ -129,6 +142,7 @@ const ort_rule ort_elementwise_rules[] = {
     {"arange", arange, NULL, 0},
     {"cast", cast, NULL, RULE_BROADCASTS},
     {"dropout", dropout, NULL, RULE_BROADCASTS},
+    {"dropout_share", dropout, NULL, RULE_BROADCASTS},
     {"add", binary, "Add", RULE_BROADCASTS},
     {"sub", binary, "Sub", RULE_BROADCASTS},
     {"mul", binary, "Mul", RULE_BROADCASTS},

@@ -191,8 +191,26 @@ static void row_dropout(const kernel_row *row) {
     double factor = 1 / (1 - probability);
     for (int64_t at = 0, first = row->first, count = row->count; at < count; at++) {
         uint64_t stream = random_bits(key, (uint64_t)steps[at]);
-        bool kept = random_uniform(stream, (uint64_t)(first + at)) >= probability;
+        bool kept = random_uniform(stream, (uint64_t)first + (uint64_t)at) >= probability;
         result[at] = (float)(x[at] * (kept ? factor : 0));
+    }
+}
+
+/* Each stretch between two gaps is a plain dropout, further on. */
+static void row_dropout_share(const kernel_row *row) {
+    const int64_t *offsets = row->inputs[2];
+    int64_t length = row->node->attributes[2].integer;
+    uint64_t gap = (uint64_t)row->node->attributes[3].integer;
+    for (int64_t done = 0; done < row->count;) {
+        int64_t index = row->first + done, left = length - index % length;
+        kernel_row stretch = *row;
+        stretch.inputs[0] = (const float *)row->inputs[0] + done;
+        stretch.output = (float *)row->output + done;
+        stretch.count = left < row->count - done ? left : row->count - done;
+        stretch.first =
+            (int64_t)((uint64_t)index + (uint64_t)offsets[0] + (uint64_t)(index / length) * gap);
+        row_dropout(&stretch);
+        done += stretch.count;
     }
 }
 
@@ -233,6 +251,7 @@ static const simd_row elementwise_rows[] = {
     LISTED(bce, 8),
     LISTED(full, 1),
     LISTED(dropout, 16),
+    LISTED(dropout_share, 16),
     {"equal", row_equal, FERRY_F32, FERRY_BOOL, 1},
     {"not_equal", row_not_equal, FERRY_F32, FERRY_BOOL, 1},
     {"less", row_less, FERRY_F32, FERRY_BOOL, 1},
