@@ -255,7 +255,8 @@ gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optim
     size_t used = entry ? entry->states.count : 0;
     ferry_value *parameters = build_allocate(entry, used, sizeof *parameters);
     ferry_value *gradients = build_allocate(entry, used, sizeof *gradients);
-    if (!entry || !parameters || !gradients) {
+    const char **undecided = build_allocate(entry, used, sizeof *undecided);
+    if (!entry || !parameters || !gradients || !undecided) {
         return (gradient_list){0};
     }
     size_t count = 0;
@@ -268,13 +269,19 @@ gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optim
     }
     autodiff(count ? ferry_scale_loss(loss, optimizer) : loss, parameters, count, gradients);
     size_t reached = 0;
+    size_t undecided_count = 0;
     for (size_t at = 0; at < count; at++) {
-        if (gradients[at].id) {
+        const program_variable *variable = variable_of(entry, parameters[at], at);
+        if (gradients[at].id && variable && variable->undecided) {
+            undecided[undecided_count++] = variable->info.name;
+        } else if (gradients[at].id) {
             parameters[reached] = parameters[at];
             gradients[reached++] = gradients[at];
         }
     }
-    if (!reached) {
+    if (undecided_count) {
+        undecided_fail(entry, undecided, undecided_count);
+    } else if (!reached) {
         build_fail(entry, "minimize", "the loss depends on no trainable parameter");
     }
     return (gradient_list){parameters, gradients, entry_ok(entry) ? reached : 0};

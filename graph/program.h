@@ -7,6 +7,7 @@
 #define FERRY_GRAPH_PROGRAM_H
 
 #include "base/map.h"
+#include "base/text.h"
 #include "graph/build.h"
 #include "graph/custom.h"
 #include "graph/lineage.h"
@@ -15,6 +16,8 @@ typedef struct program_variable {
     ferry_state_info info;
     ferry_initializer initializer; /* the program owns its data, or keeps its lender */
     bool trainable;
+    bool imported;
+    bool undecided; /* nothing says whether it should train, so no gradient may reach it */
 } program_variable;
 
 typedef struct entry_value {
@@ -105,6 +108,9 @@ struct ferry_program {
     op_table ops;
     VECTOR(const imported_op *) imported; /* the kinds of node that its entries have imported */
     map imported_names;
+    /* Globs that decide whether a parameter is trainable as soon as it is declared, so that its
+     * layer can tell. With none in `train`, all but those in `freeze` are. */
+    text_list train, freeze;
     VECTOR(program_lender) lenders;
     struct ferry_ranks *ranks; /* of its distributed entries, and one of the lenders; or NULL */
 };
@@ -156,6 +162,8 @@ ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type,
 /* state_declare with FERRY_DATA that is not copied: the program keeps the lender instead. */
 ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
                          const void *data, ferry_state_role role, const program_lender *lender);
+/* Whether ferry_minimize would train a value that ferry_parameter gave. */
+bool state_is_trainable(ferry_value parameter);
 /* Fills `data` with a variable's initial value, on the host's threads. */
 void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
                       uint64_t seed, const ferry_host *host, void *data);
@@ -174,6 +182,11 @@ typedef struct gradient_list {
 
 /* What ferry_minimize gives to ferry_apply_gradients. It is empty after an error. */
 gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optimizer);
+
+/* ---- undecided.c ---- */
+
+/* Fails with the flags that settle these variables. It overwrites the list. */
+void undecided_fail(ferry_entry *entry, const char **names, size_t count);
 
 /* ---- loss_scale.c ---- */
 

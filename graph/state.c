@@ -17,6 +17,15 @@ static bool check_initializer(ferry_entry *entry, const ferry_state_info *info,
     return entry_ok(entry);
 }
 
+static bool any_matches(const text_list *globs, const char *name) {
+    for (size_t at = 0; at < globs->count; at++) {
+        if (glob_matches(globs->items[at], name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static int32_t add_variable(ferry_entry *entry, ferry_state_info info,
                             ferry_initializer initializer) {
     ferry_program *program = entry->program;
@@ -32,7 +41,10 @@ static int32_t add_variable(ferry_entry *entry, ferry_state_info info,
     if (zone->failed) {
         return -1;
     }
-    *variable = (program_variable){info, initializer, info.role == FERRY_ROLE_PARAMETER};
+    bool chosen = (!program->train.count || any_matches(&program->train, info.name)) &&
+                  !any_matches(&program->freeze, info.name);
+    *variable = (program_variable){info, initializer,
+                                   .trainable = info.role == FERRY_ROLE_PARAMETER && chosen};
     int32_t index = (int32_t)program->variables.count;
     bool added = VECTOR_PUSH(zone, &program->variables, variable) &&
                  map_put_name(zone, &program->variable_names, info.name, index);
@@ -112,6 +124,11 @@ ferry_value ferry_parameter(ferry_entry *entry, const char *name, ferry_type typ
     return state_declare(entry, name, type, shape, initializer, FERRY_ROLE_PARAMETER);
 }
 
+bool state_is_trainable(ferry_value parameter) {
+    return build_ok(parameter) &&
+           parameter.entry->program->variables.items[handle_of(parameter)->variable]->trainable;
+}
+
 size_t ferry_set_trainable(ferry_program *program, const char *pattern, bool trainable) {
     size_t matches = 0;
     for (size_t at = 0; program && pattern && at < program->variables.count; at++) {
@@ -119,6 +136,7 @@ size_t ferry_set_trainable(ferry_program *program, const char *pattern, bool tra
         if (variable->info.role == FERRY_ROLE_PARAMETER &&
             glob_matches(pattern, variable->info.name)) {
             variable->trainable = trainable;
+            variable->undecided = false;
             matches++;
         }
     }

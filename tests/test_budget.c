@@ -193,7 +193,9 @@ START_TEST(imported_models_are_split_too) {
     char path[96];
     (void)snprintf(path, sizeof path, "tests/onnx/%s.onnx", imported[_i]);
     ferry_onnx *model = NULL;
-    ASSERT_OK(ferry_onnx_load(path, NULL, &rig.hooks.hooks, &model, &error));
+    const char *train = strstr(path, "transformer") ? "+summary,+position" : NULL;
+    ASSERT_OK(ferry_onnx_load(path, &FERRY_ONNX_OPTIONS(.train = train), &rig.hooks.hooks, &model,
+                              &error));
     rig.training =
         FERRY_TRAINING(.onnx = model, .loss = FERRY_LOSS_MSE, .optimizer = &rig.optimizer,
                        .batch = 13, .fetches = (const char *[]){"logits"}, .fetch_count = 1);

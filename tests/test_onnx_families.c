@@ -23,7 +23,11 @@ static void check_losses(const char *family, export_kind kind, int steps, ferry_
     char name[64];
     (void)snprintf(name, sizeof name, "families/%s.%s", family, names[kind]);
     onnx_bench bench;
-    bench_open(&bench, name, FERRY_ONNX_OPTIONS(.train = NULL));
+    /* These files have no marks, so nothing shows what a tensor outside a layer is. */
+    const char *train = kind == DEFAULT ? "+position,+expand" : "+position,+summary";
+    bench_open(&bench, name,
+               FERRY_ONNX_OPTIONS(.train = strcmp(family, "transformer") == 0 ? train : NULL,
+                                  .freeze = strstr(name, "sensor.default") ? "clamp_2" : NULL));
     bench_feed_family(&bench, family);
     bench_add_training(&bench);
     bench_compile(&bench, placement);

@@ -2,6 +2,7 @@
 #include "devices/devices.h"
 #include "graph/program.h"
 #include "train/accumulators.h"
+#include "train/choice.h"
 #include "train/trainer.h"
 
 #include <string.h>
@@ -81,7 +82,7 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
                                builder->error));
     }
     if (training && kind == ENTRY_FULL) {
-        TRY(model_choose_trained(builder->model, builder->program, &builder->zone, builder->error));
+        TRY(choice_check_globs(builder->program, &builder->zone, builder->error));
     }
     ferry_value loss =
         loss_build(trainer->loss, data, logits, feed_field(entry, dataset_labels(data), rows));
@@ -110,7 +111,9 @@ static ferry_status build_split(builder *builder, dataset *data, bool training,
 static ferry_status build_all(builder *builder, const ferry_options *options,
                               built_program *built) {
     TRY(options_register_ops(options, builder->program, builder->error));
+    TRY(choice_begin(builder->model->training, builder->program, builder->error));
     TRY(build_split(builder, &builder->trainer->training.data, true, &built->training));
+    TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
     return build_split(builder, &builder->trainer->test.data, false, &built->test);
 }
 

@@ -121,67 +121,7 @@ ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *ent
     for (size_t index = 1; index < count; index++) {
         ferry_output(results[index], names[index]);
     }
-    return results[0];
-}
-
-/* ---- What trains ---- */
-
-static bool any_matches(const text_list *globs, const char *name) {
-    for (size_t index = 0; index < globs->count; index++) {
-        if (glob_matches(globs->items[index], name)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static ferry_status set_trainable(ferry_program *program, const text_list *globs, bool trainable,
-                                  ferry_error *error) {
-    for (size_t index = 0; index < globs->count; index++) {
-        if (ferry_set_trainable(program, globs->items[index], trainable) > 0) {
-            continue;
-        }
-        suggestion nearest = {.word = globs->items[index]};
-        const ferry_state_info *state = NULL;
-        for (size_t other = 0; (state = ferry_program_state(program, other)); other++) {
-            suggestion_offer(&nearest, state->role == FERRY_ROLE_PARAMETER ? state->name : "");
-        }
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "'%s' matches no parameter's whole name%s",
-                    nearest.word, suggestion_phrase(&nearest).text);
-    }
-    return FERRY_OK;
-}
-
-static void warn_of_lone_biases(const ferry_program *program, const text_list *train,
-                                const text_list *freeze, zone *zone) {
-    const ferry_state_info *state = NULL;
-    for (size_t index = 0; (state = ferry_program_state(program, index)); index++) {
-        const char *bias = state->name;
-        if (!glob_matches("*.bias", bias) || any_matches(freeze, bias) ||
-            (train->count && !any_matches(train, bias))) {
-            continue;
-        }
-        const char *weight = zone_format(zone, "%.*sweight", (int)(strlen(bias) - 4), bias);
-        if (weight && any_matches(freeze, weight)) {
-            log_message(zone->hooks, FERRY_LOG_WARNING, "'%s' is frozen, but its bias '%s' trains",
-                        weight, bias);
-        }
-    }
-}
-
-ferry_status model_choose_trained(const trained_model *model, ferry_program *program, zone *zone,
-                                  ferry_error *error) {
-    text_list train = {0};
-    text_list freeze = {0};
-    if (!text_split(zone, model->training->train, ',', &train) ||
-        !text_split(zone, model->training->freeze, ',', &freeze)) {
-        return FAIL_MEMORY(error);
-    }
-    if (train.count) {
-        ferry_set_trainable(program, "*", false);
-    }
-    TRY(set_trainable(program, &train, true, error));
-    TRY(set_trainable(program, &freeze, false, error));
-    warn_of_lone_biases(program, &train, &freeze, zone);
-    return FERRY_OK;
+    /* The loss is taken in f32, whatever the model's output is stored in. */
+    ferry_type type = ferry_type_of(results[0]);
+    return type == FERRY_F16 || type == FERRY_BF16 ? ferry_cast(results[0], FERRY_F32) : results[0];
 }

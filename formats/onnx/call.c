@@ -151,7 +151,7 @@ ferry_type type_attribute(onnx_call *call, const char *name, ferry_type fallback
     if (attribute && !onnx_element_type(attribute->integer, &fallback)) {
         call_fail(call, "Ferry lacks ONNX's type %" PRId64, attribute->integer);
     }
-    return fallback;
+    return walk_type(call->walk, fallback);
 }
 
 static integers integers_of_input(onnx_call *call, size_t input) {

@@ -84,6 +84,8 @@ extern const onnx_op onnx_fork;
 void walk_nodes(onnx_walk *walk);
 /* Builds the nodes in [first, end) that are needed, and whose guards have values. */
 void walk_range(onnx_walk *walk, size_t first, size_t end);
+/* The type that the walk computes a tensor of this type in. */
+ferry_type walk_type(const onnx_walk *walk, ferry_type type);
 /* Whether the entry has no error. A failure of the walk's zone becomes one here. */
 bool walk_ok(onnx_walk *walk);
 

@@ -108,17 +108,23 @@ static ferry_status renew(ferry_onnx *model, origin *origin, const char *name_if
         TRY(unshare(model, origin, name_if_shared, error));
     }
     Onnx__Tensor *tensor = origin->initializer;
-    if (!origin->shared) {
+    const Onnx__Graph *graph = model->file->graph;
+    size_t owners = 0;
+    for (size_t i = 0; i < graph->n_initializers; i++) {
+        owners += graph->initializers[i]->raw.data == tensor->raw.data;
+    }
+    if (owners == 1) {
         zone_discard(&model->zone, tensor->raw.data, tensor->raw.len);
     }
     if (origin->transposed && tensor->n_dims == 2) {
         from_end = 3 - from_end;
     }
     int64_t *length = &tensor->dims[tensor->n_dims - from_end];
-    const Onnx__Graph *graph = model->file->graph;
-    for (size_t i = 0; i < graph->n_inputs; i++) {
-        if (strcmp(or_empty(graph->inputs[i]->name), or_empty(tensor->name)) == 0) {
-            set_declared_length(graph->inputs[i], from_end, *length, classes);
+    for (size_t i = 0; i < graph->n_inputs + graph->n_inferred; i++) {
+        Onnx__Declaration *declaration =
+            i < graph->n_inputs ? graph->inputs[i] : graph->inferred[i - graph->n_inputs];
+        if (strcmp(or_empty(declaration->name), or_empty(tensor->name)) == 0) {
+            set_declared_length(declaration, from_end, *length, classes);
         }
     }
     *length = classes;
@@ -137,7 +143,16 @@ static void update_outputs(ferry_onnx *model, bool *marks, const onnx_node *prod
             set_declared_length(graph->outputs[i], 1, old_classes, classes);
         }
     }
-    graph->n_inferred_shapes = 0;
+    /* The inferred shapes no longer hold, but for those of initializers, which carry their marks.
+     */
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_inferred; i++) {
+        int32_t tensor = model_tensor(model, or_empty(graph->inferred[i]->name));
+        if (tensor != ABSENT && model->tensors.items[tensor].initializer) {
+            graph->inferred[kept++] = graph->inferred[i];
+        }
+    }
+    graph->n_inferred = kept;
 }
 
 ferry_status onnx_replace_head(ferry_onnx *model, int64_t classes, ferry_error *error) {

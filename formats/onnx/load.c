@@ -1,6 +1,7 @@
 /* Loading a model, and describing it. */
 #include "base/float_mode.h"
 #include "formats/onnx/call.h"
+#include "formats/onnx/earlier.h"
 
 #include <string.h>
 
@@ -100,14 +101,15 @@ static ferry_status classify_tensors(ferry_onnx *model, ferry_error *error) {
     return FERRY_OK;
 }
 
-static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onnx_options *options,
-                            ferry_error *error) {
-    DEFAULT_FLOAT_MODE();
+static ferry_status run_steps(ferry_onnx *model, const char *path,
+                              const ferry_onnx_options *options, const earlier_run *earlier,
+                              ferry_error *error) {
     TRY(op_table_add_all(&model->ops, options->custom_ops, options->custom_op_count,
                          options->plugins, options->plugin_count, error));
     TRY(onnx_sort(model, error));
     TRY(onnx_flatten(model, error));
     TRY(onnx_read_tensors(model, path, error));
+    TRY(onnx_restore_weights(model, options, earlier, error));
     if (options->classes != 0) {
         TRY(onnx_replace_head(model, options->classes, error));
     }
@@ -115,7 +117,22 @@ static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onn
     const Onnx__Graph *graph = model->file->graph;
     TRY(list_ports(model, graph->inputs, graph->n_inputs, &model->inputs, error));
     TRY(list_ports(model, graph->outputs, graph->n_outputs, &model->outputs, error));
-    return onnx_choose_weights(model, options, error);
+    TRY(onnx_choose_weights(model, options, earlier, error));
+    return marks_find_paddle_ops(model) ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onnx_options *options,
+                            ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
+    zone scratch = {.hooks = &model->hooks};
+    earlier_run earlier;
+    ferry_status status = earlier_open(&scratch, options, &earlier, error);
+    if (status == FERRY_OK) {
+        status = run_steps(model, path, options, &earlier, error);
+    }
+    source_close(&earlier.source);
+    zone_release(&scratch);
+    return status;
 }
 
 static ferry_status create(const ferry_onnx_options *given, const ferry_hooks *given_hooks,

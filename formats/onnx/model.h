@@ -56,6 +56,9 @@ typedef struct onnx_node {
     int32_t guard; /* in a subgraph: a tensor that has a value while the subgraph is to be built */
     const struct onnx_loop *loop; /* that it drives */
     Onnx__Node *source;           /* NULL unless the node is in the main graph */
+    const char *paddle_op;        /* that it is a part of, or NULL */
+    bool frozen; /* it is a batch norm that does not train, and so keeps to its stored statistics */
+    int64_t padding_row; /* of an embedding's table, which its lookups do not train; or -1 */
 } onnx_node;
 
 /* An input, an output or a weight. */
@@ -63,6 +66,10 @@ typedef struct onnx_port {
     ferry_onnx_tensor info;
     int32_t tensor;
     const char *variable; /* a weight's name in programs */
+    bool is_statistic;
+    /* What the options say of a weight. A statistic may be chosen too, though it never trains. */
+    bool chosen, subtracted;
+    bool named, added; /* by an item of `train` that has no `*`, and by one that begins with `+` */
 } onnx_port;
 
 typedef VECTOR(onnx_port) port_list;
@@ -74,6 +81,7 @@ struct ferry_onnx {
     op_table ops;
     Onnx__Model *file;
     VECTOR(mapped_file *) external_files;
+    bool widened;       /* it has weights of 16 bits, and trains, so it computes in f32 */
     double fresh_bound; /* weights without data start uniform within this */
 
     VECTOR(onnx_tensor) tensors;
@@ -96,11 +104,14 @@ ferry_status onnx_flatten(ferry_onnx *model, ferry_error *error);
 /* Checks each tensor in the file, and leaves its elements in `raw`, aligned. `path` is NULL for a
  * model from memory. */
 ferry_status onnx_read_tensors(ferry_onnx *model, const char *path, ferry_error *error);
-/* Edits the file, and flattens it again. */
+struct earlier_run;
+/* Each of these two edits the file, and flattens it again. */
+ferry_status onnx_restore_weights(ferry_onnx *model, const ferry_onnx_options *options,
+                                  const struct earlier_run *earlier, ferry_error *error);
 ferry_status onnx_replace_head(ferry_onnx *model, int64_t classes, ferry_error *error);
 /* Sets `weights`, and which of them train. */
 ferry_status onnx_choose_weights(ferry_onnx *model, const ferry_onnx_options *options,
-                                 ferry_error *error);
+                                 const struct earlier_run *earlier, ferry_error *error);
 
 /* ---- Questions about a model ---- */
 

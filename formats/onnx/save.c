@@ -4,15 +4,41 @@
 #include "executor/executor.h"
 #include "formats/atomic_file.h"
 #include "formats/onnx/missing.h"
+#include "graph/program.h"
 
+#include <math.h>
 #include <string.h>
 
 #define COPY_OF(zone, pointer, count) zone_copy((zone), (pointer), (count) * sizeof *(pointer))
 
+/* A weight of 16 bits that trained through an f32 copy goes back to the file's type. */
+static ferry_status narrow(zone *zone, const onnx_port *weight, Onnx__Tensor *tensor,
+                           ferry_error *error) {
+    ferry_type type = weight->info.type;
+    const float *wide = (const void *)tensor->raw.data;
+    size_t count = tensor->raw.len / sizeof *wide;
+    uint8_t *data = zone_allocate(zone, count, ferry_type_size(type));
+    if (!data) {
+        return FAIL_MEMORY(error);
+    }
+    elements_convert(type, data, FERRY_F32, wide, (int64_t)count);
+    for (size_t i = 0; i < count; i++) {
+        if (isfinite(wide[i]) && !isfinite(element_real(type, data, (int64_t)i))) {
+            return FAIL(error, FERRY_ERROR_DATA,
+                        "'%s' has grown past the range of %s; save safetensors instead",
+                        weight->info.name, ferry_type_name(type));
+        }
+    }
+    tensor->raw = (ProtobufCBinaryData){count * ferry_type_size(type), data};
+    return FERRY_OK;
+}
+
 static ferry_status read_weight(zone *zone, const onnx_port *weight, const ferry_state_info *state,
                                 ferry_executor *executor, Onnx__Tensor **tensor,
                                 ferry_error *error) {
-    if (state->type != weight->info.type || !shape_equal(&state->shape, &weight->info.shape)) {
+    bool is_copy = state->type == FERRY_F32 && ferry_type_size(weight->info.type) == 2;
+    if ((state->type != weight->info.type && !is_copy) ||
+        !shape_equal(&state->shape, &weight->info.shape)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "'%s' has another type or shape in the executor than in the model",
                     state->name);
@@ -51,11 +77,45 @@ static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_exec
             TRY(read_weight(zone, weight, state, executor, tensor, error));
             TRY(suspects[index] ? divergence_check(state, (*tensor)->raw.data, path, error)
                                 : FERRY_OK);
+            TRY(state->type == weight->info.type ? FERRY_OK : narrow(zone, weight, *tensor, error));
         } else if (!weight->info.data) {
             return FAIL(error, FERRY_ERROR_ARGUMENT,
                         "no entry uses the new last layer, so '%s' has no values to save",
                         weight->info.name);
         }
+    }
+    return FERRY_OK;
+}
+
+/* Another imported model can be saved to a file of its own, but a layer that was built in C cannot.
+ */
+static ferry_status check_nothing_is_lost(zone *zone, const ferry_onnx *model,
+                                          const ferry_program *program, const char *path,
+                                          ferry_error *error) {
+    map own = {0};
+    for (size_t i = 0; i < model->weights.count; i++) {
+        if (!map_put_name(zone, &own, model->weights.items[i].variable, 0)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    const char *elsewhere = NULL;
+    for (size_t i = 0; i < program->variables.count; i++) {
+        const program_variable *variable = program->variables.items[i];
+        if (!variable->info.trained || map_find_name(&own, variable->info.name) >= 0) {
+            continue;
+        }
+        if (!variable->imported) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT,
+                        "%s would lack '%s', which trains but is no part of the ONNX model; "
+                        "ferry_save keeps all weights, and ferry_onnx_save_part the model alone",
+                        path, variable->info.name);
+        }
+        elsewhere = variable->info.name;
+    }
+    if (elsewhere) {
+        log_message(&model->hooks, FERRY_LOG_WARNING,
+                    "%s lacks '%s', which trains in another model; save that one too", path,
+                    elsewhere);
     }
     return FERRY_OK;
 }
@@ -158,14 +218,28 @@ static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *ex
     return file_replace(path, &(file_piece){bytes, onnx__model__pack(&file, bytes)}, 1, error);
 }
 
-ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor, const char *path,
-                             ferry_error *error) {
+static ferry_status save_checked(const ferry_onnx *model, ferry_executor *executor,
+                                 const char *path, bool whole, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
     if (!model || !executor || !path) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "saving needs a model, an executor and a path");
     }
     zone scratch = {.hooks = &model->hooks};
-    ferry_status status = save(&scratch, model, executor, path, error);
+    ferry_status status =
+        whole ? check_nothing_is_lost(&scratch, model, executor->program, path, error) : FERRY_OK;
+    if (status == FERRY_OK) {
+        status = save(&scratch, model, executor, path, error);
+    }
     zone_release(&scratch);
     return status;
+}
+
+ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor, const char *path,
+                             ferry_error *error) {
+    return save_checked(model, executor, path, true, error);
+}
+
+ferry_status ferry_onnx_save_part(const ferry_onnx *model, ferry_executor *executor,
+                                  const char *path, ferry_error *error) {
+    return save_checked(model, executor, path, false, error);
 }

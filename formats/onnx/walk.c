@@ -1,5 +1,6 @@
 /* Adds a model's nodes to an entry, one after the other. */
-#include "formats/onnx/call.h"
+#include "formats/onnx/marks.h"
+#include "formats/onnx/ops/table.h"
 #include "graph/program.h"
 
 #include <string.h>
@@ -22,22 +23,63 @@ static void release_model(void *model) {
     ferry_onnx_destroy(model);
 }
 
+/* A model whose weights have 16 bits trains in f32, so that no update or gradient is rounded away.
+ */
+ferry_type walk_type(const onnx_walk *walk, ferry_type type) {
+    bool widens = walk->model->widened && walk->mode != FERRY_ONNX_AS_WRITTEN;
+    return widens ? wide_type(type) : type;
+}
+
+static ferry_value in_walk_type(const onnx_walk *walk, ferry_value value) {
+    ferry_type type = walk_type(walk, ferry_type_of(value));
+    return is_given(value) && type != ferry_type_of(value) ? ferry_cast(value, type) : value;
+}
+
+static ferry_value declare_copy(onnx_walk *walk, const onnx_port *weight, ferry_type type,
+                                ferry_state_role role) {
+    const ferry_onnx_tensor *info = &weight->info;
+    double bound = walk->model->fresh_bound;
+    ferry_initializer start = info->data ? FERRY_DATA(info->data) : FERRY_UNIFORM(-bound, bound);
+    size_t count = (size_t)ferry_shape_count(&info->shape);
+    float *wide = NULL;
+    if (info->data && type != info->type &&
+        map_find_name(&walk->entry->program->variable_names, weight->variable) < 0) {
+        start.data = wide = ZONE_ARRAY(walk->zone, float, count);
+        if (!walk_ok(walk)) {
+            return FERRY_NONE;
+        }
+        elements_convert(type, wide, info->type, info->data, (int64_t)count);
+    }
+    ferry_value value =
+        state_declare(walk->entry, weight->variable, type, info->shape, start, role);
+    zone_discard(walk->zone, wide, wide ? count * sizeof *wide : 0);
+    return value;
+}
+
 static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
     const ferry_onnx_tensor *info = &weight->info;
     if (walk->trial) {
-        return ferry_input(walk->entry, info->name, info->type, info->shape);
+        return ferry_input(walk->entry, info->name, walk_type(walk, info->type), info->shape);
     }
+    ferry_state_role role =
+        info->trained || info->undecided ? FERRY_ROLE_PARAMETER : FERRY_ROLE_STATE;
+    bool changes = walk->model->widened && (role == FERRY_ROLE_PARAMETER || weight->is_statistic);
+    ferry_type type = changes ? wide_type(info->type) : info->type;
+    size_t declared = walk->entry->program->variables.count;
     /* External data is copied, since its files may change once the caller is done with the model.
      */
-    if (info->data && walk->model->external_files.count == 0) {
-        program_lender lender = {(void *)walk->model, retain_model, release_model};
-        return state_borrow(walk->entry, weight->variable, info->type, info->shape, info->data,
-                            info->trained ? FERRY_ROLE_PARAMETER : FERRY_ROLE_STATE, &lender);
+    program_lender lender = {(void *)walk->model, retain_model, release_model};
+    ferry_value value = info->data && type == info->type && walk->model->external_files.count == 0
+                            ? state_borrow(walk->entry, weight->variable, type, info->shape,
+                                           info->data, role, &lender)
+                            : declare_copy(walk, weight, type, role);
+    if (build_ok(value) && declared < walk->entry->program->variables.count) {
+        program_variable *variable = walk->entry->program->variables.items[declared];
+        variable->imported = true;
+        variable->undecided = info->undecided;
     }
-    double bound = walk->model->fresh_bound;
-    ferry_initializer start = info->data ? FERRY_DATA(info->data) : FERRY_UNIFORM(-bound, bound);
-    return (info->trained ? ferry_parameter : ferry_state)(walk->entry, weight->variable,
-                                                           info->type, info->shape, start);
+    return type == walk_type(walk, info->type) ? value
+                                               : ferry_cast(value, walk_type(walk, info->type));
 }
 
 static void add_initializers(onnx_walk *walk) {
@@ -52,7 +94,8 @@ static void add_initializers(onnx_walk *walk) {
             value->tensor = make_weight(walk, &model->weights.items[tensor->weight]);
         } else {
             onnx_array array = onnx_array_of(tensor->initializer);
-            value->tensor = ferry_constant(walk->entry, array.type, array.shape, array.data);
+            value->tensor = in_walk_type(
+                walk, ferry_constant(walk->entry, array.type, array.shape, array.data));
             value->constant = true;
         }
     }
@@ -185,6 +228,25 @@ static bool clear_operands(zone *zone, operands *room, const onnx_node *node) {
     return true;
 }
 
+/* Keeps the gradient from where the model's own framework would not let it go. */
+static void stop_gradients(onnx_call *call) {
+    ferry_value result = call->outputs[0];
+    if (!call_ok(call) || !is_given(result) || call->items) {
+        return;
+    }
+    if (mark_of_node(call->node->source, MARK_DETACH)) {
+        call->outputs[0] = ferry_stop_gradient(result);
+    } else if (call->node->padding_row >= 0 && call->walk->mode != FERRY_ONNX_AS_WRITTEN) {
+        ferry_value indices = call->inputs[1];
+        ferry_value padding =
+            ferry_equal(indices, ferry_scalar(indices, (double)call->node->padding_row));
+        while (call_ok(call) && rank_of(padding) < rank_of(result)) {
+            padding = ferry_unsqueeze(padding, -1);
+        }
+        call->outputs[0] = ferry_where(padding, ferry_stop_gradient(result), result);
+    }
+}
+
 static void add_node(onnx_walk *walk, const onnx_node *node, const operands *room) {
     onnx_call call = {walk,
                       walk->entry,
@@ -196,13 +258,18 @@ static void add_node(onnx_walk *walk, const onnx_node *node, const operands *roo
     /* PyTorch's older exporter starts each name with the separator. */
     const char *name = node->name + (node->name[0] == '/');
     ferry_scope_begin(walk->entry, *name ? name : node->op->name);
+    lineage outer = walk->entry->lineage; /* of a loop, if the node is in its body */
+    imported_op_begin(walk->entry, node->op->name, node->paddle_op);
     gather_inputs(&call);
     if (call_charge(&call, 1 + (int64_t)(node->input_count + node->output_count) / 8)) {
         build(&call);
+        stop_gradients(&call);
+        call.outputs[0] = in_walk_type(walk, call.outputs[0]);
     }
     if (call_ok(&call)) {
         store_outputs(&call);
     }
+    walk->entry->lineage = outer;
     ferry_scope_end(walk->entry);
 }
 
@@ -230,7 +297,15 @@ void walk_nodes(onnx_walk *walk) {
         onnx_value *input = &walk->values[walk->model->inputs.items[i].tensor];
         input->constant =
             input->constant && is_given(input->tensor) && build_evaluate(input->tensor);
+        input->tensor = in_walk_type(walk, input->tensor);
     }
     add_initializers(walk);
     walk_range(walk, 0, walk->model->nodes.count);
+    for (size_t i = 0; walk->mode == FERRY_ONNX_EVALUATION && i < walk->model->outputs.count; i++) {
+        const onnx_port *output = &walk->model->outputs.items[i];
+        ferry_value *value = &walk->values[output->tensor].tensor;
+        if (is_given(*value) && walk_type(walk, output->info.type) != output->info.type) {
+            *value = ferry_cast(*value, output->info.type);
+        }
+    }
 }

@@ -1,48 +1,21 @@
 /* Which initializers become variables, and which of those train. */
 #include "formats/onnx/call.h"
+#include "formats/onnx/earlier.h"
+#include "formats/onnx/named.h"
 
-#include <math.h>
 #include <string.h>
 
 #define FAIL_OPTION(error, ...) FAIL((error), FERRY_ERROR_ARGUMENT, __VA_ARGS__)
-
-/* Exporters write masks with infinities, or with numbers of at least this magnitude. */
-static const double MASK_MAGNITUDE = 1e4;
 
 typedef struct selection {
     ferry_onnx *model;
     zone *zone;
     ferry_error *error;
-    bool *statistics; /* for each tensor */
-    bool *subtracted; /* for each weight: `freeze` took it out */
+    tensor_role *roles; /* for each tensor */
 } selection;
 
 static bool *tensor_marks(selection *work) {
     return ZONE_ARRAY(work->zone, bool, work->model->tensors.count);
-}
-
-static bool is_mask(const ferry_onnx_tensor *weight) {
-    int64_t count = weight->data ? ferry_shape_count(&weight->shape) : 0;
-    for (int64_t i = 0; i < count; i++) {
-        double number = weight->type == FERRY_F32 ? ((const float *)weight->data)[i]
-                                                  : element_real(weight->type, weight->data, i);
-        if (fabs(number) >= MASK_MAGNITUDE) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static void mark_statistics(selection *work) {
-    const ferry_onnx *model = work->model;
-    for (size_t index = 0; index < model->nodes.count; index++) {
-        const onnx_node *node = &model->nodes.items[index];
-        for (size_t i = 3; node_is(node, "BatchNormalization") && i < 5; i++) {
-            const onnx_tensor *statistic = &model->tensors.items[node->inputs[i]];
-            work->statistics[node->inputs[i]] = !statistic->varies;
-        }
-    }
-    model_mark_sources(model, work->statistics, true);
 }
 
 static ferry_status list_weights(selection *work, const char *prefix) {
@@ -69,32 +42,67 @@ static ferry_status list_weights(selection *work, const char *prefix) {
     return FERRY_OK;
 }
 
-static void train_by_default(selection *work) {
+/* ---- The options ---- */
+
+static void choose_by_default(selection *work) {
     for (size_t i = 0; i < work->model->weights.count; i++) {
         onnx_port *weight = &work->model->weights.items[i];
-        weight->info.trained = weight->info.shape.rank > 0 && !work->statistics[weight->tensor] &&
-                               !is_mask(&weight->info);
+        tensor_role role = work->roles[weight->tensor];
+        weight->chosen = role == ROLE_WEIGHT || role == ROLE_STATISTIC;
+        weight->info.undecided = role == ROLE_UNDECIDED;
     }
 }
 
-static ferry_status apply_glob(selection *work, const char *glob, bool trained) {
+static bool is_parameter(tensor_role role) {
+    return role == ROLE_WEIGHT || role == ROLE_FROZEN_WEIGHT;
+}
+
+/* A glob that matches parameters chooses layers, and says nothing of their other tensors. */
+static bool chooses_layers(const selection *work, const char *glob) {
+    for (size_t i = 0; i < work->model->weights.count; i++) {
+        const onnx_port *weight = &work->model->weights.items[i];
+        if (is_parameter(work->roles[weight->tensor]) && glob_matches(glob, weight->info.name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void choose_weight(onnx_port *weight, tensor_role role, const char *item, bool of_layers) {
+    bool everything = strcmp(item, "*") == 0;
+    weight->added |= *item == '+';
+    weight->named |= !strchr(item, '*');
+    if (role == ROLE_UNDECIDED) {
+        weight->chosen |= !of_layers || everything || *item == '+';
+        weight->info.undecided = !weight->chosen;
+    } else {
+        weight->chosen |= role != ROLE_FIXED || (!of_layers && !everything);
+    }
+}
+
+static ferry_status apply_glob(selection *work, const char *item, bool trained) {
     const port_list *weights = &work->model->weights;
+    const char *glob = item + (trained && *item == '+');
+    bool of_layers = chooses_layers(work, glob);
     suggestion nearest = {.word = glob};
     size_t matches = 0;
     size_t statistics = 0;
     for (size_t i = 0; i < weights->count; i++) {
         onnx_port *weight = &weights->items[i];
+        tensor_role role = work->roles[weight->tensor];
         if (!glob_matches(glob, weight->info.name)) {
             suggestion_offer(&nearest, weight->info.name);
-        } else if (trained && work->statistics[weight->tensor]) {
-            statistics++;
-        } else {
-            work->subtracted[i] |= weight->info.trained && !trained;
-            weight->info.trained = trained;
-            matches++;
+            continue;
         }
+        if (trained) {
+            choose_weight(weight, role, item, of_layers);
+        } else {
+            weight->subtracted |= weight->chosen;
+            weight->chosen = weight->info.undecided = false;
+        }
+        *(trained && role == ROLE_STATISTIC ? &statistics : &matches) += 1;
     }
-    if (matches > 0) {
+    if (matches > 0 || (!trained && strcmp(glob, "*") == 0)) {
         return FERRY_OK;
     }
     if (statistics > 0) {
@@ -114,6 +122,13 @@ static ferry_status apply_globs(selection *work, const char *list, bool trained)
     text_list globs = {0};
     if (!text_split(work->zone, list, ',', &globs)) {
         return FAIL_MEMORY(work->error);
+    }
+    bool adds = true;
+    for (size_t i = 0; i < globs.count; i++) {
+        adds &= globs.items[i][0] == '+';
+    }
+    if (trained && adds) {
+        choose_by_default(work);
     }
     for (size_t i = 0; i < globs.count; i++) {
         TRY(apply_glob(work, globs.items[i], trained));
@@ -152,8 +167,11 @@ static ferry_status keep_part_after(selection *work, const char *name) {
     bool any = false;
     for (size_t i = 0; i < model->weights.count; i++) {
         onnx_port *weight = &model->weights.items[i];
-        weight->info.trained &= feeding[weight->tensor] && !before[weight->tensor];
-        any |= weight->info.trained;
+        bool is_after = feeding[weight->tensor] && !before[weight->tensor];
+        weight->chosen &= is_after;
+        weight->info.undecided &= is_after;
+        any |= weight->info.undecided ||
+               (weight->chosen && work->roles[weight->tensor] != ROLE_STATISTIC);
     }
     return any ? FERRY_OK : FAIL_OPTION(work->error, "no weight would train after '%s'", name);
 }
@@ -162,12 +180,11 @@ static ferry_status keep_part_after(selection *work, const char *name) {
 
 /* For each tensor, the weight that it is, or is a rearrangement of; else ABSENT. */
 static int32_t *trace_weights(selection *work) {
-    static const char movers[] = "Identity Cast Transpose Reshape Squeeze Unsqueeze Slice Concat";
     const ferry_onnx *model = work->model;
     int32_t *origins = zone_indices(work->zone, model->tensors.count);
     for (size_t i = 0; origins && i < model->tensors.count; i++) {
         const onnx_node *node = model_producer(model, (int32_t)i);
-        bool moves = node && word_position(movers, node->op->name, strlen(node->op->name)) >= 0;
+        bool moves = node && node_rearranges(node, 0);
         origins[i] = moves ? origins[node->inputs[0]] : model->tensors.items[i].weight;
     }
     return origins;
@@ -212,7 +229,8 @@ static ferry_status warn_of_split_layers(selection *work) {
         }
         const ferry_onnx_tensor *weight = &model->weights.items[origins[pair[0]]].info;
         const ferry_onnx_tensor *bias = &model->weights.items[origins[pair[1]]].info;
-        bool split = weight->trained ? work->subtracted[origins[pair[1]]] : bias->trained;
+        bool split = weight->trained ? model->weights.items[origins[pair[1]]].subtracted
+                                     : bias->trained && !weight->undecided;
         if (split && count++ == 0) {
             first[0] = weight->name;
             first[1] = bias->name;
@@ -254,7 +272,8 @@ static ferry_status drop_exponents(selection *work) {
     size_t kept = 0;
     for (size_t i = 0; i < model->weights.count; i++) {
         onnx_port weight = model->weights.items[i];
-        bool fixed = exponents[weight.tensor] && !weight.info.trained && !weight.info.shape.rank;
+        bool fixed = exponents[weight.tensor] && !weight.info.trained && !weight.info.undecided &&
+                     !weight.info.shape.rank;
         model->tensors.items[weight.tensor].weight = fixed ? ABSENT : (int32_t)kept;
         model->weights.items[kept] = weight;
         kept += !fixed;
@@ -263,33 +282,48 @@ static ferry_status drop_exponents(selection *work) {
     return FERRY_OK;
 }
 
-static ferry_status choose(selection *work, const ferry_onnx_options *options) {
+static void conclude(selection *work) {
+    ferry_onnx *model = work->model;
+    bool any_trains = false;
+    for (size_t i = 0; i < model->weights.count; i++) {
+        onnx_port *weight = &model->weights.items[i];
+        weight->is_statistic = work->roles[weight->tensor] == ROLE_STATISTIC;
+        weight->info.trained = weight->chosen && !weight->is_statistic;
+        any_trains |= weight->info.trained || weight->info.undecided;
+        model->widened |= weight->info.type == FERRY_F16 || weight->info.type == FERRY_BF16;
+    }
+    model->widened &= any_trains;
+}
+
+static ferry_status choose(selection *work, const ferry_onnx_options *options,
+                           const earlier_run *earlier) {
     TRY(list_weights(work, options->prefix));
-    work->statistics = tensor_marks(work);
-    work->subtracted = ZONE_ARRAY(work->zone, bool, work->model->weights.count);
-    if (work->zone->failed) {
+    work->roles = roles_find(work->model, work->zone);
+    if (!work->roles) {
         return FAIL_MEMORY(work->error);
     }
-    mark_statistics(work);
-    if (*or_empty(options->train)) {
-        TRY(apply_globs(work, options->train, true));
-    } else {
-        train_by_default(work);
-    }
+    TRY(earlier_settle(earlier, work->model, work->roles, work->error));
+    TRY(apply_globs(work, options->train, true));
     if (options->train_from) {
         TRY(keep_part_after(work, options->train_from));
     }
     TRY(apply_globs(work, options->freeze, false));
+    conclude(work);
     warn_of_frozen_head(work->model);
     TRY(warn_of_split_layers(work));
+    if (!frozen_mark_nodes(work->model, work->roles, work->zone)) {
+        return FAIL_MEMORY(work->error);
+    }
     return drop_exponents(work);
 }
 
 ferry_status onnx_choose_weights(ferry_onnx *model, const ferry_onnx_options *options,
-                                 ferry_error *error) {
-    zone scratch = {.hooks = &model->hooks};
-    selection work = {.model = model, .zone = &scratch, .error = error};
-    ferry_status status = choose(&work, options);
-    zone_release(&scratch);
-    return status;
+                                 const earlier_run *earlier, ferry_error *error) {
+    selection work = {.model = model, .zone = earlier->zone, .error = error};
+    return choose(&work, options, earlier);
+}
+
+const char *onnx_named_variable(const ferry_onnx *model, size_t index) {
+    const onnx_port *weight = &model->weights.items[index];
+    return weight->named && weight->info.trained ? weight->variable : NULL;
 }

@@ -1,6 +1,7 @@
 /* Layers: ops together with the parameters that they declare. */
 #include "base/float_mode.h"
 #include "graph/ops/window.h"
+#include "graph/program.h"
 
 #define BATCH_NORM_EPSILON 1e-5
 #define BATCH_NORM_MOMENTUM 0.1
@@ -109,7 +110,8 @@ ferry_value ferry_batch_norm_layer(ferry_value x, const char *name, bool trainin
     ferry_value running_mean = statistic(x, name, "running_mean", 0);
     ferry_value running_variance = statistic(x, name, "running_var", 1);
     int64_t members = members_of_channel(x);
-    if (!training || members == 0) {
+    bool frozen = !state_is_trainable(scale) && !state_is_trainable(bias);
+    if (!training || frozen || members == 0) {
         return layer_end(x, ferry_batch_norm_inference(x, scale, bias, BATCH_NORM_EPSILON,
                                                        running_mean, running_variance));
     }

@@ -19,10 +19,12 @@ typedef struct ferry_onnx ferry_onnx;
 
 /* Zero is the default for every field.
  *
- * By default a model trains its float initializers of rank 1 or more that a gradient reaches, but
- * not batch-norm statistics or masks. `train` replaces that set, `train_from` keeps the part of it
- * after a tensor, and `freeze` subtracts. The lists hold globs with commas between; a glob matches
- * whole names, and is an error if it matches nothing. */
+ * By default a model trains the tensors that its file marks as parameters or, with no marks, those
+ * whose use or name shows them to be a layer's weights. Where a gradient reaches one that could be
+ * either, ferry_minimize fails and lists it. `train` replaces that set, or adds to it if each item
+ * begins with `+`. `train_from` keeps the part of it after a tensor, and `freeze` subtracts. The
+ * lists hold globs with commas between; a glob matches whole names, and is an error if it matches
+ * nothing. */
 typedef struct ferry_onnx_options {
     size_t struct_size;
     const char *train;
@@ -35,6 +37,10 @@ typedef struct ferry_onnx_options {
     size_t custom_op_count;
     const char *const *plugins;
     size_t plugin_count;
+    /* The files that the run will resume from, or load its weights from. Neither is loaded here,
+     * and neither need exist. A checkpoint makes the tensors that its run trained the default set.
+     * Weights that Ferry saved show that an undecided tensor trains, if they have changed it. */
+    const char *checkpoint, *weights;
 } ferry_onnx_options;
 
 #define FERRY_ONNX_OPTIONS(...)                                                                    \
@@ -64,10 +70,12 @@ typedef struct ferry_onnx_tensor {
     bool decides_shape; /* an input whose values decide a shape: pass a ferry_constant for it */
     bool trained;       /* a weight that becomes a ferry_parameter, not a ferry_state */
     const void *data;   /* a weight's values in the file; NULL in a layer that `classes` made */
+    bool undecided;     /* neither the file nor the options say whether the weight trains */
 } ferry_onnx_tensor;
 
-/* Each list in the file's order, then NULL. Weights are the initializers that become variables, of
- * the same names. The others, which are integers or decide shapes, become constants. */
+/* Each list in the file's order, then NULL. Weights are the stored tensors that become variables,
+ * of the same names. The others, such as integers and those that decide shapes, become constants.
+ */
 FERRY_API const ferry_onnx_tensor *ferry_onnx_input(const ferry_onnx *model, size_t index);
 FERRY_API const ferry_onnx_tensor *ferry_onnx_output(const ferry_onnx *model, size_t index);
 FERRY_API const ferry_onnx_tensor *ferry_onnx_weight(const ferry_onnx *model, size_t index);
@@ -82,11 +90,14 @@ FERRY_API const char *ferry_onnx_logits(const ferry_onnx *model, const char *ten
 /* ---- Applying a model ---- */
 
 typedef enum ferry_onnx_mode {
-    /* Each node does what the file says. Batch norm that was exported in training mode updates its
-     * running statistics. */
+    /* Dropout and batch norm that were exported in training mode act so, and batch norm updates its
+     * running statistics, unless it is frozen. A model with trained weights of 16 bits computes in
+     * f32, and gives its results so. */
     FERRY_ONNX_TRAINING,
     /* Batch norm uses its running statistics, dropout does nothing, and no state is written. */
-    FERRY_ONNX_EVALUATION
+    FERRY_ONNX_EVALUATION,
+    /* Each node does what ONNX says, in the file's types, as it would in any other runtime. */
+    FERRY_ONNX_AS_WRITTEN
 } ferry_onnx_mode;
 
 /* A builder: adds to `entry` the nodes that the named tensors need, and no others, and stores the
@@ -105,9 +116,13 @@ FERRY_API ferry_value ferry_onnx_call(const ferry_onnx *model, ferry_value input
 
 /* Writes the model for inference, as one file, with the values that its weights have in `executor`.
  * It then computes what FERRY_ONNX_EVALUATION does. The write is atomic and durable. Weights that
- * ferry_save would refuse as not finite are refused here too. */
+ * ferry_save would refuse as not finite are refused here too. So is an executor that trains
+ * parameters which were built in C, such as a new head's, since the file would lack them. */
 FERRY_API ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor,
                                        const char *path, ferry_error *error);
+/* The same, for a caller who saves the other parameters by other means, or has no use for them. */
+FERRY_API ferry_status ferry_onnx_save_part(const ferry_onnx *model, ferry_executor *executor,
+                                            const char *path, ferry_error *error);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,109 @@
+#include "formats/onnx/marks.h"
+
+#include <string.h>
+
+const char *mark_among(Onnx__Pair *const *pairs, size_t count, const char *key) {
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(or_empty(pairs[i]->key), key) == 0) {
+            return or_empty(pairs[i]->value);
+        }
+    }
+    return NULL;
+}
+
+const char *mark_of_tensor(const file_marks *marks, const char *tensor, const char *key) {
+    int32_t index = map_find_name(&marks->declared, or_empty(tensor));
+    const Onnx__Declaration *found = index < 0 ? NULL : marks->declarations.items[index];
+    return found ? mark_among(found->marks, found->n_marks, key) : NULL;
+}
+
+const char *mark_of_node(const Onnx__Node *node, const char *key) {
+    return node ? mark_among(node->marks, node->n_marks, key) : NULL;
+}
+
+static void index_declarations(zone *zone, Onnx__Declaration *const *list, size_t count,
+                               file_marks *marks) {
+    for (size_t i = 0; i < count; i++) {
+        if (list[i]->n_marks && VECTOR_PUSH(zone, &marks->declarations, list[i])) {
+            (void)map_put_name(zone, &marks->declared, or_empty(list[i]->name),
+                               (int32_t)marks->declarations.count - 1);
+        }
+    }
+}
+
+/* A line of the signature is like "p_fc_bias: PARAMETER target='fc.bias'". */
+static void read_state(zone *zone, char *line, file_marks *marks) {
+    char *kind = strstr(line, ": ");
+    char *name = kind ? strstr(kind, " target='") : NULL;
+    if (!name || (strncmp(kind, ": PARAMETER ", 12) != 0 && strncmp(kind, ": BUFFER ", 9) != 0)) {
+        return;
+    }
+    name += strlen(" target='");
+    name[strcspn(name, "'")] = *kind = '\0';
+    int32_t index = (int32_t)marks->states.count;
+    (void)(VECTOR_PUSH(zone, &marks->states, (torch_state){name, line, kind[2] == 'P'}) &&
+           map_put_name(zone, &marks->state_names, name, index) &&
+           map_put_name(zone, &marks->placeholders, line, index));
+}
+
+bool marks_read(zone *zone, const Onnx__Graph *graph, file_marks *marks) {
+    *marks = (file_marks){0};
+    index_declarations(zone, graph->inputs, graph->n_inputs, marks);
+    index_declarations(zone, graph->inferred, graph->n_inferred, marks);
+    const char *signature = mark_among(graph->marks, graph->n_marks,
+                                       "pkg.torch.export.ExportedProgram.graph_signature");
+    text_list lines = {0};
+    (void)text_split(zone, signature, '\n', &lines);
+    for (size_t i = 0; i < lines.count; i++) {
+        read_state(zone, lines.items[i], marks);
+    }
+    return !zone->failed;
+}
+
+const char *torch_call(const Onnx__Node *node) {
+    static const char start[] = "[target=torch.ops.";
+    const char *call = strstr(or_empty(mark_of_node(node, "pkg.torch.onnx.fx_node")), start);
+    return call ? call + strlen(start) : NULL;
+}
+
+const torch_state *torch_next_state(const file_marks *marks, const char **call) {
+    while (*call && (*call = strchr(*call, '%'))) {
+        ++*call;
+        int32_t index = map_find(&marks->placeholders, *call, strcspn(*call, ",)]}%"));
+        if (index >= 0) {
+            return &marks->states.items[index];
+        }
+    }
+    return NULL;
+}
+
+/* paddle2onnx names the result of each of Paddle's ops like "p2o.pd_op.set_value_.0.0". */
+static const char *paddle_op_of(zone *zone, const char *tensor) {
+    static const char start[] = "p2o.pd_op.";
+    if (strncmp(tensor, start, strlen(start)) != 0) {
+        return NULL;
+    }
+    const char *op = tensor + strlen(start);
+    size_t length = strcspn(op, ".");
+    length -= length > 0 && op[length - 1] == '_';
+    return zone_format(zone, "%.*s", (int)length, op);
+}
+
+/* A node with no such result is a part of the op that reads it. */
+bool marks_find_paddle_ops(ferry_onnx *model) {
+    for (size_t index = model->nodes.count; index-- > 0;) {
+        onnx_node *node = &model->nodes.items[index];
+        if (node->output_count > 0 && node->outputs[0] != ABSENT) {
+            const char *own =
+                paddle_op_of(&model->zone, model->tensors.items[node->outputs[0]].name);
+            node->paddle_op = own ? own : node->paddle_op;
+        }
+        for (size_t i = 0; node->paddle_op && i < node->input_count; i++) {
+            const onnx_node *producer = model_producer(model, node->inputs[i]);
+            if (producer) {
+                model->nodes.items[producer - model->nodes.items].paddle_op = node->paddle_op;
+            }
+        }
+    }
+    return !model->zone.failed;
+}

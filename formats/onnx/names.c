@@ -1,0 +1,95 @@
+/* What a tensor's name shows it to be. Each list holds lower-case globs, in which a `#` stands for
+ * a run of digits. */
+#include "formats/onnx/roles.h"
+
+#include <string.h>
+
+/* The name in lower case, with a `#` for each run of digits. Of a long one it keeps the end. */
+static phrase normalised(const char *name) {
+    phrase plain = {""};
+    size_t length = strlen(name);
+    name += length < sizeof plain.text ? 0 : length - sizeof plain.text + 1;
+    for (length = 0; *name; name++) {
+        bool digit = *name >= '0' && *name <= '9';
+        if (!digit || length == 0 || plain.text[length - 1] != '#') {
+            plain.text[length++] = (char)(digit ? '#' : *name);
+        }
+    }
+    text_lower(plain.text);
+    return plain;
+}
+
+static bool matches_any(const char *const *globs, const char *text) {
+    while (*globs && !glob_matches(*globs, text)) {
+        globs++;
+    }
+    return *globs;
+}
+
+#define MATCHES(text, ...) matches_any((const char *const[]){__VA_ARGS__, NULL}, (text))
+
+/* Without the path of the module that holds the tensor. */
+static const char *last_part(const phrase *name) {
+    const char *dot = strrchr(name->text, '.');
+    return dot ? dot + 1 : name->text;
+}
+
+bool tensor_is_vector(const Onnx__Tensor *tensor) {
+    size_t long_axes = 0;
+    for (size_t axis = 0; axis < tensor->n_dims; axis++) {
+        long_axes += tensor->dims[axis] > 1;
+    }
+    return tensor->n_dims > 0 && long_axes <= 1;
+}
+
+bool name_is_of_weight(const char *name, const Onnx__Tensor *tensor) {
+    phrase whole = normalised(name);
+    const char *last = last_part(&whole);
+    bool of_paddle = MATCHES(whole.text, "*_#.w_#*", "*_#.b_#*");
+    /* Keras reads each variable by such an op, and tf2onnx folds its batch norm into two vectors.
+     */
+    bool of_keras = tensor->n_dims > 0 && MATCHES(whole.text, "*/readvariableop*",
+                                                  "*/batchnorm/mul*", "*/batchnorm/sub*");
+    bool of_matrix = tensor->n_dims > 0 &&
+                     MATCHES(last, "weight", "weight_ih*", "weight_hh*", "weight_hr*", "weight_g",
+                             "weight_orig", "original#", "*_proj_weight", "*_bias_table",
+                             "cls_token*", "dist_token", "distillation_token", "mask_token",
+                             "reg_token", "register_tokens", "class_token", "class_embedding");
+    /* A `bias` of higher rank is often an attention mask. */
+    bool of_vector =
+        tensor_is_vector(tensor) &&
+        MATCHES(last, "bias", "bias_ih*", "bias_hh*", "bias_k", "bias_v", "*_proj_bias", "q_bias",
+                "v_bias", "gamma", "gamma#", "gamma_#", "beta", "lambda#", "layer_scale*");
+    return of_paddle || of_keras || of_matrix || of_vector ||
+           (tensor->n_dims > 1 && MATCHES(last, "weight_v", "pos_embed", "pos_embedding",
+                                          "position_embeddings", "positional_embedding"));
+}
+
+bool name_is_of_buffer(const char *name, bool from_pytorch) {
+    phrase whole = normalised(name);
+    const char *last = last_part(&whole);
+    /* Keras calls every weight a kernel, and PyTorch only the fixed ones, such as a blur's. */
+    return (from_pytorch && MATCHES(last, "*kernel*", "*filt*", "weight_u", "weight_v")) ||
+           (!strchr(last, '/') &&
+            MATCHES(last, "*mean", "*std", "*freq*", "*mask", "*cached", "*basis*", "*window",
+                    "*sobel*", "*blur*", "*fourier*", "*laplac*", "cos*", "sin*", "mel*", "dct*",
+                    "dft*", "adj*", "fb", "pe", "*fixed*", "*frozen*", "*buffer*", "*rand*"));
+}
+
+bool name_is_of_positions(const char *name) {
+    phrase whole = normalised(name);
+    return MATCHES(whole.text, "pos*", "*.pos*", "*_pos*");
+}
+
+bool name_is_of_literal(const char *name) {
+    phrase whole = normalised(name);
+    return MATCHES(whole.text, "*/constant*_output_#", "constant_#", "scalar_tensor*",
+                   "ortshared_*", "*helper.constant.#", "p#o.*", "const.#", "eager_tmp_#*",
+                   "generated_tensor_#*", "zeros", "zeros_#", "m*_val_cast*");
+}
+
+bool name_is_made_up(const char *name) {
+    phrase whole = normalised(name);
+    return MATCHES(whole.text, "#", "val_#", "tmp_#", "_v_#", "onnx::*", "*_output_#",
+                   "const_fold_opt*");
+}
