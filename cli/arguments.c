@@ -259,6 +259,7 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
              !has_data && !has_test,
          "--label-column, --mean, --std and --layout need --data"},
         {given->class_axis >= FERRY_MAX_RANK, "--class-axis is beyond the axes of any tensor"},
+        {given->resume && given->overwrite, "give --resume or --overwrite, not both"},
         {given->resume && !given->checkpoint, "--resume needs --checkpoint"},
         {given->checkpoint_every != NOT_GIVEN && !given->checkpoint,
          "--checkpoint-every needs --checkpoint"}};

@@ -66,8 +66,9 @@ typedef struct arguments {
     bool classes_from_one;
 
     int64_t epochs, steps, checkpoint_every;
-    bool no_shuffle, resume, distributed;
-    ferry_ranks *ranks; /* for --distributed, once main has joined them */
+    bool no_shuffle, resume, overwrite, distributed;
+    ferry_ranks *ranks;     /* for --distributed, once main has joined them */
+    const ferry_lock *lock; /* on the checkpoint, once train has taken it */
     word_list fetches;
     const char *checkpoint, *output;
 

@@ -49,6 +49,7 @@ static const flag loop_flags[] = {
      "saved as it goes, at the end, and on a signal"},
     {"--checkpoint-every", "STEPS", FLAG_POSITIVE, AT(checkpoint_every), "(default: each epoch)"},
     {"--resume", NULL, FLAG_SWITCH, AT(resume), "go on from the checkpoint, if it exists"},
+    {"--overwrite", NULL, FLAG_SWITCH, AT(overwrite), "start afresh over an existing checkpoint"},
     {"--output", "FILE", FLAG_TEXT, AT(output), "the trained weights, as .safetensors or .onnx"},
     {"--distributed", NULL, FLAG_SWITCH, AT(distributed),
      "share each batch among the ranks of mpirun"},

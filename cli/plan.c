@@ -50,7 +50,7 @@ static bool write_residence(const void *context, size_t row, words *cells) {
                                         [FERRY_ROLE_PARAMETER] = "frozen",
                                         [FERRY_ROLE_SLOT] = "optimizer",
                                         [FERRY_ROLE_SCHEDULE] = "schedule",
-                                        [FERRY_ROLE_ACCUMULATOR] = "sum over parts"};
+                                        [FERRY_ROLE_ACCUMULATOR] = "running sum"};
     const ferry_residence_report *residence = ((const ferry_report *)context)->residences[row];
     if (residence) {
         const ferry_state_info *state = residence->state;

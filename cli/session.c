@@ -51,17 +51,32 @@ static ferry_status open_model(session *session, ferry_error *error) {
     return FERRY_OK;
 }
 
-static ferry_optimizer choose_optimizer(const session *session) {
+/* A flag comes before the checkpoint, and that before the defaults. */
+static ferry_status choose_optimizer(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
+    ferry_optimizer *optimizer = &session->optimizer;
     ferry_algorithm algorithm = given->optimizer != NOT_GIVEN ? (ferry_algorithm)given->optimizer
                                 : session->builtin            ? session->builtin->optimizer
                                                               : FERRY_ADAM;
-    double usual_rate = algorithm == FERRY_SGD || algorithm == FERRY_MOMENTUM ? 0.01 : 0.001;
-    ferry_optimizer optimizer = ferry_optimizer_defaults(
-        algorithm, given->learning_rate == NOT_GIVEN ? usual_rate : given->learning_rate);
-    optimizer.weight_decay = given->weight_decay == NOT_GIVEN ? 0 : given->weight_decay;
-    optimizer.loss_scale = given->precision == FERRY_PRECISION_F16 ? 32768 : 0;
-    return optimizer;
+    *optimizer = ferry_optimizer_defaults(
+        algorithm, algorithm == FERRY_SGD || algorithm == FERRY_MOMENTUM ? 0.01 : 0.001);
+    if (given->resume) {
+        PASS_UP(ferry_optimizer_restore(given->checkpoint, given->ranks, job_hooks(given),
+                                        optimizer, error));
+    }
+    if (given->optimizer != NOT_GIVEN) {
+        optimizer->algorithm = algorithm;
+    }
+    if (given->learning_rate != NOT_GIVEN) {
+        optimizer->learning_rate = given->learning_rate;
+    }
+    if (given->weight_decay != NOT_GIVEN) {
+        optimizer->weight_decay = given->weight_decay;
+    }
+    if (given->precision == FERRY_PRECISION_F16 && optimizer->loss_scale == 0) {
+        optimizer->loss_scale = 32768;
+    }
+    return FERRY_OK;
 }
 
 enum {
@@ -90,7 +105,7 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
     const builtin *builtin = session->builtin;
     double mean[MAX_CHANNELS];
     double deviation[MAX_CHANNELS];
-    session->optimizer = choose_optimizer(session);
+    PASS_UP(choose_optimizer(session, error));
     ferry_training training =
         FERRY_TRAINING(.model = builtin ? &session->sized.model : NULL, .onnx = session->onnx,
                        .loss_input = given->loss_input,

@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct outcome {
@@ -70,8 +71,31 @@ static bool ends_with(const char *path, const char *suffix) {
            !strcasecmp(path + strlen(path) - strlen(suffix), suffix);
 }
 
+static bool is_checkpoint(const char *path) {
+    ferry_checkpoint *file = NULL;
+    bool found = ferry_checkpoint_open(path, NULL, &file, NULL) == FERRY_OK &&
+                 ferry_checkpoint_metadata(file, "ferry.step");
+    ferry_checkpoint_close(file);
+    return found;
+}
+
+/* The lock comes first, so that what a dying run still saves is seen. */
+static ferry_status claim_checkpoint(const arguments *given, ferry_lock **lock,
+                                     ferry_error *error) {
+    const char *path = given->checkpoint;
+    struct stat found;
+    PASS_UP(ferry_checkpoint_lock(path, NULL, lock, error));
+    if (!given->resume && !given->overwrite && stat(path, &found) == 0 && found.st_size > 0) {
+        return COMPLAIN(error, FERRY_ERROR_FILE,
+                        "%s exists; give --resume to go on from it, or --overwrite to start afresh",
+                        path);
+    }
+    return ferry_save_check(path, error);
+}
+
 /* Finds now what would otherwise lose a file, or the whole run at its end. */
-static ferry_status check_destinations(const arguments *given, ferry_error *error) {
+static ferry_status check_destinations(const arguments *given, ferry_lock **lock,
+                                       ferry_error *error) {
     const char *checkpoint = given->checkpoint;
     bool imported = !builtin_find(given->model);
     if (is_input_file(given, checkpoint) || same_file(given->output, checkpoint)) {
@@ -83,26 +107,24 @@ static ferry_status check_destinations(const arguments *given, ferry_error *erro
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output takes a .safetensors file%s, not %s",
                         imported ? " or an .onnx file" : " for a built-in model", given->output);
     }
-    PASS_UP(checkpoint ? ferry_save_check(checkpoint, error) : FERRY_OK);
-    return given->output ? ferry_save_check(given->output, error) : FERRY_OK;
+    PASS_UP(checkpoint ? claim_checkpoint(given, lock, error) : FERRY_OK);
+    PASS_UP(given->output ? ferry_save_check(given->output, error) : FERRY_OK);
+    if (given->output && !given->overwrite && is_checkpoint(given->output)) {
+        return COMPLAIN(error, FERRY_ERROR_FILE,
+                        "%s is a run's checkpoint; give --output another file, or --overwrite",
+                        given->output);
+    }
+    return FERRY_OK;
 }
 
-static ferry_status take_up_checkpoint(const session *session, ferry_error *error) {
+static ferry_status resume(const session *session, ferry_error *error) {
     const char *path = session->arguments->checkpoint;
-    bool exists = path && access(path, F_OK) == 0;
-    if (session->arguments->resume) {
-        PASS_UP(ferry_trainer_resume(session->trainer, path, error));
-    }
-    if (!is_leader(session->arguments)) {
-        return FERRY_OK;
-    }
-    if (session->arguments->resume) {
+    bool exists = access(path, F_OK) == 0;
+    PASS_UP(ferry_trainer_resume(session->trainer, path, error));
+    if (is_leader(session->arguments)) {
         (void)fprintf(stderr, "%s %s, at step %" PRId64 "\n",
                       exists ? "resuming from" : "starting afresh without", name_words(path).text,
                       ferry_trainer_progress(session->trainer)->steps + 1);
-    } else if (exists) {
-        (void)fprintf(stderr, "ferry: warning: %s will be replaced; --resume would go on from it\n",
-                      name_words(path).text);
     }
     return FERRY_OK;
 }
@@ -134,13 +156,14 @@ static json_t *outcome_json(const session *session, const outcome *outcome) {
         fetched =
             json_add(fetched, fetched_json(progress, fetch, json_incref(outcome->means[fetch])));
     }
-    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i}", "losses",
+    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i, s:I}", "losses",
                      outcome->losses, "accuracy", json_number(outcome->accuracy), "test_loss",
                      json_number(outcome->test_loss), "bytes_per_step",
                      json_traffic(&outcome->traffic), "steps", (json_int_t)progress->steps,
                      "interrupted", outcome->interrupted, "devices", json_devices(progress->report),
                      "classes", list_classes(session), "fetched", fetched, "ranks",
-                     ferry_ranks_count(session->arguments->ranks));
+                     ferry_ranks_count(session->arguments->ranks), "skipped_steps",
+                     (json_int_t)progress->skipped_steps);
 }
 
 static void print_classes(const ferry_array *labels) {
@@ -195,12 +218,17 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
         FERRY_SCHEDULE(.steps = last_step, .checkpoint = given->checkpoint,
                        .checkpoint_every =
                            given->checkpoint_every == NOT_GIVEN ? 0 : given->checkpoint_every,
-                       .after_step = after_step, .context = outcome);
+                       .after_step = after_step, .context = outcome, .overwrite = given->overwrite,
+                       .lock = given->lock);
     outcome->meter = meter_start(progress, last_step);
     ferry_status status = ferry_trainer_run(session->trainer, &schedule, error);
     outcome->seconds = meter_stop(&outcome->meter);
     PASS_UP(status);
     outcome->traffic = progress->traffic;
+    if (progress->skipped_steps && is_leader(given)) {
+        (void)fprintf(stderr, "%" PRId64 " of %" PRId64 " steps overflowed and were skipped\n",
+                      progress->skipped_steps, outcome->steps);
+    }
     outcome->interrupted = progress->steps < last_step;
     if (outcome->interrupted && is_leader(given)) {
         (void)fprintf(stderr, "stopped by a signal after step %" PRId64 "%s\n", progress->steps,
@@ -211,7 +239,7 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
 
 static ferry_status train_and_report(const session *session, outcome *outcome, ferry_error *error) {
     const arguments *given = session->arguments;
-    PASS_UP(take_up_checkpoint(session, error));
+    PASS_UP(given->resume ? resume(session, error) : FERRY_OK);
     stop_on_signals();
     PASS_UP(run_loop(session, outcome, error));
     if (given->output && is_leader(given)) {
@@ -250,9 +278,14 @@ static ferry_status train(session *session, ferry_error *error) {
     return status;
 }
 
-int command_train(const arguments *arguments) {
+int command_train(const arguments *given) {
     ferry_error error;
-    ferry_status status = is_leader(arguments) ? check_destinations(arguments, &error) : FERRY_OK;
-    return status == FERRY_OK ? with_session(arguments, train)
-                              : job_conclude(arguments, status, &error);
+    ferry_lock *lock = NULL;
+    ferry_status status = is_leader(given) ? check_destinations(given, &lock, &error) : FERRY_OK;
+    arguments locked = *given;
+    locked.lock = lock;
+    int exit_status =
+        status == FERRY_OK ? with_session(&locked, train) : job_conclude(given, status, &error);
+    ferry_checkpoint_unlock(lock);
+    return exit_status;
 }

@@ -67,41 +67,56 @@ static ferry_status find_target(replacement *file, ferry_error *error) {
     return FERRY_OK;
 }
 
-/* The partial file has a fixed name, so that killed runs leave one at most, and a lock keeps two
- * writers apart. The last holder may have renamed the file after it was opened here. */
-static int claim_partial(const replacement *file) {
-    if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+/* The last holder may have renamed or removed the file after it was opened here. */
+static int claim(int descriptor, const char *name) {
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         return UV_EBUSY;
     }
     uv_fs_t opened;
     uv_fs_t named;
-    int result = uv_fs_fstat(NULL, &opened, file->descriptor, NULL);
+    int result = uv_fs_fstat(NULL, &opened, descriptor, NULL);
     if (result == 0) {
-        result = uv_fs_stat(NULL, &named, file->partial, NULL);
+        result = uv_fs_stat(NULL, &named, name, NULL);
     }
     bool moved =
         result == UV_ENOENT || (result == 0 && named.statbuf.st_ino != opened.statbuf.st_ino);
     return moved ? UV_EBUSY : result;
 }
 
+/* Opens and locks `name`, which stands beside `path`. A killed process keeps its locks until its
+ * memory is freed and its last write has ended, so a holder is given time to go. */
+static ferry_status open_locked(const char *path, const char *name, int *descriptor,
+                                ferry_error *error) {
+    enum {
+        PATIENCE_MS = 5000,
+        PAUSE_MS = 10
+    };
+    int flags = UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_NOFOLLOW | UV_FS_O_NONBLOCK;
+    for (int waited = 0; waited <= PATIENCE_MS; waited += PAUSE_MS) {
+        uv_fs_t request;
+        *descriptor = uv_fs_open(NULL, &request, name, flags, 0666, NULL);
+        if (*descriptor < 0) {
+            return FAIL_FILE(error, path, "write", *descriptor);
+        }
+        int result = claim(*descriptor, name);
+        if (result == 0) {
+            return FERRY_OK;
+        }
+        (void)file_close(*descriptor);
+        if (result != UV_EBUSY) {
+            return FAIL_FILE(error, path, "write", result);
+        }
+        uv_sleep(PAUSE_MS);
+    }
+    return FAIL(error, FERRY_ERROR_FILE,
+                "%s: cannot write: another run is writing it, and did not end within %d seconds",
+                path, PATIENCE_MS / 1000);
+}
+
+/* The partial file has a fixed name, so that killed runs leave one at most. */
 static ferry_status open_partial(replacement *file, ferry_error *error) {
     TRY(find_target(file, error));
-    uv_fs_t request;
-    int flags = UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_NOFOLLOW | UV_FS_O_NONBLOCK;
-    file->descriptor = uv_fs_open(NULL, &request, file->partial, flags, 0666, NULL);
-    if (file->descriptor < 0) {
-        return FAIL_FILE(error, file->path, "write", file->descriptor);
-    }
-    int result = claim_partial(file);
-    if (result == 0) {
-        return FERRY_OK;
-    }
-    (void)file_close(file->descriptor);
-    if (result == UV_EBUSY) {
-        return FAIL(error, FERRY_ERROR_FILE, "%s: cannot write: another run is writing it",
-                    file->path);
-    }
-    return FAIL_FILE(error, file->path, "write", result);
+    return open_locked(file->path, file->partial, &file->descriptor, error);
 }
 
 static void discard_partial(const replacement *file) {
@@ -168,4 +183,34 @@ ferry_status file_check_replaceable(const char *path, ferry_error *error) {
     TRY(open_partial(&file, error));
     discard_partial(&file);
     return FERRY_OK;
+}
+
+ferry_status file_lock_take(const char *path, file_lock *lock, ferry_error *error) {
+    replacement file = {.path = path};
+    TRY(find_target(&file, error));
+    (void)snprintf(lock->name, sizeof lock->name, "%s.lock", file.target);
+    return open_locked(path, lock->name, &lock->descriptor, error);
+}
+
+void file_lock_release(const file_lock *lock) {
+    uv_fs_t request;
+    /* By then the name may be another's, or relative to another working directory. */
+    if (claim(lock->descriptor, lock->name) == 0) {
+        (void)uv_fs_unlink(NULL, &request, lock->name, NULL);
+    }
+    (void)file_close(lock->descriptor);
+}
+
+ferry_status file_find_version(const char *path, file_version *version, ferry_error *error) {
+    uv_fs_t request;
+    int result = uv_fs_stat(NULL, &request, path, NULL);
+    const uv_stat_t *found = &request.statbuf;
+    *version = result ? (file_version){0}
+                      : (file_version){found->st_dev, found->st_ino, found->st_size,
+                                       found->st_mtim.tv_sec, found->st_mtim.tv_nsec};
+    return result && result != UV_ENOENT ? FAIL_FILE(error, path, "open", result) : FERRY_OK;
+}
+
+bool file_versions_equal(file_version a, file_version b) {
+    return memcmp(&a, &b, sizeof a) == 0;
 }

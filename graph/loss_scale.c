@@ -28,6 +28,10 @@ static void adjust_scale(ferry_value finite, const ferry_optimizer *settings) {
     ferry_assign(scale, ferry_clamp(ferry_mul(scale, factor), ferry_scalar(scale, LEAST_LOSS_SCALE),
                                     ferry_scalar(scale, 0x1p64)));
     ferry_assign(run, ferry_where(grows, zero, longer));
+    ferry_value skipped =
+        state_declare(entry, build_name(entry, settings->name, "skipped_steps"), FERRY_I64,
+                      FERRY_SCALAR, FERRY_FILLED(0), FERRY_ROLE_ACCUMULATOR);
+    ferry_add_(skipped, ferry_where(finite, zero, ferry_scalar(run, 1)));
 }
 
 /* An infinity or a NaN in any element reaches the sum, and makes its difference from itself a NaN.

@@ -106,7 +106,8 @@ static ferry_trainer *create_small(void) {
 
 static ferry_status run_to(ferry_trainer *trainer, int64_t steps, const char *path,
                            ferry_error *error) {
-    return ferry_trainer_run(trainer, &FERRY_SCHEDULE(.steps = steps, .checkpoint = path), error);
+    return ferry_trainer_run(
+        trainer, &FERRY_SCHEDULE(.steps = steps, .checkpoint = path, .overwrite = true), error);
 }
 
 static contents checkpoint_after(int64_t steps, const char *path) {

@@ -89,6 +89,7 @@ static const struct {
     {FERRY "train mlp --steps 99999999999999999999", 2, "too large"},
     {FERRY "train mlp --optimizer adm", 2, "did you mean 'adam'?"},
     {FERRY "train mlp --epochs 1 --steps 1", 2, "not both"},
+    {FERRY "train mlp --checkpoint $S/run --resume --overwrite", 2, "not both"},
     {FERRY "train mlp --resume", 2, "--resume needs --checkpoint"},
     {FERRY "train mlp --data " ROWS, 2, "--data needs --labels"},
     {FERRY "train mlp --output $S/mlp.onnx", 2, "--output takes a .safetensors file"},
@@ -329,7 +330,12 @@ START_TEST(a_checkpoint_that_cannot_be_used_or_replaced_stays) {
         {"yes 0 | head -n 10 >$S/y; " RESUME "--labels $S/y", "its data is '10 rows"},
         {RESUME "--std 2", "its data is '10 rows"},
         {RESUME, "do not match its checksum"},
-        {"ulimit -f 8; " RESUME, "cannot write: file too large"}};
+        {"ulimit -f 8; " RESUME, "cannot write: file too large"},
+        {FERRY "train " DIVNET "--checkpoint $S/run",
+         "give --resume to go on from it, or --overwrite"},
+        {"ln -s run $S/w.safetensors; " FERRY "train " DIVNET "--output $S/w.safetensors",
+         "is a run's checkpoint"},
+        {RESUME "--pixels a", "its list for --pixels is '', not 'a'"}};
     contents saved = read_contents("tests/data/version1.safetensors");
     saved.bytes[saved.size - 1] = (char)(saved.bytes[saved.size - 1] ^ (_i == 2));
     const char *path = scratch_write("run", saved.bytes, saved.size);
@@ -337,6 +343,21 @@ START_TEST(a_checkpoint_that_cannot_be_used_or_replaced_stays) {
     assert_has(result.err, cases[_i][1]);
     ck_assert(result.status == 1 && file_holds(path, saved));
     ck_assert_int_ne(access(scratch_path("run.partial"), F_OK), 0);
+}
+END_TEST
+
+START_TEST(a_resume_needs_no_setting_of_the_optimizer_again) {
+#define RUN FERRY "train divnet --devices cpu --checkpoint $S/"
+#define SETTINGS " --optimizer adamw --lr 0.00001 --weight-decay 0.5 --precision f16"
+    succeed(RUN "run --steps 3" SETTINGS);
+    succeed(RUN "run --steps 6 --resume");
+    scratch_text("whole", "another run");
+    json_t *object = parse(succeed(RUN "whole --steps 6 --overwrite --json" SETTINGS));
+    ck_assert(json_is_integer(json_object_get(object, "skipped_steps")));
+    json_decref(object);
+    ck_assert(file_holds(scratch_path("run"), read_contents(scratch_path("whole"))));
+    assert_has(succeed(RUN "run --steps 7 --resume --weight-decay 0").err,
+               "weight decay 0.5; going on with 0");
 }
 END_TEST
 
@@ -432,7 +453,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_table_with_words_trains_and_its_weights_load_again);
     tcase_add_test(tests, an_imported_model_is_fine_tuned_written_and_told_from_another);
     tcase_add_test(tests, a_checkpoint_of_version_1_resumes);
-    tcase_add_loop_test(tests, a_checkpoint_that_cannot_be_used_or_replaced_stays, 0, 4);
+    tcase_add_test(tests, a_resume_needs_no_setting_of_the_optimizer_again);
+    tcase_add_loop_test(tests, a_checkpoint_that_cannot_be_used_or_replaced_stays, 0, 7);
     tcase_add_test(tests, a_run_killed_ten_times_ends_with_the_same_bytes);
     tcase_add_loop_test(tests, a_signal_finishes_the_step_and_saves, 0, 2);
     tcase_add_test(tests, the_training_example_learns);

@@ -145,8 +145,8 @@ static void use_trainer(visit *visit) {
         &FERRY_TRAINING(.model = &model, .data = data, .test = data, .batch = 60), &life->options,
         life->hooks, &trainer, &error));
     assert_untouched(&visit->belongings, "making a trainer");
-    ferry_schedule schedule =
-        FERRY_SCHEDULE(.steps = 3, .checkpoint = life->checkpoint, .checkpoint_every = 1);
+    ferry_schedule schedule = FERRY_SCHEDULE(.steps = 3, .checkpoint = life->checkpoint,
+                                             .checkpoint_every = 1, .overwrite = true);
     ASSERT_OK(ferry_trainer_run(trainer, &schedule, &error));
     ASSERT_OK(ferry_trainer_resume(trainer, life->checkpoint, &error));
     uint32_t loss[2];

@@ -399,50 +399,77 @@ END_TEST
 
 /* ---- Skipped steps ---- */
 
-static ferry_value normalised(const void *context, ferry_entry *entry, const ferry_value *inputs,
-                              bool training) {
-    (void)context, (void)entry;
-    return ferry_batch_norm_layer(inputs[0], "norm", training);
+/* The slope of a root at 0 is infinite, whatever the loss scale. */
+static ferry_value root(const void *context, ferry_entry *entry, const ferry_value *inputs,
+                        bool training) {
+    return ferry_sqrt(scale(context, entry, inputs, training));
 }
 
 static const struct {
-    float spread; /* of the inputs: at 600 their variance is beyond f16 */
+    float second_batch; /* the first has ones */
     double loss_scale;
-    int64_t steps;
-    const char *warning; /* or NULL */
+    int64_t rows, steps, skipped;
+    const char *failure; /* or NULL */
 } skipping[] = {
-    {600, 32768, 5, "every step so far"},
-    {600, 32768, 70, "even at the least loss scale"},
-    {1, 1, 70, NULL},
-    {1, 0x1p24, 70, NULL}, /* the first steps overflow, until the scale has settled */
+    {1, 1, 8, 70, 0, NULL},
+    {1, 0x1p20, 8, 70, 6, NULL}, /* a gradient of 2 fits f16 from a scale of 2^14 down */
+    {0, 1, 8, 10, 5, NULL},
+    {1, 0x1p20, 8, 5, 5, "nothing was trained: each of the 5 steps"},
+    {0, 1, 40, 70, 57, "training cannot progress: 29 of the last 32 steps"},
 };
 
-START_TEST(steps_that_are_all_skipped_are_reported_once) {
-    const float spread = skipping[_i].spread;
-    const float rows[] = {-spread, spread, -spread, spread};
+START_TEST(skipped_steps_are_counted_and_a_run_that_cannot_progress_fails) {
+    float rows[40];
+    for (size_t row = 0; row < COUNT_OF(rows); row++) {
+        rows[row] = row < 4 ? 1 : skipping[_i].second_batch;
+    }
     rig rig;
     set_up(&rig, FERRY_SHAPE(1), FERRY_LOSS_MSE);
-    rig.model.apply = normalised;
+    rig.model.apply = skipping[_i].second_batch ? scale : root;
     rig.optimizer.loss_scale = skipping[_i].loss_scale;
     rig.optimizer.name = ""; /* stands for the usual one */
-    give_data(&rig, wrap("x", FERRY_F32, FERRY_SHAPE(4), rows),
-              wrap("y", FERRY_F32, FERRY_SHAPE(4), zeros));
+    give_data(&rig, wrap("x", FERRY_F32, FERRY_SHAPE(skipping[_i].rows), rows),
+              wrap("y", FERRY_F32, FERRY_SHAPE(skipping[_i].rows), zeros));
     const char *half = "simnpu.type=f16";
     ferry_options options = FERRY_OPTIONS(.devices = "simnpu,cpu", .precision = FERRY_PRECISION_F16,
                                           .device_options = &half, .device_option_count = 1);
     ASSERT_OK(
         ferry_trainer_create(&rig.training, &options, &rig.hooks.hooks, &rig.trainer, &error));
-    ASSERT_OK(ferry_trainer_run(rig.trainer, &FERRY_SCHEDULE(.steps = skipping[_i].steps), &error));
-    int64_t taken = 0;
-    ASSERT_OK(ferry_read_state(ferry_trainer_executor(rig.trainer), "optimizer.finite_steps",
-                               &taken, sizeof taken, &error));
-    const char *warning = skipping[_i].warning;
-    ck_assert_int_eq(taken == 0, warning != NULL);
-    ck_assert_int_eq(taken == skipping[_i].steps, skipping[_i].loss_scale == 1);
-    ck_assert_int_eq(rig.hooks.warnings, warning != NULL);
-    ck_assert_msg(!warning ||
-                      (strstr(rig.hooks.log, warning) && strstr(rig.hooks.log, "normalised")),
-                  "%s", rig.hooks.log);
+    ferry_schedule schedule = FERRY_SCHEDULE(.steps = skipping[_i].steps);
+    if (skipping[_i].failure) {
+        ASSERT_FAILS(ferry_trainer_run(rig.trainer, &schedule, &error), FERRY_ERROR_DATA,
+                     skipping[_i].failure);
+    } else {
+        ASSERT_OK(ferry_trainer_run(rig.trainer, &schedule, &error));
+    }
+    ck_assert_int_eq(ferry_trainer_progress(rig.trainer)->skipped_steps, skipping[_i].skipped);
+    tear_down(&rig);
+}
+END_TEST
+
+START_TEST(the_learning_rate_is_blamed_only_with_cause) {
+    static const struct {
+        float value;
+        double rate;
+        const char *message;
+    } cases[] = {
+        {-1, 100, "step 1 is not finite (NaN) before any update, though the batch is finite"},
+        {0, 0.01, "step 2 is not finite (NaN), though the batch is finite; 'ferry check'"},
+        {100, 0.01, "after it rose from 1e+04"}};
+    const float values[] = {cases[_i].value};
+    rig rig;
+    set_up(&rig, FERRY_SHAPE(1), FERRY_LOSS_MSE);
+    rig.model.apply = _i < 2 ? root : scale;
+    rig.optimizer.learning_rate = cases[_i].rate;
+    give_data(&rig, wrap("x", FERRY_F32, FERRY_SHAPE(1), values),
+              wrap("y", FERRY_F32, FERRY_SHAPE(1), zeros));
+    ASSERT_OK(create(&rig, &error));
+    ferry_error why;
+    ck_assert_int_eq(ferry_trainer_run(rig.trainer, &FERRY_SCHEDULE(.steps = 50), &why),
+                     FERRY_ERROR_DATA);
+    ck_assert_msg(strstr(why.message, cases[_i].message) &&
+                      !strstr(why.message, "learning rate") == (_i < 2),
+                  "%s", why.message);
     tear_down(&rig);
 }
 END_TEST
@@ -460,5 +487,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, frozen_parameters_stay_and_get_no_slots, 0, 2);
     tcase_add_test(tests, synthetic_data_can_be_learned_with_no_allocation);
     tcase_add_test(tests, each_allocation_may_fail);
-    tcase_add_loop_test(tests, steps_that_are_all_skipped_are_reported_once, 0, COUNT_OF(skipping));
+    tcase_add_loop_test(tests, the_learning_rate_is_blamed_only_with_cause, 0, 3);
+    tcase_add_loop_test(tests, skipped_steps_are_counted_and_a_run_that_cannot_progress_fails, 0,
+                        COUNT_OF(skipping));
 }

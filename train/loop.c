@@ -26,35 +26,6 @@ static ferry_status run_batch(ferry_trainer *trainer, const split *split, const 
     return FERRY_OK;
 }
 
-/* Returns whether it could blame an element of the batch, which may be NULL, that is not finite.
- * `step` is 0 in a test. */
-static bool describe_divergence(const dataset *data, const batch *batch, double loss, int64_t step,
-                                ferry_error *error) {
-    char fault[96];
-    const char *value = isnan(loss) ? "NaN" : "infinity";
-    if (step) {
-        (void)snprintf(fault, sizeof fault, "the loss at step %" PRId64 " is not finite (%s)", step,
-                       value);
-    } else {
-        (void)snprintf(fault, sizeof fault, "the test loss is not finite (%s)", value);
-    }
-    for (size_t index = 0; batch && index < data->field_count; index++) {
-        const field *field = &data->fields[index];
-        int64_t length = (int64_t)field->length;
-        for (int64_t at = 0; field->array && at < batch->row_count * length; at++) {
-            if (!isfinite(element_real(field->type, batch->feeds[index].data, at))) {
-                error_format(error, FERRY_ERROR_DATA, "%s, and neither is row %" PRId64 " of %s",
-                             fault, batch->rows[at / length] + 1,
-                             ferry_array_describe(field->array)->name);
-                return true;
-            }
-        }
-    }
-    error_format(error, FERRY_ERROR_DATA, "%s; try a lower learning rate, or normalise the data",
-                 fault);
-    return false;
-}
-
 /* Copies that a change of entry needs are a step's own if they come back in every step. */
 static void count_traffic(const ferry_executor *executor, bool recurring, ferry_traffic *total) {
     ferry_traffic traffic;
@@ -76,7 +47,7 @@ static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_
     TRY(run_batch(trainer, split, part, &runner, &loss, error));
     TRY(runner_join(trainer, runner, whole, part, error));
     if (part->share.weight && !isfinite(loss) && divergence->status == FERRY_OK &&
-        !describe_divergence(&split->data, part, loss, step->steps, divergence)) {
+        !blame_row(&split->data, part, loss, step->steps, divergence)) {
         divergence->status = FERRY_OK;
     }
     const ferry_progress *before = &trainer->progress;
@@ -102,6 +73,7 @@ static ferry_status end_step(ferry_trainer *trainer, const batch *last, ferry_pr
     step->loss = sums.numbers[0];
     element_set_real(trainer->loss_type, last_runner(&trainer->training, last)->fetches[0].data, 0,
                      step->loss);
+    double before = trainer->progress.loss;
     trainer->progress = *step;
     if (divergence->status != FERRY_OK) {
         return FAIL(error, divergence->status, "%s", divergence->message);
@@ -110,9 +82,9 @@ static ferry_status end_step(ferry_trainer *trainer, const batch *last, ferry_pr
         return ferry_ranks_agree(trainer->ranks, FERRY_OK, error);
     }
     if (!isfinite(step->loss)) {
-        (void)describe_divergence(&trainer->training.data, NULL, step->loss, step->steps, error);
-        return FERRY_ERROR_DATA;
+        return blame_model(trainer, step->loss, step->steps, before, error);
     }
+    trainer->least_loss = fmin(trainer->least_loss, step->loss);
     return FERRY_OK;
 }
 
@@ -137,7 +109,7 @@ static ferry_status take_step(ferry_trainer *trainer, ferry_error *error) {
         TRY(train_part(trainer, part, &step, &divergence, error));
     } while (!is_last_part(part));
     TRY(end_step(trainer, part, &step, &divergence, error));
-    return skips_check(trainer, false, error);
+    return skips_count_step(trainer, error);
 }
 
 ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
@@ -170,8 +142,9 @@ static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accur
                          error));
         TRY(run_batch(trainer, split, batch, &runner, &mean, error));
         if (!isfinite(mean)) {
-            (void)describe_divergence(&split->data, batch, mean, 0, error);
-            return FERRY_ERROR_DATA;
+            return blame_row(&split->data, batch, mean, 0, error)
+                       ? FERRY_ERROR_DATA
+                       : blame_model(trainer, mean, 0, NAN, error);
         }
         if (batch->share.weight) {
             total += mean * (double)batch->row_count * (double)batch->counted /
@@ -236,7 +209,28 @@ static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *sche
         }
     }
     TRY(ferry_wait(trainer->executor, error));
-    return skips_check(trainer, true, error);
+    TRY(skips_look(trainer, error));
+    return progress->steps < end ? FERRY_OK : skips_require_progress(trainer, error);
+}
+
+/* The checkpoint, if this rank has one, is locked. */
+static ferry_status run_and_save(ferry_trainer *trainer, const ferry_schedule *schedule,
+                                 int64_t end, ferry_error *error) {
+    file_version before = {0};
+    if (schedule->checkpoint) {
+        TRY(trainer_check_save(trainer, schedule, error));
+        TRY(file_find_version(schedule->checkpoint, &before, error));
+    }
+    ferry_saving *saving = NULL;
+    ferry_status status = run_steps(trainer, schedule, end, &saving, error);
+    ferry_status saved = finish_save(&saving, status == FERRY_OK ? error : NULL);
+    status = status == FERRY_OK ? saved : status;
+    file_version after;
+    if (schedule->checkpoint && file_find_version(schedule->checkpoint, &after, NULL) == FERRY_OK &&
+        !file_versions_equal(before, after)) {
+        saved = trainer_own_file(trainer, after, status == FERRY_OK ? error : NULL);
+    }
+    return status == FERRY_OK ? saved : status;
 }
 
 static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, ferry_error *error) {
@@ -255,13 +249,13 @@ static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, fer
     (void)snprintf(label, sizeof label, "a run to step %" PRId64, end);
     TRY(ranks_meet(trainer->ranks, label, error));
     schedule.checkpoint = ferry_ranks_index(trainer->ranks) == 0 ? schedule.checkpoint : NULL;
-    if (schedule.checkpoint) {
-        TRY(trainer_check_save(trainer, &schedule, error));
+    ferry_lock *lock = NULL;
+    if (schedule.checkpoint && !schedule.lock) {
+        TRY(ferry_checkpoint_lock(schedule.checkpoint, &trainer->hooks, &lock, error));
     }
-    ferry_saving *saving = NULL;
-    ferry_status status = run_steps(trainer, &schedule, end, &saving, error);
-    ferry_status saved = finish_save(&saving, status == FERRY_OK ? error : NULL);
-    return status == FERRY_OK ? saved : status;
+    ferry_status status = run_and_save(trainer, &schedule, end, error);
+    ferry_checkpoint_unlock(lock);
+    return status;
 }
 
 ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *schedule,

@@ -17,7 +17,6 @@
 #include <zlib.h>
 
 #define STEP_KEY "ferry.step"
-#define RATE_KEY "ferry.first_learning_rate"
 
 static uint32_t add_bytes(uint32_t checksum, const void *bytes, size_t size) {
     return size ? (uint32_t)crc32_z(checksum, bytes, size) : checksum;
@@ -81,16 +80,13 @@ static const char *describe_labels(const label_reading *reading, zone *zone) {
 ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *run,
                                   ferry_error *error) {
     static const char *const losses[] = {"cross_entropy", "mse", "bce"};
-    static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
     TRY(identify_data(trainer, error));
     const dataset *data = &trainer->training.data;
-    uint64_t rate = 0;
-    memcpy(&rate, &trainer->optimizer.learning_rate, sizeof rate);
     *run = (traits){
         {{"ferry.model", "model", trainer->model_identity, NULL},
          {"ferry.data", "data", trainer->data_identity, NULL},
          {"ferry.loss", "loss", losses[trainer->loss], NULL},
-         {"ferry.optimizer", "optimizer", optimizers[trainer->optimizer.algorithm], NULL},
+         {ALGORITHM_KEY, "optimizer", algorithm_name(trainer->optimizer.algorithm), NULL},
          {"ferry.trained", "set of trained tensors",
           zone_format(zone, "%08" PRIx32, identify_trained(trainer->executor)), NULL},
          {"ferry.batch", "batch", zone_format(zone, "%" PRId64, data->batch), NULL},
@@ -99,8 +95,7 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
          {"ferry.pixels", "list for --pixels", list_pixels(data, false, zone),
           list_pixels(data, true, zone)},
          {"ferry.classes", "numbering of classes", describe_labels(&data->reading, zone),
-          describe_labels(&(label_reading){0}, zone)}},
-        zone_format(zone, "%016" PRIx64, rate)};
+          describe_labels(&(label_reading){0}, zone)}}};
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
@@ -111,11 +106,12 @@ static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *sch
     TRY(trainer_describe_run(trainer, zone, &run, error));
     const ferry_progress *progress = &trainer->progress;
     int64_t per_epoch = progress->steps_per_epoch;
-    ferry_metadata position[] = {
+    ferry_metadata position[3 + SETTING_COUNT] = {
         {STEP_KEY, zone_format(zone, "%" PRId64, progress->steps)},
         {"ferry.epoch", zone_format(zone, "%" PRId64, progress->steps / per_epoch)},
-        {"ferry.row", zone_format(zone, "%" PRId64, progress->steps % per_epoch * progress->batch)},
-        {RATE_KEY, run.rate}};
+        {"ferry.row",
+         zone_format(zone, "%" PRId64, progress->steps % per_epoch * progress->batch)}};
+    settings_describe(trainer->optimizer, zone, position + COUNT_OF(position) - SETTING_COUNT);
     ferry_metadata *all = ZONE_ARRAY(
         zone, ferry_metadata, COUNT_OF(position) + COUNT_OF(run.items) + schedule->metadata_count);
     if (!all || zone->failed) {
@@ -147,6 +143,7 @@ ferry_status trainer_check_save(ferry_trainer *trainer, const ferry_schedule *sc
                                 ferry_error *error) {
     TRY(LIST_NOT_NULL(schedule->metadata, schedule->metadata_count, error));
     TRY(ferry_save_check(schedule->checkpoint, error));
+    TRY(trainer_may_replace(trainer, schedule, error));
     return trainer_start_save(trainer, schedule, NULL, error);
 }
 
@@ -190,15 +187,23 @@ static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *
                         saved ? saved : "unknown", trait->value);
         }
     }
+    double rate = 0;
+    TRY(settings_compare(trainer, checkpoint, path, &rate, error));
     TRY(ferry_checkpoint_restore(checkpoint, trainer->executor, error));
     trainer->progress.steps = step;
-    const char *rate = ferry_checkpoint_metadata(checkpoint, RATE_KEY);
-    return rate && strcmp(rate, run.rate) != 0 ? change_rate(trainer, zone, error) : FERRY_OK;
+    if (!trainer->optimizer_given) {
+        trainer->optimizer.learning_rate = rate;
+    }
+    return rate == trainer->optimizer.learning_rate ? FERRY_OK : change_rate(trainer, zone, error);
 }
 
 static ferry_status resume_here(ferry_trainer *trainer, const char *path, bool *resumed,
                                 ferry_error *error) {
-    if (path && file_is_absent(path)) {
+    TRY(NOT_NULL(path, error));
+    /* Before the reading, so that a file which replaces it meanwhile is never taken for it. */
+    file_version version;
+    TRY(file_find_version(path, &version, error));
+    if (file_versions_equal(version, (file_version){0})) {
         return FERRY_OK;
     }
     ferry_checkpoint *checkpoint = NULL;
@@ -208,7 +213,7 @@ static ferry_status resume_here(ferry_trainer *trainer, const char *path, bool *
     zone_release(&scratch);
     ferry_checkpoint_close(checkpoint);
     *resumed = true;
-    return status;
+    return status == FERRY_OK ? trainer_own_file(trainer, version, error) : status;
 }
 
 /* Rank 0 wrote the file, and may be the only one that can see it. */

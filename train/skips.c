@@ -1,55 +1,70 @@
-/* Noticing that loss scaling skips every step, which the losses alone do not show. */
+/* Counting the steps that loss scaling skips, which the losses alone do not show. */
 #include "train/trainer.h"
 
 #include "base/float_mode.h"
 #include "graph/program.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum {
-    STEPS_BETWEEN_LOOKS = 32 /* enough for a scale of 32,768 to fall to the least */
+    STEPS_BETWEEN_LOOKS = 32
 };
 
 ferry_status skips_watch(ferry_trainer *trainer, ferry_error *error) {
     const ferry_optimizer *optimizer = &trainer->optimizer;
     if (optimizer->loss_scale > 0) {
-        trainer->scale_name = zone_format(&trainer->zone, "%s.loss_scale", optimizer->name);
-        trainer->finite_steps_name =
-            zone_format(&trainer->zone, "%s.finite_steps", optimizer->name);
+        trainer->skips = (skip_watch){
+            .scale_name = zone_format(&trainer->zone, "%s.loss_scale", optimizer->name),
+            .count_name = zone_format(&trainer->zone, "%s.skipped_steps", optimizer->name),
+            .scale = optimizer->loss_scale};
     }
     return trainer->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
-/* Says how the run is stuck, or gives NULL, when its last step was skipped. A few skips are how the
- * scale finds its level. */
-static const char *describe_skips(const ferry_trainer *trainer, float scale) {
+ferry_status skips_look(ferry_trainer *trainer, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
-    if (scale <= LEAST_LOSS_SCALE) {
-        return "steps overflow and are skipped even at the least loss scale";
-    }
-    double halvings = log2(trainer->optimizer.loss_scale / scale);
-    return round(halvings) == (double)trainer->progress.steps
-               ? "every step so far has overflowed and been skipped"
-               : NULL;
-}
-
-ferry_status skips_check(ferry_trainer *trainer, bool ending, ferry_error *error) {
-    int64_t steps = trainer->progress.steps;
-    if (!trainer->scale_name || !steps || (!ending && steps % STEPS_BETWEEN_LOOKS)) {
+    skip_watch *watch = &trainer->skips;
+    if (!watch->scale_name || !watch->steps) {
         return FERRY_OK;
     }
-    int64_t finite_steps = 0;
+    int64_t skipped = 0;
     float scale = 0;
-    TRY(ferry_read_state(trainer->executor, trainer->finite_steps_name, &finite_steps,
-                         sizeof finite_steps, error));
-    TRY(ferry_read_state(trainer->executor, trainer->scale_name, &scale, sizeof scale, error));
-    const char *stuck = finite_steps ? NULL : describe_skips(trainer, scale);
-    if (stuck) {
-        log_message(&trainer->hooks, FERRY_LOG_WARNING,
-                    "%s; the likely cause is a value beyond f16's 65,504, such as the batch "
-                    "variance of inputs that are not normalised",
-                    stuck);
-        trainer->scale_name = NULL;
+    TRY(ferry_read_state(trainer->executor, watch->count_name, &skipped, sizeof skipped, error));
+    TRY(ferry_read_state(trainer->executor, watch->scale_name, &scale, sizeof scale, error));
+    if (skipped) {
+        TRY(ferry_write_state(trainer->executor, watch->count_name, &(int64_t){0}, sizeof skipped,
+                              error));
+    }
+    trainer->progress.skipped_steps += skipped;
+    /* A skip that halves the scale is how the scale finds its level. */
+    double futile = (double)skipped - fmax(0, log2(watch->scale / scale));
+    int64_t steps = watch->steps;
+    watch->steps = 0;
+    watch->scale = scale;
+    if (scale <= LEAST_LOSS_SCALE && 2 * futile > STEPS_BETWEEN_LOOKS) {
+        return FAIL(error, FERRY_ERROR_DATA,
+                    "training cannot progress: %" PRId64 " of the last %" PRId64
+                    " steps were skipped, since a gradient or a statistic is not finite even at "
+                    "the least loss scale; 'ferry check' names the node, and --precision f32 "
+                    "avoids an overflow",
+                    skipped, steps);
+    }
+    return FERRY_OK;
+}
+
+ferry_status skips_count_step(ferry_trainer *trainer, ferry_error *error) {
+    return ++trainer->skips.steps < STEPS_BETWEEN_LOOKS ? FERRY_OK : skips_look(trainer, error);
+}
+
+ferry_status skips_require_progress(const ferry_trainer *trainer, ferry_error *error) {
+    const ferry_progress *progress = &trainer->progress;
+    if (progress->steps && progress->skipped_steps == progress->steps) {
+        return FAIL(error, FERRY_ERROR_DATA,
+                    "nothing was trained: each of the %" PRId64
+                    " steps overflowed and was skipped, while the loss scale fell to %g; take more "
+                    "steps, or use --precision f32",
+                    progress->steps, trainer->skips.scale);
     }
     return FERRY_OK;
 }

@@ -16,6 +16,8 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     }
     trainer->ranks = training->ranks;
     trainer->loss = training->loss;
+    trainer->least_loss = INFINITY;
+    trainer->optimizer_given = training->optimizer != NULL;
     trainer->repeat_batch = training->repeat_batch;
     trainer->training.data.shuffled = !training->no_shuffle;
     ferry_optimizer *optimizer = &trainer->optimizer;

@@ -2,6 +2,7 @@
 #ifndef FERRY_TRAIN_TRAINER_H
 #define FERRY_TRAIN_TRAINER_H
 
+#include "formats/atomic_file.h"
 #include "train/batches.h"
 #include "train/fetches.h"
 
@@ -46,6 +47,13 @@ typedef struct split {
     runner runners[ENTRY_KINDS];
 } split;
 
+/* The names are those of the loss scale's state, and NULL without loss scaling. */
+typedef struct skip_watch {
+    const char *scale_name, *count_name;
+    double scale;  /* at the last look */
+    int64_t steps; /* since then */
+} skip_watch;
+
 struct ferry_trainer {
     ferry_hooks hooks;
     zone zone;
@@ -59,13 +67,15 @@ struct ferry_trainer {
     ferry_progress progress;
     fetch_layout *layouts; /* for each fetch, if batches are split */
     bool sums_pending;     /* a step has failed, and may have left gradients in the accumulators */
-    /* The loss scale's state, while skips.c watches it; else NULL. */
-    const char *scale_name, *finite_steps_name;
+    skip_watch skips;
+    double least_loss; /* of its steps so far */
 
     /* What a checkpoint must agree with. */
     const char *model_identity;
     ferry_optimizer optimizer;
-    const char *data_identity; /* NULL until it is needed, as it takes a pass over the data */
+    bool optimizer_given;
+    VECTOR(file_version) own_files; /* the checkpoints that it has saved or resumed */
+    const char *data_identity;      /* NULL until it is needed, as it takes a pass over the data */
 };
 
 /* A C model or an imported one, behind one interface. */
@@ -146,10 +156,21 @@ ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training,
 ferry_status runner_join(const ferry_trainer *trainer, const runner *from, const runner *whole,
                          const batch *part, ferry_error *error);
 
-/* skips.c. With loss scaling, the second warns once if no step gets through. Unless the run is
- * `ending` it seldom looks, since that waits for the devices. */
+/* blame.c, for a loss that is not finite. `step` is 0 in a test. The first returns whether an
+ * element of the batch is to blame, and only then fills in the error. `before` is the loss of the
+ * step before, or NaN. */
+bool blame_row(const dataset *data, const batch *batch, double loss, int64_t step,
+               ferry_error *error);
+ferry_status blame_model(const ferry_trainer *trainer, double loss, int64_t step, double before,
+                         ferry_error *error);
+
+/* skips.c. A look brings `skipped_steps` up to date, and fails if training cannot progress. It
+ * waits for the devices, so few steps take one. */
 ferry_status skips_watch(ferry_trainer *trainer, ferry_error *error);
-ferry_status skips_check(ferry_trainer *trainer, bool ending, ferry_error *error);
+ferry_status skips_look(ferry_trainer *trainer, ferry_error *error);
+ferry_status skips_count_step(ferry_trainer *trainer, ferry_error *error);
+/* Fails if every step has been skipped. */
+ferry_status skips_require_progress(const ferry_trainer *trainer, ferry_error *error);
 
 /* replicas.c. Each is collective, and does nothing without other ranks. */
 ferry_status replicas_compare_settings(ferry_trainer *trainer, ferry_error *error);
@@ -168,8 +189,26 @@ typedef struct trait {
 
 typedef struct traits {
     trait items[10];
-    const char *rate; /* the bits of a double, which no locale spells differently */
 } traits;
+
+#define ALGORITHM_KEY "ferry.optimizer"
+
+enum {
+    SETTING_COUNT = 9
+};
+
+/* settings.c. */
+const char *algorithm_name(ferry_algorithm algorithm);
+/* Fills in SETTING_COUNT notes. */
+void settings_describe(ferry_optimizer optimizer, zone *zone, ferry_metadata *notes);
+/* Warns of each that differs, or fails. `first_rate` gets the one that the saved run was given. */
+ferry_status settings_compare(const ferry_trainer *trainer, const ferry_checkpoint *checkpoint,
+                              const char *path, double *first_rate, ferry_error *error);
+
+/* checkpoint_lock.c. */
+ferry_status trainer_own_file(ferry_trainer *trainer, file_version version, ferry_error *error);
+ferry_status trainer_may_replace(const ferry_trainer *trainer, const ferry_schedule *schedule,
+                                 ferry_error *error);
 
 /* resume.c. */
 ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *run,

@@ -49,6 +49,14 @@ FERRY_API bool ferry_save_is_done(const ferry_saving *saving);
 /* Waits for the write, gives its outcome, and frees `saving`. */
 FERRY_API ferry_status ferry_save_finish(ferry_saving *saving, ferry_error *error);
 
+/* Keeps other runs, in any process, from using the path as their checkpoint, until it is unlocked
+ * or the process ends. It waits five seconds for a holder, which may be dying, and then gives
+ * FERRY_ERROR_FILE. Meanwhile there is a file "PATH.lock". `hooks` may be NULL. */
+typedef struct ferry_lock ferry_lock;
+FERRY_API ferry_status ferry_checkpoint_lock(const char *path, const ferry_hooks *hooks,
+                                             ferry_lock **lock, ferry_error *error);
+FERRY_API void ferry_checkpoint_unlock(ferry_lock *lock);
+
 /* ---- Loading ---- */
 
 /* A safetensors file, whoever wrote it. */

@@ -144,7 +144,7 @@ typedef enum ferry_state_role {
     FERRY_ROLE_PARAMETER,  /* from ferry_parameter */
     FERRY_ROLE_SLOT,       /* an optimizer's velocity or moment */
     FERRY_ROLE_SCHEDULE,   /* a learning rate, a step count or the random counter */
-    FERRY_ROLE_ACCUMULATOR /* a gradient of a split batch: zero between steps, and not saved */
+    FERRY_ROLE_ACCUMULATOR /* not saved: a split batch's gradient, or a count of skipped steps */
 } ferry_state_role;
 
 /* It may gain fields at its end. */
@@ -232,7 +232,7 @@ typedef struct ferry_optimizer {
     /* For half precision: what the loss is multiplied by at first, such as 32768; 0 is off. If a
      * gradient or a statistic then overflows, the step keeps all state that the entry had written
      * by the end of the update as it was, and "NAME.loss_scale" halves. It doubles after 2,000 good
-     * steps. */
+     * steps. The i64 accumulator "NAME.skipped_steps" counts the others. */
     double loss_scale;
 } ferry_optimizer;
 

@@ -135,13 +135,17 @@ typedef struct ferry_progress {
      * last. Each of the others has `part_rows` rows, and runs the entry of `part_report`. */
     int64_t parts, part_rows;
     const ferry_report *part_report; /* NULL unless batches are split */
+    /* This trainer's steps that loss scaling has skipped. Asking waits for the devices, so it is
+     * brought up to date every 32 steps, and at the end of a run. */
+    int64_t skipped_steps;
 } ferry_progress;
 
 /* The trainer owns the result, and keeps it up to date. */
 FERRY_API const ferry_progress *ferry_trainer_progress(const ferry_trainer *trainer);
 
 /* Trains on the next batch, while another thread, if there may be one, prepares the one after it. A
- * loss that is not finite gives FERRY_ERROR_DATA. */
+ * loss that is not finite gives FERRY_ERROR_DATA, and so does loss scaling that has come to skip
+ * most steps. */
 FERRY_API ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error);
 
 /* Stores the mean loss over the test data, and the share of its labels that the model gets right,
@@ -161,13 +165,20 @@ typedef struct ferry_schedule {
     /* Called after each step. To save and stop early, as on a signal, return false. */
     bool (*after_step)(void *context, const ferry_progress *progress);
     void *context;
+    /* Without it, the run is refused if the checkpoint exists, unless it is just as this trainer
+     * last saved or resumed it. */
+    bool overwrite;
+    /* The caller's lock on the checkpoint, which may be from before a resume. Without it, the run
+     * holds one of its own. */
+    const ferry_lock *lock;
 } ferry_schedule;
 
 #define FERRY_SCHEDULE(...) ((ferry_schedule){.struct_size = sizeof(ferry_schedule), __VA_ARGS__})
 
 /* Steps until the schedule ends, and waits for all queued work and the last save. After a failure,
  * the checkpoint is the last one that was saved whole. With no step left to take, it saves only if
- * the file does not exist. */
+ * the file does not exist. If loss scaling has skipped every step since the start of training, the
+ * result is FERRY_ERROR_DATA, unless `after_step` stopped the run. */
 FERRY_API ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_schedule *schedule,
                                          ferry_error *error);
 
@@ -177,11 +188,18 @@ FERRY_API ferry_status ferry_trainer_run(ferry_trainer *trainer, const ferry_sch
  *
  * These must match: the model; the variables' names, types and shapes; which of them train; the
  * training data and its preparation; the loss; the optimizer's algorithm; the batch; the seed; and
- * `no_shuffle`. Nothing else is compared, so another weight decay, momentum, beta, epsilon or
- * `clip_norm` takes effect without a word. The learning rate comes back as it was saved, unless
- * this trainer was given another than the saved run began with. */
+ * `no_shuffle`. The learning rate comes back as it was saved, unless this trainer was given
+ * another than the saved run began with. Any other setting of an optimizer that it was given takes
+ * effect, with a warning if it differs. If it was given none, such a difference is an error. */
 FERRY_API ferry_status ferry_trainer_resume(ferry_trainer *trainer, const char *path,
                                             ferry_error *error);
+
+/* Replaces the algorithm and the settings in `optimizer` with those of the run that saved the
+ * checkpoint, if there is one. Call it before ferry_trainer_create, and then change what is to
+ * change. With `ranks` it is collective, and rank 0 reads the file. `hooks` may be NULL too. */
+FERRY_API ferry_status ferry_optimizer_restore(const char *path, ferry_ranks *ranks,
+                                               const ferry_hooks *hooks, ferry_optimizer *optimizer,
+                                               ferry_error *error);
 
 #ifdef __cplusplus
 }
