@@ -42,7 +42,8 @@ static ferry_status open_model(session *session, ferry_error *error) {
     ferry_onnx_options options =
         FERRY_ONNX_OPTIONS(.plugins = given->plugins.items, .plugin_count = given->plugins.count,
                            .train = given->train, .train_from = given->train_from,
-                           .freeze = given->freeze,
+                           .freeze = given->freeze, .weights = given->weights,
+                           .checkpoint = given->resume ? given->checkpoint : NULL,
                            .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
     PASS_UP(ferry_onnx_load(given->model, &options, job_hooks(given), &session->onnx, error));
     if (given->command == COMMAND_TRAIN && given->data.count == 0) {

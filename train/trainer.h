@@ -91,9 +91,6 @@ int64_t model_usual_batch(const trained_model *model);
 /* Returns what the loss takes. When training, it also outputs the fetches that `onnx` has. */
 ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
                         const ferry_value *inputs, bool training);
-/* Applies the training's `train` and `freeze` to the parameters declared so far. */
-ferry_status model_choose_trained(const trained_model *model, ferry_program *program, zone *zone,
-                                  ferry_error *error);
 
 /* dataset.c. */
 ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
