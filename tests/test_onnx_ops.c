@@ -10,9 +10,10 @@ enum {
 };
 
 static const char *const CASES[] = {
-    "unary",    "binary",   "shapes",          "indices",           "reductions", "products",
-    "windows",  "resizing", "attention",       "recurrent",         "control",    "loops",
-    "unsorted", "opset9",   "pieces_by_index", "pieces_by_stacking"};
+    "unary",           "binary",    "shapes",   "indices",         "reductions",
+    "products",        "windows",   "resizing", "attention",       "recurrent",
+    "control",         "loops",     "unsorted", "sampling",        "fused",
+    "fused_attention", "stand_ins", "opset9",   "pieces_by_index", "pieces_by_stacking"};
 
 static void open_case(onnx_bench *bench, const char *name, int batch) {
     char path[64];
@@ -20,19 +21,10 @@ static void open_case(onnx_bench *bench, const char *name, int batch) {
     bench_open(bench, path, FERRY_ONNX_OPTIONS(.train = NULL));
 }
 
-static const ferry_onnx_tensor *stored(const onnx_bench *bench, const char *name) {
-    const ferry_onnx_tensor *weight = NULL;
-    for (size_t i = 0; !weight || strcmp(weight->name, name) != 0; i++) {
-        weight = ferry_onnx_weight(bench->model, i);
-        ck_assert_ptr_nonnull(weight);
-    }
-    return weight;
-}
-
 static void check_output(onnx_bench *bench, size_t index) {
     const char *name = ferry_onnx_output(bench->model, index)->name;
     const ferry_onnx_tensor *wanted =
-        stored(bench, zone_format(&bench->zone, "expected.%zu", index));
+        bench_stored(bench, zone_format(&bench->zone, "expected.%zu", index));
     numbers expected = numbers_of(wanted->type, wanted->shape, wanted->data);
     numbers found = bench_run(bench, "run", name);
     ck_assert_msg(shape_equal(&found.shape, &expected.shape), "'%s' is %s, not %s", name,
@@ -50,7 +42,7 @@ START_TEST(outputs_are_those_of_onnx_runtime) {
     const char *name = CASES[_i / 2];
     onnx_bench bench;
     open_case(&bench, name, 1 + _i % 2);
-    const ferry_onnx_tensor *sample = stored(&bench, "sample");
+    const ferry_onnx_tensor *sample = bench_stored(&bench, "sample");
     bench_feed(&bench, sample->type, sample->shape, sample->data);
     ferry_value x;
     ferry_entry *entry = bench_entry(&bench, "run", &x);
@@ -113,8 +105,10 @@ START_TEST(every_op_is_in_the_manual) {
     mapped_file file;
     ASSERT_OK(file_map("docs/onnx.md", NULL, &file, &error));
     for (size_t i = 0; onnx_op_at(i); i++) {
+        const char *last_dot = strrchr(onnx_op_at(i)->name, '.');
         char word[64];
-        int length = snprintf(word, sizeof word, "`%s`", onnx_op_at(i)->name);
+        int length =
+            snprintf(word, sizeof word, "`%s`", last_dot ? last_dot + 1 : onnx_op_at(i)->name);
         ck_assert_msg(memmem(file.data, file.size, word, (size_t)length), "%s is not listed", word);
     }
     file_unmap(&file);

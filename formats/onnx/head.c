@@ -38,8 +38,10 @@ static origin trace(const ferry_onnx *model, const onnx_node *reader, size_t inp
 static bool find_weight(const ferry_onnx *model, const bool *used, origin *weight) {
     for (size_t index = model->nodes.count; index-- > 0;) {
         const onnx_node *node = &model->nodes.items[index];
-        if ((node_is(node, "Gemm") || node_is(node, "MatMul")) && node->output_count == 1 &&
-            node->outputs[0] != ABSENT && used[node->outputs[0]]) {
+        bool dense = node_is(node, "Gemm") || node_is(node, "MatMul") ||
+                     node_is(node, "com.microsoft.FusedGemm");
+        if (dense && node->output_count == 1 && node->outputs[0] != ABSENT &&
+            used[node->outputs[0]]) {
             *weight = trace(model, node, 1);
             return weight->initializer && weight->initializer->n_dims == 2;
         }

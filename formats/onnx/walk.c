@@ -1,4 +1,5 @@
 /* Adds a model's nodes to an entry, one after the other. */
+#include "formats/onnx/idioms.h"
 #include "formats/onnx/marks.h"
 #include "formats/onnx/ops/table.h"
 #include "graph/program.h"
@@ -142,16 +143,9 @@ static void build(onnx_call *call) {
     if (op->rows == ROWS_LEADING) {
         rows_require(call, 0);
     }
-    if (op->build) {
-        op->build(call);
-    } else if (op->unary) {
-        call->outputs[0] = op->unary(call->inputs[0]);
-    } else {
-        /* Max, Min and Sum take any number of inputs. */
-        call->outputs[0] = call->inputs[0];
-        for (size_t i = 1; i < call->node->input_count; i++) {
-            call->outputs[0] = op->binary(call->outputs[0], call->inputs[i]);
-        }
+    call->outputs[0] = build_idiom(call);
+    if (!is_given(call->outputs[0])) {
+        build_op(call, op);
     }
     restore_repeats(call);
     for (size_t i = 0; i < call->node->input_count; i++) {

@@ -312,7 +312,28 @@ ferry_value ferry_erf(ferry_value x) {
     return BUILD(&op_erf, NULL, x);
 }
 
+static void erfc_gradient(op_gradient *gradient) {
+    erf_gradient(gradient);
+    gradient->input_gradients[0] = ferry_neg(gradient->input_gradients[0]);
+}
+
+static const op_descriptor op_erfc = {
+    .name = "erfc",
+    .summary = "(x) -> 1 - erf(x), accurate for large x.",
+    .input_count = 1,
+    .types = TYPES_FLOAT,
+    .traits = OP_ELEMENTWISE,
+    .infer = infer_elementwise,
+    .gradient = erfc_gradient,
+    .row = reference_erfc,
+    .tolerance = TOLERANCE_ROUNDING,
+};
+
+ferry_value ferry_erfc(ferry_value x) {
+    return BUILD(&op_erfc, NULL, x);
+}
+
 const op_descriptor *const function_ops[] = {
-    &op_neg, &op_abs,   &op_sign, &op_floor, &op_ceil, &op_round, &op_exp, &op_expm1,
-    &op_log, &op_log1p, &op_sqrt, &op_rsqrt, &op_sin,  &op_cos,   &op_erf, NULL,
+    &op_neg,   &op_abs,  &op_sign,  &op_floor, &op_ceil, &op_round, &op_exp,  &op_expm1, &op_log,
+    &op_log1p, &op_sqrt, &op_rsqrt, &op_sin,   &op_cos,  &op_erf,   &op_erfc, NULL,
 };

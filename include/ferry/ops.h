@@ -56,6 +56,13 @@ FERRY_API ferry_value ferry_rsqrt(ferry_value x);
 FERRY_API ferry_value ferry_sin(ferry_value x);
 FERRY_API ferry_value ferry_cos(ferry_value x);
 FERRY_API ferry_value ferry_erf(ferry_value x);
+FERRY_API ferry_value ferry_erfc(ferry_value x);
+FERRY_API ferry_value ferry_asin(ferry_value x);
+FERRY_API ferry_value ferry_acos(ferry_value x);
+FERRY_API ferry_value ferry_atan(ferry_value x);
+FERRY_API ferry_value ferry_asinh(ferry_value x);
+FERRY_API ferry_value ferry_acosh(ferry_value x);
+FERRY_API ferry_value ferry_atanh(ferry_value x);
 
 FERRY_API ferry_value ferry_equal(ferry_value a, ferry_value b);
 /* Of two bools, this is their exclusive or. */
@@ -104,6 +111,9 @@ FERRY_API ferry_value ferry_min(ferry_value x, ferry_axes axes, bool keep_axes);
 /* The first index of the greatest or the least element, as i64. */
 FERRY_API ferry_value ferry_argmax(ferry_value x, int axis, bool keep_axis);
 FERRY_API ferry_value ferry_argmin(ferry_value x, int axis, bool keep_axis);
+/* The indices of the `count` greatest or least elements, best first, as i64. NaN is above every
+ * number, and of equal elements the earlier comes first. ferry_gather_elements gives the values. */
+FERRY_API ferry_value ferry_arg_top_k(ferry_value x, int axis, int64_t count, bool greatest);
 FERRY_API ferry_value ferry_cumsum(ferry_value x, int axis);
 FERRY_API ferry_value ferry_softmax(ferry_value x, int axis);
 FERRY_API ferry_value ferry_log_softmax(ferry_value x, int axis);

@@ -83,3 +83,31 @@ void reference_cos(const kernel_row *row) {
 void reference_erf(const kernel_row *row) {
     map_unary(row, erf, NULL);
 }
+
+void reference_erfc(const kernel_row *row) {
+    map_unary(row, erfc, NULL);
+}
+
+void reference_asin(const kernel_row *row) {
+    map_unary(row, asin, NULL);
+}
+
+void reference_acos(const kernel_row *row) {
+    map_unary(row, acos, NULL);
+}
+
+void reference_atan(const kernel_row *row) {
+    map_unary(row, atan, NULL);
+}
+
+void reference_asinh(const kernel_row *row) {
+    map_unary(row, asinh, NULL);
+}
+
+void reference_acosh(const kernel_row *row) {
+    map_unary(row, acosh, NULL);
+}
+
+void reference_atanh(const kernel_row *row) {
+    map_unary(row, atanh, NULL);
+}

@@ -41,6 +41,13 @@ void reference_rsqrt(const kernel_row *row);
 void reference_sin(const kernel_row *row);
 void reference_cos(const kernel_row *row);
 void reference_erf(const kernel_row *row);
+void reference_erfc(const kernel_row *row);
+void reference_asin(const kernel_row *row);
+void reference_acos(const kernel_row *row);
+void reference_atan(const kernel_row *row);
+void reference_asinh(const kernel_row *row);
+void reference_acosh(const kernel_row *row);
+void reference_atanh(const kernel_row *row);
 
 /* logic.c */
 void reference_equal(const kernel_row *row);
@@ -81,6 +88,7 @@ bool reference_min(const kernel_call *call);
 bool reference_argmax(const kernel_call *call);
 bool reference_argmin(const kernel_call *call);
 bool reference_cumsum(const kernel_call *call);
+bool reference_arg_top_k(const kernel_call *call);
 
 /* softmax.c */
 bool reference_softmax(const kernel_call *call);

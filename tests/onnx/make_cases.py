@@ -6,7 +6,8 @@ A model whose name has a folder is written as it is. Any other has one input, x,
 written once for each exported batch, which replaces `#`. Unused initializers hold a sample of x
 with more rows, and the outputs that ONNX Runtime gives for it, one exported batch at a time.
 An initializer whose values are `{?}` gets random ones, and `{#:1,2}` repeats them for each row.
-The nodes of the case "unsorted" are written in reverse order.
+The nodes of the case "unsorted" are written in reverse order. ONNX Runtime has some of its own ops
+only for a GPU, and lacks Erfc, so a function of the domain stand_in computes in such an op's place.
 """
 
 import math
@@ -20,6 +21,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 ROWS = 3
+MICROSOFT = "com.microsoft"
 FOLDER = Path(__file__).parent
 
 
@@ -37,8 +39,9 @@ def parse(text: str, opset: str, batch: int) -> onnx.ModelProto:
         "#", str(batch)
     )
     text = re.sub(r"(\[([\d,]+)\] [\w.]+ = )\{\?\}", fill, text)
+    others = "".join(f', "{name}" : 1' for name in (MICROSOFT, "stand_in") if f"{name}." in text)
     return onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>\n{text}'
+        f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1{others}]>\n{text}'
     )
 
 
@@ -76,6 +79,16 @@ def reverse_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
                 reverse_nodes(attribute.g)
 
 
+def replace_stand_ins(model: onnx.ModelProto) -> None:
+    for part in (*model.graph.node, *model.opset_import):
+        if part.domain == "stand_in":
+            part.domain = MICROSOFT
+            model.ClearField("functions")
+    for node in model.graph.node:
+        if node.op_type == "Erfc":
+            node.ClearField("domain")
+
+
 def main() -> None:
     sections = re.split(
         r"^== (\S+) (\d+)\n", (FOLDER / "cases.txt").read_text(), flags=re.MULTILINE
@@ -87,6 +100,7 @@ def main() -> None:
         for batch in (1, 2):
             model = parse(text, opset, batch)
             add_sample(model, batch)
+            replace_stand_ins(model)
             if name == "unsorted":
                 for graph in (model.graph, *model.functions):
                     reverse_nodes(graph)

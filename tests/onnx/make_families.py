@@ -48,18 +48,8 @@ def losses_of(network: nn.Module, x: Tensor, labels: Tensor) -> list[float]:
     return losses
 
 
-def export(network: nn.Module, example: Tensor, path: Path, options: dict[str, Any]) -> None:
-    """Exports, then drops the stack traces and inferred shapes, which are most of the file."""
-    torch.onnx.export(
-        copy.deepcopy(network),
-        (example,),
-        path,
-        input_names=["x"],
-        output_names=["y"],
-        external_data=False,
-        **options,
-    )
-    model = onnx.load(path)
+def strip(model: onnx.ModelProto) -> None:
+    """Drops the stack traces and inferred shapes, which are most of a file."""
     graph = model.graph
     del graph.value_info[:]
     bodies = [node for function in model.functions for node in function.node]
@@ -74,6 +64,20 @@ def export(network: nn.Module, example: Tensor, path: Path, options: dict[str, A
     ]:
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
+
+
+def export(network: nn.Module, example: Tensor, path: Path, options: dict[str, Any]) -> None:
+    torch.onnx.export(
+        copy.deepcopy(network),
+        (example,),
+        path,
+        input_names=["x"],
+        output_names=["y"],
+        external_data=False,
+        **options,
+    )
+    model = onnx.load(path)
+    strip(model)
     onnx.save(model, path)
 
 

@@ -106,6 +106,15 @@ numbers bench_state(onnx_bench *bench, const char *name) {
     return numbers_of(state->type, state->shape, data);
 }
 
+const ferry_onnx_tensor *bench_stored(const onnx_bench *bench, const char *name) {
+    const ferry_onnx_tensor *weight = NULL;
+    for (size_t i = 0; !weight || strcmp(weight->name, name) != 0; i++) {
+        weight = ferry_onnx_weight(bench->model, i);
+        ck_assert_ptr_nonnull(weight);
+    }
+    return weight;
+}
+
 const char *bench_trained(onnx_bench *bench) {
     const char *names = "";
     const ferry_onnx_tensor *weight = NULL;

@@ -48,6 +48,8 @@ void bench_add_forward(onnx_bench *bench, const char *entry, const char *tensor,
 void bench_compile(onnx_bench *bench, ferry_options options);
 numbers bench_run(onnx_bench *bench, const char *entry, const char *output);
 numbers bench_state(onnx_bench *bench, const char *name);
+/* An initializer of the model, such as one that holds an expected result. */
+const ferry_onnx_tensor *bench_stored(const onnx_bench *bench, const char *name);
 /* The names of the model's trained weights, with a space after each. */
 const char *bench_trained(onnx_bench *bench);
 

@@ -1,4 +1,5 @@
 /* Attention and rotary embeddings. Both work on [batch, heads, length, width]. */
+#include "formats/onnx/idioms.h"
 #include "formats/onnx/ops/table.h"
 
 #include <math.h>
@@ -94,7 +95,8 @@ static ferry_value attend_in_stages(onnx_call *call, ferry_value query, ferry_va
     stages[0] = times(ferry_matmul(query, ferry_transpose(key, 2, 3)), scale);
     stages[1] = cap > 0 ? times(ferry_tanh(times(stages[0], 1 / cap)), cap) : stages[0];
     stages[2] = add_bias(bias, stages[1]);
-    stages[3] = ferry_softmax(stages[2], -1);
+    ferry_value peak = ferry_max(stages[2], FERRY_AXES(-1), true);
+    stages[3] = softmax_or_fill(stages[2], ferry_equal(peak, ferry_scalar(peak, -INFINITY)), 0);
     int64_t shown = integer_attribute(call, "qk_matmul_output_mode", 0);
     if (call_require(call, shown >= 0 && shown < 4, "'qk_matmul_output_mode' must be 0 to 3")) {
         call->outputs[3] = cast_like(stages[shown], call->inputs[QUERY]);

@@ -187,8 +187,14 @@ static void dropout(onnx_call *call) {
 
 const onnx_op onnx_elementwise_ops[] = {
     {"Abs", 1, 1, .unary = ferry_abs},
+    {"Acos", 1, 1, .unary = ferry_acos},
+    {"Acosh", 1, 1, .unary = ferry_acosh},
     {"Add", 2, 2, .binary = ferry_add},
     {"And", 2, 2, .binary = ferry_logical_and},
+    {"Asin", 1, 1, .unary = ferry_asin},
+    {"Asinh", 1, 1, .unary = ferry_asinh},
+    {"Atan", 1, 1, .unary = ferry_atan},
+    {"Atanh", 1, 1, .unary = ferry_atanh},
     {"Cast", 1, 1, cast, "to saturate round_mode", .since = 6},
     {"CastLike", 2, 2, cast_to_second, "saturate round_mode", .rows = ROWS_FIRST,
      .shape_only = INPUT_BIT(1)},
@@ -203,6 +209,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Elu", 1, 1, elu, .attributes = "alpha"},
     {"Equal", 2, 2, .binary = ferry_equal},
     {"Erf", 1, 1, .unary = ferry_erf},
+    {"Erfc", 1, 1, .unary = ferry_erfc}, /* not ONNX's, but tf2onnx writes it */
     {"Exp", 1, 1, .unary = ferry_exp},
     {"Floor", 1, 1, .unary = ferry_floor},
     {"Gelu", 1, 1, gelu, .attributes = "approximate"},

@@ -82,8 +82,7 @@ static void rms_norm(onnx_call *call) {
     call->outputs[0] = cast_like(y, call->inputs[1]);
 }
 
-/* Scale and bias have `per_group` numbers for each group. */
-static void normalise_groups(onnx_call *call, int64_t groups, int64_t per_group) {
+void normalise_groups(onnx_call *call, int64_t groups, int64_t per_group) {
     ferry_value x = widened(call->inputs[0]);
     ferry_shape shape = ferry_shape_of(x);
     ferry_shape factors = FERRY_SHAPE(groups, per_group, 1);

@@ -1,4 +1,5 @@
 /* Reductions, and other ops along an axis. */
+#include "formats/onnx/idioms.h"
 #include "formats/onnx/ops/table.h"
 
 #include <math.h>
@@ -41,13 +42,8 @@ static ferry_value sum_of_squares(ferry_value x, ferry_axes axes, bool keep) {
     return ferry_sum(ferry_mul(x, x), axes, keep);
 }
 
-/* At the origin the root has no slope; as in PyTorch, the gradient there is 0. */
 static ferry_value euclidean_norm(ferry_value x, ferry_axes axes, bool keep) {
-    ferry_value squares = sum_of_squares(widened(x), axes, keep);
-    ferry_value zero = ferry_scalar(squares, 0);
-    ferry_value origin = ferry_equal(squares, zero);
-    ferry_value root = ferry_sqrt(ferry_where(origin, ferry_scalar(squares, 1), squares));
-    return cast_like(ferry_where(origin, zero, root), x);
+    return cast_like(flat_sqrt(sum_of_squares(widened(x), axes, keep)), x);
 }
 
 static ferry_value log_of_sum(ferry_value x, ferry_axes axes, bool keep) {
@@ -143,6 +139,15 @@ static void arg_min(onnx_call *call) {
     find_extreme(call, ferry_argmin);
 }
 
+/* The results are always sorted, which "sorted" = 0 allows too. */
+static void top_k(onnx_call *call) {
+    ferry_value x = call->inputs[0];
+    int axis = axis_attribute(call, -1);
+    int64_t count = integer_input(call, 1, integer_attribute(call, "k", -1));
+    call->outputs[1] = ferry_arg_top_k(x, axis, count, flag_attribute(call, "largest", true));
+    call->outputs[0] = ferry_gather_elements(x, axis, call->outputs[1]);
+}
+
 static void cumulative_sum(onnx_call *call) {
     ferry_value x = call->inputs[0];
     int axis = checked_axis(call, integer_input(call, 1, 0), rank_of(x));
@@ -220,4 +225,6 @@ const onnx_op onnx_reduce_ops[] = {
     REDUCTION("ReduceSum", reduce_sum),
     REDUCTION("ReduceSumSquare", reduce_sum_square),
     {"Softmax", 1, 1, softmax, "axis", .rows = ROWS_FIRST},
+    {"TopK", 1, 2, top_k, "axis k largest sorted", .rows = ROWS_OWN, .extra_outputs = 1,
+     .deciding = INPUT_BIT(1)},
     {0}};

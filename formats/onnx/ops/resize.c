@@ -36,6 +36,7 @@ typedef struct method {
     rounding rounding;
     double cubic_factor;
     bool exclude_outside;
+    bool from_pytorch;
     bool whole_lengths; /* corners align with the last sample, not with the unrounded length */
 } method;
 
@@ -43,6 +44,7 @@ typedef struct resized_axis {
     int axis;
     int64_t from, to;
     double scale;
+    float step; /* from one result to the next, as PyTorch rounds it */
 } resized_axis;
 
 static double source_position(const method *method, const resized_axis *axis, int64_t index) {
@@ -57,6 +59,11 @@ static double source_position(const method *method, const resized_axis *axis, in
         exact_length = method->whole_lengths ? (double)axis->to : exact_length;
         return axis->to > 1 ? (double)(index * (axis->from - 1)) / (exact_length - 1) : 0;
     case ASYMMETRIC:
+        /* Which sample is nearest hangs on the rounding, so it is that of the file's producer. */
+        if (method->interpolation == NEAREST) {
+            return method->from_pytorch ? (float)index * axis->step
+                                        : (float)index / (float)axis->scale;
+        }
         return (double)index / axis->scale;
     default:
         return centred;
@@ -146,6 +153,7 @@ static method read_method(onnx_call *call) {
                                    "round_prefer_floor round_prefer_ceil floor ceil"),
         real_attribute(call, "cubic_coeff_a", -0.75),
         flag_attribute(call, "exclude_outside", false),
+        model_is_from_pytorch(call->walk->model),
         !follows_onnx_reference(call->walk->model)};
     if (call->node->opset < 11) {
         method.coordinates = ASYMMETRIC;
@@ -173,6 +181,20 @@ static bool read_targets(onnx_call *call, int count, double *targets) {
     return sizes;
 }
 
+/* The short decimal that an f32 scale was rounded from, if there is one. */
+static double as_typed(double scale) {
+    double typed = round(scale * 1e5) / 1e5;
+    return (float)typed == (float)scale ? typed : scale;
+}
+
+/* PyTorch multiplies by the scale as it was typed. Others do so in f32, where 0.7 of 10 is 7 too.
+ */
+static double scaled_length(const onnx_call *call, const resized_axis *axis) {
+    double typed = model_is_from_pytorch(call->walk->model) ? as_typed(axis->scale) : axis->scale;
+    double length = typed * (double)axis->from;
+    return floor(typed != axis->scale ? length : (float)length);
+}
+
 static bool read_axes(onnx_call *call, resized_axis *plan, int *count) {
     ferry_shape shape = exported_shape(call, 0);
     ferry_axes axes = short_list(call, "axes", MANY);
@@ -194,12 +216,15 @@ static bool read_axes(onnx_call *call, resized_axis *plan, int *count) {
     }
     for (int i = 0; i < axes.rank; i++) {
         plan[i].scale = sizes && policy ? common : plan[i].scale;
-        double length = floor(plan[i].scale * (double)plan[i].from + (sizes ? 0.5 : 0));
+        double length = sizes || plan[i].scale == 1 ? round(plan[i].scale * (double)plan[i].from)
+                                                    : scaled_length(call, &plan[i]);
         if (!call_require(call, length >= 1 && (length <= MAX_RESIZED_LENGTH || plan[i].scale == 1),
                           "a scale or a size is out of range")) {
             return false;
         }
         plan[i].to = (int64_t)length;
+        plan[i].step =
+            sizes ? (float)plan[i].from / (float)plan[i].to : (float)(1 / as_typed(plan[i].scale));
     }
     *count = axes.rank;
     return call_ok(call);
