@@ -12,6 +12,7 @@
 static ferry_status schedule(policy *policy, graph *graph, region_vector *regions, zone *scratch,
                              ferry_error *error) {
     TRY(schedule_guard_state(policy, graph, scratch, error));
+    TRY(schedule_guard_statistics(policy, graph, scratch, error));
     TRY(schedule_place(policy, graph, scratch, error));
     TRY(graph_simplify(graph, scratch, error));
     TRY(schedule_precision(policy, graph, scratch, error));

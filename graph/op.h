@@ -32,7 +32,12 @@ enum op_trait {
     /* Its result has its input's elements in their row-major order, which is its axis rule. */
     OP_KEEPS_ORDER = 1 << 6,
     /* Its result is the same at each index of an axis that no input's axis becomes. */
-    OP_REPEATS = 1 << 7
+    OP_REPEATS = 1 << 7,
+    /* It squares its values, which may take them beyond f16. A kernel that goes on to sum the
+     * squares does so in f32, but a decomposition would store them. */
+    OP_SQUARES = 1 << 8,
+    /* A variance is among its operands, so it never runs in f16. */
+    OP_SHOWS_VARIANCE = 1 << 9
 };
 
 /* What a shape rule sees. The counts, the attributes' kinds and the first input's type are already

@@ -110,7 +110,7 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
     graph_node half;
     if (policy->halves & device_bit(index) && !graph->types_are_final) {
         if (node->precise) {
-            error_format(why, FERRY_OK, "state and its updates stay in f32");
+            error_format(why, FERRY_OK, "state, its updates and statistics stay in f32");
             return ANSWER_BARRED;
         }
         node = graph_halve(graph->module->zone, node, &half) ? &half : node;
@@ -158,6 +158,10 @@ static ferry_status try_device(const attempt *attempt, const graph_node *node, i
     }
     if (*given != ANSWER_LACKS || depth == DEEPEST_DECOMPOSITION ||
         !attempt->policy->devices->items[attempt->device].driver->supports) {
+        return FERRY_ERROR_UNSUPPORTED;
+    }
+    if (attempt->policy->halves & device_bit(attempt->device) && !node->precise &&
+        node->op->traits & OP_SQUARES && !pins_find(&attempt->policy->pins, attempt->graph, node)) {
         return FERRY_ERROR_UNSUPPORTED;
     }
     node_vector parts = {0};

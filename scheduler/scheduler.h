@@ -10,6 +10,10 @@
 ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scratch,
                                   ferry_error *error);
 
+/* The same for variances and other sums of squares, and for what is computed from them. */
+ferry_status schedule_guard_statistics(const policy *policy, graph *graph, zone *scratch,
+                                       ferry_error *error);
+
 /* Gives each node a device, decomposing it where that keeps it on an earlier one. */
 ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 

@@ -63,8 +63,11 @@ START_TEST(half_the_bytes_cross_and_the_losses_stay_close) {
         float expected = net_step(cpu, step);
         ck_assert_float_eq_tol(net_step(half, step), expected, 5e-3F * expected);
     }
-    /* Each of dscnn's nine batch norms also sends a mean and a variance for 64 channels. */
-    ck_assert_uint_eq(internal_bytes(half), 2 * (2 * parameters[_i] + (_i == 2 ? 9 * 2 * 64 : 0)));
+    /* Each of dscnn's nine batch norms runs on the CPU with its two weights. Its input, its result
+     * and their gradients cross, at 32 rows of 64 channels and 25x5 places. */
+    uint64_t norms = _i == 2 ? 9 : 0;
+    ck_assert_uint_eq(internal_bytes(half),
+                      2 * (2 * (parameters[_i] - norms * 2 * 64) + norms * 4 * 32 * 64 * 25 * 5));
     for (const ferry_residence_report *const *at = ferry_executor_report(half, "train")->residences;
          *at; at++) {
         ck_assert_str_eq((*at)->devices, "cpu");
@@ -138,13 +141,63 @@ START_TEST(a_statistic_that_overflows_skips_the_step) {
     sgd.loss_scale = 1;
     ferry_minimize(ferry_mean(y, FERRY_ALL_AXES, false), &sgd);
     ferry_executor *executor = compile_half(program, modes[0]);
-    ASSERT_OK(ferry_run(executor, "train", &(ferry_feed){"x", (float[]){-300, 300}, 8}, 1, NULL, 0,
-                        &error));
+    ASSERT_OK(ferry_run(executor, "train", &(ferry_feed){"x", (float[]){-3e20F, 3e20F}, 8}, 1, NULL,
+                        0, &error));
     ck_assert(read_f32(executor, "norm.running_var") == 1 && read_f32(executor, "norm.bias") == 0);
     ASSERT_OK(
         ferry_run(executor, "train", &(ferry_feed){"x", (float[]){1, 3}, 8}, 1, NULL, 0, &error));
     ck_assert_float_eq_tol(read_f32(executor, "norm.running_var"), 1.1F, 1e-3F);
     ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+static ferry_value normalise(ferry_value x, int kind) {
+    ferry_value squares = kind == 3 ? ferry_pow(x, ferry_scalar(x, 2)) : ferry_mul(x, x);
+    switch (kind) {
+    case 0:
+        return ferry_batch_norm_layer(x, "norm", true);
+    case 1:
+        return ferry_batch_norm_inference(
+            x, FERRY_NONE, FERRY_NONE, 1e-5,
+            ferry_state(x.entry, "mean", FERRY_F32, FERRY_SHAPE(4), FERRY_FILLED(0)),
+            ferry_state(x.entry, "variance", FERRY_F32, FERRY_SHAPE(4), FERRY_FILLED(1e6)));
+    case 2:
+    case 3:
+        return ferry_mul(x, ferry_rsqrt(ferry_mean(squares, FERRY_AXES(1), true)));
+    case 4:
+        return ferry_layer_norm_layer(x, "norm", 1e-5);
+    default:
+        return ferry_rms_norm_layer(x, "norm", 1e-5);
+    }
+}
+
+/* The device lacks the norms of rows, so that their decompositions are on offer. */
+START_TEST(variances_beyond_f16_train_as_on_the_cpu) {
+    static const float rows[] = {900, -300, 50,   700,  -800, 400,  1000, -20,
+                                 100, 950,  -600, -900, 500,  -750, 30,   250};
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *train = ferry_entry_create(program, "train");
+    ferry_value x = ferry_constant(train, FERRY_F32, FERRY_SHAPE(4, 4), rows);
+    ferry_value y = normalise(ferry_dense_no_bias(x, "body", 4), _i);
+    ferry_value loss = ferry_mse(y, times(x, 0.001));
+    ferry_output(loss, "loss");
+    ferry_optimizer sgd = ferry_optimizer_defaults(FERRY_SGD, 0.1);
+    sgd.loss_scale = 32;
+    ferry_minimize(loss, &sgd);
+    ferry_executor *half = NULL;
+    ASSERT_OK(compile_with(
+        program, FERRY_OPTIONS(.devices = "simnpu", .precision = FERRY_PRECISION_F16),
+        "simnpu.type=f16 simnpu.ops=batch*,m*,add,sub,div,pow,neg,sum,rsqrt,copy", &half, &error));
+    ferry_executor *cpu = compile_for(program, "cpu", NULL, NULL);
+    for (int step = 0; step < 5; step++) {
+        float expected = run_entry(cpu, "train", "loss");
+        ck_assert_float_eq_tol(run_entry(half, "train", "loss"), expected, 5e-3F * expected);
+    }
+    ck_assert_float_eq(read_f32(half, "optimizer.loss_scale"), 32);
+    ck_assert_str_eq(op_named(half, "train", "body/matmul")->device, "simnpu");
+    ferry_executor_destroy(half);
+    ferry_executor_destroy(cpu);
     ferry_program_destroy(program);
 }
 END_TEST
@@ -199,6 +252,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, state_written_through_views_keeps_its_digits);
     tcase_add_loop_test(tests, a_mask_beyond_f16_stays_finite, 0, 2);
     tcase_add_test(tests, a_statistic_that_overflows_skips_the_step);
+    tcase_add_loop_test(tests, variances_beyond_f16_train_as_on_the_cpu, 0, 6);
     tcase_add_test(tests, a_half_device_declines_f32_unless_asked);
     tcase_add_loop_test(tests, half_the_bytes_cross_and_the_losses_stay_close, 0, COUNT_OF(modes));
     tcase_add_loop_test(tests, a_weight_that_an_entry_only_reads_crosses_once_for_each_change, 0,

@@ -194,7 +194,7 @@ static const op_descriptor op_pow = {
                "is 0 where a is 0.",
     .input_count = 2,
     .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
+    .traits = OP_SQUARES | OP_ELEMENTWISE,
     .infer = infer_elementwise,
     .gradient = pow_gradient,
     .row = reference_pow,
