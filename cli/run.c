@@ -161,7 +161,7 @@ static ferry_status build(session *session, const arguments *arguments, ferry_er
     }
     /* Each node does what the file says, as in any other runtime. */
     ferry_value *results = session->values + session->input_count;
-    ferry_onnx_apply(session->model, entry, FERRY_ONNX_TRAINING, session->values,
+    ferry_onnx_apply(session->model, entry, FERRY_ONNX_AS_WRITTEN, session->values,
                      session->input_count, NULL, results, session->output_count);
     for (size_t i = 0; i < session->output_count; i++) {
         port *output = &session->ports[session->input_count + i];
@@ -231,7 +231,7 @@ static ferry_status run(session *session, const arguments *arguments, ferry_erro
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output-dir is empty");
     }
     PASS_UP(ferry_onnx_load(arguments->model,
-                            &FERRY_ONNX_OPTIONS(.plugins = arguments->plugins.items,
+                            &FERRY_ONNX_OPTIONS(.freeze = "*", .plugins = arguments->plugins.items,
                                                 .plugin_count = arguments->plugins.count),
                             &printing_hooks, &session->model, error));
     PASS_UP(list_ports(session, error));

@@ -115,7 +115,7 @@ static void restore_statistics(onnx_bench *bench) {
     bench_close(&untouched);
 }
 
-START_TEST(batch_norm_follows_onnx_and_evaluation_writes_nothing) {
+START_TEST(batch_norm_follows_pytorch_and_evaluation_writes_nothing) {
     onnx_bench bench;
     bench_open(&bench, RESNET, DEFAULTS);
     bench_feed_family(&bench, "resnet");
@@ -148,7 +148,8 @@ START_TEST(batch_norm_follows_onnx_and_evaluation_writes_nothing) {
     ck_assert_double_eq_tol(bench_state(&bench, "stem.0.1.running_mean").items[0],
                             0.9 * old_mean.items[0] + 0.1 * mean, 1e-6);
     ck_assert_double_eq_tol(bench_state(&bench, "stem.0.1.running_var").items[0],
-                            0.9 * old_variance.items[0] + 0.1 * (square - mean * mean), 1e-6);
+                            0.9 * old_variance.items[0] + 0.1 * (square - mean * mean) * 320 / 319,
+                            1e-6);
     bench_close(&bench);
 }
 END_TEST
@@ -245,10 +246,10 @@ START_TEST(a_new_head_trains_and_the_saved_model_gives_the_same_outputs) {
                  FERRY_ERROR_FILE, "no/such/folder.onnx");
     bench_close(&bench);
 
-    /* In training mode each node does what the file says, as it would in another runtime. */
+    /* The saved file must need no evaluation mode, which another runtime lacks. */
     bench_open(&bench, path, DEFAULTS);
     feed_head(&bench, head);
-    bench_add_forward(&bench, "test", NULL, FERRY_ONNX_TRAINING);
+    bench_add_forward(&bench, "test", NULL, FERRY_ONNX_AS_WRITTEN);
     bench_compile(&bench, ON_CPU);
     numbers reloaded = bench_run(&bench, "test", "y");
     ck_assert(numbers_equal(&reloaded, &trained));
@@ -288,7 +289,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, half_a_frozen_layer_is_a_warning);
     tcase_add_test(tests, options_that_do_not_fit_are_errors);
     tcase_add_test(tests, a_frozen_backbone_trains_a_head_of_the_users);
-    tcase_add_test(tests, batch_norm_follows_onnx_and_evaluation_writes_nothing);
+    tcase_add_test(tests, batch_norm_follows_pytorch_and_evaluation_writes_nothing);
     tcase_add_test(tests, dropout_acts_only_in_training);
     tcase_add_test(tests, the_logits_behind_a_softmax_are_named);
     tcase_add_test(tests, plans_use_the_names_of_the_models_nodes);

@@ -229,7 +229,8 @@ FERRY_API ferry_value ferry_dense_no_bias(ferry_value x, const char *name, int64
 FERRY_API ferry_value ferry_conv_layer(ferry_value x, const char *name, int64_t outputs,
                                        const ferry_window *window, bool bias);
 /* With `training`, it also moves "NAME.running_mean" and "NAME.running_var" a tenth of the way to
- * the batch's mean and unbiased variance. Without, it normalises by them. Epsilon is 1e-5. */
+ * the batch's mean and unbiased variance. Without, or where neither its weight nor its bias is
+ * trainable, it normalises by them. Epsilon is 1e-5. */
 FERRY_API ferry_value ferry_batch_norm_layer(ferry_value x, const char *name, bool training);
 /* These normalise over the last axis. */
 FERRY_API ferry_value ferry_layer_norm_layer(ferry_value x, const char *name, double epsilon);

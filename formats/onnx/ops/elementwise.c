@@ -1,4 +1,5 @@
 /* Arithmetic, comparisons, casts and activations. */
+#include "formats/onnx/marks.h"
 #include "formats/onnx/ops/table.h"
 
 #include <inttypes.h>
@@ -166,7 +167,10 @@ static void dropout(onnx_call *call) {
     double ratio = real_input(call, 1, 0.5);
     ferry_type mask_type = call->node->opset < 10 ? ferry_type_of(x) : FERRY_BOOL;
     ferry_value ones = ferry_broadcast(ferry_scalar(x, 1), ferry_shape_of(x));
-    if (integer_input(call, 2, 0) && ratio != 0 && call->walk->mode == FERRY_ONNX_TRAINING) {
+    bool marked =
+        call->walk->mode == FERRY_ONNX_TRAINING && mark_of_node(call->node->source, MARK_TRAINING);
+    if ((integer_input(call, 2, 0) || marked) && ratio != 0 &&
+        call->walk->mode != FERRY_ONNX_EVALUATION) {
         call_require(call, !node_attribute(call->node, "seed"),
                      "it has a seed of its own, but masks come from the program's seed");
         const char *name =

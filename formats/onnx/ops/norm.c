@@ -1,4 +1,5 @@
 /* Normalisation. */
+#include "formats/onnx/marks.h"
 #include "formats/onnx/ops/table.h"
 
 static const rows NO_ROWS;
@@ -7,7 +8,7 @@ static double read_epsilon(onnx_call *call) {
     return real_attribute(call, "epsilon", 1e-5);
 }
 
-/* ONNX's momentum weights the old value, and its running variance is biased. */
+/* ONNX's momentum weights the old value. */
 static ferry_value move_statistic(onnx_call *call, size_t input, ferry_value of_batch) {
     ferry_value old = call->inputs[input];
     double momentum = real_attribute(call, "momentum", 0.9);
@@ -20,6 +21,22 @@ static ferry_value move_statistic(onnx_call *call, size_t input, ferry_value of_
     return moved;
 }
 
+/* ONNX's running variance is biased, as Paddle's and Keras's are, but PyTorch's is not. */
+static double variance_correction(const onnx_call *call, ferry_value x) {
+    double members = (double)members_of_channel(x);
+    bool as_pytorch =
+        call->walk->mode == FERRY_ONNX_TRAINING && model_is_from_pytorch(call->walk->model);
+    return as_pytorch && members > 1 ? members / (members - 1) : 1;
+}
+
+static bool takes_batch_statistics(const onnx_call *call) {
+    bool written = node_uses_batch_statistics(call->node);
+    if (call->walk->mode == FERRY_ONNX_TRAINING) {
+        return (written || mark_of_node(call->node->source, MARK_TRAINING)) && !call->node->frozen;
+    }
+    return written && call->walk->mode == FERRY_ONNX_AS_WRITTEN;
+}
+
 static void batch_norm(onnx_call *call) {
     ferry_value x = widened(call->inputs[0]);
     ferry_value scale = cast_like(call->inputs[1], x);
@@ -28,12 +45,12 @@ static void batch_norm(onnx_call *call) {
     (void)flag_attribute(call, "training_mode", false);
     call->later_rows = &NO_ROWS;
     ferry_value y;
-    if (node_uses_batch_statistics(call->node) && call->walk->mode == FERRY_ONNX_TRAINING) {
+    if (takes_batch_statistics(call)) {
         ferry_value mean = FERRY_NONE;
         ferry_value variance = FERRY_NONE;
         y = ferry_batch_norm(x, scale, bias, read_epsilon(call), &mean, &variance);
         call->outputs[1] = move_statistic(call, 3, mean);
-        call->outputs[2] = move_statistic(call, 4, variance);
+        call->outputs[2] = move_statistic(call, 4, times(variance, variance_correction(call, x)));
     } else {
         y = ferry_batch_norm_inference(x, scale, bias, read_epsilon(call),
                                        cast_like(call->inputs[3], x),
