@@ -75,7 +75,27 @@ ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, fer
     return FERRY_OK;
 }
 
+/* The slope outlasts the bell, and may lose only what flushing a denormal does. */
+static ferry_status check_gelu_tail(const simd_kernels *simd, ferry_error *error) {
+    const ferry_node exact = {.attributes = &(ferry_attribute){0}};
+    for (int step = 0; step < 400; step++) {
+        float x = (float)(step < 200 ? -12.9 - step * 0.01 : -15 * pow(1.5, step - 200)), slope = 1;
+        float_mode previous = float_mode_enter();
+        find_row(simd, "gelu_grad")->kernel(&(kernel_row){&exact, {&(float){1}, &x}, &slope, 0, 1});
+        float_mode_set(previous);
+        double point = x;
+        double wanted =
+            erfc(-point * M_SQRT1_2) / 2 + point * exp(-point * point / 2) / sqrt(2 * M_PI);
+        if (!(fabs(slope - wanted) <= 5e-6 * fabs(wanted) + 2 * FLT_MIN)) {
+            return FAIL(error, FERRY_ERROR_INTERNAL, "%s: gelu's slope at %.9g is %.9g, not %.9g",
+                        simd->name, point, slope, wanted);
+        }
+    }
+    return FERRY_OK;
+}
+
 ferry_status kernel_gelu_check(const simd_kernels *simd, ferry_error *error) {
+    TRY(check_gelu_tail(simd, error));
     enum {
         COUNT = 8192
     };

@@ -348,8 +348,9 @@ static const ferry_node *add_leader(trial *trial, const char *op, const ferry_at
     return node;
 }
 
+/* With `spoilt`, some trials have an infinity or a NaN, which must reach only what reads it. */
 static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_shape x_shape,
-                           ferry_shape size, int64_t filters, int64_t groups) {
+                           ferry_shape size, int64_t filters, int64_t groups, bool spoilt) {
     attributes[4] = INTEGER(groups);
     ferry_shape w_shape = {
         x_shape.rank,
@@ -360,6 +361,10 @@ static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_sh
     operands[2] = floats(trial, FERRY_SHAPE(filters));
     const ferry_node *conv = add_leader(trial, "conv", attributes, operands, 2U + flip(trial));
     ferry_operand dy = floats(trial, conv->outputs[0].shape);
+    if (spoilt) {
+        scatter_values(trial, &operands[0], not_finite, COUNT_OF(not_finite), trial->seed % 4 == 1);
+        scatter_values(trial, &dy, not_finite, COUNT_OF(not_finite), trial->seed % 4 == 3);
+    }
     attributes[5] = LIST(spatial_axes(&x_shape));
     add_leader(trial, "conv_input_grad", attributes, (ferry_operand[]){dy, operands[1]}, 2);
     attributes[5] = LIST(size);
@@ -378,7 +383,7 @@ static void build_conv(trial *trial) {
     ferry_shape size;
     ferry_attribute attributes[6];
     draw_window(trial, attributes, &x_shape, &size, kind == 3);
-    add_conv_nodes(trial, attributes, x_shape, size, filters, groups);
+    add_conv_nodes(trial, attributes, x_shape, size, filters, groups, true);
 }
 
 /* A square filter over images. The padding centres it where `most_padding` is negative. */
@@ -395,7 +400,9 @@ static void add_square_conv(trial *trial, ferry_shape x_shape, int64_t filters, 
         attributes[2].list.dims[axis] = after;
         *length = *length + before + after < taps ? taps : *length;
     }
-    add_conv_nodes(trial, attributes, x_shape, FERRY_SHAPE(taps, taps), filters, groups);
+    bool may_be_winograd = taps == 3 && groups == 1;
+    add_conv_nodes(trial, attributes, x_shape, FERRY_SHAPE(taps, taps), filters, groups,
+                   !may_be_winograd);
 }
 
 /* Several blocks of tiles, or several bands or chunks of channels. */

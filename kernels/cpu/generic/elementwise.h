@@ -46,9 +46,10 @@ INLINE vec bell_curve(vec x) {
     return vec_exp(x * x * -0.5F);
 }
 
+/* The bell underflows before x times it does, so it is applied in two halves. */
 INLINE vec gelu_slope(vec x) {
-    vec bell = bell_curve(x);
-    return vec_fma(x * (ROOT_2_OVER_PI / 2), bell, vec_normal_cdf(x, bell));
+    vec root = vec_exp(x * x * -0.25F);
+    return vec_fma(x * (ROOT_2_OVER_PI / 2) * root, root, vec_normal_cdf(x, root * root));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */

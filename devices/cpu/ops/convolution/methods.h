@@ -26,6 +26,9 @@ typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_sweep,
     plan_weight_sums;
 
+/* Adds what must follow any method's steps for the weights' gradient. */
+void plan_edges(cpu_planner *planner, const convolution *shape);
+
 /* Moves final results from a canvas to the output, from element `first` on. */
 static inline void store_planes(const cpu_task *task, epilogue_run *epilogue,
                                 const simd_planes *planes, int64_t first) {
