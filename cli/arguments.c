@@ -260,6 +260,8 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
          "--label-column, --mean, --std and --layout need --data"},
         {given->class_axis >= FERRY_MAX_RANK, "--class-axis is beyond the axes of any tensor"},
         {given->resume && given->overwrite, "give --resume or --overwrite, not both"},
+        {given->rank_timeout != NOT_GIVEN && !given->distributed,
+         "--rank-timeout needs --distributed"},
         {given->resume && !given->checkpoint, "--resume needs --checkpoint"},
         {given->checkpoint_every != NOT_GIVEN && !given->checkpoint,
          "--checkpoint-every needs --checkpoint"}};

@@ -67,6 +67,7 @@ typedef struct arguments {
 
     int64_t epochs, steps, checkpoint_every;
     bool no_shuffle, resume, overwrite, distributed;
+    double rank_timeout;
     ferry_ranks *ranks;     /* for --distributed, once main has joined them */
     const ferry_lock *lock; /* on the checkpoint, once train has taken it */
     word_list fetches;

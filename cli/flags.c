@@ -53,6 +53,8 @@ static const flag loop_flags[] = {
     {"--output", "FILE", FLAG_TEXT, AT(output), "the trained weights, as .safetensors or .onnx"},
     {"--distributed", NULL, FLAG_SWITCH, AT(distributed),
      "share each batch among the ranks of mpirun"},
+    {"--rank-timeout", "SECONDS", FLAG_REAL, AT(rank_timeout),
+     "end the job if a rank stalls (default: 600; 0: never)"},
     {0}};
 
 static const flag model_flags[] = {

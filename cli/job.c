@@ -16,6 +16,9 @@ static void warn_of_copies(void) {
 ferry_status job_begin(arguments *arguments, ferry_error *error) {
     if (arguments->distributed) {
         PASS_UP(ferry_ranks_join(&printing_hooks, &arguments->ranks, error));
+        if (arguments->rank_timeout != NOT_GIVEN) {
+            PASS_UP(ferry_ranks_set_timeout(arguments->ranks, arguments->rank_timeout, error));
+        }
     } else if (arguments->command == COMMAND_TRAIN) {
         warn_of_copies();
     }

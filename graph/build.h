@@ -47,7 +47,10 @@ static inline bool build_list_ok(ferry_entry *entry, const char *op, const void 
 
 /* The strides that kernels would see, for a builder that turns a transpose into an attribute. */
 ferry_operand build_layout(ferry_value value);
-/* The same elements, dense: through a `copy` node where need be. */
+/* The shape as a constant vector of i64. A model that is built again for another batch gets that
+ * batch's, so compute with this wherever the batch's size counts as a number. */
+ferry_value build_shape(ferry_value value);
+/* The elements of `value`, dense: through a `copy` node where need be. */
 ferry_value build_dense(ferry_value value);
 /* Sums over the axes along which `shape` was broadcast to the gradient's. */
 ferry_value build_sum_to(ferry_value gradient, ferry_shape shape);

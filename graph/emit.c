@@ -158,6 +158,8 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
         return -1;
     }
     zone *zone = &entry->program->zone;
+    const char *given_name = entry->next_name;
+    entry->next_name = NULL;
     int32_t *own_inputs = zone_copy(zone, inputs, input_count * sizeof *inputs);
     entry_node node = {.op = op,
                        .lineage = entry->lineage,
@@ -187,7 +189,7 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
         }
         (void)add_value(entry, value);
     }
-    const char *name = zone_format(zone, "%s%s", entry_scope(entry), op->name);
-    node.name = name ? emit_unique_name(entry, name) : NULL;
+    const char *name = given_name ? NULL : zone_format(zone, "%s%s", entry_scope(entry), op->name);
+    node.name = name ? emit_unique_name(entry, name) : given_name;
     return entry_ok(entry) && VECTOR_PUSH(zone, &entry->nodes, node) ? node.first_output : -1;
 }

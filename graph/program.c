@@ -187,6 +187,17 @@ ferry_value ferry_constant(ferry_entry *entry, ferry_type type, ferry_shape shap
     return handle_wrap(entry, value);
 }
 
+ferry_value build_shape(ferry_value value) {
+    ferry_shape shape = ferry_shape_of(value);
+    int32_t measured = handle_value(value);
+    ferry_value lengths =
+        ferry_constant(value.entry, FERRY_I64, FERRY_SHAPE(shape.rank), shape.dims);
+    if (build_ok(lengths)) {
+        value.entry->values.items[handle_of(lengths)->value].measures = measured + 1;
+    }
+    return lengths;
+}
+
 ferry_value ferry_scalar(ferry_value like, double number) {
     DEFAULT_FLOAT_MODE();
     if (!build_ok(like)) {

@@ -25,6 +25,7 @@ typedef struct entry_value {
     int32_t node;         /* -1 for an input, a constant, or state as the entry finds it */
     int32_t dense;        /* a dense copy that has been made, or -1 */
     int32_t overwritten;  /* the value that a write replaced with this one, or -1 */
+    int32_t measures;     /* 1 + the value whose shape this constant is, or 0 */
     const void *data;     /* of a constant */
     bool constant;        /* it depends on constants alone, by work small enough to fold */
 } entry_value;
@@ -37,7 +38,10 @@ typedef struct entry_node {
     const int32_t *inputs;
     size_t input_count;
     int32_t first_output; /* the others follow it */
-    bool precise;         /* it is an optimizer's, and so never done in half precision */
+    /* For a reshape by ferry_unsqueeze or ferry_squeeze, 1 + the axis that it adds or drops. Shapes
+     * alone cannot tell that from a batch of one row. */
+    int unit_axis;
+    bool precise; /* it is an optimizer's, and so never done in half precision */
 } entry_node;
 
 typedef struct entry_handle {
@@ -79,11 +83,12 @@ struct ferry_entry {
     VECTOR(const char *) scopes; /* each in full, with its final slash */
     lineage lineage;             /* for the nodes being built */
     bool precise;                /* likewise */
+    const char *next_name; /* for the next node, in place of a new name; it is unique already */
     ferry_value random_step;
     /* From ferry_distribute. */
     bool distributed;
-    int rank;
-    double weight;
+    int rank, rank_count;
+    int64_t rows, batch;
     value_cache evaluated;
     VECTOR(ferry_operand) operands; /* scratch for shape rules */
 };

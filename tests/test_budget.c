@@ -250,6 +250,14 @@ static ferry_value counting(ferry_value x) {
     return ferry_add(x, ferry_add_(count, ferry_scalar(count, 1)));
 }
 
+static ferry_value remembering(ferry_value x) {
+    ferry_shape shape = FERRY_SHAPE(BATCH, WIDTH);
+    if (ferry_shape_of(x).dims[0] == BATCH) {
+        ferry_assign(ferry_state(x.entry, "last", FERRY_F32, shape, FERRY_FILLED(0)), x);
+    }
+    return x;
+}
+
 START_TEST(what_cannot_be_split_is_refused_with_its_need) {
     static const struct {
         layer middle;
@@ -258,8 +266,7 @@ START_TEST(what_cannot_be_split_is_refused_with_its_need) {
                  {centred, "loss", "node 'mean' mixes rows"},
                  {compared, "loss", "node 'matmul' mixes rows"},
                  {reversed, "loss", "node 'slice' may mix rows"},
-                 {numbered_rows, "loss", "node 'add' may mix rows"},
-                 {counting, "loss", "each part would write 'count'"},
+                 {remembering, "loss", "the model writes 'last' for all its rows"},
                  {ferry_clone, "optimizer/head.bias/momentum", "cannot be put together"}};
     rig rig;
     set_up(&rig, cases[_i].middle);
@@ -275,32 +282,59 @@ START_TEST(what_cannot_be_split_is_refused_with_its_need) {
 }
 
 static ferry_value dropped(ferry_value x) {
-    return ferry_name(ferry_dropout(x, "drop", 0.5), "dropped");
+    return ferry_dropout(x, "drop", 0.5);
 }
 
-START_TEST(each_part_draws_its_own_mask) {
+static ferry_value dropped_sideways(ferry_value x) {
+    return ferry_transpose(dropped(ferry_transpose(x, 0, 1)), 0, 1);
+}
+
+static ferry_value divided_by_batch(ferry_value x) {
+    return ferry_div(x, ferry_scalar(x, (double)ferry_shape_of(x).dims[0]));
+}
+
+/* Each of these knows something of the whole batch: its size, a row's place in it, or the step. */
+START_TEST(a_part_sees_what_the_whole_batch_would) {
+    static const layer middles[] = {dropped, dropped_sideways, divided_by_batch, numbered_rows,
+                                    counting};
+    rig rig;
+    set_up(&rig, middles[_i / 2]);
+    rig.optimizer.learning_rate = 1e-4;
+    rig.training.fetches = (const char *[]){"logits"};
+    rig.training.fetch_count = 1;
+    ferry_trainer *whole = within(&rig, 0);
+    uint64_t budget = _i % 2 ? least_need(&rig) : (least_need(&rig) + host_memory(whole)) / 2;
+    ferry_trainer *split = within(&rig, budget);
+    assert_same_steps(split, whole, 4, 1);
+    double losses[2];
+    ASSERT_OK(ferry_trainer_evaluate(split, &losses[0], NULL, &error));
+    ASSERT_OK(ferry_trainer_evaluate(whole, &losses[1], NULL, &error));
+    ck_assert_double_eq_tol(losses[0], losses[1], 1e-5 * losses[1]);
+    tear_down(&rig, split, whole);
+}
+
+START_TEST(barring_dropout_bars_it_in_a_part_too) {
     rig rig;
     set_up(&rig, dropped);
-    rig.training.fetches = (const char *[]){"dropped"};
-    rig.training.fetch_count = 1;
+    ferry_trainer *whole = within(&rig, 0);
+    rig.options.devices = "simnpu,cpu";
+    rig.options.black_list = "tanh,dropout";
     ferry_trainer *split = within(&rig, least_need(&rig));
-    ASSERT_OK(ferry_trainer_step(split, &error));
-    const float *rows = ferry_trainer_progress(split)->fetches[0].data;
-    for (int row = 1; row < BATCH; row++) {
-        int differing = 0;
-        for (int at = 0; at < WIDTH; at++) {
-            differing += (rows[at] == 0) != (rows[row * WIDTH + at] == 0);
-        }
-        ck_assert_int_gt(differing, WIDTH / 4);
+    const ferry_op_report *const *op = ferry_trainer_progress(split)->part_report->ops;
+    while (strcmp((*op)->name, "dropout") != 0) {
+        op++;
     }
-    tear_down(&rig, split, NULL);
+    ck_assert_str_eq((*op)->op, "dropout_share");
+    ck_assert_str_eq((*op)->device, "cpu");
+    assert_same_steps(split, whole, 3, 0);
+    tear_down(&rig, split, whole);
 }
 
 START_TEST(a_checkpoint_resumes_under_another_budget) {
     const char *path =
         _i ? BUILD_DIRECTORY "/whole.safetensors" : BUILD_DIRECTORY "/split.safetensors";
     rig rig;
-    set_up(&rig, ferry_clone);
+    set_up(&rig, dropped);
     ferry_trainer *both[] = {within(&rig, least_need(&rig)), within(&rig, 0)};
     ASSERT_OK(ferry_trainer_run(both[_i], &FERRY_SCHEDULE(.steps = 2, .checkpoint = path), &error));
     ASSERT_OK(ferry_trainer_resume(both[!_i], path, &error));
@@ -400,8 +434,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, llama_keeps_to_24_mib_at_a_batch_of_64);
     tcase_add_loop_test(tests, imported_models_are_split_too, 0, (int)COUNT_OF(imported));
     tcase_add_test(tests, the_least_need_is_exact_and_parts_are_as_few_as_fit);
-    tcase_add_loop_test(tests, what_cannot_be_split_is_refused_with_its_need, 0, 7);
-    tcase_add_test(tests, each_part_draws_its_own_mask);
+    tcase_add_loop_test(tests, what_cannot_be_split_is_refused_with_its_need, 0, 6);
+    tcase_add_loop_test(tests, a_part_sees_what_the_whole_batch_would, 0, 10);
+    tcase_add_test(tests, barring_dropout_bars_it_in_a_part_too);
     tcase_add_loop_test(tests, a_checkpoint_resumes_under_another_budget, 0, 2);
     tcase_add_test(tests, a_failed_step_leaves_no_gradients_behind);
     tcase_add_test(tests, an_overflow_skips_the_whole_batch);

@@ -3,21 +3,19 @@
 #include "tests/support/test.h"
 #include "train/shares.h"
 
-static void check_shares(int count, int64_t rows, int64_t batch) {
+static void check_shares(int count, int64_t rows) {
     int64_t next = 0;
     int64_t first_rows = 0;
     for (int index = 0; index < count; index++) {
         ferry_ranks ranks = {.queue.protocol.place = {index, count}};
-        share own = share_of(&ranks, rows, batch);
+        share own = share_of(&ranks, rows);
         ck_assert(own.rows >= 1 && own.first >= 0 && own.first + own.rows <= rows);
-        /* Batch norm takes whatever batch it would take in one process. */
-        ck_assert(own.rows >= 2 || rows == 1 || batch < 2 * (int64_t)count);
         first_rows = index ? first_rows : own.weight;
         if (own.weight) {
             ck_assert(own.first == next && own.weight == own.rows);
             ck_assert(own.rows == first_rows || own.rows == first_rows - 1);
         } else {
-            ck_assert(rows < batch || batch < count);
+            ck_assert(rows < count);
         }
         next += own.weight;
     }
@@ -25,10 +23,8 @@ static void check_shares(int count, int64_t rows, int64_t batch) {
 }
 
 START_TEST(each_row_counts_once_and_shares_are_even) {
-    for (int64_t batch = 1; batch <= 20; batch++) {
-        for (int64_t rows = 1; rows <= batch; rows++) {
-            check_shares(_i, rows, batch);
-        }
+    for (int64_t rows = 1; rows <= 20; rows++) {
+        check_shares(_i, rows);
     }
 }
 

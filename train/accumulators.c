@@ -17,7 +17,7 @@ static ferry_value accumulator_of(ferry_value parameter) {
 
 /* The share goes on the loss, so that each row's gradient is as large as in the whole batch, and
  * the same loss scale suits it. */
-static gradient_list sum_gradients(ferry_value loss, double share, double factor,
+static gradient_list sum_gradients(ferry_value loss, double share,
                                    const ferry_optimizer *optimizer) {
     ferry_entry *entry = loss.entry;
     ferry_value weighted = ferry_name(ferry_mul(loss, ferry_scalar(loss, share)), "parts/share");
@@ -25,8 +25,7 @@ static gradient_list sum_gradients(ferry_value loss, double share, double factor
     ferry_scope_begin(entry, "parts");
     for (size_t at = 0; at < list.count; at++) {
         entry->precise = true;
-        ferry_value sum = ferry_add(accumulator_of(list.parameters[at]), list.gradients[at]);
-        list.gradients[at] = factor == 1 ? sum : ferry_mul(sum, ferry_scalar(sum, factor));
+        list.gradients[at] = ferry_add(accumulator_of(list.parameters[at]), list.gradients[at]);
         entry->precise = false;
     }
     ferry_scope_end(entry);
@@ -34,15 +33,14 @@ static gradient_list sum_gradients(ferry_value loss, double share, double factor
 }
 
 void accumulate(ferry_value loss, double share, const ferry_optimizer *optimizer) {
-    gradient_list list = sum_gradients(loss, share, 1, optimizer);
+    gradient_list list = sum_gradients(loss, share, optimizer);
     for (size_t at = 0; at < list.count; at++) {
         ferry_assign(accumulator_of(list.parameters[at]), list.gradients[at]);
     }
 }
 
-void accumulate_and_update(ferry_value loss, double share, double factor,
-                           const ferry_optimizer *optimizer) {
-    gradient_list list = sum_gradients(loss, share, factor, optimizer);
+void accumulate_and_update(ferry_value loss, double share, const ferry_optimizer *optimizer) {
+    gradient_list list = sum_gradients(loss, share, optimizer);
     ferry_apply_gradients(list.parameters, list.gradients, list.count, optimizer);
     /* After the update, which undoes all earlier writes if a scaled gradient has overflowed. */
     ferry_scope_begin(loss.entry, "parts");

@@ -23,9 +23,9 @@ static void choose_rows(const dataset *data, batch *batch) {
     batch->share = dataset_share(data, batch->batch_rows);
     int64_t left = batch->share.rows - batch->first;
     batch->row_count = left < data->part ? left : data->part;
+    batch->first_in_batch = batch->share.first + batch->first;
     for (int64_t index = 0; index < batch->row_count; index++) {
-        batch->rows[index] =
-            row_at(data, batch->step, key, batch->share.first + batch->first + index);
+        batch->rows[index] = row_at(data, batch->step, key, batch->first_in_batch + index);
     }
 }
 
@@ -104,7 +104,11 @@ static void work(void *context) {
 static void allocate_slot(const dataset *data, zone *zone, batch *slot) {
     slot->step = -1;
     slot->rows = ZONE_ARRAY(zone, int64_t, (size_t)data->part);
-    slot->feeds = ZONE_ARRAY(zone, ferry_feed, dataset_feed_count(data));
+    slot->feeds = ZONE_ARRAY(zone, ferry_feed, dataset_feed_count(data) + 1);
+    if (slot->feeds) {
+        slot->feeds[dataset_feed_count(data)] =
+            (ferry_feed){FIRST_ROW_INPUT, &slot->first_in_batch, sizeof slot->first_in_batch};
+    }
     if (data->reading.ignores) {
         slot->weights =
             zone_allocate(zone, (size_t)data->part, dataset_labels(data)->length * sizeof(float));

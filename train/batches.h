@@ -28,24 +28,21 @@ static inline int64_t dataset_steps(const dataset *data) {
 
 /* This rank's, of a batch of so many rows. */
 static inline share dataset_share(const dataset *data, int64_t rows) {
-    return share_of(data->ranks, rows, data->batch);
+    return share_of(data->ranks, rows);
 }
 
 static inline int64_t dataset_full_share(const dataset *data) {
     return dataset_share(data, data->batch).rows;
 }
 
-static inline int64_t dataset_largest_share(const dataset *data) {
-    int64_t full = dataset_full_share(data);
-    int64_t last = data->batch ? dataset_share(data, data->rows % data->batch).rows : 0;
-    return full > last ? full : last;
-}
-
 static inline field *dataset_labels(const dataset *data) {
     return &data->fields[data->field_count - 1];
 }
 
-/* The fields, and then any weights of the labels. */
+/* The place in the whole batch of a part's first row, for a part that is not its share's last. */
+#define FIRST_ROW_INPUT "parts/first_row"
+
+/* The fields, and then any weights of the labels. FIRST_ROW_INPUT comes after these. */
 static inline size_t dataset_feed_count(const dataset *data) {
     return data->field_count + data->reading.ignores;
 }
@@ -56,6 +53,7 @@ typedef struct batch {
     int64_t batch_rows;
     share share;
     int64_t first, row_count; /* it has so many of the share's rows, from `first` */
+    int64_t first_in_batch;
     int64_t *rows;
     ferry_feed *feeds;
     float *weights;  /* the last feed, where some labels are ignored */

@@ -1,6 +1,6 @@
-/* Meeting a limit on the host's memory: whether a batch can be split, and into which parts. */
+/* Meeting a limit on the host's memory: into which parts a batch is split. */
 #include "executor/executor.h"
-#include "train/rows.h"
+#include "graph/rows.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -15,25 +15,7 @@ typedef struct search {
     ferry_error *error;
 } search;
 
-/* ---- Whether the rows are independent ---- */
-
-/* The importer runs such a model in pieces where it cannot follow the rows, and refuses those that
- * mix them. */
-static bool has_fixed_batch(const ferry_onnx *onnx) {
-    const ferry_shape *shape = onnx ? &ferry_onnx_input(onnx, 0)->shape : NULL;
-    return shape && shape->rank > 0 && shape->dims[0] > 0;
-}
-
-static row_place place_of(const search *search, const ferry_entry *entry, const row_place *places,
-                          int32_t value, int64_t rows) {
-    const ferry_shape *shape = &entry->values.items[value].layout.shape;
-    row_place place = places[value];
-    if (place.culprit && !place.mixed && has_fixed_batch(search->model->training->onnx) &&
-        shape->rank > 0 && shape->dims[0] % rows == 0) {
-        return (row_place){.run = ferry_shape_count(shape) / rows};
-    }
-    return place;
-}
+/* ---- Fetches ---- */
 
 static int32_t output_value(const ferry_entry *entry, const char *name) {
     size_t at = 0;
@@ -43,64 +25,41 @@ static int32_t output_value(const ferry_entry *entry, const char *name) {
     return entry->outputs.items[at].value;
 }
 
-static ferry_status lay_out_fetches(const search *search, const ferry_entry *entry,
-                                    const row_place *places) {
-    ferry_trainer *trainer = search->trainer;
-    const ferry_training *training = search->model->training;
-    int64_t rows = dataset_full_share(&trainer->training.data);
-    trainer->layouts = ZONE_ARRAY(&trainer->zone, fetch_layout, training->fetch_count);
-    if (!trainer->layouts) {
-        return FAIL_MEMORY(search->error);
+static ferry_status lay_out_fetch(const search *search, const row_map *map, size_t index) {
+    const char *name = search->model->training->fetches[index];
+    int32_t value = output_value(map->entry, name);
+    const entry_value *fetched = &map->entry->values.items[value];
+    const value_rows *rows = &map->values[value];
+    if (strcmp(name, LOSS_OUTPUT) == 0) {
+        return FERRY_OK;
     }
-    int32_t loss = output_value(entry, LOSS_OUTPUT);
-    for (size_t index = 0; index < training->fetch_count; index++) {
-        int32_t value = output_value(entry, training->fetches[index]);
-        const entry_value *fetched = &entry->values.items[value];
-        row_place place = place_of(search, entry, places, value, rows);
-        int axis = rows_axis(&fetched->layout.shape, place.run, rows);
-        if (strcmp(training->fetches[index], LOSS_OUTPUT) != 0 && fetched->node >= 0 &&
-            (value >= loss || place.culprit || (place.run && axis < 0))) {
-            return FAIL(search->error, FERRY_ERROR_PROGRAM,
-                        "'%s' is fetched, and cannot be put together from parts",
-                        training->fetches[index]);
-        }
-        trainer->layouts[index] = (fetch_layout){
-            fetched->layout.shape, axis, (size_t)place.run * ferry_type_size(fetched->layout.type)};
+    if (fetched->node >= 0 && value >= output_value(map->entry, LOSS_OUTPUT)) {
+        return FAIL(search->error, FERRY_ERROR_PROGRAM,
+                    "'%s' is fetched, and cannot be put together from parts", name);
     }
+    if (rows->culprit) {
+        return FAIL(search->error, FERRY_ERROR_PROGRAM, "'%s' is fetched, and node '%s' %s rows",
+                    name, rows->culprit, rows->mixed ? "mixes" : "may mix");
+    }
+    size_t run = (size_t)rows_run(&fetched->layout.shape, rows->place);
+    search->trainer->layouts[index] = (fetch_layout){fetched->layout.shape, rows->place.axis,
+                                                     run * ferry_type_size(fetched->layout.type)};
     return FERRY_OK;
 }
 
-static ferry_status check_rows(const search *search, const built_entry *built, int64_t rows,
-                               bool training, zone *zone) {
-    const ferry_entry *entry = built->logits.entry;
-    const row_place *places = rows_follow(entry, rows, zone);
-    if (!places) {
-        return FAIL_MEMORY(search->error);
-    }
-    int32_t logits = handle_value(built->logits);
-    row_place place = place_of(search, entry, places, logits, rows);
-    if (place.culprit) {
-        return FAIL(search->error, FERRY_ERROR_PROGRAM, "node '%s' %s rows", place.culprit,
-                    place.mixed ? "mixes" : "may mix");
-    }
-    if (place.run * rows != ferry_shape_count(&entry->values.items[logits].layout.shape)) {
-        return FAIL(search->error, FERRY_ERROR_PROGRAM, "the model's result is not row by row");
-    }
-    if (built->written) {
-        return FAIL(search->error, FERRY_ERROR_PROGRAM, "each part would write '%s'",
-                    built->written);
-    }
-    return training ? lay_out_fetches(search, entry, places) : FERRY_OK;
-}
-
-static ferry_status check_splittable(const search *search, const built_program *whole) {
-    int64_t batch = dataset_full_share(&search->trainer->training.data);
-    int64_t test_batch = dataset_full_share(&search->trainer->test.data);
+/* `entry` runs the whole of this rank's share. */
+static ferry_status lay_out_fetches(const search *search, ferry_entry *entry) {
+    ferry_trainer *trainer = search->trainer;
+    size_t count = search->model->training->fetch_count;
     zone zone = {.hooks = &search->quiet};
-    ferry_status status =
-        batch > 1 ? check_rows(search, &whole->training, batch, true, &zone) : FERRY_OK;
-    if (status == FERRY_OK && test_batch > 1) {
-        status = check_rows(search, &whole->test, test_batch, false, &zone);
+    row_map map = {entry, &zone, .rows = dataset_full_share(&trainer->training.data)};
+    trainer->layouts = ZONE_ARRAY(&trainer->zone, fetch_layout, count);
+    count = map.rows > 1 ? count : 0;
+    ferry_status status = trainer->layouts && (count == 0 || rows_follow(&map))
+                              ? FERRY_OK
+                              : FAIL_MEMORY(search->error);
+    for (size_t index = 0; status == FERRY_OK && index < count; index++) {
+        status = lay_out_fetch(search, &map, index);
     }
     zone_release(&zone);
     return status;
@@ -111,7 +70,7 @@ static ferry_status check_splittable(const search *search, const built_program *
 static void set_part(ferry_trainer *trainer, int64_t rows) {
     dataset *both[] = {&trainer->training.data, &trainer->test.data};
     for (size_t at = 0; at < COUNT_OF(both); at++) {
-        int64_t batch = dataset_largest_share(both[at]);
+        int64_t batch = dataset_full_share(both[at]);
         /* As few parts as that allows, and as even. */
         int64_t parts = (batch + rows - 1) / rows;
         both[at]->part = parts ? (batch + parts - 1) / parts : 0;
@@ -137,7 +96,7 @@ static ferry_status measure_whole(search *search) {
                                   &search->limit, search->error);
     }
     if (status == FERRY_OK && search->whole_need > search->limit) {
-        status = explain_refusal(search, check_splittable(search, &whole));
+        status = explain_refusal(search, lay_out_fetches(search, whole.training));
     }
     ferry_program_destroy(whole.program);
     return status;
@@ -170,8 +129,8 @@ static ferry_status choose_parts(search *search) {
                     search->limit);
     }
     int64_t fits = 1;
-    int64_t fails = dataset_largest_share(&trainer->training.data);
-    int64_t test_rows = dataset_largest_share(&trainer->test.data);
+    int64_t fails = dataset_full_share(&trainer->training.data);
+    int64_t test_rows = dataset_full_share(&trainer->test.data);
     fails = test_rows > fails ? test_rows : fails;
     while (fails - fits > 1) {
         int64_t rows = fits + (fails - fits) / 2;

@@ -1,6 +1,6 @@
 /* Building the trainer's program: an entry for each size of batch, over one state. */
 #include "devices/devices.h"
-#include "graph/program.h"
+#include "graph/rebatch.h"
 #include "train/accumulators.h"
 #include "train/choice.h"
 #include "train/trainer.h"
@@ -16,8 +16,9 @@ typedef struct builder {
 } builder;
 
 const char *entry_name(bool training, entry_kind kind) {
-    static const char *const names[][ENTRY_KINDS] = {{"test", "test_short", "test_part"},
-                                                     {"train", "train_short", "train_part"}};
+    static const char *const names[][ENTRY_KINDS] = {
+        {"test", "test_short", "test_part", "test_short_part"},
+        {"train", "train_short", "train_part", "train_short_part"}};
     return names[training][kind];
 }
 
@@ -27,54 +28,61 @@ static ferry_value feed_field(ferry_entry *entry, const field *field, int64_t ro
     return ferry_input(entry, field->name, field->type, shape);
 }
 
-static const char *find_written(const ferry_entry *entry) {
-    for (size_t at = 0; at < entry->states.count; at++) {
-        const entry_state *state = &entry->states.items[at];
-        const ferry_state_info *info = &entry->program->variables.items[state->variable]->info;
-        if (info->role != FERRY_ROLE_SCHEDULE &&
-            entry->handles.items[state->handle - 1].value != state->before) {
-            return info->name;
-        }
-    }
-    return NULL;
-}
-
-/* Every part is weighted as if of a full batch, so that one entry serves short batches too. */
 static void build_update(const ferry_trainer *trainer, ferry_value loss, entry_kind kind,
                          int64_t rows) {
-    const dataset *data = &trainer->training.data;
-    int64_t all = dataset_share_rows(data, kind);
-    double full = (double)dataset_full_share(data);
-    double share = (double)rows / full;
+    int64_t all = dataset_share_rows(&trainer->training.data, kind);
     if (rows == all) {
         ferry_minimize(loss, &trainer->optimizer);
-    } else if (kind == ENTRY_PART) {
-        accumulate(loss, share, &trainer->optimizer);
     } else {
-        accumulate_and_update(loss, share, full / (double)all, &trainer->optimizer);
+        (is_part(kind) ? accumulate : accumulate_and_update)(loss, (double)rows / (double)all,
+                                                             &trainer->optimizer);
     }
+}
+
+static ferry_status build_model(builder *builder, const dataset *data, bool training,
+                                entry_kind kind, ferry_entry *entry, int64_t rows,
+                                ferry_value *logits) {
+    ferry_value *inputs = ZONE_ARRAY(&builder->zone, ferry_value, data->field_count);
+    if (!inputs) {
+        return FAIL_MEMORY(builder->error);
+    }
+    for (size_t index = 0; index + 1 < data->field_count; index++) {
+        inputs[index] = feed_field(entry, &data->fields[index], rows);
+    }
+    int64_t batch = dataset_batch_rows(data, kind);
+    if (rows == batch) {
+        *logits = model_apply(builder->model, &builder->zone, entry, inputs, training);
+        return FERRY_OK;
+    }
+    share own = dataset_share(data, batch);
+    int64_t first = own.first + own.rows - rows;
+    rebatch part = {entry,
+                    &builder->zone,
+                    batch,
+                    rows,
+                    is_part(kind) ? ferry_input(entry, FIRST_ROW_INPUT, FERRY_I64, FERRY_SCALAR)
+                                  : ferry_constant(entry, FERRY_I64, FERRY_SCALAR, &first),
+                    .in_parts = rows < own.rows,
+                    .defers_state = is_part(kind)};
+    return model_apply_to_share(builder->model, &part, inputs, training, logits, builder->error);
 }
 
 static ferry_status build_entry(builder *builder, dataset *data, bool training, entry_kind kind,
-                                built_entry *built) {
+                                built_program *built) {
     ferry_trainer *trainer = builder->trainer;
     int64_t all = dataset_share_rows(data, kind);
-    int64_t rows = kind == ENTRY_PART ? data->part : (all - 1) % data->part + 1;
+    int64_t rows = is_part(kind) ? data->part : (all - 1) % data->part + 1;
     ferry_entry *entry = ferry_entry_create(builder->program, entry_name(training, kind));
     int64_t batch = dataset_batch_rows(data, kind);
     ferry_distribute(entry, trainer->ranks, dataset_share(data, batch).weight, batch);
-    ferry_value *inputs = ZONE_ARRAY(&builder->zone, ferry_value, data->field_count);
-    for (size_t index = 0; inputs && index + 1 < data->field_count; index++) {
-        inputs[index] = feed_field(entry, &data->fields[index], rows);
-    }
-    ferry_value logits =
-        inputs ? model_apply(builder->model, &builder->zone, entry, inputs, training) : FERRY_NONE;
-    if (!inputs || builder->zone.failed) {
+    ferry_value logits = FERRY_NONE;
+    TRY(build_model(builder, data, training, kind, entry, rows, &logits));
+    if (builder->zone.failed) {
         return FAIL_MEMORY(builder->error);
     }
     TRY(ferry_program_status(builder->program, builder->error));
-    if (kind == ENTRY_FULL) {
-        *built = (built_entry){logits, find_written(entry)};
+    if (training && kind == ENTRY_FULL) {
+        built->training = entry;
     }
     /* The first build is always of whole batches. */
     if (!dataset_labels(data)->size) {
@@ -90,7 +98,7 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
     ferry_output(loss, LOSS_OUTPUT);
     if (training) {
         build_update(trainer, loss, kind, rows);
-        TRY(output_fetches(builder->model->training, kind == ENTRY_PART ? trainer->layouts : NULL,
+        TRY(output_fetches(builder->model->training, is_part(kind) ? trainer->layouts : NULL,
                            logits, builder->error));
     } else {
         ferry_output(logits, TEST_OUTPUT);
@@ -99,7 +107,7 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
 }
 
 static ferry_status build_split(builder *builder, dataset *data, bool training,
-                                built_entry *built) {
+                                built_program *built) {
     for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
         if (dataset_batch_rows(data, kind)) {
             TRY(build_entry(builder, data, training, kind, built));
@@ -112,9 +120,9 @@ static ferry_status build_all(builder *builder, const ferry_options *options,
                               built_program *built) {
     TRY(options_register_ops(options, builder->program, builder->error));
     TRY(choice_begin(builder->model->training, builder->program, builder->error));
-    TRY(build_split(builder, &builder->trainer->training.data, true, &built->training));
+    TRY(build_split(builder, &builder->trainer->training.data, true, built));
     TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
-    return build_split(builder, &builder->trainer->test.data, false, &built->test);
+    return build_split(builder, &builder->trainer->test.data, false, built);
 }
 
 ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,

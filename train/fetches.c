@@ -1,6 +1,5 @@
 #include "train/fetches.h"
 
-#include "base/text.h"
 #include "graph/program.h"
 
 #include <string.h>
@@ -10,8 +9,7 @@ static bool is_wanted(suggestion *search, const char *name) {
     return strcmp(search->word, name) == 0;
 }
 
-/* An input, a variable as the step finds it, or a node's first result; otherwise -1. */
-static int32_t find_value(const ferry_entry *entry, suggestion *search) {
+int32_t fetch_find(const ferry_entry *entry, suggestion *search) {
     for (size_t index = 0; index < entry->inputs.count; index++) {
         if (is_wanted(search, entry->inputs.items[index].name)) {
             return entry->inputs.items[index].value;
@@ -42,7 +40,7 @@ ferry_status output_fetches(const ferry_training *training, const fetch_layout *
         suggestion search = {.word = name};
         suggestion_offer(&search, LOSS_OUTPUT);
         int32_t value =
-            is_wanted(&search, LOGITS_OUTPUT) ? handle_value(logits) : find_value(entry, &search);
+            is_wanted(&search, LOGITS_OUTPUT) ? handle_value(logits) : fetch_find(entry, &search);
         if (value < 0) {
             /* The importer suggests the nearest of the file's own names. */
             TRY(training->onnx && !search.best ? ferry_onnx_find(training->onnx, name, error)

@@ -17,10 +17,11 @@ static const runner *last_runner(const split *split, const batch *part) {
 
 static ferry_status run_batch(ferry_trainer *trainer, const split *split, const batch *batch,
                               const runner **used, double *loss, ferry_error *error) {
-    const runner *runner =
-        is_last_part(batch) ? last_runner(split, batch) : &split->runners[ENTRY_PART];
+    entry_kind part = batch->batch_rows == split->data.batch ? ENTRY_PART : ENTRY_SHORT_PART;
+    const runner *runner = is_last_part(batch) ? last_runner(split, batch) : &split->runners[part];
     TRY(ferry_run(trainer->executor, runner->report->entry, batch->feeds,
-                  dataset_feed_count(&split->data), runner->fetches, runner->fetch_count, error));
+                  dataset_feed_count(&split->data) + !is_last_part(batch), runner->fetches,
+                  runner->fetch_count, error));
     *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
     *used = runner;
     return FERRY_OK;

@@ -7,6 +7,10 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 
+enum {
+    USUAL_TIMEOUT = 600 /* seconds */
+};
+
 /* ---- Joining and leaving ---- */
 
 static ferry_status load_transport(ferry_ranks *ranks, ferry_error *error) {
@@ -52,6 +56,8 @@ static ferry_status join(ferry_ranks *ranks, ferry_error *error) {
     protocol->terms = zone_allocate(&ranks->zone, 1, PIECE_SIZE);
     protocol->answers = ZONE_ARRAY(&ranks->zone, answer, (size_t)protocol->place.count);
     protocol->reasons = ZONE_ARRAY(&ranks->zone, ferry_error, (size_t)protocol->place.count);
+    protocol->watch.answered = ZONE_ARRAY(&ranks->zone, bool, (size_t)protocol->place.count);
+    protocol->watch.limit = USUAL_TIMEOUT;
     return ranks->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
@@ -96,13 +102,15 @@ void ferry_ranks_leave(ferry_ranks *ranks) {
         return;
     }
     protocol *protocol = &ranks->queue.protocol;
+    /* A job reports its errors on rank 0, which may be the one that is lost. */
+    bool reported = queue_wait(&ranks->queue, NULL, NULL) != FERRY_OK && protocol->place.index == 0;
     (void)ranks_meet(ranks, "left", NULL);
     queue_stop_thread(&ranks->queue);
-    if (protocol->link_lost) {
+    if (!protocol->link_lost) {
+        protocol->transport->leave(protocol->link);
+    } else if (!reported) {
         log_message(&ranks->hooks, FERRY_LOG_WARNING, "rank %d has lost the others: %s",
                     protocol->place.index, protocol->verdict.message);
-    } else {
-        protocol->transport->leave(protocol->link);
     }
     error_format(&protocol->verdict, FERRY_ERROR_ARGUMENT, "this process has left its ranks");
     release(ranks);
@@ -130,5 +138,7 @@ void ferry_distribute(ferry_entry *entry, ferry_ranks *ranks, int64_t rows, int6
     }
     entry->distributed = true;
     entry->rank = ferry_ranks_index(ranks);
-    entry->weight = batch > 0 ? (double)rows / (double)batch : 0;
+    entry->rank_count = ferry_ranks_count(ranks);
+    entry->rows = rows;
+    entry->batch = batch;
 }

@@ -57,12 +57,12 @@ ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training,
     int64_t rows = dataset_share_rows(&split->data, kind);
     for (size_t index = 0; index < count; index++) {
         bool joined = trains && rows > split->data.part && trainer->layouts[index].run;
-        if (kind == ENTRY_PART && trains && !joined) {
+        if (is_part(kind) && trains && !joined) {
             continue;
         }
         runner->asked[index] = runner->given[index] = add_fetch(zone, runner, names[index]);
         runner->tensors[index] = *find_output(runner, names[index]);
-        if (joined && kind != ENTRY_PART) {
+        if (joined && !is_part(kind)) {
             widen(trainer, runner, index, rows);
         }
     }

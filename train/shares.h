@@ -10,7 +10,7 @@ typedef struct share {
     int64_t weight; /* `rows`, or 0 for a rank that has none and repeats another's */
 } share;
 
-/* Of a batch of `rows`, where a full one has `batch`. `ranks` may be NULL. */
-share share_of(const ferry_ranks *ranks, int64_t rows, int64_t batch);
+/* Of a batch of `rows`. `ranks` may be NULL. */
+share share_of(const ferry_ranks *ranks, int64_t rows);
 
 #endif

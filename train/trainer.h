@@ -6,26 +6,30 @@
 #include "train/batches.h"
 #include "train/fetches.h"
 
-/* What an entry runs: a full batch or a short one, or the last part of either; or another part. */
+/* What an entry runs: a full batch or a short one, or the last part of either; or another part of
+ * either. A model may compute with the size of its batch, so the two cannot share an entry. */
 typedef enum entry_kind {
     ENTRY_FULL,
     ENTRY_SHORT,
     ENTRY_PART,
+    ENTRY_SHORT_PART,
     ENTRY_KINDS
 } entry_kind;
 
+static inline bool is_part(entry_kind kind) {
+    return kind == ENTRY_PART || kind == ENTRY_SHORT_PART;
+}
+
 /* The rows of the whole batch, and 0 where there is no such entry. */
 static inline int64_t dataset_batch_rows(const dataset *data, entry_kind kind) {
-    if (!data->batch || (kind == ENTRY_PART && data->part == dataset_largest_share(data))) {
-        return 0;
-    }
-    return kind == ENTRY_SHORT ? data->rows % data->batch : data->batch;
+    bool is_short = kind == ENTRY_SHORT || kind == ENTRY_SHORT_PART;
+    int64_t rows = data->batch && is_short ? data->rows % data->batch : data->batch;
+    return is_part(kind) && dataset_share(data, rows).rows <= data->part ? 0 : rows;
 }
 
 /* Those of them that this rank runs. */
 static inline int64_t dataset_share_rows(const dataset *data, entry_kind kind) {
-    return kind == ENTRY_PART ? dataset_largest_share(data)
-                              : dataset_share(data, dataset_batch_rows(data, kind)).rows;
+    return dataset_share(data, dataset_batch_rows(data, kind)).rows;
 }
 
 /* An entry, with buffers for what it gives. */
@@ -92,6 +96,13 @@ int64_t model_usual_batch(const trained_model *model);
 ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
                         const ferry_value *inputs, bool training);
 
+/* model_share.c. model_apply for `share`, whose caller's fields are set, and whose rows `inputs`
+ * have. It overwrites those. It fails unless the model's rows are proved to be independent. */
+struct rebatch;
+ferry_status model_apply_to_share(const trained_model *model, struct rebatch *share,
+                                  ferry_value *inputs, bool training, ferry_value *logits,
+                                  ferry_error *error);
+
 /* dataset.c. */
 ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
                                 const trained_model *model, zone *zone, ferry_error *error);
@@ -121,15 +132,9 @@ ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
 int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type type,
                          const void *logits);
 
-/* A full batch's entry. */
-typedef struct built_entry {
-    ferry_value logits;
-    const char *written; /* a variable that the model itself writes, or NULL */
-} built_entry;
-
 typedef struct built_program {
     ferry_program *program;
-    built_entry training, test;
+    ferry_entry *training; /* that of a full batch */
 } built_program;
 
 /* entries.c. */

@@ -123,6 +123,14 @@ static ferry_status broadcast(transport_link *link, void *bytes, size_t size, fe
     return result(MPI_Ibcast(bytes, (int)size, MPI_BYTE, 0, link->world, &link->request), error);
 }
 
+/* A signal is the tag of an empty message. */
+static ferry_status send_signal(transport_link *link, int rank, transport_signal signal,
+                                ferry_error *error) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    TRY(result(MPI_Isend(NULL, 0, MPI_BYTE, rank, (int)signal, link->world, &request), error));
+    return result(MPI_Request_free(&request), error);
+}
+
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static ferry_status advance(transport_link *link, bool *done, ferry_error *error) {
@@ -132,6 +140,20 @@ static ferry_status advance(transport_link *link, bool *done, ferry_error *error
     return FERRY_OK;
 }
 
+static ferry_status receive_signal(transport_link *link, int *rank, transport_signal *signal,
+                                   ferry_error *error) {
+    int found = 0;
+    MPI_Status status;
+    *rank = -1;
+    TRY(result(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, link->world, &found, &status), error));
+    if (!found) {
+        return FERRY_OK;
+    }
+    *rank = status.MPI_SOURCE;
+    *signal = (transport_signal)status.MPI_TAG;
+    return result(MPI_Recv(NULL, 0, MPI_BYTE, *rank, status.MPI_TAG, link->world, &status), error);
+}
+
 FERRY_API const transport ferry_transport = {.version = FERRY_VERSION,
                                              .link_size = sizeof(transport_link),
                                              .join = join,
@@ -139,7 +161,9 @@ FERRY_API const transport ferry_transport = {.version = FERRY_VERSION,
                                              .gather = gather,
                                              .sum = sum,
                                              .broadcast = broadcast,
-                                             .advance = advance};
+                                             .advance = advance,
+                                             .send = send_signal,
+                                             .receive = receive_signal};
 
 /* It has no devices or ops, but may share a folder with plugins that do. */
 const ferry_plugin *ferry_plugin_entry(void) {

@@ -9,6 +9,18 @@ int ferry_ranks_count(const ferry_ranks *ranks) {
     return ranks ? ranks->queue.protocol.place.count : 1;
 }
 
+ferry_status ferry_ranks_set_timeout(ferry_ranks *ranks, double seconds, ferry_error *error) {
+    if (!(seconds >= 0)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the ranks' timeout must be 0 seconds or more");
+    }
+    if (ranks) {
+        /* Once the queue is empty, its thread leaves the protocol alone. */
+        TRY(queue_wait(&ranks->queue, NULL, error));
+        ranks->queue.protocol.watch.limit = seconds;
+    }
+    return FERRY_OK;
+}
+
 static ferry_status exchange_now(ferry_ranks *ranks, exchange exchange, ferry_error *error) {
     if (!ranks) {
         return FERRY_OK;

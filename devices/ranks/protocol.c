@@ -149,8 +149,10 @@ static ferry_status advance(protocol *protocol, const exchange *exchange, ferry_
             TRY(protocol->transport->advance(protocol->link, &done, error));
         }
         if (!done) {
-            return FERRY_OK;
+            return watch_wait(&protocol->watch, protocol->transport, protocol->link,
+                              &protocol->place, exchange->label, error);
         }
+        watch_restart(&protocol->watch);
         TRY(next_stage(protocol, exchange, error));
     } while (protocol->stage != STAGE_IDLE);
     return FERRY_OK;

@@ -7,8 +7,7 @@
 #ifndef FERRY_DEVICES_RANKS_PROTOCOL_H
 #define FERRY_DEVICES_RANKS_PROTOCOL_H
 
-#include "base/error.h"
-#include "devices/ranks/transport.h"
+#include "devices/ranks/watch.h"
 
 /* Data travels in pieces, which bounds the buffers on both sides of MPI. */
 #define PIECE_SIZE ((size_t)1 << 20)
@@ -58,6 +57,7 @@ typedef struct protocol {
     ferry_error *reasons; /* a failure, or else a label */
 
     protocol_stage stage;
+    rank_watch watch;
     size_t begun;        /* bytes of the data */
     ferry_error failure; /* this rank's own, which it gives as its next answer */
     ferry_error verdict; /* a failure ends all exchanges */

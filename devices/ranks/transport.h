@@ -21,6 +21,11 @@ typedef struct transport_place {
     bool any_thread;  /* may make calls, one at a time; otherwise only the one that joined */
 } transport_place;
 
+typedef enum transport_signal {
+    SIGNAL_QUESTION, /* are you waiting too? */
+    SIGNAL_ANSWER
+} transport_signal;
+
 /* `gather`, `sum` and `broadcast` only begin their work, and one at a time is under way. Every rank
  * must begin the same, with the same size, which is at most INT_MAX. */
 typedef struct transport {
@@ -39,6 +44,13 @@ typedef struct transport {
     ferry_status (*broadcast)(transport_link *link, void *bytes, size_t size, ferry_error *error);
     /* Takes the work as far as it goes without waiting. */
     ferry_status (*advance)(transport_link *link, bool *done, ferry_error *error);
+
+    /* Signals pass between two ranks, beside that work, and neither call waits. The second sets
+     * `rank` to -1 where none has come. */
+    ferry_status (*send)(transport_link *link, int rank, transport_signal signal,
+                         ferry_error *error);
+    ferry_status (*receive)(transport_link *link, int *rank, transport_signal *signal,
+                            ferry_error *error);
 } transport;
 
 #endif

@@ -2,6 +2,7 @@
 #include "base/zone.h"
 #include "graph/ops/collectives.h"
 #include "graph/ops/rules.h"
+#include "graph/program.h"
 
 ferry_axes axes_but_channels(ferry_value x) {
     return shape_with(axes_between(1, rank_of(x)), 0, 0);
@@ -25,6 +26,18 @@ static ferry_value spread(ferry_value x, ferry_value vector) {
 
 int64_t members_of_channel(ferry_value x) {
     return length_of(x, 0) * count_of(x, 2, rank_of(x));
+}
+
+ferry_value members_in_batch(ferry_value x) {
+    ferry_value shape = ferry_cast(build_shape(x), FERRY_F64);
+    ferry_value first = ferry_reshape(ferry_slice(shape, 0, 0, 1, 1), FERRY_SCALAR);
+    if (build_ok(x) && x.entry->batch) {
+        double batch = (double)x.entry->batch;
+        first = x.entry->rows ? scaled(first, batch / (double)x.entry->rows)
+                              : ferry_scalar(first, batch);
+    }
+    return ferry_mul(first,
+                     ferry_prod(ferry_slice(shape, 0, 2, rank_of(x), 1), FERRY_ALL_AXES, false));
 }
 
 /* The inputs from `first_vector` on, and the last two outputs, have a number for each channel. */
@@ -167,10 +180,16 @@ static ferry_value given_or_filled(ferry_value x, ferry_value vector, double num
 
 ferry_value ferry_batch_norm(ferry_value x, ferry_value scale, ferry_value bias, double epsilon,
                              ferry_value *mean, ferry_value *variance) {
-    ferry_value inputs[3] = {x}, outputs[3] = {FERRY_NONE};
+    ferry_value inputs[3] = {x};
+    op_call call = {x.entry, inputs, 3, ATTRIBUTES(REAL(epsilon)), {FERRY_NONE}};
+    ferry_value *outputs = call.outputs;
     inputs[1] = given_or_filled(x, scale, 1);
     inputs[2] = given_or_filled(x, bias, 0);
-    build_node(NULL, &op_batch_norm, inputs, 3, ATTRIBUTES(REAL(epsilon)), outputs);
+    build_node(NULL, &op_batch_norm, inputs, 3, call.attributes, outputs);
+    /* A first axis that is too short for this rank's rows has them among the channels. */
+    if (build_ok(outputs[0]) && length_of(x, 0) >= x.entry->rows) {
+        build_across_ranks(&op_batch_norm, &call);
+    }
     if (mean) {
         *mean = outputs[1];
     }

@@ -48,11 +48,25 @@ ferry_value build_all_reduce(ferry_value x, const char *name, const ferry_optimi
     ferry_value mean = BUILD(&op_all_reduce,
                              ATTRIBUTES(INTEGER((int64_t)hash_bytes(scope, strlen(scope))),
                                         INTEGER((int64_t)hash_settings(entry->program, optimizer)),
-                                        REAL(entry->weight)),
+                                        REAL((double)entry->rows / (double)entry->batch)),
                              ferry_cast(x, narrow ? FERRY_F32 : type));
     mean = ferry_cast(mean, type);
     ferry_scope_end(entry);
     return mean;
+}
+
+void build_across_ranks(const op_descriptor *op, op_call *call) {
+    ferry_entry *entry = call->entry;
+    if (!build_ok(call->outputs[0]) || entry->rank_count < 2) {
+        return;
+    }
+    /* The node's name is unique, and the same on every rank. */
+    int32_t node = entry->values.items[handle_of(call->outputs[0])->value].node;
+    const char *scope = zone_format(&entry->program->zone, "%s/", entry->nodes.items[node].name);
+    if (scope && VECTOR_PUSH(&entry->program->zone, &entry->scopes, scope)) {
+        op->across_ranks(call);
+        entry->scopes.count--;
+    }
 }
 
 ferry_value ferry_all_reduce(ferry_value x, const char *name) {

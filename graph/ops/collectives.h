@@ -17,5 +17,7 @@ enum {
 /* As ferry_all_reduce, but gradients flow through it. The ranks also compare the settings of
  * `optimizer`, which may be NULL. */
 ferry_value build_all_reduce(ferry_value x, const char *name, const ferry_optimizer *optimizer);
+/* Applies the op's `across_ranks` to a node that has just been built, if there are other ranks. */
+void build_across_ranks(const op_descriptor *op, op_call *call);
 
 #endif

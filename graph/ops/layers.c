@@ -110,6 +110,10 @@ ferry_value ferry_batch_norm_layer(ferry_value x, const char *name, bool trainin
     ferry_value running_mean = statistic(x, name, "running_mean", 0);
     ferry_value running_variance = statistic(x, name, "running_var", 1);
     int64_t members = members_of_channel(x);
+    if (x.entry->batch) {
+        int64_t rows = x.entry->rows ? x.entry->rows : length_of(x, 0);
+        members = rows ? members / rows * x.entry->batch : 0;
+    }
     bool frozen = !state_is_trainable(scale) && !state_is_trainable(bias);
     if (!training || frozen || members == 0) {
         return layer_end(x, ferry_batch_norm_inference(x, scale, bias, BATCH_NORM_EPSILON,

@@ -107,6 +107,8 @@ ferry_value matrix_product(ferry_value a, bool transpose_a, ferry_value b, bool 
  * fails for `op`. */
 ferry_axes axes_but_channels(ferry_value x);
 int64_t members_of_channel(ferry_value x);
+/* The same over all the ranks, as an f64 constant that follows a change of batch. */
+ferry_value members_in_batch(ferry_value x);
 ferry_value per_channel(ferry_value x, const char *op, const char *noun, ferry_value vector);
 
 bool is_complex(ferry_value x);

@@ -149,16 +149,26 @@ ferry_value ferry_reshape(ferry_value x, ferry_shape shape) {
     return handle_view(x, &op_reshape, ATTRIBUTES(LIST(complete_shape(x, shape))), NULL);
 }
 
+static ferry_value view_with_unit_axis(ferry_value x, ferry_shape shape, int axis) {
+    ferry_value view = ferry_view(x, shape);
+    if (build_ok(view)) {
+        ferry_entry *entry = view.entry;
+        entry->nodes.items[entry->values.items[handle_of(view)->value].node].unit_axis = axis + 1;
+    }
+    return view;
+}
+
 ferry_value ferry_squeeze(ferry_value x, int axis) {
     ferry_shape shape = ferry_shape_of(x);
     if (!build_axis(x, "squeeze", shape.rank, &axis) || shape.dims[axis] != 1) {
         return build_fail(x.entry, "squeeze", "axis %d of %s is not of length 1", axis,
                           shape_phrase(&shape).text);
     }
-    for (shape.rank--; axis < shape.rank; axis++) {
-        shape.dims[axis] = shape.dims[axis + 1];
+    shape.rank--;
+    for (int moved = axis; moved < shape.rank; moved++) {
+        shape.dims[moved] = shape.dims[moved + 1];
     }
-    return ferry_view(x, shape);
+    return view_with_unit_axis(x, shape, axis);
 }
 
 ferry_value ferry_unsqueeze(ferry_value x, int axis) {
@@ -170,7 +180,7 @@ ferry_value ferry_unsqueeze(ferry_value x, int axis) {
         shape.dims[moved] = shape.dims[moved - 1];
     }
     shape.dims[axis] = 1;
-    return ferry_view(x, shape);
+    return view_with_unit_axis(x, shape, axis);
 }
 
 /* ---- permute ---- */

@@ -3,7 +3,8 @@
  *
  * A collective call is one that every rank makes, in the same order. Where they do not, or where a
  * rank has failed or left, the call fails on all of them, and so does each later one. A rank
- * passes a failure on at its next collective call, and the others wait until then. */
+ * passes a failure on at its next collective call, and the others wait until then, or until their
+ * timeout. */
 #ifndef FERRY_RANKS_H
 #define FERRY_RANKS_H
 
@@ -29,6 +30,12 @@ FERRY_API ferry_status ferry_ranks_join(const ferry_hooks *hooks, ferry_ranks **
 /* Collective, and needed after a failure too, which it passes on to ranks that are still at work.
  * Finalises MPI if the join initialised it. */
 FERRY_API void ferry_ranks_leave(ferry_ranks *ranks);
+
+/* How long this rank waits for the others at any one point: 600 seconds at first, and with 0 for
+ * ever. The call that waits longer gives FERRY_ERROR_DEVICE, and names the ranks that are stalled.
+ * Leave the ranks then, and exit without a further call to MPI, which ends the job. */
+FERRY_API ferry_status ferry_ranks_set_timeout(ferry_ranks *ranks, double seconds,
+                                               ferry_error *error);
 
 /* This process's place, from 0, and the number of them. NULL stands for one process alone. */
 FERRY_API int ferry_ranks_index(const ferry_ranks *ranks);
