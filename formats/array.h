@@ -31,6 +31,7 @@ struct ferry_array {
     source source;
     ferry_array *labels;
     bool is_table;
+    bool starts_with_zero;       /* a first row that could have been pandas' heading of a series */
     const char *const *headings; /* one for each column of a table with a header */
     const char *label_heading;   /* or NULL */
     const char *look_alikes;     /* a message about two words that may be one label, or NULL */

@@ -64,7 +64,7 @@ static ferry_status read_row(table *table) {
             return FAIL_CELL(reader, column, "'%s' stands in a column where line %zu has nothing",
                              csv_cell_phrase(cell).text, layout->rows.line);
         }
-        if (role == COLUMN_EMPTY || role == COLUMN_ROW_NAMES) {
+        if (role == COLUMN_EMPTY || role == COLUMN_SKIPPED) {
             continue;
         }
         if (!cell.length) {
@@ -132,6 +132,7 @@ static ferry_status load_table(table *table, ferry_array *array,
     TRY(csv_find_layout(&table->reader, start, options, &table->layout));
     TRY(read_rows(table));
     array->is_table = true;
+    array->starts_with_zero = layout->starts_with_zero;
     if (layout->only_words) {
         if (layout->may_have_heading) {
             csv_classes_drop_heading(&table->classes, options);

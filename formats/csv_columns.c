@@ -138,7 +138,7 @@ static ferry_status assign_roles(csv_reader *reader, const text_list *headings,
         } else if (!*heading && !csv_cell_at(&reader->record, column).length) {
             layout->roles[column] = COLUMN_EMPTY;
         } else if (heads_row_names(headings, column)) {
-            layout->roles[column] = COLUMN_ROW_NAMES;
+            layout->roles[column] = COLUMN_SKIPPED;
         } else {
             placed[layout->row_length] = heading;
             layout->roles[last = column] = (int32_t)layout->row_length++;
@@ -157,8 +157,7 @@ static ferry_status assign_roles(csv_reader *reader, const text_list *headings,
 /* ---- The training data's order ---- */
 
 enum {
-    TAKEN = INT32_MAX,
-    REPEATED = INT32_MAX - 1
+    TAKEN = INT32_MAX
 };
 
 static const char *key_of(zone *zone, const char *heading, bool exact) {
@@ -169,25 +168,26 @@ static const char *key_of(zone *zone, const char *heading, bool exact) {
     return key ? key : heading;
 }
 
-/* Stores the place that each heading has in `like`. Returns the first that has no place of its own
- * there, or `length`. */
-static size_t match_headings(zone *zone, const ferry_array *like, const csv_layout *layout,
-                             bool exact, int32_t *moved) {
+/* Stores the place that each heading has in `like`, or -1. Returns whether each of those is filled
+ * just once. */
+static bool match_headings(zone *zone, const ferry_array *like, const csv_layout *layout,
+                           bool exact, int32_t *moved) {
     map places = {0};
     for (int32_t place = 0; place < array_row_length(like); place++) {
-        const char *key = key_of(zone, like->headings[place], exact);
-        map_put_name(zone, &places, key, map_find_name(&places, key) < 0 ? place : REPEATED);
+        map_put_name(zone, &places, key_of(zone, like->headings[place], exact), place);
     }
-    size_t place = 0;
-    for (; place < layout->row_length; place++) {
+    int64_t filled = 0;
+    bool repeated = false;
+    for (size_t place = 0; place < layout->row_length; place++) {
         const char *key = key_of(zone, layout->headings[place], exact);
         moved[place] = map_find_name(&places, key);
-        if (moved[place] < 0 || moved[place] >= REPEATED) {
-            break;
+        repeated |= moved[place] == TAKEN;
+        if (moved[place] >= 0) {
+            map_put_name(zone, &places, key, TAKEN);
+            filled++;
         }
-        map_put_name(zone, &places, key, TAKEN);
     }
-    return place;
+    return !repeated && filled == array_row_length(like);
 }
 
 /* The first of its headings that the table lacks, or NULL. */
@@ -204,53 +204,53 @@ static const char *find_unmatched(zone *zone, const ferry_array *like, const csv
     return NULL;
 }
 
-/* `odd` is a heading with no place of its own, or NULL; `repeated` says why. */
 static ferry_status refuse_headings(const csv_reader *reader, const ferry_array *like,
-                                    const csv_layout *layout, const char *odd, bool repeated) {
+                                    const csv_layout *layout, const int32_t *moved) {
     const char *lacked = find_unmatched(reader->zone, like, layout);
     const char *advice = "columns are matched by their headings, so make those the same";
     if (reader->zone->failed) {
         return FAIL_MEMORY(reader->error);
     }
-    if (repeated || (!odd && !lacked)) {
+    if (!lacked) {
         return FAIL(reader->error, FERRY_ERROR_FILE,
                     "%s and %s have unlike headers, in which a heading is repeated; %s",
                     reader->path, like->info.name, advice);
     }
-    if (odd && lacked) {
-        return FAIL(reader->error, FERRY_ERROR_FILE,
-                    "%s has a column headed '%s', where %s has '%s'; %s", reader->path,
-                    shown(odd).text, like->info.name, shown(lacked).text, advice);
+    for (size_t place = 0; place < layout->row_length; place++) {
+        if (moved[place] < 0) {
+            return FAIL(reader->error, FERRY_ERROR_FILE,
+                        "%s has a column headed '%s', where %s has '%s'; %s", reader->path,
+                        shown(layout->headings[place]).text, like->info.name, shown(lacked).text,
+                        advice);
+        }
     }
     return FAIL(reader->error, FERRY_ERROR_FILE, "%s has a column headed '%s', and %s has none; %s",
-                odd ? reader->path : like->info.name, shown(odd ? odd : lacked).text,
-                odd ? like->info.name : reader->path, advice);
+                like->info.name, shown(lacked).text, reader->path, advice);
 }
 
-/* Where both tables have a header, columns take the places of `like`. A lone column has no other
- * to be mistaken for. */
+/* Where both tables have a header, columns take the places of `like`, and any others are skipped.
+ * A lone column has no other to be mistaken for. */
 static ferry_status follow_order(csv_reader *reader, const ferry_array *like, csv_layout *layout) {
-    size_t length = layout->row_length;
+    zone *zone = reader->zone;
     if (!like || !like->headings || !layout->headings || layout->only_words ||
-        array_has_headings(like, layout->headings, length)) {
+        array_has_headings(like, layout->headings, layout->row_length)) {
         return FERRY_OK;
     }
-    int32_t *moved = ZONE_ARRAY(reader->zone, int32_t, length);
-    size_t matched = moved ? match_headings(reader->zone, like, layout, true, moved) : length;
-    matched = matched < length ? match_headings(reader->zone, like, layout, false, moved) : length;
-    if (reader->zone->failed) {
+    int32_t *moved = ZONE_ARRAY(zone, int32_t, layout->row_length);
+    bool matched = moved && (match_headings(zone, like, layout, true, moved) ||
+                             match_headings(zone, like, layout, false, moved));
+    if (!moved || zone->failed) {
         return FAIL_MEMORY(reader->error);
     }
-    if (matched < length || array_row_length(like) != (int64_t)length) {
-        return refuse_headings(reader, like, layout,
-                               matched < length ? layout->headings[matched] : NULL,
-                               matched < length && moved[matched] >= 0);
+    if (!matched) {
+        return refuse_headings(reader, like, layout, moved);
     }
     for (size_t column = 0; column < layout->column_count; column++) {
         int32_t role = layout->roles[column];
-        layout->roles[column] = role < 0 ? role : moved[role];
+        layout->roles[column] = role < 0 ? role : moved[role] < 0 ? COLUMN_SKIPPED : moved[role];
     }
-    memcpy(layout->headings, like->headings, length * sizeof *layout->headings);
+    layout->row_length = (size_t)array_row_length(like);
+    memcpy(layout->headings, like->headings, layout->row_length * sizeof *layout->headings);
     return FERRY_OK;
 }
 

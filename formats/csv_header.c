@@ -90,6 +90,15 @@ typedef struct contrast {
     bool clashes;    /* a word stands above a number, or a number above a word */
 } contrast;
 
+static bool stands_for_nothing(csv_cell cell) {
+    static const char *const marks[] = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"};
+    bool found = false;
+    for (size_t index = 0; index < COUNT_OF(marks); index++) {
+        found |= csv_cell_is(cell, marks[index]);
+    }
+    return found;
+}
+
 static ferry_status compare_rows(csv_reader *reader, csv_cursor *cursor, progression *run,
                                  contrast *seen) {
     TRY(csv_next(reader, cursor));
@@ -107,7 +116,7 @@ static ferry_status compare_rows(csv_reader *reader, csv_cursor *cursor, progres
     for (size_t column = 0; column < count; column++) {
         csv_cell below = csv_cell_at(&reader->record, column);
         seen->has_corner &= column == 0 || cells[column].length;
-        seen->clashes |= cells[column].length && below.length &&
+        seen->clashes |= !stands_for_nothing(cells[column]) && !stands_for_nothing(below) &&
                          csv_is_number(cells[column]) != csv_is_number(below);
     }
     return FERRY_OK;
@@ -136,13 +145,13 @@ static verdict judge(progression run, contrast seen, const body *body) {
     return run.count > 1 || body->fractions == body->numbers ? IN_DOUBT : IS_DATA;
 }
 
-ferry_status csv_is_header(csv_reader *reader, csv_cursor first, const ferry_array_options *options,
-                           bool *is_header) {
+ferry_status csv_judge_first_row(csv_reader *reader, csv_cursor first,
+                                 const ferry_array_options *options, csv_first_row *kind) {
     progression run;
     contrast seen;
     body body;
     csv_cursor cursor = first;
-    *is_header = false;
+    *kind = FIRST_ROW_DATA;
     TRY(compare_rows(reader, &cursor, &run, &seen));
     bool may_be = seen.has_corner || (run.even && (run.first == 0 || run.count > 2));
     if (!seen.as_wide || options->header == FERRY_HEADER_NO ||
@@ -160,7 +169,11 @@ ferry_status csv_is_header(csv_reader *reader, csv_cursor first, const ferry_arr
     } else if (verdict == IN_DOUBT && options->like && options->like->is_table) {
         verdict = options->like->headings ? IS_HEADER : IS_DATA;
     }
-    *is_header = verdict == IS_HEADER;
+    if (verdict == IS_HEADER) {
+        *kind = FIRST_ROW_HEADER;
+    } else if (run.count == 1 && options->header == FERRY_HEADER_DETECTED) {
+        *kind = FIRST_ROW_LONE_ZERO;
+    }
     return verdict == IN_DOUBT
                ? FAIL(reader->error, FERRY_ERROR_FILE,
                       "%s, line %zu: these numbers may be a header or a row of data; give "

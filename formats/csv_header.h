@@ -5,8 +5,14 @@
 #include "formats/array.h"
 #include "formats/csv_text.h"
 
+typedef enum csv_first_row {
+    FIRST_ROW_DATA,
+    FIRST_ROW_HEADER,
+    FIRST_ROW_LONE_ZERO /* taken as data, though pandas heads a series so */
+} csv_first_row;
+
 /* `first` is at a record that has numbers. It is an error if that can be read in both ways. */
-ferry_status csv_is_header(csv_reader *reader, csv_cursor first, const ferry_array_options *options,
-                           bool *is_header);
+ferry_status csv_judge_first_row(csv_reader *reader, csv_cursor first,
+                                 const ferry_array_options *options, csv_first_row *kind);
 
 #endif

@@ -198,6 +198,11 @@ ferry_status csv_find_layout(csv_reader *reader, csv_cursor start,
     sample.width = usual_width(&sample);
     const summary *header = NULL;
     size_t first = find_first_row(&sample, &header);
+    if (first == sample.count && first > 1 && sample.records[0].starts_empty &&
+        sample.records[0].cells == 2 && sample.records[1].filled == 2) {
+        header = &sample.records[0]; /* of words, beside row names that are words too */
+        first = 1;
+    }
     if (first == sample.count) {
         return lay_out_words(reader, &sample, layout);
     }
@@ -207,9 +212,11 @@ ferry_status csv_find_layout(csv_reader *reader, csv_cursor start,
                     "%s, line %zu: the row has no number, so it is taken for part of the header",
                     reader->path, sample.records[first - 1].start.line);
     }
-    bool numbered = false;
-    TRY(header ? FERRY_OK : csv_is_header(reader, sample.records[first].start, options, &numbered));
-    if (numbered && first + 1 < sample.count) {
+    csv_first_row kind = FIRST_ROW_DATA;
+    TRY(header ? FERRY_OK
+               : csv_judge_first_row(reader, sample.records[first].start, options, &kind));
+    layout->starts_with_zero = kind == FIRST_ROW_LONE_ZERO;
+    if (kind == FIRST_ROW_HEADER && first + 1 < sample.count) {
         header = &sample.records[first++];
     }
     layout->rows = sample.records[first].start;

@@ -9,7 +9,7 @@
 /* A column's role is its place in a row of the array, or one of these. */
 enum {
     COLUMN_EMPTY = -1,
-    COLUMN_ROW_NAMES = -2,
+    COLUMN_SKIPPED = -2,
     COLUMN_LABEL = -3
 };
 
@@ -22,6 +22,7 @@ typedef struct csv_layout {
     const char **headings;     /* by place; NULL without a header */
     const char *label_heading; /* or NULL */
     bool has_labels;
+    bool starts_with_zero; /* alone in its row, and taken as data */
     bool only_words;       /* a lone column of words */
     bool may_have_heading; /* among them */
 } csv_layout;

@@ -105,6 +105,7 @@ static const char *const unlabelled[][2] = {{"1\n2\n3", "1 2 3"},
                                             {",0\n5,1\n2,0\n", "1 0"},
                                             {",0\n0,dog\n1,cat\n", "1 0"},
                                             {",kind\n0,dog\n1,cat\n", "1 0"},
+                                            {",kind\nRex,dog\nTom,cat\n", "1 0"},
                                             {"0\ndog\ncat\n", "1 0"},
                                             {",400.5,410\nfirst,1,2\nsecond,3,4\n", "1 2 3 4"},
                                             {"0,1,2\n0.5,1.0,2.0\n", "0.5 1 2"},
@@ -138,6 +139,7 @@ END_TEST
 
 static const char *const faulty[][3] = {
     {"x,y\nn/a,2\n3,4\n", NULL, "line 2, column 1: 'n/a' is not a finite number"},
+    {"0,n/a\n3,4\n", NULL, "line 1, column 2: 'n/a'"},
     {"x,y\n,2\n3,4\n5,6\n", NULL, "line 2, column 1: a value is missing"},
     {"1,2\n3\n5,6\n", NULL, "line 2, column 2: a value is missing"},
     {"1\n3,4\n5,6\n", NULL, "line 2, column 2: '4' stands in a column where line 1 has nothing"},
@@ -200,7 +202,7 @@ START_TEST(test_columns_go_by_their_whole_headings) {
         {"y_train\n1\n", "y_test\n1\n", NULL, "1"},
         {"a,b,y\n1,2,0\n", "b,c,y\n2,1,0\n", "y", "has a column headed 'c', where t.csv has 'a'"},
         {"a,b,c\n1,2,3\n", "b,,a\n2,3,1\n", NULL, "has a column headed '', where t.csv has 'c'"},
-        {"a,b,y\n1,2,0\n", "id,a,b,y\n7,1,2,0\n", "y", "headed 'id', and t.csv has none"},
+        {"a,b,y\n1,2,0\n", "id,a,b,y\n7,1,2,0\n", "y", "1 2"},
         {"a,b,y\n1,2,0\n", "b,y\n2,0\n", "y", "headed 'a', and t.csv has none"},
         {"a,a,b\n1,2,3\n", "a,b,a\n1,3,2\n", NULL, "a heading is repeated"}};
     for (size_t index = 0; index < COUNT_OF(cases); index++) {

@@ -188,6 +188,14 @@ START_TEST(two_classes_from_one_are_the_targets_of_bce) {
 }
 END_TEST
 
+START_TEST(two_series_that_may_both_have_a_heading_are_refused) {
+    rig rig;
+    set_up(&rig, FERRY_SHAPE(1), FERRY_LOSS_MSE, table("0\n7\n"), table("0\n5\n"));
+    ASSERT_FAILS(create(&rig, &error), FERRY_ERROR_DATA, "give --header yes or --header no");
+    tear_down(&rig);
+}
+END_TEST
+
 START_TEST(labels_that_mean_something_else_are_refused) {
     static const struct {
         const char *labels, *test_labels;
@@ -330,6 +338,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_batch_in_which_no_label_counts_changes_nothing);
     tcase_add_test(tests, test_labels_and_a_resume_count_as_the_training_labels_do);
     tcase_add_test(tests, two_classes_from_one_are_the_targets_of_bce);
+    tcase_add_test(tests, two_series_that_may_both_have_a_heading_are_refused);
     tcase_add_test(tests, labels_that_mean_something_else_are_refused);
     tcase_add_test(tests, the_last_layer_tells_two_axes_of_one_length_apart);
     tcase_add_loop_test(tests, logits_with_their_rows_second_are_refused, 0, 2);

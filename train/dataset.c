@@ -30,6 +30,16 @@ static ferry_status count_rows(dataset *data, ferry_error *error) {
                         may_be_header ? "; if a first row is a header, give --header yes" : "");
         }
     }
+    bool all_start_with_zero = true;
+    for (size_t index = 0; index < data->field_count; index++) {
+        all_start_with_zero &= data->fields[index].array->starts_with_zero;
+    }
+    if (all_start_with_zero) {
+        return FAIL(error, FERRY_ERROR_DATA,
+                    "%s and its labels start with a lone 0, which may be a header or a row of "
+                    "data; give --header yes or --header no",
+                    first->info.name);
+    }
     data->rows = array_rows(first);
     data->batch = data->batch < data->rows ? data->batch : data->rows;
     return FERRY_OK;
