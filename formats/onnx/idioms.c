@@ -34,7 +34,9 @@ static double fixed_number(const onnx_call *call, const onnx_node *node, size_t 
     }
     if (tensor->weight != ABSENT) {
         const ferry_onnx_tensor *weight = &model->weights.items[tensor->weight].info;
-        return weight->trained || !weight->data ? NAN : element_real(weight->type, weight->data, 0);
+        return weight->trained || weight->undecided || !weight->data
+                   ? NAN
+                   : element_real(weight->type, weight->data, 0);
     }
     const onnx_node *producer = model_producer(model, node->inputs[input]);
     bool cheap = !producer || node_is(producer, "Constant") ||
