@@ -56,6 +56,7 @@ typedef struct arguments {
     int loss, optimizer;
     double learning_rate, weight_decay;
     int64_t batch, seed, classes, class_axis;
+    bool partial_weights;
     const char *weights, *loss_input, *train_from;
     char *train, *freeze;
 

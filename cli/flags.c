@@ -66,6 +66,8 @@ static const flag model_flags[] = {
     {"--batch", "N", FLAG_POSITIVE, AT(batch), "(default: the model's, or 32)"},
     {"--seed", "N", FLAG_COUNT, AT(seed), "of weights, shuffling and synthetic data (default 0)"},
     {"--weights", "FILE", FLAG_TEXT, AT(weights), "start from the tensors of a safetensors file"},
+    {"--partial-weights", NULL, FLAG_SWITCH, AT(partial_weights),
+     "even if some of them seem misnamed"},
     {"--train", "GLOB,...", FLAG_LIST, AT(train), "train these tensors alone"},
     {"--train-from", "TENSOR", FLAG_TEXT, AT(train_from),
      "train only the part of an ONNX model after it"},

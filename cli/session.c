@@ -150,8 +150,10 @@ static ferry_status open_session(session *session, ferry_error *error) {
     }
     ferry_status status = create_trainer(session, error);
     if (status == FERRY_OK && weights) {
-        status = ferry_checkpoint_load_weights(weights, ferry_trainer_executor(session->trainer),
-                                               NULL, error);
+        ferry_executor *executor = ferry_trainer_executor(session->trainer);
+        status = given->partial_weights
+                     ? ferry_checkpoint_load_some_weights(weights, executor, NULL, error)
+                     : ferry_checkpoint_load_weights(weights, executor, NULL, error);
     }
     ferry_checkpoint_close(weights);
     return status;

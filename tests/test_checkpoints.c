@@ -366,6 +366,29 @@ START_TEST(weights_from_python_load_by_name_and_misfits_are_reported) {
 }
 END_TEST
 
+START_TEST(a_weight_that_seems_renamed_or_transposed_is_not_passed_over) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "run");
+    ferry_parameter(entry, "layer.bias", FERRY_F32, FERRY_SHAPE(5), FERRY_FILLED(9));
+    ferry_output(ferry_parameter(entry, _i ? "layer.weight" : "MatMul_7", FERRY_F32,
+                                 FERRY_SHAPE(3, 2), FERRY_FILLED(0)),
+                 "y");
+    ferry_executor *executor = NULL;
+    ferry_checkpoint *file = NULL;
+    size_t loaded = 0;
+    ASSERT_OK(ferry_compile(program, &ON_CPU, &executor, &error));
+    ASSERT_OK(
+        ferry_checkpoint_open("tests/fuzz/safetensors/python.safetensors", NULL, &file, &error));
+    ASSERT_FAILS(ferry_checkpoint_load_weights(file, executor, NULL, &error), FERRY_ERROR_FILE,
+                 "[3, 2], but its 'layer.weight' [2, 3] would go unused");
+    ASSERT_OK(ferry_checkpoint_load_some_weights(file, executor, &loaded, &error));
+    ck_assert_uint_eq(loaded, 1);
+    ferry_checkpoint_close(file);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(weights_alone_have_the_statistics_but_not_the_optimizer) {
     const char *path = scratch_path("weights");
     ferry_trainer *trainer = create_small();
@@ -628,6 +651,7 @@ void add_tests(TCase *tests) {
                         COUNT_OF(bad_notes));
     tcase_add_test(tests, a_run_with_no_step_left_saves_only_where_there_is_no_file);
     tcase_add_test(tests, weights_from_python_load_by_name_and_misfits_are_reported);
+    tcase_add_loop_test(tests, a_weight_that_seems_renamed_or_transposed_is_not_passed_over, 0, 2);
     tcase_add_test(tests, weights_alone_have_the_statistics_but_not_the_optimizer);
     tcase_add_test(tests, a_save_syncs_then_renames_then_syncs_the_folder);
     tcase_add_test(tests, links_are_followed_to_a_file_that_is_not_there_yet);

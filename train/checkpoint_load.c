@@ -99,6 +99,8 @@ typedef struct matching {
     zone zone;
     VECTOR(pairing) pairs;
     name_list missing, extra, unlike;
+    /* A weight that nothing fits, and a tensor of its size that may have been meant for it. */
+    pairing near_miss;
     size_t largest; /* tensor or variable of a pair, in bytes */
 } matching;
 
@@ -129,6 +131,30 @@ static bool match_variable(matching *matching, const ferry_state_info *state,
     return VECTOR_PUSH(&matching->zone, &matching->pairs, (pairing){state, tensor});
 }
 
+static bool may_be_meant(const stored_tensor *tensor, const ferry_state_info *state) {
+    return type_is(tensor->type, TYPES_FLOAT) && type_is(state->type, TYPES_FLOAT) &&
+           ferry_shape_count(&tensor->shape) == ferry_shape_count(&state->shape) &&
+           !glob_matches("optimizer.*", tensor->name);
+}
+
+/* `known` says which of the file's tensors have a variable's name. */
+static pairing find_near_miss(const safetensors *file, const ferry_executor *executor,
+                              const bool *known) {
+    const ferry_state_info *state = NULL;
+    for (size_t index = 0; (state = ferry_executor_state(executor, index)); index++) {
+        const stored_tensor *named = safetensors_find(file, state->name);
+        if (is_weight(state) && named && !fits(named, state, false) && may_be_meant(named, state)) {
+            return (pairing){state, named};
+        }
+        for (size_t at = 0; is_weight(state) && !named && at < file->tensors.count; at++) {
+            if (!known[at] && may_be_meant(&file->tensors.items[at], state)) {
+                return (pairing){state, &file->tensors.items[at]};
+            }
+        }
+    }
+    return (pairing){0};
+}
+
 /* With `all`, every variable, of exactly its type; otherwise the weights. */
 static ferry_status match(const safetensors *file, const ferry_executor *executor, bool all,
                           matching *matching, ferry_error *error) {
@@ -154,6 +180,7 @@ static ferry_status match(const safetensors *file, const ferry_executor *executo
             list_name(&matching->extra, file->tensors.items[index].name, "");
         }
     }
+    matching->near_miss = all ? (pairing){0} : find_near_miss(file, executor, known);
     return FERRY_OK;
 }
 
@@ -215,7 +242,7 @@ static ferry_status require_exact(const char *path, const matching *matching, fe
 }
 
 static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const matching *matching,
-                                    ferry_error *error) {
+                                    bool in_part, ferry_error *error) {
     const char *path = checkpoint->source.path;
     if (matching->pairs.count == 0) {
         return FAIL(error, FERRY_ERROR_FILE,
@@ -224,6 +251,14 @@ static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const ma
                     : matching->extra.count ? matching->extra.text
                                             : "no tensors",
                     matching->missing.count ? matching->missing.text : "their shapes");
+    }
+    const pairing *miss = &matching->near_miss;
+    if (miss->state && !in_part) {
+        return FAIL(error, FERRY_ERROR_FILE,
+                    "%s has nothing for the weight '%s' %s, but its '%s' %s would go unused; "
+                    "rename or reshape that, or give --partial-weights to load the rest alone",
+                    path, miss->state->name, shape_phrase(&miss->state->shape).text,
+                    miss->tensor->name, shape_phrase(&miss->tensor->shape).text);
     }
     const struct {
         const name_list *list;
@@ -241,19 +276,26 @@ static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const ma
     return FERRY_OK;
 }
 
-static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *executor, bool all,
-                         size_t *loaded, ferry_error *error) {
+typedef enum load_mode {
+    LOAD_ALL,
+    LOAD_WEIGHTS,
+    LOAD_SOME_WEIGHTS
+} load_mode;
+
+static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *executor,
+                         load_mode mode, size_t *loaded, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
     if (loaded) {
         *loaded = 0;
     }
     TRY(NOT_NULL(checkpoint, error));
     TRY(NOT_NULL(executor, error));
+    bool all = mode == LOAD_ALL;
     matching matching = {.zone.hooks = &checkpoint->hooks};
     ferry_status status = match(&checkpoint->file, executor, all, &matching, error);
     if (status == FERRY_OK) {
         status = all ? require_exact(checkpoint->source.path, &matching, error)
-                     : warn_of_misfits(checkpoint, &matching, error);
+                     : warn_of_misfits(checkpoint, &matching, mode == LOAD_SOME_WEIGHTS, error);
     }
     if (status == FERRY_OK && all) {
         status = accumulators_clear(executor, &checkpoint->hooks, error);
@@ -270,11 +312,17 @@ static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *exe
 
 ferry_status ferry_checkpoint_restore(const ferry_checkpoint *checkpoint, ferry_executor *executor,
                                       ferry_error *error) {
-    return load(checkpoint, executor, true, NULL, error);
+    return load(checkpoint, executor, LOAD_ALL, NULL, error);
 }
 
 ferry_status ferry_checkpoint_load_weights(const ferry_checkpoint *checkpoint,
                                            ferry_executor *executor, size_t *loaded,
                                            ferry_error *error) {
-    return load(checkpoint, executor, false, loaded, error);
+    return load(checkpoint, executor, LOAD_WEIGHTS, loaded, error);
+}
+
+ferry_status ferry_checkpoint_load_some_weights(const ferry_checkpoint *checkpoint,
+                                                ferry_executor *executor, size_t *loaded,
+                                                ferry_error *error) {
+    return load(checkpoint, executor, LOAD_SOME_WEIGHTS, loaded, error);
 }

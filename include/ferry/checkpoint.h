@@ -77,10 +77,15 @@ FERRY_API ferry_status ferry_checkpoint_restore(const ferry_checkpoint *checkpoi
                                                 ferry_executor *executor, ferry_error *error);
 /* Writes each weight that the file has by name and shape, converting between floating-point types.
  * Tensors that are missing, extra or of another shape are logged as warnings, and it is an error if
- * none fits. `loaded` gets how many did, and may be NULL. */
+ * none fits. So is a weight that gets nothing while a tensor of as many elements goes unused, as
+ * when that is renamed or transposed. `loaded` gets how many fit, and may be NULL. */
 FERRY_API ferry_status ferry_checkpoint_load_weights(const ferry_checkpoint *checkpoint,
                                                      ferry_executor *executor, size_t *loaded,
                                                      ferry_error *error);
+/* The same, but it loads the others in that last case too. */
+FERRY_API ferry_status ferry_checkpoint_load_some_weights(const ferry_checkpoint *checkpoint,
+                                                          ferry_executor *executor, size_t *loaded,
+                                                          ferry_error *error);
 
 #ifdef __cplusplus
 }
