@@ -268,17 +268,17 @@ static void train_on_tied_rows(const char *model, double *losses) {
     for (int step = 0; step < 4; step++) {
         losses[step] = bench_run(&bench, "train", "loss").items[0];
     }
-    ck_assert_int_eq(strstr(bench.hooks.log, "runs in 3 pieces") != NULL, !strstr(model, "open"));
+    ck_assert_ptr_null(strstr(bench.hooks.log, "pieces"));
     bench_close(&bench);
 }
 
-START_TEST(pieces_train_as_the_whole_batch_does) {
+START_TEST(a_lookup_by_row_number_trains_at_another_batch) {
     double whole[4];
-    double pieces[4];
+    double rebuilt[4];
     train_on_tied_rows("tuning/open_batch", whole);
-    train_on_tied_rows("tuning/tied_batch", pieces);
+    train_on_tied_rows("tuning/tied_batch", rebuilt);
     for (int step = 0; step < 4; step++) {
-        ck_assert_double_eq_tol(pieces[step], whole[step], 1e-6);
+        ck_assert_double_eq_tol(rebuilt[step], whole[step], 1e-6);
     }
     ck_assert_double_lt(whole[3], whole[0]);
 }
@@ -295,5 +295,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, plans_use_the_names_of_the_models_nodes);
     tcase_add_loop_test(tests, a_new_head_trains_and_the_saved_model_gives_the_same_outputs, 0,
                         (int)COUNT_OF(NEW_HEADS));
-    tcase_add_test(tests, pieces_train_as_the_whole_batch_does);
+    tcase_add_test(tests, a_lookup_by_row_number_trains_at_another_batch);
 }

@@ -4,7 +4,6 @@
 #define FERRY_FORMATS_ONNX_CALL_H
 
 #include "formats/onnx/model.h"
-#include "formats/onnx/rows.h"
 #include "graph/ops/rules.h"
 
 /* A tensor of the model, as far as one walk has built it. */
@@ -12,7 +11,6 @@ typedef struct onnx_value {
     ferry_value tensor;       /* of a sequence: its first item, or any value if it has none */
     const ferry_value *items; /* NULL unless it is a sequence */
     size_t item_count;
-    rows rows;
     bool constant; /* the importer may compute it */
 } onnx_value;
 
@@ -24,9 +22,6 @@ typedef struct onnx_walk {
     ferry_onnx_mode mode;
     const bool *needed; /* for each tensor */
     onnx_value *values;
-    batch_change *batch;
-    bool trial;    /* only shapes matter, so weights are not copied */
-    int64_t piece; /* of the batch */
     ferry_value probe;
     int64_t passes; /* through the bodies of loops, so far */
     size_t steps;
@@ -42,12 +37,8 @@ typedef struct onnx_call {
     ferry_entry *entry;
     const onnx_node *node;
     ferry_value *inputs, *outputs; /* FERRY_NONE where absent */
-    rows *input_rows;              /* those that are not yet accounted for */
-    rows rows;                     /* of the first output */
-    const rows *later_rows;        /* of the other outputs; at first the same */
     const ferry_value *items;      /* the first output, if it is a sequence */
     size_t item_count;
-    int64_t repeats[FERRY_MAX_RANK]; /* from the last axis back: what rows_keep_repeats cut, or 0 */
 } onnx_call;
 
 #define MANY SIZE_MAX
@@ -60,7 +51,6 @@ typedef struct onnx_op {
     const char *attributes;         /* all that it understands, with spaces between */
     ferry_value (*unary)(ferry_value x);
     ferry_value (*binary)(ferry_value a, ferry_value b);
-    rows_rule rows;
     int since;             /* older opsets meant something else */
     size_t extra_outputs;  /* beyond the first */
     unsigned deciding;     /* inputs that must be constants, as INPUT_BIT */

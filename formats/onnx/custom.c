@@ -62,13 +62,11 @@ const onnx_op *onnx_custom_op(op_table *table, const char *domain, const char *n
         attributes =
             zone_format(table->zone, "%s%s%s", attributes, at ? " " : "", op->attributes[at].name);
     }
-    /* Nothing says what the op does with rows, so a fixed batch is run in pieces. */
     *mapped = (mapped_op){{.name = op->custom->onnx_name,
                            .least_inputs = op->input_count,
                            .most_inputs = op->input_count,
                            .build = build_custom,
                            .attributes = attributes,
-                           .rows = ROWS_OWN,
                            .extra_outputs = op->extra_outputs,
                            .costly = true},
                           op};

@@ -81,8 +81,8 @@ PRINTF_LIKE(2) static const onnx_op *stand_in(missing_ops *missing, const char *
     if (index >= 0) {
         return missing->stand_ins.items[index];
     }
-    onnx_op op = {zone_string(missing->zone, words), .build = refuse, .rows = ROWS_OWN,
-                  .takes_any_values = true, .costly = true};
+    onnx_op op = {zone_string(missing->zone, words), .build = refuse, .takes_any_values = true,
+                  .costly = true};
     const onnx_op *kept = op.name ? zone_copy(missing->zone, &op, sizeof op) : NULL;
     index = (int32_t)missing->stand_ins.count;
     bool listed = kept && VECTOR_PUSH(missing->zone, &missing->stand_ins, kept) &&

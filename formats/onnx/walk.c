@@ -59,9 +59,6 @@ static ferry_value declare_copy(onnx_walk *walk, const onnx_port *weight, ferry_
 
 static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
     const ferry_onnx_tensor *info = &weight->info;
-    if (walk->trial) {
-        return ferry_input(walk->entry, info->name, walk_type(walk, info->type), info->shape);
-    }
     ferry_state_role role =
         info->trained || info->undecided ? FERRY_ROLE_PARAMETER : FERRY_ROLE_STATE;
     bool changes = walk->model->widened && (role == FERRY_ROLE_PARAMETER || weight->is_statistic);
@@ -107,9 +104,6 @@ static void gather_inputs(onnx_call *call) {
     for (size_t i = 0; i < node->input_count; i++) {
         const onnx_value *source = call_source(call, i);
         call->inputs[i] = source->tensor;
-        if (!has_input_bit(node->op->shape_only, i)) {
-            call->input_rows[i] = source->rows;
-        }
         if (node->inputs[i] == ABSENT || node->op->takes_any_values) {
             continue;
         }
@@ -123,35 +117,11 @@ static void gather_inputs(onnx_call *call) {
     }
 }
 
-static void restore_repeats(onnx_call *call) {
-    for (int from_end = 0; from_end < rank_of(call->outputs[0]); from_end++) {
-        if (call->repeats[from_end]) {
-            ferry_shape shape = ferry_shape_of(call->outputs[0]);
-            shape.dims[shape.rank - 1 - from_end] = call->repeats[from_end];
-            call->outputs[0] = ferry_broadcast(call->outputs[0], shape);
-        }
-    }
-}
-
 static void build(onnx_call *call) {
     const onnx_op *op = call->node->op;
-    if (op->rows == ROWS_BROADCAST) {
-        rows_broadcast(call);
-    } else if (op->rows != ROWS_OWN) {
-        rows_take(call, 0, 0);
-    }
-    if (op->rows == ROWS_LEADING) {
-        rows_require(call, 0);
-    }
     call->outputs[0] = build_idiom(call);
     if (!is_given(call->outputs[0])) {
         build_op(call, op);
-    }
-    restore_repeats(call);
-    for (size_t i = 0; i < call->node->input_count; i++) {
-        if (call->input_rows[i].present) {
-            rows_lose(call);
-        }
     }
 }
 
@@ -165,16 +135,6 @@ static bool is_constant(const onnx_call *call) {
     return constant;
 }
 
-/* An op's rule for rows holds for well-formed nodes; this catches the others. */
-static void check_rows(onnx_call *call, const onnx_value *value) {
-    const rows *rows = &value->rows;
-    if (rows->present && (rows->axis < 0 || rows->axis >= rank_of(value->tensor) ||
-                          length_of(value->tensor, rows->axis) !=
-                              rows->outer * call->walk->batch->actual * rows->inner)) {
-        rows_lose(call);
-    }
-}
-
 static void store_outputs(onnx_call *call) {
     onnx_walk *walk = call->walk;
     const onnx_node *node = call->node;
@@ -184,9 +144,7 @@ static void store_outputs(onnx_call *call) {
             continue;
         }
         onnx_value *value = &walk->values[node->outputs[i]];
-        *value = (onnx_value){call->outputs[i], call->items, call->item_count,
-                              i == 0 ? call->rows : *call->later_rows, constant};
-        check_rows(call, value);
+        *value = (onnx_value){call->outputs[i], call->items, call->item_count, constant};
         double elements = constant ? (double)element_count(value->tensor) : 0;
         walk->constant_elements += elements;
         if (walk->model->tensors.items[node->outputs[i]].decides_shape) {
@@ -202,7 +160,6 @@ static void store_outputs(onnx_call *call) {
 /* Room for the operands of any node so far. */
 typedef struct operands {
     ferry_value *inputs, *outputs;
-    rows *input_rows;
     size_t capacity;
 } operands;
 
@@ -210,15 +167,13 @@ static bool clear_operands(zone *zone, operands *room, const onnx_node *node) {
     size_t count = FIXED_OPERANDS + node->input_count + node->output_count;
     if (count > room->capacity) {
         *room = (operands){ZONE_ARRAY(zone, ferry_value, 2 * count),
-                           ZONE_ARRAY(zone, ferry_value, 2 * count),
-                           ZONE_ARRAY(zone, rows, 2 * count), 2 * count};
+                           ZONE_ARRAY(zone, ferry_value, 2 * count), 2 * count};
     }
-    if (!room->inputs || !room->outputs || !room->input_rows) {
+    if (!room->inputs || !room->outputs) {
         return false;
     }
     memset(room->inputs, 0, count * sizeof *room->inputs);
     memset(room->outputs, 0, count * sizeof *room->outputs);
-    memset(room->input_rows, 0, count * sizeof *room->input_rows);
     return true;
 }
 
@@ -242,13 +197,7 @@ static void stop_gradients(onnx_call *call) {
 }
 
 static void add_node(onnx_walk *walk, const onnx_node *node, const operands *room) {
-    onnx_call call = {walk,
-                      walk->entry,
-                      node,
-                      room->inputs,
-                      room->outputs,
-                      room->input_rows,
-                      .later_rows = &call.rows};
+    onnx_call call = {walk, walk->entry, node, room->inputs, .outputs = room->outputs};
     /* PyTorch's older exporter starts each name with the separator. */
     const char *name = node->name + (node->name[0] == '/');
     ferry_scope_begin(walk->entry, *name ? name : node->op->name);

@@ -105,8 +105,8 @@ typedef enum ferry_onnx_mode {
  *
  * `inputs` has a value for each ferry_onnx_input, or FERRY_NONE for one that is not needed. Their
  * shapes bind the open dimensions. Their first axis is the batch, and may have any length, also
- * where the file fixes it: the model is then rebuilt, or else applied to the batch in pieces of the
- * exported size. Only a model that cannot be rebuilt and whose rows mix is an error. */
+ * where the file fixes it: the model is then rebuilt. That is an error unless its rows are proved
+ * to be independent, apart from batch norm. */
 FERRY_API void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mode mode,
                                 const ferry_value *inputs, size_t input_count,
                                 const char *const *tensors, ferry_value *results, size_t count);

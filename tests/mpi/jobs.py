@@ -172,10 +172,6 @@ class Jobs(unittest.TestCase):
         self.assert_match(f"{DIGITS} {TESTED} --epochs 2", "", ON_NPU, "--no-fusion")
         self.assert_match(f"{DIGITS} {TESTED} --batch 2 --steps 4", "", "", "")
 
-    def test_a_short_batch_may_give_a_rank_more_rows_than_a_full_one(self):
-        save_digits("", 7)
-        self.assert_match(f"{DIGITS} --batch 4 --epochs 2", "", "")
-
     def test_one_rank_splits_its_share_to_fit_memory(self):
         common = "llama --batch 7 --steps 3 --optimizer momentum --fetch logits"
         whole = self.train(common, "", "", verb="plan")["memory"]["cpu"]
@@ -196,17 +192,44 @@ class Jobs(unittest.TestCase):
         for a, b in zip(together, alone, strict=True):
             self.assertAlmostEqual(a, b, delta=0.01)
 
-    def test_batch_norm_is_per_rank_and_evaluation_is_of_the_saved_model(self):
+    def test_batch_norm_sees_the_whole_batch(self):
+        """Shares of 3, 2 and 2 rows, and then of 1, 1 and none. The test uses the running statistics."""
         values = random.Random(0)
-        save("x.npy", (8, 1, 49, 10), [values.random() + at // 1960 for at in range(8 * 490)])
-        save("y.npy", (8,), list(range(8)))
-        common = "dscnn --data x.npy --labels y.npy --no-shuffle"
-        tested = f"{common} --test-data x.npy --test-labels y.npy"
-        together = self.train(f"{tested} --batch 8 --steps 3 --output w.safetensors", "", "")
-        halves = self.train(f"{common} --batch 4 --steps 2 --lr 0")["losses"]
-        self.assert_close(together["losses"][:1], [sum(halves) / 2])
-        saved = self.train(f"{tested} --steps 0 --weights w.safetensors")
-        self.assert_close([together["test_loss"]], [saved["test_loss"]])
+        save("x.npy", (9, 1, 49, 10), [values.random() + at // 1960 for at in range(9 * 490)])
+        save("y.npy", (9,), list(range(9)))
+        common = "dscnn --data x.npy --labels y.npy --test-data x.npy --test-labels y.npy"
+        common += " --batch 7 --epochs 2 --lr 0.001"
+        self.assert_match(common, "", f"{ON_NPU} --black-list batch_norm_grad", ON_NPU)
+        self.assert_fails("batch_norm' mixes rows", common, "", "--memory cpu=1M")
+
+    def test_imported_batch_norm_sees_the_whole_batch(self):
+        files = f"{ONNX}/resnet.x.npy", f"{ONNX}/resnet.labels.npy"
+        data = "--data {0} --labels {1} --test-data {0} --test-labels {1}".format(*files)
+        for export in ("script", "single"):
+            common = f"{ONNX}/resnet.{export}.onnx {data} --batch 5 --epochs 2 --optimizer sgd"
+            self.assert_match(common, "", "")
+
+    def test_dropout_does_not_depend_on_the_ranks(self):
+        save("x.npy", (11,), [row % 5 for row in range(11)])
+        save("y.npy", (11,), [row * row % 5 for row in range(11)])
+        common = f"{ONNX.parent}/tuning/tied.onnx --data x.npy --labels y.npy --loss-input logits"
+        common += " --train table,val_1,mix_bias --batch 9 --epochs 2 --lr 0.1"
+        self.assert_match(common, "", ON_NPU, "")
+
+    def test_ignored_labels_count_over_the_whole_batch(self):
+        """One rank has no label that counts, and the other splits its share."""
+        tokens = random.Random(0).choices(range(256), k=6 * 64)
+        save("x.npy", (6, 64), tokens)
+        save("y.npy", (6, 64), [-100] * 230 + tokens[230:])
+        common = "llama --data x.npy --labels y.npy --test-data x.npy --test-labels y.npy"
+        common += " --batch 6 --steps 3 --no-shuffle --optimizer sgd --lr 0.1"
+        whole = self.train(common, "", "", verb="plan")["memory"]["cpu"]
+        self.assert_match(common, "", f"--memory cpu={whole - 1}")
+
+    def test_a_model_whose_rows_mix_is_refused(self):
+        model = f"{ONNX.parent}/tuning/similarity.onnx --loss mse --steps 1"
+        self.assert_fails("cannot be shared among ranks, because node .* mixes rows", model, "", "")
+        self.assertEqual(self.train(model, "")["losses"], self.train(model)["losses"])
 
     def test_without_mpirun_it_is_one_rank(self):
         one = self.train(f"{DIGITS} --steps 4 --distributed")
@@ -236,11 +259,11 @@ class Jobs(unittest.TestCase):
         self.assert_close(resumed["losses"], self.train(f"{DIGITS} --steps 5")["losses"][2:])
 
     @contextlib.contextmanager
-    def endless_job(self, launcher=""):
+    def endless_job(self, ranks=("", "")):
         self.endless = "divnet --lr 0.001 --checkpoint ck"
         Path("ck").unlink(missing_ok=True)
         flags = f"{self.endless} --steps 1000000000 --checkpoint-every 3"
-        with started(command(flags, "", "", launcher=launcher)) as job:
+        with started(command(flags, *ranks)) as job:
             deadline = time.monotonic() + PATIENCE
             while not Path("ck").exists():
                 self.assertTrue(job.poll() is None and time.monotonic() < deadline)
@@ -260,6 +283,15 @@ class Jobs(unittest.TestCase):
                 os.kill(process_of_rank(job, rank), signal.SIGKILL)
                 self.assertNotEqual(finish(job).returncode, 0)
             self.assert_resumes(*resumers)
+
+    def test_a_stalled_rank_is_named_and_ends_the_job(self):
+        for rank in (0, 2):
+            with self.endless_job(["--rank-timeout 4"] * 3) as job:
+                os.kill(process_of_rank(job, rank), signal.SIGSTOP)
+                result = finish(job)
+            self.assertEqual(result.returncode, 1, result.stderr)
+            self.assertRegex(result.stderr, f": rank {rank} has stalled: .* after 4 seconds")
+            self.assert_resumes()
 
     def test_a_signal_to_one_rank_stops_and_saves(self):
         for rank, number in ((0, signal.SIGINT), (1, signal.SIGTERM)):

@@ -230,6 +230,45 @@ static void an_overflow_on_one_rank_skips_the_step_on_all(ferry_ranks *ranks) {
     ferry_executor_destroy(loop.executor);
 }
 
+/* Gives the last loss, a weight before the layer, and the layer's running variance. */
+static void train_batch_norm(ferry_ranks *ranks, int64_t first, int64_t rows, float *results) {
+    int64_t fed = rows ? rows : 1;
+    float x[BATCH];
+    for (int64_t at = 0; at < fed; at++) {
+        x[at] = sinf((float)(first + at)) + (float)(first + at) / 4;
+    }
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "train");
+    ferry_distribute(entry, ranks, rows, BATCH);
+    ferry_value input = ferry_input(entry, "x", FERRY_F32, FERRY_SHAPE(fed, 1));
+    ferry_value hidden = ferry_tanh(ferry_dense(input, "first", 1));
+    ferry_value loss = ferry_mse(ferry_batch_norm_layer(hidden, "norm", true), input);
+    ferry_output(ferry_all_reduce(loss, "loss"), "loss");
+    ferry_optimizer optimizer = ferry_optimizer_defaults(FERRY_SGD, 0.1);
+    ferry_minimize(loss, &optimizer);
+    ferry_executor *executor = NULL;
+    REQUIRE_OK(ferry_compile(program, &FERRY_OPTIONS(.devices = "cpu"), &executor, &error));
+    for (int step = 0; step < 3; step++) {
+        REQUIRE_OK(ferry_run(executor, "train", &(ferry_feed){"x", x, (size_t)fed * sizeof *x}, 1,
+                             &(ferry_fetch){"loss", results, sizeof *results}, 1, &error));
+    }
+    REQUIRE_OK(ferry_read_state(executor, "first.weight", results + 1, sizeof *results, &error));
+    REQUIRE_OK(
+        ferry_read_state(executor, "norm.running_var", results + 2, sizeof *results, &error));
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+
+/* Rank 0 has one row, rank 1 the rest, and any other none. */
+static void batch_norm_sees_all_the_ranks_rows(ferry_ranks *ranks) {
+    int index = ferry_ranks_index(ranks);
+    float alone[3];
+    float together[3];
+    train_batch_norm(NULL, 0, BATCH, alone);
+    train_batch_norm(ranks, index > 0, index == 0 ? 1 : index == 1 ? BATCH - 1 : 0, together);
+    REQUIRE(distance(alone, together, COUNT_OF(alone)) < 1e-5F);
+}
+
 /* The mean of the ranks' masks is this rank's own only where all of them agree. */
 static void ranks_drop_different_elements(ferry_ranks *ranks) {
     float own[1000];
@@ -619,6 +658,7 @@ int main(int count, char **words) {
     rows_decide_a_ranks_weight(ranks);
     an_overflow_on_one_rank_skips_the_step_on_all(ranks);
     ranks_drop_different_elements(ranks);
+    batch_norm_sees_all_the_ranks_rows(ranks);
     means_of_every_type_reach_state(ranks);
     misuse_is_refused(ranks);
     the_verifier_needs_each_wait_of_an_all_reduce(ranks);

@@ -111,12 +111,6 @@ static ferry_value with_past(onnx_call *call, size_t present, size_t past) {
 
 /* Scores are never computed in less than f32, which meets any lower "softmax_precision". */
 static void attention(onnx_call *call) {
-    rows_share(call, 3);
-    rows_require(call, 0);
-    rows_match(call, MASK, rank_of(call->inputs[MASK]) - 4, true);
-    for (size_t i = PAST_KEY; i <= KEY_COUNTS; i++) {
-        rows_match(call, i, 0, false);
-    }
     ferry_value query = widened(split_heads(call, call->inputs[QUERY], "q_num_heads"));
     if (type_attribute(call, "softmax_precision", FERRY_F32) == FERRY_F64) {
         query = ferry_cast(query, FERRY_F64);
@@ -151,9 +145,6 @@ static ferry_value angle_table(onnx_call *call, size_t input, int64_t half) {
 }
 
 static void rotary_embedding(onnx_call *call) {
-    for (size_t i = is_given(call->inputs[3]) ? 3 : 1; i < 4; i++) {
-        rows_match(call, i, 0, true);
-    }
     ferry_value x = split_heads(call, call->inputs[0], "num_heads");
     int64_t width = length_of(x, 3);
     int64_t turned = integer_attribute(call, "rotary_embedding_dim", 0);
@@ -183,7 +174,7 @@ static void rotary_embedding(onnx_call *call) {
 const onnx_op onnx_attention_ops[] = {
     {"Attention", 3, 7, attention,
      "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-     .rows = ROWS_OWN, .extra_outputs = 3, .costly = true},
-    {"RotaryEmbedding", 3, 4, rotary_embedding, "interleaved num_heads rotary_embedding_dim",
-     .rows = ROWS_LEADING},
+     .extra_outputs = 3, .costly = true},
+    {"RotaryEmbedding", 3, 4, rotary_embedding,
+     .attributes = "interleaved num_heads rotary_embedding_dim"},
     {0}};

@@ -13,9 +13,9 @@ static void fork_branches(onnx_call *call) {
     call->outputs[integer_input(call, 0, 0) ? 0 : 1] = call->inputs[0];
 }
 
-const onnx_op onnx_fork = {"If", 1, 1, fork_branches, .rows = ROWS_OWN, .deciding = INPUT_BIT(0)};
+const onnx_op onnx_fork = {"If", 1, 1, fork_branches, .deciding = INPUT_BIT(0)};
 
-/* Takes over whole values, since each result has rows of its own and may be a sequence. */
+/* Takes over whole values, since each result may be a sequence. */
 static void merge_branches(onnx_call *call) {
     const onnx_node *node = call->node;
     size_t first = is_given(call->inputs[0]) ? 1 : 1 + node->output_count;
@@ -23,9 +23,6 @@ static void merge_branches(onnx_call *call) {
         if (node->outputs[i] != ABSENT) {
             call->walk->values[node->outputs[i]] = *call_source(call, first + i);
         }
-    }
-    for (size_t i = 0; i < node->input_count; i++) {
-        call->input_rows[i].present = false;
     }
 }
 
@@ -53,9 +50,6 @@ static void sequence_insert(onnx_call *call) {
         return;
     }
     position += position < 0 ? count : 0;
-    rows_take(call, 0, 0);
-    rows_take(call, 1, 0);
-    rows_match(call, 1, call->rows.axis, false);
     /* A loop that appends copies the list in each pass, which is far cheaper than a node. */
     ferry_value *items =
         call_charge(call, count / 8) ? CALL_ARRAY(call, ferry_value, count + 1) : NULL;
@@ -70,7 +64,6 @@ static void sequence_insert(onnx_call *call) {
 static void sequence_construct(onnx_call *call) {
     ferry_value *items = start_sequence(call, (int64_t)call->node->input_count);
     if (items) {
-        rows_share(call, call->item_count);
         for (size_t i = 0; i < call->item_count; i++) {
             items[i] = call->inputs[i];
         }
@@ -81,7 +74,6 @@ static void sequence_construct(onnx_call *call) {
 static void split_to_sequence(onnx_call *call) {
     ferry_value x = call->inputs[0];
     int axis = axis_attribute(call, 0);
-    rows_cut(call, axis);
     if (rank_of(call->inputs[1]) > 0) {
         integers sizes = integer_list(call, NULL, 1);
         ferry_value *items = start_sequence(call, (int64_t)sizes.count);
@@ -103,7 +95,6 @@ static void split_to_sequence(onnx_call *call) {
         items[i] =
             drops_axis ? pick(x, axis, i) : ferry_slice(x, axis, i * size, (i + 1) * size, 1);
     }
-    rows_shift(call, axis, -drops_axis);
     call->outputs[0] = items ? items[0] : call->outputs[0];
 }
 
@@ -137,24 +128,17 @@ static void concat_from_sequence(onnx_call *call) {
     for (size_t i = 0; i < sequence->item_count; i++) {
         parts[i] = stacks ? ferry_unsqueeze(sequence->items[i], axis) : sequence->items[i];
     }
-    rows_shift(call, axis, stacks);
-    rows_cut(call, axis);
     call->outputs[0] = ferry_concat(parts, sequence->item_count, axis);
 }
 
 const onnx_op onnx_control_ops[] = {
-    {"ConcatFromSequence", 1, 1, concat_from_sequence, "axis new_axis", .rows = ROWS_FIRST,
-     .takes_sequence = true},
-    {"If", 1, 1, merge_branches, "then_branch else_branch", .rows = ROWS_OWN,
-     .extra_outputs = MAX_EDGES, .takes_any_values = true},
-    {"SequenceAt", 2, 2, sequence_at, .rows = ROWS_FIRST, .deciding = INPUT_BIT(1),
-     .takes_sequence = true},
-    {"SequenceConstruct", 1, MANY, sequence_construct, .rows = ROWS_OWN},
-    {"SequenceEmpty", 0, 0, sequence_empty, "dtype", .rows = ROWS_OWN},
-    {"SequenceInsert", 2, 3, sequence_insert, .rows = ROWS_OWN, .deciding = INPUT_BIT(2),
-     .takes_sequence = true},
-    {"SequenceLength", 1, 1, sequence_length, .rows = ROWS_OWN, .shape_only = INPUT_BIT(0),
-     .takes_sequence = true},
-    {"SplitToSequence", 1, 2, split_to_sequence, "axis keepdims", .rows = ROWS_FIRST,
-     .deciding = INPUT_BIT(1)},
+    {"ConcatFromSequence", 1, 1, concat_from_sequence, "axis new_axis", .takes_sequence = true},
+    {"If", 1, 1, merge_branches, "then_branch else_branch", .extra_outputs = MAX_EDGES,
+     .takes_any_values = true},
+    {"SequenceAt", 2, 2, sequence_at, .deciding = INPUT_BIT(1), .takes_sequence = true},
+    {"SequenceConstruct", 1, MANY, .build = sequence_construct},
+    {"SequenceEmpty", 0, 0, sequence_empty, .attributes = "dtype"},
+    {"SequenceInsert", 2, 3, sequence_insert, .deciding = INPUT_BIT(2), .takes_sequence = true},
+    {"SequenceLength", 1, 1, sequence_length, .shape_only = INPUT_BIT(0), .takes_sequence = true},
+    {"SplitToSequence", 1, 2, split_to_sequence, "axis keepdims", .deciding = INPUT_BIT(1)},
     {0}};

@@ -183,24 +183,6 @@ static term contract(onnx_call *call, const term *a, const term *b, label_set la
     return product;
 }
 
-static void follow_label(onnx_call *call, term *operands, const term *result) {
-    size_t count = call->node->input_count;
-    int64_t label = 0;
-    for (size_t i = 0; !call->rows.present && i < count; i++) {
-        rows_take(call, i, 0);
-        label = operands[i].labels.dims[call->rows.axis];
-    }
-    for (size_t i = 0; call->rows.present && i < count; i++) {
-        rows_match(call, i, axis_of(&operands[i], label), true);
-        operands[i].value = call->inputs[i];
-    }
-    if (axis_of(result, label) < 0) {
-        rows_mix(call, call->rows.axis);
-    } else {
-        call->rows.axis = axis_of(result, label);
-    }
-}
-
 static void einsum(onnx_call *call) {
     term operands[MAX_OPERANDS] = {0};
     term result = {0};
@@ -208,7 +190,6 @@ static void einsum(onnx_call *call) {
                       "its equation does not fit its inputs, or takes a diagonal")) {
         return;
     }
-    follow_label(call, operands, &result);
     term product = operands[0];
     for (size_t i = 1; call_ok(call) && i < call->node->input_count; i++) {
         label_set later = labels_of(&result);
@@ -220,5 +201,5 @@ static void einsum(onnx_call *call) {
     call->outputs[0] = arrange(&product, &result);
 }
 
-const onnx_op onnx_einsum_ops[] = {
-    {"Einsum", 1, MAX_OPERANDS, einsum, "equation", .rows = ROWS_OWN, .costly = true}, {0}};
+const onnx_op onnx_einsum_ops[] = {{"Einsum", 1, MAX_OPERANDS, einsum, "equation", .costly = true},
+                                   {0}};

@@ -173,9 +173,9 @@ static void dropout(onnx_call *call) {
         call->walk->mode != FERRY_ONNX_EVALUATION) {
         call_require(call, !node_attribute(call->node, "seed"),
                      "it has a seed of its own, but masks come from the program's seed");
-        const char *name =
-            zone_format(call->walk->zone, "%s/%d/%" PRId64, call->node->name,
-                        (int)(call->node - call->walk->model->nodes.items), call->walk->piece);
+        /* Checkpoints resume with the masks of this name, its last part included. */
+        const char *name = zone_format(call->walk->zone, "%s/%d/0", call->node->name,
+                                       (int)(call->node - call->walk->model->nodes.items));
         if (name && call->node->guard != ABSENT && call->walk->passes > 0) {
             name = zone_format(call->walk->zone, "%s/%" PRId64, name, call->walk->passes);
         }
@@ -200,15 +200,14 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Atan", 1, 1, .unary = ferry_atan},
     {"Atanh", 1, 1, .unary = ferry_atanh},
     {"Cast", 1, 1, cast, "to saturate round_mode", .since = 6},
-    {"CastLike", 2, 2, cast_to_second, "saturate round_mode", .rows = ROWS_FIRST,
-     .shape_only = INPUT_BIT(1)},
+    {"CastLike", 2, 2, cast_to_second, "saturate round_mode", .shape_only = INPUT_BIT(1)},
     {"Ceil", 1, 1, .unary = ferry_ceil},
     {"Celu", 1, 1, celu, .attributes = "alpha"},
     {"Clip", 1, 3, clip, .attributes = "min max"},
     {"Cos", 1, 1, .unary = ferry_cos},
     {"Cosh", 1, 1, .unary = hyperbolic_cosine},
     {"Div", 2, 2, .binary = ferry_div},
-    {"Dropout", 1, 3, dropout, "ratio seed", .rows = ROWS_FIRST, .since = 7, .extra_outputs = 1,
+    {"Dropout", 1, 3, dropout, "ratio seed", .since = 7, .extra_outputs = 1,
      .deciding = INPUT_BIT(1) | INPUT_BIT(2), .costly = true},
     {"Elu", 1, 1, elu, .attributes = "alpha"},
     {"Equal", 2, 2, .binary = ferry_equal},

@@ -163,9 +163,9 @@ const onnx_op onnx_fused_attention_ops[] = {
     {MICROSOFT "Attention", 2, 7, attention,
      ATTENTION_ATTRIBUTES
      " do_rotary past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim",
-     .rows = ROWS_OWN, .extra_outputs = 1, .costly = true},
+     .extra_outputs = 1, .costly = true},
     {MICROSOFT "MultiHeadAttention", 1, 8, multi_head_attention, ATTENTION_ATTRIBUTES,
-     .rows = ROWS_OWN, .extra_outputs = 2, .costly = true},
+     .extra_outputs = 2, .costly = true},
     {MICROSOFT "RotaryEmbedding", 4, 4, rotary_embedding,
-     "interleaved is_packed_batching num_heads rotary_embedding_dim scale", .rows = ROWS_OWN},
+     .attributes = "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
     {0}};

@@ -31,9 +31,6 @@ static bool gather_one(onnx_call *call, int axis) {
 
 static void gather(onnx_call *call) {
     int axis = axis_attribute(call, 0);
-    rows_cut(call, axis);
-    rows_shift(call, axis, rank_of(call->inputs[1]) - 1);
-    rows_take(call, 1, axis);
     if (!gather_one(call, axis)) {
         call->outputs[0] = ferry_gather(call->inputs[0], axis, call->inputs[1]);
     }
@@ -41,15 +38,11 @@ static void gather(onnx_call *call) {
 
 static void gather_elements(onnx_call *call) {
     int axis = axis_attribute(call, 0);
-    rows_share(call, 2);
-    rows_cut(call, axis);
     call->outputs[0] = ferry_gather_elements(call->inputs[0], axis, call->inputs[1]);
 }
 
 static void scatter_elements(onnx_call *call) {
     int axis = axis_attribute(call, 0);
-    rows_share(call, 3);
-    rows_cut(call, axis);
     call->outputs[0] =
         ferry_scatter(call->inputs[0], axis, call->inputs[1], call->inputs[2], scatter_mode(call));
 }
@@ -84,12 +77,6 @@ static ferry_value flat_positions(onnx_call *call, int64_t first, int *end) {
     return positions;
 }
 
-static void cut_leading_axes(onnx_call *call, int end) {
-    for (int axis = 0; axis < end; axis++) {
-        rows_cut(call, axis);
-    }
-}
-
 static void gather_tuples(onnx_call *call) {
     int end = 0;
     ferry_value positions = flat_positions(call, integer_attribute(call, "batch_dims", 0), &end);
@@ -101,8 +88,6 @@ static void gather_tuples(onnx_call *call) {
     for (int axis = end; axis < shape.rank; axis++) {
         flat.dims[flat.rank++] = shape.dims[axis];
     }
-    cut_leading_axes(call, end);
-    rows_shift(call, end, rank_of(positions) - end);
     call->outputs[0] = ferry_gather(ferry_reshape(call->inputs[0], flat), 0, positions);
 }
 
@@ -112,13 +97,6 @@ static void scatter_tuples(onnx_call *call) {
     if (!call_ok(call)) {
         return;
     }
-    int shift = end - rank_of(positions);
-    if (call->input_rows[2].axis >= rank_of(positions)) {
-        rows_take(call, 2, shift);
-    }
-    cut_leading_axes(call, end);
-    rows_match(call, 0, call->rows.axis, false);
-    rows_match(call, 2, call->rows.axis - shift, false);
     ferry_shape shape = ferry_shape_of(call->inputs[0]);
     int64_t width = span_of(&shape, end, shape.rank);
     ferry_shape updates = FERRY_SHAPE(element_count(positions), width);
@@ -137,7 +115,6 @@ static void one_hot(onnx_call *call) {
     if (!call_require(call, element_count(values) == 2, "it needs two values, off and on")) {
         return;
     }
-    rows_shift(call, axis, 1);
     ferry_value indices = ferry_unsqueeze(ferry_cast(call->inputs[0], FERRY_I64), axis);
     ferry_value classes = along_axis(ferry_arange(call->entry, FERRY_I64, depth), axis, rank);
     ferry_value hot = ferry_equal(indices, classes);
@@ -153,8 +130,6 @@ static void triangle(onnx_call *call) {
     if (!call_require(call, rank_of(x) >= 2, "its input must have rank 2 or more")) {
         return;
     }
-    rows_cut(call, rank_of(x) - 2);
-    rows_cut(call, rank_of(x) - 1);
     ferry_value offsets = diagonals(call->entry, length_of(x, -2), length_of(x, -1));
     ferry_value limit = is_given(call->inputs[1]) ? ferry_reshape(call->inputs[1], FERRY_SCALAR)
                                                   : ferry_scalar(offsets, 0);
@@ -164,12 +139,12 @@ static void triangle(onnx_call *call) {
 }
 
 const onnx_op onnx_index_ops[] = {
-    {"Gather", 2, 2, gather, "axis", .rows = ROWS_FIRST},
-    {"GatherElements", 2, 2, gather_elements, "axis", .rows = ROWS_OWN},
-    {"GatherND", 2, 2, gather_tuples, "batch_dims", .rows = ROWS_FIRST},
-    {"OneHot", 3, 3, one_hot, "axis", .rows = ROWS_FIRST, .deciding = INPUT_BIT(1)},
-    {"Scatter", 3, 3, scatter_elements, "axis", .rows = ROWS_OWN},
-    {"ScatterElements", 3, 3, scatter_elements, "axis reduction", .rows = ROWS_OWN},
-    {"ScatterND", 3, 3, scatter_tuples, "reduction", .rows = ROWS_FIRST},
-    {"Trilu", 1, 2, triangle, "upper", .rows = ROWS_FIRST},
+    {"Gather", 2, 2, gather, .attributes = "axis"},
+    {"GatherElements", 2, 2, gather_elements, .attributes = "axis"},
+    {"GatherND", 2, 2, gather_tuples, .attributes = "batch_dims"},
+    {"OneHot", 3, 3, one_hot, "axis", .deciding = INPUT_BIT(1)},
+    {"Scatter", 3, 3, scatter_elements, .attributes = "axis"},
+    {"ScatterElements", 3, 3, scatter_elements, .attributes = "axis reduction"},
+    {"ScatterND", 3, 3, scatter_tuples, .attributes = "reduction"},
+    {"Trilu", 1, 2, triangle, .attributes = "upper"},
     {0}};

@@ -185,14 +185,14 @@ static void scan(onnx_call *call) {
     finish(&work);
 }
 
-const onnx_op onnx_loop_slot = {"Loop", .rows = ROWS_OWN};
+const onnx_op onnx_loop_slot = {.name = "Loop"};
 
 const onnx_op onnx_loop_ops[] = {
-    {"Loop", 0, MANY, loop, "body", .rows = ROWS_OWN, .extra_outputs = MAX_EDGES,
+    {"Loop", 0, MANY, loop, "body", .extra_outputs = MAX_EDGES,
      .deciding = INPUT_BIT(LOOP_LIMIT) | INPUT_BIT(LOOP_STARTS) | INPUT_BIT(LOOP_GOES_ON),
      .takes_any_values = true},
     {"Scan", 1, MANY, scan,
      "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
      "scan_output_directions",
-     .rows = ROWS_OWN, .since = 9, .extra_outputs = MAX_EDGES, .shape_only = INPUT_BIT(0)},
+     .since = 9, .extra_outputs = MAX_EDGES, .shape_only = INPUT_BIT(0)},
     {0}};

@@ -26,7 +26,6 @@ static ferry_value loss_of(onnx_call *call, ferry_value log_probabilities) {
     if (reduction == REDUCE_NONE) {
         return terms;
     }
-    rows_mix(call, 0);
     ferry_value sum = ferry_sum(terms, FERRY_ALL_AXES, false);
     if (reduction == REDUCE_SUM) {
         return sum;
@@ -34,9 +33,7 @@ static ferry_value loss_of(onnx_call *call, ferry_value log_probabilities) {
     return ferry_div(sum, ferry_sum(ferry_where(counted, weights, zero), FERRY_ALL_AXES, false));
 }
 
-static void follow_labels(onnx_call *call) {
-    rows_share(call, 2);
-    rows_require(call, 0);
+static void check_labels(onnx_call *call) {
     ferry_shape scores = ferry_shape_of(call->inputs[0]);
     ferry_shape labels = ferry_shape_of(ferry_unsqueeze(call->inputs[1], 1));
     scores.dims[1] = 1;
@@ -44,18 +41,18 @@ static void follow_labels(onnx_call *call) {
 }
 
 static void negative_log_likelihood(onnx_call *call) {
-    follow_labels(call);
+    check_labels(call);
     call->outputs[0] = loss_of(call, call->inputs[0]);
 }
 
 static void softmax_cross_entropy(onnx_call *call) {
-    follow_labels(call);
+    check_labels(call);
     call->outputs[1] = ferry_log_softmax(call->inputs[0], 1);
     call->outputs[0] = loss_of(call, call->outputs[1]);
 }
 
 const onnx_op onnx_loss_ops[] = {{"NegativeLogLikelihoodLoss", 2, 3, negative_log_likelihood,
-                                  "ignore_index reduction", .rows = ROWS_OWN},
+                                  .attributes = "ignore_index reduction"},
                                  {"SoftmaxCrossEntropyLoss", 2, 3, softmax_cross_entropy,
-                                  "ignore_index reduction", .rows = ROWS_OWN, .extra_outputs = 1},
+                                  "ignore_index reduction", .extra_outputs = 1},
                                  {0}};

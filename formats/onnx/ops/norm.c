@@ -2,8 +2,6 @@
 #include "formats/onnx/marks.h"
 #include "formats/onnx/ops/table.h"
 
-static const rows NO_ROWS;
-
 static double read_epsilon(onnx_call *call) {
     return real_attribute(call, "epsilon", 1e-5);
 }
@@ -15,18 +13,20 @@ static ferry_value move_statistic(onnx_call *call, size_t input, ferry_value of_
     of_batch = cast_like(ferry_stop_gradient(of_batch), old);
     ferry_value moved = ferry_add(times(old, momentum), times(of_batch, 1 - momentum));
     const onnx_tensor *tensor = &call->walk->model->tensors.items[call->node->inputs[input]];
-    if (tensor->weight != ABSENT && !call->walk->trial) {
+    if (tensor->weight != ABSENT) {
         ferry_assign(old, moved);
     }
     return moved;
 }
 
 /* ONNX's running variance is biased, as Paddle's and Keras's are, but PyTorch's is not. */
-static double variance_correction(const onnx_call *call, ferry_value x) {
-    double members = (double)members_of_channel(x);
-    bool as_pytorch =
-        call->walk->mode == FERRY_ONNX_TRAINING && model_is_from_pytorch(call->walk->model);
-    return as_pytorch && members > 1 ? members / (members - 1) : 1;
+static ferry_value running_sample(const onnx_call *call, ferry_value x, ferry_value variance) {
+    if (call->walk->mode != FERRY_ONNX_TRAINING || !model_is_from_pytorch(call->walk->model)) {
+        return variance;
+    }
+    ferry_value members = members_in_batch(x);
+    ferry_value others = ferry_maximum(plus(members, -1), ferry_scalar(members, 1));
+    return ferry_mul(variance, cast_like(ferry_div(members, others), variance));
 }
 
 static bool takes_batch_statistics(const onnx_call *call) {
@@ -43,14 +43,13 @@ static void batch_norm(onnx_call *call) {
     ferry_value bias = cast_like(call->inputs[2], x);
     call_require(call, flag_attribute(call, "spatial", true), "Ferry lacks 'spatial' = 0");
     (void)flag_attribute(call, "training_mode", false);
-    call->later_rows = &NO_ROWS;
     ferry_value y;
     if (takes_batch_statistics(call)) {
         ferry_value mean = FERRY_NONE;
         ferry_value variance = FERRY_NONE;
         y = ferry_batch_norm(x, scale, bias, read_epsilon(call), &mean, &variance);
         call->outputs[1] = move_statistic(call, 3, mean);
-        call->outputs[2] = move_statistic(call, 4, times(variance, variance_correction(call, x)));
+        call->outputs[2] = move_statistic(call, 4, running_sample(call, x, variance));
     } else {
         y = ferry_batch_norm_inference(x, scale, bias, read_epsilon(call),
                                        cast_like(call->inputs[3], x),
@@ -64,15 +63,7 @@ static void batch_norm(onnx_call *call) {
 /* The first of the axes to normalise over. Statistics are never taken in less than f32, which is
  * all that "stash_type" asks for. */
 static int normalised_axes(onnx_call *call) {
-    int first = axis_attribute(call, -1);
-    int rank = rank_of(call->inputs[0]);
-    for (int axis = first; axis < rank; axis++) {
-        rows_mix(call, axis);
-    }
-    for (size_t i = 1; i < 3; i++) {
-        rows_match(call, i, call->rows.axis - (rank - rank_of(call->inputs[i])), true);
-    }
-    return first;
+    return axis_attribute(call, -1);
 }
 
 static void layer_norm(onnx_call *call) {
@@ -133,11 +124,10 @@ static void group_norm(onnx_call *call) {
 }
 
 const onnx_op onnx_norm_ops[] = {
-    {"BatchNormalization", 5, 5, batch_norm, "epsilon momentum spatial training_mode",
-     .rows = ROWS_LEADING, .since = 7, .extra_outputs = 4},
-    {"GroupNormalization", 3, 3, group_norm, "epsilon num_groups stash_type", .rows = ROWS_LEADING},
-    {"InstanceNormalization", 3, 3, instance_norm, "epsilon", .rows = ROWS_LEADING},
-    {"LayerNormalization", 2, 3, layer_norm, "axis epsilon stash_type", .rows = ROWS_FIRST,
-     .extra_outputs = 2},
-    {"RMSNormalization", 2, 2, rms_norm, "axis epsilon stash_type", .rows = ROWS_FIRST},
+    {"BatchNormalization", 5, 5, batch_norm, "epsilon momentum spatial training_mode", .since = 7,
+     .extra_outputs = 4},
+    {"GroupNormalization", 3, 3, group_norm, .attributes = "epsilon num_groups stash_type"},
+    {"InstanceNormalization", 3, 3, instance_norm, .attributes = "epsilon"},
+    {"LayerNormalization", 2, 3, layer_norm, "axis epsilon stash_type", .extra_outputs = 2},
+    {"RMSNormalization", 2, 2, rms_norm, .attributes = "axis epsilon stash_type"},
     {0}};

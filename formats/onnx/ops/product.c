@@ -1,33 +1,9 @@
 /* Matrix products. */
 #include "formats/onnx/ops/table.h"
 
-static void follow_product(onnx_call *call) {
-    int ranks[] = {rank_of(call->inputs[0]), rank_of(call->inputs[1])};
-    int rank = ranks[0] > ranks[1] ? ranks[0] : ranks[1];
-    size_t side = call->input_rows[0].present ? 0 : 1;
-    size_t other = 1 - side;
-    rows_take(call, side, 0);
-    rows_mix(call, side == 0 || ranks[1] == 1 ? ranks[side] - 1 : ranks[1] - 2);
-    rows_shift(call, 0, rank - ranks[side]);
-    if (call->rows.axis < rank - 2) {
-        rows_match(call, other, call->rows.axis - (rank - ranks[other]), true);
-    } else if (side == 1 && ranks[0] == 1) {
-        rows_shift(call, 0, -1);
-    }
-    if (ranks[1] >= 2 && rank_of(call->inputs[2]) < 2) {
-        rows_keep_repeats(call, 1, 1);
-    }
-}
-
-static void stacked_product(onnx_call *call) {
-    follow_product(call);
-    call->outputs[0] = ferry_matmul(call->inputs[0], call->inputs[1]);
-}
-
 static void transpose_input(onnx_call *call, size_t input, const char *flag) {
     if (flag_attribute(call, flag, false)) {
         call->inputs[input] = ferry_transpose(call->inputs[input], 0, 1);
-        call->input_rows[input].axis = 1 - call->input_rows[input].axis;
     }
 }
 
@@ -39,8 +15,6 @@ static void general_product(onnx_call *call) {
     }
     transpose_input(call, 0, "transA");
     transpose_input(call, 1, "transB");
-    follow_product(call);
-    rows_match(call, 2, call->rows.axis - (2 - rank_of(inputs[2])), true);
     double alpha = real_attribute(call, "alpha", 1);
     double beta = real_attribute(call, "beta", 1);
     call_require(call, type_is(ferry_type_of(inputs[0]), TYPES_FLOAT) || (alpha == 1 && beta == 1),
@@ -56,6 +30,6 @@ static void general_product(onnx_call *call) {
 }
 
 const onnx_op onnx_product_ops[] = {
-    {"Gemm", 2, 3, general_product, "alpha beta transA transB", .rows = ROWS_OWN, .costly = true},
-    {"MatMul", 2, 2, stacked_product, .rows = ROWS_OWN, .costly = true},
+    {"Gemm", 2, 3, general_product, "alpha beta transA transB", .costly = true},
+    {"MatMul", 2, 2, .binary = ferry_matmul, .costly = true},
     {0}};

@@ -209,20 +209,6 @@ static void run_direction(const layer *layer, int64_t direction, bool backwards)
     }
 }
 
-static void follow_batch(onnx_call *call, bool batch_first) {
-    int axis = batch_first ? 0 : 1;
-    rows_require(call, axis);
-    rows_match(call, LENGTHS, 0, false);
-    rows_match(call, FIRST_HIDDEN, axis, false);
-    rows_match(call, FIRST_CELL, axis, false);
-    rows *of_states = CALL_ARRAY(call, rows, 1);
-    if (of_states) {
-        *of_states = call->rows;
-        call->later_rows = of_states;
-    }
-    rows_shift(call, 1, 1);
-}
-
 static void unroll(onnx_call *call, const cell_kind *kind) {
     int way = choice_attribute(call, "direction", "forward reverse bidirectional");
     layer layer = {call,
@@ -231,7 +217,6 @@ static void unroll(onnx_call *call, const cell_kind *kind) {
                    .directions = way == 2 ? 2 : 1,
                    .size = length_of(call->inputs[RECURRENT_WEIGHTS], -1),
                    .batch_first = flag_attribute(call, "layout", false)};
-    follow_batch(call, layer.batch_first);
     if (layer.batch_first) {
         layer.input = ferry_transpose(layer.input, 0, 1);
     }
@@ -275,10 +260,9 @@ static void lstm(onnx_call *call) {
     "activations activation_alpha activation_beta clip direction hidden_size layout"
 
 const onnx_op onnx_recurrent_ops[] = {
-    {"GRU", 3, 6, gru, LAYER_ATTRIBUTES " linear_before_reset", .rows = ROWS_FIRST, .since = 7,
-     .extra_outputs = 1, .costly = true},
-    {"LSTM", 3, 8, lstm, LAYER_ATTRIBUTES " input_forget", .rows = ROWS_FIRST, .since = 7,
-     .extra_outputs = 2, .costly = true},
-    {"RNN", 3, 6, plain, LAYER_ATTRIBUTES, .rows = ROWS_FIRST, .since = 7, .extra_outputs = 1,
+    {"GRU", 3, 6, gru, LAYER_ATTRIBUTES " linear_before_reset", .since = 7, .extra_outputs = 1,
      .costly = true},
+    {"LSTM", 3, 8, lstm, LAYER_ATTRIBUTES " input_forget", .since = 7, .extra_outputs = 2,
+     .costly = true},
+    {"RNN", 3, 6, plain, LAYER_ATTRIBUTES, .since = 7, .extra_outputs = 1, .costly = true},
     {0}};

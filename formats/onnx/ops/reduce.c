@@ -25,11 +25,7 @@ static void reduce(onnx_call *call, reduction *function) {
     for (int axis = 0; axis < FERRY_MAX_RANK; axis++) {
         if (set >> axis & 1) {
             axes.dims[axes.rank++] = axis;
-            rows_mix(call, axis);
         }
-    }
-    for (int i = axes.rank; !keep && i-- > 0;) {
-        rows_shift(call, (int)axes.dims[i], -1);
     }
     call->outputs[0] = function(x, axes, keep);
 }
@@ -110,7 +106,6 @@ static void normalise_by_norm(onnx_call *call) {
     int axis = axis_attribute(call, -1);
     int64_t order = integer_attribute(call, "p", 2);
     call_require(call, order == 1 || order == 2, "p must be 1 or 2");
-    rows_mix(call, axis);
     ferry_value norm = (order == 1 ? sum_of_magnitudes : euclidean_norm)(x, FERRY_AXES(axis), true);
 
     call->outputs[0] = ferry_div(x, ferry_where(is_zero(norm), ferry_scalar(x, 1), norm));
@@ -120,8 +115,6 @@ static void find_extreme(onnx_call *call, ferry_value (*find)(ferry_value, int, 
     ferry_value x = call->inputs[0];
     int axis = axis_attribute(call, 0);
     bool keep = flag_attribute(call, "keepdims", true);
-    rows_mix(call, axis);
-    rows_shift(call, axis, keep ? 0 : -1);
     if (flag_attribute(call, "select_last_index", false)) {
         ferry_value from_end = find(flipped(x, axis), axis, keep);
         ferry_value last = ferry_scalar(from_end, (double)(length_of(x, axis) - 1));
@@ -152,7 +145,6 @@ static void cumulative_sum(onnx_call *call) {
     ferry_value x = call->inputs[0];
     int axis = checked_axis(call, integer_input(call, 1, 0), rank_of(x));
     bool backwards = flag_attribute(call, "reverse", false);
-    rows_mix(call, axis);
     x = ferry_cumsum(backwards ? flipped(x, axis) : x, axis);
     if (flag_attribute(call, "exclusive", false) && length_of(x, axis) > 0) {
         ferry_shape before = {.rank = rank_of(x)};
@@ -171,9 +163,6 @@ static void distribute(onnx_call *call, ferry_value (*function)(ferry_value, int
     bool merges = call->node->opset < 13;
     int axis = axis_attribute(call, merges ? 1 : -1);
     int end = merges ? shape.rank : axis + 1;
-    for (int mixed = axis; mixed < end; mixed++) {
-        rows_mix(call, mixed);
-    }
     if (end > axis + 1) {
         x = ferry_reshape(x, FERRY_SHAPE(span_of(&shape, 0, axis), span_of(&shape, axis, end)));
         call->outputs[0] = ferry_reshape(function(x, 1), shape);
@@ -201,19 +190,15 @@ static void hardmax(onnx_call *call) {
 }
 
 #define REDUCTION(name, function)                                                                  \
-    {                                                                                              \
-        name, 1, 2, function, "axes keepdims noop_with_empty_axes", .rows = ROWS_FIRST,            \
-                                                                    .deciding = INPUT_BIT(1)       \
-    }
+    { name, 1, 2, function, "axes keepdims noop_with_empty_axes", .deciding = INPUT_BIT(1) }
 
 const onnx_op onnx_reduce_ops[] = {
-    {"ArgMax", 1, 1, arg_max, "axis keepdims select_last_index", .rows = ROWS_FIRST},
-    {"ArgMin", 1, 1, arg_min, "axis keepdims select_last_index", .rows = ROWS_FIRST},
-    {"CumSum", 2, 2, cumulative_sum, "exclusive reverse", .rows = ROWS_FIRST,
-     .deciding = INPUT_BIT(1)},
-    {"Hardmax", 1, 1, hardmax, "axis", .rows = ROWS_FIRST},
-    {"LogSoftmax", 1, 1, log_softmax, "axis", .rows = ROWS_FIRST},
-    {"LpNormalization", 1, 1, normalise_by_norm, "axis p", .rows = ROWS_FIRST},
+    {"ArgMax", 1, 1, arg_max, .attributes = "axis keepdims select_last_index"},
+    {"ArgMin", 1, 1, arg_min, .attributes = "axis keepdims select_last_index"},
+    {"CumSum", 2, 2, cumulative_sum, "exclusive reverse", .deciding = INPUT_BIT(1)},
+    {"Hardmax", 1, 1, hardmax, .attributes = "axis"},
+    {"LogSoftmax", 1, 1, log_softmax, .attributes = "axis"},
+    {"LpNormalization", 1, 1, normalise_by_norm, .attributes = "axis p"},
     REDUCTION("ReduceL1", reduce_l1),
     REDUCTION("ReduceL2", reduce_l2),
     REDUCTION("ReduceLogSum", reduce_log_sum),
@@ -224,7 +209,6 @@ const onnx_op onnx_reduce_ops[] = {
     REDUCTION("ReduceProd", reduce_product),
     REDUCTION("ReduceSum", reduce_sum),
     REDUCTION("ReduceSumSquare", reduce_sum_square),
-    {"Softmax", 1, 1, softmax, "axis", .rows = ROWS_FIRST},
-    {"TopK", 1, 2, top_k, "axis k largest sorted", .rows = ROWS_OWN, .extra_outputs = 1,
-     .deciding = INPUT_BIT(1)},
+    {"Softmax", 1, 1, softmax, .attributes = "axis"},
+    {"TopK", 1, 2, top_k, "axis k largest sorted", .extra_outputs = 1, .deciding = INPUT_BIT(1)},
     {0}};

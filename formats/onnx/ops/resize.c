@@ -196,7 +196,7 @@ static double scaled_length(const onnx_call *call, const resized_axis *axis) {
 }
 
 static bool read_axes(onnx_call *call, resized_axis *plan, int *count) {
-    ferry_shape shape = exported_shape(call, 0);
+    ferry_shape shape = ferry_shape_of(call->inputs[0]);
     ferry_axes axes = short_list(call, "axes", MANY);
     axes = axes.rank ? axes : axes_between(0, shape.rank);
     (void)axis_set(call, &axes, shape.rank);
@@ -243,7 +243,6 @@ static void resize(onnx_call *call) {
             /* Before opset 11 the specification does not say which sample a shrinking takes. */
             call_require(call, call->node->opset >= 11 || plan[i].scale > 1 || method.interpolation,
                          "shrinking by nearest samples needs opset 11");
-            rows_cut(call, plan[i].axis);
             x = resize_axis(call, x, &method, &plan[i]);
         }
     }
@@ -255,7 +254,6 @@ const onnx_op onnx_resize_ops[] = {
     {"Resize", 1, 4, resize,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-     .rows = ROWS_FIRST, .deciding = INPUT_BIT(1) | INPUT_BIT(2) | INPUT_BIT(3), .costly = true},
-    {"Upsample", 1, 2, resize, "mode scales", .rows = ROWS_FIRST, .since = 7,
-     .deciding = INPUT_BIT(1), .costly = true},
+     .deciding = INPUT_BIT(1) | INPUT_BIT(2) | INPUT_BIT(3), .costly = true},
+    {"Upsample", 1, 2, resize, "mode scales", .since = 7, .deciding = INPUT_BIT(1), .costly = true},
     {0}};

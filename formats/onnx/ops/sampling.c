@@ -238,9 +238,8 @@ static void columns_to_image(onnx_call *call) {
 }
 
 const onnx_op onnx_sampling_ops[] = {
-    {"AffineGrid", 2, 2, affine_grid, "align_corners", .rows = ROWS_OWN, .deciding = INPUT_BIT(1)},
-    {"Col2Im", 3, 3, columns_to_image, "dilations pads strides", .rows = ROWS_OWN,
+    {"AffineGrid", 2, 2, affine_grid, "align_corners", .deciding = INPUT_BIT(1)},
+    {"Col2Im", 3, 3, columns_to_image, "dilations pads strides",
      .deciding = INPUT_BIT(1) | INPUT_BIT(2), .costly = true},
-    {"GridSample", 2, 2, grid_sample, "align_corners mode padding_mode", .rows = ROWS_OWN,
-     .costly = true},
+    {"GridSample", 2, 2, grid_sample, "align_corners mode padding_mode", .costly = true},
     {0}};

@@ -8,7 +8,7 @@ enum {
 };
 
 static void reshape(onnx_call *call) {
-    ferry_shape old = exported_shape(call, 0);
+    ferry_shape old = ferry_shape_of(call->inputs[0]);
     ferry_shape asked = short_list(call, NULL, 1);
     ferry_shape shape = asked;
     bool zero_copies = !flag_attribute(call, "allowzero", false);
@@ -33,19 +33,19 @@ static void reshape(onnx_call *call) {
                   shape_phrase(&asked).text);
         return;
     }
-    call->outputs[0] = rows_reshape(call, shape);
+    call->outputs[0] = ferry_reshape(call->inputs[0], shape);
 }
 
 static void flatten(onnx_call *call) {
-    ferry_shape old = exported_shape(call, 0);
+    ferry_shape old = ferry_shape_of(call->inputs[0]);
     int axis = integer_attribute(call, "axis", 1) == old.rank ? old.rank : axis_attribute(call, 1);
-    call->outputs[0] =
-        rows_reshape(call, FERRY_SHAPE(span_of(&old, 0, axis), span_of(&old, axis, old.rank)));
+    call->outputs[0] = ferry_reshape(
+        call->inputs[0], FERRY_SHAPE(span_of(&old, 0, axis), span_of(&old, axis, old.rank)));
 }
 
 static void squeeze(onnx_call *call) {
     ferry_value x = call->inputs[0];
-    ferry_shape shape = exported_shape(call, 0);
+    ferry_shape shape = ferry_shape_of(call->inputs[0]);
     ferry_axes axes = short_list(call, "axes", 1);
     unsigned set = axis_set(call, &axes, shape.rank);
     /* PyTorch's squeeze leaves a longer axis alone, and its exporter writes one for an LSTM's last
@@ -54,8 +54,6 @@ static void squeeze(onnx_call *call) {
     for (int axis = shape.rank; axis-- > 0;) {
         bool named = axes.rank == 0 || (set >> axis & 1);
         if (named && (shape.dims[axis] == 1 || (axes.rank > 0 && !lenient))) {
-            rows_cut(call, axis);
-            rows_shift(call, axis, -1);
             call_require(call, shape.dims[axis] == 1, "an axis to squeeze is longer than 1");
             x = ferry_squeeze(x, axis);
         }
@@ -69,7 +67,6 @@ static void unsqueeze(onnx_call *call) {
     unsigned set = axis_set(call, &axes, rank_of(x) + axes.rank);
     for (int axis = 0; axis < FERRY_MAX_RANK; axis++) {
         if (set >> axis & 1) {
-            rows_shift(call, axis, 1);
             x = ferry_unsqueeze(x, axis);
         }
     }
@@ -84,18 +81,14 @@ static void transpose(onnx_call *call) {
             order.dims[order.rank] = rank - 1 - order.rank;
         }
     }
-    int old_axis = call->rows.axis;
     for (int axis = 0; axis < order.rank; axis++) {
         order.dims[axis] = checked_axis(call, order.dims[axis], rank);
-        if (order.dims[axis] == old_axis) {
-            call->rows.axis = axis;
-        }
     }
     call->outputs[0] = ferry_permute(call->inputs[0], order);
 }
 
 static void expand(onnx_call *call) {
-    ferry_shape old = exported_shape(call, 0);
+    ferry_shape old = ferry_shape_of(call->inputs[0]);
     ferry_shape asked = short_list(call, NULL, 1);
     ferry_shape shape;
     if (!call_check_shape(call, &asked)) {
@@ -105,13 +98,6 @@ static void expand(onnx_call *call) {
         call_fail(call, "cannot expand %s to %s", shape_phrase(&old).text,
                   shape_phrase(&asked).text);
         return;
-    }
-    int axis = call->rows.axis;
-    rows_shift(call, 0, shape.rank - old.rank);
-    if (call->rows.present && shape.dims[call->rows.axis] != old.dims[axis]) {
-        rows_lose(call);
-    } else if (call->rows.present) {
-        shape.dims[call->rows.axis] = length_of(call->inputs[0], axis);
     }
     call->outputs[0] = ferry_broadcast(call->inputs[0], shape);
 }
@@ -138,7 +124,6 @@ static void tile(onnx_call *call) {
     call_require(call, counts.rank == rank_of(x), "it needs a count for each axis");
     for (int axis = 0; call_check_shape(call, &counts) && axis < counts.rank; axis++) {
         if (counts.dims[axis] != 1) {
-            rows_cut(call, axis);
             x = repeat_along(x, axis, counts.dims[axis]);
         }
     }
@@ -148,12 +133,10 @@ static void tile(onnx_call *call) {
 static void concat(onnx_call *call) {
     call_require(call, node_attribute(call->node, "axis"), "it has no attribute 'axis'");
     int axis = axis_attribute(call, 0);
-    rows_share(call, call->node->input_count);
     if (call->node->input_count == 1) {
         call->outputs[0] = call->inputs[0];
         return;
     }
-    rows_cut(call, axis);
     call->outputs[0] = ferry_concat(call->inputs, call->node->input_count, axis);
 }
 
@@ -163,7 +146,6 @@ static void split(onnx_call *call) {
     integers sizes = integer_list(call, "split", 1);
     int64_t parts = integer_attribute(call, "num_outputs", (int64_t)count);
     int64_t length = length_of(call->inputs[0], axis);
-    rows_cut(call, axis);
     if (!call_require(call, parts == (int64_t)count && (!sizes.count || sizes.count == count),
                       "the number of parts is not that of its outputs")) {
         return;
@@ -178,15 +160,11 @@ static void split(onnx_call *call) {
     }
 }
 
-static ferry_value slice_axis(onnx_call *call, ferry_value x, int axis, int64_t start, int64_t stop,
-                              int64_t step) {
-    int64_t length = exported_shape(call, 0).dims[axis];
+static ferry_value slice_axis(ferry_value x, int axis, int64_t start, int64_t stop, int64_t step) {
+    int64_t length = length_of(x, axis);
     if (step == 1 && (start == 0 || start <= -length) && stop >= length) {
         return x;
     }
-    /* Picking some of several rows is how a model shifts or compares them. */
-    bool whole_rows = call->rows.outer == 1 && call->rows.inner == 1;
-    (length > 1 && whole_rows ? rows_mix : rows_cut)(call, axis);
     if (step < 0 && start < -length) {
         start = 0; /* where Python would take nothing */
     }
@@ -209,8 +187,8 @@ static void slice(onnx_call *call) {
                      (steps.rank == 0 || steps.rank == starts.rank),
                  "its lists differ in length");
     for (int i = 0; call_ok(call) && i < starts.rank; i++) {
-        x = slice_axis(call, x, checked_axis(call, axes.dims[i], rank), starts.dims[i],
-                       stops.dims[i], steps.rank ? steps.dims[i] : 1);
+        x = slice_axis(x, checked_axis(call, axes.dims[i], rank), starts.dims[i], stops.dims[i],
+                       steps.rank ? steps.dims[i] : 1);
     }
     call->outputs[0] = x;
 }
@@ -232,9 +210,6 @@ static void pad(onnx_call *call) {
         int axis = checked_axis(call, axes.dims[i], rank);
         before.dims[axis] = pads.items[i];
         after.dims[axis] = pads.items[axes.rank + i];
-        if (before.dims[axis] || after.dims[axis]) {
-            rows_cut(call, axis);
-        }
     }
     const Onnx__Attribute *value = find_attribute(call, "value", KIND_REAL);
     ferry_value fill = value ? ferry_scalar(x, value->real) : call->inputs[2];
@@ -288,21 +263,19 @@ static void space_to_depth(onnx_call *call) {
 }
 
 const onnx_op onnx_shape_ops[] = {
-    {"Concat", 1, MANY, concat, "axis", .rows = ROWS_OWN},
-    {"DepthToSpace", 1, 1, depth_to_space, "blocksize mode", .rows = ROWS_LEADING},
-    {"Expand", 2, 2, expand, .rows = ROWS_FIRST, .deciding = INPUT_BIT(1)},
-    {"Flatten", 1, 1, flatten, "axis", .rows = ROWS_FIRST},
-    {"Pad", 1, 4, pad, "mode pads value", .rows = ROWS_FIRST, .since = 2,
-     .deciding = INPUT_BIT(1) | INPUT_BIT(3)},
-    {"Reshape", 2, 2, reshape, "allowzero", .rows = ROWS_FIRST, .since = 5,
-     .deciding = INPUT_BIT(1)},
-    {"Slice", 1, 5, slice, "starts ends axes", .rows = ROWS_FIRST,
+    {"Concat", 1, MANY, concat, .attributes = "axis"},
+    {"DepthToSpace", 1, 1, depth_to_space, .attributes = "blocksize mode"},
+    {"Expand", 2, 2, expand, .deciding = INPUT_BIT(1)},
+    {"Flatten", 1, 1, flatten, .attributes = "axis"},
+    {"Pad", 1, 4, pad, "mode pads value", .since = 2, .deciding = INPUT_BIT(1) | INPUT_BIT(3)},
+    {"Reshape", 2, 2, reshape, "allowzero", .since = 5, .deciding = INPUT_BIT(1)},
+    {"Slice", 1, 5, slice, "starts ends axes",
      .deciding = INPUT_BIT(1) | INPUT_BIT(2) | INPUT_BIT(3) | INPUT_BIT(4)},
-    {"SpaceToDepth", 1, 1, space_to_depth, "blocksize", .rows = ROWS_LEADING},
-    {"Split", 1, 2, split, "axis split num_outputs", .rows = ROWS_FIRST, .since = 2,
-     .extra_outputs = MAX_EDGES, .deciding = INPUT_BIT(1)},
-    {"Squeeze", 1, 2, squeeze, "axes", .rows = ROWS_FIRST, .deciding = INPUT_BIT(1)},
-    {"Tile", 2, 2, tile, .rows = ROWS_FIRST, .since = 6, .deciding = INPUT_BIT(1)},
-    {"Transpose", 1, 1, transpose, "perm", .rows = ROWS_FIRST},
-    {"Unsqueeze", 1, 2, unsqueeze, "axes", .rows = ROWS_FIRST, .deciding = INPUT_BIT(1)},
+    {"SpaceToDepth", 1, 1, space_to_depth, .attributes = "blocksize"},
+    {"Split", 1, 2, split, "axis split num_outputs", .since = 2, .extra_outputs = MAX_EDGES,
+     .deciding = INPUT_BIT(1)},
+    {"Squeeze", 1, 2, squeeze, "axes", .deciding = INPUT_BIT(1)},
+    {"Tile", 2, 2, tile, .since = 6, .deciding = INPUT_BIT(1)},
+    {"Transpose", 1, 1, transpose, .attributes = "perm"},
+    {"Unsqueeze", 1, 2, unsqueeze, "axes", .deciding = INPUT_BIT(1)},
     {0}};

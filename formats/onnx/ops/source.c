@@ -16,7 +16,7 @@ static ferry_value from_tensor(onnx_call *call, const Onnx__Attribute *attribute
         return FERRY_NONE;
     }
     if (size > step && memcmp(array.data, (const char *)array.data + step, size - step) == 0) {
-        /* As a view, it shows that it repeats, and so fits any batch. */
+        /* As a view, it takes no room. */
         ferry_value element = ferry_constant(call->entry, array.type, FERRY_SCALAR, array.data);
         return ferry_broadcast(element, array.shape);
     }
@@ -61,17 +61,15 @@ static int clamped_axis(int64_t axis, int rank) {
 }
 
 static void shape(onnx_call *call) {
-    ferry_shape shape = exported_shape(call, 0);
-    int start = clamped_axis(integer_attribute(call, "start", 0), shape.rank);
-    int end = clamped_axis(integer_attribute(call, "end", shape.rank), shape.rank);
-    call->outputs[0] =
-        integer_vector(call, shape.dims + start, end > start ? (size_t)(end - start) : 0);
+    int rank = rank_of(call->inputs[0]);
+    int start = clamped_axis(integer_attribute(call, "start", 0), rank);
+    int end = clamped_axis(integer_attribute(call, "end", rank), rank);
+    ferry_value lengths = build_shape(call->inputs[0]);
+    call->outputs[0] = start == 0 && end == rank ? lengths : ferry_slice(lengths, 0, start, end, 1);
 }
 
 static void size(onnx_call *call) {
-    ferry_shape shape = exported_shape(call, 0);
-    int64_t count = ferry_shape_count(&shape);
-    call->outputs[0] = ferry_constant(call->entry, FERRY_I64, FERRY_SCALAR, &count);
+    call->outputs[0] = ferry_prod(build_shape(call->inputs[0]), FERRY_ALL_AXES, false);
 }
 
 static double range_length(onnx_call *call) {
@@ -104,7 +102,7 @@ static void range(onnx_call *call) {
 }
 
 static void eye_like(onnx_call *call) {
-    ferry_shape shape = exported_shape(call, 0);
+    ferry_shape shape = ferry_shape_of(call->inputs[0]);
     if (call_require(call, shape.rank == 2, "its input must be a matrix")) {
         int64_t diagonal = integer_attribute(call, "k", 0);
         ferry_value ones = ferry_equal(diagonals(call->entry, shape.dims[0], shape.dims[1]),
@@ -115,13 +113,11 @@ static void eye_like(onnx_call *call) {
 }
 
 const onnx_op onnx_source_ops[] = {
-    {"Constant", 0, 0, constant, "value value_int value_ints value_float value_floats",
-     .rows = ROWS_OWN},
-    {"ConstantOfShape", 1, 1, constant_of_shape, "value", .rows = ROWS_OWN,
-     .deciding = INPUT_BIT(0)},
-    {"EyeLike", 1, 1, eye_like, "dtype k", .rows = ROWS_OWN, .shape_only = INPUT_BIT(0)},
-    {"Range", 3, 3, range, "stash_type", .rows = ROWS_OWN,
-     .deciding = INPUT_BIT(0) | INPUT_BIT(1) | INPUT_BIT(2)},
-    {"Shape", 1, 1, shape, "start end", .rows = ROWS_OWN, .shape_only = INPUT_BIT(0)},
-    {"Size", 1, 1, size, .rows = ROWS_OWN, .shape_only = INPUT_BIT(0)},
+    {"Constant", 0, 0, constant,
+     .attributes = "value value_int value_ints value_float value_floats"},
+    {"ConstantOfShape", 1, 1, constant_of_shape, "value", .deciding = INPUT_BIT(0)},
+    {"EyeLike", 1, 1, eye_like, "dtype k", .shape_only = INPUT_BIT(0)},
+    {"Range", 3, 3, range, "stash_type", .deciding = INPUT_BIT(0) | INPUT_BIT(1) | INPUT_BIT(2)},
+    {"Shape", 1, 1, shape, "start end", .shape_only = INPUT_BIT(0)},
+    {"Size", 1, 1, size, .shape_only = INPUT_BIT(0)},
     {0}};

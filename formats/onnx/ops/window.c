@@ -127,7 +127,6 @@ static ferry_value pool_indices(onnx_call *call, const ferry_window *window) {
     ferry_shape shape = ferry_shape_of(call->inputs[0]);
     ferry_value indices = ferry_argmax_pool(call->inputs[0], window);
     int64_t area = span_of(&shape, 2, shape.rank);
-    rows_cut(call, 0);
     if (flag_attribute(call, "storage_order", false)) {
         ferry_shape turned = {.rank = shape.rank - 2};
         ferry_axes order = turned;
@@ -176,12 +175,12 @@ static void global_max_pool(onnx_call *call) {
 
 const onnx_op onnx_window_ops[] = {
     {"AveragePool", 1, 1, average_pool, WINDOW_ATTRIBUTES " ceil_mode count_include_pad",
-     .rows = ROWS_LEADING, .costly = true},
-    {"Conv", 2, 3, conv, WINDOW_ATTRIBUTES " group", .rows = ROWS_LEADING, .costly = true},
+     .costly = true},
+    {"Conv", 2, 3, conv, WINDOW_ATTRIBUTES " group", .costly = true},
     {"ConvTranspose", 2, 3, conv_transpose, WINDOW_ATTRIBUTES " group output_padding output_shape",
-     .rows = ROWS_LEADING, .costly = true},
-    {"GlobalAveragePool", 1, 1, global_average_pool, .rows = ROWS_LEADING},
-    {"GlobalMaxPool", 1, 1, global_max_pool, .rows = ROWS_LEADING},
-    {"MaxPool", 1, 1, max_pool, WINDOW_ATTRIBUTES " ceil_mode storage_order", .rows = ROWS_LEADING,
-     .extra_outputs = 1, .costly = true},
+     .costly = true},
+    {"GlobalAveragePool", 1, 1, .build = global_average_pool},
+    {"GlobalMaxPool", 1, 1, .build = global_max_pool},
+    {"MaxPool", 1, 1, max_pool, WINDOW_ATTRIBUTES " ceil_mode storage_order", .extra_outputs = 1,
+     .costly = true},
     {0}};
