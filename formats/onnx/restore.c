@@ -1,5 +1,6 @@
-/* Exporters hide weights in Constant nodes, and merge weights whose values are equal. This gives
- * each an initializer of its own again. The file's messages are edited, so a save has them too. */
+/* Exporters hide weights in Constant nodes and in subgraphs, and merge those whose values are
+ * equal. This gives each an initializer of its own again. The file's messages are edited, so a save
+ * has them too. */
 #include "formats/onnx/earlier.h"
 #include "formats/onnx/missing.h"
 
@@ -79,6 +80,68 @@ static const Onnx__Tensor *weight_in_constant(const restoring *work, const Onnx_
     return likely || is_asked_for(work, name) ? value : NULL;
 }
 
+/* ---- Subgraphs ---- */
+
+static void lift_weights(restoring *work, const Onnx__Node *holder);
+
+/* Gives the node that stands for a subgraph's tensor, once that is in the main graph; or NULL. */
+static Onnx__Node *lift(restoring *work, const char *prefix, const Onnx__Tensor *tensor,
+                        const char *name) {
+    bool several = false;
+    for (size_t axis = 0; is_float(tensor) && axis < tensor->n_dims; axis++) {
+        several |= tensor->dims[axis] > 1;
+    }
+    /* Subgraphs may use the same names as each other. */
+    char *names[] = {several ? zone_format(work->zone, "%s/%s", prefix, name) : NULL,
+                     several ? zone_string(work->zone, name) : NULL};
+    if (!names[0] || find_initializer(work, names[0]) || !add_copy(work, tensor, names[0])) {
+        return NULL;
+    }
+    Onnx__Node node = ONNX__NODE__INIT;
+    node.op = "Identity";
+    node.inputs = zone_copy(work->zone, &names[0], sizeof *names);
+    node.outputs = zone_copy(work->zone, &names[1], sizeof *names);
+    node.n_inputs = node.n_outputs = 1;
+    return zone_copy(work->zone, &node, sizeof node);
+}
+
+static void lift_from(restoring *work, const char *prefix, Onnx__Graph *graph) {
+    VECTOR(Onnx__Node *) nodes = {0};
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_initializers; i++) {
+        Onnx__Tensor *tensor = graph->initializers[i];
+        Onnx__Node *reader = lift(work, prefix, tensor, or_empty(tensor->name));
+        if (reader) {
+            (void)VECTOR_PUSH(work->zone, &nodes, reader);
+        } else {
+            graph->initializers[kept++] = tensor;
+        }
+    }
+    for (size_t i = 0; i < graph->n_nodes; i++) {
+        Onnx__Node *node = graph->nodes[i];
+        const Onnx__Tensor *weight = weight_in_constant(work, node);
+        Onnx__Node *reader = weight ? lift(work, prefix, weight, node->outputs[0]) : NULL;
+        (void)VECTOR_PUSH(work->zone, &nodes, reader ? reader : node);
+        lift_weights(work, node);
+    }
+    graph->n_initializers = kept;
+    graph->nodes = nodes.items;
+    graph->n_nodes = nodes.count;
+}
+
+/* TensorFlow's converter leaves a recurrent cell's weights in the body of its Loop. */
+static void lift_weights(restoring *work, const Onnx__Node *holder) {
+    for (size_t i = 0; holder->n_outputs > 0 && i < holder->n_attributes; i++) {
+        const Onnx__Attribute *part = holder->attributes[i];
+        const char *prefix = part->graph ? zone_format(work->scratch, "%.200s/%.20s",
+                                                       holder->outputs[0], or_empty(part->name))
+                                         : NULL;
+        if (prefix) {
+            lift_from(work, prefix, part->graph);
+        }
+    }
+}
+
 /* ---- Merged weights ---- */
 
 /* PyTorch's older exporter leaves an Identity of the weight that it kept. The nodes that it traced
@@ -139,6 +202,7 @@ static bool restore(restoring *work, Onnx__Graph *graph, bool from_pytorch) {
         weight = !weight && from_pytorch ? weight_behind_identity(work, node) : weight;
         if (!weight || !add_copy(work, weight, node->outputs[0])) {
             separate_inputs(work, node);
+            lift_weights(work, node);
             graph->nodes[kept++] = node;
         }
     }

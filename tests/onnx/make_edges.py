@@ -48,6 +48,16 @@ def attend_by_heads(x: Tensor) -> Tensor:
     return result
 
 
+@torch.jit.script
+def recur(x: Tensor) -> Tensor:
+    """The older exporter writes this as a Loop, whose length is that of an axis."""
+    state, states = x[0], []
+    for step in range(x.size(0)):
+        state = (state * x[step] + 0.5).tanh()
+        states.append(state)
+    return torch.stack(states)
+
+
 def sample(mode: str, padding: str, corners: bool) -> Edge:
     """The last row of the image is also the grid, whose points lie inside, outside and on edges."""
     point = torch.cat([IMAGE, torch.tensor([[[[-1.0, 1, 0.3, -2.6]], [[0.2, 1, 3.4, -0.7]]]])], 2)
@@ -143,6 +153,11 @@ EDGES = {
     "sampled_in_mirror": sample("bilinear", "reflection", False),
     "sampled_cubic": sample("bicubic", "border", False),
     "sampled_nearest": sample("nearest", "zeros", True),
+    "affine_grid": Edge(lambda x: functional.affine_grid(x[None, 3:], [1, 1, 2, 3], False), ROWS, "script"),
+    "top": Edge(lambda x: x.topk(2)[0] * x.topk(2, 3, largest=False)[0], IMAGE),
+    "looped": Edge(recur, ROWS, "dynamo"),
+    "inverses": Edge(lambda x: (x / 5).asin() * (x / 5).acos() + x.atan(), ROWS),
+    "inverse_hyperbolics": Edge(lambda x: x.asinh() * (x + 6).acosh() + (x / 5).atanh(), ROWS, "script"),
     "folded": Edge(lambda x: functional.fold(x.view(1, 4, 6), (3, 4), 2), IMAGE),
 }
 EXPORTS: dict[str, dict[str, Any]] = {
