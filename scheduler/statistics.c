@@ -62,6 +62,23 @@ static bool works_on_stored_statistic(const graph *graph, const graph_node *node
     return found && node->op->traits & OP_ELEMENTWISE;
 }
 
+/* Rounding it to f16's largest number would change the result. One that is negative or far larger
+ * stands for infinity in a mask, and for that the largest number serves. */
+static bool reads_large_scalar(const graph *graph, const graph_node *node) {
+    const float least_mask = 1e9F;
+    bool found = false;
+    for (size_t at = 0; at < node->input_count; at++) {
+        const ferry_operand *input = &node->inputs[at];
+        const graph_tensor *tensor = &graph->tensors.items[input->buffer];
+        if (input->type == FERRY_F32 && tensor->size == sizeof(float) && tensor->variable >= 0 &&
+            (size_t)tensor->variable >= graph->module->state_count) {
+            const float *number = graph->module->variables.items[tensor->variable].initializer.data;
+            found |= *number > graph_within_f16(*number) && *number < least_mask;
+        }
+    }
+    return found;
+}
+
 static void visit(const search *search, graph_node *node) {
     int32_t source = is_sum(node) ? search->producers[node->inputs->buffer] : -1;
     bool sums_squares = source >= 0 && is_square(&search->graph->nodes.items[source]);
@@ -72,7 +89,7 @@ static void visit(const search *search, graph_node *node) {
         works_on_stored_statistic(search->graph, node)) {
         keep_precise(search, node);
         search->statistics[node->outputs->buffer] = true;
-    } else if (spreads_gradient(search, node)) {
+    } else if (spreads_gradient(search, node) || reads_large_scalar(search->graph, node)) {
         keep_precise(search, node);
     }
     for (size_t at = 1; node->op->traits & OP_SHOWS_VARIANCE && at < node->output_count; at++) {

@@ -260,6 +260,55 @@ START_TEST(logits_with_their_rows_second_are_refused) {
 }
 END_TEST
 
+/* ---- Imported models ---- */
+
+static ferry_onnx *import(rig *rig, const char *path) {
+    ferry_onnx *onnx = NULL;
+    ASSERT_OK(ferry_onnx_load(path, NULL, NULL, &onnx, &error));
+    rig->training.model = NULL;
+    rig->training.onnx = onnx;
+    return onnx;
+}
+
+START_TEST(an_axis_of_classes_that_nothing_shows_must_be_given) {
+    rig rig;
+    set_up(&rig, FERRY_SCALAR, FERRY_LOSS_CROSS_ENTROPY, fixture("x", ""), fixture("square", ""));
+    ferry_onnx *onnx = import(&rig, "tests/data/labels/softmax.onnx");
+    ASSERT_FAILS(create(&rig, &error), FERRY_ERROR_DATA, "give --class-axis 1 or --class-axis 2");
+    rig.training.class_axis = 3;
+    ASSERT_FAILS(create(&rig, &error), FERRY_ERROR_ARGUMENT, "axis 3 cannot hold the classes");
+    rig.training.class_axis = 1;
+    ASSERT_OK(create(&rig, &error));
+    tear_down(&rig);
+    ferry_onnx_destroy(onnx);
+}
+END_TEST
+
+START_TEST(probabilities_meet_the_loss_as_in_their_framework) {
+    static const struct {
+        const char *path;
+        ferry_loss loss;
+        const char *taken;
+    } cases[] = {{"tests/data/labels/sigmoid.onnx", FERRY_LOSS_BCE, "logits"},
+                 {"tests/data/labels/sigmoid.onnx", FERRY_LOSS_MSE, "y"},
+                 {"tests/data/labels/keras.onnx", FERRY_LOSS_CROSS_ENTROPY, "logits"},
+                 {"tests/data/labels/softmax.onnx", FERRY_LOSS_CROSS_ENTROPY, "y"}};
+    rig rig;
+    set_up(&rig, FERRY_SCALAR, cases[_i].loss, fixture("x", ""), fixture("soft_last", ""));
+    ferry_onnx *onnx = import(&rig, cases[_i].path);
+    ASSERT_OK(create(&rig, &error));
+    double by_default = step(&rig)->loss;
+    for (int at = 0; at < 2; at++) {
+        rig.training.loss_input = at ? "logits" : "y";
+        ASSERT_OK(create(&rig, &error));
+        ck_assert_int_eq(step(&rig)->loss == by_default,
+                         strcmp(rig.training.loss_input, cases[_i].taken) == 0);
+    }
+    tear_down(&rig);
+    ferry_onnx_destroy(onnx);
+}
+END_TEST
+
 /* ---- Bytes ---- */
 
 static const struct {
@@ -342,6 +391,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, labels_that_mean_something_else_are_refused);
     tcase_add_test(tests, the_last_layer_tells_two_axes_of_one_length_apart);
     tcase_add_loop_test(tests, logits_with_their_rows_second_are_refused, 0, 2);
+    tcase_add_test(tests, an_axis_of_classes_that_nothing_shows_must_be_given);
+    tcase_add_loop_test(tests, probabilities_meet_the_loss_as_in_their_framework, 0, 4);
     tcase_add_loop_test(tests, only_pixels_are_divided_by_255, 0, 2 * COUNT_OF(bytes));
     tcase_add_test(tests, test_data_comes_to_the_range_of_the_training_data);
 }

@@ -132,6 +132,17 @@ START_TEST(a_mask_beyond_f16_stays_finite) {
 }
 END_TEST
 
+START_TEST(a_divisor_beyond_f16_is_not_rounded_down) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_value x = scalar_parameter(ferry_entry_create(program, "run"), "x", 50000);
+    ferry_output(ferry_div(x, ferry_scalar(x, 1e6)), "y");
+    ferry_executor *executor = compile_half(program, modes[0]);
+    ck_assert_float_eq_tol(run_entry(executor, "run", "y"), 0.05F, 1e-4F);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(a_statistic_that_overflows_skips_the_step) {
     ferry_program *program = ferry_program_create(0, NULL);
     ferry_entry *train = ferry_entry_create(program, "train");
@@ -253,6 +264,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_mask_beyond_f16_stays_finite, 0, 2);
     tcase_add_test(tests, a_statistic_that_overflows_skips_the_step);
     tcase_add_loop_test(tests, variances_beyond_f16_train_as_on_the_cpu, 0, 6);
+    tcase_add_test(tests, a_divisor_beyond_f16_is_not_rounded_down);
     tcase_add_test(tests, a_half_device_declines_f32_unless_asked);
     tcase_add_loop_test(tests, half_the_bytes_cross_and_the_losses_stay_close, 0, COUNT_OF(modes));
     tcase_add_loop_test(tests, a_weight_that_an_entry_only_reads_crosses_once_for_each_change, 0,

@@ -3,6 +3,7 @@
 
 #include "base/layout.h"
 #include "formats/onnx/fingerprint.h"
+#include "formats/onnx/probabilities.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -28,13 +29,20 @@ static ferry_status describe_input(const ferry_onnx_tensor *tensor, ferry_model_
     return FERRY_OK;
 }
 
+/* NULL for the first output. */
+static const char *loss_input(const ferry_training *training) {
+    return training->loss_input || training->loss == FERRY_LOSS_MSE
+               ? training->loss_input
+               : onnx_implied_logits(training->onnx, training->loss == FERRY_LOSS_BCE);
+}
+
 static ferry_status describe_onnx(ferry_trainer *trainer, const ferry_training *training,
                                   ferry_model *model, ferry_error *error) {
     const ferry_onnx *onnx = training->onnx;
     if (training->loss_input) {
         TRY(ferry_onnx_find(onnx, training->loss_input, error));
     }
-    const char *logits = ferry_onnx_logits(onnx, training->loss_input);
+    const char *logits = ferry_onnx_logits(onnx, loss_input(training));
     if (logits && training->loss != FERRY_LOSS_MSE) {
         log_message(
             &trainer->hooks, FERRY_LOG_WARNING,
@@ -107,7 +115,7 @@ ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *ent
         return FERRY_NONE;
     }
     size_t count = 1;
-    names[0] = training->loss_input ? training->loss_input : output->name;
+    names[0] = loss_input(training) ? loss_input(training) : output->name;
     for (size_t index = 0; is_training && index < training->fetch_count; index++) {
         const char *name = training->fetches[index];
         if (strcmp(name, LOSS_OUTPUT) != 0 && !is_among(name, names + 1, count - 1) &&

@@ -7,7 +7,9 @@ results are the losses of four steps, and then the loss and the accuracy over al
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
+from onnx import helper, numpy_helper
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
@@ -37,7 +39,28 @@ def write_case(name: str, logits: Tensor, axis: int, labels: Tensor, stored: Ten
     np.save(FOLDER / f"{name}_results.npy", np.array(results))
 
 
+def write_model(name: str, producer: str, last_op: str) -> None:
+    """A dense layer that starts as the identity, and then one op."""
+    shape: list[str | int] = ["rows", 6, 6]
+    graph = helper.make_graph(
+        [
+            helper.make_node("MatMul", ["x", "weight"], ["logits"]),
+            helper.make_node(last_op, ["logits"], ["y"]),
+        ],
+        name,
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, shape)],
+        [numpy_helper.from_array(np.eye(6, dtype="f4"), "weight")],
+    )
+    opsets = [helper.make_opsetid("", 17)]
+    model = helper.make_model(graph, producer_name=producer, opset_imports=opsets, ir_version=8)
+    onnx.save(model, FOLDER / f"{name}.onnx")
+
+
 def main() -> None:
+    write_model("sigmoid", "pytorch", "Sigmoid")
+    write_model("keras", "tf2onnx", "Softmax")
+    write_model("softmax", "pytorch", "Softmax")
     torch.manual_seed(0)
     x = torch.randn(ROWS, 36)
     np.save(FOLDER / "x.npy", x.numpy())
