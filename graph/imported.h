@@ -8,7 +8,7 @@
 typedef struct imported_op {
     const char *name;    /* as ONNX spells it */
     const char *paddle;  /* Paddle's ops that are exported as it, with spaces between */
-    const char *part_of; /* the op of Paddle's that the file says the node is a part of, or NULL */
+    const char *part_of; /* likewise the larger ops that the node is a part of, or NULL */
 } imported_op;
 
 /* Every op that Ferry imports in turn, then NULL. One black list serves many models, so these

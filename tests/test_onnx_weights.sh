@@ -23,10 +23,10 @@ train() {
 
 # has_losses NAME FIRST: those of PyTorch, from this step on.
 has_losses() {
-    jq -e --arg line "$(grep "^$1 " losses.txt)" --argjson first "$2" '
+    jq -e --arg line "$(grep -h "^$1 " ./*losses.txt)" --argjson first "$2" '
         [.losses, ($line | split(" ")[$first:] | map(tonumber))] | transpose
         | length > 0 and all(.[0] / .[1] - 1 | fabs < 1e-5)' output >/dev/null ||
-        fail "$(jq -c .losses output) are not the losses $(grep "^$1 " losses.txt)"
+        fail "$(jq -c .losses output) are not the losses $(grep -h "^$1 " ./*losses.txt)"
 }
 
 # trains LOSSES MODEL FLAG...
@@ -81,6 +81,7 @@ trains normed_from_3 normed.older --train '4.*'
 trains normed_from_3 normed.older --freeze '0.*,1.*,2.*'
 
 # The saved model goes on from where the run ended.
+trains paddle paddle
 trains constants constants.older
 trains constants_from_2 constants.older --train 3.weight,3.bias
 for name in constants.older twins.older_default twins.newer_default; do

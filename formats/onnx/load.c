@@ -118,7 +118,7 @@ static ferry_status run_steps(ferry_onnx *model, const char *path,
     TRY(list_ports(model, graph->inputs, graph->n_inputs, &model->inputs, error));
     TRY(list_ports(model, graph->outputs, graph->n_outputs, &model->outputs, error));
     TRY(onnx_choose_weights(model, options, earlier, error));
-    return marks_find_paddle_ops(model) ? FERRY_OK : FAIL_MEMORY(error);
+    return marks_find_wholes(model, earlier->zone) ? FERRY_OK : FAIL_MEMORY(error);
 }
 
 static ferry_status prepare(ferry_onnx *model, const char *path, const ferry_onnx_options *options,

@@ -1,5 +1,7 @@
 #include "formats/onnx/marks.h"
 
+#include "formats/onnx/loop.h"
+
 #include <string.h>
 
 const char *mark_among(Onnx__Pair *const *pairs, size_t count, const char *key) {
@@ -90,20 +92,52 @@ static const char *paddle_op_of(zone *zone, const char *tensor) {
 }
 
 /* A node with no such result is a part of the op that reads it. */
-bool marks_find_paddle_ops(ferry_onnx *model) {
+static void find_paddle_ops(ferry_onnx *model) {
     for (size_t index = model->nodes.count; index-- > 0;) {
         onnx_node *node = &model->nodes.items[index];
         if (node->output_count > 0 && node->outputs[0] != ABSENT) {
             const char *own =
                 paddle_op_of(&model->zone, model->tensors.items[node->outputs[0]].name);
-            node->paddle_op = own ? own : node->paddle_op;
+            node->part_of = own ? own : node->part_of;
         }
-        for (size_t i = 0; node->paddle_op && i < node->input_count; i++) {
+        for (size_t i = 0; node->part_of && i < node->input_count; i++) {
             const onnx_node *producer = model_producer(model, node->inputs[i]);
             if (producer) {
-                model->nodes.items[producer - model->nodes.items].paddle_op = node->paddle_op;
+                model->nodes.items[producer - model->nodes.items].part_of = node->part_of;
             }
         }
     }
-    return !model->zone.failed;
+}
+
+static void add_whole(zone *zone, onnx_node *node, const onnx_node *whole) {
+    const char *name = whole->op->name;
+    if (!strstr(or_empty(node->part_of), name)) {
+        node->part_of = zone_format(zone, "%s %s", or_empty(node->part_of), name);
+    }
+}
+
+bool marks_find_wholes(ferry_onnx *model, zone *scratch) {
+    find_paddle_ops(model);
+    onnx_node *nodes = model->nodes.items;
+    int32_t *drivers = zone_indices(scratch, model->tensors.count); /* of each loop's guard */
+    const onnx_node *last_driver = NULL;
+    for (size_t index = 0; drivers && index < model->nodes.count; index++) {
+        const onnx_node *source = model_producer(model, node_input(&nodes[index], 0));
+        if (nodes[index].loop) {
+            drivers[nodes[index].loop->index] = (int32_t)index;
+            last_driver = &nodes[index];
+        } else if (last_driver && source && source->op == &onnx_loop_slot &&
+                   node_is(&nodes[index], "ConcatFromSequence")) {
+            add_whole(&model->zone, &nodes[index], last_driver);
+        }
+    }
+    for (size_t index = 0; drivers && index < model->nodes.count; index++) {
+        for (int32_t guard = nodes[index].guard; guard != ABSENT;) {
+            const onnx_node *whole =
+                drivers[guard] >= 0 ? &nodes[drivers[guard]] : model_producer(model, guard);
+            add_whole(&model->zone, &nodes[index], whole);
+            guard = whole->guard;
+        }
+    }
+    return drivers && !model->zone.failed;
 }

@@ -41,7 +41,7 @@ const char *torch_call(const Onnx__Node *node);
 /* The next parameter or buffer among a call's arguments, or NULL. It moves `*call` on. */
 const torch_state *torch_next_state(const file_marks *marks, const char **call);
 
-/* Sets each node's `paddle_op`, in a file from paddle2onnx. False when out of memory. */
-bool marks_find_paddle_ops(ferry_onnx *model);
+/* Sets each node's `part_of`. False when out of memory. */
+bool marks_find_wholes(ferry_onnx *model, zone *scratch);
 
 #endif

@@ -56,7 +56,7 @@ typedef struct onnx_node {
     int32_t guard; /* in a subgraph: a tensor that has a value while the subgraph is to be built */
     const struct onnx_loop *loop; /* that it drives */
     Onnx__Node *source;           /* NULL unless the node is in the main graph */
-    const char *paddle_op;        /* that it is a part of, or NULL */
+    const char *part_of; /* the op of Paddle's, the If or the loop that it is in; or NULL */
     bool frozen; /* it is a batch norm that does not train, and so keeps to its stored statistics */
     int64_t padding_row; /* of an embedding's table, which its lookups do not train; or -1 */
 } onnx_node;

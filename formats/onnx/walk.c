@@ -202,7 +202,7 @@ static void add_node(onnx_walk *walk, const onnx_node *node, const operands *roo
     const char *name = node->name + (node->name[0] == '/');
     ferry_scope_begin(walk->entry, *name ? name : node->op->name);
     lineage outer = walk->entry->lineage; /* of a loop, if the node is in its body */
-    imported_op_begin(walk->entry, node->op->name, node->paddle_op);
+    imported_op_begin(walk->entry, node->op->name, node->part_of);
     gather_inputs(&call);
     if (call_charge(&call, 1 + (int64_t)(node->input_count + node->output_count) / 8)) {
         build(&call);
