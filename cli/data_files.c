@@ -139,7 +139,7 @@ ferry_status data_files_open(const session *session, const word_list *inputs, co
     const char *label_path = labels ? labels : paths[0];
     files->dataset.inputs = (const ferry_array *const *)files->inputs;
     /* An array states its rows, which settles whether a table starts with a header. */
-    if (!column && strstr(label_path, ".npy") && !is_among(inputs, label_path)) {
+    if (!column && labels && strstr(labels, ".npy") && !is_among(inputs, label_path)) {
         PASS_UP(open_labels(session, label_path, like, files, error));
     }
     for (size_t index = 0; index < inputs->count; index++) {

@@ -278,14 +278,15 @@ static ferry_status train(session *session, ferry_error *error) {
     return status;
 }
 
-int command_train(const arguments *given) {
+int command_train(const arguments *arguments) {
     ferry_error error;
     ferry_lock *lock = NULL;
-    ferry_status status = is_leader(given) ? check_destinations(given, &lock, &error) : FERRY_OK;
-    arguments locked = *given;
+    ferry_status status =
+        is_leader(arguments) ? check_destinations(arguments, &lock, &error) : FERRY_OK;
+    struct arguments locked = *arguments;
     locked.lock = lock;
     int exit_status =
-        status == FERRY_OK ? with_session(&locked, train) : job_conclude(given, status, &error);
+        status == FERRY_OK ? with_session(&locked, train) : job_conclude(arguments, status, &error);
     ferry_checkpoint_unlock(lock);
     return exit_status;
 }

@@ -294,7 +294,7 @@ ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, f
     if (labels->array && !reading->probabilities) {
         TRY(check_range(data, training, error));
     }
-    if (reading->from_one && !data->like && !training->classes_from_one) {
+    if (labels->array && reading->from_one && !data->like && !training->classes_from_one) {
         log_message(zone->hooks, FERRY_LOG_INFO,
                     "%s counts its classes from 1, so the label 1 is the model's class 0",
                     labels->array->info.name);

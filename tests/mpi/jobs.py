@@ -248,6 +248,16 @@ class Jobs(unittest.TestCase):
         self.assertIn("all_reduce", Path("dot").read_text())
         self.train("mlp --steps 1 --assign table --black-list all_reduce", "", "")
 
+    def test_ignored_labels_are_counted_over_the_whole_batch(self):
+        # The first batch leaves rank 0 no label that counts.
+        save("y.npy", (75,), [-100 if row < 20 or row % 3 == 0 else row % 10 for row in range(75)])
+        flags = f"{DIGITS} --test-data x.npy --test-labels y.npy --optimizer sgd --lr 0.1"
+        flags += " --no-shuffle --epochs 2"
+        alone, shared = self.train(flags), self.train(flags, "", "")
+        self.assert_close(shared["losses"], alone["losses"])
+        self.assert_close([shared["test_loss"]], [alone["test_loss"]])
+        self.assertEqual(shared["accuracy"], alone["accuracy"])
+
     # ---- Files ----
 
     def test_only_rank_0_writes_and_reads_checkpoints(self):
@@ -257,6 +267,13 @@ class Jobs(unittest.TestCase):
         self.assertEqual(written, ["0.ck", "0.safetensors"])
         resumed = self.train(f"{DIGITS} --steps 5 --resume", *files)
         self.assert_close(resumed["losses"], self.train(f"{DIGITS} --steps 5")["losses"][2:])
+
+    def test_every_rank_resumes_with_the_settings_that_rank_0_reads(self):
+        files = ["--checkpoint 0.ck", "--checkpoint 1.ck"]
+        flags = f"{DIGITS} --optimizer momentum --lr 0.05 --weight-decay 0.5"
+        self.train(f"{flags} --steps 2", *files)
+        resumed = self.train(f"{DIGITS} --steps 5 --resume", *files)
+        self.assert_close(resumed["losses"], self.train(f"{flags} --steps 5")["losses"][2:])
 
     @contextlib.contextmanager
     def endless_job(self, ranks=("", "")):
@@ -319,7 +336,7 @@ class Jobs(unittest.TestCase):
             ("--steps 3", "a run to step 2, but rank 1 has a run to step 3"),
             ("--weights other.safetensors", "'.*weight' of .* with the CRC"),
             (TESTED, "the test data 'none'"),
-            ("--checkpoint ck --resume", ".* but rank 1 has a checkpoint to resume"),
+            ("--checkpoint ck --resume", ".* but rank 1 has a checkpoint's optimizer"),
         ):
             with self.subTest(flags):
                 expected = f"the ranks differ: rank 0 has {words}"
