@@ -47,6 +47,9 @@ static const char *driver_fault(const ferry_driver *driver) {
     if (events % 5 || (events && !driver->synchronize)) {
         return "synchronize and all five functions of events, or none of the five";
     }
+    if ((!!driver->record + !!driver->replay + !!driver->discard) % 3) {
+        return "all or none of record, replay and discard";
+    }
     return !driver->lock_pages != !driver->unlock_pages
                ? "both or neither of lock_pages and unlock_pages"
                : NULL;

@@ -17,6 +17,9 @@ typedef struct instruction {
     ferry_event *event;
     bool has_event; /* another action waits for this one, and the device has events */
     bool writes_state;
+    /* The device has recorded this launch and those after it, so many in all, or 0. */
+    size_t recorded;
+    ferry_recording *recording;
 } instruction;
 
 /* A map or an unmap. */
@@ -62,7 +65,8 @@ struct ferry_executor {
     uint64_t limits[MAX_DEVICES]; /* on each memory, or 0 */
     void *arena;                  /* the caller's memory for the host's block, or NULL */
     size_t arena_size;
-    bool measuring; /* the compile stops before it allocates on the host */
+    bool measuring;            /* the compile stops before it allocates on the host */
+    device_mask failed_builds; /* devices that could not build their kernels */
     step_observer observer;
 
     /* All of these belong to one attempt at a plan. */
@@ -111,6 +115,11 @@ ferry_status executor_check_addressable(const ferry_executor *executor, int32_t 
 ferry_status executor_link(ferry_executor *executor, ferry_error *error);
 /* Frees the plan, and all that it holds on the devices. */
 void executor_release(ferry_executor *executor);
+
+/* ---- recordings.c ---- */
+
+/* Has devices record each run of launches that no wait or event interrupts. */
+ferry_status recordings_create(ferry_executor *executor, runnable_entry *entry, ferry_error *error);
 
 /* ---- state.c ---- */
 

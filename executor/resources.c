@@ -153,6 +153,14 @@ static ferry_status announce_host_block(ferry_executor *executor, int32_t index,
     return FERRY_OK;
 }
 
+/* A device that could not build its kernels gets one chance to refuse their nodes. */
+static bool may_place_again(ferry_executor *executor, int32_t index, ferry_status status) {
+    bool again =
+        status == FERRY_ERROR_UNSUPPORTED && !(executor->failed_builds & device_bit(index));
+    executor->failed_builds |= again ? device_bit(index) : 0;
+    return again;
+}
+
 ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_error *error) {
     int32_t host = executor->devices.cpu;
     for (int32_t index = 0; index <= host; index++) {
@@ -164,15 +172,21 @@ ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_erro
         uint64_t size = executor->plan.block_sizes[index];
         uint64_t limit = executor->limits[index];
         uint64_t excess = limit && size > limit ? size - limit : size / 4;
-        if (status == FERRY_ERROR_MEMORY && index != host &&
-            policy_evict(&executor->policy, &executor->module, index, excess)) {
+        if (may_place_again(executor, index, status) ||
+            (status == FERRY_ERROR_MEMORY && index != host &&
+             policy_evict(&executor->policy, &executor->module, index, excess))) {
             *retry = true;
             return FERRY_OK;
         }
         TRY(status);
     }
     for (int32_t index = 0; index < host; index++) {
-        TRY(announce_host_block(executor, index, error));
+        ferry_status status = announce_host_block(executor, index, error);
+        if (may_place_again(executor, index, status)) {
+            *retry = true;
+            return FERRY_OK;
+        }
+        TRY(status);
     }
     return FERRY_OK;
 }
@@ -237,6 +251,7 @@ static ferry_status link_entry(ferry_executor *executor, runnable_entry *entry,
         }
     }
     TRY(create_events(entry, error));
+    TRY(recordings_create(executor, entry, error));
     return loans_link(executor, entry) ? FERRY_OK : FAIL_MEMORY(error);
 }
 
@@ -269,6 +284,10 @@ static void release_entry(const ferry_executor *executor, size_t index) {
         if (instruction->has_event) {
             instruction->device->driver->destroy_event(instruction->device->handle,
                                                        instruction->event);
+        }
+        if (instruction->recorded) {
+            instruction->device->driver->discard(instruction->device->handle,
+                                                 instruction->recording);
         }
     }
     const region_vector *regions = &executor->plan.entries[index].regions;

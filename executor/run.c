@@ -57,6 +57,13 @@ static ferry_status launch(const step *step, const instruction *instruction) {
                : device_result(device, region->described.nodes[0]->name, status, step->error);
 }
 
+static ferry_status replay(const step *step, const instruction *first) {
+    const device *device = first->device;
+    return device_result(device, "replay",
+                         device->driver->replay(device->handle, first->recording, step->error),
+                         step->error);
+}
+
 /* The last copy of a transfer issues it, from the start of the first. */
 static ferry_status copy(const step *step, const instruction *last) {
     *traffic_counter(&step->executor->traffic, last->action) += last->bindings[1].size;
@@ -120,7 +127,8 @@ static ferry_status perform(step *step, const instruction *instruction) {
     return show(step, instruction, true);
 }
 
-static ferry_status issue(step *step, size_t index) {
+/* Issues `count` instructions: one, or a recorded run. */
+static ferry_status issue(step *step, size_t index, size_t count) {
     ferry_executor *executor = step->executor;
     const instruction *instruction = &step->entry->instructions[index];
     const index_vector *waits = &instruction->action->waits;
@@ -129,8 +137,11 @@ static ferry_status issue(step *step, size_t index) {
             TRY(wait_for(step, instruction, &step->entry->instructions[waits->items[at]]));
         }
     }
-    step->wrote_state |= instruction->writes_state;
-    TRY(perform(step, instruction));
+    for (size_t at = 0; at < count; at++) {
+        step->wrote_state |= instruction[at].writes_state;
+    }
+    TRY(count > 1 ? replay(step, instruction) : perform(step, instruction));
+    instruction += count - 1;
     const device *device = instruction->device;
     if (instruction->has_event) {
         TRY(device_result(device, "cannot record an event",
@@ -156,11 +167,14 @@ static ferry_status issue_all(step *step) {
     size_t loans = step->entry->plan->loans.count;
     TRY(loans_complete(step->executor, loans, &step->lost_work, step->error));
     step->executor->handovers_done = loans;
-    for (size_t index = 0; index < step->entry->instruction_count; index++) {
+    bool one_by_one = step->executor->synchronous || step->executor->observer.see;
+    for (size_t index = 0, count = 0; index < step->entry->instruction_count; index += count) {
         if (!step->wrote_state) {
             TRY(take_cancellation(step->executor, step->error));
         }
-        TRY(issue(step, index));
+        size_t recorded = step->entry->instructions[index].recorded;
+        count = recorded && !one_by_one ? recorded : 1;
+        TRY(issue(step, index, count));
         if (devices->ranks) {
             queue_poll(&devices->ranks->queue);
         }

@@ -110,8 +110,11 @@ static void describe(pending_span *pending, const entry_plan *entry,
 static ferry_status mark(pending_span *pending, ferry_error *error) {
     const device *device = pending->device;
     ferry_event **event = &pending->events[pending->event_count];
-    TRY(device_result(device, "cannot create an event",
-                      device->driver->create_event(device->handle, event, error), error));
+    const ferry_driver *driver = device->driver;
+    ferry_status status =
+        (driver->create_timed_event ? driver->create_timed_event
+                                    : driver->create_event)(device->handle, event, error);
+    TRY(device_result(device, "cannot create an event", status, error));
     pending->event_count++;
     return device_result(
         device, "cannot record an event",

@@ -68,6 +68,12 @@ static bool evict(policy *policy, const candidate_vector *candidates, uint64_t e
 }
 
 bool policy_evict(policy *policy, const graph_module *module, int32_t device, uint64_t excess) {
+    /* Updates that run apart free their gradients sooner, which may be enough. */
+    if (policy->devices->items[device].info.flags & FERRY_DEVICE_UPDATE_GROUPS &&
+        !(policy->short_of_memory & device_bit(device))) {
+        policy->short_of_memory |= device_bit(device);
+        return true;
+    }
     zone scratch = {.hooks = policy->zone.hooks};
     candidate_vector candidates = {0};
     for (const graph *graph = module->graphs; graph < module->graphs + module->graph_count;

@@ -4,9 +4,9 @@
  * From the last node back, each joins the earliest group that must follow it. Every edge then
  * still leads to the same group or a later one, so groups can form no cycle.
  *
- * On the CPU a group may also have one leader, such as a matmul, whose result the group's
- * elementwise nodes or its one update take a part at a time. Nothing that it reads is in its group.
- */
+ * On a device with epilogues a group may also have one leader, such as a matmul, whose result the
+ * group's elementwise nodes, or on the CPU its one update, take a part at a time. Nothing that it
+ * reads is in its group. */
 #include "scheduler/edges.h"
 #include "scheduler/scheduler.h"
 
@@ -14,7 +14,10 @@
  * long sum of gradients, and suits devices whose kernels take few arguments. */
 enum {
     MOST_GROUP_INPUTS = 24,
-    FARTHEST_FOLLOWER = 64 /* in nodes, of a group that moves up to its leader */
+    FARTHEST_FOLLOWER = 64, /* in nodes, of a group that moves up to its leader */
+    /* A group of updates keeps all of its gradients alive, so it holds at most so many bytes of
+     * them. A launch costs little beside that much work. */
+    MOST_GROUPED_GRADIENTS = 16 << 20
 };
 
 typedef struct fusion {
@@ -24,6 +27,10 @@ typedef struct fusion {
     size_t *inputs;   /* for each group, how many operands its nodes read */
     bool *led;        /* it has a leader */
     bool *awaits;     /* it must follow another group that has been formed */
+    device_mask short_of_memory;
+    /* For each device, the group that updates now join, and the bytes of its gradients, or 0. */
+    int32_t update_groups[MAX_DEVICES];
+    size_t gradient_sizes[MAX_DEVICES];
 } fusion;
 
 static int32_t earliest_reader_group(const graph *graph, const edge_vector *edges) {
@@ -78,7 +85,8 @@ static bool can_lead(const fusion *pass, const graph_node *node, const edge_vect
     const ferry_operand *result = &node->outputs[0];
     bool updates = nodes[group].op->traits & OP_UPDATE;
     if (nodes[group].device != node->device || pass->led[group] ||
-        !(updates ? edges->count == 1 && !pass->kept[result->buffer]
+        !(updates ? node->device == pass->devices->cpu && edges->count == 1 &&
+                        !pass->kept[result->buffer]
                   : nodes[group].op->traits & OP_ELEMENTWISE) ||
         ferry_shape_count(&result->shape) != ferry_shape_count(&nodes[group].outputs[0].shape)) {
         return false;
@@ -127,12 +135,32 @@ static void lead_group(fusion *pass, int32_t index, const edge_vector *edges) {
     }
 }
 
+/* For an update that nothing has to follow, and that can therefore wait for any later one. */
+static void group_update(fusion *pass, graph_node *node) {
+    size_t size = operand_size(node->outputs), *held = &pass->gradient_sizes[node->device];
+    if (size > MOST_GROUPED_GRADIENTS || pass->short_of_memory & device_bit(node->device)) {
+        return;
+    }
+    if (!*held || *held + size > MOST_GROUPED_GRADIENTS) {
+        pass->update_groups[node->device] = node->group;
+        *held = 0;
+    }
+    node->group = pass->update_groups[node->device];
+    *held += size;
+}
+
 static void choose_group(fusion *pass, int32_t index, const edge_vector *edges) {
     graph_node *node = &pass->graph->nodes.items[index];
-    if (node->op->traits & OP_LEADS && node->device == pass->devices->cpu) {
+    const ferry_device_info *info = &pass->devices->items[node->device].info;
+    if (info->granularity != FERRY_GRANULARITY_FUSED) {
+        return;
+    }
+    if (node->op->traits & OP_LEADS && info->flags & FERRY_DEVICE_EPILOGUES) {
         lead_group(pass, index, edges);
-    } else if (node->op->traits & OP_ELEMENTWISE &&
-               pass->devices->items[node->device].info.granularity == FERRY_GRANULARITY_FUSED) {
+    } else if (node->op->traits & OP_UPDATE && info->flags & FERRY_DEVICE_UPDATE_GROUPS &&
+               !edges->count) {
+        group_update(pass, node);
+    } else if (node->op->traits & OP_ELEMENTWISE) {
         int32_t group = earliest_reader_group(pass->graph, edges);
         node->group = group >= 0 && can_join(pass, node, edges, group) ? group : index;
     }
@@ -141,12 +169,13 @@ static void choose_group(fusion *pass, int32_t index, const edge_vector *edges) 
 ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, ferry_error *error) {
     size_t count = graph->nodes.count;
     const edge_vector *edges = find_edges(graph, scratch);
-    fusion pass = {graph,
-                   policy->devices,
-                   graph_results(graph, scratch),
-                   ZONE_ARRAY(scratch, size_t, count),
-                   ZONE_ARRAY(scratch, bool, count),
-                   ZONE_ARRAY(scratch, bool, count)};
+    fusion pass = {.graph = graph,
+                   .devices = policy->devices,
+                   .kept = graph_results(graph, scratch),
+                   .inputs = ZONE_ARRAY(scratch, size_t, count),
+                   .led = ZONE_ARRAY(scratch, bool, count),
+                   .awaits = ZONE_ARRAY(scratch, bool, count),
+                   .short_of_memory = policy->short_of_memory};
     if (scratch->failed) {
         return FAIL_MEMORY(error);
     }

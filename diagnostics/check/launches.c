@@ -159,13 +159,14 @@ static ferry_status check_node(launch *launch, size_t index, bool on_cpu) {
 
 /* ---- Groups ---- */
 
-/* A fused group may bind only results of its own shape. */
+/* In a fused group, an elementwise node may bind only a result of the group's shape. */
 static bool is_launchable(const launch *launch, const ferry_region *part) {
     const ferry_region *whole = &launch->real->region;
     const ferry_shape *shape = &whole->nodes[whole->node_count - 1]->outputs[0].shape;
     bool fused = launch->device->info.granularity == FERRY_GRANULARITY_FUSED;
     for (result_cursor result = {0}; fused && next_result(part, &result);) {
-        if (!shape_equal(&result.operand->shape, shape)) {
+        const op_descriptor *op = op_find(result.node->op);
+        if (op && op->traits & OP_ELEMENTWISE && !shape_equal(&result.operand->shape, shape)) {
             return false;
         }
     }

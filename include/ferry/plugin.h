@@ -164,11 +164,12 @@ typedef struct ferry_region {
 
 /* ---- Devices ---- */
 
-/* The plugin defines these four as it likes. Ferry only passes the pointers back. */
+/* The plugin defines these five as it likes. Ferry only passes the pointers back. */
 typedef struct ferry_device ferry_device;
 typedef struct ferry_memory ferry_memory;
 typedef struct ferry_kernel ferry_kernel;
 typedef struct ferry_event ferry_event;
+typedef struct ferry_recording ferry_recording;
 
 /* Bytes of a device's memory. */
 typedef struct ferry_binding {
@@ -180,6 +181,13 @@ typedef struct ferry_binding {
      * a workspace, and for a copy that carries several tensors and the padding between them. */
     uint64_t version;
 } ferry_binding;
+
+/* The arguments of one `launch`. */
+typedef struct ferry_recorded_launch {
+    ferry_kernel *kernel;
+    const ferry_binding *bindings;
+    const ferry_binding *workspace;
+} ferry_recorded_launch;
 
 typedef enum ferry_device_kind {
     FERRY_KIND_CPU,
@@ -203,7 +211,13 @@ enum {
     /* Honours ferry_buffer.overwrites. Without it, updating state takes a `copy` first. */
     FERRY_DEVICE_IN_PLACE = 1 << 2,
     /* Works in the host's memory: Ferry calls `share`, `map` and `unmap`, and copies nothing. */
-    FERRY_DEVICE_SHARED = 1 << 3
+    FERRY_DEVICE_SHARED = 1 << 3,
+    /* The next two add kinds of region to FERRY_GRANULARITY_FUSED. With this one, a `matmul`,
+     * `conv`, `conv_input_grad` or `batch_norm` may come before a group of elementwise nodes. They
+     * read its first output alone, at their own index, and it reads nothing that they write. */
+    FERRY_DEVICE_EPILOGUES = 1 << 4,
+    /* Any number of optimizers' updates, none of which touches what another writes. */
+    FERRY_DEVICE_UPDATE_GROUPS = 1 << 5
 };
 
 /* What a device sustains, for placement by cost. For any that is 0, Ferry takes a usual figure. */
@@ -297,7 +311,10 @@ typedef struct ferry_driver {
     /* Comes after all memory, kernels and events have been released. */
     void (*close)(ferry_device *device);
 
-    /* FERRY_ERROR_MEMORY makes Ferry move work to the next device. `size` is never 0. */
+    /* FERRY_ERROR_MEMORY makes Ferry move work to the next device. `size` is never 0. It comes
+     * after every region has been prepared, so a device may build its kernels here, or in `share`.
+     * If it cannot, FERRY_ERROR_UNSUPPORTED makes Ferry ask `supports` about each node once more.
+     */
     ferry_status (*allocate)(ferry_device *device, size_t size, ferry_memory **memory,
                              ferry_error *error);
     void (*free)(ferry_device *device, ferry_memory *memory);
@@ -377,6 +394,20 @@ typedef struct ferry_driver {
      * that is not known. The event has been waited for. */
     ferry_status (*time_event)(ferry_device *device, ferry_event *event, uint64_t *time,
                                ferry_error *error);
+    /* Makes the events that `time_event` is asked about, where they cost more than others. */
+    ferry_status (*create_timed_event)(ferry_device *device, ferry_event **event,
+                                       ferry_error *error);
+
+    /* -- Recordings -- */
+
+    /* Notes launches that follow each other in every step, and runs none of them. Their bindings
+     * have no versions. With FERRY_ERROR_UNSUPPORTED, Ferry launches them one at a time. */
+    ferry_status (*record)(ferry_device *device, const ferry_recorded_launch *launches,
+                           size_t count, ferry_recording **recording, ferry_error *error);
+    /* Has the effect of those launches, in their order. */
+    ferry_status (*replay)(ferry_device *device, ferry_recording *recording, ferry_error *error);
+    /* Comes before the kernels are released and the memory is freed. */
+    void (*discard)(ferry_device *device, ferry_recording *recording);
 } ferry_driver;
 
 /* ---- Custom ops. docs/custom-ops.md has an example. ----
