@@ -42,15 +42,16 @@ CUDA_TEST_SOURCES := tests/test_cuda.c tests/gpu/cuda_api.c
 $(call objects_of,$(CUDA_TEST_SOURCES)): FERRY_CPPFLAGS += $(CUDA_TEST_FLAGS)
 $(CUDA_TEST_SOURCES:%=tidy/%): TIDY_FLAGS += $(CUDA_TEST_FLAGS)
 
-# The mocks take the real libraries' names. cuBLAS's functions are in the driver's file.
+# The mocks take the real libraries' names. cuBLAS's and cuDNN's functions are in the driver's file.
 MOCK_CUDA := $(BUILD)/mock-cuda
 MOCK_NAME_driver := libcuda.so.1
 MOCK_NAME_nvrtc := libnvrtc.so.13
 MOCK_NAME_cublas := libcublas.so.13
-MOCK_LIBRARIES := $(patsubst %,$(MOCK_CUDA)/%.so,driver nvrtc cublas)
-$(MOCK_CUDA)/driver.so: $(call objects_of,tests/gpu/mock_driver.c)
+MOCK_NAME_cudnn := libcudnn.so.9
+MOCK_LIBRARIES := $(patsubst %,$(MOCK_CUDA)/%.so,driver nvrtc cublas cudnn)
+$(MOCK_CUDA)/driver.so: $(call objects_of,$(patsubst %,tests/gpu/mock_%.c,driver streams cublas cudnn))
 $(MOCK_CUDA)/nvrtc.so: $(call objects_of,tests/gpu/mock_nvrtc.c) $(MOCK_CUDA)/driver.so
-$(MOCK_CUDA)/cublas.so: $(MOCK_CUDA)/driver.so
+$(MOCK_CUDA)/cublas.so $(MOCK_CUDA)/cudnn.so: $(MOCK_CUDA)/driver.so
 $(MOCK_LIBRARIES): $(MOCK_CUDA)/%.so:
 	@mkdir -p $(@D)
 	@echo "  LINK $@"

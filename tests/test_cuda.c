@@ -5,9 +5,12 @@
 #include "tests/support/gpu_checks.h"
 #include "tests/support/scratch.h"
 
+#include <ferry/trace.h>
+
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <uv.h>
 
 #define MOCKS BUILD_DIRECTORY "/mock-cuda/"
 
@@ -25,7 +28,8 @@ static mock_cuda_state *load_driver(void) {
 
 static mock_cuda_state *load_mocks(void) {
     mock_cuda_state *mock = load_driver();
-    ck_assert(dlopen(MOCKS "nvrtc.so", RTLD_NOW) && dlopen(MOCKS "cublas.so", RTLD_NOW));
+    ck_assert(dlopen(MOCKS "nvrtc.so", RTLD_NOW) && dlopen(MOCKS "cublas.so", RTLD_NOW) &&
+              dlopen(MOCKS "cudnn.so", RTLD_NOW));
     /* A coroutine's switch is slow, and small blocks need fewer. */
     mock->largest_block = 32;
     return mock;
@@ -38,12 +42,48 @@ static void assert_tidy(const mock_cuda_state *mock) {
 
 START_TEST(kernels_match_the_references) {
     mock_cuda_state *mock = load_mocks();
+    mock->processors = 132;
     gpu_rig rig;
     rig_open(&rig, "cuda", NULL);
     gpu_check_kernels(&rig);
     rig_close(&rig);
-    ck_assert_int_gt(mock->products, 0);
+    ck_assert_int_eq(mock->products + mock->convolutions, 0);
     assert_tidy(mock);
+}
+END_TEST
+
+/* The second time there is no cuDNN, so that pointwise convolutions go to cuBLAS. */
+START_TEST(libraries_match_the_references) {
+    mock_cuda_state *mock = load_mocks();
+    mock->lacks_cudnn = _i;
+    gpu_rig rig;
+    rig_open(&rig, "cuda", "cuda.blas=always");
+    gpu_add_op_cases(&rig, "matmul *");
+    gpu_add_op_cases(&rig, "conv*");
+    gpu_add_large_products(&rig);
+    gpu_add_fused_groups(&rig);
+    rig_run(&rig);
+    rig_close(&rig);
+    ck_assert_int_gt(mock->products, 0);
+    ck_assert_int_eq(mock->convolutions > 0, !_i);
+    ck_assert_uint_eq(mock->convolution_math, _i ? 0 : DNN_MATH_F32);
+    assert_tidy(mock);
+}
+END_TEST
+
+/* Batch norm has more blocks than channels, and indices are sorted in a few passes. */
+START_TEST(large_work_is_spread_over_the_device) {
+    mock_cuda_state *mock = load_mocks();
+    gpu_rig rig;
+    rig_open(&rig, "cuda", NULL);
+    ck_assert(rig_add_case(&rig, "batch_norm [8,2,4096] [2] [2] : 1e-5"));
+    rig_run(&rig);
+    ck_assert_uint_eq(mock->last_grid, 16);
+    mock->kernels = 0;
+    ck_assert(rig_add_case(&rig, "embedding_grad [16000,1] i64[16000](0,9000) : 9000"));
+    rig_run(&rig);
+    ck_assert_int_eq(mock->kernels, 4);
+    rig_close(&rig);
 }
 END_TEST
 
@@ -92,10 +132,11 @@ END_TEST
 START_TEST(a_model_trains) {
     mock_cuda_state *mock = load_mocks();
     mock->math_mode = MATH_TF32;
-    ck_assert_uint_eq(gpu_check_training(&divnet_model, "gpu", NULL, NULL), 0);
+    ck_assert_uint_eq(gpu_check_training(&divnet_model, "gpu", "cuda.blas=always", NULL), 0);
     ck_assert_uint_eq(mock->math_mode, MATH_DEFAULT);
     ck_assert_int_gt(mock->pinned_copies, 0);
-    ck_assert_uint_eq(gpu_check_training(&divnet_model, "cuda", "cuda.tf32=1", NULL), 0);
+    ck_assert_uint_eq(
+        gpu_check_training(&divnet_model, "cuda", "cuda.blas=always cuda.tf32=1", NULL), 0);
     ck_assert_uint_eq(mock->math_mode, MATH_TF32);
     ck_assert_int_eq(mock->compilations, 1);
     ck_assert_uint_eq(gpu_check_training(&divnet_model, "cuda", "cuda.cache=0", NULL), 0);
@@ -106,6 +147,61 @@ START_TEST(a_model_trains) {
 }
 END_TEST
 
+START_TEST(a_step_is_a_few_graphs) {
+    mock_cuda_state *mock = load_mocks();
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor = compile_for(program, "cuda", NULL, NULL);
+    (void)net_step(executor, 0);
+    mock->kernels = mock->submissions = mock->reordered = 0;
+    (void)net_step(executor, 1);
+    /* Its 21 nodes: the biases are in the products, and the four updates are one launch. */
+    ck_assert_int_eq(mock->kernels, 14);
+    ck_assert_int_le(mock->submissions, 4);
+    ck_assert_int_gt(mock->reordered, 0);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+    assert_tidy(mock);
+}
+END_TEST
+
+static void count_span(void *context, const ferry_span *span) {
+    uint64_t *last_end = context;
+    ck_assert(!span->awaited && span->start <= span->end && span->end <= uv_hrtime());
+    *last_end = span->end;
+}
+
+START_TEST(a_trace_is_timed_by_events) {
+    mock_cuda_state *mock = load_mocks();
+    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    ferry_executor *executor = compile_for(program, "cuda", NULL, NULL);
+    ferry_tracer *tracer = NULL;
+    uint64_t began = uv_hrtime(), last_end = 0;
+    ASSERT_OK(ferry_trace_begin(executor, count_span, &last_end, &tracer, &error));
+    (void)net_step(executor, 0);
+    ASSERT_OK(ferry_trace_end(tracer, &error));
+    ck_assert_uint_gt(last_end, began);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+    assert_tidy(mock);
+}
+END_TEST
+
+START_TEST(ranks_take_the_gpus_in_turn) {
+    load_mocks()->device_count = 2;
+    static const char *const cases[][3] = {{"0", NULL, "GPU 0"},
+                                           {"1", NULL, "GPU 1"},
+                                           {"2", NULL, "GPU 0"},
+                                           {"1", "cuda.device=0", "GPU 0"}};
+    for (size_t at = 0; at < COUNT_OF(cases); at++) {
+        setenv("OMPI_COMM_WORLD_LOCAL_RANK", cases[at][0], 1);
+        gpu_rig rig;
+        rig_open(&rig, "cuda", cases[at][1]);
+        ck_assert_ptr_nonnull(strstr(rig.device->info.description, cases[at][2]));
+        rig_close(&rig);
+    }
+}
+END_TEST
+
 START_TEST(work_moves_off_a_full_device) {
     mock_cuda_state *mock = load_mocks();
     ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
@@ -113,7 +209,7 @@ START_TEST(work_moves_off_a_full_device) {
     ck_assert_str_eq(op_named(executor, "train", "momentum")->device, "cuda");
     /* It is within the total, so only the driver's refusal shows that it does not fit. */
     const ferry_memory_report *needed = ferry_executor_report(executor, "train")->memories[0];
-    mock->memory = 2 * (needed->state_size + needed->activation_size) - 2;
+    mock->memory = 2 * needed->state_size;
     ferry_executor_destroy(executor);
     executor = compile_for(program, "cuda", NULL, NULL);
     ck_assert_str_eq(op_named(executor, "train", "momentum")->device, "cpu");
@@ -151,7 +247,9 @@ static ferry_status compile_and_step(ferry_program *program, ferry_error *error)
 
 START_TEST(each_driver_call_may_fail) {
     mock_cuda_state *mock = load_mocks();
-    ferry_program *program = small_program(NULL);
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    ferry_program *program = small_program(&hooks.hooks);
     ASSERT_OK(compile_and_step(program, &error));
     long failures = 0;
     for (mock->failing_call = 1; mock->calls >= mock->failing_call - 1; mock->failing_call++) {
@@ -163,8 +261,9 @@ START_TEST(each_driver_call_may_fail) {
         }
         assert_tidy(mock);
     }
-    /* Only a cached program that does not load is made good, by building it again. */
-    ck_assert_int_eq(failures, mock->calls - 1);
+    /* A cached program that does not load is built again. Kernels that cannot be found fall back,
+     * and launches that cannot be recorded go one by one, each with a warning. */
+    ck_assert_int_eq(failures + hooks.warnings, mock->calls - 1);
     ferry_program_destroy(program);
 }
 END_TEST
@@ -191,11 +290,21 @@ START_TEST(each_allocation_may_fail) {
 }
 END_TEST
 
-START_TEST(a_failed_build_quotes_the_log) {
+START_TEST(a_gpu_that_cannot_compile_falls_back) {
     load_mocks()->folder = scratch_path("absent");
-    ferry_program *program = small_program(NULL);
-    ASSERT_FAILS(compile_and_step(program, &error), FERRY_ERROR_DEVICE,
-                 "error: the C++ compiler did not build it");
+    const char *const words = "error: the C++ compiler did not build it";
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    ferry_program *program = small_program(&hooks.hooks);
+    ferry_executor *executor = compile_for(program, "gpu", NULL, NULL);
+    ck_assert_int_eq(hooks.warnings, 1);
+    ck_assert_str_eq(op_named(executor, "train", "matmul")->device, "cpu");
+    ck_assert_ptr_nonnull(strstr(op_named(executor, "train", "matmul")->reason, words));
+    ck_assert_float_gt(net_step(executor, 0), 0);
+    ferry_executor_destroy(executor);
+    ASSERT_FAILS(compile_with(program, FERRY_OPTIONS(.devices = "gpu", .strict = true), NULL,
+                              &executor, &error),
+                 FERRY_ERROR_PLACEMENT, words);
     ferry_program_destroy(program);
 }
 END_TEST
@@ -237,11 +346,16 @@ void add_tests(TCase *tests) {
     scratch_use(tests);
     tcase_add_test(tests, kernels_match_the_references);
     tcase_add_loop_test(tests, kernels_keep_to_the_limits, 0, 2);
+    tcase_add_loop_test(tests, libraries_match_the_references, 0, 2);
+    tcase_add_test(tests, large_work_is_spread_over_the_device);
     tcase_add_test(tests, a_model_trains);
+    tcase_add_test(tests, a_step_is_a_few_graphs);
+    tcase_add_test(tests, a_trace_is_timed_by_events);
+    tcase_add_test(tests, ranks_take_the_gpus_in_turn);
     tcase_add_test(tests, work_moves_off_a_full_device);
     tcase_add_test(tests, each_driver_call_may_fail);
     tcase_add_test(tests, each_allocation_may_fail);
-    tcase_add_test(tests, a_failed_build_quotes_the_log);
+    tcase_add_test(tests, a_gpu_that_cannot_compile_falls_back);
     tcase_add_test(tests, an_absent_device_says_why);
     tcase_add_test(tests, a_missing_driver_is_named);
     if (HAS_CUDA_TOOLKIT) {

@@ -1,5 +1,6 @@
-/* The parts of CUDA's driver API, NVRTC and cuBLAS that the plugin calls, declared here so that it
- * builds with no toolkit. tests/gpu/cuda_api.c compares all of it with the toolkit's headers. */
+/* The parts of CUDA's driver API, NVRTC, cuBLAS and cuDNN that the plugin calls, declared here so
+ * that it builds with no toolkit. tests/gpu/cuda_api.c compares all of it with the toolkit's
+ * headers. */
 #ifndef FERRY_DEVICES_CUDA_API_H
 #define FERRY_DEVICES_CUDA_API_H
 
@@ -10,10 +11,28 @@ typedef unsigned long long cuda_pointer;
 typedef struct CUctx_st *cuda_context;
 typedef struct CUevent_st *cuda_event;
 typedef struct CUfunc_st *cuda_function;
+typedef struct CUgraph_st *cuda_graph;
+typedef struct CUgraphExec_st *cuda_graph_exec;
 typedef struct CUmod_st *cuda_module;
 typedef struct CUstream_st *cuda_stream;
 typedef struct _nvrtcProgram *nvrtc_program; /* NOLINT(bugprone-reserved-identifier): NVIDIA's */
 typedef struct cublasContext *cublas_handle;
+typedef struct cudnnContext *cudnn_handle;
+typedef struct cudnnTensorStruct *cudnn_tensor;
+typedef struct cudnnFilterStruct *cudnn_filter;
+typedef struct cudnnConvolutionStruct *cudnn_convolution;
+typedef struct cudnnConvolutionFwdAlgoPerfStruct *cudnn_forward_choices;
+typedef struct cudnnConvolutionBwdDataAlgoPerfStruct *cudnn_data_choices;
+typedef struct cudnnConvolutionBwdFilterAlgoPerfStruct *cudnn_filter_choices;
+
+/* Each of those three is laid out so. */
+typedef struct cudnn_choice {
+    cuda_enum algorithm, status;
+    float time;
+    size_t memory;
+    cuda_enum determinism, math;
+    int reserved[3];
+} cudnn_choice;
 
 /* clang-format off */
 /* X(our name, the toolkit's, value) */
@@ -22,17 +41,34 @@ typedef struct cublasContext *cublas_handle;
     X(RESULT_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT, 201) \
     X(DEVICE_LARGEST_BLOCK, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1) \
     X(DEVICE_SHARED_MEMORY, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8) \
+    X(DEVICE_CLOCK, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 13) \
+    X(DEVICE_MEMORY_CLOCK, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 36) \
+    X(DEVICE_BUS_WIDTH, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 37) \
     X(DEVICE_PROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
     X(DEVICE_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
     X(DEVICE_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
     X(FUNCTION_LARGEST_BLOCK, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0) \
     X(STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1) \
+    X(CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
+    X(EVENT_WITH_TIMING, CU_EVENT_DEFAULT, 0) \
     X(EVENT_WITHOUT_TIMING, CU_EVENT_DISABLE_TIMING, 2) \
     X(REGISTER_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1) \
     X(OPERATION_PLAIN, CUBLAS_OP_N, 0) \
     X(OPERATION_TRANSPOSED, CUBLAS_OP_T, 1) \
     X(MATH_DEFAULT, CUBLAS_DEFAULT_MATH, 0) \
     X(MATH_TF32, CUBLAS_TF32_TENSOR_OP_MATH, 3)
+
+#define CUDNN_CONSTANTS(X) \
+    X(DNN_F32, CUDNN_DATA_FLOAT, 0) \
+    X(DNN_CHANNELS_FIRST, CUDNN_TENSOR_NCHW, 0) \
+    X(DNN_CORRELATION, CUDNN_CROSS_CORRELATION, 1) \
+    X(DNN_MATH_TF32, CUDNN_DEFAULT_MATH, 0) \
+    X(DNN_MATH_F32, CUDNN_FMA_MATH, 3) \
+    X(DNN_DETERMINISTIC, CUDNN_DETERMINISTIC, 1) \
+    X(DNN_FORWARD_IMPLICIT, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, 0) \
+    X(DNN_FORWARD_PRECOMPUTED, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, 1) \
+    X(DNN_DATA_PRODUCT, CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, 1) \
+    X(DNN_FILTER_PRODUCT, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, 1)
 
 /* X(name, the suffix of its symbol, parameters). Each returns a cuda_enum. */
 #define CUDA_FUNCTIONS(X) \
@@ -66,6 +102,14 @@ typedef struct cublasContext *cublas_handle;
     X(cuEventDestroy, _v2, (cuda_event event)) \
     X(cuEventRecord, , (cuda_event event, cuda_stream stream)) \
     X(cuEventSynchronize, , (cuda_event event)) \
+    X(cuEventElapsedTime, , (float *milliseconds, cuda_event start, cuda_event end)) \
+    X(cuStreamBeginCapture, _v2, (cuda_stream stream, cuda_enum mode)) \
+    X(cuStreamEndCapture, , (cuda_stream stream, cuda_graph *graph)) \
+    X(cuGraphInstantiateWithFlags, , (cuda_graph_exec *exec, cuda_graph graph, \
+                                      unsigned long long flags)) \
+    X(cuGraphDestroy, , (cuda_graph graph)) \
+    X(cuGraphLaunch, , (cuda_graph_exec exec, cuda_stream stream)) \
+    X(cuGraphExecDestroy, , (cuda_graph_exec exec)) \
     X(cuModuleLoadData, , (cuda_module *module, const void *image)) \
     X(cuModuleUnload, , (cuda_module module)) \
     X(cuModuleGetFunction, , (cuda_function *function, cuda_module module, const char *name)) \
@@ -95,6 +139,7 @@ typedef struct cublasContext *cublas_handle;
     X(cublasCreate, _v2, (cublas_handle *handle)) \
     X(cublasDestroy, _v2, (cublas_handle handle)) \
     X(cublasSetStream, _v2, (cublas_handle handle, cuda_stream stream)) \
+    X(cublasSetWorkspace, _v2, (cublas_handle handle, void *workspace, size_t size)) \
     X(cublasSetMathMode, , (cublas_handle handle, cuda_enum mode)) \
     X(cublasSgemmStridedBatched, , (cublas_handle handle, cuda_enum a_operation, \
                                     cuda_enum b_operation, int m, int n, int k, \
@@ -102,6 +147,56 @@ typedef struct cublasContext *cublas_handle;
                                     long long a_stride, const float *b, int b_leading, \
                                     long long b_stride, const float *beta, float *c, \
                                     int c_leading, long long c_stride, int batches))
+
+#define CUDNN_FUNCTIONS(X) \
+    X(cudnnCreate, , (cudnn_handle *handle)) \
+    X(cudnnDestroy, , (cudnn_handle handle)) \
+    X(cudnnSetStream, , (cudnn_handle handle, cuda_stream stream)) \
+    X(cudnnCreateTensorDescriptor, , (cudnn_tensor *tensor)) \
+    X(cudnnCreateFilterDescriptor, , (cudnn_filter *filter)) \
+    X(cudnnCreateConvolutionDescriptor, , (cudnn_convolution *convolution)) \
+    X(cudnnDestroyTensorDescriptor, , (cudnn_tensor tensor)) \
+    X(cudnnDestroyFilterDescriptor, , (cudnn_filter filter)) \
+    X(cudnnDestroyConvolutionDescriptor, , (cudnn_convolution convolution)) \
+    X(cudnnSetTensorNdDescriptorEx, , (cudnn_tensor tensor, cuda_enum format, cuda_enum type, \
+                                       int rank, const int *dims)) \
+    X(cudnnSetFilterNdDescriptor, , (cudnn_filter filter, cuda_enum type, cuda_enum format, \
+                                     int rank, const int *dims)) \
+    X(cudnnSetConvolutionNdDescriptor, , (cudnn_convolution convolution, int axes, \
+                                          const int *pads, const int *strides, \
+                                          const int *dilations, cuda_enum mode, cuda_enum type)) \
+    X(cudnnSetConvolutionGroupCount, , (cudnn_convolution convolution, int groups)) \
+    X(cudnnSetConvolutionMathType, , (cudnn_convolution convolution, cuda_enum math)) \
+    X(cudnnGetConvolutionForwardAlgorithm_v7, , ( \
+        cudnn_handle handle, cudnn_tensor x, cudnn_filter w, cudnn_convolution convolution, \
+        cudnn_tensor y, int most, int *count, cudnn_forward_choices choices)) \
+    X(cudnnGetConvolutionBackwardDataAlgorithm_v7, , ( \
+        cudnn_handle handle, cudnn_filter w, cudnn_tensor y, cudnn_convolution convolution, \
+        cudnn_tensor x, int most, int *count, cudnn_data_choices choices)) \
+    X(cudnnGetConvolutionBackwardFilterAlgorithm_v7, , ( \
+        cudnn_handle handle, cudnn_tensor x, cudnn_tensor y, cudnn_convolution convolution, \
+        cudnn_filter w, int most, int *count, cudnn_filter_choices choices)) \
+    X(cudnnGetConvolutionForwardWorkspaceSize, , ( \
+        cudnn_handle handle, cudnn_tensor x, cudnn_filter w, cudnn_convolution convolution, \
+        cudnn_tensor y, cuda_enum algorithm, size_t *size)) \
+    X(cudnnGetConvolutionBackwardDataWorkspaceSize, , ( \
+        cudnn_handle handle, cudnn_filter w, cudnn_tensor y, cudnn_convolution convolution, \
+        cudnn_tensor x, cuda_enum algorithm, size_t *size)) \
+    X(cudnnGetConvolutionBackwardFilterWorkspaceSize, , ( \
+        cudnn_handle handle, cudnn_tensor x, cudnn_tensor y, cudnn_convolution convolution, \
+        cudnn_filter w, cuda_enum algorithm, size_t *size)) \
+    X(cudnnConvolutionForward, , ( \
+        cudnn_handle handle, const void *alpha, cudnn_tensor x, const void *inputs, \
+        cudnn_filter w, const void *weights, cudnn_convolution convolution, cuda_enum algorithm, \
+        void *workspace, size_t size, const void *beta, cudnn_tensor y, void *result)) \
+    X(cudnnConvolutionBackwardData, , ( \
+        cudnn_handle handle, const void *alpha, cudnn_filter w, const void *weights, \
+        cudnn_tensor y, const void *outputs, cudnn_convolution convolution, cuda_enum algorithm, \
+        void *workspace, size_t size, const void *beta, cudnn_tensor x, void *result)) \
+    X(cudnnConvolutionBackwardFilter, , ( \
+        cudnn_handle handle, const void *alpha, cudnn_tensor x, const void *inputs, \
+        cudnn_tensor y, const void *outputs, cudnn_convolution convolution, cuda_enum algorithm, \
+        void *workspace, size_t size, const void *beta, cudnn_filter w, void *result))
 /* clang-format on */
 
 #define CUDA_ENUMERATOR(name, theirs, value) name = (value),
@@ -109,13 +204,14 @@ typedef struct cublasContext *cublas_handle;
 #define CUDA_MEMBER(name, suffix, parameters) cuda_enum(*name) parameters;
 
 enum {
-    CUDA_CONSTANTS(CUDA_ENUMERATOR)
+    CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDNN_CONSTANTS(CUDA_ENUMERATOR)
 };
 
 typedef struct cuda_api {
     CUDA_FUNCTIONS(CUDA_MEMBER)
     NVRTC_FUNCTIONS(CUDA_MEMBER)
     CUBLAS_FUNCTIONS(CUDA_MEMBER)
+    CUDNN_FUNCTIONS(CUDA_MEMBER)
 } cuda_api;
 
 enum {
@@ -127,5 +223,6 @@ enum {
 ferry_status cuda_load_driver(cuda_api *api, ferry_error *error);
 ferry_status cuda_load_nvrtc(cuda_api *api, int major, ferry_error *error);
 ferry_status cuda_load_cublas(cuda_api *api, int major, ferry_error *error);
+ferry_status cuda_load_cudnn(cuda_api *api, ferry_error *error);
 
 #endif

@@ -3,15 +3,6 @@
 
 #include "devices/gpu/source.h"
 
-static cuda_stream compute_stream(const ferry_device *device) {
-    return device->streams[FERRY_QUEUE_COMPUTE];
-}
-
-/* For NVRTC and cuBLAS, whose results are not the driver's. */
-static ferry_status check_library(cuda_enum result, const char *call, ferry_error *error) {
-    return result ? FAIL(error, FERRY_ERROR_DEVICE, "%s gave error %u", call, result) : FERRY_OK;
-}
-
 /* ---- Programs ---- */
 
 static ferry_status explain_build(const cuda_api *api, nvrtc_program program, cuda_enum result,
@@ -22,7 +13,7 @@ static ferry_status explain_build(const cuda_api *api, nvrtc_program program, cu
     if (log) {
         (void)api->nvrtcGetProgramLog(program, log);
     }
-    (void)check_library(result, "nvrtcCompileProgram", error);
+    (void)cuda_check_library(result, "nvrtcCompileProgram", error);
     return gpu_build_failure(error->message, log, error);
 }
 
@@ -42,13 +33,13 @@ static ferry_status make_image(ferry_device *device, nvrtc_program program, zone
         return explain_build(api, program, result, zone, error);
     }
     result = (native ? api->nvrtcGetCUBINSize : api->nvrtcGetPTXSize)(program, &image->size);
-    TRY(check_library(result, "NVRTC, asked for its output's size,", error));
+    TRY(cuda_check_library(result, "NVRTC, asked for its output's size,", error));
     image->data = zone_allocate(zone, image->size, 1);
     if (!image->data) {
         return FAIL_MEMORY(error);
     }
     result = (native ? api->nvrtcGetCUBIN : api->nvrtcGetPTX)(program, image->data);
-    return check_library(result, "NVRTC, asked for its output,", error);
+    return cuda_check_library(result, "NVRTC, asked for its output,", error);
 }
 
 static ferry_status load_image(ferry_device *device, gpu_bytes image, gpu_program **program,
@@ -62,8 +53,9 @@ static ferry_status load_image(ferry_device *device, gpu_bytes image, gpu_progra
 static ferry_status compile(ferry_device *device, const char *source, zone *zone, gpu_bytes *binary,
                             gpu_program **built, ferry_error *error) {
     nvrtc_program program = NULL;
-    TRY(check_library(device->api.nvrtcCreateProgram(&program, source, "ferry.cu", 0, NULL, NULL),
-                      "nvrtcCreateProgram", error));
+    TRY(cuda_check_library(
+        device->api.nvrtcCreateProgram(&program, source, "ferry.cu", 0, NULL, NULL),
+        "nvrtcCreateProgram", error));
     gpu_bytes image = {0};
     ferry_status status = make_image(device, program, zone, &image, error);
     (void)device->api.nvrtcDestroyProgram(&program);
@@ -106,56 +98,59 @@ static ferry_status launch(ferry_device *device, const gpu_launch *launch, ferry
     arguments[2 * launch->buffer_count] = (void *)launch->parameters;
     return CU(device, error, cuLaunchKernel, (cuda_function)launch->function,
               (unsigned)launch->groups, 1, 1, (unsigned)launch->group_size, 1, 1, 0,
-              compute_stream(device), arguments, NULL);
+              cuda_compute_stream(device), arguments, NULL);
 }
 
 /* ---- cuBLAS ---- */
-
-#define BLAS(device, error, name, ...)                                                             \
-    check_library(IN_CONTEXT((device), name, __VA_ARGS__), #name, (error))
 
 static ferry_status start_blas(ferry_device *device, ferry_error *error) {
     TRY(cuda_load_cublas(&device->api, device->toolkit, error));
     TRY(cuda_start(device, error));
     if (!device->blas) {
         cublas_handle handle = NULL;
-        TRY(BLAS(device, error, cublasCreate, &handle));
+        TRY(LIBRARY(device, error, cublasCreate, &handle));
         device->blas = handle;
     }
-    TRY(BLAS(device, error, cublasSetStream, device->blas, compute_stream(device)));
-    return BLAS(device, error, cublasSetMathMode, device->blas,
-                device->tf32 ? MATH_TF32 : MATH_DEFAULT);
-}
-
-static float *floats_at(gpu_address place) {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): cuBLAS takes device addresses as pointers */
-    return (float *)(uintptr_t)(place.memory->address + place.offset);
+    if (!device->blas_workspaces) {
+        TRY(CU(device, error, cuMemAlloc, &device->blas_workspaces,
+               (size_t)BRANCHES * BLAS_WORKSPACE_SIZE));
+    }
+    return LIBRARY(device, error, cublasSetMathMode, device->blas,
+                   device->tf32 ? MATH_TF32 : MATH_DEFAULT);
 }
 
 /* cuBLAS is column-major, so it sees each matrix transposed, and y^T = right^T @ left^T. */
 static ferry_status multiply(ferry_device *device, const gpu_gemm *gemm,
                              const gpu_address *operands, ferry_error *error) {
     const float one = 1, zero = 0;
-    return BLAS(device, error, cublasSgemmStridedBatched, device->blas,
-                gemm->right_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN,
-                gemm->left_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN, gemm->columns,
-                gemm->rows, gemm->depth, &one, floats_at(operands[1]),
-                gemm->right_transposed ? gemm->depth : gemm->columns, gemm->right_stride,
-                floats_at(operands[0]), gemm->left_transposed ? gemm->rows : gemm->depth,
-                gemm->left_stride, &zero, floats_at(operands[2]), gemm->columns,
-                (long long)gemm->rows * gemm->columns, gemm->batches);
+    /* With a workspace of its own choosing, cuBLAS would allocate in each replay. */
+    gpu_address workspace = {&(ferry_memory){device->blas_workspaces},
+                             (size_t)(device->branch < 0 ? 0 : device->branch) *
+                                 BLAS_WORKSPACE_SIZE};
+    TRY(LIBRARY(device, error, cublasSetStream, device->blas, cuda_compute_stream(device)));
+    TRY(LIBRARY(device, error, cublasSetWorkspace, device->blas, cuda_pointer_to(workspace),
+                BLAS_WORKSPACE_SIZE));
+    return LIBRARY(device, error, cublasSgemmStridedBatched, device->blas,
+                   gemm->right_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN,
+                   gemm->left_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN, gemm->columns,
+                   gemm->rows, gemm->depth, &one, cuda_pointer_to(operands[1]),
+                   gemm->right_transposed ? gemm->depth : gemm->columns, gemm->right_stride,
+                   cuda_pointer_to(operands[0]), gemm->left_transposed ? gemm->rows : gemm->depth,
+                   gemm->left_stride, &zero, cuda_pointer_to(operands[2]), gemm->columns,
+                   (long long)gemm->rows * gemm->columns, gemm->batches);
 }
 
 /* ---- The fault word ---- */
 
 static ferry_status read_fault(ferry_device *device, ferry_error *error) {
     return CU(device, error, cuMemcpyDtoHAsync, device->fault_copy, device->fault.address,
-              sizeof(int32_t), compute_stream(device));
+              sizeof(int32_t), cuda_compute_stream(device));
 }
 
 static ferry_status clear_fault(ferry_device *device, ferry_error *error) {
-    TRY(CU(device, error, cuMemsetD32Async, device->fault.address, 0, 1, compute_stream(device)));
-    return CU(device, error, cuStreamSynchronize, compute_stream(device));
+    TRY(CU(device, error, cuMemsetD32Async, device->fault.address, 0, 1,
+           cuda_compute_stream(device)));
+    return CU(device, error, cuStreamSynchronize, cuda_compute_stream(device));
 }
 
 const gpu_backend cuda_backend = {
@@ -166,7 +161,11 @@ const gpu_backend cuda_backend = {
     .launch = launch,
     .start_blas = start_blas,
     .multiply = multiply,
-    .least_blas_work = 0,
+    /* Below this, Ferry's kernel starts sooner, and runs the nodes that follow in its epilogue. */
+    .least_library_work = 1 << 27,
+    .multiplies_batches = true,
+    .choose_convolution = cuda_choose_convolution,
+    .convolve = cuda_convolve,
     .read_fault = read_fault,
     .clear_fault = clear_fault,
 };

@@ -31,6 +31,10 @@ ferry_status cuda_check(const ferry_device *device, cuda_enum result, const char
     return FAIL(error, status, "%s gave %s (%u)", call, name ? name : "an error", result);
 }
 
+ferry_status cuda_check_library(cuda_enum result, const char *call, ferry_error *error) {
+    return result ? FAIL(error, FERRY_ERROR_DEVICE, "%s gave error %u", call, result) : FERRY_OK;
+}
+
 /* For the calls that need no context. */
 #define ASK(device, error, name, ...)                                                              \
     cuda_check((device), (device)->api.name(__VA_ARGS__), #name, (error))
@@ -48,7 +52,7 @@ static ferry_status find_device(ferry_device *device, ferry_error *error) {
     if (!count) {
         return FAIL(error, FERRY_ERROR_UNSUPPORTED, "the NVIDIA driver finds no GPU");
     }
-    int ordinal = device->gpu.ordinal < 0 ? 0 : device->gpu.ordinal;
+    int ordinal = device->gpu.ordinal < 0 ? gpu_local_rank() % count : device->gpu.ordinal;
     if (ordinal >= count) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no device %d: the last is %d", ordinal,
                     count - 1);
@@ -81,10 +85,31 @@ static ferry_status find_compiler(ferry_device *device, int driver, int own, fer
             return FERRY_OK;
         }
     }
-    return FAIL(error, FERRY_ERROR_UNSUPPORTED,
-                "found no NVRTC for sm_%d and a CUDA %d.%d driver; install a CUDA toolkit, 11.2 to "
-                "%d, no newer than the driver",
-                own, driver / 1000, driver % 1000 / 10, NEWEST_CUDA);
+    error_format(
+        error, FERRY_ERROR_UNSUPPORTED,
+        "found no NVRTC for sm_%d and a CUDA %d.%d driver; install a CUDA toolkit, 11.2 to "
+        "%d, no newer than the driver",
+        own, driver / 1000, driver % 1000 / 10, NEWEST_CUDA);
+    /* A search for any GPU would otherwise pass this one by in silence. */
+    log_message(&device->gpu.hooks, FERRY_LOG_WARNING, "cuda cannot use the GPU: %s",
+                error->message);
+    return FERRY_ERROR_UNSUPPORTED;
+}
+
+/* The shares of the peaks, and the times, are those of docs/gpu.md. */
+static ferry_status find_rates(ferry_device *device, int architecture, ferry_rates *rates,
+                               ferry_error *error) {
+    int kilohertz = 0, memory_kilohertz = 0, bits = 0;
+    TRY(ASK(device, error, cuDeviceGetAttribute, &kilohertz, DEVICE_CLOCK, device->handle));
+    TRY(ASK(device, error, cuDeviceGetAttribute, &memory_kilohertz, DEVICE_MEMORY_CLOCK,
+            device->handle));
+    TRY(ASK(device, error, cuDeviceGetAttribute, &bits, DEVICE_BUS_WIDTH, device->handle));
+    double lanes = architecture == 60 || (architecture >= 70 && architecture <= 80) ? 64 : 128;
+    *rates = (ferry_rates){.flops = 0.5 * 2e3 * kilohertz * lanes * (double)device->gpu.core_count,
+                           .memory_bandwidth = 0.7 * 2e3 * memory_kilohertz * bits / 8,
+                           .launch_seconds = 2e-6,
+                           .link_seconds = 1e-5};
+    return FERRY_OK;
 }
 
 static ferry_status describe(ferry_device *device, ferry_device_info *info, ferry_error *error) {
@@ -101,11 +126,13 @@ static ferry_status describe(ferry_device *device, ferry_device_info *info, ferr
     int processors = 0;
     TRY(ASK(device, error, cuDeviceGetAttribute, &processors, DEVICE_PROCESSORS, handle));
     TRY(find_compiler(device, driver, 10 * major + minor, error));
+    device->gpu.core_count = (size_t)processors;
+    TRY(find_rates(device, 10 * major + minor, &info->rates, error));
     (void)device->api.nvrtcVersion(&major, &minor);
 
     zone *zone = &device->gpu.zone;
     device->gpu.driver = "cuda";
-    device->gpu.core_count = (size_t)processors;
+    device->gpu.specializes = true;
     device->gpu.limits = (gpu_limits){(size_t)block, (size_t)shared, ARGUMENT_SIZE};
     device->gpu.identity =
         text_format(zone, "%s\ndriver %d, NVRTC %d.%d, architecture %d, %s", name.text, driver,
@@ -142,6 +169,9 @@ static ferry_status create_context(ferry_device *device, ferry_error *error) {
     for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
         TRY(CU(device, error, cuStreamCreate, &device->streams[queue], STREAM_NON_BLOCKING));
     }
+    for (int branch = 0; branch < BRANCHES; branch++) {
+        TRY(CU(device, error, cuStreamCreate, &device->branches[branch], STREAM_NON_BLOCKING));
+    }
     TRY(CU(device, error, cuMemAlloc, &device->fault.address, sizeof(int32_t)));
     TRY(CU(device, error, cuMemHostAlloc, &device->fault_copy, sizeof(int32_t), 0));
     TRY(cuda_backend.clear_fault(device, error));
@@ -164,7 +194,23 @@ ferry_status cuda_start(ferry_device *device, ferry_error *error) {
     return status;
 }
 
+static void destroy_streams(ferry_device *device, cuda_stream *streams, int count) {
+    for (int at = 0; at < count; at++) {
+        if (streams[at]) {
+            (void)IN_CONTEXT(device, cuStreamDestroy, streams[at]);
+        }
+        streams[at] = NULL;
+    }
+}
+
 void cuda_stop(ferry_device *device) {
+    cuda_stop_dnn(device);
+    if (device->epoch) {
+        (void)IN_CONTEXT(device, cuEventDestroy, device->epoch);
+    }
+    if (device->blas_workspaces) {
+        (void)IN_CONTEXT(device, cuMemFree, device->blas_workspaces);
+    }
     if (device->blas) {
         (void)IN_CONTEXT(device, cublasDestroy, device->blas);
     }
@@ -174,16 +220,14 @@ void cuda_stop(ferry_device *device) {
     if (device->fault.address) {
         (void)IN_CONTEXT(device, cuMemFree, device->fault.address);
     }
-    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
-        if (device->streams[queue]) {
-            (void)IN_CONTEXT(device, cuStreamDestroy, device->streams[queue]);
-        }
-        device->streams[queue] = NULL;
-    }
+    destroy_streams(device, device->streams, GPU_QUEUE_COUNT);
+    destroy_streams(device, device->branches, BRANCHES);
     if (device->context) {
         (void)device->api.cuDevicePrimaryCtxRelease(device->handle);
     }
     device->blas = NULL;
+    device->blas_workspaces = 0;
+    device->epoch = NULL;
     device->fault_copy = NULL;
     device->fault.address = 0;
     device->context = NULL;

@@ -1,6 +1,10 @@
 /* The `cuda` plugin: its memory, streams and events. */
 #include "devices/cuda/device.h"
 
+enum {
+    LONGEST_EPOCH = 1000000000 /* nanoseconds */
+};
+
 static ferry_status open_device(const ferry_host *host, const ferry_device_option *options,
                                 size_t option_count, ferry_device_info *info, ferry_device **opened,
                                 ferry_error *error) {
@@ -8,6 +12,7 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     if (!device) {
         return FAIL_MEMORY(error);
     }
+    device->branch = -1;
     const gpu_option own[] = {{"tf32", {"0", "1"}, &device->tf32}, {0}};
     ferry_status status = gpu_read_options(&device->gpu, options, option_count, own, error);
     status = status == FERRY_OK ? cuda_choose(device, info, error) : status;
@@ -114,9 +119,30 @@ static ferry_status synchronize(ferry_device *device, ferry_error *error) {
 
 static ferry_status create_event(ferry_device *device, ferry_event **made, ferry_error *error) {
     TRY(cuda_start(device, error));
-    cuda_event event = NULL;
-    TRY(CU(device, error, cuEventCreate, &event, EVENT_WITHOUT_TIMING));
-    *made = (ferry_event *)event;
+    return CU(device, error, cuEventCreate, (cuda_event *)made, EVENT_WITHOUT_TIMING);
+}
+
+static ferry_status create_timed_event(ferry_device *device, ferry_event **made,
+                                       ferry_error *error) {
+    TRY(cuda_start(device, error));
+    return CU(device, error, cuEventCreate, (cuda_event *)made, EVENT_WITH_TIMING);
+}
+
+/* CUDA gives only the time between two events, as a float. So the epoch is one whose time the host
+ * knows, on a stream that is idle, and it is renewed before that float grows coarse. */
+static ferry_status time_event(ferry_device *device, ferry_event *event, uint64_t *time,
+                               ferry_error *error) {
+    if (!device->epoch) {
+        TRY(CU(device, error, cuEventCreate, &device->epoch, EVENT_WITH_TIMING));
+    }
+    if (!device->epoch_time || gpu_host_time() - device->epoch_time > LONGEST_EPOCH) {
+        TRY(CU(device, error, cuEventRecord, device->epoch, device->branches[0]));
+        TRY(CU(device, error, cuEventSynchronize, device->epoch));
+        device->epoch_time = gpu_host_time();
+    }
+    float milliseconds = 0;
+    TRY(CU(device, error, cuEventElapsedTime, &milliseconds, (cuda_event)event, device->epoch));
+    *time = device->epoch_time - (uint64_t)(int64_t)(1e6 * milliseconds);
     return FERRY_OK;
 }
 
@@ -168,6 +194,11 @@ static const ferry_driver driver = {
     .lock_pages = lock_pages,
     .unlock_pages = unlock_pages,
     .may_be = may_be,
+    .time_event = time_event,
+    .create_timed_event = create_timed_event,
+    .record = cuda_record,
+    .replay = cuda_replay,
+    .discard = cuda_discard,
 };
 
 const ferry_plugin *ferry_plugin_entry(void) {

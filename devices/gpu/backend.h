@@ -3,10 +3,11 @@
 #define FERRY_DEVICES_GPU_BACKEND_H
 
 #include "base/zone.h"
+#include "kernels/gpu/parameters.h"
 
 enum {
-    LARGEST_GROUP = 256, /* work-items */
-    MOST_KERNEL_BUFFERS = 60,
+    LARGEST_GROUP = LANES, /* work-items */
+    MOST_KERNEL_BUFFERS = 232,
     GPU_QUEUE_COUNT = FERRY_QUEUE_DOWNLOAD + 1
 };
 
@@ -42,7 +43,18 @@ typedef struct gpu_gemm {
     int left_stride, right_stride; /* elements from one batch to the next; may be 0 */
 } gpu_gemm;
 
-/* Launches, products and read_fault join the compute queue. */
+/* A convolution or one of its gradients, with as much padding after each axis as before it. */
+typedef struct gpu_convolution {
+    product_form form;
+    int images, groups;
+    int channels, filters; /* in one group */
+    window slide;
+    /* The library's choices. */
+    unsigned algorithm;
+    size_t workspace_size;
+} gpu_convolution;
+
+/* Launches, products, convolutions and read_fault join the compute queue. */
 typedef struct gpu_backend {
     /* Stores the binary too, in `zone`, if `binary` is not NULL and the driver gives one. */
     ferry_status (*compile)(ferry_device *device, const char *source, zone *zone, gpu_bytes *binary,
@@ -60,8 +72,16 @@ typedef struct gpu_backend {
     /* `operands` holds left, right and y. */
     ferry_status (*multiply)(ferry_device *device, const gpu_gemm *gemm,
                              const gpu_address *operands, ferry_error *error);
-    /* The fewest multiplications in one batch for which BLAS is chosen, unless it is forced. */
-    double least_blas_work;
+    /* The fewest multiplications in one call for which a library is chosen, unless it is forced. */
+    double least_library_work;
+    bool multiplies_batches; /* in one call */
+
+    /* These two may be NULL. The first fills in the library's choices, or else gives
+     * FERRY_ERROR_UNSUPPORTED. `operands` holds the op's two inputs, y and the workspace. */
+    ferry_status (*choose_convolution)(ferry_device *device, gpu_convolution *convolution,
+                                       ferry_error *error);
+    ferry_status (*convolve)(ferry_device *device, const gpu_convolution *convolution,
+                             const gpu_address *operands, ferry_error *error);
 
     /* Queues a copy of the fault word to the host. */
     ferry_status (*read_fault)(ferry_device *device, ferry_error *error);

@@ -63,8 +63,8 @@ void plan_custom(gpu_plan *plan) {
                                             : output_place(plan, at - node->input_count);
     }
     places[count - 1] = plan_workspace(plan, (int64_t)tiling.workspace_size, FERRY_U8);
-    gpu_step step = {.unit = gpu_library_add_custom(plan->gpu, node->op, text, tiling.block_size),
-                     .custom = true,
+    gpu_step step = {.kind = STEP_CUSTOM_KERNEL,
+                     .unit = gpu_library_add_custom(plan->gpu, node->op, text, tiling.block_size),
                      .teams = tiling.block_count,
                      .team = tiling.block_size,
                      .parameter_size = sizeof tiling.data};

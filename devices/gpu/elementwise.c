@@ -1,9 +1,9 @@
-/* One generated kernel for a group of elementwise nodes.
+/* Generated code for a group of elementwise nodes: a kernel, or the epilogue of their leader's.
  *
  * A work-item makes one element of each result. It computes every inner value at the index where it
  * is needed, so a smaller node that is read through a view needs no memory. It stores nothing until
- * it has loaded everything, which makes any overwriting safe. Lengths, strides and offsets are
- * arguments, so groups that differ only in those share a kernel. */
+ * it has loaded everything, which makes any overwriting safe. In a kernel that is not specialized,
+ * lengths, strides and offsets are arguments, so groups that differ only in those share it. */
 #include "devices/gpu/expressions.h"
 #include "devices/gpu/plan.h"
 
@@ -25,6 +25,7 @@ typedef struct generator {
     gpu_plan *plan;
     zone *zone;
     const ferry_node **producers; /* for each buffer, or NULL */
+    const ferry_node *leader;     /* whose first output is the variable `led`, or NULL */
     VECTOR(parameter) parameters;
     map values; /* from a description to a variable's number */
     int32_t value_count;
@@ -43,7 +44,7 @@ static const char *remember(generator *kernel, const char *key, ferry_type type,
                             const char *expression) {
     const char *name = text_format(kernel->zone, "v%" PRId32, kernel->value_count);
     (void)map_put_name(kernel->zone, &kernel->values, key, kernel->value_count++);
-    text_add(&kernel->body, "    %s %s = %s;\n", kernel_type(type), name, expression);
+    text_add(&kernel->body, " %s %s = %s;", kernel_type(type), name, expression);
     return name;
 }
 
@@ -143,6 +144,9 @@ static const char *input_at(generator *kernel, const ferry_operand *input, const
 }
 
 static const char *result_at(generator *kernel, const ferry_node *node, const char *index) {
+    if (node == kernel->leader) {
+        return "led";
+    }
     const ferry_operand *output = &node->outputs[0];
     const char *key = text_format(kernel->zone, "%" PRId32 " at %s", output->buffer, index);
     const char *known = recall(kernel, key);
@@ -167,32 +171,34 @@ static void write_body(generator *kernel) {
         kernel->producers[node->outputs[0].buffer] = node;
         if ((size_t)node->outputs[0].buffer < region->binding_count) {
             const char *value = result_at(kernel, node, "at");
-            text_add(&stores, "    b%zu[at] = %s;\n", parameter_for(kernel, node->outputs), value);
+            text_add(&stores, " b%zu[at] = %s;", parameter_for(kernel, node->outputs), value);
         }
     }
     text_add(&kernel->body, "%s", text_of(&stores));
 }
 
-static const char *whole_text(const generator *kernel) {
+/* The buffers as a kernel's parameters, or the statements that bind them. */
+static const char *list_buffers(const generator *kernel, bool binding) {
     gpu_text text = {.zone = kernel->zone};
-    size_t numbers = kernel->number_count;
-    text_add(&text,
-             "#ifndef NUMBERS_%zu\n#define NUMBERS_%zu\n"
-             "typedef struct { int numbers[%zu]; } numbers_%zu;\n#endif\nKERNEL NAME(",
-             numbers, numbers, numbers, numbers);
     for (size_t at = 0; at < kernel->parameters.count; at++) {
-        text_add(&text, "BUFFER(b%zu), ", at);
+        if (binding) {
+            text_add(&text, " BIND(%s, b%zu);", kernel_type(kernel->parameters.items[at].type), at);
+        } else {
+            text_add(&text, "%sBUFFER(b%zu)", at ? ", " : "", at);
+        }
     }
-    text_add(&text, "numbers_%zu p) {\n", numbers);
-    for (size_t at = 0; at < kernel->parameters.count; at++) {
-        text_add(&text, "    BIND(%s, b%zu);\n", kernel_type(kernel->parameters.items[at].type),
-                 at);
-    }
-    text_add(
-        &text,
-        "    int at = ITEM_INDEX;\n    if (at >= p.numbers[0]) {\n        return;\n    }\n%s}\n",
-        text_of(&kernel->body));
     return text_of(&text);
+}
+
+static const char *whole_text(const generator *kernel) {
+    size_t numbers = kernel->number_count;
+    return text_format(kernel->zone,
+                       "#ifndef NUMBERS_%zu\n#define NUMBERS_%zu\n"
+                       "typedef struct { int numbers[%zu]; } numbers_%zu;\n#endif\n"
+                       "KERNEL NAME(%s, numbers_%zu p) {\n%s\n"
+                       " int at = ITEM_INDEX;\n if (at < p.numbers[0]) {%s }\n}\n",
+                       numbers, numbers, numbers, numbers, list_buffers(kernel, false), numbers,
+                       list_buffers(kernel, true), text_of(&kernel->body));
 }
 
 /* Supposing that every operand were a buffer of its own. */
@@ -205,29 +211,49 @@ static size_t room_for_numbers(const gpu_plan *plan) {
     return room < MOST_NUMBERS ? room : MOST_NUMBERS;
 }
 
+/* Gives the places of the buffers that the body uses, or NULL where there is nothing to do. */
+static const gpu_place *generate(gpu_plan *plan, generator *kernel) {
+    kernel->plan = plan;
+    kernel->zone = kernel->body.zone = plan->zone;
+    kernel->producers = ZONE_ARRAY(plan->zone, const ferry_node *, plan->region->buffer_count);
+    if (!kernel->producers) {
+        return NULL;
+    }
+    write_body(kernel);
+    size_t count = kernel->parameters.count;
+    gpu_place *places = count ? ZONE_ARRAY(plan->zone, gpu_place, count) : NULL;
+    for (size_t at = 0; places && at < count; at++) {
+        places[at] = kernel->parameters.items[at].place;
+    }
+    return places;
+}
+
 void plan_elementwise(gpu_plan *plan) {
-    zone *zone = plan->zone;
-    int elements = count_of(plan->node->outputs);
-    generator kernel = {.plan = plan,
-                        .zone = zone,
-                        .producers =
-                            ZONE_ARRAY(zone, const ferry_node *, plan->region->buffer_count),
-                        .numbers = {elements},
+    int elements = count_of(plan->region->nodes[plan->region->node_count - 1]->outputs);
+    generator kernel = {.numbers = {elements},
                         .number_count = 1,
-                        .number_room = room_for_numbers(plan),
-                        .body.zone = zone};
-    if (!kernel.producers || !elements) {
-        return;
+                        .number_room =
+                            plan_specializes(plan, elements) ? 0 : room_for_numbers(plan)};
+    const gpu_place *places = elements ? generate(plan, &kernel) : NULL;
+    if (places) {
+        plan_launch(plan, (gpu_code){NULL, "elementwise", whole_text(&kernel)}, elements, 1,
+                    kernel.numbers, kernel.number_count * sizeof(int), places,
+                    kernel.parameters.count);
     }
-    write_body(&kernel);
-    size_t count = kernel.parameters.count;
-    gpu_place *places = ZONE_ARRAY(zone, gpu_place, count);
-    if (!places || !count) {
-        return;
+}
+
+gpu_result plan_result(gpu_plan *plan) {
+    if (!count_of(plan->node->outputs)) {
+        return plan_plain_result(plan, NO_PLACE);
     }
-    for (size_t at = 0; at < count; at++) {
-        places[at] = kernel.parameters.items[at].place;
-    }
-    plan_launch(plan, (gpu_code){NULL, "elementwise", whole_text(&kernel)}, elements, 1,
-                kernel.numbers, kernel.number_count * sizeof(int), places, count);
+    generator kernel = {.leader = plan->node};
+    const gpu_place *places = generate(plan, &kernel);
+    const char *type = kernel_type(plan->node->outputs->type);
+    return (gpu_result){
+        text_format(plan->zone,
+                    "RESULT %s\nEMIT(INDEX, VALUE) { int emitted = (INDEX); %s led = (%s)(VALUE); "
+                    "{%s int at = emitted;%s } }\n",
+                    list_buffers(&kernel, false), type, type, list_buffers(&kernel, true),
+                    text_of(&kernel.body)),
+        places, kernel.parameters.count};
 }

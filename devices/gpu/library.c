@@ -173,7 +173,7 @@ static ferry_status build_all_custom(gpu_runtime *gpu, ferry_error *error) {
 
 ferry_status gpu_library_build(gpu_runtime *gpu, ferry_error *error) {
     TRY(build_all_custom(gpu, error));
-    if (gpu->library.built == gpu->library.units.count) {
+    if (gpu->library.built == gpu->library.units.count || gpu->build_failure) {
         return FERRY_OK;
     }
     /* Only a built kernel says how large its groups can be, which depends on its registers. */
@@ -184,7 +184,16 @@ ferry_status gpu_library_build(gpu_runtime *gpu, ferry_error *error) {
         status = build_for(gpu, size, &scratch, error);
         zone_release(&scratch);
     }
-    return status;
+    if (status == FERRY_OK || status == FERRY_ERROR_MEMORY) {
+        return status;
+    }
+    gpu->build_failure = zone_format(&gpu->zone, "its kernels cannot be built: %s", error->message);
+    if (!gpu->build_failure) {
+        return FAIL_MEMORY(error);
+    }
+    log_message(&gpu->hooks, FERRY_LOG_WARNING, "%s will run nothing, since %s", gpu->driver,
+                gpu->build_failure);
+    return FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s", gpu->build_failure);
 }
 
 void gpu_library_unload(gpu_runtime *gpu) {

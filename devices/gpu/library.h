@@ -36,7 +36,8 @@ int32_t gpu_library_add(struct gpu_runtime *gpu, const char *name, const char *t
 /* The same for a custom op's program, which defines the kernel CUSTOM_KERNEL_NAME. */
 int32_t gpu_library_add_custom(struct gpu_runtime *gpu, const char *op, const char *text,
                                size_t group_size);
-/* Does nothing where no unit waits. The plugin has started its context. */
+/* Does nothing where no unit waits. The plugin has started its context. Where Ferry's own kernels
+ * cannot be built, it gives FERRY_ERROR_UNSUPPORTED once, and the device supports no more nodes. */
 ferry_status gpu_library_build(struct gpu_runtime *gpu, ferry_error *error);
 void gpu_library_unload(struct gpu_runtime *gpu);
 

@@ -2,19 +2,22 @@
 
 #include "devices/gpu/expressions.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 enum {
     KNOWN_VERSION = 1, /* of every op here */
-    WORKSPACE_ALIGNMENT = 256
+    WORKSPACE_ALIGNMENT = 256,
+    /* A smaller launch takes about as long whatever its code, and so shares a kernel. */
+    LEAST_SPECIALIZED_ITEMS = 4096
 };
 
 /* ---- Choosing a planner ---- */
 
 static const gpu_planner *find_planner(const char *op) {
     static const gpu_planner *const families[] = {
-        indexing_planners, norm_planners,    optimizer_planners, product_planners,
-        reduce_planners,   softmax_planners, window_planners};
+        attention_planners, indexing_planners, norm_planners,    optimizer_planners,
+        product_planners,   reduce_planners,   softmax_planners, window_planners};
     for (size_t at = 0; at < COUNT_OF(families); at++) {
         for (const gpu_planner *planner = families[at]; planner->op; planner++) {
             if (strcmp(planner->op, op) == 0) {
@@ -40,6 +43,10 @@ static bool fits_an_int(const ferry_operand *operand) {
 bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *why) {
     const gpu_planner *planner = find_planner(node->op);
     ferry_tiling tiling;
+    if (gpu->build_failure) {
+        error_format(why, FERRY_OK, "%s", gpu->build_failure);
+        return false;
+    }
     if (node->custom ? !custom_kernel(gpu, node, &tiling, why)
                      : !planner && !is_elementwise(node->op)) {
         return false;
@@ -59,7 +66,7 @@ bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *w
 }
 
 ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
-    plan->node = plan->region->nodes[plan->region->node_count - 1];
+    plan->node = plan->region->nodes[0];
     const gpu_planner *planner = find_planner(plan->node->op);
     if (planner) {
         planner->plan(plan);
@@ -79,12 +86,39 @@ ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
 
 /* ---- Steps ---- */
 
-static const char *unit_text(gpu_plan *plan, gpu_code code) {
+bool plan_specializes(const gpu_plan *plan, int64_t items) {
+    return plan->gpu->specializes && items >= LEAST_SPECIALIZED_ITEMS;
+}
+
+static bool kernel_specializes(gpu_plan *plan, gpu_code code) {
+    const char *start = strstr(code.source, text_format(plan->zone, "WANT_%s\n", code.name));
+    const char *call = start ? strstr(start, "SPECIALIZE(") : NULL;
+    return call && call < strstr(start, "\n}\n");
+}
+
+/* Parameters hold only 4-byte members, so their words can stand for them. */
+static const char *known_parameters(gpu_plan *plan, const void *parameters, size_t size) {
+    gpu_text text = {.zone = plan->zone};
+    text_add(&text, "{ union { u32 words[%zu]; type all; } known = {{", size / sizeof(uint32_t));
+    for (size_t at = 0; at < size; at += sizeof(uint32_t)) {
+        uint32_t word = 0;
+        memcpy(&word, (const char *)parameters + at, sizeof word);
+        text_add(&text, "%" PRIu32 "u,", word);
+    }
+    text_add(&text, "}}; p = known.all; }");
+    return text_of(&text);
+}
+
+static const char *unit_text(gpu_plan *plan, gpu_code code, int64_t items, const void *parameters,
+                             size_t parameter_size) {
     if (!code.source) {
         return code.definitions;
     }
-    const char *lines =
-        text_format(plan->zone, "WANT_%s\n%s", code.name, code.definitions ? code.definitions : "");
+    const char *known = plan_specializes(plan, items) && kernel_specializes(plan, code)
+                            ? known_parameters(plan, parameters, parameter_size)
+                            : "";
+    const char *lines = text_format(plan->zone, "WANT_%s\nSPECIALIZE(type) %s\n%s", code.name,
+                                    known, code.definitions ? code.definitions : "");
     gpu_text text = {.zone = plan->zone};
     for (const char *line = lines; *line; line = strchr(line, '\n') + 1) {
         text_add(&text, "#define %.*s\n", (int)strcspn(line, "\n"), line);
@@ -111,7 +145,8 @@ void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const v
         place_count * BUFFER_ARGUMENT_SIZE + parameter_size > plan->gpu->limits.argument_size) {
         plan->refusal = "its kernel would take too many arguments";
     }
-    const char *text = teams ? unit_text(plan, code) : NULL;
+    const char *text =
+        teams ? unit_text(plan, code, teams * team, parameters, parameter_size) : NULL;
     if (!text || plan->refusal || plan->zone->failed) {
         return;
     }
@@ -123,6 +158,28 @@ void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const v
     memcpy(&step.parameters, parameters, parameter_size);
     plan_step(plan, step, places, place_count);
 }
+
+gpu_result plan_plain_result(gpu_plan *plan, gpu_place to) {
+    return (gpu_result){
+        "RESULT BUFFER(y)\nEMIT(index, value) { BIND(float, y); y[index] = (value); }\n",
+        zone_copy(plan->zone, &to, sizeof to), 1};
+}
+
+void plan_launch_to(gpu_plan *plan, gpu_result result, gpu_code code, int64_t teams, int team,
+                    const void *parameters, size_t parameter_size, const gpu_place *places,
+                    size_t place_count) {
+    gpu_place *all = ZONE_ARRAY(plan->zone, gpu_place, place_count + result.place_count);
+    if (!all || !result.places) {
+        return;
+    }
+    memcpy(all, places, place_count * sizeof *all);
+    memcpy(all + place_count, result.places, result.place_count * sizeof *all);
+    code.definitions = text_format(plan->zone, "%s%s", result.definitions, code.definitions);
+    plan_launch(plan, code, teams, team, parameters, parameter_size, all,
+                place_count + result.place_count);
+}
+
+/* ---- Libraries ---- */
 
 /* Only a library that is absent, and that the user did not insist on, can be done without. */
 static bool start_blas(gpu_plan *plan) {
@@ -141,19 +198,16 @@ static bool start_blas(gpu_plan *plan) {
     return gpu->blas_started;
 }
 
-bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place right, gpu_place y) {
-    gpu_runtime *gpu = plan->gpu;
+bool plan_wants_library(const gpu_plan *plan, double work) {
+    const gpu_runtime *gpu = plan->gpu;
+    return work > 0 && (gpu->blas == BLAS_ALWAYS ||
+                        (gpu->blas == BLAS_AUTO && work >= gpu->backend->least_library_work));
+}
+
+bool plan_wants_blas(gpu_plan *plan, const gpu_gemm *gemm) {
     double work = (double)gemm->rows * gemm->columns * gemm->depth;
-    if (!gemm->batches || work == 0 || gpu->blas == BLAS_NEVER ||
-        (gpu->blas == BLAS_AUTO && work < gpu->backend->least_blas_work)) {
-        return false;
-    }
-    if (!start_blas(plan)) {
-        return false;
-    }
-    plan_step(plan, (gpu_step){.unit = -1, .parameters.gemm = *gemm},
-              (const gpu_place[]){left, right, y}, 3);
-    return true;
+    work *= plan->gpu->backend->multiplies_batches ? gemm->batches : gemm->batches > 0;
+    return plan_wants_library(plan, work) && start_blas(plan);
 }
 
 /* ---- Places ---- */
@@ -166,8 +220,14 @@ gpu_place input_place(const gpu_plan *plan, size_t index) {
     return index < plan->node->input_count ? operand_place(&plan->node->inputs[index]) : NO_PLACE;
 }
 
-gpu_place output_place(const gpu_plan *plan, size_t index) {
-    return index < plan->node->output_count ? operand_place(&plan->node->outputs[index]) : NO_PLACE;
+gpu_place output_place(gpu_plan *plan, size_t index) {
+    if (index >= plan->node->output_count) {
+        return NO_PLACE;
+    }
+    const ferry_operand *output = &plan->node->outputs[index];
+    return (size_t)output->buffer < plan->region->binding_count
+               ? operand_place(output)
+               : plan_workspace(plan, count_of(output), output->type);
 }
 
 gpu_place plan_workspace(gpu_plan *plan, int64_t count, ferry_type type) {
@@ -193,6 +253,10 @@ int count_axes(const ferry_shape *shape, int first, int end) {
 
 int count_of(const ferry_operand *operand) {
     return count_axes(&operand->shape, 0, operand->shape.rank);
+}
+
+int divide_up(int count, int by) {
+    return (count + by - 1) / by;
 }
 
 layout layout_of(const ferry_shape *shape, const int64_t *strides) {

@@ -1,4 +1,4 @@
-/* Choosing the kernels for a region. A plan is a list of steps, each a launch or a BLAS call. It
+/* Choosing the kernels for a region. A plan is a list of steps, each a launch or a library call. It
  * remembers its first failure, so a planner checks nothing. */
 #ifndef FERRY_DEVICES_GPU_PLAN_H
 #define FERRY_DEVICES_GPU_PLAN_H
@@ -6,7 +6,6 @@
 #include "base/layout.h"
 #include "devices/gpu/runtime.h"
 #include "devices/gpu/source.h"
-#include "kernels/gpu/parameters.h"
 
 enum {
     /* Of any tensor. Kernels count in ints, and this leaves room to step past the end. */
@@ -26,15 +25,24 @@ typedef struct gpu_place {
 #define FAULT_WORD ((gpu_place){PLACE_FAULT, 0})
 #define NO_PLACE ((gpu_place){PLACE_UNUSED, 0})
 
+typedef enum gpu_step_kind {
+    STEP_KERNEL,
+    STEP_CUSTOM_KERNEL,
+    STEP_GEMM,
+    STEP_CONVOLUTION
+} gpu_step_kind;
+
 typedef struct gpu_step {
-    int32_t unit; /* in the library, or -1 for BLAS */
-    bool custom;  /* the unit is among the library's custom ones */
+    gpu_step_kind kind;
+    int32_t unit; /* among the library's kernels of that kind */
     size_t teams, team;
     size_t first_place, place_count;
     size_t parameter_size;
     union {
         gpu_gemm gemm;
-        product_parameters largest;
+        gpu_convolution convolution;
+        product_parameters product;
+        optimizer_parameters optimizer;
         uint64_t tiling[16];
     } parameters;
 } gpu_step;
@@ -48,7 +56,7 @@ typedef struct gpu_plan {
     gpu_runtime *gpu;
     zone *zone;
     const ferry_region *region;
-    const ferry_node *node; /* the last, which is the only one unless the region is elementwise */
+    const ferry_node *node; /* the first, which leads any others */
     int32_t number;
     VECTOR(gpu_step) steps;
     VECTOR(gpu_place) places;
@@ -78,18 +86,45 @@ void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const v
     plan_launch((plan), (code), (teams), (team), &(parameters), sizeof(parameters),                \
                 (const gpu_place[]){__VA_ARGS__},                                                  \
                 sizeof((const gpu_place[]){__VA_ARGS__}) / sizeof(gpu_place))
-/* False where BLAS is not to do this product. */
-bool plan_blas(gpu_plan *plan, const gpu_gemm *gemm, gpu_place left, gpu_place right, gpu_place y);
+/* Whether a launch of so many work-items gets a kernel of its own, which knows its parameters. */
+bool plan_specializes(const gpu_plan *plan, int64_t items);
+
+/* What RESULT and EMIT stand for in a kernel. */
+typedef struct gpu_result {
+    const char *definitions;
+    const gpu_place *places;
+    size_t place_count;
+} gpu_result;
+
+/* The node's first output, and all that the nodes which it leads make of it. */
+gpu_result plan_result(gpu_plan *plan);
+/* An array of f32. */
+gpu_result plan_plain_result(gpu_plan *plan, gpu_place to);
+/* As plan_launch, for a kernel whose places are followed by the result's. */
+void plan_launch_to(gpu_plan *plan, gpu_result result, gpu_code code, int64_t teams, int team,
+                    const void *parameters, size_t parameter_size, const gpu_place *places,
+                    size_t place_count);
+#define LAUNCH_TO(plan, result, code, teams, team, parameters, ...)                                \
+    plan_launch_to((plan), (result), (code), (teams), (team), &(parameters), sizeof(parameters),   \
+                   (const gpu_place[]){__VA_ARGS__},                                               \
+                   sizeof((const gpu_place[]){__VA_ARGS__}) / sizeof(gpu_place))
+
+/* Whether a vendor's library should take a call of so many multiplications. */
+bool plan_wants_library(const gpu_plan *plan, double work);
+/* Whether BLAS is to do this product. Loads it if so. */
+bool plan_wants_blas(gpu_plan *plan, const gpu_gemm *gemm);
 
 /* Where an operand's first element lies. */
 gpu_place operand_place(const ferry_operand *operand);
 gpu_place input_place(const gpu_plan *plan, size_t index);
-gpu_place output_place(const gpu_plan *plan, size_t index);
+/* An output that stays within the region gets new workspace at each call. */
+gpu_place output_place(gpu_plan *plan, size_t index);
 gpu_place plan_workspace(gpu_plan *plan, int64_t count, ferry_type type);
 
 /* The elements in the axes from `first` up to `end`. */
 int count_axes(const ferry_shape *shape, int first, int end);
 int count_of(const ferry_operand *operand);
+int divide_up(int count, int by);
 /* With axes merged wherever the strides allow. */
 layout layout_of(const ferry_shape *shape, const int64_t *strides);
 /* With a team size that suits them. */
@@ -98,25 +133,15 @@ line_set lines_along(const ferry_shape *shape, int64_t axis);
 index_rule plan_indices(gpu_plan *plan, const ferry_operand *indices, int64_t length, bool from_end,
                         const char *noun);
 
-/* A dense tensor of matrices, as matmul takes it. */
-typedef struct gpu_factor {
-    gpu_place place;
-    ferry_shape shape;
-    bool transposed;
-} gpu_factor;
-
-void plan_product(gpu_plan *plan, gpu_factor left, gpu_factor right, gpu_place y);
-/* Sums f32 [parts, count] over its first axis. */
-void plan_sum_of_parts(gpu_plan *plan, gpu_place from, int parts, int count, gpu_place to);
-
 typedef struct gpu_planner {
     const char *op;
     void (*plan)(gpu_plan *plan);
 } gpu_planner;
 
 /* Each ends with a NULL op. */
-extern const gpu_planner indexing_planners[], norm_planners[], optimizer_planners[],
-    product_planners[], reduce_planners[], softmax_planners[], window_planners[];
+extern const gpu_planner attention_planners[], indexing_planners[], norm_planners[],
+    optimizer_planners[], product_planners[], reduce_planners[], softmax_planners[],
+    window_planners[];
 
 void plan_elementwise(gpu_plan *plan);
 

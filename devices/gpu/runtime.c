@@ -4,7 +4,9 @@
 #include "devices/gpu/plan.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 struct ferry_kernel {
     ferry_kernel *next;
@@ -51,9 +53,15 @@ void gpu_destroy(gpu_runtime *gpu) {
     gpu->host->free(gpu->host, gpu);
 }
 
+uint64_t gpu_host_time(void) {
+    struct timespec now = {0};
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 void gpu_describe(ferry_device_info *info) {
     info->granularity = FERRY_GRANULARITY_FUSED;
-    info->flags = FERRY_DEVICE_IN_PLACE;
+    info->flags = FERRY_DEVICE_IN_PLACE | FERRY_DEVICE_EPILOGUES | FERRY_DEVICE_UPDATE_GROUPS;
     info->computed_types = FERRY_TYPE_BIT(FERRY_F32) | TYPES_COMPLEX;
     info->stored_types = info->computed_types | TYPES_INTEGER | TYPES_BOOL;
 }
@@ -69,6 +77,20 @@ static ferry_status read_ordinal(const char *text, int *ordinal, ferry_error *er
         *ordinal = *ordinal * 10 + (*text - '0');
     }
     return FERRY_OK;
+}
+
+int gpu_local_rank(void) {
+    /* Open MPI's, MPICH's and Intel MPI's, MVAPICH's, and Slurm's. */
+    static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                                        "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"};
+    int rank = 0;
+    for (size_t at = 0; at < COUNT_OF(names); at++) {
+        const char *text = getenv(names[at]);
+        if (text && read_ordinal(text, &rank, NULL) == FERRY_OK) {
+            break;
+        }
+    }
+    return rank;
 }
 
 static ferry_status read_word(const gpu_option *option, const char *text, ferry_error *error) {
@@ -178,11 +200,18 @@ static gpu_address address_of(gpu_runtime *gpu, gpu_place place, const ferry_bin
 
 static ferry_status launch_step(gpu_runtime *gpu, const gpu_step *step, const gpu_address *buffers,
                                 ferry_error *error) {
-    if (step->unit < 0) {
-        return gpu->backend->multiply((ferry_device *)gpu, &step->parameters.gemm, buffers, error);
+    ferry_device *device = (ferry_device *)gpu;
+    if (step->kind == STEP_GEMM) {
+        return gpu->backend->multiply(device, &step->parameters.gemm, buffers, error);
     }
-    const gpu_unit *unit = step->custom ? &gpu->library.custom.items[step->unit]
-                                        : &gpu->library.units.items[step->unit];
+    if (step->kind == STEP_CONVOLUTION) {
+        return gpu->backend->convolve(device, &step->parameters.convolution, buffers, error);
+    }
+    const gpu_unit *unit = step->kind == STEP_CUSTOM_KERNEL ? &gpu->library.custom.items[step->unit]
+                                                            : &gpu->library.units.items[step->unit];
+    if (!unit->function) {
+        return FAIL(error, FERRY_ERROR_DEVICE, "%s", gpu->build_failure);
+    }
     size_t teams = step->team < unit->group_size ? unit->group_size / step->team : 1;
     gpu_launch launch = {.function = unit->function,
                          .groups = (step->teams + teams - 1) / teams,
@@ -191,7 +220,7 @@ static ferry_status launch_step(gpu_runtime *gpu, const gpu_step *step, const gp
                          .buffer_count = step->place_count,
                          .parameters = &step->parameters,
                          .parameter_size = step->parameter_size};
-    return gpu->backend->launch((ferry_device *)gpu, &launch, error);
+    return gpu->backend->launch(device, &launch, error);
 }
 
 ferry_status gpu_launch_kernel(ferry_device *device, ferry_kernel *kernel,
@@ -208,6 +237,29 @@ ferry_status gpu_launch_kernel(ferry_device *device, ferry_kernel *kernel,
         TRY(launch_step(gpu, step, buffers, error));
     }
     return FERRY_OK;
+}
+
+/* The workspace comes after the bindings. */
+static const ferry_binding *accessed(const ferry_recorded_launch *launch, size_t at,
+                                     bool *written) {
+    const ferry_region *region = launch->kernel->region;
+    *written = at == region->binding_count || region->buffers[at].written;
+    return at < region->binding_count ? &launch->bindings[at] : launch->workspace;
+}
+
+bool gpu_launches_conflict(const ferry_recorded_launch *one, const ferry_recorded_launch *other) {
+    for (size_t first = 0; first <= one->kernel->region->binding_count; first++) {
+        for (size_t second = 0; second <= other->kernel->region->binding_count; second++) {
+            bool written[2];
+            const ferry_binding *a = accessed(one, first, &written[0]);
+            const ferry_binding *b = accessed(other, second, &written[1]);
+            if ((written[0] || written[1]) && a->size && b->size && a->memory == b->memory &&
+                a->offset < b->offset + b->size && b->offset < a->offset + a->size) {
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
 /* ---- Indices out of range ---- */

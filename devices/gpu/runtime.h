@@ -24,6 +24,7 @@ typedef struct gpu_runtime {
     int blas;    /* a gpu_blas_use */
     int cache;   /* 0, 1, or -1 where the user has not said, which counts as 1 */
     bool blas_started;
+    const char *build_failure; /* why its kernels could not be built, or NULL */
     gpu_library library;
     ferry_kernel *kernels; /* a list of those that are prepared */
     int32_t kernels_made;
@@ -33,6 +34,7 @@ typedef struct gpu_runtime {
     gpu_limits limits;
     const char *driver; /* the name by which custom ops offer it kernels */
     size_t core_count;
+    bool specializes; /* a kernel for each shape is worth the time to build it */
     /* And these before it builds: what else a binary depends on, and the word in which a kernel
      * that meets an index out of range leaves its number, with a pinned copy on the host. */
     const char *identity;
@@ -53,6 +55,10 @@ ferry_device *gpu_create(const ferry_host *host, const gpu_backend *backend, siz
 ferry_status gpu_read_options(gpu_runtime *gpu, const ferry_device_option *options, size_t count,
                               const gpu_option *own, ferry_error *error);
 void gpu_destroy(gpu_runtime *gpu);
+/* This process's place among the ranks that a launcher has started on this machine, or 0. */
+int gpu_local_rank(void);
+/* In nanoseconds of CLOCK_MONOTONIC. */
+uint64_t gpu_host_time(void);
 /* Fills in all of the info that the kernels decide. */
 void gpu_describe(ferry_device_info *info);
 
@@ -63,6 +69,8 @@ ferry_status gpu_prepare(ferry_device *device, const ferry_region *region, ferry
 ferry_status gpu_launch_kernel(ferry_device *device, ferry_kernel *kernel,
                                const ferry_binding *bindings, const ferry_binding *workspace,
                                ferry_error *error);
+/* Whether one of the two writes bytes that the other touches. */
+bool gpu_launches_conflict(const ferry_recorded_launch *one, const ferry_recorded_launch *other);
 void gpu_release(ferry_device *device, ferry_kernel *kernel);
 
 /* Comes before an event is recorded on the compute queue, and before that queue is drained, so

@@ -17,6 +17,8 @@ EMBED(gpu_scalars_source, "scalars.cl");
 EMBED(gpu_positions_source, "positions.cl");
 EMBED(gpu_teams_source, "teams.cl");
 
+EMBED(gpu_attention_source, "attention.cl");
+EMBED(gpu_batch_norm_source, "batch_norm.cl");
 EMBED(gpu_indexing_source, "indexing.cl");
 EMBED(gpu_norms_source, "norms.cl");
 EMBED(gpu_optimizers_source, "optimizers.cl");

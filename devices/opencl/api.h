@@ -19,7 +19,7 @@
     X(CreateKernel) X(GetKernelWorkGroupInfo) X(SetKernelArg) X(EnqueueNDRangeKernel) \
     X(ReleaseKernel) \
     X(EnqueueMarkerWithWaitList) X(EnqueueBarrierWithWaitList) X(WaitForEvents) X(ReleaseEvent) \
-    X(Flush) X(Finish)
+    X(GetEventProfilingInfo) X(Flush) X(Finish)
 /* clang-format on */
 
 #define OPENCL_MEMBER(name) __typeof__(cl##name) *(name);

@@ -155,7 +155,7 @@ const gpu_backend opencl_backend = {
     .start_blas = start_blas,
     .multiply = multiply,
     /* CLBlast compiles for seconds in each process, which a small product never repays. */
-    .least_blas_work = 256.0 * 256 * 256,
+    .least_library_work = 256.0 * 256 * 256,
     .read_fault = read_fault,
     .clear_fault = clear_fault,
 };

@@ -110,6 +110,20 @@ static size_t list_devices(const ferry_device *device, cl_device_id *ids) {
     return count < MOST_DEVICES ? count : MOST_DEVICES;
 }
 
+/* The ranks on one machine take the best devices in turn. */
+static cl_device_id best_device(ferry_device *device, const cl_device_id *ids, size_t count) {
+    cl_device_id best[MOST_DEVICES] = {ids[0]};
+    size_t equals = 1;
+    for (size_t at = 1; at < count; at++) {
+        int lead = merit(device, ids[at]) - merit(device, best[0]);
+        equals = lead > 0 ? 0 : equals;
+        if (lead >= 0) {
+            best[equals++] = ids[at];
+        }
+    }
+    return best[(size_t)gpu_local_rank() % equals];
+}
+
 static ferry_status pick(ferry_device *device, const cl_device_id *ids, size_t count,
                          ferry_error *error) {
     if (!count) {
@@ -124,10 +138,8 @@ static ferry_status pick(ferry_device *device, const cl_device_id *ids, size_t c
         return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no device %d: %s", device->gpu.ordinal,
                     text_of(&names));
     }
-    device->id = ids[device->gpu.ordinal < 0 ? 0 : device->gpu.ordinal];
-    for (size_t at = 1; at < count && device->gpu.ordinal < 0; at++) {
-        device->id = merit(device, ids[at]) > merit(device, device->id) ? ids[at] : device->id;
-    }
+    device->id =
+        device->gpu.ordinal < 0 ? best_device(device, ids, count) : ids[device->gpu.ordinal];
     const char *fault = shortcoming(device, device->id);
     if (fault) {
         return FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s %s",
@@ -173,6 +185,7 @@ static void describe(ferry_device *device, ferry_device_info *info) {
         device->gpu.cache = false;
     }
     info->kind = is_gpu(device, id) ? FERRY_KIND_GPU : FERRY_KIND_CPU;
+    device->gpu.specializes = info->kind == FERRY_KIND_GPU;
     if (device->unified && number_of(device, id, CL_DEVICE_HOST_UNIFIED_MEMORY)) {
         info->flags |= FERRY_DEVICE_SHARED;
     }

@@ -5,6 +5,7 @@
 
 struct ferry_event {
     cl_event last; /* NULL until it is first recorded */
+    uint64_t recorded_at;
 };
 
 /* ---- Pinned memory ---- */
@@ -65,7 +66,8 @@ static ferry_status create_context(ferry_device *device, ferry_error *error) {
         device->queues[queue] =
             queue && !device->separate_queues
                 ? device->queues[0]
-                : device->cl.CreateCommandQueue(device->context, device->id, 0, &result);
+                : device->cl.CreateCommandQueue(device->context, device->id,
+                                                CL_QUEUE_PROFILING_ENABLE, &result);
         TRY(opencl_check(result, "clCreateCommandQueue", error));
     }
     int32_t zero = 0;
@@ -294,6 +296,7 @@ static ferry_status record_event(ferry_device *device, ferry_event *event, ferry
         TRY(gpu_post_fault(&device->gpu, error));
     }
     forget_record(device, event);
+    event->recorded_at = gpu_host_time();
     TRY(CL(device, error, EnqueueMarkerWithWaitList, device->queues[queue], 0, NULL, &event->last));
     /* Another queue may wait only for what has been flushed. */
     return CL(device, error, Flush, device->queues[queue]);
@@ -311,6 +314,20 @@ static ferry_status queue_wait_event(ferry_device *device, ferry_queue queue, fe
     return event->last ? CL(device, error, EnqueueBarrierWithWaitList, device->queues[queue], 1,
                             &event->last, NULL)
                        : FERRY_OK;
+}
+
+/* The device's clock is its own, but the marker was queued at a known time of the host's. */
+static ferry_status time_event(ferry_device *device, ferry_event *event, uint64_t *time,
+                               ferry_error *error) {
+    (void)error;
+    cl_ulong queued = 0, ended = 0;
+    bool known = event->last &&
+                 device->cl.GetEventProfilingInfo(event->last, CL_PROFILING_COMMAND_QUEUED,
+                                                  sizeof queued, &queued, NULL) == CL_SUCCESS &&
+                 device->cl.GetEventProfilingInfo(event->last, CL_PROFILING_COMMAND_END,
+                                                  sizeof ended, &ended, NULL) == CL_SUCCESS;
+    *time = known && queued && ended >= queued ? event->recorded_at + (ended - queued) : 0;
+    return FERRY_OK;
 }
 
 /* Loading a runtime that can offer only the CPU, as PoCL does, costs some 60 MB. */
@@ -343,6 +360,7 @@ static const ferry_driver driver = {
     .map = map_bytes,
     .unmap = unmap_bytes,
     .may_be = may_be,
+    .time_event = time_event,
 };
 
 const ferry_plugin *ferry_plugin_entry(void) {

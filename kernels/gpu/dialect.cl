@@ -4,8 +4,12 @@
  * that it holds. The host defines GROUP, the size of every work-group, a power of two; and around
  * each copy NAME, WANT_ and the kernel's name, and whatever the kernel's comment asks for.
  *
- * A kernel takes its buffers, then one struct from parameters.h. Positions are ints, since the host
- * declines larger tensors. No result depends on the order in which work-items run. */
+ * A kernel takes its buffers, then one struct `p` from parameters.h. Positions are ints, since the
+ * host declines larger tensors. No result depends on the order in which work-items run.
+ *
+ * SPECIALIZE(type) may set `p` to the value that it already has. The compiler then knows it, unrolls
+ * loops, and divides by constants. A kernel whose last buffers are RESULT stores each element of its
+ * result once, with EMIT(index, value), which also runs the elementwise nodes that follow it. */
 
 #ifdef __OPENCL_VERSION__
 
@@ -24,6 +28,7 @@ typedef ulong u64;
 #define GROUP_INDEX ((int)get_group_id(0))
 #define LOCAL_INDEX ((int)get_local_id(0))
 #define FLOAT_OF_BITS(bits) as_float(bits)
+#define BITS_OF_FLOAT(number) as_uint(number)
 #define COMPLEX(real, imaginary) ((float2)(real, imaginary))
 #define COMPARE_AND_SWAP atomic_cmpxchg
 
@@ -46,6 +51,7 @@ typedef unsigned long long u64;
 #define GROUP_INDEX ((int)blockIdx.x)
 #define LOCAL_INDEX ((int)threadIdx.x)
 #define FLOAT_OF_BITS(bits) __uint_as_float(bits)
+#define BITS_OF_FLOAT(number) __float_as_uint(number)
 #define COMPLEX(real, imaginary) make_float2(real, imaginary)
 #define COMPARE_AND_SWAP atomicCAS
 
@@ -66,6 +72,7 @@ typedef unsigned char u8;
 
 #define INFINITE FLOAT_OF_BITS(0x7f800000u)
 #define ITEM_INDEX (GROUP_INDEX * GROUP + LOCAL_INDEX)
+#define VECTOR_ALIGNED __attribute__((aligned(16)))
 
 /* A buffer arrives as a block and an offset in bytes, and BIND makes a pointer of the two. Buffers
  * may alias, so none is `restrict`. */

@@ -4,18 +4,10 @@
 KERNEL NAME(BUFFER(from), BUFFER(to), move_parameters p) {
     BIND(const T, from);
     BIND(T, to);
+    SPECIALIZE(move_parameters);
     int at = ITEM_INDEX;
     if (at < p.count) {
         to[position_in(&p.to, at)] = from[position_in(&p.from, at)];
-    }
-}
-#endif
-
-#ifdef WANT_clear
-KERNEL NAME(BUFFER(y), count_parameters p) {
-    BIND(float, y);
-    if (ITEM_INDEX < p.count) {
-        y[ITEM_INDEX] = 0;
     }
 }
 #endif
@@ -26,6 +18,7 @@ KERNEL NAME(BUFFER(table), BUFFER(indices), BUFFER(y), BUFFER(fault), slice_para
     BIND(const char, indices);
     BIND(T, y);
     BIND(int, fault);
+    SPECIALIZE(slice_parameters);
     int at = ITEM_INDEX;
     if (at < p.count) {
         int slice = at / p.width;
@@ -35,47 +28,81 @@ KERNEL NAME(BUFFER(table), BUFFER(indices), BUFFER(y), BUFFER(fault), slice_para
 }
 #endif
 
-#ifdef WANT_link_indices
-/* Chains the places that hold equal indices. links[2i] is the next after i, or p.indices, and
- * links[2i + 1] is whether i is the first. A search stops at the nearest equal index, so all of
- * them together read the list twice for each distinct index. */
-KERNEL NAME(BUFFER(indices), BUFFER(links), BUFFER(fault), slice_parameters p) {
+#ifndef SORT_HELPERS
+#define SORT_HELPERS
+/* Indices are sorted with their places, so that no two keys are equal. */
+FUNCTION i64 sort_key(int index, int place) {
+    return (i64)index << 32 | place;
+}
+
+/* How many of the sorted keys are less than this one. */
+FUNCTION int count_below(GLOBAL const i64 *keys, int count, i64 key) {
+    int low = 0;
+    while (low < count) {
+        int middle = (low + count) / 2, below = keys[middle] < key;
+        low = below ? middle + 1 : low;
+        count = below ? count : middle;
+    }
+    return low;
+}
+#endif
+
+#ifdef WANT_sort_runs
+/* In each pass of the sort, a key's place in its new run is the number of smaller keys there. */
+KERNEL NAME(BUFFER(indices), BUFFER(keys), BUFFER(fault), slice_parameters p) {
     BIND(const char, indices);
-    BIND(int, links);
+    BIND(i64, keys);
     BIND(int, fault);
-    int at = ITEM_INDEX;
+    int at = ITEM_INDEX, first = at / FIRST_RUN * FIRST_RUN, place = first;
     if (at >= p.indices) {
         return;
     }
-    int index = checked_index(indices, p.rule, at, fault), next = at + 1, previous = at - 1;
-    while (next < p.indices && clamped_index(indices, p.rule, next) != index) {
-        next++;
+    i64 key = sort_key(checked_index(indices, p.rule, at, fault), at);
+    for (int other = first; other < min(first + FIRST_RUN, p.indices); other++) {
+        place += sort_key(clamped_index(indices, p.rule, other), other) < key;
     }
-    while (previous >= 0 && clamped_index(indices, p.rule, previous) != index) {
-        previous--;
+    keys[place] = key;
+}
+#endif
+
+#ifdef WANT_merge_runs
+KERNEL NAME(BUFFER(keys), BUFFER(merged), slice_parameters p) {
+    BIND(const i64, keys);
+    BIND(i64, merged);
+    int at = ITEM_INDEX, first = at / p.run / MERGED_RUNS * MERGED_RUNS * p.run, place = first;
+    if (at >= p.indices) {
+        return;
     }
-    links[2 * at] = next;
-    links[2 * at + 1] = previous < 0;
+    i64 key = keys[at];
+    for (int run = 0; run < MERGED_RUNS && first < p.indices; run++, first += p.run) {
+        place += count_below(keys + first, min(p.run, p.indices - first), key);
+    }
+    merged[place] = key;
 }
 #endif
 
 #ifdef WANT_gather_grad
-/* The head of each chain sums it, in order. The table has been cleared. */
-KERNEL NAME(BUFFER(dy), BUFFER(indices), BUFFER(links), BUFFER(table), slice_parameters p) {
+/* Each element of the table finds its index among the sorted keys, and sums its slices in order. */
+KERNEL NAME(BUFFER(dy), BUFFER(keys), BUFFER(table), slice_parameters p) {
     BIND(const float, dy);
-    BIND(const char, indices);
-    BIND(const int, links);
+    BIND(const i64, keys);
     BIND(float, table);
+    SPECIALIZE(slice_parameters);
     int at = ITEM_INDEX;
-    int column = at % p.width, head = at / p.width % p.indices, outer = at / p.width / p.indices;
-    if (at >= p.count || !links[2 * head + 1]) {
+    if (at >= p.count) {
         return;
     }
+    int column = at % p.width, index = at / p.width % p.rule.length;
+    int first_slice = at / p.width / p.rule.length * p.indices;
+    int next = count_below(keys, p.indices, sort_key(index, 0));
+    int end = next < p.indices && keys[next] >> 32 == index
+                  ? count_below(keys, p.indices, sort_key(index + 1, 0))
+                  : next;
     float sum = 0;
-    for (int place = head; place < p.indices; place = links[2 * place]) {
-        sum += dy[(outer * p.indices + place) * p.width + column];
+    for (; next < end; next++) {
+        sum += dy[(first_slice + (int)keys[next]) * p.width + column];
     }
-    table[(outer * p.rule.length + clamped_index(indices, p.rule, head)) * p.width + column] = sum;
+    table[at] = sum;
 }
 #endif
 
@@ -85,6 +112,7 @@ KERNEL NAME(BUFFER(x), BUFFER(indices), BUFFER(y), BUFFER(fault), element_parame
     BIND(const char, indices);
     BIND(T, y);
     BIND(int, fault);
+    SPECIALIZE(element_parameters);
     int at = ITEM_INDEX;
     if (at < p.lines.count * p.lines.length) {
         y[at] =

@@ -1,4 +1,4 @@
-/* Batch norm, whose lines are channels, and layer norm and RMS norm, whose lines are rows. */
+/* Layer norm and RMS norm, whose lines are rows. */
 
 #ifndef NORM_HELPERS
 #define NORM_HELPERS
@@ -6,22 +6,17 @@ typedef struct moments {
     float mean, variance;
 } moments;
 
-/* A row is a line with one run. */
-FUNCTION int member_index(norm_parameters p, int line, int at) {
-    return (at / p.run * p.lines.count + line) * p.run + at % p.run;
-}
-
 /* The second pass also corrects the mean, which matters where it dwarfs the deviation. */
 FUNCTION moments moments_of(team own, LOCAL float *scratch, GLOBAL const float *x,
                             norm_parameters p) {
     float count = (float)p.lines.length, sum = 0, rest = 0, squares = 0;
     FOR_SHARE(at, own) {
-        sum += x[member_index(p, own.line, at)];
+        sum += x[own.line * own.length + at];
     }
     sum = team_sum(own, scratch, sum);
     float rough = p.centred ? sum / count : 0.0f;
     FOR_SHARE(at, own) {
-        float deviation = x[member_index(p, own.line, at)] - rough;
+        float deviation = x[own.line * own.length + at] - rough;
         rest += deviation;
         squares += deviation * deviation;
     }
@@ -33,71 +28,13 @@ FUNCTION moments moments_of(team own, LOCAL float *scratch, GLOBAL const float *
 }
 #endif
 
-#ifdef WANT_batch_norm
-KERNEL NAME(BUFFER(x), BUFFER(scale), BUFFER(bias), BUFFER(y), BUFFER(mean), BUFFER(variance),
-            norm_parameters p) {
-    BIND(const float, x);
-    BIND(const float, scale);
-    BIND(const float, bias);
-    BIND(float, y);
-    BIND(float, mean);
-    BIND(float, variance);
-    SHARED float scratch[GROUP];
-    team own = team_of(p.lines);
-    moments of = moments_of(own, scratch, x, p);
-    float inverse = 1 / sqrt(of.variance + p.epsilon);
-    FOR_SHARE(at, own) {
-        int index = member_index(p, own.line, at);
-        y[index] = (x[index] - of.mean) * inverse * scale[own.line] + bias[own.line];
-    }
-    if (own.leads) {
-        mean[own.line] = of.mean;
-        variance[own.line] = of.variance;
-    }
-}
-#endif
-
-#ifdef WANT_batch_norm_grad
-KERNEL NAME(BUFFER(dy), BUFFER(x), BUFFER(scale), BUFFER(mean), BUFFER(variance), BUFFER(dx),
-            BUFFER(dscale), BUFFER(dbias), norm_parameters p) {
-    BIND(const float, dy);
-    BIND(const float, x);
-    BIND(const float, scale);
-    BIND(const float, mean);
-    BIND(const float, variance);
-    BIND(float, dx);
-    BIND(float, dscale);
-    BIND(float, dbias);
-    SHARED float scratch[GROUP];
-    team own = team_of(p.lines);
-    int channel = min(own.line, p.lines.count - 1);
-    float centre = mean[channel], inverse = 1 / sqrt(variance[channel] + p.epsilon);
-    float sum = 0, weighted = 0;
-    FOR_SHARE(at, own) {
-        int index = member_index(p, channel, at);
-        sum += dy[index];
-        weighted += dy[index] * (x[index] - centre) * inverse;
-    }
-    sum = team_sum(own, scratch, sum);
-    weighted = team_sum(own, scratch, weighted);
-    FOR_SHARE(at, own) {
-        int index = member_index(p, channel, at);
-        float common = (sum + (x[index] - centre) * inverse * weighted) / (float)own.length;
-        dx[index] = (dy[index] - common) * scale[channel] * inverse;
-    }
-    if (own.leads) {
-        dscale[channel] = weighted;
-        dbias[channel] = sum;
-    }
-}
-#endif
-
 #ifdef WANT_row_norm
 KERNEL NAME(BUFFER(x), BUFFER(scale), BUFFER(bias), BUFFER(y), norm_parameters p) {
     BIND(const float, x);
     BIND(const float, scale);
     BIND(const float, bias);
     BIND(float, y);
+    SPECIALIZE(norm_parameters);
     SHARED float scratch[GROUP];
     team own = team_of(p.lines);
     moments of = moments_of(own, scratch, x, p);
@@ -117,6 +54,7 @@ KERNEL NAME(BUFFER(dy), BUFFER(x), BUFFER(scale), BUFFER(dx), BUFFER(kept), norm
     BIND(const float, scale);
     BIND(float, dx);
     BIND(float, kept);
+    SPECIALIZE(norm_parameters);
     SHARED float scratch[GROUP];
     team own = team_of(p.lines);
     moments of = moments_of(own, scratch, x, p);
@@ -148,6 +86,7 @@ KERNEL NAME(BUFFER(dy), BUFFER(x), BUFFER(kept), BUFFER(dscale), BUFFER(dbias), 
     BIND(const float, kept);
     BIND(float, dscale);
     BIND(float, dbias);
+    SPECIALIZE(norm_parameters);
     SHARED float scratch[GROUP];
     team own = team_of(p.lines);
     float sum = 0, weighted = 0;

@@ -6,8 +6,25 @@
 enum {
     LAYOUT_AXES = 8,
     WINDOW_AXES = 3,
-    TILE = 64,      /* the rows and the columns of a product that one work-group makes */
-    TILE_DEPTH = 16 /* the terms of each that it holds in local memory at once */
+    LANES = 256,        /* that share a tile */
+    TILE_FLOATS = 2048, /* of each factor of a product, that a work-group holds at once */
+    TILE_PADDING = 4,   /* after each of their rows, which spreads a column over the banks */
+
+    /* A work-group of attention pairs its own queries or keys with the others, a tile at a time.
+     * It holds so many columns of both for their products, and so many of the others to blend. */
+    OWN_ROWS = 32,
+    OTHER_ROWS = 64,
+    PRODUCT_COLUMNS = 32,
+    BLEND_COLUMNS = 64,
+    ATTENTION_FLOATS = OWN_ROWS * (PRODUCT_COLUMNS + OTHER_ROWS + 2 * TILE_PADDING) +
+                       OTHER_ROWS * (BLEND_COLUMNS + TILE_PADDING),
+
+    FIRST_RUN = 64,   /* indices that the first pass of a sort puts in order */
+    MERGED_RUNS = 16, /* by each later pass */
+
+    MOST_UPDATES = 64,    /* in one launch */
+    UPDATES_PER_ITEM = 4, /* elements */
+    UPDATE_BLOCK = LANES * UPDATES_PER_ITEM
 };
 
 /* Maps a row-major index to a position. The axes come innermost first, and the outermost one's
@@ -41,10 +58,6 @@ typedef struct window {
     int inputs, outputs; /* positions in one channel */
 } window;
 
-typedef struct count_parameters {
-    int count;
-} count_parameters;
-
 typedef struct move_parameters {
     int count;
     layout from, to;
@@ -59,18 +72,30 @@ typedef struct reduce_parameters {
 typedef struct softmax_parameters {
     line_set lines;
     int logarithm;
-    float scale; /* of attention's scores, and of a gradient */
     index_rule labels;
-    int queries, causal, masked;
-    layout mask;
 } softmax_parameters;
+
+/* For each batch, q [queries, depth], k [keys, depth] and v [keys, width]. */
+typedef struct attention_parameters {
+    int batches, queries, keys, depth, width;
+    float scale;
+    int causal, masked;
+    layout mask; /* of [batches, queries, keys] */
+} attention_parameters;
 
 typedef struct norm_parameters {
     line_set lines;
     int centred; /* RMS norm is not */
-    int run;     /* of batch norm: the adjacent elements of one channel */
     float epsilon;
 } norm_parameters;
+
+/* Each channel has `length` elements, in runs of `run` adjacent ones. A work-group takes one of its
+ * `parts`, which has up to `span` of them. */
+typedef struct batch_norm_parameters {
+    int channels, length, run;
+    int parts, span;
+    float epsilon;
+} batch_norm_parameters;
 
 typedef enum product_form {
     FORM_MATMUL,
@@ -91,6 +116,7 @@ typedef struct product_parameters {
     window slide;
     int channels, filters; /* in one group */
     int biased;
+    int padded; /* some taps meet padding, or fall between a stride's steps */
 } product_parameters;
 
 typedef struct pool_parameters {
@@ -102,6 +128,7 @@ typedef struct pool_parameters {
 /* A table [outer, rule.length, width], and its slices [outer, indices, width]. */
 typedef struct slice_parameters {
     int count, indices, width;
+    int run; /* of a sort: the indices are in order in runs of this length */
     index_rule rule;
 } slice_parameters;
 
@@ -113,11 +140,12 @@ typedef struct element_parameters {
 } element_parameters;
 
 typedef struct optimizer_parameters {
-    int count;
     int nesterov, decoupled;
     float weight_decay, epsilon;
     /* For each beta: itself, 1 minus it, and its logarithm, each rounded from a double. */
     float keep[2], blend[2], logarithm[2];
+    /* The parameters lie in a row, each from a multiple of UPDATE_BLOCK up to its end. */
+    int ends[MOST_UPDATES];
 } optimizer_parameters;
 
 #endif

@@ -4,6 +4,7 @@
 /* For elements of type T, whose least is START. It stores the winner's position if LOCATES. */
 KERNEL NAME(BUFFER(x), BUFFER(y), pool_parameters p) {
     BIND(const T, x);
+    SPECIALIZE(pool_parameters);
     int at = ITEM_INDEX, best = -1;
     if (at >= p.count) {
         return;
@@ -28,6 +29,7 @@ KERNEL NAME(BUFFER(dy), BUFFER(winners), BUFFER(dx), pool_parameters p) {
     BIND(const float, dy);
     BIND(const i64, winners);
     BIND(float, dx);
+    SPECIALIZE(pool_parameters);
     int at = ITEM_INDEX;
     if (at >= p.count) {
         return;
@@ -68,6 +70,7 @@ FUNCTION float pool_divisor(const pool_parameters *p, int output) {
 KERNEL NAME(BUFFER(x), BUFFER(y), pool_parameters p) {
     BIND(const float, x);
     BIND(float, y);
+    SPECIALIZE(pool_parameters);
     int at = ITEM_INDEX;
     if (at >= p.count) {
         return;
@@ -86,6 +89,7 @@ KERNEL NAME(BUFFER(x), BUFFER(y), pool_parameters p) {
 KERNEL NAME(BUFFER(dy), BUFFER(dx), pool_parameters p) {
     BIND(const float, dy);
     BIND(float, dx);
+    SPECIALIZE(pool_parameters);
     int at = ITEM_INDEX;
     if (at >= p.count) {
         return;

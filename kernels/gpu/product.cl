@@ -1,19 +1,9 @@
 /* Matrix products, and convolutions as products whose factors are gathered as they are read.
  *
- * SPECIALIZE sets some members of `p` to the values that they already have. The compiler then knows
- * them, drops the other forms' code, and divides by constants. */
+ * FORM sets the members of `p` that decide which code is needed, to the values that they have. */
 
 #ifndef PRODUCT_HELPERS
 #define PRODUCT_HELPERS
-/* In one matrix of a matmul. */
-FUNCTION int left_position(const product_parameters *p, int row, int term) {
-    return p->left_along_depth ? row * p->depth + term : term * p->rows + row;
-}
-
-FUNCTION int right_position(const product_parameters *p, int term, int column) {
-    return p->right_along_depth ? column * p->depth + term : term * p->columns + column;
-}
-
 /* Where a channel of one group starts, in [image, group, channel, positions]. */
 FUNCTION int plane_start(const product_parameters *p, int image, int group, int channels,
                          int channel, int positions) {
@@ -21,134 +11,222 @@ FUNCTION int plane_start(const product_parameters *p, int image, int group, int 
 }
 
 /* What one tap of a filter, counted through its channels, reads for one output of all images. */
-FUNCTION float under_tap(const product_parameters *p, GLOBAL const float *x, int group, int tap,
-                         int output) {
-    int taps = window_taps(&p->slide), image = output / p->slide.outputs;
-    int source = window_source(&p->slide, output % p->slide.outputs, tap % taps);
-    int start = plane_start(p, image, group, p->channels, tap / taps, p->slide.inputs);
-    return source < 0 ? 0.0f : x[start + source];
+FUNCTION int under_tap(const product_parameters *p, int group, u32 tap, u32 output) {
+    u32 taps = window_taps(&p->slide), outputs = p->slide.outputs;
+    int source = window_source(&p->slide, output % outputs, tap % taps);
+    int start = plane_start(p, output / outputs, group, p->channels, tap / taps, p->slide.inputs);
+    return source < 0 ? -1 : start + source;
 }
 
 /* The position in y of one filter's output, counted through all images. */
-FUNCTION int output_position(const product_parameters *p, int group, int filter, int output) {
-    int outputs = p->slide.outputs;
+FUNCTION int output_position(const product_parameters *p, int group, int filter, u32 output) {
+    u32 outputs = p->slide.outputs;
     return plane_start(p, output / outputs, group, p->filters, filter, outputs) + output % outputs;
 }
 
-FUNCTION float left_factor(const product_parameters *p, GLOBAL const float *left, int batch,
-                           int row, int term) {
-    int taps = window_taps(&p->slide);
+FUNCTION int left_position(const product_parameters *p, int batch, int row, u32 term) {
+    u32 taps = window_taps(&p->slide);
     switch (p->form) {
     case FORM_MATMUL:
-        return left[left_position(p, row, term)];
+        return position_in(&p->left_batches, batch) +
+               (p->left_along_depth ? row * p->depth + term : term * p->rows + row);
     case FORM_CONV:
-        return left[(batch * p->filters + row) * p->depth + term];
+        return (batch * p->filters + row) * p->depth + term;
     case FORM_CONV_INPUT_GRAD:
-        return left[((batch * p->filters + term / taps) * p->channels + row) * taps + term % taps];
+        return ((batch * p->filters + term / taps) * p->channels + row) * taps + term % taps;
     default:
-        return left[output_position(p, batch, row, term)];
+        return output_position(p, batch, row, term);
     }
 }
 
-FUNCTION float right_factor(const product_parameters *p, GLOBAL const float *right, int batch,
-                            int term, int column) {
+/* -1 where the sum has no such term. */
+FUNCTION int right_position(const product_parameters *p, int batch, u32 term, u32 column) {
     switch (p->form) {
     case FORM_MATMUL:
-        return right[right_position(p, term, column)];
+        return position_in(&p->right_batches, batch) +
+               (p->right_along_depth ? column * p->depth + term : term * p->columns + column);
     case FORM_CONV:
-        return under_tap(p, right, batch, term, column);
+        return under_tap(p, batch, term, column);
     case FORM_CONV_INPUT_GRAD: {
-        int taps = window_taps(&p->slide), image = column / p->slide.inputs;
-        int target = window_target(&p->slide, column % p->slide.inputs, term % taps);
-        int start = plane_start(p, image, batch, p->filters, term / taps, p->slide.outputs);
-        return target < 0 ? 0.0f : right[start + target];
+        u32 taps = window_taps(&p->slide), inputs = p->slide.inputs;
+        int target = window_target(&p->slide, column % inputs, term % taps);
+        int start =
+            plane_start(p, column / inputs, batch, p->filters, term / taps, p->slide.outputs);
+        return target < 0 ? -1 : start + target;
     }
     default:
-        return under_tap(p, right, batch, column, term);
+        return under_tap(p, batch, column, term);
     }
 }
 
-FUNCTION void store_product(const product_parameters *p, GLOBAL float *y, GLOBAL const float *bias,
-                            int part, int batch, int row, int column, float sum) {
-    int position = (batch * p->rows + row) * p->columns + column;
-    if (p->form == FORM_CONV) {
-        position = output_position(p, batch, row, column);
-        sum += p->biased && part == 0 ? bias[batch * p->rows + row] : 0.0f;
-    } else if (p->form == FORM_CONV_INPUT_GRAD) {
-        int inputs = p->slide.inputs;
-        position = plane_start(p, column / inputs, batch, p->rows, row, inputs) + column % inputs;
+FUNCTION int result_position(const product_parameters *p, int batch, int row, u32 column) {
+    u32 inputs = p->slide.inputs;
+    switch (p->form) {
+    case FORM_CONV:
+        return output_position(p, batch, row, column);
+    case FORM_CONV_INPUT_GRAD:
+        return plane_start(p, column / inputs, batch, p->rows, row, inputs) + column % inputs;
+    default:
+        return (batch * p->rows + row) * p->columns + column;
     }
-    y[part * p->batches * p->rows * p->columns + position] = sum;
 }
 
-/* A work-group's items stand in a grid over its tile, and each sums a few rows by a few columns. */
-#define GRID_COLUMNS (GROUP < 16 ? GROUP : 16)
-#define GRID_ROWS (GROUP / GRID_COLUMNS)
-#define OWN_COLUMNS (TILE / GRID_COLUMNS)
-#define OWN_ROWS (TILE / GRID_ROWS)
+FUNCTION float add_term(const product_parameters *p, GLOBAL const float *left,
+                        GLOBAL const float *right, int batch, int row, int column, int term,
+                        float sum) {
+    int source = right_position(p, batch, term, column);
+    float factor = left[left_position(p, batch, row, term)];
+    float other = source < 0 ? 0.0f : right[source];
+    return source < 0 ? sum : multiply_add(factor, other, sum);
+}
 
-/* Unrolled, the sums stay in registers. A small work-group's would not fit there in any case. */
-#if GROUP >= 64
-#define UNROLL_OWN _Pragma("unroll")
-#else
-#define UNROLL_OWN
-#endif
+/* A tile and a library take padding as zeros, and zero times an infinity is NaN. So where a sum is
+ * NaN, it is made again without those terms. */
+FUNCTION float without_padding(const product_parameters *p, GLOBAL const float *left,
+                               GLOBAL const float *right, int batch, int row, int column,
+                               float sum) {
+    if (p->padded && isnan(sum)) {
+        sum = 0;
+#pragma unroll 1
+        for (int term = 0; term < p->depth && !isnan(sum); term++) {
+            sum = add_term(p, left, right, batch, row, column, term, sum);
+        }
+    }
+    return sum;
+}
+
+FUNCTION float with_bias(const product_parameters *p, GLOBAL const float *bias, int batch, int row,
+                         float sum) {
+    return p->biased ? sum + bias[batch * p->rows + row] : sum;
+}
+
+/* Which term, and which row or column, a lane's load is of. Neighbours read adjacent elements. */
+FUNCTION int loaded_term(int along_depth, int tile, u32 at) {
+    return along_depth ? at % 8 + at / (8 * tile) * 8 : at / tile;
+}
+
+FUNCTION int loaded_line(int along_depth, int tile, u32 at) {
+    return along_depth ? at / 8 % tile : at % tile;
+}
 #endif
 
 #ifdef WANT_tiled_product
-/* One work-group for each tile of each part of each batch. */
-KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(y), product_parameters p) {
+/* One work-group for each tile, TILE by TILE, of each part of each batch. A lane sums 4 rows by 4
+ * columns. A small tile has more lanes than that takes, so slices of them share out its terms. The
+ * next terms are fetched while these are multiplied. With SPLIT, each part's sums are the result. */
+KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameters p) {
     BIND(const float, left);
     BIND(const float, right);
     BIND(const float, bias);
-    BIND(float, y);
-    SPECIALIZE;
-    /* The odd width spreads a column over local memory's banks. */
-    SHARED float lefts[TILE_DEPTH][TILE + 1], rights[TILE_DEPTH][TILE + 1];
-    int across = (p.columns + TILE - 1) / TILE, down = (p.rows + TILE - 1) / TILE;
+    FORM;
+    SPECIALIZE(product_parameters);
+    enum {
+        DEPTH = TILE_FLOATS / TILE,
+        PITCH = TILE + TILE_PADDING,
+        SIDE = TILE / 4,
+        SLICES = LANES / (SIDE * SIDE),
+        LOADS = TILE_FLOATS / LANES
+    };
+    SHARED float tiles[2 * DEPTH * PITCH] VECTOR_ALIGNED;
+    LOCAL float *lefts = tiles;
+    LOCAL float *rights = tiles + DEPTH * PITCH;
+    u32 across = (p.columns + TILE - 1) / TILE, down = (p.rows + TILE - 1) / TILE;
     int first_column = GROUP_INDEX % across * TILE, first_row = GROUP_INDEX / across % down * TILE;
     int batch = GROUP_INDEX / across / down % p.batches;
-    int part = GROUP_INDEX / across / down / p.batches;
-    int own_column = LOCAL_INDEX % GRID_COLUMNS, own_row = LOCAL_INDEX / GRID_COLUMNS;
-    int end = min((part + 1) * p.span, p.depth);
-    left += position_in(&p.left_batches, batch);
-    right += position_in(&p.right_batches, batch);
+    int part = SPLIT ? GROUP_INDEX / across / down / p.batches : 0;
+    int start = part * p.span, end = min(start + p.span, p.depth);
 
-    float sums[OWN_ROWS][OWN_COLUMNS] = {{0}};
-    for (int first = part * p.span; first < end; first += TILE_DEPTH) {
-        for (int at = LOCAL_INDEX; at < TILE * TILE_DEPTH; at += GROUP) {
-            int term = p.left_along_depth ? at % TILE_DEPTH : at / TILE;
-            int row = p.left_along_depth ? at / TILE_DEPTH : at % TILE;
-            lefts[term][row] = first + term < end && first_row + row < p.rows
-                                   ? left_factor(&p, left, batch, first_row + row, first + term)
-                                   : 0.0f;
-            term = p.right_along_depth ? at % TILE_DEPTH : at / TILE;
-            int column = p.right_along_depth ? at / TILE_DEPTH : at % TILE;
-            rights[term][column] =
-                first + term < end && first_column + column < p.columns
-                    ? right_factor(&p, right, batch, first + term, first_column + column)
-                    : 0.0f;
+    float sums[OWN_LANES][4][4] = {{{0}}}, fetched[OWN_LANES][LOADS][2] = {{{0}}};
+    for (int first = start; first < end + DEPTH; first += DEPTH) {
+        if (first < end) {
+            FOR_LANES(own) FOR_EACH(load, LOADS) {
+                int at = LANE(own) + load * LANES;
+                int term = first + loaded_term(p.left_along_depth, TILE, at);
+                int row = first_row + loaded_line(p.left_along_depth, TILE, at);
+                fetched[own][load][0] =
+                    term < end && row < p.rows ? left[left_position(&p, batch, row, term)] : 0.0f;
+                term = first + loaded_term(p.right_along_depth, TILE, at);
+                int column = first_column + loaded_line(p.right_along_depth, TILE, at);
+                int source = right_position(&p, batch, min(term, end - 1),
+                                            min(column, p.columns - 1));
+                fetched[own][load][1] = term < end && source >= 0 ? right[source] : 0.0f;
+            }
         }
-        BARRIER;
-        for (int term = 0; term < TILE_DEPTH; term++) {
-            UNROLL_OWN for (int row = 0; row < OWN_ROWS; row++) {
-                float factor = lefts[term][own_row + row * GRID_ROWS];
-                UNROLL_OWN for (int column = 0; column < OWN_COLUMNS; column++) {
-                    float other = rights[term][own_column + column * GRID_COLUMNS];
-                    sums[row][column] = multiply_add(factor, other, sums[row][column]);
+        if (first > start) {
+            FOR_LANES(own) {
+                u32 lane = LANE(own), slice = lane / (SIDE * SIDE);
+                LOCAL const float *rows = lefts + slice * PITCH + lane / SIDE % SIDE * 4;
+                LOCAL const float *columns = rights + slice * PITCH + lane % SIDE * 4;
+#pragma unroll 8
+                for (int at = 0; at < DEPTH * PITCH; at += SLICES * PITCH) {
+                    FOR_EACH(row, 4) FOR_EACH(column, 4) {
+                        sums[own][row][column] = multiply_add(rows[at + row], columns[at + column],
+                                                              sums[own][row][column]);
+                    }
                 }
             }
         }
         BARRIER;
-    }
-    UNROLL_OWN for (int row = 0; row < OWN_ROWS; row++) {
-        UNROLL_OWN for (int column = 0; column < OWN_COLUMNS; column++) {
-            int y_row = first_row + own_row + row * GRID_ROWS;
-            int y_column = first_column + own_column + column * GRID_COLUMNS;
-            if (y_row < p.rows && y_column < p.columns) {
-                store_product(&p, y, bias, part, batch, y_row, y_column, sums[row][column]);
+        if (first < end) {
+            FOR_LANES(own) FOR_EACH(load, LOADS) {
+                int at = LANE(own) + load * LANES;
+                lefts[loaded_term(p.left_along_depth, TILE, at) * PITCH +
+                      loaded_line(p.left_along_depth, TILE, at)] = fetched[own][load][0];
+                rights[loaded_term(p.right_along_depth, TILE, at) * PITCH +
+                       loaded_line(p.right_along_depth, TILE, at)] = fetched[own][load][1];
             }
         }
+        BARRIER;
+    }
+
+    /* The slices meet in local memory, from which neighbours take adjacent results. */
+    FOR_LANES(own) FOR_EACH(row, 4) FOR_EACH(column, 4) {
+        u32 lane = LANE(own);
+        tiles[(lane / SIDE * 4 + row) * TILE + lane % SIDE * 4 + column] = sums[own][row][column];
+    }
+    BARRIER;
+#pragma unroll 1
+    for (u32 at = LOCAL_INDEX; at < TILE * TILE; at += GROUP) {
+        int row = first_row + at / TILE, column = first_column + at % TILE;
+        float sum = 0;
+        FOR_EACH(slice, SLICES) {
+            sum += tiles[slice * TILE * TILE + at];
+        }
+        if (row < p.rows && column < p.columns) {
+            if (!SPLIT) {
+                sum = without_padding(&p, left, right, batch, row, column, sum);
+                sum = with_bias(&p, bias, batch, row, sum);
+            }
+            EMIT(part * p.batches * p.rows * p.columns + result_position(&p, batch, row, column),
+                 sum);
+        }
+    }
+}
+#endif
+
+#ifdef WANT_finish_product
+/* Makes the result from the sums that a library, or each part of a split product, has left. With
+ * STORED those sums are already the result, but for their padding. */
+KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(sums), RESULT, product_parameters p) {
+    BIND(const float, left);
+    BIND(const float, right);
+    BIND(const float, bias);
+    BIND(const float, sums);
+    FORM;
+    SPECIALIZE(product_parameters);
+    u32 item = ITEM_INDEX, count = p.batches * p.rows * p.columns;
+    if (item >= count) {
+        return;
+    }
+    int column = item % p.columns, row = item / p.columns % p.rows;
+    int batch = item / p.columns / p.rows, position = result_position(&p, batch, row, column);
+    float sum = sums[position];
+    for (int part = 1; part < p.parts; part++) {
+        sum += sums[part * count + position];
+    }
+    if (!STORED || isnan(sum)) {
+        sum = without_padding(&p, left, right, batch, row, column, sum);
+        EMIT(position, with_bias(&p, bias, batch, row, sum));
     }
 }
 #endif
@@ -156,50 +234,48 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(y), product_parame
 #ifdef WANT_dot_product
 /* One team for each result, for products too thin to fill a tile, such as a depthwise filter's.
  * Unless TEAMED, a team is one work-item. */
-KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(y), product_parameters p) {
+KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameters p) {
     BIND(const float, left);
     BIND(const float, right);
     BIND(const float, bias);
-    BIND(float, y);
-    SPECIALIZE;
+    FORM;
+    SPECIALIZE(product_parameters);
     line_set results = {p.batches * p.rows * p.columns, p.depth, 1, TEAMED ? p.team : 1};
     team own = team_of(results);
-    int column = own.line % p.columns, row = own.line / p.columns % p.rows;
-    int batch = own.line / p.columns / p.rows % p.batches;
-    left += position_in(&p.left_batches, batch);
-    right += position_in(&p.right_batches, batch);
+    u32 line = min(own.line, results.count - 1);
+    int column = line % p.columns, row = line / p.columns % p.rows;
+    int batch = line / p.columns / p.rows;
     float sum = 0;
-    FOR_SHARE(term, own) {
-        sum = multiply_add(left_factor(&p, left, batch, row, term),
-                           right_factor(&p, right, batch, term, column), sum);
+#pragma unroll 9
+    for (int term = own.member; term < p.depth; term += own.size) {
+        sum = add_term(&p, left, right, batch, row, column, term, sum);
     }
 #if TEAMED
     SHARED float scratch[GROUP];
     sum = team_sum(own, scratch, sum);
 #endif
     if (own.leads) {
-        store_product(&p, y, bias, 0, batch, row, column, sum);
+        EMIT(result_position(&p, batch, row, column), with_bias(&p, bias, batch, row, sum));
     }
 }
 #endif
 
 #ifdef WANT_integer_product
 /* A matmul of integers of type T, with one work-item for each result. */
-KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(y), product_parameters p) {
+KERNEL NAME(BUFFER(left), BUFFER(right), RESULT, product_parameters p) {
     BIND(const T, left);
     BIND(const T, right);
-    BIND(T, y);
-    int at = ITEM_INDEX;
-    int column = at % p.columns, row = at / p.columns % p.rows, batch = at / p.columns / p.rows;
+    p.form = FORM_MATMUL;
+    int item = ITEM_INDEX, batch = item / p.columns / p.rows;
+    int column = item % p.columns, row = item / p.columns % p.rows;
     if (batch >= p.batches) {
         return;
     }
-    left += position_in(&p.left_batches, batch);
-    right += position_in(&p.right_batches, batch);
     u64 sum = 0;
     for (int term = 0; term < p.depth; term++) {
-        sum += (u64)left[left_position(&p, row, term)] * right[right_position(&p, term, column)];
+        sum += (u64)left[left_position(&p, batch, row, term)] *
+               right[right_position(&p, batch, term, column)];
     }
-    y[at] = (T)sum;
+    EMIT(item, (T)sum);
 }
 #endif

@@ -5,6 +5,7 @@
 KERNEL NAME(BUFFER(x), BUFFER(y), reduce_parameters p) {
     BIND(const T, x);
     BIND(T, y);
+    SPECIALIZE(reduce_parameters);
     SHARED T scratch[GROUP];
     team own = team_of(p.lines);
     int inner = p.lines.inner;

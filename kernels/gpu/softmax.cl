@@ -1,4 +1,4 @@
-/* Softmax, and the losses and attention weights that are made of it. */
+/* Softmax, and the losses that are made of it. */
 
 #ifndef SOFTMAX_HELPERS
 #define SOFTMAX_HELPERS
@@ -26,6 +26,7 @@ FUNCTION normalizer normalizer_of(team own, LOCAL float *scratch, GLOBAL const f
 KERNEL NAME(BUFFER(x), BUFFER(y), softmax_parameters p) {
     BIND(const float, x);
     BIND(float, y);
+    SPECIALIZE(softmax_parameters);
     SHARED float scratch[GROUP];
     team own = team_of(p.lines);
     int start = line_start(p.lines, own.line);
@@ -39,11 +40,11 @@ KERNEL NAME(BUFFER(x), BUFFER(y), softmax_parameters p) {
 #endif
 
 #ifdef WANT_softmax_grad
-/* dx may be dy. */
 KERNEL NAME(BUFFER(dy), BUFFER(y), BUFFER(dx), softmax_parameters p) {
     BIND(const float, dy);
     BIND(const float, y);
     BIND(float, dx);
+    SPECIALIZE(softmax_parameters);
     SHARED float scratch[GROUP];
     team own = team_of(p.lines);
     int start = line_start(p.lines, own.line);
@@ -55,8 +56,7 @@ KERNEL NAME(BUFFER(dy), BUFFER(y), BUFFER(dx), softmax_parameters p) {
     sum = team_sum(own, scratch, sum);
     FOR_SHARE(at, own) {
         int index = start + at * p.lines.inner;
-        dx[index] =
-            p.logarithm ? dy[index] - exp(y[index]) * sum : y[index] * (dy[index] - sum) * p.scale;
+        dx[index] = p.logarithm ? dy[index] - exp(y[index]) * sum : y[index] * (dy[index] - sum);
     }
 }
 #endif
@@ -67,6 +67,7 @@ KERNEL NAME(BUFFER(logits), BUFFER(labels), BUFFER(losses), BUFFER(fault), softm
     BIND(const char, labels);
     BIND(float, losses);
     BIND(int, fault);
+    SPECIALIZE(softmax_parameters);
     SHARED float scratch[GROUP];
     team own = team_of(p.lines);
     int start = own.line * own.length;
@@ -86,6 +87,7 @@ KERNEL NAME(BUFFER(dy), BUFFER(logits), BUFFER(labels), BUFFER(dx), BUFFER(fault
     BIND(const char, labels);
     BIND(float, dx);
     BIND(int, fault);
+    SPECIALIZE(softmax_parameters);
     SHARED float scratch[GROUP];
     team own = team_of(p.lines);
     int start = own.line * own.length;
@@ -94,27 +96,6 @@ KERNEL NAME(BUFFER(dy), BUFFER(logits), BUFFER(labels), BUFFER(dx), BUFFER(fault
     FOR_SHARE(at, own) {
         float probability = exp(logits[start + at] - of.peak) / of.sum;
         dx[start + at] = dy[own.line] * (probability - (at == label ? 1.0f : 0.0f));
-    }
-}
-#endif
-
-#ifdef WANT_attention_weights
-/* Turns each row of q @ k^T into weights, in place. */
-KERNEL NAME(BUFFER(scores), BUFFER(mask), softmax_parameters p) {
-    BIND(float, scores);
-    BIND(const float, mask);
-    SHARED float scratch[GROUP];
-    team own = team_of(p.lines);
-    int start = own.line * own.length;
-    FOR_SHARE(at, own) {
-        float score = p.scale * scores[start + at];
-        score += p.masked ? mask[position_in(&p.mask, start + at)] : 0.0f;
-        scores[start + at] = p.causal && at > own.line % p.queries ? -INFINITE : score;
-    }
-    normalizer of = normalizer_of(own, scratch, scores, start, 1);
-    FOR_SHARE(at, own) {
-        float score = scores[start + at];
-        scores[start + at] = of.peak == -INFINITE ? 0.0f : exp(score - of.peak) / of.sum;
     }
 }
 #endif

@@ -23,6 +23,20 @@ FUNCTION team team_of(line_set lines) {
     return own;
 }
 
+/* Unrolled, a work-item's arrays stay in registers. A small group's would not fit there. */
+#if GROUP >= 64
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL
+#endif
+
+/* A tiled kernel is written for LANES lanes, and each work-item of a smaller group stands for
+ * several. `own` counts those, and LANE(own) is each one's number in the group. */
+#define OWN_LANES (LANES / GROUP)
+#define FOR_LANES(own) UNROLL for (int own = 0; own < OWN_LANES; own++)
+#define LANE(own) (LOCAL_INDEX + (own)*GROUP)
+#define FOR_EACH(at, count) UNROLL for (int at = 0; at < (count); at++)
+
 #define FOR_SHARE(at, own) for (int at = (own).member; at < (own).length; at += (own).size)
 
 /* Leaves the whole team's result in each member's `value`. Two levels of 16 serve a team of 256

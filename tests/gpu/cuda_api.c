@@ -8,6 +8,12 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+/* Drivers before 12.8 lack the second version, which differs only in the errors that it reports. */
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+extern __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime;
+#endif
+
 #define SAME_CONSTANT(name, theirs, value) _Static_assert((int)(theirs) == (value), #theirs);
 CUDA_CONSTANTS(SAME_CONSTANT)
 
@@ -26,6 +32,23 @@ CUDA_CONSTANTS(SAME_CONSTANT)
 CUDA_FUNCTIONS(SAME_FUNCTION)
 NVRTC_FUNCTIONS(SAME_FUNCTION)
 CUBLAS_FUNCTIONS(SAME_FUNCTION)
+
+#if __has_include(<cudnn.h>)
+#include <cudnn.h>
+
+CUDNN_CONSTANTS(SAME_CONSTANT)
+CUDNN_FUNCTIONS(SAME_FUNCTION)
+
+#define SAME_MEMBER(type, theirs, ours) (offsetof(type, theirs) == offsetof(cudnn_choice, ours))
+#define SAME_CHOICE(type)                                                                          \
+    _Static_assert(sizeof(type) == sizeof(cudnn_choice) && SAME_MEMBER(type, algo, algorithm) &&   \
+                       SAME_MEMBER(type, status, status) &&                                        \
+                       SAME_MEMBER(type, determinism, determinism),                                \
+                   #type)
+SAME_CHOICE(struct cudnnConvolutionFwdAlgoPerfStruct);
+SAME_CHOICE(struct cudnnConvolutionBwdDataAlgoPerfStruct);
+SAME_CHOICE(struct cudnnConvolutionBwdFilterAlgoPerfStruct);
+#endif
 
 _Static_assert(CUDA_SUCCESS == 0 && NVRTC_SUCCESS == 0 && CUBLAS_STATUS_SUCCESS == 0, "success");
 

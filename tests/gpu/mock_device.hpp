@@ -1,5 +1,7 @@
 /* What CUDA C++ has built in, for kernels compiled for the host. A block's threads are coroutines,
  * which take turns from one barrier to the next. */
+#include "tests/gpu/mock_cuda.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +27,12 @@ static float __uint_as_float(unsigned bits) {
     float number;
     memcpy(&number, &bits, sizeof number);
     return number;
+}
+
+static unsigned __float_as_uint(float number) {
+    unsigned bits;
+    memcpy(&bits, &number, sizeof bits);
+    return bits;
 }
 
 static float rsqrt(float x) {
@@ -92,6 +100,12 @@ template <typename... Parameters> static void unpack(void (*function)(Parameters
     call{function, *static_cast<Parameters *>(*next++)...};
 }
 
+template <typename... Parameters>
+static mock_kernel describe(void (*)(Parameters...), int (*launch)(unsigned, unsigned, void **)) {
+    const size_t sizes[] = {sizeof(Parameters)...};
+    return {launch, sizeof...(Parameters), sizes[sizeof...(Parameters) - 1]};
+}
+
 } // namespace mock
 
 static void __syncthreads() {
@@ -100,7 +114,8 @@ static void __syncthreads() {
 }
 
 #define LAUNCHER(name)                                                                             \
-    extern "C" int launch_##name(unsigned blocks, unsigned size, void **arguments) {               \
-        return mock::run([](void **given) { mock::unpack(name, given); }, blocks, size,            \
-                         arguments);                                                               \
-    }
+    extern "C" const mock_kernel kernel_##name =                                                   \
+        mock::describe(name, [](unsigned blocks, unsigned size, void **arguments) {                \
+            return mock::run([](void **given) { mock::unpack(name, given); }, blocks, size,        \
+                             arguments);                                                           \
+        });

@@ -1,6 +1,5 @@
-/* The mock libcuda, and with it the mock cuBLAS. */
-#include "devices/cuda/api.h"
-#include "tests/gpu/mock_cuda.h"
+/* The mock libcuda: its device, memory and kernels. */
+#include "tests/gpu/mock_driver.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -8,44 +7,25 @@
 #include <string.h>
 #include <unistd.h>
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): the parameters bring their own */
-#define DECLARE(name, suffix, parameters) FERRY_API cuda_enum name##suffix parameters;
-CUDA_FUNCTIONS(DECLARE)
-CUBLAS_FUNCTIONS(DECLARE)
-
-FERRY_API mock_cuda_state mock_cuda = {.device_count = 1,
-                                       .driver_version = 1000 * NEWEST_CUDA,
-                                       .architecture = 80,
-                                       .largest_block = 1024,
-                                       .largest_function = 1024,
-                                       .shared_memory = 48 << 10,
-                                       .memory = (size_t)1 << 30};
+mock_cuda_state mock_cuda = {.device_count = 1,
+                             .driver_version = 1000 * NEWEST_CUDA,
+                             .architecture = 80,
+                             .processors = 1,
+                             .largest_block = 1024,
+                             .largest_function = 1024,
+                             .shared_memory = 48 << 10,
+                             .memory = (size_t)1 << 30};
 
 enum {
-    INVALID = 1,
-    UNKNOWN = 999,
     MOST_RANGES = 1024
 };
 
-#define REQUIRE(condition)                                                                         \
-    if (!(condition)) {                                                                            \
-        return INVALID;                                                                            \
-    }
-/* Begins a call that may be made to fail. Calls that release things never are. */
-#define COUNT()                                                                                    \
-    if (++mock_cuda.calls == mock_cuda.failing_call) {                                             \
-        return UNKNOWN;                                                                            \
-    }
-#define BEGIN()                                                                                    \
-    REQUIRE(mock_cuda.pushed == 1)                                                                 \
-    COUNT()
-
-static void *create(size_t size) {
+void *mock_create(size_t size) {
     mock_cuda.live++;
     return calloc(1, size);
 }
 
-static cuda_enum destroy(void *object) {
+cuda_enum mock_destroy(void *object) {
     REQUIRE(mock_cuda.pushed == 1 && object)
     mock_cuda.live--;
     free(object);
@@ -102,6 +82,7 @@ cuda_enum cuDeviceGetAttribute(int *value, cuda_enum attribute, int device) {
              : attribute == DEVICE_MINOR         ? mock_cuda.architecture % 10
              : attribute == DEVICE_LARGEST_BLOCK ? mock_cuda.largest_block
              : attribute == DEVICE_SHARED_MEMORY ? mock_cuda.shared_memory
+             : attribute == DEVICE_PROCESSORS    ? mock_cuda.processors
                                                  : 1;
     return device < mock_cuda.device_count ? 0 : INVALID;
 }
@@ -160,7 +141,7 @@ static range *holder(uintptr_t start, size_t size, bool on_device) {
     return NULL;
 }
 
-static char *device_bytes(cuda_pointer address, size_t size) {
+char *mock_device_bytes(cuda_pointer address, size_t size) {
     const range *block = holder(address, size, true);
     return block ? block->start + (address - (uintptr_t)block->start) : NULL;
 }
@@ -189,25 +170,25 @@ cuda_enum cuMemAlloc_v2(cuda_pointer *address, size_t size) {
     if (size > mock_cuda.memory / 2) {
         return RESULT_OUT_OF_MEMORY;
     }
-    char *bytes = memset(create(size), 0xff, size);
+    char *bytes = memset(mock_create(size), 0xff, size);
     add_range(bytes, size, true);
     *address = (uintptr_t)bytes;
     return 0;
 }
 
 cuda_enum cuMemFree_v2(cuda_pointer address) {
-    return destroy(remove_range(address, true));
+    return mock_destroy(remove_range(address, true));
 }
 
 cuda_enum cuMemHostAlloc(void **bytes, size_t size, unsigned flags) {
     BEGIN()
     REQUIRE(!flags)
-    *bytes = memset(create(size), 0xff, size);
+    *bytes = memset(mock_create(size), 0xff, size);
     return 0;
 }
 
 cuda_enum cuMemFreeHost(void *bytes) {
-    return destroy(bytes);
+    return mock_destroy(bytes);
 }
 
 cuda_enum cuMemHostRegister_v2(void *bytes, size_t size, unsigned flags) {
@@ -225,7 +206,7 @@ cuda_enum cuMemHostUnregister(void *bytes) {
 
 cuda_enum cuMemcpyHtoDAsync_v2(cuda_pointer to, const void *from, size_t size, cuda_stream stream) {
     BEGIN()
-    char *bytes = device_bytes(to, size);
+    char *bytes = mock_device_bytes(to, size);
     REQUIRE(stream && bytes)
     mock_cuda.pinned_copies += holder((uintptr_t)from, size, false) != NULL;
     memcpy(bytes, from, size);
@@ -234,7 +215,7 @@ cuda_enum cuMemcpyHtoDAsync_v2(cuda_pointer to, const void *from, size_t size, c
 
 cuda_enum cuMemcpyDtoHAsync_v2(void *to, cuda_pointer from, size_t size, cuda_stream stream) {
     BEGIN()
-    const char *bytes = device_bytes(from, size);
+    const char *bytes = mock_device_bytes(from, size);
     REQUIRE(stream && bytes)
     mock_cuda.pinned_copies += holder((uintptr_t)to, size, false) != NULL;
     memcpy(to, bytes, size);
@@ -243,56 +224,12 @@ cuda_enum cuMemcpyDtoHAsync_v2(void *to, cuda_pointer from, size_t size, cuda_st
 
 cuda_enum cuMemsetD32Async(cuda_pointer to, unsigned value, size_t count, cuda_stream stream) {
     BEGIN()
-    char *bytes = device_bytes(to, count * sizeof value);
+    char *bytes = mock_device_bytes(to, count * sizeof value);
     REQUIRE(stream && bytes)
     for (size_t at = 0; at < count; at++) {
         memcpy(bytes + at * sizeof value, &value, sizeof value);
     }
     return 0;
-}
-
-/* ---- Streams and events ---- */
-
-cuda_enum cuStreamCreate(cuda_stream *stream, unsigned flags) {
-    BEGIN()
-    REQUIRE(flags == STREAM_NON_BLOCKING)
-    *stream = create(1);
-    return 0;
-}
-
-cuda_enum cuStreamDestroy_v2(cuda_stream stream) {
-    return destroy(stream);
-}
-
-cuda_enum cuStreamSynchronize(cuda_stream stream) {
-    BEGIN()
-    return stream ? 0 : INVALID;
-}
-
-cuda_enum cuStreamWaitEvent(cuda_stream stream, cuda_event event, unsigned flags) {
-    BEGIN()
-    return stream && event && !flags ? 0 : INVALID;
-}
-
-cuda_enum cuEventCreate(cuda_event *event, unsigned flags) {
-    BEGIN()
-    REQUIRE(flags == EVENT_WITHOUT_TIMING)
-    *event = create(1);
-    return 0;
-}
-
-cuda_enum cuEventDestroy_v2(cuda_event event) {
-    return destroy(event);
-}
-
-cuda_enum cuEventRecord(cuda_event event, cuda_stream stream) {
-    BEGIN()
-    return stream && event ? 0 : INVALID;
-}
-
-cuda_enum cuEventSynchronize(cuda_event event) {
-    BEGIN()
-    return event ? 0 : INVALID;
 }
 
 /* ---- Kernels ---- */
@@ -301,7 +238,11 @@ struct CUmod_st {
     void *library; /* NULL for the real NVRTC's output */
 };
 
-typedef int mock_launcher(unsigned blocks, unsigned threads, void **arguments);
+typedef struct kernel_call {
+    const mock_kernel *kernel;
+    unsigned blocks, threads;
+    uint64_t words[4096 / sizeof(uint64_t)]; /* one for each argument but the last, then that */
+} kernel_call;
 
 static void *open_image(const mock_image *image) {
     static int opened;
@@ -321,7 +262,7 @@ cuda_enum cuModuleLoadData(cuda_module *module, const void *image) {
     bool mocked = memcmp(image, MOCK_MAGIC, sizeof MOCK_MAGIC) == 0;
     void *library = mocked ? open_image(image) : NULL;
     REQUIRE(library || !mocked)
-    *module = create(sizeof **module);
+    *module = mock_create(sizeof **module);
     (*module)->library = library;
     return 0;
 }
@@ -330,13 +271,13 @@ cuda_enum cuModuleUnload(cuda_module module) {
     if (module->library) {
         dlclose(module->library);
     }
-    return destroy(module);
+    return mock_destroy(module);
 }
 
 cuda_enum cuModuleGetFunction(cuda_function *function, cuda_module module, const char *name) {
     BEGIN()
     char launcher[128];
-    (void)snprintf(launcher, sizeof launcher, "launch_%s", name);
+    (void)snprintf(launcher, sizeof launcher, "kernel_%s", name);
     *function = module->library ? dlsym(module->library, launcher) : NULL;
     return *function || !module->library ? 0 : INVALID;
 }
@@ -348,6 +289,16 @@ cuda_enum cuFuncGetAttribute(int *value, cuda_enum attribute, cuda_function func
     return attribute == FUNCTION_LARGEST_BLOCK ? 0 : INVALID;
 }
 
+static cuda_enum run_kernel(const void *data) {
+    const kernel_call *call = data;
+    const void *arguments[sizeof call->words / sizeof *call->words];
+    for (size_t at = 0; at < call->kernel->argument_count; at++) {
+        arguments[at] = &call->words[at];
+    }
+    mock_cuda.kernels++;
+    return call->kernel->launch(call->blocks, call->threads, (void **)arguments) ? INVALID : 0;
+}
+
 cuda_enum cuLaunchKernel(cuda_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                          unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_size,
                          cuda_stream stream, void **arguments, void **extra) {
@@ -356,61 +307,13 @@ cuda_enum cuLaunchKernel(cuda_function function, unsigned grid_x, unsigned grid_
     REQUIRE(grid_x && grid_y == 1 && grid_z == 1 && block_x && block_y == 1 && block_z == 1)
     REQUIRE((int)block_x <= mock_cuda.largest_block && (int)block_x <= mock_cuda.largest_function)
     mock_cuda.last_block = block_x;
-    mock_launcher *launcher = NULL;
-    memcpy(&launcher, &function, sizeof launcher);
-    return launcher(grid_x, block_x, arguments) ? INVALID : 0;
-}
-
-/* ---- cuBLAS ---- */
-
-struct cublasContext {
-    cuda_stream stream;
-};
-
-cuda_enum cublasCreate_v2(cublas_handle *handle) {
-    REQUIRE(mock_cuda.pushed == 1)
-    *handle = create(sizeof **handle);
-    return 0;
-}
-
-cuda_enum cublasDestroy_v2(cublas_handle handle) {
-    return destroy(handle);
-}
-
-cuda_enum cublasSetStream_v2(cublas_handle handle, cuda_stream stream) {
-    handle->stream = stream;
-    return 0;
-}
-
-cuda_enum cublasSetMathMode(cublas_handle handle, cuda_enum mode) {
-    mock_cuda.math_mode = mode;
-    return handle ? 0 : INVALID;
-}
-
-/* Column-major, as BLAS has it. */
-static float element(const float *matrix, cuda_enum operation, int leading, int row, int column) {
-    return matrix[operation == OPERATION_PLAIN ? column * leading + row : row * leading + column];
-}
-
-cuda_enum cublasSgemmStridedBatched(cublas_handle handle, cuda_enum a_operation,
-                                    cuda_enum b_operation, int m, int n, int k, const float *alpha,
-                                    const float *a, int a_leading, long long a_stride,
-                                    const float *b, int b_leading, long long b_stride,
-                                    const float *beta, float *c, int c_leading, long long c_stride,
-                                    int batches) {
-    BEGIN()
-    REQUIRE(handle->stream && m > 0 && n > 0 && k > 0 && c_leading >= m && *beta == 0)
-    REQUIRE(a_leading >= (a_operation == OPERATION_PLAIN ? m : k))
-    REQUIRE(b_leading >= (b_operation == OPERATION_PLAIN ? k : n))
-    mock_cuda.products++;
-    for (int at = 0; at < batches * m * n; at++) {
-        int row = at % m, column = at / m % n, batch = at / m / n;
-        float sum = 0;
-        for (int term = 0; term < k; term++) {
-            sum += element(a + batch * a_stride, a_operation, a_leading, row, term) *
-                   element(b + batch * b_stride, b_operation, b_leading, term, column);
-        }
-        c[batch * c_stride + (long long)column * c_leading + row] = *alpha * sum;
+    mock_cuda.last_grid = grid_x;
+    kernel_call call = {(const mock_kernel *)function, grid_x, block_x, {0}};
+    size_t last = call.kernel->argument_count - 1;
+    REQUIRE(last * sizeof *call.words + call.kernel->last_size <= sizeof call.words)
+    for (size_t at = 0; at <= last; at++) {
+        memcpy(&call.words[at], arguments[at],
+               at < last ? sizeof *call.words : call.kernel->last_size);
     }
-    return 0;
+    return mock_enqueue(stream, run_kernel, &call, sizeof call);
 }

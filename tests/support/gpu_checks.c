@@ -47,16 +47,32 @@ void gpu_add_op_cases(gpu_rig *rig, const char *pattern) {
     }
 }
 
-void gpu_add_large_cases(gpu_rig *rig) {
+static void add_rows(gpu_rig *rig, const char *const *rows, size_t count) {
+    for (size_t at = 0; at < count; at++) {
+        ck_assert(rig_add_case(rig, rows[at]));
+    }
+}
+
+void gpu_add_large_products(gpu_rig *rig) {
     static const char *const rows[] = {
         "matmul [2,65,17] [2,17,129] : 0 0",
         "matmul [700,9] [700,66] : 1 0",
         "matmul [2,1,8,300] [3,9,300] : 0 1",
         "matmul [3,5000] [5000,2] : 0 0",
+        "matmul [9,2100] [2100,10] : 0 0",
         "conv [2,16,7,6] [18,8,3,3] [18] : [1,1] [1,1] [1,1] [1,1] 2",
         "conv [1,32,4,3] [8,32,3,3] [8] : [1,1] [1,1] [1,1] [1,1] 1",
         "conv_input_grad [2,18,7,6] [18,8,3,3] : [1,1] [1,1] [1,1] [1,1] 2 [7,6]",
         "conv_weight_grad [7,18,7,6] [7,16,7,6] : [1,1] [1,1] [1,1] [1,1] 2 [3,3]",
+        "conv [3,9,5,6] [10,9,1,1] [10] : [1,1] [0,0] [0,0] [1,1] 1",
+        "conv_input_grad [3,10,5,6] [10,9,1,1] : [1,1] [0,0] [0,0] [1,1] 1 [5,6]",
+        "conv_weight_grad [3,10,5,6] [3,9,5,6] : [1,1] [0,0] [0,0] [1,1] 1 [1,1]",
+    };
+    add_rows(rig, rows, COUNT_OF(rows));
+}
+
+void gpu_add_large_cases(gpu_rig *rig) {
+    static const char *const rows[] = {
         "sum [2,20000](0,2) : [1] 0",
         "mean [1100,2,3,5](0,2) : [0,2] 0",
         "max [3,2,4,2,5] : [0,2,4] 1",
@@ -67,13 +83,18 @@ void gpu_add_large_cases(gpu_rig *rig) {
         "log_softmax [2,90,35] : 1",
         "cross_entropy [300,5] i64[300](0,5)",
         "batch_norm [9,2,130](99,101) [2] [2] : 1e-5",
+        "batch_norm [5,2,1700](99,101) [2] [2] : 1e-5",
+        "batch_norm_grad [5,2,1700] [5,2,1700] [2] [2] [2](0.5,2) : 1e-5",
+        "attention [2,70,40] [2,140,40] [2,140,70] [70,140](mask) : 0.2 0",
+        "attention [70,8] [70,8] [70,8] : 0.5 1",
+        "attention_grad [70,66] [70,65] [100,65] [100,66] [100](mask) : 0.1 1",
+        "gather_grad [2,1100,2] i32[1100](-30,30) : 1 30",
         "layer_norm_grad [1100,5] [1100,5] [5] : 1e-5",
         "embedding_grad [600,3] i64[600](0,40) : 50",
         "adam [700] [700] [700] [700](0,2) f32[](0.1,0.5) i64[](1,3) : 0.9 0.999 1e-8 0",
     };
-    for (size_t at = 0; at < COUNT_OF(rows); at++) {
-        ck_assert(rig_add_case(rig, rows[at]));
-    }
+    add_rows(rig, rows, COUNT_OF(rows));
+    gpu_add_large_products(rig);
 }
 
 /* ---- Fused groups ---- */
@@ -133,7 +154,85 @@ static void add_inner_views(gpu_rig *rig) {
     (void)KEPT(trial, "mul", reals, floats(trial, FERRY_SHAPE(4, 2, 5)));
 }
 
+#define WINDOW(stride, pad)                                                                        \
+    LIST(FERRY_SHAPE(stride, stride)), LIST(FERRY_SHAPE(pad, pad)), LIST(FERRY_SHAPE(pad, pad)),   \
+        LIST(FERRY_SHAPE(1, 1)), INTEGER(1)
+
+static void add_epilogues(gpu_rig *rig) {
+    /* Tiles, tiles in parts, and dot products. */
+    static const int64_t sizes[][3] = {{20, 30, 70}, {9, 2100, 10}, {3, 40, 5}};
+    for (size_t at = 0; at < 2 * COUNT_OF(sizes); at++) {
+        const int64_t *size = sizes[at / 2];
+        trial *trial = rig_add(rig, "a product, its bias and its activation", true);
+        ferry_operand product = TRIAL_NODE(trial, "matmul", ATTRIBUTES(INTEGER(0), INTEGER(0)),
+                                           at % 2, floats(trial, FERRY_SHAPE(size[0], size[1])),
+                                           floats(trial, FERRY_SHAPE(size[1], size[2])))
+                                    ->outputs[0];
+        ferry_operand bias = INNER(trial, "neg", NULL, floats(trial, FERRY_SHAPE(size[2])));
+        (void)KEPT(trial, "relu", INNER(trial, "add", NULL, product, bias));
+    }
+    trial *trial = rig_add(rig, "a convolution that adds to its residual, in place", true);
+    ferry_operand residual = floats(trial, FERRY_SHAPE(2, 9, 5, 4));
+    ferry_operand y =
+        INNER(trial, "conv", ATTRIBUTES(WINDOW(1, 1)), floats(trial, FERRY_SHAPE(2, 3, 5, 4)),
+              floats(trial, FERRY_SHAPE(9, 3, 3, 3)), floats(trial, FERRY_SHAPE(9)));
+    trial->buffers[KEPT(trial, "add", y, residual).buffer].overwrites = residual.buffer;
+
+    trial = rig_add(rig, "batch norm in parts, whose statistics nothing reads", true);
+    y = INNER(trial, "batch_norm", &REAL(1e-5), floats(trial, FERRY_SHAPE(3, 2, 1500)),
+              floats(trial, FERRY_SHAPE(2)), floats(trial, FERRY_SHAPE(2)));
+    (void)KEPT(trial, "relu", y);
+}
+
+/* Two rules, and lengths on both sides of a block's. */
+static void add_update_group(gpu_rig *rig) {
+    static const int64_t lengths[] = {1, 1025, 0, 1024, 7, 2100};
+    trial *trial = rig_add(rig, "a group of updates", true);
+    ferry_operand rate = trial_input(trial, FERRY_F32, FERRY_SCALAR, 0.1, 0.2);
+    for (size_t at = 0; at < COUNT_OF(lengths); at++) {
+        ferry_shape shape = FERRY_SHAPE(lengths[at]);
+        const ferry_node *node = TRIAL_NODE(
+            trial, "momentum", ATTRIBUTES(REAL(0.9), INTEGER(0), REAL(at % 3 == 1 ? 0.5 : 0)), true,
+            floats(trial, shape), floats(trial, shape), floats(trial, shape), rate);
+        trial->buffers[node->outputs[0].buffer].overwrites = node->inputs[0].buffer;
+    }
+}
+
+static ferry_operand with_infinity(trial *trial, ferry_shape shape, int64_t at) {
+    ferry_operand values = trial_input(trial, FERRY_F32, shape, 0.5, 2);
+    ((float *)trial->data[values.buffer])[at] = INFINITY;
+    return values;
+}
+
+/* The infinity meets padding, or a key that is out of sight, where the references stay finite. */
+static void add_infinities(gpu_rig *rig) {
+    for (int64_t channels = 2; channels <= 9; channels += 7) {
+        ferry_shape x = FERRY_SHAPE(2, channels, 5, 5), y = FERRY_SHAPE(2, channels, 3, 3);
+        ferry_shape w = FERRY_SHAPE(channels, channels, 3, 3);
+        trial *trial = rig_add(rig, "an infinity beside padding", false);
+        (void)TRIAL_NODE(trial, "conv", ATTRIBUTES(WINDOW(2, 1)), true, floats(trial, x),
+                         with_infinity(trial, w, 0));
+        (void)TRIAL_NODE(trial, "conv_input_grad",
+                         ATTRIBUTES(WINDOW(2, 1), LIST(FERRY_SHAPE(5, 5))), true, floats(trial, y),
+                         with_infinity(trial, w, 0));
+        (void)TRIAL_NODE(trial, "conv_weight_grad",
+                         ATTRIBUTES(WINDOW(2, 1), LIST(FERRY_SHAPE(3, 3))), true,
+                         with_infinity(trial, y, 0), floats(trial, x));
+    }
+    trial *trial = rig_add(rig, "an infinity at a later key", false);
+    ferry_shape rows = FERRY_SHAPE(6, 4), keys = FERRY_SHAPE(7, 4);
+    (void)TRIAL_NODE(trial, "attention", ATTRIBUTES(REAL(0.5), INTEGER(1)), true,
+                     floats(trial, rows), with_infinity(trial, keys, 27),
+                     with_infinity(trial, keys, 20));
+    (void)TRIAL_NODE(trial, "attention_grad", ATTRIBUTES(REAL(0.5), INTEGER(1)), true,
+                     floats(trial, rows), floats(trial, rows), with_infinity(trial, keys, 27),
+                     with_infinity(trial, keys, 24));
+}
+
 void gpu_add_fused_groups(gpu_rig *rig) {
+    add_epilogues(rig);
+    add_update_group(rig);
+    add_infinities(rig);
     add_strided(rig);
     add_overwriting(rig);
     add_inner_views(rig);

@@ -12,7 +12,10 @@ bool opencl_can_run(void);
 void gpu_add_op_cases(gpu_rig *rig, const char *pattern);
 /* Sizes that reach several tiles, split depths, large teams and reductions in several passes. */
 void gpu_add_large_cases(gpu_rig *rig);
-/* Generated kernels: strides, views of inner values, several results, and overwriting. */
+/* Those of them that are products or convolutions. */
+void gpu_add_large_products(gpu_rig *rig);
+/* Generated kernels: strides, views of inner values, several results, overwriting, epilogues and
+ * groups of updates; and infinities that meet padding. */
 void gpu_add_fused_groups(gpu_rig *rig);
 /* Runs each op that takes indices with some out of range. */
 void gpu_check_faults(gpu_rig *rig);

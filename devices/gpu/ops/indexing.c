@@ -61,7 +61,7 @@ static slice_parameters slices_of(gpu_plan *plan, const ferry_shape *table,
                                   const ferry_operand *slices, int64_t axis, bool from_end) {
     const ferry_operand *indices = &plan->node->inputs[1];
     return (slice_parameters){count_of(slices), count_of(indices),
-                              count_axes(table, (int)axis + 1, table->rank),
+                              count_axes(table, (int)axis + 1, table->rank), FIRST_RUN,
                               plan_indices(plan, indices, table->dims[axis], from_end, "index")};
 }
 
@@ -72,17 +72,22 @@ static void gather_slices(gpu_plan *plan, int64_t axis, bool from_end) {
            output_place(plan, 0), FAULT_WORD);
 }
 
+/* Sorts the indices, so that equal ones are summed in order, and with no atomics. */
 static void add_slices(gpu_plan *plan, int64_t axis, bool from_end) {
     const ferry_node *node = plan->node;
-    slice_parameters p = slices_of(plan, &node->outputs[0].shape, node->inputs, axis, from_end);
-    count_parameters table = {count_of(node->outputs)};
-    gpu_place links = plan_workspace(plan, 2 * (int64_t)p.indices, FERRY_I32);
-    gpu_code code = {gpu_indexing_source, "clear", NULL};
-    LAUNCH(plan, code, table.count, 1, table, output_place(plan, 0));
-    code.name = "link_indices";
-    LAUNCH(plan, code, p.indices, 1, p, input_place(plan, 1), links, FAULT_WORD);
+    slice_parameters p = slices_of(plan, &node->outputs[0].shape, node->outputs, axis, from_end);
+    gpu_place keys[] = {plan_workspace(plan, p.indices, FERRY_I64),
+                        plan_workspace(plan, p.indices, FERRY_I64)};
+    gpu_code code = {gpu_indexing_source, "sort_runs", NULL};
+    LAUNCH(plan, code, p.indices, 1, p, input_place(plan, 1), keys[0], FAULT_WORD);
+    code.name = "merge_runs";
+    int passes = 0;
+    for (int64_t run = FIRST_RUN; run < p.indices; run *= MERGED_RUNS, passes++) {
+        p.run = (int)run;
+        LAUNCH(plan, code, p.indices, 1, p, keys[passes % 2], keys[1 - passes % 2]);
+    }
     code.name = "gather_grad";
-    LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), input_place(plan, 1), links,
+    LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), keys[passes % 2],
            output_place(plan, 0));
 }
 

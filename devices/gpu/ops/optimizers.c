@@ -1,54 +1,127 @@
-/* The optimizers. */
+/* The optimizers. Updates with the same rule and settings share a launch. */
 #include "devices/gpu/plan.h"
 
 #include <math.h>
+#include <string.h>
 
-#define CODE(name) ((gpu_code){gpu_optimizers_source, (name), NULL})
+/* The updates of one launch. */
+typedef struct update_launch {
+    optimizer_parameters p;
+    int count;
+    gpu_place places[MOST_KERNEL_BUFFERS];
+    size_t place_count;
+    gpu_text choices;
+} update_launch;
 
-static void plan_sgd(gpu_plan *plan) {
-    optimizer_parameters p = {count_of(plan->node->outputs),
-                              .weight_decay = (float)plan->node->attributes[0].real};
-    LAUNCH(plan, CODE("sgd"), p.count, 1, p, input_place(plan, 0), input_place(plan, 1),
-           input_place(plan, 2), output_place(plan, 0));
-}
-
-static void plan_momentum(gpu_plan *plan) {
-    const ferry_attribute *attributes = plan->node->attributes;
-    optimizer_parameters p = {count_of(plan->node->outputs), .keep = {(float)attributes[0].real},
-                              .nesterov = attributes[1].integer != 0,
-                              .weight_decay = (float)attributes[2].real};
-    LAUNCH(plan, CODE("momentum"), p.count, 1, p, input_place(plan, 0), input_place(plan, 1),
-           input_place(plan, 2), input_place(plan, 3), output_place(plan, 0),
-           output_place(plan, 1));
-}
-
-static void adam(gpu_plan *plan, bool decoupled) {
-    const ferry_attribute *attributes = plan->node->attributes;
-    optimizer_parameters p = {count_of(plan->node->outputs), .decoupled = decoupled,
-                              .epsilon = (float)attributes[2].real,
-                              .weight_decay = (float)attributes[3].real};
-    for (int at = 0; at < 2; at++) {
-        double beta = attributes[at].real;
-        if (beta < 0) {
-            plan->refusal = "a beta is negative";
+/* The number of slots tells the rules apart. */
+static optimizer_parameters settings_of(const ferry_node *node) {
+    const ferry_attribute *attributes = node->attributes;
+    optimizer_parameters p = {.weight_decay = (float)attributes[node->attribute_count - 1].real};
+    if (node->output_count == 2) {
+        p.keep[0] = (float)attributes[0].real;
+        p.nesterov = attributes[1].integer != 0;
+    } else if (node->output_count == 3) {
+        p.decoupled = strcmp(node->op, "adamw") == 0;
+        p.epsilon = (float)attributes[2].real;
+        for (int at = 0; at < 2; at++) {
+            p.keep[at] = (float)attributes[at].real;
+            p.blend[at] = (float)(1 - attributes[at].real);
+            p.logarithm[at] = (float)log(attributes[at].real);
         }
-        p.keep[at] = (float)beta;
-        p.blend[at] = (float)(1 - beta);
-        p.logarithm[at] = (float)log(beta);
     }
-    LAUNCH(plan, CODE("adam"), p.count, 1, p, input_place(plan, 0), input_place(plan, 1),
-           input_place(plan, 2), input_place(plan, 3), input_place(plan, 4), input_place(plan, 5),
-           output_place(plan, 0), output_place(plan, 1), output_place(plan, 2));
+    return p;
 }
 
-static void plan_adam(gpu_plan *plan) {
-    adam(plan, false);
+static bool same_settings(const ferry_node *node, const ferry_node *other) {
+    bool same = strcmp(node->op, other->op) == 0;
+    for (size_t at = 0; same && at < node->attribute_count; at++) {
+        const ferry_attribute *one = &node->attributes[at], *two = &other->attributes[at];
+        same = one->kind == FERRY_ATTRIBUTE_REAL ? one->real == two->real
+                                                 : one->integer == two->integer;
+    }
+    return same;
 }
 
-static void plan_adamw(gpu_plan *plan) {
-    adam(plan, true);
+static void point_at(const gpu_plan *plan, update_launch *launch, const char *array, size_t index,
+                     const ferry_operand *operand) {
+    gpu_place place = operand_place(operand);
+    int32_t taken = plan->region->buffers[place.buffer].overwrites;
+    place.buffer = taken < 0 ? place.buffer : taken;
+    size_t at = 0;
+    while (at < launch->place_count && (launch->places[at].buffer != place.buffer ||
+                                        launch->places[at].offset != place.offset)) {
+        at++;
+    }
+    launch->places[at] = place;
+    launch->place_count += at == launch->place_count;
+    text_add(&launch->choices, " POINT(%s, %zu, b%zu);", array, index, at);
+}
+
+static int row_end(const update_launch *launch) {
+    int end = launch->count ? launch->p.ends[launch->count - 1] : 0;
+    return divide_up(end, UPDATE_BLOCK) * UPDATE_BLOCK;
+}
+
+static bool has_room(const gpu_plan *plan, const update_launch *launch, const ferry_node *node) {
+    size_t places = launch->place_count + node->input_count + node->output_count;
+    return !launch->count ||
+           (launch->count < MOST_UPDATES && places <= MOST_KERNEL_BUFFERS &&
+            places * BUFFER_ARGUMENT_SIZE + sizeof launch->p <= plan->gpu->limits.argument_size &&
+            count_of(node->outputs) <= MOST_ELEMENTS - row_end(launch));
+}
+
+static void add_update(gpu_plan *plan, update_launch *launch, const ferry_node *node) {
+    int index = launch->count;
+    launch->p.ends[index] = row_end(launch) + count_of(node->outputs);
+    launch->count++;
+    text_add(&launch->choices, "if (element < p.ends[%d]) { TAKE(%s, p.ends[%d]);", index,
+             index ? text_format(plan->zone, "AFTER(p.ends[%d])", index - 1) : "0", index);
+    for (size_t at = 0; at < node->input_count; at++) {
+        point_at(plan, launch, "inputs", at, &node->inputs[at]);
+    }
+    for (size_t at = 0; at < node->output_count; at++) {
+        point_at(plan, launch, "outputs", at, &node->outputs[at]);
+    }
+    text_add(&launch->choices, " break; } ");
+}
+
+static void launch_updates(gpu_plan *plan, const update_launch *launch, size_t slots) {
+    static const char *const rules[] = {"sgd_rule", "momentum_rule", "adam_rule"};
+    gpu_text text = {.zone = plan->zone};
+    text_add(&text, "RULE %s\nSLOTS %zu\nCHOOSE do { %sreturn; } while (0)\nUPDATE_BUFFERS ",
+             rules[slots], slots, text_of(&launch->choices));
+    for (size_t at = 0; at < launch->place_count; at++) {
+        text_add(&text, "BUFFER(b%zu)%s", at, at + 1 < launch->place_count ? ", " : "\n");
+    }
+    plan_launch(plan, (gpu_code){gpu_optimizers_source, "update", text_of(&text)},
+                row_end(launch) / UPDATES_PER_ITEM, 1, &launch->p, sizeof launch->p, launch->places,
+                launch->place_count);
+}
+
+static void plan_updates(gpu_plan *plan) {
+    const ferry_node *const *nodes = plan->region->nodes;
+    size_t count = plan->region->node_count;
+    bool *done = ZONE_ARRAY(plan->zone, bool, count);
+    for (size_t first = 0; done && first < count; first++) {
+        if (done[first]) {
+            continue;
+        }
+        update_launch launch = {settings_of(nodes[first]), .choices.zone = plan->zone};
+        for (size_t at = first; at < count; at++) {
+            if (!done[at] && same_settings(nodes[first], nodes[at]) &&
+                has_room(plan, &launch, nodes[at])) {
+                add_update(plan, &launch, nodes[at]);
+                done[at] = true;
+            }
+        }
+        launch_updates(plan, &launch, nodes[first]->output_count - 1);
+    }
 }
 
 const gpu_planner optimizer_planners[] = {
-    {"sgd", plan_sgd}, {"momentum", plan_momentum}, {"adam", plan_adam}, {"adamw", plan_adamw}, {0},
+    {"sgd", plan_updates},
+    {"momentum", plan_updates},
+    {"adam", plan_updates},
+    {"adamw", plan_updates},
+    {0},
 };

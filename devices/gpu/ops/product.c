@@ -2,65 +2,131 @@
 
 #include "devices/gpu/expressions.h"
 
+#include <math.h>
+
 enum {
     THINNEST_TILE = 8,
-    TILE_MEMORY = sizeof(float) * 2 * TILE_DEPTH * (TILE + 1),
-    /* Enough to keep a large GPU busy. */
-    ENOUGH_GROUPS = 128,
-    ENOUGH_ITEMS = ENOUGH_GROUPS * LARGEST_GROUP,
-    SHORTEST_PART = 8 * TILE_DEPTH,
-    LONGEST_SUM = 1024
+    SMALLEST_TILE = 16,
+    LARGEST_TILE = 64,
+    TILE_MEMORY = sizeof(float) * 2 * TILE_FLOATS / SMALLEST_TILE * (SMALLEST_TILE + TILE_PADDING),
+    ENOUGH_ITEMS = 128 * LARGEST_GROUP, /* to keep a large GPU busy */
+    LONGEST_SUM = 1024,                 /* of a work-item of a team */
+    MOST_PARTS = 256
 };
 
-static int divide_up(int count, int by) {
-    return (count + by - 1) / by;
+static int result_count(const product_parameters *p) {
+    return p->batches * p->rows * p->columns;
 }
 
-static void launch_dots(gpu_plan *plan, product_parameters p, const char *specialize,
-                        const gpu_place *places) {
-    int64_t results = (int64_t)p.batches * p.rows * p.columns;
+static gpu_code product_code(gpu_plan *plan, const gpu_product *product, const char *name,
+                             const char *definitions) {
+    const product_parameters *p = &product->p;
+    return (gpu_code){gpu_product_source, name,
+                      text_format(plan->zone, "FORM %sp.form = %d; p.padded = %d\n%s",
+                                  product->form, p->form, p->padded, definitions)};
+}
+
+void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, int parts) {
+    bool stored = sums.buffer >= 0 && plan->region->node_count == 1 && !product.p.biased;
+    if (stored && !product.p.padded) {
+        return;
+    }
+    product.p.parts = parts;
+    gpu_code code =
+        product_code(plan, &product, "finish_product", stored ? "STORED 1\n" : "STORED 0\n");
+    LAUNCH_TO(plan, plan_result(plan), code, result_count(&product.p), 1, product.p, product.left,
+              product.right, product.bias, sums);
+}
+
+static void launch_dots(gpu_plan *plan, gpu_product product) {
+    product_parameters p = product.p;
+    int64_t results = result_count(&p);
     p.team = 1;
     while (p.team < LARGEST_GROUP && p.team * 16 < p.depth &&
            (results * p.team < ENOUGH_ITEMS || p.depth / p.team > LONGEST_SUM)) {
         p.team *= 2;
     }
-    gpu_code code = {gpu_product_source, "dot_product",
-                     text_format(plan->zone, "%sTEAMED %d\n", specialize, p.team > 1)};
-    plan_launch(plan, code, results, p.team, &p, sizeof p, places, 4);
+    gpu_code code =
+        product_code(plan, &product, "dot_product", p.team > 1 ? "TEAMED 1\n" : "TEAMED 0\n");
+    LAUNCH_TO(plan, plan_result(plan), code, results, p.team, p, product.left, product.right,
+              product.bias);
 }
 
-/* A weight's gradient has few tiles and a long depth, so the depth is shared out too. */
-static void launch_tiles(gpu_plan *plan, product_parameters p, const char *specialize,
-                         const gpu_place *places) {
-    int tiles = p.batches * divide_up(p.rows, TILE) * divide_up(p.columns, TILE);
-    int results = p.batches * p.rows * p.columns;
-    int parts = ENOUGH_GROUPS / tiles;
-    parts = parts < p.depth / SHORTEST_PART ? parts : p.depth / SHORTEST_PART;
-    p.span = divide_up(divide_up(p.depth, parts ? parts : 1), TILE_DEPTH) * TILE_DEPTH;
-    p.parts = divide_up(p.depth, p.span);
+/* ---- Tiles ---- */
+
+typedef struct tiling {
+    int tile, parts, span;
+    int64_t groups;
+} tiling;
+
+static tiling tiling_of(const product_parameters *p, int tile, int parts) {
+    int depth = TILE_FLOATS / tile, span = divide_up(divide_up(p->depth, parts), depth) * depth;
+    parts = divide_up(p->depth, span);
+    return (tiling){tile, parts, span,
+                    (int64_t)parts * p->batches * divide_up(p->rows, tile) *
+                        divide_up(p->columns, tile)};
+}
+
+/* A rough count of cycles. Large tiles load the least, but a small product has too few of them for
+ * the cores. Parts make more, at the price of a second launch. */
+static double tiling_cost(const gpu_plan *plan, const product_parameters *p, tiling cut) {
+    double cores = plan->gpu->core_count ? (double)plan->gpu->core_count : 1;
+    double rounds = (double)cut.span * cut.tile / TILE_FLOATS;
+    double round = 18.0 * cut.tile + (p->form == FORM_MATMUL ? 400 : 800);
+    double group = 1000 + rounds * round + 250.0 * cut.tile * cut.tile / LANES;
+    double joining = 4000 + cut.parts * (20 + result_count(p) / (4 * cores));
+    double waves = ceil((double)cut.groups / cores);
+    /* A second group on a core hides some of the first one's waits. */
+    return group * (0.4 + 0.6 * waves) + (cut.parts > 1 ? joining : 0);
+}
+
+static tiling choose_tiling(const gpu_plan *plan, const product_parameters *p) {
+    tiling best = tiling_of(p, LARGEST_TILE, 1);
+    for (int tile = LARGEST_TILE; tile >= SMALLEST_TILE; tile /= 2) {
+        for (int parts = 1;
+             parts <= MOST_PARTS && (parts == 1 || result_count(p) <= MOST_PARTIAL_SUMS / parts);
+             parts++) {
+            tiling cut = tiling_of(p, tile, parts);
+            best = tiling_cost(plan, p, cut) < tiling_cost(plan, p, best) ? cut : best;
+        }
+    }
+    return best;
+}
+
+static void launch_tiles(gpu_plan *plan, gpu_product product) {
+    product_parameters *p = &product.p;
+    tiling cut = choose_tiling(plan, p);
+    bool split = cut.parts > 1;
+    p->parts = cut.parts;
+    p->span = cut.span;
     gpu_place sums =
-        p.parts > 1 ? plan_workspace(plan, (int64_t)p.parts * results, FERRY_F32) : places[3];
-    gpu_code code = {gpu_product_source, "tiled_product", specialize};
-    LAUNCH(plan, code, (int64_t)tiles * p.parts, LARGEST_GROUP, p, places[0], places[1], places[2],
-           sums);
-    if (p.parts > 1) {
-        plan_sum_of_parts(plan, sums, p.parts, results, places[3]);
+        split ? plan_workspace(plan, (int64_t)p->parts * result_count(p), FERRY_F32) : NO_PLACE;
+    gpu_code code = product_code(plan, &product, "tiled_product",
+                                 text_format(plan->zone, "TILE %d\nSPLIT %d\n", cut.tile, split));
+    LAUNCH_TO(plan, split ? plan_plain_result(plan, sums) : plan_result(plan), code, cut.groups,
+              LANES, *p, product.left, product.right, product.bias);
+    if (split) {
+        plan_finish_product(plan, product, sums, cut.parts);
     }
 }
 
-void plan_own_product(gpu_plan *plan, product_parameters p, const char *known, gpu_place left,
-                      gpu_place right, gpu_place bias, gpu_place y) {
-    const gpu_place places[] = {left, right, bias, y};
-    const char *specialize = text_format(plan->zone, "SPECIALIZE %sp.form = %d\n", known, p.form);
-    if (p.batches && p.depth && p.rows >= THINNEST_TILE && p.columns >= THINNEST_TILE &&
+void plan_own_product(gpu_plan *plan, gpu_product product) {
+    const product_parameters *p = &product.p;
+    if (p->batches && p->depth && p->rows >= THINNEST_TILE && p->columns >= THINNEST_TILE &&
         plan->gpu->limits.local_memory >= TILE_MEMORY) {
-        launch_tiles(plan, p, specialize, places);
+        launch_tiles(plan, product);
     } else {
-        launch_dots(plan, p, specialize, places);
+        launch_dots(plan, product);
     }
 }
 
 /* ---- matmul ---- */
+
+/* A dense tensor of matrices. */
+typedef struct gpu_factor {
+    ferry_shape shape;
+    bool transposed;
+} gpu_factor;
 
 static ferry_shape leading_axes(gpu_factor factor) {
     factor.shape.rank -= 2;
@@ -101,8 +167,12 @@ static product_parameters matmul_of(gpu_factor left, gpu_factor right) {
     return p;
 }
 
-void plan_product(gpu_plan *plan, gpu_factor left, gpu_factor right, gpu_place y) {
+static void plan_matmul(gpu_plan *plan) {
+    const ferry_node *node = plan->node;
+    gpu_factor left = {node->inputs[0].shape, node->attributes[0].integer != 0};
+    gpu_factor right = {node->inputs[1].shape, node->attributes[1].integer != 0};
     product_parameters p = matmul_of(left, right);
+    gpu_product product = {p, "", input_place(plan, 0), input_place(plan, 1), NO_PLACE};
     gpu_gemm gemm = {p.batches,
                      p.rows,
                      p.columns,
@@ -112,26 +182,19 @@ void plan_product(gpu_plan *plan, gpu_factor left, gpu_factor right, gpu_place y
                      p.left_batches.strides[0],
                      p.right_batches.strides[0]};
     bool evenly_spaced = p.left_batches.rank <= 1 && p.right_batches.rank <= 1;
-    if (!evenly_spaced || !plan_blas(plan, &gemm, left.place, right.place, y)) {
-        plan_own_product(plan, p, "", left.place, right.place, NO_PLACE, y);
+    if (node->outputs->type != FERRY_F32) {
+        gpu_code code = {gpu_product_source, "integer_product",
+                         text_format(plan->zone, "T %s\n", carrier_type(node->outputs->type))};
+        LAUNCH_TO(plan, plan_result(plan), code, result_count(&p), 1, p, product.left,
+                  product.right);
+    } else if (evenly_spaced && plan_wants_blas(plan, &gemm)) {
+        gpu_place sums = output_place(plan, 0);
+        plan_step(plan, (gpu_step){STEP_GEMM, .parameters.gemm = gemm},
+                  (const gpu_place[]){product.left, product.right, sums}, 3);
+        plan_finish_product(plan, product, sums, 1);
+    } else {
+        plan_own_product(plan, product);
     }
-}
-
-static void plan_matmul(gpu_plan *plan) {
-    gpu_factor factors[2];
-    for (size_t at = 0; at < 2; at++) {
-        factors[at] = (gpu_factor){input_place(plan, at), plan->node->inputs[at].shape,
-                                   plan->node->attributes[at].integer != 0};
-    }
-    const ferry_operand *y = plan->node->outputs;
-    if (y->type == FERRY_F32) {
-        plan_product(plan, factors[0], factors[1], operand_place(y));
-        return;
-    }
-    product_parameters p = matmul_of(factors[0], factors[1]);
-    gpu_code code = {gpu_product_source, "integer_product",
-                     text_format(plan->zone, "T %s\n", carrier_type(y->type))};
-    LAUNCH(plan, code, count_of(y), 1, p, factors[0].place, factors[1].place, operand_place(y));
 }
 
 const gpu_planner product_planners[] = {{"matmul", plan_matmul}, {0}};

@@ -1,12 +1,22 @@
-/* Running a product of any form with the kernels of kernels/gpu/product.cl. */
+/* Running a product of any form with the kernels of kernels/gpu/product.cl. Each of these makes the
+ * node's result. */
 #ifndef FERRY_DEVICES_GPU_OPS_PRODUCT_H
 #define FERRY_DEVICES_GPU_OPS_PRODUCT_H
 
 #include "devices/gpu/plan.h"
 
-/* Chooses the kernel, and fills in `parts`, `span` and `team`. `known` holds the statements for
- * SPECIALIZE that the form itself does not imply. */
-void plan_own_product(gpu_plan *plan, product_parameters p, const char *known, gpu_place left,
-                      gpu_place right, gpu_place bias, gpu_place y);
+enum {
+    MOST_PARTIAL_SUMS = 1 << 24
+};
+
+typedef struct gpu_product {
+    product_parameters p; /* but for `parts`, `span` and `team` */
+    const char *form;     /* statements for FORM, beside those that every product has */
+    gpu_place left, right, bias;
+} gpu_product;
+
+void plan_own_product(gpu_plan *plan, gpu_product product);
+/* Follows a step that has left sums in `parts` arrays, each laid out as the result. */
+void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, int parts);
 
 #endif

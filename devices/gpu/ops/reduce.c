@@ -44,11 +44,6 @@ static void reduce_run(gpu_plan *plan, reduction *pass, int outer, int length, i
     launch_pass(plan, pass, p, to);
 }
 
-void plan_sum_of_parts(gpu_plan *plan, gpu_place from, int parts, int count, gpu_place to) {
-    reduction pass = reduction_by(plan, "add", FERRY_F32, false, from);
-    reduce_run(plan, &pass, 1, parts, count, 1, to);
-}
-
 static void reduce_axes(gpu_plan *plan, const char *op, bool averages) {
     const ferry_operand *x = plan->node->inputs;
     const ferry_shape *axes = &plan->node->attributes[0].list;

@@ -62,6 +62,73 @@ static const char *known_geometry(gpu_plan *plan, const product_parameters *p, i
     return text_of(&known);
 }
 
+static bool meets_padding(const window *slide, product_form form) {
+    bool padded = false;
+    for (const window_axis *axis = slide->axes; axis < slide->axes + WINDOW_AXES; axis++) {
+        padded |= axis->before || axis->after ||
+                  (form == FORM_CONV_INPUT_GRAD && (axis->size > 1 || axis->stride > 1));
+    }
+    return padded;
+}
+
+/* A depthwise filter's few terms are left to Ferry's kernel, which runs at the memory's speed. */
+static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images) {
+    const product_parameters *p = &product.p;
+    const gpu_backend *backend = plan->gpu->backend;
+    bool takes = backend->choose_convolution && (p->batches == 1 || p->channels > 1) &&
+                 plan_wants_library(plan, (double)p->batches * p->rows * p->columns * p->depth);
+    for (int index = 0; index < WINDOW_AXES; index++) {
+        takes &= p->slide.axes[index].before == p->slide.axes[index].after;
+    }
+    if (!takes) {
+        return false;
+    }
+    gpu_step step = {STEP_CONVOLUTION,
+                     .parameters.convolution = {(product_form)p->form, images, p->batches,
+                                                p->channels, p->filters, p->slide, 0, 0}};
+    gpu_convolution *convolution = &step.parameters.convolution;
+    ferry_error why;
+    ferry_status status = backend->choose_convolution((ferry_device *)plan->gpu, convolution, &why);
+    if (status != FERRY_OK) {
+        plan->failure = status == FERRY_ERROR_UNSUPPORTED
+                            ? plan->failure
+                            : text_format(plan->zone, "%s", why.message);
+        return false;
+    }
+    gpu_place sums = output_place(plan, 0);
+    gpu_place workspace = plan_workspace(plan, (int64_t)convolution->workspace_size, FERRY_U8);
+    plan_step(plan, step,
+              (const gpu_place[]){input_place(plan, 0), input_place(plan, 1), sums, workspace}, 4);
+    plan_finish_product(plan, product, sums, 1);
+    return true;
+}
+
+/* A 1 by 1 filter that visits every position is one product for each image. */
+static bool convolve_by_blas(gpu_plan *plan, gpu_product product, int images) {
+    const product_parameters *p = &product.p;
+    bool pointwise = p->batches == 1 && !meets_padding(&p->slide, FORM_CONV_INPUT_GRAD);
+    bool of_weights = p->form == FORM_CONV_WEIGHT_GRAD;
+    int positions = p->slide.outputs;
+    gpu_gemm gemm = {.batches = images,
+                     .rows = p->rows,
+                     .columns = of_weights ? p->columns : positions,
+                     .depth = of_weights ? positions : p->depth,
+                     .left_transposed = p->form == FORM_CONV_INPUT_GRAD,
+                     .right_transposed = of_weights,
+                     .left_stride = of_weights ? p->rows * positions : 0};
+    int64_t partial_sums = of_weights ? (int64_t)images * p->rows * p->columns : 0;
+    if (!pointwise || partial_sums > MOST_PARTIAL_SUMS || !plan_wants_blas(plan, &gemm)) {
+        return false;
+    }
+    gemm.right_stride = gemm.columns * gemm.depth;
+    gpu_place sums =
+        of_weights ? plan_workspace(plan, partial_sums, FERRY_F32) : output_place(plan, 0);
+    plan_step(plan, (gpu_step){STEP_GEMM, .parameters.gemm = gemm},
+              (const gpu_place[]){product.left, product.right, sums}, 3);
+    plan_finish_product(plan, product, sums, of_weights ? images : 1);
+    return true;
+}
+
 static void convolve(gpu_plan *plan, product_form form, const ferry_shape *x, const ferry_shape *w,
                      const ferry_shape *y) {
     int groups = (int)plan->node->attributes[CONV_GROUPS].integer;
@@ -87,10 +154,14 @@ static void convolve(gpu_plan *plan, product_form form, const ferry_shape *x, co
         p.columns = p.channels * taps;
         p.depth = images * p.slide.outputs;
     }
+    p.padded = meets_padding(&p.slide, form);
     /* The weights are the left factor wherever they are read. */
     size_t left = form != FORM_CONV_WEIGHT_GRAD;
-    plan_own_product(plan, p, known_geometry(plan, &p, x->rank), input_place(plan, left),
-                     input_place(plan, 1 - left), input_place(plan, 2), output_place(plan, 0));
+    gpu_product product = {p, known_geometry(plan, &p, x->rank), input_place(plan, left),
+                           input_place(plan, 1 - left), input_place(plan, 2)};
+    if (!convolve_by_library(plan, product, images) && !convolve_by_blas(plan, product, images)) {
+        plan_own_product(plan, product);
+    }
 }
 
 static void plan_conv(gpu_plan *plan) {
