@@ -185,7 +185,8 @@ START_TEST(llama_keeps_to_24_mib_at_a_batch_of_64) {
 
 static const char *const imported[] = {"families/transformer.dynamo", "families/transformer.single",
                                        "families/lstm.script",        "families/gru.default",
-                                       "families/mobilenet.default",  "tuning/open_batch"};
+                                       "families/mobilenet.default",  "tuning/open_batch",
+                                       "tuning/mask_by_row"};
 
 START_TEST(imported_models_are_split_too) {
     rig rig;

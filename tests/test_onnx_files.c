@@ -64,6 +64,7 @@ static const struct refusal {
     {"shape_arithmetic", 2, FERRY_ERROR_PROGRAM, IF_IT_FITS("shape arithmetic takes more than")},
     {"long_sequence", 2, FERRY_ERROR_PROGRAM, "unrolled, the model has more than"},
     {"mixed_rows", 3, FERRY_ERROR_PROGRAM, "node 'y/softmax' mixes rows"},
+    {"mixed_after_lookup", 4, FERRY_ERROR_PROGRAM, "node 'y/softmax' mixes rows"},
     {"mixed_by_batch_norm", 3, FERRY_ERROR_PROGRAM, "export with an open batch"},
 };
 

@@ -10,10 +10,9 @@ enum {
 };
 
 static const char *const CASES[] = {
-    "unary",           "binary",    "shapes",   "indices",         "reductions",
-    "products",        "windows",   "resizing", "attention",       "recurrent",
-    "control",         "loops",     "unsorted", "sampling",        "fused",
-    "fused_attention", "stand_ins", "opset9",   "pieces_by_index", "pieces_by_stacking"};
+    "unary",    "binary",          "shapes",    "indices", "reductions",    "products", "windows",
+    "resizing", "attention",       "recurrent", "control", "loops",         "unsorted", "sampling",
+    "fused",    "fused_attention", "stand_ins", "opset9",  "by_row_number", "stacking"};
 
 static void open_case(onnx_bench *bench, const char *name, int batch) {
     char path[64];
@@ -57,8 +56,7 @@ START_TEST(outputs_are_those_of_onnx_runtime) {
         ck_assert_int_eq(ferry_type_of(results[i]), ferry_onnx_output(bench.model, i)->type);
         check_output(&bench, i);
     }
-    bool in_pieces = strstr(bench.hooks.log, "pieces") != NULL;
-    ck_assert_msg(in_pieces == (strstr(name, "pieces") != NULL), "%s: %s", name, bench.hooks.log);
+    ck_assert_msg(!strstr(bench.hooks.log, "pieces"), "%s: %s", name, bench.hooks.log);
     bench_close(&bench);
 }
 END_TEST

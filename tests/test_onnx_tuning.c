@@ -284,6 +284,23 @@ START_TEST(a_lookup_by_row_number_trains_at_another_batch) {
 }
 END_TEST
 
+START_TEST(a_node_that_is_tied_to_one_row_runs_for_each) {
+    onnx_bench bench;
+    bench_open(&bench, "tuning/squeezed", DEFAULTS);
+    bench_feed(&bench, FERRY_F32, FERRY_SHAPE(3, 2), (float[]){1, 2, 3, 4, 5, 6});
+    ferry_value x;
+    (void)bench_entry(&bench, "run", &x);
+    ferry_output(ferry_onnx_call(bench.model, x, NULL, FERRY_ONNX_EVALUATION), "y");
+    bench_compile(&bench, ON_CPU);
+    numbers y = bench_run(&bench, "run", "y");
+    const double expected[] = {0, 1, 2, 0, 0, 3, 4, 0, 0, 5, 6, 0};
+    ck_assert(shape_equal(&y.shape, &FERRY_SHAPE(3, 4)));
+    ck_assert_mem_eq(y.items, expected, sizeof expected);
+    ck_assert_ptr_nonnull(strstr(bench.hooks.log, "'y/pad' is tied to the exported batch of 1"));
+    bench_close(&bench);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, options_choose_the_weights_that_train);
     tcase_add_test(tests, half_a_frozen_layer_is_a_warning);
@@ -295,5 +312,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, plans_use_the_names_of_the_models_nodes);
     tcase_add_loop_test(tests, a_new_head_trains_and_the_saved_model_gives_the_same_outputs, 0,
                         (int)COUNT_OF(NEW_HEADS));
+    tcase_add_test(tests, a_node_that_is_tied_to_one_row_runs_for_each);
     tcase_add_test(tests, a_lookup_by_row_number_trains_at_another_batch);
 }

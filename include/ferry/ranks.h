@@ -47,7 +47,8 @@ FERRY_API ferry_status ferry_ranks_agree(ferry_ranks *ranks, ferry_status status
                                          ferry_error *error);
 
 /* Makes running the entry collective, and comes before anything is built in it. Its optimizers then
- * take the mean of the ranks' gradients, and its dropout has other masks on each rank. All ranks
+ * take the mean of the ranks' gradients, its batch norm takes the statistics of all their rows,
+ * and its dropout has other masks on each rank. All ranks
  * run entries of the same name. Any failure of such a run, even a refused feed, an unknown entry or
  * a cancellation, is a failure of the rank.
  *

@@ -92,7 +92,8 @@ typedef struct ferry_training {
 
     /* Shares each batch out among these, which all give the same model, data and settings. Creating
      * the trainer is then collective, and so are its steps, runs, evaluations and resumes. Rank 0
-     * alone reads and writes checkpoints. Fetches hold each rank's own rows. */
+     * alone reads and writes checkpoints. Fetches hold each rank's own rows. A model whose
+     * rows mix, other than by batch norm, is refused. */
     ferry_ranks *ranks;
 
     /* These settle what the data leaves open. The lists have commas between globs over the names of
@@ -110,8 +111,8 @@ typedef struct ferry_trainer ferry_trainer;
 
 /* Checks the data against the model, and compiles the entry "train". Where they are needed, it adds
  * "train_short" for an epoch's last batch, "test" and "test_short". Where a limit on the
- * memory of "cpu" makes it split batches, those run the last part of each, and "train_part" and
- * "test_part" the others. `options` and `hooks` may be NULL. */
+ * memory of "cpu" makes it split batches, those run the last part of each, and those whose
+ * names add "_part" the others. `options` and `hooks` may be NULL. */
 FERRY_API ferry_status ferry_trainer_create(const ferry_training *training,
                                             const ferry_options *options, const ferry_hooks *hooks,
                                             ferry_trainer **trainer, ferry_error *error);
@@ -132,7 +133,8 @@ typedef struct ferry_progress {
     const ferry_tensor_report *fetched; /* the type and shape of each fetch */
     ferry_traffic traffic; /* over all parts: as counted, or before any step, as planned */
     /* The runs that the step took, or before any step, that a full batch takes. `report` is of the
-     * last. Each of the others has `part_rows` rows, and runs the entry of `part_report`. */
+     * last. Each of the others has `part_rows` rows, and in a full batch runs the entry of
+     * `part_report`. */
     int64_t parts, part_rows;
     const ferry_report *part_report; /* NULL unless batches are split */
     /* This trainer's steps that loss scaling has skipped. Asking waits for the devices, so it is
