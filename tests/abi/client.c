@@ -211,6 +211,7 @@ static void train_on_a_table(void) {
         SIZED(FERRY_TRAINING(.model = model, .optimizer = SIZED(adam), .batch = 2,
                              .data = {&(const ferry_array *){table}, wrapped})),
         OPTIONS(.devices = "simnpu", .assignment = pins), HOOKS, &trainer, &error));
+    (void)unlink("run"); /* the last tour's, which a fresh run does not replace */
     must(ferry_trainer_run(trainer, SIZED(FERRY_SCHEDULE(.steps = 40, .checkpoint = "run")),
                            &error));
     size_t compared = 0;
