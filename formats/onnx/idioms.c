@@ -23,26 +23,32 @@ static ferry_value operand(const onnx_call *call, const onnx_node *node, size_t 
     return call->walk->values[node->inputs[input]].tensor;
 }
 
-/* The number in an input that is one float and never changes, or else NaN. */
-static double fixed_number(const onnx_call *call, const onnx_node *node, size_t input) {
+/* The number in an input, if the file has it as one literal; or else NaN. */
+static double literal_number(const onnx_call *call, const onnx_node *node, size_t input) {
     const ferry_onnx *model = call->walk->model;
-    const onnx_tensor *tensor = &model->tensors.items[node->inputs[input]];
-    const onnx_value *value = &call->walk->values[node->inputs[input]];
-    if (element_count(value->tensor) != 1 ||
-        rank_of(value->tensor) > rank_of(operand(call, node, 1 - input))) {
+    ferry_value x = operand(call, node, input);
+    if (element_count(x) != 1) {
         return NAN;
     }
+    const onnx_node *source = model_producer(model, node->inputs[input]);
+    bool converted = node_is(source, "Cast") || node_is(source, "CastLike");
+    const onnx_tensor *tensor =
+        &model->tensors.items[converted ? source->inputs[0] : node->inputs[input]];
     if (tensor->weight != ABSENT) {
         const ferry_onnx_tensor *weight = &model->weights.items[tensor->weight].info;
-        return weight->trained || weight->undecided || !weight->data
-                   ? NAN
-                   : element_real(weight->type, weight->data, 0);
+        return weight->trained || !weight->data ? NAN : element_real(weight->type, weight->data, 0);
     }
-    const onnx_node *producer = model_producer(model, node->inputs[input]);
-    bool cheap = !producer || node_is(producer, "Constant") ||
-                 call->walk->constant_elements <= MAX_INSPECTED_MASK;
-    const void *data = value->constant && cheap ? build_evaluate(value->tensor) : NULL;
-    return data ? element_real(ferry_type_of(value->tensor), data, 0) : NAN;
+    bool literal =
+        tensor->initializer ||
+        (tensor->producer != ABSENT && node_is(&model->nodes.items[tensor->producer], "Constant"));
+    const void *data = literal ? build_evaluate(x) : NULL;
+    return data ? element_real(ferry_type_of(x), data, 0) : NAN;
+}
+
+/* The same for a binary node, provided that the literal adds no axis to the other input. */
+static double fixed_number(const onnx_call *call, const onnx_node *node, size_t input) {
+    bool fits = rank_of(operand(call, node, input)) <= rank_of(operand(call, node, 1 - input));
+    return fits ? literal_number(call, node, input) : NAN;
 }
 
 /* `x`, with 1 in place of 0. */
@@ -190,6 +196,19 @@ static ferry_value angle(onnx_call *call) {
     return ferry_where(steep, ferry_sub(upright, turn), turn);
 }
 
+/* ---- ReLU6 ---- */
+
+/* A clamp passes a gradient at its bounds, and ReLU6 passes none at 0. A blank part of an image,
+ * under a bias that starts as zeros, lies exactly there. */
+static ferry_value bounded_relu(onnx_call *call) {
+    const onnx_node *node = call->node;
+    if (node->input_count != 3 || node->inputs[1] == ABSENT || literal_number(call, node, 1) != 0 ||
+        literal_number(call, node, 2) != 6) {
+        return FERRY_NONE;
+    }
+    return ferry_relu(ferry_clamp(call->inputs[0], call->inputs[1], call->inputs[2]));
+}
+
 /* ---- Attention in which a query sees no key, as the padding on the left of a row does ---- */
 
 ferry_value softmax_or_fill(ferry_value x, ferry_value empty, double fill) {
@@ -255,9 +274,10 @@ ferry_value build_idiom(onnx_call *call) {
     static const struct {
         const char *op;
         ferry_value (*build)(onnx_call *call);
-    } idioms[] = {
-        {"Log", logarithm}, {"Sub", difference}, {"Sqrt", square_root},      {"Pow", root},
-        {"Div", sinc},      {"Atan", angle},     {"Softmax", masked_softmax}};
+    } idioms[] = {{"Log", logarithm},     {"Sub", difference},
+                  {"Sqrt", square_root},  {"Pow", root},
+                  {"Div", sinc},          {"Atan", angle},
+                  {"Clip", bounded_relu}, {"Softmax", masked_softmax}};
     for (size_t i = 0; i < COUNT_OF(idioms); i++) {
         if (node_is(call->node, idioms[i].op) &&
             type_is(ferry_type_of(call->inputs[0]), TYPES_FLOAT)) {

@@ -12,19 +12,19 @@ static const struct layer {
     unsigned weights; /* the inputs that are, as INPUT_BIT */
     tensor_use use;
     unsigned first_states;
-} LAYERS[] = {
-    {"Conv ConvTranspose FusedConv NhwcConv GemmFastGelu NhwcConv", BIT(1) | BIT(2), USE_LAYER, 0},
-    {"Gemm FusedGemm MatMul FusedMatMul GemmFastGelu Einsum", BIT(0) | BIT(1) | BIT(2), USE_LAYER,
-     0},
-    {"Gather", BIT(0), USE_LAYER, 0},
-    {"PRelu BiasGelu FastGelu BiasAdd BiasSplitGelu", BIT(1), USE_LAYER, 0},
-    {"GRU LSTM RNN", BIT(1) | BIT(2) | BIT(3) | BIT(7), USE_LAYER, BIT(5) | BIT(6)},
-    {"EmbedLayerNormalization", BIT(2) | BIT(3) | BIT(4) | BIT(5) | BIT(6), USE_LAYER, 0},
-    {"BatchNormalization GroupNormalization InstanceNormalization LayerNormalization "
-     "GroupNorm SkipGroupNorm RMSNormalization SimplifiedLayerNormalization",
-     BIT(1) | BIT(2), USE_NORM, 0},
-    {"SkipLayerNormalization SkipSimplifiedLayerNormalization", BIT(2) | BIT(3) | BIT(4), USE_NORM,
-     0}};
+} LAYERS[] = {{"Conv ConvTranspose FusedConv NhwcConv", BIT(1) | BIT(2), USE_LAYER, 0},
+              {"Gemm FusedGemm MatMul FusedMatMul GemmFastGelu Einsum", BIT(0) | BIT(1) | BIT(2),
+               USE_LAYER, 0},
+              {"Gather", BIT(0), USE_LAYER, 0},
+              {"MultiHeadAttention", BIT(3), USE_LAYER, 0},
+              {"PRelu BiasGelu FastGelu BiasAdd BiasSplitGelu", BIT(1), USE_LAYER, 0},
+              {"GRU LSTM RNN", BIT(1) | BIT(2) | BIT(3) | BIT(7), USE_LAYER, BIT(5) | BIT(6)},
+              {"EmbedLayerNormalization", BIT(2) | BIT(3) | BIT(4) | BIT(5) | BIT(6), USE_LAYER, 0},
+              {"BatchNormalization GroupNormalization InstanceNormalization LayerNormalization "
+               "GroupNorm SkipGroupNorm RMSNormalization SimplifiedLayerNormalization",
+               BIT(1) | BIT(2), USE_NORM, 0},
+              {"SkipLayerNormalization SkipSimplifiedLayerNormalization", BIT(2) | BIT(3) | BIT(4),
+               USE_NORM, 0}};
 
 /* Microsoft's Attention projects its input, and ONNX's does not. */
 static const struct layer PROJECTING_ATTENTION = {"", BIT(1) | BIT(2), USE_LAYER, 0};

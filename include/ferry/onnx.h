@@ -46,8 +46,8 @@ typedef struct ferry_onnx_options {
 #define FERRY_ONNX_OPTIONS(...)                                                                    \
     ((ferry_onnx_options){.struct_size = sizeof(ferry_onnx_options), __VA_ARGS__})
 
-/* `options` and `hooks` may be NULL. A model with ops that Ferry lacks gives
- * FERRY_ERROR_UNSUPPORTED, with a message that lists them. An option that does not fit the model
+/* `options` and `hooks` may be NULL. A model may have ops that Ferry lacks; see ferry_onnx_apply.
+ * An option that does not fit the model
  * gives FERRY_ERROR_ARGUMENT. */
 FERRY_API ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options,
                                        const ferry_hooks *hooks, ferry_onnx **model,
@@ -101,7 +101,8 @@ typedef enum ferry_onnx_mode {
 } ferry_onnx_mode;
 
 /* A builder: adds to `entry` the nodes that the named tensors need, and no others, and stores the
- * tensors in `results`. With NULL `tensors` they are the first `count` outputs.
+ * tensors in `results`. With NULL `tensors` they are the first `count` outputs. If they need ops
+ * that Ferry lacks, the program's error is FERRY_ERROR_UNSUPPORTED, and lists those.
  *
  * `inputs` has a value for each ferry_onnx_input, or FERRY_NONE for one that is not needed. Their
  * shapes bind the open dimensions. Their first axis is the batch, and may have any length, also

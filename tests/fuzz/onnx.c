@@ -158,8 +158,10 @@ static void change_node(unsigned *seed, const Onnx__Graph *graph, size_t index) 
     } else if (choice < 5 && node->n_inputs > 0 && earlier->n_inputs > 0) {
         node->inputs[below(seed, node->n_inputs)] = earlier->inputs[below(seed, earlier->n_inputs)];
     } else {
-        const onnx_op *op = onnx_op_at(below(seed, 160));
-        node->op = op ? (char *)op->name : earlier->op;
+        const onnx_op *op = onnx_op_at(below(seed, 200));
+        const char *dot = op ? strrchr(op->name, '.') : NULL;
+        node->op = dot ? (char *)dot + 1 : op ? (char *)op->name : earlier->op;
+        node->domain = dot ? "com.microsoft" : op ? NULL : earlier->domain;
         node->attributes = earlier->attributes;
         node->n_attributes = op ? 0 : earlier->n_attributes;
     }

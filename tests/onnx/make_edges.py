@@ -118,6 +118,7 @@ EDGES = {
     "elu": Edge(functional.elu, LARGE),
     "selu": Edge(functional.selu, LARGE),
     "celu": Edge(lambda x: functional.celu(x, 0.5), LARGE),
+    "relu6": Edge(functional.relu6, LARGE),
     "amax_of_ties": Edge(lambda x: x.amax(1), ROWS),
     "log_softmax": Edge(lambda x: x.log_softmax(1), LARGE),
     "logsumexp": Edge(lambda x: x.masked_fill(x == 0, -math.inf).logsumexp(1), LARGE),
@@ -136,7 +137,9 @@ EDGES = {
         LARGE,
     ),
     "bce": Edge(
-        lambda x: functional.binary_cross_entropy(x.sigmoid(), (x > 0).float(), reduction="none"), LARGE, "script"
+        lambda x: functional.binary_cross_entropy(x.sigmoid(), (x > 0).float(), reduction="none"),
+        LARGE,
+        "script",
     ),
     "kl_div": Edge(lambda x: functional.kl_div(x, (x > 0).float() / 2, reduction="none"), ROWS),
     "where_untaken": Edge(lambda x: torch.where(x > 0, x, x.clamp(max=0) - math.inf).exp(), ROWS),
@@ -146,18 +149,24 @@ EDGES = {
     "linear_by_scale": resize(scale_factor=0.6, mode="bilinear"),
     "nearest_by_size": resize(size=(9, 18)),
     "nearest_by_scale": resize(scale_factor=1.2),
-    "tenth_short_in_f32": Edge(lambda x: functional.interpolate(x, None, 0.7), torch.randn(1, 1, 10)),
+    "tenth_short_in_f32": Edge(
+        lambda x: functional.interpolate(x, None, 0.7), torch.randn(1, 1, 10)
+    ),
     "nearest_exact": resize(size=(3, 5), mode="nearest-exact")._replace(lacking="script"),
     "sampled": sample("bilinear", "zeros", False),
     "sampled_at_border": sample("bilinear", "border", True),
     "sampled_in_mirror": sample("bilinear", "reflection", False),
     "sampled_cubic": sample("bicubic", "border", False),
     "sampled_nearest": sample("nearest", "zeros", True),
-    "affine_grid": Edge(lambda x: functional.affine_grid(x[None, 3:], [1, 1, 2, 3], False), ROWS, "script"),
+    "affine_grid": Edge(
+        lambda x: functional.affine_grid(x[None, 3:], [1, 1, 2, 3], False), ROWS, "script"
+    ),
     "top": Edge(lambda x: x.topk(2)[0] * x.topk(2, 3, largest=False)[0], IMAGE),
     "looped": Edge(recur, ROWS, "dynamo"),
     "inverses": Edge(lambda x: (x / 5).asin() * (x / 5).acos() + x.atan(), ROWS),
-    "inverse_hyperbolics": Edge(lambda x: x.asinh() * (x + 6).acosh() + (x / 5).atanh(), ROWS, "script"),
+    "inverse_hyperbolics": Edge(
+        lambda x: x.asinh() * (x + 6).acosh() + (x / 5).atanh(), ROWS, "script"
+    ),
     "folded": Edge(lambda x: functional.fold(x.view(1, 4, 6), (3, 4), 2), IMAGE),
 }
 EXPORTS: dict[str, dict[str, Any]] = {

@@ -97,7 +97,12 @@ static bool make_pass(unrolling *work) {
     }
     clear_body(work);
     walk->passes++;
+    size_t nodes = walk->entry->nodes.count, steps = walk->steps;
     walk_range(walk, loop->first_node, loop->end_node);
+    /* One node of the file may become many, and a loop multiplies those. */
+    int64_t uncounted =
+        (int64_t)(walk->entry->nodes.count - nodes) - (int64_t)(walk->steps - steps);
+    (void)call_charge(work->call, uncounted > 0 ? uncounted : 0);
     hold_results(work);
     work->passes++;
     return call_ok(work->call);
