@@ -28,7 +28,8 @@ $(DOCS_TORCH)/complete:
 	@echo "Installing PyTorch in $(@D)"
 	@rm -rf $(@D)
 	@micromamba create --yes --quiet --no-pyc --prefix $(abspath $(@D)) --override-channels \
-		--channel conda-forge 'python=3.12' 'pytorch=2.10.*=cpu_generic*' onnxscript safetensors
+		--channel conda-forge 'python=3.12' 'pytorch=2.10.*=cpu_generic*' onnxscript safetensors \
+		onnxruntime pip
 	@touch $@
 
 $(DOCS_PADDLE)/complete: | packages-docs

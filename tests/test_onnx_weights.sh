@@ -15,7 +15,7 @@ fail() {
 # train MODEL FLAG...
 train() {
     local data=x.npy rate=0.5
-    [[ $1 != padding* ]] || data=tokens.npy
+    [[ $1 != padding* && $1 != copies* ]] || data=tokens.npy
     [[ $1 != *f16* ]] || rate=0.002
     "$ferry" train "$1.onnx" --data $data --labels labels.npy --no-shuffle --optimizer sgd \
         --lr $rate --batch 6 --devices cpu --json "${@:2}" >output 2>errors
@@ -66,6 +66,7 @@ trained=$("$ferry" plan headed.onnx --json --devices cpu | jq .trained_parameter
 
 for export in older older_default newer_default; do
     trains twins twins.$export
+    trains copies copies.$export
     trains padding padding.$export
 done
 trains no_padding padding.older --train +table.weight

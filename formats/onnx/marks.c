@@ -4,8 +4,14 @@
 
 #include <string.h>
 
+/* A node's marks are searched for each of its inputs, so what is looked at is bounded. */
+enum {
+    MOST_MARKS = 64,
+    LONGEST_CALL = 4096
+};
+
 const char *mark_among(Onnx__Pair *const *pairs, size_t count, const char *key) {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && i < MOST_MARKS; i++) {
         if (strcmp(or_empty(pairs[i]->key), key) == 0) {
             return or_empty(pairs[i]->value);
         }
@@ -64,7 +70,8 @@ bool marks_read(zone *zone, const Onnx__Graph *graph, file_marks *marks) {
 
 const char *torch_call(const Onnx__Node *node) {
     static const char start[] = "[target=torch.ops.";
-    const char *call = strstr(or_empty(mark_of_node(node, "pkg.torch.onnx.fx_node")), start);
+    const char *line = or_empty(mark_of_node(node, "pkg.torch.onnx.fx_node"));
+    const char *call = strnlen(line, LONGEST_CALL) < LONGEST_CALL ? strstr(line, start) : NULL;
     return call ? call + strlen(start) : NULL;
 }
 

@@ -5,7 +5,7 @@
 
 #include "formats/onnx/model.h"
 
-/* ferry_export's marks, which docs/exporting.md describes. */
+/* ferry_export's marks, which docs/weights.md describes. */
 #define MARK_ROLE "ferry.role"
 #define MARK_TRAINING "ferry.training"
 #define MARK_DETACH "ferry.detach"

@@ -42,6 +42,12 @@ bool tensor_is_vector(const Onnx__Tensor *tensor) {
     return tensor->n_dims > 0 && long_axes <= 1;
 }
 
+bool tensor_is_uniform(const Onnx__Tensor *tensor) {
+    size_t step = ferry_type_size(onnx_array_of(tensor).type);
+    return tensor->raw.len <= step ||
+           memcmp(tensor->raw.data, tensor->raw.data + step, tensor->raw.len - step) == 0;
+}
+
 bool name_is_of_weight(const char *name, const Onnx__Tensor *tensor) {
     phrase whole = normalised(name);
     const char *last = last_part(&whole);

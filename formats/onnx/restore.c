@@ -3,6 +3,7 @@
  * has them too. */
 #include "formats/onnx/earlier.h"
 #include "formats/onnx/missing.h"
+#include "formats/onnx/tied.h"
 
 #include <string.h>
 
@@ -11,9 +12,12 @@ typedef struct restoring {
     const earlier_run *earlier;
     file_marks marks;
     VECTOR(Onnx__Tensor *) initializers;
-    map names;         /* of the initializers */
-    text_list trained; /* the globs of `train` */
-    bool has_floats;   /* among the initializers that the file came with */
+    map names;          /* of the initializers */
+    text_list trained;  /* the globs of `train` */
+    bool has_floats;    /* among the initializers that the file came with */
+    map readers;        /* a tensor's name, to the index of the first node that reads it */
+    Onnx__Node **nodes; /* as the file had them */
+    uint64_t separated_bytes;
 } restoring;
 
 static bool is_float(const Onnx__Tensor *tensor) {
@@ -28,7 +32,7 @@ static void list_initializer(restoring *work, Onnx__Tensor *tensor) {
 }
 
 static Onnx__Tensor *find_initializer(const restoring *work, const char *name) {
-    int32_t index = map_find_name(&work->names, name);
+    int32_t index = *name ? map_find_name(&work->names, name) : -1;
     return index < 0 ? NULL : work->initializers.items[index];
 }
 
@@ -144,12 +148,51 @@ static void lift_weights(restoring *work, const Onnx__Node *holder) {
 
 /* ---- Merged weights ---- */
 
+/* Each copy is as much work as a tensor of its own, so a small file must not ask for many. */
+static bool may_separate(restoring *work, const Onnx__Tensor *kept) {
+    work->separated_bytes += kept->raw.len;
+    return work->separated_bytes <= MAX_FILE_SIZE;
+}
+
+static const Onnx__Node *reader_of(const restoring *work, const char *tensor) {
+    int32_t index = map_find_name(&work->readers, tensor);
+    return index < 0 ? NULL : work->nodes[index];
+}
+
+/* The name of the bias of the dense layer that has this weight, or NULL. */
+static const char *bias_beside(const restoring *work, const char *weight) {
+    const Onnx__Node *product = reader_of(work, weight);
+    const Onnx__Node *sum =
+        product && is_plain(product, "MatMul", 2) ? reader_of(work, product->outputs[0]) : NULL;
+    return sum && is_plain(sum, "Add", 2)
+               ? sum->inputs[strcmp(sum->inputs[0], product->outputs[0]) == 0]
+               : NULL;
+}
+
+/* A weight that has lost its name may be one that two layers really share. It is not if its
+ * elements are all the same, or if one layer is a copy of the other: their biases are two, and were
+ * merged. */
+static bool were_two(const restoring *work, const Onnx__Tensor *kept, const char *copy) {
+    if (!name_is_made_up(copy) || tensor_is_uniform(kept)) {
+        return true;
+    }
+    const char *biases[] = {bias_beside(work, kept->name), bias_beside(work, copy)};
+    if (!biases[0] || !biases[1] || strcmp(biases[0], biases[1]) == 0) {
+        return false;
+    }
+    const Onnx__Tensor *first = find_initializer(work, biases[0]);
+    const Onnx__Tensor *second = find_initializer(work, biases[1]);
+    return first && second && first->raw.data == second->raw.data;
+}
+
 /* PyTorch's older exporter leaves an Identity of the weight that it kept. The nodes that it traced
- * have a module's path in their names, and it writes a tied weight as one tensor. */
-static const Onnx__Tensor *weight_behind_identity(const restoring *work, const Onnx__Node *node) {
+ * have a module's path in their names, and it writes a tied weight that has a name as one tensor.
+ */
+static bool separate_identity(restoring *work, const Onnx__Node *node) {
     bool merged = is_plain(node, "Identity", 1) && glob_matches("Identity_*", or_empty(node->name));
     const Onnx__Tensor *kept = merged ? find_initializer(work, node->inputs[0]) : NULL;
-    return is_float(kept) ? kept : NULL;
+    return is_float(kept) && may_separate(work, kept) && were_two(work, kept, node->outputs[0]) &&
+           add_copy(work, kept, node->outputs[0]);
 }
 
 /* Which of the call's parameters and buffers an input of its node stands for, or NULL. */
@@ -171,18 +214,40 @@ static const torch_state *state_at(const file_marks *marks, const Onnx__Node *no
     return count == 1 || (adds_bias && count == 2) ? states[count - 1] : NULL;
 }
 
+/* The name for what the input of the node was before any merge, or NULL. */
+static const char *name_before_merge(const restoring *work, const Onnx__Node *node, size_t input) {
+    const char *kept = node->inputs[input];
+    if (map_find_name(&work->marks.state_names, kept) >= 0) {
+        /* Of a tied weight's names, the calls use one alone. */
+        const torch_state *meant = state_at(&work->marks, node, input);
+        return meant ? meant->name : NULL;
+    }
+    const char *call = torch_call(node);
+    const char *sources = mark_of_tensor(&work->marks, kept, MARK_FOLDED_FROM);
+    if (input != 1 || !sources || !is_plain(node, "MatMul", 2) ||
+        !glob_matches("aten.linear.*", or_empty(call))) {
+        return NULL;
+    }
+    /* The call's second argument is the weight, which the exporter transposed. */
+    call += strcspn(call, ",");
+    const char *end = *call ? call + 1 + strcspn(call + 1, ",)") : call;
+    const torch_state *weight = torch_next_state(&work->marks, &call);
+    const char *quoted = weight ? zone_format(work->scratch, "'%s'", weight->name) : NULL;
+    return quoted && call < end && weight->is_parameter && !strstr(sources, quoted)
+               ? zone_format(work->scratch, "%s.transposed", weight->name)
+               : NULL;
+}
+
 /* The newer one leaves nothing in the graph, but each node records the call that it came from. */
 static void separate_inputs(restoring *work, Onnx__Node *node) {
     for (size_t i = 0; i < node->n_inputs; i++) {
         const Onnx__Tensor *kept = find_initializer(work, node->inputs[i]);
-        bool is_state = is_float(kept) && map_find_name(&work->marks.state_names, kept->name) >= 0;
-        const torch_state *meant = is_state ? state_at(&work->marks, node, i) : NULL;
-        /* Of a tied weight's names, the calls use one alone. */
-        if (!meant || strcmp(meant->name, kept->name) == 0) {
+        const char *meant = is_float(kept) ? name_before_merge(work, node, i) : NULL;
+        if (!meant || strcmp(meant, kept->name) == 0) {
             continue;
         }
-        const Onnx__Tensor *own = find_initializer(work, meant->name);
-        own = own ? own : add_copy(work, kept, meant->name);
+        const Onnx__Tensor *own = find_initializer(work, meant);
+        own = own || !may_separate(work, kept) ? own : add_copy(work, kept, meant);
         if (own && own->raw.data == kept->raw.data) {
             node->inputs[i] = own->name;
         }
@@ -195,12 +260,31 @@ static bool restore(restoring *work, Onnx__Graph *graph, bool from_pytorch) {
         list_initializer(work, graph->initializers[i]);
         work->has_floats |= is_float(graph->initializers[i]);
     }
+    work->nodes = zone_copy(work->scratch, graph->nodes, graph->n_nodes * sizeof *graph->nodes);
+    for (size_t i = graph->n_nodes; from_pytorch && work->nodes && i-- > 0;) {
+        const Onnx__Node *node = graph->nodes[i];
+        for (size_t input = 0; !is_plain(node, "Identity", 1) && input < node->n_inputs; input++) {
+            (void)map_put_name(work->scratch, &work->readers, node->inputs[input], (int32_t)i);
+        }
+    }
+    /* Those that have kept their names go first, since they show what the others were. */
+    bool *gone = ZONE_ARRAY(work->scratch, bool, graph->n_nodes);
+    for (int pass = 0; gone && from_pytorch && pass < 2; pass++) {
+        for (size_t i = 0; i < graph->n_nodes; i++) {
+            const Onnx__Node *node = graph->nodes[i];
+            if (node->n_outputs == 1 && name_is_made_up(node->outputs[0]) == pass) {
+                gone[i] = separate_identity(work, node);
+            }
+        }
+    }
+    if (work->scratch->failed) {
+        return false;
+    }
     size_t kept = 0;
     for (size_t i = 0; i < graph->n_nodes; i++) {
         Onnx__Node *node = graph->nodes[i];
         const Onnx__Tensor *weight = weight_in_constant(work, node);
-        weight = !weight && from_pytorch ? weight_behind_identity(work, node) : weight;
-        if (!weight || !add_copy(work, weight, node->outputs[0])) {
+        if (!gone[i] && (!weight || !add_copy(work, weight, node->outputs[0]))) {
             separate_inputs(work, node);
             lift_weights(work, node);
             graph->nodes[kept++] = node;
@@ -219,8 +303,14 @@ ferry_status onnx_restore_weights(ferry_onnx *model, const ferry_onnx_options *o
     bool changed = marks_read(work.scratch, model->file->graph, &work.marks) &&
                    text_split(work.scratch, options->train, ',', &work.trained) &&
                    restore(&work, model->file->graph, model_is_from_pytorch(model));
+    if (!work.zone->failed && model_is_from_pytorch(model)) {
+        changed |= onnx_tie_tables(model, earlier);
+    }
     if (work.zone->failed || work.scratch->failed) {
         return FAIL_MEMORY(error);
+    }
+    if (work.separated_bytes > MAX_FILE_SIZE) {
+        return FAIL_UNSUPPORTED(error, "the weights that its exporter merged come to over 2 GiB");
     }
     if (changed && model->file->ir_version < 4) {
         model->file->ir_version = 4; /* before it, each initializer had to be an input too */

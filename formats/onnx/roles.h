@@ -1,4 +1,4 @@
-/* What each of a model's stored tensors is for. docs/onnx.md gives the rules. */
+/* What each of a model's stored tensors is for. docs/weights.md gives the rules. */
 #ifndef FERRY_FORMATS_ONNX_ROLES_H
 #define FERRY_FORMATS_ONNX_ROLES_H
 
@@ -43,6 +43,8 @@ bool node_rearranges(const onnx_node *node, size_t input);
 
 /* Whether at most one of its axes is longer than 1. */
 bool tensor_is_vector(const Onnx__Tensor *tensor);
+/* Whether all its elements are the same. */
+bool tensor_is_uniform(const Onnx__Tensor *tensor);
 /* Whether a framework's layers give a weight of this shape such a name. */
 bool name_is_of_weight(const char *name, const Onnx__Tensor *tensor);
 /* Whether people, or frameworks, give such a name to a tensor that does not train. */

@@ -45,6 +45,9 @@ static const struct layer *layer_of(const onnx_node *node) {
 }
 
 bool node_rearranges(const onnx_node *node, size_t input) {
+    if (node_input(node, input) == ABSENT) {
+        return false;
+    }
     return node_is(node, "Concat") ||
            (input == 0 && is_among(node, "Identity Cast CastLike Transpose Reshape Flatten Squeeze "
                                          "Unsqueeze Slice Split Expand"));

@@ -71,6 +71,24 @@ class Padding(nn.Module):
         return self.head(self.table(x).flatten(1))
 
 
+class Copies(nn.Module):
+    """Two layers that start equal, one that runs twice, and a table that is tied to the last."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = nn.Embedding(4, 4)
+        self.first, self.shared = nn.Linear(4, 4), nn.Linear(4, 4)
+        self.second = copy.deepcopy(self.first)
+        self.head = nn.Linear(4, 4, bias=False)
+        self.head.weight = self.table.weight
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.table(x)
+        for layer in (self.first, self.shared, self.second, self.shared):
+            hidden = layer(hidden).tanh()
+        return self.head(hidden).mean(1)
+
+
 class Detached(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -151,8 +169,9 @@ def main() -> None:
     def record(name: str, model: nn.Module, rows: Tensor = x, rate: float = 0.5) -> None:
         lines.append(f"{name} {losses_of(model, rows, labels, rate)}\n")
 
-    for name, model in {"buffers": Buffers(), "twins": Twins(), "padding": Padding()}.items():
-        rows = tokens if name == "padding" else x
+    models = {"buffers": Buffers(), "twins": Twins(), "padding": Padding(), "copies": Copies()}
+    for name, model in models.items():
+        rows = tokens if hasattr(model, "table") else x
         for kind in EXPORTS:
             export(name, model, rows, kind)
         record(name, model, rows)
