@@ -2,6 +2,7 @@
 #include "graph/custom.h"
 
 #include "base/layout.h"
+#include "graph/ops/axes.h"
 #include "kernels/custom.h"
 
 #include <string.h>
@@ -155,12 +156,25 @@ static const char *definition_fault(const ferry_custom_op *op) {
     if (op->onnx_name && !strchr(op->onnx_name, '.')) {
         return "an `onnx_name` of the form DOMAIN.OP";
     }
+    if (op->row_input_count > op->input_count) {
+        return "a `row_input_count` of at most its `input_count`";
+    }
     const char *fault = operand_fault(op);
     fault = fault ? fault : attribute_fault(op);
     return fault ? fault : code_fault(op);
 }
 
 /* ---- The descriptor ---- */
+
+static int custom_axes(const op_axis *query) {
+    bool has_rows = query->axis == 0 && query->input < query->node->custom->row_input_count;
+    /* A row is an index of the first axis, so an input of another length leaves no promise. */
+    for (size_t at = 0; has_rows && at < query->node->custom->row_input_count; at++) {
+        const ferry_shape *shape = &query->node->inputs[at].shape;
+        has_rows = shape->rank > 0 && shape->dims[0] == shape_before(query)->dims[0];
+    }
+    return has_rows ? axis_becomes(query, 0) : AXIS_MOVED;
+}
 
 static void fill_descriptor(zone *zone, custom_op *made) {
     const ferry_custom_op *op = &made->definition;
@@ -176,6 +190,7 @@ static void fill_descriptor(zone *zone, custom_op *made) {
                                        .types = op->input_count ? op->inputs[0].types : 0,
                                        .infer = infer,
                                        .gradient = custom_gradient,
+                                       .axes = custom_axes,
                                        .reference = run_twin,
                                        .tolerance = op->tolerance,
                                        .custom = op};

@@ -371,6 +371,38 @@ static void train_model(const char *name, ferry_onnx_options options, float sums
     ferry_executor_destroy(executor);
 }
 
+static ferry_status load_and_apply(const char *name, const ferry_onnx_options *options,
+                                   ferry_error *error) {
+    char path[64];
+    (void)snprintf(path, sizeof path, "tests/onnx/custom/%s.onnx", name);
+    ferry_onnx *model = NULL;
+    TRY(ferry_onnx_load(path, options, NULL, &model, error));
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_value x = filled(ferry_entry_create(program, "step"), "x", FERRY_SHAPE(3, 3), 1);
+    (void)ferry_onnx_call(model, x, NULL, FERRY_ONNX_TRAINING);
+    ferry_status status = ferry_program_status(program, error);
+    ferry_program_destroy(program);
+    ferry_onnx_destroy(model);
+    return status;
+}
+
+START_TEST(an_op_that_declares_no_rows_keeps_the_exported_batch) {
+    ferry_custom_op op = blend_op;
+    op.onnx_name = "com.example.AddCustom";
+    op.output_count = 1;
+    op.infer = NULL;
+    ferry_onnx_options options =
+        FERRY_ONNX_OPTIONS(.custom_ops = (const ferry_custom_op *[]){&op}, .custom_op_count = 1);
+    ASSERT_FAILS(load_and_apply("skip_fixed", &options, &error), FERRY_ERROR_PROGRAM,
+                 "may mix rows");
+    op.row_input_count = 2;
+    ASSERT_OK(load_and_apply("skip_fixed", &options, &error));
+    op.row_input_count = 3;
+    ASSERT_FAILS(load_and_apply("skip_fixed", &options, &error), FERRY_ERROR_ARGUMENT,
+                 "row_input_count");
+}
+END_TEST
+
 START_TEST(a_node_of_another_domain_trains_as_the_plain_op_does) {
     const char *const plugins[] = {ADD_CUSTOM_PLUGIN};
     float expected[3], got[3];
@@ -380,9 +412,8 @@ START_TEST(a_node_of_another_domain_trains_as_the_plain_op_does) {
     ck_assert_float_eq(expected[0], 15.75F);
     ck_assert_float_lt(expected[2], expected[0]);
     ck_assert(got[0] == expected[0] && got[1] == expected[1] && got[2] == expected[2]);
-    ferry_onnx *model = NULL;
-    ASSERT_FAILS(ferry_onnx_load("tests/onnx/custom/skip.onnx", NULL, NULL, &model, &error),
-                 FERRY_ERROR_UNSUPPORTED, "com.example.AddCustom (1)");
+    ASSERT_FAILS(load_and_apply("skip", NULL, &error), FERRY_ERROR_UNSUPPORTED,
+                 "com.example.AddCustom (1)");
 }
 END_TEST
 
@@ -394,9 +425,8 @@ START_TEST(a_node_brings_attributes_and_several_outputs) {
     train_model("blend", options, sums);
     ck_assert_float_eq(sums[0], 9 * ((1 * 2 + 1) * 0.5F + 1 + 9));
     op.attribute_count = 0;
-    ferry_onnx *model = NULL;
-    ASSERT_FAILS(ferry_onnx_load("tests/onnx/custom/blend.onnx", &options, NULL, &model, &error),
-                 FERRY_ERROR_UNSUPPORTED, "Blend with 'rate'");
+    ASSERT_FAILS(load_and_apply("blend", &options, &error), FERRY_ERROR_UNSUPPORTED,
+                 "Blend with 'rate'");
 }
 END_TEST
 
@@ -465,6 +495,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_op_belongs_to_its_program_or_comes_from_the_path);
     tcase_add_test(tests, every_allocation_may_fail);
     tcase_add_loop_test(tests, a_node_of_another_domain_trains_as_the_plain_op_does, 0, 2);
+    tcase_add_test(tests, an_op_that_declares_no_rows_keeps_the_exported_batch);
     tcase_add_test(tests, a_node_brings_attributes_and_several_outputs);
     tcase_add_loop_test(tests, conform_passes_a_right_kernel_and_fails_one_that_drops_its_tail, 0,
                         2);

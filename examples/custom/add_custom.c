@@ -118,6 +118,7 @@ static const ferry_custom_op add_custom = {
     .kernel_count = COUNT(kernels),
     .cases = cases,
     .case_count = COUNT(cases),
+    .row_input_count = COUNT(inputs),
 };
 
 const ferry_plugin *ferry_plugin_entry(void) {

@@ -509,6 +509,9 @@ struct ferry_custom_op {
     double tolerance;
     const char *const *cases; /* for `ferry conform`, such as "add_custom [7,33] [7,33]" */
     size_t case_count;
+    /* So many of the first inputs have rows on their first axis, as every output has, and each row
+     * of an output depends on that row of them alone. Only then can a batch be split. */
+    size_t row_input_count;
 };
 
 /* For a driver: the node's kernel for it, or NULL. */

@@ -227,7 +227,9 @@ class Jobs(unittest.TestCase):
         self.assert_match(common, "", f"--memory cpu={whole - 1}")
 
     def test_a_model_whose_rows_mix_is_refused(self):
-        model = f"{ONNX.parent}/tuning/similarity.onnx --loss mse --steps 1"
+        save("x.npy", (4, 2), [at / 8 for at in range(8)])
+        save("y.npy", (4,), [0, 1, 2, 0])
+        model = f"{ONNX.parent}/tuning/similarity.onnx --data x.npy --labels y.npy --steps 1"
         self.assert_fails("cannot be shared among ranks, because node .* mixes rows", model, "", "")
         self.assertEqual(self.train(model, "")["losses"], self.train(model)["losses"])
 
