@@ -4,7 +4,7 @@ set -euo pipefail
 ferry=$(realpath "$1/ferry")
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
-cp tests/onnx/weights/* "$folder"
+cp -R tests/onnx/weights/* "$folder"
 cd "$folder"
 
 fail() {
@@ -69,8 +69,20 @@ for export in older older_default newer_default; do
     trains copies copies.$export
     trains padding padding.$export
 done
+# Ferry 1.0.0 trained merged weights as one, and buffers too. It made stored/ with these flags, at the
+# second step, and stored.losses.txt has its next two losses.
+for name in twins.older_default copies.newer_default buffers.newer_default; do
+    cp "stored/$name.checkpoint" run
+    train $name --steps 4 --checkpoint run --resume || fail "$(cat errors)"
+    has_losses $name 1
+done
+train copies.newer_default --steps 2 --weights stored/copies.newer_default.safetensors
+has_losses copies.newer_default 1
 trains no_padding padding.older --train +table.weight
 
+trains paddle paddle
+trains one_bias one_bias.older
+stops "+first.weight" merged.older_default
 trains detached detached.ferry
 stops "names 'target.bias', but no gradient" detached.ferry --train 'head.*,target.bias'
 stops "names '4.bias', but no gradient" normed.older --train '0.*,4.bias' --loss-input /3/Flatten_output_0
@@ -82,7 +94,6 @@ trains normed_from_3 normed.older --train '4.*'
 trains normed_from_3 normed.older --freeze '0.*,1.*,2.*'
 
 # The saved model goes on from where the run ended.
-trains paddle paddle
 trains constants constants.older
 trains constants_from_2 constants.older --train 3.weight,3.bias
 for name in constants.older twins.older_default twins.newer_default; do

@@ -106,10 +106,8 @@ typedef struct matching {
 
 static bool fits(const stored_tensor *tensor, const ferry_state_info *state, bool exactly) {
     bool converts = type_is(tensor->type, TYPES_FLOAT) && type_is(state->type, TYPES_FLOAT);
-    /* A run of the first release trained weights of 16 bits as they were, with no f32 copy. */
-    bool widens = state->type == FERRY_F32 && ferry_type_size(tensor->type) == 2;
     return shape_equal(&tensor->shape, &state->shape) &&
-           (tensor->type == state->type || (converts && (widens || !exactly)));
+           (tensor->type == state->type || (converts && !exactly));
 }
 
 static bool match_variable(matching *matching, const ferry_state_info *state,

@@ -41,6 +41,10 @@ bool earlier_lacks(const earlier_run *run, const char *tensor) {
     return run->trained && !find(run, "", tensor);
 }
 
+bool earlier_has(const earlier_run *run, const char *tensor) {
+    return run->file.tensors.count > 0 && find(run, "", tensor);
+}
+
 /* Whether the run left the weight with other values than the model's file has. */
 static bool has_changed(const earlier_run *run, const ferry_onnx_tensor *weight) {
     const stored_tensor *stored = find(run, "", weight->name);

@@ -20,6 +20,8 @@ ferry_status earlier_open(zone *zone, const ferry_onnx_options *options, earlier
                           ferry_error *error);
 /* Whether the run to resume had no variable for this tensor. */
 bool earlier_lacks(const earlier_run *run, const char *tensor);
+/* Whether the run had a variable for this tensor. */
+bool earlier_has(const earlier_run *run, const char *tensor);
 /* Changes the weights' roles to those that they had in the run, as far as its file shows them. */
 ferry_status earlier_settle(const earlier_run *run, const ferry_onnx *model, tensor_role *roles,
                             ferry_error *error);

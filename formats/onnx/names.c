@@ -54,8 +54,9 @@ bool name_is_of_weight(const char *name, const Onnx__Tensor *tensor) {
     bool of_paddle = MATCHES(whole.text, "*_#.w_#*", "*_#.b_#*");
     /* Keras reads each variable by such an op, and tf2onnx folds its batch norm into two vectors.
      */
-    bool of_keras = tensor->n_dims > 0 && MATCHES(whole.text, "*/readvariableop*",
-                                                  "*/batchnorm/mul*", "*/batchnorm/sub*");
+    bool of_keras = tensor->n_dims > 0 &&
+                    MATCHES(whole.text, "*/readvariableop*", "*/batchnorm/mul*", "*/batchnorm/sub*",
+                            "*/gamma:#", "*/beta:#", "*/bias:#", "*p_re_lu*/neg:#");
     bool of_matrix = tensor->n_dims > 0 &&
                      MATCHES(last, "weight", "weight_ih*", "weight_hh*", "weight_hr*", "weight_g",
                              "weight_orig", "original#", "*_proj_weight", "*_bias_table",
@@ -91,7 +92,10 @@ bool name_is_of_literal(const char *name) {
     phrase whole = normalised(name);
     return MATCHES(whole.text, "*/constant*_output_#", "constant_#", "scalar_tensor*",
                    "ortshared_*", "*helper.constant.#", "p#o.*", "const.#", "eager_tmp_#*",
-                   "generated_tensor_#*", "zeros", "zeros_#", "m*_val_cast*");
+                   "generated_tensor_#*", "zeros", "zeros_#", "m*_val_cast*") ||
+           /* Keras's layers that prepare the input. */
+           MATCHES(whole.text, "*rescaling/*", "*rescaling_#/*", "normalization/*",
+                   "*/normalization/*", "*/normalization_#/*");
 }
 
 bool name_is_made_up(const char *name) {

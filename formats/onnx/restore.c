@@ -18,6 +18,7 @@ typedef struct restoring {
     map readers;        /* a tensor's name, to the index of the first node that reads it */
     Onnx__Node **nodes; /* as the file had them */
     uint64_t separated_bytes;
+    bool warned;
 } restoring;
 
 static bool is_float(const Onnx__Tensor *tensor) {
@@ -148,6 +149,20 @@ static void lift_weights(restoring *work, const Onnx__Node *holder) {
 
 /* ---- Merged weights ---- */
 
+/* Where an earlier run trained the two as one, they stay so. */
+static Onnx__Tensor *separate(restoring *work, const Onnx__Tensor *kept, const char *name) {
+    if (earlier_has(work->earlier, kept->name) && !earlier_has(work->earlier, name)) {
+        if (!work->warned) {
+            log_message(work->zone->hooks, FERRY_LOG_WARNING,
+                        "'%s' and '%s' stay one weight, as in the run that wrote %s", kept->name,
+                        name, work->earlier->source.path);
+        }
+        work->warned = true;
+        return NULL;
+    }
+    return add_copy(work, kept, name);
+}
+
 /* Each copy is as much work as a tensor of its own, so a small file must not ask for many. */
 static bool may_separate(restoring *work, const Onnx__Tensor *kept) {
     work->separated_bytes += kept->raw.len;
@@ -192,7 +207,7 @@ static bool separate_identity(restoring *work, const Onnx__Node *node) {
     bool merged = is_plain(node, "Identity", 1) && glob_matches("Identity_*", or_empty(node->name));
     const Onnx__Tensor *kept = merged ? find_initializer(work, node->inputs[0]) : NULL;
     return is_float(kept) && may_separate(work, kept) && were_two(work, kept, node->outputs[0]) &&
-           add_copy(work, kept, node->outputs[0]);
+           separate(work, kept, node->outputs[0]);
 }
 
 /* Which of the call's parameters and buffers an input of its node stands for, or NULL. */
@@ -247,7 +262,7 @@ static void separate_inputs(restoring *work, Onnx__Node *node) {
             continue;
         }
         const Onnx__Tensor *own = find_initializer(work, meant);
-        own = own || !may_separate(work, kept) ? own : add_copy(work, kept, meant);
+        own = own || !may_separate(work, kept) ? own : separate(work, kept, meant);
         if (own && own->raw.data == kept->raw.data) {
             node->inputs[i] = own->name;
         }

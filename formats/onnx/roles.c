@@ -161,6 +161,12 @@ static tensor_role guess_role(const evidence *work, const onnx_port *weight) {
     if (tensor->shape.rank > 1 && name_is_of_positions(tensor->name) && is_sinusoid(tensor)) {
         return ROLE_UNDECIDED;
     }
+    /* tf2onnx merges equal tensors without a trace, so this may be one layer's or several. */
+    if (strcmp(or_empty(work->model->file->producer), "tf2onnx") == 0 && stored->n_dims > 0 &&
+        work->model->tensors.items[weight->tensor].uses > 1 && tensor_is_uniform(stored) &&
+        (use >= USE_SHIFT || name_is_of_weight(tensor->name, stored))) {
+        return ROLE_UNDECIDED;
+    }
     if (name_is_of_weight(tensor->name, stored)) {
         return ROLE_WEIGHT;
     }

@@ -71,10 +71,9 @@ bool onnx_tie_tables(ferry_onnx *model, const earlier_run *earlier) {
     for (size_t i = 0; i < graph->n_initializers; i++) {
         table_key key;
         int32_t table = make_key(all[i], true, &key) ? map_find(&tables, &key, sizeof key) : -1;
-        /* A resumed run keeps the variables that it began with. */
+        /* Where an earlier run trained the two apart, they stay so. */
         if (table >= 0 && all[table]->name && map_find_name(&inputs, all[i]->name) < 0 &&
-            (!earlier->trained || earlier_lacks(earlier, all[i]->name)) &&
-            is_transpose(all[table], all[i], &key)) {
+            !earlier_has(earlier, all[i]->name) && is_transpose(all[table], all[i], &key)) {
             (void)VECTOR_PUSH(&model->zone, &nodes,
                               transpose_node(&model->zone, all[table], all[i]));
             continue;

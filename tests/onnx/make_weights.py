@@ -101,6 +101,18 @@ class Detached(nn.Module):
         return self.head((self.norm(self.frozen(x)) + self.target(x).detach()).flatten(1))
 
 
+class OneBias(nn.Module):
+    """An LSTM like Keras's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cell = nn.LSTM(4, 3, batch_first=True)
+        nn.init.zeros_(self.cell.bias_hh_l0).requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.cell(x)[0][:, -1]
+
+
 def normed() -> nn.Module:
     layers = [nn.Conv1d(3, 2, 1), nn.BatchNorm1d(2), nn.BatchNorm1d(2, affine=False)]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 3))
@@ -131,6 +143,10 @@ def move_to_constants(file: onnx.ModelProto) -> None:
             0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor)
         )
     del file.graph.initializer[:]
+
+
+def sign_as_tf2onnx(file: onnx.ModelProto) -> None:
+    file.producer_name = "tf2onnx"
 
 
 def export(
@@ -202,6 +218,11 @@ def main() -> None:
         model = dense().to(half)
         export(name, model, x.to(half), "older")
         record(name, model, rate=0.002)
+
+    model = OneBias()
+    export("one_bias", model, x, "older", sign_as_tf2onnx)
+    record("one_bias", model)
+    export("merged", Twins(), x, "older_default", sign_as_tf2onnx)
     (FOLDER / "losses.txt").write_text("".join(lines))
 
 

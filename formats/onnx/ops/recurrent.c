@@ -2,6 +2,8 @@
  * over all steps, so a step has only the recurrent one. */
 #include "formats/onnx/ops/table.h"
 
+#include <string.h>
+
 enum recurrent_input {
     INPUT,
     INPUT_WEIGHTS,
@@ -166,6 +168,11 @@ static ferry_value start_cell(const layer *layer, int64_t direction, cell *cell)
     cell->peepholes = part_of(layer, PEEPHOLES, 0, direction, FERRY_SHAPE(3 * layer->size));
     ferry_value biases = part_of(layer, BIASES, 0, direction, FERRY_SHAPE(2 * width));
     cell->recurrent_bias = gates(cell, biases, 0, layer->kind->gates, 2 * layer->kind->gates);
+    /* Keras's LSTM has one bias, and tf2onnx writes zeros for ONNX's second. */
+    if (is_given(biases) && node_is(layer->call->node, "LSTM") &&
+        strcmp(or_empty(layer->call->walk->model->file->producer), "tf2onnx") == 0) {
+        cell->recurrent_bias = ferry_stop_gradient(cell->recurrent_bias);
+    }
     ferry_value weights =
         part_of(layer, INPUT_WEIGHTS, 0, direction, FERRY_SHAPE(width, length_of(layer->input, 2)));
     return ferry_linear(layer->input, weights, gates(cell, biases, 0, 0, layer->kind->gates));
