@@ -107,7 +107,7 @@ START_TEST(a_list_moves_the_node_and_nothing_else_and_says_so) {
     size_t moved = 0;
     for (const ferry_op_report *const *op = report->ops; *op; op++) {
         const char *part = (*op)->name;
-        bool ours = strncmp(part, LISTS[_i].node + 1, strlen(LISTS[_i].node + 1)) == 0;
+        bool ours = strstr(part, LISTS[_i].node + 1) == part;
         bool barred = ours && (strstr(part, "_grad/") ? LISTS[_i].backward : LISTS[_i].forward);
         bool on_cpu = strcmp((*op)->device, "cpu") == 0;
         /* A copy goes with its neighbours, and gradients from two nodes are summed by neither. */

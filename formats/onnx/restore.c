@@ -76,7 +76,7 @@ static const Onnx__Tensor *weight_in_constant(const restoring *work, const Onnx_
     const Onnx__Tensor *value = is_plain(node, "Constant", 0) && node->n_attributes == 1
                                     ? node->attributes[0]->tensor
                                     : NULL;
-    if (!is_float(value)) {
+    if (!value || !is_float(value)) {
         return NULL;
     }
     const char *name = node->outputs[0];

@@ -14,6 +14,7 @@ typedef struct evidence {
     file_marks marks;
     const tensor_use *uses;
     bool *statistics, *merged; /* for each tensor */
+    int32_t *whole_reads;      /* likewise: by nodes that take more than a slice or the shape */
 } evidence;
 
 /* ---- Values ---- */
@@ -141,6 +142,8 @@ static void mark_merged(const evidence *work) {
             int32_t input = node->inputs[i];
             const onnx_tensor *tensor = input == ABSENT ? NULL : &model->tensors.items[input];
             if (tensor && tensor->weight != ABSENT && tensor->uses > 1) {
+                work->whole_reads[input] +=
+                    !node_is(node, "Slice") && !has_input_bit(node->op->shape_only, i);
                 work->merged[input] |= reads_for_another(work, node, tensor->name);
             }
         }
@@ -163,7 +166,7 @@ static tensor_role guess_role(const evidence *work, const onnx_port *weight) {
     }
     /* tf2onnx merges equal tensors without a trace, so this may be one layer's or several. */
     if (strcmp(or_empty(work->model->file->producer), "tf2onnx") == 0 && stored->n_dims > 0 &&
-        work->model->tensors.items[weight->tensor].uses > 1 && tensor_is_uniform(stored) &&
+        work->whole_reads[weight->tensor] > 1 && tensor_is_uniform(stored) &&
         (use >= USE_SHIFT || name_is_of_weight(tensor->name, stored))) {
         return ROLE_UNDECIDED;
     }
@@ -196,9 +199,9 @@ static void mark_statistics(const evidence *work) {
 
 tensor_role *roles_find(const ferry_onnx *model, zone *zone) {
     size_t count = model->tensors.count;
-    evidence work = {model, .uses = uses_find(model, zone),
-                     .statistics = ZONE_ARRAY(zone, bool, count),
-                     .merged = ZONE_ARRAY(zone, bool, count)};
+    evidence work = {
+        model, .uses = uses_find(model, zone), .statistics = ZONE_ARRAY(zone, bool, count),
+        .merged = ZONE_ARRAY(zone, bool, count), .whole_reads = ZONE_ARRAY(zone, int32_t, count)};
     tensor_role *roles = ZONE_ARRAY(zone, tensor_role, count);
     if (!marks_read(zone, model->file->graph, &work.marks)) {
         return NULL;
