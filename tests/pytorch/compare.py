@@ -90,9 +90,9 @@ def losses_of_pytorch(trial: Trial, nudge: float) -> NDArray[np.float64]:
 
 
 def steady_losses(trial: Trial) -> NDArray[np.float64]:
-    """PyTorch's losses, up to the step at which one rounding of the weights would change them."""
+    """PyTorch's losses, until they explode or one rounding of the weights would change them."""
     losses = losses_of_pytorch(trial, 0)
-    steady = np.isclose(losses_of_pytorch(trial, 1e-7), losses, TOLERANCE / 20, 0)
+    steady = np.isclose(losses_of_pytorch(trial, 1e-7), losses, TOLERANCE / 20, 0) & (losses < 1e4)
     return losses[np.logical_and.accumulate(steady)]
 
 
@@ -148,8 +148,9 @@ def judge(trial: Trial, dice: random.Random, ferry: str, folder: Path) -> str:
     export(trial, folder / "model.onnx")
     np.save(folder / "x.npy", trial.task.x.numpy())
     np.save(folder / "y.npy", trial.labels.numpy())
+    wanted = steady_losses(trial)
     flags = f"""model.onnx --data x.npy --labels y.npy --loss {trial.loss} --batch {BATCH}
-        --epochs {EPOCHS} --lr {RATE} --optimizer {"momentum" if trial.momentum else "sgd"}
+        --steps {len(wanted)} --lr {RATE} --optimizer {"momentum" if trial.momentum else "sgd"}
         --no-shuffle --threads 1 --json""".split()
     if trial.frozen and trial.exporter != "ferry_export":
         flags += ["--freeze", ",".join(trial.frozen)]
@@ -173,16 +174,11 @@ def judge(trial: Trial, dice: random.Random, ferry: str, folder: Path) -> str:
         if mixes and result is not plan and result.returncode == 1 and REFUSAL in result.stderr:
             return "not split, since rows mix"
         return f"FAILED with status {result.returncode}: {result.stderr.strip()[:600]}"
-    found, wanted = np.array(json.loads(result.stdout)["losses"], float), steady_losses(trial)
-    steps = EPOCHS * len(trial.labels.split(BATCH))
-    if (
-        len(found) != steps
-        or len(wanted) < 2
-        or not np.allclose(found[: len(wanted)], wanted, TOLERANCE, 0)
-    ):
+    found = np.array(json.loads(result.stdout)["losses"], float)
+    if len(found) != len(wanted) or len(wanted) < 2 or not np.allclose(found, wanted, TOLERANCE, 0):
         return f"FAILED with the losses {found}, not {wanted}"
-    if len(wanted) < steps:
-        return "equal until PyTorch's own run is chaotic"
+    if len(wanted) < EPOCHS * len(trial.labels.split(BATCH)):
+        return "equal until PyTorch's own run is unsteady"
     return "equal, once told what trains" if asked else "equal"
 
 
