@@ -1,7 +1,7 @@
 #include "graph/rows.h"
 
 enum {
-    MAX_INSPECTED_ELEMENTS = 1 << 25
+    MAX_INSPECTED_ELEMENTS = 1 << 28 /* in all, since a model file can ask for any number */
 };
 
 /* ---- Places ---- */
@@ -128,10 +128,14 @@ row_place rows_source(const row_map *map, const op_descriptor *op, const ferry_n
 const void *rows_evaluate(row_map *map, int32_t value) {
     const entry_value *known = &map->entry->values.items[value];
     const void *buffer = NULL;
-    bool found =
-        known->constant && ferry_shape_count(&known->layout.shape) <= MAX_INSPECTED_ELEMENTS &&
-        evaluate_buffer(map->entry, value, map->zone, &map->evaluated, &buffer, NULL) == FERRY_OK;
-    return found ? buffer : NULL;
+    int64_t count = ferry_shape_count(&known->layout.shape);
+    if (!known->constant || count > MAX_INSPECTED_ELEMENTS - map->inspected) {
+        return NULL;
+    }
+    map->inspected += count;
+    ferry_status status =
+        evaluate_buffer(map->entry, value, map->zone, &map->evaluated, &buffer, NULL);
+    return status == FERRY_OK ? buffer : NULL;
 }
 
 /* ---- One node ---- */
@@ -269,8 +273,7 @@ static bool is_meant_for_batch(const attempt *attempt, row_place place) {
     const ferry_shape *shape = &attempt->described.inputs[0].shape;
     return attempt->node.input_count == 1 && shape->rank > 0 && shape->dims[place.axis] == 1 &&
            ferry_shape_count(shape) == ferry_shape_count(&attempt->described.outputs[0].shape) &&
-           !(attempt->node.op->traits & OP_KEEPS_ORDER) &&
-           follow(attempt, 0, 0, place) == AXIS_COMBINED;
+           !attempt->node.op->view && follow(attempt, 0, 0, place) == AXIS_COMBINED;
 }
 
 static verdict try_candidates(attempt *attempt, size_t lead) {

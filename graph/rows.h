@@ -48,6 +48,7 @@ typedef struct row_map {
     value_rows *values;
     node_rows *nodes;
     value_cache evaluated;
+    int64_t inspected; /* elements of constants */
     VECTOR(ferry_operand) operands;
 } row_map;
 

@@ -88,6 +88,30 @@ static ferry_status report_unmatched(const ferry_program *program, const pin *pi
                 suggestion_phrase(&nearest).text);
 }
 
+/* What an imported node becomes may change from one version of Ferry to the next. So a table that
+ * was written for an imported model holds as long as most of its `node` lines do. */
+static bool is_outdated(zone *zone, const ferry_program *program, const pin_list *pins,
+                        const int32_t *takers) {
+    size_t lines = 0;
+    size_t unmatched = 0;
+    const pin *first = NULL;
+    for (size_t at = pins->count; at-- > 0;) {
+        lines += pins->items[at].kind == PIN_NODE;
+        if (pins->items[at].kind == PIN_NODE && takers[at] < 0) {
+            first = &pins->items[at];
+            unmatched++;
+        }
+    }
+    if (!first || program->imported.count == 0 || 2 * unmatched >= lines) {
+        return false;
+    }
+    log_message(zone->hooks, FERRY_LOG_WARNING,
+                "%sthe model has no node '%s', and %zu such lines in all are ignored; write the "
+                "table again to place every node",
+                first->place, first->pattern, unmatched);
+    return true;
+}
+
 /* Looks at the nodes as they were built, so that folding or dead code cannot make a pin wrong. */
 static ferry_status check_pins(zone *zone, const ferry_program *program, const pin_list *pins,
                                ferry_error *error) {
@@ -103,9 +127,10 @@ static ferry_status check_pins(zone *zone, const ferry_program *program, const p
             (void)(node->op->view || match(pins, &built, takers));
         }
     }
+    bool outdated = is_outdated(zone, program, pins, takers);
     for (size_t at = 0; at < pins->count; at++) {
         const pin *pin = &pins->items[at];
-        if (takers[at] < 0 && pin->kind != PIN_COPY) {
+        if (takers[at] < 0 && pin->kind != PIN_COPY && !(outdated && pin->kind == PIN_NODE)) {
             return report_unmatched(program, pin, error);
         }
         /* The usual slip: a line added at the end of a table that already names every node. */

@@ -4,6 +4,7 @@ set -eu
 ferry=$(realpath "$1/ferry")
 model=$(realpath tests/onnx/tuning/two_inputs.onnx)
 missing=$(realpath tests/onnx/refused/missing_ops.onnx)
+family=$(realpath tests/onnx/families)/transformer
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
@@ -52,6 +53,17 @@ refused 2 "input 'a' is given twice" "$@" --input a=a.npy
 refused 1 "absent.npy" "$@" --input shape=absent.npy
 refused 1 "cannot reshape [2, 2] to [3, 1]" "$@" --input shape=three.npy
 refused 1 "input 'shape' takes i64 [2], not i64 [2, 2]" "$@" --input shape=a.npy
-refused 1 "Acos (2), NonZero (1)" "$missing" --input x=a.npy
+refused 1 "NonZero (1)" "$missing" --input x=shape.npy
 refused 1 "not an ONNX model" a.npy
+
+# Ferry 1.0.0 wrote this table with `adam` barred, when it rebuilt the model with two more nodes.
+set -- plan "$family.dynamo.onnx" --data "$family.x.npy" --labels "$family.labels.npy" --batch 5 \
+    --train +summary,+position --devices simnpu,cpu
+"$ferry" "$@" --assign "$family.dynamo.table" --write-assignment table >output 2>errors ||
+    fail "$(cat errors)"
+grep -q '2 such lines in all are ignored' errors || fail "no warning of the old nodes"
+[ "$(grep -c 'cpu *# adam' table)" = "$(grep -c '# adam' "$family.dynamo.table")" ] ||
+    fail "the old table was not followed"
+echo "node absent cpu" >table
+! "$ferry" "$@" --assign table >output 2>errors || fail "a table of another model was taken"
 echo "test_onnx_run: passed"

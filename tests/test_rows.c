@@ -253,6 +253,10 @@ static ferry_value shifted(ferry_value x) {
     return ferry_concat(parts, 2, 0);
 }
 
+static ferry_value less_first_row(ferry_value x) {
+    return ferry_sub(x, ferry_slice(x, 0, 0, 1, 1));
+}
+
 static const struct {
     model model;
     const char *as_share, *as_larger, *from_one; /* the reason for a refusal, or NULL */
@@ -263,6 +267,7 @@ static const struct {
               {with_first_state, NULL, NULL, NULL},
               {pairwise, "'sub' mixes", "'sub' mixes", "'sub' mixes"},
               {centred_after_reshape, "'mean' mixes", "'mean' mixes", "'mean' mixes"},
+              {less_first_row, "may mix", "may mix", "'slice' mixes"},
               {shifted, "may mix", "may mix", "'slice' mixes"},
               /* At a batch of 1 these leave no trace of what they would do with more. */
               {numbered, NULL, "'add' treats each of the rows", ""},

@@ -331,8 +331,8 @@ static int slice_axes(const op_axis *query) {
     if (query->axis != attributes[SLICE_AXIS].integer) {
         return query->axis;
     }
-    if (count == 0) {
-        /* As x[1:] is of a batch of 1, which at any other batch would shift the rows. */
+    if (count == 0 || shape_before(query)->dims[query->axis] == 1) {
+        /* As x[1:] and x[0] are of a batch of 1. At any other batch they would pick some rows. */
         return AXIS_COMBINED;
     }
     bool whole_periods = (count == 1 || attributes[SLICE_STEP].integer == 1) &&

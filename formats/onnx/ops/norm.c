@@ -24,9 +24,12 @@ static ferry_value running_sample(const onnx_call *call, ferry_value x, ferry_va
     if (call->walk->mode != FERRY_ONNX_TRAINING || !model_is_from_pytorch(call->walk->model)) {
         return variance;
     }
+    ferry_scope_begin(call->entry, "unbiased");
     ferry_value members = members_in_batch(x);
     ferry_value others = ferry_maximum(plus(members, -1), ferry_scalar(members, 1));
-    return ferry_mul(variance, cast_like(ferry_div(members, others), variance));
+    variance = ferry_mul(variance, cast_like(ferry_div(members, others), variance));
+    ferry_scope_end(call->entry);
+    return variance;
 }
 
 static bool takes_batch_statistics(const onnx_call *call) {

@@ -162,7 +162,9 @@ static void split(onnx_call *call) {
 
 static ferry_value slice_axis(ferry_value x, int axis, int64_t start, int64_t stop, int64_t step) {
     int64_t length = length_of(x, axis);
-    if (step == 1 && (start == 0 || start <= -length) && stop >= length) {
+    /* Of a batch of 1, x[:1] is the first row where x[:] is all of them, so that slice stays. */
+    bool takes_first = length == 1 && stop == 1;
+    if (step == 1 && (start == 0 || start <= -length) && stop >= length && !takes_first) {
         return x;
     }
     if (step < 0 && start < -length) {
