@@ -96,6 +96,11 @@ static inline bool is_leader(const arguments *arguments) {
     return ferry_ranks_index(arguments->ranks) == 0;
 }
 
+static inline ferry_header arguments_header(const arguments *arguments) {
+    return arguments->header == NOT_GIVEN ? FERRY_HEADER_DETECTED
+                                          : (ferry_header)(FERRY_HEADER_YES + arguments->header);
+}
+
 /* The placement flags. The result points into `arguments`. */
 ferry_options arguments_placement(const arguments *arguments);
 

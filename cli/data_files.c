@@ -92,9 +92,7 @@ static ferry_status assign_paths(const session *session, const word_list *given,
 
 static ferry_status open_file(const session *session, const char *path, ferry_array_options options,
                               ferry_array **array, ferry_error *error) {
-    int header = session->arguments->header;
-    options.header =
-        header == NOT_GIVEN ? FERRY_HEADER_DETECTED : (ferry_header)(FERRY_HEADER_YES + header);
+    options.header = arguments_header(session->arguments);
     PASS_UP(ferry_array_open(path, &options, job_hooks(session->arguments), array, error));
     bool only_words = ferry_array_describe(*array)->class_count > 0;
     if (options.label_column && !ferry_array_labels(*array) && !only_words) {

@@ -84,6 +84,10 @@ static const flag model_flags[] = {
 
 static const flag run_flags[] = {
     {"--input", "NAME=FILE", FLAG_FILES, AT(inputs), "one for each of the model's inputs"},
+    {"--header", "yes|no", FLAG_CHOICE, AT(header),
+     "whether a table's first row of numbers is a header"},
+    {"--pixels", "INPUT,...", FLAG_LIST, AT(pixels), "divide these by 255"},
+    {"--not-pixels", "INPUT,...", FLAG_LIST, AT(not_pixels), "take their bytes as they are"},
     {"--output-dir", "DIR", FLAG_TEXT, AT(output_directory), "gets 0.npy, 1.npy, ..."},
     {0}};
 

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <ferry/ferry.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,29 +116,75 @@ static ferry_status make_room(port *port, ferry_type type, ferry_shape shape, fe
     return port->data ? FERRY_OK : fail_memory(error);
 }
 
-static void warn_of_unscaled_bytes(const port *input, const ferry_array *array) {
-    const uint32_t floats = FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64) |
-                            FERRY_TYPE_BIT(FERRY_F16) | FERRY_TYPE_BIT(FERRY_BF16);
-    if (ferry_array_describe(array)->type == FERRY_U8 && floats & FERRY_TYPE_BIT(input->type)) {
-        print_message(stderr,
-                      "ferry: warning: unlike train, run does not divide by 255 the bytes of ",
-                      input->path);
+/* `list` may be NULL. */
+static bool is_listed(const char *list, const char *name) {
+    for (const char *at = list; at && *at; at += strspn(at, ", ")) {
+        words glob = format_words("%.*s", (int)strcspn(at, ","), at);
+        if (strcmp(glob.text, name) == 0 || fnmatch(glob.text, name, FNM_NOESCAPE) == 0) {
+            return true;
+        }
+        at += strcspn(at, ",");
     }
+    return false;
 }
 
-static ferry_status read_input(port *input, ferry_error *error) {
+/* Nothing says how the model's training data was prepared, so bytes that may be pixels need a word
+ * from the user. */
+static ferry_status check_bytes(const port *input, const float *numbers, ferry_error *error) {
+    float doubtful = input->shape.rank > 2 ? 2 : 64;
+    for (int64_t at = 0, count = ferry_shape_count(&input->shape); at < count; at++) {
+        if (numbers[at] >= doubtful) {
+            return COMPLAIN(error, FERRY_ERROR_DATA,
+                            "%s holds bytes that may be pixels; give --pixels '%s' to divide them "
+                            "by 255, as training does, or --not-pixels '%s'",
+                            input->path, input->name, input->name);
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_status convert(port *input, const ferry_array *array, bool divides, float *numbers,
+                            ferry_error *error) {
+    size_t count = (size_t)ferry_shape_count(&input->shape);
+    PASS_UP(ferry_array_read(array, FERRY_F32, numbers, count * sizeof *numbers, error));
+    PASS_UP(divides ? FERRY_OK : check_bytes(input, numbers, error));
+    for (size_t at = 0; divides && at < count; at++) {
+        numbers[at] /= 255;
+    }
+    ferry_array *ready = NULL;
+    PASS_UP(ferry_array_wrap(input->path, FERRY_F32, input->shape, numbers, NULL, &ready, error));
+    ferry_status status = ferry_array_read(ready, input->type, input->data, input->size, error);
+    ferry_array_close(ready);
+    return status;
+}
+
+static ferry_status read_elements(port *input, const ferry_array *array, const arguments *given,
+                                  ferry_error *error) {
+    const uint32_t floats = FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64) |
+                            FERRY_TYPE_BIT(FERRY_F16) | FERRY_TYPE_BIT(FERRY_BF16);
+    const ferry_array_info *info = ferry_array_describe(array);
+    bool divides = is_listed(given->pixels, input->name);
+    PASS_UP(make_room(input, input->info->type, info->shape, error));
+    if (!(floats & FERRY_TYPE_BIT(input->type)) || is_listed(given->not_pixels, input->name) ||
+        (!divides && info->type != FERRY_U8)) {
+        return ferry_array_read(array, input->type, input->data, input->size, error);
+    }
+    float *numbers = calloc((size_t)ferry_shape_count(&info->shape) + 1, sizeof *numbers);
+    ferry_status status =
+        numbers ? convert(input, array, divides, numbers, error) : fail_memory(error);
+    free(numbers);
+    return status;
+}
+
+static ferry_status read_input(port *input, const arguments *given, ferry_error *error) {
     if (!input->path) {
         words name = name_words(input->name);
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "the model needs --input %s=FILE", name.text);
     }
     ferry_array *array = NULL;
-    PASS_UP(ferry_array_open(input->path, NULL, &printing_hooks, &array, error));
-    ferry_status status =
-        make_room(input, input->info->type, ferry_array_describe(array)->shape, error);
-    if (status == FERRY_OK) {
-        warn_of_unscaled_bytes(input, array);
-        status = ferry_array_read(array, input->type, input->data, input->size, error);
-    }
+    PASS_UP(ferry_array_open(input->path, &FERRY_ARRAY_OPTIONS(.header = arguments_header(given)),
+                             &printing_hooks, &array, error));
+    ferry_status status = read_elements(input, array, given, error);
     ferry_array_close(array);
     return status;
 }
@@ -238,8 +285,14 @@ static ferry_status run(session *session, const arguments *arguments, ferry_erro
     for (size_t i = 0; i < arguments->inputs.count; i++) {
         PASS_UP(assign_file(session, arguments->inputs.items[i], error));
     }
+    bool pixels_found = !arguments->pixels;
     for (size_t i = 0; i < session->input_count; i++) {
-        PASS_UP(read_input(&session->ports[i], error));
+        PASS_UP(read_input(&session->ports[i], arguments, error));
+        pixels_found |= is_listed(arguments->pixels, session->ports[i].name);
+    }
+    if (!pixels_found) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--pixels names no input; the model has %s",
+                        input_names(session).text);
     }
     PASS_UP(build(session, arguments, error));
     /* The program has the weights now, and the executor is about to take another copy. */

@@ -39,7 +39,6 @@ set -- "$model" --input a=a.npy --input 'b=b=.npy'
 for devices in cpu simnpu,cpu; do
     "$ferry" run "$@" --input shape=shape.npy --output-dir "new/$devices" --devices "$devices" \
         --json >output 2>errors || fail "$(cat errors)"
-    grep -q 'does not divide by 255 the bytes of a.npy' errors || fail "no warning of bytes"
     tr -d ' \n' <output | grep -qF '"shape":[4,1]' || fail "the shape was not bound: $(cat output)"
     sums=$(tail -c 16 "new/$devices/0.npy" | od -An -tf4 | xargs)
     [ "$sums" = "11 22 33 44" ] || fail "output 0 is $sums"
@@ -47,6 +46,16 @@ for devices in cpu simnpu,cpu; do
     [ "$echoed" = "10 20 30 40" ] || fail "output 1 is $echoed"
 done
 
+npy '|u1' '(2, 2)' '\0\0377\0\0377' >bright.npy
+for expected in "pixels 10 21 30 41" "not-pixels 10 275 30 295"; do
+    "$ferry" run "$model" --input a=bright.npy 'b=b=.npy' shape=shape.npy "--${expected%% *}" a \
+        --output-dir bright --devices cpu >output 2>errors || fail "$(cat errors)"
+    sums=$(tail -c 16 bright/0.npy | od -An -tf4 | xargs)
+    [ "$sums" = "${expected#* }" ] || fail "with --${expected%% *}, output 0 is $sums"
+done
+
+refused 1 "give --pixels 'a'" "$model" --input a=bright.npy 'b=b=.npy' shape=shape.npy
+refused 2 "--pixels names no input" "$@" shape=shape.npy --pixels c
 refused 2 "needs --input shape=FILE" "$@"
 refused 2 "where the model has 'a', 'b', 'shape'" "$@" --input c=a.npy
 refused 2 "input 'a' is given twice" "$@" --input a=a.npy
