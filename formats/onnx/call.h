@@ -51,8 +51,8 @@ typedef struct onnx_op {
     const char *attributes;         /* all that it understands, with spaces between */
     ferry_value (*unary)(ferry_value x);
     ferry_value (*binary)(ferry_value a, ferry_value b);
-    int since;             /* older opsets meant something else */
     size_t extra_outputs;  /* beyond the first */
+    int since;             /* older opsets meant something else */
     unsigned deciding;     /* inputs that must be constants, as INPUT_BIT */
     unsigned shape_only;   /* inputs whose elements are not read */
     bool takes_sequence;   /* as its first input */

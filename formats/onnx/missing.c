@@ -32,7 +32,7 @@ static tallies count_needed(const onnx_walk *walk) {
             needed |= node->outputs[i] != ABSENT && walk->needed[node->outputs[i]];
         }
         int32_t place = needed ? map_find_name(&places, node->op->name) : -1;
-        if (place >= 0) {
+        if (place >= 0 && list.items) {
             list.items[place].count++;
         } else if (needed && VECTOR_PUSH(walk->zone, &list, (struct tally){node->op->name, 1})) {
             (void)map_put_name(walk->zone, &places, node->op->name, (int32_t)list.count - 1);

@@ -42,9 +42,9 @@ typedef struct method {
 
 typedef struct resized_axis {
     int axis;
+    float step; /* from one result to the next, as PyTorch rounds it */
     int64_t from, to;
     double scale;
-    float step; /* from one result to the next, as PyTorch rounds it */
 } resized_axis;
 
 static double source_position(const method *method, const resized_axis *axis, int64_t index) {
