@@ -65,12 +65,12 @@ refused 1 "input 'shape' takes i64 [2], not i64 [2, 2]" "$@" --input shape=a.npy
 refused 1 "NonZero (1)" "$missing" --input x=shape.npy
 refused 1 "not an ONNX model" a.npy
 
-# Ferry 1.0.0 wrote this table with `adam` barred, when it rebuilt the model with two more nodes.
+# Ferry 1.0.0 wrote this table with `adam` barred, when it rebuilt the model with more nodes.
 set -- plan "$family.dynamo.onnx" --data "$family.x.npy" --labels "$family.labels.npy" --batch 5 \
     --train +summary,+position --devices simnpu,cpu
 "$ferry" "$@" --assign "$family.dynamo.table" --write-assignment table >output 2>errors ||
     fail "$(cat errors)"
-grep -q '2 such lines in all are ignored' errors || fail "no warning of the old nodes"
+grep -q "has no node 'node_cat/broadcast_grad/sum'" errors || fail "no warning of the old nodes"
 [ "$(grep -c 'cpu *# adam' table)" = "$(grep -c '# adam' "$family.dynamo.table")" ] ||
     fail "the old table was not followed"
 echo "node absent cpu" >table
