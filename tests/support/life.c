@@ -63,7 +63,7 @@ static ferry_status load(life *life, ferry_error *error) {
 }
 
 static ferry_status export(life *life, ferry_error *error) {
-    return ferry_onnx_save(life->model, life->executor, life->exported, error);
+    return ferry_onnx_save_part(life->model, life->executor, life->exported, error);
 }
 
 static ferry_status reset(life *life, ferry_error *error) {
