@@ -142,7 +142,10 @@ static void sweep(const backward *pass, size_t node_count) {
         const char *scope = zone_format(zone, "%s_grad/", node.name);
         if (scope && VECTOR_PUSH(zone, &entry->scopes, scope)) {
             entry->lineage = (lineage){node.op, node.lineage.imported, true};
+            bool outer = entry->precise;
+            entry->precise |= node.precise;
             apply_rule(pass, &node);
+            entry->precise = outer;
             entry->lineage = (lineage){0};
             entry->scopes.count--;
         }

@@ -41,7 +41,7 @@ typedef struct entry_node {
     /* For a reshape by ferry_unsqueeze or ferry_squeeze, 1 + the axis that it adds or drops. Shapes
      * alone cannot tell that from a batch of one row. */
     int unit_axis;
-    bool precise; /* it is an optimizer's, and so never done in half precision */
+    bool precise; /* never done in half precision: an optimizer's, or the ranks' statistics */
 } entry_node;
 
 typedef struct entry_handle {

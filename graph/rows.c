@@ -320,7 +320,7 @@ static void follow_node(row_map *map, size_t index) {
     if (lead < node->input_count && !outcome.culprit) {
         attempt.described = rows_describe(map, node);
         attempt.result->inputs = ZONE_ARRAY(map->zone, row_place, node->input_count);
-        if (map->zone->failed) {
+        if (map->zone->failed || !attempt.described.inputs) {
             return;
         }
         verdict found = try_candidates(&attempt, lead);

@@ -64,7 +64,10 @@ void build_across_ranks(const op_descriptor *op, op_call *call) {
     int32_t node = entry->values.items[handle_of(call->outputs[0])->value].node;
     const char *scope = zone_format(&entry->program->zone, "%s/", entry->nodes.items[node].name);
     if (scope && VECTOR_PUSH(&entry->program->zone, &entry->scopes, scope)) {
+        bool outer = entry->precise;
+        entry->precise = true; /* a variance is soon beyond f16 */
         op->across_ranks(call);
+        entry->precise = outer;
         entry->scopes.count--;
     }
 }

@@ -193,7 +193,7 @@ class Jobs(unittest.TestCase):
             self.assertAlmostEqual(a, b, delta=0.01)
 
     def test_batch_norm_sees_the_whole_batch(self):
-        """Shares of 3, 2 and 2 rows, and then of 1, 1 and none. The test uses the running statistics."""
+        """Shares of 3, 2 and 2 rows, then of 1, 1 and none. Evaluation checks the statistics."""
         values = random.Random(0)
         save("x.npy", (9, 1, 49, 10), [values.random() + at // 1960 for at in range(9 * 490)])
         save("y.npy", (9,), list(range(9)))
@@ -201,6 +201,17 @@ class Jobs(unittest.TestCase):
         common += " --batch 7 --epochs 2 --lr 0.001"
         self.assert_match(common, "", f"{ON_NPU} --black-list batch_norm_grad", ON_NPU)
         self.assert_fails("batch_norm' mixes rows", common, "", "--memory cpu=1M")
+
+    def test_the_ranks_statistics_are_not_in_half_precision(self):
+        values = random.Random(0)
+        save("x.npy", (4, 1, 49, 10), [values.gauss(0, 2000) for _ in range(4 * 490)])
+        save("y.npy", (4,), list(range(4)))
+        common = f"dscnn --data x.npy --labels y.npy --batch 4 --steps 4 {ON_NPU} --precision f16"
+        common += " --device-option simnpu.type=f16"
+        alone, together = self.train(common), self.train(common, "", "")
+        self.assertEqual(together["skipped_steps"], alone["skipped_steps"])
+        for a, b in zip(together["losses"], alone["losses"], strict=True):
+            self.assertAlmostEqual(a, b, delta=0.01)
 
     def test_imported_batch_norm_sees_the_whole_batch(self):
         files = f"{ONNX}/resnet.x.npy", f"{ONNX}/resnet.labels.npy"
