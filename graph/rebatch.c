@@ -449,8 +449,9 @@ bool rebatch_finish(rebatch *rebatch, ferry_value *results, int64_t *runs, size_
                     ferry_error *reason) {
     DEFAULT_FLOAT_MODE();
     zone *zone = rebatch->zone;
-    replay replay = {rebatch, rebatch->entry,
-                     .needs.map = {rebatch->trace, zone, rebatch->traced_rows, !rebatch->in_parts}};
+    replay replay = {
+        rebatch, rebatch->entry,
+        .needs.map = {rebatch->trace, zone, rebatch->traced_rows, .pools = !rebatch->in_parts}};
     row_map *map = &replay.needs.map;
     index_vector roots = {0};
     bool proved = true;
