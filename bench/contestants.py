@@ -122,13 +122,12 @@ class Server:
 
 @contextmanager
 def serving(
-    commands: Mapping[Name, list[object]], cores: list[int]
+    commands: Mapping[Name, list[object]], cores: list[int], together: bool = False
 ) -> Iterator[dict[Name, Server]]:
+    """Starting `together` is quicker, but makes their times to the first loss meaningless."""
     with ExitStack() as stack:
-        yield {
-            name: Server(stack.enter_context(Process(command, cores)))
-            for name, command in commands.items()
-        }
+        processes = (stack.enter_context(Process(command, cores)) for command in commands.values())
+        yield dict(zip(commands, map(Server, list(processes) if together else processes)))
 
 
 @dataclass
@@ -154,7 +153,9 @@ class Ferry:
         process.finish()
         return time.monotonic() - process.began
 
-    def check_losses(self, folder: Path, peers: Mapping[Name, Server]) -> None:
+    def check_losses(
+        self, folder: Path, peers: Mapping[Name, Server], tolerance: float = LOSS_TOLERANCE
+    ) -> None:
         """A ratio means something only if all compute the same steps from the same weights."""
         flags: list[object] = ["--weights", folder / "weights.safetensors", "--no-shuffle"]
         flags += ["--labels", folder / "labels.npy", "--steps", CHECKED_STEPS]
@@ -164,7 +165,7 @@ class Ferry:
         for name, peer in peers.items():
             theirs = peer.facts["losses"]
             pairs = zip(ours, theirs, strict=True)
-            if not all(math.isclose(a, b, rel_tol=LOSS_TOLERANCE) for a, b in pairs):
+            if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
                 sys.exit(f"{self.model}: Ferry's losses are {ours}, but those of {name} {theirs}")
 
 

@@ -96,6 +96,27 @@ class Resnet(nn.Module):
         return logits
 
 
+class Resnet18(nn.Module):
+    """The published architecture. Ferry has no such model built in, and imports it."""
+
+    def __init__(self, classes: int = 1000) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)
+        self.norm = nn.BatchNorm2d(64)
+        widths = pairwise((64, 64, 64, 128, 128, 256, 256, 512, 512))
+        self.blocks = nn.Sequential(*(ResidualBlock(a, b, b // a) for a, b in widths))
+        self.head = nn.Linear(512, classes)
+        # The exporter would make one tensor of any that are equal.
+        for tensor in self.state_dict().values():
+            if tensor.dim() == 1:
+                tensor += torch.rand_like(tensor) / 100
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.max_pool2d(torch.relu_(self.norm(self.conv(x))), 3, stride=2, padding=1)
+        logits: Tensor = self.head(self.blocks(x).mean((2, 3)))
+        return logits
+
+
 class Primes(Mlp):
     def __init__(self, width: int = 211, hidden: int = 101, classes: int = 7) -> None:
         super().__init__(29 * 11 * 7, width, hidden, classes)
@@ -222,6 +243,9 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     ),
     "resnet": lambda: Workload(
         Resnet(), {"x": torch.rand(32, 3, 32, 32)}, classes(10, 32), "momentum"
+    ),
+    "resnet18": lambda: Workload(
+        Resnet18(), {"x": torch.rand(32, 3, 224, 224)}, classes(1000, 32), "momentum"
     ),
     "primes": lambda: Workload(Primes(), {"x": torch.rand(37, 3, 31, 23)}, classes(7, 37), "adam"),
     "online": lambda: Workload(Online(), {"x": 2 * torch.rand(1, 256) - 1}, classes(10, 1), "sgd"),

@@ -12,7 +12,7 @@ from tables import figure, mebibytes, print_table, progress
 
 # How many times faster than the fastest peer Ferry aims to be. For the others, it is 1.
 TARGETS = {"divnet": 5, "mlp": 1.7, "wide": 1.1, "dscnn": 2, "llama": 1.7}
-TAKE_IMAGES = {"dscnn", "resnet", "primes"}
+TAKE_IMAGES = {"dscnn", "resnet", "resnet18", "primes"}
 
 Variant = tuple[str, str]  # a contestant, and one way to run it
 Commands = dict[Variant, list[object]]

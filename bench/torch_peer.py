@@ -1,6 +1,7 @@
 """One model in PyTorch at its best, with a fused optimizer."""
 
 import argparse
+import fcntl
 
 import torch
 from timing import Step, serve
@@ -38,7 +39,14 @@ def training_step(
     def eager_loss(labels: Tensor, *fed: Tensor) -> Tensor:
         return functional.cross_entropy(model(*fed).flatten(0, -2), labels)
 
-    loss_of = torch.compile(eager_loss, dynamic=False) if compiled else eager_loss
+    if on_gpu:
+        # cuDNN times its algorithms in the first pass, which no other peer may disturb.
+        with open(__file__) as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            torch.autograd.backward(eager_loss(*(values.to(device) for values in batch)))
+            torch.cuda.synchronize()
+    mode = "reduce-overhead" if on_gpu else None  # which replays CUDA graphs
+    loss_of = torch.compile(eager_loss, dynamic=False, mode=mode) if compiled else eager_loss
 
     def step() -> float:
         fed = [values.to(device, non_blocking=True) for values in batch] if on_gpu else batch
@@ -58,6 +66,7 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--tf32", action="store_true", help="in convolutions, as by default")
     given = parser.parse_args()
     # As Ferry does. It comes first, because threads inherit the mode when they start.
     torch.set_flush_denormal(True)
@@ -66,7 +75,7 @@ def main() -> None:
         if not torch.cuda.is_available():
             parser.error(f"PyTorch {torch.__version__} finds no CUDA device")
         torch.backends.cuda.matmul.allow_tf32 = False
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = given.tf32
         torch.backends.cudnn.benchmark = True
     step = training_step(seeded(given.model), given.device, given.channels_last, given.compile)
     serve(step, torch.__version__)

@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from models import Mlp, Workload, seeded
+from models import Mlp, Resnet18, Workload, seeded
 
 
 class OperationCounter(TorchFunctionMode):
@@ -63,6 +63,16 @@ def save(workload: Workload, folder: Path) -> None:
         numpy.save(folder / f"input-{name}.npy", values.numpy())
     if type(workload.model) is Mlp:
         save_for_ggml(workload.model, workload, folder / "ggml.bin")
+    if type(workload.model) is Resnet18:
+        torch.onnx.export(
+            workload.model,
+            tuple(workload.inputs.values()),
+            folder / "model.onnx",
+            input_names=list(workload.inputs),
+            training=torch.onnx.TrainingMode.TRAINING,
+            do_constant_folding=False,
+            dynamo=False,
+        )
 
 
 def main() -> None:

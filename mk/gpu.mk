@@ -60,18 +60,18 @@ $(MOCK_LIBRARIES): $(MOCK_CUDA)/%.so:
 test-cuda: $(MOCK_LIBRARIES) $(call objects_of,tests/gpu/cuda_api.c)
 
 # make test-oclgrind   every kernel on a simulator that finds races and accesses out of bounds
-# make test-gpu        the kernels and the models on each real GPU; GPU_DEVICES=... names them
+# make test-gpu        tests and times each real GPU, and writes a report
+# make gpu-kit         an archive in which test-gpu needs no network and no other package
 # make bench-gpu       the models on CUDA beside PyTorch; PYTHON=... must have a CUDA build of it
 
 OCLGRIND ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
 OCLGRIND_LOG := $(BUILD)/oclgrind.log
-GPU_DEVICES ?= $$($(BUILD)/ferry devices | awk '$$1 ~ /^(cuda|opencl)$$/ && $$2 == "GPU" {print $$1}')
 
 $(BUILD)/gpu_%: $(BUILD)/objects/tests/gpu/%.o $(BUILD)/objects/support.a $(BUILD)/objects/internal.a
 	@echo "  LINK $@"
 	@$(LINK) $^ $(FERRY_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
 
-.PHONY: test-oclgrind test-gpu bench-gpu
+.PHONY: test-oclgrind gpu-programs test-gpu gpu-kit bench-gpu
 test-oclgrind: packages-test
 	@tools/packages oclgrind
 	@$(MAKE) $(IN_PARALLEL) $(BUILD)/gpu_oclgrind $(BUILD)/ferry-plugins/opencl.so
@@ -80,13 +80,18 @@ test-oclgrind: packages-test
 		OCLGRIND_LOG=$(OCLGRIND_LOG) $(BUILD)/gpu_oclgrind
 	@head -n 60 $(OCLGRIND_LOG) && test ! -s $(OCLGRIND_LOG)
 
-test-gpu: $(BUILD)/gpu_hardware $(BUILD)/ferry $(GPU_PLUGINS)
-	@$(BUILD)/ferry devices
-	@devices="$(GPU_DEVICES)"; \
-	test -n "$$devices" || { echo "make test-gpu needs a GPU, and found none." >&2; exit 1; }; \
-	for device in $$devices; do \
-		echo "Testing $$device"; GPU_DEVICE=$$device $< && $(BUILD)/ferry conform $$device || exit 1; \
-	done
+gpu-programs: $(BUILD)/gpu_hardware $(BUILD)/ferry $(GPU_PLUGINS)
+
+test-gpu:
+	@BUILD=$(BUILD) tools/gpu-report.sh $(BUILD)/gpu-report.md
+
+GPU_KIT := $(BUILD)/ferry-gpu-kit
+gpu-kit: packages-test
+	@$(MAKE) --no-print-directory dist $(ONNX_SCHEMA).c
+	@rm -rf $(GPU_KIT) && mkdir $(GPU_KIT) && tar -xf $(ARCHIVE) --strip-components=1 -C $(GPU_KIT)
+	@tools/gpu-kit.sh $(BUILD)/generated $(GPU_KIT)/build/gpu-kit
+	@tar -czf $(GPU_KIT).tar.gz -C $(BUILD) $(notdir $(GPU_KIT)) && rm -rf $(GPU_KIT)
+	@echo "Made $(GPU_KIT).tar.gz. Unpack it on the GPU's machine, and run make test-gpu there."
 
 bench-gpu: $(BUILD)/ferry $(GPU_PLUGINS)
 	@$(or $(PYTHON),python3) bench/compare_gpu.py --ferry $(BUILD)/ferry $(BENCH_FLAGS)

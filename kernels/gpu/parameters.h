@@ -69,6 +69,11 @@ typedef struct reduce_parameters {
     float divisor;
 } reduce_parameters;
 
+typedef struct ranking_parameters {
+    line_set lines;
+    int count, greatest;
+} ranking_parameters;
+
 typedef struct softmax_parameters {
     line_set lines;
     int logarithm;

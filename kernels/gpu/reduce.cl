@@ -47,6 +47,36 @@ KERNEL NAME(BUFFER(x), BUFFER(y), line_set lines) {
 }
 #endif
 
+#ifdef WANT_rank
+/* The indices of the first `count` elements in order, where BEATS(a, b) is whether a is greater.
+ * Each round finds the first that comes after the last round's; -1 is none. */
+KERNEL NAME(BUFFER(x), BUFFER(y), ranking_parameters p) {
+    BIND(const T, x);
+    BIND(i64, y);
+    SHARED int scratch[GROUP];
+    team own = team_of(p.lines);
+    int inner = p.lines.inner, last = -1;
+    x += own.length ? line_start(p.lines, own.line) : 0;
+#define ABOVE(a, b) BEATS(x[(a)*inner], x[(b)*inner])
+#define BEFORE(a, b) (ABOVE(a, b) ? p.greatest : ABOVE(b, a) ? !p.greatest : (a) < (b))
+#define FIRST(a, b) ((b) < 0 || ((a) >= 0 && BEFORE(a, b)) ? (a) : (b))
+    for (int place = 0; place < p.count; place++) {
+        int best = -1;
+        FOR_SHARE(at, own) {
+            best = last < 0 || BEFORE(last, at) ? FIRST(best, at) : best;
+        }
+        TEAM_FOLD(own, scratch, best, FIRST);
+        last = best;
+        if (own.leads) {
+            y[(own.line / inner * p.count + place) * inner + own.line % inner] = best;
+        }
+    }
+#undef ABOVE
+#undef BEFORE
+#undef FIRST
+}
+#endif
+
 #ifdef WANT_cumsum
 /* Each member sums one stretch of the line, and then scans it from the sum of those before. */
 KERNEL NAME(BUFFER(x), BUFFER(y), line_set lines) {

@@ -105,12 +105,28 @@ static void plan_argmin(gpu_plan *plan) {
     walk_axis(plan, "locate", define_search(plan->zone, plan->node->inputs[0].type, false));
 }
 
+static void plan_arg_top_k(gpu_plan *plan) {
+    const ferry_node *node = plan->node;
+    ranking_parameters p = {lines_along(&node->inputs[0].shape, node->attributes[0].integer),
+                            (int)node->attributes[1].integer, node->attributes[2].integer != 0};
+    gpu_code code = {gpu_reduce_source, "rank",
+                     define_search(plan->zone, node->inputs[0].type, true)};
+    LAUNCH(plan, code, p.lines.count, p.lines.team, p, input_place(plan, 0), output_place(plan, 0));
+}
+
 static void plan_cumsum(gpu_plan *plan) {
     walk_axis(plan, "cumsum", define_combination(plan->zone, "add", plan->node->inputs[0].type));
 }
 
 const gpu_planner reduce_planners[] = {
-    {"sum", plan_sum},       {"mean", plan_mean},     {"prod", plan_prod},
-    {"max", plan_max},       {"min", plan_min},       {"argmax", plan_argmax},
-    {"argmin", plan_argmin}, {"cumsum", plan_cumsum}, {0},
+    {"sum", plan_sum},
+    {"mean", plan_mean},
+    {"prod", plan_prod},
+    {"max", plan_max},
+    {"min", plan_min},
+    {"argmax", plan_argmax},
+    {"argmin", plan_argmin},
+    {"cumsum", plan_cumsum},
+    {"arg_top_k", plan_arg_top_k},
+    {0},
 };
