@@ -135,6 +135,9 @@ static const char *info_fault(const ferry_device_info *info, const ferry_driver 
         !is_power_of_two_or_zero(info->operand_alignment)) {
         return "an alignment that is no power of two";
     }
+    if (info->largest_allocation & (info->largest_allocation - 1)) {
+        return "a largest allocation that is no power of two";
+    }
     if (info->flags & FERRY_DEVICE_SHARED && (!driver->share || !driver->map || !driver->unmap)) {
         return "shared memory, but lacks share, map or unmap";
     }

@@ -50,6 +50,9 @@ static const char *driver_fault(const ferry_driver *driver) {
     if ((!!driver->record + !!driver->replay + !!driver->discard) % 3) {
         return "all or none of record, replay and discard";
     }
+    if (!driver->allocate_host != !driver->free_host) {
+        return "both or neither of allocate_host and free_host";
+    }
     return !driver->lock_pages != !driver->unlock_pages
                ? "both or neither of lock_pages and unlock_pages"
                : NULL;

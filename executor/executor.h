@@ -75,6 +75,7 @@ struct ferry_executor {
     plan plan;
     ferry_memory *blocks[MAX_DEVICES];
     ferry_memory *host_allocation; /* holds the host's block, which may be more aligned */
+    const device *host_allocator;  /* a device that gave the host's block instead, or NULL */
     device_mask allocated, pinned;
     runnable_entry *entries;
     variable_status *variables;
@@ -161,6 +162,8 @@ const runnable_entry *executor_find_entry(const ferry_executor *executor, const 
 /* ---- loans.c ---- */
 
 bool loans_link(ferry_executor *executor, runnable_entry *entry);
+/* Shows every entry's handovers to the devices that want to know them in advance. */
+ferry_status loans_announce(const ferry_executor *executor, ferry_error *error);
 /* Issues the queued entry's next handover. */
 ferry_status loans_issue_next(ferry_executor *executor, ferry_error *error);
 /* Issues those before `end`, and waits for them. Nothing else may be queued. */

@@ -34,6 +34,38 @@ bool loans_link(ferry_executor *executor, runnable_entry *entry) {
     return !zone->failed;
 }
 
+static ferry_status announce_to(const ferry_executor *executor, const device *device, zone *scratch,
+                                ferry_error *error) {
+    VECTOR(ferry_binding) ranges = {0};
+    for (size_t index = 0; index < executor->module.graph_count; index++) {
+        const runnable_entry *entry = &executor->entries[index];
+        for (size_t at = 0; at < entry->handovers.count; at++) {
+            const handover *next = &entry->handovers.items[at];
+            if (next->device == device && !VECTOR_PUSH(scratch, &ranges, next->bytes)) {
+                return FAIL_MEMORY(error);
+            }
+        }
+    }
+    ferry_status status =
+        ranges.count
+            ? device->driver->announce_ranges(device->handle, ranges.items, ranges.count, error)
+            : FERRY_OK;
+    return device_result(device, "cannot divide shared memory", status, error);
+}
+
+ferry_status loans_announce(const ferry_executor *executor, ferry_error *error) {
+    zone scratch = {.hooks = executor->zone.hooks};
+    ferry_status status = FERRY_OK;
+    for (int32_t at = 0; at < executor->devices.cpu && status == FERRY_OK; at++) {
+        const device *device = &executor->devices.items[at];
+        if (device->driver->announce_ranges) {
+            status = announce_to(executor, device, &scratch, error);
+        }
+    }
+    zone_release(&scratch);
+    return status;
+}
+
 ferry_status loans_issue_next(ferry_executor *executor, ferry_error *error) {
     const handover *next = &executor->queued->handovers.items[executor->handovers_done];
     const ferry_driver *driver = next->device->driver;

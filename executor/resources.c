@@ -96,6 +96,26 @@ ferry_status executor_check_addressable(const ferry_executor *executor, int32_t 
     return FERRY_OK;
 }
 
+/* The first device that works in the host's memory may know where it does so best. */
+static ferry_status allocate_through_device(ferry_executor *executor, size_t size,
+                                            ferry_error *error) {
+    int32_t host = executor->devices.cpu;
+    for (const device *device = executor->devices.items; device < executor->devices.items + host;
+         device++) {
+        if (size && device->memory == host && device->driver->allocate_host) {
+            void *block = NULL;
+            ferry_status status = device->driver->allocate_host(
+                device->handle, size, executor->plan.alignment, &block, error);
+            executor->blocks[host] = status == FERRY_OK ? block : NULL;
+            executor->host_allocator = status == FERRY_OK ? device : NULL;
+            return status == FERRY_ERROR_UNSUPPORTED
+                       ? FERRY_OK
+                       : device_result(device, "cannot allocate host memory", status, error);
+        }
+    }
+    return FERRY_OK;
+}
+
 static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferry_error *error) {
     const device *device = &executor->devices.items[index];
     size_t size = executor->plan.block_sizes[index];
@@ -110,6 +130,11 @@ static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferr
     }
     if (host && executor->arena) {
         executor->blocks[index] = executor->arena;
+        return FERRY_OK;
+    }
+    error->message[0] = '\0';
+    TRY(host ? allocate_through_device(executor, size, error) : FERRY_OK);
+    if (host && executor->host_allocator) {
         return FERRY_OK;
     }
     /* The host always has a block, so that an empty tensor has an address. */
@@ -272,7 +297,7 @@ ferry_status executor_link(ferry_executor *executor, ferry_error *error) {
         executor->entries[at].plan = &executor->plan.entries[at];
         TRY(link_entry(executor, &executor->entries[at], error));
     }
-    return FERRY_OK;
+    return loans_announce(executor, error);
 }
 
 /* ---- Release ---- */
@@ -313,6 +338,11 @@ void executor_release(ferry_executor *executor) {
             device->driver->free(device->handle, index == executor->devices.cpu
                                                      ? executor->host_allocation
                                                      : executor->blocks[index]);
+        }
+        if (index == executor->devices.cpu && executor->host_allocator) {
+            executor->host_allocator->driver->free_host(executor->host_allocator->handle,
+                                                        executor->blocks[index]);
+            executor->host_allocator = NULL;
         }
         executor->blocks[index] = NULL;
     }

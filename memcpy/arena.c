@@ -6,6 +6,8 @@
  * quadratic time. Instead a segment tree over time keeps the taken bytes as merged extents. */
 #include "memcpy/arena.h"
 
+#include "base/layout.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -89,7 +91,15 @@ static int compare_extents(const void *a, const void *b) {
     return (first->start > second->start) - (first->start < second->start);
 }
 
-static size_t best_gap(extent_vector *taken, size_t size) {
+size_t arena_fit(arena_bounds bounds, size_t offset, size_t size) {
+    if (size > bounds.allocation || !size) {
+        return offset;
+    }
+    uint64_t left = bounds.allocation - ((uint64_t)bounds.start + offset) % bounds.allocation;
+    return size <= left ? offset : add_sizes(offset, (size_t)left);
+}
+
+static size_t best_gap(extent_vector *taken, arena_bounds bounds, size_t size) {
     if (taken->count) {
         qsort(taken->items, taken->count, sizeof *taken->items, compare_extents);
     }
@@ -97,13 +107,14 @@ static size_t best_gap(extent_vector *taken, size_t size) {
     extent best = {0, SIZE_MAX};
     for (size_t at = 0; at < taken->count; at++) {
         const extent *next = &taken->items[at];
-        if (next->start > top && next->start - top >= size &&
-            next->start - top < best.end - best.start) {
-            best = (extent){top, next->start};
+        size_t start = arena_fit(bounds, top, size);
+        if (next->start > start && next->start - start >= size &&
+            next->start - start < best.end - best.start) {
+            best = (extent){start, next->start};
         }
         top = next->end > top ? next->end : top;
     }
-    return best.end == SIZE_MAX ? top : best.start;
+    return best.end == SIZE_MAX ? arena_fit(bounds, top, size) : best.start;
 }
 
 typedef struct candidate {
@@ -112,8 +123,8 @@ typedef struct candidate {
 } candidate;
 
 /* Places the blocks in their present order. */
-static bool place_all(candidate *order, size_t count, size_t leaves, const ferry_hooks *hooks,
-                      size_t *size) {
+static bool place_all(candidate *order, size_t count, size_t leaves, arena_bounds bounds,
+                      const ferry_hooks *hooks, size_t *size) {
     zone zone = {.hooks = hooks};
     packing pass = {.tree = ZONE_ARRAY(&zone, period, 2 * leaves), .zone = &zone};
     *size = 0;
@@ -121,7 +132,7 @@ static bool place_all(candidate *order, size_t count, size_t leaves, const ferry
         arena_block *block = &order[at].block;
         pass.taken.count = 0;
         visit(&pass, block, false, 1, 0, leaves);
-        block->offset = best_gap(&pass.taken, block->size);
+        block->offset = best_gap(&pass.taken, bounds, block->size);
         if (block->size >= SIZE_MAX - block->offset) {
             *size = SIZE_MAX;
             break;
@@ -196,7 +207,8 @@ static void promote(candidate *order, size_t count, size_t ceiling, candidate *s
     memcpy(&order[high], spare, low * sizeof *spare);
 }
 
-bool arena_pack(arena_block *blocks, size_t count, zone *scratch, size_t *size) {
+bool arena_pack(arena_block *blocks, size_t count, arena_bounds bounds, zone *scratch,
+                size_t *size) {
     static int (*const orders[])(const void *, const void *) = {by_size, by_crowd_and_life,
                                                                 by_crowd_and_size};
     candidate *order = ZONE_ARRAY(scratch, candidate, 2 * count);
@@ -221,7 +233,7 @@ bool arena_pack(arena_block *blocks, size_t count, zone *scratch, size_t *size) 
             promote(order, count, enough, order + count);
         }
         size_t reached = 0;
-        if (!place_all(order, count, leaves, scratch->hooks, &reached)) {
+        if (!place_all(order, count, leaves, bounds, scratch->hooks, &reached)) {
             return false;
         }
         for (size_t at = 0; at < count && reached < *size; at++) {

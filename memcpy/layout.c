@@ -7,6 +7,19 @@ static size_t aligned_size(const plan *plan, size_t size) {
     return align_up(size, plan->alignment);
 }
 
+/* The smallest allocations of the devices that work in the memory. The others' are multiples. */
+static arena_bounds bounds_of(const plan *plan, int32_t memory, size_t start) {
+    arena_bounds bounds = {start, 0};
+    for (int32_t at = 0; at < plan->devices->count; at++) {
+        uint64_t own = plan->devices->items[at].info.largest_allocation;
+        if (memory_of(plan->devices, at) == memory && own &&
+            (!bounds.allocation || own < bounds.allocation)) {
+            bounds.allocation = own;
+        }
+    }
+    return bounds;
+}
+
 /* ---- Slots ---- */
 
 static void lay_out_slot(plan *plan, int32_t variable, bool *done) {
@@ -25,8 +38,9 @@ static void lay_out_slot(plan *plan, int32_t variable, bool *done) {
     size_t size = aligned_size(plan, declared->info.size);
     for (int32_t memory = 0; memory < plan->devices->count; memory++) {
         if (slots->memories & device_bit(memory)) {
-            slots->offsets[memory] = plan->state_sizes[memory];
-            plan->state_sizes[memory] = add_sizes(plan->state_sizes[memory], size);
+            slots->offsets[memory] =
+                arena_fit(bounds_of(plan, memory, 0), plan->state_sizes[memory], size);
+            plan->state_sizes[memory] = add_sizes(slots->offsets[memory], size);
         }
     }
 }
@@ -124,8 +138,8 @@ static bool leads_in(const entry_plan *entry, const place *place, int32_t memory
 
 /* Packs the blocks that the same sides touch, from `*top` up. Reuse between sides of a shared
  * memory would cost a handover each time. */
-static bool pack(const entry_plan *entry, int32_t memory, device_mask sides, place *places,
-                 zone *scratch, size_t *top) {
+static bool pack(const plan *plan, const entry_plan *entry, int32_t memory, device_mask sides,
+                 place *places, zone *scratch, size_t *top) {
     VECTOR(arena_block) blocks = {0};
     for (place *place = places; place < places + entry->buffers.count; place++) {
         if (leads_in(entry, place, memory) && place->sides == sides) {
@@ -134,7 +148,7 @@ static bool pack(const entry_plan *entry, int32_t memory, device_mask sides, pla
         }
     }
     size_t size = 0;
-    if (!arena_pack(blocks.items, blocks.count, scratch, &size)) {
+    if (!arena_pack(blocks.items, blocks.count, bounds_of(plan, memory, *top), scratch, &size)) {
         return false;
     }
     for (size_t at = 0; at < blocks.count; at++) {
@@ -158,7 +172,7 @@ static bool lay_out_entry(plan *plan, const entry_plan *entry, zone *scratch) {
         size_t top = plan->state_sizes[memory];
         for (const place *place = places; place < places + count; place++) {
             if (leads_in(entry, place, memory) && place->sides &&
-                !pack(entry, memory, place->sides, places, scratch, &top)) {
+                !pack(plan, entry, memory, place->sides, places, scratch, &top)) {
                 return false;
             }
         }

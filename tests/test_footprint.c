@@ -78,7 +78,7 @@ START_TEST(other_orders_are_tried) {
     arena_block blocks[] = {{0, 0, 5, 0, 0}, {0, 1, 4, 1, 0}, {1, 2, 4, 2, 0}, {2, 2, 5, 3, 0}};
     zone zone = {0};
     size_t size = 0;
-    ck_assert(arena_pack(blocks, COUNT_OF(blocks), &zone, &size));
+    ck_assert(arena_pack(blocks, COUNT_OF(blocks), (arena_bounds){0}, &zone, &size));
     ck_assert_uint_eq(size, 9);
     zone_release(&zone);
 }

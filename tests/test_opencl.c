@@ -25,6 +25,7 @@ START_TEST(clblast_multiplies) {
     gpu_rig rig;
     rig_open(&rig, "opencl", "opencl.blas=always");
     gpu_add_op_cases(&rig, "matmul *");
+    gpu_add_large_products(&rig);
     rig_run(&rig);
     ck_assert(dlopen("libclblast.so.1", RTLD_NOW | RTLD_NOLOAD));
     rig_close(&rig);
@@ -36,8 +37,8 @@ START_TEST(models_need_no_fallback) {
     for (const builtin *const *model = builtin_models; *model; model++) {
         ferry_program *program = net_create(*model, (*model)->optimizer, NULL);
         ferry_executor *executor = NULL;
-        ASSERT_OK(compile_with(program, FERRY_OPTIONS(.devices = "opencl", .strict = true),
-                               "opencl.unified=0", &executor, &error));
+        ASSERT_OK(compile_with(program, FERRY_OPTIONS(.devices = "discrete", .strict = true), NULL,
+                               &executor, &error));
         ck_assert_uint_eq(ferry_executor_report(executor, "train")->traffic.internal, 0);
         ferry_executor_destroy(executor);
         ferry_program_destroy(program);
@@ -52,11 +53,8 @@ END_TEST
 
 START_TEST(a_barred_optimizer_trains) {
     const builtin *model = &divnet_model;
-    uint64_t copied = gpu_check_training(model, "opencl", "opencl.unified=0", "momentum");
+    uint64_t copied = gpu_check_training(model, "discrete", NULL, "momentum");
     ck_assert_uint_gt(copied, 0);
-    ck_assert_uint_eq(
-        gpu_check_training(model, "opencl", "opencl.unified=0 opencl.queues=1", "momentum"),
-        copied);
     gpu_rig rig;
     rig_open(&rig, "opencl", NULL);
     bool shared = rig.device->info.flags & FERRY_DEVICE_SHARED;
@@ -66,10 +64,10 @@ START_TEST(a_barred_optimizer_trains) {
 END_TEST
 
 START_TEST(three_devices_train) {
-    const char *const options[] = {"simnpu.ops=matmul", "simnpu.ops=matmul opencl.unified=0"};
-    for (size_t at = 0; at < COUNT_OF(options); at++) {
+    const char *const lists[] = {"simnpu,opencl", "simnpu,discrete"};
+    for (size_t at = 0; at < COUNT_OF(lists); at++) {
         ck_assert_uint_gt(
-            gpu_check_training(&divnet_model, "simnpu,opencl", options[at], "momentum"), 0);
+            gpu_check_training(&divnet_model, lists[at], "simnpu.ops=matmul", "momentum"), 0);
     }
 }
 END_TEST
@@ -115,16 +113,40 @@ START_TEST(a_block_that_is_too_large_is_a_lack_of_memory) {
     rig_open(&rig, "opencl", NULL);
     ferry_memory *memory = NULL;
     ASSERT_FAILS(rig.device->driver->allocate(rig.device->handle, SIZE_MAX / 4, &memory, &error),
-                 FERRY_ERROR_MEMORY, "making the buffer");
+                 FERRY_ERROR_MEMORY, "more than the device has");
     rig_close(&rig);
+}
+END_TEST
+
+/* PoCL's largest buffer is then 256 MiB, which holds two of these variables. */
+START_TEST(a_block_may_be_several_buffers) {
+    setenv("POCL_MEMORY_LIMIT", "1", 1);
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *step = ferry_entry_create(program, "step");
+    ferry_value total = FERRY_NONE;
+    for (int at = 1; at <= 3; at++) {
+        const char name[] = {(char)('a' + at), '\0'};
+        ferry_value x = ferry_state(step, name, FERRY_F32, FERRY_SHAPE(25 << 20), FERRY_FILLED(at));
+        ferry_assign(x, times(x, 2));
+        ferry_value least = ferry_min(x, FERRY_SHAPE(0), false);
+        total = at == 1 ? least : ferry_add(total, least);
+    }
+    ferry_output(total, "total");
+    ferry_executor *executor = NULL;
+    ASSERT_OK(compile_with(program,
+                           FERRY_OPTIONS(.devices = _i ? "opencl" : "discrete", .strict = true),
+                           NULL, &executor, &error));
+    ck_assert_float_eq(run_entry(executor, "step", "total"), 12);
+    ck_assert_float_eq(run_entry(executor, "step", "total"), 24);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
 }
 END_TEST
 
 START_TEST(bad_options_are_named) {
     static const char *const cases[][2] = {
-        {"opencl.unifed=0", "did you mean 'unified'?"},
+        {"opencl.cahce=0", "did you mean 'cache'?"},
         {"opencl.blas=yes", "blas must be auto, always or never, not 'yes'"},
-        {"opencl.queues=2", "queues must be 1 or 3"},
         {"opencl.device=-1", "device must be a number"},
         {"opencl.device=99", "there is no device 99: 0 is "},
     };
@@ -178,6 +200,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, three_devices_train);
     tcase_add_test(tests, programs_come_from_the_cache);
     tcase_add_test(tests, a_block_that_is_too_large_is_a_lack_of_memory);
+    tcase_add_loop_test(tests, a_block_may_be_several_buffers, 0, 2);
     tcase_add_test(tests, bad_options_are_named);
     tcase_add_test(tests, only_a_gpu_is_taken_for_one);
 }

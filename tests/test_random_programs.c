@@ -191,8 +191,7 @@ START_TEST(programs_with_views_writes_and_every_type_match) {
 }
 END_TEST
 
-static const setup with_opencl[] = {{"opencl", "simnpu", ""},
-                                    {"simnpu", "opencl", "opencl.unified=0"}};
+static const setup with_opencl[] = {{"opencl", "simnpu", ""}, {"simnpu", "discrete", ""}};
 
 /* Few, since PoCL takes a second or two to compile each. */
 START_TEST(programs_match_on_opencl) {

@@ -253,7 +253,7 @@ START_TEST(blocks_that_are_alive_together_share_no_bytes) {
     }
     zone scratch = {0};
     size_t size = 0;
-    ck_assert(arena_pack(blocks, COUNT_OF(blocks), &scratch, &size));
+    ck_assert(arena_pack(blocks, COUNT_OF(blocks), (arena_bounds){0}, &scratch, &size));
     zone_release(&scratch);
     bool apart = true;
     size_t peak = 0;

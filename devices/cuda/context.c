@@ -133,7 +133,8 @@ static ferry_status describe(ferry_device *device, ferry_device_info *info, ferr
     zone *zone = &device->gpu.zone;
     device->gpu.driver = "cuda";
     device->gpu.specializes = true;
-    device->gpu.limits = (gpu_limits){(size_t)block, (size_t)shared, ARGUMENT_SIZE};
+    device->gpu.limits =
+        (gpu_limits){(size_t)block, (size_t)shared, ARGUMENT_SIZE, ALLOCATION_ALIGNMENT, 0};
     device->gpu.identity =
         text_format(zone, "%s\ndriver %d, NVRTC %d.%d, architecture %d, %s", name.text, driver,
                     major, minor, device->architecture, device->native ? "cubin" : "PTX");

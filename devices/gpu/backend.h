@@ -23,6 +23,7 @@ typedef struct gpu_bytes {
 typedef struct gpu_address {
     ferry_memory *memory;
     size_t offset;
+    size_t start, size; /* of the binding that it lies in */
 } gpu_address;
 
 /* The kernel's arguments are a block and an offset for each buffer, then the parameters. */
@@ -41,6 +42,8 @@ typedef struct gpu_gemm {
     int batches, rows, columns, depth;
     bool left_transposed, right_transposed;
     int left_stride, right_stride; /* elements from one batch to the next; may be 0 */
+    bool shifted;                  /* an operand may start within its binding */
+    size_t workspace_size;         /* the library's choice */
 } gpu_gemm;
 
 /* A convolution or one of its gradients, with as much padding after each axis as before it. */
@@ -69,7 +72,9 @@ typedef struct gpu_backend {
 
     /* Loads the BLAS library. FERRY_ERROR_UNSUPPORTED means that there is none. */
     ferry_status (*start_blas)(ferry_device *device, ferry_error *error);
-    /* `operands` holds left, right and y. */
+    /* Sets the size of the workspace. It may be NULL. */
+    ferry_status (*measure_gemm)(ferry_device *device, gpu_gemm *gemm, ferry_error *error);
+    /* `operands` holds left, right, y and the workspace. */
     ferry_status (*multiply)(ferry_device *device, const gpu_gemm *gemm,
                              const gpu_address *operands, ferry_error *error);
     /* The fewest multiplications in one call for which a library is chosen, unless it is forced. */

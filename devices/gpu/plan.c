@@ -7,7 +7,6 @@
 
 enum {
     KNOWN_VERSION = 1, /* of every op here */
-    WORKSPACE_ALIGNMENT = 256,
     /* A smaller launch takes about as long whatever its code, and so shares a kernel. */
     LEAST_SPECIALIZED_ITEMS = 4096
 };
@@ -65,6 +64,15 @@ bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *w
     return true;
 }
 
+static bool fits_buffers(const gpu_plan *plan) {
+    uint64_t most = plan->gpu->limits.largest_buffer;
+    bool fits = plan->workspace_size <= most;
+    for (size_t at = 0; at < plan->region->binding_count; at++) {
+        fits &= plan->region->buffers[at].size <= most;
+    }
+    return fits || !most;
+}
+
 ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
     plan->node = plan->region->nodes[0];
     const gpu_planner *planner = find_planner(plan->node->op);
@@ -74,6 +82,9 @@ ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
         plan_custom(plan);
     } else {
         plan_elementwise(plan);
+    }
+    if (!fits_buffers(plan)) {
+        plan->refusal = "a tensor is larger than one of its buffers can be";
     }
     if (plan->zone->failed) {
         return FAIL_MEMORY(error);
@@ -210,6 +221,21 @@ bool plan_wants_blas(gpu_plan *plan, const gpu_gemm *gemm) {
     return plan_wants_library(plan, work) && start_blas(plan);
 }
 
+void plan_gemm(gpu_plan *plan, gpu_gemm gemm, gpu_place left, gpu_place right, gpu_place y) {
+    const gpu_backend *backend = plan->gpu->backend;
+    gemm.shifted = gemm.batches > 1 || left.offset || right.offset;
+    ferry_error why;
+    if (backend->measure_gemm &&
+        backend->measure_gemm((ferry_device *)plan->gpu, &gemm, &why) != FERRY_OK) {
+        plan->failure = text_format(plan->zone, "%s", why.message);
+    }
+    gpu_place workspace = gemm.workspace_size
+                              ? plan_workspace(plan, (int64_t)gemm.workspace_size, FERRY_U8)
+                              : NO_PLACE;
+    plan_step(plan, (gpu_step){STEP_GEMM, .parameters.gemm = gemm},
+              (const gpu_place[]){left, right, y, workspace}, 4);
+}
+
 /* ---- Places ---- */
 
 gpu_place operand_place(const ferry_operand *operand) {
@@ -231,7 +257,7 @@ gpu_place output_place(gpu_plan *plan, size_t index) {
 }
 
 gpu_place plan_workspace(gpu_plan *plan, int64_t count, ferry_type type) {
-    size_t start = align_up(plan->workspace_size, WORKSPACE_ALIGNMENT);
+    size_t start = align_up(plan->workspace_size, plan->gpu->limits.alignment);
     uint64_t end = start + (uint64_t)count * ferry_type_size(type);
     if (count > MOST_ELEMENTS || end > PTRDIFF_MAX) {
         plan->refusal = "its workspace would have more than 2^30 elements";

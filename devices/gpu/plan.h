@@ -113,6 +113,7 @@ void plan_launch_to(gpu_plan *plan, gpu_result result, gpu_code code, int64_t te
 bool plan_wants_library(const gpu_plan *plan, double work);
 /* Whether BLAS is to do this product. Loads it if so. */
 bool plan_wants_blas(gpu_plan *plan, const gpu_gemm *gemm);
+void plan_gemm(gpu_plan *plan, gpu_gemm gemm, gpu_place left, gpu_place right, gpu_place y);
 
 /* Where an operand's first element lies. */
 gpu_place operand_place(const ferry_operand *operand);

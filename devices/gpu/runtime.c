@@ -194,8 +194,9 @@ static gpu_address address_of(gpu_runtime *gpu, gpu_place place, const ferry_bin
                                    : place.buffer == PLACE_WORKSPACE ? workspace
                                                                      : NULL;
     /* An empty binding may have no memory, and some drivers refuse a null buffer. */
-    return binding && binding->size ? (gpu_address){binding->memory, binding->offset + place.offset}
-                                    : (gpu_address){gpu->fault, 0};
+    return binding && binding->size ? (gpu_address){binding->memory, binding->offset + place.offset,
+                                                    binding->offset, binding->size}
+                                    : (gpu_address){gpu->fault, 0, 0, sizeof(int32_t)};
 }
 
 static ferry_status launch_step(gpu_runtime *gpu, const gpu_step *step, const gpu_address *buffers,

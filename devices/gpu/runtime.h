@@ -13,6 +13,8 @@ typedef enum gpu_blas_use {
 
 typedef struct gpu_limits {
     size_t group_size, local_memory, argument_size;
+    size_t alignment;        /* of each binding */
+    uint64_t largest_buffer; /* or 0 */
 } gpu_limits;
 
 typedef struct gpu_runtime {

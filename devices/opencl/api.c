@@ -16,7 +16,8 @@ ferry_status opencl_load(opencl_api *api, ferry_error *error) {
 ferry_status clblast_load(clblast_api *api, ferry_error *error) {
     static const char *const files[] = {"libclblast.so.1", NULL};
     static const vendor_symbol symbols[] = {
-        {"CLBlastSgemm", offsetof(clblast_api, Sgemm)},
+        {"CLBlastSgemmWithTempBuffer", offsetof(clblast_api, Sgemm)},
+        {"CLBlastSGemmTempBufferSize", offsetof(clblast_api, SgemmTempBufferSize)},
         {"CLBlastClearCache", offsetof(clblast_api, ClearCache)},
         {0}};
     return vendor_load(files, symbols, api, error);

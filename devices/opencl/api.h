@@ -12,7 +12,8 @@
 #define OPENCL_FUNCTIONS(X) \
     X(GetPlatformIDs) X(GetPlatformInfo) X(GetDeviceIDs) X(GetDeviceInfo) \
     X(CreateContext) X(ReleaseContext) X(CreateCommandQueue) X(ReleaseCommandQueue) \
-    X(CreateBuffer) X(ReleaseMemObject) X(EnqueueReadBuffer) X(EnqueueWriteBuffer) \
+    X(CreateBuffer) X(CreateSubBuffer) X(RetainMemObject) X(ReleaseMemObject) \
+    X(EnqueueReadBuffer) X(EnqueueWriteBuffer) \
     X(EnqueueMapBuffer) X(EnqueueUnmapMemObject) \
     X(CreateProgramWithSource) X(CreateProgramWithBinary) X(BuildProgram) X(GetProgramInfo) \
     X(GetProgramBuildInfo) X(ReleaseProgram) \
@@ -29,7 +30,8 @@ typedef struct opencl_api {
 } opencl_api;
 
 typedef struct clblast_api {
-    __typeof__(CLBlastSgemm) *Sgemm;
+    __typeof__(CLBlastSgemmWithTempBuffer) *Sgemm;
+    __typeof__(CLBlastSGemmTempBufferSize) *SgemmTempBufferSize;
     __typeof__(CLBlastClearCache) *ClearCache;
 } clblast_api;
 

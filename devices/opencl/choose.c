@@ -10,7 +10,8 @@
 
 enum {
     MOST_PLATFORMS = 16,
-    MOST_DEVICES = 64
+    MOST_DEVICES = 64,
+    LEAST_ALIGNMENT = 128
 };
 
 bool opencl_may_have_gpu(void) {
@@ -155,9 +156,30 @@ static gpu_limits limits_of(const ferry_device *device) {
     size_t group = (size_t)number_of(device, id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
     size_t sides[16] = {group};
     (void)device->cl.GetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sides, sides, NULL);
+    size_t alignment = (size_t)number_of(device, id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
+    uint64_t largest = SIZE_MAX / 2 + 1;
+    while (largest > number_of(device, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE)) {
+        largest /= 2;
+    }
     return (gpu_limits){sides[0] < group ? sides[0] : group,
                         (size_t)number_of(device, id, CL_DEVICE_LOCAL_MEM_SIZE),
-                        (size_t)number_of(device, id, CL_DEVICE_MAX_PARAMETER_SIZE)};
+                        (size_t)number_of(device, id, CL_DEVICE_MAX_PARAMETER_SIZE),
+                        alignment > LEAST_ALIGNMENT ? alignment : LEAST_ALIGNMENT, largest};
+}
+
+/* A quarter of the peak, or 0 where the lanes of a compute unit are not known. OpenCL tells nothing
+ * of the memory's speed, or the link's. */
+static double sustained_flops(const ferry_device *device) {
+    /* By PCI's numbers: NVIDIA, AMD, Intel and Arm. */
+    static const uint64_t vendors[][2] = {{0x10de, 128}, {0x1002, 64}, {0x8086, 8}, {0x13b5, 16}};
+    cl_device_id id = device->id;
+    uint64_t lanes =
+        is_gpu(device, id) ? 0 : number_of(device, id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+    for (size_t at = 0; at < COUNT_OF(vendors) && !lanes; at++) {
+        lanes = number_of(device, id, CL_DEVICE_VENDOR_ID) == vendors[at][0] ? vendors[at][1] : 0;
+    }
+    double megahertz = (double)number_of(device, id, CL_DEVICE_MAX_CLOCK_FREQUENCY);
+    return 0.25 * 2e6 * megahertz * (double)lanes * (double)device->gpu.core_count;
 }
 
 static void describe(ferry_device *device, ferry_device_info *info) {
@@ -186,12 +208,13 @@ static void describe(ferry_device *device, ferry_device_info *info) {
     }
     info->kind = is_gpu(device, id) ? FERRY_KIND_GPU : FERRY_KIND_CPU;
     device->gpu.specializes = info->kind == FERRY_KIND_GPU;
-    if (device->unified && number_of(device, id, CL_DEVICE_HOST_UNIFIED_MEMORY)) {
+    if (number_of(device, id, CL_DEVICE_HOST_UNIFIED_MEMORY)) {
         info->flags |= FERRY_DEVICE_SHARED;
     }
-    info->buffer_alignment = 128;
-    /* Ferry asks for one block, so the largest is all that it can use. */
-    info->capacity = number_of(device, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    info->buffer_alignment = device->gpu.limits.alignment;
+    info->largest_allocation = device->gpu.limits.largest_buffer;
+    info->capacity = device->capacity = number_of(device, id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    info->rates.flops = sustained_flops(device);
 }
 
 ferry_status opencl_choose(ferry_device *device, ferry_device_info *info, ferry_error *error) {

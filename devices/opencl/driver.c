@@ -1,5 +1,5 @@
-/* The `opencl` plugin: its context, memory, queues and events. */
-#include "devices/opencl/device.h"
+/* The `opencl` plugin: its context, pinned memory, queues and events. */
+#include "devices/opencl/memory.h"
 
 #include "base/signals.h"
 
@@ -40,9 +40,9 @@ static void unpin_block(ferry_device *device, pinned_block *block) {
 static void stop(ferry_device *device) {
     unpin_block(device, &device->fault_copy);
     if (device->gpu.fault) {
-        (void)device->cl.ReleaseMemObject((cl_mem)device->gpu.fault);
+        opencl_destroy_block(device, device->gpu.fault);
     }
-    for (int queue = device->separate_queues ? GPU_QUEUE_COUNT : 1; queue-- > 0;) {
+    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
         if (device->queues[queue]) {
             (void)device->cl.ReleaseCommandQueue(device->queues[queue]);
         }
@@ -63,24 +63,19 @@ static ferry_status create_context(ferry_device *device, ferry_error *error) {
     device->context = device->cl.CreateContext(properties, 1, &device->id, NULL, NULL, &result);
     TRY(opencl_check(result, "clCreateContext", error));
     for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
-        device->queues[queue] =
-            queue && !device->separate_queues
-                ? device->queues[0]
-                : device->cl.CreateCommandQueue(device->context, device->id,
-                                                CL_QUEUE_PROFILING_ENABLE, &result);
+        device->queues[queue] = device->cl.CreateCommandQueue(device->context, device->id,
+                                                              CL_QUEUE_PROFILING_ENABLE, &result);
         TRY(opencl_check(result, "clCreateCommandQueue", error));
     }
-    int32_t zero = 0;
-    device->gpu.fault = (ferry_memory *)device->cl.CreateBuffer(
-        device->context, CL_MEM_COPY_HOST_PTR, sizeof zero, &zero, &result);
-    TRY(opencl_check(result, "clCreateBuffer", error));
-    TRY(pin_block(device, NULL, sizeof zero, &device->fault_copy, error));
+    TRY(opencl_create_block(device, 0, NULL, sizeof(int32_t), &device->gpu.fault, error));
+    TRY(opencl_backend.clear_fault(device, error));
+    TRY(pin_block(device, NULL, sizeof(int32_t), &device->fault_copy, error));
     device->gpu.fault_on_host = device->fault_copy.bytes;
     *device->gpu.fault_on_host = 0;
     return FERRY_OK;
 }
 
-static ferry_status start(ferry_device *device, ferry_error *error) {
+ferry_status opencl_start(ferry_device *device, ferry_error *error) {
     if (device->context) {
         return FERRY_OK;
     }
@@ -110,11 +105,8 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     if (!device) {
         return FAIL_MEMORY(error);
     }
-    device->unified = device->separate_queues = true;
-    const gpu_option own[] = {{"unified", {"0", "1"}, &device->unified},
-                              {"queues", {"1", "3"}, &device->separate_queues},
-                              {0}};
-    ferry_status status = gpu_read_options(&device->gpu, options, option_count, own, error);
+    ferry_status status =
+        gpu_read_options(&device->gpu, options, option_count, (const gpu_option[]){{0}}, error);
     status = status == FERRY_OK ? opencl_choose(device, info, error) : status;
     if (status != FERRY_OK) {
         gpu_destroy(&device->gpu);
@@ -124,104 +116,11 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     return FERRY_OK;
 }
 
-/* ---- Memory ---- */
-
-static ferry_status check_allocation(cl_int result, ferry_error *error) {
-    ferry_status status = opencl_check(result, "making the buffer", error);
-    bool full = result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_RESOURCES ||
-                result == CL_OUT_OF_HOST_MEMORY || result == CL_INVALID_BUFFER_SIZE;
-    if (full) {
-        return FAIL(error, FERRY_ERROR_MEMORY, "%s", error->message);
-    }
-    return status;
-}
-
-/* Over `block`, or with none in the device's own memory. */
-static ferry_status share(ferry_device *device, void *block, size_t size, ferry_memory **memory,
-                          ferry_error *error) {
-    TRY(start(device, error));
-    cl_int result = CL_SUCCESS;
-    cl_mem buffer = device->cl.CreateBuffer(device->context,
-                                            CL_MEM_READ_WRITE | (block ? CL_MEM_USE_HOST_PTR : 0),
-                                            size, block, &result);
-    TRY(check_allocation(result, error));
-    /* Many drivers find the memory only at a buffer's first use, too late to move work away. */
-    if (!block) {
-        result = device->cl.EnqueueWriteBuffer(device->queues[FERRY_QUEUE_COMPUTE], buffer, CL_TRUE,
-                                               0, 1, "", 0, NULL, NULL);
-    }
-    ferry_status status = check_allocation(result, error);
-    status = status == FERRY_OK ? gpu_library_build(&device->gpu, error) : status;
-    if (status != FERRY_OK) {
-        (void)device->cl.ReleaseMemObject(buffer);
-        return status;
-    }
-    *memory = (ferry_memory *)buffer;
-    return FERRY_OK;
-}
-
-static ferry_status allocate(ferry_device *device, size_t size, ferry_memory **memory,
-                             ferry_error *error) {
-    return share(device, NULL, size, memory, error);
-}
-
-static void finish_quietly(ferry_device *device) {
-    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
-        (void)device->cl.Finish(device->queues[queue]);
-    }
-}
-
-/* The host may free a shared block next, so nothing may still be using it. */
-static void free_memory(ferry_device *device, ferry_memory *memory) {
-    finish_quietly(device);
-    (void)device->cl.ReleaseMemObject((cl_mem)memory);
-}
-
-static ferry_status upload(ferry_device *device, const ferry_binding *to, const void *from,
-                           ferry_error *error) {
-    return to->size ? CL(device, error, EnqueueWriteBuffer, device->queues[FERRY_QUEUE_UPLOAD],
-                         (cl_mem)to->memory, CL_FALSE, to->offset, to->size, from, 0, NULL, NULL)
-                    : FERRY_OK;
-}
-
-static ferry_status download(ferry_device *device, void *to, const ferry_binding *from,
-                             ferry_error *error) {
-    return from->size
-               ? CL(device, error, EnqueueReadBuffer, device->queues[FERRY_QUEUE_DOWNLOAD],
-                    (cl_mem)from->memory, CL_FALSE, from->offset, from->size, to, 0, NULL, NULL)
-               : FERRY_OK;
-}
-
-/* OpenCL unmaps only the very range that it mapped, and Ferry's ranges split and merge. So each
- * handover is a map and an unmap together: a map for reading brings the host's view up to date, and
- * the unmap after one for overwriting does the same for the device's. */
-static ferry_status hand_over(ferry_device *device, const ferry_binding *bytes, ferry_queue queue,
-                              cl_map_flags purpose, ferry_error *error) {
-    if (!bytes->size) {
-        return FERRY_OK;
-    }
-    cl_mem buffer = (cl_mem)bytes->memory;
-    cl_int result = CL_SUCCESS;
-    void *mapped = device->cl.EnqueueMapBuffer(device->queues[queue], buffer, CL_FALSE, purpose,
-                                               bytes->offset, bytes->size, 0, NULL, NULL, &result);
-    TRY(opencl_check(result, "clEnqueueMapBuffer", error));
-    return CL(device, error, EnqueueUnmapMemObject, device->queues[queue], buffer, mapped, 0, NULL,
-              NULL);
-}
-
-static ferry_status map_bytes(ferry_device *device, const ferry_binding *bytes,
-                              ferry_error *error) {
-    return hand_over(device, bytes, FERRY_QUEUE_DOWNLOAD, CL_MAP_READ, error);
-}
-
-static ferry_status unmap_bytes(ferry_device *device, const ferry_binding *bytes,
-                                ferry_error *error) {
-    return hand_over(device, bytes, FERRY_QUEUE_UPLOAD, CL_MAP_WRITE_INVALIDATE_REGION, error);
-}
+/* ---- Locked pages ---- */
 
 /* Copies work without it, so a driver's refusal is no failure. */
 static ferry_status lock_pages(ferry_device *device, void *bytes, size_t size, ferry_error *error) {
-    TRY(start(device, error));
+    TRY(opencl_start(device, error));
     pinned_block *block = heap_allocate_zeroed(&device->gpu.hooks, 1, sizeof *block);
     if (!block) {
         return FAIL_MEMORY(error);
@@ -256,24 +155,32 @@ static void unlock_pages(ferry_device *device, void *bytes) {
 static ferry_status launch(ferry_device *device, ferry_kernel *kernel,
                            const ferry_binding *bindings, const ferry_binding *workspace,
                            ferry_error *error) {
-    TRY(start(device, error));
+    TRY(opencl_start(device, error));
     return gpu_launch_kernel(device, kernel, bindings, workspace, error);
+}
+
+ferry_status opencl_finish(ferry_device *device, ferry_error *error) {
+    ferry_status status = FERRY_OK;
+    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
+        cl_int result = device->cl.Finish(device->queues[queue]);
+        status = status == FERRY_OK ? opencl_check(result, "clFinish", error) : status;
+    }
+    return status;
 }
 
 static ferry_status synchronize(ferry_device *device, ferry_error *error) {
     if (!device->context) {
         return FERRY_OK;
     }
+    ferry_error later;
     ferry_status status = gpu_post_fault(&device->gpu, error);
-    for (int queue = 0; queue < GPU_QUEUE_COUNT; queue++) {
-        cl_int result = device->cl.Finish(device->queues[queue]);
-        status = status == FERRY_OK ? opencl_check(result, "clFinish", error) : status;
-    }
+    ferry_status finished = opencl_finish(device, status == FERRY_OK ? error : &later);
+    status = status == FERRY_OK ? finished : status;
     return status == FERRY_OK ? gpu_report_fault(&device->gpu, true, error) : status;
 }
 
 static ferry_status create_event(ferry_device *device, ferry_event **event, ferry_error *error) {
-    TRY(start(device, error));
+    TRY(opencl_start(device, error));
     *event = heap_allocate_zeroed(&device->gpu.hooks, 1, sizeof **event);
     return *event ? FERRY_OK : FAIL_MEMORY(error);
 }
@@ -340,10 +247,10 @@ static const ferry_driver driver = {
     .name = "opencl",
     .open = open_device,
     .close = close_device,
-    .allocate = allocate,
-    .free = free_memory,
-    .upload = upload,
-    .download = download,
+    .allocate = opencl_allocate,
+    .free = opencl_free,
+    .upload = opencl_upload,
+    .download = opencl_download,
     .supports = gpu_supports,
     .prepare = gpu_prepare,
     .launch = launch,
@@ -356,11 +263,14 @@ static const ferry_driver driver = {
     .queue_wait_event = queue_wait_event,
     .lock_pages = lock_pages,
     .unlock_pages = unlock_pages,
-    .share = share,
-    .map = map_bytes,
-    .unmap = unmap_bytes,
+    .share = opencl_share,
+    .map = opencl_map,
+    .unmap = opencl_unmap,
     .may_be = may_be,
     .time_event = time_event,
+    .allocate_host = opencl_allocate_host,
+    .free_host = opencl_free_host,
+    .announce_ranges = opencl_announce_ranges,
 };
 
 const ferry_plugin *ferry_plugin_entry(void) {

@@ -245,6 +245,9 @@ typedef struct ferry_device_info {
     size_t tail_padding;      /* bytes past each binding's end that kernels may read */
     uint64_t capacity;        /* bytes of memory; 0 if unknown */
     ferry_rates rates;
+    /* A power of two, for a device that makes a block of several allocations of this size. A
+     * kernel's binding that is no larger then lies within one of them. A copy may span several. */
+    uint64_t largest_allocation;
 } ferry_device_info;
 
 /* `simnpu.schedule=lazy` reaches the device as {"schedule", "lazy"}. Valid during `open`. */
@@ -408,6 +411,19 @@ typedef struct ferry_driver {
     ferry_status (*replay)(ferry_device *device, ferry_recording *recording, ferry_error *error);
     /* Comes before the kernels are released and the memory is freed. */
     void (*discard)(ferry_device *device, ferry_recording *recording);
+
+    /* -- More for FERRY_DEVICE_SHARED -- */
+
+    /* Host memory that the device can share at no cost, aligned to `alignment`. Ferry passes it to
+     * `share`, and frees it last. With FERRY_ERROR_UNSUPPORTED it shares memory of its own. */
+    ferry_status (*allocate_host)(ferry_device *device, size_t size, size_t alignment, void **block,
+                                  ferry_error *error);
+    void (*free_host)(ferry_device *device, void *block);
+    /* For a device that can unmap only what it has mapped as a whole. It comes while the host has
+     * every byte and touches none, and lists each range of one block that `map` and `unmap` will be
+     * given. Where Ferry does not call it, it unmaps only the whole block or one mapped range. */
+    ferry_status (*announce_ranges)(ferry_device *device, const ferry_binding *ranges, size_t count,
+                                    ferry_error *error);
 } ferry_driver;
 
 /* ---- Custom ops. docs/custom-ops.md has an example. ----

@@ -33,7 +33,10 @@ ferry_status rig_try_open(gpu_rig *rig, const char *device, const char *options,
     ferry_options all = FERRY_OPTIONS(.devices = device, .threads = 1,
                                       .device_options = (const char *const *)items.items,
                                       .device_option_count = items.count);
-    return devices_open(&rig->set, &all, &rig->hooks.hooks, error);
+    TRY(devices_open(&rig->set, &all, &rig->hooks.hooks, error));
+    size_t alignment = rig->device->info.buffer_alignment;
+    rig->guard = alignment > GUARD ? alignment : GUARD;
+    return FERRY_OK;
 }
 
 void rig_open(gpu_rig *rig, const char *device, const char *options) {

@@ -2,6 +2,7 @@
 
 #include "base/element.h"
 #include "base/text.h"
+#include "tests/support/discrete.h"
 #include "tests/support/mock.h"
 
 #include <math.h>
@@ -25,7 +26,7 @@ const setup setups[] = {
     {"simnpu", "simnpu2", "simnpu2.unified=1 simnpu2.schedule=random:4 simnpu2.mode=fused"},
     {"mock", "queued", "queued.in_place=1"},
     {"queued", "mock", "queued.segment=1 mock.segment=1 mock.in_place=1"},
-    {"opencl", "simnpu", "opencl.unified=0"},
+    {"discrete", "simnpu", ""},
 };
 const int setup_count = COUNT_OF(setups) - 1;
 
@@ -36,8 +37,11 @@ ferry_status compile_with(ferry_program *program, ferry_options options, const c
     ck_assert(text_split(&scratch, device_options, ' ', &items));
     options.device_options = (const char *const *)items.items;
     options.device_option_count = items.count;
-    options.drivers = mock_drivers;
-    options.driver_count = COUNT_OF(mock_drivers);
+    bool discrete = options.devices && strstr(options.devices, "discrete");
+    const ferry_driver *drivers[] = {mock_drivers[0], mock_drivers[1],
+                                     discrete ? discrete_driver() : NULL};
+    options.drivers = drivers;
+    options.driver_count = COUNT_OF(mock_drivers) + discrete;
     ferry_status status = ferry_compile(program, &options, executor, error);
     zone_release(&scratch);
     return status;

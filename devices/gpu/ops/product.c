@@ -173,14 +173,14 @@ static void plan_matmul(gpu_plan *plan) {
     gpu_factor right = {node->inputs[1].shape, node->attributes[1].integer != 0};
     product_parameters p = matmul_of(left, right);
     gpu_product product = {p, "", input_place(plan, 0), input_place(plan, 1), NO_PLACE};
-    gpu_gemm gemm = {p.batches,
-                     p.rows,
-                     p.columns,
-                     p.depth,
-                     left.transposed,
-                     right.transposed,
-                     p.left_batches.strides[0],
-                     p.right_batches.strides[0]};
+    gpu_gemm gemm = {.batches = p.batches,
+                     .rows = p.rows,
+                     .columns = p.columns,
+                     .depth = p.depth,
+                     .left_transposed = left.transposed,
+                     .right_transposed = right.transposed,
+                     .left_stride = p.left_batches.strides[0],
+                     .right_stride = p.right_batches.strides[0]};
     bool evenly_spaced = p.left_batches.rank <= 1 && p.right_batches.rank <= 1;
     if (node->outputs->type != FERRY_F32) {
         gpu_code code = {gpu_product_source, "integer_product",
@@ -189,8 +189,7 @@ static void plan_matmul(gpu_plan *plan) {
                   product.right);
     } else if (evenly_spaced && plan_wants_blas(plan, &gemm)) {
         gpu_place sums = output_place(plan, 0);
-        plan_step(plan, (gpu_step){STEP_GEMM, .parameters.gemm = gemm},
-                  (const gpu_place[]){product.left, product.right, sums}, 3);
+        plan_gemm(plan, gemm, product.left, product.right, sums);
         plan_finish_product(plan, product, sums, 1);
     } else {
         plan_own_product(plan, product);

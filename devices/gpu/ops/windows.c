@@ -123,8 +123,7 @@ static bool convolve_by_blas(gpu_plan *plan, gpu_product product, int images) {
     gemm.right_stride = gemm.columns * gemm.depth;
     gpu_place sums =
         of_weights ? plan_workspace(plan, partial_sums, FERRY_F32) : output_place(plan, 0);
-    plan_step(plan, (gpu_step){STEP_GEMM, .parameters.gemm = gemm},
-              (const gpu_place[]){product.left, product.right, sums}, 3);
+    plan_gemm(plan, gemm, product.left, product.right, sums);
     plan_finish_product(plan, product, sums, of_weights ? images : 1);
     return true;
 }
