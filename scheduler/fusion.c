@@ -93,8 +93,10 @@ static bool can_lead(const fusion *pass, const graph_node *node, const edge_vect
     }
     for (const edge *edge = edges->items; edge < edges->items + edges->count; edge++) {
         const graph_node *other = &nodes[edge->to];
+        /* A node that takes pairs of reals as complex numbers has other indices than theirs. */
         if (other->group == group &&
             (edge->overwrites || other->inputs[edge->input].buffer != result->buffer ||
+             other->inputs[edge->input].type != result->type ||
              !(updates || graph_reads_in_step(pass->graph, other, edge->input)))) {
             return false;
         }
