@@ -147,16 +147,25 @@ START_TEST(a_model_trains) {
 }
 END_TEST
 
+/* The figures of docs/gpu.md. */
+static const struct {
+    const builtin *model;
+    int kernels, submissions;
+} STEPS[] = {
+    {&divnet_model, 14, 2}, {&mlp_model, 16, 5}, {&dscnn_model, 95, 4}, {&llama_model, 97, 4}};
+
 START_TEST(a_step_is_a_few_graphs) {
     mock_cuda_state *mock = load_mocks();
-    ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
+    mock->processors = 132;
+    mock->only_counts = true;
+    const builtin *model = STEPS[_i].model;
+    ferry_program *program = net_create(model, model->optimizer, NULL);
     ferry_executor *executor = compile_for(program, "cuda", NULL, NULL);
     (void)net_step(executor, 0);
-    mock->kernels = mock->submissions = mock->reordered = 0;
+    mock->kernels = mock->products = mock->submissions = mock->reordered = 0;
     (void)net_step(executor, 1);
-    /* Its 21 nodes: the biases are in the products, and the four updates are one launch. */
-    ck_assert_int_eq(mock->kernels, 14);
-    ck_assert_int_le(mock->submissions, 4);
+    ck_assert_int_eq(mock->kernels + mock->products, STEPS[_i].kernels);
+    ck_assert_int_eq(mock->submissions, STEPS[_i].submissions);
     ck_assert_int_gt(mock->reordered, 0);
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
@@ -349,7 +358,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, libraries_match_the_references, 0, 2);
     tcase_add_test(tests, large_work_is_spread_over_the_device);
     tcase_add_test(tests, a_model_trains);
-    tcase_add_test(tests, a_step_is_a_few_graphs);
+    tcase_add_loop_test(tests, a_step_is_a_few_graphs, 0, COUNT_OF(STEPS));
     tcase_add_test(tests, a_trace_is_timed_by_events);
     tcase_add_test(tests, ranks_take_the_gpus_in_turn);
     tcase_add_test(tests, work_moves_off_a_full_device);

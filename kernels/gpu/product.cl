@@ -1,6 +1,7 @@
 /* Matrix products, and convolutions as products whose factors are gathered as they are read.
  *
- * FORM sets the members of `p` that decide which code is needed, to the values that they have. */
+ * FORM is a product_form. PADDED is whether some taps meet padding, or fall between the steps of a
+ * stride. GEOMETRY sets members of `p` that few products differ in, to the values that they have. */
 
 #ifndef PRODUCT_HELPERS
 #define PRODUCT_HELPERS
@@ -24,12 +25,41 @@ FUNCTION int output_position(const product_parameters *p, int group, int filter,
     return plane_start(p, output / outputs, group, p->filters, filter, outputs) + output % outputs;
 }
 
+FUNCTION float with_bias(const product_parameters *p, GLOBAL const float *bias, int batch, int row,
+                         float sum) {
+    return p->biased ? sum + bias[batch * p->rows + row] : sum;
+}
+
+/* Which term, and which row or column, a lane's load is of. Neighbours read adjacent elements. */
+FUNCTION int loaded_term(int along_depth, int tile, u32 at) {
+    return along_depth ? at % 8 + at / (8 * tile) * 8 : at / tile;
+}
+
+FUNCTION int loaded_line(int along_depth, int tile, u32 at) {
+    return along_depth ? at / 8 % tile : at % tile;
+}
+
+/* Each kernel has its own copy of these, from which the other forms are gone before it is inlined.
+ * That makes it several times quicker to compile. */
+#define PASTE(a, b) a##b
+#define OWN_COPY(kernel, name) PASTE(kernel, name)
+#define left_position OWN_COPY(NAME, _left_position)
+#define right_position OWN_COPY(NAME, _right_position)
+#define result_position OWN_COPY(NAME, _result_position)
+#define add_term OWN_COPY(NAME, _add_term)
+#define without_padding OWN_COPY(NAME, _without_padding)
+
+#define ENTER_BATCH(batch) \
+    left += FORM == FORM_MATMUL ? position_in(&p.left_batches, batch) : 0; \
+    right += FORM == FORM_MATMUL ? position_in(&p.right_batches, batch) : 0
+#endif
+
+/* For a matmul, these two count within one batch's matrix. */
 FUNCTION int left_position(const product_parameters *p, int batch, int row, u32 term) {
     u32 taps = window_taps(&p->slide);
-    switch (p->form) {
+    switch (FORM) {
     case FORM_MATMUL:
-        return position_in(&p->left_batches, batch) +
-               (p->left_along_depth ? row * p->depth + term : term * p->rows + row);
+        return p->left_along_depth ? row * p->depth + term : term * p->rows + row;
     case FORM_CONV:
         return (batch * p->filters + row) * p->depth + term;
     case FORM_CONV_INPUT_GRAD:
@@ -41,10 +71,9 @@ FUNCTION int left_position(const product_parameters *p, int batch, int row, u32 
 
 /* -1 where the sum has no such term. */
 FUNCTION int right_position(const product_parameters *p, int batch, u32 term, u32 column) {
-    switch (p->form) {
+    switch (FORM) {
     case FORM_MATMUL:
-        return position_in(&p->right_batches, batch) +
-               (p->right_along_depth ? column * p->depth + term : term * p->columns + column);
+        return p->right_along_depth ? column * p->depth + term : term * p->columns + column;
     case FORM_CONV:
         return under_tap(p, batch, term, column);
     case FORM_CONV_INPUT_GRAD: {
@@ -61,7 +90,7 @@ FUNCTION int right_position(const product_parameters *p, int batch, u32 term, u3
 
 FUNCTION int result_position(const product_parameters *p, int batch, int row, u32 column) {
     u32 inputs = p->slide.inputs;
-    switch (p->form) {
+    switch (FORM) {
     case FORM_CONV:
         return output_position(p, batch, row, column);
     case FORM_CONV_INPUT_GRAD:
@@ -85,7 +114,7 @@ FUNCTION float add_term(const product_parameters *p, GLOBAL const float *left,
 FUNCTION float without_padding(const product_parameters *p, GLOBAL const float *left,
                                GLOBAL const float *right, int batch, int row, int column,
                                float sum) {
-    if (p->padded && isnan(sum)) {
+    if (PADDED && isnan(sum)) {
         sum = 0;
 #pragma unroll 1
         for (int term = 0; term < p->depth && !isnan(sum); term++) {
@@ -95,21 +124,6 @@ FUNCTION float without_padding(const product_parameters *p, GLOBAL const float *
     return sum;
 }
 
-FUNCTION float with_bias(const product_parameters *p, GLOBAL const float *bias, int batch, int row,
-                         float sum) {
-    return p->biased ? sum + bias[batch * p->rows + row] : sum;
-}
-
-/* Which term, and which row or column, a lane's load is of. Neighbours read adjacent elements. */
-FUNCTION int loaded_term(int along_depth, int tile, u32 at) {
-    return along_depth ? at % 8 + at / (8 * tile) * 8 : at / tile;
-}
-
-FUNCTION int loaded_line(int along_depth, int tile, u32 at) {
-    return along_depth ? at / 8 % tile : at % tile;
-}
-#endif
-
 #ifdef WANT_tiled_product
 /* One work-group for each tile, TILE by TILE, of each part of each batch. A lane sums 4 rows by 4
  * columns. A small tile has more lanes than that takes, so slices of them share out its terms. The
@@ -118,7 +132,7 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
     BIND(const float, left);
     BIND(const float, right);
     BIND(const float, bias);
-    FORM;
+    GEOMETRY;
     SPECIALIZE(product_parameters);
     enum {
         DEPTH = TILE_FLOATS / TILE,
@@ -135,6 +149,7 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
     int batch = GROUP_INDEX / across / down % p.batches;
     int part = SPLIT ? GROUP_INDEX / across / down / p.batches : 0;
     int start = part * p.span, end = min(start + p.span, p.depth);
+    ENTER_BATCH(batch);
 
     float sums[OWN_LANES][4][4] = {{{0}}}, fetched[OWN_LANES][LOADS][2] = {{{0}}};
     for (int first = start; first < end + DEPTH; first += DEPTH) {
@@ -212,7 +227,7 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(sums), RESULT, pro
     BIND(const float, right);
     BIND(const float, bias);
     BIND(const float, sums);
-    FORM;
+    GEOMETRY;
     SPECIALIZE(product_parameters);
     u32 item = ITEM_INDEX, count = p.batches * p.rows * p.columns;
     if (item >= count) {
@@ -238,13 +253,14 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
     BIND(const float, left);
     BIND(const float, right);
     BIND(const float, bias);
-    FORM;
+    GEOMETRY;
     SPECIALIZE(product_parameters);
     line_set results = {p.batches * p.rows * p.columns, p.depth, 1, TEAMED ? p.team : 1};
     team own = team_of(results);
     u32 line = min(own.line, results.count - 1);
     int column = line % p.columns, row = line / p.columns % p.rows;
     int batch = line / p.columns / p.rows;
+    ENTER_BATCH(batch);
     float sum = 0;
 #pragma unroll 9
     for (int term = own.member; term < p.depth; term += own.size) {
@@ -265,12 +281,12 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
 KERNEL NAME(BUFFER(left), BUFFER(right), RESULT, product_parameters p) {
     BIND(const T, left);
     BIND(const T, right);
-    p.form = FORM_MATMUL;
     int item = ITEM_INDEX, batch = item / p.columns / p.rows;
     int column = item % p.columns, row = item / p.columns % p.rows;
     if (batch >= p.batches) {
         return;
     }
+    ENTER_BATCH(batch);
     u64 sum = 0;
     for (int term = 0; term < p.depth; term++) {
         sum += (u64)left[left_position(&p, batch, row, term)] *

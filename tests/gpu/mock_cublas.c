@@ -55,7 +55,7 @@ static float *element(matrices of, int batch, int row, int column) {
 static cuda_enum multiply(const void *data) {
     const product *p = data;
     mock_cuda.products++;
-    for (int at = 0; at < p->batches * p->m * p->n; at++) {
+    for (int at = 0; !mock_cuda.only_counts && at < p->batches * p->m * p->n; at++) {
         int row = at % p->m, column = at / p->m % p->n, batch = at / p->m / p->n;
         float sum = 0;
         for (int term = 0; term < p->k; term++) {

@@ -18,6 +18,7 @@ typedef struct mock_cuda_state {
     int largest_function; /* of each kernel */
     int shared_memory;
     size_t memory;
+    int only_counts;    /* kernels and products, and runs none */
     int lacks_cudnn;    /* it cannot be started */
     long failing_call;  /* counted from 1; 0 for none */
     const char *folder; /* for the compiler's files */

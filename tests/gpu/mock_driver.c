@@ -296,6 +296,9 @@ static cuda_enum run_kernel(const void *data) {
         arguments[at] = &call->words[at];
     }
     mock_cuda.kernels++;
+    if (mock_cuda.only_counts) {
+        return 0;
+    }
     return call->kernel->launch(call->blocks, call->threads, (void **)arguments) ? INVALID : 0;
 }
 

@@ -22,8 +22,8 @@ static gpu_code product_code(gpu_plan *plan, const gpu_product *product, const c
                              const char *definitions) {
     const product_parameters *p = &product->p;
     return (gpu_code){gpu_product_source, name,
-                      text_format(plan->zone, "FORM %sp.form = %d; p.padded = %d\n%s",
-                                  product->form, p->form, p->padded, definitions)};
+                      text_format(plan->zone, "GEOMETRY %s\nFORM %d\nPADDED %d\n%s",
+                                  product->geometry, p->form, p->padded, definitions)};
 }
 
 void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, int parts) {
@@ -183,8 +183,9 @@ static void plan_matmul(gpu_plan *plan) {
                      .right_stride = p.right_batches.strides[0]};
     bool evenly_spaced = p.left_batches.rank <= 1 && p.right_batches.rank <= 1;
     if (node->outputs->type != FERRY_F32) {
-        gpu_code code = {gpu_product_source, "integer_product",
-                         text_format(plan->zone, "T %s\n", carrier_type(node->outputs->type))};
+        gpu_code code =
+            product_code(plan, &product, "integer_product",
+                         text_format(plan->zone, "T %s\n", carrier_type(node->outputs->type)));
         LAUNCH_TO(plan, plan_result(plan), code, result_count(&p), 1, p, product.left,
                   product.right);
     } else if (evenly_spaced && plan_wants_blas(plan, &gemm)) {

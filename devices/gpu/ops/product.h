@@ -11,7 +11,7 @@ enum {
 
 typedef struct gpu_product {
     product_parameters p; /* but for `parts`, `span` and `team` */
-    const char *form;     /* statements for FORM, beside those that every product has */
+    const char *geometry; /* statements for GEOMETRY */
     gpu_place left, right, bias;
 } gpu_product;
 

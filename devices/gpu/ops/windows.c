@@ -48,7 +48,6 @@ static window window_of(gpu_plan *plan, const ferry_shape *x, const ferry_shape 
  */
 static const char *known_geometry(gpu_plan *plan, const product_parameters *p, int rank) {
     gpu_text known = {.zone = plan->zone};
-    text_add(&known, "p.left_batches.rank = p.right_batches.rank = 0; ");
     text_add(&known, "p.left_along_depth = %d; p.right_along_depth = %d; ", p->left_along_depth,
              p->right_along_depth);
     for (int index = 0; index < WINDOW_AXES; index++) {
