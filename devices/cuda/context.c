@@ -96,7 +96,7 @@ static ferry_status find_compiler(ferry_device *device, int driver, int own, fer
     return FERRY_ERROR_UNSUPPORTED;
 }
 
-/* The shares of the peaks, and the times, are those of docs/gpu.md. */
+/* The shares of the peaks, and the times, are estimates. */
 static ferry_status find_rates(ferry_device *device, int architecture, ferry_rates *rates,
                                ferry_error *error) {
     int kilohertz = 0, memory_kilohertz = 0, bits = 0;
