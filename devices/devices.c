@@ -67,7 +67,12 @@ bool device_runs(const device *device, const ferry_node *node, ferry_error *why)
         }
     }
     why->message[0] = '\0';
-    if (device->driver->supports && device->driver->supports(device->handle, node, why)) {
+    /* A driver that goes by names would take this for Ferry's op. */
+    bool mistakable = node->custom && op_find(node->op) &&
+                      strcmp(device->driver->name, "cpu") != 0 &&
+                      !ferry_custom_kernel_for(node, device->driver->name);
+    if (!mistakable && device->driver->supports &&
+        device->driver->supports(device->handle, node, why)) {
         return true;
     }
     why->message[sizeof why->message - 1] = '\0';

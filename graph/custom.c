@@ -150,9 +150,6 @@ static const char *definition_fault(const ferry_custom_op *op) {
     if (!is_name(op->name)) {
         return "a name of up to 63 lower-case letters, digits and _";
     }
-    if (op_find(op->name)) {
-        return "a name that no op of Ferry's has";
-    }
     if (op->onnx_name && !strchr(op->onnx_name, '.')) {
         return "an `onnx_name` of the form DOMAIN.OP";
     }

@@ -14,13 +14,19 @@ const op_descriptor *op_table_at(const op_table *table, size_t index) {
     return index < count ? table->custom.items[index] : op_at(index - count);
 }
 
-const op_descriptor *op_table_find(const op_table *table, const char *name) {
+static const op_descriptor *find_custom(const op_table *table, const char *name) {
     for (size_t at = 0; at < table->custom.count; at++) {
         if (strcmp(table->custom.items[at]->name, name) == 0) {
             return table->custom.items[at];
         }
     }
-    return op_find(name);
+    return NULL;
+}
+
+/* A custom op comes first, so that it keeps working when Ferry gains an op of its name. */
+const op_descriptor *op_table_find(const op_table *table, const char *name) {
+    const op_descriptor *custom = find_custom(table, name);
+    return custom ? custom : op_find(name);
 }
 
 /* Each table has its own copies of them. */
@@ -44,7 +50,7 @@ static ferry_status add(op_table *table, const ferry_custom_op *definition, cons
                         bool yields, ferry_error *error) {
     const op_descriptor *op = NULL;
     TRY(custom_describe(table->zone, definition, file, &op, error));
-    const op_descriptor *known = op_table_find(table, op->name);
+    const op_descriptor *known = find_custom(table, op->name);
     if (!known) {
         return VECTOR_PUSH(table->zone, &table->custom, op) ? FERRY_OK : FAIL_MEMORY(error);
     }
@@ -106,7 +112,7 @@ ferry_status op_table_add_all(op_table *table, const ferry_custom_op *const *def
 }
 
 ferry_status op_table_adopt(op_table *table, const op_descriptor *op, ferry_error *error) {
-    const op_descriptor *known = op_table_find(table, op->name);
+    const op_descriptor *known = find_custom(table, op->name);
     if (known && is_same(known->custom, op->custom)) {
         return FERRY_OK;
     }

@@ -99,8 +99,13 @@ ferry_value build_node(ferry_entry *entry, const op_descriptor *op, const ferry_
 
 static const op_descriptor *find_op(ferry_entry *entry, const char *name) {
     op_table *table = &entry->program->ops;
-    if (op_table_find(table, name) || (op_table_search(table) && op_table_find(table, name))) {
-        return op_table_find(table, name);
+    const op_descriptor *found = op_table_find(table, name);
+    /* A plugin that has not been loaded yet may have an op of that name too. */
+    if (!(found && found->custom)) {
+        found = op_table_search(table) ? op_table_find(table, name) : NULL;
+    }
+    if (found) {
+        return found;
     }
     suggestion nearest = {.word = name};
     for (size_t index = 0; op_table_at(table, index); index++) {

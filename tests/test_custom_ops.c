@@ -266,7 +266,6 @@ START_TEST(a_bad_definition_names_its_fault) {
         blend_op.kernels[0], &(ferry_custom_kernel){sizeof(ferry_custom_kernel), .device = "cpu"}};
     ASSERT_DEFINITION_FAILS(struct_size, 0, "struct_size");
     ASSERT_DEFINITION_FAILS(name, "Blend", "lower-case");
-    ASSERT_DEFINITION_FAILS(name, "matmul", "no op of Ferry's has");
     ASSERT_DEFINITION_FAILS(onnx_name, "Blend", "DOMAIN.OP");
     ASSERT_DEFINITION_FAILS(input_count, 17, "up to 16 inputs");
     ASSERT_DEFINITION_FAILS(output_count, 0, "1 to 4 outputs");
@@ -276,6 +275,27 @@ START_TEST(a_bad_definition_names_its_fault) {
     ASSERT_DEFINITION_FAILS(compute, NULL, "CPU twin");
     ASSERT_DEFINITION_FAILS(kernels, untiled, "in each kernel");
     ASSERT_DEFINITION_FAILS(gradient, NULL, "already another custom op 'blend'");
+}
+END_TEST
+
+/* `mock` takes ops by their names, and has no kernel for this one. */
+START_TEST(a_custom_op_may_have_the_name_of_one_of_ferrys) {
+    static const char *const names[] = {"atan", "matmul"}, *const devices[] = {"cpu", "simnpu",
+                                                                               "mock"};
+    ferry_custom_op op = blend_op;
+    op.name = names[_i % 2];
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_register_op(program, &op);
+    ferry_entry *step = ferry_entry_create(program, "step");
+    ferry_value x = ferry_state(step, "x", FERRY_F32, FERRY_SHAPE(1, 1), FERRY_FILLED(4));
+    ferry_value results[2];
+    ferry_apply(step, op.name, (ferry_value[]){x, x}, 2, NULL, 0, results, 2);
+    ferry_output(ferry_matmul(results[0], x), "y");
+    ferry_executor *executor = compile_for(program, devices[_i / 2], NULL, NULL);
+    ck_assert_float_eq(run_entry(executor, "step", "y"), (4 * 0.5F + 4) * 4);
+    ck_assert_str_eq(op_named(executor, "step", op.name)->device, _i / 2 == 1 ? "simnpu" : "cpu");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
 }
 END_TEST
 
@@ -481,6 +501,7 @@ START_TEST(check_names_a_wrong_custom_kernel) {
 END_TEST
 
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_custom_op_may_have_the_name_of_one_of_ferrys, 0, 6);
     add_setup_test(tests, state_is_updated_on_every_device_and_when_fallen_back);
     tcase_add_loop_test(tests, an_output_that_may_overwrite_needs_no_copy, 0, 2);
     tcase_add_loop_test(tests, it_falls_back_without_a_kernel_or_where_tiling_refuses, 0, 2);

@@ -76,10 +76,10 @@ static bool fits_buffers(const gpu_plan *plan) {
 ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
     plan->node = plan->region->nodes[0];
     const gpu_planner *planner = find_planner(plan->node->op);
-    if (planner) {
-        planner->plan(plan);
-    } else if (plan->node->custom) {
+    if (plan->node->custom) {
         plan_custom(plan);
+    } else if (planner) {
+        planner->plan(plan);
     } else {
         plan_elementwise(plan);
     }

@@ -165,8 +165,8 @@ static bool is_launchable(const launch *launch, const ferry_region *part) {
     const ferry_shape *shape = &whole->nodes[whole->node_count - 1]->outputs[0].shape;
     bool fused = launch->device->info.granularity == FERRY_GRANULARITY_FUSED;
     for (result_cursor result = {0}; fused && next_result(part, &result);) {
-        const op_descriptor *op = op_find(result.node->op);
-        if (op && op->traits & OP_ELEMENTWISE && !shape_equal(&result.operand->shape, shape)) {
+        if (op_of_node(result.node)->traits & OP_ELEMENTWISE &&
+            !shape_equal(&result.operand->shape, shape)) {
             return false;
         }
     }

@@ -73,8 +73,14 @@ static ferry_status read_row(reading *reading, const char *text, bool last) {
     if (!spelled || !row) {
         return FAIL_MEMORY(reading->error);
     }
-    TRY(op_case_parse_among(&reading->set->registry.ops, spelled, reading->float_type, row,
-                            reading->error));
+    ferry_status status = op_case_parse_among(&reading->set->registry.ops, spelled,
+                                              reading->float_type, row, reading->error);
+    /* The row may be of an op of Ferry's whose name a custom op has too. */
+    ferry_error ignored;
+    if (status != FERRY_OK &&
+        op_case_parse(spelled, reading->float_type, row, &ignored) != FERRY_OK) {
+        return status;
+    }
     const char *untyped = strstr(text, " [");
     scene->takes_type |= untyped && untyped < text + strcspn(text, ":");
     if (last && scene->row_count == 0) {

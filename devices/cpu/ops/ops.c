@@ -66,7 +66,7 @@ static bool any_is_empty(const ferry_operand *operands, size_t count) {
 }
 
 op_planner *tuned_planner(const ferry_node *node) {
-    if (any_is_empty(node->inputs, node->input_count) ||
+    if (node->custom || any_is_empty(node->inputs, node->input_count) ||
         any_is_empty(node->outputs, node->output_count)) {
         return NULL;
     }
