@@ -57,7 +57,7 @@ static const formula formulas[] = {
     {"logical_or", "$0 || $1", NULL, NULL},
     {"logical_not", "!$0", NULL, NULL},
     {"where", "$0 ? $1 : $2", NULL, NULL},
-    {"relu", "relu($0)", "$0 < 0 ? 0 : $0", NULL},
+    {"relu", "relu($0)", "max($0, (i64)0)", "$0"},
     {"relu_grad", "$1 <= 0 ? 0.0f : $0", NULL, NULL},
     {"leaky_relu", "$0 > 0 ? $0 : $0 * #0", NULL, NULL},
     {"leaky_relu_grad", "$1 > 0 ? $0 : $0 * #0", NULL, NULL},

@@ -84,8 +84,9 @@ static void forget_functions(gpu_runtime *gpu, size_t first) {
     }
 }
 
-/* FERRY_ERROR_UNSUPPORTED where a kernel cannot have that many work-items in a group. */
-static ferry_status find_functions(gpu_runtime *gpu, gpu_program *program, size_t group_size,
+/* Where a kernel cannot have that many work-items in a group, it gives FERRY_ERROR_UNSUPPORTED, and
+ * leaves the next size to try. */
+static ferry_status find_functions(gpu_runtime *gpu, gpu_program *program, size_t *group_size,
                                    zone *scratch, ferry_error *error) {
     gpu_library *library = &gpu->library;
     for (size_t index = library->built; index < library->units.count; index++) {
@@ -97,18 +98,21 @@ static ferry_status find_functions(gpu_runtime *gpu, gpu_program *program, size_
         size_t largest = 0;
         TRY(gpu->backend->find((ferry_device *)gpu, program, name, &unit->function, &largest,
                                error));
-        if (largest < group_size) {
+        if (largest < *group_size) {
+            while (*group_size > largest) {
+                *group_size /= 2;
+            }
             return FAIL(error, FERRY_ERROR_UNSUPPORTED, "the kernel %s cannot run", unit->name);
         }
-        unit->group_size = group_size;
+        unit->group_size = *group_size;
     }
     return FERRY_OK;
 }
 
-static ferry_status build_for(gpu_runtime *gpu, size_t group_size, zone *scratch,
+static ferry_status build_for(gpu_runtime *gpu, size_t *group_size, zone *scratch,
                               ferry_error *error) {
     gpu_library *library = &gpu->library;
-    const char *source = program_source(library, group_size, scratch);
+    const char *source = program_source(library, *group_size, scratch);
     if (!source) {
         return FAIL_MEMORY(error);
     }
@@ -178,10 +182,9 @@ ferry_status gpu_library_build(gpu_runtime *gpu, ferry_error *error) {
     }
     /* Only a built kernel says how large its groups can be, which depends on its registers. */
     ferry_status status = FERRY_ERROR_UNSUPPORTED;
-    for (size_t size = largest_group(&gpu->limits); size && status == FERRY_ERROR_UNSUPPORTED;
-         size /= 2) {
+    for (size_t size = largest_group(&gpu->limits); size && status == FERRY_ERROR_UNSUPPORTED;) {
         zone scratch = {.hooks = &gpu->hooks};
-        status = build_for(gpu, size, &scratch, error);
+        status = build_for(gpu, &size, &scratch, error);
         zone_release(&scratch);
     }
     if (status == FERRY_OK || status == FERRY_ERROR_MEMORY) {
