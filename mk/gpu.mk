@@ -60,6 +60,7 @@ $(MOCK_LIBRARIES): $(MOCK_CUDA)/%.so:
 test-cuda: $(MOCK_LIBRARIES) $(call objects_of,tests/gpu/cuda_api.c)
 
 # make test-oclgrind   every kernel on a simulator that finds races and accesses out of bounds
+# make test-rusticl    memory, queues and training on Mesa's OpenCL runtime for the CPU
 # make test-gpu        tests and times each real GPU, and writes a report
 # make gpu-kit         an archive in which test-gpu needs no network and no other package
 # make bench-gpu       the models on CUDA beside PyTorch; PYTHON=... must have a CUDA build of it
@@ -71,7 +72,7 @@ $(BUILD)/gpu_%: $(BUILD)/objects/tests/gpu/%.o $(BUILD)/objects/support.a $(BUIL
 	@echo "  LINK $@"
 	@$(LINK) $^ $(FERRY_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
 
-.PHONY: test-oclgrind gpu-programs test-gpu gpu-kit bench-gpu
+.PHONY: test-oclgrind test-rusticl gpu-programs test-gpu gpu-kit bench-gpu
 test-oclgrind: packages-test
 	@tools/packages oclgrind
 	@$(MAKE) $(IN_PARALLEL) $(BUILD)/gpu_oclgrind $(BUILD)/ferry-plugins/opencl.so
@@ -79,6 +80,15 @@ test-oclgrind: packages-test
 	@OCL_ICD_VENDORS=$(OCLGRIND) OCLGRIND_DATA_RACES=1 OCLGRIND_UNIFORM_WRITES=1 OCLGRIND_CHECK_API=1 \
 		OCLGRIND_LOG=$(OCLGRIND_LOG) $(BUILD)/gpu_oclgrind
 	@head -n 60 $(OCLGRIND_LOG) && test ! -s $(OCLGRIND_LOG)
+
+# Mesa 22 offers the CPU for the first variable, and later releases for the second.
+RUSTICL := LP_CL=1 RUSTICL_ENABLE=llvmpipe OCL_ICD_VENDORS=libRusticlOpenCL.so.1
+test-rusticl: packages-test
+	@tools/packages mesa-opencl-icd
+	@$(MAKE) $(IN_PARALLEL) $(BUILD)/gpu_rusticl $(BUILD)/ferry $(BUILD)/ferry-plugins/opencl.so
+	@$(RUSTICL) $(BUILD)/gpu_rusticl
+	@$(RUSTICL) $(BUILD)/ferry conform opencl --timeout 300 \
+		$(addprefix --case ,memory copies sharing events threads)
 
 gpu-programs: $(BUILD)/gpu_hardware $(BUILD)/ferry $(GPU_PLUGINS)
 
