@@ -34,8 +34,27 @@ static ferry_status read_headings(csv_reader *reader, csv_cursor cursor, text_li
 
 /* As pandas and R write row names, and as pandas heads them once it has read such a file. */
 static bool heads_row_names(const text_list *headings, size_t column) {
-    return column < headings->count && ((column == 0 && !*headings->items[0]) ||
-                                        glob_matches("Unnamed: 0*", headings->items[column]));
+    size_t unheaded = 0;
+    while (unheaded <= column && unheaded < headings->count && !*headings->items[unheaded]) {
+        unheaded++;
+    }
+    return column < unheaded ||
+           (column < headings->count && glob_matches("Unnamed: 0*", headings->items[column]));
+}
+
+/* R's write.table gives row names no cell in the header, and nor does pandas between spaces. */
+static ferry_status add_corner(csv_reader *reader, text_list *headings) {
+    size_t count = headings->count;
+    if (count == 0 || !*headings->items[0] || reader->record.cells.count != count + 1 ||
+        !csv_cell_at(&reader->record, count).length) {
+        return FERRY_OK;
+    }
+    if (!VECTOR_PUSH(reader->zone, headings, "")) {
+        return FAIL_MEMORY(reader->error);
+    }
+    memmove(headings->items + 1, headings->items, count * sizeof *headings->items);
+    headings->items[0] = "";
+    return FERRY_OK;
 }
 
 /* ---- The label column ---- */
@@ -260,6 +279,7 @@ ferry_status csv_find_columns(csv_reader *reader, const csv_cursor *header,
     TRY(header ? read_headings(reader, *header, &headings) : FERRY_OK);
     csv_cursor cursor = layout->rows;
     TRY(csv_next(reader, &cursor));
+    TRY(add_corner(reader, &headings));
     TRY(assign_roles(reader, &headings, options, layout));
     return follow_order(reader, options->like, layout);
 }

@@ -12,8 +12,11 @@ enum {
 /* How a record's numbers run. */
 typedef struct progression {
     size_t count;
-    double first, last;
-    bool even; /* they are bare digits, and rise by equal steps */
+    double first, last, greatest;
+    bool whole;               /* they are bare digits */
+    bool even;                /* and rise by equal steps */
+    bool varied;              /* none equals its neighbour */
+    size_t zeros, successors; /* counts; a successor is one more than the number before it */
 } progression;
 
 static bool is_digits(csv_cell cell) {
@@ -25,7 +28,7 @@ static bool is_digits(csv_cell cell) {
 }
 
 static progression follow_numbers(const csv_record *record) {
-    progression run = {.even = true};
+    progression run = {.whole = true, .even = true, .varied = true};
     double step = 0;
     for (size_t column = 0; column < record->cells.count; column++) {
         csv_cell cell = record->cells.items[column];
@@ -33,13 +36,23 @@ static progression follow_numbers(const csv_record *record) {
         if (!csv_is_number(cell)) {
             continue;
         }
-        run.even &= is_digits(cell) && csv_number(cell, '.', &number);
+        run.whole &= is_digits(cell) && csv_number(cell, '.', &number);
         step = run.count == 1 ? number - run.last : step;
-        run.even &= run.count == 0 || (step > 0 && number - run.last == step);
+        run.even &= run.whole && (run.count == 0 || (step > 0 && number - run.last == step));
+        run.varied &= run.count == 0 || number != run.last;
+        run.zeros += number == 0;
+        run.successors += run.count && number == run.last + 1;
+        run.greatest = number > run.greatest ? number : run.greatest;
         run.first = run.count++ ? run.first : number;
         run.last = number;
     }
     return run;
+}
+
+/* As pandas heads an array, or two that were joined side by side. */
+static bool counts_from_zero(progression run) {
+    return run.whole && run.zeros + run.successors == run.count &&
+           (run.zeros == 1 || (run.zeros == 2 && run.greatest > 1));
 }
 
 /* What the rows below the first look like. */
@@ -47,8 +60,8 @@ typedef struct body {
     int64_t rows;
     size_t numbers, fractions; /* counts of cells; a fraction has a decimal mark */
     double greatest;
-    bool some_even; /* row */
-    bool named;     /* the first column has words, or counts the rows */
+    bool some_even, some_whole; /* row */
+    bool named;                 /* the first column has words, or counts the rows */
 } body;
 
 static void weigh_row(const csv_record *record, body *body) {
@@ -65,7 +78,9 @@ static void weigh_row(const csv_record *record, body *body) {
     double name = 0;
     csv_cell cell = csv_cell_at(record, 0);
     body->named &= cell.length && (!csv_number(cell, '.', &name) || name == (double)body->rows);
-    body->some_even |= follow_numbers(record).even;
+    progression run = follow_numbers(record);
+    body->some_even |= run.even;
+    body->some_whole |= run.whole;
 }
 
 /* Counts at most `most` rows. */
@@ -86,29 +101,71 @@ static ferry_status survey(csv_reader *reader, csv_cursor cursor, int64_t most, 
 /* How the first record's cells stand to those of the second. */
 typedef struct contrast {
     bool as_wide;
-    bool has_corner; /* its first cell alone is empty, as above row names */
-    bool clashes;    /* a word stands above a number, or a number above a word */
+    bool has_corner;                 /* its first cell alone is empty, as above row names */
+    bool heads_numbers, heads_words; /* a word stands above a number; a number above a word */
 } contrast;
 
 static bool stands_for_nothing(csv_cell cell) {
-    static const char *const marks[] = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"};
-    bool found = false;
+    static const char *const marks[] = {"",     "na",   "n/a",  "<na>", "nan", "inf",
+                                        "-inf", "null", "none", "?",    "-"};
+    bool found = cell.length > 1 && cell.text[0] == '#'; /* a spreadsheet's error */
     for (size_t index = 0; index < COUNT_OF(marks); index++) {
         found |= csv_cell_is(cell, marks[index]);
     }
     return found;
 }
 
+/* Neither a number, nor a faulty one such as 12%, nor a mark for a missing one. */
+static bool is_word(csv_cell cell) {
+    bool has_digit = false;
+    for (size_t at = 0; at < cell.length; at++) {
+        has_digit |= is_digits((csv_cell){cell.text + at, 1});
+    }
+    if (stands_for_nothing(cell) || csv_is_number(cell)) {
+        return false;
+    }
+    char initial = (char)(cell.text[0] | ('a' - 'A'));
+    return !has_digit || (initial >= 'a' && initial <= 'z');
+}
+
+/* The next record, in memory that later ones do not reuse. */
+static ferry_status keep_next(csv_reader *reader, csv_cursor *cursor, const csv_cell **cells,
+                              size_t *count) {
+    TRY(csv_next(reader, cursor));
+    *count = reader->record.cells.count;
+    *cells = zone_copy(reader->zone, reader->record.cells.items, *count * sizeof **cells);
+    return *cells ? FERRY_OK : FAIL_MEMORY(reader->error);
+}
+
+ferry_status csv_continues_header(csv_reader *reader, csv_cursor row, csv_cursor data,
+                                  bool *continues) {
+    const csv_cell *cells = NULL;
+    size_t count = 0;
+    TRY(keep_next(reader, &row, &cells, &count));
+    bool has_unit = false;
+    bool has_label = false;
+    bool names_index = is_word(cells[0]);
+    for (int seen = 0; seen < ROWS_TO_SAMPLE; seen++) {
+        TRY(csv_next(reader, &data));
+        for (size_t column = 0; column < count; column++) {
+            csv_cell cell = cells[column];
+            csv_cell below = csv_cell_at(&reader->record, column);
+            names_index &= column == 0 || !cell.length;
+            has_unit |= is_word(cell) && csv_is_number(below);
+            has_label |= is_word(cell) && cell.length == below.length &&
+                         memcmp(cell.text, below.text, cell.length) == 0;
+        }
+    }
+    *continues = (has_unit || names_index) && !has_label;
+    return FERRY_OK;
+}
+
 static ferry_status compare_rows(csv_reader *reader, csv_cursor *cursor, progression *run,
                                  contrast *seen) {
-    TRY(csv_next(reader, cursor));
+    const csv_cell *cells = NULL;
+    size_t count = 0;
+    TRY(keep_next(reader, cursor, &cells, &count));
     *run = follow_numbers(&reader->record);
-    size_t count = reader->record.cells.count;
-    const csv_cell *cells =
-        zone_copy(reader->zone, reader->record.cells.items, count * sizeof *cells);
-    if (!cells) {
-        return FAIL_MEMORY(reader->error);
-    }
     csv_cursor ahead = *cursor;
     TRY(csv_next(reader, &ahead));
     *seen = (contrast){.as_wide = reader->record.cells.count == count,
@@ -116,8 +173,8 @@ static ferry_status compare_rows(csv_reader *reader, csv_cursor *cursor, progres
     for (size_t column = 0; column < count; column++) {
         csv_cell below = csv_cell_at(&reader->record, column);
         seen->has_corner &= column == 0 || cells[column].length;
-        seen->clashes |= !stands_for_nothing(cells[column]) && !stands_for_nothing(below) &&
-                         csv_is_number(cells[column]) != csv_is_number(below);
+        seen->heads_numbers |= is_word(cells[column]) && csv_is_number(below);
+        seen->heads_words |= csv_is_number(cells[column]) && is_word(below);
     }
     return FERRY_OK;
 }
@@ -129,17 +186,19 @@ typedef enum verdict {
 } verdict;
 
 static verdict judge(progression run, contrast seen, const body *body) {
-    bool counts = run.even && run.first == 0 && run.last + 1 == (double)run.count;
+    bool counts = counts_from_zero(run);
+    bool above_decimals = run.count > 2 && 2 * body->fractions > body->numbers;
     if (seen.has_corner) {
         return counts || (run.even && run.count > 2) || (body->named && body->rows > 1) ? IS_HEADER
                                                                                         : IN_DOUBT;
     }
     if (!counts) {
-        return run.even && run.count > 2 && body->fractions && !body->some_even ? IN_DOUBT
-                                                                                : IS_DATA;
+        bool like_years = run.even && run.count > 2 && body->fractions && !body->some_even;
+        bool like_chosen_columns = run.whole && run.varied && above_decimals && !body->some_whole;
+        return like_years || like_chosen_columns || seen.heads_numbers ? IN_DOUBT : IS_DATA;
     }
-    if (seen.clashes || (run.count > 2 && 2 * body->fractions > body->numbers) ||
-        (run.count > LONG_COUNT && run.last > body->greatest)) {
+    if (seen.heads_numbers || seen.heads_words || above_decimals ||
+        (run.count > LONG_COUNT && run.greatest > body->greatest)) {
         return IS_HEADER;
     }
     return run.count > 1 || body->fractions == body->numbers ? IN_DOUBT : IS_DATA;
@@ -153,7 +212,8 @@ ferry_status csv_judge_first_row(csv_reader *reader, csv_cursor first,
     csv_cursor cursor = first;
     *kind = FIRST_ROW_DATA;
     TRY(compare_rows(reader, &cursor, &run, &seen));
-    bool may_be = seen.has_corner || (run.even && (run.first == 0 || run.count > 2));
+    bool may_be = seen.has_corner || seen.heads_numbers || (run.even && run.first == 0) ||
+                  (run.whole && run.varied && run.count > 2);
     if (!seen.as_wide || options->header == FERRY_HEADER_NO ||
         (!may_be && options->header != FERRY_HEADER_YES)) {
         return FERRY_OK;
@@ -164,14 +224,16 @@ ferry_status csv_judge_first_row(csv_reader *reader, csv_cursor first,
     verdict verdict = options->header == FERRY_HEADER_YES ? IS_HEADER : judge(run, seen, &body);
     if (rows > 0 && body.rows + 1 == rows) {
         verdict = IS_DATA;
-    } else if (rows > 0 && body.rows == rows && (verdict == IN_DOUBT || run.first == 0)) {
+    } else if (rows > 0 && body.rows == rows &&
+               (verdict == IN_DOUBT || (run.even && run.first == 0))) {
         verdict = IS_HEADER;
     } else if (verdict == IN_DOUBT && options->like && options->like->is_table) {
         verdict = options->like->headings ? IS_HEADER : IS_DATA;
     }
     if (verdict == IS_HEADER) {
         *kind = FIRST_ROW_HEADER;
-    } else if (run.count == 1 && options->header == FERRY_HEADER_DETECTED) {
+    } else if (run.count == 1 && counts_from_zero(run) &&
+               options->header == FERRY_HEADER_DETECTED) {
         *kind = FIRST_ROW_LONE_ZERO;
     }
     return verdict == IN_DOUBT

@@ -15,4 +15,9 @@ typedef enum csv_first_row {
 ferry_status csv_judge_first_row(csv_reader *reader, csv_cursor first,
                                  const ferry_array_options *options, csv_first_row *kind);
 
+/* Whether a row between the header and `data` belongs to the header, as units do. Otherwise it is a
+ * row of data in which every number is faulty. */
+ferry_status csv_continues_header(csv_reader *reader, csv_cursor row, csv_cursor data,
+                                  bool *continues);
+
 #endif

@@ -110,7 +110,7 @@ static size_t find_first_row(const sample *sample, const summary **header) {
                     record->filled == sample->width ||
                     (record->cells == sample->width && 2 * record->filled > sample->width);
         bool better = !*header || (!(*header)->names_label && (*header)->filled < record->filled);
-        if (record->names_label ? record->filled + 1 >= sample->width : fits && better) {
+        if (record->names_label ? record->filled + 1 >= sample->width || fits : fits && better) {
             *header = record;
         }
     }
@@ -206,11 +206,11 @@ ferry_status csv_find_layout(csv_reader *reader, csv_cursor start,
     if (first == sample.count) {
         return lay_out_words(reader, &sample, layout);
     }
-    if (header && header + 1 < &sample.records[first]) {
-        /* It may be units, or a row of data in which every number is faulty. */
-        log_message(reader->zone->hooks, FERRY_LOG_WARNING,
-                    "%s, line %zu: the row has no number, so it is taken for part of the header",
-                    reader->path, sample.records[first - 1].start.line);
+    for (size_t row = header ? (size_t)(header - sample.records) + 1 : first; row < first; row++) {
+        bool continues = false;
+        TRY(csv_continues_header(reader, sample.records[row].start, sample.records[first].start,
+                                 &continues));
+        first = continues ? first : row;
     }
     csv_first_row kind = FIRST_ROW_DATA;
     TRY(header ? FERRY_OK

@@ -70,6 +70,9 @@ static const char *const same[][2] = {
     {",0,1,2\n7,1.5,-2,dog\n3,1200.25,4,cat\n9,5,0.125,dog\n", "-1"},
     {",0,1,2\n7,dog,1.5,-2\n3,cat,1200.25,4\n9,dog,5,0.125\n", "0"},
     {",Unnamed: 0,x,y,kind\n0,7,1.5,-2,dog\n1,3,1200.25,4,cat\n2,9,5,0.125,dog\n", "kind"},
+    {",,x,y,kind\n0,0,1.5,-2,dog\n0,1,1200.25,4,cat\n1,0,5,0.125,dog\n", "kind"},
+    {"x,y,kind\n1,1.5,-2,dog\n2,1200.25,4,cat\n3,5,0.125,dog\n", "kind"},
+    {"x,y,kind\nm2,-,name\n" ROWS, "kind"},
     {"0,1,2\n" ROWS, "-1"},
     {"0,1,kind\n" ROWS, "kind"}};
 
@@ -110,6 +113,9 @@ static const char *const unlabelled[][2] = {{"1\n2\n3", "1 2 3"},
                                             {",400.5,410\nfirst,1,2\nsecond,3,4\n", "1 2 3 4"},
                                             {"0,1,2\n0.5,1.0,2.0\n", "0.5 1 2"},
                                             {"0,1,y\n5,6,0\n", "5 6 0"},
+                                            {"0,1,2,0\n0.5,1.5,2.5,1\n", "0.5 1.5 2.5 1"},
+                                            {"0,0,0\n0.5,1.5,2.5\n", "0 0 0 0.5 1.5 2.5"},
+                                            {"0,1,0,1\n1,1,0,0\n", "0 1 0 1 1 1 0 0"},
                                             {"# a b\n1.0e+00 2\n  3\t 4 \n", "1 2 3 4"},
                                             {"1,250;2,500\n3,750;4\n", "1.25 2.5 3.75 4"},
                                             {"1.250\t2\n", "1.25 2"},
@@ -139,6 +145,10 @@ END_TEST
 
 static const char *const faulty[][3] = {
     {"x,y\nn/a,2\n3,4\n", NULL, "line 2, column 1: 'n/a' is not a finite number"},
+    {"Pets\nx,y,kind\nn/a,,emu\n" ROWS, "kind", "line 3, column 1: 'n/a'"},
+    {"x,y,kind\nlost,lost,cat\n" ROWS, "kind", "line 2, column 1: 'lost'"},
+    {"x,y\ncm,kg\n12%,#DIV/0!\n3,4\n", NULL, "line 3, column 1: '12%'"},
+    {"y\nNaN\n3\n4\n", NULL, "but that on line 2 is not"},
     {"0,n/a\n3,4\n", NULL, "line 1, column 2: 'n/a'"},
     {"x,y\n,2\n3,4\n5,6\n", NULL, "line 2, column 1: a value is missing"},
     {"1,2\n3\n5,6\n", NULL, "line 2, column 2: a value is missing"},
@@ -199,6 +209,7 @@ START_TEST(test_columns_go_by_their_whole_headings) {
         {"# a b y\n1 2 0\n", "# b a y\n2 1 0\n", "y", "1 2"},
         {"# a,b\n1,2\n", "# b,a\n2,1\n", NULL, "1 2"},
         {",0,1\n0,1,2\n", ",1,0\n0,2,1\n1,4,3\n", NULL, "1 2 3 4"},
+        {"0,1,y\n1,2,0\n", "1,0,y\n2,1,0\n", "-1", "1 2"},
         {"y_train\n1\n", "y_test\n1\n", NULL, "1"},
         {"a,b,y\n1,2,0\n", "b,c,y\n2,1,0\n", "y", "has a column headed 'c', where t.csv has 'a'"},
         {"a,b,c\n1,2,3\n", "b,,a\n2,3,1\n", NULL, "has a column headed '', where t.csv has 'c'"},
@@ -227,6 +238,8 @@ END_TEST
 static const char *const doubtful[][3] = {
     {"0,1,2\n5,3,1\n", "0 1 2 5 3 1", "5 3 1"},
     {"0,1\n0.5,1.5\n", "0 1 0.5 1.5", "0.5 1.5"},
+    {"0,1,2,0\n5,3,1,1\n", "0 1 2 0 5 3 1 1", "5 3 1 1"},
+    {"3,0,4\n0.5,1.5,2\n", "3 0 4 0.5 1.5 2", "0.5 1.5 2"},
     {"0\n0.5\n", "0 0.5", "0.5"},
     {"2019,2020,2021\n0.5,1,2\n", "2019 2020 2021 0.5 1 2", "0.5 1 2"}};
 
@@ -255,18 +268,6 @@ START_TEST(labels_that_look_alike_are_noted) {
     ASSERT_OK(open_text(tables[_i], labelled("2"), NULL, &array, &error));
     const char *note = array->labels->look_alikes;
     ck_assert_int_eq(note && strstr(note, "line 2, column 2: the label"), _i < 4);
-    ferry_array_close(array);
-}
-END_TEST
-
-START_TEST(a_first_row_with_no_number_is_not_dropped_silently) {
-    test_hooks hooks;
-    test_hooks_init(&hooks);
-    ferry_array *array = NULL;
-    ASSERT_OK(open_text("Pets\nx,y,kind\nn/a,,cat\n" ROWS, labelled("kind"), &hooks.hooks, &array,
-                        &error));
-    assert_clean(array);
-    ck_assert_ptr_nonnull(strstr(hooks.log, "line 3: the row has no number"));
     ferry_array_close(array);
 }
 END_TEST
@@ -331,7 +332,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_first_row_in_doubt_is_settled_by_the_option_or_the_rows, 0,
                         COUNT_OF(doubtful));
     tcase_add_loop_test(tests, labels_that_look_alike_are_noted, 0, 5);
-    tcase_add_test(tests, a_first_row_with_no_number_is_not_dropped_silently);
     tcase_add_test(tests, numbers_are_rounded_as_strtod_rounds_them);
     tcase_add_test(tests, the_locale_plays_no_part);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 2);
