@@ -381,6 +381,20 @@ START_TEST(test_data_comes_to_the_range_of_the_training_data) {
 }
 END_TEST
 
+START_TEST(small_counts_in_test_data_are_not_taken_for_pixels) {
+    static const float flags[4] = {1};
+    static const uint8_t counts[4] = {2};
+    ferry_shape shape = FERRY_SHAPE(1, 4);
+    rig rig;
+    set_up(&rig, FERRY_SHAPE(4), FERRY_LOSS_MSE, wrap(FERRY_F32, shape, flags),
+           wrap(FERRY_F32, shape, zeros));
+    rig.test_x = wrap(FERRY_U8, shape, counts);
+    ASSERT_OK(create(&rig, &error));
+    ck_assert_double_eq_tol(test_loss(&rig), 1, 1e-5);
+    tear_down(&rig);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     scratch_use(tests);
     tcase_add_loop_test(tests, each_kind_of_label_trains_as_in_pytorch, 0, 3 * COUNT_OF(kinds));
@@ -395,4 +409,5 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, probabilities_meet_the_loss_as_in_their_framework, 0, 4);
     tcase_add_loop_test(tests, only_pixels_are_divided_by_255, 0, 2 * COUNT_OF(bytes));
     tcase_add_test(tests, test_data_comes_to_the_range_of_the_training_data);
+    tcase_add_test(tests, small_counts_in_test_data_are_not_taken_for_pixels);
 }

@@ -46,6 +46,11 @@ static bool holds_bytes(const field *field) {
     return field->array->info.type == FERRY_U8;
 }
 
+static bool is_grid(const field *field) {
+    return count_long_axes(&field->shape, 0) > 1 ||
+           count_long_axes(&field->array->info.shape, 1) > 1;
+}
+
 static ferry_status judge_bytes(field *field, const ferry_training *training, bool is_target,
                                 ferry_error *error) {
     float greatest = field->greatest;
@@ -53,8 +58,7 @@ static ferry_status judge_bytes(field *field, const ferry_training *training, bo
         return FERRY_OK;
     }
     bool normalised = !is_target && training->mean_count + training->deviation_count > 0;
-    if (count_long_axes(&field->shape, 0) > 1 ||
-        count_long_axes(&field->array->info.shape, 1) > 1) {
+    if (is_grid(field)) {
         field->scales_bytes =
             greatest >= DARK || normalised || training->layout != FERRY_IMAGES_AS_MODEL;
     } else if (greatest < DARK && !normalised) {
@@ -82,7 +86,8 @@ static ferry_status follow(field *field, const struct field *like, ferry_error *
     float greatest = 0;
     if (holds_bytes(field)) {
         TRY(find_greatest(like->array, &greatest, error));
-        field->scales_bytes = like->scales_bytes || (greatest <= 1 && field->greatest > 1);
+        field->scales_bytes = like->scales_bytes || (greatest <= 1 && field->greatest > 1 &&
+                                                     (field->greatest >= DARK || is_grid(field)));
     } else if (like->scales_bytes) {
         TRY(find_greatest(field->array, &greatest, error));
         field->scales_bytes = greatest >= DARK;
