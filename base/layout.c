@@ -24,6 +24,14 @@ bool shape_equal(const ferry_shape *a, const ferry_shape *b) {
     return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
 }
 
+int64_t shape_count_after(const ferry_shape *shape, int axis) {
+    int64_t count = 1;
+    while (++axis < shape->rank) {
+        count *= shape->dims[axis];
+    }
+    return count;
+}
+
 ferry_shape shape_without_axis(ferry_shape shape, int axis) {
     for (shape.rank--; axis < shape.rank; axis++) {
         shape.dims[axis] = shape.dims[axis + 1];

@@ -11,6 +11,7 @@
  * were its empty axes of length 1. */
 bool shape_checked_size(ferry_type type, const ferry_shape *shape, size_t *size);
 bool shape_equal(const ferry_shape *a, const ferry_shape *b);
+int64_t shape_count_after(const ferry_shape *shape, int axis);
 ferry_shape shape_without_axis(ferry_shape shape, int axis);
 /* NumPy's rule. False where the two do not broadcast. `result` may be `a` or `b`. */
 bool shape_broadcast(const ferry_shape *a, const ferry_shape *b, ferry_shape *result);

@@ -6,16 +6,8 @@ enum {
 
 /* ---- Places ---- */
 
-static int64_t elements_after(const ferry_shape *shape, int axis) {
-    int64_t count = 1;
-    while (++axis < shape->rank) {
-        count *= shape->dims[axis];
-    }
-    return count;
-}
-
 int64_t rows_run(const ferry_shape *shape, row_place place) {
-    return place.inner * elements_after(shape, place.axis);
+    return place.inner * shape_count_after(shape, place.axis);
 }
 
 /* Several rows fit one axis at most, but one row fits wherever the elements after it add up. */
@@ -42,7 +34,7 @@ static candidates find_candidates(const ferry_shape *shape, int64_t run, int64_t
     }
     for (int wanted = 3; wanted >= 0 && run && ferry_shape_count(shape); wanted--) {
         for (int axis = 0; axis < shape->rank; axis++) {
-            int64_t after = elements_after(shape, axis);
+            int64_t after = shape_count_after(shape, axis);
             row_place place = {run / after, axis, false};
             if (run % after == 0 && shape->dims[axis] % (place.inner * rows) == 0 &&
                 merit(shape, place, rows) == wanted) {

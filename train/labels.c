@@ -182,14 +182,6 @@ typedef struct bad_sum {
     double sum;  /* NaN for a negative label */
 } bad_sum;
 
-static int64_t elements_after(const ferry_shape *shape, int axis) {
-    int64_t count = 1;
-    while (++axis < shape->rank) {
-        count *= shape->dims[axis];
-    }
-    return count;
-}
-
 static void add_up(const field *labels, const void *numbers, int64_t classes, int64_t stride,
                    int64_t row, bad_sum *bad) {
     const double rounding = 0.05; /* as of a table with two decimals */
@@ -216,7 +208,7 @@ static ferry_status find_bad_sums(const dataset *data, const ferry_shape *logits
     for (int64_t row = 0; row < data->rows; row++) {
         TRY(field_read(labels, &row, 1, scratch, numbers, error));
         for (int axis = logits->rank > 1; axis < logits->rank; axis++) {
-            add_up(labels, numbers, logits->dims[axis], elements_after(logits, axis), row,
+            add_up(labels, numbers, logits->dims[axis], shape_count_after(logits, axis), row,
                    &bad[axis]);
         }
     }
@@ -267,7 +259,7 @@ static ferry_status fit_classes(dataset *data, const ferry_training *training, f
                                : class_axis_find(data, training, logits, NULL, &axis, error));
     data->classes = shape.dims[axis];
     reading->later_axes = shape.rank - 1 - axis;
-    reading->stride = elements_after(&shape, axis);
+    reading->stride = shape_count_after(&shape, axis);
     if (data->classes < 2) {
         return refuse_result(data, logits, true, error);
     }
