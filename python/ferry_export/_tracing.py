@@ -114,6 +114,14 @@ def _embedding(input: Tensor, weight: Tensor, **options: Any) -> Tensor:
     return functional.embedding(input, weight, padding_idx=options.get("padding_idx"))
 
 
+def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: object = None) -> Tensor:
+    """The exporter has no translation for it."""
+    differences = (x1.unsqueeze(-2) - x2.unsqueeze(-3)).abs()
+    if p == 0:
+        return _detach((differences > 0).sum(-1).to(x1.dtype))
+    return differences.amax(-1) if p == float("inf") else differences.pow(p).sum(-1).pow(1 / p)
+
+
 def _refuse(what: str) -> Callable[..., Tensor]:
     def refuse(*_: object, **__: object) -> Tensor:
         raise ExportError(f"the model calls {what}")
@@ -122,6 +130,7 @@ def _refuse(what: str) -> Callable[..., Tensor]:
 
 
 _STAND_INS: dict[Any, Callable[..., Tensor]] = {
+    torch.cdist: _cdist,
     torch.detach: _detach,
     Tensor.detach: _detach,
     Tensor.data.__get__: _detach,  # type: ignore[attr-defined]
@@ -145,6 +154,15 @@ def _writes_in_place(function: Callable[..., Any]) -> bool:
 def _detach_if_trainable(x: Tensor) -> Tensor:
     """Ferry may be told to train a frozen parameter too."""
     return _detach(x) if x.requires_grad or isinstance(x, nn.Parameter) else x
+
+
+_ARITHMETIC = ("add", "radd", "sub", "rsub", "mul", "rmul", "div", "truediv", "rtruediv", "rdiv")
+
+
+def _with_real_number(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """PyTorch 2.10 fails to export `1 + weight`, and exports `1.0 + weight`."""
+    real = len(args) == 2 and isinstance(args[0], Tensor) and args[0].is_floating_point()
+    return (args[0], float(args[1])) if real and type(args[1]) is int else args
 
 
 class _Rewriter(TorchFunctionMode):
@@ -172,6 +190,8 @@ class _Rewriter(TorchFunctionMode):
                 Tensor, _detach_if_trainable, (args[in_place:], kwargs)
             )
             args = (*args[:in_place], *read)
+        if getattr(func, "__name__", "").strip("_") in _ARITHMETIC:
+            args = _with_real_number(args)
         return _STAND_INS.get(func, func)(*args, **kwargs)
 
 
