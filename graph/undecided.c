@@ -72,9 +72,11 @@ void undecided_fail(ferry_entry *entry, const char **names, size_t count) {
         error_format(
             &program->error, FERRY_ERROR_ARGUMENT,
             "the model's file does not show whether %zu of its tensors %s. To train %s, add "
-            "--train '%s'; to keep %s fixed, add --freeze '%s'%s. A file that "
-            "ferry_export.save writes needs neither",
+            "--train '%s'; to keep %s fixed, add --freeze '%s'%s. If an exporter computed %s from "
+            "parameters, "
+            "neither trains as the framework does. A file that ferry_export.save writes needs "
+            "neither",
             count, count == 1 ? "is a parameter" : "are parameters", count == 1 ? "it" : "them",
-            train, count == 1 ? "it" : "them", freeze, more);
+            train, count == 1 ? "it" : "them", freeze, more, count == 1 ? "it" : "one");
     }
 }

@@ -80,6 +80,20 @@ train copies.newer_default --steps 2 --weights stored/copies.newer_default.safet
 has_losses copies.newer_default 1
 trains no_padding padding.older --train +table.weight
 
+# What the optimisers drop or merge of a fresh model is put back, or else the run stops.
+for export in older_default newer_default optimised; do
+    trains fresh fresh.$export
+done
+trains blocks blocks.older_default
+trains blocks blocks.newer_default
+stops "+encoder.layers.0.linear1.bias" blocks.optimised
+# In a file from PyTorch, use alone does not make a parameter of a tensor with a name of its own.
+stops "--freeze 'heat,gain,links,projection,prior'" fixed.older_default
+trains fixed fixed.older_default --train +heat,+gain --freeze links,projection,prior
+stops "+/Exp_output_0" fixed.optimised
+stops "lacks the parameter 'gain'" fixed.newer_default
+trains distances distances.ferry
+
 trains paddle paddle
 trains one_bias one_bias.older
 stops "+first.weight" merged.older_default

@@ -2,6 +2,7 @@
 
 #include "formats/onnx/loop.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* A node's marks are searched for each of its inputs, so what is looked at is bounded. */
@@ -84,6 +85,43 @@ const torch_state *torch_next_state(const file_marks *marks, const char **call) 
         }
     }
     return NULL;
+}
+
+/* It lists all the domains that it knows, whether or not the file uses them. */
+bool model_was_optimised(const ferry_onnx *model) {
+    bool listed = strcmp(or_empty(model->file->producer), "onnxruntime.transformers") == 0;
+    for (size_t i = 0; i < model->file->n_opsets; i++) {
+        listed |= strcmp(or_empty(model->file->opsets[i]->domain), "com.microsoft.nchwc") == 0;
+    }
+    return listed && model_is_from_pytorch(model);
+}
+
+module_path node_module(const Onnx__Node *node, bool first_call) {
+    module_path path = {""};
+    const char *name =
+        *or_empty(node->name) || !node->n_outputs ? or_empty(node->name) : node->outputs[0];
+    /* ONNX Runtime may put a word before the path. */
+    const char *at = strchr(name, '/');
+    const char *end = strrchr(name, '/');
+    if (at == end) {
+        (void)snprintf(path.text, sizeof path.text, "%s", *name == '/' ? "model" : name);
+        return path;
+    }
+    for (size_t length = 0; ++at < end && length + 1 < sizeof path.text;) {
+        size_t digits = first_call && *at == '_' ? strspn(at + 1, "0123456789") : 0;
+        if (digits > 0 && at[digits + 1] == '/') {
+            at += digits;
+        } else {
+            path.text[length++] = (char)(*at == '/' ? '.' : *at);
+        }
+    }
+    return path;
+}
+
+bool nodes_share_module(const Onnx__Node *first, const Onnx__Node *later) {
+    module_path path = node_module(first, false);
+    return strcmp(path.text, node_module(later, false).text) == 0 ||
+           strcmp(path.text, node_module(later, true).text) == 0;
 }
 
 /* paddle2onnx names the result of each of Paddle's ops like "p2o.pd_op.set_value_.0.0". */

@@ -41,6 +41,20 @@ const char *torch_call(const Onnx__Node *node);
 /* The next parameter or buffer among a call's arguments, or NULL. It moves `*call` on. */
 const torch_state *torch_next_state(const file_marks *marks, const char **call);
 
+/* Whether ONNX Runtime has rewritten a file from PyTorch. */
+bool model_was_optimised(const ferry_onnx *model);
+
+typedef struct module_path {
+    char text[256];
+} module_path;
+
+/* The module in a name from PyTorch's older exporter: "block.norm_1" for "/block/norm_1/Add"; or
+ * else the node's own name. A later call of a module adds such a number, which `first_call` drops.
+ */
+module_path node_module(const Onnx__Node *node, bool first_call);
+/* Whether their names show that one module made both. */
+bool nodes_share_module(const Onnx__Node *first, const Onnx__Node *later);
+
 /* Sets each node's `part_of`. False when out of memory. */
 bool marks_find_wholes(ferry_onnx *model, zone *scratch);
 

@@ -72,15 +72,33 @@ bool name_is_of_weight(const char *name, const Onnx__Tensor *tensor) {
                                           "position_embeddings", "positional_embedding"));
 }
 
-bool name_is_of_buffer(const char *name, bool from_pytorch) {
+bool name_casts_doubt(const char *name, bool from_pytorch) {
     phrase whole = normalised(name);
     const char *last = last_part(&whole);
-    /* Keras calls every weight a kernel, and PyTorch only the fixed ones, such as a blur's. */
-    return (from_pytorch && MATCHES(last, "*kernel*", "*filt*", "weight_u", "weight_v")) ||
+    /* PyTorch's layers have few names for their tensors, so any other is the model's own choice:
+     * a projection, a filter or an adjacency matrix is as often a buffer as a parameter. */
+    bool own =
+        from_pytorch && !name_is_made_up(name) &&
+        !MATCHES(last, "*weight*", "*bias*", "w", "w#*", "w_*", "*_w", "wq", "wk", "wv", "wo", "b",
+                 "b#*", "b_*", "*_b", "*proj", "transposed", "reshaped", "*onnx::*");
+    return own || (from_pytorch && MATCHES(last, "weight_u", "weight_v")) ||
            (!strchr(last, '/') &&
             MATCHES(last, "*mean", "*std", "*freq*", "*mask", "*cached", "*basis*", "*window",
                     "*sobel*", "*blur*", "*fourier*", "*laplac*", "cos*", "sin*", "mel*", "dct*",
                     "dft*", "adj*", "fb", "pe", "*fixed*", "*frozen*", "*buffer*", "*rand*"));
+}
+
+bool names_are_alike(const char *first, const char *second) {
+    return strcmp(normalised(first).text, normalised(second).text) == 0;
+}
+
+bool name_is_of_formula(const char *name, bool single) {
+    phrase whole = normalised(name);
+    const char *slash = strrchr(whole.text, '/');
+    const char *op = slash && glob_matches("*_output_#", slash) ? slash + 1 : "";
+    /* Arithmetic on single numbers is mostly on literals and lengths. */
+    return MATCHES(op, "exp_*", "sigmoid_*", "softplus_*", "tanh_*", "softmax_*") ||
+           (!single && MATCHES(op, "add_*", "sub_*", "mul_*", "div_*", "matmul_*", "where_*"));
 }
 
 bool name_is_of_positions(const char *name) {

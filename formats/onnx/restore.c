@@ -1,11 +1,16 @@
-/* Exporters hide weights in Constant nodes and in subgraphs, and merge those whose values are
- * equal. This gives each an initializer of its own again. The file's messages are edited, so a save
- * has them too. */
+/* Exporters hide weights in Constant nodes and in subgraphs, merge those whose values are
+ * equal, and drop biases of zeros. This gives each an initializer of its own again. The file's
+ * messages are edited, so a save has them too. */
+#include "formats/onnx/call.h"
 #include "formats/onnx/earlier.h"
 #include "formats/onnx/missing.h"
 #include "formats/onnx/tied.h"
 
 #include <string.h>
+
+enum {
+    MAX_COMPARISONS = 1 << 22 /* of names or of KiB, so that any file loads quickly */
+};
 
 typedef struct restoring {
     zone *zone, *scratch; /* the model's, and one for this step alone */
@@ -17,8 +22,9 @@ typedef struct restoring {
     bool has_floats;    /* among the initializers that the file came with */
     map readers;        /* a tensor's name, to the index of the first node that reads it */
     Onnx__Node **nodes; /* as the file had them */
-    uint64_t separated_bytes;
-    bool warned;
+    map called;         /* the parameters and buffers that a call or a folded tensor names */
+    uint64_t separated_bytes, comparisons;
+    bool optimised, warned;
 } restoring;
 
 static bool is_float(const Onnx__Tensor *tensor) {
@@ -210,6 +216,12 @@ static bool separate_identity(restoring *work, const Onnx__Node *node) {
            separate(work, kept, node->outputs[0]);
 }
 
+static bool has_optional_bias(const Onnx__Node *node) {
+    return is_standard_domain(node->domain) &&
+           word_position("Gemm Conv ConvTranspose", or_empty(node->op),
+                         strlen(or_empty(node->op))) >= 0;
+}
+
 /* Which of the call's parameters and buffers an input of its node stands for, or NULL. */
 static const torch_state *state_at(const file_marks *marks, const Onnx__Node *node, size_t input) {
     const char *call = torch_call(node);
@@ -219,9 +231,7 @@ static const torch_state *state_at(const file_marks *marks, const Onnx__Node *no
     while (count < COUNT_OF(states) && (states[count] = torch_next_state(marks, &call))) {
         count++;
     }
-    const char *op = or_empty(node->op);
-    if (glob_matches("*Normalization", op) || glob_matches("Conv*", op) ||
-        strcmp(op, "Gemm") == 0) {
+    if (glob_matches("*Normalization", or_empty(node->op)) || has_optional_bias(node)) {
         bool reversed = glob_matches("aten.addmm.*", or_empty(torch_call(node)));
         bool in_order = input > 0 && count + 1 == node->n_inputs;
         return in_order ? states[reversed ? count - input : input - 1] : NULL;
@@ -229,35 +239,117 @@ static const torch_state *state_at(const file_marks *marks, const Onnx__Node *no
     return count == 1 || (adds_bias && count == 2) ? states[count - 1] : NULL;
 }
 
-/* The name for what the input of the node was before any merge, or NULL. */
-static const char *name_before_merge(const restoring *work, const Onnx__Node *node, size_t input) {
-    const char *kept = node->inputs[input];
-    if (map_find_name(&work->marks.state_names, kept) >= 0) {
-        /* Of a tied weight's names, the calls use one alone. */
-        const torch_state *meant = state_at(&work->marks, node, input);
-        return meant ? meant->name : NULL;
-    }
+static bool is_uniform(restoring *work, const Onnx__Tensor *tensor) {
+    bool uniform = work->comparisons < MAX_COMPARISONS && tensor_is_uniform(tensor);
+    work->comparisons += uniform ? tensor->raw.len / 1024 : 0;
+    return uniform;
+}
+
+static const char *last_part(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+/* A tensor that the exporter rearranged from one parameter stands for whichever of the call's has
+ * the same place in its layer. `sources` is like "['fc.weight', 'val_3']". */
+static const char *name_of_rearranged(const restoring *work, const Onnx__Node *node,
+                                      const char *sources) {
     const char *call = torch_call(node);
-    const char *sources = mark_of_tensor(&work->marks, kept, MARK_FOLDED_FROM);
-    if (input != 1 || !sources || !is_plain(node, "MatMul", 2) ||
-        !glob_matches("aten.linear.*", or_empty(call))) {
+    const char *meant = NULL;
+    for (const torch_state *state; (state = torch_next_state(&work->marks, &call));) {
+        const char *own = zone_format(work->scratch, "'%s'", state->name);
+        const char *like = zone_format(work->scratch, ".%s'", last_part(state->name));
+        if (!own || !like || strstr(sources, own)) {
+            return NULL;
+        }
+        meant = state->is_parameter && strstr(sources, like) ? state->name : meant;
+    }
+    const char *how = is_plain(node, "MatMul", 2) ? "transposed" : "reshaped";
+    return meant ? zone_format(work->scratch, "%s.%s", meant, how) : NULL;
+}
+
+/* A node that the optimiser rewrote records no call. A merge keeps the first of the names and a
+ * tie keeps the last, so a later parameter of a like name that the file lacks was merged. */
+static const char *name_of_next_copy(restoring *work, const char *kept) {
+    size_t at = (size_t)map_find_name(&work->marks.state_names, kept);
+    while (++at < work->marks.states.count && work->comparisons++ < MAX_COMPARISONS) {
+        const torch_state *state = &work->marks.states.items[at];
+        if (state->is_parameter && !find_initializer(work, state->name) &&
+            map_find_name(&work->called, state->name) < 0 && names_are_alike(kept, state->name)) {
+            return state->name;
+        }
+    }
+    return NULL;
+}
+
+/* ONNX Runtime removes the older exporter's Identity nodes. No model ties a tensor of equal
+ * elements between two modules, so each of those gets its own, under the module's path. */
+static const char *name_in_module(restoring *work, const Onnx__Node *node, size_t input,
+                                  const Onnx__Tensor *kept) {
+    const Onnx__Node *first = reader_of(work, kept->name);
+    if (!first || !(name_is_of_weight(kept->name, kept) || glob_matches("onnx::*", kept->name)) ||
+        !is_uniform(work, kept)) {
         return NULL;
     }
-    /* The call's second argument is the weight, which the exporter transposed. */
-    call += strcspn(call, ",");
-    const char *end = *call ? call + 1 + strcspn(call + 1, ",)") : call;
-    const torch_state *weight = torch_next_state(&work->marks, &call);
-    const char *quoted = weight ? zone_format(work->scratch, "'%s'", weight->name) : NULL;
-    return quoted && call < end && weight->is_parameter && !strstr(sources, quoted)
-               ? zone_format(work->scratch, "%s.transposed", weight->name)
-               : NULL;
+    const char *part = last_part(kept->name);
+    /* Where nodes have no paths, the calls of one layer are known by its weight. */
+    bool has_path = strchr(or_empty(node->name), '/') != strrchr(or_empty(node->name), '/');
+    const Onnx__Tensor *weight =
+        input == 2 && !has_path ? find_initializer(work, node->inputs[1]) : NULL;
+    if (weight && is_float(weight) && !is_uniform(work, weight)) {
+        bool same = first->n_inputs > 1 && strcmp(first->inputs[1], weight->name) == 0;
+        return same ? NULL : zone_format(work->scratch, "%s.%s", weight->name, part);
+    }
+    const char *own = zone_format(work->scratch, "%s.%s", node_module(node, false).text, part);
+    /* A fused node has the biases of several modules. */
+    for (size_t i = 0; own && i < input; i++) {
+        if (strcmp(node->inputs[i], own) == 0 || strcmp(node->inputs[i], kept->name) == 0) {
+            return zone_format(work->scratch, "%s.%zu.%s", node_module(node, false).text, input,
+                               part);
+        }
+    }
+    if (nodes_share_module(first, node)) {
+        return NULL;
+    }
+    const char *earlier = zone_format(work->scratch, "%s.%s", node_module(node, true).text, part);
+    return earlier && find_initializer(work, earlier) ? earlier : own;
+}
+
+/* The name for what the input of the node was before any merge, or NULL. */
+static const char *name_before_merge(restoring *work, const Onnx__Node *node, size_t input,
+                                     const Onnx__Tensor *kept) {
+    if (work->marks.states.count == 0) {
+        return work->optimised && node->n_outputs > 0 ? name_in_module(work, node, input, kept)
+                                                      : NULL;
+    }
+    if (map_find_name(&work->marks.state_names, kept->name) < 0) {
+        const char *sources = mark_of_tensor(&work->marks, kept->name, MARK_FOLDED_FROM);
+        return sources && input > 0 ? name_of_rearranged(work, node, sources) : NULL;
+    }
+    if (!torch_call(node)) {
+        bool again = has_optional_bias(node) && reader_of(work, kept->name) != node;
+        return again ? name_of_next_copy(work, kept->name) : NULL;
+    }
+    /* A norm that was called with no scale or no bias is given ones or zeros for them. */
+    size_t arguments = 0;
+    for (const char *at = torch_call(node); (at = strchr(at, '%')); at++) {
+        arguments++;
+    }
+    if (input >= arguments && node->n_outputs > 0 &&
+        glob_matches("*Normalization", or_empty(node->op)) && is_uniform(work, kept) &&
+        !strstr(torch_call(node), "None, %")) {
+        return zone_format(work->scratch, "%s/default_output_%zu", node->outputs[0], input);
+    }
+    /* Of a tied weight's names, the calls use one alone. */
+    const torch_state *meant = state_at(&work->marks, node, input);
+    return meant ? meant->name : NULL;
 }
 
 /* The newer one leaves nothing in the graph, but each node records the call that it came from. */
 static void separate_inputs(restoring *work, Onnx__Node *node) {
     for (size_t i = 0; i < node->n_inputs; i++) {
         const Onnx__Tensor *kept = find_initializer(work, node->inputs[i]);
-        const char *meant = is_float(kept) ? name_before_merge(work, node, i) : NULL;
+        const char *meant = is_float(kept) ? name_before_merge(work, node, i, kept) : NULL;
         if (!meant || strcmp(meant, kept->name) == 0) {
             continue;
         }
@@ -265,6 +357,88 @@ static void separate_inputs(restoring *work, Onnx__Node *node) {
         own = own || !may_separate(work, kept) ? own : separate(work, kept, meant);
         if (own && own->raw.data == kept->raw.data) {
             node->inputs[i] = own->name;
+        }
+    }
+}
+
+/* ---- Biases of zeros ---- */
+
+static int64_t integer_of(const Onnx__Node *node, const char *attribute, int64_t otherwise) {
+    for (size_t i = 0; i < node->n_attributes; i++) {
+        if (strcmp(or_empty(node->attributes[i]->name), attribute) == 0) {
+            return node->attributes[i]->integer;
+        }
+    }
+    return otherwise;
+}
+
+/* The layer's number of outputs, or 0 where its weight cannot be one. */
+static int64_t outputs_of(const Onnx__Node *node, const Onnx__Tensor *weight) {
+    if (weight->n_dims < 2 || weight->raw.len == 0) {
+        return 0;
+    }
+    if (strcmp(node->op, "ConvTranspose") == 0) {
+        int64_t groups = integer_of(node, "group", 1);
+        return groups > 0 && groups <= weight->dims[0] ? weight->dims[1] * groups : 0;
+    }
+    return weight->dims[strcmp(node->op, "Gemm") == 0 && !integer_of(node, "transB", 0)];
+}
+
+/* The newer exporter drops a bias that is all zeros, as fresh ones often are, but still lists it
+ * among the parameters. Returns whether it has been put back. */
+static bool restore_bias(restoring *work, Onnx__Node *node) {
+    bool bare = has_optional_bias(node) && node->n_inputs == 2 && !torch_call(node);
+    const Onnx__Tensor *weight = bare ? find_initializer(work, node->inputs[1]) : NULL;
+    if (!weight || !is_float(weight) || !glob_matches("*weight", weight->name)) {
+        return false;
+    }
+    int stem = (int)(strlen(weight->name) - strlen("weight"));
+    const char *name = zone_format(work->scratch, "%.*sbias", stem, weight->name);
+    int32_t state = name ? map_find_name(&work->marks.state_names, name) : -1;
+    int64_t count = outputs_of(node, weight);
+    if (state < 0 || !work->marks.states.items[state].is_parameter || count == 0) {
+        return false;
+    }
+    Onnx__Tensor zeros = *weight;
+    zeros.dims = &count;
+    zeros.n_dims = 1;
+    zeros.raw.len = (size_t)count * ferry_type_size(onnx_array_of(weight).type);
+    /* The first call of a layer has left its bias for the later ones. */
+    const Onnx__Tensor *bias = find_initializer(work, name);
+    if (!bias && may_separate(work, &zeros)) {
+        zeros.raw.data = ZONE_ARRAY(work->zone, uint8_t, zeros.raw.len);
+        bias = zeros.raw.data ? add_copy(work, &zeros, name) : NULL;
+    }
+    char *inputs[] = {node->inputs[0], node->inputs[1], bias ? bias->name : NULL};
+    char **kept = bias ? zone_copy(work->zone, inputs, sizeof inputs) : NULL;
+    if (kept) {
+        node->inputs = kept;
+        node->n_inputs = COUNT_OF(inputs);
+    }
+    return kept;
+}
+
+/* The exporter also drops a product with a single 1 and a sum with a single 0, without a trace.
+ * That looks the same as a parameter that the model never uses, which is no reason to stop. */
+static void warn_of_dropped(restoring *work) {
+    for (size_t i = 0; i < work->marks.declarations.count; i++) {
+        const Onnx__Declaration *tensor = work->marks.declarations.items[i];
+        const char *list = or_empty(mark_among(tensor->marks, tensor->n_marks, MARK_FOLDED_FROM));
+        for (size_t length = 0; *list; list += length + (list[length] != '\0')) {
+            length = strcspn(list, "'");
+            (void)map_put(work->scratch, &work->called, list, length, 0);
+        }
+    }
+    for (size_t i = 0; i < work->marks.states.count; i++) {
+        const torch_state *state = &work->marks.states.items[i];
+        if (state->is_parameter && !find_initializer(work, state->name) &&
+            map_find_name(&work->called, state->name) < 0 && name_casts_doubt(state->name, true)) {
+            log_message(work->zone->hooks, FERRY_LOG_WARNING,
+                        "the file lacks the parameter '%s', so it cannot train. PyTorch's exporter "
+                        "drops one that is unused, or is a single 1 or 0; ferry_export.save keeps "
+                        "the latter",
+                        state->name);
+            return;
         }
     }
 }
@@ -281,6 +455,10 @@ static bool restore(restoring *work, Onnx__Graph *graph, bool from_pytorch) {
         for (size_t input = 0; !is_plain(node, "Identity", 1) && input < node->n_inputs; input++) {
             (void)map_put_name(work->scratch, &work->readers, node->inputs[input], (int32_t)i);
         }
+        const char *call = torch_call(node);
+        for (const torch_state *state; (state = torch_next_state(&work->marks, &call));) {
+            (void)map_put_name(work->scratch, &work->called, state->name, 0);
+        }
     }
     /* Those that have kept their names go first, since they show what the others were. */
     bool *gone = ZONE_ARRAY(work->scratch, bool, graph->n_nodes);
@@ -296,16 +474,19 @@ static bool restore(restoring *work, Onnx__Graph *graph, bool from_pytorch) {
         return false;
     }
     size_t kept = 0;
+    bool changed = false;
     for (size_t i = 0; i < graph->n_nodes; i++) {
         Onnx__Node *node = graph->nodes[i];
         const Onnx__Tensor *weight = weight_in_constant(work, node);
         if (!gone[i] && (!weight || !add_copy(work, weight, node->outputs[0]))) {
             separate_inputs(work, node);
+            changed |= restore_bias(work, node);
             lift_weights(work, node);
             graph->nodes[kept++] = node;
         }
     }
-    bool changed = work->initializers.count != graph->n_initializers;
+    warn_of_dropped(work);
+    changed |= work->initializers.count != graph->n_initializers;
     graph->n_nodes = kept;
     graph->initializers = work->initializers.items;
     graph->n_initializers = work->initializers.count;
@@ -314,7 +495,8 @@ static bool restore(restoring *work, Onnx__Graph *graph, bool from_pytorch) {
 
 ferry_status onnx_restore_weights(ferry_onnx *model, const ferry_onnx_options *options,
                                   const earlier_run *earlier, ferry_error *error) {
-    restoring work = {&model->zone, earlier->zone, .earlier = earlier};
+    restoring work = {&model->zone, earlier->zone, .earlier = earlier,
+                      .optimised = model_was_optimised(model)};
     bool changed = marks_read(work.scratch, model->file->graph, &work.marks) &&
                    text_split(work.scratch, options->train, ',', &work.trained) &&
                    restore(&work, model->file->graph, model_is_from_pytorch(model));

@@ -13,8 +13,11 @@ typedef struct evidence {
     const ferry_onnx *model;
     file_marks marks;
     const tensor_use *uses;
-    bool *statistics, *merged; /* for each tensor */
-    int32_t *whole_reads;      /* likewise: by nodes that take more than a slice or the shape */
+    bool *statistics, *merged;  /* for each tensor */
+    int32_t *whole_reads;       /* likewise: by nodes that take more than a slice or the shape */
+    bool optimised;             /* by ONNX Runtime, which leaves no trace of a merge */
+    bool *copied;               /* for each tensor: like nodes of two modules read it */
+    const Onnx__Node **readers; /* likewise: the first */
 } evidence;
 
 /* ---- Values ---- */
@@ -145,6 +148,12 @@ static void mark_merged(const evidence *work) {
                 work->whole_reads[input] +=
                     !node_is(node, "Slice") && !has_input_bit(node->op->shape_only, i);
                 work->merged[input] |= reads_for_another(work, node, tensor->name);
+                const Onnx__Node *first = work->readers[input];
+                work->readers[input] = first ? first : node->source;
+                work->copied[input] |=
+                    first && node->source && first != node->source &&
+                    !nodes_share_module(first, node->source) &&
+                    names_are_alike(or_empty(first->name), or_empty(node->source->name));
             }
         }
     }
@@ -158,6 +167,7 @@ static tensor_role guess_role(const evidence *work, const onnx_port *weight) {
     tensor_use use = work->uses[weight->tensor];
     bool from_pytorch = model_is_from_pytorch(work->model);
     bool made_up = name_is_made_up(tensor->name);
+    bool single = ferry_shape_count(&tensor->shape) <= 1;
     if (name_is_of_literal(tensor->name) || (use != USE_LAYER && summarise(tensor).is_mask)) {
         return ROLE_FIXED;
     }
@@ -170,6 +180,10 @@ static tensor_role guess_role(const evidence *work, const onnx_port *weight) {
         (use >= USE_SHIFT || name_is_of_weight(tensor->name, stored))) {
         return ROLE_UNDECIDED;
     }
+    if (work->optimised && (name_is_of_formula(tensor->name, single) ||
+                            (work->copied[weight->tensor] && use >= USE_SHIFT))) {
+        return ROLE_UNDECIDED;
+    }
     if (name_is_of_weight(tensor->name, stored)) {
         return ROLE_WEIGHT;
     }
@@ -179,10 +193,9 @@ static tensor_role guess_role(const evidence *work, const onnx_port *weight) {
         return ROLE_FIXED;
     }
     if (use >= USE_NORM || (use == USE_SHIFT && tensor_is_vector(stored))) {
-        return name_is_of_buffer(tensor->name, from_pytorch) ? ROLE_UNDECIDED : ROLE_WEIGHT;
+        return name_casts_doubt(tensor->name, from_pytorch) ? ROLE_UNDECIDED : ROLE_WEIGHT;
     }
     /* Only PyTorch keeps a model's literals apart from its parameters and buffers. */
-    bool single = ferry_shape_count(&tensor->shape) <= 1;
     return single && (made_up || !from_pytorch) ? ROLE_FIXED : ROLE_UNDECIDED;
 }
 
@@ -199,9 +212,14 @@ static void mark_statistics(const evidence *work) {
 
 tensor_role *roles_find(const ferry_onnx *model, zone *zone) {
     size_t count = model->tensors.count;
-    evidence work = {
-        model, .uses = uses_find(model, zone), .statistics = ZONE_ARRAY(zone, bool, count),
-        .merged = ZONE_ARRAY(zone, bool, count), .whole_reads = ZONE_ARRAY(zone, int32_t, count)};
+    evidence work = {model,
+                     .uses = uses_find(model, zone),
+                     .statistics = ZONE_ARRAY(zone, bool, count),
+                     .merged = ZONE_ARRAY(zone, bool, count),
+                     .whole_reads = ZONE_ARRAY(zone, int32_t, count),
+                     .optimised = model_was_optimised(model),
+                     .copied = ZONE_ARRAY(zone, bool, count),
+                     .readers = ZONE_ARRAY(zone, const Onnx__Node *, count)};
     tensor_role *roles = ZONE_ARRAY(zone, tensor_role, count);
     if (!marks_read(zone, model->file->graph, &work.marks)) {
         return NULL;

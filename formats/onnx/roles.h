@@ -47,8 +47,13 @@ bool tensor_is_vector(const Onnx__Tensor *tensor);
 bool tensor_is_uniform(const Onnx__Tensor *tensor);
 /* Whether a framework's layers give a weight of this shape such a name. */
 bool name_is_of_weight(const char *name, const Onnx__Tensor *tensor);
-/* Whether people, or frameworks, give such a name to a tensor that does not train. */
-bool name_is_of_buffer(const char *name, bool from_pytorch);
+/* Whether a tensor of such a name may be a buffer, though it is used as a layer's weight. */
+bool name_casts_doubt(const char *name, bool from_pytorch);
+/* Whether they differ only in their numbers, as those of a model's blocks do. */
+bool names_are_alike(const char *first, const char *second);
+/* Whether it is the name of a result that ONNX Runtime has worked out, maybe from parameters.
+ * `single` says that the tensor has one element. */
+bool name_is_of_formula(const char *name, bool single);
 /* Whether an exporter made the name up, for a literal or for what it computed from other tensors.
  */
 bool name_is_made_up(const char *name);

@@ -1,7 +1,7 @@
 """Writes weights/: small models whose exports hide what trains, a batch, and PyTorch's losses.
 
-Needs torch, onnx, onnxscript, and ferry_export from python/. Each line of losses.txt names a way of
-training a model, and has the losses of three full-batch steps of SGD in float64.
+Needs torch, onnx, onnxscript, onnxruntime, and ferry_export from python/. Each line of losses.txt
+names a way of training a model, and has the losses of three full-batch steps of SGD in float64.
 """
 
 import copy
@@ -12,6 +12,7 @@ from typing import Any
 import ferry_export
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from torch import Tensor, nn
 
@@ -113,6 +114,65 @@ class OneBias(nn.Module):
         return self.cell(x)[0][:, -1]
 
 
+class Fresh(nn.Module):
+    """Biases of zeros, norms that start equal, one with no scale, and a layer that runs twice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv, self.back = nn.Conv1d(3, 4, 1), nn.ConvTranspose1d(4, 6, 1, groups=2)
+        self.first, self.second = nn.GroupNorm(2, 4), nn.GroupNorm(2, 4)
+        self.plain, self.norm = nn.LayerNorm(24, elementwise_affine=False), nn.LayerNorm(24)
+        self.again, self.head = nn.Linear(24, 24), nn.Linear(24, 3)
+        for layer in (self.conv, self.back, self.again, self.head):
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.second(self.first(self.conv(x).tanh()).tanh())
+        hidden = self.norm(self.plain(self.back(hidden).flatten(1)).tanh())
+        return self.head(self.again(self.again(hidden).tanh()))
+
+
+class Blocks(nn.Module):
+    """PyTorch makes an encoder's layers as copies of one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(4, 2, 4, 0, batch_first=True), 2
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.encoder(x).sum(1)[:, :3]
+
+
+class Fixed(nn.Module):
+    """Buffers in the places of weights and of a bias, and two parameters of rank 0."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("links", torch.rand(3, 3))
+        self.register_buffer("projection", torch.randn(4, 2))
+        self.register_buffer("prior", torch.randn(3))
+        self.heat, self.gain = nn.Parameter(torch.tensor(-0.5)), nn.Parameter(torch.tensor(1.0))
+        self.head = nn.Linear(6, 3, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = (self.links @ (x * self.gain) @ self.projection).flatten(1)
+        return (self.head(hidden) + self.prior) * self.heat.exp()
+
+
+class Distances(nn.Module):
+    """PyTorch 2.10 exports neither cdist nor the sum of an integer and a parameter."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(4))
+
+    def forward(self, x: Tensor) -> Tensor:
+        points = x * (1 + self.weight)
+        return (torch.cdist(points, points) - torch.cdist(points, x / 2, p=1) / 2).mean(1)
+
+
 def normed() -> nn.Module:
     layers = [nn.Conv1d(3, 2, 1), nn.BatchNorm1d(2), nn.BatchNorm1d(2, affine=False)]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 3))
@@ -147,6 +207,13 @@ def move_to_constants(file: onnx.ModelProto) -> None:
 
 def sign_as_tf2onnx(file: onnx.ModelProto) -> None:
     file.producer_name = "tf2onnx"
+
+
+def optimise(name: str) -> None:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(FOLDER / f"{name}.optimised.onnx")
+    onnxruntime.InferenceSession(FOLDER / f"{name}.older_default.onnx", options)
 
 
 def export(
@@ -223,6 +290,15 @@ def main() -> None:
     export("one_bias", model, x, "older", sign_as_tf2onnx)
     record("one_bias", model)
     export("merged", Twins(), x, "older_default", sign_as_tf2onnx)
+
+    for name, model in {"fresh": Fresh(), "blocks": Blocks(), "fixed": Fixed()}.items():
+        export(name, model, x, "older_default")
+        export(name, model, x, "newer_default")
+        optimise(name)
+        record(name, model)
+    model = Distances()
+    export("distances", model, x, "ferry")
+    record("distances", model)
     (FOLDER / "losses.txt").write_text("".join(lines))
 
 
