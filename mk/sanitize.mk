@@ -6,7 +6,7 @@
 # These would double the time, and mostly repeat code that the others reach.
 SLOW_TESTS := budget check conform cost cuda scenarios bench diagnostics_command help kit_commands \
 	plugin_template
-THREAD_TESTS := guest checkpoints scenarios random_programs pictures soak runs pool cpu_region
+THREAD_TESTS := guest checkpoints saving scenarios random_programs pictures soak runs pool cpu_region
 
 SANITIZED_MAKE = RANDOM_PROGRAMS=8 $(MAKE) $(IN_PARALLEL) test CFLAGS=-O1
 

@@ -22,7 +22,7 @@ $(BUILD)/broken-plugins/%.so: tests/plugins/broken.c include/ferry/plugin.h
 
 test-devices: $(patsubst %,$(BUILD)/broken-plugins/%.so,no_entry undefined_symbol newer_abi)
 
-$(BUILD)/test_checkpoints: TEST_LDFLAGS += -Wl,--wrap=close
+$(BUILD)/test_saving: TEST_LDFLAGS += -Wl,--wrap=close
 
 # A locale with a decimal comma. Where it cannot be made, the test that needs it says so.
 $(BUILD)/locales/de_DE.UTF-8:
