@@ -28,6 +28,14 @@ $(ORT_FOLDER)/libonnxruntime.so:
 	@$(ORT_FOLDER)/python/bin/pip install --quiet --no-deps --target $(ORT_FOLDER) 'onnxruntime==1.32.*'
 	@cd $(ORT_FOLDER) && ln -s onnxruntime/capi/libonnxruntime.so.1.* libonnxruntime.so
 
+# OpenVINO's provider computes i64 in 32 bits. Its wheel is for x86-64 alone.
+ORT_OPENVINO := $(if $(filter x86_64,$(shell uname -m)),$(ORT_FOLDER)-openvino/complete)
+
+$(ORT_FOLDER)-openvino/complete: | $(ORT_FOLDER)/libonnxruntime.so
+	@rm -rf $(@D)
+	@$(ORT_FOLDER)/python/bin/pip install --quiet --no-deps --target $(@D) 'onnxruntime-openvino==1.24.*'
+	@touch $@
+
 $(ORT_FOLDER)-header/complete:
 	@rm -rf $(@D)
 	@micromamba create --yes --quiet --no-deps --prefix $(abspath $(@D)) --override-channels \
@@ -40,8 +48,8 @@ HAS_MICROMAMBA := $(shell command -v micromamba)
 test-ort: export ORT_LIBRARY := $(abspath $(ORT_FOLDER))/libonnxruntime.so
 test-%: export ORT_DISABLE_TELEMETRY := 1
 test-ort: $(BUILD)/test_ort_device $(BUILD)/ferry $(ORT_PLUGIN) $(ORT_FOLDER)/libonnxruntime.so \
-		$(if $(HAS_MICROMAMBA),$(ORT_FOLDER)-header/complete)
-	@$<
+		$(ORT_OPENVINO) $(if $(HAS_MICROMAMBA),$(ORT_FOLDER)-header/complete)
+	@$(if $(ORT_OPENVINO),ORT_OPENVINO_LIBRARY=$$(ls $(ORT_FOLDER)-openvino/*/capi/libonnxruntime.so.1.*)) $<
 	@tests/ort/command.sh $(BUILD)
 	@$(if $(HAS_MICROMAMBA),tests/ort/header.sh $(ORT_FOLDER)-header/include/onnxruntime/core/session, \
 		echo "Skipped: the check against ONNX Runtime's header, which needs micromamba.")

@@ -140,6 +140,32 @@ START_TEST(a_computed_index_out_of_range_is_reported) {
 }
 END_TEST
 
+START_TEST(a_provider_that_cuts_i64_misses_no_bad_index) {
+    ferry_value table = ferry_state(entry, "table", FERRY_F32, FERRY_SHAPE(4),
+                                    FERRY_DATA(((float[]){10, 11, 12, 13})));
+    ferry_value index = ferry_input(entry, "index", FERRY_I64, FERRY_SHAPE(2));
+    ferry_output(ferry_gather(table, 0, ferry_neg(index)), "found");
+    char text[1024];
+    (void)snprintf(text, sizeof text, "ort.library=%s ort.provider=openvino ort.device_type=CPU",
+                   getenv("ORT_OPENVINO_LIBRARY"));
+    executor = compile_for(program, "ort,cpu", text, NULL);
+    for (const ferry_op_report *const *op = ferry_executor_report(executor, "run")->ops; *op;
+         op++) {
+        ck_assert_str_eq((*op)->device, strcmp((*op)->op, "gather") ? "cpu" : "ort");
+    }
+    const int64_t far = INT64_C(1) << 32;
+    const int64_t indices[] = {1, -4, far, -far, -far - 1, 1 - far, -far / 2};
+    for (size_t at = 0; at < COUNT_OF(indices); at++) {
+        float found[2] = {0};
+        ferry_feed feed = {"index", (int64_t[]){-2, indices[at]}, 2 * sizeof *indices};
+        ferry_fetch fetch = {"found", found, sizeof found};
+        ferry_status status = ferry_run(executor, "run", &feed, 1, &fetch, 1, NULL);
+        ck_assert_int_eq(status, at ? FERRY_ERROR_DATA : FERRY_OK);
+        ck_assert(at || (found[0] == 12 && found[1] == 13));
+    }
+}
+END_TEST
+
 START_TEST(what_is_declined_falls_back_with_a_reason) {
     ferry_value x = ferry_input(entry, "x", FERRY_I64, FERRY_SHAPE(2));
     ferry_output(ferry_div(x, x), "quotient");
@@ -282,6 +308,9 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, models_train_as_on_the_cpu, 0, 2 * model_count);
     tcase_add_loop_test(tests, an_update_in_place_is_not_seen_by_earlier_nodes, 0, 2);
     tcase_add_loop_test(tests, a_computed_index_out_of_range_is_reported, 0, 2);
+    if (getenv("ORT_OPENVINO_LIBRARY")) {
+        tcase_add_test(tests, a_provider_that_cuts_i64_misses_no_bad_index);
+    }
     tcase_add_test(tests, what_is_declined_falls_back_with_a_reason);
     tcase_add_test(tests, views_of_every_layout_read_the_right_elements);
     tcase_add_test(tests, the_program_may_have_started_onnx_runtime_itself);

@@ -32,7 +32,7 @@ void ort_release(ferry_device *device, ferry_kernel *kernel) {
 static ferry_status compile(ferry_device *device, const ferry_region *region, zone *scratch,
                             ferry_kernel *kernel, size_t *workspace_size, ferry_error *error) {
     ort_translation made;
-    TRY(ort_translate(scratch, region, device->provider.loses_nan, &made, error));
+    TRY(ort_translate(scratch, region, &device->provider, &made, error));
     zone *zone = &kernel->zone;
     for (size_t at = 0; at < region->binding_count; at++) {
         const ferry_buffer *buffer = &region->buffers[at];

@@ -41,7 +41,7 @@ static ferry_status translate_alone(const ferry_device *device, zone *zone, cons
     alone->outputs = &operands[node->input_count];
     const ferry_node *nodes[] = {alone};
     ferry_region region = {sizeof region, nodes, 1, buffers, count, count};
-    return ort_translate(zone, &region, device->provider.loses_nan, translation, error);
+    return ort_translate(zone, &region, &device->provider, translation, error);
 }
 
 /* Nodes of one op, shape and layout have one model, so the provider is asked once about them. */
@@ -65,7 +65,7 @@ static ferry_status ask(ferry_device *device, const ort_translation *translation
     return status;
 }
 
-/* Many providers accept i64, and compute it in 32 bits. That does for indices, which are small. */
+/* Many providers accept i64, and compute it in 32 bits. That does for indices alone. */
 static bool needs_wide_integers(const ferry_node *node) {
     bool wide = node->outputs[0].type == FERRY_I64;
     for (size_t at = 0; at < node->input_count && !ort_is_indexed(node); at++) {

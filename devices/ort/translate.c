@@ -34,6 +34,21 @@ static ferry_operand with_an_axis(const ferry_operand *operand) {
     return lifted;
 }
 
+/* A provider that cuts i64 to 32 bits could bring a bad index into range, so it is given each as
+ * two words. One that the low word does not hold becomes the greatest i32. */
+static ort_value join_words(ort_model *model, ort_value words) {
+    const int64_t low_at = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
+    ferry_shape column = SHAPE_OF(words.shape.dims[0], 1);
+    ort_value low = ort_slice(model, words, column, (int64_t[]){0, low_at}, NULL);
+    ort_value high = ort_slice(model, words, column, (int64_t[]){0, 1 - low_at}, NULL);
+    ort_value zero = ort_integer(model, FERRY_I32, 0);
+    ort_value sign = ort_where(model, ort_compare(model, "Less", low, zero),
+                               ort_integer(model, FERRY_I32, -1), zero);
+    ort_value index = ort_where(model, ort_compare(model, "Equal", high, sign), low,
+                                ort_integer(model, FERRY_I32, INT32_MAX));
+    return ort_cast(model, ort_flatten(model, index), FERRY_I64);
+}
+
 static ort_value read_operand(ort_translation *translation, const ferry_region *region,
                               const ort_rule *rule, const ferry_operand *operand) {
     ort_model *model = &translation->model;
@@ -42,17 +57,20 @@ static ort_value read_operand(ort_translation *translation, const ferry_region *
                                                : ort_refuse(model, "an input is empty");
     }
     ort_value *buffer = &translation->values[operand->buffer];
+    bool in_words = operand->type == FERRY_I64 && !translation->provider->wide;
+    ferry_type type = in_words ? FERRY_I32 : operand->type;
     if (!buffer->name) {
         size_t size = region->buffers[operand->buffer].size;
         size_t element = ferry_type_size(operand->type);
         bool whole = size == operand_size(operand) && operand_is_dense(operand);
         ferry_shape flat = SHAPE_OF(element ? (int64_t)(size / element) : 0);
-        *buffer = ort_input(model, operand->type, whole ? operand->shape : flat);
+        ferry_shape shape = whole ? operand->shape : flat;
+        *buffer = ort_input(model, type, in_words ? SHAPE_OF(flat.dims[0], 2) : shape);
     }
-    if (buffer->type != operand->type) {
+    if (buffer->type != type) {
         return ort_refuse(model, "a tensor is read as two types");
     }
-    ort_value view = ort_view(model, *buffer, operand);
+    ort_value view = ort_view(model, in_words ? join_words(model, *buffer) : *buffer, operand);
     return rule->traits & RULE_BROADCASTS ? view : ort_expand(model, view, operand->shape);
 }
 
@@ -82,7 +100,7 @@ static void translate_node(ort_translation *translation, const ferry_region *reg
     ort_call call = {translation, model,      node,        node->attributes,
                      inputs,      rule->onnx, output.type, output.shape};
     ort_value result = ort_cast(model, rule->build(&call), output.type);
-    if (translation->loses_nan && rule->traits & RULE_MAY_LOSE_NAN &&
+    if (translation->provider->loses_nan && rule->traits & RULE_MAY_LOSE_NAN &&
         type_is(output.type, TYPES_FLOAT)) {
         for (size_t at = 0; at < node->input_count; at++) {
             result = ort_where(model, ort_is_nan(model, inputs[at]), inputs[at], result);
@@ -103,10 +121,10 @@ static void gather_faults(ort_translation *translation) {
     translation->faults = ort_output(model, all);
 }
 
-ferry_status ort_translate(zone *zone, const ferry_region *region, bool loses_nan,
+ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_provider *provider,
                            ort_translation *translation, ferry_error *error) {
     *translation = (ort_translation){.model.zone = zone,
-                                     .loses_nan = loses_nan,
+                                     .provider = provider,
                                      .values = ZONE_ARRAY(zone, ort_value, region->buffer_count)};
     ort_model *model = &translation->model;
     for (size_t at = 0; at < region->node_count && !zone->failed; at++) {

@@ -3,6 +3,7 @@
 #define FERRY_DEVICES_ORT_TRANSLATE_H
 
 #include "devices/ort/model.h"
+#include "devices/ort/providers.h"
 
 typedef struct ort_index_check {
     const ferry_node *node;
@@ -12,7 +13,7 @@ typedef struct ort_index_check {
 
 typedef struct ort_translation {
     ort_model model;
-    bool loses_nan;
+    const ort_provider *provider;
     /* For each buffer. A binding's is an input or output of the model, or has no name if the model
      * has no use for it. */
     ort_value *values;
@@ -23,9 +24,8 @@ typedef struct ort_translation {
     size_t size;
 } ort_translation;
 
-/* All that it makes is in `zone`. FERRY_ERROR_UNSUPPORTED where ONNX cannot say it. With
- * `loses_nan`, the model does not count on the provider's Relu, Max and the like to keep a NaN. */
-ferry_status ort_translate(zone *zone, const ferry_region *region, bool loses_nan,
+/* All that it makes is in `zone`. FERRY_ERROR_UNSUPPORTED where ONNX cannot say it. */
+ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_provider *provider,
                            ort_translation *translation, ferry_error *error);
 
 /* Whether the node has a rule, and whether that reads the node's integer inputs as indices. */

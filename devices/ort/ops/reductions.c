@@ -79,7 +79,7 @@ static ort_value cumsum(const ort_call *call) {
 }
 
 static ort_value softmax(const ort_call *call) {
-    if (call->translation->loses_nan) {
+    if (call->translation->provider->loses_nan) {
         return ort_refuse(call->model, "the provider's kernel loses a NaN");
     }
     ort_value result = ort_unary(call->model, call->onnx, call->inputs[0]);
