@@ -2,6 +2,7 @@
 #include "base/float_mode.h"
 #include "executor/executor.h"
 #include "graph/program.h"
+#include "memcpy/arena.h"
 
 #include <ferry/single_op.h>
 
@@ -165,6 +166,7 @@ static size_t lay_out(ferry_prepared_op *prepared, size_t workspace_size) {
     for (size_t at = 0; at <= prepared->region.buffer_count; at++) {
         bool buffer = at < prepared->region.buffer_count;
         size_t size = buffer ? prepared->region.buffers[at].size : workspace_size;
+        end = arena_fit((arena_bounds){0, info->largest_allocation}, end, size);
         prepared->bindings[at] = (ferry_binding){NULL, end, size, buffer ? ++prepared->version : 0};
         end = align_up(end + size + info->tail_padding, alignment);
     }

@@ -44,6 +44,13 @@ static int32_t earliest_reader_group(const graph *graph, const edge_vector *edge
     return reads ? earliest : -1;
 }
 
+/* A node that takes pairs of reals as complex numbers has other indices than theirs. */
+static bool takes_in_step(const graph *graph, const graph_node *node, const edge *edge) {
+    const graph_node *reader = &graph->nodes.items[edge->to];
+    return graph_reads_in_step(graph, reader, edge->input) &&
+           reader->inputs[edge->input].type == node->outputs[0].type;
+}
+
 /* Whether tiles of the two nodes can take turns. */
 static bool edge_fuses(const fusion *pass, const graph_node *node, const edge *edge, bool smaller) {
     const graph_node *other = &pass->graph->nodes.items[edge->to];
@@ -51,7 +58,7 @@ static bool edge_fuses(const fusion *pass, const graph_node *node, const edge *e
         return false;
     }
     if (!edge->overwrites) {
-        return smaller || graph_reads_in_step(pass->graph, other, edge->input);
+        return smaller || takes_in_step(pass->graph, node, edge);
     }
     return !smaller && pass->devices->items[node->device].info.flags & FERRY_DEVICE_IN_PLACE &&
            graph_reads_in_step(pass->graph, node, edge->input);
@@ -93,11 +100,9 @@ static bool can_lead(const fusion *pass, const graph_node *node, const edge_vect
     }
     for (const edge *edge = edges->items; edge < edges->items + edges->count; edge++) {
         const graph_node *other = &nodes[edge->to];
-        /* A node that takes pairs of reals as complex numbers has other indices than theirs. */
         if (other->group == group &&
             (edge->overwrites || other->inputs[edge->input].buffer != result->buffer ||
-             other->inputs[edge->input].type != result->type ||
-             !(updates || graph_reads_in_step(pass->graph, other, edge->input)))) {
+             !(updates || takes_in_step(pass->graph, node, edge)))) {
             return false;
         }
     }
@@ -140,7 +145,12 @@ static void lead_group(fusion *pass, int32_t index, const edge_vector *edges) {
 /* For an update that nothing has to follow, and that can therefore wait for any later one. */
 static void group_update(fusion *pass, graph_node *node) {
     size_t size = operand_size(node->outputs), *held = &pass->gradient_sizes[node->device];
-    if (size > MOST_GROUPED_GRADIENTS || pass->short_of_memory & device_bit(node->device)) {
+    bool kept = true; /* in a group, a result that nothing keeps would have no binding */
+    for (size_t at = 0; at < node->output_count; at++) {
+        kept &= pass->kept[node->outputs[at].buffer];
+    }
+    if (!kept || size > MOST_GROUPED_GRADIENTS ||
+        pass->short_of_memory & device_bit(node->device)) {
         return;
     }
     if (!*held || *held + size > MOST_GROUPED_GRADIENTS) {

@@ -52,10 +52,10 @@ START_TEST(kernels_match_the_references) {
 }
 END_TEST
 
-/* The second time there is no cuDNN, so that pointwise convolutions go to cuBLAS. */
+/* The second time cuDNN is for another toolkit, so that pointwise convolutions go to cuBLAS. */
 START_TEST(libraries_match_the_references) {
     mock_cuda_state *mock = load_mocks();
-    mock->lacks_cudnn = _i;
+    mock->older_cudnn = _i;
     gpu_rig rig;
     rig_open(&rig, "cuda", "cuda.blas=always");
     gpu_add_op_cases(&rig, "matmul *");
@@ -211,6 +211,41 @@ START_TEST(ranks_take_the_gpus_in_turn) {
 }
 END_TEST
 
+static ferry_value drawn(ferry_entry *entry, const char *name, ferry_shape shape) {
+    return ferry_state(entry, name, FERRY_F32, shape, FERRY_UNIFORM(-1, 1));
+}
+
+/* Each complex product mixes two neighbours, which neither an epilogue nor a kernel that overwrites
+ * its input has at hand. The updates drop their new velocities, which a group has no place for. */
+START_TEST(groups_that_a_kernel_cannot_run_are_not_formed) {
+    load_mocks();
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *step = ferry_entry_create(program, "step");
+    ferry_shape shape = FERRY_SHAPE(9, 10), pairs = FERRY_SHAPE(9, 5, 2);
+    ferry_value x = drawn(step, "x", shape), turns = ferry_view_as_complex(drawn(step, "t", pairs));
+    const ferry_value sources[] = {ferry_matmul(x, drawn(step, "w", FERRY_SHAPE(10, 10))),
+                                   ferry_softmax(x, 1)};
+    for (size_t at = 0; at < COUNT_OF(sources); at++) {
+        ferry_value h = ferry_view_as_complex(ferry_reshape(ferry_add(sources[at], x), pairs));
+        ferry_value y = ferry_reshape(ferry_view_as_real(ferry_mul(h, turns)), shape);
+        ferry_value p = drawn(step, at ? "p" : "q", shape), updated;
+        const ferry_value inputs[] = {p, times(y, 3), x, ferry_scalar(x, 1)};
+        ferry_apply(step, "momentum", inputs, COUNT_OF(inputs),
+                    ATTRIBUTES(REAL(0.5), INTEGER(0), REAL(0)), 3, &updated, 1);
+        ferry_assign(p, updated);
+    }
+    ferry_executor *on_cpu = compile_for(program, "cpu", NULL, NULL), *on_device = NULL;
+    ASSERT_OK(compile_with(program, FERRY_OPTIONS(.devices = "cuda", .strict = true), NULL,
+                           &on_device, &error));
+    run_entry(on_cpu, "step", NULL);
+    run_entry(on_device, "step", NULL);
+    assert_state_within(on_device, on_cpu, 1e-5);
+    ferry_executor_destroy(on_device);
+    ferry_executor_destroy(on_cpu);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(work_moves_off_a_full_device) {
     mock_cuda_state *mock = load_mocks();
     ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
@@ -361,6 +396,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_step_is_a_few_graphs, 0, COUNT_OF(STEPS));
     tcase_add_test(tests, a_trace_is_timed_by_events);
     tcase_add_test(tests, ranks_take_the_gpus_in_turn);
+    tcase_add_test(tests, groups_that_a_kernel_cannot_run_are_not_formed);
     tcase_add_test(tests, work_moves_off_a_full_device);
     tcase_add_test(tests, each_driver_call_may_fail);
     tcase_add_test(tests, each_allocation_may_fail);

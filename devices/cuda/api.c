@@ -100,6 +100,7 @@ ferry_status cuda_load_cublas(cuda_api *api, int major, ferry_error *error) {
 }
 
 ferry_status cuda_load_cudnn(cuda_api *api, ferry_error *error) {
-    static const vendor_symbol symbols[] = {CUDNN_FUNCTIONS(CUDA_SYMBOL){0}};
+    static const vendor_symbol symbols[] = {CUDNN_FUNCTIONS(CUDA_SYMBOL)
+                                                CUDA_SYMBOL(cudnnGetCudartVersion, , ){0}};
     return load_from_toolkit((toolkit_library){"libcudnn.so.9", NULL, symbols}, api, error);
 }

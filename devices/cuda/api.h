@@ -212,6 +212,7 @@ typedef struct cuda_api {
     NVRTC_FUNCTIONS(CUDA_MEMBER)
     CUBLAS_FUNCTIONS(CUDA_MEMBER)
     CUDNN_FUNCTIONS(CUDA_MEMBER)
+    size_t (*cudnnGetCudartVersion)(void);
 } cuda_api;
 
 enum {

@@ -125,8 +125,7 @@ static ferry_status multiply(ferry_device *device, const gpu_gemm *gemm,
     const float one = 1, zero = 0;
     /* With a workspace of its own choosing, cuBLAS would allocate in each replay. */
     gpu_address workspace = {.memory = &(ferry_memory){device->blas_workspaces},
-                             .offset = (size_t)(device->branch < 0 ? 0 : device->branch) *
-                                       BLAS_WORKSPACE_SIZE};
+                             .offset = cuda_branch(device) * BLAS_WORKSPACE_SIZE};
     TRY(LIBRARY(device, error, cublasSetStream, device->blas, cuda_compute_stream(device)));
     TRY(LIBRARY(device, error, cublasSetWorkspace, device->blas, cuda_pointer_to(workspace),
                 BLAS_WORKSPACE_SIZE));

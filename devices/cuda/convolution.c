@@ -20,8 +20,8 @@ void cuda_stop_dnn(ferry_device *device) {
     if (dnn->convolution) {
         (void)IN_CONTEXT(device, cudnnDestroyConvolutionDescriptor, dnn->convolution);
     }
-    if (dnn->handle) {
-        (void)IN_CONTEXT(device, cudnnDestroy, dnn->handle);
+    for (int branch = 0; branch < BRANCHES && dnn->handles[branch]; branch++) {
+        (void)IN_CONTEXT(device, cudnnDestroy, dnn->handles[branch]);
     }
     *dnn = (cuda_dnn){.tried = dnn->tried};
 }
@@ -31,7 +31,15 @@ static ferry_status start_dnn(ferry_device *device, ferry_error *error) {
     /* cuDNN opens cuBLAS by name, which it finds only on the linker's path or already loaded. */
     TRY(cuda_load_cublas(&device->api, device->toolkit, error));
     TRY(cuda_load_cudnn(&device->api, error));
-    TRY(LIBRARY(device, error, cudnnCreate, &dnn->handle));
+    /* Its builds for all toolkits have one name, and one that misses its own cuBLAS aborts. */
+    size_t toolkit = device->api.cudnnGetCudartVersion() / 1000;
+    if (toolkit != (size_t)device->toolkit) {
+        return FAIL(error, FERRY_ERROR_UNSUPPORTED,
+                    "it is built for CUDA %zu, and the toolkit is %d", toolkit, device->toolkit);
+    }
+    for (int branch = 0; branch < BRANCHES; branch++) {
+        TRY(LIBRARY(device, error, cudnnCreate, &dnn->handles[branch]));
+    }
     TRY(LIBRARY(device, error, cudnnCreateTensorDescriptor, &dnn->x));
     TRY(LIBRARY(device, error, cudnnCreateTensorDescriptor, &dnn->y));
     TRY(LIBRARY(device, error, cudnnCreateFilterDescriptor, &dnn->w));
@@ -74,15 +82,16 @@ static ferry_status rank_algorithms(ferry_device *device, product_form form, cud
                                     int *count, ferry_error *error) {
     const cuda_dnn *dnn = &device->dnn;
     if (form == FORM_CONV) {
-        return LIBRARY(device, error, cudnnGetConvolutionForwardAlgorithm_v7, dnn->handle, dnn->x,
-                       dnn->w, dnn->convolution, dnn->y, MOST_CHOICES, count, (void *)choices);
+        return LIBRARY(device, error, cudnnGetConvolutionForwardAlgorithm_v7, dnn->handles[0],
+                       dnn->x, dnn->w, dnn->convolution, dnn->y, MOST_CHOICES, count,
+                       (void *)choices);
     }
     if (form == FORM_CONV_INPUT_GRAD) {
-        return LIBRARY(device, error, cudnnGetConvolutionBackwardDataAlgorithm_v7, dnn->handle,
+        return LIBRARY(device, error, cudnnGetConvolutionBackwardDataAlgorithm_v7, dnn->handles[0],
                        dnn->w, dnn->y, dnn->convolution, dnn->x, MOST_CHOICES, count,
                        (void *)choices);
     }
-    return LIBRARY(device, error, cudnnGetConvolutionBackwardFilterAlgorithm_v7, dnn->handle,
+    return LIBRARY(device, error, cudnnGetConvolutionBackwardFilterAlgorithm_v7, dnn->handles[0],
                    dnn->x, dnn->y, dnn->convolution, dnn->w, MOST_CHOICES, count, (void *)choices);
 }
 
@@ -90,15 +99,16 @@ static ferry_status measure_workspace(ferry_device *device, gpu_convolution *of,
                                       ferry_error *error) {
     const cuda_dnn *dnn = &device->dnn;
     if (of->form == FORM_CONV) {
-        return LIBRARY(device, error, cudnnGetConvolutionForwardWorkspaceSize, dnn->handle, dnn->x,
-                       dnn->w, dnn->convolution, dnn->y, of->algorithm, &of->workspace_size);
+        return LIBRARY(device, error, cudnnGetConvolutionForwardWorkspaceSize, dnn->handles[0],
+                       dnn->x, dnn->w, dnn->convolution, dnn->y, of->algorithm,
+                       &of->workspace_size);
     }
     if (of->form == FORM_CONV_INPUT_GRAD) {
-        return LIBRARY(device, error, cudnnGetConvolutionBackwardDataWorkspaceSize, dnn->handle,
+        return LIBRARY(device, error, cudnnGetConvolutionBackwardDataWorkspaceSize, dnn->handles[0],
                        dnn->w, dnn->y, dnn->convolution, dnn->x, of->algorithm,
                        &of->workspace_size);
     }
-    return LIBRARY(device, error, cudnnGetConvolutionBackwardFilterWorkspaceSize, dnn->handle,
+    return LIBRARY(device, error, cudnnGetConvolutionBackwardFilterWorkspaceSize, dnn->handles[0],
                    dnn->x, dnn->y, dnn->convolution, dnn->w, of->algorithm, &of->workspace_size);
 }
 
@@ -122,7 +132,7 @@ ferry_status cuda_choose_convolution(ferry_device *device, gpu_convolution *conv
     device->dnn.tried = true;
     cudnn_choice choices[MOST_CHOICES];
     int count = 0;
-    bool ranked = device->dnn.handle && describe(device, convolution, error) == FERRY_OK &&
+    bool ranked = device->dnn.handles[0] && describe(device, convolution, error) == FERRY_OK &&
                   rank_algorithms(device, convolution->form, choices, &count, error) == FERRY_OK;
     for (const cudnn_choice *choice = choices; ranked && choice < choices + count; choice++) {
         convolution->algorithm = choice->algorithm;
@@ -139,24 +149,24 @@ ferry_status cuda_choose_convolution(ferry_device *device, gpu_convolution *conv
 ferry_status cuda_convolve(ferry_device *device, const gpu_convolution *convolution,
                            const gpu_address *operands, ferry_error *error) {
     const cuda_dnn *dnn = &device->dnn;
+    cudnn_handle handle = dnn->handles[cuda_branch(device)];
     const float one = 1, zero = 0;
     void *first = cuda_pointer_to(operands[0]), *second = cuda_pointer_to(operands[1]);
     void *result = cuda_pointer_to(operands[2]), *workspace = cuda_pointer_to(operands[3]);
     cuda_enum algorithm = convolution->algorithm;
     size_t size = convolution->workspace_size;
     TRY(describe(device, convolution, error));
-    TRY(LIBRARY(device, error, cudnnSetStream, dnn->handle, cuda_compute_stream(device)));
+    TRY(LIBRARY(device, error, cudnnSetStream, handle, cuda_compute_stream(device)));
     if (convolution->form == FORM_CONV) {
-        return LIBRARY(device, error, cudnnConvolutionForward, dnn->handle, &one, dnn->x, first,
-                       dnn->w, second, dnn->convolution, algorithm, workspace, size, &zero, dnn->y,
-                       result);
+        return LIBRARY(device, error, cudnnConvolutionForward, handle, &one, dnn->x, first, dnn->w,
+                       second, dnn->convolution, algorithm, workspace, size, &zero, dnn->y, result);
     }
     if (convolution->form == FORM_CONV_INPUT_GRAD) {
-        return LIBRARY(device, error, cudnnConvolutionBackwardData, dnn->handle, &one, dnn->w,
-                       second, dnn->y, first, dnn->convolution, algorithm, workspace, size, &zero,
-                       dnn->x, result);
+        return LIBRARY(device, error, cudnnConvolutionBackwardData, handle, &one, dnn->w, second,
+                       dnn->y, first, dnn->convolution, algorithm, workspace, size, &zero, dnn->x,
+                       result);
     }
-    return LIBRARY(device, error, cudnnConvolutionBackwardFilter, dnn->handle, &one, dnn->x, second,
+    return LIBRARY(device, error, cudnnConvolutionBackwardFilter, handle, &one, dnn->x, second,
                    dnn->y, first, dnn->convolution, algorithm, workspace, size, &zero, dnn->w,
                    result);
 }

@@ -13,8 +13,8 @@ enum {
 
 /* The descriptors are set anew for each call. */
 typedef struct cuda_dnn {
-    bool tried; /* to load it */
-    cudnn_handle handle;
+    bool tried;                     /* to load it */
+    cudnn_handle handles[BRANCHES]; /* so that branches share none of the library's state */
     cudnn_tensor x, y;
     cudnn_filter w;
     cudnn_convolution convolution;
@@ -69,6 +69,12 @@ ferry_status cuda_check(const ferry_device *device, cuda_enum result, const char
 #define LIBRARY(device, error, name, ...)                                                          \
     cuda_check_library(IN_CONTEXT((device), name, __VA_ARGS__), #name, (error))
 ferry_status cuda_check_library(cuda_enum result, const char *call, ferry_error *error);
+
+/* Work outside a graph comes before or after all of its branches, so it may use the first's things.
+ */
+static inline size_t cuda_branch(const ferry_device *device) {
+    return device->branch < 0 ? 0 : (size_t)device->branch;
+}
 
 /* Where kernels go now. */
 static inline cuda_stream cuda_compute_stream(const ferry_device *device) {

@@ -22,6 +22,7 @@ typedef struct graph_plan {
     size_t count;
     graph_node *nodes;
     size_t tails[BRANCHES];
+    bool begun[BRANCHES]; /* it has joined the capture */
 } graph_plan;
 
 static size_t last_conflict(const graph_plan *plan, size_t node, int branch) {
@@ -87,12 +88,13 @@ static ferry_status await_node(ferry_device *device, int branch, const graph_nod
     return CU(device, error, cuStreamWaitEvent, device->branches[branch], node->event, 0);
 }
 
-static ferry_status capture_node(ferry_device *device, const graph_plan *plan, size_t index,
+static ferry_status capture_node(ferry_device *device, graph_plan *plan, size_t index,
                                  ferry_error *error) {
     graph_node *node = &plan->nodes[index];
     /* A stream joins the capture by waiting for one that is in it. */
     if (node->branch && !node->previous) {
         TRY(await_node(device, node->branch, &plan->nodes[0], error));
+        plan->begun[node->branch] = true;
     }
     for (int branch = 0; branch < BRANCHES; branch++) {
         if (node->waits[branch]) {
@@ -102,19 +104,24 @@ static ferry_status capture_node(ferry_device *device, const graph_plan *plan, s
     const ferry_recorded_launch *launch = &plan->launches[index - 1];
     device->branch = node->branch;
     TRY(gpu_launch_kernel(device, launch->kernel, launch->bindings, launch->workspace, error));
-    bool ends_branch = node->branch && plan->tails[node->branch] == index;
-    return node->awaited || ends_branch ? signal_node(device, node, error) : FERRY_OK;
+    return node->awaited ? signal_node(device, node, error) : FERRY_OK;
 }
 
-static ferry_status capture_nodes(ferry_device *device, const graph_plan *plan,
-                                  ferry_error *error) {
+static ferry_status capture_nodes(ferry_device *device, graph_plan *plan, ferry_error *error) {
     TRY(signal_node(device, &plan->nodes[0], error));
     for (size_t index = 1; index <= plan->count; index++) {
         TRY(capture_node(device, plan, index, error));
     }
+    return FERRY_OK;
+}
+
+/* Every branch must lead back to the first before the capture ends, also after a failure. */
+static ferry_status join_branches(ferry_device *device, const graph_plan *plan,
+                                  ferry_error *error) {
     for (int branch = 1; branch < BRANCHES; branch++) {
-        if (plan->tails[branch]) {
-            TRY(await_node(device, 0, &plan->nodes[plan->tails[branch]], error));
+        if (plan->begun[branch]) {
+            TRY(CU(device, error, cuEventRecord, plan->nodes[0].event, device->branches[branch]));
+            TRY(await_node(device, 0, &plan->nodes[0], error));
         }
     }
     return FERRY_OK;
@@ -122,17 +129,20 @@ static ferry_status capture_nodes(ferry_device *device, const graph_plan *plan,
 
 /* Relaxed, since a library may load its kernels at their first use, and the user's other threads
  * may go on with CUDA. */
-static ferry_status capture(ferry_device *device, const graph_plan *plan, cuda_graph_exec *exec,
+static ferry_status capture(ferry_device *device, graph_plan *plan, cuda_graph_exec *exec,
                             ferry_error *error) {
     TRY(CU(device, error, cuStreamBeginCapture, device->branches[0], CAPTURE_RELAXED));
     ferry_status status = capture_nodes(device, plan, error);
     device->branch = -1;
+    ferry_error later;
+    ferry_status joined = join_branches(device, plan, status == FERRY_OK ? error : &later);
+    status = status == FERRY_OK ? joined : status;
     cuda_graph graph = NULL;
     cuda_enum ended = IN_CONTEXT(device, cuStreamEndCapture, device->branches[0], &graph);
     status = status == FERRY_OK ? cuda_check(device, ended, "cuStreamEndCapture", error) : status;
     status = status == FERRY_OK ? CU(device, error, cuGraphInstantiateWithFlags, exec, graph, 0)
                                 : status;
-    if (graph) {
+    if (!ended) {
         (void)IN_CONTEXT(device, cuGraphDestroy, graph);
     }
     return status;
@@ -148,8 +158,11 @@ ferry_status cuda_record(ferry_device *device, const ferry_recorded_launch *laun
     gpu_runtime *gpu = &device->gpu;
     TRY(cuda_start(device, error));
     TRY(gpu_library_build(gpu, error));
-    graph_plan plan = {
-        launches, count, heap_allocate_zeroed(&gpu->hooks, count + 1, sizeof(graph_node)), {0}};
+    graph_plan plan = {launches,
+                       count,
+                       heap_allocate_zeroed(&gpu->hooks, count + 1, sizeof(graph_node)),
+                       {0},
+                       {0}};
     ferry_recording *made = heap_allocate_zeroed(&gpu->hooks, 1, sizeof *made);
     ferry_status status = plan.nodes && made ? FERRY_OK : FAIL_MEMORY(error);
     if (status == FERRY_OK) {

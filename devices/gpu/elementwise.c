@@ -8,6 +8,7 @@
 #include "devices/gpu/plan.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum {
     MOST_NODE_INPUTS = 3,
@@ -145,6 +146,9 @@ static const char *input_at(generator *kernel, const ferry_operand *input, const
 
 static const char *result_at(generator *kernel, const ferry_node *node, const char *index) {
     if (node == kernel->leader) {
+        if (strcmp(index, "at") != 0) {
+            kernel->plan->refusal = "an epilogue reads its leader's result at another index";
+        }
         return "led";
     }
     const ferry_operand *output = &node->outputs[0];

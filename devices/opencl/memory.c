@@ -3,8 +3,10 @@
 
 #include "base/map.h"
 
+#include <string.h>
+
 enum {
-    MOST_VIEWS = 4096
+    MOST_VIEWS = 16384
 };
 
 static size_t buffer_size(const ferry_device *device) {
@@ -50,7 +52,7 @@ static ferry_status add_buffers(ferry_device *device, cl_mem_flags flags, ferry_
 ferry_status opencl_create_block(ferry_device *device, cl_mem_flags flags, char *host, size_t size,
                                  ferry_memory **memory, ferry_error *error) {
     zone zone = {.hooks = &device->gpu.hooks};
-    size_t view_count = smaller(MOST_VIEWS, size / device->gpu.limits.alignment + 1);
+    size_t view_count = smaller(MOST_VIEWS, 4 * (size / device->gpu.limits.alignment + 1));
     ferry_memory *made = ZONE_ARRAY(&zone, ferry_memory, 1);
     opencl_view *views = ZONE_ARRAY(&zone, opencl_view, view_count);
     if (!made || !views) {
@@ -104,11 +106,20 @@ ferry_status opencl_create_view(ferry_device *device, const ferry_memory *memory
 ferry_status opencl_view_of(ferry_device *device, ferry_memory *memory, size_t offset, size_t size,
                             opencl_view *view, ferry_error *error) {
     const size_t range[] = {offset - offset % device->gpu.limits.alignment, offset + size};
-    opencl_view *kept = &memory->views[hash_bytes(range, sizeof range) % memory->view_count];
-    if (!kept->buffer || kept->start != range[0] || kept->end != range[1]) {
-        opencl_release_views(device, kept, 1);
+    if (2 * memory->views_taken >= memory->view_count) {
+        opencl_release_views(device, memory->views, memory->view_count);
+        memset(memory->views, 0, memory->view_count * sizeof *memory->views);
+        memory->views_taken = 0;
+    }
+    size_t slot = (size_t)(hash_bytes(range, sizeof range) % memory->view_count);
+    opencl_view *kept = &memory->views[slot];
+    while (kept->buffer && (kept->start != range[0] || kept->end != range[1])) {
+        kept = &memory->views[++slot % memory->view_count];
+    }
+    if (!kept->buffer) {
         *kept = (opencl_view){NULL, range[0], range[1]};
         TRY(opencl_create_view(device, memory, kept, error));
+        memory->views_taken++;
     }
     TRY(CL(device, error, RetainMemObject, kept->buffer));
     *view = *kept;

@@ -24,8 +24,8 @@ struct ferry_memory {
     zone zone;
     size_t size;
     VECTOR(cl_mem) buffers;
-    opencl_view *views; /* the most recent for each hash */
-    size_t view_count;
+    opencl_view *views; /* a hash table, which is emptied when half of its slots are taken */
+    size_t view_count, views_taken;
 
     char *host;                  /* where a shared block's bytes are while they are mapped */
     VECTOR(shared_piece) pieces; /* in order, and covering it */

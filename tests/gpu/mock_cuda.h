@@ -19,7 +19,7 @@ typedef struct mock_cuda_state {
     int shared_memory;
     size_t memory;
     int only_counts;    /* kernels and products, and runs none */
-    int lacks_cudnn;    /* it cannot be started */
+    int older_cudnn;    /* it is built for the toolkit before */
     long failing_call;  /* counted from 1; 0 for none */
     const char *folder; /* for the compiler's files */
 

@@ -26,7 +26,7 @@ struct cudnnConvolutionStruct {
 
 #define LIFE(create, destroy, type, size)                                                          \
     cuda_enum create(__typeof__(type) *made) {                                                     \
-        REQUIRE(mock_cuda.pushed == 1 && !mock_cuda.lacks_cudnn)                                   \
+        REQUIRE(mock_cuda.pushed == 1)                                                             \
         *made = mock_create(size);                                                                 \
         return 0;                                                                                  \
     }                                                                                              \
@@ -40,6 +40,11 @@ LIFE(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor, cudnn_filter,
      sizeof(struct cudnnTensorStruct))
 LIFE(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor, cudnn_convolution,
      sizeof(struct cudnnConvolutionStruct))
+
+FERRY_API size_t cudnnGetCudartVersion(void);
+size_t cudnnGetCudartVersion(void) {
+    return (size_t)1000 * (mock_cuda.older_cudnn ? NEWEST_CUDA - 1 : NEWEST_CUDA);
+}
 
 cuda_enum cudnnSetStream(cudnn_handle handle, cuda_stream stream) {
     handle->stream = stream;

@@ -76,6 +76,8 @@ static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images)
     const gpu_backend *backend = plan->gpu->backend;
     bool takes = backend->choose_convolution && (p->batches == 1 || p->channels > 1) &&
                  plan_wants_library(plan, (double)p->batches * p->rows * p->columns * p->depth);
+    /* The library chooses its kernel without seeing the addresses, so it takes no odd ones. */
+    takes &= product.left.offset % 16 == 0 && product.right.offset % 16 == 0;
     for (int index = 0; index < WINDOW_AXES; index++) {
         takes &= p->slide.axes[index].before == p->slide.axes[index].after;
     }
