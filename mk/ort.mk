@@ -30,6 +30,8 @@ $(ORT_FOLDER)/libonnxruntime.so:
 
 # OpenVINO's provider computes i64 in 32 bits. Its wheel is for x86-64 alone.
 ORT_OPENVINO := $(if $(filter x86_64,$(shell uname -m)),$(ORT_FOLDER)-openvino/complete)
+WITH_OPENVINO := $(if $(ORT_OPENVINO), \
+	ORT_OPENVINO_LIBRARY=$$(ls $(ORT_FOLDER)-openvino/*/capi/libonnxruntime.so.1.*))
 
 $(ORT_FOLDER)-openvino/complete: | $(ORT_FOLDER)/libonnxruntime.so
 	@rm -rf $(@D)
@@ -49,7 +51,7 @@ test-ort: export ORT_LIBRARY := $(abspath $(ORT_FOLDER))/libonnxruntime.so
 test-%: export ORT_DISABLE_TELEMETRY := 1
 test-ort: $(BUILD)/test_ort_device $(BUILD)/ferry $(ORT_PLUGIN) $(ORT_FOLDER)/libonnxruntime.so \
 		$(ORT_OPENVINO) $(if $(HAS_MICROMAMBA),$(ORT_FOLDER)-header/complete)
-	@$(if $(ORT_OPENVINO),ORT_OPENVINO_LIBRARY=$$(ls $(ORT_FOLDER)-openvino/*/capi/libonnxruntime.so.1.*)) $<
-	@tests/ort/command.sh $(BUILD)
+	@$(WITH_OPENVINO) $<
+	@$(WITH_OPENVINO) tests/ort/command.sh $(BUILD)
 	@$(if $(HAS_MICROMAMBA),tests/ort/header.sh $(ORT_FOLDER)-header/include/onnxruntime/core/session, \
 		echo "Skipped: the check against ONNX Runtime's header, which needs micromamba.")

@@ -143,7 +143,7 @@ END_TEST
 START_TEST(a_provider_that_cuts_i64_misses_no_bad_index) {
     ferry_value table = ferry_state(entry, "table", FERRY_F32, FERRY_SHAPE(4),
                                     FERRY_DATA(((float[]){10, 11, 12, 13})));
-    ferry_value index = ferry_input(entry, "index", FERRY_I64, FERRY_SHAPE(2));
+    ferry_value index = ferry_input(entry, "index", FERRY_I64, FERRY_SHAPE(64));
     ferry_output(ferry_gather(table, 0, ferry_neg(index)), "found");
     char text[1024];
     (void)snprintf(text, sizeof text, "ort.library=%s ort.provider=openvino ort.device_type=CPU",
@@ -156,12 +156,13 @@ START_TEST(a_provider_that_cuts_i64_misses_no_bad_index) {
     const int64_t far = INT64_C(1) << 32;
     const int64_t indices[] = {1, -4, far, -far, -far - 1, 1 - far, -far / 2};
     for (size_t at = 0; at < COUNT_OF(indices); at++) {
-        float found[2] = {0};
-        ferry_feed feed = {"index", (int64_t[]){-2, indices[at]}, 2 * sizeof *indices};
+        float found[64] = {0};
+        int64_t fed[64] = {-2, indices[at]};
+        ferry_feed feed = {"index", fed, sizeof fed};
         ferry_fetch fetch = {"found", found, sizeof found};
         ferry_status status = ferry_run(executor, "run", &feed, 1, &fetch, 1, NULL);
         ck_assert_int_eq(status, at ? FERRY_ERROR_DATA : FERRY_OK);
-        ck_assert(at || (found[0] == 12 && found[1] == 13));
+        ck_assert(at || (found[0] == 12 && found[1] == 13 && found[63] == 10));
     }
 }
 END_TEST

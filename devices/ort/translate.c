@@ -41,12 +41,14 @@ static ort_value join_words(ort_model *model, ort_value words) {
     ferry_shape column = SHAPE_OF(words.shape.dims[0], 1);
     ort_value low = ort_slice(model, words, column, (int64_t[]){0, low_at}, NULL);
     ort_value high = ort_slice(model, words, column, (int64_t[]){0, 1 - low_at}, NULL);
-    ort_value zero = ort_integer(model, FERRY_I32, 0);
+    /* With the cast after the comparisons, OpenVINO gives wrong indices. */
+    low = ort_cast(model, ort_flatten(model, low), FERRY_I64);
+    high = ort_cast(model, ort_flatten(model, high), FERRY_I64);
+    ort_value zero = ort_integer(model, FERRY_I64, 0);
     ort_value sign = ort_where(model, ort_compare(model, "Less", low, zero),
-                               ort_integer(model, FERRY_I32, -1), zero);
-    ort_value index = ort_where(model, ort_compare(model, "Equal", high, sign), low,
-                                ort_integer(model, FERRY_I32, INT32_MAX));
-    return ort_cast(model, ort_flatten(model, index), FERRY_I64);
+                               ort_integer(model, FERRY_I64, -1), zero);
+    return ort_where(model, ort_compare(model, "Equal", high, sign), low,
+                     ort_integer(model, FERRY_I64, INT32_MAX));
 }
 
 static ort_value read_operand(ort_translation *translation, const ferry_region *region,

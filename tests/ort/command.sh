@@ -46,3 +46,10 @@ refused azure "the provider azure does not take it"
 
 ferry plan divnet --devices npu,cpu --device-option ort.provider=cpu || fail "npu,cpu failed"
 grep -q "found no NPU" "$folder/errors" || fail "the CPU provider was taken for an NPU"
+
+# Its labels reach this provider as pairs of i32.
+if [ -n "${ORT_OPENVINO_LIBRARY:-}" ]; then
+    library=--device-option=ort.library=$ORT_OPENVINO_LIBRARY
+    ferry check mlp --steps 1 --devices ort,cpu --device-option ort.provider=openvino \
+        --device-option ort.device_type=CPU || fail "mlp is wrong on OpenVINO"
+fi
