@@ -145,18 +145,20 @@ ferry_status csv_continues_header(csv_reader *reader, csv_cursor row, csv_cursor
     bool has_unit = false;
     bool has_label = false;
     bool names_index = is_word(cells[0]);
+    bool has_no_units = true; /* which is written with dashes */
     for (int seen = 0; seen < ROWS_TO_SAMPLE; seen++) {
         TRY(csv_next(reader, &data));
         for (size_t column = 0; column < count; column++) {
             csv_cell cell = cells[column];
             csv_cell below = csv_cell_at(&reader->record, column);
             names_index &= column == 0 || !cell.length;
+            has_no_units &= !cell.length || csv_cell_is(cell, "-");
             has_unit |= is_word(cell) && csv_is_number(below);
             has_label |= is_word(cell) && cell.length == below.length &&
                          memcmp(cell.text, below.text, cell.length) == 0;
         }
     }
-    *continues = (has_unit || names_index) && !has_label;
+    *continues = (has_unit || has_no_units || names_index) && !has_label;
     return FERRY_OK;
 }
 

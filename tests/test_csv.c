@@ -72,6 +72,7 @@ static const char *const same[][2] = {
     {",Unnamed: 0,x,y,kind\n0,7,1.5,-2,dog\n1,3,1200.25,4,cat\n2,9,5,0.125,dog\n", "kind"},
     {",,x,y,kind\n0,0,1.5,-2,dog\n0,1,1200.25,4,cat\n1,0,5,0.125,dog\n", "kind"},
     {"x,y,kind\n1,1.5,-2,dog\n2,1200.25,4,cat\n3,5,0.125,dog\n", "kind"},
+    {"x,y,kind\n-,-,\n" ROWS, "kind"},
     {"x,y,kind\nm2,-,name\n" ROWS, "kind"},
     {"0,1,2\n" ROWS, "-1"},
     {"0,1,kind\n" ROWS, "kind"}};
