@@ -243,6 +243,22 @@ START_TEST(the_last_layer_tells_two_axes_of_one_length_apart) {
 }
 END_TEST
 
+START_TEST(probabilities_across_the_last_layers_outputs_are_refused) {
+    static const float first_rows[36] = {1, 1, 1, 1, 1, 1};
+    rig rig;
+    set_up(&rig, FERRY_SHAPE(6, 6), FERRY_LOSS_CROSS_ENTROPY,
+           wrap(FERRY_F32, FERRY_SHAPE(1, 6, 6), zeros),
+           wrap(FERRY_F32, FERRY_SHAPE(1, 6, 6), first_rows));
+    rig.model.apply = dense;
+    ASSERT_OK(create(&rig, &error));
+    rig.model.context = NULL;
+    ASSERT_FAILS(create(&rig, &error), FERRY_ERROR_DATA, "give --class-axis 1");
+    rig.training.class_axis = 1;
+    ASSERT_OK(create(&rig, &error));
+    tear_down(&rig);
+}
+END_TEST
+
 static ferry_value steps_first(const void *context, ferry_entry *entry, const ferry_value *inputs,
                                bool training) {
     return ferry_transpose(scale(context, entry, inputs, training), 0, 1);
@@ -404,6 +420,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, two_series_that_may_both_have_a_heading_are_refused);
     tcase_add_test(tests, labels_that_mean_something_else_are_refused);
     tcase_add_test(tests, the_last_layer_tells_two_axes_of_one_length_apart);
+    tcase_add_test(tests, probabilities_across_the_last_layers_outputs_are_refused);
     tcase_add_loop_test(tests, logits_with_their_rows_second_are_refused, 0, 2);
     tcase_add_test(tests, an_axis_of_classes_that_nothing_shows_must_be_given);
     tcase_add_loop_test(tests, probabilities_meet_the_loss_as_in_their_framework, 0, 4);

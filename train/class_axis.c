@@ -87,7 +87,14 @@ ferry_status class_axis_find(const dataset *data, const ferry_training *training
     bool last_fits = sums_to_one ? sums_to_one[last] : !labels || labels_fit(data, shape, last);
     if (first_fits != last_fits) {
         *axis = first_fits ? 1 : last;
-        return FERRY_OK;
+        int other = first_fits ? last : 1;
+        return sums_to_one && shape.dims[1] == shape.dims[last] && holds_outputs(logits, other)
+                   ? FAIL(error, FERRY_ERROR_DATA,
+                          "%s has its classes on axis %d, but the model's last layer has its "
+                          "outputs on axis %d; move them to that axis, or if axis %d is meant, "
+                          "give --class-axis %d",
+                          labels->info.name, *axis, other, *axis, *axis)
+                   : FERRY_OK;
     }
     /* A model in C has its classes last, as ferry_cross_entropy does, unless it shows otherwise. */
     if (holds_outputs(logits, 1)) {
