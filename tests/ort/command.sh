@@ -30,8 +30,10 @@ done
 
 for family in resnet transformer; do
     stem=tests/onnx/families/$family
+    set --
+    [ "$family" != transformer ] || set -- --train +summary,+position
     ferry check "$stem.script.onnx" --data "$stem.x.npy" --labels "$stem.labels.npy" --batch 4 \
-        --steps 2 --devices ort --device-option ort.provider=cpu || fail "$stem is wrong"
+        "$@" --steps 2 --devices ort --device-option ort.provider=cpu || fail "$stem is wrong"
 done
 
 # refused PROVIDER WORDS
