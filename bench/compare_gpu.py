@@ -103,7 +103,7 @@ def link_row(ferry: Ferry, trace: Path, seconds: float) -> list[str]:
     """From the traced steps: how long the link is busy, and for how much of that a kernel runs."""
     figures = ferry.start("bench", "--seconds", seconds, "--trace", trace).finish()
     spans: dict[bool, list[Span]] = {False: [], True: []}
-    for event in json.loads(trace.read_text())["traceEvents"]:
+    for event in json.loads(trace.read_text()):
         if event["ph"] == "X":
             spans[event["args"]["bytes"] > 0].append((event["ts"], event["ts"] + event["dur"]))
     copies, kernels = joined(spans[True]), joined(spans[False])
