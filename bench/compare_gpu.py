@@ -147,7 +147,8 @@ def main() -> None:
         )
         for device in given.devices:
             barred = ferry_on(given.ferry, Path(root, "wide"), device, "--black-list", "adam")
-            links.append([f"`{device}`", *link_row(barred, Path(root, "trace.json"), given.seconds)])
+            cells = link_row(barred, Path(root, "trace.json"), given.seconds)
+            links.append([f"`{device}`", *cells])
     print_table(
         "`wide` with `adam` barred. Times are microseconds in a step.",
         ["device", "step", "internal bytes", "copies", "link time hidden behind kernels"],

@@ -127,7 +127,8 @@ def serving(
     """Starting `together` is quicker, but makes their times to the first loss meaningless."""
     with ExitStack() as stack:
         processes = (stack.enter_context(Process(command, cores)) for command in commands.values())
-        yield dict(zip(commands, map(Server, list(processes) if together else processes)))
+        servers = map(Server, list(processes) if together else processes)
+        yield dict(zip(commands, servers, strict=True))
 
 
 @dataclass

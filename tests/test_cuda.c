@@ -8,8 +8,11 @@
 #include <ferry/trace.h>
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <uv.h>
 
 #define MOCKS BUILD_DIRECTORY "/mock-cuda/"
@@ -379,6 +382,43 @@ START_TEST(an_absent_device_says_why) {
 }
 END_TEST
 
+static void link_into(const char *folder, const char *name, const char *mock) {
+    char *target = realpath(mock, NULL), path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    ck_assert_int_eq(symlink(target, scratch_path(path)), 0);
+    free(target);
+}
+
+/* As pip lays it out. The mock cuBLAS stands for the library that NVRTC opens by name. */
+START_TEST(a_toolkit_in_an_environment_is_found) {
+    if (dlopen("libnvrtc.so.11.2", RTLD_NOW)) {
+        printf("Skipping the search for a toolkit: this machine has CUDA 11.\n");
+        return;
+    }
+    load_driver()->driver_version = 11080;
+    static const char *const folders[] = {"bin",
+                                          "lib",
+                                          "lib/python3.12",
+                                          "lib/python3.12/site-packages",
+                                          "lib/python3.12/site-packages/nvidia",
+                                          "lib/python3.12/site-packages/nvidia/cuda_nvrtc",
+                                          "lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib"};
+    for (size_t at = 0; at < COUNT_OF(folders); at++) {
+        ck_assert_int_eq(mkdir(scratch_path(folders[at]), 0700), 0);
+    }
+    link_into(folders[COUNT_OF(folders) - 1], "libnvrtc.so.11.2", MOCKS "nvrtc.so");
+    link_into(folders[COUNT_OF(folders) - 1], "libnvrtc-builtins.so.11.8", MOCKS "cublas.so");
+    assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "found no NVRTC");
+    char *bin = realpath(scratch_path("bin"), NULL);
+    setenv("PATH", bin, 1);
+    free(bin);
+    gpu_rig rig;
+    rig_open(&rig, "cuda", NULL);
+    rig_close(&rig);
+    ck_assert(dlopen(MOCKS "cublas.so", RTLD_NOW | RTLD_NOLOAD));
+}
+END_TEST
+
 START_TEST(a_missing_driver_is_named) {
     if (!dlopen("libcuda.so.1", RTLD_NOW)) {
         assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "no NVIDIA driver: libcuda.so.1");
@@ -402,6 +442,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, each_allocation_may_fail);
     tcase_add_test(tests, a_gpu_that_cannot_compile_falls_back);
     tcase_add_test(tests, an_absent_device_says_why);
+    tcase_add_test(tests, a_toolkit_in_an_environment_is_found);
     tcase_add_test(tests, a_missing_driver_is_named);
     if (HAS_CUDA_TOOLKIT) {
         tcase_add_test(tests, nvrtc_compiles_every_kernel);

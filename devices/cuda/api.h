@@ -26,7 +26,7 @@ typedef struct cudnnConvolutionBwdDataAlgoPerfStruct *cudnn_data_choices;
 typedef struct cudnnConvolutionBwdFilterAlgoPerfStruct *cudnn_filter_choices;
 
 /* Each of those three is laid out so. */
-typedef struct cudnn_choice {
+typedef struct cudnn_choice { /* NOLINT(clang-analyzer-optin.performance.Padding): NVIDIA's */
     cuda_enum algorithm, status;
     float time;
     size_t memory;

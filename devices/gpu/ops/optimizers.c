@@ -86,10 +86,10 @@ static void add_update(gpu_plan *plan, update_launch *launch, const ferry_node *
 }
 
 static void launch_updates(gpu_plan *plan, const update_launch *launch, size_t slots) {
-    static const char *const rules[] = {"sgd_rule", "momentum_rule", "adam_rule"};
+    const char *rule = slots == 2 ? "adam_rule" : slots ? "momentum_rule" : "sgd_rule";
     gpu_text text = {.zone = plan->zone};
-    text_add(&text, "RULE %s\nSLOTS %zu\nCHOOSE do { %sreturn; } while (0)\nUPDATE_BUFFERS ",
-             rules[slots], slots, text_of(&launch->choices));
+    text_add(&text, "RULE %s\nSLOTS %zu\nCHOOSE do { %sreturn; } while (0)\nUPDATE_BUFFERS ", rule,
+             slots, text_of(&launch->choices));
     for (size_t at = 0; at < launch->place_count; at++) {
         text_add(&text, "BUFFER(b%zu)%s", at, at + 1 < launch->place_count ? ", " : "\n");
     }

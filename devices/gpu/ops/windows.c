@@ -74,14 +74,14 @@ static bool meets_padding(const window *slide, product_form form) {
 static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images) {
     const product_parameters *p = &product.p;
     const gpu_backend *backend = plan->gpu->backend;
-    bool takes = backend->choose_convolution && (p->batches == 1 || p->channels > 1) &&
+    bool takes = (p->batches == 1 || p->channels > 1) &&
                  plan_wants_library(plan, (double)p->batches * p->rows * p->columns * p->depth);
     /* The library chooses its kernel without seeing the addresses, so it takes no odd ones. */
     takes &= product.left.offset % 16 == 0 && product.right.offset % 16 == 0;
     for (int index = 0; index < WINDOW_AXES; index++) {
         takes &= p->slide.axes[index].before == p->slide.axes[index].after;
     }
-    if (!takes) {
+    if (!takes || !backend->choose_convolution) {
         return false;
     }
     gpu_step step = {STEP_CONVOLUTION,
