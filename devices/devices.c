@@ -131,7 +131,7 @@ static ferry_status split_options(opening *opening, const ferry_options *options
 
 /* ---- Opening one device ---- */
 
-static bool is_power_of_two_or_zero(size_t number) {
+static bool is_power_of_two_or_zero(uint64_t number) {
     return (number & (number - 1)) == 0;
 }
 
@@ -140,7 +140,7 @@ static const char *info_fault(const ferry_device_info *info, const ferry_driver 
         !is_power_of_two_or_zero(info->operand_alignment)) {
         return "an alignment that is no power of two";
     }
-    if (info->largest_allocation & (info->largest_allocation - 1)) {
+    if (!is_power_of_two_or_zero(info->largest_allocation)) {
         return "a largest allocation that is no power of two";
     }
     if (info->flags & FERRY_DEVICE_SHARED && (!driver->share || !driver->map || !driver->unmap)) {

@@ -153,42 +153,49 @@ struct ferry_recording {
     bool may_fault; /* one of its kernels takes the fault word */
 };
 
+/* Capturing runs nothing, so the fault word is as it was. */
+static ferry_status make_graph(ferry_device *device, graph_plan *plan, ferry_recording *recording,
+                               ferry_error *error) {
+    gpu_runtime *gpu = &device->gpu;
+    for (size_t index = 1; index <= plan->count; index++) {
+        place_node(plan, index);
+    }
+    bool unread = gpu->fault_unread;
+    gpu->fault_unread = false;
+    ferry_status status = capture(device, plan, &recording->graph, error);
+    recording->may_fault = gpu->fault_unread;
+    gpu->fault_unread = unread;
+    for (size_t index = 0; index <= plan->count; index++) {
+        if (plan->nodes[index].event) {
+            (void)IN_CONTEXT(device, cuEventDestroy, plan->nodes[index].event);
+        }
+    }
+    if (status != FERRY_OK) {
+        log_message(&gpu->hooks, FERRY_LOG_WARNING, "cuda will launch %zu kernels one by one: %s",
+                    plan->count, error->message);
+        return FERRY_ERROR_UNSUPPORTED;
+    }
+    return FERRY_OK;
+}
+
 ferry_status cuda_record(ferry_device *device, const ferry_recorded_launch *launches, size_t count,
                          ferry_recording **recording, ferry_error *error) {
     gpu_runtime *gpu = &device->gpu;
     TRY(cuda_start(device, error));
     TRY(gpu_library_build(gpu, error));
-    graph_plan plan = {launches,
-                       count,
-                       heap_allocate_zeroed(&gpu->hooks, count + 1, sizeof(graph_node)),
-                       {0},
-                       {0}};
+    graph_plan plan = {.launches = launches,
+                       .count = count,
+                       .nodes = heap_allocate_zeroed(&gpu->hooks, count + 1, sizeof(graph_node))};
     ferry_recording *made = heap_allocate_zeroed(&gpu->hooks, 1, sizeof *made);
     ferry_status status = plan.nodes && made ? FERRY_OK : FAIL_MEMORY(error);
-    if (status == FERRY_OK) {
-        for (size_t index = 1; index <= count; index++) {
-            place_node(&plan, index);
-        }
-        bool unread = gpu->fault_unread;
-        gpu->fault_unread = false;
-        status = capture(device, &plan, &made->graph, error) == FERRY_OK ? FERRY_OK
-                                                                         : FERRY_ERROR_UNSUPPORTED;
-        made->may_fault = gpu->fault_unread;
-        gpu->fault_unread = unread;
-        for (size_t index = 0; index <= count; index++) {
-            if (plan.nodes[index].event) {
-                (void)IN_CONTEXT(device, cuEventDestroy, plan.nodes[index].event);
-            }
-        }
-    }
-    if (status == FERRY_ERROR_UNSUPPORTED) {
-        log_message(&gpu->hooks, FERRY_LOG_WARNING, "cuda will launch %zu kernels one by one: %s",
-                    count, error->message);
-    }
+    status = status == FERRY_OK ? make_graph(device, &plan, made, error) : status;
     heap_free(&gpu->hooks, plan.nodes);
-    heap_free(&gpu->hooks, status == FERRY_OK ? NULL : made);
-    *recording = status == FERRY_OK ? made : NULL;
-    return status;
+    if (status != FERRY_OK) {
+        heap_free(&gpu->hooks, made);
+        return status;
+    }
+    *recording = made;
+    return FERRY_OK;
 }
 
 ferry_status cuda_replay(ferry_device *device, ferry_recording *recording, ferry_error *error) {

@@ -111,7 +111,6 @@ typedef enum product_form {
 
 /* For each batch, [rows, depth] times [depth, columns]. A convolution's batches are its groups. */
 typedef struct product_parameters {
-    int form;
     int batches, rows, columns, depth;
     int parts, span; /* the depth is cut into parts, each with a result of its own */
     int team;
@@ -121,7 +120,6 @@ typedef struct product_parameters {
     window slide;
     int channels, filters; /* in one group */
     int biased;
-    int padded; /* some taps meet padding, or fall between a stride's steps */
 } product_parameters;
 
 typedef struct pool_parameters {

@@ -20,15 +20,15 @@ static int result_count(const product_parameters *p) {
 
 static gpu_code product_code(gpu_plan *plan, const gpu_product *product, const char *name,
                              const char *definitions) {
-    const product_parameters *p = &product->p;
     return (gpu_code){gpu_product_source, name,
                       text_format(plan->zone, "GEOMETRY %s\nFORM %d\nPADDED %d\n%s",
-                                  product->geometry, p->form, p->padded, definitions)};
+                                  product->geometry, (int)product->form, product->padded,
+                                  definitions)};
 }
 
 void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, int parts) {
     bool stored = sums.buffer >= 0 && plan->region->node_count == 1 && !product.p.biased;
-    if (stored && !product.p.padded) {
+    if (stored && !product.padded) {
         return;
     }
     product.p.parts = parts;
@@ -69,25 +69,26 @@ static tiling tiling_of(const product_parameters *p, int tile, int parts) {
 
 /* A rough count of cycles. Large tiles load the least, but a small product has too few of them for
  * the cores. Parts make more, at the price of a second launch. */
-static double tiling_cost(const gpu_plan *plan, const product_parameters *p, tiling cut) {
+static double tiling_cost(const gpu_plan *plan, const gpu_product *product, tiling cut) {
     double cores = plan->gpu->core_count ? (double)plan->gpu->core_count : 1;
     double rounds = (double)cut.span * cut.tile / TILE_FLOATS;
-    double round = 18.0 * cut.tile + (p->form == FORM_MATMUL ? 400 : 800);
+    double round = 18.0 * cut.tile + (product->form == FORM_MATMUL ? 400 : 800);
     double group = 1000 + rounds * round + 250.0 * cut.tile * cut.tile / LANES;
-    double joining = 4000 + cut.parts * (20 + result_count(p) / (4 * cores));
+    double joining = 4000 + cut.parts * (20 + result_count(&product->p) / (4 * cores));
     double waves = ceil((double)cut.groups / cores);
     /* A second group on a core hides some of the first one's waits. */
     return group * (0.4 + 0.6 * waves) + (cut.parts > 1 ? joining : 0);
 }
 
-static tiling choose_tiling(const gpu_plan *plan, const product_parameters *p) {
+static tiling choose_tiling(const gpu_plan *plan, const gpu_product *product) {
+    const product_parameters *p = &product->p;
     tiling best = tiling_of(p, LARGEST_TILE, 1);
     for (int tile = LARGEST_TILE; tile >= SMALLEST_TILE; tile /= 2) {
         for (int parts = 1;
              parts <= MOST_PARTS && (parts == 1 || result_count(p) <= MOST_PARTIAL_SUMS / parts);
              parts++) {
             tiling cut = tiling_of(p, tile, parts);
-            best = tiling_cost(plan, p, cut) < tiling_cost(plan, p, best) ? cut : best;
+            best = tiling_cost(plan, product, cut) < tiling_cost(plan, product, best) ? cut : best;
         }
     }
     return best;
@@ -95,7 +96,7 @@ static tiling choose_tiling(const gpu_plan *plan, const product_parameters *p) {
 
 static void launch_tiles(gpu_plan *plan, gpu_product product) {
     product_parameters *p = &product.p;
-    tiling cut = choose_tiling(plan, p);
+    tiling cut = choose_tiling(plan, &product);
     bool split = cut.parts > 1;
     p->parts = cut.parts;
     p->span = cut.span;
@@ -149,8 +150,7 @@ static int side(const gpu_factor *factor, bool rows) {
 static product_parameters matmul_of(gpu_factor left, gpu_factor right) {
     ferry_shape batches = leading_axes(left), others = leading_axes(right);
     (void)shape_broadcast(&batches, &others, &batches);
-    product_parameters p = {.form = FORM_MATMUL,
-                            .batches = count_axes(&batches, 0, batches.rank),
+    product_parameters p = {.batches = count_axes(&batches, 0, batches.rank),
                             .rows = side(&left, true),
                             .columns = side(&right, false),
                             .depth = side(&left, false),
@@ -172,7 +172,8 @@ static void plan_matmul(gpu_plan *plan) {
     gpu_factor left = {node->inputs[0].shape, node->attributes[0].integer != 0};
     gpu_factor right = {node->inputs[1].shape, node->attributes[1].integer != 0};
     product_parameters p = matmul_of(left, right);
-    gpu_product product = {p, "", input_place(plan, 0), input_place(plan, 1), NO_PLACE};
+    gpu_product product = {p,           "",   input_place(plan, 0), input_place(plan, 1), NO_PLACE,
+                           FORM_MATMUL, false};
     gpu_gemm gemm = {.batches = p.batches,
                      .rows = p.rows,
                      .columns = p.columns,

@@ -13,6 +13,8 @@ typedef struct gpu_product {
     product_parameters p; /* but for `parts`, `span` and `team` */
     const char *geometry; /* statements for GEOMETRY */
     gpu_place left, right, bias;
+    product_form form;
+    bool padded; /* some taps meet padding, or fall between a stride's steps */
 } gpu_product;
 
 void plan_own_product(gpu_plan *plan, gpu_product product);

@@ -85,8 +85,8 @@ static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images)
         return false;
     }
     gpu_step step = {STEP_CONVOLUTION,
-                     .parameters.convolution = {(product_form)p->form, images, p->batches,
-                                                p->channels, p->filters, p->slide, 0, 0}};
+                     .parameters.convolution = {product.form, images, p->batches, p->channels,
+                                                p->filters, p->slide, 0, 0}};
     gpu_convolution *convolution = &step.parameters.convolution;
     ferry_error why;
     ferry_status status = backend->choose_convolution((ferry_device *)plan->gpu, convolution, &why);
@@ -108,13 +108,13 @@ static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images)
 static bool convolve_by_blas(gpu_plan *plan, gpu_product product, int images) {
     const product_parameters *p = &product.p;
     bool pointwise = p->batches == 1 && !meets_padding(&p->slide, FORM_CONV_INPUT_GRAD);
-    bool of_weights = p->form == FORM_CONV_WEIGHT_GRAD;
+    bool of_weights = product.form == FORM_CONV_WEIGHT_GRAD;
     int positions = p->slide.outputs;
     gpu_gemm gemm = {.batches = images,
                      .rows = p->rows,
                      .columns = of_weights ? p->columns : positions,
                      .depth = of_weights ? positions : p->depth,
-                     .left_transposed = p->form == FORM_CONV_INPUT_GRAD,
+                     .left_transposed = product.form == FORM_CONV_INPUT_GRAD,
                      .right_transposed = of_weights,
                      .left_stride = of_weights ? p->rows * positions : 0};
     int64_t partial_sums = of_weights ? (int64_t)images * p->rows * p->columns : 0;
@@ -133,8 +133,7 @@ static void convolve(gpu_plan *plan, product_form form, const ferry_shape *x, co
                      const ferry_shape *y) {
     int groups = (int)plan->node->attributes[CONV_GROUPS].integer;
     int images = (int)x->dims[0], taps = count_axes(w, 2, w->rank);
-    product_parameters p = {.form = (int)form,
-                            .batches = groups,
+    product_parameters p = {.batches = groups,
                             .left_along_depth = form != FORM_CONV_INPUT_GRAD,
                             .right_along_depth = form == FORM_CONV_WEIGHT_GRAD,
                             .slide = window_of(plan, x, y, &w->dims[2]),
@@ -154,11 +153,15 @@ static void convolve(gpu_plan *plan, product_form form, const ferry_shape *x, co
         p.columns = p.channels * taps;
         p.depth = images * p.slide.outputs;
     }
-    p.padded = meets_padding(&p.slide, form);
     /* The weights are the left factor wherever they are read. */
     size_t left = form != FORM_CONV_WEIGHT_GRAD;
-    gpu_product product = {p, known_geometry(plan, &p, x->rank), input_place(plan, left),
-                           input_place(plan, 1 - left), input_place(plan, 2)};
+    gpu_product product = {p,
+                           known_geometry(plan, &p, x->rank),
+                           input_place(plan, left),
+                           input_place(plan, 1 - left),
+                           input_place(plan, 2),
+                           form,
+                           meets_padding(&p.slide, form)};
     if (!convolve_by_library(plan, product, images) && !convolve_by_blas(plan, product, images)) {
         plan_own_product(plan, product);
     }
