@@ -32,6 +32,9 @@ $(BUILD)/locales/de_DE.UTF-8:
 test-csv test-guest: export LOCPATH := $(abspath $(BUILD))/locales
 test-csv test-guest: $(BUILD)/locales/de_DE.UTF-8
 
+# The tests load PoCL alone, so that the machine's other OpenCL drivers do not change their outcome.
+$(TEST_PROGRAMS:%=test-%) $(TEST_SCRIPTS:%=test-%): export OCL_ICD_VENDORS ?= pocl.icd
+
 $(TEST_PROGRAMS:%=test-%): test-%: $(BUILD)/test_% $(PLUGINS)
 	@$<
 
