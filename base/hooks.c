@@ -4,18 +4,14 @@
 #include <string.h>
 
 bool copy_sized_struct(void *to, size_t to_size, const void *from) {
-    size_t from_size = from ? *(const size_t *)from : to_size;
-    memset(to, 0, to_size);
-    if (from) {
-        memcpy(to, from, from_size < to_size ? from_size : to_size);
+    bool fits = !from || *(const size_t *)from == to_size;
+    if (from && fits) {
+        memcpy(to, from, to_size);
+    } else {
+        memset(to, 0, to_size);
+        *(size_t *)to = to_size;
     }
-    *(size_t *)to = to_size;
-    for (size_t at = to_size; at < from_size; at++) {
-        if (((const char *)from)[at]) {
-            return false;
-        }
-    }
-    return from_size >= sizeof(size_t);
+    return fits;
 }
 
 ferry_status hooks_read(const ferry_hooks *given, ferry_hooks *hooks, ferry_error *error) {

@@ -10,8 +10,9 @@ enum {
     HEAP_ALIGNMENT = 64
 };
 
-/* Copies a struct that starts with `struct_size` into this version's layout, with zero for absent
- * fields. `from` may be NULL. Returns false if `from` has no size, or sets fields unknown here. */
+/* Copies a struct that starts with `struct_size`, or zeroes it where `from` is NULL. Returns false,
+ * with it zeroed, if `from` has another size: it was not made by its macro, or not for this
+ * release. */
 bool copy_sized_struct(void *to, size_t to_size, const void *from);
 
 /* Copies and checks a caller's hooks, which may be NULL. After a failure, `hooks` has none. */

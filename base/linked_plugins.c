@@ -17,14 +17,24 @@ static bool is_repeat(size_t position) {
     return first < position;
 }
 
-bool linked_plugins_next(size_t *position, ferry_plugin *plugin) {
+const ferry_plugin *linked_plugins_next(size_t *position) {
     size_t count = ((uintptr_t)section_stop - (uintptr_t)section_start) / sizeof(entry_point);
     while (*position < count && is_repeat(*position)) {
         ++*position;
     }
-    if (*position >= count) {
-        return false;
+    return *position < count ? section_start[(*position)++]() : NULL;
+}
+
+ferry_status plugin_accept(const ferry_plugin *given, ferry_plugin *plugin, ferry_error *error) {
+    if (given && given->abi_version && given->abi_version != FERRY_ABI_VERSION) {
+        return FAIL(error, FERRY_ERROR_DEVICE,
+                    "the plugin was built for ABI version %u, and Ferry " FERRY_VERSION
+                    " has version %d; rebuild it with this release's headers",
+                    (unsigned)given->abi_version, FERRY_ABI_VERSION);
     }
-    (void)copy_sized_struct(plugin, sizeof *plugin, section_start[(*position)++]());
-    return true;
+    return copy_sized_struct(plugin, sizeof *plugin, given) && plugin->abi_version
+               ? FERRY_OK
+               : FAIL(error, FERRY_ERROR_DEVICE,
+                      "ferry_plugin_entry must give a plugin with its `struct_size` and "
+                      "`abi_version`");
 }

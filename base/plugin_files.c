@@ -1,5 +1,6 @@
 #include "base/plugin_files.h"
 
+#include "base/linked_plugins.h"
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
@@ -130,13 +131,7 @@ ferry_status plugin_load(zone *zone, const char *file, library_list *libraries,
     if (!entry) {
         return FAIL(error, FERRY_ERROR_DEVICE, "it does not export ferry_plugin_entry");
     }
-    (void)copy_sized_struct(plugin, sizeof *plugin, entry());
-    if (plugin->abi_version == 0 || plugin->abi_version > FERRY_ABI_VERSION) {
-        return FAIL(error, FERRY_ERROR_DEVICE,
-                    "ferry_plugin_entry gives ABI version %u, but this Ferry has version %d",
-                    (unsigned)plugin->abi_version, FERRY_ABI_VERSION);
-    }
-    return FERRY_OK;
+    return plugin_accept(entry(), plugin, error);
 }
 
 void plugins_unload(library_list *libraries) {

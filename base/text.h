@@ -2,6 +2,7 @@
 #ifndef FERRY_BASE_TEXT_H
 #define FERRY_BASE_TEXT_H
 
+#include "base/suggestion.h"
 #include "base/zone.h"
 
 /* Whether all of `text` matches `pattern`, in which `*` stands for any run of characters. */
@@ -15,23 +16,5 @@ typedef VECTOR(char *) text_list;
 /* Appends the items of `list`, which may be NULL, without the white space around them and without
  * the empty ones. False when out of memory. */
 bool text_split(zone *zone, const char *list, char separator, text_list *items);
-
-/* Finds what a mistyped word was meant to be. Start from {.word = word} and offer each candidate;
- * `best` is then the nearest, or NULL where none is near. */
-typedef struct suggestion {
-    const char *word;
-    const char *best;
-    size_t distance;
-} suggestion;
-
-void suggestion_offer(suggestion *suggestion, const char *candidate);
-
-/* A few words, returned by value so that a call can stand among printf's arguments. */
-typedef struct phrase {
-    char text[192];
-} phrase;
-
-/* "; did you mean 'relu'?", or nothing. */
-phrase suggestion_phrase(const suggestion *suggestion);
 
 #endif

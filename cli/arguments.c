@@ -1,7 +1,7 @@
 #include "cli/arguments.h"
 
 #include "cli/flags.h"
-#include "cli/guess.h"
+#include "cli/output.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -35,7 +35,7 @@ static void clear(arguments *arguments) {
 
 static ferry_status take_choice(const flag *flag, const char *value, int *choice,
                                 ferry_error *error) {
-    guess guess = {.typed = value};
+    suggestion guess = {.word = value};
     *choice = 0;
     for (const char *at = flag->value; *at; ++*choice) {
         size_t length = strcspn(at, "|");
@@ -43,11 +43,11 @@ static ferry_status take_choice(const flag *flag, const char *value, int *choice
         if (strcasecmp(word.text, value) == 0) {
             return FERRY_OK;
         }
-        guess_consider(&guess, word.text);
+        suggestion_offer(&guess, word.text);
         at += length + (at[length] == '|');
     }
     return MISUSE(error, "%s takes %s, not '%s'%s", flag->name, flag->value, value,
-                  guess_words(&guess, "").text);
+                  suggestion_phrase(&guess).text);
 }
 
 static ferry_status take_count(const flag *flag, const char *value, int64_t *count,
@@ -163,7 +163,7 @@ static ferry_status take_value(const flag *flag, const char *value, arguments *a
 static ferry_status find_flag(command command, const char *name, const flag **found,
                               ferry_error *error) {
     const char *verb = command_table[command].name;
-    guess guess = {.typed = name};
+    suggestion guess = {.word = name};
     bool elsewhere = false;
     for (const flag_group *group = flag_groups; group->title; group++) {
         bool applies = group->commands & 1U << command;
@@ -174,7 +174,7 @@ static ferry_status find_flag(command command, const char *name, const flag **fo
             }
             elsewhere |= strcmp(flag->name, name) == 0;
             if (applies) {
-                guess_consider(&guess, flag->name);
+                suggestion_offer(&guess, flag->name);
             }
         }
     }
@@ -182,7 +182,7 @@ static ferry_status find_flag(command command, const char *name, const flag **fo
         return MISUSE(error, "%s does not take %s; see 'ferry %s --help'", verb, name, verb);
     }
     return MISUSE(error, "unknown flag '%s'%s", name,
-                  guess_words(&guess, format_words("; see 'ferry %s --help'", verb).text).text);
+                  suggestion_or(&guess, format_words("; see 'ferry %s --help'", verb).text).text);
 }
 
 /* Moves `*word` to the flag's last word. */
@@ -220,18 +220,18 @@ static ferry_status take_words(char **word, arguments *arguments, ferry_error *e
 }
 
 static ferry_status take_command(const char *word, command *command, ferry_error *error) {
-    guess guess = {.typed = word};
+    suggestion guess = {.word = word};
     for (int index = 0; index < COMMAND_COUNT; index++) {
         if (strcmp(command_table[index].name, word) == 0) {
             *command = (enum command)index;
             return FERRY_OK;
         }
-        guess_consider(&guess, command_table[index].name);
+        suggestion_offer(&guess, command_table[index].name);
     }
-    guess_consider(&guess, "--help");
-    guess_consider(&guess, "--version");
+    suggestion_offer(&guess, "--help");
+    suggestion_offer(&guess, "--version");
     return MISUSE(error, "unknown %s '%s'%s", *word == '-' ? "flag" : "command", word,
-                  guess_words(&guess, "; see 'ferry --help'").text);
+                  suggestion_or(&guess, "; see 'ferry --help'").text);
 }
 
 static ferry_status check_combination(const arguments *given, ferry_error *error) {

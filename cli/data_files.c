@@ -1,6 +1,6 @@
 /* Matching --data and --labels with the model's inputs. */
-#include "cli/guess.h"
 #include "cli/job.h"
+#include "cli/output.h"
 #include "cli/session.h"
 
 #include <string.h>
@@ -45,7 +45,7 @@ static words list_inputs(const session *session) {
 static ferry_status take_named(const session *session, const char *word, const char **paths,
                                bool *taken, ferry_error *error) {
     words name = format_words("%.*s", (int)strcspn(word, "="), word);
-    guess guess = {.typed = name.text};
+    suggestion guess = {.word = name.text};
     const char *input = NULL;
     for (size_t index = 0; index < MAX_REPEATS && (input = input_name(session, index)); index++) {
         size_t length = strlen(input);
@@ -57,12 +57,12 @@ static ferry_status take_named(const session *session, const char *word, const c
             *taken = true;
             return FERRY_OK;
         }
-        guess_consider(&guess, input);
+        suggestion_offer(&guess, input);
     }
     if (strchr(word, '=') && access(word, F_OK) != 0) {
         words inputs = format_words("; its inputs are %s", list_inputs(session).text);
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "the model has no input '%s'%s", name.text,
-                        guess_words(&guess, inputs.text).text);
+                        suggestion_or(&guess, inputs.text).text);
     }
     return FERRY_OK;
 }

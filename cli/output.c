@@ -7,31 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* The bytes of the well-formed UTF-8 character at `at`, or 0. */
-static size_t character_size(const unsigned char *at) {
-    size_t size = *at < 0x80   ? 1
-                  : *at < 0xc2 ? 0
-                  : *at < 0xe0 ? 2
-                  : *at < 0xf0 ? 3
-                  : *at < 0xf5 ? 4
-                               : 0;
-    for (size_t index = 1; index < size; index++) {
-        if ((at[index] & 0xc0) != 0x80) {
-            return 0;
-        }
-    }
-    bool overlong = (*at == 0xe0 && at[1] < 0xa0) || (*at == 0xf0 && at[1] < 0x90);
-    bool unassignable = (*at == 0xed && at[1] >= 0xa0) || (*at == 0xf4 && at[1] >= 0x90);
-    return overlong || unassignable ? 0 : size;
-}
+#include <utf8proc.h>
 
 /* Puts '?' for bytes that are not UTF-8, and for control characters unless they are to be kept. */
 static void mend(char *text, bool keep_controls) {
     for (unsigned char *at = (unsigned char *)text; *at;) {
-        size_t size = character_size(at);
-        bool control = *at < ' ' || *at == 0x7f || (*at == 0xc2 && at[1] < 0xa0);
-        if (size == 0 || (control && !keep_controls)) {
+        utf8proc_int32_t code = 0;
+        utf8proc_ssize_t size = utf8proc_iterate(at, -1, &code);
+        if (size < 0 || (!keep_controls && utf8proc_category(code) == UTF8PROC_CATEGORY_CC)) {
             *at = '?';
             size = 1;
         }
@@ -99,6 +82,10 @@ words format_words(const char *format, ...) {
 
 words name_words(const char *name) {
     return format_words("%s", name);
+}
+
+words suggestion_or(const suggestion *guess, const char *otherwise) {
+    return name_words(*guess->best ? suggestion_phrase(guess).text : otherwise);
 }
 
 words shape_words(const ferry_shape *shape) {

@@ -2,6 +2,8 @@
 #ifndef FERRY_CLI_OUTPUT_H
 #define FERRY_CLI_OUTPUT_H
 
+#include "base/suggestion.h"
+
 #include <ferry/report.h>
 #include <jansson.h>
 #include <stdio.h>
@@ -49,6 +51,8 @@ words count_words(uint64_t count);           /* "1,881,168" */
 words size_words(uint64_t bytes);            /* "1.79 MiB" */
 /* A name from a file, with '?' for what is not printable UTF-8, and cut if it is too long. */
 words name_words(const char *name);
+/* "; did you mean 'mlp'?", or else `otherwise`. */
+words suggestion_or(const suggestion *guess, const char *otherwise);
 
 /* "simnpu (simulated)" for a device of the report that is, and otherwise its name. */
 words device_words(const ferry_report *report, const char *device);

@@ -1,6 +1,6 @@
 #include "cli/session.h"
+#include "cli/output.h"
 
-#include "cli/guess.h"
 #include "cli/job.h"
 
 #include <inttypes.h>
@@ -31,13 +31,13 @@ static ferry_status open_model(session *session, ferry_error *error) {
         return open_builtin(session, error);
     }
     if (!strpbrk(given->model, "./") && access(given->model, F_OK) != 0) {
-        guess guess = {.typed = given->model};
+        suggestion guess = {.word = given->model};
         for (const builtin *const *model = builtin_models; *model; model++) {
-            guess_consider(&guess, (*model)->name);
+            suggestion_offer(&guess, (*model)->name);
         }
         return COMPLAIN(
             error, FERRY_ERROR_ARGUMENT, "unknown model '%s'%s", given->model,
-            guess_words(&guess, "; name an .onnx file, or one that 'ferry --help' lists").text);
+            suggestion_or(&guess, "; name an .onnx file, or one that 'ferry --help' lists").text);
     }
     ferry_onnx_options options =
         FERRY_ONNX_OPTIONS(.plugins = given->plugins.items, .plugin_count = given->plugins.count,

@@ -1,16 +1,19 @@
 #include "cli/table.h"
 
 #include <stdio.h>
+#include <utf8proc.h>
 
 enum {
     /* A longer cell pushes the rest of its own row to the right. */
     WIDEST_COLUMN = 56
 };
 
+/* In a terminal's columns. */
 static int width_of(const char *text) {
     int width = 0;
-    for (; *text; text++) {
-        width += (*text & 0xc0) != 0x80;
+    for (utf8proc_int32_t code = 0; *text; width += utf8proc_charwidth(code)) {
+        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code);
+        text += size > 0 ? size : 1;
     }
     return width;
 }

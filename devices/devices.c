@@ -10,8 +10,7 @@
 ferry_status options_read(const ferry_options *given, ferry_options *options, ferry_error *error) {
     if (!copy_sized_struct(options, sizeof *options, given)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "the options must come from FERRY_OPTIONS, and set none that this version of "
-                    "Ferry lacks");
+                    "the options must come from FERRY_OPTIONS, as this release has it");
     }
     if ((options->device_option_count && !options->device_options) ||
         (options->pin_count && !options->pins) || (options->plugin_count && !options->plugins) ||

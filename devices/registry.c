@@ -64,8 +64,11 @@ static ferry_status add_driver(registry *registry, const ferry_driver *given, co
     if (!added) {
         return FAIL_MEMORY(error);
     }
-    /* Functions that this version does not know of are optional ones. */
-    (void)copy_sized_struct(&added->driver, sizeof added->driver, given);
+    if (!copy_sized_struct(&added->driver, sizeof added->driver, given)) {
+        return FAIL(
+            error, FERRY_ERROR_DEVICE,
+            "a driver's `struct_size` is not this release's; set it, or rebuild the driver");
+    }
     added->file = file;
     const char *fault = driver_fault(&added->driver);
     if (fault) {
@@ -152,8 +155,10 @@ ferry_status registry_open(registry *registry, const op_table *known, const ferr
     for (size_t at = 0; at < options->plugin_count; at++) {
         TRY(try_plugin(registry, options->plugins[at] ? options->plugins[at] : "", error));
     }
-    ferry_plugin linked;
-    for (size_t position = 0; linked_plugins_next(&position, &linked);) {
+    const ferry_plugin *given = NULL;
+    for (size_t position = 0; (given = linked_plugins_next(&position));) {
+        ferry_plugin linked;
+        TRY(plugin_accept(given, &linked, error));
         TRY(add_plugin(registry, &linked, NULL, error));
     }
     return FERRY_OK;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum {
     MAX_CLASSES = 1 << 20,
@@ -41,26 +42,22 @@ void csv_classes_drop_heading(csv_classes *classes, const ferry_array_options *o
 }
 
 /* Blurs what typists and systems vary: letter case, full-width letters, a final period, and whether
- * an accent is part of its Latin letter or follows it. */
-static void blur(char *name) {
-    char *to = name;
-    for (const unsigned char *at = (unsigned char *)name; *at; at++) {
-        if (*at == 0xef && (at[1] == 0xbc || at[1] == 0xbd) && at[2]) {
-            *to++ = (char)((at[1] == 0xbc ? ' ' : '`') + (at[2] & 0x3f));
-            at += 2;
-        } else if (*at < 0x80 && at[1] == 0xcc && at[2]) {
-            *to++ = '?';
-            at += 2;
-        } else if (*at >= 0xc3 && *at <= 0xc5 && at[1]) {
-            *to++ = '?';
-            at++;
-        } else {
-            *to++ = (char)*at;
-        }
+ * an accent is part of its letter or follows it. What is not UTF-8 keeps its bytes above ASCII. */
+static char *blurred_name(zone *zone, char *name) {
+    const utf8proc_option_t rules =
+        UTF8PROC_NULLTERM | UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD;
+    const utf8proc_uint8_t *bytes = (const utf8proc_uint8_t *)name;
+    utf8proc_ssize_t count = utf8proc_decompose(bytes, 0, NULL, 0, rules);
+    utf8proc_int32_t *codes =
+        count > 0 ? ZONE_ARRAY(zone, utf8proc_int32_t, (size_t)count + 1) : NULL;
+    if (codes) {
+        utf8proc_reencode(codes, utf8proc_decompose(bytes, 0, codes, count, rules), 0);
+        name = (char *)codes;
     }
-    to -= to > name && to[-1] == '.';
-    *to = '\0';
+    size_t length = strlen(name);
+    name[length - (length && name[length - 1] == '.')] = '\0';
     text_lower(name);
+    return name;
 }
 
 static void find_look_alikes(const csv_classes *classes, const csv_reader *reader,
@@ -75,7 +72,7 @@ static void find_look_alikes(const csv_classes *classes, const csv_reader *reade
         if (!key) {
             continue;
         }
-        blur(key);
+        key = blurred_name(reader->zone, key);
         int32_t other = map_find_name(&blurred, key);
         if (other >= 0) {
             const csv_class *earlier = &classes->list.items[other];

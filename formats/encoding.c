@@ -2,61 +2,36 @@
 
 #include "formats/spool.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <string.h>
-
-size_t utf8_length(const char *at, const char *end) {
-    unsigned char lead = (unsigned char)*at;
-    size_t length = lead < 0x80   ? 1
-                    : lead < 0xc2 ? 0
-                    : lead < 0xe0 ? 2
-                    : lead < 0xf0 ? 3
-                    : lead < 0xf5 ? 4
-                                  : 0;
-    for (size_t index = 1; index < length; index++) {
-        if (at + index == end || ((unsigned char)at[index] & 0xc0) != 0x80) {
-            return 0;
-        }
-    }
-    /* Longer forms than are needed, surrogates, and what lies beyond U+10FFFF. */
-    unsigned char next = length > 2 ? (unsigned char)at[1] : 0;
-    bool barred = (lead == 0xe0 && next < 0xa0) || (lead == 0xed && next >= 0xa0) ||
-                  (lead == 0xf0 && next < 0x90) || (lead == 0xf4 && next >= 0x90);
-    return barred ? 0 : length;
-}
-
-size_t utf8_encode(uint32_t code, char bytes[4]) {
-    static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
-    size_t tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    for (size_t index = tail; index > 0; index--, code >>= 6) {
-        bytes[index] = (char)(0x80 | (code & 0x3f));
-    }
-    bytes[0] = (char)(leads[tail] | code);
-    return tail + 1;
-}
 
 bool encoding_is_utf16(const unsigned char *start, size_t size) {
     return size >= 2 &&
            ((start[0] == 0xff && start[1] == 0xfe) || (start[0] == 0xfe && start[1] == 0xff));
 }
 
-static uint32_t utf16_unit(const unsigned char *text, size_t at) {
-    size_t high = text[0] == 0xfe ? at : at + 1;
-    return (uint32_t)text[high] << 8 | text[high ^ 1];
-}
-
 static ferry_status transcode(const unsigned char *text, size_t size, spool *spool,
                               ferry_error *error) {
-    for (size_t at = 2; at + 1 < size; at += 2) {
-        uint32_t code = utf16_unit(text, at);
-        if (code >> 10 == 0x36 && at + 3 < size && utf16_unit(text, at + 2) >> 10 == 0x37) {
-            at += 2;
-            code = 0x10000 + ((code & 0x3ff) << 10 | (utf16_unit(text, at) & 0x3ff));
-        }
-        char bytes[4];
-        size_t length = utf8_encode(code, bytes);
-        TRY(spool_write(spool, bytes, length, error));
+    iconv_t decoder = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)decoder == -1) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s: this system cannot read UTF-16; save it as UTF-8",
+                    spool->bytes.path);
     }
-    return FERRY_OK;
+    char *next = (char *)text;
+    ferry_status status = FERRY_OK;
+    for (size_t left = size; left && status == FERRY_OK;) {
+        char bytes[4096], *end = bytes;
+        size_t room = sizeof bytes;
+        if (iconv(decoder, &next, &left, &end, &room) == (size_t)-1 && errno != E2BIG) {
+            status = FAIL(error, FERRY_ERROR_FILE, "%s: its UTF-16 is damaged at byte %zu",
+                          spool->bytes.path, size - left);
+        } else {
+            status = spool_write(spool, bytes, sizeof bytes - room, error);
+        }
+    }
+    iconv_close(decoder);
+    return status;
 }
 
 ferry_status encoding_open(source *source, const ferry_hooks *hooks, const char **start,

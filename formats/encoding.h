@@ -4,6 +4,8 @@
 
 #include "formats/file.h"
 
+#include <utf8proc.h>
+
 /* Whether the bytes start with a byte-order mark of UTF-16. */
 bool encoding_is_utf16(const unsigned char *start, size_t size);
 /* Replaces a source in UTF-16 with UTF-8, and gives its text after any byte-order mark. */
@@ -11,8 +13,15 @@ ferry_status encoding_open(source *source, const ferry_hooks *hooks, const char 
                            const char **end, ferry_error *error);
 
 /* The length of the well-formed UTF-8 character at `at`, which is before `end`, or 0. */
-size_t utf8_length(const char *at, const char *end);
+static inline size_t utf8_length(const char *at, const char *end) {
+    utf8proc_int32_t code = 0;
+    utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)at, end - at, &code);
+    return length > 0 ? (size_t)length : 0;
+}
+
 /* Stores one character, and returns its length. */
-size_t utf8_encode(uint32_t code, char bytes[4]);
+static inline size_t utf8_encode(uint32_t code, char bytes[4]) {
+    return (size_t)utf8proc_encode_char((utf8proc_int32_t)code, (utf8proc_uint8_t *)bytes);
+}
 
 #endif

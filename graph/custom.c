@@ -134,7 +134,8 @@ static const char *code_fault(const ferry_custom_op *op) {
     }
     for (size_t at = 0; at < op->kernel_count; at++) {
         const ferry_custom_kernel *kernel = op->kernels ? op->kernels[at] : NULL;
-        if (!kernel || !kernel->device || !kernel->tile || (!kernel->run && !kernel->code)) {
+        if (!kernel || kernel->struct_size != sizeof *kernel || !kernel->device || !kernel->tile ||
+            (!kernel->run && !kernel->code)) {
             return "`struct_size`, `device`, `tile`, and `run` or `code` in each kernel";
         }
     }
@@ -200,39 +201,15 @@ static void fill_descriptor(zone *zone, custom_op *made) {
     }
 }
 
-/* Drivers read a kernel's fields with no check, so they get it in this version's layout. False for
- * one whose size or fields this version does not understand. */
-static bool copy_kernels(zone *zone, ferry_custom_op *op) {
-    size_t count = op->kernels ? op->kernel_count : 0;
-    if (!count) {
-        return true;
-    }
-    ferry_custom_kernel *copies = ZONE_ARRAY(zone, ferry_custom_kernel, count);
-    const ferry_custom_kernel **list = ZONE_ARRAY(zone, const ferry_custom_kernel *, count);
-    for (size_t at = 0; copies && list && at < count; at++) {
-        list[at] = &copies[at];
-        if (!copy_sized_struct(&copies[at], sizeof *copies, op->kernels[at])) {
-            return false;
-        }
-    }
-    op->kernels = list;
-    return true;
-}
-
 ferry_status custom_describe(zone *zone, const ferry_custom_op *definition, const char *file,
                              const op_descriptor **op, ferry_error *error) {
     custom_op *made = ZONE_ARRAY(zone, custom_op, 1);
     if (!made) {
         return FAIL_MEMORY(error);
     }
-    bool understood = copy_sized_struct(&made->definition, sizeof made->definition, definition) &&
-                      copy_kernels(zone, &made->definition);
-    if (zone->failed) {
-        return FAIL_MEMORY(error);
-    }
-    const char *fault =
-        understood ? definition_fault(&made->definition)
-                   : "its `struct_size`, and no field that this Ferry lacks, in each kernel too";
+    const char *fault = copy_sized_struct(&made->definition, sizeof made->definition, definition)
+                            ? definition_fault(&made->definition)
+                            : "this release's `struct_size`";
     if (fault) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the custom op '%s' needs %s",
                     made->definition.name ? made->definition.name : "", fault);

@@ -124,10 +124,12 @@ ferry_status op_table_adopt(op_table *table, const op_descriptor *op, ferry_erro
 }
 
 static void offer_linked(op_table *table) {
-    ferry_plugin plugin;
-    for (size_t position = 0; linked_plugins_next(&position, &plugin);) {
+    const ferry_plugin *given = NULL;
+    for (size_t position = 0; (given = linked_plugins_next(&position));) {
+        ferry_plugin plugin;
         ferry_error why;
-        if (op_table_offer(table, &plugin, NULL, &why) != FERRY_OK && !table->problem) {
+        if ((plugin_accept(given, &plugin, &why) || op_table_offer(table, &plugin, NULL, &why)) &&
+            !table->problem) {
             table->problem = zone_string(table->zone, why.message);
         }
     }

@@ -14,7 +14,7 @@ EMULATOR_armhf := qemu-arm
 CROSS_PACKAGES := qemu-user $(foreach name,$(ARCHITECTURES),gcc-$(TRIPLET_$(name)) \
 	libc6-dev-$(name)-cross)
 SYSROOT_PACKAGES := libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev libprotobuf-c-dev check \
-	libsubunit-dev
+	libsubunit-dev libutf8proc-dev
 # A process for each case would have qemu translate the same code each time, so only the tests that
 # change their process have one.
 UNFORKED_TESTS := cpu_kernels scenarios residency verifier op_kernels arena
@@ -24,7 +24,7 @@ EMULATED_TESTS ?= $(UNFORKED_TESTS) cpu_region pool linked_plugins
 packages-cross:
 	@tools/packages $(BUILD_PACKAGES) $(CROSS_PACKAGES)
 
-$(BUILD)/%/sysroot/complete: tools/sysroot | packages-cross
+$(BUILD)/%/sysroot/complete: tools/sysroot mk/cross.mk | packages-cross
 	@echo "  ROOT $(@D)"
 	@rm -rf $(@D) && tools/sysroot $* $(@D) $(SYSROOT_PACKAGES) && touch $@
 

@@ -2,7 +2,7 @@
 # to build, and opencl only headers.
 
 GPU_OBJECTS := $(call objects_of,$(call sources_in,devices/gpu devices/shared) base/error.c \
-	base/hooks.c base/layout.c base/map.c base/text.c base/zone.c)
+	base/hooks.c base/layout.c base/map.c base/suggestion.c base/text.c base/zone.c)
 $(BUILD)/objects/devices/gpu/source.o: $(wildcard kernels/gpu/*)
 
 HAS_OPENCL_HEADERS := $(shell $(CC) $(CPPFLAGS) -DCL_TARGET_OPENCL_VERSION=120 -E -include CL/cl.h \

@@ -50,7 +50,8 @@ $(BUILD)/libferry.a: $$(LIBRARY_OBJECTS)
 $(BUILD)/objects/internal.a: $$(LIBRARY_OBJECTS) $(MODEL_OBJECTS)
 	@rm -f $@ && $(AR) qcs $@ $^
 
-$(BUILD)/ferry: $(call objects_of,$(call sources_in,cli)) $(MODEL_OBJECTS) $(BUILD)/libferry.a
+$(BUILD)/ferry: $(call objects_of,$(call sources_in,cli) base/suggestion.c) $(MODEL_OBJECTS) \
+		$(BUILD)/libferry.a
 	@echo "  LINK $@"
 	@$(LINK) $^ $(FERRY_LIBS) -o $@
 
@@ -62,7 +63,7 @@ $(BUILD)/examples/%: $(BUILD)/objects/examples/%.o $(MODEL_OBJECTS) $(BUILD)/lib
 # A plugin carries its own copy of the helpers that it shares with the library.
 SIMNPU_SOURCES := $(call sources_in,devices/simnpu)
 $(BUILD)/ferry-plugins/simnpu.so: $(call objects_of,$(SIMNPU_SOURCES) base/error.c base/thread.c \
-		base/element.c base/layout.c base/text.c base/zone.c base/hooks.c)
+		base/element.c base/layout.c base/suggestion.c base/text.c base/zone.c base/hooks.c)
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
 	@$(LINK) -shared $^ $(shell $(PKG_CONFIG) --libs libuv) -lm -o $@

@@ -2,7 +2,7 @@
 
 ORT_PLUGIN := $(BUILD)/ferry-plugins/ort.so
 ORT_OBJECTS := $(call objects_of,$(call sources_in,devices/ort devices/shared) \
-	base/element.c base/error.c base/hooks.c base/layout.c base/map.c base/text.c base/zone.c) \
+	base/element.c base/error.c base/hooks.c base/layout.c base/map.c base/suggestion.c base/text.c base/zone.c) \
 	$(BUILD)/objects/generated/onnx_schema.o
 PLUGINS += $(ORT_PLUGIN)
 all: $(ORT_PLUGIN)

@@ -20,7 +20,8 @@ $(BUILD)/broken-plugins/%.so: tests/plugins/broken.c include/ferry/plugin.h
 	@mkdir -p $(@D)
 	@$(CC) -Iinclude -DFAULT_$* -shared -fPIC $< -o $@
 
-test-devices: $(patsubst %,$(BUILD)/broken-plugins/%.so,no_entry undefined_symbol newer_abi)
+test-devices: $(patsubst %,$(BUILD)/broken-plugins/%.so,no_entry undefined_symbol \
+	newer_abi older_abi)
 
 $(BUILD)/test_saving: TEST_LDFLAGS += -Wl,--wrap=close
 

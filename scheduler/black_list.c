@@ -120,30 +120,25 @@ static bool names_importable_op(const char *pattern) {
     return false;
 }
 
-static void offer_names(suggestion *nearest, const char *names, phrase *best) {
+static void offer_names(suggestion *nearest, const char *names) {
     for (phrase name; next_word(&names, &name);) {
         suggestion_offer(nearest, name.text);
-        if (nearest->best == name.text) {
-            *best = suggestion_phrase(nearest);
-            nearest->best = "";
-        }
     }
 }
 
 static phrase suggest_op(const op_table *ops, const char *word) {
     suggestion nearest = {.word = word};
-    phrase best = {""};
     for (size_t at = 0; op_table_at(ops, at); at++) {
-        offer_names(&nearest, op_table_at(ops, at)->name, &best);
+        offer_names(&nearest, op_table_at(ops, at)->name);
     }
     for (size_t at = 0; op_table_at(ops, at); at++) {
-        offer_names(&nearest, op_table_at(ops, at)->aliases, &best);
+        offer_names(&nearest, op_table_at(ops, at)->aliases);
     }
     for (size_t at = 0; imported_op_at(at); at++) {
-        offer_names(&nearest, imported_op_at(at)->name, &best);
-        offer_names(&nearest, imported_op_at(at)->paddle, &best);
+        offer_names(&nearest, imported_op_at(at)->name);
+        offer_names(&nearest, imported_op_at(at)->paddle);
     }
-    return best;
+    return suggestion_phrase(&nearest);
 }
 
 /* ---- Lists ---- */

@@ -98,6 +98,11 @@ START_TEST(utf16_is_read_in_either_order) {
                                &error));
     assert_clean(array);
     ferry_array_close(array);
+
+    text[9 - _i] = 0xd8; /* half of a pair */
+    ASSERT_FAILS(
+        ferry_array_open(scratch_write("t.txt", text, sizeof text), &options, NULL, &array, &error),
+        FERRY_ERROR_FILE, "UTF-16 is damaged at byte 8");
 }
 END_TEST
 
@@ -262,13 +267,17 @@ START_TEST(a_first_row_in_doubt_is_settled_by_the_option_or_the_rows) {
 END_TEST
 
 START_TEST(labels_that_look_alike_are_noted) {
-    static const char *const tables[] = {"1,cat\n2,Cat\n", "1,cat\n2,cat.\n",
+    static const char *const tables[] = {"1,cat\n2,Cat\n",
+                                         "1,cat\n2,cat.\n",
                                          "1,caf\xc3\xa9\n2,cafe\xcc\x81\n",
-                                         "1,Ox\n2,\xef\xbc\xaf\xef\xbd\x98\n", "1,a\n2,A\n"};
+                                         "1,Ox\n2,\xef\xbc\xaf\xef\xbd\x98\n",
+                                         "1,\u043a\u043e\u0442\n2,\u041a\u043e\u0442\n",
+                                         "1,a\n2,A\n",
+                                         "1,p\u00e2te\n2,p\u00e4te\n"};
     ferry_array *array = NULL;
     ASSERT_OK(open_text(tables[_i], labelled("2"), NULL, &array, &error));
     const char *note = array->labels->look_alikes;
-    ck_assert_int_eq(note && strstr(note, "line 2, column 2: the label"), _i < 4);
+    ck_assert_int_eq(note && strstr(note, "line 2, column 2: the label"), _i < 5);
     ferry_array_close(array);
 }
 END_TEST
@@ -332,7 +341,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, test_columns_go_by_their_whole_headings);
     tcase_add_loop_test(tests, a_first_row_in_doubt_is_settled_by_the_option_or_the_rows, 0,
                         COUNT_OF(doubtful));
-    tcase_add_loop_test(tests, labels_that_look_alike_are_noted, 0, 5);
+    tcase_add_loop_test(tests, labels_that_look_alike_are_noted, 0, 7);
     tcase_add_test(tests, numbers_are_rounded_as_strtod_rounds_them);
     tcase_add_test(tests, the_locale_plays_no_part);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 2);

@@ -26,7 +26,10 @@ static void end(void) {
 static const struct {
     const char *file, *words;
 } faults[] = {
-    {BROKEN "/newer_abi.so", "newer_abi.so: ferry_plugin_entry gives ABI version 2"},
+    {BROKEN "/newer_abi.so", "newer_abi.so: the plugin was built for ABI version 3"},
+    {BROKEN "/older_abi.so",
+     "older_abi.so: the plugin was built for ABI version 1, and Ferry " FERRY_VERSION
+     " has version 2; rebuild it"},
     {BROKEN "/no_entry.so", "no_entry.so: it does not export ferry_plugin_entry"},
     {BROKEN "/undefined_symbol.so", "undefined_symbol.so: undefined symbol: vendor_runtime_start"},
     {BROKEN "/absent.so", "absent.so: cannot open"},
@@ -52,15 +55,15 @@ START_TEST(broken_plugins_on_the_path_leave_the_others_working) {
     test_hooks_init(&listed);
     ASSERT_OK(ferry_list_devices(NULL, NULL, note_listing, &listed.hooks, &error));
     ck_assert(strstr(listed.log, "[cpu]") && strstr(listed.log, "[simnpu]"));
-    ck_assert_int_eq(hooks.warnings, 3);
-    for (int at = 0; at < 3; at++) {
+    ck_assert_int_eq(hooks.warnings, 4);
+    for (int at = 0; at < 4; at++) {
         ck_assert_msg(strstr(hooks.log, faults[at].words) && strstr(listed.log, faults[at].words),
                       "%s", hooks.log);
     }
 }
 END_TEST
 
-START_TEST(a_driver_must_be_whole_but_may_be_older) {
+START_TEST(a_driver_must_be_whole_and_of_this_release) {
     ferry_driver driver = *mock_drivers[0];
     ferry_options options =
         FERRY_OPTIONS(.devices = "mock", .drivers = (const ferry_driver *[]){&driver},
@@ -69,6 +72,10 @@ START_TEST(a_driver_must_be_whole_but_may_be_older) {
     ASSERT_FAILS(ferry_compile(program, &options, &executor, &error), FERRY_ERROR_DEVICE,
                  "all or none of supports");
     driver.struct_size = offsetof(ferry_driver, supports);
+    ASSERT_FAILS(ferry_compile(program, &options, &executor, &error), FERRY_ERROR_DEVICE,
+                 "rebuild the driver");
+    memset(&driver.supports, 0, sizeof driver - driver.struct_size);
+    driver.struct_size = sizeof driver;
     ASSERT_OK(ferry_compile(program, &options, &executor, &error));
     ck_assert_str_eq(op_named(executor, "train", "matmul")->reason, "mock lacks matmul");
     net_step(executor, 0);
@@ -198,7 +205,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, begin, end);
     tcase_add_loop_test(tests, a_named_plugin_that_does_not_load_is_an_error, 0, COUNT_OF(faults));
     tcase_add_test(tests, broken_plugins_on_the_path_leave_the_others_working);
-    tcase_add_test(tests, a_driver_must_be_whole_but_may_be_older);
+    tcase_add_test(tests, a_driver_must_be_whole_and_of_this_release);
     tcase_add_loop_test(tests, mistakes_in_device_lists_and_options_are_named, 0,
                         COUNT_OF(mistakes));
     tcase_add_test(tests, npu_means_a_real_one);

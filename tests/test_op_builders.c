@@ -159,7 +159,7 @@ START_TEST(windows_fill_in_their_defaults) {
     ASSERT_ELEMENTS(ferry_max_pool(x, &pool), S(1, 1, 1, 2), 5, 6);
     ASSERT_ELEMENTS(ferry_argmax_pool(x, &pool), S(1, 1, 1, 2), 4, 5);
     ASSERT_ELEMENTS(ferry_average_pool(x, &pool), S(1, 1, 1, 2), 3, 4.5);
-    pool.struct_size = offsetof(ferry_window, ceil_mode);
+    pool.ceil_mode = false;
     ASSERT_ELEMENTS(ferry_max_pool(x, &pool), S(1, 1, 1, 1), 5);
     ASSERT_ELEMENTS(transposed_conv(entry, 0, 0), S(1, 1, 5), 1.5, 10.5, 102.5, 20.5, 200.5);
     ASSERT_ELEMENTS(transposed_conv(entry, 2, -1), S(1, 1, 4), 102.5, 20.5, 200.5, 0.5);

@@ -10,12 +10,12 @@ mkdir -p "$kit/include" "$kit/lib"
 cp -R "$generated" "$kit/generated"
 
 dpkg --listfiles libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev libprotobuf-c-dev check \
-    opencl-c-headers libclblast-dev | grep '^/usr/include/.*\.h$' | while read -r header; do
+    libutf8proc-dev opencl-c-headers libclblast-dev | grep '^/usr/include/.*\.h$' | while read -r header; do
     name=${header#/usr/include/}
     install -D -m 644 "$header" "$kit/include/${name#"$triplet"/}"
 done
 
-linked=(uv hwloc z jansson protobuf-c subunit)
+linked=(uv hwloc z jansson protobuf-c utf8proc subunit)
 for name in "${linked[@]}"; do
     file=$(cc -print-file-name="lib$name.so")
     soname=$(objdump -p "$file" | awk '$1 == "SONAME" {print $2}')

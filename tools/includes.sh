@@ -1,6 +1,7 @@
 #!/bin/sh
 # Checks that includes run one way. The table of folders in docs/architecture.md is the rule: a file
-# includes only from its own folder and those above it, and the last row only from the first.
+# includes only from its own folder and those above it, and the last row only from the first,
+# but for base/suggestion.h, of which the command links a copy.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -29,7 +30,8 @@ BEGIN {
     to = top(parts[2])
     if (to in rank) {
         fault = rank[to] > rank[from] ? "which is below it" \
-              : public_only[from] && !public_only[to] ? "which is not public" : ""
+              : public_only[from] && !public_only[to] && parts[2] != "base/suggestion.h" \
+                ? "which is not public" : ""
     } else {
         # What is no file of the tree is a header of the system, a sibling, or generated.
         fault = to == ".." ? "which is not named from the root" \

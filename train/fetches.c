@@ -43,8 +43,8 @@ ferry_status output_fetches(const ferry_training *training, const fetch_layout *
             is_wanted(&search, LOGITS_OUTPUT) ? handle_value(logits) : fetch_find(entry, &search);
         if (value < 0) {
             /* The importer suggests the nearest of the file's own names. */
-            TRY(training->onnx && !search.best ? ferry_onnx_find(training->onnx, name, error)
-                                               : FERRY_OK);
+            TRY(training->onnx && !*search.best ? ferry_onnx_find(training->onnx, name, error)
+                                                : FERRY_OK);
             return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no tensor '%s' to fetch%s", name,
                         suggestion_phrase(&search).text);
         }

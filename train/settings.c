@@ -136,8 +136,7 @@ static ferry_status restore(const char *path, ferry_ranks *ranks, const ferry_ho
     TRY(ferry_ranks_index(ranks) == 0 ? read_file(path, hooks, &saved, error) : FERRY_OK);
     TRY(ranks_broadcast(ranks, "a checkpoint's optimizer", &saved, sizeof saved, error));
     saved.name = name;
-    saved.struct_size = optimizer->struct_size;
-    memcpy(optimizer, &saved, saved.struct_size < sizeof saved ? saved.struct_size : sizeof saved);
+    *optimizer = saved;
     return FERRY_OK;
 }
 

@@ -141,7 +141,7 @@ static ferry_status create(const ferry_onnx_options *given, const ferry_hooks *g
     TRY(hooks_read(given_hooks, &hooks, error));
     if (!copy_sized_struct(options, sizeof *options, given)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "the options have no struct_size, or are from a newer Ferry");
+                    "the options must come from FERRY_ONNX_OPTIONS, as this release has it");
     }
     *model = heap_allocate_zeroed(&hooks, 1, sizeof **model);
     if (!*model) {

@@ -109,7 +109,7 @@ static ferry_status apply_glob(selection *work, const char *item, bool trained) 
         return FAIL_OPTION(work->error,
                            "'%s' matches only batch-norm statistics, which never train", glob);
     }
-    if (nearest.best || weights->count == 0) {
+    if (*nearest.best || weights->count == 0) {
         return FAIL_OPTION(work->error, "'%s' matches no weight%s", glob,
                            suggestion_phrase(&nearest).text);
     }

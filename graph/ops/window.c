@@ -107,12 +107,9 @@ bool window_complete(ferry_value x, const char *op, const ferry_window *given, b
         return false;
     }
     if (!copy_sized_struct(options, sizeof *options, given)) {
-        build_fail(x.entry, op,
-                   "the window must come from FERRY_WINDOW, and set no field that this version of "
-                   "Ferry lacks");
+        build_fail(x.entry, op, "the window must come from FERRY_WINDOW, as this release has it");
         return false;
     }
-    options->struct_size = sizeof *options;
     options->groups += options->groups == 0;
     return (!needs_size || complete_list(x, op, "size", FERRY_SCALAR, &options->size)) &&
            complete_list(x, op, "stride", stride_is_size ? options->size : one, &options->stride) &&

@@ -46,7 +46,6 @@ FERRY_API ferry_status ferry_array_wrap(const char *name, ferry_type type, ferry
                                         ferry_array **array, ferry_error *error);
 FERRY_API void ferry_array_close(ferry_array *array);
 
-/* It may gain fields at its end. */
 typedef struct ferry_array_info {
     const char *name; /* the path of a file */
     ferry_type type;  /* the nearest to what the file holds */

@@ -17,7 +17,7 @@ typedef enum ferry_verdict {
     FERRY_VERDICT_SKIPPED /* the device does not claim it, or declines it */
 } ferry_verdict;
 
-/* Valid during its visit. It may gain fields at its end. */
+/* Valid during its visit. */
 typedef struct ferry_case_result {
     const char *name;    /* selects this case alone */
     const char *subject; /* an op, or else a part of the contract, such as "events" */
@@ -61,8 +61,7 @@ typedef enum ferry_fault {
     FERRY_FAULT_NAN     /* the first NaN; or the first infinity of a step that fails without one */
 } ferry_fault;
 
-/* The first fault of its kind for an op and a device. Valid during its visit. It may gain fields
- * at its end. */
+/* The first fault of its kind for an op and a device. Valid during its visit. */
 typedef struct ferry_finding {
     ferry_fault fault;
     /* Except for a NaN, barring this op avoids the fault. Both are NULL where no op is to blame. */

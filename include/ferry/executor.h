@@ -138,7 +138,6 @@ FERRY_API const ferry_state_info *ferry_executor_state(const ferry_executor *exe
 
 /* ---- Finding devices ---- */
 
-/* It may gain fields at its end. */
 typedef struct ferry_device_listing {
     const char *name;              /* NULL for a plugin that did not load */
     const char *file;              /* NULL for a device that is linked in */

@@ -37,10 +37,9 @@
  * Threads. There are no mutable globals. Any thread may use an object, but only one at a time, and
  * distinct objects are independent. Callbacks run on the caller's thread.
  *
- * Structs. One that starts with `struct_size` may gain fields at its end. Fill it in through its
- * macro, such as FERRY_OPTIONS(.devices = "cpu"); in C++, zero it and set `struct_size`. One that
- * only Ferry makes may also grow where it says so. The others never change. Enumerations may gain
- * values. */
+ * Structs. Fill in one that starts with `struct_size` through its macro, such as
+ * FERRY_OPTIONS(.devices = "cpu"); in C++, zero it and set `struct_size`. A later release may add
+ * fields, for which zero is the default, and enumerators. */
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 

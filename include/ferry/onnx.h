@@ -60,7 +60,7 @@ FERRY_API void ferry_onnx_destroy(ferry_onnx *model);
 
 /* ---- What a model holds ---- */
 
-/* The model owns these, and they may gain fields at their end. */
+/* The model owns these. */
 typedef struct ferry_onnx_tensor {
     const char *name;
     ferry_type type;

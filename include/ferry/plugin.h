@@ -4,10 +4,9 @@
  * A plugin is a shared object that exports one function, ferry_plugin_entry. It needs this header
  * alone and links no symbol of Ferry's: services reach it through ferry_host.
  *
- * Compatibility. A struct that starts with `struct_size` grows only at its end. Whoever fills one
- * in sets `struct_size` to its sizeof, and the reader takes absent fields as zero. So a plugin
- * that is newer than Ferry touches no field past the `struct_size` that it is given. The other
- * structs here never change. Enumerations only gain values.
+ * Compatibility. A plugin's source builds with every later release, which may add fields, optional
+ * functions and enumerators. Its binary serves one FERRY_ABI_VERSION. Set each `struct_size` to the
+ * struct's sizeof, and leave zero what you do not use.
  *
  * Errors. A function that takes a ferry_error and fails writes a message there. The pointer that
  * Ferry passes to a plugin is never NULL. Nothing may abort, exit or print. */
@@ -25,8 +24,8 @@ extern "C" {
 
 #define FERRY_API __attribute__((visibility("default")))
 
-/* Rises only for a change that an older Ferry cannot ignore. */
-#define FERRY_ABI_VERSION 1
+/* Rises with each release that changes a struct of this header. */
+#define FERRY_ABI_VERSION 2
 #define FERRY_MAX_RANK 8
 
 /* ---- Errors ---- */

@@ -147,7 +147,6 @@ typedef enum ferry_state_role {
     FERRY_ROLE_ACCUMULATOR /* not saved: a split batch's gradient, or a count of skipped steps */
 } ferry_state_role;
 
-/* It may gain fields at its end. */
 typedef struct ferry_state_info {
     const char *name;
     ferry_type type;

@@ -1,8 +1,7 @@
 /* What a compile decided for an entry, and why.
  *
- * The executor owns everything here. But for the first two, its structs may gain fields at their
- * ends, so each list is an array of pointers, which ends with NULL. Devices are spelled as in the
- * device list. */
+ * The executor owns everything here. Each list is an array of pointers, which ends with NULL.
+ * Devices are spelled as in the device list. */
 #ifndef FERRY_REPORT_H
 #define FERRY_REPORT_H
 

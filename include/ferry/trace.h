@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* One launch or one transfer. It may gain fields at its end. */
+/* One launch or one transfer. */
 typedef struct ferry_span {
     const char *device;
     ferry_queue queue;

@@ -120,7 +120,6 @@ FERRY_API void ferry_trainer_destroy(ferry_trainer *trainer);
 /* The trainer owns it. Between steps, use it to read, write, load or save state. */
 FERRY_API ferry_executor *ferry_trainer_executor(ferry_trainer *trainer);
 
-/* It may gain fields at its end. */
 typedef struct ferry_progress {
     int64_t steps; /* done since the start of training, so also before a resume */
     int64_t steps_per_epoch;

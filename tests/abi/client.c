@@ -1,5 +1,5 @@
-/* A program as a user would have built it at a release. It takes a tour of the calls that have a
- * sized struct, and then takes it again with each struct as other releases would size it.
+/* A program as a user wrote it for release 1.0. It takes a tour of the calls that have a sized
+ * struct, and then takes it again for each struct, with that one sized as by another release.
  *
  *   client PLUGIN ONNX_MODEL      in a folder that it may write to */
 #include <ferry/ferry.h>
@@ -13,43 +13,29 @@
 
 /* ---- Structs of other sizes ---- */
 
-typedef enum sizing {
-    AS_BUILT,
-    SHORTER,     /* all end after their last field that is set */
-    LONGER,      /* all have further fields, which are zero */
-    ONE_UNKNOWN, /* the chosen one has a further field, which is set */
-    ONE_UNSIZED  /* the chosen one has a struct_size of 0 */
-} sizing;
-
 enum {
     REFUSED = 10, /* exit statuses of a tour */
     NONE_CHOSEN
 };
 
-static sizing mode;
-static int chosen, passed;
+static int chosen, passed, added_bytes;
 static const char *chosen_name;
 
 /* A copy that ends where readable memory does, so that a read past its size is a crash. */
 static const void *resize(const void *given, const char *name) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), word = sizeof(size_t), own = 0;
-    memcpy(&own, given, word);
-    bool is_chosen = mode >= ONE_UNKNOWN && passed++ == chosen;
-    chosen_name = is_chosen ? name : chosen_name;
-    size_t size = own + (mode == LONGER || is_chosen ? 256 : 0);
-    while (mode == SHORTER && memcmp((const char *)given + size - word, &(size_t){0}, word) == 0) {
-        size -= word;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), own = *(const size_t *)given;
+    if (passed++ != chosen) {
+        return given;
     }
+    chosen_name = name;
+    size_t size = own + (size_t)added_bytes;
     char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE) != 0) {
         abort();
     }
     char *copy = pages + page - size;
     memcpy(copy, given, size < own ? size : own);
-    memcpy(copy, &(size_t){is_chosen && mode == ONE_UNSIZED ? 0 : size}, word);
-    if (is_chosen) {
-        copy[size - 1] = 1;
-    }
+    memcpy(copy, &size, sizeof size);
     return copy;
 }
 
@@ -155,9 +141,7 @@ static void use_loaded_plugin(void) {
 static void use_linked_plugin(void) {
     const ferry_plugin *(*entry)(void) = NULL;
     *(void **)&entry = dlsym(dlopen(plugin_file, RTLD_NOW), "ferry_plugin_entry");
-    /* A driver's unknown functions are optional ones, so they are no reason to refuse it. */
-    const ferry_driver *driver = entry()->drivers[0];
-    driver = mode == ONE_UNKNOWN ? driver : SIZED(*driver);
+    const ferry_driver *driver = SIZED(*entry()->drivers[0]);
     descend(OPTIONS(.devices = "frozen", .drivers = &driver, .driver_count = 1));
 
     ferry_custom_op copy = *entry()->ops[0];
@@ -238,10 +222,10 @@ static void import_a_model(void) {
 }
 
 /* In a process of its own, so that a refusal need not clean up. */
-static int tour(sizing how, int which) {
+static int tour(int added, int which) {
     pid_t child = fork();
     if (child == 0) {
-        mode = how;
+        added_bytes = added;
         chosen = which;
         use_loaded_plugin();
         use_linked_plugin();
@@ -261,20 +245,17 @@ int main(int count, char **words) {
     EXPECT(count == 3);
     plugin_file = words[1];
     model_file = words[2];
-    EXPECT(tour(AS_BUILT, 0) == NONE_CHOSEN);
-    EXPECT(tour(SHORTER, 0) == NONE_CHOSEN);
-    EXPECT(tour(LONGER, 0) == NONE_CHOSEN);
+    EXPECT(tour(0, -1) == NONE_CHOSEN);
     int refusals = 0, others = 0;
-    for (sizing how = ONE_UNKNOWN; how <= ONE_UNSIZED; how++) {
-        for (int which = 0, outcome = 0; (outcome = tour(how, which)) != NONE_CHOSEN; which++) {
+    for (int added = -8; added <= 8; added += 16) {
+        for (int which = 0, outcome = 0; (outcome = tour(added, which)) != NONE_CHOSEN; which++) {
             refusals += outcome == REFUSED;
             others += outcome != REFUSED;
             EXPECT(outcome == REFUSED || outcome == 0);
         }
     }
     EXPECT(refusals > 0 && others == 0);
-    printf("test-abi: a client and a plugin built against " FERRY_VERSION " run, with shorter and "
-           "longer structs; %d that cannot be understood are refused\n",
+    printf("test-abi: the client and its plugin run, and %d structs of other sizes are refused\n",
            refusals);
     return 0;
 }

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: tests/abi/interface.sh BUILD
-# Prints the promises that abidw cannot see, one on each line, as the build keeps them today.
+# Prints the names that users rely on, one on each line, as the build keeps them today.
 set -euo pipefail
 
 ferry=$1/ferry
@@ -59,7 +59,7 @@ variables_of_models() {
 }
 
 {
-    readelf --dynamic "$1/libferry.so" | sed -n 's/.*(SONAME).*\[\(.*\)\]/soname \1/p'
+    tests/abi/names.sh include
     packaging/help.sh "$ferry" | awk -F '\t' '
         $1 == "flag" { print "flag", $2, $4, ($5 ? "with a value" : "alone") }
         $1 == "flag" && $5 ~ /\|/ {

@@ -1,4 +1,4 @@
-/* A plugin as its maker would have built it at a release: the device `frozen`, which runs regions
+/* A plugin as its maker wrote it for release 1.0: the device `frozen`, which runs regions
  * with the host's kernels, and the op `cube`, which has a kernel for `cpu`. */
 #include <ferry/plugin.h>
 

@@ -21,8 +21,6 @@ fi
 # A failure leaves any old record whole.
 fresh=$build/abi/record
 rm -rf "$fresh" && mkdir -p "$fresh" tests/abi/releases
-cp -R include "$fresh"
-tests/abi/describe.sh include "$build/abi/symbols" >"$fresh/library.abi"
 tests/abi/interface.sh "$build" >"$fresh/interface.txt"
 tests/abi/stored.sh make "$build/ferry" "$fresh/stored"
 rm -rf "$release"

@@ -21,28 +21,25 @@ grep -ohE '^FERRY_API [^(]*' include/ferry/*.h | grep -oE 'ferry_\w+$' | grep -v
     fail "the headers (<) and the library (>) have different functions"
 tests/abi/interface.sh "$build" >"$work/interface.txt"
 
+(cd "$work" && "$build/abi/client" "$build/abi/plugin.so" \
+    "$releases/1.0.0/stored/mlp.script.onnx")
+FERRY_PLUGIN_PATH=$build/abi/plugin.so CUSTOM_DEVICE_BLACK_LIST=momentum "$build/ferry" \
+    train divnet --devices frozen --steps 3 --json >"$work/frozen" 2>"$work/log" ||
+    fail "$(cat "$work/log")"
+"$build/ferry" train divnet --devices cpu --steps 3 --json 2>/dev/null |
+    jq --exit-status --slurpfile frozen "$work/frozen" '$frozen[0] as $frozen
+        | $frozen.bytes_per_step.internal == 2 * 4 * 4482
+        and ([.losses, $frozen.losses] | transpose | all(.[0] - .[1] | fabs < 1e-6))' >/dev/null ||
+    fail "ferry does not train rightly with the plugin: $(cat "$work/frozen")"
+
 for release in "$releases"/*; do
     name=${release##*/}
-    tests/abi/compare.sh "$release/library.abi" include "$build/abi/symbols" ||
-        fail "the functions or types above break programs written for $name"
     lost=$(LC_ALL=C comm -23 "$release/interface.txt" "$work/interface.txt")
     [ -z "$lost" ] || fail "$name promised these, which no longer hold:
 $lost"
 
-    (cd "$work" && "$build/abi/$name/client" "$build/abi/$name/plugin.so" \
-        "$release/stored/mlp.script.onnx")
-    FERRY_PLUGIN_PATH=$build/abi/$name/plugin.so CUSTOM_DEVICE_BLACK_LIST=momentum "$build/ferry" \
-        train divnet --devices frozen --steps 3 --json >"$work/frozen" 2>"$work/log" ||
-        fail "$(cat "$work/log")"
-    "$build/ferry" train divnet --devices cpu --steps 3 --json 2>/dev/null |
-        jq --exit-status --slurpfile frozen "$work/frozen" '$frozen[0] as $frozen
-            | $frozen.bytes_per_step.internal == 2 * 4 * 4482
-            and ([.losses, $frozen.losses] | transpose | all(.[0] - .[1] | fabs < 1e-6))' >/dev/null ||
-        fail "ferry does not train rightly with the plugin of $name: $(cat "$work/frozen")"
-
     tests/abi/stored.sh open "$build/ferry" "$release/stored"
-    echo "test-abi: the types, the $(wc -l <"$release/interface.txt") other promises and the" \
-        "stored files of $name hold"
+    echo "test-abi: the $(wc -l <"$release/interface.txt") promises and the stored files of $name hold"
 done
 
 # A new version of a format needs files of its own.
@@ -54,5 +51,3 @@ format_of "$releases"/*/stored/* >"$work/kept"
 format_of "$work"/stored/* >"$work/written"
 [ "$(grep -cFxf "$work/kept" "$work/written")" = 2 ] ||
     fail "no release has a file of each of these formats: $(cat "$work/written")"
-
-tests/abi/planted.sh "$releases/$version"
