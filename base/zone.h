@@ -43,6 +43,11 @@ int32_t *zone_indices(zone *zone, size_t count);
       zone_grow((zone), &(vector)->items, &(vector)->capacity, sizeof *(vector)->items)) &&        \
      ((vector)->items[(vector)->count] = (__VA_ARGS__), (vector)->count++, true))
 
+/* Makes it a new vector of so many zeroed items, or of none when out of memory. */
+#define VECTOR_CREATE(zone, vector, length)                                                        \
+    ((vector)->items = zone_allocate((zone), (length), sizeof *(vector)->items),                   \
+     (vector)->count = (vector)->capacity = (vector)->items ? (length) : 0)
+
 /* For VECTOR_PUSH. `items` points to the array's pointer. */
 bool zone_grow(zone *zone, void *items, size_t *capacity, size_t item_size);
 

@@ -3,7 +3,6 @@
 #include "graph/program.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #define DEFAULT_DEVICES "npu,gpu,cpu"
 
@@ -35,16 +34,6 @@ ferry_status options_register_ops(const ferry_options *given, ferry_program *pro
     TRY(options_read(given, &options, error));
     return op_table_add_all(&program->ops, options.custom_ops, options.custom_op_count,
                             options.plugins, options.plugin_count, error);
-}
-
-ferry_status device_result(const device *device, const char *action, ferry_status status,
-                           ferry_error *error) {
-    if (status != FERRY_OK) {
-        error->message[sizeof error->message - 1] = '\0';
-        error_format(error, status, "%s: %s: %s", device->name, action,
-                     error->message[0] ? error->message : "it gave no reason");
-    }
-    return status;
 }
 
 bool device_has_type(const device *device, ferry_type type) {
@@ -356,25 +345,6 @@ void devices_close(device_set *set) {
     }
     host_stop(&set->host);
     registry_close(&set->registry);
-}
-
-ferry_status devices_attach(device_set *set, ferry_error *error) {
-    long thread = 0;
-    for (int32_t at = 0; at < set->cpu; at++) {
-        const device *device = &set->items[at];
-        if (!device->driver->attach) {
-            continue;
-        }
-        /* The kernel's number, since a new thread often gets the pthread_t of one that ended. */
-        thread = thread ? thread : gettid();
-        if (thread == set->thread) {
-            break;
-        }
-        set->thread = 0;
-        TRY(device_result(device, "attach", device->driver->attach(device->handle, error), error));
-    }
-    set->thread = thread;
-    return FERRY_OK;
 }
 
 /* ---- Listing ---- */

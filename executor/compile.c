@@ -1,13 +1,35 @@
-/* The pipeline from a program to an executor. */
+/* The compiler: the pipeline from a program to a plan, which it gives to a runner. */
+#include "executor/compile.h"
+
 #include "base/float_mode.h"
 #include "devices/ranks/ranks.h"
 #include "executor/executor.h"
-#include "executor/verify.h"
 #include "graph/program.h"
+#include "memcpy/passes.h"
 #include "scheduler/collectives.h"
 
-#include <stdlib.h>
-#include <string.h>
+/* What an executor owns beside itself. */
+typedef struct compiled {
+    ferry_hooks hooks;
+    program_lender assets; /* the program's custom ops and initial values */
+    device_set devices;
+    plan plan;
+} compiled;
+
+typedef struct compiler {
+    const ferry_program *program;
+    bool measuring; /* it stops before it allocates on the host */
+    compiled *result;
+    policy policy;
+    memory_limits limits;
+    device_mask failed_builds; /* devices that could not build their kernels */
+    ferry_error *error;
+    /* These belong to one attempt at a plan. */
+    zone graph_zone, scratch;
+    graph_module module;
+    ferry_executor *executor;
+    bool retry; /* the policy has a new constraint, so the plan is void */
+} compiler;
 
 static ferry_status schedule(policy *policy, graph *graph, region_vector *regions, zone *scratch,
                              ferry_error *error) {
@@ -25,85 +47,178 @@ static ferry_status schedule(policy *policy, graph *graph, region_vector *region
     return schedule_regions(policy, graph, scratch, regions, error);
 }
 
-/* One attempt at a plan. Sets `*retry` where a device declined a region or lacked memory. */
-static ferry_status attempt(ferry_executor *executor, zone *scratch, bool *retry,
-                            ferry_error *error) {
-    graph_module *module = &executor->module;
-    plan *plan = &executor->plan;
-    TRY(graph_lower(executor->program, executor->policy.fold, &executor->zone, module, error));
-    *plan = (struct plan){.module = module,
-                          .devices = &executor->devices,
-                          .entries = ZONE_ARRAY(&executor->zone, entry_plan, module->graph_count)};
-    if (!plan->entries) {
-        return FAIL_MEMORY(error);
+/* An accelerator that declines the region loses its nodes in the next attempt. */
+static ferry_status prepare_region(compiler *compiler, size_t entry, size_t index) {
+    const plan *plan = &compiler->result->plan;
+    const graph *graph = &compiler->module.graphs[entry];
+    const plan_region *region = &plan->entries.items[entry].regions.items[index];
+    const graph_node *nodes = &graph->nodes.items[region->first_node];
+    ferry_error *error = compiler->error;
+    ferry_status status = executor_prepare(compiler->executor, entry, index, error);
+    if (status == FERRY_OK && region->device == ranks_device(plan->devices)) {
+        ranks_name_entry(compiler->executor->entries[entry].regions[index].kernel, graph->name);
     }
-    for (size_t at = 0; at < module->graph_count; at++) {
-        entry_plan *entry = &plan->entries[at];
-        entry->graph = &module->graphs[at];
-        TRY(schedule(&executor->policy, &module->graphs[at], &entry->regions, scratch, error));
-        zone_release(scratch);
+    if (region->device == plan->devices->cpu ||
+        (status != FERRY_ERROR_UNSUPPORTED && status != FERRY_ERROR_MEMORY)) {
+        return device_result(&plan->devices->items[region->device], nodes->name, status, error);
     }
-    TRY(executor_prepare(executor, retry, error));
-    if (*retry) {
-        return FERRY_OK;
+    error->message[sizeof error->message - 1] = '\0';
+    error_format(error, status, "declined it: %s",
+                 error->message[0] ? error->message : "it gave no reason");
+    for (size_t at = 0; at < region->described.node_count; at++) {
+        if (!policy_decline(&compiler->policy, graph, &nodes[at], error->message)) {
+            return FAIL_MEMORY(error);
+        }
     }
-    for (size_t at = 0; at < module->graph_count; at++) {
-        TRY(plan_residences(plan, &plan->entries[at], scratch, error));
-        TRY(plan_transfers(plan, &plan->entries[at], scratch, error));
-        TRY(plan_bundles(&plan->entries[at], ~executor->policy.short_of_memory, scratch, error));
-    }
-    TRY(plan_layout(plan, scratch, error));
-    TRY(executor_allocate(executor, retry, error));
-    if (executor->measuring) {
-        return FERRY_OK;
-    }
-    for (size_t at = 0; at < module->graph_count && !*retry; at++) {
-        plan_join_bundles(plan, &plan->entries[at]);
-        TRY(plan_handovers(plan, &plan->entries[at], scratch, error));
-        TRY(plan_waits(plan, &plan->entries[at], scratch, error));
-    }
-    return *retry ? FERRY_OK : verify_plan(plan, error);
+    compiler->retry = true;
+    return FERRY_OK;
 }
 
-static ferry_status open_devices(ferry_executor *executor, const ferry_options *options,
-                                 ferry_error *error) {
-    const ferry_program *program = executor->program;
+/* Makes the plan as far as its regions, and has the devices prepare them. */
+static ferry_status make_regions(compiler *compiler) {
+    graph_module *module = &compiler->module;
+    plan *plan = &compiler->result->plan;
+    ferry_error *error = compiler->error;
+    TRY(graph_lower(compiler->program, compiler->policy.fold, &compiler->graph_zone, module,
+                    error));
+    for (graph *graph = module->graphs; graph < module->graphs + module->graph_count; graph++) {
+        region_vector regions = {0};
+        TRY(schedule(&compiler->policy, graph, &regions, &compiler->scratch, error));
+        TRY(plan_add_entry(plan, graph, &regions, &compiler->scratch, error));
+        zone_release(&compiler->scratch);
+    }
+    TRY(plan_add_shared(plan, compiler->program, module, &compiler->policy.black_list, error));
+    compiler->executor = executor_create(plan, &compiler->limits);
+    if (!compiler->executor) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t entry = 0; entry < plan->entries.count; entry++) {
+        for (size_t at = 0; at < plan->entries.items[entry].regions.count; at++) {
+            TRY(prepare_region(compiler, entry, at));
+        }
+    }
+    return FERRY_OK;
+}
+
+/* An accelerator that lacks memory loses some nodes in the next attempt. One that could not build
+ * its kernels gets one chance to refuse their nodes. */
+static ferry_status allocate(compiler *compiler) {
+    const plan *plan = &compiler->result->plan;
+    int32_t device = 0;
+    ferry_status status =
+        executor_allocate(compiler->executor, !compiler->measuring, &device, compiler->error);
+    if (status == FERRY_ERROR_UNSUPPORTED) {
+        compiler->retry = !(compiler->failed_builds & device_bit(device));
+        compiler->failed_builds |= device_bit(device);
+    } else if (status == FERRY_ERROR_MEMORY &&
+               memory_of(plan->devices, device) != plan->devices->cpu) {
+        /* A driver that refuses less than its limit does not say by how much. */
+        uint64_t size = plan->block_sizes[device];
+        uint64_t limit = compiler->limits.sizes[device];
+        compiler->retry = policy_evict(&compiler->policy, &compiler->module, device,
+                                       limit && size > limit ? size - limit : size / 4);
+    }
+    return compiler->retry ? FERRY_OK : status;
+}
+
+static ferry_status attempt(compiler *compiler) {
+    plan *plan = &compiler->result->plan;
+    zone *scratch = &compiler->scratch;
+    ferry_error *error = compiler->error;
+    TRY(make_regions(compiler));
+    if (compiler->retry) {
+        return FERRY_OK;
+    }
+    for (size_t at = 0; at < plan->entries.count; at++) {
+        entry_plan *entry = &plan->entries.items[at];
+        TRY(plan_residences(plan, entry, scratch, error));
+        TRY(plan_transfers(plan, entry, scratch, error));
+        TRY(plan_batch_copies(entry, ~compiler->policy.short_of_memory, scratch, error));
+        zone_release(scratch);
+    }
+    TRY(plan_offsets(plan, scratch, error));
+    zone_release(scratch);
+    TRY(allocate(compiler));
+    if (compiler->retry || compiler->measuring) {
+        return FERRY_OK;
+    }
+    zone_release(&compiler->graph_zone);
+    for (size_t at = 0; at < plan->entries.count; at++) {
+        entry_plan *entry = &plan->entries.items[at];
+        plan_coalesce_copies(plan, entry);
+        TRY(plan_mappings(plan, entry, scratch, error));
+        TRY(plan_waits(plan, entry, scratch, error));
+        zone_release(scratch);
+    }
+    return executor_start(compiler->executor, error);
+}
+
+static ferry_status read_limits(const device_set *devices, const ferry_options *options,
+                                memory_limits *limits, ferry_error *error) {
+    *limits = (memory_limits){.arena = options->arena, .arena_size = options->arena_size};
+    for (int32_t at = 0; at < devices->count; at++) {
+        limits->sizes[at] =
+            at == devices->cpu ? options->arena_size : devices->items[at].info.capacity;
+    }
+    for (size_t at = 0; at < options->memory_limit_count; at++) {
+        const ferry_memory_limit *given = &options->memory_limits[at];
+        int32_t index = given->device ? devices_find(devices, given->device) : -1;
+        if (index < 0 || !given->size) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT,
+                        "the memory limit of '%s' needs a size, and a device of the device list",
+                        given->device ? given->device : "");
+        }
+        if (memory_of(devices, index) != index) {
+            return FAIL(error, FERRY_ERROR_ARGUMENT,
+                        "%s works in the host's memory, so set the limit on cpu", given->device);
+        }
+        uint64_t *limit = &limits->sizes[index];
+        *limit = *limit && *limit < given->size ? *limit : given->size;
+    }
+    return FERRY_OK;
+}
+
+static ferry_status open_devices(const ferry_program *program, const ferry_options *options,
+                                 compiled *result, ferry_error *error) {
     ferry_options own = *options;
     if (program->ranks && !own.threads) {
         TRY(ranks_default_threads(program->ranks, &own.threads, error));
     }
-    TRY(devices_open_for(&executor->devices, &program->ops, &own, &program->hooks, error));
+    TRY(devices_open_for(&result->devices, &program->ops, &own, &result->hooks, error));
     return program->ranks
-               ? ranks_open_device(program->ranks, &executor->devices, options->threads != 1, error)
+               ? ranks_open_device(program->ranks, &result->devices, options->threads != 1, error)
                : FERRY_OK;
 }
 
-static ferry_status compile(ferry_executor *executor, const ferry_options *given,
-                            ferry_error *error) {
-    const ferry_hooks *hooks = &executor->program->hooks;
-    const char *sync = getenv("FERRY_SYNC");
-    executor->synchronous = sync && *sync && strcmp(sync, "0") != 0;
-    executor->zone.hooks = hooks;
-    executor->next_version = 1;
+static ferry_status compile(compiler *compiler, const ferry_options *given) {
+    compiled *result = compiler->result;
+    device_set *devices = &result->devices;
     ferry_options options;
-    TRY(options_read(given, &options, error));
-    TRY(open_devices(executor, &options, error));
-    TRY(executor_read_limits(executor, &options, error));
-    TRY(policy_read(&executor->policy, executor->program, &options, &executor->devices, error));
-    for (bool retry = true; retry;) {
-        executor_release(executor);
-        retry = false;
-        zone scratch = {.hooks = hooks};
-        ferry_status status = attempt(executor, &scratch, &retry, error);
-        zone_release(&scratch);
-        TRY(status);
-    }
-    if (executor->measuring) {
-        return FERRY_OK;
-    }
-    TRY(executor_link(executor, error));
-    TRY(executor_report(executor, error));
-    return executor_initialize(executor, true, error);
+    TRY(options_read(given, &options, compiler->error));
+    TRY(open_devices(compiler->program, &options, result, compiler->error));
+    TRY(read_limits(devices, &options, &compiler->limits, compiler->error));
+    TRY(policy_read(&compiler->policy, compiler->program, &options, devices, compiler->error));
+    do {
+        ferry_executor_destroy(compiler->executor);
+        compiler->executor = NULL;
+        compiler->retry = false;
+        zone_release(&compiler->graph_zone);
+        zone_release(&result->plan.zone);
+        result->plan = (plan){.zone.hooks = &result->hooks,
+                              .devices = devices,
+                              .threads = cpu_runtime_threads(devices->host.runtime)};
+        TRY(attempt(compiler));
+    } while (compiler->retry);
+    return FERRY_OK;
+}
+
+static void release(void *context) {
+    compiled *result = context;
+    ferry_hooks hooks = result->hooks;
+    zone_release(&result->plan.zone);
+    devices_close(&result->devices);
+    result->assets.release(result->assets.owner);
+    heap_free(&hooks, result);
 }
 
 static ferry_status create(ferry_program *program, const ferry_options *options, bool measuring,
@@ -111,18 +226,29 @@ static ferry_status create(ferry_program *program, const ferry_options *options,
     DEFAULT_FLOAT_MODE();
     *executor = NULL;
     TRY(ferry_program_status(program, error));
-    ferry_executor *made = heap_allocate_zeroed(&program->hooks, 1, sizeof *made);
-    if (!made) {
+    compiled *result = heap_allocate_zeroed(&program->hooks, 1, sizeof *result);
+    if (!result) {
         return FAIL_MEMORY(error);
     }
-    made->program = program_retain(program);
-    made->measuring = measuring;
+    result->hooks = program->hooks;
+    result->assets = program_lend_assets(program);
     ferry_error failure = {.message = ""};
-    ferry_status status = compile(made, options, &failure);
+    compiler compiler = {program,
+                         measuring,
+                         result,
+                         .error = &failure,
+                         .graph_zone.hooks = &result->hooks,
+                         .scratch.hooks = &result->hooks};
+    ferry_status status = compile(&compiler, options);
+    zone_release(&compiler.scratch);
+    zone_release(&compiler.graph_zone);
+    zone_release(&compiler.policy.zone);
     if (status == FERRY_OK) {
-        *executor = made;
+        executor_own(compiler.executor, release, result);
+        *executor = compiler.executor;
     } else {
-        ferry_executor_destroy(made);
+        ferry_executor_destroy(compiler.executor);
+        release(result);
     }
     return executor_leave(status, &failure, error);
 }
@@ -133,13 +259,13 @@ ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
     return create(program, options, false, executor, error);
 }
 
-ferry_status executor_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
-                              uint64_t *limit, ferry_error *error) {
+ferry_status compile_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
+                             uint64_t *limit, ferry_error *error) {
     ferry_executor *executor = NULL;
     ferry_status status = create(program, options, true, &executor, error);
     if (executor) {
-        *need = executor->plan.block_sizes[executor->devices.cpu];
-        *limit = executor->limits[executor->devices.cpu];
+        *need = executor->plan->block_sizes[executor->devices->cpu];
+        *limit = executor->limits.sizes[executor->devices->cpu];
     }
     ferry_executor_destroy(executor);
     return status;
@@ -156,9 +282,9 @@ ferry_status ferry_measure(ferry_program *program, const ferry_options *options,
     }
     ferry_executor *executor = NULL;
     TRY(create(program, options, true, &executor, error));
-    const plan *plan = &executor->plan;
-    size_t need = plan->block_sizes[executor->devices.cpu];
-    ferry_status status = executor_check_addressable(executor, executor->devices.cpu, error);
+    const plan *plan = executor->plan;
+    size_t need = plan->block_sizes[plan->devices->cpu];
+    ferry_status status = blocks_check_addressable(plan, plan->devices->cpu, error);
     if (status == FERRY_OK && size) {
         *size = need ? need : plan->alignment; /* an arena is never empty */
     }
@@ -167,20 +293,4 @@ ferry_status ferry_measure(ferry_program *program, const ferry_options *options,
     }
     ferry_executor_destroy(executor);
     return status;
-}
-
-void ferry_executor_destroy(ferry_executor *executor) {
-    if (!executor) {
-        return;
-    }
-    DEFAULT_FLOAT_MODE();
-    ferry_error ignored = {.message = ""};
-    (void)devices_attach(&executor->devices, &ignored);
-    (void)executor_drain(executor, &ignored);
-    executor_release(executor);
-    zone_release(&executor->policy.zone);
-    devices_close(&executor->devices);
-    ferry_program *program = executor->program;
-    heap_free(&program->hooks, executor);
-    ferry_program_destroy(program);
 }

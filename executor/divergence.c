@@ -1,7 +1,7 @@
 #include "executor/divergence.h"
 
 #include "base/element.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 
 #include <math.h>
 #include <string.h>
@@ -33,18 +33,18 @@ static bool begins_unbounded(const ferry_state_info *state, const ferry_initiali
 }
 
 const bool *divergence_suspects(const ferry_executor *executor, zone *zone) {
-    const graph_module *module = &executor->module;
-    bool *suspects = ZONE_ARRAY(zone, bool, module->variables.count);
-    for (size_t index = 0; suspects && index < module->graph_count; index++) {
-        const entry_plan *entry = &executor->plan.entries[index];
+    const plan *plan = executor_plan(executor);
+    bool *suspects = ZONE_ARRAY(zone, bool, plan->variables.count);
+    for (size_t index = 0; suspects && index < plan->entries.count; index++) {
+        const entry_plan *entry = &plan->entries.items[index];
         for (size_t at = 0; at < entry->residences.count; at++) {
             const plan_residence *residence = &entry->residences.items[at];
             suspects[residence->variable] |= residence->updater >= 0;
         }
     }
-    for (size_t at = 0; suspects && at < module->state_count; at++) {
-        const ferry_state_info *state = &module->variables.items[at].info;
-        const ferry_initializer *initializer = &module->variables.items[at].initializer;
+    for (size_t at = 0; suspects && at < plan->state_count; at++) {
+        const ferry_state_info *state = &plan->variables.items[at].info;
+        const ferry_initializer *initializer = &plan->variables.items[at].initializer;
         suspects[at] = state->trained || (suspects[at] && !begins_unbounded(state, initializer));
     }
     return suspects;

@@ -1,9 +1,9 @@
-/* An executor from the inside. Functions here need a ferry_error: only the public ones take NULL.
- */
+/* The inside of the runner. Only this folder includes it; runner.h is for all others. */
 #ifndef FERRY_EXECUTOR_EXECUTOR_H
 #define FERRY_EXECUTOR_EXECUTOR_H
 
-#include "memcpy/plan.h"
+#include "base/map.h"
+#include "executor/runner.h"
 
 #include <ferry/report.h>
 
@@ -23,18 +23,24 @@ typedef struct instruction {
 } instruction;
 
 /* A map or an unmap. */
-typedef struct handover {
+typedef struct mapping {
     const device *device;
     bool to_host;
     ferry_binding bytes;
-} handover;
+} mapping;
+
+typedef struct prepared_region {
+    ferry_kernel *kernel;
+    bool prepared;
+} prepared_region;
 
 typedef struct runnable_entry {
     const entry_plan *plan;
+    prepared_region *regions;
     instruction *instructions;
     size_t instruction_count;
-    VECTOR(handover) handovers; /* the loans, those of a step, then the loans' return */
-    bool collective;            /* all ranks run it together */
+    VECTOR(mapping) mappings; /* the initial unmaps, those of a step, then the first ones undone */
+    bool collective;          /* all ranks run it together */
     bool updates_in_queue; /* a device updates state after the call that issues it has returned */
     /* The caller's buffers during a run, for each input and output. */
     const ferry_feed **feeds;
@@ -49,30 +55,16 @@ typedef struct variable_status {
     bool damaged;
 } variable_status;
 
-/* Lets diagnostics watch steps. It may call the devices, and a failure of its own fails the step.
- * Each launch and copy is shown once just before it is issued, and once just after. */
-typedef struct step_observer {
-    ferry_status (*see)(void *context, const runnable_entry *entry, const instruction *instruction,
-                        bool issued, ferry_error *error);
-    void *context;
-} step_observer;
-
 struct ferry_executor {
-    ferry_program *program; /* kept for its names, hooks and initial values */
-    device_set devices;
-    policy policy;
-    bool synchronous;             /* FERRY_SYNC */
-    uint64_t limits[MAX_DEVICES]; /* on each memory, or 0 */
-    void *arena;                  /* the caller's memory for the host's block, or NULL */
-    size_t arena_size;
-    bool measuring;            /* the compile stops before it allocates on the host */
-    device_mask failed_builds; /* devices that could not build their kernels */
+    plan *plan;
+    device_set *devices; /* the plan's */
+    void (*release)(void *context);
+    void *context;
+    memory_limits limits;
+    bool synchronous; /* FERRY_SYNC */
     step_observer observer;
 
-    /* All of these belong to one attempt at a plan. */
     zone zone;
-    graph_module module;
-    plan plan;
     ferry_memory *blocks[MAX_DEVICES];
     ferry_memory *host_allocation; /* holds the host's block, which may be more aligned */
     const device *host_allocator;  /* a device that gave the host's block instead, or NULL */
@@ -85,37 +77,18 @@ struct ferry_executor {
     uint64_t next_version;
     const runnable_entry *steady; /* its last step left all that its next one needs */
     const runnable_entry *queued; /* its work may still be in the queues */
-    bool completed_steps;  /* that work includes whole steps, not only the one being issued */
-    size_t handovers_done; /* of the queued entry's */
+    bool completed_steps; /* that work includes whole steps, not only the one being issued */
+    size_t mappings_done; /* of the queued entry's */
     atomic_bool cancelled;
     ferry_traffic traffic;
     uint64_t repair_traffic;
 };
 
-/* An executor with one thread starts no other, and neither does what works for it. */
-static inline bool executor_may_start_threads(const ferry_executor *executor) {
-    return cpu_runtime_threads(executor->devices.host.runtime) > 1;
-}
+/* ---- blocks.c ---- */
 
-/* ---- compile.c ---- */
-
-/* The bytes that ferry_compile would take on the host, and the most that it may, or 0. */
-ferry_status executor_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
-                              uint64_t *limit, ferry_error *error);
-
-/* ---- resources.c: what a plan needs from its devices ---- */
-
-ferry_status executor_read_limits(ferry_executor *executor, const ferry_options *options,
-                                  ferry_error *error);
-/* Each sets `*retry` where it gave the policy a new constraint, so that the plan is void. */
-ferry_status executor_prepare(ferry_executor *executor, bool *retry, ferry_error *error);
-ferry_status executor_allocate(ferry_executor *executor, bool *retry, ferry_error *error);
-ferry_status executor_check_addressable(const ferry_executor *executor, int32_t index,
-                                        ferry_error *error);
-/* Turns the plan's actions into instructions. */
-ferry_status executor_link(ferry_executor *executor, ferry_error *error);
-/* Frees the plan, and all that it holds on the devices. */
-void executor_release(ferry_executor *executor);
+/* The sums of a plan's sizes stop at SIZE_MAX, which tensors that each fit can reach in 32 bits. */
+ferry_status blocks_check_addressable(const plan *plan, int32_t index, ferry_error *error);
+void blocks_release(ferry_executor *executor);
 
 /* ---- recordings.c ---- */
 
@@ -130,45 +103,29 @@ ferry_status executor_synchronize(const device *device, bool *lost_work, ferry_e
 ferry_status executor_drain(ferry_executor *executor, ferry_error *error);
 /* Copies what is missing from the memories that the entry needs. Nothing may be queued. */
 ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry, ferry_error *error);
-/* The bytes that it copies for the entry `to`, because of what a run of `from` has updated. */
-uint64_t executor_switch_cost(const ferry_executor *executor, const char *from, const char *to);
 /* Cleans up after a step that failed with `error`, and adds to it what became of the state. */
 ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
                               ferry_error *error);
-/* Refuses runs and reads until this variable has been written or reset. */
-void executor_distrust(ferry_executor *executor, const ferry_state_info *state);
 ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error);
 ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error);
-
-/* ferry_read_state without the copy, where the host holds the variable; otherwise it copies into
- * the zone. The bytes are valid until the next run or write. `error` may be NULL. */
-ferry_status executor_view_state(ferry_executor *executor, const ferry_state_info *state,
-                                 zone *zone, const void **data, ferry_error *error);
-
 /* Begins a public call. */
 ferry_status executor_enter(ferry_executor *executor, ferry_error *failure);
-/* Ends one: hands a failure to the caller, whose `error` may be NULL. */
-static inline ferry_status executor_leave(ferry_status status, const ferry_error *failure,
-                                          ferry_error *error) {
-    return status == FERRY_OK ? FERRY_OK : FAIL(error, status, "%s", failure->message);
-}
 
-/* ---- run.c ---- */
+/* ---- initial_values.c ---- */
 
-/* NULL if there is none of that name. `error` may be NULL. */
-const runnable_entry *executor_find_entry(const ferry_executor *executor, const char *name,
-                                          ferry_error *error);
+/* Fills `data` with a value that is constant or random, on the CPU's threads. */
+void initial_value_fill(const plan *plan, const plan_variable *variable, void *data);
 
-/* ---- loans.c ---- */
+/* ---- mappings.c ---- */
 
-bool loans_link(ferry_executor *executor, runnable_entry *entry);
-/* Shows every entry's handovers to the devices that want to know them in advance. */
-ferry_status loans_announce(const ferry_executor *executor, ferry_error *error);
-/* Issues the queued entry's next handover. */
-ferry_status loans_issue_next(ferry_executor *executor, ferry_error *error);
+bool mappings_link(ferry_executor *executor, runnable_entry *entry);
+/* Shows every entry's ranges to the devices that want to know them in advance. */
+ferry_status mappings_announce(const ferry_executor *executor, ferry_error *error);
+/* Issues the queued entry's next map or unmap. */
+ferry_status mappings_issue_next(ferry_executor *executor, ferry_error *error);
 /* Issues those before `end`, and waits for them. Nothing else may be queued. */
-ferry_status loans_complete(ferry_executor *executor, size_t end, bool *lost_work,
-                            ferry_error *error);
+ferry_status mappings_complete(ferry_executor *executor, size_t end, bool *lost_work,
+                               ferry_error *error);
 
 /* ---- feeds.c ---- */
 
@@ -178,7 +135,8 @@ ferry_status executor_bind(const runnable_entry *entry, const ferry_feed *feeds,
 
 /* ---- report.c ---- */
 
-ferry_status executor_report(ferry_executor *executor, ferry_error *error);
+/* False when out of memory. */
+bool report_entry(const plan *plan, const entry_plan *entry, zone *zone, ferry_report *report);
 
 static inline uint64_t *traffic_counter(ferry_traffic *traffic, const plan_action *copy) {
     if (copy->item == TRAFFIC_FEED) {

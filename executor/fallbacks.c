@@ -1,35 +1,37 @@
 #include "executor/fallbacks.h"
 
+#include "base/map.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 /* The op that the node stands for, if it was kept off the first device; else NULL. */
-static const op_descriptor *fallen_op(const graph_node *node) {
-    if (node->device == 0 || node->cause == PLACED_NEARBY) {
+static const char *fallen_op(const plan_node *node) {
+    if (!node->kept_off_first) {
         return NULL;
     }
-    return node->decomposed_from ? node->decomposed_from : node->op;
+    return node->decomposed_from ? node->decomposed_from : node->described.op;
 }
 
 /* Marks the tensors that the op's nodes touch, and counts the nodes and the regions. */
-static void count_work(const entry_plan *entry, const op_descriptor *op, bool *touched,
+static void count_work(const entry_plan *entry, const char *op, bool *touched,
                        ferry_fallback_report *report) {
     bool begun = false;  /* the first device has run something */
     bool breaks = false; /* and the op has run since */
     for (size_t index = 0; index < entry->regions.count; index++) {
-        const region *region = &entry->regions.items[index];
+        const plan_region *region = &entry->regions.items[index];
         size_t before = report->node_count;
         for (size_t at = 0; at < region->described.node_count; at++) {
-            const graph_node *node = &entry->graph->nodes.items[region->first_node + at];
-            if (fallen_op(node) != op) {
+            const plan_node *node = &entry->nodes.items[(size_t)region->first_node + at];
+            if (!fallen_op(node) || strcmp(fallen_op(node), op) != 0) {
                 continue;
             }
             report->node_count++;
-            for (size_t input = 0; input < node->input_count; input++) {
-                touched[node->inputs[input].buffer] = true;
+            for (size_t input = 0; input < node->described.input_count; input++) {
+                touched[region->tensors[node->described.inputs[input].buffer]] = true;
             }
-            for (size_t output = 0; output < node->output_count; output++) {
-                touched[node->outputs[output].buffer] = true;
+            for (size_t output = 0; output < node->described.output_count; output++) {
+                touched[region->tensors[node->described.outputs[output].buffer]] = true;
             }
         }
         bool runs = report->node_count > before;
@@ -39,19 +41,20 @@ static void count_work(const entry_plan *entry, const op_descriptor *op, bool *t
     }
 }
 
-static ferry_fallback_report measure(const entry_plan *entry, const graph_node *first,
+static ferry_fallback_report measure(const entry_plan *entry, const plan_node *first,
                                      bool *touched) {
-    const graph *graph = entry->graph;
-    ferry_fallback_report report = {.op = fallen_op(first)->name, .reason = first->reason};
-    memset(touched, 0, graph->tensors.count * sizeof *touched);
+    ferry_fallback_report report = {.op = fallen_op(first), .reason = first->reason};
+    memset(touched, 0, entry->tensors.count * sizeof *touched);
     count_work(entry, fallen_op(first), touched, &report);
+    /* A variable's new value is read in the next step by what reads its old one in this. */
+    for (size_t at = 0; at < entry->updates.count; at++) {
+        touched[entry->updates.items[at].after] |= touched[entry->updates.items[at].before];
+    }
     for (size_t at = 0; at < entry->actions.count; at++) {
         const plan_action *action = &entry->actions.items[at];
         if (action_is_transfer(action) && action->item == TRAFFIC_INTERNAL) {
             const plan_buffer *to = &entry->buffers.items[action->accesses[1].buffer];
-            bool next_step =
-                to->variable >= 0 && touched[graph->tensor_of_variable.items[to->variable]];
-            report.size += touched[to->tensor] || next_step ? to->size : 0;
+            report.size += touched[to->tensor] ? to->size : 0;
         }
     }
     return report;
@@ -70,15 +73,14 @@ static int compare_costs(const void *a, const void *b) {
 }
 
 fallback_vector rank_fallbacks(const entry_plan *entry, zone *zone) {
-    const graph *graph = entry->graph;
     fallback_vector fallbacks = {0};
     map seen = {0};
-    bool *touched = ZONE_ARRAY(zone, bool, graph->tensors.count);
-    for (size_t at = 0; at < graph->nodes.count && !zone->failed; at++) {
-        const op_descriptor *op = fallen_op(&graph->nodes.items[at]);
-        if (op && map_find_name(&seen, op->name) < 0) {
-            (void)map_put_name(zone, &seen, op->name, 0);
-            (void)VECTOR_PUSH(zone, &fallbacks, measure(entry, &graph->nodes.items[at], touched));
+    bool *touched = ZONE_ARRAY(zone, bool, entry->tensors.count);
+    for (size_t at = 0; at < entry->nodes.count && !zone->failed; at++) {
+        const char *op = fallen_op(&entry->nodes.items[at]);
+        if (op && map_find_name(&seen, op) < 0) {
+            (void)map_put_name(zone, &seen, op, 0);
+            (void)VECTOR_PUSH(zone, &fallbacks, measure(entry, &entry->nodes.items[at], touched));
         }
     }
     if (fallbacks.count) {

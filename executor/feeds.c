@@ -1,12 +1,13 @@
 /* Checking the caller's buffers before anything runs. */
+#include "base/element.h"
 #include "executor/executor.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 typedef struct port_list {
-    const graph *graph;
-    const graph_port *ports;
+    const char *entry;
+    const plan_port *ports;
     size_t count;
     const char *kind;
 } port_list;
@@ -16,7 +17,7 @@ static ferry_status find_port(const port_list *list, const char *name, const voi
                               size_t size, size_t *index, ferry_error *error) {
     name = name ? name : "";
     for (size_t tried = 0; tried < list->count; tried++) {
-        const graph_port *port = &list->ports[(*index + tried) % list->count];
+        const plan_port *port = &list->ports[(*index + tried) % list->count];
         if (strcmp(port->name, name) != 0) {
             continue;
         }
@@ -38,7 +39,7 @@ static ferry_status find_port(const port_list *list, const char *name, const voi
     for (size_t at = 0; at < list->count; at++) {
         suggestion_offer(&nearest, list->ports[at].name);
     }
-    return FAIL(error, FERRY_ERROR_ARGUMENT, "the entry '%s' has no %s '%s'%s", list->graph->name,
+    return FAIL(error, FERRY_ERROR_ARGUMENT, "the entry '%s' has no %s '%s'%s", list->entry,
                 list->kind, name, suggestion_phrase(&nearest).text);
 }
 
@@ -54,40 +55,39 @@ static int64_t load_integer(ferry_type type, const void *data, int64_t position)
     return element_integer(type, element, 0);
 }
 
-static ferry_status check_range(const graph_check *check, const ferry_feed *feed,
+static ferry_status check_range(const plan_check *check, const ferry_feed *feed,
                                 ferry_error *error) {
     const ferry_operand *operand = &check->operand;
     bool dense = operand_is_dense(operand);
     for (int64_t at = 0, count = ferry_shape_count(&operand->shape); at < count; at++) {
         int64_t position = operand->offset + (dense ? at : operand_position(operand, at));
         int64_t number = load_integer(operand->type, feed->data, position);
-        if (number < check->range.low || number >= check->range.end) {
+        if (number < check->low || number >= check->end) {
             return FAIL(error, FERRY_ERROR_DATA,
                         "the %s %" PRId64 " at position %" PRId64 " of '%s' is out of range; it "
                         "must be from %" PRId64 " to %" PRId64,
-                        check->range.noun, number, position, feed->name, check->range.low,
-                        check->range.end - 1);
+                        check->noun, number, position, feed->name, check->low, check->end - 1);
         }
     }
     return FERRY_OK;
 }
 
 static ferry_status check_values(const runnable_entry *entry, ferry_error *error) {
-    const graph *graph = entry->plan->graph;
-    for (size_t at = 0; at < graph->inputs.count; at++) {
-        const graph_port *port = &graph->inputs.items[at];
+    const entry_plan *plan = entry->plan;
+    for (size_t at = 0; at < plan->inputs.count; at++) {
+        const plan_port *port = &plan->inputs.items[at];
         if (!entry->feeds[at]) {
             return FAIL(error, FERRY_ERROR_ARGUMENT, "the input '%s' of '%s' is not fed",
-                        port->name, graph->name);
+                        port->name, plan->name);
         }
         if (port->operand.type == FERRY_BOOL) {
-            graph_check bytes = {port->operand, {.end = 2, .noun = "bool"}};
+            plan_check bytes = {port->operand, .end = 2, .noun = "bool"};
             bytes.operand.type = FERRY_U8;
             TRY(check_range(&bytes, entry->feeds[at], error));
         }
     }
-    for (size_t at = 0; at < graph->checks.count; at++) {
-        const graph_check *check = &graph->checks.items[at];
+    for (size_t at = 0; at < plan->checks.count; at++) {
+        const plan_check *check = &plan->checks.items[at];
         TRY(check_range(check, entry->feeds[check->operand.buffer], error));
     }
     return FERRY_OK;
@@ -97,9 +97,9 @@ ferry_status executor_bind(const runnable_entry *entry, const ferry_feed *feeds,
                            const ferry_fetch *fetches, size_t fetch_count, ferry_error *error) {
     TRY(LIST_NOT_NULL(feeds, feed_count, error));
     TRY(LIST_NOT_NULL(fetches, fetch_count, error));
-    const graph *graph = entry->plan->graph;
-    port_list inputs = {graph, graph->inputs.items, graph->inputs.count, "input"};
-    port_list outputs = {graph, graph->outputs.items, graph->outputs.count, "output"};
+    const entry_plan *plan = entry->plan;
+    port_list inputs = {plan->name, plan->inputs.items, plan->inputs.count, "input"};
+    port_list outputs = {plan->name, plan->outputs.items, plan->outputs.count, "output"};
     memset(entry->feeds, 0, inputs.count * sizeof *entry->feeds);
     memset(entry->fetches, 0, outputs.count * sizeof *entry->fetches);
     for (size_t at = 0; at < feed_count; at++) {

@@ -18,17 +18,17 @@ static size_t run_length(const runnable_entry *entry, size_t first) {
     return length;
 }
 
-static ferry_status record_run(const entry_plan *plan, instruction *first, size_t length,
+static ferry_status record_run(const runnable_entry *entry, instruction *first, size_t length,
                                zone *scratch, ferry_error *error) {
     ferry_recorded_launch *launches = ZONE_ARRAY(scratch, ferry_recorded_launch, length);
     if (!launches) {
         return FAIL_MEMORY(error);
     }
     for (size_t at = 0; at < length; at++) {
-        const region *region = &plan->regions.items[first[at].action->item];
-        const ferry_binding *bindings = first[at].bindings;
-        launches[at] = (ferry_recorded_launch){region->kernel, bindings,
-                                               &bindings[region->described.binding_count]};
+        const plan_action *action = first[at].action;
+        launches[at] =
+            (ferry_recorded_launch){entry->regions[action->item].kernel, first[at].bindings,
+                                    &first[at].bindings[action->access_count - 1]};
     }
     const device *device = first->device;
     error->message[0] = '\0';
@@ -48,7 +48,7 @@ ferry_status recordings_create(ferry_executor *executor, runnable_entry *entry,
          first += length) {
         length = run_length(entry, first);
         if (length > 1) {
-            status = record_run(entry->plan, &entry->instructions[first], length, &scratch, error);
+            status = record_run(entry, &entry->instructions[first], length, &scratch, error);
         }
     }
     zone_release(&scratch);

@@ -36,7 +36,7 @@ static void stamp_versions(const step *step, const instruction *instruction) {
     for (size_t at = 0; at < instruction->action->access_count; at++) {
         int32_t tensor = plan->buffers.items[instruction->action->accesses[at].buffer].tensor;
         if (tensor >= 0) {
-            int32_t variable = plan->graph->tensors.items[tensor].variable;
+            int32_t variable = plan->tensors.items[tensor].variable;
             instruction->bindings[at].version = variable >= 0
                                                     ? step->executor->variables[variable].version
                                                     : step->first_version + (uint64_t)tensor;
@@ -46,11 +46,11 @@ static void stamp_versions(const step *step, const instruction *instruction) {
 
 static ferry_status launch(const step *step, const instruction *instruction) {
     const device *device = instruction->device;
-    const region *region = &step->entry->plan->regions.items[instruction->action->item];
+    const plan_region *region = &step->entry->plan->regions.items[instruction->action->item];
     const ferry_binding *bindings = instruction->bindings;
-    ferry_status status =
-        device->driver->launch(device->handle, region->kernel, bindings,
-                               &bindings[region->described.binding_count], step->error);
+    ferry_status status = device->driver->launch(
+        device->handle, step->entry->regions[instruction->action->item].kernel, bindings,
+        &bindings[region->described.binding_count], step->error);
     /* An index out of range is the data's fault, and the message names its node. */
     return status == FERRY_ERROR_DATA && step->error->message[0]
                ? FAIL(step->error, status, "%s", step->error->message)
@@ -67,11 +67,11 @@ static ferry_status replay(const step *step, const instruction *first) {
 /* The last copy of a transfer issues it, from the start of the first. */
 static ferry_status copy(const step *step, const instruction *last) {
     *traffic_counter(&step->executor->traffic, last->action) += last->bindings[1].size;
-    if (last->action->rides_with_next) {
+    if (last->action->joins_next) {
         return FERRY_OK;
     }
     const instruction *first = last;
-    while (first > step->entry->instructions && first[-1].action->rides_with_next) {
+    while (first > step->entry->instructions && first[-1].action->joins_next) {
         first--;
     }
     ferry_binding from = first->bindings[0];
@@ -93,9 +93,17 @@ static ferry_status copy(const step *step, const instruction *last) {
 
 static ferry_status show(step *step, const instruction *instruction, bool issued) {
     const step_observer *observer = &step->executor->observer;
-    ferry_status status = observer->see ? observer->see(observer->context, step->entry, instruction,
-                                                        issued, step->error)
-                                        : FERRY_OK;
+    if (!observer->see) {
+        return FERRY_OK;
+    }
+    observed_action observed = {step->entry->plan,
+                                instruction->action,
+                                instruction->device,
+                                instruction->bindings,
+                                step->entry->feeds,
+                                step->first_version,
+                                issued};
+    ferry_status status = observer->see(observer->context, &observed, step->error);
     step->lost_work |= status != FERRY_OK;
     return status;
 }
@@ -110,16 +118,16 @@ static ferry_status perform(step *step, const instruction *instruction) {
     if (action->kind == ACTION_FETCH) {
         const ferry_fetch *fetch = step->entry->fetches[action->item];
         if (fetch) {
-            operand_gather(&step->entry->plan->graph->outputs.items[action->item].operand,
+            operand_gather(&step->entry->plan->outputs.items[action->item].operand,
                            address(instruction->bindings), fetch->data);
         }
         return FERRY_OK;
     }
-    if (action_is_handover(action)) {
-        return loans_issue_next(step->executor, step->error);
+    if (action_is_mapping(action)) {
+        return mappings_issue_next(step->executor, step->error);
     }
     /* The CPU keeps no copies of its operands, so it has no use for their versions. */
-    if (action->device != step->executor->devices.cpu) {
+    if (action->device != step->executor->devices->cpu) {
         stamp_versions(step, instruction);
     }
     TRY(show(step, instruction, false));
@@ -163,10 +171,10 @@ static ferry_status take_cancellation(ferry_executor *executor, ferry_error *err
 }
 
 static ferry_status issue_all(step *step) {
-    const device_set *devices = &step->executor->devices;
-    size_t loans = step->entry->plan->loans.count;
-    TRY(loans_complete(step->executor, loans, &step->lost_work, step->error));
-    step->executor->handovers_done = loans;
+    const device_set *devices = step->executor->devices;
+    size_t initial = step->entry->plan->initial_unmaps.count;
+    TRY(mappings_complete(step->executor, initial, &step->lost_work, step->error));
+    step->executor->mappings_done = initial;
     bool one_by_one = step->executor->synchronous || step->executor->observer.see;
     for (size_t index = 0, count = 0; index < step->entry->instruction_count; index += count) {
         if (!step->wrote_state) {
@@ -201,10 +209,10 @@ static void commit(const step *step) {
 
 /* The other ranks go on with a step that failed here, however early, so this rank's next step would
  * meet their present one. An entry that was not found may have been meant for a collective one. */
-static void fall_behind(const ferry_executor *executor, const runnable_entry *entry,
-                        const ferry_error *failure) {
+static void fail_ranks(const ferry_executor *executor, const runnable_entry *entry,
+                       const ferry_error *failure) {
     if (!entry || entry->collective) {
-        ranks_fail(executor->devices.ranks, failure);
+        ranks_fail(executor->devices->ranks, failure);
     }
 }
 
@@ -219,40 +227,29 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
         TRY(executor_repair(executor, entry->plan, error));
     }
     step step = {executor, entry, executor->next_version, .error = error};
-    executor->next_version += entry->plan->graph->tensors.count;
-    executor->handovers_done = executor->queued ? executor->handovers_done : 0;
+    executor->next_version += entry->plan->tensors.count;
+    executor->mappings_done = executor->queued ? executor->mappings_done : 0;
     executor->queued = entry;
     if (issue_all(&step) != FERRY_OK) {
         /* Now, so that no exchange is under way in the recovery. */
-        fall_behind(executor, entry, error);
+        fail_ranks(executor, entry, error);
         return executor_recover(executor, step.wrote_state, step.lost_work, error);
     }
     commit(&step);
     return FERRY_OK;
 }
 
-const runnable_entry *executor_find_entry(const ferry_executor *executor, const char *name,
-                                          ferry_error *error) {
-    const graph_module *module = &executor->module;
-    suggestion nearest = {.word = name ? name : ""};
-    for (size_t at = 0; at < module->graph_count; at++) {
-        if (strcmp(module->graphs[at].name, nearest.word) == 0) {
-            return &executor->entries[at];
-        }
-    }
-    for (size_t at = 0; at < module->graph_count; at++) {
-        suggestion_offer(&nearest, module->graphs[at].name);
-    }
-    error_format(error, FERRY_ERROR_ARGUMENT, "there is no entry '%s'%s", nearest.word,
-                 suggestion_phrase(&nearest).text);
-    return NULL;
+static const runnable_entry *find_entry(const ferry_executor *executor, const char *name,
+                                        ferry_error *error) {
+    const entry_plan *found = plan_find_entry(executor->plan, name, error);
+    return found ? &executor->entries[found - executor->plan->entries.items] : NULL;
 }
 
 static ferry_status run(ferry_executor *executor, const char *name, const ferry_feed *feeds,
                         size_t feed_count, const ferry_fetch *fetches, size_t fetch_count,
                         ferry_error *error) {
     TRY(executor_enter(executor, error));
-    const runnable_entry *entry = executor_find_entry(executor, name, error);
+    const runnable_entry *entry = find_entry(executor, name, error);
     if (!entry) {
         return FERRY_ERROR_ARGUMENT;
     }
@@ -269,9 +266,13 @@ ferry_status ferry_run(ferry_executor *executor, const char *entry, const ferry_
     ferry_status status = run(executor, entry, feeds, feed_count, fetches, fetch_count, &failure);
     if (status != FERRY_OK && executor) {
         failure.status = status;
-        fall_behind(executor, executor_find_entry(executor, entry, NULL), &failure);
+        fail_ranks(executor, find_entry(executor, entry, NULL), &failure);
     }
     return executor_leave(status, &failure, error);
+}
+
+void executor_observe(ferry_executor *executor, step_observer observer) {
+    executor->observer = observer;
 }
 
 void ferry_cancel(ferry_executor *executor) {
@@ -290,6 +291,6 @@ void ferry_executor_traffic(const ferry_executor *executor, ferry_traffic *step,
 }
 
 const ferry_report *ferry_executor_report(const ferry_executor *executor, const char *entry) {
-    const runnable_entry *found = executor ? executor_find_entry(executor, entry, NULL) : NULL;
+    const runnable_entry *found = executor ? find_entry(executor, entry, NULL) : NULL;
     return found ? &found->report : NULL;
 }

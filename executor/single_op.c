@@ -1,6 +1,6 @@
 /* One op alone. A program of one node checks the request; the driver is then called directly. */
 #include "base/float_mode.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "graph/program.h"
 #include "memcpy/arena.h"
 
@@ -157,7 +157,7 @@ void ferry_op_release(ferry_prepared_op *prepared) {
 /* ---- The second phase ---- */
 
 /* Gives each buffer and the workspace their places in one block, and returns its size. */
-static size_t lay_out(ferry_prepared_op *prepared, size_t workspace_size) {
+static size_t assign_offsets(ferry_prepared_op *prepared, size_t workspace_size) {
     const ferry_device_info *info = &prepared->devices.items[0].info;
     size_t alignment = HEAP_ALIGNMENT;
     alignment = info->buffer_alignment > alignment ? info->buffer_alignment : alignment;
@@ -174,7 +174,7 @@ static size_t lay_out(ferry_prepared_op *prepared, size_t workspace_size) {
 }
 
 /* Waits even after a failure, so that nothing queued outlives the caller's arrays. */
-static ferry_status settle(const device *device, const char *action, ferry_status status,
+static ferry_status finish(const device *device, const char *action, ferry_status status,
                            ferry_error *error) {
     ferry_error later = {.message = ""};
     if (device->driver->synchronize) {
@@ -193,17 +193,17 @@ static ferry_status run(const ferry_prepared_op *prepared, const void *const *in
     const ferry_binding *results = bindings + prepared->node.input_count;
     for (size_t at = 0; at < prepared->node.input_count; at++) {
         if (bindings[at].size) {
-            TRY(settle(device, "upload",
+            TRY(finish(device, "upload",
                        driver->upload(device->handle, &bindings[at], inputs[at], error), error));
         }
     }
-    TRY(settle(device, prepared->node.op,
+    TRY(finish(device, prepared->node.op,
                driver->launch(device->handle, prepared->kernel, bindings,
                               &bindings[prepared->region.buffer_count], error),
                error));
     for (size_t at = 0; at < prepared->node.output_count; at++) {
         if (results[at].size) {
-            TRY(settle(device, "download",
+            TRY(finish(device, "download",
                        driver->download(device->handle, outputs[at], &results[at], error), error));
         }
     }
@@ -234,7 +234,7 @@ static ferry_status check_launch(const ferry_prepared_op *prepared, const void *
 static ferry_status launch(ferry_prepared_op *prepared, const void *const *inputs,
                            void *const *outputs, size_t workspace_size, ferry_error *error) {
     TRY(check_launch(prepared, inputs, outputs, workspace_size, error));
-    size_t size = lay_out(prepared, workspace_size);
+    size_t size = assign_offsets(prepared, workspace_size);
     size_t written = 0;
     for (size_t at = prepared->node.input_count; at < prepared->region.buffer_count; at++) {
         written += prepared->region.buffers[at].size;

@@ -1,7 +1,7 @@
 /* State between steps: where each variable is current, access by name, and what failures damage. */
+#include "base/element.h"
 #include "base/float_mode.h"
 #include "executor/executor.h"
-#include "graph/program.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@ ferry_status executor_enter(ferry_executor *executor, ferry_error *failure) {
     if (!executor) {
         return FAIL(failure, FERRY_ERROR_ARGUMENT, "the executor is NULL");
     }
-    return devices_attach(&executor->devices, failure);
+    return devices_attach(executor->devices, failure);
 }
 
 /* ---- Failures ---- */
@@ -20,18 +20,17 @@ static void set_damaged(ferry_executor *executor, int32_t variable, bool damaged
     executor->variables[variable].damaged = damaged;
 }
 
-void executor_distrust(ferry_executor *executor, const ferry_state_info *state) {
+void executor_mark_damaged(ferry_executor *executor, const ferry_state_info *state) {
     set_damaged(executor, map_find_name(&executor->variable_names, state->name), true);
 }
 
 ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error) {
-    for (size_t at = 0; executor->damaged_count && at < executor->module.state_count; at++) {
+    for (size_t at = 0; executor->damaged_count && at < executor->plan->state_count; at++) {
         if (executor->variables[at].damaged) {
             return FAIL(error, FERRY_ERROR_STATE,
                         "a failure left '%s' and %zu more of the state half updated; load the "
                         "state or reset it",
-                        executor->module.variables.items[at].info.name,
-                        executor->damaged_count - 1);
+                        executor->plan->variables.items[at].info.name, executor->damaged_count - 1);
         }
     }
     return FERRY_OK;
@@ -45,16 +44,17 @@ ferry_status executor_synchronize(const device *device, bool *lost_work, ferry_e
     return device_result(device, "queued work failed", status, error);
 }
 
-/* Waits for every device, takes back what is lent, and gives the first failure. */
+/* Waits for every device, maps what is unmapped, and gives the first failure. */
 static ferry_status quiesce(ferry_executor *executor, bool *lost_work, ferry_error *error) {
     ferry_status first = FERRY_OK;
-    for (int32_t at = 0; at <= executor->devices.cpu; at++) {
+    for (int32_t at = 0; at <= executor->devices->cpu; at++) {
         ferry_error failure;
         failure.message[0] = '\0';
         ferry_status status =
-            at < executor->devices.cpu
-                ? executor_synchronize(&executor->devices.items[at], lost_work, &failure)
-                : loans_complete(executor, executor->queued->handovers.count, lost_work, &failure);
+            at < executor->devices->cpu
+                ? executor_synchronize(&executor->devices->items[at], lost_work, &failure)
+                : mappings_complete(executor, executor->queued->mappings.count, lost_work,
+                                    &failure);
         if (status != FERRY_OK && first == FERRY_OK) {
             first = status;
             *error = failure;
@@ -63,15 +63,15 @@ static ferry_status quiesce(ferry_executor *executor, bool *lost_work, ferry_err
     return first;
 }
 
-/* If bytes are still lent, the next call tries again to take them back. */
+/* If bytes are still unmapped, the next call tries again to map them. */
 static void end_queue(ferry_executor *executor) {
-    if (executor->handovers_done == executor->queued->handovers.count) {
+    if (executor->mappings_done == executor->queued->mappings.count) {
         executor->queued = NULL;
         executor->completed_steps = false;
     }
 }
 
-/* Settles the variables that the queued entry updates, once nothing is running. Where some queued
+/* Judges the variables that the queued entry updates, once nothing is running. Where some queued
  * work was lost, only what was updated outside any queue can be trusted, and only where it was. */
 static void assess(ferry_executor *executor, bool wrote_state, bool lost_work, ferry_error *error) {
     const runnable_entry *entry = executor->queued;
@@ -83,7 +83,7 @@ static void assess(ferry_executor *executor, bool wrote_state, bool lost_work, f
             set_damaged(executor, residence->variable, true);
         } else if (residence->updater >= 0 && lost_work && executor->completed_steps) {
             executor->variables[residence->variable].current =
-                device_bit(memory_of(&executor->devices, residence->updater));
+                device_bit(memory_of(executor->devices, residence->updater));
         }
     }
     if (damaged) {
@@ -121,24 +121,24 @@ ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool l
 /* ---- Moving one variable, while nothing is queued ---- */
 
 static ferry_binding slot_of(const ferry_executor *executor, int32_t variable, int32_t memory) {
-    return (ferry_binding){executor->blocks[memory], executor->plan.slots[variable].offsets[memory],
-                           executor->module.variables.items[variable].info.size,
-                           executor->variables[variable].version};
+    return (ferry_binding){
+        executor->blocks[memory], executor->plan->variables.items[variable].offsets[memory],
+        executor->plan->variables.items[variable].info.size, executor->variables[variable].version};
 }
 
 static bool has_host_slot(const ferry_executor *executor, int32_t variable) {
-    return executor->plan.slots[variable].memories & device_bit(executor->devices.cpu);
+    return executor->plan->variables.items[variable].memories & device_bit(executor->devices->cpu);
 }
 
 static void *host_slot(const ferry_executor *executor, int32_t variable) {
-    ferry_binding slot = slot_of(executor, variable, executor->devices.cpu);
+    ferry_binding slot = slot_of(executor, variable, executor->devices->cpu);
     return host_bytes(slot.memory) + slot.offset;
 }
 
 /* Downloads to `to`, or else uploads from `from`, and waits. */
 static ferry_status transfer(const ferry_executor *executor, int32_t variable, int32_t memory,
                              void *to, const void *from, ferry_error *error) {
-    const device *device = &executor->devices.items[memory];
+    const device *device = &executor->devices->items[memory];
     ferry_binding slot = slot_of(executor, variable, memory);
     if (!slot.size) {
         return FERRY_OK;
@@ -153,7 +153,7 @@ static ferry_status transfer(const ferry_executor *executor, int32_t variable, i
     }
     ferry_error action;
     error_format(&action, status, "cannot %s '%s'", to ? "download" : "upload",
-                 executor->module.variables.items[variable].info.name);
+                 executor->plan->variables.items[variable].info.name);
     return device_result(device, action.message, status, error);
 }
 
@@ -161,8 +161,8 @@ static ferry_status transfer(const ferry_executor *executor, int32_t variable, i
 static ferry_status bring(ferry_executor *executor, int32_t variable, device_mask memories,
                           uint64_t *moved, ferry_error *error) {
     device_mask *current = &executor->variables[variable].current;
-    int32_t host = executor->devices.cpu;
-    size_t size = executor->module.variables.items[variable].info.size;
+    int32_t host = executor->devices->cpu;
+    size_t size = executor->plan->variables.items[variable].info.size;
     if (memories & ~*current && !(*current & device_bit(host))) {
         TRY(transfer(executor, variable, first_device(*current), host_slot(executor, variable),
                      NULL, error));
@@ -182,16 +182,16 @@ static ferry_status bring(ferry_executor *executor, int32_t variable, device_mas
 static ferry_status store(ferry_executor *executor, int32_t variable, const void *data,
                           ferry_error *error) {
     variable_status *status = &executor->variables[variable];
-    size_t size = executor->module.variables.items[variable].info.size;
+    size_t size = executor->plan->variables.items[variable].info.size;
     status->version = executor->next_version++;
     executor->steady = NULL;
     if (has_host_slot(executor, variable)) {
         if (size && data != host_slot(executor, variable)) {
             memcpy(host_slot(executor, variable), data, size);
         }
-        status->current = device_bit(executor->devices.cpu);
+        status->current = device_bit(executor->devices->cpu);
     } else {
-        status->current = executor->plan.slots[variable].memories;
+        status->current = executor->plan->variables.items[variable].memories;
         set_damaged(executor, variable, true);
         TRY(transfer(executor, variable, first_device(status->current), NULL, data, error));
     }
@@ -200,12 +200,12 @@ static ferry_status store(ferry_executor *executor, int32_t variable, const void
 }
 
 static ferry_status refresh_half(ferry_executor *executor, int32_t half, ferry_error *error) {
-    const graph_variable *declared = &executor->module.variables.items[half];
+    const plan_variable *declared = &executor->plan->variables.items[half];
     int32_t whole = declared->whole - 1;
     if (whole < 0 || executor->variables[half].converted == executor->variables[whole].version) {
         return FERRY_OK;
     }
-    TRY(bring(executor, whole, device_bit(executor->devices.cpu), &executor->repair_traffic,
+    TRY(bring(executor, whole, device_bit(executor->devices->cpu), &executor->repair_traffic,
               error));
     elements_convert(FERRY_F16, host_slot(executor, half), FERRY_F32, host_slot(executor, whole),
                      (int64_t)declared->info.size / 2);
@@ -224,38 +224,8 @@ ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry,
     return FERRY_OK;
 }
 
-static const plan_residence *find_update(const entry_plan *entry, int32_t variable) {
-    for (size_t at = 0; at < entry->residences.count; at++) {
-        const plan_residence *residence = &entry->residences.items[at];
-        if (residence->variable == variable && residence->updater >= 0) {
-            return residence;
-        }
-    }
-    return NULL;
-}
-
-uint64_t executor_switch_cost(const ferry_executor *executor, const char *from, const char *to) {
-    const entry_plan *last = executor_find_entry(executor, from, NULL)->plan;
-    const entry_plan *next = executor_find_entry(executor, to, NULL)->plan;
-    device_mask host = device_bit(executor->devices.cpu);
-    uint64_t bytes = 0;
-    for (size_t at = 0; at < next->residences.count; at++) {
-        const plan_residence *residence = &next->residences.items[at];
-        const graph_variable *variables = executor->module.variables.items;
-        const graph_variable *needed = &variables[residence->variable];
-        int32_t source = needed->whole ? needed->whole - 1 : residence->variable;
-        const plan_residence *update = find_update(last, source);
-        device_mask missing = update ? residence->needs & ~(needed->whole ? 0 : update->holds) : 0;
-        if (missing) {
-            bytes += update->holds & host ? 0 : variables[source].info.size;
-            bytes += (uint64_t)__builtin_popcountll(missing & ~host) * needed->info.size;
-        }
-    }
-    return bytes;
-}
-
 static ferry_status initialize(ferry_executor *executor, int32_t variable, ferry_error *error) {
-    const graph_variable *declared = &executor->module.variables.items[variable];
+    const plan_variable *declared = &executor->plan->variables.items[variable];
     if (declared->initializer.kind == FERRY_INITIALIZER_DATA) {
         return store(executor, variable, declared->initializer.data, error);
     }
@@ -266,23 +236,22 @@ static ferry_status initialize(ferry_executor *executor, int32_t variable, ferry
     if (!data) {
         return FAIL_MEMORY(error);
     }
-    state_initialize(&declared->info, &declared->initializer, executor->module.seed,
-                     &executor->devices.host.table, data);
+    initial_value_fill(executor->plan, declared, data);
     ferry_status status = store(executor, variable, data, error);
     heap_free(hooks, in_place ? NULL : data);
     return status;
 }
 
 ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error) {
-    const graph_module *module = &executor->module;
+    const plan *plan = executor->plan;
     error->message[0] = '\0';
     /* A reset that fails part way must not pass for a whole state. */
-    for (int32_t at = 0; (size_t)at < module->state_count; at++) {
+    for (int32_t at = 0; (size_t)at < plan->state_count; at++) {
         set_damaged(executor, at, true);
     }
-    size_t count = constants_too ? module->variables.count : module->state_count;
+    size_t count = constants_too ? plan->variables.count : plan->state_count;
     for (int32_t at = 0; (size_t)at < count; at++) {
-        if (executor->plan.slots[at].memories && !module->variables.items[at].whole) {
+        if (executor->plan->variables.items[at].memories && !plan->variables.items[at].whole) {
             TRY(initialize(executor, at, error));
         }
     }
@@ -294,18 +263,18 @@ ferry_status executor_initialize(ferry_executor *executor, bool constants_too, f
 static ferry_status find_variable(const ferry_executor *executor, const char *name,
                                   const void *data, size_t size, int32_t *variable,
                                   ferry_error *error) {
-    const graph_module *module = &executor->module;
+    const plan *plan = executor->plan;
     name = name ? name : "";
     *variable = map_find_name(&executor->variable_names, name);
     if (*variable < 0) {
         suggestion nearest = {.word = name};
-        for (size_t at = 0; at < module->state_count; at++) {
-            suggestion_offer(&nearest, module->variables.items[at].info.name);
+        for (size_t at = 0; at < plan->state_count; at++) {
+            suggestion_offer(&nearest, plan->variables.items[at].info.name);
         }
         return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no state variable '%s'%s", name,
                     suggestion_phrase(&nearest).text);
     }
-    const ferry_state_info *info = &module->variables.items[*variable].info;
+    const ferry_state_info *info = &plan->variables.items[*variable].info;
     TRY(LIST_NOT_NULL(data, size, error));
     if (size != info->size) {
         return FAIL(error, FERRY_ERROR_DATA, "'%s' is %s %s, which takes %zu bytes, not %zu", name,
@@ -329,7 +298,7 @@ static ferry_status read_state(ferry_executor *executor, const char *name, void 
         return transfer(executor, variable, memory, data, NULL, error);
     }
     uint64_t moved = 0;
-    TRY(bring(executor, variable, device_bit(executor->devices.cpu), &moved, error));
+    TRY(bring(executor, variable, device_bit(executor->devices->cpu), &moved, error));
     if (data != host_slot(executor, variable)) {
         memcpy(data, host_slot(executor, variable), size);
     }
@@ -389,7 +358,7 @@ ferry_status ferry_reset(ferry_executor *executor, ferry_error *error) {
 }
 
 const ferry_state_info *ferry_executor_state(const ferry_executor *executor, size_t index) {
-    return executor && index < executor->module.state_count
-               ? &executor->module.variables.items[index].info
+    return executor && index < executor->plan->state_count
+               ? &executor->plan->variables.items[index].info
                : NULL;
 }

@@ -84,26 +84,26 @@ static phrase name_ops(const ferry_region *region, bool segment) {
     return words;
 }
 
-static void describe(pending_span *pending, const entry_plan *entry,
-                     const instruction *instruction) {
-    const plan_action *action = instruction->action;
-    pending->span.device = instruction->device->name;
+static void describe(pending_span *pending, const plan *plan, const observed_action *observed) {
+    const entry_plan *entry = observed->entry;
+    const plan_action *action = observed->action;
+    pending->span.device = observed->device->name;
     pending->span.queue = action_queue(action);
     if (action->kind == ACTION_LAUNCH) {
         const ferry_region *region = &entry->regions.items[action->item].described;
         pending->op =
-            name_ops(region, instruction->device->info.granularity == FERRY_GRANULARITY_SEGMENT);
+            name_ops(region, observed->device->info.granularity == FERRY_GRANULARITY_SEGMENT);
         pending->span.name = region->nodes[0]->name;
         pending->span.op = pending->op.text;
         return;
     }
-    while (action > entry->actions.items && action[-1].rides_with_next) {
+    while (action > entry->actions.items && action[-1].joins_next) {
         pending->span.size += entry->buffers.items[action->accesses[1].buffer].size;
         action--;
     }
     const plan_buffer *first = &entry->buffers.items[action->accesses[1].buffer];
     pending->span.size += first->size;
-    pending->span.name = plan_buffer_name(entry, first);
+    pending->span.name = plan_buffer_name(plan, entry, first);
     pending->span.op = action->kind == ACTION_UPLOAD ? "upload" : "download";
 }
 
@@ -121,11 +121,11 @@ static ferry_status mark(pending_span *pending, ferry_error *error) {
         device->driver->record_event(device->handle, *event, pending->span.queue, error), error);
 }
 
-static ferry_status see(void *context, const runnable_entry *entry, const instruction *instruction,
-                        bool issued, ferry_error *error) {
+static ferry_status see(void *context, const observed_action *observed, ferry_error *error) {
     ferry_tracer *tracer = context;
-    const device *device = instruction->device;
-    if (instruction->action->rides_with_next) {
+    bool issued = observed->issued;
+    const device *device = observed->device;
+    if (observed->action->joins_next) {
         return FERRY_OK;
     }
     if (tracer->begun - tracer->visited == SPANS_IN_FLIGHT) {
@@ -137,7 +137,7 @@ static ferry_status see(void *context, const runnable_entry *entry, const instru
         bool timed = device->driver->time_event && device->driver->create_event;
         *pending = (pending_span){.span.awaited = !timed && device->driver->synchronize,
                                   .device = timed ? device : NULL};
-        describe(pending, entry->plan, instruction);
+        describe(pending, tracer->executor->plan, observed);
     }
     bool lost_work = false;
     TRY(pending->device ? mark(pending, error) : executor_synchronize(device, &lost_work, error));

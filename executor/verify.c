@@ -6,33 +6,36 @@
 
 #include <string.h>
 
-/* The host is agent 0. Each queue of each device is one more. */
+/* A timeline runs its actions in order. The calling thread is the first, and each queue of each
+ * device is one more. */
 enum {
-    AGENTS = 1 + 3 * MAX_DEVICES
+    TIMELINES = 1 + 3 * MAX_DEVICES
 };
 
-/* One issue of an action: the agent that runs it, and its number among that agent's, from 1. */
-typedef struct deed {
-    int32_t agent, number;
-} deed;
+/* One issue of an action: the timeline that runs it, and its number among that timeline's, from 1.
+ */
+typedef struct event {
+    int32_t timeline, number;
+} event;
 
 typedef struct piece {
     int32_t tensor; /* or -1 */
     size_t start;   /* of the tensor */
     int32_t side;   /* the device that shares the host's memory and has the piece, or -1 */
-    deed writer;
-    int32_t readers[]; /* for each agent, its last read since */
+    event writer;
+    int32_t readers[]; /* for each timeline, its last read since */
 } piece;
 
 typedef struct machine {
     const plan *plan;
     const entry_plan *entry;
-    size_t agents;
-    run_map *memories;             /* of pieces */
-    int32_t knows[AGENTS][AGENTS]; /* how many of each agent's deeds precede an agent's next */
-    int32_t *signalled;            /* for each action, what waiting for its last issue tells */
-    int32_t *updates;              /* for each new value, its residence, or -1 */
-    deed now;
+    size_t timelines;
+    run_map *memories; /* of pieces */
+    int32_t clocks[TIMELINES]
+                  [TIMELINES]; /* how many of each timeline's events precede a timeline's next */
+    int32_t *signalled;        /* for each action, what waiting for its last issue tells */
+    int32_t *updates;          /* for each new value, its residence, or -1 */
+    event now;
     int32_t side; /* that must have the pieces which the action touches */
     size_t index; /* of the action */
     size_t fetches;
@@ -40,7 +43,7 @@ typedef struct machine {
 } machine;
 
 static const char *tensor_name(const machine *machine, int32_t tensor) {
-    return tensor < 0 ? "nothing" : machine->entry->graph->tensors.items[tensor].name;
+    return tensor < 0 ? "nothing" : machine->entry->tensors.items[tensor].name;
 }
 
 static const char *memory_name(const machine *machine, const plan_buffer *bytes) {
@@ -90,7 +93,7 @@ static int32_t contents(const machine *machine, const plan_buffer *bytes) {
     for (; piece; piece = next_piece(&pieces)) {
         tensor = piece->tensor == tensor && piece->start == bytes->offset ? tensor : -1;
     }
-    bool whole = tensor >= 0 && machine->entry->graph->tensors.items[tensor].size == bytes->size;
+    bool whole = tensor >= 0 && machine->entry->tensors.items[tensor].size == bytes->size;
     return whole ? tensor : -1;
 }
 
@@ -106,13 +109,13 @@ static ferry_status expect(const machine *machine, const plan_buffer *bytes, int
 
 static plan_buffer slot(const machine *machine, int32_t variable, int32_t memory) {
     return (plan_buffer){.memory = memory,
-                         .offset = machine->plan->slots[variable].offsets[memory],
-                         .size = machine->plan->module->variables.items[variable].info.size};
+                         .offset = machine->plan->variables.items[variable].offsets[memory],
+                         .size = machine->plan->variables.items[variable].info.size};
 }
 
 /* ---- Order ---- */
 
-static int32_t agent_of(const machine *machine, const plan_action *action) {
+static int32_t timeline_of(const machine *machine, const plan_action *action) {
     const ferry_driver *driver = machine->plan->devices->items[action->device].driver;
     if (!driver->synchronize) {
         return 0;
@@ -120,46 +123,46 @@ static int32_t agent_of(const machine *machine, const plan_action *action) {
     return 1 + 3 * action->device + (driver->record_event ? (int32_t)action_queue(action) : 0);
 }
 
-static void learn(const machine *machine, int32_t *knows, const int32_t *news) {
-    for (size_t agent = 0; agent < machine->agents; agent++) {
-        knows[agent] = knows[agent] < news[agent] ? news[agent] : knows[agent];
+static void merge(const machine *machine, int32_t *clock, const int32_t *other) {
+    for (size_t timeline = 0; timeline < machine->timelines; timeline++) {
+        clock[timeline] = clock[timeline] < other[timeline] ? other[timeline] : clock[timeline];
     }
 }
 
 static void issue(machine *machine, const plan_action *action) {
-    int32_t agent = agent_of(machine, action);
+    int32_t timeline = timeline_of(machine, action);
     for (size_t at = 0; at < action->waits.count; at++) {
         int32_t target = action->waits.items[at];
         bool in_queue = machine->entry->actions.items[target].device == action->device;
-        learn(machine, machine->knows[in_queue ? agent : 0],
-              &machine->signalled[(size_t)target * machine->agents]);
+        merge(machine, machine->clocks[in_queue ? timeline : 0],
+              &machine->signalled[(size_t)target * machine->timelines]);
     }
-    learn(machine, machine->knows[agent], machine->knows[0]);
-    machine->now = (deed){agent, ++machine->knows[agent][agent]};
-    memcpy(&machine->signalled[machine->index * machine->agents], machine->knows[agent],
-           machine->agents * sizeof(int32_t));
+    merge(machine, machine->clocks[timeline], machine->clocks[0]);
+    machine->now = (event){timeline, ++machine->clocks[timeline][timeline]};
+    memcpy(&machine->signalled[machine->index * machine->timelines], machine->clocks[timeline],
+           machine->timelines * sizeof(int32_t));
 }
 
-static bool is_now(const machine *machine, deed deed) {
-    return deed.agent == machine->now.agent && deed.number == machine->now.number;
+static bool is_now(const machine *machine, event event) {
+    return event.timeline == machine->now.timeline && event.number == machine->now.number;
 }
 
 /* `in_place` allows a write to bytes that the same launch reads. */
 static ferry_status touch(const machine *machine, const plan_buffer *bytes, bool writes,
                           bool in_place) {
-    const int32_t *knows = machine->knows[machine->now.agent];
+    const int32_t *clock = machine->clocks[machine->now.timeline];
     cursor pieces = pieces_of(machine, bytes);
     for (piece *piece; (piece = next_piece(&pieces));) {
         if (piece->side != machine->side) {
             return REJECT(machine->error, "action %zu touches '%s' while another side has it",
                           machine->index, tensor_name(machine, piece->tensor));
         }
-        bool ordered = knows[piece->writer.agent] >= piece->writer.number;
+        bool ordered = clock[piece->writer.timeline] >= piece->writer.number;
         bool alone = !is_now(machine, piece->writer);
-        for (int32_t agent = 0; writes && (size_t)agent < machine->agents; agent++) {
-            ordered &= knows[agent] >= piece->readers[agent];
-            alone &= in_place || !is_now(machine, (deed){agent, piece->readers[agent]});
-            piece->readers[agent] = 0;
+        for (int32_t timeline = 0; writes && (size_t)timeline < machine->timelines; timeline++) {
+            ordered &= clock[timeline] >= piece->readers[timeline];
+            alone &= in_place || !is_now(machine, (event){timeline, piece->readers[timeline]});
+            piece->readers[timeline] = 0;
         }
         if (!ordered || !alone) {
             return REJECT(machine->error, "action %zu %s '%s' on %s %s", machine->index,
@@ -170,7 +173,7 @@ static ferry_status touch(const machine *machine, const plan_buffer *bytes, bool
         if (writes) {
             piece->writer = machine->now;
         } else {
-            piece->readers[machine->now.agent] = machine->now.number;
+            piece->readers[machine->now.timeline] = machine->now.number;
         }
     }
     return FERRY_OK;
@@ -209,7 +212,7 @@ static ferry_status write_tensor(const machine *machine, const plan_buffer *byte
 }
 
 static ferry_status launch(const machine *machine, const plan_action *action) {
-    const region *region = &machine->entry->regions.items[action->item];
+    const plan_region *region = &machine->entry->regions.items[action->item];
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
     for (size_t at = 0; at < count; at++) {
@@ -238,7 +241,7 @@ static ferry_status copy(const machine *machine, const plan_action *action) {
     return write_tensor(machine, to, tensor, false);
 }
 
-static ferry_status hand_over(machine *machine, const plan_action *action) {
+static ferry_status change_side(machine *machine, const plan_action *action) {
     machine->side = action->kind == ACTION_MAP ? action->device : -1;
     TRY(touch(machine, bytes_of(machine, action, 0), true, false));
     cursor pieces = pieces_of(machine, bytes_of(machine, action, 0));
@@ -249,23 +252,23 @@ static ferry_status hand_over(machine *machine, const plan_action *action) {
 }
 
 static ferry_status perform(machine *machine, const plan_action *action) {
-    const graph *graph = machine->entry->graph;
+    const entry_plan *entry = machine->entry;
     issue(machine, action);
     bool shares = machine->plan->devices->items[action->device].info.flags & FERRY_DEVICE_SHARED;
     machine->side = shares ? action->device : -1;
     switch (action->kind) {
     case ACTION_FEED:
         return write_tensor(machine, bytes_of(machine, action, 0),
-                            graph->inputs.items[action->item].operand.buffer, false);
+                            entry->inputs.items[action->item].operand.buffer, false);
     case ACTION_LAUNCH:
         return launch(machine, action);
     case ACTION_MAP:
     case ACTION_UNMAP:
-        return hand_over(machine, action);
+        return change_side(machine, action);
     case ACTION_FETCH:
         machine->fetches += (size_t)action->item == machine->fetches;
         return read_tensor(machine, bytes_of(machine, action, 0),
-                           graph->outputs.items[action->item].operand.buffer);
+                           entry->outputs.items[action->item].operand.buffer);
     default:
         return copy(machine, action);
     }
@@ -273,23 +276,23 @@ static ferry_status perform(machine *machine, const plan_action *action) {
 
 /* ---- Steps ---- */
 
-/* Lends what stays lent between steps, or takes it back, after which the host must have all. */
-static ferry_status settle_loans(const machine *machine, bool lend) {
+/* Unmaps what stays so between steps, or maps it again, after which the host must have all. */
+static ferry_status switch_mappings(const machine *machine, bool begin) {
     bool agreed = true;
-    for (size_t index = 0; index < machine->entry->loans.count; index++) {
-        const plan_action *loan = &machine->entry->loans.items[index];
-        cursor pieces = pieces_of(machine, bytes_of(machine, loan, 0));
+    for (size_t index = 0; index < machine->entry->initial_unmaps.count; index++) {
+        const plan_action *unmap = &machine->entry->initial_unmaps.items[index];
+        cursor pieces = pieces_of(machine, bytes_of(machine, unmap, 0));
         for (piece *piece; (piece = next_piece(&pieces));) {
-            agreed &= piece->side == (lend ? -1 : loan->device);
-            piece->side = lend ? loan->device : -1;
+            agreed &= piece->side == (begin ? -1 : unmap->device);
+            piece->side = begin ? unmap->device : -1;
         }
     }
     cursor hosts = all_pieces(machine, machine->plan->devices->cpu);
-    for (const piece *piece; !lend && (piece = next_piece(&hosts));) {
+    for (const piece *piece; !begin && (piece = next_piece(&hosts));) {
         agreed &= piece->side < 0;
     }
     return agreed ? FERRY_OK
-                  : REJECT(machine->error, "a step does not leave lent what it finds lent");
+                  : REJECT(machine->error, "a step does not leave unmapped what it finds unmapped");
 }
 
 /* A step may count on what it says it needs, and on nothing else. */
@@ -320,21 +323,21 @@ static ferry_status end_step(const machine *machine) {
             }
         }
     }
-    if (machine->fetches != machine->entry->graph->outputs.count) {
+    if (machine->fetches != machine->entry->outputs.count) {
         return REJECT(machine->error, "an output is never fetched");
     }
     return FERRY_OK;
 }
 
-/* What the plan says of each variable must be what the graph does to it. */
+/* What the plan says of each variable must agree with its list of updates. */
 static ferry_status check_residences(const machine *machine) {
     const entry_plan *entry = machine->entry;
     size_t updated = 0;
     for (size_t at = 0; at < entry->residences.count; at++) {
         const plan_residence *residence = &entry->residences.items[at];
-        if (entry->graph->tensors.items[residence->before].variable != residence->variable ||
+        if (entry->tensors.items[residence->before].variable != residence->variable ||
             residence->needs & ~residence->holds || !residence->holds ||
-            residence->holds & ~machine->plan->slots[residence->variable].memories ||
+            residence->holds & ~machine->plan->variables.items[residence->variable].memories ||
             (residence->updater < 0) != (residence->after == residence->before)) {
             return REJECT(machine->error, "the next step would not find '%s' where it needs it",
                           tensor_name(machine, residence->before));
@@ -344,12 +347,11 @@ static ferry_status check_residences(const machine *machine) {
             updated++;
         }
     }
-    for (size_t at = 0; at < entry->graph->updates.count; at++) {
-        const graph_update *update = &entry->graph->updates.items[at];
-        int32_t index = machine->updates[update->after.buffer];
-        if (index < 0 || entry->residences.items[index].variable != update->variable ||
-            updated != entry->graph->updates.count || update->after.offset != 0 ||
-            !operand_is_dense(&update->after)) {
+    for (size_t at = 0; at < entry->updates.count; at++) {
+        const plan_update *update = &entry->updates.items[at];
+        int32_t index = machine->updates[update->after];
+        if (index < 0 || entry->residences.items[index].before != update->before ||
+            updated != entry->updates.count) {
             return REJECT(machine->error, "the update of '%s' is lost",
                           tensor_name(machine, update->before));
         }
@@ -372,7 +374,7 @@ static bool build_memory(machine *machine, int32_t memory, zone *scratch) {
     for (size_t at = 0; at < entry->residences.count; at++) {
         cut_at(machine, slot(machine, entry->residences.items[at].variable, memory), scratch);
     }
-    size_t size = align_up(sizeof(piece) + machine->agents * sizeof(int32_t), _Alignof(piece));
+    size_t size = align_up(sizeof(piece) + machine->timelines * sizeof(int32_t), _Alignof(piece));
     if (!runs_open(&machine->memories[memory], size, scratch)) {
         return false;
     }
@@ -387,10 +389,10 @@ static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone
     machine machine = {.plan = plan,
                        .entry = entry,
                        .memories = memories,
-                       .agents = 1 + 3 * (size_t)devices_with_queues(plan->devices),
-                       .updates = zone_indices(scratch, entry->graph->tensors.count),
+                       .timelines = 1 + 3 * (size_t)devices_with_queues(plan->devices),
+                       .updates = zone_indices(scratch, entry->tensors.count),
                        .error = error};
-    machine.signalled = ZONE_ARRAY(scratch, int32_t, entry->actions.count * machine.agents);
+    machine.signalled = ZONE_ARRAY(scratch, int32_t, entry->actions.count * machine.timelines);
     for (int32_t memory = 0; memory < plan->devices->count; memory++) {
         if (!build_memory(&machine, memory, scratch)) {
             return FAIL_MEMORY(error);
@@ -399,24 +401,24 @@ static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone
     TRY(check_residences(&machine));
     for (int step = 0; step < 2; step++) {
         begin_step(&machine);
-        TRY(settle_loans(&machine, true));
+        TRY(switch_mappings(&machine, true));
         for (machine.index = 0; machine.index < entry->actions.count; machine.index++) {
             TRY(perform(&machine, &entry->actions.items[machine.index]));
         }
         TRY(end_step(&machine));
-        TRY(settle_loans(&machine, false));
+        TRY(switch_mappings(&machine, false));
     }
     return FERRY_OK;
 }
 
 ferry_status verify_plan(const plan *plan, ferry_error *error) {
-    zone scratch = {.hooks = plan->module->zone->hooks};
+    zone scratch = {.hooks = plan->zone.hooks};
     ferry_status status = verify_slots(plan, &scratch, error);
     const char *name = "";
     zone_release(&scratch);
-    for (size_t at = 0; at < plan->module->graph_count && status == FERRY_OK; at++) {
-        name = plan->entries[at].graph->name;
-        status = verify_entry(plan, &plan->entries[at], &scratch, error);
+    for (size_t at = 0; at < plan->entries.count && status == FERRY_OK; at++) {
+        name = plan->entries.items[at].name;
+        status = verify_entry(plan, &plan->entries.items[at], &scratch, error);
         zone_release(&scratch);
     }
     if (status == FERRY_ERROR_INTERNAL) {

@@ -1,5 +1,5 @@
-/* The verifier. It trusts no pass and calls none: from the graph, and the plan's addresses and
- * waits alone, it proves that running the plan computes the graph at every step. */
+/* The verifier. It trusts no pass and calls none: from a plan's addresses and waits alone, it
+ * proves that running the plan gives each node the tensors that it names, at every step. */
 #ifndef FERRY_EXECUTOR_VERIFY_H
 #define FERRY_EXECUTOR_VERIFY_H
 
@@ -8,8 +8,8 @@
 /* Gives FERRY_ERROR_INTERNAL, and names the first fault, if the plan is wrong. */
 ferry_status verify_plan(const plan *plan, ferry_error *error);
 
-/* Its two halves. The first proves that the regions hold the graph's nodes, and that buffers and
- * slots lie where they may. The second interprets the actions. */
+/* Its two halves. The first proves that each region's nodes find their operands, and that buffers
+ * and slots lie where they may. The second interprets the actions. */
 ferry_status verify_structure(const plan *plan, const entry_plan *entry, zone *scratch,
                               ferry_error *error);
 ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error);

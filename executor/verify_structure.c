@@ -13,13 +13,13 @@ static int compare_slots(const void *a, const void *b) {
 }
 
 ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error) {
-    slot *slots = ZONE_ARRAY(scratch, slot, plan->module->variables.count);
+    slot *slots = ZONE_ARRAY(scratch, slot, plan->variables.count);
     for (int32_t memory = 0; slots && memory < plan->devices->count; memory++) {
         size_t count = 0;
-        for (size_t at = 0; at < plan->module->variables.count; at++) {
-            const ferry_state_info *info = &plan->module->variables.items[at].info;
-            if (info->size && plan->slots[at].memories & device_bit(memory)) {
-                slots[count++] = (slot){plan->slots[at].offsets[memory], info};
+        for (size_t at = 0; at < plan->variables.count; at++) {
+            const ferry_state_info *info = &plan->variables.items[at].info;
+            if (info->size && plan->variables.items[at].memories & device_bit(memory)) {
+                slots[count++] = (slot){plan->variables.items[at].offsets[memory], info};
             }
         }
         qsort(slots, count, sizeof *slots, compare_slots);
@@ -32,21 +32,6 @@ ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error) {
         }
     }
     return slots ? FERRY_OK : FAIL_MEMORY(error);
-}
-
-static bool same_operands(const region *region, const ferry_operand *given,
-                          const ferry_operand *meant, size_t count) {
-    bool same = true;
-    for (size_t at = 0; same && at < count; at++) {
-        same = (size_t)given[at].buffer < region->described.buffer_count &&
-               region->tensors[given[at].buffer] == meant[at].buffer &&
-               given[at].type == meant[at].type && given[at].offset == meant[at].offset &&
-               shape_equal(&given[at].shape, &meant[at].shape);
-        for (int axis = 0; same && axis < given[at].shape.rank; axis++) {
-            same = given[at].strides[axis] == meant[at].strides[axis];
-        }
-    }
-    return same;
 }
 
 static bool stays_within(const ferry_operand *operand, size_t size) {
@@ -66,48 +51,42 @@ typedef enum buffer_state {
     BUFFER_OVERWRITTEN
 } buffer_state;
 
-static ferry_status check_overwrite(const region *region, const graph_node *node,
-                                    const ferry_node *given, size_t output, ferry_error *error) {
+static ferry_status check_overwrite(const plan_region *region, const plan_node *node, size_t output,
+                                    ferry_error *error) {
+    const ferry_node *given = &node->described;
     const ferry_operand *result = &given->outputs[output];
     int32_t taken = region->described.buffers[result->buffer].overwrites;
     for (size_t at = 0; at < given->input_count; at++) {
         const ferry_operand *input = &given->inputs[at];
-        bool allowed = node->op->traits & OP_ELEMENTWISE
-                           ? shape_equal(&input->shape, &result->shape)
-                           : node->op->overwrites[output] == at + 1;
+        bool allowed = node->elementwise ? shape_equal(&input->shape, &result->shape)
+                                         : node->overwrites[output] == at + 1;
         if (input->buffer == taken && !(allowed && input->offset == 0 && operand_is_dense(input) &&
                                         operand_size(input) == operand_size(result))) {
-            return REJECT(error, "%s overwrites its input %zu while it still needs it", node->name,
+            return REJECT(error, "%s overwrites its input %zu while it still needs it", given->name,
                           at);
         }
     }
     return FERRY_OK;
 }
 
-static ferry_status check_node(const region *region, const graph_node *node,
-                               const ferry_node *given, buffer_state *states, ferry_error *error) {
+static ferry_status check_node(const plan_region *region, const plan_node *node,
+                               buffer_state *states, ferry_error *error) {
+    const ferry_node *given = &node->described;
     const ferry_buffer *buffers = region->described.buffers;
-    if (node->device != region->device || given->op != node->op->name ||
-        given->attributes != node->attributes || given->input_count != node->input_count ||
-        given->output_count != node->output_count ||
-        !same_operands(region, given->inputs, node->inputs, node->input_count) ||
-        !same_operands(region, given->outputs, node->outputs, node->output_count)) {
-        return REJECT(error, "the region of %s does not describe it", node->name);
-    }
     for (size_t at = 0; at < given->input_count; at++) {
         int32_t buffer = given->inputs[at].buffer;
-        if (states[buffer] != BUFFER_FILLED ||
+        if ((size_t)buffer >= region->described.buffer_count || states[buffer] != BUFFER_FILLED ||
             !stays_within(&given->inputs[at], buffers[buffer].size)) {
-            return REJECT(error, "input %zu of %s is not there when it runs", at, node->name);
+            return REJECT(error, "input %zu of %s is not there when it runs", at, given->name);
         }
     }
     for (size_t at = 0; at < given->output_count; at++) {
         int32_t buffer = given->outputs[at].buffer;
-        if (states[buffer] != BUFFER_EMPTY ||
+        if ((size_t)buffer >= region->described.buffer_count || states[buffer] != BUFFER_EMPTY ||
             operand_size(&given->outputs[at]) != buffers[buffer].size) {
-            return REJECT(error, "output %zu of %s has no buffer of its own", at, node->name);
+            return REJECT(error, "output %zu of %s has no buffer of its own", at, given->name);
         }
-        TRY(check_overwrite(region, node, given, at, error));
+        TRY(check_overwrite(region, node, at, error));
         states[buffer] = BUFFER_FILLED;
         if (buffers[buffer].overwrites >= 0) {
             states[buffers[buffer].overwrites] = BUFFER_OVERWRITTEN;
@@ -116,21 +95,21 @@ static ferry_status check_node(const region *region, const graph_node *node,
     return FERRY_OK;
 }
 
-static ferry_status check_region(const entry_plan *entry, const region *region,
+static ferry_status check_region(const entry_plan *entry, const plan_region *region,
                                  buffer_state *states, ferry_error *error) {
     const ferry_region *described = &region->described;
-    const graph_node *nodes = &entry->graph->nodes.items[region->first_node];
+    const plan_node *nodes = &entry->nodes.items[region->first_node];
     for (size_t at = 0; at < described->buffer_count; at++) {
         bool given = at < described->binding_count && !described->buffers[at].written;
         states[at] = given ? BUFFER_FILLED : BUFFER_EMPTY;
     }
     for (size_t at = 0; at < described->node_count; at++) {
-        TRY(check_node(region, &nodes[at], described->nodes[at], states, error));
+        TRY(check_node(region, &nodes[at], states, error));
     }
     for (size_t at = 0; at < described->buffer_count; at++) {
-        const graph_tensor *tensor = &entry->graph->tensors.items[region->tensors[at]];
+        const plan_tensor *tensor = &entry->tensors.items[region->tensors[at]];
         if (states[at] == BUFFER_EMPTY || described->buffers[at].size != tensor->size) {
-            return REJECT(error, "the region of %s does not compute '%s'", nodes->name,
+            return REJECT(error, "the region of %s does not compute '%s'", nodes->described.name,
                           tensor->name);
         }
     }
@@ -139,7 +118,7 @@ static ferry_status check_region(const entry_plan *entry, const region *region,
 
 /* Two bindings of a launch may share bytes only if both are read, or as the region declares. */
 static bool bindings_agree(const entry_plan *entry, const plan_action *action) {
-    const region *region = &entry->regions.items[action->item];
+    const plan_region *region = &entry->regions.items[action->item];
     size_t count = region->described.binding_count;
     bool agree =
         action->access_count == count + 1 && action->device == region->device &&
@@ -164,9 +143,9 @@ static bool transfers_agree(const plan *plan, const entry_plan *entry, size_t in
     const plan_action *action = &entry->actions.items[index];
     bool agree = true;
     for (size_t at = 0; at < action->waits.count; at++) {
-        agree &= !entry->actions.items[action->waits.items[at]].rides_with_next;
+        agree &= !entry->actions.items[action->waits.items[at]].joins_next;
     }
-    if (!action->rides_with_next) {
+    if (!action->joins_next) {
         return agree;
     }
     agree &= index + 1 < entry->actions.count && action_is_transfer(action) &&
@@ -209,7 +188,7 @@ static ferry_status check_action(const plan *plan, const entry_plan *entry, size
 
 ferry_status verify_structure(const plan *plan, const entry_plan *entry, zone *scratch,
                               ferry_error *error) {
-    buffer_state *states = ZONE_ARRAY(scratch, buffer_state, entry->graph->tensors.count);
+    buffer_state *states = ZONE_ARRAY(scratch, buffer_state, entry->tensors.count);
     if (!states) {
         return FAIL_MEMORY(error);
     }

@@ -1,9 +1,9 @@
 /* Writing an executor's placement as an assignment table. */
-#include "executor/executor.h"
+#include "base/map.h"
+#include "executor/runner.h"
 #include "formats/assignment.h"
 #include "formats/atomic_file.h"
 #include "formats/encoding.h"
-#include "graph/ops/collectives.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -54,7 +54,7 @@ typedef struct consensus {
 } consensus;
 
 typedef struct writer {
-    const ferry_executor *executor;
+    const device_set *devices;
     zone zone;
     text_buffer text;
     map names; /* to an index into `shared` */
@@ -72,21 +72,21 @@ static void pad(writer *writer, size_t start, size_t column) {
     } while (writer->text.count < start + column && !writer->zone.failed);
 }
 
-static void put_decision(writer *writer, const graph_decision *decision) {
+static void put_decision(writer *writer, const plan_decision *decision) {
     size_t start = writer->text.count;
     put(writer, decision->inserted ? "copy " : "node ");
     assignment_spell(&writer->zone, decision->name, &writer->text);
     pad(writer, start, DEVICE_COLUMN);
-    put(writer, writer->executor->devices.items[decision->device].name);
+    put(writer, writer->devices->items[decision->device].name);
     pad(writer, start, COMMENT_COLUMN);
     put(writer, "# ");
-    put(writer, decision->op->name);
+    put(writer, decision->op);
     put(writer, decision->decomposed ? ", decomposed\n" : "\n");
 }
 
-static void find_consensus(writer *writer, const graph *graph) {
-    for (size_t at = 0; at < graph->decisions.count && !writer->zone.failed; at++) {
-        const graph_decision *decision = &graph->decisions.items[at];
+static void find_consensus(writer *writer, const entry_plan *entry) {
+    for (size_t at = 0; at < entry->decisions.count && !writer->zone.failed; at++) {
+        const plan_decision *decision = &entry->decisions.items[at];
         int32_t known = map_find_name(&writer->names, decision->name);
         if (known < 0) {
             (void)map_put_name(&writer->zone, &writer->names, decision->name,
@@ -99,19 +99,17 @@ static void find_consensus(writer *writer, const graph *graph) {
 }
 
 /* The lines that serve every entry, each once; or else those that serve this one alone. */
-static void put_entry(writer *writer, const graph *graph, bool common) {
+static void put_entry(writer *writer, const entry_plan *entry, bool common) {
     bool headed = common;
-    for (size_t at = 0; at < graph->decisions.count && !writer->zone.failed; at++) {
-        const graph_decision *decision = &graph->decisions.items[at];
+    for (size_t at = 0; at < entry->decisions.count && !writer->zone.failed; at++) {
+        const plan_decision *decision = &entry->decisions.items[at];
         consensus *shared = &writer->shared.items[map_find_name(&writer->names, decision->name)];
-        /* A copy without a line follows its neighbours, also once they have been edited. */
-        if ((decision->inserted && decision->follows) || decision->op == &op_all_reduce ||
-            common != (shared->device >= 0) || shared->written) {
+        if (decision->implied || common != (shared->device >= 0) || shared->written) {
             continue;
         }
         if (!headed) {
             put(writer, "\nentry ");
-            assignment_spell(&writer->zone, graph->name, &writer->text);
+            assignment_spell(&writer->zone, entry->name, &writer->text);
             put(writer, "\n");
             headed = true;
         }
@@ -125,23 +123,24 @@ ferry_status ferry_assignment_save(const ferry_executor *executor, const char *p
     if (!executor || !path) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "saving a placement needs an executor and a path");
     }
-    const graph_module *module = &executor->module;
-    writer writer = {executor, .zone.hooks = executor->zone.hooks};
+    const plan *plan = executor_plan(executor);
+    writer writer = {plan->devices, .zone.hooks = plan->zone.hooks};
     put(&writer,
         "# Where each node runs. The first line that matches a node decides, so put your own\n"
         "# lines, such as 'matmul cpu' or 'block1/* cpu', above these.\n# Devices:");
-    for (int32_t at = 0; at < executor->devices.count; at++) {
+    for (int32_t at = 0; at < plan->devices->count; at++) {
         put(&writer, at ? "," : " ");
-        put(&writer, executor->devices.items[at].name);
+        put(&writer, plan->devices->items[at].name);
     }
     char version[32];
     (void)snprintf(version, sizeof version, "\nversion %d\n\n", ASSIGNMENT_VERSION);
     put(&writer, version);
-    for (size_t at = 0; at < module->graph_count; at++) {
-        find_consensus(&writer, &module->graphs[at]);
+    for (size_t at = 0; at < plan->entries.count; at++) {
+        find_consensus(&writer, &plan->entries.items[at]);
     }
-    for (size_t at = 0; at < 2 * module->graph_count; at++) {
-        put_entry(&writer, &module->graphs[at % module->graph_count], at < module->graph_count);
+    for (size_t at = 0; at < 2 * plan->entries.count; at++) {
+        put_entry(&writer, &plan->entries.items[at % plan->entries.count],
+                  at < plan->entries.count);
     }
     file_piece piece = {writer.text.items, writer.text.count};
     ferry_status status = writer.zone.failed ? (ferry_status)FAIL_MEMORY(error)

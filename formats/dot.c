@@ -1,6 +1,6 @@
 /* A step as a Graphviz graph. Constants, and optimizer state that stays with its optimizer, are
  * left out: they would double the boxes and say nothing about placement. */
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "formats/atomic_file.h"
 #include "formats/encoding.h"
 
@@ -11,12 +11,12 @@
 #define COPY_STYLE "color=\"#c62828\" fontcolor=\"#c62828\" penwidth=2"
 
 typedef struct drawing {
+    const plan *plan;
     const device_set *devices;
     const entry_plan *entry;
     zone zone;
     VECTOR(file_piece) pieces;
     /* For each tensor. */
-    const int32_t *producers;
     bool *shown;          /* it is a variable with a box of its own */
     device_mask *arrived; /* the memories into which its copy has been drawn */
 } drawing;
@@ -68,31 +68,32 @@ static const char *crossing(drawing *drawing, int32_t tensor, int32_t from, devi
     bool first = others & ~drawing->arrived[tensor];
     drawing->arrived[tensor] |= others;
     const char *label = first ? zone_format(&drawing->zone, COPY_STYLE " label=\" %zu B\"",
-                                            drawing->entry->graph->tensors.items[tensor].size)
+                                            drawing->entry->tensors.items[tensor].size)
                               : COPY_STYLE;
     return label ? label : "";
 }
 
 static void put_edge(drawing *drawing, int32_t tensor, char kind, size_t index, int32_t reader) {
-    const graph *graph = drawing->entry->graph;
-    int32_t producer = drawing->producers[tensor];
+    const entry_plan *entry = drawing->entry;
+    int32_t producer = drawing->entry->tensors.items[tensor].producer;
     device_mask memory = device_bit(memory_of(drawing->devices, reader));
     if (producer >= 0) {
         PUT(drawing, "n%d -> %c%zu [%s]\n", (int)producer, kind, index,
-            crossing(drawing, tensor, graph->nodes.items[producer].device, memory));
-    } else if (graph->tensors.items[tensor].fed || drawing->shown[tensor]) {
+            crossing(drawing, tensor, plan_node_device(entry, &entry->nodes.items[producer]),
+                     memory));
+    } else if ((size_t)tensor < entry->inputs.count || drawing->shown[tensor]) {
         PUT(drawing, "t%d -> %c%zu [%s]\n", (int)tensor, kind, index,
             drawing->shown[tensor] ? "" : crossing(drawing, tensor, drawing->devices->cpu, memory));
     }
 }
 
 static void put_variable(drawing *drawing, const plan_residence *residence) {
-    const graph_module *module = drawing->entry->graph->module;
-    const graph_variable *variable = &module->variables.items[residence->variable];
+    const plan *plan = drawing->plan;
+    const plan_variable *variable = &plan->variables.items[residence->variable];
     bool travels = residence->holds & (residence->holds - 1);
     bool auxiliary =
         variable->info.role == FERRY_ROLE_SLOT || variable->info.role == FERRY_ROLE_SCHEDULE;
-    if (((size_t)residence->variable >= module->state_count && !variable->whole) ||
+    if (((size_t)residence->variable >= plan->state_count && !variable->whole) ||
         (auxiliary && !travels)) {
         return;
     }
@@ -101,40 +102,43 @@ static void put_variable(drawing *drawing, const plan_residence *residence) {
         escaped(drawing, variable->info.name), colour(drawing, first_device(residence->holds)));
     if (residence->updater >= 0) {
         PUT(drawing, "t%d -> n%d [dir=back style=dashed weight=0 %s]\n", (int)residence->before,
-            (int)drawing->producers[residence->after],
+            (int)drawing->entry->tensors.items[residence->after].producer,
             crossing(drawing, residence->after, residence->updater, residence->needs));
     }
 }
 
 static void put_graph(drawing *drawing) {
-    const graph *graph = drawing->entry->graph;
+    const entry_plan *entry = drawing->entry;
     PUT(drawing,
         "digraph step {\ngraph [fontname=Helvetica fontsize=12 nodesep=0.2 ranksep=0.22 "
         "labelloc=t]\n"
         "node [fontname=Helvetica fontsize=10 shape=box style=filled fillcolor=white height=0.3]\n"
         "edge [fontname=Helvetica fontsize=10 color=\"#616161\" arrowsize=0.7]\n");
     put_key(drawing);
-    for (size_t at = 0; at < graph->inputs.count; at++) {
+    for (size_t at = 0; at < entry->inputs.count; at++) {
         PUT(drawing, "t%zu [shape=ellipse label=\"%s\"]\n", at,
-            escaped(drawing, graph->inputs.items[at].name));
+            escaped(drawing, entry->inputs.items[at].name));
     }
     for (size_t at = 0; at < drawing->entry->residences.count; at++) {
         put_variable(drawing, &drawing->entry->residences.items[at]);
     }
-    for (size_t index = 0; index < graph->nodes.count; index++) {
-        const graph_node *node = &graph->nodes.items[index];
+    for (size_t index = 0; index < entry->nodes.count; index++) {
+        const plan_node *placed = &entry->nodes.items[index];
+        const ferry_node *node = &placed->described;
+        int32_t device = plan_node_device(entry, placed);
         PUT(drawing, "n%zu [label=\"%s %s\" tooltip=\"%s: %s\" fillcolor=\"%s\"]\n", index,
-            escaped(drawing, node->op->name), shape_phrase(&node->outputs->shape).text,
-            escaped(drawing, node->name), escaped(drawing, node->reason),
-            colour(drawing, node->device));
+            escaped(drawing, node->op), shape_phrase(&node->outputs->shape).text,
+            escaped(drawing, node->name), escaped(drawing, placed->reason),
+            colour(drawing, device));
         for (size_t at = 0; at < node->input_count; at++) {
-            put_edge(drawing, node->inputs[at].buffer, 'n', index, node->device);
+            put_edge(drawing, plan_node_tensor(entry, placed, &node->inputs[at]), 'n', index,
+                     device);
         }
     }
-    for (size_t at = 0; at < graph->outputs.count; at++) {
+    for (size_t at = 0; at < entry->outputs.count; at++) {
         PUT(drawing, "o%zu [shape=ellipse label=\"%s\"]\n", at,
-            escaped(drawing, graph->outputs.items[at].name));
-        put_edge(drawing, graph->outputs.items[at].operand.buffer, 'o', at, drawing->devices->cpu);
+            escaped(drawing, entry->outputs.items[at].name));
+        put_edge(drawing, entry->outputs.items[at].operand.buffer, 'o', at, drawing->devices->cpu);
     }
     PUT(drawing, "}\n");
 }
@@ -144,15 +148,14 @@ ferry_status ferry_draw(const ferry_executor *executor, const char *entry, const
     if (!executor || !path) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a drawing needs an executor and a path");
     }
-    const runnable_entry *found = executor_find_entry(executor, entry, error);
+    const plan *plan = executor_plan(executor);
+    const entry_plan *found = plan_find_entry(plan, entry, error);
     if (!found) {
         return FERRY_ERROR_ARGUMENT;
     }
-    drawing drawing = {&executor->devices, found->plan, .zone.hooks = executor->zone.hooks};
-    const graph *graph = found->plan->graph;
-    drawing.producers = graph_producers(graph, &drawing.zone);
-    drawing.shown = ZONE_ARRAY(&drawing.zone, bool, graph->tensors.count);
-    drawing.arrived = ZONE_ARRAY(&drawing.zone, device_mask, graph->tensors.count);
+    drawing drawing = {plan, plan->devices, found, .zone.hooks = plan->zone.hooks};
+    drawing.shown = ZONE_ARRAY(&drawing.zone, bool, found->tensors.count);
+    drawing.arrived = ZONE_ARRAY(&drawing.zone, device_mask, found->tensors.count);
     if (!drawing.zone.failed) {
         put_graph(&drawing);
     }

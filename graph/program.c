@@ -18,8 +18,8 @@ ferry_program *ferry_program_create(uint64_t seed, const ferry_hooks *hooks) {
         return NULL;
     }
     program->hooks = own;
-    program->zone.hooks = &program->hooks;
-    program->ops.zone = &program->zone;
+    program->zone.hooks = program->assets.hooks = &program->hooks;
+    program->ops.zone = &program->assets;
     program->references = 1;
     program->seed = seed;
     if (status != FERRY_OK) {
@@ -28,32 +28,48 @@ ferry_program *ferry_program_create(uint64_t seed, const ferry_hooks *hooks) {
     return program;
 }
 
-ferry_program *program_retain(ferry_program *program) {
-    program->references++;
-    return program;
+static void retain_assets(void *owner) {
+    ((ferry_program *)owner)->references++;
 }
 
-void ferry_program_destroy(ferry_program *program) {
-    if (program && --program->references == 0) {
+static void release_assets(void *owner) {
+    ferry_program *program = owner;
+    if (--program->references == 0) {
         ferry_hooks hooks = program->hooks;
         op_table_close(&program->ops);
         for (size_t at = 0; at < program->lenders.count; at++) {
             program->lenders.items[at].release(program->lenders.items[at].owner);
         }
-        zone_release(&program->zone);
+        zone_release(&program->assets);
         heap_free(&hooks, program);
     }
+}
+
+program_lender program_lend_assets(ferry_program *program) {
+    retain_assets(program);
+    return (program_lender){program, retain_assets, release_assets};
+}
+
+void ferry_program_destroy(ferry_program *program) {
+    if (program) {
+        zone_release(&program->zone);
+        release_assets(program);
+    }
+}
+
+static bool ran_out_of_memory(const ferry_program *program) {
+    return program->zone.failed || program->assets.failed;
 }
 
 ferry_status ferry_program_status(const ferry_program *program, ferry_error *error) {
     if (program && program->error.status != FERRY_OK) {
         return FAIL(error, program->error.status, "%s", program->error.message);
     }
-    return !program || program->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
+    return !program || ran_out_of_memory(program) ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
 bool entry_ok(const ferry_entry *entry) {
-    return entry && entry->program->error.status == FERRY_OK && !entry->program->zone.failed;
+    return entry && entry->program->error.status == FERRY_OK && !ran_out_of_memory(entry->program);
 }
 
 ferry_value build_fail(ferry_entry *entry, const char *op, const char *format, ...) {

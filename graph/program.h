@@ -102,8 +102,10 @@ typedef struct program_lender {
 
 struct ferry_program {
     ferry_hooks hooks;
-    zone zone;
-    _Atomic int references;
+    zone zone; /* the graph, which goes when the program is destroyed */
+    /* Custom ops, initial values and lenders, which stay while an executor needs them. */
+    zone assets;
+    _Atomic int references; /* to the assets */
     uint64_t seed;
     ferry_error error;
     VECTOR(program_variable *) variables;
@@ -122,8 +124,8 @@ struct ferry_program {
 
 /* ---- program.c ---- */
 
-/* Adds a reference, which ferry_program_destroy drops. */
-ferry_program *program_retain(ferry_program *program);
+/* Keeps the assets, and nothing of the graph, until the result is released. */
+program_lender program_lend_assets(ferry_program *program);
 /* Whether the entry exists, and its program has no error. */
 bool entry_ok(const ferry_entry *entry);
 /* Checks a type and shape that come from the user, and fails for `op` if no tensor has them. */
@@ -169,9 +171,6 @@ ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, 
                          const void *data, ferry_state_role role, const program_lender *lender);
 /* Whether ferry_minimize would train a value that ferry_parameter gave. */
 bool state_is_trainable(ferry_value parameter);
-/* Fills `data` with a variable's initial value, on the host's threads. */
-void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
-                      uint64_t seed, const ferry_host *host, void *data);
 
 /* ---- autodiff.c ---- */
 

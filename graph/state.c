@@ -1,11 +1,8 @@
-/* State variables and their initial values. */
-#include "base/float_mode.h"
+/* Declaring state variables. */
 #include "base/random.h"
 #include "graph/program.h"
 
 #include <ferry/ops.h>
-
-#include <string.h>
 
 static bool check_initializer(ferry_entry *entry, const ferry_state_info *info,
                               const ferry_initializer *initializer) {
@@ -35,10 +32,10 @@ static int32_t add_variable(ferry_entry *entry, ferry_state_info info,
     }
     info.name = zone_string(zone, info.name);
     initializer.data = initializer.kind == FERRY_INITIALIZER_DATA
-                           ? zone_copy(zone, initializer.data, info.size)
+                           ? zone_copy(&program->assets, initializer.data, info.size)
                            : NULL;
     program_variable *variable = ZONE_ARRAY(zone, program_variable, 1);
-    if (zone->failed) {
+    if (!entry_ok(entry)) {
         return -1;
     }
     bool chosen = (!program->train.count || any_matches(&program->train, info.name)) &&
@@ -107,7 +104,7 @@ ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, 
     ferry_value state = state_declare(entry, name, type, shape, FERRY_FILLED(0), role);
     ferry_program *program = build_ok(state) ? entry->program : NULL;
     if (program && index < program->variables.count &&
-        VECTOR_PUSH(&program->zone, &program->lenders, *lender)) {
+        VECTOR_PUSH(&program->assets, &program->lenders, *lender)) {
         lender->retain(lender->owner);
         program->variables.items[index]->initializer = FERRY_DATA(data);
     }
@@ -164,77 +161,4 @@ ferry_value build_random_step(ferry_entry *entry) {
 uint64_t build_random_key(const ferry_entry *entry, const char *name) {
     uint64_t key = entry && name ? random_key(entry->program->seed, name) : 0;
     return entry && entry->rank ? random_mix(key ^ (uint64_t)entry->rank) : key;
-}
-
-/* A variable being filled. A complex one that is random counts as twice as many floats. */
-typedef struct filling {
-    ferry_initializer initializer;
-    ferry_type type;
-    uint64_t key;
-    char *data;
-    size_t count;
-    float_mode mode; /* the caller's, so that no bit depends on the thread */
-} filling;
-
-enum {
-    CACHED_BYTES = 1 << 14,
-    TASK_ELEMENTS = 1 << 19 /* a huge page of floats, so threads seldom wait for the same fault */
-};
-
-static void fill_constant(const filling *filling, char *data, size_t size) {
-    element_set_real(filling->type, data, 0, filling->initializer.first);
-    /* Each copy doubles what is filled, until its source would outgrow the cache. */
-    for (size_t done = ferry_type_size(filling->type), run = done; done < size;) {
-        memcpy(data + done, data, run < size - done ? run : size - done);
-        done += run;
-        run = done <= CACHED_BYTES ? done : run;
-    }
-}
-
-static void fill_random(filling filling, size_t first, size_t end) {
-    ferry_initializer given = filling.initializer;
-    for (size_t at = first; at < end; at++) {
-        double number =
-            given.kind == FERRY_INITIALIZER_UNIFORM
-                ? given.first + (given.second - given.first) * random_uniform(filling.key, at)
-                : given.first + given.second * random_normal(filling.key, at);
-        /* A call for each weight would cost more than its number does. */
-        if (filling.type == FERRY_F32) {
-            ((float *)filling.data)[at] = (float)number;
-        } else {
-            element_set_real(filling.type, filling.data, (int64_t)at, number);
-        }
-    }
-}
-
-static void fill_part(void *context, size_t task) {
-    const filling *filling = context;
-    size_t first = task * TASK_ELEMENTS;
-    size_t count = filling->count - first < TASK_ELEMENTS ? filling->count - first : TASK_ELEMENTS;
-    float_mode own = float_mode_get();
-    float_mode_set(filling->mode);
-    if (filling->initializer.kind == FERRY_INITIALIZER_CONSTANT) {
-        size_t element = ferry_type_size(filling->type);
-        fill_constant(filling, filling->data + first * element, count * element);
-    } else {
-        fill_random(*filling, first, first + count);
-    }
-    float_mode_set(own);
-}
-
-void state_initialize(const ferry_state_info *info, const ferry_initializer *initializer,
-                      uint64_t seed, const ferry_host *host, void *data) {
-    if (initializer->kind == FERRY_INITIALIZER_DATA) {
-        memcpy(data, initializer->data, info->size);
-        return;
-    }
-    bool pairs = info->type == FERRY_C64 && initializer->kind != FERRY_INITIALIZER_CONSTANT;
-    filling filling = {.initializer = *initializer,
-                       .type = pairs ? FERRY_F32 : info->type,
-                       .key = random_key(seed, info->name),
-                       .data = data,
-                       .count = (size_t)ferry_shape_count(&info->shape) * (pairs ? 2 : 1),
-                       .mode = float_mode_get()};
-    host->parallel_for(host, (filling.count + TASK_ELEMENTS - 1) / TASK_ELEMENTS, fill_part,
-                       &filling);
 }

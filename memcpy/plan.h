@@ -1,4 +1,6 @@
-/* A plan: every launch and copy of each entry, the bytes that each touches, and what it waits for.
+/* A plan is what the compiler gives: for each entry, its regions, its buffers, and a list of the
+ * launches and copies that touch them, with what each waits for. It is plain data, and points into
+ * no graph. The verifier, the runner and the reports read nothing else.
  *
  * Each device has one block of memory. Variables have their slots at its start, and all entries
  * share the arena after them. A memory is named by its device's index. The CPU's is the host's,
@@ -6,7 +8,85 @@
 #ifndef FERRY_MEMCPY_PLAN_H
 #define FERRY_MEMCPY_PLAN_H
 
-#include "scheduler/scheduler.h"
+#include "base/layout.h"
+#include "devices/devices.h"
+
+/* ---- What is computed ---- */
+
+/* State, or a constant, which is state that nothing writes. */
+typedef struct plan_variable {
+    ferry_state_info info;
+    ferry_initializer initializer;
+    int32_t half, whole;  /* 1 + its copy in f16, and 1 + what it is that copy of; or 0 */
+    bool imported;        /* from a model's file */
+    device_mask memories; /* in which it has a slot */
+    size_t offsets[MAX_DEVICES];
+} plan_variable;
+
+/* A run of bytes that is given its value once in a step. */
+typedef struct plan_tensor {
+    const char *name;
+    size_t size;
+    int32_t producer;                   /* a node, or -1 */
+    int32_t variable;                   /* whose value it is when the step begins, or -1 */
+    int32_t becomes;                    /* the variable whose new value it is, or -1 */
+    bool carries_input, carries_output; /* or a part of one, or one in f16 */
+} plan_tensor;
+
+typedef struct plan_node {
+    ferry_node described;        /* its operands name its region's buffers */
+    const char *reason;          /* for its device */
+    const char *decomposed_from; /* the op that it is a part of, or NULL */
+    int32_t region;
+    bool kept_off_first; /* it would have run on the first device, if it could or might */
+    /* An elementwise node may write over any input. For another, each output has 1 + the input that
+     * it may write over, or 0. */
+    bool elementwise;
+    uint8_t overwrites[MAX_OP_OUTPUTS];
+} plan_node;
+
+/* Consecutive nodes that one launch runs. */
+typedef struct plan_region {
+    int32_t device;
+    int32_t first_node;
+    ferry_region described;
+    const int32_t *tensors; /* for each of its buffers */
+    size_t workspace_size;  /* as its device asked, when it prepared the region */
+} plan_region;
+
+/* An input or an output. The operand's `buffer` is a tensor. */
+typedef struct plan_port {
+    const char *name;
+    ferry_operand operand;
+} plan_port;
+
+/* Fed values that a node takes as indices, and so must lie in [low, end). */
+typedef struct plan_check {
+    ferry_operand operand;
+    int64_t low, end;
+    const char *noun;
+} plan_check;
+
+/* The tensors that hold a variable before and after a step that writes it. */
+typedef struct plan_update {
+    int32_t before, after;
+} plan_update;
+
+/* Where a node was put, before it was decomposed or merged: what a pin would have to say. */
+typedef struct plan_decision {
+    const char *name, *op;
+    int32_t device;
+    bool inserted, decomposed;
+    bool implied; /* the other decisions settle it, so it needs no pin */
+} plan_decision;
+
+/* An item of the black list kept a node, or a part that the node needed, off a device. */
+typedef struct plan_bar {
+    size_t item;
+    const char *node;
+} plan_bar;
+
+/* ---- Where and when ---- */
 
 /* Where a variable is when a step begins and when it ends. */
 typedef struct plan_residence {
@@ -20,7 +100,7 @@ typedef struct plan_residence {
 /* A tensor's bytes in one memory, or a workspace. */
 typedef struct plan_buffer {
     int32_t memory;
-    int32_t tensor;   /* -1 for a workspace, or for bytes that are handed over */
+    int32_t tensor;   /* -1 for a workspace, or for bytes that are mapped or unmapped */
     int32_t variable; /* in whose slot it lies, or -1 for the arena */
     int32_t takes;    /* an earlier buffer in the arena whose bytes it takes, or -1 */
     size_t offset, size;
@@ -37,7 +117,7 @@ typedef enum action_kind {
     ACTION_UPLOAD,   /* reads its first buffer, and writes its second */
     ACTION_DOWNLOAD, /* likewise */
     ACTION_MAP,      /* takes its bytes back from a device that shares the host's memory */
-    ACTION_UNMAP,    /* hands them to it */
+    ACTION_UNMAP,    /* gives them to it */
     ACTION_FETCH     /* reads its buffer into the caller's */
 } action_kind;
 
@@ -55,32 +135,41 @@ typedef struct plan_action {
     size_t access_count;
     /* Actions that must finish first. One that comes later in the list is the last step's. */
     index_vector waits;
-    int32_t bundle;       /* of small copies that would travel together, or 0 */
-    bool rides_with_next; /* in one transfer, which its first copy's waits precede */
+    int32_t batch;   /* of small copies that could be coalesced, or 0 */
+    bool joins_next; /* in one transfer, which its first copy's waits precede */
 } plan_action;
 
 typedef VECTOR(plan_action) action_vector;
 
 typedef struct entry_plan {
-    const graph *graph;
-    region_vector regions;
+    const char *name;
+    VECTOR(plan_tensor) tensors; /* input i is tensor i */
+    VECTOR(plan_node) nodes;     /* in the order in which they run */
+    VECTOR(plan_region) regions;
+    VECTOR(plan_port) inputs;
+    VECTOR(plan_port) outputs;
+    VECTOR(plan_check) checks;
+    VECTOR(plan_update) updates;
+    VECTOR(plan_decision) decisions;
+    VECTOR(plan_bar) bars;
+    double estimate; /* of a steady step's seconds */
+
     VECTOR(plan_residence) residences;
     VECTOR(plan_buffer) buffers;
-    action_vector actions; /* in the order in which the host issues them */
-    action_vector loans;   /* unmaps of the bytes that stay with a device between steps */
+    action_vector actions;        /* in the order in which they are issued */
+    action_vector initial_unmaps; /* of the bytes that stay with a device between steps */
 } entry_plan;
 
-typedef struct plan_slots {
-    device_mask memories;
-    size_t offsets[MAX_DEVICES];
-} plan_slots;
-
 typedef struct plan {
-    const graph_module *module;
-    const device_set *devices;
-    entry_plan *entries; /* one for each graph */
-    plan_slots *slots;   /* for each variable */
-    size_t alignment;    /* of every offset, the same in all memories so that bundles match */
+    zone zone; /* holds all of it, but for initial values that the program's assets hold */
+    device_set *devices;
+    size_t threads; /* of the CPU */
+    uint64_t seed;
+    VECTOR(plan_variable) variables; /* the state, then the constants */
+    size_t state_count;
+    VECTOR(entry_plan) entries;
+    VECTOR(const char *) black_list; /* its items, as they were written */
+    size_t alignment; /* of every offset, the same in all memories so that copies can be joined */
     size_t state_sizes[MAX_DEVICES];
     size_t block_sizes[MAX_DEVICES]; /* SIZE_MAX where it is too large to count */
 } plan;
@@ -94,7 +183,7 @@ static inline bool action_is_transfer(const plan_action *action) {
     return action->kind == ACTION_UPLOAD || action->kind == ACTION_DOWNLOAD;
 }
 
-static inline bool action_is_handover(const plan_action *action) {
+static inline bool action_is_mapping(const plan_action *action) {
     return action->kind == ACTION_MAP || action->kind == ACTION_UNMAP;
 }
 
@@ -112,28 +201,33 @@ static inline ferry_queue action_queue(const plan_action *action) {
 }
 
 /* Of a buffer that holds a tensor. */
-static inline const char *plan_buffer_name(const entry_plan *entry, const plan_buffer *buffer) {
-    return buffer->variable >= 0 ? entry->graph->module->variables.items[buffer->variable].info.name
-                                 : entry->graph->tensors.items[buffer->tensor].name;
+static inline const char *plan_buffer_name(const plan *plan, const entry_plan *entry,
+                                           const plan_buffer *buffer) {
+    return buffer->variable >= 0 ? plan->variables.items[buffer->variable].info.name
+                                 : entry->tensors.items[buffer->tensor].name;
 }
 
-/* ---- The passes, in the order in which they run. Each may leave anything in `scratch`. ---- */
+static inline int32_t plan_node_device(const entry_plan *entry, const plan_node *node) {
+    return entry->regions.items[node->region].device;
+}
 
-/* Decides where each variable stays between steps of the entry. */
-ferry_status plan_residences(const plan *plan, entry_plan *entry, zone *scratch,
-                             ferry_error *error);
-/* Lists the entry's actions, with a copy wherever a tensor is wanted in another memory. */
-ferry_status plan_transfers(const plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
-/* Gathers the small copies of these devices into bundles. That keeps their bytes alive longer. */
-ferry_status plan_bundles(entry_plan *entry, device_mask devices, zone *scratch,
-                          ferry_error *error);
-/* Gives every slot and buffer of every entry its offset. */
-ferry_status plan_layout(plan *plan, zone *scratch, ferry_error *error);
-/* Makes one transfer of the copies of a bundle that lie side by side at both ends. */
-void plan_join_bundles(const plan *plan, entry_plan *entry);
-/* Inserts a map or an unmap wherever bytes of a shared memory change sides. */
-ferry_status plan_handovers(const plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
-/* Orders each pair of actions that touch the same bytes, unless both only read them. */
-ferry_status plan_waits(const plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
+/* The tensor that one of the node's operands lies in. */
+static inline int32_t plan_node_tensor(const entry_plan *entry, const plan_node *node,
+                                       const ferry_operand *operand) {
+    return entry->regions.items[node->region].tensors[operand->buffer];
+}
+
+/* ---- plan.c ---- */
+
+/* NULL if there is none of that name. `error` may be NULL. */
+const entry_plan *plan_find_entry(const plan *plan, const char *name, ferry_error *error);
+/* For each tensor, the first node that reads it in one of these memories, or -1. */
+int32_t *plan_first_readers(const plan *plan, const entry_plan *entry, device_mask memories,
+                            zone *zone);
+/* For each tensor, the memories in which it is read in a step. The outputs are read in the host's.
+ */
+device_mask *plan_readers(const plan *plan, const entry_plan *entry, zone *zone);
+/* The bytes that are copied before a step of the entry `to`, for what one of `from` has updated. */
+uint64_t plan_switch_cost(const plan *plan, const char *from, const char *to);
 
 #endif

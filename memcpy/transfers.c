@@ -1,8 +1,7 @@
 /* The actions of a step. A tensor crosses to each memory that wants it once, and leaves as soon as
  * it is made. Only an upload of what another accelerator or an all-reduce made is put off until it
  * is needed, since the host has to wait for that before it can issue it. */
-#include "memcpy/plan.h"
-#include "memcpy/readers.h"
+#include "memcpy/passes.h"
 
 #include <stdlib.h>
 
@@ -31,7 +30,7 @@ static int32_t add_buffer(const transfers *pass, plan_buffer buffer) {
 }
 
 static int32_t hold(const transfers *pass, int32_t tensor, int32_t memory, int32_t takes) {
-    const graph_tensor *held = &pass->entry->graph->tensors.items[tensor];
+    const plan_tensor *held = &pass->entry->tensors.items[tensor];
     int32_t variable = held->variable >= 0 ? held->variable : held->becomes;
     plan_buffer buffer = {memory, tensor, variable, variable < 0 ? takes : -1, 0, held->size};
     return *buffer_of(pass, tensor, memory) = add_buffer(pass, buffer);
@@ -49,8 +48,8 @@ static void add_action(const transfers *pass, action_kind kind, int32_t device, 
 
 static void add_copy(const transfers *pass, int32_t tensor, int32_t from, int32_t to) {
     traffic_kind traffic = TRAFFIC_INTERNAL;
-    const graph_tensor *carried = &pass->entry->graph->tensors.items[tensor];
-    if (carried->fed || carried->carries_input) {
+    const plan_tensor *carried = &pass->entry->tensors.items[tensor];
+    if (carried->carries_input) {
         traffic = TRAFFIC_FEED;
     } else if (to == pass->host && (pass->fetched[tensor] || carried->carries_output)) {
         traffic = TRAFFIC_FETCH;
@@ -84,7 +83,7 @@ static int compare_keys(const void *a, const void *b) {
 }
 
 /* The results of one launch leave in the order in which they are needed. */
-static void send_results(const transfers *pass, const region *region, int32_t memory) {
+static void send_results(const transfers *pass, const plan_region *region, int32_t memory) {
     size_t count = 0;
     for (size_t at = 0; at < region->described.binding_count; at++) {
         int32_t tensor = region->tensors[at];
@@ -101,7 +100,7 @@ static void send_results(const transfers *pass, const region *region, int32_t me
 
 static void add_launch(const transfers *pass, size_t index) {
     plan_access *accesses = pass->accesses;
-    const region *region = &pass->entry->regions.items[index];
+    const plan_region *region = &pass->entry->regions.items[index];
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
     int32_t memory = memory_of(pass->plan->devices, region->device);
@@ -135,10 +134,10 @@ static void begin_step(const transfers *pass) {
             }
         }
     }
-    for (size_t at = 0; at < entry->graph->outputs.count; at++) {
-        pass->fetched[entry->graph->outputs.items[at].operand.buffer] = true;
+    for (size_t at = 0; at < entry->outputs.count; at++) {
+        pass->fetched[entry->outputs.items[at].operand.buffer] = true;
     }
-    for (int32_t input = 0; (size_t)input < entry->graph->inputs.count; input++) {
+    for (int32_t input = 0; (size_t)input < entry->inputs.count; input++) {
         if (pass->wanted[input]) {
             plan_access access = {hold(pass, input, pass->host, -1), true};
             add_action(pass, ACTION_FEED, pass->host, input, &access, 1);
@@ -152,24 +151,23 @@ static void end_step(const transfers *pass) {
     for (size_t at = 0; at < entry->residences.count; at++) {
         spread(pass, entry->residences.items[at].after, entry->residences.items[at].holds);
     }
-    for (size_t at = 0; at < entry->graph->outputs.count; at++) {
-        int32_t tensor = entry->graph->outputs.items[at].operand.buffer;
+    for (size_t at = 0; at < entry->outputs.count; at++) {
+        int32_t tensor = entry->outputs.items[at].operand.buffer;
         plan_access access = {*buffer_of(pass, tensor, pass->host), false};
         add_action(pass, ACTION_FETCH, pass->host, (int32_t)at, &access, 1);
     }
 }
 
-ferry_status plan_transfers(const plan *plan, entry_plan *entry, zone *scratch,
-                            ferry_error *error) {
-    size_t count = entry->graph->tensors.count;
+ferry_status plan_transfers(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error) {
+    size_t count = entry->tensors.count;
     transfers pass = {.plan = plan,
                       .entry = entry,
-                      .zone = plan->module->zone,
+                      .zone = &plan->zone,
                       .host = plan->devices->cpu,
-                      .wanted = find_readers(entry->graph, plan->devices, scratch),
+                      .wanted = plan_readers(plan, entry, scratch),
                       .fetched = ZONE_ARRAY(scratch, bool, count),
                       .buffers = zone_indices(scratch, count * (size_t)plan->devices->count),
-                      .first_readers = graph_first_readers(entry->graph, scratch),
+                      .first_readers = plan_first_readers(plan, entry, ~(device_mask)0, scratch),
                       .accesses = ZONE_ARRAY(scratch, plan_access, count + 1),
                       .results = ZONE_ARRAY(scratch, uint64_t, count)};
     if (scratch->failed) {

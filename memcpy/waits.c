@@ -5,7 +5,7 @@
  * conflict that its clock does not already cover. Two steps are played, so that the second finds
  * the conflicts across the boundary. Time counts the actions of both, from 1. */
 #include "base/runs.h"
-#include "memcpy/plan.h"
+#include "memcpy/passes.h"
 
 #include <string.h>
 
@@ -22,7 +22,7 @@ typedef struct history {
 } history;
 
 typedef struct waiting {
-    const plan *plan;
+    plan *plan;
     entry_plan *entry;
     size_t lanes;
     int32_t *clocks;                           /* for each time, once its action has finished */
@@ -49,7 +49,7 @@ static plan_action *action_at(const waiting *pass, int32_t time) {
 }
 
 static int32_t transfer_end(const waiting *pass, int32_t time) {
-    while (action_at(pass, time)->rides_with_next) {
+    while (action_at(pass, time)->joins_next) {
         time++;
     }
     return time;
@@ -115,7 +115,7 @@ static void play(waiting *pass, int32_t time) {
     merge(pass, clock, pass->lane_clocks[0]);
     /* A transfer of several copies starts with the first, and is waited for by way of the last. */
     int32_t conflicts[MAX_LANES] = {0};
-    if (action == pass->entry->actions.items || !action[-1].rides_with_next) {
+    if (action == pass->entry->actions.items || !action[-1].joins_next) {
         for (int32_t copy = time, last = transfer_end(pass, time); copy <= last; copy++) {
             touch(pass, copy, conflicts);
         }
@@ -123,7 +123,7 @@ static void play(waiting *pass, int32_t time) {
     for (int32_t target = latest_uncovered(pass, conflicts, clock); target;
          target = latest_uncovered(pass, conflicts, clock)) {
         target = transfer_end(pass, target);
-        (void)VECTOR_PUSH(pass->plan->module->zone, &action->waits, (target - 1) % count);
+        (void)VECTOR_PUSH(&pass->plan->zone, &action->waits, (target - 1) % count);
         apply_wait(pass, action, target);
     }
     clock[lane] = time;
@@ -141,7 +141,7 @@ static void cut_memories(waiting *pass, zone *scratch) {
     }
 }
 
-ferry_status plan_waits(const plan *plan, entry_plan *entry, zone *scratch, ferry_error *error) {
+ferry_status plan_waits(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error) {
     if (!devices_with_queues(plan->devices)) {
         return FERRY_OK;
     }
@@ -157,5 +157,5 @@ ferry_status plan_waits(const plan *plan, entry_plan *entry, zone *scratch, ferr
     for (size_t time = 1; time <= times; time++) {
         play(&pass, (int32_t)time);
     }
-    return plan->module->zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+    return plan->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }

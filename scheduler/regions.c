@@ -93,14 +93,6 @@ static size_t number_buffers(cutting *pass, zone *scratch, size_t first, size_t 
     return binding_count;
 }
 
-static ferry_operand *renumber(const cutting *pass, const ferry_operand *operands, size_t count) {
-    ferry_operand *own = zone_copy(pass->graph->module->zone, operands, count * sizeof *own);
-    for (size_t at = 0; own && at < count; at++) {
-        own[at].buffer = pass->buffers[operands[at].buffer];
-    }
-    return own;
-}
-
 /* ---- Outputs that take an input's bytes ---- */
 
 /* Whether a tensor that an earlier region left in the arena has no use after this node. Copies to
@@ -187,18 +179,16 @@ static int32_t choose_overwritten(const cutting *pass, const region *region, siz
 
 static bool describe(cutting *pass, zone *scratch, size_t end, region *region) {
     const graph *graph = pass->graph;
-    zone *zone = graph->module->zone;
     size_t first = region->first_node;
     size_t binding_count = number_buffers(pass, scratch, first, end);
     size_t count = pass->tensors.count;
-    ferry_buffer *buffers = ZONE_ARRAY(zone, ferry_buffer, count);
-    const ferry_node **nodes = ZONE_ARRAY(zone, const ferry_node *, end - first);
-    region->tensors = zone_copy(zone, pass->tensors.items, count * sizeof(int32_t));
-    if (scratch->failed || zone->failed) {
+    ferry_buffer *buffers = ZONE_ARRAY(scratch, ferry_buffer, count);
+    region->tensors = zone_copy(scratch, pass->tensors.items, count * sizeof(int32_t));
+    if (scratch->failed) {
         return false;
     }
     region->described =
-        (ferry_region){sizeof(ferry_region), nodes, end - first, buffers, count, binding_count};
+        (ferry_region){sizeof(ferry_region), NULL, end - first, buffers, count, binding_count};
     for (size_t at = 0; at < count; at++) {
         int32_t tensor = region->tensors[at];
         buffers[at] = (ferry_buffer){graph->tensors.items[tensor].size,
@@ -206,9 +196,6 @@ static bool describe(cutting *pass, zone *scratch, size_t end, region *region) {
     }
     for (size_t index = first; index < end; index++) {
         const graph_node *node = &graph->nodes.items[index];
-        ferry_node described = graph_describe(node, renumber(pass, node->inputs, node->input_count),
-                                              renumber(pass, node->outputs, node->output_count));
-        nodes[index - first] = zone_copy(zone, &described, sizeof described);
         for (size_t at = 0; at < node->output_count; at++) {
             buffers[pass->buffers[node->outputs[at].buffer]].overwrites =
                 choose_overwritten(pass, region, index, at);
@@ -217,7 +204,7 @@ static bool describe(cutting *pass, zone *scratch, size_t end, region *region) {
     for (size_t at = 0; at < count; at++) {
         pass->buffers[region->tensors[at]] = -1;
     }
-    return !zone->failed;
+    return true;
 }
 
 ferry_status schedule_regions(const policy *policy, const graph *graph, zone *scratch,
@@ -238,8 +225,7 @@ ferry_status schedule_regions(const policy *policy, const graph *graph, zone *sc
     for (size_t first = 0, end = 0; first < graph->nodes.count; first = end) {
         region region = {.device = graph->nodes.items[first].device, .first_node = first};
         end = region_end(&pass, first);
-        if (!describe(&pass, scratch, end, &region) ||
-            !VECTOR_PUSH(graph->module->zone, regions, region)) {
+        if (!describe(&pass, scratch, end, &region) || !VECTOR_PUSH(scratch, regions, region)) {
             return FAIL_MEMORY(error);
         }
     }

@@ -40,17 +40,14 @@ ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, f
 typedef struct region {
     int32_t device;
     size_t first_node;
-    ferry_region described;
-    int32_t *tensors; /* for each of its buffers */
-    /* Once prepared. */
-    ferry_kernel *kernel;
-    bool prepared;
-    size_t workspace_size;
+    ferry_region described; /* but for `nodes`, which the plan fills in */
+    int32_t *tensors;       /* for each of its buffers */
 } region;
 
 typedef VECTOR(region) region_vector;
 
-/* Cuts the nodes into regions, and decides which outputs take their inputs' bytes. */
+/* Cuts the nodes into regions, and decides which outputs take their inputs' bytes. The
+ * regions are in `scratch`. */
 ferry_status schedule_regions(const policy *policy, const graph *graph, zone *scratch,
                               region_vector *regions, ferry_error *error);
 

@@ -1,5 +1,4 @@
 /* Assignment tables: their format, their errors, and that a written one gives the same plan. */
-#include "executor/executor.h"
 #include "tests/support/nets.h"
 #include "tests/support/scratch.h"
 #include "tests/support/script.h"
@@ -191,15 +190,12 @@ static void assert_same_plan(const ferry_report *first, const ferry_report *seco
 
 /* Reads back with no black list and no pins, and destroys the executor. Gives the table. */
 static const char *assert_reads_back(ferry_program *program, ferry_executor *executor,
-                                     const char *devices, const char *device_options) {
+                                     ferry_options options, const char *device_options) {
     const char *const entries[] = {"train", "test", script_entries[0], script_entries[1]};
     const char *path = scratch_path("written");
     ASSERT_OK(ferry_assignment_save(executor, path, &error));
     ferry_executor *again = NULL;
-    ASSERT_OK(compile_file(program,
-                           FERRY_OPTIONS(.devices = devices, .no_fusion = !executor->policy.fuse,
-                                         .no_folding = !executor->policy.fold),
-                           device_options, path, &again, &error));
+    ASSERT_OK(compile_file(program, options, device_options, path, &again, &error));
     for (size_t at = 0; at < COUNT_OF(entries); at++) {
         if (ferry_executor_report(executor, entries[at])) {
             assert_same_plan(ferry_executor_report(executor, entries[at]),
@@ -227,7 +223,8 @@ START_TEST(a_model_reads_back) {
     ferry_program *program = net_create(builtin_find(placements[_i].model), FERRY_ADAM, NULL);
     ferry_executor *executor =
         compile_for(program, DEVICES, placements[_i].options, placements[_i].black_list);
-    ck_assert(strstr(assert_reads_back(program, executor, DEVICES, placements[_i].options),
+    ck_assert(strstr(assert_reads_back(program, executor, FERRY_OPTIONS(.devices = DEVICES),
+                                       placements[_i].options),
                      placements[_i].words));
     ferry_program_destroy(program);
 }
@@ -239,7 +236,10 @@ START_TEST(random_programs_read_back) {
     for (uint64_t seed = 0; seed < 6; seed++) {
         scripted run;
         scripted_compile(&run, (uint64_t)_i * 100 + seed, false, &setups[_i]);
-        assert_reads_back(run.program, run.executor, devices, setups[_i].options);
+        assert_reads_back(run.program, run.executor,
+                          FERRY_OPTIONS(.devices = devices, .no_fusion = run.no_fusion,
+                                        .no_folding = run.no_folding),
+                          setups[_i].options);
         run.executor = NULL;
         scripted_destroy(&run);
     }
@@ -251,7 +251,8 @@ START_TEST(entries_that_differ_get_sections) {
     ferry_executor *executor = NULL;
     ASSERT_OK(compile_file(program, FERRY_OPTIONS(.threads = 1), NULL,
                            "tests/data/assignment_v1.txt", &executor, &error));
-    const char *text = assert_reads_back(program, executor, DEVICES, NULL);
+    const char *text =
+        assert_reads_back(program, executor, FERRY_OPTIONS(.devices = DEVICES), NULL);
     ck_assert(strstr(text, "\nentry train\nnode mean ") &&
               strstr(text, "\nentry test\nnode mean "));
     ck_assert_ptr_null(strstr(strstr(text, "node softmax ") + 1, "node softmax "));
@@ -271,7 +272,8 @@ START_TEST(an_inserted_copy_gets_a_line_only_where_it_was_moved) {
                                                             {_i ? "last/*" : "last/relu", "cpu"})),
                      "simnpu.dense=1", &executor, &error));
     assert_devices(executor, "train", _i ? "1c1" : "111");
-    const char *text = assert_reads_back(program, executor, DEVICES, "simnpu.dense=1");
+    const char *text =
+        assert_reads_back(program, executor, FERRY_OPTIONS(.devices = DEVICES), "simnpu.dense=1");
     ck_assert_int_eq(!!strstr(text, "\ncopy last/relu/dense_0 "), _i);
     ferry_program_destroy(program);
 }
@@ -290,8 +292,8 @@ START_TEST(any_name_reads_back_among_thousands) {
         x = at < COUNT_OF(names) ? ferry_name(x, names[at]) : x;
     }
     ferry_output(x, "y");
-    const char *text =
-        assert_reads_back(program, compile_for(program, DEVICES, NULL, "relu"), DEVICES, NULL);
+    const char *text = assert_reads_back(program, compile_for(program, DEVICES, NULL, "relu"),
+                                         FERRY_OPTIONS(.devices = DEVICES), NULL);
     ck_assert(strstr(text, "node \"caf\u00e9\" ") && strstr(text, "node \"caf\\xe9\" "));
     ferry_program_destroy(program);
 }

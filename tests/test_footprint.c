@@ -1,5 +1,5 @@
 /* The built-in models' arenas, against the most bytes that are ever alive together. */
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "memcpy/arena.h"
 #include "tests/support/nets.h"
 
@@ -61,7 +61,7 @@ START_TEST(an_arena_is_within_a_tenth_of_the_live_bytes) {
             FERRY_OPTIONS(.devices = placements[at].devices, .threads = placements[at].threads);
         ferry_executor *executor = NULL;
         ASSERT_OK(ferry_compile(program, &options, &executor, &error));
-        size_t live = most_live_bytes(executor->plan.entries, 0);
+        size_t live = most_live_bytes(executor_plan(executor)->entries.items, 0);
         size_t arena = ferry_executor_report(executor, "train")->memories[0]->activation_size;
         ck_assert_msg(live <= arena && arena <= live + live / 10,
                       "%s on %s with %zu threads has an arena of %zu for %zu live bytes",

@@ -1,5 +1,5 @@
 /* Mutations of good plans, each of which the verifier must reject. */
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "executor/verify.h"
 #include "tests/support/nets.h"
 #include "tests/support/script.h"
@@ -12,7 +12,7 @@ typedef struct tally {
 
 static bool is_rejected(const ferry_executor *executor) {
     ferry_error error;
-    return verify_plan(&executor->plan, &error) == FERRY_ERROR_INTERNAL;
+    return verify_plan(executor_plan(executor), &error) == FERRY_ERROR_INTERNAL;
 }
 
 /* The plan without one action. Those that waited for it wait for what it waited for. */
@@ -32,7 +32,7 @@ static entry_plan without_action(const entry_plan *entry, int32_t removed, zone 
             }
         }
         action.waits = waits;
-        action.rides_with_next &= index + 1 != removed;
+        action.joins_next &= index + 1 != removed;
         ck_assert(index == removed || VECTOR_PUSH(zone, &mutant.actions, action));
     }
     return mutant;
@@ -42,7 +42,7 @@ static void remove_each_copy(const ferry_executor *executor, entry_plan *entry, 
     const entry_plan original = *entry;
     for (int32_t index = 0; (size_t)index < original.actions.count; index++) {
         const plan_action *action = &original.actions.items[index];
-        if (action_is_transfer(action) || action_is_handover(action)) {
+        if (action_is_transfer(action) || action_is_mapping(action)) {
             zone zone = {0};
             *entry = without_action(&original, index, &zone);
             ck_assert_msg(is_rejected(executor), "the plan passes without copy %d", (int)index);
@@ -90,7 +90,7 @@ static void remove_each_wait(const ferry_executor *executor, entry_plan *entry, 
         for (size_t at = 0; at < waits->count; at++) {
             int32_t target = waits->items[at];
             waits->items[at] = waits->items[--waits->count];
-            if (!precedes(&executor->plan, entry, (size_t)target,
+            if (!precedes(executor_plan(executor), entry, (size_t)target,
                           index + ((size_t)target > index ? count : 0))) {
                 ck_assert_msg(is_rejected(executor),
                               "the plan passes though %zu does not wait for %d", index,
@@ -125,10 +125,10 @@ static void overlap_each_launch(const ferry_executor *executor, entry_plan *entr
 }
 
 static void mutate(ferry_executor *executor, tally *tally) {
-    for (size_t at = 0; at < executor->module.graph_count; at++) {
-        remove_each_copy(executor, &executor->plan.entries[at], tally);
-        remove_each_wait(executor, &executor->plan.entries[at], tally);
-        overlap_each_launch(executor, &executor->plan.entries[at], tally);
+    for (size_t at = 0; at < executor_plan(executor)->entries.count; at++) {
+        remove_each_copy(executor, &executor_plan(executor)->entries.items[at], tally);
+        remove_each_wait(executor, &executor_plan(executor)->entries.items[at], tally);
+        overlap_each_launch(executor, &executor_plan(executor)->entries.items[at], tally);
     }
     ck_assert(!is_rejected(executor));
 }
@@ -156,10 +156,19 @@ static bool uploads_state(const entry_plan *entry, const plan_action *action) {
            entry->buffers.items[action->accesses[1].buffer].variable >= 0;
 }
 
-static ferry_status skip_upload(ferry_device *device, const ferry_binding *to, const void *from,
-                                ferry_error *error) {
-    (void)device, (void)to, (void)from, (void)error;
+static const ferry_driver *real_driver;
+static bool forgets; /* the upload that is being issued */
+
+static ferry_status forget_state(void *context, const observed_action *observed,
+                                 ferry_error *error) {
+    (void)context, (void)error;
+    forgets = !observed->issued && uploads_state(observed->entry, observed->action);
     return FERRY_OK;
+}
+
+static ferry_status upload_all_but_state(ferry_device *device, const ferry_binding *to,
+                                         const void *from, ferry_error *error) {
+    return forgets ? FERRY_OK : real_driver->upload(device, to, from, error);
 }
 
 /* The fault of PaddlePaddle's report: nothing copies the parameters back after the optimizer. */
@@ -167,25 +176,26 @@ START_TEST(the_reported_fault_is_caught_twice) {
     ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
     ferry_executor *executor =
         compile_on(program, &setups[_i], FERRY_OPTIONS(.black_list = "momentum"));
-    device forgetful = executor->devices.items[0];
-    ferry_driver driver = *forgetful.driver;
-    driver.upload = skip_upload;
-    forgetful.driver = &driver;
-    entry_plan *entry = &executor->plan.entries[0];
+    entry_plan *entry = &executor_plan(executor)->entries.items[0];
     const entry_plan original = *entry;
     zone zone = {0};
     for (size_t index = original.actions.count; index-- > 0;) {
         if (uploads_state(&original, &original.actions.items[index])) {
             *entry = without_action(entry, (int32_t)index, &zone);
-            executor->entries[0].instructions[index].device = &forgetful;
         }
     }
-    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL,
+    ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL,
                  "when the step ends, simnpu should hold");
     *entry = original;
     zone_release(&zone);
 
     /* The executor runs with those uploads skipped, which the verifier has not seen. */
+    device *npu = executor_plan(executor)->devices->items;
+    real_driver = npu->driver;
+    executor_observe(executor, (step_observer){forget_state, NULL});
+    ferry_driver forgetful = *real_driver;
+    forgetful.upload = upload_all_but_state;
+    npu->driver = &forgetful;
     float loss = net_step(executor, 0);
     ASSERT_FAILS(net_try_step(executor, 1, &loss, &error), FERRY_ERROR_DEVICE, "a stale read");
     ferry_executor_destroy(executor);
@@ -196,21 +206,22 @@ END_TEST
 START_TEST(false_claims_about_state_are_rejected) {
     ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
     ferry_executor *executor = compile_for(program, "simnpu,cpu", NULL, "momentum");
-    plan_residence *residence = &executor->plan.entries[0].residences.items[0];
+    plan_residence *residence = &executor_plan(executor)->entries.items[0].residences.items[0];
     const plan_residence original = *residence;
     residence->holds = device_bit(residence->updater);
-    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL,
+    ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL,
                  "the next step would not find");
     residence->needs = residence->holds;
-    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL,
+    ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL,
                  "simnpu should hold 'fc1.weight'");
     *residence = original;
     residence->after = residence->before;
     residence->updater = -1;
-    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL, "is lost");
+    ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL, "is lost");
     *residence = original;
-    executor->plan.slots[1].offsets[0] = executor->plan.slots[0].offsets[0];
-    ASSERT_FAILS(verify_plan(&executor->plan, &error), FERRY_ERROR_INTERNAL, "overlaps");
+    executor_plan(executor)->variables.items[1].offsets[0] =
+        executor_plan(executor)->variables.items[0].offsets[0];
+    ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL, "overlaps");
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
 }

@@ -1,5 +1,6 @@
 /* Meeting a limit on the host's memory: into which parts a batch is split. */
-#include "executor/executor.h"
+#include "devices/devices.h"
+#include "executor/compile.h"
 #include "graph/rows.h"
 #include "train/trainer.h"
 
@@ -92,8 +93,8 @@ static ferry_status measure_whole(search *search) {
     ferry_status status = trainer_build(search->trainer, search->model, search->options,
                                         &search->quiet, &whole, search->error);
     if (status == FERRY_OK) {
-        status = executor_measure(whole.program, search->options, &search->whole_need,
-                                  &search->limit, search->error);
+        status = compile_measure(whole.program, search->options, &search->whole_need,
+                                 &search->limit, search->error);
     }
     if (status == FERRY_OK && search->whole_need > search->limit) {
         status = explain_refusal(search, lay_out_fetches(search, whole.training));
@@ -109,7 +110,7 @@ static ferry_status measure_parts(search *search, int64_t rows, uint64_t *need) 
                                         &search->quiet, &built, search->error);
     if (status == FERRY_OK) {
         status =
-            executor_measure(built.program, search->options, need, &search->limit, search->error);
+            compile_measure(built.program, search->options, need, &search->limit, search->error);
     }
     ferry_program_destroy(built.program);
     return explain_refusal(search, status);

@@ -4,7 +4,7 @@
 #include "base/element.h"
 #include "base/float_mode.h"
 #include "base/layout.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "formats/safetensors.h"
 #include "train/accumulators.h"
 
@@ -216,7 +216,7 @@ static ferry_status write_pairs(const ferry_checkpoint *checkpoint, matching *ma
                                          converted, executor, &cause);
         if (status != FERRY_OK) {
             for (size_t other = 0; other < matching->pairs.count; other++) {
-                executor_distrust(executor, matching->pairs.items[other].state);
+                executor_mark_damaged(executor, matching->pairs.items[other].state);
             }
             return FAIL(error, status, "%s; the state is half updated, so load it or reset it",
                         cause.message);

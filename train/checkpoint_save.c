@@ -4,10 +4,9 @@
 #include "base/float_mode.h"
 #include "base/thread.h"
 #include "executor/divergence.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "formats/atomic_file.h"
 #include "formats/safetensors.h"
-#include "graph/program.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -140,7 +139,7 @@ static ferry_status take_snapshot(ferry_executor *executor, const char *path,
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "saving needs an executor, a path, and options from FERRY_SAVE_OPTIONS");
     }
-    ferry_hooks hooks = executor->program->hooks;
+    ferry_hooks hooks = *executor_hooks(executor);
     ferry_saving *made = heap_allocate_zeroed(&hooks, 1, sizeof *made);
     if (!made) {
         return FAIL_MEMORY(error);

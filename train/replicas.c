@@ -1,7 +1,7 @@
 /* Keeping the ranks' trainers alike: checking that they begin so, and handing out rank 0's state.
  */
 #include "devices/ranks/ranks.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/float_mode.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 
 #include <math.h>
 
@@ -48,8 +48,8 @@ static ferry_traffic planned_traffic(const ferry_executor *executor,
         total.feed += others * part->traffic.feed;
         total.fetch += others * part->traffic.fetch;
         total.internal += others * part->traffic.internal +
-                          executor_switch_cost(executor, part->entry, last->entry) +
-                          executor_switch_cost(executor, last->entry, part->entry);
+                          plan_switch_cost(executor_plan(executor), part->entry, last->entry) +
+                          plan_switch_cost(executor_plan(executor), last->entry, part->entry);
     }
     return total;
 }

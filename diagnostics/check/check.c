@@ -2,7 +2,6 @@
 #include "diagnostics/check/check.h"
 
 #include "base/float_mode.h"
-#include "graph/program.h"
 
 #include <math.h>
 #include <string.h>
@@ -30,13 +29,13 @@ ferry_status checker_note(checker *checker, ferry_finding finding, ferry_error *
 
 block checker_block(const checker *checker, const device *device) {
     const ferry_executor *executor = checker->executor;
-    char *host = host_bytes(executor->blocks[executor->devices.cpu]);
-    return (block){device, executor->blocks[device - executor->devices.items],
+    char *host = host_bytes(executor_block(executor, checker->devices->cpu));
+    return (block){device, executor_block(executor, (int32_t)(device - checker->devices->items)),
                    device_is_shared(device) ? host : NULL, false};
 }
 
-ferry_status checker_settle(const checker *checker, ferry_error *error) {
-    const device_set *devices = &checker->executor->devices;
+ferry_status checker_synchronize(const checker *checker, ferry_error *error) {
+    const device_set *devices = checker->devices;
     for (int32_t at = 0; at < devices->cpu; at++) {
         TRY(device_settle(&devices->items[at], error));
     }
@@ -45,16 +44,16 @@ ferry_status checker_settle(const checker *checker, ferry_error *error) {
 
 /* ---- Watching ---- */
 
-static bool record_run(checker *checker, const runnable_entry *entry) {
+static bool record_run(checker *checker, const observed_action *observed) {
     recorded_run *run = &checker->runs[1];
     zone_release(&checker->runs[0].zone);
     checker->runs[0] = *run;
     *run = (recorded_run){.zone.hooks = checker->zone.hooks};
-    const graph *graph = entry->plan->graph;
-    run->feeds = ZONE_ARRAY(&run->zone, ferry_feed, graph->inputs.count);
-    for (size_t at = 0; run->feeds && at < graph->inputs.count; at++) {
-        const ferry_feed *feed = entry->feeds[at];
-        run->feeds[at] = (ferry_feed){graph->inputs.items[at].name,
+    const entry_plan *entry = observed->entry;
+    run->feeds = ZONE_ARRAY(&run->zone, ferry_feed, entry->inputs.count);
+    for (size_t at = 0; run->feeds && at < entry->inputs.count; at++) {
+        const ferry_feed *feed = observed->feeds[at];
+        run->feeds[at] = (ferry_feed){entry->inputs.items[at].name,
                                       zone_copy(&run->zone, feed->data, feed->size), feed->size};
     }
     run->entry = run->zone.failed ? NULL : entry;
@@ -62,7 +61,7 @@ static bool record_run(checker *checker, const runnable_entry *entry) {
 }
 
 /* Reads the device's side of a finished copy, and compares it with the host's. */
-static ferry_status check_copy(checker *checker, const instruction *copy, ferry_error *error) {
+static ferry_status check_copy(checker *checker, const observed_action *copy, ferry_error *error) {
     bool upload = copy->action->kind == ACTION_UPLOAD;
     const ferry_binding *on_device = &copy->bindings[upload], *on_host = &copy->bindings[!upload];
     block block = checker_block(checker, copy->device);
@@ -86,33 +85,35 @@ static ferry_status check_copy(checker *checker, const instruction *copy, ferry_
                         error);
 }
 
-static ferry_status see(void *context, const runnable_entry *entry, const instruction *instruction,
-                        bool issued, ferry_error *error) {
+static ferry_status see(void *context, const observed_action *observed, ferry_error *error) {
     checker *checker = context;
-    action_kind kind = instruction->action->kind;
+    action_kind kind = observed->action->kind;
     if (checker->blind) {
         return FERRY_OK;
     }
-    if (checker->run_version != checker->executor->next_version) {
-        checker->run_version = checker->executor->next_version;
-        if (!record_run(checker, entry)) {
+    if (checker->last_seen != observed->step) {
+        checker->last_seen = observed->step;
+        if (!record_run(checker, observed)) {
             return FAIL_MEMORY(error);
         }
     }
-    TRY(checker_settle(checker, error));
-    if (!issued) {
+    TRY(checker_synchronize(checker, error));
+    if (!observed->issued) {
         zone_release(&checker->scratch);
-        return kind == ACTION_LAUNCH ? launch_before(checker, entry, instruction, error) : FERRY_OK;
+        return kind == ACTION_LAUNCH ? launch_before(checker, observed, error) : FERRY_OK;
     }
     if (kind == ACTION_LAUNCH) {
-        return launch_after(checker, instruction, error);
+        return launch_after(checker, observed, error);
     }
-    if (instruction->action->rides_with_next) {
+    if (observed->action->joins_next) {
         return FERRY_OK;
     }
-    do { /* each copy that this one has carried */
-        TRY(check_copy(checker, instruction, error));
-    } while (instruction > entry->instructions && (--instruction)->action->rides_with_next);
+    observed_action copy = *observed;
+    TRY(check_copy(checker, &copy, error));
+    while (copy.action > copy.entry->actions.items && (--copy.action)->joins_next) {
+        copy.bindings -= copy.action->access_count;
+        TRY(check_copy(checker, &copy, error));
+    }
     return FERRY_OK;
 }
 
@@ -121,9 +122,9 @@ static ferry_status take_steps(checker *checker, ferry_error *error) {
     ferry_executor *executor = checker->executor;
     for (checker->step = 1; checker->step <= options->steps && !checker->blind; checker->step++) {
         checker->infinity.node = NULL;
-        executor->observer = (step_observer){see, checker};
+        executor_observe(executor, (step_observer){see, checker});
         ferry_status status = options->step(options->context, error);
-        executor->observer = (step_observer){0};
+        executor_observe(executor, (step_observer){0});
         if (status == FERRY_ERROR_DATA && !checker->found_nan && checker->infinity.node) {
             TRY(checker_note(checker, checker->infinity, error));
         }
@@ -144,12 +145,16 @@ ferry_status ferry_check(ferry_executor *executor, const ferry_check_options *gi
                     "and no negative number");
     }
     options.steps = options.steps ? options.steps : 3;
-    const ferry_hooks *hooks = &executor->program->hooks;
-    checker checker = {executor, &options, .rig.hooks = hooks, .zone.hooks = hooks,
+    const ferry_hooks *hooks = executor_hooks(executor);
+    checker checker = {executor,
+                       executor_plan(executor)->devices,
+                       &options,
+                       .rig.hooks = hooks,
+                       .zone.hooks = hooks,
                        .scratch.hooks = hooks};
     ferry_error failure = {FERRY_OK, ""};
     ferry_status status = take_steps(&checker, &failure);
-    ferry_status settled = settle_suspicions(&checker, status == FERRY_OK ? &failure : NULL);
+    ferry_status settled = resolve_suspicions(&checker, status == FERRY_OK ? &failure : NULL);
     for (size_t at = 0; at < checker.findings.count; at++) {
         options.visit(options.context, &checker.findings.items[at]);
     }

@@ -3,14 +3,14 @@
 #define FERRY_DIAGNOSTICS_CHECK_CHECK_H
 
 #include "diagnostics/rig.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 
 #include <ferry/diagnostics.h>
 
 /* A call of ferry_run, with feeds of its own. */
 typedef struct recorded_run {
     zone zone;
-    const runnable_entry *entry; /* NULL until there is one */
+    const entry_plan *entry; /* NULL until there is one */
     ferry_feed *feeds;
 } recorded_run;
 
@@ -21,6 +21,7 @@ typedef struct suspicion {
 
 typedef struct checker {
     ferry_executor *executor;
+    const device_set *devices;
     const ferry_check_options *options;
     rig rig;
     int64_t step;
@@ -35,7 +36,7 @@ typedef struct checker {
     bool blind;             /* a copy was wrong, and all else is seen through copies */
     ferry_finding infinity; /* this step's first, if `node` is set */
 
-    uint64_t run_version; /* tells one run from the next */
+    uint64_t last_seen;   /* step, as the runner numbers them */
     recorded_run runs[2]; /* the last two, the later one second */
 
     /* For the launch or copy that is being issued. */
@@ -49,17 +50,16 @@ typedef struct checker {
 ferry_status checker_note(checker *checker, ferry_finding finding, ferry_error *error);
 /* The executor's block of a device's memory. */
 block checker_block(const checker *checker, const device *device);
-ferry_status checker_settle(const checker *checker, ferry_error *error);
+ferry_status checker_synchronize(const checker *checker, ferry_error *error);
 
 /* ---- launches.c ---- */
 
 /* Nothing is queued at either. The first keeps the inputs, and the second judges the results. */
-ferry_status launch_before(checker *checker, const runnable_entry *entry,
-                           const instruction *instruction, ferry_error *error);
-ferry_status launch_after(checker *checker, const instruction *instruction, ferry_error *error);
+ferry_status launch_before(checker *checker, const observed_action *observed, ferry_error *error);
+ferry_status launch_after(checker *checker, const observed_action *observed, ferry_error *error);
 bool is_hasty(const checker *checker, const device *device, const char *op);
 /* Turns suspicions into findings. */
-ferry_status settle_suspicions(checker *checker, ferry_error *error);
+ferry_status resolve_suspicions(checker *checker, ferry_error *error);
 
 /* ---- judge.c ---- */
 

@@ -14,23 +14,22 @@ typedef struct launch {
     ferry_error *error;
 } launch;
 
-static ferry_status read_bindings(const checker *checker, const instruction *instruction,
+static ferry_status read_bindings(const checker *checker, const observed_action *observed,
                                   bool written, ferry_error *error) {
     const sample *sample = &checker->launched;
-    block block = checker_block(checker, instruction->device);
+    block block = checker_block(checker, observed->device);
     for (size_t at = 0; at < sample->region.binding_count; at++) {
         if (sample->region.buffers[at].written == written) {
-            TRY(block_read(&block, &instruction->bindings[at], sample->values[at], error));
+            TRY(block_read(&block, &observed->bindings[at], sample->values[at], error));
         }
     }
     return FERRY_OK;
 }
 
-ferry_status launch_before(checker *checker, const runnable_entry *entry,
-                           const instruction *instruction, ferry_error *error) {
-    const region *region = &entry->plan->regions.items[instruction->action->item];
+ferry_status launch_before(checker *checker, const observed_action *observed, ferry_error *error) {
+    const plan_region *region = &observed->entry->regions.items[observed->action->item];
     return sample_create(&checker->scratch, &region->described, &checker->launched)
-               ? read_bindings(checker, instruction, false, error)
+               ? read_bindings(checker, observed, false, error)
                : (ferry_status)FAIL_MEMORY(error);
 }
 
@@ -254,7 +253,7 @@ static size_t weight_of_evidence(const checker *checker, const ferry_finding *su
     return weight;
 }
 
-ferry_status settle_suspicions(checker *checker, ferry_error *error) {
+ferry_status resolve_suspicions(checker *checker, ferry_error *error) {
     for (size_t at = 0; at < checker->suspicions.count; at++) {
         const ferry_finding *pair = checker->suspicions.items[at].findings;
         size_t first = weight_of_evidence(checker, &pair[0]);
@@ -269,12 +268,12 @@ ferry_status settle_suspicions(checker *checker, ferry_error *error) {
 
 /* ---- The launch ---- */
 
-ferry_status launch_after(checker *checker, const instruction *instruction, ferry_error *error) {
-    const device_set *devices = &checker->executor->devices;
+ferry_status launch_after(checker *checker, const observed_action *observed, ferry_error *error) {
+    const device_set *devices = checker->devices;
     const ferry_region *region = &checker->launched.region;
-    bool on_cpu = instruction->device == &devices->items[devices->cpu];
-    launch launch = {checker, instruction->device, &checker->launched, .error = error};
-    TRY(read_bindings(checker, instruction, true, error));
+    bool on_cpu = observed->device == &devices->items[devices->cpu];
+    launch launch = {checker, observed->device, &checker->launched, .error = error};
+    TRY(read_bindings(checker, observed, true, error));
     if (!sample_fork(&checker->scratch, launch.real, &launch.right)) {
         return FAIL_MEMORY(error);
     }
@@ -287,7 +286,7 @@ ferry_status launch_after(checker *checker, const instruction *instruction, ferr
     block block = checker_block(checker, launch.device);
     for (size_t at = 0; launch.wrong && at < region->binding_count; at++) {
         if (region->buffers[at].written) {
-            TRY(block_write(&block, &instruction->bindings[at], launch.right.values[at], error));
+            TRY(block_write(&block, &observed->bindings[at], launch.right.values[at], error));
         }
     }
     return FERRY_OK;

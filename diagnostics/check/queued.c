@@ -65,10 +65,10 @@ static void count_launch(replay *replay, const device *device, const ferry_node 
     }
 }
 
-static void list_parties(replay *replay, const runnable_entry *entry) {
-    for (size_t at = 0; at < entry->plan->regions.count; at++) {
-        const region *region = &entry->plan->regions.items[at];
-        const device *device = &replay->checker->executor->devices.items[region->device];
+static void list_parties(replay *replay, const entry_plan *entry) {
+    for (size_t at = 0; at < entry->regions.count; at++) {
+        const plan_region *region = &entry->regions.items[at];
+        const device *device = &replay->checker->devices->items[region->device];
         for (size_t node = 0; device->driver->synchronize && node < region->described.node_count;
              node++) {
             count_launch(replay, device, NULL);
@@ -77,14 +77,13 @@ static void list_parties(replay *replay, const runnable_entry *entry) {
     }
 }
 
-static ferry_status see(void *context, const runnable_entry *entry, const instruction *instruction,
-                        bool issued, ferry_error *error) {
-    (void)issued;
+static ferry_status see(void *context, const observed_action *observed, ferry_error *error) {
     const replay *replay = context;
-    const device *device = instruction->device;
-    const plan_action *action = instruction->action;
-    const ferry_region *region =
-        action->kind == ACTION_LAUNCH ? &entry->plan->regions.items[action->item].described : NULL;
+    const device *device = observed->device;
+    const plan_action *action = observed->action;
+    const ferry_region *region = action->kind == ACTION_LAUNCH
+                                     ? &observed->entry->regions.items[action->item].described
+                                     : NULL;
     for (size_t at = 0; at < (region ? region->node_count : 1); at++) {
         const party *party = find_party(replay, device, region ? region->nodes[at]->op : NULL);
         if (party && party->waited) {
@@ -107,13 +106,14 @@ static trace *add_trace(replay *replay, const char *name, ferry_type type,
 }
 
 static void add_run(replay *replay, size_t index) {
-    const runnable_entry *entry = replay->checker->runs[index].entry;
-    const graph *graph = entry->plan->graph;
-    ferry_fetch *fetches = ZONE_ARRAY(replay->zone, ferry_fetch, graph->outputs.count);
-    for (size_t at = 0; fetches && at < graph->outputs.count; at++) {
-        const ferry_tensor_report *output = entry->report.outputs[at];
-        const trace *trace = add_trace(replay, output->name, output->type, &output->shape);
-        fetches[at] = (ferry_fetch){output->name, trace ? trace->got : NULL, output->size};
+    const entry_plan *entry = replay->checker->runs[index].entry;
+    ferry_fetch *fetches = ZONE_ARRAY(replay->zone, ferry_fetch, entry->outputs.count);
+    for (size_t at = 0; fetches && at < entry->outputs.count; at++) {
+        const plan_port *output = &entry->outputs.items[at];
+        const trace *trace =
+            add_trace(replay, output->name, output->operand.type, &output->operand.shape);
+        fetches[at] =
+            (ferry_fetch){output->name, trace ? trace->got : NULL, operand_size(&output->operand)};
     }
     replay->fetches[index] = fetches;
     list_parties(replay, entry);
@@ -149,15 +149,15 @@ static ferry_status restore(const replay *replay) {
 static ferry_status run_both(replay *replay, ferry_error *error) {
     ferry_executor *executor = replay->checker->executor;
     ferry_status status = FERRY_OK;
-    executor->observer = (step_observer){see, replay};
+    executor_observe(executor, (step_observer){see, replay});
     for (size_t at = 0; at < 2 && status == FERRY_OK; at++) {
         const recorded_run *run = &replay->checker->runs[at];
-        const graph *graph = run->entry ? run->entry->plan->graph : NULL;
-        status = graph ? ferry_run(executor, graph->name, run->feeds, graph->inputs.count,
-                                   replay->fetches[at], graph->outputs.count, error)
+        const entry_plan *entry = run->entry;
+        status = entry ? ferry_run(executor, entry->name, run->feeds, entry->inputs.count,
+                                   replay->fetches[at], entry->outputs.count, error)
                        : FERRY_OK;
     }
-    executor->observer = (step_observer){0};
+    executor_observe(executor, (step_observer){0});
     TRY(status);
     TRY(ferry_wait(executor, error));
     for (size_t at = 0; at < replay->state_count; at++) {
@@ -297,7 +297,7 @@ static ferry_status search(replay *replay) {
 }
 
 ferry_status look_for_queued_faults(checker *checker, ferry_error *error) {
-    const device_set *devices = &checker->executor->devices;
+    const device_set *devices = checker->devices;
     bool queues = false;
     for (int32_t at = 0; at < devices->cpu; at++) {
         queues |= devices->items[at].driver->synchronize != NULL;

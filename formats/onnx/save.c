@@ -1,7 +1,7 @@
 /* Writing a trained model. The messages that change are copied, so the model stays as it is. */
 #include "base/float_mode.h"
 #include "executor/divergence.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "formats/atomic_file.h"
 #include "formats/onnx/missing.h"
 #include "graph/program.h"
@@ -89,9 +89,8 @@ static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_exec
 
 /* Another imported model can be saved to a file of its own, but a layer that was built in C cannot.
  */
-static ferry_status check_nothing_is_lost(zone *zone, const ferry_onnx *model,
-                                          const ferry_program *program, const char *path,
-                                          ferry_error *error) {
+static ferry_status check_nothing_is_lost(zone *zone, const ferry_onnx *model, const plan *plan,
+                                          const char *path, ferry_error *error) {
     map own = {0};
     for (size_t i = 0; i < model->weights.count; i++) {
         if (!map_put_name(zone, &own, model->weights.items[i].variable, 0)) {
@@ -99,8 +98,8 @@ static ferry_status check_nothing_is_lost(zone *zone, const ferry_onnx *model,
         }
     }
     const char *elsewhere = NULL;
-    for (size_t i = 0; i < program->variables.count; i++) {
-        const program_variable *variable = program->variables.items[i];
+    for (size_t i = 0; i < plan->state_count; i++) {
+        const plan_variable *variable = &plan->variables.items[i];
         if (!variable->info.trained || map_find_name(&own, variable->info.name) >= 0) {
             continue;
         }
@@ -226,7 +225,8 @@ static ferry_status save_checked(const ferry_onnx *model, ferry_executor *execut
     }
     zone scratch = {.hooks = &model->hooks};
     ferry_status status =
-        whole ? check_nothing_is_lost(&scratch, model, executor->program, path, error) : FERRY_OK;
+        whole ? check_nothing_is_lost(&scratch, model, executor_plan(executor), path, error)
+              : FERRY_OK;
     if (status == FERRY_OK) {
         status = save(&scratch, model, executor, path, error);
     }

@@ -2,7 +2,7 @@
  *
  * usage: mpi_library ferry|single|multiple, which says who initialises MPI, and at which level. */
 #include "devices/ranks/ranks.h"
-#include "executor/executor.h"
+#include "executor/runner.h"
 #include "executor/verify.h"
 #include "models/models.h"
 
@@ -344,8 +344,8 @@ static void the_verifier_needs_each_wait_of_an_all_reduce(ferry_ranks *ranks) {
         loop loop = plain_loop(ranks);
         place(&loop, which);
         compile(&loop);
-        plan *plan = &loop.executor->plan;
-        const action_vector *actions = &plan->entries->actions;
+        const plan *plan = executor_plan(loop.executor);
+        const action_vector *actions = &plan->entries.items->actions;
         int32_t mpi = ranks_device(plan->devices);
         int removed = 0;
         for (plan_action *action = actions->items; action < actions->items + actions->count;
@@ -374,8 +374,8 @@ static void nothing_waits_for_an_all_reduce_until_all_are_issued(ferry_ranks *ra
         loop loop = plain_loop(ranks);
         place(&loop, which);
         compile(&loop);
-        const action_vector *actions = &loop.executor->plan.entries->actions;
-        int32_t mpi = ranks_device(&loop.executor->devices);
+        const action_vector *actions = &executor_plan(loop.executor)->entries.items->actions;
+        int32_t mpi = ranks_device(executor_plan(loop.executor)->devices);
         bool waited = false;
         for (size_t index = 0; index < actions->count; index++) {
             const plan_action *action = &actions->items[index];

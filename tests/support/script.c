@@ -208,8 +208,8 @@ void scripted_compile(scripted *run, uint64_t seed, bool plain, const setup *set
     }
     ferry_options options =
         FERRY_OPTIONS(.pins = pins, .pin_count = count, .black_list = list, .threads = 1);
-    options.no_fusion = roll(&run->dice, 4) == 0;
-    options.no_folding = roll(&run->dice, 4) == 0;
+    options.no_fusion = run->no_fusion = roll(&run->dice, 4) == 0;
+    options.no_folding = run->no_folding = roll(&run->dice, 4) == 0;
     run->executor = compile_on(run->program, setup, options);
 }
 

@@ -85,6 +85,7 @@ typedef struct scripted {
     script scripts[SCRIPT_ENTRIES];
     ferry_program *program;
     ferry_executor *executor;
+    bool no_fusion, no_folding;
 } scripted;
 
 extern const char *const script_entries[SCRIPT_ENTRIES];

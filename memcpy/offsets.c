@@ -1,7 +1,6 @@
 /* Offsets: a slot for each variable in each memory that ever holds it, then the shared arena. */
 #include "memcpy/arena.h"
-#include "memcpy/plan.h"
-#include "memcpy/readers.h"
+#include "memcpy/passes.h"
 
 static size_t aligned_size(const plan *plan, size_t size) {
     return align_up(size, plan->alignment);
@@ -22,59 +21,57 @@ static arena_bounds bounds_of(const plan *plan, int32_t memory, size_t start) {
 
 /* ---- Slots ---- */
 
-static void lay_out_slot(plan *plan, int32_t variable, bool *done) {
+static void place_slot(plan *plan, int32_t variable, bool *done) {
     if (variable < 0 || done[variable]) {
         return;
     }
     done[variable] = true;
-    plan_slots *slots = &plan->slots[variable];
-    const graph_variable *declared = &plan->module->variables.items[variable];
+    plan_variable *own = &plan->variables.items[variable];
     /* The host keeps state that no entry uses, and converts what has a copy in f16. */
-    if (declared->half || declared->whole ||
-        (!slots->memories && (size_t)variable < plan->module->state_count)) {
-        slots->memories |= device_bit(plan->devices->cpu);
+    if (own->half || own->whole || (!own->memories && (size_t)variable < plan->state_count)) {
+        own->memories |= device_bit(plan->devices->cpu);
     }
-    slots->memories = with_host_between(slots->memories, plan->devices);
-    size_t size = aligned_size(plan, declared->info.size);
+    own->memories = with_host_between(own->memories, plan->devices);
+    size_t size = aligned_size(plan, own->info.size);
     for (int32_t memory = 0; memory < plan->devices->count; memory++) {
-        if (slots->memories & device_bit(memory)) {
-            slots->offsets[memory] =
+        if (own->memories & device_bit(memory)) {
+            own->offsets[memory] =
                 arena_fit(bounds_of(plan, memory, 0), plan->state_sizes[memory], size);
-            plan->state_sizes[memory] = add_sizes(slots->offsets[memory], size);
+            plan->state_sizes[memory] = add_sizes(own->offsets[memory], size);
         }
     }
 }
 
 /* Variables that travel together come first, in the order in which they travel. */
-static void lay_out_slots(plan *plan, bool *done) {
-    const entry_plan *end = plan->entries + plan->module->graph_count;
-    for (const entry_plan *entry = plan->entries; entry < end; entry++) {
+static void place_slots(plan *plan, bool *done) {
+    const entry_plan *end = plan->entries.items + plan->entries.count;
+    for (const entry_plan *entry = plan->entries.items; entry < end; entry++) {
         for (size_t at = 0; at < entry->residences.count; at++) {
             const plan_residence *residence = &entry->residences.items[at];
-            plan->slots[residence->variable].memories |= residence->holds;
+            plan->variables.items[residence->variable].memories |= residence->holds;
         }
     }
-    for (const entry_plan *entry = plan->entries; entry < end; entry++) {
+    for (const entry_plan *entry = plan->entries.items; entry < end; entry++) {
         for (size_t at = 0; at < entry->actions.count; at++) {
             const plan_action *action = &entry->actions.items[at];
-            if (action->bundle) {
-                lay_out_slot(plan, entry->buffers.items[action->accesses[0].buffer].variable, done);
+            if (action->batch) {
+                place_slot(plan, entry->buffers.items[action->accesses[0].buffer].variable, done);
             }
         }
     }
-    for (int32_t variable = 0; (size_t)variable < plan->module->variables.count; variable++) {
-        lay_out_slot(plan, variable, done);
+    for (int32_t variable = 0; (size_t)variable < plan->variables.count; variable++) {
+        place_slot(plan, variable, done);
     }
 }
 
 /* ---- The arena ---- */
 
-/* A buffer's place. One that takes another's bytes, or lies beside it in a bundle, has no block of
+/* A buffer's place. One that takes another's bytes, or lies beside it in a batch, has no block of
  * its own, but is part of its leader's. */
 typedef struct place {
     int32_t leader;
     size_t shift; /* from the leader's start */
-    bool bundled;
+    bool joined;
     device_mask sides; /* that touch the block */
     arena_block block;
 } place;
@@ -106,21 +103,21 @@ static void find_lives(const plan *plan, const entry_plan *entry, place *places,
     }
 }
 
-/* Joins the blocks at one end of each bundle. A block stays with the first bundle that takes it. */
+/* Joins the blocks at one end of each batch. A block stays with the first batch that takes it. */
 static void join_ends(const entry_plan *entry, size_t end, place *places) {
     place *leader = NULL;
     for (size_t at = 0; at < entry->actions.count; at++) {
         const plan_action *copy = &entry->actions.items[at];
-        leader = at && copy->bundle == copy[-1].bundle ? leader : NULL;
-        place *next = copy->bundle ? &places[places[copy->accesses[end].buffer].leader] : NULL;
-        if (!next || next->bundled || entry->buffers.items[next->block.owner].variable >= 0) {
+        leader = at && copy->batch == copy[-1].batch ? leader : NULL;
+        place *next = copy->batch ? &places[places[copy->accesses[end].buffer].leader] : NULL;
+        if (!next || next->joined || entry->buffers.items[next->block.owner].variable >= 0) {
             leader = NULL;
         } else if (!leader) {
             leader = next;
         } else {
             next->leader = leader->leader;
             next->shift = leader->block.size;
-            next->bundled = leader->bundled = true;
+            next->joined = leader->joined = true;
             leader->sides |= next->sides;
             leader->block.size += next->block.size;
             leader->block.first =
@@ -158,7 +155,7 @@ static bool pack(const plan *plan, const entry_plan *entry, int32_t memory, devi
     return true;
 }
 
-static bool lay_out_entry(plan *plan, const entry_plan *entry, zone *scratch) {
+static bool place_entry(plan *plan, const entry_plan *entry, zone *scratch) {
     size_t count = entry->buffers.count;
     place *places = ZONE_ARRAY(scratch, place, count);
     int32_t *sources = zone_indices(scratch, count);
@@ -183,13 +180,13 @@ static bool lay_out_entry(plan *plan, const entry_plan *entry, zone *scratch) {
         const place *own =
             entry->buffers.items[at].takes < 0 ? &places[at] : &places[places[at].leader];
         buffer->offset = buffer->variable >= 0
-                             ? plan->slots[buffer->variable].offsets[buffer->memory]
+                             ? plan->variables.items[buffer->variable].offsets[buffer->memory]
                              : places[own->leader].block.offset + own->shift;
     }
     return true;
 }
 
-ferry_status plan_layout(plan *plan, zone *scratch, ferry_error *error) {
+ferry_status plan_offsets(plan *plan, zone *scratch, ferry_error *error) {
     const device_set *devices = plan->devices;
     size_t paddings[MAX_DEVICES] = {0};
     plan->alignment = HEAP_ALIGNMENT;
@@ -199,14 +196,13 @@ ferry_status plan_layout(plan *plan, zone *scratch, ferry_error *error) {
             plan->alignment, larger(device->info.buffer_alignment, device->info.operand_alignment));
         paddings[device->memory] = larger(paddings[device->memory], device->info.tail_padding);
     }
-    plan->slots = ZONE_ARRAY(plan->module->zone, plan_slots, plan->module->variables.count);
-    bool *done = ZONE_ARRAY(scratch, bool, plan->module->variables.count);
-    if (!plan->slots || !done) {
+    bool *done = ZONE_ARRAY(scratch, bool, plan->variables.count);
+    if (!done) {
         return FAIL_MEMORY(error);
     }
-    lay_out_slots(plan, done);
-    for (size_t at = 0; at < plan->module->graph_count; at++) {
-        if (!lay_out_entry(plan, &plan->entries[at], scratch)) {
+    place_slots(plan, done);
+    for (size_t at = 0; at < plan->entries.count; at++) {
+        if (!place_entry(plan, &plan->entries.items[at], scratch)) {
             return FAIL_MEMORY(error);
         }
     }

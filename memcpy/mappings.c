@@ -1,18 +1,19 @@
 /* Where a device works in the host's memory, each byte belongs to one side at a time. This pass
- * hands bytes over, in place of copying them, as soon as their present side has done with them. */
+ * maps and unmaps bytes, in place of copying them, as soon as their present side has done with
+ * them. */
 #include "base/runs.h"
-#include "memcpy/plan.h"
+#include "memcpy/passes.h"
 
 #include <stdlib.h>
 
-typedef struct handover {
+typedef struct mapping {
     size_t position; /* the action that it comes before */
     action_kind kind;
     int32_t device;
     size_t start, end;
-} handover;
+} mapping;
 
-typedef VECTOR(handover) handover_vector;
+typedef VECTOR(mapping) mapping_vector;
 
 typedef struct piece {
     bool seen;      /* in the step being noted */
@@ -21,27 +22,27 @@ typedef struct piece {
     size_t free_at; /* the position after its last use */
 } piece;
 
-typedef struct handing {
-    const plan *plan;
+typedef struct mapper {
+    plan *plan;
     entry_plan *entry;
     zone *scratch;
     run_map pieces;
-    handover_vector within; /* a step */
-    handover_vector lent;   /* between steps */
-} handing;
+    mapping_vector within;  /* a step */
+    mapping_vector initial; /* unmaps, of what stays so between steps */
+} mapper;
 
-static void note(handing *pass, handover_vector *list, size_t index, handover handover) {
-    handover.start = pass->pieces.cuts.items[index];
-    handover.end = pass->pieces.cuts.items[pass->pieces.next[index]];
-    (void)VECTOR_PUSH(pass->scratch, list, handover);
+static void note(mapper *pass, mapping_vector *list, size_t index, mapping mapping) {
+    mapping.start = pass->pieces.cuts.items[index];
+    mapping.end = pass->pieces.cuts.items[pass->pieces.next[index]];
+    (void)VECTOR_PUSH(pass->scratch, list, mapping);
 }
 
 /* A piece's first use in a step follows its last use in the step before. */
-static void hand_over(handing *pass, size_t index, int32_t side, size_t position) {
+static void change_side(mapper *pass, size_t index, int32_t side, size_t position) {
     piece *piece = runs_record(&pass->pieces, index);
     int32_t host = pass->plan->devices->cpu;
     if (piece->side != side && piece->side != host) {
-        note(pass, &pass->within, index, (handover){piece->free_at, ACTION_MAP, piece->side, 0, 0});
+        note(pass, &pass->within, index, (mapping){piece->free_at, ACTION_MAP, piece->side, 0, 0});
     }
     /* The host must first wait for another device's map or for an all-reduce, so after those the
      * unmap comes as late as it can. */
@@ -51,21 +52,21 @@ static void hand_over(handing *pass, size_t index, int32_t side, size_t position
         } else if (piece->side == host) {
             position = piece->free_at;
         }
-        note(pass, &pass->within, index, (handover){position, ACTION_UNMAP, side, 0, 0});
+        note(pass, &pass->within, index, (mapping){position, ACTION_UNMAP, side, 0, 0});
     }
     if (!piece->seen && side != host && (piece->side == host || piece->side == side)) {
-        note(pass, &pass->lent, index, (handover){0, ACTION_UNMAP, side, 0, 0});
+        note(pass, &pass->initial, index, (mapping){0, ACTION_UNMAP, side, 0, 0});
     }
 }
 
-static void play_step(handing *pass, bool noting) {
+static void play_step(mapper *pass, bool noting) {
     const entry_plan *entry = pass->entry;
     for (size_t position = 0; position < entry->actions.count; position++) {
         const plan_action *action = &entry->actions.items[position];
         int32_t side = action_side(pass->plan, action);
         bool exchanged = action->device == ranks_device(pass->plan->devices);
         size_t free_at = position + 1;
-        while (entry->actions.items[free_at - 1].rides_with_next) {
+        while (entry->actions.items[free_at - 1].joins_next) {
             free_at++;
         }
         for (size_t at = 0; at < action->access_count; at++) {
@@ -75,7 +76,7 @@ static void play_step(handing *pass, bool noting) {
             run_range range = runs_isolate(pieces, buffer->offset, size);
             for (size_t index = range.first; index < range.end; index = pieces->next[index]) {
                 if (noting) {
-                    hand_over(pass, index, side, position);
+                    change_side(pass, index, side, position);
                 }
                 *(piece *)runs_record(pieces, index) = (piece){noting, exchanged, side, free_at};
             }
@@ -84,8 +85,8 @@ static void play_step(handing *pass, bool noting) {
     }
 }
 
-static int compare_handovers(const void *a, const void *b) {
-    const handover *pair[] = {a, b};
+static int compare_mappings(const void *a, const void *b) {
+    const mapping *pair[] = {a, b};
     size_t keys[2][4];
     for (int at = 0; at < 2; at++) {
         keys[at][0] = pair[at]->position;
@@ -101,13 +102,13 @@ static int compare_handovers(const void *a, const void *b) {
     return 0;
 }
 
-static void merge_neighbours(handover_vector *list) {
+static void merge_neighbours(mapping_vector *list) {
     if (!list->count) {
         return;
     }
-    qsort(list->items, list->count, sizeof *list->items, compare_handovers);
-    handover *last = list->items;
-    for (const handover *next = last + 1; next < list->items + list->count; next++) {
+    qsort(list->items, list->count, sizeof *list->items, compare_mappings);
+    mapping *last = list->items;
+    for (const mapping *next = last + 1; next < list->items + list->count; next++) {
         if (next->position == last->position && next->kind == last->kind &&
             next->device == last->device && next->start == last->end) {
             last->end = next->end;
@@ -118,21 +119,21 @@ static void merge_neighbours(handover_vector *list) {
     list->count = (size_t)(last + 1 - list->items);
 }
 
-static plan_action make_action(const handing *pass, const handover *handover) {
-    zone *zone = pass->plan->module->zone;
+static plan_action make_action(const mapper *pass, const mapping *mapping) {
+    zone *zone = &pass->plan->zone;
     plan_access access = {(int32_t)pass->entry->buffers.count, true};
-    plan_buffer bytes = {pass->plan->devices->cpu,       -1, -1, -1, handover->start,
-                         handover->end - handover->start};
+    plan_buffer bytes = {pass->plan->devices->cpu,     -1, -1, -1, mapping->start,
+                         mapping->end - mapping->start};
     (void)VECTOR_PUSH(zone, &pass->entry->buffers, bytes);
-    return (plan_action){.kind = handover->kind,
-                         .device = handover->device,
+    return (plan_action){.kind = mapping->kind,
+                         .device = mapping->device,
                          .accesses = zone_copy(zone, &access, sizeof access),
                          .access_count = 1};
 }
 
-static void insert(const handing *pass) {
+static void insert(const mapper *pass) {
     entry_plan *entry = pass->entry;
-    zone *zone = pass->plan->module->zone;
+    zone *zone = &pass->plan->zone;
     action_vector actions = {0};
     size_t next = 0;
     for (size_t position = 0; position <= entry->actions.count; position++) {
@@ -143,13 +144,13 @@ static void insert(const handing *pass) {
                VECTOR_PUSH(zone, &actions, entry->actions.items[position]));
     }
     entry->actions = actions;
-    for (size_t at = 0; at < pass->lent.count; at++) {
-        (void)VECTOR_PUSH(zone, &entry->loans, make_action(pass, &pass->lent.items[at]));
+    for (size_t at = 0; at < pass->initial.count; at++) {
+        (void)VECTOR_PUSH(zone, &entry->initial_unmaps,
+                          make_action(pass, &pass->initial.items[at]));
     }
 }
 
-ferry_status plan_handovers(const plan *plan, entry_plan *entry, zone *scratch,
-                            ferry_error *error) {
+ferry_status plan_mappings(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error) {
     bool shared = false;
     for (size_t at = 0; at < entry->actions.count; at++) {
         shared |= action_side(plan, &entry->actions.items[at]) != plan->devices->cpu;
@@ -157,7 +158,7 @@ ferry_status plan_handovers(const plan *plan, entry_plan *entry, zone *scratch,
     if (!shared) {
         return FERRY_OK;
     }
-    handing pass = {.plan = plan, .entry = entry, .scratch = scratch};
+    mapper pass = {.plan = plan, .entry = entry, .scratch = scratch};
     for (size_t at = 0; at < entry->buffers.count; at++) {
         const plan_buffer *buffer = &entry->buffers.items[at];
         if (buffer->memory == plan->devices->cpu) {
@@ -172,7 +173,7 @@ ferry_status plan_handovers(const plan *plan, entry_plan *entry, zone *scratch,
     play_step(&pass, false);
     play_step(&pass, true);
     merge_neighbours(&pass.within);
-    merge_neighbours(&pass.lent);
+    merge_neighbours(&pass.initial);
     insert(&pass);
-    return scratch->failed || plan->module->zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+    return scratch->failed || plan->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }

@@ -1,0 +1,11 @@
+/* The compiler, beside ferry_compile. */
+#ifndef FERRY_EXECUTOR_COMPILE_H
+#define FERRY_EXECUTOR_COMPILE_H
+
+#include <ferry/executor.h>
+
+/* The bytes that ferry_compile would take on the host, and the most that it may, or 0. */
+ferry_status compile_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
+                             uint64_t *limit, ferry_error *error);
+
+#endif

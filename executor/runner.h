@@ -1,0 +1,82 @@
+/* The runner, as the rest of Ferry sees it. A ferry_executor runs one plan, and knows no graph and
+ * no compiler. Functions here need a ferry_error, unless they say otherwise. */
+#ifndef FERRY_EXECUTOR_RUNNER_H
+#define FERRY_EXECUTOR_RUNNER_H
+
+#include "memcpy/plan.h"
+
+/* ---- Loading a plan, in this order. The compiler finishes the plan between these calls, from what
+ * the devices answer. ferry_executor_destroy may come at any point. ---- */
+
+typedef struct memory_limits {
+    uint64_t sizes[MAX_DEVICES]; /* or 0 */
+    void *arena;                 /* the caller's memory for the host's block, or NULL */
+    size_t arena_size;
+} memory_limits;
+
+/* The plan has its regions. It and its devices must outlive the executor. NULL when out of memory.
+ */
+ferry_executor *executor_create(plan *plan, const memory_limits *limits);
+/* Has a region's device make its kernel, and notes in the region the workspace that it asks for.
+ * After a failure, the error holds the driver's own words. */
+ferry_status executor_prepare(ferry_executor *executor, size_t entry, size_t region,
+                              ferry_error *error);
+/* Gets each memory's block, or all but the host's. `*refuser` is the device that failed. */
+ferry_status executor_allocate(ferry_executor *executor, bool host_too, int32_t *refuser,
+                               ferry_error *error);
+/* Verifies the plan, makes its instructions and reports, and initialises the state. */
+ferry_status executor_start(ferry_executor *executor, ferry_error *error);
+/* Makes ferry_executor_destroy end by calling `release`, which may free the plan. */
+void executor_own(ferry_executor *executor, void (*release)(void *context), void *context);
+
+const plan *executor_plan(const ferry_executor *executor);
+
+static inline const ferry_hooks *executor_hooks(const ferry_executor *executor) {
+    return executor_plan(executor)->zone.hooks;
+}
+
+/* An executor with one thread starts no other, and neither does what works for it. */
+static inline bool executor_may_start_threads(const ferry_executor *executor) {
+    return executor_plan(executor)->threads > 1;
+}
+
+/* ---- State ---- */
+
+/* ferry_read_state without the copy, where the host holds the variable; otherwise it copies into
+ * the zone. The bytes are valid until the next run or write. `error` may be NULL. */
+ferry_status executor_view_state(ferry_executor *executor, const ferry_state_info *state,
+                                 zone *zone, const void **data, ferry_error *error);
+/* Refuses runs and reads until this variable has been written or reset. */
+void executor_mark_damaged(ferry_executor *executor, const ferry_state_info *state);
+
+/* ---- Watching steps ---- */
+
+/* A launch or a copy of a step that is being issued. */
+typedef struct observed_action {
+    const entry_plan *entry;
+    const plan_action *action;
+    const device *device;
+    const ferry_binding *bindings;  /* for each access; those of earlier actions lie before them */
+    const ferry_feed *const *feeds; /* for each input */
+    uint64_t step;                  /* tells one step from the next */
+    bool issued;                    /* it is shown once just before, and once just after */
+} observed_action;
+
+/* It may call the devices, and a failure of its own fails the step. */
+typedef struct step_observer {
+    ferry_status (*see)(void *context, const observed_action *observed, ferry_error *error);
+    void *context;
+} step_observer;
+
+/* An observer whose `see` is NULL ends the watching. */
+void executor_observe(ferry_executor *executor, step_observer observer);
+/* The block that the device works in. */
+ferry_memory *executor_block(const ferry_executor *executor, int32_t device);
+
+/* Ends a public call: passes a failure on to the caller, whose `error` may be NULL. */
+static inline ferry_status executor_leave(ferry_status status, const ferry_error *failure,
+                                          ferry_error *error) {
+    return status == FERRY_OK ? FERRY_OK : FAIL(error, status, "%s", failure->message);
+}
+
+#endif

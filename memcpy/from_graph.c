@@ -1,0 +1,175 @@
+/* Copies into a plan all that is needed of the scheduled graphs, so that they can be freed. */
+#include "graph/ops/collectives.h"
+#include "graph/program.h"
+#include "memcpy/passes.h"
+
+typedef struct copying {
+    zone *zone, *scratch;
+    const graph *graph;
+    entry_plan *entry;
+    map known; /* to an index into `texts` */
+    text_list texts;
+    int32_t *buffers; /* for each tensor, its index in the region being copied */
+} copying;
+
+/* The plan's one copy of a text. */
+static const char *intern(copying *pass, const char *text) {
+    int32_t index = map_find_name(&pass->known, text);
+    if (index >= 0) {
+        return pass->texts.items[index];
+    }
+    char *own = zone_string(pass->zone, text);
+    (void)(own && VECTOR_PUSH(pass->scratch, &pass->texts, own) &&
+           map_put_name(pass->scratch, &pass->known, own, (int32_t)pass->texts.count - 1));
+    return own;
+}
+
+static const ferry_operand *copy_operands(const copying *pass, const ferry_operand *operands,
+                                          size_t count) {
+    ferry_operand *own = zone_copy(pass->zone, operands, count * sizeof *own);
+    for (size_t at = 0; own && at < count; at++) {
+        own[at].buffer = pass->buffers[operands[at].buffer];
+    }
+    return own;
+}
+
+static void copy_node(copying *pass, size_t index, int32_t region) {
+    const graph_node *node = &pass->graph->nodes.items[index];
+    plan_node *own = &pass->entry->nodes.items[index];
+    *own =
+        (plan_node){graph_describe(node, copy_operands(pass, node->inputs, node->input_count),
+                                   copy_operands(pass, node->outputs, node->output_count)),
+                    .reason = intern(pass, node->reason),
+                    .decomposed_from = node->decomposed_from ? node->decomposed_from->name : NULL,
+                    .region = region,
+                    .kept_off_first = node->device != 0 && node->cause != PLACED_NEARBY,
+                    .elementwise = node->op->traits & OP_ELEMENTWISE};
+    memcpy(own->overwrites, node->op->overwrites, sizeof own->overwrites);
+    own->described.name = intern(pass, node->name);
+    size_t size = own->described.attribute_count * sizeof *node->attributes;
+    own->described.attributes = size ? zone_copy(pass->zone, node->attributes, size) : NULL;
+    for (size_t at = 0; at < node->output_count; at++) {
+        pass->entry->tensors.items[node->outputs[at].buffer].producer = (int32_t)index;
+    }
+}
+
+static void copy_region(copying *pass, const region *region, int32_t index) {
+    ferry_region described = region->described;
+    size_t count = described.buffer_count;
+    const ferry_node **nodes = ZONE_ARRAY(pass->zone, const ferry_node *, described.node_count);
+    for (size_t at = 0; at < count; at++) {
+        pass->buffers[region->tensors[at]] = (int32_t)at;
+    }
+    for (size_t at = 0; nodes && at < described.node_count; at++) {
+        copy_node(pass, region->first_node + at, index);
+        nodes[at] = &pass->entry->nodes.items[region->first_node + at].described;
+    }
+    described.nodes = nodes;
+    described.buffers = zone_copy(pass->zone, described.buffers, count * sizeof(ferry_buffer));
+    pass->entry->regions.items[index] =
+        (plan_region){region->device, (int32_t)region->first_node, described,
+                      zone_copy(pass->zone, region->tensors, count * sizeof(int32_t)), 0};
+}
+
+static void copy_ports(copying *pass, plan_port *own, const graph_port *ports, size_t count) {
+    for (size_t at = 0; at < count; at++) {
+        own[at] = (plan_port){intern(pass, ports[at].name), ports[at].operand};
+    }
+}
+
+static void copy_values(copying *pass) {
+    const graph *graph = pass->graph;
+    const entry_plan *entry = pass->entry;
+    for (size_t at = 0; at < graph->tensors.count; at++) {
+        const graph_tensor *tensor = &graph->tensors.items[at];
+        entry->tensors.items[at] =
+            (plan_tensor){intern(pass, tensor->name),
+                          tensor->size,
+                          .producer = -1,
+                          .variable = tensor->variable,
+                          .becomes = tensor->becomes,
+                          .carries_input = tensor->fed || tensor->carries_input,
+                          .carries_output = tensor->carries_output};
+    }
+    copy_ports(pass, entry->inputs.items, graph->inputs.items, graph->inputs.count);
+    copy_ports(pass, entry->outputs.items, graph->outputs.items, graph->outputs.count);
+    for (size_t at = 0; at < graph->checks.count; at++) {
+        const graph_check *check = &graph->checks.items[at];
+        entry->checks.items[at] =
+            (plan_check){check->operand, check->range.low, check->range.end, check->range.noun};
+    }
+    for (size_t at = 0; at < graph->updates.count; at++) {
+        const graph_update *update = &graph->updates.items[at];
+        bool whole = graph_is_whole(graph, &update->after); /* or the verifier finds it lost */
+        entry->updates.items[at] =
+            (plan_update){update->before, whole ? update->after.buffer : update->before};
+    }
+}
+
+static void copy_decisions(copying *pass) {
+    const graph *graph = pass->graph;
+    for (size_t at = 0; at < graph->decisions.count; at++) {
+        const graph_decision *made = &graph->decisions.items[at];
+        /* A copy without a pin follows its neighbours, also once they have been moved. */
+        bool implied = (made->inserted && made->follows) || made->op == &op_all_reduce;
+        pass->entry->decisions.items[at] =
+            (plan_decision){intern(pass, made->name), made->op->name,   made->device,
+                            made->inserted,           made->decomposed, implied};
+    }
+    for (size_t at = 0; at < graph->bars.count; at++) {
+        const graph_bar *bar = &graph->bars.items[at];
+        pass->entry->bars.items[at] = (plan_bar){bar->item, intern(pass, bar->node)};
+    }
+}
+
+ferry_status plan_add_entry(plan *plan, const graph *graph, const region_vector *regions,
+                            zone *scratch, ferry_error *error) {
+    zone *zone = &plan->zone;
+    entry_plan entry = {.name = zone_string(zone, graph->name), .estimate = graph->estimate};
+    copying pass = {zone, scratch, graph, &entry,
+                    .buffers = zone_indices(scratch, graph->tensors.count)};
+    VECTOR_CREATE(zone, &entry.tensors, graph->tensors.count);
+    VECTOR_CREATE(zone, &entry.nodes, graph->nodes.count);
+    VECTOR_CREATE(zone, &entry.regions, regions->count);
+    VECTOR_CREATE(zone, &entry.inputs, graph->inputs.count);
+    VECTOR_CREATE(zone, &entry.outputs, graph->outputs.count);
+    VECTOR_CREATE(zone, &entry.checks, graph->checks.count);
+    VECTOR_CREATE(zone, &entry.updates, graph->updates.count);
+    VECTOR_CREATE(zone, &entry.decisions, graph->decisions.count);
+    VECTOR_CREATE(zone, &entry.bars, graph->bars.count);
+    if (zone->failed || scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    copy_values(&pass);
+    copy_decisions(&pass);
+    for (size_t at = 0; at < regions->count; at++) {
+        copy_region(&pass, &regions->items[at], (int32_t)at);
+    }
+    return !zone->failed && !scratch->failed && VECTOR_PUSH(zone, &plan->entries, entry)
+               ? FERRY_OK
+               : FAIL_MEMORY(error);
+}
+
+ferry_status plan_add_shared(plan *plan, const ferry_program *program, const graph_module *module,
+                             const black_list *black_list, ferry_error *error) {
+    zone *zone = &plan->zone;
+    plan->seed = module->seed;
+    plan->state_count = module->state_count;
+    VECTOR_CREATE(zone, &plan->variables, module->variables.count);
+    for (size_t at = 0; at < plan->variables.count; at++) {
+        const graph_variable *variable = &module->variables.items[at];
+        plan_variable *own = &plan->variables.items[at];
+        *own = (plan_variable){variable->info, variable->initializer, .half = variable->half,
+                               .whole = variable->whole};
+        own->info.name = zone_string(zone, variable->info.name);
+        if (at < module->state_count) {
+            own->imported = program->variables.items[at]->imported;
+        } else if (!own->whole) {
+            own->initializer.data = zone_copy(zone, own->initializer.data, own->info.size);
+        }
+    }
+    for (size_t at = 0; at < black_list->count; at++) {
+        (void)VECTOR_PUSH(zone, &plan->black_list, zone_string(zone, black_list->items[at].text));
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}

@@ -1,0 +1,79 @@
+/* Questions about a plan. */
+#include "memcpy/plan.h"
+
+const entry_plan *plan_find_entry(const plan *plan, const char *name, ferry_error *error) {
+    suggestion nearest = {.word = name ? name : ""};
+    for (size_t at = 0; at < plan->entries.count; at++) {
+        if (strcmp(plan->entries.items[at].name, nearest.word) == 0) {
+            return &plan->entries.items[at];
+        }
+    }
+    for (size_t at = 0; at < plan->entries.count; at++) {
+        suggestion_offer(&nearest, plan->entries.items[at].name);
+    }
+    error_format(error, FERRY_ERROR_ARGUMENT, "there is no entry '%s'%s", nearest.word,
+                 suggestion_phrase(&nearest).text);
+    return NULL;
+}
+
+static device_mask memory_bit(const plan *plan, const entry_plan *entry, const plan_node *node) {
+    return device_bit(memory_of(plan->devices, plan_node_device(entry, node)));
+}
+
+int32_t *plan_first_readers(const plan *plan, const entry_plan *entry, device_mask memories,
+                            zone *zone) {
+    int32_t *readers = zone_indices(zone, entry->tensors.count);
+    for (size_t index = entry->nodes.count; readers && index-- > 0;) {
+        const plan_node *node = &entry->nodes.items[index];
+        size_t count = memories & memory_bit(plan, entry, node) ? node->described.input_count : 0;
+        for (size_t at = 0; at < count; at++) {
+            readers[plan_node_tensor(entry, node, &node->described.inputs[at])] = (int32_t)index;
+        }
+    }
+    return readers;
+}
+
+device_mask *plan_readers(const plan *plan, const entry_plan *entry, zone *zone) {
+    device_mask *readers = ZONE_ARRAY(zone, device_mask, entry->tensors.count);
+    for (size_t index = 0; readers && index < entry->nodes.count; index++) {
+        const plan_node *node = &entry->nodes.items[index];
+        for (size_t at = 0; at < node->described.input_count; at++) {
+            readers[plan_node_tensor(entry, node, &node->described.inputs[at])] |=
+                memory_bit(plan, entry, node);
+        }
+    }
+    for (size_t at = 0; readers && at < entry->outputs.count; at++) {
+        readers[entry->outputs.items[at].operand.buffer] |= device_bit(plan->devices->cpu);
+    }
+    return readers;
+}
+
+static const plan_residence *find_update(const entry_plan *entry, int32_t variable) {
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        const plan_residence *residence = &entry->residences.items[at];
+        if (residence->variable == variable && residence->updater >= 0) {
+            return residence;
+        }
+    }
+    return NULL;
+}
+
+uint64_t plan_switch_cost(const plan *plan, const char *from, const char *to) {
+    const entry_plan *last = plan_find_entry(plan, from, NULL);
+    const entry_plan *next = plan_find_entry(plan, to, NULL);
+    device_mask host = device_bit(plan->devices->cpu);
+    uint64_t bytes = 0;
+    for (size_t at = 0; at < next->residences.count; at++) {
+        const plan_residence *residence = &next->residences.items[at];
+        const plan_variable *variables = plan->variables.items;
+        const plan_variable *needed = &variables[residence->variable];
+        int32_t source = needed->whole ? needed->whole - 1 : residence->variable;
+        const plan_residence *update = find_update(last, source);
+        device_mask missing = update ? residence->needs & ~(needed->whole ? 0 : update->holds) : 0;
+        if (missing) {
+            bytes += update->holds & host ? 0 : variables[source].info.size;
+            bytes += (uint64_t)__builtin_popcountll(missing & ~host) * needed->info.size;
+        }
+    }
+    return bytes;
+}
