@@ -138,7 +138,7 @@ ferry_status op_case_infer(op_case *example, ferry_error *error) {
                               .attributes = node->attributes,
                               .error = error,
                               .op = example->op};
-    TRY(example->op->infer(&inference));
+    TRY(op_infer(&inference));
     for (size_t index = 0; index < node->output_count; index++) {
         const ferry_operand *output = &inference.outputs[index];
         size_t size;

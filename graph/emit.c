@@ -99,7 +99,7 @@ static bool infer(ferry_entry *entry, const entry_node *node, op_inference *infe
                                 .attributes = node->attributes,
                                 .error = &error,
                                 .op = node->op};
-    if (node->op->infer(inference) != FERRY_OK) {
+    if (op_infer(inference) != FERRY_OK) {
         build_fail(entry, node->op->name, "%s", error.message);
     }
     inference->error = NULL;

@@ -51,7 +51,9 @@ ferry_value handle_view(ferry_value x, const op_descriptor *op, const ferry_attr
     }
     ferry_operand source = handle_layout(x);
     ferry_operand layout = handle_layout(result);
-    if (!op->view(&source, attributes, &layout)) {
+    ferry_attribute named[MAX_OP_ATTRIBUTES];
+    op_name_attributes(op, attributes, named);
+    if (!op->view(&source, named, &layout)) {
         return refusal ? build_fail(x.entry, "view", "%s", refusal) : result;
     }
     entry_handle *view = handle_of(result);

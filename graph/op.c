@@ -2,6 +2,7 @@
 
 #include "graph/ops/axes.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 size_t op_attribute_count(const op_descriptor *op) {
@@ -10,6 +11,42 @@ size_t op_attribute_count(const op_descriptor *op) {
         count++;
     }
     return count;
+}
+
+void op_name_attributes(const op_descriptor *op, const ferry_attribute *given,
+                        ferry_attribute *named) {
+    for (size_t at = 0; at < op_attribute_count(op); at++) {
+        named[at] = given[at];
+        named[at].name = op->attributes[at].name;
+        named[at].kind = op->attributes[at].kind;
+    }
+}
+
+/* What a real must be, if it is outside its range. */
+static const char *unmet_bound(op_range range, double number) {
+    return range >= RANGE_FINITE && !isfinite(number)  ? "finite"
+           : range >= RANGE_NOT_NEGATIVE && number < 0 ? "at least 0"
+           : range == RANGE_UP_TO_ONE && number > 1    ? "at most 1"
+           : range == RANGE_BELOW_ONE && number >= 1   ? "below 1"
+                                                       : NULL;
+}
+
+ferry_status op_infer(op_inference *inference) {
+    const op_descriptor *op = inference->op;
+    for (size_t at = 0; at < op_attribute_count(op); at++) {
+        const ferry_attribute *given = &inference->attributes[at];
+        op_range range = op->attributes[at].range;
+        if (range == RANGE_FLAG && given->integer != 0 && given->integer != 1) {
+            return INFERENCE_FAIL(inference, "%s must be 0 or 1, not %" PRId64, given->name,
+                                  given->integer);
+        }
+        const char *bound = unmet_bound(range, given->real);
+        if (bound) {
+            return INFERENCE_FAIL(inference, "%s must be %s, not %g", given->name, bound,
+                                  given->real);
+        }
+    }
+    return op->infer(inference);
 }
 
 ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_attribute *attributes,

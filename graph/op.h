@@ -40,8 +40,9 @@ enum op_trait {
     OP_SHOWS_VARIANCE = 1 << 9
 };
 
-/* What a shape rule sees. The counts, the attributes' kinds and the first input's type are already
- * checked; the rule checks all else, since ferry_apply and model files can pass anything. */
+/* What a shape rule sees. The counts, the attributes' kinds and ranges, and the first input's type
+ * are already checked; the rule checks all else, since ferry_apply and model files can pass
+ * anything. */
 typedef struct op_inference {
     const ferry_operand *inputs;
     size_t input_count;
@@ -127,9 +128,20 @@ typedef struct op_bounding {
     const ferry_value *lows, *highs; /* for each input */
 } op_bounding;
 
+/* The values that an attribute may have. From RANGE_FINITE on, each lies within the one before. */
+typedef enum op_range {
+    RANGE_ANY,
+    RANGE_FLAG, /* 0 or 1 */
+    RANGE_FINITE,
+    RANGE_NOT_NEGATIVE,
+    RANGE_UP_TO_ONE,
+    RANGE_BELOW_ONE
+} op_range;
+
 typedef struct op_attribute {
     const char *name;
     ferry_attribute_kind kind;
+    op_range range;
 } op_attribute;
 
 typedef struct op_descriptor {
@@ -190,6 +202,11 @@ const op_descriptor *op_find(const char *name);
 const op_descriptor *op_at(size_t index);
 
 size_t op_attribute_count(const op_descriptor *op);
+/* Copies the op's attributes, each with the name and the kind that its position has. */
+void op_name_attributes(const op_descriptor *op, const ferry_attribute *given,
+                        ferry_attribute *named);
+/* Checks the attributes' ranges, and runs the shape rule. */
+ferry_status op_infer(op_inference *inference);
 /* A node of the op, as kernels and devices see it. */
 ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_attribute *attributes,
                        const ferry_operand *inputs, size_t input_count,

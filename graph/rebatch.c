@@ -190,7 +190,7 @@ static bool fits(const replay *replay, const op_resizing *call) {
     ferry_error ignored;
     op_inference inference = {inputs, call->input_count, call->attributes, .error = &ignored,
                               .op = call->op};
-    return inputs && entry_ok(replay->entry) && call->op->infer(&inference) == FERRY_OK &&
+    return inputs && entry_ok(replay->entry) && op_infer(&inference) == FERRY_OK &&
            shape_equal(&inference.outputs[0].shape, &call->shape);
 }
 

@@ -2,7 +2,7 @@
 #ifndef FERRY_KERNELS_KERNEL_H
 #define FERRY_KERNELS_KERNEL_H
 
-#include <ferry/plugin.h>
+#include "base/attributes.h"
 
 typedef struct kernel_call {
     const ferry_node *node;

@@ -281,7 +281,7 @@ START_TEST(builders_name_what_is_wrong) {
     ASSERT_REFUSED(ferry_cast(x, (ferry_type)99), "99 is not a type");
     ASSERT_REFUSED(ferry_full(entry, (ferry_type)99, S(1), 0), "99 is not a type");
     ASSERT_REFUSED(ferry_dropout(x, NULL, 0.5), "needs a name");
-    ASSERT_REFUSED(ferry_dropout(x, "drop", NAN), "the probability must be finite");
+    ASSERT_REFUSED(ferry_dropout(x, "drop", NAN), "probability must be finite");
     ASSERT_REFUSED(ferry_conv(x, x, none, NULL), "1 to 3 spatial axes, not shape [2, 3]");
     ASSERT_REFUSED(ferry_conv(image, image, none, &(ferry_window){0}),
                    "must come from FERRY_WINDOW");

@@ -314,7 +314,7 @@ static const char *const refusals[][2] = {
     {"full : f32 [2,-1] 0 0", "the shape [2, -1] is negative or too large"},
     {"full : 99 [2] 0 0", "99 is not a type"},
     {"arange : bool 2", "cannot give bool"},
-    {"dropout [2] i64[] : 0 1.5", "the probability must be at most 1, not 1.5"},
+    {"dropout [2] i64[] : 0 1.5", "probability must be at most 1, not 1.5"},
     {"matmul [2,3] [2,3] : 0 0", "cannot multiply [2, 3] by [2, 3]"},
     {"matmul [2,4,3] [3,4,3] : 0 1", "cannot multiply [2, 4, 3] by [3, 4, 3] transposed"},
     {"sum [2,3] : [1,0] 0", "[1, 0] are not ascending axes of shape [2, 3]"},
@@ -333,7 +333,7 @@ static const char *const refusals[][2] = {
     {"gather [0,3] i64[1] : 0", "cannot index an axis of length 0"},
     {"scatter [3] i64[2] [2] : 0 5", "5 is not a ferry_scatter_mode"},
     {"concat [2,3] [3,3] : 1", "cannot join the shapes [2, 3] and [3, 3] along axis 1"},
-    {"adam [2] [2] [2] [2] [] i64[] : 1 0.9 1e-8 0", "beta1 must be at least 0 and below 1"},
+    {"adam [2] [2] [2] [2] [] i64[] : 1 0.9 1e-8 0", "beta1 must be below 1, not 1"},
 };
 
 START_TEST(refusal_names_the_cause) {

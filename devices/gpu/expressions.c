@@ -1,5 +1,6 @@
 #include "devices/gpu/expressions.h"
 
+#include "base/attributes.h"
 #include "base/element.h"
 #include "devices/gpu/source.h"
 
@@ -161,23 +162,23 @@ static const char *conversion(zone *zone, const char *x, ferry_type from, ferry_
 static const char *fill(zone *zone, const ferry_node *node) {
     ferry_type type = node->outputs[0].type;
     if (type_is(type, TYPES_INTEGER | TYPES_BOOL)) {
-        const char *number = integer_literal(zone, (uint64_t)node->attributes[3].integer);
+        const char *number = integer_literal(zone, (uint64_t)INTEGER_OF(node, "integer"));
         return conversion(zone, number, FERRY_U64, type);
     }
-    return real_literal(zone, node->attributes[2].real);
+    return real_literal(zone, REAL_OF(node, "real"));
 }
 
 static const char *dropout(zone *zone, const ferry_node *node, const char *const *inputs,
                            const char *index) {
-    double probability = node->attributes[1].real;
+    double probability = REAL_OF(node, "probability");
     const char *at = text_format(zone, "(u64)(%s)", index);
     if (node->input_count == 3) {
         at = text_format(zone, "%s + (u64)(%s) + %s / %s * %s", at, inputs[2], at,
-                         integer_literal(zone, (uint64_t)node->attributes[2].integer),
-                         integer_literal(zone, (uint64_t)node->attributes[3].integer));
+                         integer_literal(zone, (uint64_t)INTEGER_OF(node, "length")),
+                         integer_literal(zone, (uint64_t)INTEGER_OF(node, "gap")));
     }
     return text_format(zone, "dropout(%s, %s, %s, %s, %s, %s)", inputs[0], inputs[1], at,
-                       integer_literal(zone, (uint64_t)node->attributes[0].integer),
+                       integer_literal(zone, (uint64_t)INTEGER_OF(node, "key")),
                        integer_literal(zone, (uint64_t)ceil(probability * 0x1p53)),
                        real_literal(zone, probability < 1 ? 1 / (1 - probability) : 0));
 }

@@ -3,6 +3,7 @@
 #ifndef FERRY_DEVICES_GPU_PLAN_H
 #define FERRY_DEVICES_GPU_PLAN_H
 
+#include "base/attributes.h"
 #include "base/layout.h"
 #include "devices/gpu/runtime.h"
 #include "devices/gpu/source.h"

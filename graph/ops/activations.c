@@ -64,7 +64,7 @@ ferry_value ferry_relu(ferry_value x) {
 
 static ferry_value leak(const op_call *call, ferry_value x) {
     return ferry_where(is_positive(x), call->inputs[0],
-                       scaled(call->inputs[0], call->attributes[0].real));
+                       scaled(call->inputs[0], REAL_OF(call, "slope")));
 }
 
 static void decompose_leaky_relu_grad(op_call *call) {
@@ -228,11 +228,6 @@ ferry_value ferry_softplus(ferry_value x) {
     return BUILD(&op_softplus, NULL, x);
 }
 
-static ferry_status infer_gelu(op_inference *inference) {
-    TRY(check_flag(inference, 0, "approximate"));
-    return infer_elementwise(inference);
-}
-
 static ferry_value gelu_cdf(ferry_value x, bool approximate) {
     if (approximate) {
         ferry_value inner = ferry_mul(x, plus(scaled(ferry_mul(x, x), GELU_CUBIC), 1));
@@ -252,7 +247,7 @@ static ferry_value gelu_density(ferry_value x, ferry_value cdf, bool approximate
 
 static void decompose_gelu_grad(op_call *call) {
     ferry_value x = call->inputs[1];
-    bool approximate = call->attributes[0].integer;
+    bool approximate = INTEGER_OF(call, "approximate");
     ferry_value cdf = gelu_cdf(x, approximate);
     ferry_value slope = ferry_add(cdf, ferry_mul(x, gelu_density(x, cdf, approximate)));
     call->outputs[0] = ferry_mul(call->inputs[0], slope);
@@ -262,10 +257,10 @@ static const op_descriptor op_gelu_grad = {
     .name = "gelu_grad",
     .summary = "(dy, x) -> dy times the derivative of `gelu` at x.",
     .input_count = 2,
-    .attributes = {AN_INTEGER("approximate")},
+    .attributes = {A_FLAG("approximate")},
     .types = TYPES_FLOAT,
     .traits = OP_ELEMENTWISE,
-    .infer = infer_gelu,
+    .infer = infer_elementwise,
     .gradient = gradient_of_gradient,
     .decompose = decompose_gelu_grad,
     .row = reference_gelu_grad,
@@ -278,7 +273,7 @@ static void gelu_gradient(op_gradient *gradient) {
 
 static void decompose_gelu(op_call *call) {
     call->outputs[0] =
-        ferry_mul(call->inputs[0], gelu_cdf(call->inputs[0], call->attributes[0].integer));
+        ferry_mul(call->inputs[0], gelu_cdf(call->inputs[0], INTEGER_OF(call, "approximate")));
 }
 
 static const op_descriptor op_gelu = {
@@ -286,10 +281,10 @@ static const op_descriptor op_gelu = {
     .summary = "(x) -> x * (1 + t) / 2, where t is erf(x / sqrt(2)), or with `approximate` "
                "tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)).",
     .input_count = 1,
-    .attributes = {AN_INTEGER("approximate")},
+    .attributes = {A_FLAG("approximate")},
     .types = TYPES_FLOAT,
     .traits = OP_ELEMENTWISE,
-    .infer = infer_gelu,
+    .infer = infer_elementwise,
     .gradient = gelu_gradient,
     .decompose = decompose_gelu,
     .row = reference_gelu,

@@ -14,8 +14,6 @@ enum {
 static ferry_status attended_shape(op_inference *inference, size_t first, ferry_shape *y) {
     const ferry_operand *inputs = inference->inputs + first;
     TRY(check_same_types(inference, 0, inference->input_count));
-    TRY(check_real(inference, 0, "the scale", -INFINITY, INFINITY));
-    TRY(check_flag(inference, 1, "causal"));
     TRY(check_rank(inference, first + QUERY, "query", 2));
     TRY(check_rank(inference, first + KEY, "key", 2));
     TRY(check_rank(inference, first + VALUE, "value", 2));
@@ -41,12 +39,12 @@ static ferry_status attended_shape(op_inference *inference, size_t first, ferry_
 /* The softmax of the scores, for the forward op's `call`. */
 static ferry_value weights_of(const op_call *call) {
     ferry_value query = call->inputs[QUERY], key = call->inputs[KEY];
-    ferry_value scores = scaled(matrix_product(query, false, key, true), call->attributes[0].real);
+    ferry_value scores = scaled(matrix_product(query, false, key, true), REAL_OF(call, "scale"));
     bool masked = call->input_count > MASK;
     if (masked) {
         scores = ferry_add(scores, call->inputs[MASK]);
     }
-    if (call->attributes[1].integer) {
+    if (INTEGER_OF(call, "causal")) {
         ferry_value places = ferry_arange(call->entry, FERRY_I64, length_of(query, -2));
         ferry_value keys = ferry_arange(call->entry, FERRY_I64, length_of(key, -2));
         ferry_value later = ferry_less(ferry_unsqueeze(places, 1), keys);
@@ -88,7 +86,7 @@ static void decompose_attention_grad(op_call *call) {
     forward.inputs++;
     forward.input_count--;
     ferry_value dy = call->inputs[0], weights = weights_of(&forward);
-    ferry_value dproduct = scaled(score_gradient(&forward, weights, dy), call->attributes[0].real);
+    ferry_value dproduct = scaled(score_gradient(&forward, weights, dy), REAL_OF(call, "scale"));
     call->outputs[QUERY] = matrix_product(dproduct, false, forward.inputs[KEY], false);
     call->outputs[KEY] = matrix_product(dproduct, true, forward.inputs[QUERY], false);
     call->outputs[VALUE] = matrix_product(weights, true, dy, false);
@@ -112,7 +110,7 @@ static const op_descriptor op_attention_grad = {
     .input_count = 4,
     .optional_inputs = 1,
     .extra_outputs = 2,
-    .attributes = {A_REAL("scale"), AN_INTEGER("causal")},
+    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
     .types = TYPES_FLOAT,
     .infer = infer_attention_grad,
     .axes = attention_axes,
@@ -159,7 +157,7 @@ static const op_descriptor op_attention = {
                "keys 0 to i. A row of p is 0 where the mask leaves only -infinity.",
     .input_count = 3,
     .optional_inputs = 1,
-    .attributes = {A_REAL("scale"), AN_INTEGER("causal")},
+    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
     .types = TYPES_FLOAT,
     .infer = infer_attention,
     .axes = attention_axes,

@@ -2,8 +2,6 @@
 
 #include "graph/build.h"
 
-#include <string.h>
-
 int axis_becomes(const op_axis *query, int axis) {
     const ferry_shape *after = shape_after(query);
     bool kept = axis >= 0 && axis < after->rank &&
@@ -21,7 +19,7 @@ int axes_but_last(const op_axis *query) {
 }
 
 int axes_but_named(const op_axis *query) {
-    int64_t named = query->node->attributes[0].integer;
+    int64_t named = INTEGER_OF(query->node, "axis");
     if (query->axis == named) {
         return AXIS_COMBINED;
     }
@@ -38,11 +36,7 @@ int axes_moved(const op_axis *query) {
 }
 
 void resize_shape(op_resizing *resizing) {
-    for (size_t at = 0; at < resizing->whole->attribute_count; at++) {
-        if (strcmp(resizing->op->attributes[at].name, "shape") == 0) {
-            resizing->attributes[at].list = resizing->shape;
-        }
-    }
+    LIST_OF(resizing, "shape") = resizing->shape;
 }
 
 op_bounds bounds_of_rising(const op_bounding *bounding) {

@@ -46,7 +46,6 @@ static ferry_status infer_channels(op_inference *inference, size_t first_vector)
     const ferry_shape *x = &inference->inputs[0].shape;
     TRY(check_same_types(inference, 0, inference->input_count));
     TRY(check_rank(inference, 0, "input", 2));
-    TRY(check_real(inference, 0, "epsilon", 0, INFINITY));
     ferry_shape channels = FERRY_SHAPE(x->dims[1]);
     for (size_t at = 0; at < COUNT_OF(nouns) && first_vector + at < inference->input_count; at++) {
         TRY(check_shape(inference, first_vector + at, nouns[at], &channels));
@@ -63,7 +62,7 @@ static ferry_status infer_batch_norm_grad(op_inference *inference) {
 
 static void decompose_batch_norm_grad(op_call *call) {
     ferry_value dy = call->inputs[0], x = call->inputs[1];
-    ferry_value inverse = spread(x, ferry_rsqrt(plus(call->inputs[4], call->attributes[0].real)));
+    ferry_value inverse = spread(x, ferry_rsqrt(plus(call->inputs[4], REAL_OF(call, "epsilon"))));
     ferry_value normal = ferry_mul(ferry_sub(x, spread(x, call->inputs[3])), inverse);
     ferry_value dscale = ferry_sum(ferry_mul(dy, normal), axes_but_channels(x), false);
     ferry_value dbias = ferry_sum(dy, axes_but_channels(x), false);
@@ -90,7 +89,7 @@ static const op_descriptor op_batch_norm_grad = {
                "scale * r * (dy - (dbias + h * dscale) / n).",
     .input_count = 5,
     .extra_outputs = 2,
-    .attributes = {A_REAL("epsilon")},
+    .attributes = {A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE)},
     .types = TYPES_FLOAT,
     .traits = OP_SHOWS_VARIANCE,
     .infer = infer_batch_norm_grad,
@@ -134,7 +133,7 @@ static void decompose_batch_norm(op_call *call) {
     ferry_value centred = ferry_sub(x, spread(x, mean));
     ferry_value variance = ferry_mean(ferry_mul(centred, centred), axes_but_channels(x), false);
     ferry_value factor =
-        ferry_mul(call->inputs[1], ferry_rsqrt(plus(variance, call->attributes[0].real)));
+        ferry_mul(call->inputs[1], ferry_rsqrt(plus(variance, REAL_OF(call, "epsilon"))));
     call->outputs[0] = ferry_add(ferry_mul(centred, spread(x, factor)), spread(x, call->inputs[2]));
     call->outputs[1] = mean;
     call->outputs[2] = variance;
@@ -148,7 +147,7 @@ static void batch_norm_across_ranks(op_call *call) {
     ferry_value variance =
         build_all_reduce(ferry_add(call->outputs[2], ferry_mul(offset, offset)), "variance", NULL);
     call->outputs[0] = ferry_batch_norm_inference(call->inputs[0], call->inputs[1], call->inputs[2],
-                                                  call->attributes[0].real, mean, variance);
+                                                  REAL_OF(call, "epsilon"), mean, variance);
     call->outputs[1] = mean;
     call->outputs[2] = variance;
 }
@@ -161,7 +160,7 @@ static const op_descriptor op_batch_norm = {
                "`epsilon`) * scale + bias.",
     .input_count = 3,
     .extra_outputs = 2,
-    .attributes = {A_REAL("epsilon")},
+    .attributes = {A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE)},
     .types = TYPES_FLOAT,
     .traits = OP_SHOWS_VARIANCE | OP_LEADS,
     .infer = infer_batch_norm,

@@ -15,14 +15,9 @@ static ferry_value part_of(ferry_value pairs, int part) {
     return ferry_slice(pairs, -1, part, part + 1, 1);
 }
 
-static ferry_status infer_complex_mul(op_inference *inference) {
-    TRY(check_flag(inference, 0, "conjugate"));
-    return infer_elementwise(inference);
-}
-
 /* As in PyTorch, a complex gradient is the gradient of the real pair. */
 static void complex_mul_gradient(op_gradient *gradient) {
-    bool conjugate = gradient->forward.attributes[0].integer;
+    bool conjugate = INTEGER_OF(&gradient->forward, "conjugate");
     ferry_value dy = gradient->output_gradients[0], a = gradient->forward.inputs[0],
                 b = gradient->forward.inputs[1];
     if (gradient->wanted[0]) {
@@ -40,7 +35,7 @@ static void decompose_complex_mul(op_call *call) {
         return;
     }
     ferry_value a = ferry_view_as_real(call->inputs[0]), b = ferry_view_as_real(call->inputs[1]);
-    float sign = call->attributes[0].integer ? -1 : 1;
+    float sign = INTEGER_OF(call, "conjugate") ? -1 : 1;
     ferry_value crossed = ferry_mul(part_of(b, 1), pair_of(b, -sign, sign));
     ferry_value straight = ferry_mul(a, part_of(b, 0));
     call->outputs[0] =
@@ -51,10 +46,10 @@ static const op_descriptor op_complex_mul = {
     .name = "complex_mul",
     .summary = "(a, b) -> a * b, or with `conjugate` a times the conjugate of b.",
     .input_count = 2,
-    .attributes = {AN_INTEGER("conjugate")},
+    .attributes = {A_FLAG("conjugate")},
     .types = TYPES_COMPLEX,
     .traits = OP_ELEMENTWISE,
-    .infer = infer_complex_mul,
+    .infer = infer_elementwise,
     .gradient = complex_mul_gradient,
     .decompose = decompose_complex_mul,
     .row = reference_complex_mul,

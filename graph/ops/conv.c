@@ -6,7 +6,7 @@ static const op_descriptor op_conv, op_conv_input_grad, op_conv_weight_grad;
 
 static ferry_status check_conv_operands(op_inference *inference) {
     const ferry_shape *first = &inference->inputs[0].shape, *second = &inference->inputs[1].shape;
-    int64_t groups = inference->attributes[CONV_GROUPS].integer;
+    int64_t groups = INTEGER_OF(inference, "groups");
     TRY(check_same_types(inference, 0, inference->input_count));
     TRY(check_spatial(inference, first));
     if (first->rank != second->rank) {
@@ -21,7 +21,7 @@ static ferry_status check_conv_operands(op_inference *inference) {
 
 static ferry_status convolved_shape(op_inference *inference, const ferry_shape *x,
                                     const ferry_shape *weight, ferry_shape *y) {
-    int64_t groups = inference->attributes[CONV_GROUPS].integer;
+    int64_t groups = INTEGER_OF(inference, "groups");
     if (x->dims[1] % groups != 0 || x->dims[1] / groups != weight->dims[1] ||
         weight->dims[0] % groups != 0) {
         return INFERENCE_FAIL(
@@ -58,12 +58,10 @@ static ferry_status infer_conv_input_grad(op_inference *inference) {
     ferry_shape x;
     int64_t channels;
     TRY(check_conv_operands(inference));
-    if (__builtin_mul_overflow(weight->dims[1], inference->attributes[CONV_GROUPS].integer,
-                               &channels)) {
+    if (__builtin_mul_overflow(weight->dims[1], INTEGER_OF(inference, "groups"), &channels)) {
         return INFERENCE_FAIL(inference, "has too many groups");
     }
-    TRY(infer_from_size(inference, CONV_RESULT_SIZE, inference->inputs[0].shape.dims[0], channels,
-                        &x));
+    TRY(infer_from_size(inference, "input_size", inference->inputs[0].shape.dims[0], channels, &x));
     TRY(check_convolved(inference, &x, weight));
     return infer_output(inference, 0, &x);
 }
@@ -72,9 +70,8 @@ static ferry_status infer_conv_weight_grad(op_inference *inference) {
     const ferry_shape *x = &inference->inputs[1].shape;
     ferry_shape weight;
     TRY(check_conv_operands(inference));
-    int64_t channels = x->dims[1] / inference->attributes[CONV_GROUPS].integer;
-    TRY(infer_from_size(inference, CONV_RESULT_SIZE, inference->inputs[0].shape.dims[1], channels,
-                        &weight));
+    int64_t channels = x->dims[1] / INTEGER_OF(inference, "groups");
+    TRY(infer_from_size(inference, "size", inference->inputs[0].shape.dims[1], channels, &weight));
     TRY(check_convolved(inference, x, &weight));
     return infer_output(inference, 0, &weight);
 }
@@ -85,13 +82,9 @@ static void solve_for(op_gradient *gradient, size_t input, const op_descriptor *
     if (!gradient->wanted[input]) {
         return;
     }
-    ferry_attribute attributes[CONV_RESULT_SIZE + 1];
-    for (size_t index = 0; index <= CONV_GROUPS; index++) {
-        attributes[index] = gradient->forward.attributes[index];
-    }
-    attributes[CONV_RESULT_SIZE] =
-        LIST(spatial_size(ferry_shape_of(gradient->forward.inputs[input])));
-    gradient->input_gradients[input] = BUILD(op, attributes, a, b);
+    gradient->input_gradients[input] =
+        op == &op_conv ? BUILD(op, gradient->forward.attributes, a, b)
+                       : build_with_size(gradient, op, input, (ferry_value[]){a, b});
 }
 
 static void conv_gradient(op_gradient *gradient) {

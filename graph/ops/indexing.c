@@ -54,7 +54,7 @@ static op_index_range either_end(int64_t length) {
 }
 
 static op_index_range range_along_axis(const ferry_node *node) {
-    return either_end(node->inputs[0].shape.dims[node->attributes[0].integer]);
+    return either_end(node->inputs[0].shape.dims[INTEGER_OF(node, "axis")]);
 }
 
 /* A lookup reads only what it gives, however large the table. */
@@ -66,11 +66,11 @@ static ferry_status infer_embedding_grad(op_inference *inference) {
     if (inference->inputs[0].shape.rank != inference->inputs[1].shape.rank + 1) {
         return INFERENCE_FAIL(inference, "the gradient must have one axis more than the indices");
     }
-    return infer_table(inference, 0, inference->attributes[0].integer);
+    return infer_table(inference, 0, INTEGER_OF(inference, "rows"));
 }
 
 static op_index_range embedding_grad_range(const ferry_node *node) {
-    return (op_index_range){1, 0, node->attributes[0].integer, "index"};
+    return (op_index_range){1, 0, INTEGER_OF(node, "rows"), "index"};
 }
 
 static const op_descriptor op_embedding_grad = {
@@ -136,12 +136,11 @@ ferry_value ferry_embedding(ferry_value table, ferry_value indices) {
 }
 
 static ferry_status infer_gather_grad(op_inference *inference) {
-    return infer_table(inference, inference->attributes[0].integer,
-                       inference->attributes[1].integer);
+    return infer_table(inference, INTEGER_OF(inference, "axis"), INTEGER_OF(inference, "length"));
 }
 
 static op_index_range gather_grad_range(const ferry_node *node) {
-    return either_end(node->attributes[1].integer);
+    return either_end(INTEGER_OF(node, "length"));
 }
 
 static const op_descriptor op_gather_grad = {
@@ -161,14 +160,14 @@ static const op_descriptor op_gather_grad = {
 
 static ferry_status infer_gather(op_inference *inference) {
     ferry_shape shape;
-    TRY(check_axis(inference, 0));
-    TRY(gathered_shape(inference, &inference->inputs[0].shape, inference->attributes[0].integer,
+    TRY(check_axis(inference));
+    TRY(gathered_shape(inference, &inference->inputs[0].shape, INTEGER_OF(inference, "axis"),
                        &shape));
     return infer_output(inference, 0, &shape);
 }
 
 static void gather_gradient(op_gradient *gradient) {
-    ferry_attribute axis = gradient->forward.attributes[0];
+    ferry_attribute axis = *attribute_named(gradient->forward.attributes, "axis");
     int64_t length = length_of(gradient->forward.inputs[0], (int)axis.integer);
     gradient->input_gradients[0] =
         BUILD(&op_gather_grad, ATTRIBUTES(axis, INTEGER(length)), gradient->output_gradients[0],
@@ -176,7 +175,7 @@ static void gather_gradient(op_gradient *gradient) {
 }
 
 static int gather_axes(const op_axis *query) {
-    int picked = (int)query->node->attributes[0].integer;
+    int picked = (int)INTEGER_OF(query->node, "axis");
     if (query->input == 1) {
         return picked + query->axis;
     }
@@ -230,8 +229,8 @@ ferry_value ferry_gather(ferry_value x, int axis, ferry_value indices) {
 
 static ferry_status infer_gather_elements(op_inference *inference) {
     const ferry_shape *x = &inference->inputs[0].shape, *indices = &inference->inputs[1].shape;
-    int64_t axis = inference->attributes[0].integer;
-    TRY(check_axis(inference, 0));
+    int64_t axis = INTEGER_OF(inference, "axis");
+    TRY(check_axis(inference));
     TRY(check_indices(inference, x->dims[axis]));
     bool fits = indices->rank == x->rank;
     for (int at = 0; fits && at < x->rank; at++) {
@@ -246,7 +245,7 @@ static ferry_status infer_gather_elements(op_inference *inference) {
 }
 
 static void gather_elements_gradient(op_gradient *gradient) {
-    int axis = (int)gradient->forward.attributes[0].integer;
+    int axis = (int)INTEGER_OF(&gradient->forward, "axis");
     gradient->input_gradients[0] = ferry_scatter(filled_like(gradient->forward.inputs[0], 0), axis,
                                                  gradient->forward.inputs[1],
                                                  gradient->output_gradients[0], FERRY_SCATTER_ADD);
@@ -260,7 +259,7 @@ static int axis_beside_indexed(const op_axis *query) {
 }
 
 static int gather_elements_axes(const op_axis *query) {
-    if (query->axis != query->node->attributes[0].integer) {
+    if (query->axis != INTEGER_OF(query->node, "axis")) {
         return axis_beside_indexed(query);
     }
     return query->input == 0 ? AXIS_INDEXED : query->axis;
@@ -288,7 +287,7 @@ ferry_value ferry_gather_elements(ferry_value x, int axis, ferry_value indices) 
 }
 
 static ferry_status infer_scatter(op_inference *inference) {
-    int64_t mode = inference->attributes[1].integer;
+    int64_t mode = INTEGER_OF(inference, "mode");
     if (mode < FERRY_SCATTER_REPLACE || mode > FERRY_SCATTER_MIN) {
         return INFERENCE_FAIL(inference, "%" PRId64 " is not a ferry_scatter_mode", mode);
     }
@@ -314,8 +313,8 @@ static ferry_value surviving_updates(ferry_value x, int axis, ferry_value indice
 
 static void scatter_gradient(op_gradient *gradient) {
     ferry_value dy = gradient->output_gradients[0], indices = gradient->forward.inputs[1];
-    int axis = (int)gradient->forward.attributes[0].integer;
-    int64_t mode = gradient->forward.attributes[1].integer;
+    int axis = (int)INTEGER_OF(&gradient->forward, "axis");
+    int64_t mode = INTEGER_OF(&gradient->forward, "mode");
     bool replaces = mode == FERRY_SCATTER_REPLACE;
     if (!replaces && mode != FERRY_SCATTER_ADD) {
         build_fail(dy.entry, "scatter", "has a gradient only where it replaces or adds");
@@ -335,7 +334,7 @@ static void scatter_gradient(op_gradient *gradient) {
 }
 
 static int scatter_axes(const op_axis *query) {
-    bool indexed = query->axis == query->node->attributes[0].integer;
+    bool indexed = query->axis == INTEGER_OF(query->node, "axis");
     return indexed ? AXIS_INDEXED : axis_beside_indexed(query);
 }
 

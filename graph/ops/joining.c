@@ -4,8 +4,8 @@
 
 static ferry_status infer_concat(op_inference *inference) {
     TRY(check_same_types(inference, 0, inference->input_count));
-    TRY(check_axis(inference, 0));
-    int axis = (int)inference->attributes[0].integer;
+    TRY(check_axis(inference));
+    int axis = (int)INTEGER_OF(inference, "axis");
     const ferry_shape *first = &inference->inputs[0].shape;
     ferry_shape across = shape_with(*first, axis, 0), joined = across;
     for (size_t index = 0; index < inference->input_count; index++) {
@@ -24,7 +24,7 @@ static ferry_status infer_concat(op_inference *inference) {
 }
 
 static void concat_gradient(op_gradient *gradient) {
-    int axis = (int)gradient->forward.attributes[0].integer;
+    int axis = (int)INTEGER_OF(&gradient->forward, "axis");
     int64_t start = 0;
     for (size_t input = 0; input < gradient->forward.input_count; input++) {
         int64_t stop = start + length_of(gradient->forward.inputs[input], axis);
@@ -38,7 +38,7 @@ static void concat_gradient(op_gradient *gradient) {
 
 static int concat_axes(const op_axis *query) {
     const ferry_node *node = query->node;
-    bool joined = query->axis == node->attributes[0].integer;
+    bool joined = query->axis == INTEGER_OF(node, "axis");
     for (size_t at = 0; joined && at < node->input_count; at++) {
         if (node->inputs[at].shape.dims[query->axis] % query->period != 0) {
             return AXIS_MOVED;
@@ -89,9 +89,10 @@ static ferry_status infer_pad(op_inference *inference) {
     TRY(check_same_types(inference, 0, 2));
     TRY(check_shape(inference, 1, "fill", &FERRY_SCALAR));
     for (size_t side = 0; side < 2; side++) {
-        TRY(check_list(inference, side, "the padding", shape.rank, 0, MAX_TENSOR_SIZE));
+        const char *name = side ? "after" : "before";
+        TRY(check_list(inference, name, "the padding", shape.rank, 0, MAX_TENSOR_SIZE));
         for (int axis = 0; axis < shape.rank; axis++) {
-            shape.dims[axis] += inference->attributes[side].list.dims[axis];
+            shape.dims[axis] += LIST_OF(inference, name).dims[axis];
         }
     }
     return infer_output(inference, 0, &shape);
@@ -104,7 +105,7 @@ static void pad_gradient(op_gradient *gradient) {
     if (gradient->wanted[0]) {
         ferry_value inside = dy;
         for (int axis = 0; axis < rank_of(x); axis++) {
-            int64_t start = gradient->forward.attributes[0].list.dims[axis];
+            int64_t start = LIST_OF(&gradient->forward, "before").dims[axis];
             inside = ferry_slice(inside, axis, start, start + length_of(x, axis), 1);
         }
         gradient->input_gradients[0] = inside;

@@ -1,9 +1,9 @@
 /* Products of matrices. */
 #include "graph/ops/rules.h"
 
-/* The rows (0) or columns (1) of an operand, once transposed as its attribute says. */
-static int64_t side(const ferry_shape *shape, const ferry_attribute *transpose, int which) {
-    return shape->dims[shape->rank - 2 + (transpose->integer ? 1 - which : which)];
+/* The rows (0) or columns (1) of an operand, once transposed if it is to be. */
+static int64_t side(const ferry_shape *shape, bool transpose, int which) {
+    return shape->dims[shape->rank - 2 + (transpose ? 1 - which : which)];
 }
 
 /* `a` and `b` are the operands' shapes, of rank 2 or more. */
@@ -15,29 +15,27 @@ static bool batches_broadcast(ferry_shape a, ferry_shape b, ferry_shape *batches
 
 static ferry_status infer_matmul(op_inference *inference) {
     const ferry_shape *a = &inference->inputs[0].shape, *b = &inference->inputs[1].shape;
-    const ferry_attribute *transposes = inference->attributes;
+    bool transpose_a = INTEGER_OF(inference, "transpose_a");
+    bool transpose_b = INTEGER_OF(inference, "transpose_b");
     TRY(check_same_types(inference, 0, 2));
     TRY(check_rank(inference, 0, "first operand", 2));
     TRY(check_rank(inference, 1, "second operand", 2));
-    TRY(check_flag(inference, 0, "transpose_a"));
-    TRY(check_flag(inference, 1, "transpose_b"));
     ferry_shape shape;
-    if (side(a, &transposes[0], 1) != side(b, &transposes[1], 0) ||
-        !batches_broadcast(*a, *b, &shape)) {
+    if (side(a, transpose_a, 1) != side(b, transpose_b, 0) || !batches_broadcast(*a, *b, &shape)) {
         return INFERENCE_FAIL(inference, "cannot multiply %s%s by %s%s", shape_phrase(a).text,
-                              transposes[0].integer ? " transposed" : "", shape_phrase(b).text,
-                              transposes[1].integer ? " transposed" : "");
+                              transpose_a ? " transposed" : "", shape_phrase(b).text,
+                              transpose_b ? " transposed" : "");
     }
-    shape.dims[shape.rank++] = side(a, &transposes[0], 0);
-    shape.dims[shape.rank++] = side(b, &transposes[1], 1);
+    shape.dims[shape.rank++] = side(a, transpose_a, 0);
+    shape.dims[shape.rank++] = side(b, transpose_b, 1);
     return infer_output(inference, 0, &shape);
 }
 
 static void matmul_gradient(op_gradient *gradient) {
     ferry_value dy = gradient->output_gradients[0], a = gradient->forward.inputs[0],
                 b = gradient->forward.inputs[1];
-    bool transpose_a = gradient->forward.attributes[0].integer;
-    bool transpose_b = gradient->forward.attributes[1].integer;
+    bool transpose_a = INTEGER_OF(&gradient->forward, "transpose_a");
+    bool transpose_b = INTEGER_OF(&gradient->forward, "transpose_b");
     if (gradient->wanted[0]) {
         ferry_value da = transpose_a ? matrix_product(b, transpose_b, dy, true)
                                      : matrix_product(dy, false, b, !transpose_b);
@@ -52,7 +50,7 @@ static void matmul_gradient(op_gradient *gradient) {
 
 static double matmul_cost(const ferry_node *node) {
     return 2 * (double)ferry_shape_count(&node->outputs[0].shape) *
-           (double)side(&node->inputs[0].shape, &node->attributes[0], 1);
+           (double)side(&node->inputs[0].shape, INTEGER_OF(node, "transpose_a"), 1);
 }
 
 static int matmul_axes(const op_axis *query) {
@@ -60,7 +58,8 @@ static int matmul_axes(const op_axis *query) {
     if (query->axis < first) {
         return axes_aligned(query);
     }
-    int kept = first + (query->node->attributes[input].integer ? 1 - input : input);
+    bool transposed = INTEGER_OF(query->node, input ? "transpose_b" : "transpose_a");
+    int kept = first + (transposed ? 1 - input : input);
     return query->axis == kept ? shape_after(query)->rank - 2 + input : AXIS_COMBINED;
 }
 
@@ -71,7 +70,7 @@ static const op_descriptor op_matmul = {
                "more, and their leading axes broadcast. With `transpose_a`, a is stored as "
                "[..., K, M]; with `transpose_b`, b is stored as [..., N, K].",
     .input_count = 2,
-    .attributes = {AN_INTEGER("transpose_a"), AN_INTEGER("transpose_b")},
+    .attributes = {A_FLAG("transpose_a"), A_FLAG("transpose_b")},
     .types = TYPES_NUMBER,
     .traits = OP_LEADS,
     .infer = infer_matmul,

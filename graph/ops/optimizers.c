@@ -4,7 +4,7 @@
 
 #define TYPES_PARAMETER (FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64))
 
-static ferry_status infer_update(op_inference *inference, size_t slots, size_t decay_attribute) {
+static ferry_status infer_update(op_inference *inference, size_t slots) {
     const ferry_shape *shape = &inference->inputs[0].shape;
     TRY(check_same_types(inference, 0, 2 + slots));
     for (size_t index = 0; index <= slots; index++) {
@@ -12,8 +12,7 @@ static ferry_status infer_update(op_inference *inference, size_t slots, size_t d
         TRY(infer_output(inference, index, shape));
     }
     TRY(check_type(inference, 2 + slots, "learning rate", FERRY_TYPE_BIT(FERRY_F32)));
-    TRY(check_shape(inference, 2 + slots, "learning rate", &FERRY_SCALAR));
-    return check_real(inference, decay_attribute, "the weight decay", 0, INFINITY);
+    return check_shape(inference, 2 + slots, "learning rate", &FERRY_SCALAR);
 }
 
 static ferry_value decayed_gradient(const op_call *call, double weight_decay) {
@@ -26,12 +25,12 @@ static ferry_value descend(ferry_value parameter, ferry_value rate, ferry_value 
 }
 
 static ferry_status infer_sgd(op_inference *inference) {
-    return infer_update(inference, 0, 0);
+    return infer_update(inference, 0);
 }
 
 static void decompose_sgd(op_call *call) {
-    call->outputs[0] =
-        descend(call->inputs[0], call->inputs[2], decayed_gradient(call, call->attributes[0].real));
+    call->outputs[0] = descend(call->inputs[0], call->inputs[2],
+                               decayed_gradient(call, REAL_OF(call, "weight_decay")));
 }
 
 const op_descriptor op_sgd = {
@@ -39,7 +38,7 @@ const op_descriptor op_sgd = {
     .summary = "(p, g, rate) -> p - rate * (g + `weight_decay` * p). The rate is an f32 scalar, "
                "as for every optimizer.",
     .input_count = 3,
-    .attributes = {A_REAL("weight_decay")},
+    .attributes = {A_REAL_IN("weight_decay", RANGE_NOT_NEGATIVE)},
     .types = TYPES_PARAMETER,
     .traits = OP_UPDATE,
     .overwrites = {1},
@@ -51,17 +50,15 @@ const op_descriptor op_sgd = {
 };
 
 static ferry_status infer_momentum(op_inference *inference) {
-    TRY(check_real(inference, 0, "the momentum", 0, INFINITY));
-    TRY(check_flag(inference, 1, "nesterov"));
-    return infer_update(inference, 1, 2);
+    return infer_update(inference, 1);
 }
 
 static void decompose_momentum(op_call *call) {
-    double momentum = call->attributes[0].real;
-    ferry_value gradient = decayed_gradient(call, call->attributes[2].real);
+    double momentum = REAL_OF(call, "momentum");
+    ferry_value gradient = decayed_gradient(call, REAL_OF(call, "weight_decay"));
     ferry_value velocity = ferry_add(scaled(call->inputs[2], momentum), gradient);
     ferry_value direction =
-        call->attributes[1].integer ? ferry_add(gradient, scaled(velocity, momentum)) : velocity;
+        INTEGER_OF(call, "nesterov") ? ferry_add(gradient, scaled(velocity, momentum)) : velocity;
     call->outputs[0] = descend(call->inputs[0], call->inputs[3], direction);
     call->outputs[1] = velocity;
 }
@@ -74,7 +71,8 @@ const op_descriptor op_momentum = {
                "v').",
     .input_count = 4,
     .extra_outputs = 1,
-    .attributes = {A_REAL("momentum"), AN_INTEGER("nesterov"), A_REAL("weight_decay")},
+    .attributes = {A_REAL_IN("momentum", RANGE_NOT_NEGATIVE), A_FLAG("nesterov"),
+                   A_REAL_IN("weight_decay", RANGE_NOT_NEGATIVE)},
     .types = TYPES_PARAMETER,
     .traits = OP_UPDATE,
     .overwrites = {1, 3},
@@ -86,17 +84,9 @@ const op_descriptor op_momentum = {
 };
 
 static ferry_status infer_adam(op_inference *inference) {
-    for (size_t index = 0; index < 2; index++) {
-        double beta = inference->attributes[index].real;
-        if (!(beta >= 0 && beta < 1)) {
-            return INFERENCE_FAIL(inference, "beta%zu must be at least 0 and below 1, not %g",
-                                  index + 1, beta);
-        }
-    }
-    TRY(check_real(inference, 2, "epsilon", 0, INFINITY));
     TRY(check_type(inference, 5, "step", FERRY_TYPE_BIT(FERRY_I64)));
     TRY(check_shape(inference, 5, "step", &FERRY_SCALAR));
-    return infer_update(inference, 2, 3);
+    return infer_update(inference, 2);
 }
 
 static ferry_value moving_average(ferry_value average, double beta, ferry_value sample) {
@@ -110,12 +100,12 @@ static ferry_value unbiased(ferry_value average, double beta, ferry_value step) 
 }
 
 static void build_adam(op_call *call, ferry_value parameter, ferry_value gradient) {
-    double beta1 = call->attributes[0].real, beta2 = call->attributes[1].real;
+    double beta1 = REAL_OF(call, "beta1"), beta2 = REAL_OF(call, "beta2");
     ferry_value step = ferry_cast(call->inputs[5], ferry_type_of(parameter));
     ferry_value mean = moving_average(call->inputs[2], beta1, gradient);
     ferry_value variance = moving_average(call->inputs[3], beta2, ferry_mul(gradient, gradient));
     ferry_value spread =
-        plus(ferry_sqrt(unbiased(variance, beta2, step)), call->attributes[2].real);
+        plus(ferry_sqrt(unbiased(variance, beta2, step)), REAL_OF(call, "epsilon"));
     call->outputs[0] =
         descend(parameter, call->inputs[4], ferry_div(unbiased(mean, beta1, step), spread));
     call->outputs[1] = mean;
@@ -123,7 +113,7 @@ static void build_adam(op_call *call, ferry_value parameter, ferry_value gradien
 }
 
 static void decompose_adam(op_call *call) {
-    build_adam(call, call->inputs[0], decayed_gradient(call, call->attributes[3].real));
+    build_adam(call, call->inputs[0], decayed_gradient(call, REAL_OF(call, "weight_decay")));
 }
 
 const op_descriptor op_adam = {
@@ -135,7 +125,9 @@ const op_descriptor op_adam = {
                "(sqrt(v' / (1 - `beta2`^t)) + `epsilon`).",
     .input_count = 6,
     .extra_outputs = 2,
-    .attributes = {A_REAL("beta1"), A_REAL("beta2"), A_REAL("epsilon"), A_REAL("weight_decay")},
+    .attributes = {A_REAL_IN("beta1", RANGE_BELOW_ONE), A_REAL_IN("beta2", RANGE_BELOW_ONE),
+                   A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE),
+                   A_REAL_IN("weight_decay", RANGE_NOT_NEGATIVE)},
     .types = TYPES_PARAMETER,
     .traits = OP_UPDATE,
     .overwrites = {1, 3, 4},
@@ -148,7 +140,7 @@ const op_descriptor op_adam = {
 
 static void decompose_adamw(op_call *call) {
     ferry_value parameter = call->inputs[0];
-    double weight_decay = call->attributes[3].real;
+    double weight_decay = REAL_OF(call, "weight_decay");
     if (weight_decay != 0) {
         parameter = descend(parameter, call->inputs[4], scaled(parameter, weight_decay));
     }
@@ -161,7 +153,9 @@ const op_descriptor op_adamw = {
                "rate * `weight_decay`.",
     .input_count = 6,
     .extra_outputs = 2,
-    .attributes = {A_REAL("beta1"), A_REAL("beta2"), A_REAL("epsilon"), A_REAL("weight_decay")},
+    .attributes = {A_REAL_IN("beta1", RANGE_BELOW_ONE), A_REAL_IN("beta2", RANGE_BELOW_ONE),
+                   A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE),
+                   A_REAL_IN("weight_decay", RANGE_NOT_NEGATIVE)},
     .types = TYPES_PARAMETER,
     .traits = OP_UPDATE,
     .overwrites = {1, 3, 4},

@@ -1,13 +1,12 @@
 /* Pooling. */
 #include "graph/ops/window.h"
 
-#define POOL_ATTRIBUTES WINDOW_ATTRIBUTES, A_LIST("size"), AN_INTEGER("ceil_mode")
+#define POOL_ATTRIBUTES WINDOW_ATTRIBUTES, A_LIST("size"), A_FLAG("ceil_mode")
 
 static ferry_status pooled_shape(op_inference *inference, const ferry_shape *x, ferry_shape *y) {
     TRY(check_spatial(inference, x));
-    TRY(check_flag(inference, POOL_CEIL_MODE, "ceil_mode"));
-    return infer_window(inference, x, &inference->attributes[POOL_SIZE].list,
-                        inference->attributes[POOL_CEIL_MODE].integer, y);
+    return infer_window(inference, x, &LIST_OF(inference, "size"),
+                        INTEGER_OF(inference, "ceil_mode"), y);
 }
 
 static ferry_status infer_max_pool(op_inference *inference) {
@@ -24,8 +23,7 @@ static ferry_status infer_pool_grad(op_inference *inference, const ferry_shape *
 }
 
 static double work(const ferry_node *node, const ferry_operand *y) {
-    return (double)ferry_shape_count(&y->shape) *
-           (double)ferry_shape_count(&node->attributes[POOL_SIZE].list);
+    return (double)ferry_shape_count(&y->shape) * (double)ferry_shape_count(&LIST_OF(node, "size"));
 }
 
 static double pool_cost(const ferry_node *node) {
@@ -123,8 +121,7 @@ static ferry_status infer_average_pool_grad(op_inference *inference) {
     const ferry_shape *y = &inference->inputs[0].shape;
     ferry_shape x;
     TRY(check_spatial(inference, y));
-    TRY(check_flag(inference, POOL_COUNT_PADDING, "count_padding"));
-    TRY(infer_from_size(inference, POOL_INPUT_SIZE, y->dims[0], y->dims[1], &x));
+    TRY(infer_from_size(inference, "input_size", y->dims[0], y->dims[1], &x));
     return infer_pool_grad(inference, &x);
 }
 
@@ -133,7 +130,7 @@ static const op_descriptor op_average_pool_grad = {
     .summary = "(dy) -> the gradient of `average_pool` for an x whose spatial axes are "
                "`input_size`.",
     .input_count = 1,
-    .attributes = {POOL_ATTRIBUTES, AN_INTEGER("count_padding"), A_LIST("input_size")},
+    .attributes = {POOL_ATTRIBUTES, A_FLAG("count_padding"), A_LIST("input_size")},
     .types = TYPES_FLOAT,
     .infer = infer_average_pool_grad,
     .axes = axes_of_windows,
@@ -143,19 +140,9 @@ static const op_descriptor op_average_pool_grad = {
     .tolerance = TOLERANCE_SUM,
 };
 
-static ferry_status infer_average_pool(op_inference *inference) {
-    TRY(check_flag(inference, POOL_COUNT_PADDING, "count_padding"));
-    return infer_max_pool(inference);
-}
-
 static void average_pool_gradient(op_gradient *gradient) {
-    ferry_attribute attributes[POOL_INPUT_SIZE + 1];
-    for (size_t index = 0; index < POOL_INPUT_SIZE; index++) {
-        attributes[index] = gradient->forward.attributes[index];
-    }
-    attributes[POOL_INPUT_SIZE] = LIST(spatial_size(ferry_shape_of(gradient->forward.inputs[0])));
     gradient->input_gradients[0] =
-        BUILD(&op_average_pool_grad, attributes, gradient->output_gradients[0]);
+        build_with_size(gradient, &op_average_pool_grad, 0, gradient->output_gradients);
 }
 
 static const op_descriptor op_average_pool = {
@@ -165,9 +152,9 @@ static const op_descriptor op_average_pool = {
                "windows, or 0 for none. With `count_padding` the padding counts as zeros, but "
                "what overhangs it never counts.",
     .input_count = 1,
-    .attributes = {POOL_ATTRIBUTES, AN_INTEGER("count_padding")},
+    .attributes = {POOL_ATTRIBUTES, A_FLAG("count_padding")},
     .types = TYPES_FLOAT,
-    .infer = infer_average_pool,
+    .infer = infer_max_pool,
     .axes = axes_of_windows,
     .gradient = average_pool_gradient,
     .reference = reference_average_pool,

@@ -8,10 +8,9 @@ enum {
 
 static ferry_status infer_arg_top_k(op_inference *inference) {
     const ferry_shape *input = &inference->inputs[0].shape;
-    TRY(check_axis(inference, 0));
-    TRY(check_flag(inference, 2, "greatest"));
-    int axis = (int)inference->attributes[0].integer;
-    int64_t count = inference->attributes[1].integer;
+    TRY(check_axis(inference));
+    int axis = (int)INTEGER_OF(inference, "axis");
+    int64_t count = INTEGER_OF(inference, "count");
     if (count < 0 || count > input->dims[axis]) {
         return INFERENCE_FAIL(inference, "axis %d of shape %s does not have %" PRId64 " elements",
                               axis, shape_phrase(input).text, count);
@@ -34,8 +33,8 @@ static ferry_value next_in_order(ferry_value x, ferry_value left, int axis, bool
 
 static void decompose_arg_top_k(op_call *call) {
     ferry_value x = call->inputs[0];
-    int axis = (int)call->attributes[0].integer;
-    int64_t count = call->attributes[1].integer;
+    int axis = (int)INTEGER_OF(call, "axis");
+    int64_t count = INTEGER_OF(call, "count");
     if (count == 0 || count > MAX_DECOMPOSED_COUNT) {
         return;
     }
@@ -49,7 +48,7 @@ static void decompose_arg_top_k(op_call *call) {
         if (at > 0) {
             left = ferry_logical_and(left, ferry_not_equal(places, found[at - 1]));
         }
-        found[at] = next_in_order(x, left, axis, call->attributes[2].integer);
+        found[at] = next_in_order(x, left, axis, INTEGER_OF(call, "greatest"));
     }
     call->outputs[0] = ferry_concat(found, (size_t)count, axis);
 }
@@ -61,7 +60,7 @@ static const op_descriptor op_arg_top_k = {
                "order, or with `greatest` of the greatest in descending order. NaN is above every "
                "number, and of equal elements the earlier comes first.",
     .input_count = 1,
-    .attributes = {AN_INTEGER("axis"), AN_INTEGER("count"), AN_INTEGER("greatest")},
+    .attributes = {AN_INTEGER("axis"), AN_INTEGER("count"), A_FLAG("greatest")},
     .types = TYPES_NUMBER,
     .infer = infer_arg_top_k,
     .axes = axes_but_named,

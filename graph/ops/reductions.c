@@ -16,8 +16,7 @@ static ferry_shape reduced_shape(const ferry_shape *shape, const ferry_axes *axe
 
 static ferry_status infer_reduction(op_inference *inference) {
     const ferry_shape *input = &inference->inputs[0].shape;
-    const ferry_axes *axes = &inference->attributes[0].list;
-    TRY(check_flag(inference, 1, "keep_axes"));
+    const ferry_axes *axes = &LIST_OF(inference, "axes");
     bool valid = axes->rank >= 0 && axes->rank <= input->rank;
     for (int at = 0; valid && at < axes->rank; at++) {
         valid = axes->dims[at] > (at ? axes->dims[at - 1] : -1) && axes->dims[at] < input->rank;
@@ -26,7 +25,7 @@ static ferry_status infer_reduction(op_inference *inference) {
         return INFERENCE_FAIL(inference, "%s are not ascending axes of shape %s",
                               shape_phrase(axes).text, shape_phrase(input).text);
     }
-    ferry_shape shape = reduced_shape(input, axes, inference->attributes[1].integer);
+    ferry_shape shape = reduced_shape(input, axes, INTEGER_OF(inference, "keep_axes"));
     return infer_output(inference, 0, &shape);
 }
 
@@ -84,11 +83,11 @@ static ferry_value reduce_by_parts(const op_descriptor *op, ferry_value x, ferry
 /* A value of the node's result's shape, with the reduced axes back at length 1. */
 static ferry_value with_axes(const op_call *call, ferry_value result) {
     ferry_shape input = ferry_shape_of(call->inputs[0]);
-    return ferry_reshape(result, reduced_shape(&input, &call->attributes[0].list, true));
+    return ferry_reshape(result, reduced_shape(&input, &LIST_OF(call, "axes"), true));
 }
 
 static ferry_value reduce_again(const op_call *call, const op_descriptor *op, ferry_value x) {
-    return BUILD(op, ATTRIBUTES(call->attributes[0], INTEGER(true)), x);
+    return BUILD(op, ATTRIBUTES(*attribute_named(call->attributes, "axes"), INTEGER(true)), x);
 }
 
 static ferry_value spread(const op_call *call, ferry_value result) {
@@ -97,7 +96,7 @@ static ferry_value spread(const op_call *call, ferry_value result) {
 
 /* Divides by the number of terms, in f32 where the type could not hold that number. */
 static ferry_value per_term(const op_call *call, ferry_value total) {
-    const ferry_axes *axes = &call->attributes[0].list;
+    const ferry_axes *axes = &LIST_OF(call, "axes");
     double terms = 1;
     for (int at = 0; at < axes->rank; at++) {
         terms *= (double)length_of(call->inputs[0], (int)axes->dims[at]);
@@ -112,7 +111,7 @@ static void sum_gradient(op_gradient *gradient) {
 }
 
 static int reduction_axes(const op_axis *query) {
-    const ferry_axes *axes = &query->node->attributes[0].list;
+    const ferry_axes *axes = &LIST_OF(query->node, "axes");
     int before = 0;
     while (before < axes->rank && axes->dims[before] < query->axis) {
         before++;
@@ -120,7 +119,7 @@ static int reduction_axes(const op_axis *query) {
     if (before < axes->rank && axes->dims[before] == query->axis) {
         return AXIS_COMBINED;
     }
-    return query->axis - (query->node->attributes[1].integer ? 0 : before);
+    return query->axis - (INTEGER_OF(query->node, "keep_axes") ? 0 : before);
 }
 
 static const op_descriptor op_sum = {
@@ -129,7 +128,7 @@ static const op_descriptor op_sum = {
     .summary = "(x) -> the sum over `axes`, which ascend and may be none. With `keep_axes` they "
                "stay, at length 1. The other reductions take the same attributes.",
     .input_count = 1,
-    .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
+    .attributes = {A_LIST("axes"), A_FLAG("keep_axes")},
     .types = TYPES_NUMBER,
     .infer = infer_reduction,
     .axes = reduction_axes,
@@ -158,7 +157,7 @@ static const op_descriptor op_mean = {
     .aliases = "reduce_mean reducemean mean_all globalaveragepool",
     .summary = "(x) -> the mean over `axes`; NaN over no elements.",
     .input_count = 1,
-    .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
+    .attributes = {A_LIST("axes"), A_FLAG("keep_axes")},
     .types = TYPES_FLOAT,
     .infer = infer_reduction,
     .axes = reduction_axes,
@@ -192,7 +191,7 @@ static const op_descriptor op_prod = {
     .aliases = "reduce_prod reduceprod",
     .summary = "(x) -> the product over `axes`.",
     .input_count = 1,
-    .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
+    .attributes = {A_LIST("axes"), A_FLAG("keep_axes")},
     .types = TYPES_NUMBER,
     .infer = infer_reduction,
     .axes = reduction_axes,
@@ -222,7 +221,7 @@ static const op_descriptor op_max = {
     .summary = "(x) -> the greatest over `axes`, or NaN if any is. Over no elements, the type's "
                "least value or -infinity.",
     .input_count = 1,
-    .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
+    .attributes = {A_LIST("axes"), A_FLAG("keep_axes")},
     .types = TYPES_REAL,
     .infer = infer_reduction,
     .axes = reduction_axes,
@@ -240,7 +239,7 @@ static const op_descriptor op_min = {
     .summary = "(x) -> the least over `axes`, or NaN if any is. Over no elements, the type's "
                "greatest value or infinity.",
     .input_count = 1,
-    .attributes = {A_LIST("axes"), AN_INTEGER("keep_axes")},
+    .attributes = {A_LIST("axes"), A_FLAG("keep_axes")},
     .types = TYPES_REAL,
     .infer = infer_reduction,
     .axes = reduction_axes,
@@ -254,16 +253,15 @@ ferry_value ferry_min(ferry_value x, ferry_axes axes, bool keep_axes) {
 
 static ferry_status infer_search(op_inference *inference) {
     const ferry_shape *input = &inference->inputs[0].shape;
-    TRY(check_axis(inference, 0));
-    TRY(check_flag(inference, 1, "keep_axis"));
-    int64_t axis = inference->attributes[0].integer;
+    TRY(check_axis(inference));
+    int64_t axis = INTEGER_OF(inference, "axis");
     if (input->dims[axis] == 0) {
         return INFERENCE_FAIL(inference, "axis %" PRId64 " of shape %s has no element to choose",
                               axis, shape_phrase(input).text);
     }
     inference->outputs[0].type = FERRY_I64;
     inference->outputs[0].shape =
-        reduced_shape(input, &FERRY_AXES(axis), inference->attributes[1].integer);
+        reduced_shape(input, &FERRY_AXES(axis), INTEGER_OF(inference, "keep_axis"));
     return FERRY_OK;
 }
 
@@ -280,7 +278,7 @@ static ferry_value search(const op_descriptor *op, ferry_value x, int axis, bool
 
 static op_bounds search_bounds(const op_bounding *bounding) {
     const ferry_node *node = bounding->node;
-    int64_t last = node->inputs[0].shape.dims[node->attributes[0].integer] - 1;
+    int64_t last = node->inputs[0].shape.dims[INTEGER_OF(node, "axis")] - 1;
     return (op_bounds){
         ferry_full(bounding->entry, FERRY_F64, node->outputs[0].shape, 0),
         ferry_full(bounding->entry, FERRY_F64, node->outputs[0].shape, (double)last)};
@@ -292,7 +290,7 @@ static const op_descriptor op_argmax = {
     .summary = "(x) -> as i64, the index along `axis` of the first NaN, or else of the first "
                "greatest element. With `keep_axis` the axis stays, at length 1.",
     .input_count = 1,
-    .attributes = {AN_INTEGER("axis"), AN_INTEGER("keep_axis")},
+    .attributes = {AN_INTEGER("axis"), A_FLAG("keep_axis")},
     .types = TYPES_REAL,
     .infer = infer_search,
     .axes = axes_but_named,
@@ -309,7 +307,7 @@ static const op_descriptor op_argmin = {
     .aliases = "arg_min",
     .summary = "(x) -> as `argmax`, for the least element.",
     .input_count = 1,
-    .attributes = {AN_INTEGER("axis"), AN_INTEGER("keep_axis")},
+    .attributes = {AN_INTEGER("axis"), A_FLAG("keep_axis")},
     .types = TYPES_REAL,
     .infer = infer_search,
     .axes = axes_but_named,
@@ -322,7 +320,7 @@ ferry_value ferry_argmin(ferry_value x, int axis, bool keep_axis) {
 }
 
 static void cumsum_gradient(op_gradient *gradient) {
-    int axis = (int)gradient->forward.attributes[0].integer;
+    int axis = (int)INTEGER_OF(&gradient->forward, "axis");
     gradient->input_gradients[0] =
         flipped(ferry_cumsum(flipped(gradient->output_gradients[0], axis), axis), axis);
 }

@@ -10,7 +10,6 @@ static ferry_status infer_columns(op_inference *inference, size_t first_vector,
     TRY(check_same_types(inference, 0, inference->input_count));
     TRY(check_rank(inference, 0, "input", 1));
     TRY(check_shape(inference, first_vector - 1, "input", x));
-    TRY(check_real(inference, 0, "epsilon", 0, INFINITY));
     ferry_shape columns = FERRY_SHAPE(x->dims[x->rank - 1]);
     for (size_t index = first_vector; index < inference->input_count; index++) {
         TRY(check_shape(inference, index, index == first_vector ? "scale" : "bias", &columns));
@@ -32,7 +31,7 @@ static ferry_value row_mean(ferry_value x) {
 static ferry_value normalized(const op_call *call, ferry_value x, bool centred,
                               ferry_value *inverse_deviation) {
     x = centred ? ferry_sub(x, row_mean(x)) : x;
-    *inverse_deviation = ferry_rsqrt(plus(row_mean(ferry_mul(x, x)), call->attributes[0].real));
+    *inverse_deviation = ferry_rsqrt(plus(row_mean(ferry_mul(x, x)), REAL_OF(call, "epsilon")));
     return ferry_mul(x, *inverse_deviation);
 }
 
@@ -73,7 +72,7 @@ static const op_descriptor op_layer_norm_grad = {
                "h and dy over the rows.",
     .input_count = 3,
     .extra_outputs = 2,
-    .attributes = {A_REAL("epsilon")},
+    .attributes = {A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE)},
     .types = TYPES_FLOAT,
     .traits = OP_SQUARES,
     .infer = infer_layer_norm_grad,
@@ -105,7 +104,7 @@ static const op_descriptor op_layer_norm = {
                "r and r = 1 / sqrt(variance(x) + `epsilon`), with each row's mean and biased "
                "variance.",
     .input_count = 3,
-    .attributes = {A_REAL("epsilon")},
+    .attributes = {A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE)},
     .types = TYPES_FLOAT,
     .traits = OP_SQUARES,
     .infer = infer_row_norm,
@@ -130,7 +129,7 @@ static const op_descriptor op_rms_norm_grad = {
                "scale: dx = r * (g - h * mean(g * h)). dscale sums dy * h over the rows.",
     .input_count = 3,
     .extra_outputs = 1,
-    .attributes = {A_REAL("epsilon")},
+    .attributes = {A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE)},
     .types = TYPES_FLOAT,
     .traits = OP_SQUARES,
     .infer = infer_rms_norm_grad,
@@ -157,7 +156,7 @@ static const op_descriptor op_rms_norm = {
     .summary = "(x [..., D], scale [D]) -> h * scale, where h = x * r and r = 1 / sqrt(mean(x^2) "
                "+ `epsilon`), with each row's mean.",
     .input_count = 2,
-    .attributes = {A_REAL("epsilon")},
+    .attributes = {A_REAL_IN("epsilon", RANGE_NOT_NEGATIVE)},
     .types = TYPES_FLOAT,
     .traits = OP_SQUARES,
     .infer = infer_row_norm,

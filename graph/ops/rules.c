@@ -41,8 +41,8 @@ ferry_status check_same_types(op_inference *inference, size_t first, size_t end)
     return FERRY_OK;
 }
 
-ferry_status check_axis(op_inference *inference, size_t index) {
-    int64_t axis = inference->attributes[index].integer;
+ferry_status check_axis(op_inference *inference) {
+    int64_t axis = INTEGER_OF(inference, "axis");
     const ferry_shape *shape = &inference->inputs[0].shape;
     if (axis < 0 || axis >= shape->rank) {
         return INFERENCE_FAIL(inference, "shape %s has no axis %" PRId64, shape_phrase(shape).text,
@@ -51,30 +51,9 @@ ferry_status check_axis(op_inference *inference, size_t index) {
     return FERRY_OK;
 }
 
-ferry_status check_flag(op_inference *inference, size_t index, const char *noun) {
-    int64_t flag = inference->attributes[index].integer;
-    if (flag != 0 && flag != 1) {
-        return INFERENCE_FAIL(inference, "%s must be 0 or 1, not %" PRId64, noun, flag);
-    }
-    return FERRY_OK;
-}
-
-ferry_status check_real(op_inference *inference, size_t index, const char *noun, double low,
-                        double high) {
-    double number = inference->attributes[index].real;
-    if (!isfinite(number)) {
-        return INFERENCE_FAIL(inference, "%s must be finite, not %g", noun, number);
-    }
-    if (number < low || number > high) {
-        return INFERENCE_FAIL(inference, "%s must be at %s %g, not %g", noun,
-                              number < low ? "least" : "most", number < low ? low : high, number);
-    }
-    return FERRY_OK;
-}
-
-ferry_status check_list(op_inference *inference, size_t index, const char *noun, int count,
+ferry_status check_list(op_inference *inference, const char *name, const char *noun, int count,
                         int64_t low, int64_t high) {
-    const ferry_shape *list = &inference->attributes[index].list;
+    const ferry_shape *list = &LIST_OF(inference, name);
     if (list->rank != count) {
         return INFERENCE_FAIL(inference, "%s must have %d numbers, not %d", noun, count,
                               list->rank);
@@ -116,7 +95,7 @@ ferry_status infer_along_axis(op_inference *inference) {
     for (size_t index = 1; index < inference->input_count; index++) {
         TRY(check_shape(inference, index, "other operand", &inference->inputs[0].shape));
     }
-    TRY(check_axis(inference, 0));
+    TRY(check_axis(inference));
     return infer_output(inference, 0, &inference->inputs[0].shape);
 }
 

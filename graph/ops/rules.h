@@ -17,12 +17,15 @@
 #define TOLERANCE_ROUNDING 2e-6
 #define TOLERANCE_SUM 1e-4
 
-#define AN_INTEGER(name)                                                                           \
-    { (name), FERRY_ATTRIBUTE_INTEGER }
-#define A_REAL(name)                                                                               \
-    { (name), FERRY_ATTRIBUTE_REAL }
-#define A_LIST(name)                                                                               \
-    { (name), FERRY_ATTRIBUTE_LIST }
+#define AN_INTEGER(word)                                                                           \
+    { .name = (word), .kind = FERRY_ATTRIBUTE_INTEGER }
+#define A_FLAG(word)                                                                               \
+    { .name = (word), .kind = FERRY_ATTRIBUTE_INTEGER, .range = RANGE_FLAG }
+#define A_REAL(word) A_REAL_IN((word), RANGE_ANY)
+#define A_REAL_IN(word, allowed)                                                                   \
+    { .name = (word), .kind = FERRY_ATTRIBUTE_REAL, .range = (allowed) }
+#define A_LIST(word)                                                                               \
+    { .name = (word), .kind = FERRY_ATTRIBUTE_LIST }
 
 /* ---- Shape rules ---- */
 
@@ -33,13 +36,10 @@ ferry_status check_shape(op_inference *inference, size_t index, const char *noun
 ferry_status check_rank(op_inference *inference, size_t index, const char *noun, int least);
 /* Inputs `first` up to `end` have one type. */
 ferry_status check_same_types(op_inference *inference, size_t first, size_t end);
-/* Attribute `index` is an axis of the first input, or is 0 or 1, or lies in [low, high]. */
-ferry_status check_axis(op_inference *inference, size_t index);
-ferry_status check_flag(op_inference *inference, size_t index, const char *noun);
-ferry_status check_real(op_inference *inference, size_t index, const char *noun, double low,
-                        double high);
-/* List attribute `index` has `count` numbers, each in [low, high]. */
-ferry_status check_list(op_inference *inference, size_t index, const char *noun, int count,
+/* The attribute `axis` is an axis of the first input. */
+ferry_status check_axis(op_inference *inference);
+/* The list `name` has `count` numbers, each in [low, high]. */
+ferry_status check_list(op_inference *inference, const char *name, const char *noun, int count,
                         int64_t low, int64_t high);
 
 /* Gives output `index` the first input's type, and this shape. */
@@ -48,7 +48,7 @@ ferry_status infer_output(op_inference *inference, size_t index, const ferry_sha
 ferry_status infer_broadcast(op_inference *inference);
 /* The same, for inputs of one type. */
 ferry_status infer_elementwise(op_inference *inference);
-/* Inputs and output all of one type and shape, and an axis as the first attribute. */
+/* Inputs and output all of one type and shape, and the attribute `axis`. */
 ferry_status infer_along_axis(op_inference *inference);
 
 /* ---- Gradient rules ---- */

@@ -2,13 +2,13 @@
 #include "graph/ops/rules.h"
 
 static ferry_value sum_along(const op_call *call, ferry_value x) {
-    return ferry_sum(x, FERRY_AXES(call->attributes[0].integer), true);
+    return ferry_sum(x, FERRY_AXES(INTEGER_OF(call, "axis")), true);
 }
 
 /* The input less its greatest element, which keeps exp from overflowing. */
 static ferry_value shifted(const op_call *call) {
     return ferry_sub(call->inputs[0],
-                     ferry_max(call->inputs[0], FERRY_AXES(call->attributes[0].integer), true));
+                     ferry_max(call->inputs[0], FERRY_AXES(INTEGER_OF(call, "axis")), true));
 }
 
 static void decompose_softmax_grad(op_call *call) {

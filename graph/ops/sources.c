@@ -3,7 +3,7 @@
 #include "graph/ops/rules.h"
 
 static ferry_status infer_type(op_inference *inference, uint32_t types) {
-    int64_t type = inference->attributes[0].integer;
+    int64_t type = INTEGER_OF(inference, "type");
     if (type < 0 || type > FERRY_C64) {
         return INFERENCE_FAIL(inference, "%" PRId64 " is not a type", type);
     }
@@ -27,7 +27,7 @@ static ferry_status infer_source(op_inference *inference, uint32_t types,
 }
 
 static ferry_status infer_full(op_inference *inference) {
-    return infer_source(inference, TYPES_REAL, &inference->attributes[1].list);
+    return infer_source(inference, TYPES_REAL, &LIST_OF(inference, "shape"));
 }
 
 const op_descriptor op_full = {
@@ -71,7 +71,7 @@ ferry_value ferry_full_integer(ferry_entry *entry, ferry_type type, ferry_shape 
 }
 
 static ferry_status infer_arange(op_inference *inference) {
-    return infer_source(inference, TYPES_NUMBER, &FERRY_SHAPE(inference->attributes[1].integer));
+    return infer_source(inference, TYPES_NUMBER, &FERRY_SHAPE(INTEGER_OF(inference, "count")));
 }
 
 static const op_descriptor op_arange = {
@@ -130,7 +130,6 @@ ferry_value ferry_cast(ferry_value x, ferry_type type) {
 static ferry_status infer_dropout(op_inference *inference) {
     TRY(check_type(inference, 1, "step", FERRY_TYPE_BIT(FERRY_I64)));
     TRY(check_shape(inference, 1, "step", &FERRY_SCALAR));
-    TRY(check_real(inference, 1, "the probability", 0, 1));
     return infer_broadcast(inference);
 }
 
@@ -153,8 +152,9 @@ static void resize_dropout(op_resizing *resizing) {
     ferry_value x = resizing->inputs[0];
     int64_t row = resizing->inner * count_of(x, resizing->axis + 1, rank_of(x));
     resizing->op = &op_dropout_share;
-    resizing->attributes[2] = INTEGER(row * resizing->rows_after);
-    resizing->attributes[3] = INTEGER(row * (resizing->rows_before - resizing->rows_after));
+    op_name_attributes(resizing->op, resizing->attributes, resizing->attributes);
+    INTEGER_OF(resizing, "length") = row * resizing->rows_after;
+    INTEGER_OF(resizing, "gap") = row * (resizing->rows_before - resizing->rows_after);
     resizing->inputs[resizing->input_count++] =
         ferry_mul(resizing->first_row, ferry_full_integer(x.entry, FERRY_I64, FERRY_SCALAR, row));
 }
@@ -166,7 +166,7 @@ static const op_descriptor op_dropout = {
                "is an i64 scalar. For the element with row-major index i, u = (r(r(`key`, step), "
                "i) >> 11) / 2^53, and r(s, n) is output n, from 0, of SplitMix64 seeded with s.",
     .input_count = 2,
-    .attributes = {AN_INTEGER("key"), A_REAL("probability")},
+    .attributes = {AN_INTEGER("key"), A_REAL_IN("probability", RANGE_UP_TO_ONE)},
     .types = TYPES_FLOAT,
     .traits = OP_ELEMENTWISE,
     .infer = infer_dropout,
@@ -179,7 +179,7 @@ static const op_descriptor op_dropout = {
 static ferry_status infer_dropout_share(op_inference *inference) {
     TRY(check_type(inference, 2, "offset", FERRY_TYPE_BIT(FERRY_I64)));
     TRY(check_shape(inference, 2, "offset", &FERRY_SCALAR));
-    if (inference->attributes[2].integer < 1 || inference->attributes[3].integer < 0) {
+    if (INTEGER_OF(inference, "length") < 1 || INTEGER_OF(inference, "gap") < 0) {
         return INFERENCE_FAIL(inference, "the length must be positive, and the gap not negative");
     }
     return infer_dropout(inference);
@@ -195,8 +195,8 @@ static const op_descriptor op_dropout_share = {
                "offset + floor(i / `length`) * `gap` stands for i. The offset is an i64 scalar. "
                "Whatever names `dropout` names this op too.",
     .input_count = 3,
-    .attributes = {AN_INTEGER("key"), A_REAL("probability"), AN_INTEGER("length"),
-                   AN_INTEGER("gap")},
+    .attributes = {AN_INTEGER("key"), A_REAL_IN("probability", RANGE_UP_TO_ONE),
+                   AN_INTEGER("length"), AN_INTEGER("gap")},
     .types = TYPES_FLOAT,
     .traits = OP_ELEMENTWISE,
     .infer = infer_dropout_share,

@@ -53,16 +53,10 @@ const op_descriptor op_copy = {
 
 /* ---- Places: an offset and strides over a dense base ---- */
 
-enum {
-    PLACE_OFFSET,
-    PLACE_STRIDES,
-    PLACE_SHAPE
-};
-
 static ferry_operand place_of(const ferry_attribute *attributes, ferry_type type,
                               const ferry_shape *shape) {
-    ferry_operand place = {type, 0, *shape, {0}, attributes[PLACE_OFFSET].integer};
-    memcpy(place.strides, attributes[PLACE_STRIDES].list.dims,
+    ferry_operand place = {type, 0, *shape, {0}, attribute_named(attributes, "offset")->integer};
+    memcpy(place.strides, attribute_named(attributes, "strides")->list.dims,
            (size_t)shape->rank * sizeof *place.strides);
     return place;
 }
@@ -104,7 +98,7 @@ static ferry_status check_place(const op_inference *inference, const ferry_shape
     ferry_operand place = place_of(inference->attributes, base->type, shape);
     size_t size = 0;
     if (!shape_checked_size(base->type, shape, &size) ||
-        inference->attributes[PLACE_STRIDES].list.rank != shape->rank || size == 0 ||
+        LIST_OF(inference, "strides").rank != shape->rank || size == 0 ||
         !place_fits(&place, ferry_shape_count(&base->shape))) {
         return INFERENCE_FAIL(inference,
                               "the offset and strides do not name %s distinct elements "
@@ -139,9 +133,9 @@ static void resize_place(op_resizing *resizing, int base_axis) {
     int64_t block =
         input->shape.dims[base_axis] * operand_dense(input->type, &input->shape).strides[base_axis];
     int64_t resized = block / resizing->rows_before * resizing->rows_after;
-    int64_t *offset = &resizing->attributes[PLACE_OFFSET].integer;
+    int64_t *offset = &INTEGER_OF(resizing, "offset");
     *offset = *offset / block * resized + *offset % block;
-    ferry_shape *strides = &resizing->attributes[PLACE_STRIDES].list;
+    ferry_shape *strides = &LIST_OF(resizing, "strides");
     for (int axis = 0; axis < strides->rank; axis++) {
         if (strides->dims[axis] % block == 0) {
             strides->dims[axis] = strides->dims[axis] / block * resized;
@@ -162,7 +156,7 @@ static int axis_of_base(const ferry_node *node, const ferry_shape *shape, int ax
 /* ---- read_view ---- */
 
 static ferry_status infer_read_view(op_inference *inference) {
-    const ferry_shape *shape = &inference->attributes[PLACE_SHAPE].list;
+    const ferry_shape *shape = &LIST_OF(inference, "shape");
     inference->outputs[0] = (ferry_operand){.type = inference->inputs[0].type, .shape = *shape};
     return check_place(inference, shape);
 }
@@ -177,7 +171,8 @@ static bool view_place(const ferry_operand *input, const ferry_attribute *attrib
 static void read_view_gradient(op_gradient *gradient) {
     ferry_value base = gradient->forward.inputs[0];
     const ferry_attribute *attributes = gradient->forward.attributes;
-    ferry_operand place = place_of(attributes, ferry_type_of(base), &attributes[PLACE_SHAPE].list);
+    ferry_operand place =
+        place_of(attributes, ferry_type_of(base), &attribute_named(attributes, "shape")->list);
     ferry_value zeros = ferry_full(base.entry, place.type, ferry_shape_of(base), 0);
     gradient->input_gradients[0] = build_write_view(zeros, &place, gradient->output_gradients[0]);
 }
@@ -226,9 +221,11 @@ static void write_view_gradient(op_gradient *gradient) {
     ferry_value whole = gradient->output_gradients[0];
     ferry_shape shape = ferry_shape_of(gradient->forward.inputs[1]);
     if (gradient->wanted[1]) {
-        gradient->input_gradients[1] = BUILD(
-            &op_read_view,
-            ATTRIBUTES(attributes[PLACE_OFFSET], attributes[PLACE_STRIDES], LIST(shape)), whole);
+        gradient->input_gradients[1] =
+            BUILD(&op_read_view,
+                  ATTRIBUTES(*attribute_named(attributes, "offset"),
+                             *attribute_named(attributes, "strides"), LIST(shape)),
+                  whole);
     }
     if (gradient->wanted[0]) {
         ferry_operand place = place_of(attributes, ferry_type_of(whole), &shape);

@@ -61,7 +61,7 @@ ferry_value ferry_stop_gradient(ferry_value x) {
 
 static ferry_status infer_reshape(op_inference *inference) {
     const ferry_operand *x = &inference->inputs[0];
-    const ferry_shape *shape = &inference->attributes[0].list;
+    const ferry_shape *shape = &LIST_OF(inference, "shape");
     size_t size = 0;
     if (!shape_checked_size(x->type, shape, &size) || size != operand_size(x)) {
         return INFERENCE_FAIL(inference, "cannot give %s the shape %s",
@@ -187,7 +187,7 @@ ferry_value ferry_unsqueeze(ferry_value x, int axis) {
 
 static ferry_status infer_permute(op_inference *inference) {
     const ferry_operand *x = &inference->inputs[0];
-    const ferry_axes *order = &inference->attributes[0].list;
+    const ferry_axes *order = &LIST_OF(inference, "order");
     ferry_operand *result = &inference->outputs[0];
     *result = *x;
     unsigned seen = 0;
@@ -208,13 +208,14 @@ static bool view_permute(const ferry_operand *input, const ferry_attribute *attr
                          ferry_operand *result) {
     result->offset = input->offset;
     for (int axis = 0; axis < input->shape.rank; axis++) {
-        result->strides[axis] = input->strides[attributes[0].list.dims[axis]];
+        result->strides[axis] =
+            input->strides[attribute_named(attributes, "order")->list.dims[axis]];
     }
     return true;
 }
 
 static void permute_gradient(op_gradient *gradient) {
-    const ferry_axes *order = &gradient->forward.attributes[0].list;
+    const ferry_axes *order = &LIST_OF(&gradient->forward, "order");
     ferry_axes inverse = *order;
     for (int axis = 0; axis < order->rank; axis++) {
         inverse.dims[order->dims[axis]] = axis;
@@ -224,7 +225,7 @@ static void permute_gradient(op_gradient *gradient) {
 
 static int permute_axes(const op_axis *query) {
     int axis = 0;
-    while (query->node->attributes[0].list.dims[axis] != query->axis) {
+    while (LIST_OF(query->node, "order").dims[axis] != query->axis) {
         axis++;
     }
     return axis;
@@ -267,19 +268,12 @@ ferry_value ferry_transpose(ferry_value x, int first_axis, int second_axis) {
 
 /* ---- slice ---- */
 
-enum {
-    SLICE_AXIS,
-    SLICE_START,
-    SLICE_COUNT,
-    SLICE_STEP
-};
-
 static ferry_status infer_slice(op_inference *inference) {
     const ferry_operand *x = &inference->inputs[0];
-    int64_t axis = inference->attributes[SLICE_AXIS].integer;
-    int64_t start = inference->attributes[SLICE_START].integer;
-    int64_t count = inference->attributes[SLICE_COUNT].integer;
-    int64_t step = inference->attributes[SLICE_STEP].integer;
+    int64_t axis = INTEGER_OF(inference, "axis");
+    int64_t start = INTEGER_OF(inference, "start");
+    int64_t count = INTEGER_OF(inference, "count");
+    int64_t step = INTEGER_OF(inference, "step");
     int64_t length = axis >= 0 && axis < x->shape.rank ? x->shape.dims[axis] : -1;
     int64_t span = 0;
     if (count < 0 || count > length || start < 0 || start > length || step == 0 ||
@@ -295,11 +289,12 @@ static ferry_status infer_slice(op_inference *inference) {
 
 static bool view_slice(const ferry_operand *input, const ferry_attribute *attributes,
                        ferry_operand *result) {
-    int64_t axis = attributes[SLICE_AXIS].integer;
+    int64_t axis = attribute_named(attributes, "axis")->integer;
     *result = *input;
-    result->shape.dims[axis] = attributes[SLICE_COUNT].integer;
-    result->offset += attributes[SLICE_START].integer * input->strides[axis];
-    result->strides[axis] *= result->shape.dims[axis] > 1 ? attributes[SLICE_STEP].integer : 1;
+    result->shape.dims[axis] = attribute_named(attributes, "count")->integer;
+    result->offset += attribute_named(attributes, "start")->integer * input->strides[axis];
+    result->strides[axis] *=
+        result->shape.dims[axis] > 1 ? attribute_named(attributes, "step")->integer : 1;
     return true;
 }
 
@@ -326,28 +321,26 @@ static void slice_gradient(op_gradient *gradient) {
 }
 
 static int slice_axes(const op_axis *query) {
-    const ferry_attribute *attributes = query->node->attributes;
-    int64_t count = attributes[SLICE_COUNT].integer;
-    if (query->axis != attributes[SLICE_AXIS].integer) {
+    int64_t count = INTEGER_OF(query->node, "count");
+    if (query->axis != INTEGER_OF(query->node, "axis")) {
         return query->axis;
     }
     if (count == 0 || shape_before(query)->dims[query->axis] == 1) {
         /* As x[1:] and x[0] are of a batch of 1. At any other batch they would pick some rows. */
         return AXIS_COMBINED;
     }
-    bool whole_periods = (count == 1 || attributes[SLICE_STEP].integer == 1) &&
-                         attributes[SLICE_START].integer % query->period == 0 &&
+    bool whole_periods = (count == 1 || INTEGER_OF(query->node, "step") == 1) &&
+                         INTEGER_OF(query->node, "start") % query->period == 0 &&
                          count % query->period == 0;
     return whole_periods ? query->axis : AXIS_MOVED;
 }
 
 static void resize_slice(op_resizing *resizing) {
-    ferry_attribute *attributes = resizing->attributes;
-    if (resizing->axis == attributes[SLICE_AXIS].integer) {
-        attributes[SLICE_START].integer /= resizing->rows_before;
-        attributes[SLICE_START].integer *= resizing->rows_after;
-        attributes[SLICE_COUNT].integer = resizing->shape.dims[resizing->axis];
-        attributes[SLICE_STEP].integer = 1;
+    if (resizing->axis == INTEGER_OF(resizing, "axis")) {
+        INTEGER_OF(resizing, "start") /= resizing->rows_before;
+        INTEGER_OF(resizing, "start") *= resizing->rows_after;
+        INTEGER_OF(resizing, "count") = resizing->shape.dims[resizing->axis];
+        INTEGER_OF(resizing, "step") = 1;
     }
 }
 
@@ -426,7 +419,7 @@ void ferry_split(ferry_value x, int axis, const int64_t *sizes, size_t count, fe
 
 static ferry_status infer_broadcast(op_inference *inference) {
     const ferry_operand *x = &inference->inputs[0];
-    const ferry_shape *shape = &inference->attributes[0].list;
+    const ferry_shape *shape = &LIST_OF(inference, "shape");
     ferry_shape joint;
     if (!shape_broadcast(&x->shape, shape, &joint) || !shape_equal(&joint, shape)) {
         return INFERENCE_FAIL(inference, "%s does not broadcast to %s",

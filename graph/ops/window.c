@@ -17,10 +17,10 @@ ferry_status check_spatial(op_inference *inference, const ferry_shape *shape) {
 }
 
 static ferry_status check_window(op_inference *inference, int rank, const ferry_shape *size) {
-    TRY(check_list(inference, WINDOW_STRIDES, "the strides", rank, 1, MAX_WINDOW_NUMBER));
-    TRY(check_list(inference, WINDOW_PADS_BEFORE, "the padding", rank, 0, MAX_WINDOW_NUMBER));
-    TRY(check_list(inference, WINDOW_PADS_AFTER, "the padding", rank, 0, MAX_WINDOW_NUMBER));
-    TRY(check_list(inference, WINDOW_DILATIONS, "the dilations", rank, 1, MAX_WINDOW_NUMBER));
+    TRY(check_list(inference, "strides", "the strides", rank, 1, MAX_WINDOW_NUMBER));
+    TRY(check_list(inference, "pads_before", "the padding", rank, 0, MAX_WINDOW_NUMBER));
+    TRY(check_list(inference, "pads_after", "the padding", rank, 0, MAX_WINDOW_NUMBER));
+    TRY(check_list(inference, "dilations", "the dilations", rank, 1, MAX_WINDOW_NUMBER));
     size_t bytes;
     if (size->rank != rank || !shape_checked_size(FERRY_F32, size, &bytes) || bytes == 0) {
         return INFERENCE_FAIL(inference, "%s is not the size of a window over %d axes",
@@ -31,14 +31,13 @@ static ferry_status check_window(op_inference *inference, int rank, const ferry_
 
 ferry_status infer_window(op_inference *inference, const ferry_shape *input,
                           const ferry_shape *size, bool ceil_mode, ferry_shape *output) {
-    const ferry_attribute *attributes = inference->attributes;
     TRY(check_window(inference, input->rank - 2, size));
     *output = *input;
     for (int axis = 0; axis < size->rank; axis++) {
-        int64_t stride = attributes[WINDOW_STRIDES].list.dims[axis];
-        int64_t end = attributes[WINDOW_PADS_BEFORE].list.dims[axis] + input->dims[axis + 2];
-        int64_t padded = end + attributes[WINDOW_PADS_AFTER].list.dims[axis];
-        int64_t extent = (size->dims[axis] - 1) * attributes[WINDOW_DILATIONS].list.dims[axis] + 1;
+        int64_t stride = LIST_OF(inference, "strides").dims[axis];
+        int64_t end = LIST_OF(inference, "pads_before").dims[axis] + input->dims[axis + 2];
+        int64_t padded = end + LIST_OF(inference, "pads_after").dims[axis];
+        int64_t extent = (size->dims[axis] - 1) * LIST_OF(inference, "dilations").dims[axis] + 1;
         int64_t room = padded - extent + (ceil_mode ? stride - 1 : 0);
         if (room < 0) {
             return INFERENCE_FAIL(inference,
@@ -52,13 +51,13 @@ ferry_status infer_window(op_inference *inference, const ferry_shape *input,
     return FERRY_OK;
 }
 
-ferry_status infer_from_size(op_inference *inference, size_t index, int64_t first, int64_t second,
-                             ferry_shape *shape) {
+ferry_status infer_from_size(op_inference *inference, const char *name, int64_t first,
+                             int64_t second, ferry_shape *shape) {
     int rank = inference->inputs[0].shape.rank;
-    TRY(check_list(inference, index, "the size", rank - 2, 0, MAX_TENSOR_SIZE));
+    TRY(check_list(inference, name, "the size", rank - 2, 0, MAX_TENSOR_SIZE));
     *shape = (ferry_shape){rank, {first, second}};
     for (int axis = 2; axis < rank; axis++) {
-        shape->dims[axis] = inference->attributes[index].list.dims[axis - 2];
+        shape->dims[axis] = LIST_OF(inference, name).dims[axis - 2];
     }
     size_t bytes;
     if (!shape_checked_size(inference->inputs[0].type, shape, &bytes)) {
@@ -73,6 +72,15 @@ ferry_shape spatial_size(ferry_shape shape) {
         size.dims[size.rank++] = shape.dims[axis];
     }
     return size;
+}
+
+ferry_value build_with_size(const op_gradient *gradient, const op_descriptor *op, size_t input,
+                            const ferry_value *operands) {
+    ferry_attribute attributes[MAX_OP_ATTRIBUTES];
+    size_t last = op_attribute_count(op) - 1;
+    memcpy(attributes, gradient->forward.attributes, last * sizeof *attributes);
+    attributes[last] = LIST(spatial_size(ferry_shape_of(gradient->forward.inputs[input])));
+    return build_node(NULL, op, operands, op->input_count, attributes, NULL);
 }
 
 /* `usual` stands in for an empty list. */

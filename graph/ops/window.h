@@ -18,12 +18,16 @@ ferry_status check_spatial(op_inference *inference, const ferry_shape *shape);
  * leaves. `input` has passed check_spatial. */
 ferry_status infer_window(op_inference *inference, const ferry_shape *input,
                           const ferry_shape *size, bool ceil_mode, ferry_shape *output);
-/* For a gradient op: `shape` becomes [first, second] and the lengths in list attribute `index`. */
-ferry_status infer_from_size(op_inference *inference, size_t index, int64_t first, int64_t second,
-                             ferry_shape *shape);
+/* For a gradient op: `shape` becomes [first, second] and the lengths in the list `name`. */
+ferry_status infer_from_size(op_inference *inference, const char *name, int64_t first,
+                             int64_t second, ferry_shape *shape);
 
 /* The lengths of the spatial axes. */
 ferry_shape spatial_size(ferry_shape shape);
+/* Applies a gradient op. Its attributes are the forward node's window, and last the spatial size of
+ * that node's `input`. */
+ferry_value build_with_size(const op_gradient *gradient, const op_descriptor *op, size_t input,
+                            const ferry_value *operands);
 
 /* Copies the caller's options, and gives each list a number for each spatial axis of `x`. Fails for
  * `op` where that cannot be done, or where `size` is needed and absent. */

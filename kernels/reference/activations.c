@@ -84,7 +84,7 @@ void reference_relu_grad(const kernel_row *row) {
 /* The first input, times the slope where input `test` is not positive. */
 static void leak(const kernel_row *row, size_t test) {
     dense value = row_input(row, 0), x = row_input(row, test), y = row_output(row);
-    double slope = row->node->attributes[0].real;
+    double slope = REAL_OF(row->node, "slope");
     for (int64_t at = 0; at < row->count; at++) {
         store(y, at, load(x, at) > 0 ? load(value, at) : load(value, at) * slope);
     }
@@ -119,11 +119,11 @@ void reference_softplus(const kernel_row *row) {
 }
 
 void reference_gelu(const kernel_row *row) {
-    map_unary(row, row->node->attributes[0].integer ? gelu_tanh : gelu, NULL);
+    map_unary(row, INTEGER_OF(row->node, "approximate") ? gelu_tanh : gelu, NULL);
 }
 
 void reference_gelu_grad(const kernel_row *row) {
-    map_binary(row, row->node->attributes[0].integer ? gelu_tanh_grad : gelu_grad, NULL);
+    map_binary(row, INTEGER_OF(row->node, "approximate") ? gelu_tanh_grad : gelu_grad, NULL);
 }
 
 void reference_silu(const kernel_row *row) {

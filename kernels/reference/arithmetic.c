@@ -97,7 +97,7 @@ void reference_clamp(const kernel_row *row) {
 void reference_complex_mul(const kernel_row *row) {
     const float *a = row->inputs[0], *b = row->inputs[1];
     float *y = row->output;
-    bool conjugate = row->node->attributes[0].integer;
+    bool conjugate = INTEGER_OF(row->node, "conjugate");
     for (int64_t at = 0; at < 2 * row->count; at += 2) {
         float b_imaginary = conjugate ? -b[at + 1] : b[at + 1];
         float real = a[at] * b[at] - a[at + 1] * b_imaginary;

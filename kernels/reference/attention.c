@@ -20,13 +20,13 @@ static attention attention_of(const kernel_call *call, size_t first) {
         .key = dense_input(call, first + 1),
         .value = dense_input(call, first + 2),
         .masked = node->input_count > first + 3,
-        .causal = node->attributes[1].integer,
+        .causal = INTEGER_OF(node, "causal"),
         .rows = axes_count(&shape, 0, last),
         .queries = shape.dims[last - 1],
         .keys = node->inputs[first + 1].shape.dims[last - 1],
         .depth = shape.dims[last],
         .width = node->inputs[first + 2].shape.dims[last],
-        .scale = node->attributes[0].real,
+        .scale = REAL_OF(node, "scale"),
     };
     if (of.masked) {
         shape.dims[last] = of.keys;

@@ -10,7 +10,7 @@ typedef struct conv {
 } conv;
 
 static conv conv_of(const kernel_call *call, dense x, dense w, dense y) {
-    int64_t groups = call->node->attributes[CONV_GROUPS].integer;
+    int64_t groups = INTEGER_OF(call->node, "groups");
     return (conv){
         .x = x,
         .w = w,

@@ -45,11 +45,11 @@ bool reference_embedding_grad(const kernel_call *call) {
 }
 
 bool reference_gather(const kernel_call *call) {
-    return move_slices(call, call->node->attributes[0].integer, true, false);
+    return move_slices(call, INTEGER_OF(call->node, "axis"), true, false);
 }
 
 bool reference_gather_grad(const kernel_call *call) {
-    return move_slices(call, call->node->attributes[0].integer, true, true);
+    return move_slices(call, INTEGER_OF(call->node, "axis"), true, true);
 }
 
 /* Finds the element of the first input that each index names. */
@@ -62,7 +62,7 @@ typedef struct locator {
 
 static locator locator_of(const kernel_call *call) {
     const ferry_operand *x = &call->node->inputs[0];
-    int64_t axis = call->node->attributes[0].integer;
+    int64_t axis = INTEGER_OF(call->node, "axis");
     locator finder = {dense_input(call, 1), operand_dense(x->type, &x->shape), x->shape.dims[axis],
                       axes_count(&x->shape, axis + 1, x->shape.rank), true};
     finder.across.shape = *finder.indices.shape;
@@ -96,7 +96,7 @@ bool reference_scatter(const kernel_call *call) {
         [FERRY_SCATTER_MIN] = {real_minimum, integer_minimum},
     };
     dense updates = dense_input(call, 2), y = dense_output(call, 0);
-    int64_t mode = call->node->attributes[1].integer;
+    int64_t mode = INTEGER_OF(call->node, "mode");
     real_operation real = operations[mode].real;
     locator finder = locator_of(call);
     dense_copy(y, 0, dense_input(call, 0), 0, dense_count(y));

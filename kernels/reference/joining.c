@@ -2,7 +2,7 @@
 
 bool reference_concat(const kernel_call *call) {
     dense y = dense_output(call, 0);
-    int64_t axis = call->node->attributes[0].integer, written = 0;
+    int64_t axis = INTEGER_OF(call->node, "axis"), written = 0;
     for (int64_t outer = 0, count = axes_count(y.shape, 0, axis); outer < count; outer++) {
         for (size_t input = 0; input < call->node->input_count; input++) {
             dense part = dense_input(call, input);
@@ -22,7 +22,7 @@ bool reference_pad(const kernel_call *call) {
     ferry_operand inside = operand_dense(y.type, y.shape);
     inside.shape = *x.shape;
     for (int axis = 0; axis < x.shape->rank; axis++) {
-        inside.offset += call->node->attributes[0].list.dims[axis] * inside.strides[axis];
+        inside.offset += LIST_OF(call->node, "before").dims[axis] * inside.strides[axis];
     }
     operand_scatter(&inside, y.data, x.data);
     return true;

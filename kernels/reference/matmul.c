@@ -17,8 +17,8 @@ static matrix matrix_of(const kernel_call *call, size_t input, int64_t batch) {
     ferry_operand batches = operand_broadcast(&layout, &wide);
     batches.shape.rank -= 2;
     int64_t first = operand_position(&batches, batch);
-    return call->node->attributes[input].integer ? (matrix){array, first, 1, columns}
-                                                 : (matrix){array, first, columns, 1};
+    bool transposed = INTEGER_OF(call->node, input ? "transpose_b" : "transpose_a");
+    return transposed ? (matrix){array, first, 1, columns} : (matrix){array, first, columns, 1};
 }
 
 static int64_t matrix_index(const matrix *of, int64_t row, int64_t column) {
@@ -48,7 +48,7 @@ static int64_t integer_dot(const matrix *a, int64_t row, const matrix *b, int64_
 bool reference_matmul(const kernel_call *call) {
     dense y = dense_output(call, 0);
     const ferry_shape *left = &call->node->inputs[0].shape;
-    int64_t depth = left->dims[left->rank - (call->node->attributes[0].integer ? 2 : 1)];
+    int64_t depth = left->dims[left->rank - (INTEGER_OF(call->node, "transpose_a") ? 2 : 1)];
     int64_t rows = y.shape->dims[y.shape->rank - 2], columns = y.shape->dims[y.shape->rank - 1];
     for (int64_t batch = 0; batch < axes_count(y.shape, 0, y.shape->rank - 2); batch++) {
         matrix a = matrix_of(call, 0, batch), b = matrix_of(call, 1, batch);

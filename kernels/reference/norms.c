@@ -37,7 +37,7 @@ static moments moments_of(dense x, group members, bool centred) {
 }
 
 static double inverse_deviation(const kernel_call *call, moments of) {
-    return 1 / sqrt(of.variance + call->node->attributes[0].real);
+    return 1 / sqrt(of.variance + REAL_OF(call->node, "epsilon"));
 }
 
 bool reference_batch_norm(const kernel_call *call) {

@@ -3,7 +3,7 @@
 
 /* `x` and `y` have the shapes of the forward op's input and result. */
 static window pool_window(const kernel_call *call, dense x, dense y) {
-    return window_of(call->node, x.shape, y.shape, call->node->attributes[POOL_SIZE].list.dims);
+    return window_of(call->node, x.shape, y.shape, LIST_OF(call->node, "size").dims);
 }
 
 /* Where in the input the channel of result `at` starts. */
@@ -60,7 +60,7 @@ bool reference_max_pool_grad(const kernel_call *call) {
 }
 
 static double divisor(const kernel_call *call, const window *geometry, int64_t position) {
-    bool count_padding = call->node->attributes[POOL_COUNT_PADDING].integer;
+    bool count_padding = INTEGER_OF(call->node, "count_padding");
     int64_t count = 0;
     for (int64_t tap = 0; tap < geometry->taps; tap++) {
         int64_t source = window_source(geometry, position, tap);

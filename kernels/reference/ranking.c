@@ -32,10 +32,10 @@ static void sink(const ranking *line, int64_t index, int64_t hole, int64_t size)
 
 bool reference_arg_top_k(const kernel_call *call) {
     dense x = dense_input(call, 0), y = dense_output(call, 0);
-    lines all = lines_along(x.shape, call->node->attributes[0].integer);
-    lines best = lines_along(y.shape, call->node->attributes[0].integer);
+    lines all = lines_along(x.shape, INTEGER_OF(call->node, "axis"));
+    lines best = lines_along(y.shape, INTEGER_OF(call->node, "axis"));
     for (int64_t number = 0; best.length > 0 && number < all.count; number++) {
-        ranking line = {x, line_index(all, number, 0), all.step, call->node->attributes[2].integer,
+        ranking line = {x, line_index(all, number, 0), all.step, INTEGER_OF(call->node, "greatest"),
                         (int64_t *)y.data + line_index(best, number, 0)};
         for (int64_t at = best.length; at-- > 0;) {
             sink(&line, at, at, best.length);

@@ -10,7 +10,7 @@ typedef struct reduction {
 
 static reduction reduction_of(const kernel_call *call) {
     reduction all = {dense_input(call, 0), dense_output(call, 0), call->node->inputs[0], 1};
-    const ferry_shape *axes = &call->node->attributes[0].list;
+    const ferry_shape *axes = &LIST_OF(call->node, "axes");
     ferry_operand source = operand_dense(all.x.type, all.x.shape);
     int kept = source.shape.rank - axes->rank;
     for (int axis = 0, reduced = 0; axis < source.shape.rank; axis++) {
@@ -94,7 +94,7 @@ bool reference_min(const kernel_call *call) {
 
 static bool locate_extremes(const kernel_call *call, bool greatest) {
     dense x = dense_input(call, 0), y = dense_output(call, 0);
-    lines all = lines_along(x.shape, call->node->attributes[0].integer);
+    lines all = lines_along(x.shape, INTEGER_OF(call->node, "axis"));
     for (int64_t line = 0; line < all.count; line++) {
         int64_t first = line_index(all, line, 0), best = 0;
         for (int64_t at = 1; at < all.length; at++) {
@@ -117,7 +117,7 @@ bool reference_argmin(const kernel_call *call) {
 
 bool reference_cumsum(const kernel_call *call) {
     dense x = dense_input(call, 0), y = dense_output(call, 0);
-    lines all = lines_along(x.shape, call->node->attributes[0].integer);
+    lines all = lines_along(x.shape, INTEGER_OF(call->node, "axis"));
     for (int64_t line = 0; line < all.count; line++) {
         double real = 0;
         int64_t integer = 0;

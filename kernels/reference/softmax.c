@@ -22,7 +22,7 @@ static double log_probability(normalizer of, double x) {
 
 static bool normalize(const kernel_call *call, bool logarithm) {
     dense x = dense_input(call, 0), y = dense_output(call, 0);
-    lines all = lines_along(x.shape, call->node->attributes[0].integer);
+    lines all = lines_along(x.shape, INTEGER_OF(call->node, "axis"));
     for (int64_t line = 0; line < all.count; line++) {
         normalizer of = normalizer_of(x, all, line);
         for (int64_t at = 0; at < all.length; at++) {
@@ -44,7 +44,7 @@ bool reference_log_softmax(const kernel_call *call) {
 
 static bool normalize_grad(const kernel_call *call, bool logarithm) {
     dense dy = dense_input(call, 0), y = dense_input(call, 1), dx = dense_output(call, 0);
-    lines all = lines_along(y.shape, call->node->attributes[0].integer);
+    lines all = lines_along(y.shape, INTEGER_OF(call->node, "axis"));
     for (int64_t line = 0; line < all.count; line++) {
         double sum = 0;
         for (int64_t at = 0; at < all.length; at++) {

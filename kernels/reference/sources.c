@@ -5,9 +5,9 @@ void reference_full(const kernel_row *row) {
     dense y = row_output(row);
     for (int64_t at = 0; at < row->count; at++) {
         if (dense_is_float(y)) {
-            store(y, at, row->node->attributes[2].real);
+            store(y, at, REAL_OF(row->node, "real"));
         } else {
-            store_integer(y, at, row->node->attributes[3].integer);
+            store_integer(y, at, INTEGER_OF(row->node, "integer"));
         }
     }
 }
@@ -31,16 +31,16 @@ static uint64_t dropout_position(const kernel_row *row, int64_t at) {
     if (node->input_count < 3) {
         return index;
     }
-    uint64_t gaps = index / (uint64_t)node->attributes[2].integer;
+    uint64_t gaps = index / (uint64_t)INTEGER_OF(node, "length");
     return index + ((const uint64_t *)row->inputs[2])[at] +
-           gaps * (uint64_t)node->attributes[3].integer;
+           gaps * (uint64_t)INTEGER_OF(node, "gap");
 }
 
 void reference_dropout(const kernel_row *row) {
     dense x = row_input(row, 0), y = row_output(row);
     const int64_t *step = row->inputs[1];
-    uint64_t key = (uint64_t)row->node->attributes[0].integer;
-    double probability = row->node->attributes[1].real;
+    uint64_t key = (uint64_t)INTEGER_OF(row->node, "key");
+    double probability = REAL_OF(row->node, "probability");
     for (int64_t at = 0; at < row->count; at++) {
         uint64_t stream = random_bits(key, (uint64_t)step[at]);
         bool kept = random_uniform(stream, dropout_position(row, at)) >= probability;

@@ -17,10 +17,10 @@ window window_of(const ferry_node *node, const ferry_shape *input, const ferry_s
             .input = input->dims[axis + 2],
             .output = output->dims[axis + 2],
             .size = size[axis],
-            .stride = node->attributes[WINDOW_STRIDES].list.dims[axis],
-            .before = node->attributes[WINDOW_PADS_BEFORE].list.dims[axis],
-            .after = node->attributes[WINDOW_PADS_AFTER].list.dims[axis],
-            .dilation = node->attributes[WINDOW_DILATIONS].list.dims[axis],
+            .stride = LIST_OF(node, "strides").dims[axis],
+            .before = LIST_OF(node, "pads_before").dims[axis],
+            .after = LIST_OF(node, "pads_after").dims[axis],
+            .dilation = LIST_OF(node, "dilations").dims[axis],
         };
     }
     return geometry;

@@ -9,22 +9,6 @@ enum {
     MAX_SPATIAL_AXES = 3
 };
 
-/* The order of these ops' attributes. All start with the same four. */
-enum window_attribute {
-    WINDOW_STRIDES,
-    WINDOW_PADS_BEFORE,
-    WINDOW_PADS_AFTER,
-    WINDOW_DILATIONS,
-
-    CONV_GROUPS = WINDOW_DILATIONS + 1,
-    CONV_RESULT_SIZE, /* of the two gradient ops */
-
-    POOL_SIZE = WINDOW_DILATIONS + 1,
-    POOL_CEIL_MODE,
-    POOL_COUNT_PADDING,
-    POOL_INPUT_SIZE
-};
-
 typedef struct window_axis {
     int64_t input, output, size, stride, before, after, dilation;
 } window_axis;

@@ -77,7 +77,7 @@ ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, fer
 
 /* The slope outlasts the bell, and may lose only what flushing a denormal does. */
 static ferry_status check_gelu_tail(const simd_kernels *simd, ferry_error *error) {
-    const ferry_node exact = {.attributes = &(ferry_attribute){0}};
+    const ferry_node exact = {.attributes = &(ferry_attribute){.name = "approximate"}};
     for (int step = 0; step < 400; step++) {
         float x = (float)(step < 200 ? -12.9 - step * 0.01 : -15 * pow(1.5, step - 200)), slope = 1;
         float_mode previous = float_mode_enter();
@@ -107,7 +107,7 @@ ferry_status kernel_gelu_check(const simd_kernels *simd, ferry_error *error) {
         x[at] = (float)(12.9 * (2 * (double)at / (COUNT - 1) - 1));
         ones[at] = 1;
     }
-    const ferry_node exact = {.attributes = &(ferry_attribute){0}};
+    const ferry_node exact = {.attributes = &(ferry_attribute){.name = "approximate"}};
     float_mode previous = float_mode_enter();
     find_row(simd, "gelu")->kernel(&(kernel_row){&exact, {x}, values, 0, COUNT});
     find_row(simd, "gelu_grad")->kernel(&(kernel_row){&exact, {ones, x}, slopes, 0, COUNT});

@@ -129,12 +129,14 @@ static void *keep(trial *trial, const void *data, size_t size) {
 const ferry_node *trial_node(trial *trial, const char *op, const ferry_attribute *attributes,
                              bool kept, const ferry_operand *inputs, size_t input_count) {
     const op_descriptor *descriptor = op_find(op);
-    op_inference inference = {inputs, input_count, attributes, .error = NULL};
-    if (descriptor->infer(&inference) != FERRY_OK) {
+    size_t attribute_count = op_attribute_count(descriptor);
+    ferry_attribute *named = keep(trial, attributes, attribute_count * sizeof *attributes);
+    op_name_attributes(descriptor, attributes, named);
+    op_inference inference = {inputs, input_count, named, .op = descriptor};
+    if (op_infer(&inference) != FERRY_OK) {
         return NULL;
     }
     size_t output_count = 1 + descriptor->extra_outputs;
-    size_t attribute_count = op_attribute_count(descriptor);
     for (ferry_operand *output = inference.outputs; output < inference.outputs + output_count;
          output++) {
         *output = add_buffer(trial, output->type, &output->shape, kept, true);
@@ -143,7 +145,7 @@ const ferry_node *trial_node(trial *trial, const char *op, const ferry_attribute
                        op,
                        descriptor->revision + 1,
                        zone_format(&trial->zone, "%s_%zu", op, trial->nodes.count),
-                       keep(trial, attributes, attribute_count * sizeof *attributes),
+                       named,
                        attribute_count,
                        keep(trial, inputs, input_count * sizeof *inputs),
                        input_count,

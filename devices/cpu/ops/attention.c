@@ -145,8 +145,8 @@ static bool plan_either(cpu_planner *planner, bool backward) {
                            .keys = length_from_end(&inputs[1], 2),
                            .key_width = length_from_end(&inputs[1], 1),
                            .value_width = length_from_end(&inputs[2], 1),
-                           .scale = (float)node->attributes[0].real,
-                           .causal = node->attributes[1].integer,
+                           .scale = (float)REAL_OF(node, "scale"),
+                           .causal = INTEGER_OF(node, "causal"),
                            .masked = node->input_count - backward > 3};
     plan.block = smaller(plan.queries, plan.queries <= SHORT_SEQUENCE ? SHORT_BLOCK : LONG_BLOCK);
     if (plan.masked) {

@@ -115,7 +115,7 @@ static simd_affine forward_factors(const cpu_task *task, int64_t channel, const 
         between += deviation * deviation;
     }
     double variance = (totals[1] / (double)plan->size + between) / (double)plan->images;
-    double factor = input_at(task, 1, channel) / sqrt(variance + task->node->attributes[0].real);
+    double factor = input_at(task, 1, channel) / sqrt(variance + REAL_OF(task->node, "epsilon"));
     set_outputs(task, channel, mean, variance);
     double shift = input_at(task, 2, channel) - (mean - (float)mean) * factor;
     return (simd_affine){(float)mean, (float)factor, 0, (float)shift};
@@ -124,7 +124,7 @@ static simd_affine forward_factors(const cpu_task *task, int64_t channel, const 
 static simd_affine backward_factors(const cpu_task *task, int64_t channel, const double totals[2]) {
     const batch_norm_plan *plan = task->plan;
     double count = (double)(plan->images * plan->size);
-    double inverse = 1 / sqrt(input_at(task, VARIANCE, channel) + task->node->attributes[0].real);
+    double inverse = 1 / sqrt(input_at(task, VARIANCE, channel) + REAL_OF(task->node, "epsilon"));
     double factor = input_at(task, SCALE, channel) * inverse;
     set_outputs(task, channel, totals[1] * inverse, totals[0]);
     return (simd_affine){input_at(task, MEAN, channel),

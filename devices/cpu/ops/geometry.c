@@ -10,22 +10,21 @@ static int64_t spatial(const ferry_shape *shape, int back) {
 
 bool geometry_of(const ferry_node *node, const ferry_shape *input, const ferry_shape *output,
                  const ferry_shape *size, geometry *geometry) {
-    const ferry_attribute *attributes = node->attributes;
     *geometry = (struct geometry){.input_size = 1, .output_size = 1, .taps = 1, .padded_size = 1};
     double reach = 1;
     for (int back = 1; back <= SPATIAL_AXES; back++) {
         window_axis *axis = &geometry->axes[SPATIAL_AXES - back];
         *axis = (window_axis){1, 1, 1, 1, 1, 0, 0, 1};
-        if (back > attributes[0].list.rank) {
+        if (back > LIST_OF(node, "strides").rank) {
             continue;
         }
         *axis = (window_axis){.input = spatial(input, back),
                               .output = spatial(output, back),
                               .size = spatial(size, back),
-                              .stride = spatial(&attributes[0].list, back),
-                              .before = spatial(&attributes[1].list, back),
-                              .after = spatial(&attributes[2].list, back),
-                              .dilation = spatial(&attributes[3].list, back)};
+                              .stride = spatial(&LIST_OF(node, "strides"), back),
+                              .before = spatial(&LIST_OF(node, "pads_before"), back),
+                              .after = spatial(&LIST_OF(node, "pads_after"), back),
+                              .dilation = spatial(&LIST_OF(node, "dilations"), back)};
         axis->dilation = axis->size > 1 ? axis->dilation : 1;
         axis->padded =
             larger(axis->before + axis->input,

@@ -133,11 +133,11 @@ bool plan_embedding_grad(cpu_planner *planner) {
 }
 
 bool plan_gather(cpu_planner *planner) {
-    return plan_slice_reads(planner, planner->node->attributes[0].integer, true);
+    return plan_slice_reads(planner, INTEGER_OF(planner->node, "axis"), true);
 }
 
 bool plan_gather_grad(cpu_planner *planner) {
-    return plan_slice_sums(planner, planner->node->attributes[0].integer, true);
+    return plan_slice_sums(planner, INTEGER_OF(planner->node, "axis"), true);
 }
 
 /* ---- Single elements ---- */
@@ -184,7 +184,7 @@ static void run_additions(const cpu_task *task) {
 static void plan_elements(cpu_planner *planner, cpu_function run) {
     const ferry_node *node = planner->node;
     const ferry_shape *shape = &node->inputs[1].shape;
-    int64_t axis = node->attributes[0].integer;
+    int64_t axis = INTEGER_OF(node, "axis");
     indexing_plan plan = plan_along(&node->inputs[0], axis, true);
     plan.rows = operand_dense(node->inputs[0].type, &node->inputs[0].shape);
     plan.rows.shape = *shape;
@@ -205,7 +205,7 @@ bool plan_gather_elements(cpu_planner *planner) {
 
 bool plan_scatter(cpu_planner *planner) {
     const ferry_node *node = planner->node;
-    int64_t mode = node->attributes[1].integer;
+    int64_t mode = INTEGER_OF(node, "mode");
     bool adds = mode == FERRY_SCATTER_ADD && node->outputs[0].type == FERRY_F32;
     if (!adds && mode != FERRY_SCATTER_REPLACE) {
         return false;

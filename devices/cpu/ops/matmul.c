@@ -200,8 +200,8 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
 bool plan_matmul(cpu_planner *planner) {
     const ferry_node *node = planner->node;
     const ferry_operand *a = &node->inputs[0];
-    product_plan plan = {.transpose_a = node->attributes[0].integer,
-                         .transpose_b = node->attributes[1].integer};
+    product_plan plan = {.transpose_a = INTEGER_OF(node, "transpose_a"),
+                         .transpose_b = INTEGER_OF(node, "transpose_b")};
     const gemm *whole = &plan.whole;
     lay_out(&plan, a, &node->inputs[1]);
     double multiplications = (double)whole->rows * (double)whole->columns * (double)whole->depth;

@@ -102,8 +102,8 @@ bool plan_write_view(cpu_planner *planner) {
     const ferry_node *node = planner->node;
     ferry_operand place = node->outputs[0];
     place.shape = node->inputs[1].shape;
-    place.offset = node->attributes[0].integer;
-    memcpy(place.strides, node->attributes[1].list.dims, sizeof place.strides);
+    place.offset = INTEGER_OF(node, "offset");
+    memcpy(place.strides, LIST_OF(node, "strides").dims, sizeof place.strides);
     plan_move(planner, &node->inputs[0], &node->outputs[0]);
     plan_move(planner, &node->inputs[1], &place);
     return true;
@@ -111,7 +111,7 @@ bool plan_write_view(cpu_planner *planner) {
 
 bool plan_concat(cpu_planner *planner) {
     const ferry_node *node = planner->node;
-    int64_t axis = node->attributes[0].integer;
+    int64_t axis = INTEGER_OF(node, "axis");
     ferry_operand place = operand_dense(node->outputs[0].type, &node->outputs[0].shape);
     place.buffer = node->outputs[0].buffer;
     for (size_t input = 0; input < node->input_count; input++) {
@@ -130,7 +130,7 @@ bool plan_pad(cpu_planner *planner) {
     plan_move(planner, &fill, &place);
     place.shape = node->inputs[0].shape;
     for (int axis = 0; axis < place.shape.rank; axis++) {
-        place.offset += node->attributes[0].list.dims[axis] * place.strides[axis];
+        place.offset += LIST_OF(node, "before").dims[axis] * place.strides[axis];
     }
     plan_move(planner, &node->inputs[0], &place);
     return true;

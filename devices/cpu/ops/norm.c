@@ -24,7 +24,7 @@ static simd_norm norm_of(const cpu_task *task, size_t x, span rows) {
         .data = {rows.end - rows.first, plan->length, (const float *)task_input(task, x) + first,
                  (const float *)task_input(task, 0) + first, (float *)task_output(task, 0) + first},
         .centred = plan->centred,
-        .epsilon = (float)task->node->attributes[0].real,
+        .epsilon = (float)REAL_OF(task->node, "epsilon"),
         .scale = task_input(task, x + 1)};
 }
 

@@ -228,11 +228,6 @@ bool plan_depthwise(cpu_planner *planner, const convolution *shape) {
 
 /* ---- Pooling ---- */
 
-enum {
-    POOL_SIZE = 4,
-    POOL_COUNT_PADDING = 6
-};
-
 /* The taps of a window that land in [low, end) of the input's coordinates. */
 static span taps_within(const window_axis *axis, int64_t window, int64_t low, int64_t end) {
     int64_t start = window * axis->stride - axis->before;
@@ -245,7 +240,7 @@ static bool pool_geometry(const ferry_node *node, bool backward, geometry *geome
     const ferry_shape *first = &node->inputs[0].shape;
     const ferry_shape *result = &node->outputs[0].shape;
     if (!geometry_of(node, backward ? result : first, backward ? first : result,
-                     &node->attributes[POOL_SIZE].list, geometry) ||
+                     &LIST_OF(node, "size"), geometry) ||
         geometry->padded_size > INT32_MAX) {
         return false;
     }
@@ -284,7 +279,7 @@ static bool plan_average(cpu_planner *planner, bool backward) {
         return false;
     }
     planes_plan plan = (backward ? backward_plan : forward_plan)(planner, &geometry, false);
-    bool padding = planner->node->attributes[POOL_COUNT_PADDING].integer;
+    bool padding = INTEGER_OF(planner->node, "count_padding");
     float *divisors = ZONE_ARRAY(planner->zone, float, (size_t)geometry.output_size);
     for (int64_t window = 0, first = 0; divisors && window < geometry.output_size; window++) {
         divisors[window] = (float)count_taps(&geometry, window, padding, &first);

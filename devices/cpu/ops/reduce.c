@@ -75,7 +75,7 @@ static void add_passes(cpu_planner *planner, reduce_pass *pass, bool final, floa
 static bool plan_reduction(cpu_planner *planner, simd_reduction kind, bool average) {
     const ferry_node *node = planner->node;
     const ferry_shape *shape = &node->inputs[0].shape;
-    const ferry_shape *axes = &node->attributes[0].list;
+    const ferry_shape *axes = &LIST_OF(node, "axes");
     bool reduced[FERRY_MAX_RANK] = {false};
     for (int index = 0; index < axes->rank; index++) {
         reduced[axes->dims[index]] = true;

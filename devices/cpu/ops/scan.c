@@ -37,7 +37,7 @@ static void run_scan(const cpu_task *task) {
 
 static bool plan_scan(cpu_planner *planner, void (*scan)(const cpu_task *, const lines *)) {
     const ferry_operand *x = &planner->node->inputs[0];
-    int64_t axis = planner->node->attributes[0].integer;
+    int64_t axis = INTEGER_OF(planner->node, "axis");
     if (x->type != FERRY_F32) {
         return false;
     }

@@ -62,7 +62,7 @@ static double rows_work(int64_t rows, int64_t length) {
 static bool plan_either(cpu_planner *planner, bool logarithm) {
     const ferry_node *node = planner->node;
     const ferry_shape *shape = &node->outputs[0].shape;
-    int64_t axis = node->attributes[0].integer;
+    int64_t axis = INTEGER_OF(node, "axis");
     softmax_plan plan = {.logarithm = logarithm,
                          .gradient = node->input_count == 2,
                          .outer = axes_count(shape, 0, axis),

@@ -12,8 +12,8 @@ static attention_parameters attention_of(gpu_plan *plan, size_t first) {
                               .keys = (int)inputs[1].shape.dims[last - 1],
                               .depth = (int)shape.dims[last],
                               .width = (int)inputs[2].shape.dims[last],
-                              .scale = (float)node->attributes[0].real,
-                              .causal = node->attributes[1].integer != 0,
+                              .scale = (float)REAL_OF(node, "scale"),
+                              .causal = INTEGER_OF(node, "causal") != 0,
                               .masked = node->input_count > first + 3};
     shape.dims[last] = p.keys;
     if (plan->gpu->limits.local_memory < ATTENTION_FLOATS * sizeof(float)) {

@@ -28,15 +28,15 @@ static void start_from_first_input(gpu_plan *plan) {
 }
 
 static void plan_write_view(gpu_plan *plan) {
-    const ferry_attribute *attributes = plan->node->attributes;
     start_from_first_input(plan);
-    move_into(plan, &plan->node->inputs[1], attributes[0].integer, attributes[1].list.dims);
+    move_into(plan, &plan->node->inputs[1], INTEGER_OF(plan->node, "offset"),
+              LIST_OF(plan->node, "strides").dims);
 }
 
 static void plan_concat(gpu_plan *plan) {
     const ferry_node *node = plan->node;
     const int64_t *strides = node->outputs[0].strides;
-    int64_t axis = node->attributes[0].integer, offset = 0;
+    int64_t axis = INTEGER_OF(node, "axis"), offset = 0;
     for (size_t at = 0; at < node->input_count; at++) {
         move_into(plan, &node->inputs[at], offset, strides);
         offset += node->inputs[at].shape.dims[axis] * strides[axis];
@@ -50,7 +50,7 @@ static void plan_pad(gpu_plan *plan) {
     move_into(plan, &fill, 0, y->strides);
     int64_t offset = 0;
     for (int axis = 0; axis < y->shape.rank; axis++) {
-        offset += node->attributes[0].list.dims[axis] * y->strides[axis];
+        offset += LIST_OF(node, "before").dims[axis] * y->strides[axis];
     }
     move_into(plan, &node->inputs[0], offset, y->strides);
 }
@@ -100,18 +100,18 @@ static void plan_embedding_grad(gpu_plan *plan) {
 }
 
 static void plan_gather(gpu_plan *plan) {
-    gather_slices(plan, plan->node->attributes[0].integer, true);
+    gather_slices(plan, INTEGER_OF(plan->node, "axis"), true);
 }
 
 static void plan_gather_grad(gpu_plan *plan) {
-    add_slices(plan, plan->node->attributes[0].integer, true);
+    add_slices(plan, INTEGER_OF(plan->node, "axis"), true);
 }
 
 /* ---- Single elements ---- */
 
 static element_parameters elements_of(gpu_plan *plan) {
     const ferry_operand *indices = &plan->node->inputs[1];
-    int64_t axis = plan->node->attributes[0].integer;
+    int64_t axis = INTEGER_OF(plan->node, "axis");
     ferry_operand x = operand_dense(FERRY_U8, &plan->node->inputs[0].shape);
     int stride = (int)x.strides[axis];
     x.strides[axis] = 0;
@@ -128,7 +128,7 @@ static void plan_gather_elements(gpu_plan *plan) {
 
 static void plan_scatter(gpu_plan *plan) {
     static const char *const modes[] = {NULL, "add", "mul", "maximum", "minimum"};
-    const char *op = modes[plan->node->attributes[1].integer];
+    const char *op = modes[INTEGER_OF(plan->node, "mode")];
     gpu_code code = mover(plan, "scatter");
     code.definitions = op ? define_combination(plan->zone, op, plan->node->outputs[0].type)
                           : text_format(plan->zone, "%sCOMBINE(a, b) (b)\n", code.definitions);

@@ -18,7 +18,7 @@ static batch_norm_parameters channels_of(const ferry_node *node) {
                                    run ? run : 1,
                                    length ? divide_up(length, span) : 1,
                                    span,
-                                   (float)node->attributes[0].real};
+                                   (float)REAL_OF(node, "epsilon")};
 }
 
 static gpu_code stage_code(gpu_plan *plan, const char *name, const batch_norm_parameters *p,
@@ -59,7 +59,7 @@ static void plan_batch_norm_grad(gpu_plan *plan) {
 static norm_parameters rows_of(const ferry_node *node, bool centred) {
     const ferry_shape *shape = &node->inputs[0].shape;
     line_set rows = lines_along(shape, shape->rank - 1);
-    return (norm_parameters){rows, centred, (float)node->attributes[0].real};
+    return (norm_parameters){rows, centred, (float)REAL_OF(node, "epsilon")};
 }
 
 static void normalize_rows(gpu_plan *plan, bool centred) {

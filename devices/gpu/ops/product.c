@@ -169,8 +169,8 @@ static product_parameters matmul_of(gpu_factor left, gpu_factor right) {
 
 static void plan_matmul(gpu_plan *plan) {
     const ferry_node *node = plan->node;
-    gpu_factor left = {node->inputs[0].shape, node->attributes[0].integer != 0};
-    gpu_factor right = {node->inputs[1].shape, node->attributes[1].integer != 0};
+    gpu_factor left = {node->inputs[0].shape, INTEGER_OF(node, "transpose_a") != 0};
+    gpu_factor right = {node->inputs[1].shape, INTEGER_OF(node, "transpose_b") != 0};
     product_parameters p = matmul_of(left, right);
     gpu_product product = {p,           "",   input_place(plan, 0), input_place(plan, 1), NO_PLACE,
                            FORM_MATMUL, false};

@@ -46,7 +46,7 @@ static void reduce_run(gpu_plan *plan, reduction *pass, int outer, int length, i
 
 static void reduce_axes(gpu_plan *plan, const char *op, bool averages) {
     const ferry_operand *x = plan->node->inputs;
-    const ferry_shape *axes = &plan->node->attributes[0].list;
+    const ferry_shape *axes = &LIST_OF(plan->node, "axes");
     reduction pass = reduction_by(plan, op, x->type, averages, input_place(plan, 0));
     int results = count_of(plan->node->outputs);
     int terms = results ? count_of(x) / results : 0;
@@ -92,7 +92,7 @@ static void plan_min(gpu_plan *plan) {
 }
 
 static void walk_axis(gpu_plan *plan, const char *kernel, const char *definitions) {
-    line_set lines = lines_along(&plan->node->inputs[0].shape, plan->node->attributes[0].integer);
+    line_set lines = lines_along(&plan->node->inputs[0].shape, INTEGER_OF(plan->node, "axis"));
     gpu_code code = {gpu_reduce_source, kernel, definitions};
     LAUNCH(plan, code, lines.count, lines.team, lines, input_place(plan, 0), output_place(plan, 0));
 }
@@ -107,8 +107,8 @@ static void plan_argmin(gpu_plan *plan) {
 
 static void plan_arg_top_k(gpu_plan *plan) {
     const ferry_node *node = plan->node;
-    ranking_parameters p = {lines_along(&node->inputs[0].shape, node->attributes[0].integer),
-                            (int)node->attributes[1].integer, node->attributes[2].integer != 0};
+    ranking_parameters p = {lines_along(&node->inputs[0].shape, INTEGER_OF(node, "axis")),
+                            (int)INTEGER_OF(node, "count"), INTEGER_OF(node, "greatest") != 0};
     gpu_code code = {gpu_reduce_source, "rank",
                      define_search(plan->zone, node->inputs[0].type, true)};
     LAUNCH(plan, code, p.lines.count, p.lines.team, p, input_place(plan, 0), output_place(plan, 0));

@@ -5,7 +5,7 @@
 
 static softmax_parameters along_axis(const gpu_plan *plan, bool logarithm) {
     const ferry_node *node = plan->node;
-    return (softmax_parameters){lines_along(&node->inputs[0].shape, node->attributes[0].integer),
+    return (softmax_parameters){lines_along(&node->inputs[0].shape, INTEGER_OF(node, "axis")),
                                 .logarithm = logarithm};
 }
 

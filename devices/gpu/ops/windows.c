@@ -2,21 +2,9 @@
 #include "devices/gpu/expressions.h"
 #include "devices/gpu/ops/product.h"
 
-/* The attributes' order. */
-enum {
-    STRIDES,
-    PADS_BEFORE,
-    PADS_AFTER,
-    DILATIONS,
-    CONV_GROUPS,
-    POOL_SIZE = CONV_GROUPS,
-    POOL_COUNT_PADDING = POOL_SIZE + 2
-};
-
 /* `x` and `y` are the forward op's shapes, and `size` has a length for each spatial axis. */
 static window window_of(gpu_plan *plan, const ferry_shape *x, const ferry_shape *y,
                         const int64_t *size) {
-    const ferry_attribute *attributes = plan->node->attributes;
     window slide = {.inputs = count_axes(x, 2, x->rank), .outputs = count_axes(y, 2, y->rank)};
     double taps = 1;
     for (int index = 0; index < WINDOW_AXES; index++) {
@@ -29,10 +17,10 @@ static window window_of(gpu_plan *plan, const ferry_shape *x, const ferry_shape 
             .input = (int)x->dims[axis + 2],
             .output = (int)y->dims[axis + 2],
             .size = (int)size[axis],
-            .stride = (int)attributes[STRIDES].list.dims[axis],
-            .before = (int)attributes[PADS_BEFORE].list.dims[axis],
-            .after = (int)attributes[PADS_AFTER].list.dims[axis],
-            .dilation = (int)attributes[DILATIONS].list.dims[axis],
+            .stride = (int)LIST_OF(plan->node, "strides").dims[axis],
+            .before = (int)LIST_OF(plan->node, "pads_before").dims[axis],
+            .after = (int)LIST_OF(plan->node, "pads_after").dims[axis],
+            .dilation = (int)LIST_OF(plan->node, "dilations").dims[axis],
         };
         taps *= (double)size[axis];
     }
@@ -131,7 +119,7 @@ static bool convolve_by_blas(gpu_plan *plan, gpu_product product, int images) {
 
 static void convolve(gpu_plan *plan, product_form form, const ferry_shape *x, const ferry_shape *w,
                      const ferry_shape *y) {
-    int groups = (int)plan->node->attributes[CONV_GROUPS].integer;
+    int groups = (int)INTEGER_OF(plan->node, "groups");
     int images = (int)x->dims[0], taps = count_axes(w, 2, w->rank);
     product_parameters p = {.batches = groups,
                             .left_along_depth = form != FORM_CONV_INPUT_GRAD,
@@ -190,10 +178,10 @@ static void plan_conv_weight_grad(gpu_plan *plan) {
 static pool_parameters pool_of(gpu_plan *plan, const ferry_operand *x, const ferry_operand *y,
                                const ferry_operand *made) {
     const ferry_node *node = plan->node;
-    return (pool_parameters){
-        count_of(made),
-        window_of(plan, &x->shape, &y->shape, node->attributes[POOL_SIZE].list.dims),
-        node->attribute_count > POOL_COUNT_PADDING && node->attributes[POOL_COUNT_PADDING].integer};
+    const ferry_attribute *padding = ferry_node_attribute(node, "count_padding");
+    return (pool_parameters){count_of(made),
+                             window_of(plan, &x->shape, &y->shape, LIST_OF(node, "size").dims),
+                             padding && padding->integer};
 }
 
 static void find_greatest(gpu_plan *plan, const ferry_operand *x, const ferry_operand *y,

@@ -9,8 +9,8 @@ static ort_value copy(const ort_call *call) {
 
 static ort_value full(const ort_call *call) {
     return type_is(call->type, TYPES_FLOAT)
-               ? ort_real(call->model, call->type, call->attributes[2].real)
-               : ort_integer(call->model, call->type, call->attributes[3].integer);
+               ? ort_real(call->model, call->type, REAL_OF(call, "real"))
+               : ort_integer(call->model, call->type, INTEGER_OF(call, "integer"));
 }
 
 static ort_value arange(const ort_call *call) {
@@ -71,16 +71,16 @@ static ort_value dropout_positions(const ort_call *call) {
     if (call->node->input_count < 3) {
         return own;
     }
-    ort_value length = ort_integer(model, FERRY_I64, call->attributes[2].integer);
-    ort_value gap = ort_integer(model, FERRY_I64, call->attributes[3].integer);
+    ort_value length = ort_integer(model, FERRY_I64, INTEGER_OF(call, "length"));
+    ort_value gap = ort_integer(model, FERRY_I64, INTEGER_OF(call, "gap"));
     ort_value skipped = ort_binary(model, "Mul", ort_binary(model, "Div", own, length), gap);
     return ort_binary(model, "Add", ort_binary(model, "Add", own, skipped), call->inputs[2]);
 }
 
 static ort_value dropout(const ort_call *call) {
     ort_model *model = call->model;
-    double probability = call->attributes[1].real;
-    ort_value key = word(model, (uint64_t)call->attributes[0].integer);
+    double probability = REAL_OF(call, "probability");
+    ort_value key = word(model, (uint64_t)INTEGER_OF(call, "key"));
     ort_value seed = split_mix(model, key, call->inputs[1]);
     ort_value draws = shift_right(model, split_mix(model, seed, dropout_positions(call)), 11);
     ort_value least = ort_real(model, FERRY_I64, ceil(ldexp(probability, 53)));

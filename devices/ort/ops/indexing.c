@@ -60,7 +60,7 @@ static ort_value embedding(const ort_call *call) {
 }
 
 static ort_value gather(const ort_call *call) {
-    return take(call, call->attributes[0].integer, true);
+    return take(call, INTEGER_OF(call, "axis"), true);
 }
 
 /* ---- Writing ---- */
@@ -86,12 +86,12 @@ static ort_value embedding_grad(const ort_call *call) {
 }
 
 static ort_value gather_grad(const ort_call *call) {
-    return add_slices(call, call->attributes[0].integer, true);
+    return add_slices(call, INTEGER_OF(call, "axis"), true);
 }
 
 static ort_value scatter(const ort_call *call) {
-    int64_t axis = call->attributes[0].integer;
-    int64_t mode = call->attributes[1].integer;
+    int64_t axis = INTEGER_OF(call, "axis");
+    int64_t mode = INTEGER_OF(call, "mode");
     if (mode != 1 && mode != 2) {
         return ort_refuse(call->model, "ONNX leaves open which of two updates wins");
     }
@@ -102,8 +102,8 @@ static ort_value scatter(const ort_call *call) {
 
 static ort_value write_view(const ort_call *call) {
     ort_model *model = call->model;
-    ferry_operand place = {.shape = call->inputs[1].shape, .offset = call->attributes[0].integer};
-    memcpy(place.strides, call->attributes[1].list.dims, sizeof place.strides);
+    ferry_operand place = {.shape = call->inputs[1].shape, .offset = INTEGER_OF(call, "offset")};
+    memcpy(place.strides, LIST_OF(call, "strides").dims, sizeof place.strides);
     ort_value base = ort_flatten(model, call->inputs[0]);
     ort_value positions = ort_flatten(model, ort_positions(model, &place));
     return ort_scatter(model, base, positions, ort_flatten(model, call->inputs[1]), 0, NULL);
@@ -150,7 +150,7 @@ static ort_value concat(const ort_call *call) {
         }
     }
     ort_value whole = ort_node(call->model, "Concat", call->type, call->shape, parts, count);
-    ort_set_integer(call->model, "axis", call->attributes[0].integer);
+    ort_set_integer(call->model, "axis", INTEGER_OF(call, "axis"));
     return whole;
 }
 
@@ -166,8 +166,8 @@ static ort_value pad(const ort_call *call) {
     int rank = x.shape.rank;
     int64_t *pads = ZONE_ARRAY(model->zone, int64_t, 2 * (size_t)rank);
     for (int axis = 0; pads && axis < rank; axis++) {
-        pads[axis] = call->attributes[0].list.dims[axis];
-        pads[rank + axis] = call->attributes[1].list.dims[axis];
+        pads[axis] = LIST_OF(call, "before").dims[axis];
+        pads[rank + axis] = LIST_OF(call, "after").dims[axis];
     }
     return ORT_NODE(model, "Pad", call->type, call->shape, x,
                     ort_constant(model, FERRY_I64, SHAPE_OF(2 * (int64_t)rank), pads),

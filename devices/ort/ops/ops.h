@@ -2,6 +2,7 @@
 #ifndef FERRY_DEVICES_ORT_OPS_OPS_H
 #define FERRY_DEVICES_ORT_OPS_OPS_H
 
+#include "base/attributes.h"
 #include "base/element.h"
 #include "devices/ort/translate.h"
 #include "devices/ort/views.h"

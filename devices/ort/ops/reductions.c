@@ -17,18 +17,18 @@ static ort_value matmul(const ort_call *call) {
     ort_value b = call->inputs[1];
     if (call->shape.rank == 2) {
         ort_value product = ORT_NODE(model, "Gemm", call->type, call->shape, a, b);
-        ort_set_integer(model, "transA", call->attributes[0].integer);
-        ort_set_integer(model, "transB", call->attributes[1].integer);
+        ort_set_integer(model, "transA", INTEGER_OF(call, "transpose_a"));
+        ort_set_integer(model, "transB", INTEGER_OF(call, "transpose_b"));
         return product;
     }
-    a = call->attributes[0].integer ? swap_last_axes(model, a) : a;
-    b = call->attributes[1].integer ? swap_last_axes(model, b) : b;
+    a = INTEGER_OF(call, "transpose_a") ? swap_last_axes(model, a) : a;
+    b = INTEGER_OF(call, "transpose_b") ? swap_last_axes(model, b) : b;
     return ORT_NODE(model, "MatMul", call->type, call->shape, a, b);
 }
 
 static ort_value reduce(const ort_call *call) {
     return ort_reduce(call->model, call->onnx, ort_as_number(call->model, call->inputs[0]),
-                      call->attributes[0].list);
+                      LIST_OF(call, "axes"));
 }
 
 /* ONNX leaves open what its comparing reductions make of a NaN, so those are looked for apart. */
@@ -46,8 +46,7 @@ static ort_value extreme(const ort_call *call) {
     if (!type_is(call->type, TYPES_FLOAT)) {
         return result;
     }
-    ort_value has_nan =
-        any_marked(model, nan_marks(model, call->inputs[0]), call->attributes[0].list);
+    ort_value has_nan = any_marked(model, nan_marks(model, call->inputs[0]), LIST_OF(call, "axes"));
     return ort_where(model, has_nan, ort_real(model, call->type, NAN), result);
 }
 
@@ -61,7 +60,7 @@ static ort_value index_of(ort_model *model, const char *op, ort_value x, int64_t
 
 static ort_value extreme_index(const ort_call *call) {
     ort_model *model = call->model;
-    int64_t axis = call->attributes[0].integer;
+    int64_t axis = INTEGER_OF(call, "axis");
     ort_value x = ort_as_number(model, call->inputs[0]);
     ort_value index = index_of(model, call->onnx, x, axis);
     if (!type_is(x.type, TYPES_FLOAT)) {
@@ -73,7 +72,7 @@ static ort_value extreme_index(const ort_call *call) {
 }
 
 static ort_value cumsum(const ort_call *call) {
-    ort_value axis = ort_integer(call->model, FERRY_I64, call->attributes[0].integer);
+    ort_value axis = ort_integer(call->model, FERRY_I64, INTEGER_OF(call, "axis"));
     return ORT_NODE(call->model, "CumSum", call->type, call->shape, call->inputs[0],
                     ort_reshape(call->model, axis, NO_AXES));
 }
@@ -83,7 +82,7 @@ static ort_value softmax(const ort_call *call) {
         return ort_refuse(call->model, "the provider's kernel loses a NaN");
     }
     ort_value result = ort_unary(call->model, call->onnx, call->inputs[0]);
-    ort_set_integer(call->model, "axis", call->attributes[0].integer);
+    ort_set_integer(call->model, "axis", INTEGER_OF(call, "axis"));
     return result;
 }
 

@@ -16,10 +16,14 @@ typedef struct window {
 
 static window window_of(const ort_call *call, const int64_t *size, const ferry_shape *x,
                         const ferry_shape *y) {
-    const ferry_attribute *lists = call->attributes;
-    return (window){x->rank - 2,        lists[0].list.dims, lists[1].list.dims,
-                    lists[2].list.dims, lists[3].list.dims, size,
-                    &x->dims[2],        &y->dims[2]};
+    return (window){x->rank - 2,
+                    LIST_OF(call, "strides").dims,
+                    LIST_OF(call, "pads_before").dims,
+                    LIST_OF(call, "pads_after").dims,
+                    LIST_OF(call, "dilations").dims,
+                    size,
+                    &x->dims[2],
+                    &y->dims[2]};
 }
 
 /* How far the last window reaches past the input; negative where it stops short. */
@@ -78,14 +82,14 @@ static ort_value convolve_back(ort_model *model, const window *window, int64_t g
 static ort_value conv(const ort_call *call) {
     const ort_value *inputs = call->inputs;
     window window = window_of(call, &inputs[1].shape.dims[2], &inputs[0].shape, &call->shape);
-    return convolve(call->model, &window, call->attributes[4].integer, inputs,
+    return convolve(call->model, &window, INTEGER_OF(call, "groups"), inputs,
                     call->node->input_count);
 }
 
 static ort_value conv_input_grad(const ort_call *call) {
     const ort_value *inputs = call->inputs;
     window window = window_of(call, &inputs[1].shape.dims[2], &call->shape, &inputs[0].shape);
-    return convolve_back(call->model, &window, call->attributes[4].integer, inputs[0], inputs[1]);
+    return convolve_back(call->model, &window, INTEGER_OF(call, "groups"), inputs[0], inputs[1]);
 }
 
 /* [A, groups * B, ...] as [B, groups * A, ...]. */
@@ -103,7 +107,7 @@ static ort_value conv_weight_grad(const ort_call *call) {
     ort_model *model = call->model;
     const ort_value *dy = &call->inputs[0];
     const ort_value *x = &call->inputs[1];
-    int64_t groups = call->attributes[4].integer;
+    int64_t groups = INTEGER_OF(call, "groups");
     window forward = window_of(call, &call->shape.dims[2], &x->shape, &dy->shape);
     window swapped = forward;
     int64_t taps[MOST_AXES] = {0};
@@ -138,7 +142,7 @@ static int64_t taps_within(const window *window, int axis, int64_t index, int64_
 static ort_value shares(const ort_call *call, const window *window) {
     ferry_shape shape = with_leading(1, 1, window->output, window->rank);
     int64_t count = ferry_shape_count(&shape);
-    bool padded = call->attributes[6].integer;
+    bool padded = INTEGER_OF(call, "count_padding");
     void *data = zone_allocate(call->model->zone, (size_t)count, ferry_type_size(call->type));
     for (int64_t at = 0; data && at < count; at++) {
         int64_t taps = 1;
@@ -161,7 +165,7 @@ static ort_value adders(const ort_call *call, const window *window) {
 
 static ort_value average_pool(const ort_call *call) {
     window window =
-        window_of(call, call->attributes[4].list.dims, &call->inputs[0].shape, &call->shape);
+        window_of(call, LIST_OF(call, "size").dims, &call->inputs[0].shape, &call->shape);
     ort_value inputs[] = {call->inputs[0], adders(call, &window)};
     ort_value sums = convolve(call->model, &window, call->shape.dims[1], inputs, 2);
     return ort_binary(call->model, "Mul", sums, shares(call, &window));
@@ -169,14 +173,14 @@ static ort_value average_pool(const ort_call *call) {
 
 static ort_value average_pool_grad(const ort_call *call) {
     window window =
-        window_of(call, call->attributes[4].list.dims, &call->shape, &call->inputs[0].shape);
+        window_of(call, LIST_OF(call, "size").dims, &call->shape, &call->inputs[0].shape);
     ort_value parts = ort_binary(call->model, "Mul", call->inputs[0], shares(call, &window));
     return convolve_back(call->model, &window, call->shape.dims[1], parts, adders(call, &window));
 }
 
 /* With `places`, also where in all of x each greatest element lies. */
 static ort_value greatest(const ort_call *call, ort_value x, ferry_shape shape, ort_value *places) {
-    window window = window_of(call, call->attributes[4].list.dims, &x.shape, &shape);
+    window window = window_of(call, LIST_OF(call, "size").dims, &x.shape, &shape);
     for (int axis = 0; axis < window.rank; axis++) {
         for (int64_t at = 0; at < window.output[axis]; at++) {
             if (!taps_within(&window, axis, at, 0, window.input[axis])) {

@@ -8,7 +8,7 @@
 #define GELU_CUBIC 0.044715F
 #define ROOT_2_OVER_PI 0.797884561F
 
-/* One vector of each input, and the op's first attribute where that is a real. */
+/* One vector of each input, and the slope of an op that has one. */
 typedef struct operands {
     vec a, b, c;
     float real;
@@ -20,7 +20,8 @@ INLINE void map_row(const kernel_row *row, const int inputs, vec (*operation)(op
     const float *c = row->inputs[2];
     float *result = row->output;
     int64_t count = row->count;
-    operands x = {.real = row->node->attribute_count ? (float)row->node->attributes[0].real : 0};
+    const ferry_attribute *slope = ferry_node_attribute(row->node, "slope");
+    operands x = {.real = slope ? (float)slope->real : 0};
     for (int64_t at = 0; at < count; at += LANES) {
         x.a = vec_load(a + at, count - at);
         x.b = inputs > 1 ? vec_load(b + at, count - at) : x.a;
@@ -102,15 +103,15 @@ ROW(mse, 2, (x.a - x.b) * (x.a - x.b))
 ROW(bce, 2, vec_fma(-x.a, x.b, vec_relu(x.a)) + vec_softplus_tail(x.a))
 
 static void row_gelu(const kernel_row *row) {
-    (row->node->attributes[0].integer ? row_approximate_gelu : row_exact_gelu)(row);
+    (INTEGER_OF(row->node, "approximate") ? row_approximate_gelu : row_exact_gelu)(row);
 }
 
 static void row_gelu_grad(const kernel_row *row) {
-    (row->node->attributes[0].integer ? row_approximate_gelu_grad : row_exact_gelu_grad)(row);
+    (INTEGER_OF(row->node, "approximate") ? row_approximate_gelu_grad : row_exact_gelu_grad)(row);
 }
 
 static void row_full(const kernel_row *row) {
-    vec value = vec_set((float)row->node->attributes[2].real);
+    vec value = vec_set((float)REAL_OF(row->node, "real"));
     float *result = row->output;
     for (int64_t at = 0, count = row->count; at < count; at += LANES) {
         vec_store(result + at, value, count - at);
@@ -123,7 +124,7 @@ static void row_complex_mul(const kernel_row *row) {
     const float *second = row->inputs[1];
     float *result = row->output;
     vec_mask is_real = (vec_lane_numbers() & 1) == 0;
-    vec_bits signs = (vec_bits)(row->node->attributes[0].integer ? ~is_real : is_real) & SIGN_BIT;
+    vec_bits signs = (vec_bits)(INTEGER_OF(row->node, "conjugate") ? ~is_real : is_real) & SIGN_BIT;
     for (int64_t at = 0, count = 2 * row->count; at < count; at += LANES) {
         vec a = vec_load(first + at, count - at);
         vec b = vec_load(second + at, count - at);
@@ -187,8 +188,8 @@ static void row_dropout(const kernel_row *row) {
     const float *x = row->inputs[0];
     const int64_t *steps = row->inputs[1];
     float *result = row->output;
-    uint64_t key = (uint64_t)row->node->attributes[0].integer;
-    double probability = row->node->attributes[1].real;
+    uint64_t key = (uint64_t)INTEGER_OF(row->node, "key");
+    double probability = REAL_OF(row->node, "probability");
     double factor = 1 / (1 - probability);
     for (int64_t at = 0, first = row->first, count = row->count; at < count; at++) {
         uint64_t stream = random_bits(key, (uint64_t)steps[at]);
@@ -200,8 +201,8 @@ static void row_dropout(const kernel_row *row) {
 /* Each stretch between two gaps is a plain dropout, further on. */
 static void row_dropout_share(const kernel_row *row) {
     const int64_t *offsets = row->inputs[2];
-    int64_t length = row->node->attributes[2].integer;
-    uint64_t gap = (uint64_t)row->node->attributes[3].integer;
+    int64_t length = INTEGER_OF(row->node, "length");
+    uint64_t gap = (uint64_t)INTEGER_OF(row->node, "gap");
     for (int64_t done = 0; done < row->count;) {
         int64_t index = row->first + done, left = length - index % length;
         kernel_row stretch = *row;

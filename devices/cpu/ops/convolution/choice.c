@@ -1,12 +1,8 @@
 #include "devices/cpu/ops/convolution/methods.h"
 
-enum {
-    GROUPS_ATTRIBUTE = 4
-};
-
 static bool plan_pass(cpu_planner *planner, conv_pass pass, const ferry_operand *x,
                       const ferry_operand *y, const ferry_operand *weights) {
-    int64_t groups = planner->node->attributes[GROUPS_ATTRIBUTE].integer;
+    int64_t groups = INTEGER_OF(planner->node, "groups");
     convolution shape = {.pass = pass,
                          .images = x->shape.dims[0],
                          .groups = groups,
