@@ -91,7 +91,7 @@ size_t operand_size(const ferry_operand *operand) {
 }
 
 ferry_operand operand_broadcast(const ferry_operand *operand, const ferry_shape *shape) {
-    ferry_operand wide = {operand->type, operand->buffer, *shape, {0}, operand->offset};
+    ferry_operand wide = {operand->type, operand->buffer, *shape, {0}, .offset = operand->offset};
     int added = shape->rank - operand->shape.rank;
     for (int axis = 0; axis < operand->shape.rank; axis++) {
         if (operand->shape.dims[axis] == shape->dims[axis + added]) {

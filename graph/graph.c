@@ -40,7 +40,8 @@ int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, 
                                             .type = FERRY_U8,
                                             .shape = FERRY_SHAPE((int64_t)size),
                                             .size = size},
-                                   .initializer = FERRY_DATA(data)};
+                                   .initializer = FERRY_DATA(data),
+                                   .constant = true};
         if (!data || !VECTOR_PUSH(module->zone, &module->variables, constant) ||
             !map_put(module->zone, &module->constants, data, size, index)) {
             return -1;
@@ -55,7 +56,8 @@ int32_t graph_half_tensor(graph *graph, int32_t variable) {
         const ferry_state_info *whole = &module->variables.items[variable].info;
         graph_variable half = {
             .info = {.name = whole->name, .type = FERRY_F16, .size = whole->size / 2},
-            .whole = 1 + variable};
+            .whole = 1 + variable,
+            .constant = module->variables.items[variable].constant};
         if (!VECTOR_PUSH(module->zone, &module->variables, half)) {
             return -1;
         }

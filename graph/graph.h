@@ -9,13 +9,14 @@
 #include "base/map.h"
 #include "graph/lineage.h"
 
-/* State, or a constant, which is state that nothing writes. */
+/* A variable of the program's, or a constant that has no name there. */
 typedef struct graph_variable {
     ferry_state_info info;
     ferry_initializer initializer;
     /* 1 + the variable that is its copy in f16, and 1 + the one that it is the copy of; or 0. The
      * executor refreshes a copy before an entry that reads it. */
     int32_t half, whole;
+    bool constant; /* no entry writes it, and it is no optimizer's, which its caller may write */
 } graph_variable;
 
 typedef struct graph_tensor {
@@ -149,6 +150,11 @@ int32_t *graph_first_readers_in(const graph *graph, const int32_t *places, size_
 int32_t *graph_partners(const graph *graph, zone *zone);
 /* For each tensor, whether an output or the new value of a variable lies in it. */
 bool *graph_results(const graph *graph, zone *zone);
+
+static inline bool graph_is_constant(const graph *graph, int32_t tensor) {
+    int32_t variable = graph->tensors.items[tensor].variable;
+    return variable >= 0 && graph->module->variables.items[variable].constant;
+}
 
 /* Whether the node is an optimizer's update, or a part of one. */
 static inline bool graph_is_update(const graph_node *node) {

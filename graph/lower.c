@@ -68,7 +68,11 @@ static ferry_status lower_operand(lowering *pass, int32_t value, ferry_operand *
     } else {
         operand->buffer = pass->tensors[buffer];
     }
-    return operand->buffer < 0 ? FAIL_MEMORY(pass->error) : FERRY_OK;
+    if (operand->buffer < 0) {
+        return FAIL_MEMORY(pass->error);
+    }
+    operand->constant = graph_is_constant(pass->graph, operand->buffer);
+    return FERRY_OK;
 }
 
 static ferry_status lower_node(lowering *pass, const entry_node *source, graph_node *node) {
@@ -234,6 +238,20 @@ static ferry_status lower_entry(lowering *pass) {
     return list_checks(pass);
 }
 
+static void find_constants(const ferry_program *program, graph_variable *variables) {
+    for (size_t at = 0; at < program->variables.count; at++) {
+        ferry_state_role role = variables[at].info.role;
+        variables[at].constant = role == FERRY_ROLE_PARAMETER || role == FERRY_ROLE_STATE;
+    }
+    for (size_t index = 0; index < program->entries.count; index++) {
+        const ferry_entry *entry = program->entries.items[index];
+        for (size_t at = 0; at < entry->states.count; at++) {
+            const entry_state *state = &entry->states.items[at];
+            variables[state->variable].constant &= value_after(entry, state) == state->before;
+        }
+    }
+}
+
 ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, graph_module *module,
                          ferry_error *error) {
     *module = (graph_module){.zone = zone,
@@ -249,6 +267,7 @@ ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, gr
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
+    find_constants(program, module->variables.items);
     ferry_status status = FERRY_OK;
     for (size_t at = 0; at < program->entries.count && status == FERRY_OK; at++) {
         const ferry_entry *entry = program->entries.items[at];

@@ -29,6 +29,7 @@ static const ferry_operand *copy_operands(const copying *pass, const ferry_opera
     ferry_operand *own = zone_copy(pass->zone, operands, count * sizeof *own);
     for (size_t at = 0; own && at < count; at++) {
         own[at].buffer = pass->buffers[operands[at].buffer];
+        own[at].constant = graph_is_constant(pass->graph, operands[at].buffer);
     }
     return own;
 }

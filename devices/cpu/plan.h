@@ -36,6 +36,8 @@ typedef struct epilogue epilogue;
 typedef struct cpu_planner {
     zone *zone; /* lives as long as the kernel */
     cpu_runtime *runtime;
+    const ferry_region *region;
+    const ferry_constants *constants; /* or NULL */
     const ferry_node *node;
     const epilogue *epilogue; /* on offer to the node; see epilogue.h */
     VECTOR(cpu_step) steps;

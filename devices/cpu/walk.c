@@ -9,7 +9,8 @@ enum {
 };
 
 ferry_operand walk_merge_axes(const ferry_operand *operand) {
-    ferry_operand merged = {operand->type, operand->buffer, {0, {1}}, {1}, operand->offset};
+    ferry_operand merged = {
+        operand->type, operand->buffer, {0, {1}}, {1}, .offset = operand->offset};
     int32_t rank = 0;
     for (int axis = 0; axis < operand->shape.rank; axis++) {
         int64_t length = operand->shape.dims[axis];

@@ -55,7 +55,8 @@ const op_descriptor op_copy = {
 
 static ferry_operand place_of(const ferry_attribute *attributes, ferry_type type,
                               const ferry_shape *shape) {
-    ferry_operand place = {type, 0, *shape, {0}, attribute_named(attributes, "offset")->integer};
+    ferry_operand place = {
+        type, 0, *shape, {0}, .offset = attribute_named(attributes, "offset")->integer};
     memcpy(place.strides, attribute_named(attributes, "strides")->list.dims,
            (size_t)shape->rank * sizeof *place.strides);
     return place;

@@ -104,6 +104,7 @@ typedef struct ferry_operand {
     ferry_shape shape;
     int64_t strides[FERRY_MAX_RANK];
     int64_t offset;
+    bool constant; /* its buffer is one that no step writes; see ferry_constants */
 } ferry_operand;
 
 /* ---- Nodes and regions ---- */
@@ -149,9 +150,36 @@ typedef struct ferry_buffer {
     int32_t overwrites;
 } ferry_buffer;
 
+/* How a kernel wants a constant laid out. Kernels of one device that give the same function and the
+ * same layout for a constant share one packed copy. */
+typedef struct ferry_packing {
+    size_t size; /* of the packed copy */
+    /* Runs on the host, before the first launch and again after the user has written the constant.
+     * `constant` is the start of the buffer. `packed` is aligned to 64 bytes, and not zeroed. */
+    void (*pack)(const void *layout, const void *constant, void *packed);
+    const void *layout; /* all else that `pack` needs, with any padding zeroed; Ferry copies it */
+    size_t layout_size;
+} ferry_packing;
+
+/* What a device may do with the buffer of a constant operand, during `prepare` alone.
+ *
+ * The user may still write such a variable between steps. Ferry then releases each kernel that has
+ * read it, and prepares its region again before the next launch. */
+typedef struct ferry_constants ferry_constants;
+struct ferry_constants {
+    /* The buffer's bytes, aligned for its elements and valid until `prepare` returns. After NULL,
+     * the compile fails with the cause, whatever `prepare` returns. */
+    const void *(*read)(const ferry_constants *constants, int32_t buffer);
+    /* Says that the kernel keeps all that it needs of the buffer. Its binding is then empty, and
+     * Ferry neither uploads the constant nor holds it in the device's memory for this kernel. */
+    void (*bake)(const ferry_constants *constants, int32_t buffer);
+    /* Has the buffer bound in packed form, in place of the original. False if Ferry will not. */
+    bool (*pack)(const ferry_constants *constants, int32_t buffer, const ferry_packing *packing);
+};
+
 /* The work of one launch, with its nodes in a valid order. The first `binding_count` buffers are
  * bound at each launch. The others pass values between nodes, and the device keeps them where it
- * likes: in registers, or in its workspace. Weights are always bindings. */
+ * likes: in registers, or in its workspace. Constants are bindings too. */
 typedef struct ferry_region {
     size_t struct_size;
     const ferry_node *const *nodes;

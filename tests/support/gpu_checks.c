@@ -138,7 +138,7 @@ static void add_inner_views(gpu_rig *rig) {
     trial *trial = rig_add(rig, "a mask made of one range, seen two ways", true);
     const ferry_attribute range[] = {INTEGER(FERRY_I64), INTEGER(12)};
     ferry_operand counts = trial_node(trial, "arange", range, false, NULL, 0)->outputs[0];
-    ferry_operand down = {FERRY_I64, counts.buffer, FERRY_SHAPE(9, 1), {-1, 0}, 10};
+    ferry_operand down = {FERRY_I64, counts.buffer, FERRY_SHAPE(9, 1), {-1, 0}, .offset = 10};
     ferry_operand mask = INNER(trial, "less", NULL, down, counts);
     ferry_operand step = trial_input(trial, FERRY_I64, FERRY_SCALAR, 1, 9);
     ferry_operand gate = INNER(trial, "dropout", ATTRIBUTES(INTEGER(5), REAL(0.5)),
@@ -147,10 +147,10 @@ static void add_inner_views(gpu_rig *rig) {
 
     trial = rig_add(rig, "pairs of reals as complex numbers, and back", true);
     ferry_operand reals = INNER(trial, "neg", NULL, floats(trial, FERRY_SHAPE(6, 2)));
-    ferry_operand numbers = {FERRY_C64, reals.buffer, FERRY_SHAPE(5), {1}, 1};
+    ferry_operand numbers = {FERRY_C64, reals.buffer, FERRY_SHAPE(5), {1}, .offset = 1};
     numbers = INNER(trial, "complex_mul", &INTEGER(1), numbers,
                     trial_input(trial, FERRY_C64, FERRY_SHAPE(5), -2, 2));
-    reals = (ferry_operand){FERRY_F32, numbers.buffer, FERRY_SHAPE(2, 5), {1, 2}, 0};
+    reals = (ferry_operand){FERRY_F32, numbers.buffer, FERRY_SHAPE(2, 5), {1, 2}, .offset = 0};
     (void)KEPT(trial, "mul", reals, floats(trial, FERRY_SHAPE(4, 2, 5)));
 }
 
