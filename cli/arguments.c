@@ -286,7 +286,7 @@ static ferry_status parse(char **word, arguments *arguments, bool *answered, fer
         strcmp(*word, "help") == 0 || strcmp(*word, "--help") == 0 || strcmp(*word, "-h") == 0;
     *answered = true;
     if (has_word(word, "--version")) {
-        printf("ferry %s\n", ferry_version());
+        print("ferry %s\n", ferry_version());
         return FERRY_OK;
     }
     if (help_first && (!word[1] || *word[1] == '-')) {

@@ -85,20 +85,20 @@ static uint64_t peak_memory(void) {
 
 static void print_ops(const ferry_report *report, const timeline *timeline) {
     json_t *ops = timeline_by_op(timeline);
-    printf("Time by op, the mean of %d more steps; queues may overlap\n", timeline->steps);
+    print("Time by op, the mean of %d more steps; queues may overlap\n", timeline->steps);
     double rest = 0;
     for (size_t at = 0; at < json_array_size(ops); at++) {
         const json_t *op = json_array_get(ops, at);
         double time = json_real_value(json_object_get(op, "us"));
         if (at < OPS_SHOWN) {
-            printf("  %10.1f us  %s on %s\n", time, json_string_value(json_object_get(op, "op")),
-                   device_words(report, json_string_value(json_object_get(op, "device"))).text);
+            print("  %10.1f us  %s on %s\n", time, json_string_value(json_object_get(op, "op")),
+                  device_words(report, json_string_value(json_object_get(op, "device"))).text);
         } else {
             rest += time;
         }
     }
     if (json_array_size(ops) > OPS_SHOWN) {
-        printf("  %10.1f us  %zu more\n", rest, json_array_size(ops) - OPS_SHOWN);
+        print("  %10.1f us  %zu more\n", rest, json_array_size(ops) - OPS_SHOWN);
     }
     json_decref(ops);
 }
@@ -120,16 +120,16 @@ static ferry_status print_timing(const session *session, const timing *timing, f
                       "time_by_op", timeline_by_op(&timing->timeline)),
             error);
     }
-    printf("%s\n", session_words(session).text);
-    printf("  step          %.1f us, the median of %s (80%% took %.1f to %.1f us)\n", median,
-           count_words(timing->steps).text, percentile(timing, 10), percentile(timing, 90));
-    printf("  rows a second %s\n",
-           count_words((uint64_t)((double)progress->batch / median * 1e6)).text);
-    printf("  regions       %s\n", count_words(count_regions(report)).text);
-    printf("  bytes a step  %s\n", traffic_words(&traffic).text);
-    printf("  threads       %zu\n", report->threads);
-    printf("  compile       %.1f ms\n", session->compile_ms);
-    printf("  peak memory   %s\n", size_words(timing->peak_memory).text);
+    print("%s\n", session_words(session).text);
+    print("  step          %.1f us, the median of %s (80%% took %.1f to %.1f us)\n", median,
+          count_words(timing->steps).text, percentile(timing, 10), percentile(timing, 90));
+    print("  rows a second %s\n",
+          count_words((uint64_t)((double)progress->batch / median * 1e6)).text);
+    print("  regions       %s\n", count_words(count_regions(report)).text);
+    print("  bytes a step  %s\n", traffic_words(&traffic).text);
+    print("  threads       %zu\n", report->threads);
+    print("  compile       %.1f ms\n", session->compile_ms);
+    print("  peak memory   %s\n", size_words(timing->peak_memory).text);
     print_ops(report, &timing->timeline);
     return FERRY_OK;
 }

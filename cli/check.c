@@ -29,22 +29,22 @@ static ferry_status take_step(void *context, ferry_error *error) {
 static void print_finding(const session *session, const ferry_finding *finding) {
     const ferry_report *report = ferry_trainer_progress(session->trainer)->report;
     bool nan = finding->fault == FERRY_FAULT_NAN;
-    printf("%s on %s %s\n", finding->op ? finding->op : "a copy",
-           device_words(report, finding->device).text, faults[finding->fault].words);
+    print("%s on %s %s\n", finding->op ? finding->op : "a copy",
+          device_words(report, finding->device).text, faults[finding->fault].words);
     if (finding->node) {
-        print_message(stdout, "  node    ", finding->node);
+        print_message(results(), "  node    ", finding->node);
     }
-    printf("  step    %" PRId64, finding->step);
+    print("  step    %" PRId64, finding->step);
     if (finding->count > 1) {
-        printf(", and %s more times", count_words(finding->count - 1).text);
+        print(", and %s more times", count_words(finding->count - 1).text);
     }
-    printf("\n");
+    print("\n");
     if (!nan && isfinite(finding->error)) {
-        printf("  error   %.2g of the largest magnitude, where %.2g is allowed\n", finding->error,
-               finding->tolerance);
+        print("  error   %.2g of the largest magnitude, where %.2g is allowed\n", finding->error,
+              finding->tolerance);
     }
-    print_message(stdout, "  detail  ", finding->detail);
-    printf("\n");
+    print_message(results(), "  detail  ", finding->detail);
+    print("\n");
 }
 
 static bool has_name(const json_t *names, const char *name) {
@@ -78,22 +78,22 @@ static void take_finding(void *context, const ferry_finding *finding) {
 
 static void print_summary(const inquiry *inquiry, size_t compared, const char *black_list) {
     const session *session = inquiry->session;
-    printf("Checked %s\n", session_words(session).text);
-    printf("  steps     %" PRId64 "%s\n", ferry_trainer_progress(session->trainer)->steps,
-           session->arguments->data.count ? "" : ", on synthetic data");
+    print("Checked %s\n", session_words(session).text);
+    print("  steps     %" PRId64 "%s\n", ferry_trainer_progress(session->trainer)->steps,
+          session->arguments->data.count ? "" : ", on synthetic data");
     if (compared) {
-        printf("  compared  %s results with the CPU's\n", count_words(compared).text);
+        print("  compared  %s results with the CPU's\n", count_words(compared).text);
     } else {
-        printf("  compared  nothing, since no node ran on an accelerator\n");
+        print("  compared  nothing, since no node ran on an accelerator\n");
     }
     if (json_array_size(inquiry->findings) == 0) {
-        printf("  found     no %s\n", compared ? "wrong kernel and no NaN" : "NaN");
+        print("  found     no %s\n", compared ? "wrong kernel and no NaN" : "NaN");
     }
     if (json_array_size(inquiry->wrong_ops) > 0) {
-        print_message(stdout, "  cure      --black-list ", black_list);
+        print_message(results(), "  cure      --black-list ", black_list);
     }
     if (inquiry->shows[FERRY_FAULT_QUEUED]) {
-        printf("  FERRY_SYNC=1 hides a fault that shows only when queued\n");
+        print("  FERRY_SYNC=1 hides a fault that shows only when queued\n");
     }
 }
 
@@ -132,7 +132,7 @@ static ferry_status check(session *session, ferry_error *error) {
     json_decref(inquiry.findings);
     json_decref(inquiry.wrong_ops);
     /* So that a message follows the results, where both go to one place. */
-    (void)fflush(stdout);
+    (void)fflush(results());
     return status == FERRY_OK && found ? COMPLAIN(error, FERRY_ERROR_DEVICE, "found %zu fault%s",
                                                   found, found == 1 ? "" : "s")
                                        : status;

@@ -1,5 +1,6 @@
 /* ferry conform. */
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "cli/table.h"
 
 #include <ferry/ferry.h>
@@ -7,12 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    CASES_IN_A_LINE = 500 /* of progress, in a log */
+};
+
 typedef struct tally {
     const arguments *arguments;
     json_t *subjects; /* each {name, op, passed, failed, skipped}, in the order of the run */
     json_t *failures;
     json_int_t counts[3]; /* by verdict */
     bool simulated;
+    status_line progress;
 } tally;
 
 static const char *const verdict_keys[] = {[FERRY_VERDICT_PASSED] = "passed",
@@ -82,6 +88,22 @@ static json_t *find_subject(tally *tally, const ferry_case_result *result) {
     return tally->subjects ? subject : NULL;
 }
 
+static words counts_words(const tally *tally) {
+    return format_words("%s passed, %s failed, %s skipped",
+                        count_words((uint64_t)tally->counts[FERRY_VERDICT_PASSED]).text,
+                        count_words((uint64_t)tally->counts[FERRY_VERDICT_FAILED]).text,
+                        count_words((uint64_t)tally->counts[FERRY_VERDICT_SKIPPED]).text);
+}
+
+static void show_progress(tally *tally, const char *subject) {
+    json_int_t count = tally->counts[0] + tally->counts[1] + tally->counts[2];
+    if (count % CASES_IN_A_LINE == 0 || status_is_due(&tally->progress)) {
+        words line = format_words("so far %s; testing %s", counts_words(tally).text,
+                                  name_words(subject).text);
+        status_show(&tally->progress, line.text, false);
+    }
+}
+
 static void take_result(void *context, const ferry_case_result *result) {
     tally *tally = context;
     json_t *subject = find_subject(tally, result);
@@ -96,8 +118,10 @@ static void take_result(void *context, const ferry_case_result *result) {
                                json_name(result->subject), "message", json_name(result->message),
                                "rerun", rerun_command(tally->arguments, result->name)));
     } else if (result->verdict == FERRY_VERDICT_SKIPPED && tally->arguments->cases.count) {
+        status_stop(&tally->progress);
         print_message(stderr, format_words("skipped %s: ", result->name).text, result->message);
     }
+    show_progress(tally, result->subject);
 }
 
 /* ---- The report ---- */
@@ -141,27 +165,24 @@ static void print_report(const tally *tally, const json_t *unclaimed, const char
     static const char *const headings[] = {"op", ">passed", ">failed", ">skipped", NULL};
     print_table(headings, write_subject, tally);
     for (size_t at = 0, column = 0; at < json_array_size(unclaimed); at++) {
-        column += (size_t)printf("%s %s",
-                                 !at      ? "\nNot claimed:"
-                                 : column ? ""
-                                          : "\n ",
-                                 json_string_value(json_array_get(unclaimed, at)));
+        column += (size_t)print("%s %s",
+                                !at      ? "\nNot claimed:"
+                                : column ? ""
+                                         : "\n ",
+                                json_string_value(json_array_get(unclaimed, at)));
         column = column > 80 ? 0 : column;
     }
-    printf(json_array_size(unclaimed) ? "\n\n" : "\n");
+    print(json_array_size(unclaimed) ? "\n\n" : "\n");
     for (size_t at = 0; at < json_array_size(tally->failures); at++) {
         const json_t *failure = json_array_get(tally->failures, at);
-        print_message(stdout, "FAILED ", text_of(failure, "case"));
-        print_message(stdout, "  ", text_of(failure, "message"));
-        printf("  %s\n\n", text_of(failure, "rerun"));
+        print_message(results(), "FAILED ", text_of(failure, "case"));
+        print_message(results(), "  ", text_of(failure, "message"));
+        print("  %s\n\n", text_of(failure, "rerun"));
     }
-    printf("%s%s: %s passed, %s failed, %s skipped\n", name_words(tally->arguments->model).text,
-           tally->simulated ? " (simulated)" : "",
-           count_words((uint64_t)tally->counts[FERRY_VERDICT_PASSED]).text,
-           count_words((uint64_t)tally->counts[FERRY_VERDICT_FAILED]).text,
-           count_words((uint64_t)tally->counts[FERRY_VERDICT_SKIPPED]).text);
+    print("%s%s: %s\n", name_words(tally->arguments->model).text,
+          tally->simulated ? " (simulated)" : "", counts_words(tally).text);
     if (*black_list) {
-        printf("To keep the wrong ops off it: --black-list %s\n", black_list);
+        print("To keep the wrong ops off it: --black-list %s\n", black_list);
     }
 }
 
@@ -186,7 +207,7 @@ static ferry_status report(const tally *tally, ferry_error *error) {
 }
 
 int command_conform(const arguments *arguments) {
-    tally tally = {arguments, json_array(), .failures = json_array()};
+    tally tally = {arguments, json_array(), .failures = json_array(), .progress = status_start()};
     ferry_options options = arguments_placement(arguments);
     ferry_conform_options conform =
         FERRY_CONFORM_OPTIONS(.device = arguments->model, .cases = arguments->cases.items,
@@ -196,6 +217,7 @@ int command_conform(const arguments *arguments) {
                               .visit = take_result, .context = &tally);
     ferry_error error;
     ferry_status status = ferry_conform(&conform, &options, &printing_hooks, &error);
+    status_stop(&tally.progress);
     /* A device that will not open again after a crash still gets the report of what ran. */
     if (status == FERRY_OK || json_array_size(tally.subjects) > 0) {
         ferry_error later;

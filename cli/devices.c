@@ -23,7 +23,7 @@ static void print_device(void *context, const ferry_device_listing *listing) {
     const char *detail = info ? info->description : listing->problem;
     words start =
         format_words("%-9s %-14s ", listing->name ? listing->name : "plugin", status.text);
-    print_message(stdout, start.text, detail ? detail : "");
+    print_message(results(), start.text, detail ? detail : "");
 }
 
 static void list_device(void *context, const ferry_device_listing *listing) {

@@ -44,22 +44,22 @@ void print_fetched(const ferry_progress *progress, size_t fetch) {
         SHOWN = 4
     };
     tensor wide = widen(progress, fetch);
-    printf("  fetched        %s, %s %s:", name_words(wide.info->name).text,
-           ferry_type_name(wide.info->type), shape_words(&wide.info->shape).text);
+    print("  fetched        %s, %s %s:", name_words(wide.info->name).text,
+          ferry_type_name(wide.info->type), shape_words(&wide.info->shape).text);
     double least = INFINITY;
     double greatest = -INFINITY;
     for (size_t index = 0; index < wide.count; index++) {
         least = fmin(least, wide.values[index]);
         greatest = fmax(greatest, wide.values[index]);
         if (index < SHOWN) {
-            printf(" %.6g", wide.values[index]);
+            print(" %.6g", wide.values[index]);
         }
     }
     if (wide.count > SHOWN) {
-        printf(" ... (from %.4g to %.4g, mean %.4g)", least, greatest,
-               fetched_mean(progress, fetch));
+        print(" ... (from %.4g to %.4g, mean %.4g)", least, greatest,
+              fetched_mean(progress, fetch));
     }
-    printf("\n");
+    print("\n");
     free(wide.values);
 }
 

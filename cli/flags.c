@@ -1,5 +1,7 @@
 #include "cli/flags.h"
 
+#include "cli/results.h"
+
 #include "models/models.h"
 
 #include <stdio.h>
@@ -159,48 +161,48 @@ const flag_group flag_groups[] = {{"data", STEPPING, data_flags},
                                   {0}};
 
 static void print_models(void) {
-    printf("\nMODEL is an .onnx file, or one of:\n");
+    print("\nMODEL is an .onnx file, or one of:\n");
     for (const builtin *const *model = builtin_models; *model; model++) {
-        printf("  %-9s%s\n", (*model)->name, (*model)->summary);
+        print("  %-9s%s\n", (*model)->name, (*model)->summary);
     }
 }
 
 void print_help(void) {
-    printf("Ferry trains a static graph across an NPU, a GPU and the CPU.\n\n"
-           "usage: ferry COMMAND [MODEL] [FLAGS]\n"
-           "       ferry COMMAND --help\n"
-           "       ferry --version\n\n"
-           "commands:\n");
+    print("Ferry trains a static graph across an NPU, a GPU and the CPU.\n\n"
+          "usage: ferry COMMAND [MODEL] [FLAGS]\n"
+          "       ferry COMMAND --help\n"
+          "       ferry --version\n\n"
+          "commands:\n");
     for (int command = 0; command < COMMAND_COUNT; command++) {
-        printf("  %-9s%s\n", command_table[command].name, command_table[command].summary);
+        print("  %-9s%s\n", command_table[command].name, command_table[command].summary);
     }
     print_models();
-    printf("\nFor example, with the optimizer barred from the simulated NPU:\n"
-           "  ferry plan  mlp --devices simnpu,cpu --black-list adam\n"
-           "  ferry train mlp --devices simnpu,cpu --black-list adam --steps 100\n");
+    print("\nFor example, with the optimizer barred from the simulated NPU:\n"
+          "  ferry plan  mlp --devices simnpu,cpu --black-list adam\n"
+          "  ferry train mlp --devices simnpu,cpu --black-list adam --steps 100\n");
 }
 
 static void print_flag(const flag *flag) {
     enum {
         COLUMN = 30
     };
-    int length = printf("  %s %s", flag->name, flag->value ? flag->value : "");
+    int length = print("  %s %s", flag->name, flag->value ? flag->value : "");
     if (length >= COLUMN) {
-        length = printf("\n") - 1;
+        length = print("\n") - 1;
     }
-    printf("%*s%s\n", COLUMN - length, "", flag->help);
+    print("%*s%s\n", COLUMN - length, "", flag->help);
 }
 
 void print_command_help(command command) {
     const command_info *info = &command_table[command];
-    printf("ferry %s: %s\n\nusage: ferry %s %s\n", info->name, info->summary, info->name,
-           info->usage);
+    print("ferry %s: %s\n\nusage: ferry %s %s\n", info->name, info->summary, info->name,
+          info->usage);
     if (STEPPING & 1U << command) {
         print_models();
     }
     for (const flag_group *group = flag_groups; group->title; group++) {
         if (group->commands & 1U << command) {
-            printf("\n%s:\n", group->title);
+            print("\n%s:\n", group->title);
             for (const flag *flag = group->flags; flag->name; flag++) {
                 print_flag(flag);
             }

@@ -30,7 +30,7 @@ ferry_status job_begin(arguments *arguments, ferry_error *error) {
 void job_end(arguments *arguments) {
     ferry_assignment_destroy(arguments->assignment);
     /* Once one rank has exited with a failure, mpirun kills the rest. */
-    (void)fflush(stdout);
+    (void)fflush(results());
     ferry_ranks_leave(arguments->ranks);
 }
 

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/job.h"
+#include "cli/results.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -13,6 +14,7 @@ int main(int count, char **words) {
         [COMMAND_CONFORM] = command_conform};
     /* A limit on file size then fails the write, which is reported like a full disk. */
     (void)signal(SIGXFSZ, SIG_IGN);
+    results_set_apart(count, words);
     arguments arguments;
     int status = EXIT_SUCCESS;
     if (arguments_parse(count, words, &arguments, &status)) {
@@ -23,7 +25,7 @@ int main(int count, char **words) {
         job_end(&arguments);
     }
     arguments_release(&arguments);
-    if (fflush(stdout) != 0 || ferror(stdout)) {
+    if (fflush(results()) != 0 || ferror(results())) {
         (void)fputs("ferry: cannot write to standard output\n", stderr);
         return EXIT_FAILURE;
     }

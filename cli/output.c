@@ -212,7 +212,7 @@ ferry_status print_json(json_t *object, ferry_error *error) {
     if (!text) {
         return COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");
     }
-    (void)puts(text);
+    print("%s\n", text);
     free(text);
     return FERRY_OK;
 }

@@ -4,6 +4,8 @@
 
 #include "base/suggestion.h"
 
+#include "cli/results.h"
+
 #include <ferry/report.h>
 #include <jansson.h>
 #include <stdio.h>

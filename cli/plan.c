@@ -104,45 +104,44 @@ static bool write_bar(const void *context, size_t row, words *cells) {
 
 static void print_parts(const ferry_progress *progress) {
     uint64_t others = (uint64_t)progress->parts - 1;
-    printf(
-        "\nTo fit in memory, the batch runs in %s parts: %s of %s row%s, and a last one of %s.\n",
-        count_words(others + 1).text, count_words(others).text,
-        count_words((uint64_t)progress->part_rows).text, progress->part_rows == 1 ? "" : "s",
-        count_words((uint64_t)progress->report->inputs[0]->shape.dims[0]).text);
-    printf("Their gradients are summed. The ops and copies listed are those of the last, which "
-           "updates.\n");
+    print("\nTo fit in memory, the batch runs in %s parts: %s of %s row%s, and a last one of %s.\n",
+          count_words(others + 1).text, count_words(others).text,
+          count_words((uint64_t)progress->part_rows).text, progress->part_rows == 1 ? "" : "s",
+          count_words((uint64_t)progress->report->inputs[0]->shape.dims[0]).text);
+    print("Their gradients are summed. The ops and copies listed are those of the last, which "
+          "updates.\n");
 }
 
 static void print_plan(const session *session, const ferry_report *report) {
-    printf("One step of %s\n", session_words(session).text);
+    print("One step of %s\n", session_words(session).text);
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
     if (progress->part_report) {
         print_parts(progress);
     }
 
     size_t regions = count_regions(report);
-    printf("\nOps, in %s launch%s\n", count_words(regions).text, regions == 1 ? "" : "es");
+    print("\nOps, in %s launch%s\n", count_words(regions).text, regions == 1 ? "" : "es");
     print_table(HEADINGS(">launch", "node", "op", "shape", "device", "why"), write_op, report);
 
-    printf("\nCopies in each step, in bytes: %s\n", traffic_words(&progress->traffic).text);
+    print("\nCopies in each step, in bytes: %s\n", traffic_words(&progress->traffic).text);
     if (*report->copies) {
         print_table(HEADINGS(">transfer", "value", "direction", ">bytes", "kind", "why"),
                     write_copy, report);
     }
 
-    printf("\nState between steps: %s parameters train\n", count_words(count_trained(report)).text);
+    print("\nState between steps: %s parameters train\n", count_words(count_trained(report)).text);
     print_table(HEADINGS("variable", "shape", "role", "lives on", "updated on"), write_residence,
                 report);
 
-    printf("\nMemory\n");
+    print("\nMemory\n");
     print_table(HEADINGS("device", ">state", ">activations", ">total"), write_memory, report);
 
     if (*report->bars) {
-        printf("\nBlack list\n");
+        print("\nBlack list\n");
         print_table(HEADINGS("item", ">nodes", "moved"), write_bar, report);
     }
 
-    printf("\nFallbacks%s\n", *report->fallbacks ? ", the most costly first" : ": none");
+    print("\nFallbacks%s\n", *report->fallbacks ? ", the most costly first" : ": none");
     if (*report->fallbacks) {
         print_table(HEADINGS("op", ">nodes", ">bytes", ">regions", "why"), write_fallback, report);
     }

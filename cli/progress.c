@@ -14,22 +14,53 @@ enum {
 };
 
 #define REDRAW_SECONDS 0.1
-#define LONGEST_SILENCE 60.0 /* in a log */
+#define LONGEST_SILENCE 20.0 /* in a log */
 
 static double now(void) {
     return (double)uv_hrtime() / 1e9;
 }
 
+/* A line that wrapped could not be drawn over. */
+static int terminal_width(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col - 1 : 79;
+}
+
+status_line status_start(void) {
+    return (status_line){.on_terminal = can_redraw(), .drawn_at = now()};
+}
+
+bool status_is_due(const status_line *line) {
+    return now() - line->drawn_at >= (line->on_terminal ? REDRAW_SECONDS : LONGEST_SILENCE);
+}
+
+void status_show(status_line *line, const char *text, bool kept) {
+    if (line->on_terminal) {
+        (void)fprintf(stderr, "\r%.*s\033[K%s", terminal_width(), text, kept ? "\n" : "");
+    } else {
+        (void)fprintf(stderr, "%s\n", text);
+    }
+    line->drawn = line->on_terminal && !kept;
+    line->drawn_at = now();
+}
+
+void status_stop(status_line *line) {
+    if (line->drawn) {
+        (void)fputc('\n', stderr);
+    }
+    line->drawn = false;
+}
+
+/* ---- A training run's ---- */
+
 meter meter_start(const ferry_progress *progress, int64_t last_step) {
     /* Lines fall on the ends of epochs, unless there is just one. */
     int64_t unit = last_step > progress->steps_per_epoch ? progress->steps_per_epoch : 1;
-    double start = now();
     return (meter){.first_step = progress->steps,
                    .last_step = last_step,
                    .steps_per_line = ((last_step - 1) / unit / KEPT_LINES + 1) * unit,
-                   .on_terminal = can_redraw(),
-                   .start = start,
-                   .drawn_at = start};
+                   .line = status_start(),
+                   .start = now()};
 }
 
 static words duration_words(double seconds) {
@@ -54,39 +85,20 @@ static words describe(const meter *meter, const ferry_progress *progress, double
         done ? "" : "  ", done ? "" : left.text, done ? "" : " left");
 }
 
-/* A line that wrapped could not be drawn over. */
-static int terminal_width(void) {
-    struct winsize size;
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col - 1 : 79;
-}
-
 void meter_step(meter *meter, const ferry_progress *progress) {
     meter->loss_sum += progress->loss * (double)progress->rows;
     meter->rows += (double)progress->rows;
     meter->mean_loss = meter->loss_sum / meter->rows;
-    double time = now();
-    double silence = time - meter->drawn_at;
     bool kept = progress->steps % meter->steps_per_line == 0 || progress->steps == meter->last_step;
-    if (!kept && silence < (meter->on_terminal ? REDRAW_SECONDS : LONGEST_SILENCE)) {
-        return;
+    if (kept || status_is_due(&meter->line)) {
+        status_show(&meter->line, describe(meter, progress, now()).text, kept);
     }
-    words line = describe(meter, progress, time);
-    if (meter->on_terminal) {
-        (void)fprintf(stderr, "\r%.*s\033[K%s", terminal_width(), line.text, kept ? "\n" : "");
-    } else {
-        (void)fprintf(stderr, "%s\n", line.text);
-    }
-    meter->drawn = meter->on_terminal && !kept;
-    meter->drawn_at = time;
     if (kept) {
         meter->loss_sum = meter->rows = 0;
     }
 }
 
 double meter_stop(meter *meter) {
-    if (meter->drawn) {
-        (void)fputc('\n', stderr);
-    }
-    meter->drawn = false;
+    status_stop(&meter->line);
     return now() - meter->start;
 }

@@ -248,8 +248,8 @@ static ferry_status write_output(const port *output, const char *folder, json_t 
     (void)snprintf(path, sizeof path, "%s/%s.npy", folder, output->number);
     PASS_UP(ferry_write_npy(path, output->type, output->shape, output->data, error));
     if (!list) {
-        printf("%s  %s  %s %s\n", path, name_words(output->name).text,
-               ferry_type_name(output->type), shape_words(&output->shape).text);
+        print("%s  %s  %s %s\n", path, name_words(output->name).text, ferry_type_name(output->type),
+              shape_words(&output->shape).text);
         return FERRY_OK;
     }
     json_t *item =

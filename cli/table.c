@@ -34,12 +34,12 @@ static void print_row(const char *const *headings, const int *widths, const word
         bool right = *headings[column] == '>';
         owed += 2 + (right ? padding : 0);
         if (*cells[column].text) {
-            printf("%*s%s", owed, "", cells[column].text);
+            print("%*s%s", owed, "", cells[column].text);
             owed = 0;
         }
         owed += right ? 0 : padding;
     }
-    printf("\n");
+    print("\n");
 }
 
 void print_table(const char *const *headings, row_writer *write_row, const void *context) {

@@ -174,32 +174,32 @@ static void print_classes(const ferry_array *labels) {
             list = format_words("%s%s%zu %s", list.text, index ? ", " : "", index,
                                 info->class_names[index]);
         }
-        printf("  classes        %s\n", list.text);
+        print("  classes        %s\n", list.text);
     }
 }
 
 static void print_outcome(const session *session, const outcome *outcome) {
     const arguments *given = session->arguments;
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
-    printf("%s %s\n", outcome->interrupted ? "Stopped" : "Trained", session_words(session).text);
-    printf("  steps          %s in %.1f s%s\n", count_words((uint64_t)outcome->steps).text,
-           outcome->seconds, given->data.count ? "" : ", on synthetic data");
+    print("%s %s\n", outcome->interrupted ? "Stopped" : "Trained", session_words(session).text);
+    print("  steps          %s in %.1f s%s\n", count_words((uint64_t)outcome->steps).text,
+          outcome->seconds, given->data.count ? "" : ", on synthetic data");
     if (outcome->steps) {
-        printf("  loss           %.4g\n", outcome->meter.mean_loss);
-        printf("  bytes a step   %s\n", traffic_words(&outcome->traffic).text);
+        print("  loss           %.4g\n", outcome->meter.mean_loss);
+        print("  bytes a step   %s\n", traffic_words(&outcome->traffic).text);
     }
     print_classes(session->data.dataset.labels);
     for (size_t fetch = 0; outcome->steps && fetch < given->fetches.count; fetch++) {
         print_fetched(progress, fetch);
     }
     if (!isnan(outcome->test_loss)) {
-        printf("  test loss      %.4g\n", outcome->test_loss);
+        print("  test loss      %.4g\n", outcome->test_loss);
     }
     if (!isnan(outcome->accuracy)) {
-        printf("  test accuracy  %.2f%%\n", 100 * outcome->accuracy);
+        print("  test accuracy  %.2f%%\n", 100 * outcome->accuracy);
     }
     if (given->output) {
-        printf("  weights        %s\n", name_words(given->output).text);
+        print("  weights        %s\n", name_words(given->output).text);
     }
 }
 

@@ -56,6 +56,13 @@ expect 0 "$ferry" conform faulty "$faulty" --device-option faulty.fault=chatter 
     --device-option faulty.op=erf --case erf --json
 complains chatter
 [ "$(wc -l <"$out")" -eq 1 ] || fail "the output is not one object"
+expect 0 "$ferry" train divnet --steps 2 --devices faulty,cpu "$faulty" --json \
+    --device-option faulty.fault=chatter --device-option faulty.op=matmul
+complains chatter
+[ "$(wc -l <"$out")" -eq 1 ] || fail "the output of training is not one object"
+
+expect 0 "$ferry" conform simnpu --device-option simnpu.ops=relu
+complains '^so far [0-9]+ passed, 0 failed, [0-9]+ skipped; testing [a-z]'
 
 expect 0 "$ferry" conform cpu --no-isolation --case matmul
 expect 2 "$ferry" conform
