@@ -145,6 +145,7 @@ static ferry_status attempt(compiler *compiler) {
     zone_release(&compiler->graph_zone);
     for (size_t at = 0; at < plan->entries.count; at++) {
         entry_plan *entry = &plan->entries.items[at];
+        TRY(plan_repairs(plan, entry, error));
         plan_coalesce_copies(plan, entry);
         TRY(plan_mappings(plan, entry, scratch, error));
         TRY(plan_waits(plan, entry, scratch, error));

@@ -51,7 +51,6 @@ typedef struct runnable_entry {
 typedef struct variable_status {
     device_mask current; /* the memories that hold its newest value */
     uint64_t version;
-    uint64_t converted; /* for a copy in f16, the version that it was made from */
     bool damaged;
 } variable_status;
 
@@ -103,6 +102,9 @@ ferry_status executor_synchronize(const device *device, bool *lost_work, ferry_e
 ferry_status executor_drain(ferry_executor *executor, ferry_error *error);
 /* Copies what is missing from the memories that the entry needs. Nothing may be queued. */
 ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry, ferry_error *error);
+/* Notes that a variable has a new value, which these memories hold. */
+void executor_note_write(ferry_executor *executor, int32_t variable, device_mask memories,
+                         uint64_t version);
 /* Cleans up after a step that failed with `error`, and adds to it what became of the state. */
 ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
                               ferry_error *error);

@@ -198,9 +198,8 @@ static void commit(const step *step) {
     for (size_t at = 0; at < plan->residences.count; at++) {
         const plan_residence *residence = &plan->residences.items[at];
         if (residence->updater >= 0) {
-            variable_status *status = &step->executor->variables[residence->variable];
-            status->current = residence->holds;
-            status->version = step->first_version + (uint64_t)residence->after;
+            executor_note_write(step->executor, residence->variable, residence->holds,
+                                step->first_version + (uint64_t)residence->after);
         }
     }
     step->executor->steady = step->entry;

@@ -157,69 +157,62 @@ static ferry_status transfer(const ferry_executor *executor, int32_t variable, i
     return device_result(device, action.message, status, error);
 }
 
-/* Makes the variable current in these memories too, and adds the bytes moved to `*moved`. */
-static ferry_status bring(ferry_executor *executor, int32_t variable, device_mask memories,
-                          uint64_t *moved, ferry_error *error) {
-    device_mask *current = &executor->variables[variable].current;
-    int32_t host = executor->devices->cpu;
-    size_t size = executor->plan->variables.items[variable].info.size;
-    if (memories & ~*current && !(*current & device_bit(host))) {
-        TRY(transfer(executor, variable, first_device(*current), host_slot(executor, variable),
-                     NULL, error));
-        *current |= device_bit(host);
-        *moved += size;
+void executor_note_write(ferry_executor *executor, int32_t variable, device_mask memories,
+                         uint64_t version) {
+    int32_t half = executor->plan->variables.items[variable].half;
+    executor->variables[variable].current = memories;
+    executor->variables[variable].version = version;
+    if (half) {
+        executor->variables[half - 1].current = 0;
     }
-    for (device_mask left = memories & ~*current; left; left &= left - 1) {
-        int32_t memory = first_device(left);
-        TRY(transfer(executor, variable, memory, NULL, host_slot(executor, variable), error));
-        *current |= device_bit(memory);
-        *moved += size;
-    }
-    return FERRY_OK;
 }
 
 /* `data` may be the variable's own slot on the host. */
 static ferry_status store(ferry_executor *executor, int32_t variable, const void *data,
                           ferry_error *error) {
-    variable_status *status = &executor->variables[variable];
-    size_t size = executor->plan->variables.items[variable].info.size;
-    status->version = executor->next_version++;
+    const plan_variable *declared = &executor->plan->variables.items[variable];
+    int32_t host = executor->devices->cpu;
+    int32_t memory = has_host_slot(executor, variable) ? host : first_device(declared->memories);
+    executor_note_write(executor, variable, device_bit(memory), executor->next_version++);
     executor->steady = NULL;
-    if (has_host_slot(executor, variable)) {
-        if (size && data != host_slot(executor, variable)) {
-            memcpy(host_slot(executor, variable), data, size);
-        }
-        status->current = device_bit(executor->devices->cpu);
-    } else {
-        status->current = executor->plan->variables.items[variable].memories;
-        set_damaged(executor, variable, true);
-        TRY(transfer(executor, variable, first_device(status->current), NULL, data, error));
+    set_damaged(executor, variable, true);
+    if (memory != host || data != host_slot(executor, variable)) {
+        TRY(transfer(executor, variable, memory, NULL, data, error));
     }
     set_damaged(executor, variable, false);
     return FERRY_OK;
 }
 
-static ferry_status refresh_half(ferry_executor *executor, int32_t half, ferry_error *error) {
-    const plan_variable *declared = &executor->plan->variables.items[half];
-    int32_t whole = declared->whole - 1;
-    if (whole < 0 || executor->variables[half].converted == executor->variables[whole].version) {
-        return FERRY_OK;
+static ferry_status make_repair(ferry_executor *executor, const plan_repair *repair,
+                                ferry_error *error) {
+    const ferry_state_info *target = &executor->plan->variables.items[repair->target].info;
+    void *bytes = host_slot(executor, repair->target);
+    if (repair->source != repair->target) {
+        elements_convert(target->type, bytes, FERRY_F32, host_slot(executor, repair->source),
+                         (int64_t)(target->size / ferry_type_size(target->type)));
+        return store(executor, repair->target, bytes, error);
     }
-    TRY(bring(executor, whole, device_bit(executor->devices->cpu), &executor->repair_traffic,
-              error));
-    elements_convert(FERRY_F16, host_slot(executor, half), FERRY_F32, host_slot(executor, whole),
-                     (int64_t)declared->info.size / 2);
-    executor->variables[half].converted = executor->variables[whole].version;
-    return store(executor, half, host_slot(executor, half), error);
+    bool down = repair->to == executor->devices->cpu;
+    TRY(transfer(executor, repair->target, down ? repair->from : repair->to, down ? bytes : NULL,
+                 bytes, error));
+    executor->variables[repair->target].current |= device_bit(repair->to);
+    executor->repair_traffic += target->size;
+    return FERRY_OK;
 }
 
 ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry,
                              ferry_error *error) {
-    for (size_t at = 0; at < entry->residences.count; at++) {
-        const plan_residence *residence = &entry->residences.items[at];
-        TRY(refresh_half(executor, residence->variable, error));
-        TRY(bring(executor, residence->variable, residence->needs, &executor->repair_traffic,
-                  error));
+    const variable_status *variables = executor->variables;
+    for (size_t index = 0; index < entry->residences.count; index++) {
+        const plan_residence *residence = &entry->residences.items[index];
+        bool stale = residence->needs & ~variables[residence->variable].current;
+        for (size_t at = 0; stale && at < residence->repairs.count; at++) {
+            const plan_repair *repair = &residence->repairs.items[at];
+            if (repair_applies(repair, variables[repair->source].current,
+                               variables[repair->target].current)) {
+                TRY(make_repair(executor, repair, error));
+            }
+        }
     }
     return FERRY_OK;
 }
@@ -293,12 +286,16 @@ static ferry_status read_state(ferry_executor *executor, const char *name, void 
     if (!size) {
         return FERRY_OK;
     }
+    device_mask *current = &executor->variables[variable].current;
+    device_mask host = device_bit(executor->devices->cpu);
     if (!has_host_slot(executor, variable)) {
-        int32_t memory = first_device(executor->variables[variable].current);
-        return transfer(executor, variable, memory, data, NULL, error);
+        return transfer(executor, variable, first_device(*current), data, NULL, error);
     }
-    uint64_t moved = 0;
-    TRY(bring(executor, variable, device_bit(executor->devices->cpu), &moved, error));
+    if (!(*current & host)) {
+        TRY(transfer(executor, variable, first_device(*current), host_slot(executor, variable),
+                     NULL, error));
+        *current |= host;
+    }
     if (data != host_slot(executor, variable)) {
         memcpy(data, host_slot(executor, variable), size);
     }

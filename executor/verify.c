@@ -408,7 +408,7 @@ static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone
         TRY(end_step(&machine));
         TRY(switch_mappings(&machine, false));
     }
-    return FERRY_OK;
+    return verify_repairs(plan, entry, scratch, error);
 }
 
 ferry_status verify_plan(const plan *plan, ferry_error *error) {

@@ -8,11 +8,13 @@
 /* Gives FERRY_ERROR_INTERNAL, and names the first fault, if the plan is wrong. */
 ferry_status verify_plan(const plan *plan, ferry_error *error);
 
-/* Its two halves. The first proves that each region's nodes find their operands, and that buffers
- * and slots lie where they may. The second interprets the actions. */
+/* Each region's nodes find their operands, and buffers, workspaces and slots lie where they may. */
 ferry_status verify_structure(const plan *plan, const entry_plan *entry, zone *scratch,
                               ferry_error *error);
 ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error);
+/* Whatever ran or was written before, the repairs leave each variable where the entry needs it. */
+ferry_status verify_repairs(const plan *plan, const entry_plan *entry, zone *scratch,
+                            ferry_error *error);
 
 #define REJECT(error, ...) FAIL((error), FERRY_ERROR_INTERNAL, __VA_ARGS__)
 

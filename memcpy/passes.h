@@ -21,6 +21,8 @@ ferry_status plan_batch_copies(entry_plan *entry, device_mask devices, zone *scr
                                ferry_error *error);
 /* Gives every slot and buffer of every entry its offset. */
 ferry_status plan_offsets(plan *plan, zone *scratch, ferry_error *error);
+/* Lists the copies that bring each variable to where the entry needs it, from any of its slots. */
+ferry_status plan_repairs(plan *plan, entry_plan *entry, ferry_error *error);
 /* Makes one transfer of the copies of a batch that lie side by side at both ends. */
 void plan_coalesce_copies(const plan *plan, entry_plan *entry);
 /* Inserts a map or an unmap wherever bytes of a shared memory change sides. */

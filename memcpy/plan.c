@@ -61,18 +61,23 @@ static const plan_residence *find_update(const entry_plan *entry, int32_t variab
 uint64_t plan_switch_cost(const plan *plan, const char *from, const char *to) {
     const entry_plan *last = plan_find_entry(plan, from, NULL);
     const entry_plan *next = plan_find_entry(plan, to, NULL);
-    device_mask host = device_bit(plan->devices->cpu);
     uint64_t bytes = 0;
-    for (size_t at = 0; at < next->residences.count; at++) {
-        const plan_residence *residence = &next->residences.items[at];
-        const plan_variable *variables = plan->variables.items;
-        const plan_variable *needed = &variables[residence->variable];
-        int32_t source = needed->whole ? needed->whole - 1 : residence->variable;
-        const plan_residence *update = find_update(last, source);
-        device_mask missing = update ? residence->needs & ~(needed->whole ? 0 : update->holds) : 0;
-        if (missing) {
-            bytes += update->holds & host ? 0 : variables[source].info.size;
-            bytes += (uint64_t)__builtin_popcountll(missing & ~host) * needed->info.size;
+    for (size_t index = 0; index < next->residences.count; index++) {
+        const plan_residence *residence = &next->residences.items[index];
+        const plan_repair *repairs = residence->repairs.items;
+        const plan_residence *update = repairs ? find_update(last, repairs->source) : NULL;
+        /* Of the variable that was updated, and of the one that is converted from it, if any. */
+        device_mask current[2] = {update ? update->holds : 0, 0};
+        bool stale = update && residence->needs & ~current[residence->variable != update->variable];
+        for (size_t at = 0; stale && at < residence->repairs.count; at++) {
+            const plan_repair *repair = &repairs[at];
+            device_mask *target = &current[repair->target != update->variable];
+            if (repair_applies(repair, current[repair->source != update->variable], *target)) {
+                *target |= device_bit(repair->to);
+                bytes += repair->from == repair->to
+                             ? 0
+                             : plan->variables.items[repair->target].info.size;
+            }
         }
     }
     return bytes;

@@ -88,6 +88,20 @@ typedef struct plan_bar {
 
 /* ---- Where and when ---- */
 
+/* A copy from one slot of a variable to another, between steps. Where the source is another
+ * variable, it is a conversion in the host's memory. */
+typedef struct plan_repair {
+    int32_t source, target; /* variables */
+    int32_t from, to;       /* memories */
+} plan_repair;
+
+/* It is made only if it has the newest value to give to a slot that lacks it. The masks are the
+ * memories that hold each variable's newest value. */
+static inline bool repair_applies(const plan_repair *repair, device_mask source,
+                                  device_mask target) {
+    return source & device_bit(repair->from) && !(target & device_bit(repair->to));
+}
+
 /* Where a variable is when a step begins and when it ends. */
 typedef struct plan_residence {
     int32_t variable;
@@ -95,6 +109,8 @@ typedef struct plan_residence {
     int32_t updater;       /* a device, or -1 */
     device_mask needs;     /* must hold it when the step begins */
     device_mask holds;     /* hold it when the step ends; it includes `needs` */
+    /* Tried in order where another entry, or a write, has left some of `needs` without it. */
+    VECTOR(plan_repair) repairs;
 } plan_residence;
 
 /* A tensor's bytes in one memory, or a workspace. */

@@ -38,3 +38,33 @@ ferry_status plan_residences(plan *plan, entry_plan *entry, zone *scratch, ferry
     }
     return FERRY_OK;
 }
+
+ferry_status plan_repairs(plan *plan, entry_plan *entry, ferry_error *error) {
+    int32_t host = plan->devices->cpu;
+    for (size_t at = 0; at < entry->residences.count; at++) {
+        plan_residence *residence = &entry->residences.items[at];
+        int32_t target = residence->variable;
+        int32_t whole = plan->variables.items[target].whole;
+        int32_t source = whole ? whole - 1 : target;
+        device_mask slots = plan->variables.items[source].memories;
+        /* With one slot, it is always where it is needed. */
+        if (!residence->needs || (!whole && !(slots & (slots - 1)))) {
+            continue;
+        }
+        /* What is needed in one accelerator alone is never fetched from there. */
+        slots &= whole || residence->needs & (residence->needs - 1) ? slots : ~residence->needs;
+        for (device_mask left = slots & ~device_bit(host); left; left &= left - 1) {
+            (void)VECTOR_PUSH(&plan->zone, &residence->repairs,
+                              (plan_repair){source, source, first_device(left), host});
+        }
+        if (whole) {
+            (void)VECTOR_PUSH(&plan->zone, &residence->repairs,
+                              (plan_repair){source, target, host, host});
+        }
+        for (device_mask left = residence->needs & ~device_bit(host); left; left &= left - 1) {
+            (void)VECTOR_PUSH(&plan->zone, &residence->repairs,
+                              (plan_repair){target, target, host, first_device(left)});
+        }
+    }
+    return plan->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
+}

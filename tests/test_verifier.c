@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 typedef struct tally {
-    int copies, waits, overlaps;
+    int copies, waits, overlaps, workspaces, repairs;
 } tally;
 
 static bool is_rejected(const ferry_executor *executor) {
@@ -124,11 +124,64 @@ static void overlap_each_launch(const ferry_executor *executor, entry_plan *entr
     }
 }
 
+/* Makes each workspace too small, and moves it onto each binding and off the end of its block. */
+static void spoil_each_workspace(const ferry_executor *executor, entry_plan *entry, tally *tally) {
+    for (size_t index = 0; index < entry->actions.count; index++) {
+        const plan_action *action = &entry->actions.items[index];
+        plan_buffer *workspace =
+            &entry->buffers.items[action->accesses[action->access_count - 1].buffer];
+        const plan_buffer original = *workspace;
+        if (action->kind != ACTION_LAUNCH || !original.size) {
+            continue;
+        }
+        workspace->size--;
+        ck_assert_msg(is_rejected(executor), "the plan passes with a short workspace for %zu",
+                      index);
+        *workspace = original;
+        workspace->offset = executor_plan(executor)->block_sizes[original.memory];
+        ck_assert(is_rejected(executor));
+        for (size_t at = 0; at + 1 < action->access_count; at++) {
+            const plan_buffer *binding = &entry->buffers.items[action->accesses[at].buffer];
+            workspace->offset = binding->offset;
+            ck_assert_msg(!binding->size || is_rejected(executor),
+                          "the plan passes with the workspace of %zu on its binding %zu", index,
+                          at);
+        }
+        *workspace = original;
+        tally->workspaces++;
+    }
+}
+
+/* Removes each repair, and sends it the wrong way. */
+static void spoil_each_repair(const ferry_executor *executor, entry_plan *entry, tally *tally) {
+    for (size_t index = 0; index < entry->residences.count; index++) {
+        plan_residence *residence = &entry->residences.items[index];
+        plan_repair *repairs = residence->repairs.items;
+        for (size_t at = 0; at < residence->repairs.count; at++) {
+            const plan_repair original = repairs[at];
+            size_t after = (--residence->repairs.count - at) * sizeof original;
+            memmove(&repairs[at], &repairs[at + 1], after);
+            ck_assert_msg(is_rejected(executor), "the plan passes without repair %zu of %zu", at,
+                          index);
+            memmove(&repairs[at + 1], &repairs[at], after);
+            residence->repairs.count++;
+            repairs[at] =
+                (plan_repair){original.target, original.source, original.to, original.from};
+            ck_assert(is_rejected(executor));
+            repairs[at] = original;
+            tally->repairs++;
+        }
+    }
+}
+
 static void mutate(ferry_executor *executor, tally *tally) {
     for (size_t at = 0; at < executor_plan(executor)->entries.count; at++) {
-        remove_each_copy(executor, &executor_plan(executor)->entries.items[at], tally);
-        remove_each_wait(executor, &executor_plan(executor)->entries.items[at], tally);
-        overlap_each_launch(executor, &executor_plan(executor)->entries.items[at], tally);
+        entry_plan *entry = &executor_plan(executor)->entries.items[at];
+        remove_each_copy(executor, entry, tally);
+        remove_each_wait(executor, entry, tally);
+        overlap_each_launch(executor, entry, tally);
+        spoil_each_workspace(executor, entry, tally);
+        spoil_each_repair(executor, entry, tally);
     }
     ck_assert(!is_rejected(executor));
 }
@@ -148,6 +201,8 @@ START_TEST(no_copy_or_wait_can_be_removed) {
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
     ck_assert(tally.copies >= 40 && tally.waits >= 10 && tally.overlaps >= 20);
+    ck_assert(tally.repairs >= 10 || setup_shares(&setups[_i], 0));
+    ck_assert(tally.workspaces >= 5 || !strstr(setups[_i].options, "segment"));
 }
 END_TEST
 
@@ -227,7 +282,26 @@ START_TEST(false_claims_about_state_are_rejected) {
 }
 END_TEST
 
+START_TEST(a_converted_copy_cannot_go_stale) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "read");
+    ferry_output(ferry_tanh(scalar_parameter(entry, "w", 1)), "y");
+    ferry_executor *executor = NULL;
+    ASSERT_OK(compile_with(program,
+                           FERRY_OPTIONS(.devices = "simnpu", .precision = FERRY_PRECISION_F16),
+                           "simnpu.type=f16", &executor, &error));
+    tally tally = {0};
+    mutate(executor, &tally);
+    ck_assert_int_eq(tally.repairs, 2); /* the conversion and the upload */
+    executor_plan(executor)->variables.items[0].half = 0;
+    ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL, "stale");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_converted_copy_cannot_go_stale);
     add_setup_test(tests, no_copy_or_wait_can_be_removed);
     tcase_add_loop_test(tests, the_reported_fault_is_caught_twice, 0, 6);
     tcase_add_test(tests, false_claims_about_state_are_rejected);
