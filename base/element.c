@@ -3,6 +3,15 @@
 #include <math.h>
 #include <string.h>
 
+/* A file may hold elements at any address. */
+typedef double unaligned_double __attribute__((aligned(1)));
+typedef float unaligned_float __attribute__((aligned(1)));
+typedef int16_t unaligned_int16 __attribute__((aligned(1)));
+typedef int32_t unaligned_int32 __attribute__((aligned(1)));
+typedef int64_t unaligned_int64 __attribute__((aligned(1)));
+typedef uint16_t unaligned_uint16 __attribute__((aligned(1)));
+typedef uint32_t unaligned_uint32 __attribute__((aligned(1)));
+
 const char *ferry_type_name(ferry_type type) {
     static const char *const names[] = {"f32", "f64", "f16", "bf16", "i64", "i32",  "i16",
                                         "i8",  "u64", "u32", "u16",  "u8",  "bool", "c64"};
@@ -56,13 +65,13 @@ static int64_t saturate(double number, ferry_type type) {
 static double float_at(ferry_type type, const void *data, int64_t index) {
     switch (type) {
     case FERRY_F32:
-        return ((const float *)data)[index];
+        return ((const unaligned_float *)data)[index];
     case FERRY_F64:
-        return ((const double *)data)[index];
+        return ((const unaligned_double *)data)[index];
     case FERRY_C64:
-        return ((const float *)data)[2 * index];
+        return ((const unaligned_float *)data)[2 * index];
     default:
-        return decode_half(((const uint16_t *)data)[index], fraction_bits(type));
+        return decode_half(((const unaligned_uint16 *)data)[index], fraction_bits(type));
     }
 }
 
@@ -87,17 +96,17 @@ int64_t element_integer(ferry_type type, const void *data, int64_t index) {
     switch (type) {
     case FERRY_I64:
     case FERRY_U64:
-        return ((const int64_t *)data)[index];
+        return ((const unaligned_int64 *)data)[index];
     case FERRY_I32:
-        return ((const int32_t *)data)[index];
+        return ((const unaligned_int32 *)data)[index];
     case FERRY_I16:
-        return ((const int16_t *)data)[index];
+        return ((const unaligned_int16 *)data)[index];
     case FERRY_I8:
         return ((const int8_t *)data)[index];
     case FERRY_U32:
-        return ((const uint32_t *)data)[index];
+        return ((const unaligned_uint32 *)data)[index];
     case FERRY_U16:
-        return ((const uint16_t *)data)[index];
+        return ((const unaligned_uint16 *)data)[index];
     case FERRY_U8:
         return ((const uint8_t *)data)[index];
     case FERRY_BOOL:
@@ -183,13 +192,13 @@ void elements_convert(ferry_type to_type, void *to, ferry_type from_type, const 
     }
     if (to_type == FERRY_F32 && from_type == FERRY_F16) {
         for (int64_t index = 0; index < count; index++) {
-            ((float *)to)[index] = widen_f16(((const uint16_t *)from)[index]);
+            ((float *)to)[index] = widen_f16(((const unaligned_uint16 *)from)[index]);
         }
         return;
     }
     if (to_type == FERRY_F16 && from_type == FERRY_F32) {
         for (int64_t index = 0; index < count; index++) {
-            ((uint16_t *)to)[index] = narrow_to_f16(((const float *)from)[index]);
+            ((uint16_t *)to)[index] = narrow_to_f16(((const unaligned_float *)from)[index]);
         }
         return;
     }

@@ -24,7 +24,7 @@ static inline bool type_is(ferry_type type, uint32_t mask) {
     return (FERRY_TYPE_BIT(type) & mask) != 0;
 }
 
-/* `data` is aligned for the type, and `index` counts elements.
+/* What is written is aligned for its type, what is read need not be, and `index` counts elements.
  *
  * A store rounds to the nearest float. A real stored as an integer is cut towards zero and
  * saturates, with 0 for NaN; an integer stored in a narrower one wraps; anything but zero is true.

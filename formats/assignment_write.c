@@ -142,7 +142,7 @@ ferry_status ferry_assignment_save(const ferry_executor *executor, const char *p
         put_entry(&writer, &plan->entries.items[at % plan->entries.count],
                   at < plan->entries.count);
     }
-    file_piece piece = {writer.text.items, writer.text.count};
+    file_piece piece = {writer.text.items, writer.text.count, NULL};
     ferry_status status = writer.zone.failed ? (ferry_status)FAIL_MEMORY(error)
                                              : file_replace(path, &piece, 1, error);
     zone_release(&writer.zone);

@@ -125,20 +125,33 @@ static void discard_partial(const replacement *file) {
     (void)file_close(file->descriptor);
 }
 
-static int fill_and_rename(const replacement *file, const file_piece *pieces, size_t count) {
+typedef struct writing {
+    int descriptor, result;
+} writing;
+
+static bool write_piece(void *context, const void *piece, size_t offset, size_t size) {
+    (void)offset;
+    writing *writing = context;
+    writing->result = file_write_all(writing->descriptor, piece, size);
+    return writing->result == 0;
+}
+
+static ferry_status fill_and_rename(const replacement *file, const file_piece *pieces, size_t count,
+                                    ferry_error *error) {
     uv_fs_t request;
     if (file->mode >= 0) {
         /* Fails on FAT, which has no permissions to keep. */
         (void)uv_fs_fchmod(NULL, &request, file->descriptor, file->mode | S_IWUSR, NULL);
     }
-    int result = uv_fs_ftruncate(NULL, &request, file->descriptor, 0, NULL);
-    for (size_t index = 0; result == 0 && index < count; index++) {
-        result = file_write_all(file->descriptor, pieces[index].data, pieces[index].size);
+    writing writing = {file->descriptor,
+                       uv_fs_ftruncate(NULL, &request, file->descriptor, 0, NULL)};
+    for (const file_piece *piece = pieces; writing.result == 0 && piece < pieces + count; piece++) {
+        TRY(mapped_file_scan(piece->file, piece->data, piece->size, write_piece, &writing, error));
     }
-    if (result == 0) {
-        result = uv_fs_fsync(NULL, &request, file->descriptor, NULL);
-    }
-    return result ? result : uv_fs_rename(NULL, &request, file->partial, file->target, NULL);
+    int result =
+        writing.result ? writing.result : uv_fs_fsync(NULL, &request, file->descriptor, NULL);
+    result = result ? result : uv_fs_rename(NULL, &request, file->partial, file->target, NULL);
+    return result ? FAIL_FILE(error, file->path, "write", result) : FERRY_OK;
 }
 
 /* Cuts `target` down to its folder. */
@@ -162,14 +175,14 @@ ferry_status file_replace(const char *path, const file_piece *pieces, size_t cou
                           ferry_error *error) {
     replacement file = {.path = path};
     TRY(open_partial(&file, error));
-    int result = fill_and_rename(&file, pieces, count);
-    if (result != 0) {
+    ferry_status status = fill_and_rename(&file, pieces, count, error);
+    if (status != FERRY_OK) {
         discard_partial(&file);
-        return FAIL_FILE(error, path, "write", result);
+        return status;
     }
     /* Held until now for its lock. The sync has reported whatever closing could. */
     (void)file_close(file.descriptor);
-    result = sync_folder(file.target);
+    int result = sync_folder(file.target);
     return result ? FAIL_FILE(error, path, "sync its folder", result) : FERRY_OK;
 }
 

@@ -4,13 +4,14 @@
 #ifndef FERRY_FORMATS_ATOMIC_FILE_H
 #define FERRY_FORMATS_ATOMIC_FILE_H
 
-#include "base/error.h"
+#include "base/mapped_file.h"
 
 #include <limits.h>
 
 typedef struct file_piece {
     const void *data;
     size_t size;
+    mapped_file *file; /* that holds it, or NULL */
 } file_piece;
 
 /* Makes `path`, or what it is a link to, hold the pieces in order. */

@@ -24,7 +24,8 @@ typedef struct drawing {
 #define PUT(drawing, ...) put((drawing), zone_format(&(drawing)->zone, __VA_ARGS__))
 
 static void put(drawing *drawing, const char *text) {
-    (void)(text && VECTOR_PUSH(&drawing->zone, &drawing->pieces, (file_piece){text, strlen(text)}));
+    (void)(text &&
+           VECTOR_PUSH(&drawing->zone, &drawing->pieces, (file_piece){text, strlen(text), NULL}));
 }
 
 /* Graphviz reads escapes and HTML entities in a label, so a name gets a chance at neither. */

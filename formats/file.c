@@ -3,7 +3,11 @@
 #include "formats/spool.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -163,26 +167,78 @@ void source_forget_pages(const source *source) {
     }
 }
 
-ferry_status file_map(const char *path, const ferry_hooks *hooks, mapped_file *file,
-                      ferry_error *error) {
-    *file = (mapped_file){0};
-    TRY(source_open(path, hooks, &file->source, error));
-    ferry_status status = source_map(&file->source, &file->data, error);
-    if (status != FERRY_OK) {
-        file_unmap(file);
-        return status;
+/* ---- Whole files that others keep ---- */
+
+enum {
+    LARGEST_COPIED = 4 << 20
+};
+
+static ferry_status fill_mapped_file(const source *source, bool one_of_many, mapped_file *file,
+                                     ferry_error *error) {
+    if (source->is_open && fstat(source->descriptor, &file->original) != 0) {
+        return FAIL_FILE(error, source->path, "read", uv_translate_sys_error(errno));
     }
-    /* A model may have more files of external data than a process may hold open. */
-    if (file->source.is_open) {
-        (void)file_close(file->source.descriptor);
-        file->source.is_open = false;
+    if (!source->is_open || file->size <= (one_of_many ? 0 : LARGEST_COPIED)) {
+        void *copy = heap_allocate(&file->hooks, file->size);
+        file->data = copy;
+        return copy ? source_read(source, 0, copy, file->size, error)
+                    : (ferry_status)FAIL_MEMORY(error);
     }
-    file->source.path = NULL;
-    file->size = (size_t)file->source.size;
+    if ((uint64_t)file->original.st_size != source->size) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s changed while it was being read", source->path);
+    }
+    void *data = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, source->descriptor, 0);
+    if (data == MAP_FAILED) {
+        return FAIL_FILE(error, source->path, "map", uv_translate_sys_error(errno));
+    }
+    file->data = data;
+    file->backing = BACKED_BY_FILE;
+    file->descriptor = one_of_many ? -1 : fcntl(source->descriptor, F_DUPFD_CLOEXEC, 0);
     return FERRY_OK;
 }
 
-void file_unmap(mapped_file *file) {
-    source_close(&file->source);
-    *file = (mapped_file){0};
+static ferry_status share(const source *source, bool one_of_many, const ferry_hooks *hooks,
+                          mapped_file **file, ferry_error *error) {
+    *file = NULL;
+    if (source->size > PTRDIFF_MAX) {
+        return FAIL_FILE(error, source->path, "map", UV_EFBIG);
+    }
+    char resolved[PATH_MAX];
+    const char *location = realpath(source->path, resolved) ? resolved : "";
+    size_t sizes[] = {strlen(source->path) + 1, strlen(location) + 1};
+    mapped_file *made = heap_allocate(hooks, sizeof *made + sizes[0] + sizes[1]);
+    if (!made) {
+        return FAIL_MEMORY(error);
+    }
+    char *texts = (char *)(made + 1);
+    *made = (mapped_file){.size = (size_t)source->size,
+                          .path = memcpy(texts, source->path, sizes[0]),
+                          .location = memcpy(texts + sizes[0], location, sizes[1]),
+                          .descriptor = -1,
+                          .hooks = hooks ? *hooks : (ferry_hooks){0},
+                          .references = 1,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .backing = BACKED_BY_HEAP};
+    ferry_status status = fill_mapped_file(source, one_of_many, made, error);
+    if (status != FERRY_OK) {
+        mapped_file_release(made);
+        return status;
+    }
+    *file = made;
+    return FERRY_OK;
+}
+
+ferry_status source_share(const source *source, const ferry_hooks *hooks, mapped_file **file,
+                          ferry_error *error) {
+    return share(source, false, hooks, file, error);
+}
+
+ferry_status file_map(const char *path, bool one_of_many, const ferry_hooks *hooks,
+                      mapped_file **file, ferry_error *error) {
+    source source;
+    *file = NULL;
+    TRY(source_open(path, hooks, &source, error));
+    ferry_status status = share(&source, one_of_many, hooks, file, error);
+    source_close(&source);
+    return status;
 }

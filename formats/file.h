@@ -2,7 +2,7 @@
 #ifndef FERRY_FORMATS_FILE_H
 #define FERRY_FORMATS_FILE_H
 
-#include "base/hooks.h"
+#include "base/mapped_file.h"
 
 /* Fills in "PATH: cannot ACTION: REASON" from a libuv error code, and returns FERRY_ERROR_FILE. */
 #define FAIL_FILE(error, path, action, code)                                                       \
@@ -42,16 +42,12 @@ void source_forget_pages(const source *source);
 int file_write_all(int descriptor, const void *data, size_t size);
 int file_close(int descriptor);
 
-/* A whole file, mapped for reading. A zeroed one is empty. */
-typedef struct mapped_file {
-    const unsigned char *data; /* never NULL after file_map; aligned to 64 bytes */
-    size_t size;
-    source source;
-} mapped_file;
-
-/* `hooks` must outlive the mapping. */
-ferry_status file_map(const char *path, const ferry_hooks *hooks, mapped_file *file,
-                      ferry_error *error);
-void file_unmap(mapped_file *file);
+/* The whole source, which may be closed afterwards. A small one is read into memory, and is then
+ * safe from any change to its file. The functions in `hooks` must outlive the result. */
+ferry_status source_share(const source *source, const ferry_hooks *hooks, mapped_file **file,
+                          ferry_error *error);
+/* The same for the file at a path. One that is `one_of_many` is neither read nor kept open. */
+ferry_status file_map(const char *path, bool one_of_many, const ferry_hooks *hooks,
+                      mapped_file **file, ferry_error *error);
 
 #endif

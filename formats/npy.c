@@ -195,6 +195,6 @@ ferry_status ferry_write_npy(const char *path, ferry_type type, ferry_shape shap
         return FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s: .npy has no bf16; cast it to f32", path);
     }
     char header[WRITTEN_HEADER_SIZE];
-    file_piece pieces[] = {{header, format_header(header, type, &shape)}, {data, size}};
+    file_piece pieces[] = {{header, format_header(header, type, &shape), NULL}, {data, size, NULL}};
     return file_replace(path, pieces, COUNT_OF(pieces), error);
 }

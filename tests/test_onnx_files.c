@@ -128,16 +128,16 @@ START_TEST(inputs_bind_open_dimensions_and_must_fit) {
 END_TEST
 
 START_TEST(no_truncated_file_loads) {
-    mapped_file file;
-    ASSERT_OK(file_map(MLP, NULL, &file, &error));
+    mapped_file *file;
+    ASSERT_OK(file_map(MLP, false, NULL, &file, &error));
     size_t loaded = 0;
-    for (size_t size = 0; size <= file.size; size++) {
+    for (size_t size = 0; size <= file->size; size++) {
         ferry_onnx *model = NULL;
-        loaded += ferry_onnx_parse(file.data, size, NULL, NULL, &model, NULL) == FERRY_OK;
+        loaded += ferry_onnx_parse(file->data, size, NULL, NULL, &model, NULL) == FERRY_OK;
         ferry_onnx_destroy(model);
     }
     ck_assert_uint_eq(loaded, 1);
-    file_unmap(&file);
+    mapped_file_release(file);
 }
 END_TEST
 
@@ -179,7 +179,8 @@ END_TEST
 static void write_model(const Onnx__Model *file, const char *path) {
     uint8_t *bytes = malloc(onnx__model__get_packed_size(file));
     ck_assert_ptr_nonnull(bytes);
-    ASSERT_OK(file_replace(path, &(file_piece){bytes, onnx__model__pack(file, bytes)}, 1, &error));
+    ASSERT_OK(
+        file_replace(path, &(file_piece){bytes, onnx__model__pack(file, bytes), NULL}, 1, &error));
     free(bytes);
 }
 
@@ -202,7 +203,7 @@ static void enter_folder(void) {
                          mkdir(in_folder("model-outside"), 0700),
                      0);
     for (size_t i = 0; i < COUNT_OF(files); i++) {
-        file_piece pieces[] = {{"odd", 3}, {raw->data, raw->len}};
+        file_piece pieces[] = {{"odd", 3, NULL}, {raw->data, raw->len, NULL}};
         ASSERT_OK(file_replace(in_folder(files[i]), pieces, 2, &error));
     }
 }
@@ -315,14 +316,14 @@ START_TEST(a_save_keeps_the_fields_that_ferry_does_not_read) {
     bench_add_training(&original);
     bench_compile(&original, FERRY_OPTIONS(.threads = 1));
     ASSERT_OK(ferry_onnx_save(original.model, original.executor, in_folder("m.onnx"), &error));
-    mapped_file before;
-    mapped_file after;
-    ASSERT_OK(file_map(MLP, NULL, &before, &error));
-    ASSERT_OK(file_map(in_folder("m.onnx"), NULL, &after, &error));
-    ck_assert_uint_eq(after.size, before.size);
-    ck_assert_ptr_nonnull(memmem(after.data, after.size, "pytorch", 7));
-    file_unmap(&before);
-    file_unmap(&after);
+    mapped_file *before;
+    mapped_file *after;
+    ASSERT_OK(file_map(MLP, false, NULL, &before, &error));
+    ASSERT_OK(file_map(in_folder("m.onnx"), false, NULL, &after, &error));
+    ck_assert_uint_eq(after->size, before->size);
+    ck_assert_ptr_nonnull(memmem(after->data, after->size, "pytorch", 7));
+    mapped_file_release(before);
+    mapped_file_release(after);
 
     ferry_status status = FERRY_ERROR_MEMORY;
     for (long failing = 1; status == FERRY_ERROR_MEMORY; failing++) {

@@ -100,16 +100,17 @@ START_TEST(every_op_is_in_a_case) {
 END_TEST
 
 START_TEST(every_op_is_in_the_manual) {
-    mapped_file file;
-    ASSERT_OK(file_map("docs/onnx.md", NULL, &file, &error));
+    mapped_file *file;
+    ASSERT_OK(file_map("docs/onnx.md", false, NULL, &file, &error));
     for (size_t i = 0; onnx_op_at(i); i++) {
         const char *last_dot = strrchr(onnx_op_at(i)->name, '.');
         char word[64];
         int length =
             snprintf(word, sizeof word, "`%s`", last_dot ? last_dot + 1 : onnx_op_at(i)->name);
-        ck_assert_msg(memmem(file.data, file.size, word, (size_t)length), "%s is not listed", word);
+        ck_assert_msg(memmem(file->data, file->size, word, (size_t)length), "%s is not listed",
+                      word);
     }
-    file_unmap(&file);
+    mapped_file_release(file);
 }
 END_TEST
 

@@ -10,25 +10,25 @@ static size_t occurrences(const mapped_file *file, const char *words) {
     return count;
 }
 
-static mapped_file draw(const ferry_executor *executor, const char *path) {
-    mapped_file file;
+static mapped_file *draw(const ferry_executor *executor, const char *path) {
+    mapped_file *file;
     ASSERT_OK(ferry_draw(executor, "train", path, &error));
-    ASSERT_OK(file_map(path, NULL, &file, &error));
+    ASSERT_OK(file_map(path, false, NULL, &file, &error));
     return file;
 }
 
 START_TEST(the_drawing_marks_each_copy_and_each_way_back) {
     ferry_program *program = net_create(&divnet_model, FERRY_MOMENTUM, NULL);
     ferry_executor *executor = compile_for(program, "simnpu", NULL, "momentum");
-    mapped_file file = draw(executor, BUILD_DIRECTORY "/divnet.dot");
-    ck_assert_uint_eq(occurrences(&file, " B\""),
+    mapped_file *file = draw(executor, BUILD_DIRECTORY "/divnet.dot");
+    ck_assert_uint_eq(occurrences(file, " B\""),
                       list_length(ferry_executor_report(executor, "train")->copies));
-    ck_assert_uint_eq(occurrences(&file, "style=dashed weight=0 color"), 4);
-    ck_assert_uint_eq(occurrences(&file, "barred by 'momentum'\" fillcolor=\"#ffe0b2\""), 4);
-    ck_assert_uint_eq(occurrences(&file, "simnpu (simulated)"), 1);
+    ck_assert_uint_eq(occurrences(file, "style=dashed weight=0 color"), 4);
+    ck_assert_uint_eq(occurrences(file, "barred by 'momentum'\" fillcolor=\"#ffe0b2\""), 4);
+    ck_assert_uint_eq(occurrences(file, "simnpu (simulated)"), 1);
     ASSERT_FAILS(ferry_draw(executor, "train", BUILD_DIRECTORY "/absent/divnet.dot", &error),
                  FERRY_ERROR_FILE, "absent");
-    file_unmap(&file);
+    mapped_file_release(file);
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
 }
@@ -42,9 +42,9 @@ START_TEST(names_stay_text_in_the_drawing) {
                    name),
         name);
     ferry_executor *executor = compile_for(program, "cpu", NULL, NULL);
-    mapped_file file = draw(executor, BUILD_DIRECTORY "/names.dot");
-    ck_assert_uint_eq(occurrences(&file, "=\"\\\"] <b>&amp;lt;\\\\N??\xc3\xa9"), 3);
-    file_unmap(&file);
+    mapped_file *file = draw(executor, BUILD_DIRECTORY "/names.dot");
+    ck_assert_uint_eq(occurrences(file, "=\"\\\"] <b>&amp;lt;\\\\N??\xc3\xa9"), 3);
+    mapped_file_release(file);
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
 }

@@ -116,9 +116,10 @@ static ferry_status gather_state(ferry_saving *saving, ferry_executor *executor,
     if (count) {
         qsort(tensors, count, sizeof *tensors, compare_offsets);
     }
-    saving->pieces[0] = (file_piece){saving->header, header_size};
+    saving->pieces[0] = (file_piece){saving->header, header_size, NULL};
     for (size_t index = 0; index < count; index++) {
-        saving->pieces[index + 1] = (file_piece){tensors[index].data, tensors[index].stored->size};
+        saving->pieces[index + 1] =
+            (file_piece){tensors[index].data, tensors[index].stored->size, NULL};
     }
     return FERRY_OK;
 }

@@ -71,10 +71,9 @@ static ferry_status require_trained(const ferry_program *program, const char *na
 
 ferry_status choice_check_trained(const ferry_training *training, const ferry_program *program,
                                   ferry_error *error) {
-    const ferry_onnx *onnx = training->onnx;
-    for (size_t index = 0; ferry_onnx_weight(onnx, index); index++) {
-        const char *name = onnx_named_variable(onnx, index);
-        TRY(name ? require_trained(program, name, error) : FERRY_OK);
+    size_t next = 0;
+    for (const char *name; (name = onnx_next_named_variable(training->onnx, &next));) {
+        TRY(require_trained(program, name, error));
     }
     for (size_t index = 0; index < program->train.count; index++) {
         const program_variable *named = find_variable(program, program->train.items[index]);

@@ -1,6 +1,7 @@
 /* Applying a model to inputs: as it is, or rebuilt for their batch. */
 #include "base/float_mode.h"
 #include "formats/onnx/call.h"
+#include "graph/program.h"
 #include "graph/rebatch.h"
 
 #include <inttypes.h>
@@ -208,6 +209,14 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
         build_fail(entry, "onnx", "the model is NULL");
         return;
     }
+    ferry_error failure;
+    if (!entry_ok(entry)) {
+        return;
+    }
+    if (model_enter_files(model, &failure) != FERRY_OK) {
+        entry->program->error = failure;
+        return;
+    }
     zone zone = {.hooks = &model->hooks};
     bool *needed = ZONE_ARRAY(&zone, bool, model->tensors.count);
     request request = {
@@ -223,8 +232,8 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
         (request.batch.exported ? apply_rebuilt : apply_as_exported)(&request, results);
     }
     (void)walk_ok(&request.walk);
-    for (size_t i = 0; i < model->external_files.count; i++) {
-        source_forget_pages(&model->external_files.items[i]->source);
+    if (model_leave_files(model, FERRY_OK, &failure) != FERRY_OK) {
+        entry->program->error = failure;
     }
     zone_release(&zone);
 }

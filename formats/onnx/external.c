@@ -10,7 +10,8 @@
 
 enum {
     /* Tied weights may share bytes, but a small file must not stand for a huge model. */
-    MAX_SHARING = 8
+    MAX_SHARING = 8,
+    MAX_OPEN_FILES = 8 /* a model may have more files than a process may hold open */
 };
 
 static const char *entry_of(const Onnx__Tensor *tensor, const char *key) {
@@ -90,27 +91,26 @@ static ferry_status resolve(const char *model_path, const char *location, char r
     return FERRY_OK;
 }
 
-static ferry_status open_once(external_reader *reader, const char *location,
-                              const mapped_file **file, ferry_error *error) {
+static ferry_status open_once(external_reader *reader, const char *location, mapped_file **file,
+                              ferry_error *error) {
     ferry_onnx *model = reader->model;
     char resolved[PATH_MAX];
     TRY(resolve(reader->path, location, resolved, error));
     int32_t index = map_find_name(&reader->files, resolved);
     if (index < 0) {
-        index = (int32_t)model->external_files.count;
-        if (index == MAX_EXTERNAL_FILES) {
-            return FAIL_UNSUPPORTED(error, "it has more than %d external files", index);
+        index = (int32_t)model->files.count;
+        if (index > MAX_EXTERNAL_FILES) {
+            return FAIL_UNSUPPORTED(error, "it has more than %d external files",
+                                    MAX_EXTERNAL_FILES);
         }
         const char *path = zone_string(&model->zone, resolved);
-        mapped_file *mapped = ZONE_ARRAY(&model->zone, mapped_file, 1);
-        if (!path || !mapped || !map_put_name(&model->zone, &reader->files, path, index) ||
-            !VECTOR_PUSH(&model->zone, &model->external_files, mapped)) {
+        if (!path || !map_put_name(&model->zone, &reader->files, path, index)) {
             return FAIL_MEMORY(error);
         }
-        TRY(file_map(path, &model->hooks, mapped, error));
-        reader->file_bytes += mapped->size;
+        TRY(model_add_file(model, path, index > MAX_OPEN_FILES, error));
+        reader->file_bytes += model->files.items[index]->size;
     }
-    *file = model->external_files.items[index];
+    *file = model->files.items[index];
     return FERRY_OK;
 }
 
@@ -127,7 +127,7 @@ ferry_status external_read(external_reader *reader, Onnx__Tensor *tensor, size_t
         !read_number(tensor, "length", &length) || length != size) {
         return FAIL_MODEL(error, "'%s' has a bad location, offset or length of its data", name);
     }
-    const mapped_file *file = NULL;
+    mapped_file *file = NULL;
     TRY(open_once(reader, location, &file, error));
     if (offset > file->size || size > file->size - offset) {
         return FAIL(error, FERRY_ERROR_FILE,
@@ -139,10 +139,10 @@ ferry_status external_read(external_reader *reader, Onnx__Tensor *tensor, size_t
         return FAIL_UNSUPPORTED(error, "tensors use the external data more than %d times over",
                                 MAX_SHARING);
     }
-    tensor->raw = (ProtobufCBinaryData){size, (uint8_t *)file->data + offset};
-    tensor->has_raw = true;
+    tensor_origin origin = {file, file->data + offset, size, FIELD_RAW};
+    tensor->origin.data = zone_copy(&reader->model->zone, &origin, sizeof origin);
     tensor->has_location = false;
     tensor->location = 0;
     tensor->n_external = 0;
-    return FERRY_OK;
+    return tensor->origin.data ? FERRY_OK : FAIL_MEMORY(error);
 }

@@ -8,12 +8,12 @@
 typedef struct external_reader {
     ferry_onnx *model;
     const char *path; /* the model's, or NULL */
-    map files;        /* from resolved paths to the model's external files */
+    map files;        /* from resolved paths to the model's files */
     uint64_t file_bytes, tensor_bytes;
 } external_reader;
 
-/* Points `raw` at the tensor's `size` bytes, in a mapping that the model keeps, and makes the
- * tensor an ordinary one. */
+/* Makes the tensor an ordinary one, whose origin is its `size` bytes in a file that the model
+ * keeps. That file has been entered. */
 ferry_status external_read(external_reader *reader, Onnx__Tensor *tensor, size_t size,
                            ferry_error *error);
 

@@ -3,6 +3,7 @@
 #include "formats/onnx/call.h"
 #include "formats/onnx/earlier.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 static ferry_status describe_port(const Onnx__Declaration *declaration, const char *role,
@@ -164,17 +165,16 @@ static ferry_status destroy_on_failure(ferry_status status, ferry_onnx **model) 
 
 static ferry_status load_file(ferry_onnx *model, const char *path,
                               const ferry_onnx_options *options, ferry_error *error) {
-    mapped_file file = {0};
-    TRY(file_map(path, &model->hooks, &file, error));
-    ferry_status status = onnx_decode(model, file.data, file.size, error);
-    file_unmap(&file);
+    TRY(model_add_file(model, path, false, error));
+    mapped_file *file = model->files.items[0];
+    ferry_status status = onnx_decode(model, file, file->data, file->size, error);
     if (status == FERRY_OK) {
         status = prepare(model, path, options, error);
     }
     if (status != FERRY_OK && error) {
         error_format(error, status, "%s: %s", path, error->message);
     }
-    return status;
+    return model_leave_files(model, status, error);
 }
 
 ferry_status ferry_onnx_load(const char *path, const ferry_onnx_options *options,
@@ -196,7 +196,7 @@ ferry_status ferry_onnx_parse(const void *bytes, size_t size, const ferry_onnx_o
     TRY(LIST_NOT_NULL(bytes, size, error));
     ferry_onnx_options own;
     TRY(create(options, hooks, &own, model, error));
-    TRY(destroy_on_failure(onnx_decode(*model, bytes, size, error), model));
+    TRY(destroy_on_failure(onnx_decode(*model, NULL, bytes, size, error), model));
     return destroy_on_failure(prepare(*model, NULL, &own, error), model);
 }
 
@@ -204,8 +204,11 @@ void ferry_onnx_destroy(ferry_onnx *model) {
     if (!model || --model->references > 0) {
         return;
     }
-    for (size_t i = 0; i < model->external_files.count; i++) {
-        file_unmap(model->external_files.items[i]);
+    for (size_t i = 0; i < model->files.count; i++) {
+        mapped_file_release(model->files.items[i]);
+    }
+    for (size_t i = 0; i < model->weights.count; i++) {
+        heap_free(&model->hooks, model->weights.items[i].aligned);
     }
     op_table_close(&model->ops);
     zone_release(&model->zone);
@@ -225,8 +228,35 @@ const ferry_onnx_tensor *ferry_onnx_output(const ferry_onnx *model, size_t index
     return model ? port_at(&model->outputs, index) : NULL;
 }
 
+/* The caller may read the data as its type, so it is copied if the file has it misaligned. Where
+ * that fails, the caller gets the file's. */
+static const ferry_onnx_tensor *aligned_weight(const ferry_onnx *model, onnx_port *weight) {
+    const ferry_onnx_tensor *info = &weight->info;
+    if (weight->aligned || (uintptr_t)info->data % ferry_type_size(info->type) == 0) {
+        return weight->aligned ? weight->aligned : info;
+    }
+    const Onnx__Tensor *tensor = model->tensors.items[weight->tensor].initializer;
+    stored_elements stored = {info->data, info->type, onnx_file_of(tensor)};
+    size_t head = align_up(sizeof *info, HEAP_ALIGNMENT);
+    ferry_onnx_tensor *copy = heap_allocate(&model->hooks, head + tensor->raw.len);
+    ferry_onnx_tensor *none = NULL;
+    if (copy) {
+        *copy = *info;
+        copy->data = (char *)copy + head;
+    }
+    if (!copy ||
+        stored_read(&stored, (size_t)ferry_shape_count(&info->shape), info->type,
+                    (char *)copy + head, NULL) != FERRY_OK ||
+        !atomic_compare_exchange_strong(&weight->aligned, &none, copy)) {
+        heap_free(&model->hooks, copy);
+    }
+    return weight->aligned ? weight->aligned : info;
+}
+
 const ferry_onnx_tensor *ferry_onnx_weight(const ferry_onnx *model, size_t index) {
-    return model ? port_at(&model->weights, index) : NULL;
+    return model && index < model->weights.count
+               ? aligned_weight(model, &model->weights.items[index])
+               : NULL;
 }
 
 ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor, ferry_error *error) {

@@ -120,3 +120,32 @@ bool node_uses_batch_statistics(const onnx_node *node) {
     const Onnx__Attribute *mode = node_attribute(node, "training_mode");
     return node->opset < 14 ? node->output_count > 1 : mode && mode->integer != 0;
 }
+
+/* ---- Files ---- */
+
+ferry_status model_add_file(ferry_onnx *model, const char *path, bool one_of_many,
+                            ferry_error *error) {
+    if (!VECTOR_PUSH(&model->zone, &model->files, NULL)) {
+        return FAIL_MEMORY(error);
+    }
+    mapped_file **file = &model->files.items[model->files.count - 1];
+    ferry_status status = file_map(path, one_of_many, &model->hooks, file, error);
+    status = status == FERRY_OK ? mapped_file_enter(*file, error) : status;
+    if (status != FERRY_OK) {
+        mapped_file_release(*file);
+        model->files.count--;
+    }
+    return status;
+}
+
+ferry_status model_enter_files(const ferry_onnx *model, ferry_error *error) {
+    return mapped_files_enter(&model->files, error);
+}
+
+ferry_status model_leave_files(const ferry_onnx *model, ferry_status status, ferry_error *error) {
+    for (size_t at = 0; at < model->files.count; at++) {
+        mapped_file *file = model->files.items[at];
+        mapped_file_forget(file, file->data, file->size);
+    }
+    return mapped_files_leave(&model->files, status, error);
+}

@@ -70,6 +70,7 @@ typedef struct onnx_port {
     /* What the options say of a weight. A statistic may be chosen too, though it never trains. */
     bool chosen, subtracted;
     bool named, added; /* by an item of `train` that has no `*`, and by one that begins with `+` */
+    _Atomic(ferry_onnx_tensor *) aligned; /* `info` with a copy of its data, once a user needs it */
 } onnx_port;
 
 typedef VECTOR(onnx_port) port_list;
@@ -80,7 +81,8 @@ struct ferry_onnx {
     _Atomic int references; /* the caller's, and one for each weight that a program borrows */
     op_table ops;
     Onnx__Model *file;
-    VECTOR(mapped_file *) external_files;
+    /* The model's own, unless it came from memory, and then those of its external data. */
+    file_list files;
     bool widened;       /* it has weights of 16 bits, and trains, so it computes in f32 */
     double fresh_bound; /* weights without data start uniform within this */
 
@@ -95,14 +97,31 @@ struct ferry_onnx {
 
 /* ---- The steps of loading ---- */
 
-/* Sets `file`. */
-ferry_status onnx_decode(ferry_onnx *model, const void *bytes, size_t size, ferry_error *error);
+/* What a tensor's `origin` holds: the elements of one of its fields, which were left in a file. */
+typedef struct tensor_origin {
+    mapped_file *file;
+    const uint8_t *data;
+    size_t size;
+    unsigned field;
+} tensor_origin;
+
+enum tensor_field {
+    FIELD_FLOATS = 4,
+    FIELD_RAW = 9,
+    FIELD_DOUBLES = 10,
+    FIELD_ORIGIN = 1000
+};
+
+/* Sets `file`. The bytes are copied, but for those of large tensors in `holder`, which may be NULL.
+ */
+ferry_status onnx_decode(ferry_onnx *model, mapped_file *holder, const void *bytes, size_t size,
+                         ferry_error *error);
 /* Puts each node of the file after those that it reads. Nodes that are in order stay so. */
 ferry_status onnx_sort(ferry_onnx *model, ferry_error *error);
 /* Sets `tensors`, `nodes` and `names`, with functions and subgraphs inlined. */
 ferry_status onnx_flatten(ferry_onnx *model, ferry_error *error);
-/* Checks each tensor in the file, and leaves its elements in `raw`, aligned. `path` is NULL for a
- * model from memory. */
+/* Checks each tensor in the file, and points `raw` at its elements, which need not be aligned.
+ * `path` is NULL for a model from memory. */
 ferry_status onnx_read_tensors(ferry_onnx *model, const char *path, ferry_error *error);
 struct earlier_run;
 /* Each of these two edits the file, and flattens it again. */
@@ -130,6 +149,15 @@ typedef struct onnx_array {
 } onnx_array;
 
 onnx_array onnx_array_of(const Onnx__Tensor *tensor);
+/* The file that holds its elements, or NULL. To read them all, use mapped_file_scan. */
+mapped_file *onnx_file_of(const Onnx__Tensor *tensor);
+
+/* Maps a file, enters it, and adds it to the model's. */
+ferry_status model_add_file(ferry_onnx *model, const char *path, bool one_of_many,
+                            ferry_error *error);
+/* mapped_file_enter and mapped_file_leave for all the files. Leaving drops their pages. */
+ferry_status model_enter_files(const ferry_onnx *model, ferry_error *error);
+ferry_status model_leave_files(const ferry_onnx *model, ferry_status status, ferry_error *error);
 
 /* The main graph's tensor of this name, or ABSENT. */
 int32_t model_tensor(const ferry_onnx *model, const char *name);

@@ -3,9 +3,8 @@
 
 #include <ferry/onnx.h>
 
-/* The variable of the weight at this index, if `train` names it with no `*` and it trains; else
- * NULL.
- */
-const char *onnx_named_variable(const ferry_onnx *model, size_t index);
+/* The variable of the next weight from `*index` on that `train` names with no `*`, and that trains;
+ * or NULL. It moves `*index` past that weight. `model` may be NULL. */
+const char *onnx_next_named_variable(const ferry_onnx *model, size_t *index);
 
 #endif

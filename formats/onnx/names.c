@@ -42,10 +42,22 @@ bool tensor_is_vector(const Onnx__Tensor *tensor) {
     return tensor->n_dims > 0 && long_axes <= 1;
 }
 
+typedef struct comparison {
+    size_t step;
+    bool equal;
+} comparison;
+
+static bool equals_next(void *context, const void *piece, size_t offset, size_t size) {
+    (void)offset;
+    comparison *work = context;
+    return work->equal = memcmp(piece, (const char *)piece + work->step, size) == 0;
+}
+
 bool tensor_is_uniform(const Onnx__Tensor *tensor) {
-    size_t step = ferry_type_size(onnx_array_of(tensor).type);
-    return tensor->raw.len <= step ||
-           memcmp(tensor->raw.data, tensor->raw.data + step, tensor->raw.len - step) == 0;
+    comparison work = {ferry_type_size(onnx_array_of(tensor).type), true};
+    size_t size = tensor->raw.len > work.step ? tensor->raw.len - work.step : 0;
+    (void)mapped_file_scan(onnx_file_of(tensor), tensor->raw.data, size, equals_next, &work, NULL);
+    return work.equal;
 }
 
 bool name_is_of_weight(const char *name, const Onnx__Tensor *tensor) {

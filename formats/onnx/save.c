@@ -188,8 +188,49 @@ static void convert_nodes(zone *zone, Onnx__Node ***nodes, size_t *count) {
     *count = list.count;
 }
 
-static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *executor,
-                         const char *path, ferry_error *error) {
+/* ---- Writing ---- */
+
+/* The file as a list of pieces, so that no large tensor is copied. */
+typedef struct listing {
+    ProtobufCBuffer buffer;
+    zone *zone;
+    const file_list *files; /* that tensors may lie in */
+    VECTOR(file_piece) pieces;
+    uint8_t *next; /* for small parts, after the last piece if that is made of them */
+    size_t room;
+} listing;
+
+/* protobuf-c passes a long run of bytes from where the message has it. */
+static void list_bytes(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes) {
+    enum {
+        GATHERED = 16384
+    };
+    listing *list = (listing *)buffer;
+    if (size > GATHERED) {
+        file_piece piece = {bytes, size, NULL};
+        for (size_t i = 0; !piece.file && i < list->files->count; i++) {
+            piece.file =
+                mapped_file_holds(list->files->items[i], bytes) ? list->files->items[i] : NULL;
+        }
+        (void)VECTOR_PUSH(list->zone, &list->pieces, piece);
+        list->room = 0;
+        return;
+    }
+    if (size > list->room) {
+        list->next = zone_allocate(list->zone, GATHERED, 1);
+        list->room = GATHERED;
+        (void)VECTOR_PUSH(list->zone, &list->pieces, (file_piece){list->next, 0, NULL});
+    }
+    if (size && !list->zone->failed) {
+        memcpy(list->next, bytes, size);
+        list->next += size;
+        list->room -= size;
+        list->pieces.items[list->pieces.count - 1].size += size;
+    }
+}
+
+static ferry_status save(zone *zone, const ferry_onnx *model, const file_list *files,
+                         ferry_executor *executor, const char *path, ferry_error *error) {
     Onnx__Model file = *model->file;
     Onnx__Graph graph = *file.graph;
     file.graph = &graph;
@@ -205,16 +246,14 @@ static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *ex
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    size_t size = onnx__model__get_packed_size(&file);
-    if (size > MAX_FILE_SIZE) {
+    if (onnx__model__get_packed_size(&file) > MAX_FILE_SIZE) {
         return FAIL_UNSUPPORTED(error, "%s: an ONNX file is under 2 GiB; save safetensors instead",
                                 path);
     }
-    uint8_t *bytes = zone_allocate(zone, size, 1);
-    if (!bytes) {
-        return FAIL_MEMORY(error);
-    }
-    return file_replace(path, &(file_piece){bytes, onnx__model__pack(&file, bytes)}, 1, error);
+    listing list = {{list_bytes}, zone, .files = files};
+    (void)onnx__model__pack_to_buffer(&file, &list.buffer);
+    return zone->failed ? (ferry_status)FAIL_MEMORY(error)
+                        : file_replace(path, list.pieces.items, list.pieces.count, error);
 }
 
 static ferry_status save_checked(const ferry_onnx *model, ferry_executor *executor,
@@ -228,7 +267,11 @@ static ferry_status save_checked(const ferry_onnx *model, ferry_executor *execut
         whole ? check_nothing_is_lost(&scratch, model, executor_plan(executor), path, error)
               : FERRY_OK;
     if (status == FERRY_OK) {
-        status = save(&scratch, model, executor, path, error);
+        status = model_enter_files(model, error);
+    }
+    if (status == FERRY_OK) {
+        status = model_leave_files(
+            model, save(&scratch, model, &model->files, executor, path, error), error);
     }
     zone_release(&scratch);
     return status;

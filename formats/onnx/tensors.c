@@ -31,6 +31,33 @@ onnx_array onnx_array_of(const Onnx__Tensor *tensor) {
     return array;
 }
 
+/* NULL for a tensor whose elements were copied. */
+static const tensor_origin *origin_of(const Onnx__Tensor *tensor) {
+    return (const tensor_origin *)tensor->origin.data;
+}
+
+mapped_file *onnx_file_of(const Onnx__Tensor *tensor) {
+    const tensor_origin *origin = origin_of(tensor);
+    return origin && mapped_file_holds(origin->file, tensor->raw.data) ? origin->file : NULL;
+}
+
+/* Gives the tensor the field that the outline left out. The note stays, but no save writes it. */
+static void restore_field(Onnx__Tensor *tensor) {
+    const tensor_origin *origin = origin_of(tensor);
+    void *data = origin ? (void *)origin->data : NULL;
+    tensor->has_origin = false;
+    if (origin && origin->field == FIELD_RAW) {
+        tensor->has_raw = true;
+        tensor->raw = (ProtobufCBinaryData){origin->size, data};
+    } else if (origin && origin->field == FIELD_FLOATS) {
+        tensor->floats = data;
+        tensor->n_floats = origin->size / sizeof(float);
+    } else if (origin) {
+        tensor->doubles = data;
+        tensor->n_doubles = origin->size / sizeof(double);
+    }
+}
+
 /* The list that ONNX keeps a type's elements in. Narrow types have one in each item's low bytes. */
 typedef struct typed_list {
     const void *items;
@@ -64,8 +91,7 @@ static ferry_status gather_elements(zone *zone, Onnx__Tensor *tensor, const onnx
                           or_empty(tensor->name), shape_phrase(&array->shape).text);
     }
     uint8_t *raw = (uint8_t *)list.items;
-    if (count == 0 || list.item_size != element_size || (uintptr_t)raw % element_size != 0 ||
-        array->type == FERRY_BOOL) {
+    if (count == 0 || list.item_size != element_size || array->type == FERRY_BOOL) {
         raw = zone_allocate(zone, size, 1);
         if (!raw) {
             return FAIL_MEMORY(error);
@@ -88,6 +114,7 @@ static ferry_status gather_elements(zone *zone, Onnx__Tensor *tensor, const onnx
 static ferry_status read_tensor(external_reader *reader, Onnx__Tensor *tensor, ferry_error *error) {
     const char *name = or_empty(tensor->name);
     ferry_type type = FERRY_F32;
+    restore_field(tensor);
     if (!onnx_element_type(tensor->type, &type)) {
         /* Nothing reads it, and a save passes it on, which it cannot do for another file. */
         return tensor->location != 1
@@ -110,6 +137,7 @@ static ferry_status read_tensor(external_reader *reader, Onnx__Tensor *tensor, f
     }
     if (tensor->location == 1) {
         TRY(external_read(reader, tensor, size, error));
+        restore_field(tensor);
     }
     return gather_elements(&reader->model->zone, tensor, &array, size, error);
 }

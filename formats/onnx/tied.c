@@ -1,5 +1,7 @@
 #include "formats/onnx/tied.h"
 
+#include "base/random.h"
+
 #include <string.h>
 
 /* What a transpose leaves as it is, with the lengths in the table's order. */
@@ -19,23 +21,45 @@ static bool make_key(const Onnx__Tensor *tensor, bool transposed, table_key *key
     *key = (table_key){type, tensor->dims[transposed], tensor->dims[!transposed], 0, 0};
     memcpy(&key->first, tensor->raw.data, size);
     memcpy(&key->last, tensor->raw.data + tensor->raw.len - size, size);
+    mapped_file_forget(onnx_file_of(tensor), tensor->raw.data, tensor->raw.len);
     return true;
+}
+
+/* A sum over the elements, each hashed with its place in the table. So a table and its transpose
+ * are compared without reading either across its rows, which would hold all of it in memory. */
+typedef struct digest {
+    size_t size, length;              /* of an element, and of a row of the tensor */
+    uint64_t row_stride, item_stride; /* in the table */
+    uint64_t sum;
+} digest;
+
+static bool add_to_digest(void *context, const void *piece, size_t offset, size_t size) {
+    digest *digest = context;
+    size_t row = offset / digest->size / digest->length;
+    size_t item = offset / digest->size % digest->length;
+    for (size_t at = 0; at < size; at += digest->size) {
+        uint64_t bits = 0;
+        memcpy(&bits, (const char *)piece + at, digest->size);
+        digest->sum +=
+            random_mix(bits ^ random_mix(row * digest->row_stride + item * digest->item_stride));
+        item = item + 1 < digest->length ? item + 1 : 0;
+        row += item == 0;
+    }
+    return true;
+}
+
+static uint64_t digest_of(const Onnx__Tensor *tensor, const table_key *key, bool transposed) {
+    uint64_t strides[] = {(uint64_t)key->columns, 1};
+    digest digest = {ferry_type_size((ferry_type)key->type), (size_t)tensor->dims[1],
+                     strides[transposed], strides[!transposed], 0};
+    (void)mapped_file_scan(onnx_file_of(tensor), tensor->raw.data, tensor->raw.len, add_to_digest,
+                           &digest, NULL);
+    return digest.sum;
 }
 
 static bool is_transpose(const Onnx__Tensor *table, const Onnx__Tensor *copy,
                          const table_key *key) {
-    size_t size = ferry_type_size((ferry_type)key->type);
-    size_t rows = (size_t)key->rows;
-    size_t columns = (size_t)key->columns;
-    for (size_t row = 0; row < rows; row++) {
-        for (size_t column = 0; column < columns; column++) {
-            if (memcmp(table->raw.data + (row * columns + column) * size,
-                       copy->raw.data + (column * rows + row) * size, size) != 0) {
-                return false;
-            }
-        }
-    }
-    return true;
+    return digest_of(table, key, false) == digest_of(copy, key, true);
 }
 
 static Onnx__Node *transpose_node(zone *zone, Onnx__Tensor *table, Onnx__Tensor *copy) {

@@ -64,10 +64,8 @@ static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
     bool changes = walk->model->widened && (role == FERRY_ROLE_PARAMETER || weight->is_statistic);
     ferry_type type = changes ? wide_type(info->type) : info->type;
     size_t declared = walk->entry->program->variables.count;
-    /* External data is copied, since its files may change once the caller is done with the model.
-     */
     program_lender lender = {(void *)walk->model, retain_model, release_model};
-    ferry_value value = info->data && type == info->type && walk->model->external_files.count == 0
+    ferry_value value = info->data && type == info->type
                             ? state_borrow(walk->entry, weight->variable, type, info->shape,
                                            info->data, role, &lender)
                             : declare_copy(walk, weight, type, role);
@@ -95,6 +93,8 @@ static void add_initializers(onnx_walk *walk) {
             value->tensor = in_walk_type(
                 walk, ferry_constant(walk->entry, array.type, array.shape, array.data));
             value->constant = true;
+            mapped_file_forget(onnx_file_of(tensor->initializer), array.data,
+                               tensor->initializer->raw.len);
         }
     }
 }

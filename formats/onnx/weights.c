@@ -323,7 +323,12 @@ ferry_status onnx_choose_weights(ferry_onnx *model, const ferry_onnx_options *op
     return choose(&work, options, earlier);
 }
 
-const char *onnx_named_variable(const ferry_onnx *model, size_t index) {
-    const onnx_port *weight = &model->weights.items[index];
-    return weight->named && weight->info.trained ? weight->variable : NULL;
+const char *onnx_next_named_variable(const ferry_onnx *model, size_t *index) {
+    while (model && *index < model->weights.count) {
+        const onnx_port *weight = &model->weights.items[(*index)++];
+        if (weight->named && weight->info.trained) {
+            return weight->variable;
+        }
+    }
+    return NULL;
 }
