@@ -20,13 +20,22 @@ uint64_t hash_bytes(const void *bytes, size_t size) {
     return random_mix(hash);
 }
 
+/* For the table alone, so it may take a word at a time. */
+static uint64_t hash_words(uint64_t hash, const char *bytes, size_t size) {
+    for (uint64_t word = 0; size >= sizeof word; bytes += sizeof word, size -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
+        hash = (hash ^ hash >> 29 ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    }
+    return random_mix(hash ^ hash_bytes(bytes, size));
+}
+
 /* A long key, such as a constant tensor, is hashed by its two ends. */
 static uint32_t hash_key(const void *key, size_t size) {
     const size_t end = 1024;
     if (size <= 2 * end) {
-        return (uint32_t)hash_bytes(key, size);
+        return (uint32_t)hash_words(size, key, size);
     }
-    return (uint32_t)(hash_bytes(key, end) * 3 + hash_bytes((const char *)key + size - end, end));
+    return (uint32_t)hash_words(hash_words(size, key, end), (const char *)key + size - end, end);
 }
 
 static struct map_slot *probe(const map *map, const void *key, size_t size, uint32_t hash) {
@@ -59,6 +68,7 @@ static bool grow(zone *zone, map *table) {
             *probe(&grown, slot->key, slot->size, slot->hash) = *slot;
         }
     }
+    zone_discard(zone, table->slots, table->capacity * sizeof *table->slots);
     *table = grown;
     return true;
 }
@@ -72,6 +82,15 @@ bool map_put(zone *zone, map *map, const void *key, size_t size, int32_t index) 
     map->count += !slot->key;
     *slot = (struct map_slot){key, size, hash, index};
     return true;
+}
+
+const void *map_intern(zone *zone, map *map, struct zone *copies, const void *bytes, size_t size) {
+    const void *own = map->count ? probe(map, bytes, size, hash_key(bytes, size))->key : NULL;
+    if (own) {
+        return own;
+    }
+    own = zone_copy(copies, bytes, size);
+    return own && map_put(zone, map, own, size, 0) ? own : NULL;
 }
 
 int32_t map_find_name(const map *map, const char *name) {

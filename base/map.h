@@ -16,6 +16,8 @@ int32_t map_find(const map *map, const void *key, size_t size);
 /* Adds or replaces. The key is not copied, and must outlive the map. False when out of memory. */
 bool map_put(zone *zone, map *map, const void *key, size_t size, int32_t index);
 
+/* The map's one copy of these bytes, made in `copies` if they are new. NULL when out of memory. */
+const void *map_intern(zone *zone, map *map, struct zone *copies, const void *bytes, size_t size);
 int32_t map_find_name(const map *map, const char *name);
 bool map_put_name(zone *zone, map *map, const char *name, int32_t index);
 

@@ -18,7 +18,8 @@
 
 enum {
     ALIGNMENT = 16,
-    FIRST_BLOCK_SIZE = 2048
+    FIRST_BLOCK_SIZE = 496, /* 512 with its header */
+    LEAST_EARLY_FREE = 1024
 };
 
 struct zone_block {
@@ -26,10 +27,7 @@ struct zone_block {
     _Alignas(ALIGNMENT) char bytes[];
 };
 
-void zone_release(zone *zone) {
-    const ferry_hooks *hooks = zone->hooks;
-    struct zone_block *block = zone->blocks;
-    *zone = (struct zone){.hooks = hooks};
+static void free_blocks(const ferry_hooks *hooks, struct zone_block *block) {
     while (block) {
         struct zone_block *previous = block->previous;
         heap_free(hooks, block);
@@ -37,20 +35,37 @@ void zone_release(zone *zone) {
     }
 }
 
+void zone_release(zone *zone) {
+    struct zone old = *zone; /* it may lie in one of its own blocks */
+    *zone = (struct zone){.hooks = old.hooks};
+    free_blocks(old.hooks, old.outgrown);
+    free_blocks(old.hooks, old.blocks);
+}
+
+void zone_trim(zone *zone) {
+    free_blocks(zone->hooks, zone->outgrown);
+    zone->outgrown = NULL;
+}
+
 static bool takes_own_block(size_t size) {
     return size + 1 > BLOCK_SIZE / 4;
 }
 
-void zone_discard(zone *zone, const void *memory, size_t size) {
-    for (struct zone_block **link = &zone->blocks; *link && takes_own_block(size);
-         link = &(*link)->previous) {
+/* Takes a large allocation's block out of the list. NULL for any other memory. */
+static struct zone_block *detach(zone *zone, const void *memory, size_t size) {
+    bool large = takes_own_block(size) && size >= LEAST_EARLY_FREE;
+    for (struct zone_block **link = &zone->blocks; large && *link; link = &(*link)->previous) {
         struct zone_block *block = *link;
         if (block->bytes == memory) {
             *link = block->previous;
-            heap_free(zone->hooks, block);
-            return;
+            return block;
         }
     }
+    return NULL;
+}
+
+void zone_discard(zone *zone, const void *memory, size_t size) {
+    heap_free(zone->hooks, detach(zone, memory, size));
 }
 
 static char *add_block(zone *zone, size_t size) {
@@ -126,7 +141,7 @@ int32_t *zone_indices(zone *zone, size_t count) {
 }
 
 bool zone_grow(zone *zone, void *items, size_t *capacity, size_t item_size) {
-    size_t grown = *capacity ? *capacity * 2 : 4;
+    size_t grown = *capacity ? *capacity * 2 : item_size > ALIGNMENT ? 1 : 4;
     size_t size = 0;
     /* Indices into vectors are int32_t throughout. */
     bool too_large = grown > INT32_MAX || __builtin_mul_overflow(grown, item_size, &size);
@@ -138,6 +153,11 @@ bool zone_grow(zone *zone, void *items, size_t *capacity, size_t item_size) {
     memcpy(&old, items, sizeof old);
     if (*capacity) {
         memcpy(moved, old, *capacity * item_size);
+    }
+    struct zone_block *outgrown = detach(zone, old, *capacity * item_size);
+    if (outgrown) {
+        outgrown->previous = zone->outgrown;
+        zone->outgrown = outgrown;
     }
     memcpy(items, &moved, sizeof moved);
     *capacity = grown;

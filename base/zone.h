@@ -9,6 +9,7 @@
 typedef struct zone {
     const ferry_hooks *hooks;
     struct zone_block *blocks;
+    struct zone_block *outgrown; /* large arrays that vectors have left */
     char *next;
     size_t left;
     size_t shared_size; /* of all blocks that hold small allocations */
@@ -19,6 +20,9 @@ typedef struct zone {
 void zone_release(zone *zone);
 /* Frees one large allocation early. It does nothing for a small one, or for foreign memory. */
 void zone_discard(zone *zone, const void *memory, size_t size);
+/* Frees the large arrays that vectors have outgrown. Until then a pointer into one stays readable.
+ */
+void zone_trim(zone *zone);
 
 /* Each gives memory aligned for any scalar, or NULL. A size of 0 still gives a pointer. */
 void *zone_allocate(zone *zone, size_t count, size_t size); /* zeroed */

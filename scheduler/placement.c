@@ -206,6 +206,7 @@ static ferry_status collect(const placement *pass) {
         }
     }
     graph->nodes = (node_vector){nodes, count, count};
+    zone_discard(graph->module->zone, pass->pool.items, pass->pool.capacity * sizeof *nodes);
     return FERRY_OK;
 }
 
