@@ -9,7 +9,7 @@ struct ferry_host_kernel {
     const cpu_step *steps;
     size_t step_count;
     const size_t *offsets; /* this and the next as in stage_list */
-    const int32_t *hosts;
+    const int32_t *aliases;
     size_t scratch_offset;
     void **buffers; /* filled in at each run */
 };
@@ -78,12 +78,15 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
     cpu_planner planner = {.zone = &zone, .runtime = runtime};
     stage_list list;
     size_t scratch_size = stages_lay_out(&zone, region, &list) ? plan_stages(&planner, &list) : 0;
-    if (!made || zone.failed) {
+    ferry_status status = !made || zone.failed ? (ferry_status)FAIL_MEMORY(error)
+                                               : stages_check(region, &list, runtime->hooks, error);
+    if (status != FERRY_OK) {
         zone_release(&zone);
-        return FAIL_MEMORY(error);
+        return status;
     }
-    *made = (ferry_host_kernel){zone,         region,     planner.steps.items, planner.steps.count,
-                                list.offsets, list.hosts, list.size,           buffers};
+    *made =
+        (ferry_host_kernel){zone,         region,       planner.steps.items, planner.steps.count,
+                            list.offsets, list.aliases, list.size,           buffers};
     *kernel = made;
     *workspace_size = add_sizes(list.size, scratch_size);
     return FERRY_OK;
@@ -121,8 +124,8 @@ static void bind_buffers(ferry_host_kernel *kernel, void *const *bindings, char 
         }
     }
     for (size_t buffer = region->binding_count; buffer < region->buffer_count; buffer++) {
-        if (kernel->hosts[buffer] >= 0) {
-            kernel->buffers[buffer] = kernel->buffers[kernel->hosts[buffer]];
+        if (kernel->aliases[buffer] >= 0) {
+            kernel->buffers[buffer] = kernel->buffers[kernel->aliases[buffer]];
         }
     }
 }

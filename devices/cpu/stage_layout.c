@@ -59,7 +59,7 @@ static bool is_stored(const layout *layout, int32_t buffer, int32_t stage) {
 }
 
 /* An output of the stage that is written no sooner than the leader's result is last read, or -1. */
-static int32_t find_host(const layout *layout, const stage *stage, int32_t index) {
+static int32_t find_alias(const layout *layout, const stage *stage, int32_t index) {
     const ferry_operand *result = &stage->leader->outputs[0];
     for (size_t member = stage->nodes.count; member-- > 0;) {
         const ferry_node *node = stage->nodes.items[member];
@@ -86,8 +86,8 @@ static void place_outputs(layout *layout, const ferry_node *node, int32_t index)
             layout->list->offsets[buffer] = NOT_STORED;
             continue;
         }
-        layout->list->hosts[buffer] = leads ? find_host(layout, stage, index) : -1;
-        if ((size_t)buffer >= layout->region->binding_count && layout->list->hosts[buffer] < 0) {
+        layout->list->aliases[buffer] = leads ? find_alias(layout, stage, index) : -1;
+        if ((size_t)buffer >= layout->region->binding_count && layout->list->aliases[buffer] < 0) {
             place_in_first_gap(layout, buffer);
         }
     }
@@ -95,7 +95,7 @@ static void place_outputs(layout *layout, const ferry_node *node, int32_t index)
 
 bool stages_lay_out(zone *zone, const ferry_region *region, stage_list *list) {
     *list = (stage_list){.offsets = ZONE_ARRAY(zone, size_t, region->buffer_count),
-                         .hosts = zone_indices(zone, region->buffer_count)};
+                         .aliases = zone_indices(zone, region->buffer_count)};
     layout layout = {region, list, zone_indices(zone, region->buffer_count),
                      zone_indices(zone, region->buffer_count), 0};
     if (!stages_form(zone, region, &list->stages)) {

@@ -12,11 +12,14 @@ typedef struct stage_list {
      * never leaves its fused stage. */
     size_t *offsets;
     /* For a leader's result, the output of its stage whose bytes it uses meanwhile; else -1. */
-    int32_t *hosts;
+    int32_t *aliases;
     size_t size; /* of the workspace that they take */
 } stage_list;
 
 /* Forms the stages, and places their results. False when out of memory. */
 bool stages_lay_out(zone *zone, const ferry_region *region, stage_list *list);
+/* Gives FERRY_ERROR_INTERNAL if a value would be overwritten before its last reader. */
+ferry_status stages_check(const ferry_region *region, const stage_list *list,
+                          const ferry_hooks *hooks, ferry_error *error);
 
 #endif
