@@ -59,7 +59,9 @@ ferry_status host_start(host_services *host, const ferry_hooks *hooks, const op_
                                       .op_name = op_name},
                             .hooks = hooks,
                             .ops = ops};
-    return cpu_runtime_create(hooks, threads, &host->runtime, error);
+    TRY(cpu_runtime_create(hooks, threads, &host->runtime, error));
+    host->table.thread_count = cpu_runtime_threads(host->runtime);
+    return FERRY_OK;
 }
 
 void host_stop(host_services *host) {

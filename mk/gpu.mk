@@ -32,8 +32,8 @@ test-%: export LSAN_OPTIONS := suppressions=$(abspath tests/gpu/leaks.txt):print
 test-%: export ASAN_OPTIONS := intercept_tls_get_addr=0
 
 # TEST_LDFLAGS comes before the library's archive, which this object needs.
-$(BUILD)/test_gpu_cache: TEST_LDFLAGS += $(call objects_of,devices/gpu/cache.c)
-$(BUILD)/objects/tests/test_gpu_cache.o: $(call objects_of,devices/gpu/cache.c)
+$(BUILD)/test_disk_cache: TEST_LDFLAGS += $(call objects_of,devices/shared/cache.c)
+$(BUILD)/objects/tests/test_disk_cache.o: $(call objects_of,devices/shared/cache.c)
 
 CUDA_HOME ?= /usr/local/cuda
 CUDA_TEST_FLAGS = -isystem $(CUDA_HOME)/include \

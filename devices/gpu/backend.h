@@ -2,7 +2,7 @@
 #ifndef FERRY_DEVICES_GPU_BACKEND_H
 #define FERRY_DEVICES_GPU_BACKEND_H
 
-#include "base/zone.h"
+#include "devices/shared/cache.h"
 #include "kernels/gpu/parameters.h"
 
 enum {
@@ -15,10 +15,7 @@ enum {
 typedef struct gpu_program gpu_program;
 typedef struct gpu_function gpu_function;
 
-typedef struct gpu_bytes {
-    void *data;
-    size_t size;
-} gpu_bytes;
+typedef cache_bytes gpu_bytes;
 
 typedef struct gpu_address {
     ferry_memory *memory;

@@ -1,6 +1,5 @@
 #include "devices/gpu/library.h"
 
-#include "devices/gpu/cache.h"
 #include "devices/gpu/runtime.h"
 #include "devices/gpu/source.h"
 
@@ -57,17 +56,17 @@ static const char *program_source(const gpu_library *library, size_t group_size,
 static ferry_status obtain_program(gpu_runtime *gpu, const char *source, zone *scratch,
                                    gpu_program **program, ferry_error *error) {
     ferry_device *device = (ferry_device *)gpu;
-    const char *folder = gpu->cache ? gpu_cache_folder(scratch) : NULL;
-    const char *key = folder ? zone_format(scratch, "%s\n%s", gpu->identity, source) : NULL;
-    gpu_bytes binary = key ? gpu_cache_read(folder, key, scratch) : (gpu_bytes){0};
+    disk_cache cache = {gpu->cache ? cache_folder(scratch, "kernels") : NULL, 256 << 20};
+    char *key = cache.folder ? zone_format(scratch, "%s\n%s", gpu->identity, source) : NULL;
+    cache_bytes whole_key = {key, key ? strlen(key) : 0};
+    gpu_bytes binary = key ? cache_read(&cache, whole_key, scratch) : (gpu_bytes){0};
     if (binary.size && gpu->backend->load(device, binary, program)) {
         return FERRY_OK;
     }
     binary = (gpu_bytes){0};
     TRY(gpu->backend->compile(device, source, scratch, key ? &binary : NULL, program, error));
     ferry_error why;
-    if (binary.size &&
-        gpu_cache_write(folder, key, binary, CACHE_CAPACITY, scratch, &why) != FERRY_OK) {
+    if (binary.size && cache_write(&cache, whole_key, binary, scratch, &why) != FERRY_OK) {
         log_message(&gpu->hooks, FERRY_LOG_INFO, "the kernels will be built again next time: %s",
                     why.message);
     }

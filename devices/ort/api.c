@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 enum {
-    OLDEST_RELEASE = 20 /* of 1.x, and so the version of the table */
+    /* Of 1.x, and so the versions of the table. */
+    OLDEST_RELEASE = 20,
+    OLDEST_WITH_PLUGINS = 23
 };
 
 typedef void (*any_function)(void);
@@ -16,11 +18,10 @@ typedef struct entrance {
 } entrance;
 
 /* Asked for a table that it lacks, the library would print. */
-static bool is_recent(const char *version) {
+static bool is_at_least(const char *version, long minor) {
     char *rest = NULL;
     long major = strtol(version, &rest, 10);
-    return major > 1 ||
-           (major == 1 && *rest == '.' && strtol(rest + 1, NULL, 10) >= OLDEST_RELEASE);
+    return major > 1 || (major == 1 && *rest == '.' && strtol(rest + 1, NULL, 10) >= minor);
 }
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name takes none */
@@ -36,13 +37,18 @@ ferry_status ort_load(const char *file, ort_api *api, ferry_error *error) {
                     file ? "" : "; name its library with the option ort.library=PATH");
     }
     api->version = enter()->version();
-    const any_function *table = is_recent(api->version) ? enter()->table(OLDEST_RELEASE) : NULL;
+    uint32_t release =
+        is_at_least(api->version, OLDEST_WITH_PLUGINS) ? OLDEST_WITH_PLUGINS : OLDEST_RELEASE;
+    const any_function *table = is_at_least(api->version, release) ? enter()->table(release) : NULL;
     if (!table) {
         return FAIL(error, FERRY_ERROR_UNSUPPORTED,
                     "ONNX Runtime is %s, and 1.%d or later is needed", api->version,
                     OLDEST_RELEASE);
     }
     ORT_FUNCTIONS(ORT_FILL)
+    if (release == OLDEST_WITH_PLUGINS) {
+        ORT_PLUGIN_FUNCTIONS(ORT_FILL)
+    }
     return FERRY_OK;
 }
 

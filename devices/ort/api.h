@@ -9,7 +9,10 @@ typedef struct OrtAllocator OrtAllocator;
 typedef struct OrtCANNProviderOptions OrtCANNProviderOptions;
 typedef struct OrtCUDAProviderOptionsV2 OrtCUDAProviderOptionsV2;
 typedef struct OrtEnv OrtEnv;
+typedef struct OrtEpDevice OrtEpDevice;
+typedef struct OrtHardwareDevice OrtHardwareDevice;
 typedef struct OrtIoBinding OrtIoBinding;
+typedef struct OrtKeyValuePairs OrtKeyValuePairs;
 typedef struct OrtMemoryInfo OrtMemoryInfo;
 typedef struct OrtRunOptions OrtRunOptions;
 typedef struct OrtSession OrtSession;
@@ -21,6 +24,7 @@ typedef struct OrtValue OrtValue;
 /* Its enumerations, and the values of theirs that the plugin passes. */
 typedef int GraphOptimizationLevel, ONNXTensorElementDataType, OrtAllocatorType, OrtLoggingLevel,
     OrtMemType;
+typedef unsigned OrtHardwareDeviceType; /* numbered as ferry_device_kind is */
 enum {
     ORT_DEVICE_ALLOCATOR = 0,
     ORT_DEFAULT_MEMORY = 0,
@@ -37,6 +41,7 @@ typedef void (*OrtLoggingFunction)(void *, OrtLoggingLevel, const char *, const 
 typedef struct ort_api {
     const char *version;
     ORT_FUNCTIONS(ORT_MEMBER)
+    ORT_PLUGIN_FUNCTIONS(ORT_MEMBER) /* NULL in a release that is too old for them */
 } ort_api;
 
 /* With no `file`, the system's library. A failure is FERRY_ERROR_UNSUPPORTED. */

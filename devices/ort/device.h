@@ -4,6 +4,7 @@
 
 #include "devices/ort/providers.h"
 #include "devices/ort/translate.h"
+#include "devices/shared/cache.h"
 
 /* A compiled model, and the values that are bound to it. */
 typedef struct ort_session {
@@ -31,9 +32,14 @@ struct ferry_device {
     ort_session copier;
     const char *copier_input, *copier_output;
 
-    /* The provider's answers about nodes, by their models: an index into `refusals`. */
+    ort_dialect dialect;
+    /* What the probes found, by their models' outlines: an index into `refusals`. */
     map answers;
     VECTOR(const char *) refusals; /* NULL for a node that it takes */
+
+    disk_cache cache;
+    bool told_of_cache;   /* that it cannot be written */
+    const char *identity; /* all that a compiled model depends on, but for the model itself */
 };
 
 struct ferry_memory {
@@ -46,15 +52,38 @@ struct ferry_memory {
 ferry_status ort_start_environment(ferry_device *device, ferry_error *error);
 /* Makes `device->options` for the provider, which may reject its own. */
 ferry_status ort_make_options(ferry_device *device, const char *full_name, ferry_error *error);
-/* FERRY_ERROR_UNSUPPORTED unless the provider takes the whole model. */
+/* FERRY_ERROR_UNSUPPORTED unless the provider takes the whole model. With a `file`, a provider that
+ * compiles graphs writes there a model that holds the compiled one. */
 ferry_status ort_session_open(ferry_device *device, const void *bytes, size_t size,
-                              ort_session *session, ferry_error *error);
+                              const char *file, ort_session *session, ferry_error *error);
 /* The session sees `data`, which lies in `memory`, until the name is bound again. */
 ferry_status ort_session_bind(ferry_device *device, const ort_session *session,
                               const ort_value *value, bool output, const OrtMemoryInfo *memory,
                               void *data, ferry_error *error);
 ferry_status ort_session_run(ferry_device *device, const ort_session *session, ferry_error *error);
 void ort_session_close(ferry_device *device, ort_session *session);
+
+/* ---- provider_library.c: providers that are plugins of ONNX Runtime ---- */
+
+/* The provider's name, as its file's name gives it. NULL when out of memory. */
+const char *ort_name_in_file(zone *zone, const char *file);
+/* The ONNX Runtime that was installed with the provider, or NULL. */
+const char *ort_runtime_beside(zone *zone, const char *file);
+/* Makes `device->provider` the one in this file, on the best hardware that it has. */
+ferry_status ort_load_provider(ferry_device *device, const char *file, const char **full_name,
+                               ferry_error *error);
+
+/* ---- compiled.c: what is kept on disk ---- */
+
+/* Call it while a session is open, and so all of the vendor's libraries are loaded. */
+ferry_status ort_find_identity(ferry_device *device, ferry_error *error);
+/* What was kept about these bytes, under a word for its kind. Empty on a miss. */
+cache_bytes ort_recall(ferry_device *device, const char *kind, cache_bytes subject, zone *zone);
+void ort_keep(ferry_device *device, const char *kind, cache_bytes subject, cache_bytes kept,
+              zone *zone);
+/* As ort_session_open, but the provider compiles only what it has never compiled. */
+ferry_status ort_session_obtain(ferry_device *device, cache_bytes model, zone *scratch,
+                                ort_session *session, ferry_error *error);
 
 /* ---- memory.c ---- */
 
@@ -75,11 +104,25 @@ ferry_status ort_upload(ferry_device *device, const ferry_binding *to, const voi
 ferry_status ort_download(ferry_device *device, void *to, const ferry_binding *from,
                           ferry_error *error);
 
-/* ---- questions.c ---- */
+/* ---- probe.c ---- */
 
 bool ort_supports(ferry_device *device, const ferry_node *node, ferry_error *why);
-/* Runs a small product, to learn that the provider works and whether it keeps f32's digits. */
-ferry_status ort_try_provider(ferry_device *device, bool *keeps_f32, ferry_error *error);
+/* Runs a region's model once, on made-up values. A failure is FERRY_ERROR_UNSUPPORTED. */
+ferry_status ort_rehearse(ferry_device *device, const ferry_region *region,
+                          const ort_translation *translation, const ort_session *session,
+                          zone *scratch, ferry_error *error);
+
+/* ---- trial.c ---- */
+
+/* The best that a provider computes in. */
+typedef enum ort_arithmetic {
+    ORT_F32,
+    ORT_F16,
+    ORT_INT8
+} ort_arithmetic;
+
+/* Runs small products, to learn that the provider works, and in what. */
+ferry_status ort_try_provider(ferry_device *device, ort_arithmetic *arithmetic, ferry_error *error);
 
 /* ---- kernel.c ---- */
 

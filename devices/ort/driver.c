@@ -3,16 +3,16 @@
 
 #include "base/element.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 enum {
-    MOST_THREADS = 1024
+    MOST_THREADS = 1024,
+    CACHE_CAPACITY = 1 << 30
 };
 
 typedef struct settings {
-    const char *library, *provider;
-    bool own_memory;
+    const char *library, *provider, *provider_library;
+    bool own_memory, cache;
 } settings;
 
 /* ---- Options ---- */
@@ -21,8 +21,12 @@ static ferry_status read_option(ferry_device *device, settings *settings,
                                 const ferry_device_option *option, ferry_error *error) {
     const char *key = option->key;
     const char *value = option->value;
-    if (strcmp(key, "library") == 0 || strcmp(key, "provider") == 0) {
-        *(key[0] == 'l' ? &settings->library : &settings->provider) = value;
+    const char **text = strcmp(key, "library") == 0            ? &settings->library
+                        : strcmp(key, "provider") == 0         ? &settings->provider
+                        : strcmp(key, "provider_library") == 0 ? &settings->provider_library
+                                                               : NULL;
+    if (text) {
+        *text = value;
         return *value ? FERRY_OK : FAIL(error, FERRY_ERROR_ARGUMENT, "%s is empty", key);
     }
     if (strcmp(key, "memory") == 0) {
@@ -30,6 +34,12 @@ static ferry_status read_option(ferry_device *device, settings *settings,
         return settings->own_memory || strcmp(value, "auto") == 0
                    ? FERRY_OK
                    : FAIL(error, FERRY_ERROR_ARGUMENT, "memory is auto or own, not '%s'", value);
+    }
+    if (strcmp(key, "cache") == 0) {
+        settings->cache = strcmp(value, "1") == 0;
+        return settings->cache || strcmp(value, "0") == 0
+                   ? FERRY_OK
+                   : FAIL(error, FERRY_ERROR_ARGUMENT, "cache is 0 or 1, not '%s'", value);
     }
     if (strcmp(key, "threads") == 0) {
         char *end = NULL;
@@ -47,15 +57,29 @@ static ferry_status read_option(ferry_device *device, settings *settings,
 static ferry_status read_options(ferry_device *device, settings *settings,
                                  const ferry_device_option *options, size_t count,
                                  ferry_error *error) {
-    cpu_set_t cores;
-    device->threads = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    device->threads = (int)device->host->thread_count;
     for (size_t at = 0; at < count; at++) {
         TRY(read_option(device, settings, &options[at], error));
+    }
+    const char *file = settings->provider_library;
+    if (file) {
+        settings->provider =
+            settings->provider ? settings->provider : ort_name_in_file(&device->zone, file);
+        settings->library =
+            settings->library ? settings->library : ort_runtime_beside(&device->zone, file);
+    }
+    if (device->zone.failed) {
+        return FAIL_MEMORY(error);
+    }
+    if (file && !ort_provider_named(settings->provider).append) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "the provider cpu is built in, so it has no provider_library");
     }
     if (device->pairs.keys.count &&
         !(settings->provider && ort_provider_named(settings->provider).append)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "there is no option '%s': there are library, provider, threads and memory, and "
+                    "there is no option '%s': there are library, provider, provider_library, "
+                    "threads, memory and cache, and "
                     "those of a vendor's provider once `provider` names it",
                     device->pairs.keys.items[0]);
     }
@@ -72,17 +96,23 @@ static void stop_provider(ferry_device *device) {
     device->options = NULL;
 }
 
-static ferry_status describe(ferry_device *device, const char *full_name, bool keeps_f32,
+static ferry_status describe(ferry_device *device, const char *full_name, ort_arithmetic arithmetic,
                              ferry_device_info *info, ferry_error *error) {
+    static const char *const remarks[] = {[ORT_F32] = "",
+                                          [ORT_F16] = ", which computes in f16 at best",
+                                          [ORT_INT8] = ", which computes in int8 alone"};
+    const ort_provider *provider = &device->provider;
     info->description =
-        zone_format(&device->zone, "ONNX Runtime %s, %s%s", device->api.version, full_name,
-                    keeps_f32 ? "" : ", which rounds f32 to fewer digits");
-    info->kind = device->provider.kind;
+        zone_format(&device->zone, "ONNX Runtime %s, %s%s%s", device->api.version, full_name,
+                    provider->emulated ? " on its maker's emulator" : "", remarks[arithmetic]);
+    info->kind = provider->kind;
     info->granularity = FERRY_GRANULARITY_SEGMENT;
-    info->flags = FERRY_DEVICE_IN_PLACE | (device->own_memory ? 0 : FERRY_DEVICE_SHARED);
-    info->computed_types = FERRY_TYPE_BIT(keeps_f32 ? FERRY_F32 : FERRY_F16);
-    info->stored_types = info->computed_types | TYPES_INDEX | TYPES_BOOL;
-    if (keeps_f32 && device->provider.wide) {
+    info->flags = FERRY_DEVICE_IN_PLACE | (device->own_memory ? 0 : FERRY_DEVICE_SHARED) |
+                  (provider->emulated ? FERRY_DEVICE_SIMULATED : 0);
+    info->computed_types = FERRY_TYPE_BIT(arithmetic == ORT_F32 ? FERRY_F32 : FERRY_F16);
+    info->stored_types =
+        (arithmetic == ORT_INT8 ? 0 : info->computed_types) | TYPES_INDEX | TYPES_BOOL;
+    if (arithmetic == ORT_F32 && provider->wide) {
         info->computed_types |= FERRY_TYPE_BIT(FERRY_F64);
         info->stored_types |= info->computed_types | TYPES_INTEGER;
     }
@@ -95,28 +125,36 @@ static ferry_status start_provider(ferry_device *device, const settings *setting
     if (!name) {
         return FAIL_MEMORY(error);
     }
-    device->provider = ort_provider_named(name);
+    ort_provider *provider = &device->provider;
+    *provider = ort_provider_named(name);
     const char *full_name = NULL;
-    TRY(ort_provider_find(&device->api, &device->provider, &device->zone, &full_name, error));
-    if (!ort_provider_settle(&device->provider, &device->zone, &device->pairs)) {
+    TRY(settings->provider_library
+            ? ort_load_provider(device, settings->provider_library, &full_name, error)
+            : ort_provider_find(&device->api, provider, &device->zone, &full_name, error));
+    if (provider->configure &&
+        !provider->configure(provider, &device->api, &device->zone, &device->pairs)) {
         return FAIL_MEMORY(error);
     }
-    bool keeps_f32 = false;
+    device->dialect.wide = provider->wide;
+    /* The CPU provider compiles nothing. */
+    bool keeps = settings->cache && provider->append;
+    device->cache =
+        (disk_cache){keeps ? cache_folder(&device->zone, "graphs") : NULL, CACHE_CAPACITY};
+    ort_arithmetic arithmetic = ORT_F32;
     TRY(ort_make_options(device, full_name, error));
-    ferry_status status = ort_try_provider(device, &keeps_f32, error);
+    ferry_status status = ort_try_provider(device, &arithmetic, error);
     /* A process has one environment, and the program may have made it before, with no pool. */
     if (status != FERRY_OK && strstr(error->message, "CreateEnvWithGlobalThreadPools")) {
         stop_provider(device);
         device->own_threads = true;
         TRY(ort_make_options(device, full_name, error));
-        status = ort_try_provider(device, &keeps_f32, error);
+        status = ort_try_provider(device, &arithmetic, error);
     }
     TRY(status);
-    const char *memory = device->provider.memory;
-    if (memory || settings->own_memory) {
-        TRY(ort_use_own_memory(device, memory ? memory : "Cpu", error));
+    if (provider->memory || settings->own_memory) {
+        TRY(ort_use_own_memory(device, provider->memory ? provider->memory : "Cpu", error));
     }
-    return describe(device, full_name, keeps_f32, info, error);
+    return describe(device, full_name, arithmetic, info, error);
 }
 
 /* The first NPU that works, or else the CPU. */
@@ -169,7 +207,7 @@ static void close_device(ferry_device *device) {
 
 static ferry_status start(ferry_device *device, const ferry_device_option *options, size_t count,
                           ferry_device_info *info, ferry_error *error) {
-    settings settings = {0};
+    settings settings = {.cache = true};
     TRY(read_options(device, &settings, options, count, error));
     TRY(ort_load(settings.library, &device->api, error));
     TRY(ort_start_environment(device, error));

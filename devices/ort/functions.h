@@ -25,6 +25,7 @@
     X(125, OrtStatus *, GetAvailableProviders, (char ***, int *))                                  \
     X(126, OrtStatus *, ReleaseAvailableProviders, (char **, int))                                 \
     X(10, OrtStatus *, CreateSessionOptions, (OrtSessionOptions **))                               \
+    X(12, OrtStatus *, CloneSessionOptions, (const OrtSessionOptions *, OrtSessionOptions **))     \
     X(120, OrtStatus *, DisablePerSessionThreads, (OrtSessionOptions *))                           \
     X(24, OrtStatus *, SetIntraOpNumThreads, (OrtSessionOptions *, int))                           \
     X(22, OrtStatus *, SetSessionLogSeverityLevel, (OrtSessionOptions *, int))                     \
@@ -70,5 +71,17 @@
     X(133, OrtStatus *, RunWithBinding,                                                            \
       (OrtSession *, const OrtRunOptions *, const OrtIoBinding *))                                 \
     X(135, void, ReleaseIoBinding, (OrtIoBinding *))
+
+/* For providers that are plugins, from release 1.23. */
+#define ORT_PLUGIN_FUNCTIONS(X)                                                                    \
+    X(301, OrtStatus *, RegisterExecutionProviderLibrary, (OrtEnv *, const char *, const char *))  \
+    X(303, OrtStatus *, GetEpDevices, (const OrtEnv *, const OrtEpDevice *const **, size_t *))     \
+    X(312, const char *, EpDevice_EpName, (const OrtEpDevice *))                                   \
+    X(314, const OrtKeyValuePairs *, EpDevice_EpMetadata, (const OrtEpDevice *))                   \
+    X(297, const char *, GetKeyValue, (const OrtKeyValuePairs *, const char *))                    \
+    X(316, const OrtHardwareDevice *, EpDevice_Device, (const OrtEpDevice *))                      \
+    X(307, OrtHardwareDeviceType, HardwareDevice_Type, (const OrtHardwareDevice *))                \
+    X(304, OrtStatus *, SessionOptionsAppendExecutionProvider_V2,                                  \
+      (OrtSessionOptions *, OrtEnv *, const OrtEpDevice *const *, size_t, ORT_PAIRS))
 
 #endif

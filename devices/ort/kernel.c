@@ -32,13 +32,13 @@ void ort_release(ferry_device *device, ferry_kernel *kernel) {
 static ferry_status compile(ferry_device *device, const ferry_region *region, zone *scratch,
                             ferry_kernel *kernel, size_t *workspace_size, ferry_error *error) {
     ort_translation made;
-    TRY(ort_translate(scratch, region, &device->provider, &made, error));
+    TRY(ort_translate(scratch, region, &device->dialect, &made, error));
     zone *zone = &kernel->zone;
     for (size_t at = 0; at < region->binding_count; at++) {
         const ferry_buffer *buffer = &region->buffers[at];
         port port = {made.values[at], at, buffer->written,
                      buffer->written && buffer->overwrites >= 0, *workspace_size};
-        if (port.value.name) {
+        if (ort_is_port(&made, at)) {
             port.value.name = zone_string(zone, port.value.name);
             *workspace_size += port.staged ? align_up(buffer->size, HEAP_ALIGNMENT) : 0;
             (void)VECTOR_PUSH(zone, &kernel->ports, port);
@@ -55,8 +55,15 @@ static ferry_status compile(ferry_device *device, const ferry_region *region, zo
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    return made.bytes ? ort_session_open(device, made.bytes, made.size, &kernel->session, error)
-                      : FERRY_OK;
+    if (!made.bytes) {
+        return FERRY_OK;
+    }
+    TRY(ort_session_obtain(device, (cache_bytes){(void *)made.bytes, made.size}, scratch,
+                           &kernel->session, error));
+    /* Now its nodes can still fall back, which they cannot in a step. */
+    return device->provider.builds_late
+               ? ort_rehearse(device, region, &made, &kernel->session, scratch, error)
+               : FERRY_OK;
 }
 
 ferry_status ort_prepare(ferry_device *device, const ferry_region *region, ferry_kernel **kernel,

@@ -16,7 +16,7 @@ ferry_status ort_use_own_memory(ferry_device *device, const char *name, ferry_er
     if (!bytes) {
         return FAIL_MEMORY(error);
     }
-    TRY(ort_session_open(device, bytes, size, &device->copier, error));
+    TRY(ort_session_open(device, bytes, size, NULL, &device->copier, error));
     const char *ordinal = ort_pairs_find(&device->pairs, "device_id");
     const ort_api *api = &device->api;
     ORT_TRY(api, CreateMemoryInfo(name, ORT_DEVICE_ALLOCATOR,

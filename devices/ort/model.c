@@ -136,12 +136,20 @@ ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, voi
     return value;
 }
 
-ort_value ort_real(ort_model *model, ferry_type type, double number) {
+static ort_value one_real(ort_model *model, ferry_type type, ferry_shape shape, double number) {
     void *data = zone_allocate(model->zone, 1, ferry_type_size(type));
     if (data) {
         element_set_real(type, data, 0, number);
     }
-    return ort_constant(model, type, SHAPE_OF(1), data);
+    return ort_constant(model, type, shape, data);
+}
+
+ort_value ort_real(ort_model *model, ferry_type type, double number) {
+    return one_real(model, type, SHAPE_OF(1), number);
+}
+
+ort_value ort_scalar(ort_model *model, ferry_type type, double number) {
+    return one_real(model, type, NO_AXES, number);
 }
 
 ort_value ort_integer(ort_model *model, ferry_type type, int64_t number) {

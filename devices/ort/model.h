@@ -46,6 +46,8 @@ ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, voi
 /* One element, with one axis: many providers take no tensor of rank 0. */
 ort_value ort_real(ort_model *model, ferry_type type, double number);
 ort_value ort_integer(ort_model *model, ferry_type type, int64_t number);
+/* Of rank 0, where ONNX asks for that. */
+ort_value ort_scalar(ort_model *model, ferry_type type, double number);
 ort_value ort_list(ort_model *model, ferry_shape list);
 /* first, first + step, and so on. */
 ort_value ort_sequence(ort_model *model, ferry_type type, int64_t count, int64_t first,

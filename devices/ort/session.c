@@ -52,7 +52,11 @@ ferry_status ort_make_options(ferry_device *device, const char *full_name, ferry
     }
     ORT_TRY(api, AddSessionConfigEntry(options, "session.disable_cpu_ep_fallback", "1"));
     sigset_t signals = signals_block();
-    OrtStatus *result = device->provider.append(api, options, full_name, &device->pairs);
+    const OrtEpDevice *plugin = device->provider.plugin_device;
+    OrtStatus *result =
+        plugin ? api->SessionOptionsAppendExecutionProvider_V2(
+                     options, device->environment, &plugin, 1, ORT_UNPACK(&device->pairs))
+               : device->provider.append(api, options, full_name, &device->pairs);
     signals_restore(&signals);
     /* Its own words may blame a library for what is the fault of an option. */
     return ort_check(api, result, FERRY_ERROR_UNSUPPORTED, error) == FERRY_OK
@@ -62,15 +66,35 @@ ferry_status ort_make_options(ferry_device *device, const char *full_name, ferry
                       device->provider.name, error->message);
 }
 
+static OrtStatus *create_session(const ferry_device *device, const void *bytes, size_t size,
+                                 const char *file, OrtSession **session) {
+    const ort_api *api = &device->api;
+    if (!file) {
+        return api->CreateSessionFromArray(device->environment, bytes, size, device->options,
+                                           session);
+    }
+    const char *const entries[][2] = {
+        {"ep.context_enable", "1"}, {"ep.context_embed_mode", "1"}, {"ep.context_file_path", file}};
+    OrtSessionOptions *options = NULL;
+    OrtStatus *result = api->CloneSessionOptions(device->options, &options);
+    for (size_t at = 0; !result && at < COUNT_OF(entries); at++) {
+        result = api->AddSessionConfigEntry(options, entries[at][0], entries[at][1]);
+    }
+    result = result
+                 ? result
+                 : api->CreateSessionFromArray(device->environment, bytes, size, options, session);
+    api->ReleaseSessionOptions(options);
+    return result;
+}
+
 ferry_status ort_session_open(ferry_device *device, const void *bytes, size_t size,
-                              ort_session *session, ferry_error *error) {
+                              const char *file, ort_session *session, ferry_error *error) {
     const ort_api *api = &device->api;
     if (size > INT32_MAX) {
         return FAIL(error, FERRY_ERROR_UNSUPPORTED, "its constants pass ONNX's limit of 2 GiB");
     }
     sigset_t signals = signals_block();
-    OrtStatus *result = api->CreateSessionFromArray(device->environment, bytes, size,
-                                                    device->options, &session->session);
+    OrtStatus *result = create_session(device, bytes, size, file, &session->session);
     signals_restore(&signals);
     if (ort_check(api, result, FERRY_ERROR_UNSUPPORTED, error) != FERRY_OK) {
         return strstr(error->message, "fallback to CPU EP has been explicitly disabled")

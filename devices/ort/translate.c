@@ -2,6 +2,8 @@
 
 #include "devices/ort/ops/ops.h"
 
+#include <math.h>
+
 static const ort_rule *find_rule(const ferry_node *node) {
     const ort_rule *const families[] = {ort_elementwise_rules, ort_reduction_rules,
                                         ort_window_rules, ort_indexing_rules};
@@ -19,9 +21,13 @@ bool ort_has_rule(const ferry_node *node) {
     return find_rule(node) != NULL;
 }
 
-bool ort_is_indexed(const ferry_node *node) {
+bool ort_rule_has(const ferry_node *node, unsigned traits) {
     const ort_rule *rule = find_rule(node);
-    return rule && rule->traits & RULE_INDEXED;
+    return rule && rule->traits & traits;
+}
+
+bool ort_is_port(const ort_translation *translation, size_t binding) {
+    return translation->values[binding].name != NULL;
 }
 
 /* Many providers take no tensor of rank 0, so rules see a scalar as a vector of one element. */
@@ -59,7 +65,7 @@ static ort_value read_operand(ort_translation *translation, const ferry_region *
                                                : ort_refuse(model, "an input is empty");
     }
     ort_value *buffer = &translation->values[operand->buffer];
-    bool in_words = operand->type == FERRY_I64 && !translation->provider->wide;
+    bool in_words = operand->type == FERRY_I64 && !translation->dialect->wide;
     ferry_type type = in_words ? FERRY_I32 : operand->type;
     if (!buffer->name) {
         size_t size = region->buffers[operand->buffer].size;
@@ -74,6 +80,23 @@ static ort_value read_operand(ort_translation *translation, const ferry_region *
     }
     ort_value view = ort_view(model, in_words ? join_words(model, *buffer) : *buffer, operand);
     return rule->traits & RULE_BROADCASTS ? view : ort_expand(model, view, operand->shape);
+}
+
+/* Puts an input's NaNs back in their places. A product has no such places, so all of it becomes NaN
+ * where its input is not finite. */
+static ort_value guard(ort_model *model, const ort_rule *rule, ort_value input, ort_value result) {
+    if (input.type != result.type || !type_is(input.type, TYPES_FLOAT)) {
+        return result;
+    }
+    if (!(rule->traits & RULE_PRODUCT)) {
+        return ort_where(model, ort_is_nan(model, input), input, result);
+    }
+    ort_value finite = ort_compare(model, "Less", ort_unary(model, "Abs", input),
+                                   ort_real(model, input.type, INFINITY));
+    ort_value marks = ort_flatten(model, ort_cast(model, finite, input.type));
+    ort_value least = ort_reduce(model, "ReduceMin", marks, SHAPE_OF(0));
+    ort_value sound = ort_compare(model, "Greater", least, ort_real(model, input.type, 0));
+    return ort_where(model, sound, result, ort_real(model, input.type, NAN));
 }
 
 static void translate_node(ort_translation *translation, const ferry_region *region,
@@ -102,11 +125,9 @@ static void translate_node(ort_translation *translation, const ferry_region *reg
     ort_call call = {translation, model,      node,        node->attributes,
                      inputs,      rule->onnx, output.type, output.shape};
     ort_value result = ort_cast(model, rule->build(&call), output.type);
-    if (translation->provider->loses_nan && rule->traits & RULE_MAY_LOSE_NAN &&
-        type_is(output.type, TYPES_FLOAT)) {
-        for (size_t at = 0; at < node->input_count; at++) {
-            result = ort_where(model, ort_is_nan(model, inputs[at]), inputs[at], result);
-        }
+    bool guarded = map_find_name(&translation->dialect->guarded, node->op) >= 0;
+    for (size_t at = 0; guarded && at < node->input_count; at++) {
+        result = guard(model, rule, inputs[at], result);
     }
     translation->values[output.buffer] = ort_expand(model, result, output.shape);
 }
@@ -123,10 +144,10 @@ static void gather_faults(ort_translation *translation) {
     translation->faults = ort_output(model, all);
 }
 
-ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_provider *provider,
+ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_dialect *dialect,
                            ort_translation *translation, ferry_error *error) {
     *translation = (ort_translation){.model.zone = zone,
-                                     .provider = provider,
+                                     .dialect = dialect,
                                      .values = ZONE_ARRAY(zone, ort_value, region->buffer_count)};
     ort_model *model = &translation->model;
     for (size_t at = 0; at < region->node_count && !zone->failed; at++) {

@@ -3,7 +3,12 @@
 #define FERRY_DEVICES_ORT_TRANSLATE_H
 
 #include "devices/ort/model.h"
-#include "devices/ort/providers.h"
+
+/* What a provider's models must allow for. */
+typedef struct ort_dialect {
+    bool wide;   /* it computes i64 in all its bits */
+    map guarded; /* the names of ops that lose a NaN, which the model puts back */
+} ort_dialect;
 
 typedef struct ort_index_check {
     const ferry_node *node;
@@ -13,7 +18,7 @@ typedef struct ort_index_check {
 
 typedef struct ort_translation {
     ort_model model;
-    const ort_provider *provider;
+    const ort_dialect *dialect;
     /* For each buffer. A binding's is an input or output of the model, or has no name if the model
      * has no use for it. */
     ort_value *values;
@@ -25,11 +30,14 @@ typedef struct ort_translation {
 } ort_translation;
 
 /* All that it makes is in `zone`. FERRY_ERROR_UNSUPPORTED where ONNX cannot say it. */
-ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_provider *provider,
+ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_dialect *dialect,
                            ort_translation *translation, ferry_error *error);
 
-/* Whether the node has a rule, and whether that reads the node's integer inputs as indices. */
+/* Whether the binding is an input or an output of the model. */
+bool ort_is_port(const ort_translation *translation, size_t binding);
+
+/* Whether the node has a rule, and whether that has any of these traits. */
 bool ort_has_rule(const ferry_node *node);
-bool ort_is_indexed(const ferry_node *node);
+bool ort_rule_has(const ferry_node *node, unsigned traits);
 
 #endif

@@ -308,6 +308,9 @@ struct ferry_host {
     void (*release_on_host)(const ferry_host *host, ferry_host_kernel *kernel);
     /* The name of each op that a device may be offered, then NULL. */
     const char *(*op_name)(const ferry_host *host, size_t index);
+    /* How many threads Ferry computes on: as the user asked, or else as the cores and the process's
+     * quota allow. A device that computes on the CPU uses no more. */
+    size_t thread_count;
 };
 
 typedef enum ferry_queue {

@@ -19,7 +19,7 @@ ferry() {
 for memory in auto own; do
     ferry conform ort --device-option ort.provider=cpu --device-option "ort.memory=$memory" ||
         fail "it does not conform"
-    [ ! -s "$folder/errors" ] || fail "something was printed"
+    ! grep -qv "^so far " "$folder/errors" || fail "something was printed"
     tail -n 1 "$folder/output"
 done
 

@@ -96,13 +96,6 @@ static ort_value unary(const ort_call *call) {
     return ort_unary(call->model, call->onnx, call->inputs[0]);
 }
 
-/* The CPU provider of ONNX Runtime 1.24 gives 1 for a NaN. */
-static ort_value error_function(const ort_call *call) {
-    ort_value x = call->inputs[0];
-    ort_value result = unary(call);
-    return ort_where(call->model, ort_is_nan(call->model, x), x, result);
-}
-
 static ort_value connective(const ort_call *call) {
     return ort_binary(call->model, call->onnx, call->inputs[0], call->inputs[1]);
 }
@@ -136,41 +129,40 @@ static ort_value sign(const ort_call *call) {
                       ort_cast(model, ort_compare(model, "Less", x, zero), x.type));
 }
 
-const ort_rule ort_elementwise_rules[] = {
-    {"copy", copy, NULL, RULE_BROADCASTS},
-    {"full", full, NULL, RULE_BROADCASTS},
-    {"arange", arange, NULL, 0},
-    {"cast", cast, NULL, RULE_BROADCASTS},
-    {"dropout", dropout, NULL, RULE_BROADCASTS},
-    {"dropout_share", dropout, NULL, RULE_BROADCASTS},
-    {"add", binary, "Add", RULE_BROADCASTS},
-    {"sub", binary, "Sub", RULE_BROADCASTS},
-    {"mul", binary, "Mul", RULE_BROADCASTS},
-    {"div", binary, "Div", RULE_BROADCASTS | RULE_FLOATS},
-    {"pow", binary, "Pow", RULE_BROADCASTS | RULE_FLOATS},
-    {"maximum", binary, "Max", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
-    {"minimum", binary, "Min", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
-    {"neg", unary, "Neg", RULE_BROADCASTS},
-    {"abs", unary, "Abs", RULE_BROADCASTS},
-    {"sign", sign, NULL, RULE_BROADCASTS},
-    {"floor", unary, "Floor", RULE_BROADCASTS},
-    {"ceil", unary, "Ceil", RULE_BROADCASTS},
-    {"round", unary, "Round", RULE_BROADCASTS},
-    {"exp", unary, "Exp", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
-    {"log", unary, "Log", RULE_BROADCASTS},
-    {"sqrt", unary, "Sqrt", RULE_BROADCASTS},
-    {"sin", unary, "Sin", RULE_BROADCASTS},
-    {"cos", unary, "Cos", RULE_BROADCASTS},
-    {"erf", error_function, "Erf", RULE_BROADCASTS},
-    {"tanh", unary, "Tanh", RULE_BROADCASTS},
-    {"sigmoid", unary, "Sigmoid", RULE_BROADCASTS},
-    {"relu", unary, "Relu", RULE_BROADCASTS | RULE_MAY_LOSE_NAN},
-    {"equal", compare, "Equal", RULE_BROADCASTS},
-    {"not_equal", not_equal, "Equal", RULE_BROADCASTS},
-    {"less", compare, "Less", RULE_BROADCASTS},
-    {"less_equal", compare, "LessOrEqual", RULE_BROADCASTS},
-    {"logical_and", connective, "And", RULE_BROADCASTS},
-    {"logical_or", connective, "Or", RULE_BROADCASTS},
-    {"logical_not", unary, "Not", RULE_BROADCASTS},
-    {"where", where, NULL, RULE_BROADCASTS},
-    {0}};
+const ort_rule ort_elementwise_rules[] = {{"copy", copy, NULL, RULE_BROADCASTS},
+                                          {"full", full, NULL, RULE_BROADCASTS},
+                                          {"arange", arange, NULL, 0},
+                                          {"cast", cast, NULL, RULE_BROADCASTS},
+                                          {"dropout", dropout, NULL, RULE_BROADCASTS},
+                                          {"dropout_share", dropout, NULL, RULE_BROADCASTS},
+                                          {"add", binary, "Add", RULE_BROADCASTS},
+                                          {"sub", binary, "Sub", RULE_BROADCASTS},
+                                          {"mul", binary, "Mul", RULE_BROADCASTS},
+                                          {"div", binary, "Div", RULE_BROADCASTS | RULE_FLOATS},
+                                          {"pow", binary, "Pow", RULE_BROADCASTS | RULE_FLOATS},
+                                          {"maximum", binary, "Max", RULE_BROADCASTS},
+                                          {"minimum", binary, "Min", RULE_BROADCASTS},
+                                          {"neg", unary, "Neg", RULE_BROADCASTS},
+                                          {"abs", unary, "Abs", RULE_BROADCASTS},
+                                          {"sign", sign, NULL, RULE_BROADCASTS},
+                                          {"floor", unary, "Floor", RULE_BROADCASTS},
+                                          {"ceil", unary, "Ceil", RULE_BROADCASTS},
+                                          {"round", unary, "Round", RULE_BROADCASTS},
+                                          {"exp", unary, "Exp", RULE_BROADCASTS},
+                                          {"log", unary, "Log", RULE_BROADCASTS},
+                                          {"sqrt", unary, "Sqrt", RULE_BROADCASTS},
+                                          {"sin", unary, "Sin", RULE_BROADCASTS},
+                                          {"cos", unary, "Cos", RULE_BROADCASTS},
+                                          {"erf", unary, "Erf", RULE_BROADCASTS},
+                                          {"tanh", unary, "Tanh", RULE_BROADCASTS},
+                                          {"sigmoid", unary, "Sigmoid", RULE_BROADCASTS},
+                                          {"relu", unary, "Relu", RULE_BROADCASTS},
+                                          {"equal", compare, "Equal", RULE_BROADCASTS},
+                                          {"not_equal", not_equal, "Equal", RULE_BROADCASTS},
+                                          {"less", compare, "Less", RULE_BROADCASTS},
+                                          {"less_equal", compare, "LessOrEqual", RULE_BROADCASTS},
+                                          {"logical_and", connective, "And", RULE_BROADCASTS},
+                                          {"logical_or", connective, "Or", RULE_BROADCASTS},
+                                          {"logical_not", unary, "Not", RULE_BROADCASTS},
+                                          {"where", where, NULL, RULE_BROADCASTS},
+                                          {0}};

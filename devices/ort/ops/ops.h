@@ -25,7 +25,8 @@ enum {
     RULE_FLOATS = 1 << 1,      /* ONNX leaves some of its integer results open, or traps on them */
     RULE_TAKES_EMPTY = 1 << 2, /* an empty input comes with no name */
     RULE_INDEXED = 1 << 3,     /* its integer inputs are indices */
-    RULE_MAY_LOSE_NAN = 1 << 4 /* a NaN in an input must reach the same place in the result */
+    RULE_REDUCES = 1 << 4,     /* it reads each element once */
+    RULE_PRODUCT = 1 << 5,     /* it sums products, and its later inputs may be weights */
 };
 
 typedef struct ort_rule {

@@ -78,29 +78,20 @@ static ort_value cumsum(const ort_call *call) {
 }
 
 static ort_value softmax(const ort_call *call) {
-    if (call->translation->provider->loses_nan) {
-        return ort_refuse(call->model, "the provider's kernel loses a NaN");
-    }
     ort_value result = ort_unary(call->model, call->onnx, call->inputs[0]);
     ort_set_integer(call->model, "axis", INTEGER_OF(call, "axis"));
     return result;
 }
 
-static ort_value log_softmax(const ort_call *call) {
-    return call->type == FERRY_F64
-               ? ort_refuse(call->model, "ONNX Runtime's f64 kernel loses a NaN")
-               : softmax(call);
-}
-
-const ort_rule ort_reduction_rules[] = {{"matmul", matmul, NULL, RULE_FLOATS},
-                                        {"sum", reduce, "ReduceSum", RULE_FLOATS},
-                                        {"mean", reduce, "ReduceMean", 0},
+const ort_rule ort_reduction_rules[] = {{"matmul", matmul, NULL, RULE_FLOATS | RULE_PRODUCT},
+                                        {"sum", reduce, "ReduceSum", RULE_FLOATS | RULE_REDUCES},
+                                        {"mean", reduce, "ReduceMean", RULE_REDUCES},
                                         {"prod", reduce, "ReduceProd", RULE_FLOATS},
-                                        {"max", extreme, "ReduceMax", 0},
-                                        {"min", extreme, "ReduceMin", 0},
+                                        {"max", extreme, "ReduceMax", RULE_REDUCES},
+                                        {"min", extreme, "ReduceMin", RULE_REDUCES},
                                         {"argmax", extreme_index, "ArgMax", 0},
                                         {"argmin", extreme_index, "ArgMin", 0},
                                         {"cumsum", cumsum, NULL, 0},
                                         {"softmax", softmax, "Softmax", 0},
-                                        {"log_softmax", log_softmax, "LogSoftmax", 0},
+                                        {"log_softmax", softmax, "LogSoftmax", 0},
                                         {0}};

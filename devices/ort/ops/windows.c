@@ -230,9 +230,9 @@ static ort_value max_pool_grad(const ort_call *call) {
     return ort_scatter(model, zeros, places, ort_flatten(model, dy), 0, "add");
 }
 
-const ort_rule ort_window_rules[] = {{"conv", conv, NULL, 0},
-                                     {"conv_input_grad", conv_input_grad, NULL, 0},
-                                     {"conv_weight_grad", conv_weight_grad, NULL, 0},
+const ort_rule ort_window_rules[] = {{"conv", conv, NULL, RULE_PRODUCT},
+                                     {"conv_input_grad", conv_input_grad, NULL, RULE_PRODUCT},
+                                     {"conv_weight_grad", conv_weight_grad, NULL, RULE_PRODUCT},
                                      {"average_pool", average_pool, NULL, 0},
                                      {"average_pool_grad", average_pool_grad, NULL, 0},
                                      {"max_pool", max_pool, NULL, RULE_FLOATS},

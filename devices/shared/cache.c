@@ -1,4 +1,4 @@
-#include "devices/gpu/cache.h"
+#include "devices/shared/cache.h"
 
 #include "base/map.h"
 #include "base/text.h"
@@ -18,46 +18,46 @@ typedef struct header {
     uint64_t key_size, binary_size, checksum;
 } header;
 
-const char *gpu_cache_folder(zone *zone) {
+const char *cache_folder(zone *zone, const char *name) {
     const char *base = secure_getenv("XDG_CACHE_HOME");
     if (base && base[0] == '/') {
-        return zone_format(zone, "%s/ferry/kernels", base);
+        return zone_format(zone, "%s/ferry/%s", base, name);
     }
     const char *home = secure_getenv("HOME");
-    return home && home[0] == '/' ? zone_format(zone, "%s/.cache/ferry/kernels", home) : NULL;
+    return home && home[0] == '/' ? zone_format(zone, "%s/.cache/ferry/%s", home, name) : NULL;
 }
 
-static const char *entry_path(const char *folder, const char *key, zone *zone) {
-    return zone_format(zone, "%s/%016" PRIx64 ".program", folder, hash_bytes(key, strlen(key)));
+static const char *entry_path(const char *folder, cache_bytes key, zone *zone) {
+    return zone_format(zone, "%s/%016" PRIx64 ".program", folder, hash_bytes(key.data, key.size));
 }
 
-static gpu_bytes read_entry(FILE *file, const char *key, zone *zone) {
+static cache_bytes read_entry(FILE *file, cache_bytes key, size_t capacity, zone *zone) {
     struct stat about;
     header found;
-    size_t key_size = strlen(key);
-    if (fstat(fileno(file), &about) != 0 || about.st_size > CACHE_CAPACITY ||
-        fread(&found, sizeof found, 1, file) != 1 || found.key_size != key_size ||
-        found.binary_size > CACHE_CAPACITY ||
-        sizeof found + found.binary_size + key_size != (uint64_t)about.st_size) {
-        return (gpu_bytes){0};
+    if (fstat(fileno(file), &about) != 0 || (uint64_t)about.st_size > capacity ||
+        fread(&found, sizeof found, 1, file) != 1 || found.key_size != key.size ||
+        found.binary_size > capacity ||
+        sizeof found + found.binary_size + key.size != (uint64_t)about.st_size) {
+        return (cache_bytes){0};
     }
     size_t size = (size_t)found.binary_size;
-    char *bytes = zone_allocate(zone, size + key_size, 1);
-    if (!bytes || fread(bytes, size + key_size, 1, file) != 1 ||
-        memcmp(bytes + size, key, key_size) != 0 || hash_bytes(bytes, size) != found.checksum) {
-        return (gpu_bytes){0};
+    char *bytes = zone_allocate(zone, size + key.size, 1);
+    if (!bytes || fread(bytes, size + key.size, 1, file) != 1 ||
+        memcmp(bytes + size, key.data, key.size) != 0 ||
+        hash_bytes(bytes, size) != found.checksum) {
+        return (cache_bytes){0};
     }
     (void)futimens(fileno(file), NULL);
-    return (gpu_bytes){bytes, size};
+    return (cache_bytes){bytes, size};
 }
 
-gpu_bytes gpu_cache_read(const char *folder, const char *key, zone *zone) {
-    const char *path = entry_path(folder, key, zone);
+cache_bytes cache_read(const disk_cache *cache, cache_bytes key, zone *zone) {
+    const char *path = cache->folder ? entry_path(cache->folder, key, zone) : NULL;
     FILE *file = path ? fopen(path, "rbe") : NULL;
     if (!file) {
-        return (gpu_bytes){0};
+        return (cache_bytes){0};
     }
-    gpu_bytes binary = read_entry(file, key, zone);
+    cache_bytes binary = read_entry(file, key, cache->capacity, zone);
     (void)fclose(file);
     return binary;
 }
@@ -116,20 +116,25 @@ static void make_parents(char *path) {
 }
 
 /* Closes the descriptor. It needs no fsync: what a power cut leaves fails the checksum. */
-static bool write_entry(int descriptor, const char *key, gpu_bytes binary) {
+static bool write_entry(int descriptor, cache_bytes key, cache_bytes binary) {
     FILE *file = fdopen(descriptor, "wb");
     if (!file) {
         close(descriptor);
         return false;
     }
-    header head = {strlen(key), binary.size, hash_bytes(binary.data, binary.size)};
+    header head = {key.size, binary.size, hash_bytes(binary.data, binary.size)};
     bool written = fwrite(&head, sizeof head, 1, file) == 1 &&
-                   fwrite(binary.data, binary.size, 1, file) == 1 && fputs(key, file) >= 0;
+                   fwrite(binary.data, binary.size, 1, file) == 1 &&
+                   fwrite(key.data, key.size, 1, file) == 1;
     return fclose(file) == 0 && written;
 }
 
-ferry_status gpu_cache_write(const char *folder, const char *key, gpu_bytes binary, size_t capacity,
-                             zone *zone, ferry_error *error) {
+ferry_status cache_write(const disk_cache *cache, cache_bytes key, cache_bytes binary, zone *zone,
+                         ferry_error *error) {
+    const char *folder = cache->folder;
+    if (sizeof(header) + key.size + binary.size > cache->capacity) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s keeps at most %zu bytes", folder, cache->capacity);
+    }
     const char *path = entry_path(folder, key, zone);
     char *draft = path ? zone_format(zone, "%s.XXXXXX", path) : NULL;
     if (!draft) {
@@ -144,6 +149,32 @@ ferry_status gpu_cache_write(const char *folder, const char *key, gpu_bytes bina
         }
         return FERRY_ERROR_FILE;
     }
-    trim(folder, capacity, zone);
+    trim(folder, cache->capacity, zone);
     return FERRY_OK;
+}
+
+/* ---- A compiler's own file ---- */
+
+const char *cache_draft_path(const disk_cache *cache, zone *zone) {
+    char *path = cache->folder ? zone_format(zone, "%s/draft.program.XXXXXX", cache->folder) : NULL;
+    if (!path) {
+        return NULL;
+    }
+    make_parents(path);
+    int descriptor = mkostemp(path, O_CLOEXEC);
+    return descriptor >= 0 && close(descriptor) == 0 && unlink(path) == 0 ? path : NULL;
+}
+
+cache_bytes cache_take_draft(const char *path, zone *zone) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) {
+        return (cache_bytes){0};
+    }
+    (void)unlink(path);
+    struct stat about;
+    size_t size = fstat(fileno(file), &about) == 0 ? (size_t)about.st_size : 0;
+    void *data = zone_allocate(zone, size, 1);
+    bool whole = data && fread(data, size, 1, file) == 1;
+    (void)fclose(file);
+    return (cache_bytes){data, whole ? size : 0};
 }

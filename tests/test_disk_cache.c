@@ -1,5 +1,5 @@
-/* The GPU plugins' disk cache of built programs. */
-#include "devices/gpu/cache.h"
+/* The plugins' disk cache of what they compile. */
+#include "devices/shared/cache.h"
 #include "tests/support/scratch.h"
 #include "tests/support/test.h"
 
@@ -8,16 +8,25 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+enum {
+    CACHE_CAPACITY = 1 << 20
+};
+
 static zone memory;
 
+static cache_bytes bytes_of(const char *text) {
+    return (cache_bytes){(void *)text, strlen(text)};
+}
+
 static void store(const char *key, const char *binary, size_t capacity) {
-    ASSERT_OK(gpu_cache_write(scratch_path("."), key, (gpu_bytes){(void *)binary, strlen(binary)},
-                              capacity, &memory, &error));
+    ASSERT_OK(cache_write(&(disk_cache){scratch_path("."), capacity}, bytes_of(key),
+                          bytes_of(binary), &memory, &error));
 }
 
 /* "" on a miss. */
 static const char *fetch(const char *key) {
-    gpu_bytes binary = gpu_cache_read(scratch_path("."), key, &memory);
+    cache_bytes binary =
+        cache_read(&(disk_cache){scratch_path("."), CACHE_CAPACITY}, bytes_of(key), &memory);
     return zone_format(&memory, "%.*s", (int)binary.size, binary.size ? (char *)binary.data : "");
 }
 
@@ -73,20 +82,29 @@ END_TEST
 
 START_TEST(a_folder_that_cannot_be_made_is_named) {
     const char *folder = zone_format(&memory, "%s/kernels", scratch_text("file", ""));
-    ASSERT_FAILS(
-        gpu_cache_write(folder, "key", (gpu_bytes){"x", 1}, CACHE_CAPACITY, &memory, &error),
-        FERRY_ERROR_FILE, "file/kernels: Not a directory");
+    ASSERT_FAILS(cache_write(&(disk_cache){folder, CACHE_CAPACITY}, bytes_of("key"), bytes_of("x"),
+                             &memory, &error),
+                 FERRY_ERROR_FILE, "file/kernels: Not a directory");
+}
+END_TEST
+
+START_TEST(an_entry_that_can_never_fit_removes_no_other) {
+    store("a", "1", 64);
+    ASSERT_FAILS(cache_write(&(disk_cache){scratch_path("."), 64}, bytes_of("b"),
+                             bytes_of(zone_format(&memory, "%64s", "")), &memory, &error),
+                 FERRY_ERROR_FILE, "at most 64 bytes");
+    ck_assert_str_eq(fetch("a"), "1");
 }
 END_TEST
 
 START_TEST(the_folder_follows_the_xdg_rules) {
     setenv("HOME", "/home/ada", 1);
     setenv("XDG_CACHE_HOME", "/scratch", 1);
-    ck_assert_str_eq(gpu_cache_folder(&memory), "/scratch/ferry/kernels");
+    ck_assert_str_eq(cache_folder(&memory, "kernels"), "/scratch/ferry/kernels");
     setenv("XDG_CACHE_HOME", "relative", 1);
-    ck_assert_str_eq(gpu_cache_folder(&memory), "/home/ada/.cache/ferry/kernels");
+    ck_assert_str_eq(cache_folder(&memory, "kernels"), "/home/ada/.cache/ferry/kernels");
     unsetenv("HOME");
-    ck_assert_ptr_null(gpu_cache_folder(&memory));
+    ck_assert_ptr_null(cache_folder(&memory, "kernels"));
 }
 END_TEST
 
@@ -95,5 +113,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, any_damage_is_a_miss);
     tcase_add_test(tests, the_least_recently_used_entry_goes);
     tcase_add_test(tests, a_folder_that_cannot_be_made_is_named);
+    tcase_add_test(tests, an_entry_that_can_never_fit_removes_no_other);
     tcase_add_test(tests, the_folder_follows_the_xdg_rules);
 }
