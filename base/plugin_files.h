@@ -14,7 +14,7 @@ bool plugin_files_in_environment(zone *zone, text_list *files);
 /* The same for the folder of the plugins that came with Ferry. docs/install.md says where it is. */
 bool plugin_files_own(zone *zone, text_list *files);
 
-/* Loads a file, which joins `libraries`, and describes it in this version's layout. The message of
+/* Loads a file, which joins `libraries`, and describes it. The message of
  * a failure does not name the file. */
 ferry_status plugin_load(zone *zone, const char *file, library_list *libraries,
                          ferry_plugin *plugin, ferry_error *error);

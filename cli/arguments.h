@@ -67,7 +67,7 @@ typedef struct arguments {
     bool classes_from_one;
 
     int64_t epochs, steps, checkpoint_every;
-    bool no_shuffle, resume, overwrite, distributed;
+    bool no_shuffle, no_cache, resume, overwrite, distributed;
     double rank_timeout;
     ferry_ranks *ranks;     /* for --distributed, once main has joined them */
     const ferry_lock *lock; /* on the checkpoint, once train has taken it */

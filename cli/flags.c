@@ -42,6 +42,7 @@ static const flag data_flags[] = {
     {"--mean", "X,...", FLAG_TEXT, AT(mean), "subtracted by channel, after pixels become 0 to 1"},
     {"--std", "X,...", FLAG_TEXT, AT(deviation), "then divided by, likewise"},
     {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
+    {"--no-cache", NULL, FLAG_SWITCH, AT(no_cache), "compute the frozen part in every epoch"},
     {0}};
 
 static const flag loop_flags[] = {

@@ -136,6 +136,13 @@ static void print_plan(const session *session, const ferry_report *report) {
     print("\nMemory\n");
     print_table(HEADINGS("device", ">state", ">activations", ">total"), write_memory, report);
 
+    uint64_t cached = ferry_trainer_progress(session->trainer)->cached_bytes;
+    if (cached) {
+        print("\nThe frozen part runs once for each row. Later epochs start from its results, %s a "
+              "row.\n",
+              size_words(cached).text);
+    }
+
     if (*report->bars) {
         print("\nBlack list\n");
         print_table(HEADINGS("item", ">nodes", "moved"), write_bar, report);

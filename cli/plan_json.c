@@ -100,13 +100,13 @@ json_t *plan_json(const ferry_progress *progress) {
     if (progress->part_report) {
         seconds += (double)(progress->parts - 1) * progress->part_report->estimated_seconds;
     }
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I}",
-                     "devices", json_devices(report), "ops", list_ops(report, false),
-                     "dense_copies", list_ops(report, true), "regions", list_regions(report),
-                     "copies", list_copies(report), "bytes_per_step",
-                     json_traffic(&progress->traffic), "state", list_state(report),
-                     "trained_parameters", (json_int_t)count_trained(report), "memory",
-                     memory_by_device(report), "fallbacks", list_fallbacks(report), "black_list",
-                     list_bars(report), "estimated_us", seconds * 1e6, "parts",
-                     (json_int_t)progress->parts, "part_rows", (json_int_t)progress->part_rows);
+    return json_pack(
+        "{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I, s:I}", "devices",
+        json_devices(report), "ops", list_ops(report, false), "dense_copies",
+        list_ops(report, true), "regions", list_regions(report), "copies", list_copies(report),
+        "bytes_per_step", json_traffic(&progress->traffic), "state", list_state(report),
+        "trained_parameters", (json_int_t)count_trained(report), "memory", memory_by_device(report),
+        "fallbacks", list_fallbacks(report), "black_list", list_bars(report), "estimated_us",
+        seconds * 1e6, "parts", (json_int_t)progress->parts, "part_rows",
+        (json_int_t)progress->part_rows, "cached_bytes", (json_int_t)progress->cached_bytes);
 }

@@ -120,7 +120,7 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                                 : builtin                 ? builtin->batch
                                                           : 0,
                        .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
-                       .no_shuffle = given->no_shuffle,
+                       .no_shuffle = given->no_shuffle, .no_cache = given->no_cache,
                        .repeat_batch = given->command == COMMAND_BENCH,
                        .layout = given->layout == NOT_GIVEN
                                      ? FERRY_IMAGES_AS_MODEL

@@ -52,7 +52,7 @@ static inline int32_t devices_with_queues(const device_set *set) {
     return set->ranks ? ranks_device(set) + 1 : set->cpu;
 }
 
-/* Brings the caller's options, which may be NULL, into this version's layout. */
+/* Copies and checks the caller's options, which may be NULL. */
 ferry_status options_read(const ferry_options *given, ferry_options *options, ferry_error *error);
 /* Gives a program the custom ops that the caller's options name. */
 ferry_status options_register_ops(const ferry_options *given, ferry_program *program,

@@ -7,8 +7,8 @@
 #include <ferry/executor.h>
 
 typedef struct registered_driver {
-    ferry_driver driver; /* in this version's layout */
-    const char *file;    /* NULL if it is linked in */
+    ferry_driver driver;
+    const char *file; /* NULL if it is linked in */
 } registered_driver;
 
 typedef struct plugin_problem {

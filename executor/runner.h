@@ -46,6 +46,9 @@ static inline bool executor_may_start_threads(const ferry_executor *executor) {
  * the zone. The bytes are valid until the next run or write. `error` may be NULL. */
 ferry_status executor_view_state(ferry_executor *executor, const ferry_state_info *state,
                                  zone *zone, const void **data, ferry_error *error);
+/* Grows whenever a variable that has its flag set, and that no entry updates, is written or reset.
+ */
+uint64_t executor_state_version(const ferry_executor *executor, const bool *variables);
 /* Refuses runs and reads until this variable has been written or reset. */
 void executor_mark_damaged(ferry_executor *executor, const ferry_state_info *state);
 

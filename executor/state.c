@@ -24,6 +24,14 @@ void executor_mark_damaged(ferry_executor *executor, const ferry_state_info *sta
     set_damaged(executor, map_find_name(&executor->variable_names, state->name), true);
 }
 
+uint64_t executor_state_version(const ferry_executor *executor, const bool *variables) {
+    uint64_t sum = 0;
+    for (size_t at = 0; at < executor->plan->state_count; at++) {
+        sum += variables[at] ? executor->variables[at].version : 0;
+    }
+    return sum;
+}
+
 ferry_status executor_check_whole(const ferry_executor *executor, ferry_error *error) {
     for (size_t at = 0; executor->damaged_count && at < executor->plan->state_count; at++) {
         if (executor->variables[at].damaged) {

@@ -31,7 +31,7 @@ static int open_unnamed(const char *folder) {
     return descriptor;
 }
 
-static int open_temporary(void) {
+int temporary_file_open(void) {
     const char *chosen = secure_getenv("TMPDIR");
     if (chosen && *chosen) {
         return open_unnamed(chosen);
@@ -43,7 +43,7 @@ static int open_temporary(void) {
 
 static ferry_status flush(spool *spool, ferry_error *error) {
     source *bytes = &spool->bytes;
-    int result = bytes->is_open ? bytes->descriptor : open_temporary();
+    int result = bytes->is_open ? bytes->descriptor : temporary_file_open();
     if (result >= 0) {
         bytes->descriptor = result;
         bytes->is_open = true;

@@ -6,6 +6,9 @@
 
 #include "formats/file.h"
 
+/* A descriptor of a new file with no name, in TMPDIR or else on a disk; or a libuv error code. */
+int temporary_file_open(void);
+
 typedef struct spool {
     source bytes;    /* `owned` is the write buffer */
     size_t buffered; /* how much of it is filled */

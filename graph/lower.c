@@ -137,10 +137,6 @@ static ferry_status lower_nodes(lowering *pass, node_vector *nodes) {
 
 /* ---- Entries ---- */
 
-static int32_t value_after(const ferry_entry *entry, const entry_state *state) {
-    return entry->handles.items[state->handle - 1].value;
-}
-
 static ferry_status lower_sources(lowering *pass) {
     const ferry_entry *entry = pass->entry;
     graph *graph = pass->graph;
@@ -172,7 +168,7 @@ static ferry_status lower_results(lowering *pass) {
     for (size_t at = 0; at < entry->states.count; at++) {
         const entry_state *state = &entry->states.items[at];
         graph_update update = {.variable = state->variable, .before = pass->tensors[state->before]};
-        TRY(lower_operand(pass, value_after(entry, state), &update.after));
+        TRY(lower_operand(pass, entry_value_after(entry, state), &update.after));
         bool unchanged =
             update.after.buffer == update.before && graph_is_whole(graph, &update.after);
         if (!unchanged && operand_size(&update.after)) {
@@ -231,7 +227,7 @@ static ferry_status lower_entry(lowering *pass) {
         need(pass, entry->outputs.items[at].value);
     }
     for (size_t at = 0; at < entry->states.count; at++) {
-        need(pass, value_after(entry, &entry->states.items[at]));
+        need(pass, entry_value_after(entry, &entry->states.items[at]));
     }
     TRY(lower_nodes(pass, &pass->graph->nodes));
     TRY(lower_results(pass));
@@ -247,7 +243,7 @@ static void find_constants(const ferry_program *program, graph_variable *variabl
         const ferry_entry *entry = program->entries.items[index];
         for (size_t at = 0; at < entry->states.count; at++) {
             const entry_state *state = &entry->states.items[at];
-            variables[state->variable].constant &= value_after(entry, state) == state->before;
+            variables[state->variable].constant &= entry_value_after(entry, state) == state->before;
         }
     }
 }

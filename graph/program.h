@@ -93,6 +93,11 @@ struct ferry_entry {
     VECTOR(ferry_operand) operands; /* scratch for shape rules */
 };
 
+/* A variable's value as the entry leaves it, so far. */
+static inline int32_t entry_value_after(const ferry_entry *entry, const entry_state *state) {
+    return entry->handles.items[state->handle - 1].value;
+}
+
 /* What the program keeps alive, such as the holder of initial values that it did not copy. */
 typedef struct program_lender {
     void *owner;

@@ -350,16 +350,12 @@ static ferry_value variable_in(ferry_entry *entry, const ferry_state_info *info)
     return state_declare(entry, info->name, info->type, info->shape, FERRY_FILLED(0), info->role);
 }
 
-static int32_t value_after(const ferry_entry *trace, const entry_state *state) {
-    return trace->handles.items[state->handle - 1].value;
-}
-
 /* A write that does not depend on the rows is the same in every part, so the last one makes it. */
 static bool check_writes(const replay *replay, ferry_error *reason) {
     const ferry_entry *trace = replay->rebatch->trace;
     for (size_t at = 0; at < trace->states.count; at++) {
         const entry_state *state = &trace->states.items[at];
-        int32_t after = value_after(trace, state);
+        int32_t after = entry_value_after(trace, state);
         bool trains = info_of(trace, state)->role == FERRY_ROLE_PARAMETER;
         if (after != state->before && (replay->needs.map.values[after].place.inner ||
                                        (trains && replay->rebatch->in_parts))) {
@@ -376,7 +372,7 @@ static void write_state(const replay *replay, int32_t step) {
     const ferry_entry *trace = replay->rebatch->trace;
     for (size_t at = 0; !replay->rebatch->defers_state && at < trace->states.count; at++) {
         const entry_state *state = &trace->states.items[at];
-        int32_t after = value_after(trace, state);
+        int32_t after = entry_value_after(trace, state);
         bool counts_steps = step >= 0 && rows_layout(&replay->needs.map, after)->buffer ==
                                              rows_layout(&replay->needs.map, step)->buffer;
         if (after == state->before || (counts_steps && entry->random_step.id)) {
@@ -437,7 +433,7 @@ static bool find_roots(const rebatch *rebatch, const ferry_value *results, size_
         (void)VECTOR_PUSH(rebatch->zone, roots, handle_value(results[at]));
     }
     for (size_t at = 0; entry_ok(trace) && at < trace->states.count; at++) {
-        (void)VECTOR_PUSH(rebatch->zone, roots, value_after(trace, &trace->states.items[at]));
+        (void)VECTOR_PUSH(rebatch->zone, roots, entry_value_after(trace, &trace->states.items[at]));
     }
     if (entry_ok(trace) && trace->random_step.id) {
         (void)VECTOR_PUSH(rebatch->zone, roots, handle_value(trace->random_step));

@@ -19,9 +19,15 @@ static bool is_glob(const pin *pin) {
     return pin->kind == PIN_ANY && strchr(pin->pattern, '*');
 }
 
+/* An entry such as "train:cached" is cut from "train", and takes its pins. */
+static bool is_for_entry(const pin *pin, const char *entry) {
+    size_t length = pin->entry ? strlen(pin->entry) : 0;
+    return !pin->entry ||
+           (strncmp(pin->entry, entry, length) == 0 && (!entry[length] || entry[length] == ':'));
+}
+
 static bool applies(const pin *pin, const candidate *node) {
-    return (!pin->entry || strcmp(pin->entry, node->entry) == 0) &&
-           (pin->kind != PIN_COPY || node->inserted);
+    return is_for_entry(pin, node->entry) && (pin->kind != PIN_COPY || node->inserted);
 }
 
 /* The first pin that matches, or -1. With `takers`, it also tells each pin that matches, and has
@@ -68,7 +74,7 @@ static ferry_status report_unmatched(const ferry_program *program, const pin *pi
     const char *whole = NULL;
     for (size_t index = 0; index < program->entries.count; index++) {
         const ferry_entry *entry = program->entries.items[index];
-        bool inside = !pin->entry || strcmp(pin->entry, entry->name) == 0;
+        bool inside = is_for_entry(pin, entry->name);
         for (size_t at = 0; inside && at < entry->nodes.count; at++) {
             const entry_node *node = &entry->nodes.items[at];
             if (!node->op->view) {

@@ -16,7 +16,10 @@ static uint64_t epoch_key(const dataset *data, int64_t step) {
     return random_bits(random_key(data->seed, "shuffle"), (uint64_t)(step / dataset_steps(data)));
 }
 
-static void choose_rows(const dataset *data, batch *batch) {
+static void choose_rows(const batches *batches, batch *batch, int64_t step, int64_t first_row) {
+    const dataset *data = batches->data;
+    batch->step = step;
+    batch->first = first_row;
     int64_t first = batch->step % dataset_steps(data) * data->batch;
     uint64_t key = epoch_key(data, batch->step);
     batch->batch_rows = data->rows - first < data->batch ? data->rows - first : data->batch;
@@ -27,6 +30,8 @@ static void choose_rows(const dataset *data, batch *batch) {
     for (int64_t index = 0; index < batch->row_count; index++) {
         batch->rows[index] = row_at(data, batch->step, key, batch->first_in_batch + index);
     }
+    const batch_shortcut *shortcut = &batches->shortcut;
+    batch->incomplete = shortcut->applies && shortcut->applies(shortcut->context, batch);
 }
 
 /* Every rank has all the data, so each counts the whole batch's labels for itself. */
@@ -73,14 +78,17 @@ static void renumber_labels(const dataset *data, batch *batch) {
 
 static void fill(batches *batches, batch *batch) {
     const dataset *data = batches->data;
-    choose_rows(data, batch);
     size_t count = (size_t)batch->row_count;
     batch->counted = batch->batch_rows * data->reading.terms;
     batch->status = data->reading.ignores ? count_labels(batches, batch) : FERRY_OK;
     for (size_t index = 0; index < data->field_count && batch->status == FERRY_OK; index++) {
         const field *field = &data->fields[index];
         void *buffer = (void *)batch->feeds[index].data;
-        batch->feeds[index].size = count * field->size;
+        bool unread = batch->incomplete && batches->shortcut.unread[index];
+        batch->feeds[index].size = unread ? 0 : count * field->size;
+        if (unread) {
+            continue;
+        }
         if (field->array) {
             batch->status =
                 field_read(field, batch->rows, count, batches->scratch, buffer, &batch->error);
@@ -176,11 +184,27 @@ void batches_stop(batches *batches) {
 static void start_next(batches *batches, int64_t step, int64_t first) {
     batches->threaded = batches->threaded || (batches->prefetches && start_thread(batches));
     if (batches->threaded) {
-        batches->next->step = step;
-        batches->next->first = first;
+        choose_rows(batches, batches->next, step, first);
         batches->busy = true;
         uv_sem_post(&batches->wanted);
     }
+}
+
+static ferry_status outcome_of(batch *batch, ferry_error *error) {
+    if (batch->status != FERRY_OK) {
+        batch->step = -1;
+        return FAIL(error, batch->status, "%s", batch->error.message);
+    }
+    return FERRY_OK;
+}
+
+ferry_status batches_complete(batches *batches, ferry_error *error) {
+    if (batches->current->incomplete) {
+        await_next(batches);
+        batches->current->incomplete = false;
+        fill(batches, batches->current);
+    }
+    return outcome_of(batches->current, error);
 }
 
 ferry_status batches_take(batches *batches, int64_t step, int64_t first, int64_t next_step,
@@ -192,14 +216,10 @@ ferry_status batches_take(batches *batches, int64_t step, int64_t first, int64_t
         batches->next = batch;
         batch = batches->current;
     } else if (batch->step != step || batch->first != first) {
-        batch->step = step;
-        batch->first = first;
+        choose_rows(batches, batch, step, first);
         fill(batches, batch);
     }
-    if (batch->status != FERRY_OK) {
-        batch->step = -1;
-        return FAIL(error, batch->status, "%s", batch->error.message);
-    }
+    TRY(outcome_of(batch, error));
     if (!is_last_part(batch)) {
         start_next(batches, step, first + batch->row_count);
     } else if (next_step >= 0 && (next_step != step || first > 0)) {

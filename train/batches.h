@@ -58,13 +58,23 @@ typedef struct batch {
     ferry_feed *feeds;
     float *weights;  /* the last feed, where some labels are ignored */
     int64_t counted; /* the terms of the loss in the whole batch, less those that are ignored */
+    bool incomplete; /* the shortcut's fields were not read */
     ferry_status status;
     ferry_error error;
 } batch;
 
+/* A batch for which `applies` is true probably has no need of some fields. Only the caller's thread
+ * asks. */
+typedef struct batch_shortcut {
+    bool (*applies)(const void *context, const batch *batch);
+    const void *context;
+    const bool *unread; /* for each field */
+} batch_shortcut;
+
 /* Start from zero. */
 typedef struct batches {
     const dataset *data;
+    batch_shortcut shortcut; /* may be set after batches_start */
     batch slots[2];
     batch *current, *next;
     float *scratch;
@@ -87,8 +97,15 @@ void batches_stop(batches *batches);
 ferry_status batches_take(batches *batches, int64_t step, int64_t first, int64_t next_step,
                           const batch **taken, ferry_error *error);
 
+/* Reads whatever the shortcut has left out of the batch that was last taken. */
+ferry_status batches_complete(batches *batches, ferry_error *error);
+
 static inline bool is_last_part(const batch *part) {
     return part->first + part->row_count == part->share.rows;
+}
+
+static inline size_t batch_feed_count(const dataset *data, const batch *part) {
+    return dataset_feed_count(data) + !is_last_part(part);
 }
 
 #endif

@@ -25,7 +25,8 @@ bool blame_row(const dataset *data, const batch *batch, double loss, int64_t ste
     for (size_t index = 0; index < data->field_count; index++) {
         const field *field = &data->fields[index];
         int64_t length = (int64_t)field->length;
-        for (int64_t at = 0; field->array && at < batch->row_count * length; at++) {
+        for (int64_t at = 0;
+             field->array && batch->feeds[index].size && at < batch->row_count * length; at++) {
             if (!isfinite(element_real(field->type, batch->feeds[index].data, at))) {
                 error_format(error, FERRY_ERROR_DATA, "%s, and neither is row %" PRId64 " of %s",
                              describe_fault(loss, step).text, batch->rows[at / length] + 1,

@@ -70,8 +70,7 @@ static ferry_status build_model(builder *builder, const dataset *data, bool trai
 static ferry_status build_entry(builder *builder, dataset *data, bool training, entry_kind kind,
                                 built_program *built) {
     ferry_trainer *trainer = builder->trainer;
-    int64_t all = dataset_share_rows(data, kind);
-    int64_t rows = is_part(kind) ? data->part : (all - 1) % data->part + 1;
+    int64_t rows = dataset_entry_rows(data, kind);
     ferry_entry *entry = ferry_entry_create(builder->program, entry_name(training, kind));
     int64_t batch = dataset_batch_rows(data, kind);
     ferry_distribute(entry, trainer->ranks, dataset_share(data, batch).weight, batch);
@@ -122,7 +121,9 @@ static ferry_status build_all(builder *builder, const ferry_options *options,
     TRY(choice_begin(builder->model->training, builder->program, builder->error));
     TRY(build_split(builder, &builder->trainer->training.data, true, built));
     TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
-    return build_split(builder, &builder->trainer->test.data, false, built);
+    TRY(build_split(builder, &builder->trainer->test.data, false, built));
+    return cached_entries_build(builder->trainer, builder->model->training, builder->program,
+                                &builder->zone, builder->error);
 }
 
 ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,

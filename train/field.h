@@ -46,6 +46,9 @@ bool field_holds_images(const field *field);
 ferry_status field_normalise(field *field, const ferry_training *training, zone *zone,
                              ferry_error *error);
 
+/* Whether its rows lie in the caller's memory. */
+bool field_may_change(const field *field);
+
 /* The floats of scratch space that field_read needs. */
 size_t field_scratch_length(const field *field);
 /* Converts the listed rows of the array. */

@@ -1,4 +1,5 @@
 /* Converting rows of an array for a model. */
+#include "formats/array.h"
 #include "train/field.h"
 
 #include "base/element.h"
@@ -7,6 +8,10 @@
 
 static bool is_prepared(const field *field) {
     return field->scales_bytes || field->mean || field->moves_channels;
+}
+
+bool field_may_change(const field *field) {
+    return field->array && field->array->source.memory && !field->array->source.owned;
 }
 
 size_t field_scratch_length(const field *field) {

@@ -15,13 +15,12 @@ static const runner *last_runner(const split *split, const batch *part) {
     return &split->runners[part->batch_rows == split->data.batch ? ENTRY_FULL : ENTRY_SHORT];
 }
 
-static ferry_status run_batch(ferry_trainer *trainer, const split *split, const batch *batch,
-                              const runner **used, double *loss, ferry_error *error) {
+static ferry_status run_batch(ferry_trainer *trainer, split *split, const batch *batch,
+                              const runner **used, const ferry_report **ran, double *loss,
+                              ferry_error *error) {
     entry_kind part = batch->batch_rows == split->data.batch ? ENTRY_PART : ENTRY_SHORT_PART;
     const runner *runner = is_last_part(batch) ? last_runner(split, batch) : &split->runners[part];
-    TRY(ferry_run(trainer->executor, runner->report->entry, batch->feeds,
-                  dataset_feed_count(&split->data) + !is_last_part(batch), runner->fetches,
-                  runner->fetch_count, error));
+    TRY(split_run(trainer->executor, split, runner, batch, ran, error));
     *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
     *used = runner;
     return FERRY_OK;
@@ -40,12 +39,12 @@ static void count_traffic(const ferry_executor *executor, bool recurring, ferry_
 /* Adds a part to `step`. The first with a row to blame for its loss fills in `divergence`. */
 static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_progress *step,
                                ferry_error *divergence, ferry_error *error) {
-    const split *split = &trainer->training;
+    split *split = &trainer->training;
     const runner *whole = last_runner(split, part);
     const runner *runner = NULL;
     double loss = 0;
     trainer->sums_pending = step->part_report != NULL;
-    TRY(run_batch(trainer, split, part, &runner, &loss, error));
+    TRY(run_batch(trainer, split, part, &runner, &step->report, &loss, error));
     TRY(runner_join(trainer, runner, whole, part, error));
     if (part->share.weight && !isfinite(loss) && divergence->status == FERRY_OK &&
         !blame_row(&split->data, part, loss, step->steps, divergence)) {
@@ -61,7 +60,6 @@ static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_
     step->parts++;
     step->fetches = whole->asked;
     step->fetched = whole->tensors;
-    step->report = whole->report;
     trainer->sums_pending &= runner != whole;
     return FERRY_OK;
 }
@@ -96,6 +94,8 @@ static ferry_status take_step(ferry_trainer *trainer, ferry_error *error) {
     }
     ferry_progress step = trainer->progress;
     int64_t present = trainer->repeat_batch ? 0 : step.steps;
+    int64_t epoch_end = (step.steps / step.steps_per_epoch + 1) * step.steps_per_epoch;
+    trainer->training.cache.last_use = trainer->last_step && trainer->last_step <= epoch_end;
     step.steps++;
     step.loss = 0;
     step.parts = 0;
@@ -132,6 +132,7 @@ static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accur
     TRY(ranks_meet(trainer->ranks, "an evaluation", error));
     TRY(replicas_compare_state(trainer, error));
     TRY(replicas_copy_state(trainer, true, error));
+    split->cache.last_use = trainer->evaluations++ == 0; /* most runs evaluate once */
     int64_t steps = dataset_steps(&split->data);
     double total = 0;
     int64_t right = 0;
@@ -141,7 +142,7 @@ static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accur
         double mean = 0;
         TRY(batches_take(&split->batches, step, first, step + 1 < steps ? step + 1 : -1, &batch,
                          error));
-        TRY(run_batch(trainer, split, batch, &runner, &mean, error));
+        TRY(run_batch(trainer, split, batch, &runner, &(const ferry_report *){NULL}, &mean, error));
         if (!isfinite(mean)) {
             return blame_row(&split->data, batch, mean, 0, error)
                        ? FERRY_ERROR_DATA
@@ -223,7 +224,9 @@ static ferry_status run_and_save(ferry_trainer *trainer, const ferry_schedule *s
         TRY(file_find_version(schedule->checkpoint, &before, error));
     }
     ferry_saving *saving = NULL;
+    trainer->last_step = end;
     ferry_status status = run_steps(trainer, schedule, end, &saving, error);
+    trainer->last_step = 0;
     ferry_status saved = finish_save(&saving, status == FERRY_OK ? error : NULL);
     status = status == FERRY_OK ? saved : status;
     file_version after;

@@ -54,6 +54,12 @@ static ferry_traffic planned_traffic(const ferry_executor *executor,
     return total;
 }
 
+static ferry_status start_split(ferry_trainer *trainer, split *split, ferry_error *error) {
+    bool prefetches = executor_may_start_threads(trainer->executor);
+    TRY(batches_start(&split->batches, &split->data, prefetches, &trainer->zone, error));
+    return cached_entries_start(trainer, split, error);
+}
+
 static ferry_status set_up(ferry_trainer *trainer, const ferry_training *training,
                            const ferry_options *options, ferry_error *error) {
     zone *zone = &trainer->zone;
@@ -83,10 +89,9 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
         .part_rows = learning->data.part,
         .part_report = learning->runners[ENTRY_PART].report};
     trainer->progress.traffic = planned_traffic(trainer->executor, &trainer->progress);
-    bool prefetches = executor_may_start_threads(trainer->executor);
-    TRY(batches_start(&learning->batches, &learning->data, prefetches, zone, error));
-    return has_test ? batches_start(&test->batches, &test->data, prefetches, zone, error)
-                    : FERRY_OK;
+    TRY(start_split(trainer, learning, error));
+    trainer->progress.cached_bytes = learning->cache.record_size;
+    return has_test ? start_split(trainer, test, error) : FERRY_OK;
 }
 
 /* Stores the trainer even on failure, if there is one to destroy. */
@@ -131,6 +136,8 @@ void ferry_trainer_destroy(ferry_trainer *trainer) {
     ferry_hooks hooks = trainer->hooks;
     batches_stop(&trainer->training.batches);
     batches_stop(&trainer->test.batches);
+    cache_stop(&trainer->training.cache);
+    cache_stop(&trainer->test.cache);
     ferry_executor_destroy(trainer->executor);
     zone_release(&trainer->zone);
     heap_free(&hooks, trainer);

@@ -3,7 +3,7 @@
 #define FERRY_TRAIN_TRAINER_H
 
 #include "formats/atomic_file.h"
-#include "train/batches.h"
+#include "train/cache.h"
 #include "train/fetches.h"
 
 /* What an entry runs: a full batch or a short one, or the last part of either; or another part of
@@ -32,6 +32,11 @@ static inline int64_t dataset_share_rows(const dataset *data, entry_kind kind) {
     return dataset_share(data, dataset_batch_rows(data, kind)).rows;
 }
 
+/* Those that the entry runs at once. */
+static inline int64_t dataset_entry_rows(const dataset *data, entry_kind kind) {
+    return is_part(kind) ? data->part : (dataset_share_rows(data, kind) - 1) % data->part + 1;
+}
+
 /* An entry, with buffers for what it gives. */
 typedef struct runner {
     const ferry_report *report; /* NULL where there is no such entry */
@@ -42,6 +47,8 @@ typedef struct runner {
     ferry_fetch *given, *asked;
     ferry_tensor_report *tensors;
     size_t asked_count;
+    const char *cached_entry; /* starts from the cache's results; or NULL */
+    bool fills_cache;         /* the entry of `report` gives them */
 } runner;
 
 /* The training data or the test data. */
@@ -49,6 +56,10 @@ typedef struct split {
     dataset data;
     batches batches;
     runner runners[ENTRY_KINDS];
+    row_cache cache;
+    /* With a cache, room for the arguments of one run. */
+    ferry_feed *feeds;
+    ferry_fetch *fetches;
 } split;
 
 /* The names are those of the loss scale's state, and NULL without loss scaling. */
@@ -68,6 +79,8 @@ struct ferry_trainer {
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
     bool repeat_batch;
+    int64_t last_step;   /* of the run that is under way, or 0 */
+    int64_t evaluations; /* so far */
     ferry_progress progress;
     fetch_layout *layouts; /* for each fetch, if batches are split */
     bool sums_pending;     /* a step has failed, and may have left gradients in the accumulators */
@@ -146,6 +159,15 @@ ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
 /* Builds and compiles them, and makes their runners. */
 ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
                              const ferry_options *options, ferry_error *error);
+
+/* cached_entries.c. The first follows the building of all other entries, and the second the start
+ * of a split's batches. */
+ferry_status cached_entries_build(ferry_trainer *trainer, const ferry_training *training,
+                                  ferry_program *program, zone *scratch, ferry_error *error);
+ferry_status cached_entries_start(ferry_trainer *trainer, split *split, ferry_error *error);
+/* Runs the batch that was last taken, from the cache if it can. */
+ferry_status split_run(ferry_executor *executor, split *split, const runner *runner,
+                       const batch *batch, const ferry_report **ran, ferry_error *error);
 
 /* budget.c. Sets each data set's `part`, and `layouts`. */
 ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *model,

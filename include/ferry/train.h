@@ -101,6 +101,7 @@ typedef struct ferry_training {
     const char *pixels, *not_pixels;
     int class_axis;        /* of the logits, where -1 is the last */
     bool classes_from_one; /* the label 1 is the first class */
+    bool no_cache;         /* compute the frozen part in every epoch, and not once for each row */
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
@@ -112,7 +113,9 @@ typedef struct ferry_trainer ferry_trainer;
 /* Checks the data against the model, and compiles the entry "train". Where they are needed, it adds
  * "train_short" for an epoch's last batch, "test" and "test_short". Where a limit on the
  * memory of "cpu" makes it split batches, those run the last part of each, and those whose
- * names add "_part" the others. `options` and `hooks` may be NULL. */
+ * names add "_part" the others. An entry whose name adds ":cached" starts from the results of the
+ * frozen part, and one that adds ":frozen" computes only those. `options` and `hooks` may be NULL.
+ */
 FERRY_API ferry_status ferry_trainer_create(const ferry_training *training,
                                             const ferry_options *options, const ferry_hooks *hooks,
                                             ferry_trainer **trainer, ferry_error *error);
@@ -139,6 +142,8 @@ typedef struct ferry_progress {
     /* This trainer's steps that loss scaling has skipped. Asking waits for the devices, so it is
      * brought up to date every 32 steps, and at the end of a run. */
     int64_t skipped_steps;
+    /* What is kept of each row, so that later epochs skip the frozen part; or 0. */
+    uint64_t cached_bytes;
 } ferry_progress;
 
 /* The trainer owns the result, and keeps it up to date. */
