@@ -53,9 +53,12 @@ define for_each_installed
 	$(call $(1),644,$(PKG_CONFIG_FILE),lib/pkgconfig)
 	$(call $(1),644,$(CMAKE_FILES),lib/cmake/ferry)
 	$(call $(1),644,$(COMPLETION),share/bash-completion/completions)
-	$(call $(1),644,README.md LICENSE NOTICE,share/doc/ferry)
+	$(call $(1),644,README.md CHANGELOG.md LICENSE NOTICE,share/doc/ferry)
 	$(call $(1),644,$(wildcard docs/*.*),share/doc/ferry/docs)
-	$(call $(1),644,examples/train.c,share/doc/ferry/examples)
+	$(call $(1),644,$(wildcard examples/*.c),share/doc/ferry/examples)
+	$(call $(1),644,$(wildcard examples/custom/*.c),share/doc/ferry/examples/custom)
+	$(call $(1),644,$(wildcard examples/plugin/*.[ch]) examples/plugin/Makefile,share/doc/ferry/examples/plugin)
+	$(call $(1),644,$(wildcard models/*.[ch]),share/doc/ferry/models)
 endef
 # With -D, unlike -d, a folder that exists keeps its mode.
 put_files = @$(INSTALL) -D -m $(1) -t $(INSTALL_ROOT)/$(3) $(2)
@@ -64,8 +67,8 @@ remove_files = @rm -f $(addprefix $(INSTALL_ROOT)/$(3)/,$(notdir $(2)))
 # Also those that this machine could not build today. devices/gpu is code that two of them share.
 EVERY_PLUGIN = $(patsubst devices/%/,%.so, \
 	$(filter-out devices/gpu/ $(dir $(LIBRARY_SOURCES)),$(wildcard devices/*/)))
-OWN_FOLDERS := include/ferry lib/ferry-plugins lib/cmake/ferry share/doc/ferry/docs \
-	share/doc/ferry/examples share/doc/ferry
+OWN_FOLDERS := include/ferry lib/ferry-plugins lib/cmake/ferry \
+	$(addprefix share/doc/ferry/,docs examples/custom examples/plugin examples models include) share/doc/ferry
 
 .PHONY: install install-headers uninstall
 # The static library is told where its plugins are: see base/plugin_files.c. A man page that is left
@@ -76,6 +79,8 @@ install: check-libraries $(BUILD)/ferry $(BUILD)/libferry.so $(BUILD)/libferry.a
 	@test ! -f $(MAN_PAGE) || $(INSTALL) -D -m 644 -t $(INSTALL_ROOT)/share/man/man1 $(MAN_PAGE)
 	@ln -sf $(notdir $(SHARED_LIBRARY)) $(INSTALL_ROOT)/lib/$(SONAME)
 	@ln -sf $(SONAME) $(INSTALL_ROOT)/lib/libferry.so
+	@$(INSTALL) -d $(INSTALL_ROOT)/share/doc/ferry/include
+	@ln -sfn ../../../../include/ferry $(INSTALL_ROOT)/share/doc/ferry/include/ferry
 	@folder=$$(mktemp) && trap 'rm -f "$$folder"' EXIT && \
 		printf '%s/lib' "$$INSTALL_PREFIX" >"$$folder" && truncate -s 4096 "$$folder" && \
 		$(OBJCOPY) -D --update-section .ferry_installed_in="$$folder" $(INSTALL_ROOT)/lib/libferry.a
@@ -89,6 +94,7 @@ uninstall:
 	$(call for_each_installed,remove_files,$(EVERY_PLUGIN))
 	$(call remove_files,,$(MAN_PAGE),share/man/man1)
 	$(call remove_files,,$(SONAME) libferry.so,lib)
+	$(call remove_files,,ferry,share/doc/ferry/include)
 	@for folder in $(addprefix $(INSTALL_ROOT)/,$(OWN_FOLDERS)); do \
 		test ! -d "$$folder" || rmdir --ignore-fail-on-non-empty "$$folder" || exit 1; done
 	@echo Removed Ferry from $(INSTALL_ROOT)

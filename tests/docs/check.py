@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from blocks import Terminal, run_block
-from names import prose_faults, read_product, reference_faults
+from names import link_faults, prose_faults, read_product, reference_faults
 from pages import Fault, Page, read_page
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -67,6 +67,9 @@ def main(build: Path, chosen: list[str]) -> int:
         subprocess.run(install, cwd=ROOT, env=environment, check=True, stdout=subprocess.DEVNULL)
         product = read_product(ROOT, Path(prefix, "bin/ferry"))
         faults = [] if chosen else list(reference_faults(product))
+        for page in pages:
+            installed = Path(prefix, "share/doc/ferry", page.path.relative_to(ROOT))
+            faults += [f"{installed}: {fault}" for fault in link_faults(installed, page.prose)]
         results = pool.map(lambda page: run_page(page, ROOT / build, environment), pages)
         for page, found in zip(pages, results, strict=True):
             for line, fault in sorted([*found, *prose_faults(product, page)]):
