@@ -1,6 +1,7 @@
 #include "devices/devices.h"
 
 #include "graph/program.h"
+#include "kernels/quantized.h"
 
 #include <string.h>
 
@@ -43,11 +44,25 @@ bool device_has_type(const device *device, ferry_type type) {
            (!computed || !info->computed_types || type_is(type, info->computed_types));
 }
 
+/* Scales belong to their tensor's type, so a device that computes in no floats may take them. */
+static bool holds_scales(const ferry_node *node, size_t input) {
+    bool found = node->outputs->quantization.bits && node->outputs->quantization.scales == input;
+    for (size_t at = 0; at < node->input_count; at++) {
+        const ferry_quantization *form = &node->inputs[at].quantization;
+        found |= form->bits && form->scales == input;
+    }
+    return found;
+}
+
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why) {
+    if (node_is_quantized(node) && !(device->info.flags & FERRY_DEVICE_QUANTIZED)) {
+        error_format(why, FERRY_OK, "%s has no quantised tensors", device->name);
+        return false;
+    }
     for (size_t at = 0; at < node->input_count + node->output_count; at++) {
         bool input = at < node->input_count;
         ferry_type type = (input ? node->inputs[at] : node->outputs[at - node->input_count]).type;
-        if (!device_has_type(device, type)) {
+        if (!device_has_type(device, type) && !holds_scales(node, at)) {
             bool could_halve = type == FERRY_F32 && device_has_type(device, FERRY_F16);
             error_format(why, FERRY_OK, "%s has no %s%s", device->name, ferry_type_name(type),
                          could_halve ? ", and f16 precision was not asked for" : "");

@@ -148,6 +148,8 @@ ferry_status op_case_infer(op_case *example, ferry_error *error) {
         example->outputs[index] = operand_dense(output->type, &output->shape);
         example->outputs[index].buffer = (int32_t)(node->input_count + index);
     }
+    op_mark_quantized(example->op, example->attributes, example->inputs, node->input_count,
+                      example->outputs);
     return FERRY_OK;
 }
 

@@ -18,7 +18,7 @@
 #include "graph/custom.h"
 
 enum {
-    MAX_CASE_INPUTS = 6
+    MAX_CASE_INPUTS = 9
 };
 
 typedef enum case_pattern {

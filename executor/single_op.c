@@ -60,6 +60,8 @@ static ferry_status describe(ferry_prepared_op *prepared, const ferry_entry *ent
                 (ferry_tensor_type){operands[at].type, operands[at].shape};
         }
     }
+    op_mark_quantized(node->op, node->attributes, operands, node->input_count,
+                      operands + node->input_count);
     prepared->node = op_describe(node->op, node->name, node->attributes, operands,
                                  node->input_count, operands + node->input_count);
     prepared->nodes[0] = &prepared->node;

@@ -15,6 +15,15 @@ static bool is_continuous(ferry_type type) {
     return type_is(type, TYPES_FLOAT | TYPES_COMPLEX);
 }
 
+static ferry_type type_at(const backward *pass, int32_t value) {
+    return pass->entry->values.items[value].layout.type;
+}
+
+/* Integers vary only if they come from quantisation. Their gradient is f32. */
+static bool holds_levels(const backward *pass, int32_t value) {
+    return pass->varies[value] && !is_continuous(type_at(pass, value));
+}
+
 ferry_value build_sum_to(ferry_value gradient, ferry_shape shape) {
     ferry_shape wide = ferry_shape_of(gradient);
     if (!build_ok(gradient) || shape_equal(&wide, &shape)) {
@@ -34,13 +43,15 @@ static void mark_varying(const backward *pass, size_t node_count) {
     const ferry_entry *entry = pass->entry;
     for (size_t index = 0; index < node_count; index++) {
         const entry_node *node = &entry->nodes.items[index];
-        bool varies = false;
+        bool varies = false, levels = node->op->quantization;
         for (size_t at = 0; node->op->gradient && at < node->input_count; at++) {
             varies |= pass->varies[node->inputs[at]];
+            levels |= holds_levels(pass, node->inputs[at]);
         }
         for (size_t at = 0; varies && at <= node->op->extra_outputs; at++) {
             size_t output = (size_t)node->first_output + at;
-            pass->varies[output] = is_continuous(entry->values.items[output].layout.type);
+            ferry_type type = entry->values.items[output].layout.type;
+            pass->varies[output] = is_continuous(type) || (levels && type_is(type, TYPES_INTEGER));
         }
     }
 }
@@ -72,6 +83,7 @@ static void deliver(const backward *pass, const entry_node *node, size_t input,
                     ferry_value gradient) {
     int32_t value = node->inputs[input];
     ferry_operand expected = pass->entry->values.items[value].layout;
+    expected.type = holds_levels(pass, value) ? FERRY_F32 : expected.type;
     if (node->op->traits & OP_ELEMENTWISE) {
         gradient = build_sum_to(gradient, expected.shape);
     }
@@ -82,6 +94,17 @@ static void deliver(const backward *pass, const entry_node *node, size_t input,
     }
     bool included = input == 0 && node->op->traits & OP_ACCUMULATES_GRADIENT;
     pass->sums[value] = included ? gradient : accumulate(pass->sums[value], gradient);
+}
+
+/* An op that knows nothing of quantisation is differentiated as if its levels were f32. */
+static ferry_value rule_operand(const backward *pass, const entry_node *node, int32_t value,
+                                bool indices) {
+    ferry_value operand = handle_wrap(pass->entry, value);
+    bool beside_levels = holds_levels(pass, node->first_output) &&
+                         type_at(pass, value) == type_at(pass, node->first_output);
+    return !node->op->quantization && !indices && (holds_levels(pass, value) || beside_levels)
+               ? ferry_cast(operand, FERRY_F32)
+               : operand;
 }
 
 static void apply_rule(const backward *pass, const entry_node *node) {
@@ -98,12 +121,12 @@ static void apply_rule(const backward *pass, const entry_node *node) {
                         .input_gradients = gradients,
                         .op = node->op};
     for (size_t at = 0; at < count; at++) {
-        inputs[at] = handle_wrap(entry, node->inputs[at]);
+        inputs[at] = rule_operand(pass, node, node->inputs[at], node->op->index_range && at == 1);
         wanted[at] = pass->varies[node->inputs[at]];
     }
     for (size_t at = 0; at <= node->op->extra_outputs; at++) {
         int32_t output = node->first_output + (int32_t)at;
-        call.forward.outputs[at] = handle_wrap(entry, output);
+        call.forward.outputs[at] = rule_operand(pass, node, output, false);
         call.output_gradients[at] = pass->sums[output];
     }
     if (node->op->traits & OP_ACCUMULATES_GRADIENT) {

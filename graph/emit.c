@@ -168,9 +168,10 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
                        .inputs = own_inputs,
                        .input_count = input_count};
     bool takes_strides = op->view || op->traits & (OP_ELEMENTWISE | OP_STRIDED);
-    bool constant = true;
+    bool constant = true, widened = false;
     for (size_t at = 0; at < input_count && entry_ok(entry); at++) {
         constant &= entry->values.items[inputs[at]].constant;
+        widened |= entry->values.items[inputs[at]].widened;
         own_inputs[at] = takes_strides ? inputs[at] : emit_dense(entry, inputs[at]);
     }
     op_inference inference;
@@ -179,11 +180,13 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
         return -1;
     }
     constant = constant && op != &op_all_reduce && is_quick(&node, &inference);
+    widened = (widened || op->traits & OP_WIDENS) && inference.outputs[0].shape.rank > 0;
     node.first_output = (int32_t)entry->values.count;
     for (size_t at = 0; at <= op->extra_outputs; at++) {
         entry_value value = {.layout = inference.outputs[at],
                              .node = (int32_t)entry->nodes.count,
-                             .constant = constant};
+                             .constant = constant,
+                             .widened = widened};
         if (!op->view) {
             value.layout.buffer = (int32_t)entry->values.count;
         }

@@ -25,6 +25,8 @@ static ferry_status run_node(const ferry_entry *entry, const entry_node *node, z
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
+    op_mark_quantized(node->op, node->attributes, operands, node->input_count,
+                      operands + node->input_count);
     ferry_node call = op_describe(node->op, node->name, node->attributes, operands,
                                   node->input_count, operands + node->input_count);
     if (!op_run_reference(node->op, &(kernel_call){&call, buffers})) {

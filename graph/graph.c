@@ -74,6 +74,9 @@ bool graph_halve(zone *zone, const graph_node *node, graph_node *half) {
     size_t count = op_attribute_count(node->op);
     ferry_attribute *attributes = zone_copy(zone, node->attributes, count * sizeof *attributes);
     *half = *node;
+    if (node->op->quantization) {
+        return !zone->failed; /* its scales keep all their bits */
+    }
     half->attributes = attributes;
     half->inputs = zone_copy(zone, node->inputs, node->input_count * sizeof *node->inputs);
     half->outputs = zone_copy(zone, node->outputs, node->output_count * sizeof *node->outputs);
@@ -191,7 +194,7 @@ bool graph_can_overwrite(const graph *graph, const graph_node *node, size_t outp
     return safe;
 }
 
-ferry_node graph_describe(const graph_node *node, const ferry_operand *inputs,
-                          const ferry_operand *outputs) {
+ferry_node graph_describe(const graph_node *node, ferry_operand *inputs, ferry_operand *outputs) {
+    op_mark_quantized(node->op, node->attributes, inputs, node->input_count, outputs);
     return op_describe(node->op, node->name, node->attributes, inputs, node->input_count, outputs);
 }

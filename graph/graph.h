@@ -175,9 +175,9 @@ bool graph_is_whole(const graph *graph, const ferry_operand *operand);
 bool graph_reads_in_step(const graph *graph, const graph_node *node, size_t input);
 /* Whether the node still gives the right result if `output` takes the bytes of `tensor`. */
 bool graph_can_overwrite(const graph *graph, const graph_node *node, size_t output, int32_t tensor);
-/* The node as a device sees it, with the given operands. */
-ferry_node graph_describe(const graph_node *node, const ferry_operand *inputs,
-                          const ferry_operand *outputs);
+/* The node as a device sees it, with the given operands. It sets their quantisation, so a pass that
+ * moves an operand from one node to another need not. */
+ferry_node graph_describe(const graph_node *node, ferry_operand *inputs, ferry_operand *outputs);
 
 /* ---- lower.c ---- */
 
@@ -190,8 +190,15 @@ ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, gr
 ferry_status graph_decompose(graph *graph, const graph_node *node, bool fold, node_vector *parts,
                              ferry_error *error);
 
+/* ---- integer.c ---- */
+
+/* Puts ops on quantised tensors in place of float ops whose operands are dequantised. */
+ferry_status graph_use_integers(graph *graph, zone *scratch, ferry_error *error);
+
 /* ---- simplify.c ---- */
 
+/* False when out of memory. */
+bool graph_drop_unused(graph *graph, zone *scratch);
 /* Merges nodes that compute the same thing on the same device, and drops those that are unused. */
 ferry_status graph_simplify(graph *graph, zone *scratch, ferry_error *error);
 

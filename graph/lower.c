@@ -33,7 +33,7 @@ static bool is_folded(const lowering *pass, const entry_value *owner) {
     }
     bool large_fill = pass->entry->nodes.items[owner->node].op->traits & OP_FILL &&
                       operand_size(&owner->layout) > LARGEST_FOLDED_FILL;
-    return pass->fold && owner->constant && !large_fill;
+    return pass->fold && owner->constant && !owner->widened && !large_fill;
 }
 
 static void need(const lowering *pass, int32_t value) {
@@ -231,6 +231,7 @@ static ferry_status lower_entry(lowering *pass) {
     }
     TRY(lower_nodes(pass, &pass->graph->nodes));
     TRY(lower_results(pass));
+    TRY(graph_use_integers(pass->graph, pass->scratch, pass->error));
     return list_checks(pass);
 }
 

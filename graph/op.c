@@ -65,6 +65,15 @@ ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_at
                         .custom = op->custom};
 }
 
+void op_mark_quantized(const op_descriptor *op, const ferry_attribute *attributes,
+                       ferry_operand *inputs, size_t input_count, ferry_operand *outputs) {
+    ferry_node node = op_describe(op, "", attributes, inputs, input_count, outputs);
+    for (size_t at = 0; inputs && outputs && at < input_count + node.output_count; at++) {
+        (at < input_count ? &inputs[at] : &outputs[at - input_count])->quantization =
+            op->quantization ? op->quantization(&node, at) : (ferry_quantization){0};
+    }
+}
+
 int op_follow_axis(const op_descriptor *op, const op_axis *query) {
     if (op->axes) {
         return op->axes(query);

@@ -37,7 +37,9 @@ enum op_trait {
      * squares does so in f32, but a decomposition would store them. */
     OP_SQUARES = 1 << 8,
     /* A variance is among its operands, so it never runs in f16. */
-    OP_SHOWS_VARIANCE = 1 << 9
+    OP_SHOWS_VARIANCE = 1 << 9,
+    /* It widens quantised weights, which are to stay as they are, so only a scalar is folded. */
+    OP_WIDENS = 1 << 12
 };
 
 /* What a shape rule sees. The counts, the attributes' kinds and ranges, and the first input's type
@@ -169,6 +171,9 @@ typedef struct op_descriptor {
     /* Builds the node from simpler ops, for a device that lacks it. It may leave the outputs unset
      * for a case that it does not cover. */
     void (*decompose)(op_call *call);
+    /* Only for an op on quantised tensors: how an operand is quantised. Outputs count after inputs.
+     * Its integer results have gradients, in f32, with respect to their levels. */
+    ferry_quantization (*quantization)(const ferry_node *node, size_t operand);
     op_index_range (*index_range)(const ferry_node *node);
     /* The axis rule. Where NULL, an elementwise op keeps every axis, and any other none. */
     int (*axes)(const op_axis *query);
@@ -182,7 +187,8 @@ typedef struct op_descriptor {
     /* For an op that indices are computed with, to prove that each stays in its own row. It may
      * give id 0 for a case that it does not cover. */
     op_bounds (*bounds)(const op_bounding *bounding);
-    /* The op that this one stands in for in a split batch. Whatever names that names this too. */
+    /* The op that this one stands in for in a split batch, or on quantised tensors.
+     * Whatever names that names this too. */
     const struct op_descriptor *variant_of;
 
     /* The reference kernel: `row` for an elementwise op, `reference` for any other but a view. */
@@ -211,6 +217,9 @@ ferry_status op_infer(op_inference *inference);
 ferry_node op_describe(const op_descriptor *op, const char *name, const ferry_attribute *attributes,
                        const ferry_operand *inputs, size_t input_count,
                        const ferry_operand *outputs);
+/* Sets the quantisation of each operand of a node that has passed the shape rule. */
+void op_mark_quantized(const op_descriptor *op, const ferry_attribute *attributes,
+                       ferry_operand *inputs, size_t input_count, ferry_operand *outputs);
 /* Asks the op's axis rule. */
 int op_follow_axis(const op_descriptor *op, const op_axis *query);
 double op_cost(const op_descriptor *op, const ferry_node *node);

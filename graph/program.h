@@ -28,6 +28,7 @@ typedef struct entry_value {
     int32_t measures;     /* 1 + the value whose shape this constant is, or 0 */
     const void *data;     /* of a constant */
     bool constant;        /* it depends on constants alone, by work small enough to fold */
+    bool widened;         /* it comes from an op with OP_WIDENS, and so is not folded */
 } entry_value;
 
 typedef struct entry_node {

@@ -76,7 +76,11 @@ static bool has_used_output(const graph_node *node, const bool *used) {
     return any;
 }
 
-static void drop_unused(graph *graph, bool *used) {
+bool graph_drop_unused(graph *graph, zone *scratch) {
+    bool *used = graph_results(graph, scratch);
+    if (!used) {
+        return false;
+    }
     for (size_t index = graph->nodes.count; index-- > 0;) {
         const graph_node *node = &graph->nodes.items[index];
         for (size_t at = 0; has_used_output(node, used) && at < node->input_count; at++) {
@@ -90,13 +94,10 @@ static void drop_unused(graph *graph, bool *used) {
         }
     }
     graph->nodes.count = kept;
+    return true;
 }
 
 ferry_status graph_simplify(graph *graph, zone *scratch, ferry_error *error) {
-    bool *used = merge_twins(graph, scratch) ? graph_results(graph, scratch) : NULL;
-    if (!used) {
-        return FAIL_MEMORY(error);
-    }
-    drop_unused(graph, used);
-    return FERRY_OK;
+    return merge_twins(graph, scratch) && graph_drop_unused(graph, scratch) ? FERRY_OK
+                                                                            : FAIL_MEMORY(error);
 }

@@ -24,8 +24,8 @@ static const char *intern(copying *pass, const char *text) {
     return own;
 }
 
-static const ferry_operand *copy_operands(const copying *pass, const ferry_operand *operands,
-                                          size_t count) {
+static ferry_operand *copy_operands(const copying *pass, const ferry_operand *operands,
+                                    size_t count) {
     ferry_operand *own = zone_copy(pass->zone, operands, count * sizeof *own);
     for (size_t at = 0; own && at < count; at++) {
         own[at].buffer = pass->buffers[operands[at].buffer];

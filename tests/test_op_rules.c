@@ -31,7 +31,8 @@ static bool has_type(const ferry_operand *operands, size_t count, uint32_t types
 /* An op without a gradient rule is checked too: it must be flat. */
 static bool suits_differences(const op_case *example) {
     uint32_t precise = FERRY_TYPE_BIT(FERRY_F64) | TYPES_COMPLEX;
-    return example->smooth && !(example->op->traits & OP_UPDATE) && !is_backward_op(example->op) &&
+    return example->smooth && !example->op->quantization && !(example->op->traits & OP_UPDATE) &&
+           !is_backward_op(example->op) &&
            has_type(example->inputs, example->node.input_count, precise) &&
            !has_type(example->outputs, 1, TYPES_FLOAT & ~precise);
 }
@@ -107,7 +108,7 @@ START_TEST(every_kernel_and_rule_has_a_row) {
     for (size_t index = 0; op_at(index); index++) {
         const op_descriptor *op = op_at(index);
         ck_assert_msg(op->view || rows_of(op, NULL), "%s has no row", op->name);
-        ck_assert_msg(op->view || !op->gradient || is_backward_op(op) ||
+        ck_assert_msg(op->view || !op->gradient || op->quantization || is_backward_op(op) ||
                           rows_of(op, suits_differences),
                       "%s has no row that suits finite differences", op->name);
         ck_assert_msg(!op->decompose || rows_of(op, is_decomposable),

@@ -42,7 +42,7 @@ static const char *const MORE_CASES[] = {"identity [4,3]",
 
 /* What no axis can pass through, since it sums over the batch. */
 static const char SUMS_OVER_ROWS[] =
-    " conv_weight_grad layer_norm_grad rms_norm_grad embedding_grad gather_grad ";
+    " conv_weight_grad layer_norm_grad rms_norm_grad embedding_grad gather_grad dynamic_quantize ";
 
 static const char *case_row(size_t index) {
     return index < op_case_count() ? op_case_row(index) : MORE_CASES[index - op_case_count()];
@@ -317,7 +317,8 @@ START_TEST(a_model_gives_the_whole_batchs_result_or_is_refused) {
 void add_tests(TCase *tests) {
     for (int index = 0; op_at((size_t)index); index++) {
         /* A source has no input to take rows from, and a share is never split again. */
-        if (op_at((size_t)index)->input_count && !op_at((size_t)index)->variant_of) {
+        const op_descriptor *op = op_at((size_t)index);
+        if (op->input_count && (!op->variant_of || op->quantization)) {
             tcase_add_loop_test(tests, a_split_computes_what_the_rule_proves, index, index + 1);
         }
     }

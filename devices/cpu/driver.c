@@ -26,7 +26,7 @@ static ferry_status cpu_open(const ferry_host *host, const ferry_device_option *
     info->description = cpu_runtime_description((*device)->host.runtime);
     info->kind = FERRY_KIND_CPU;
     info->granularity = FERRY_GRANULARITY_FUSED;
-    info->flags = FERRY_DEVICE_IN_PLACE | FERRY_DEVICE_EPILOGUES;
+    info->flags = FERRY_DEVICE_QUANTIZED | FERRY_DEVICE_IN_PLACE | FERRY_DEVICE_EPILOGUES;
     return FERRY_OK;
 }
 

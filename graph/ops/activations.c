@@ -46,7 +46,7 @@ static void decompose_relu(op_call *call) {
     call->outputs[0] = ferry_maximum(call->inputs[0], ferry_scalar(call->inputs[0], 0));
 }
 
-static const op_descriptor op_relu = {
+const op_descriptor op_relu = {
     .name = "relu",
     .summary = "(x) -> maximum(x, 0).",
     .input_count = 1,

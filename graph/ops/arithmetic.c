@@ -74,7 +74,7 @@ static op_bounds mul_bounds(const op_bounding *bounding) {
     return bounds;
 }
 
-static const op_descriptor op_mul = {
+const op_descriptor op_mul = {
     .name = "mul",
     .aliases = "elementwise_mul multiply scale",
     .summary = "(a, b) -> a * b.",
@@ -279,7 +279,7 @@ static void decompose_clamp(op_call *call) {
         ferry_minimum(ferry_maximum(call->inputs[0], call->inputs[1]), call->inputs[2]);
 }
 
-static const op_descriptor op_clamp = {
+const op_descriptor op_clamp = {
     .name = "clamp",
     .aliases = "clip relu6 hardtanh brelu",
     .summary = "(x, low, high) -> minimum(maximum(x, low), high).",

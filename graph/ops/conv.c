@@ -2,7 +2,7 @@
  * the three ops are also each other's gradients. */
 #include "graph/ops/window.h"
 
-static const op_descriptor op_conv, op_conv_input_grad, op_conv_weight_grad;
+static const op_descriptor op_conv_input_grad, op_conv_weight_grad;
 
 static ferry_status check_conv_operands(op_inference *inference) {
     const ferry_shape *first = &inference->inputs[0].shape, *second = &inference->inputs[1].shape;
@@ -131,7 +131,7 @@ static int conv_axes(const op_axis *query) {
     return query->input == 0 ? axes_of_windows(query) : AXIS_MOVED;
 }
 
-static const op_descriptor op_conv = {
+const op_descriptor op_conv = {
     .name = "conv",
     .aliases = "conv1d conv2d conv3d depthwise_conv2d",
     .summary = "(x [N, C, ...], w [M, C / groups, ...], optional bias [M]) -> y [N, M, ...], "

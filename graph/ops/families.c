@@ -26,6 +26,8 @@ static const op_family families[] = {
     {"Layer norm and RMS norm", row_norm_ops},
     {"Indexing", indexing_ops},
     {"Joining and padding", joining_ops},
+    {"Quantisation", quantize_ops},
+    {"Ops on quantised tensors", quantized_ops},
     {"Optimizers", optimizer_ops},
 };
 

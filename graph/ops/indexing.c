@@ -116,7 +116,7 @@ static int embedding_axes(const op_axis *query) {
     return query->axis == 0 ? AXIS_MOVED : shape_after(query)->rank - 1;
 }
 
-static const op_descriptor op_embedding = {
+const op_descriptor op_embedding = {
     .name = "embedding",
     .aliases = "lookup_table lookup_table_v2",
     .summary = "(table [V, D], indices [...]) -> the rows [..., D] that the indices name. They "
@@ -198,7 +198,7 @@ static op_bounds gather_bounds(const op_bounding *bounding) {
         ferry_where(known, ferry_gather(high, 0, index), ferry_max(high, FERRY_ALL_AXES, false))};
 }
 
-static const op_descriptor op_gather = {
+const op_descriptor op_gather = {
     .name = "gather",
     .aliases = "index_select gather_nd gathernd",
     .summary = "(x, indices) -> the slices of x along `axis` that the indices name; their shape "

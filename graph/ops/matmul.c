@@ -63,7 +63,7 @@ static int matmul_axes(const op_axis *query) {
     return query->axis == kept ? shape_after(query)->rank - 2 + input : AXIS_COMBINED;
 }
 
-static const op_descriptor op_matmul = {
+const op_descriptor op_matmul = {
     .name = "matmul",
     .aliases = "matmul_v2 legacy_matmul matmul_with_flatten bmm gemm",
     .summary = "(a [..., M, K], b [..., K, N]) -> their product [..., M, N]. Both have rank 2 or "

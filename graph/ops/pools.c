@@ -71,7 +71,7 @@ static void max_pool_gradient(op_gradient *gradient) {
               gradient->forward.inputs[0]);
 }
 
-static const op_descriptor op_max_pool = {
+const op_descriptor op_max_pool = {
     .name = "max_pool",
     .aliases = "pool2d pool3d maxpool max_pool1d max_pool2d max_pool3d max_pool2d_with_index "
                "max_pool3d_with_index",

@@ -152,7 +152,7 @@ static void decompose_mean(op_call *call) {
     call->outputs[0] = per_term(call, BUILD(&op_sum, call->attributes, x));
 }
 
-static const op_descriptor op_mean = {
+const op_descriptor op_mean = {
     .name = "mean",
     .aliases = "reduce_mean reducemean mean_all globalaveragepool",
     .summary = "(x) -> the mean over `axes`; NaN over no elements.",

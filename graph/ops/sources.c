@@ -98,7 +98,7 @@ static void cast_gradient(op_gradient *gradient) {
         ferry_cast(gradient->output_gradients[0], ferry_type_of(gradient->forward.inputs[0]));
 }
 
-static const op_descriptor op_cast = {
+const op_descriptor op_cast = {
     .name = "cast",
     .aliases = "castlike",
     .summary = "(x) -> x as `type`. A float is rounded to the nearest. A float made an integer "

@@ -220,6 +220,20 @@ FERRY_API ferry_value ferry_cross_entropy_each(ferry_value logits, ferry_value l
 FERRY_API ferry_value ferry_mse_each(ferry_value prediction, ferry_value target);
 FERRY_API ferry_value ferry_bce_each(ferry_value logits, ferry_value target);
 
+/* ---- Quantisation ----
+ * An integer level stands for (level - zero point) * scale. `scales` has one element, or one for
+ * each index of `axis` or, with a `block_size`, the tensor's shape with one for each block along
+ * `axis`. Gradients pass through wherever a level was not clamped, and reach no scale. */
+
+/* The levels have the zero points' type, and span `bits` of it, or with 0 all. */
+FERRY_API ferry_value ferry_quantize(ferry_value x, ferry_value scales, ferry_value zero_points,
+                                     int axis, int64_t block_size, int bits);
+/* `zero_points` may be FERRY_NONE. If `packed`, each byte holds two levels of the last axis, the
+ * first in its low half. */
+FERRY_API ferry_value ferry_dequantize(ferry_value levels, ferry_value scales,
+                                       ferry_value zero_points, int axis, int64_t block_size,
+                                       bool packed);
+
 /* ---- Layers ----
  * Each declares its own parameters, "NAME.weight" and "NAME.bias", with PyTorch's shapes and
  * initial values, and builds its nodes in the scope NAME. */

@@ -95,6 +95,21 @@ static inline int64_t ferry_shape_count(const ferry_shape *shape) {
     return count;
 }
 
+/* A quantised tensor stores integers, its levels, each of which stands for the real number
+ * (level - zero point) * scale. The scales and the zero points are further inputs of the same node,
+ * so they may be constants or be measured in each step. There is one zero point, or one for each
+ * scale. */
+typedef struct ferry_quantization {
+    /* Of a level, or 0 if the tensor is not quantised. With 4, the operand's type and shape are
+     * those of its bytes. Each holds two elements of the last axis, the first in its low half. */
+    uint8_t bits;
+    uint8_t scales, zero_points; /* indices into the node's inputs */
+    int8_t axis;                 /* along which the scale changes, or -1 if there is one scale */
+    /* With 0, each index of that axis has a scale. Otherwise each block of so many elements along
+     * it has, and the scales' other axes are the tensor's. */
+    uint16_t block_size;
+} ferry_quantization;
+
 /* A tensor as a node sees it. Element (i, j, ...) lies `offset + i * strides[0] + j * strides[1]
  * + ...` elements of `type` into its buffer. An input's strides may be zero or negative. An output
  * is dense in row-major order, with offset 0, and fills its buffer. */
@@ -105,6 +120,7 @@ typedef struct ferry_operand {
     int64_t strides[FERRY_MAX_RANK];
     int64_t offset;
     bool constant; /* its buffer is one that no step writes; see ferry_constants */
+    ferry_quantization quantization;
 } ferry_operand;
 
 /* ---- Nodes and regions ---- */
@@ -239,6 +255,8 @@ enum {
     FERRY_DEVICE_IN_PLACE = 1 << 2,
     /* Works in the host's memory: Ferry calls `share`, `map` and `unmap`, and copies nothing. */
     FERRY_DEVICE_SHARED = 1 << 3,
+    /* Reads ferry_operand.quantization. No other device is offered a node with such an operand. */
+    FERRY_DEVICE_QUANTIZED = 1 << 8,
     /* The next two add kinds of region to FERRY_GRANULARITY_FUSED. With this one, a `matmul`,
      * `conv`, `conv_input_grad` or `batch_norm` may come before a group of elementwise nodes. They
      * read its first output alone, at their own index, and it reads nothing that they write. */

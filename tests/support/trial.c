@@ -141,13 +141,15 @@ const ferry_node *trial_node(trial *trial, const char *op, const ferry_attribute
          output++) {
         *output = add_buffer(trial, output->type, &output->shape, kept, true);
     }
+    ferry_operand *own = keep(trial, inputs, input_count * sizeof *inputs);
+    op_mark_quantized(descriptor, named, own, input_count, inference.outputs);
     ferry_node node = {sizeof node,
                        op,
                        descriptor->revision + 1,
                        zone_format(&trial->zone, "%s_%zu", op, trial->nodes.count),
                        named,
                        attribute_count,
-                       keep(trial, inputs, input_count * sizeof *inputs),
+                       own,
                        input_count,
                        keep(trial, inference.outputs, output_count * sizeof *inputs),
                        output_count,
