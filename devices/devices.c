@@ -54,6 +54,18 @@ static bool holds_scales(const ferry_node *node, size_t input) {
     return found;
 }
 
+bool device_fuses(const device *device, ferry_fusion fusion, const op_descriptor *op,
+                  ferry_type type) {
+    const ferry_device_info *info = &device->info;
+    bool found = fusion == FERRY_FUSION_ELEMENTWISE;
+    for (size_t at = 0; at < info->pattern_count && !found; at++) {
+        const ferry_pattern *pattern = &info->patterns[at];
+        found = pattern->fusion == fusion && (!pattern->types || type_is(type, pattern->types)) &&
+                (!pattern->leader || (!op->custom && strcmp(pattern->leader, op->name) == 0));
+    }
+    return found && info->granularity == FERRY_GRANULARITY_FUSED;
+}
+
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why) {
     if (node_is_quantized(node) && !(device->info.flags & FERRY_DEVICE_QUANTIZED)) {
         error_format(why, FERRY_OK, "%s has no quantised tensors", device->name);
@@ -148,6 +160,13 @@ static const char *info_fault(const ferry_device_info *info, const ferry_driver 
     }
     if (info->flags & FERRY_DEVICE_SHARED && (!driver->share || !driver->map || !driver->unmap)) {
         return "shared memory, but lacks share, map or unmap";
+    }
+    for (size_t at = 0; at < info->pattern_count; at++) {
+        const ferry_pattern *pattern = info->patterns ? &info->patterns[at] : NULL;
+        if (!pattern || (!pattern->leader && (pattern->fusion == FERRY_FUSION_EPILOGUE ||
+                                              pattern->fusion == FERRY_FUSION_GRADIENT_UPDATE))) {
+            return "a pattern that is NULL or lacks its leader";
+        }
     }
     return (unsigned)info->granularity > FERRY_GRANULARITY_SEGMENT ? "an unknown granularity"
                                                                    : NULL;

@@ -73,6 +73,9 @@ int32_t devices_find(const device_set *set, const char *name);
 
 /* Whether it stores the type and, if that is a floating-point one, computes in it. */
 bool device_has_type(const device *device, ferry_type type);
+/* Whether it runs groups of this fusion whose first node is of `op` and gives `type`. */
+bool device_fuses(const device *device, ferry_fusion fusion, const op_descriptor *op,
+                  ferry_type type);
 /* Whether the device has the node's types and a kernel for it. If not, `why` says so. */
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why);
 

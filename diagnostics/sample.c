@@ -65,13 +65,17 @@ bool sample_excerpt(zone *zone, const sample *whole, size_t first, size_t end, b
     int32_t *numbers = zone_indices(zone, count);
     ferry_buffer *buffers = ZONE_ARRAY(zone, ferry_buffer, count);
     const ferry_node **nodes = ZONE_ARRAY(zone, const ferry_node *, end - first);
-    *made = (sample){{sizeof(ferry_region), nodes, end - first, buffers, 0, 0},
+    *made = (sample){{sizeof(ferry_region), nodes, end - first, .buffers = buffers},
                      ZONE_ARRAY(zone, void *, count)};
     if (zone->failed) {
         return false;
     }
     find_roles(&whole->region, first, end, roles);
     ferry_region *region = &made->region;
+    bool leaderless = first > 0 && whole->region.fusion == FERRY_FUSION_EPILOGUE;
+    region->fusion = end - first == 1 ? FERRY_FUSION_NONE
+                     : leaderless     ? FERRY_FUSION_ELEMENTWISE
+                                      : whole->region.fusion;
     for (role role = ROLE_READ; role <= ROLE_INNER; role++) {
         region->binding_count = region->buffer_count;
         for (size_t at = 0; at < count; at++) {

@@ -65,8 +65,8 @@ static ferry_status describe(ferry_prepared_op *prepared, const ferry_entry *ent
     prepared->node = op_describe(node->op, node->name, node->attributes, operands,
                                  node->input_count, operands + node->input_count);
     prepared->nodes[0] = &prepared->node;
-    prepared->region =
-        (ferry_region){sizeof(ferry_region), prepared->nodes, 1, buffers, count, count};
+    prepared->region = (ferry_region){sizeof(ferry_region),  prepared->nodes, 1, buffers, count,
+                                      .binding_count = count};
     return FERRY_OK;
 }
 

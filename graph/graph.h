@@ -55,7 +55,8 @@ typedef struct graph_node {
     placement_cause cause;
     bool pinned;
     const char *reason;
-    int32_t group; /* nodes of one group are fused */
+    int32_t group;       /* nodes of one group are fused */
+    ferry_fusion fusion; /* of its group, if it comes first in it */
 } graph_node;
 
 typedef VECTOR(graph_node) node_vector;
@@ -159,6 +160,11 @@ static inline bool graph_is_constant(const graph *graph, int32_t tensor) {
 /* Whether the node is an optimizer's update, or a part of one. */
 static inline bool graph_is_update(const graph_node *node) {
     return (node->decomposed_from ? node->decomposed_from : node->op)->traits & OP_UPDATE;
+}
+
+/* Whether the node leads a group, which works on each part of its result while that is at hand. */
+static inline bool graph_is_leader(const graph_node *node) {
+    return node->fusion == FERRY_FUSION_EPILOGUE || node->fusion == FERRY_FUSION_GRADIENT_UPDATE;
 }
 
 /* All that tells one operand from another, as words with no padding, to be a map's key. */

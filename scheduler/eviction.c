@@ -68,12 +68,7 @@ static bool evict(policy *policy, const candidate_vector *candidates, uint64_t e
 }
 
 bool policy_evict(policy *policy, const graph_module *module, int32_t device, uint64_t excess) {
-    /* Updates that run apart free their gradients sooner, which may be enough. */
-    if (policy->devices->items[device].info.flags & FERRY_DEVICE_UPDATE_GROUPS &&
-        !(policy->short_of_memory & device_bit(device))) {
-        policy->short_of_memory |= device_bit(device);
-        return true;
-    }
+    bool grouped = false;
     zone scratch = {.hooks = policy->zone.hooks};
     candidate_vector candidates = {0};
     for (const graph *graph = module->graphs; graph < module->graphs + module->graph_count;
@@ -83,10 +78,13 @@ bool policy_evict(policy *policy, const graph_module *module, int32_t device, ui
             if (node->device == device) {
                 candidate weighed = weigh(graph, node, candidates.count);
                 (void)VECTOR_PUSH(&scratch, &candidates, weighed);
+                grouped |= node->fusion == FERRY_FUSION_UPDATES;
             }
         }
     }
-    bool moved = candidates.count && !scratch.failed && evict(policy, &candidates, excess);
+    /* Updates that run apart free their gradients sooner, which may be enough. */
+    bool moved =
+        grouped || (candidates.count && !scratch.failed && evict(policy, &candidates, excess));
     policy->short_of_memory |= device_bit(device);
     zone_release(&scratch);
     return moved;

@@ -1,12 +1,8 @@
-/* Fusion groups. A group is named after its last node, and runs where that node stood, unless it
- * moves up to its leader.
+/* Fusion groups, from the patterns that each device runs. A group is named after its last node, and
+ * runs where that node stood, unless it moves up to its leader.
  *
  * From the last node back, each joins the earliest group that must follow it. Every edge then
- * still leads to the same group or a later one, so groups can form no cycle.
- *
- * On a device with epilogues a group may also have one leader, such as a matmul, whose result the
- * group's elementwise nodes, or on the CPU its one update, take a part at a time. Nothing that it
- * reads is in its group. */
+ * still leads to the same group or a later one, so groups can form no cycle. */
 #include "scheduler/edges.h"
 #include "scheduler/scheduler.h"
 
@@ -14,6 +10,7 @@
  * long sum of gradients, and suits devices whose kernels take few arguments. */
 enum {
     MOST_GROUP_INPUTS = 24,
+    GRADIENT_INPUT = 1,     /* of an update */
     FARTHEST_FOLLOWER = 64, /* in nodes, of a group that moves up to its leader */
     /* A group of updates keeps all of its gradients alive, so it holds at most so many bytes of
      * them. A launch costs little beside that much work. */
@@ -85,17 +82,23 @@ static bool can_join(const fusion *pass, const graph_node *node, const edge_vect
     return true;
 }
 
+static bool runs_pattern(const fusion *pass, const graph_node *node, ferry_fusion pattern) {
+    return device_fuses(&pass->devices->items[node->device], pattern, node->op,
+                        node->outputs->type);
+}
+
 /* Whether all that the group takes from the node is its first output, element by element. */
 static bool can_lead(const fusion *pass, const graph_node *node, const edge_vector *edges,
-                     int32_t group) {
+                     int32_t group, ferry_fusion pattern) {
     const graph_node *nodes = pass->graph->nodes.items;
     const ferry_operand *result = &node->outputs[0];
-    bool updates = nodes[group].op->traits & OP_UPDATE;
+    bool updates = pattern == FERRY_FUSION_GRADIENT_UPDATE;
     if (nodes[group].device != node->device || pass->led[group] ||
-        !(updates ? node->device == pass->devices->cpu && edges->count == 1 &&
-                        !pass->kept[result->buffer]
+        !(updates ? edges->count == 1 && edges->items->input == GRADIENT_INPUT &&
+                        !pass->kept[result->buffer] && !nodes[group].fusion
                   : nodes[group].op->traits & OP_ELEMENTWISE) ||
-        ferry_shape_count(&result->shape) != ferry_shape_count(&nodes[group].outputs[0].shape)) {
+        ferry_shape_count(&result->shape) != ferry_shape_count(&nodes[group].outputs[0].shape) ||
+        !runs_pattern(pass, node, pattern)) {
         return false;
     }
     for (const edge *edge = edges->items; edge < edges->items + edges->count; edge++) {
@@ -128,14 +131,19 @@ static int32_t first_result_group(const graph *graph, const graph_node *node,
 static void lead_group(fusion *pass, int32_t index, const edge_vector *edges) {
     graph_node *nodes = pass->graph->nodes.items;
     int32_t group = first_result_group(pass->graph, &nodes[index], edges);
-    if (group < 0 || !can_lead(pass, &nodes[index], edges, group)) {
+    ferry_fusion pattern = group >= 0 && nodes[group].op->traits & OP_UPDATE
+                               ? FERRY_FUSION_GRADIENT_UPDATE
+                               : FERRY_FUSION_EPILOGUE;
+    if (group < 0 || !can_lead(pass, &nodes[index], edges, group, pattern)) {
         return;
     }
     if (group == earliest_reader_group(pass->graph, edges)) {
         nodes[index].group = group;
+        nodes[index].fusion = pattern;
         pass->led[group] = true;
     } else if (!pass->awaits[group] && group - index <= FARTHEST_FOLLOWER &&
-               nodes[group].op->traits & OP_ELEMENTWISE) {
+               pattern == FERRY_FUSION_EPILOGUE) {
+        nodes[index].fusion = pattern;
         for (graph_node *node = &nodes[index]; node <= &nodes[group]; node++) {
             node->group = node->group == group ? index : node->group;
         }
@@ -158,23 +166,22 @@ static void group_update(fusion *pass, graph_node *node) {
         *held = 0;
     }
     node->group = pass->update_groups[node->device];
+    node->fusion = FERRY_FUSION_UPDATES;
     *held += size;
 }
 
 static void choose_group(fusion *pass, int32_t index, const edge_vector *edges) {
     graph_node *node = &pass->graph->nodes.items[index];
-    const ferry_device_info *info = &pass->devices->items[node->device].info;
-    if (info->granularity != FERRY_GRANULARITY_FUSED) {
-        return;
-    }
-    if (node->op->traits & OP_LEADS && info->flags & FERRY_DEVICE_EPILOGUES) {
+    if (node->op->traits & OP_UPDATE) {
+        if (!edges->count && runs_pattern(pass, node, FERRY_FUSION_UPDATES)) {
+            group_update(pass, node);
+        }
+    } else if (!(node->op->traits & OP_ELEMENTWISE)) {
         lead_group(pass, index, edges);
-    } else if (node->op->traits & OP_UPDATE && info->flags & FERRY_DEVICE_UPDATE_GROUPS &&
-               !edges->count) {
-        group_update(pass, node);
-    } else if (node->op->traits & OP_ELEMENTWISE) {
+    } else if (runs_pattern(pass, node, FERRY_FUSION_ELEMENTWISE)) {
         int32_t group = earliest_reader_group(pass->graph, edges);
         node->group = group >= 0 && can_join(pass, node, edges, group) ? group : index;
+        node->fusion = FERRY_FUSION_ELEMENTWISE;
     }
 }
 

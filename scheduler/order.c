@@ -124,7 +124,7 @@ static void link_groups(ordering *pass) {
         int32_t group = nodes[index].group;
         /* A group's leader stays its first. */
         int32_t *link = &pass->first_member[group];
-        link = *link >= 0 && nodes[*link].op->traits & OP_LEADS ? &pass->next_member[*link] : link;
+        link = *link >= 0 && graph_is_leader(&nodes[*link]) ? &pass->next_member[*link] : link;
         pass->next_member[index] = *link;
         *link = (int32_t)index;
         for (size_t at = 0; at < pass->edges[index].count; at++) {

@@ -135,7 +135,7 @@ static bool hosts_result(const cutting *pass, const region *region, size_t index
     const graph_node *leader = &nodes[region->first_node];
     size_t bindings = region->described.binding_count;
     int32_t result = leader->outputs[0].buffer;
-    if (!(leader->op->traits & OP_LEADS) || (size_t)pass->buffers[result] < bindings ||
+    if (!graph_is_leader(leader) || (size_t)pass->buffers[result] < bindings ||
         pass->last_readers[result] < 0) {
         return false;
     }
@@ -187,8 +187,9 @@ static bool describe(cutting *pass, zone *scratch, size_t end, region *region) {
     if (scratch->failed) {
         return false;
     }
-    region->described =
-        (ferry_region){sizeof(ferry_region), NULL, end - first, buffers, count, binding_count};
+    ferry_fusion fusion = end - first > 1 ? graph->nodes.items[first].fusion : FERRY_FUSION_NONE;
+    region->described = (ferry_region){
+        sizeof(ferry_region), NULL, end - first, buffers, count, binding_count, .fusion = fusion};
     for (size_t at = 0; at < count; at++) {
         int32_t tensor = region->tensors[at];
         buffers[at] = (ferry_buffer){graph->tensors.items[tensor].size,

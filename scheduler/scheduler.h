@@ -29,8 +29,7 @@ ferry_status schedule_fit_operands(policy *policy, graph *graph, zone *scratch, 
  * output of one node, which may write it over the old, and no later node reads the old. */
 ferry_status schedule_settle_state(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
-/* Gives each node a group: elementwise neighbours share one where their device fuses, and on the
- * CPU so does a node that leads them. */
+/* Gives each node a group. Nodes share one where they match a pattern of their device. */
 ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
 /* Sorts the nodes into the order in which they are launched, with each group together. */

@@ -43,6 +43,7 @@ START_TEST(a_mask_needs_no_temporary_of_its_size) {
     ferry_operand seen = TRIAL_NODE(&trial, "less", NULL, false, cond, column)->outputs[0];
     ferry_operand zero = full(&trial, FERRY_F32, FERRY_SCALAR, 0);
     ferry_operand mask = TRIAL_NODE(&trial, "where", NULL, true, seen, zero, lowest)->outputs[0];
+    trial_fuse(&trial, 0, FERRY_FUSION_ELEMENTWISE);
     ck_assert_int_eq(trial_run(&trial, runtime), FERRY_OK);
     ck_assert_uint_lt(trial.workspace_size, (size_t)(side * side) / 4);
     const float *values = trial.data[mask.buffer];

@@ -15,6 +15,15 @@ struct ferry_kernel {
     void *buffers[];
 };
 
+/* Any op may lead an epilogue; epilogue.h says how its planner gains by that. */
+static const ferry_pattern patterns[] = {
+    {FERRY_FUSION_EPILOGUE, "matmul", 0},
+    {FERRY_FUSION_EPILOGUE, "conv", 0},
+    {FERRY_FUSION_EPILOGUE, "conv_input_grad", 0},
+    {FERRY_FUSION_EPILOGUE, "batch_norm", 0},
+    {FERRY_FUSION_GRADIENT_UPDATE, "matmul", FERRY_TYPE_BIT(FERRY_F32)},
+};
+
 static ferry_status cpu_open(const ferry_host *host, const ferry_device_option *options,
                              size_t option_count, ferry_device_info *info, ferry_device **device,
                              ferry_error *error) {
@@ -26,7 +35,9 @@ static ferry_status cpu_open(const ferry_host *host, const ferry_device_option *
     info->description = cpu_runtime_description((*device)->host.runtime);
     info->kind = FERRY_KIND_CPU;
     info->granularity = FERRY_GRANULARITY_FUSED;
-    info->flags = FERRY_DEVICE_QUANTIZED | FERRY_DEVICE_IN_PLACE | FERRY_DEVICE_EPILOGUES;
+    info->patterns = patterns;
+    info->pattern_count = COUNT_OF(patterns);
+    info->flags = FERRY_DEVICE_QUANTIZED | FERRY_DEVICE_IN_PLACE;
     return FERRY_OK;
 }
 

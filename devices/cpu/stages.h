@@ -1,4 +1,5 @@
-/* Cuts a region into stages that run one after another. */
+/* A region as stages that run one after another. The nodes of a segment are a stage each. A fused
+ * group is one stage, which comes after those of its smaller nodes. */
 #ifndef FERRY_DEVICES_CPU_STAGES_H
 #define FERRY_DEVICES_CPU_STAGES_H
 

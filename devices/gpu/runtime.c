@@ -60,8 +60,17 @@ uint64_t gpu_host_time(void) {
 }
 
 void gpu_describe(ferry_device_info *info) {
+    static const ferry_pattern patterns[] = {
+        {FERRY_FUSION_EPILOGUE, "matmul", 0},
+        {FERRY_FUSION_EPILOGUE, "conv", 0},
+        {FERRY_FUSION_EPILOGUE, "conv_input_grad", 0},
+        {FERRY_FUSION_EPILOGUE, "batch_norm", 0},
+        {FERRY_FUSION_UPDATES, NULL, 0},
+    };
     info->granularity = FERRY_GRANULARITY_FUSED;
-    info->flags = FERRY_DEVICE_IN_PLACE | FERRY_DEVICE_EPILOGUES | FERRY_DEVICE_UPDATE_GROUPS;
+    info->patterns = patterns;
+    info->pattern_count = COUNT_OF(patterns);
+    info->flags = FERRY_DEVICE_IN_PLACE;
     info->computed_types = FERRY_TYPE_BIT(FERRY_F32) | TYPES_COMPLEX;
     info->stored_types = info->computed_types | TYPES_INTEGER | TYPES_BOOL;
 }

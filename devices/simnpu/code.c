@@ -67,8 +67,9 @@ static bool isolate(const ferry_region *region, size_t index, zone *zone, ferry_
     for (size_t at = 0; at < node->output_count; at++) {
         buffers[node->outputs[at].buffer] = region->buffers[node->outputs[at].buffer];
     }
-    *alone = (ferry_region){sizeof *alone, &region->nodes[index], 1,
-                            buffers,       region->buffer_count,  region->buffer_count};
+    *alone =
+        (ferry_region){sizeof *alone, &region->nodes[index], 1,
+                       buffers,       region->buffer_count,  .binding_count = region->buffer_count};
     return true;
 }
 

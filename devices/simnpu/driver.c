@@ -103,7 +103,12 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     }
     info->description = "a simulated NPU, for testing placement and synchronisation";
     info->kind = FERRY_KIND_NPU;
+    static const ferry_pattern patterns[] = {{FERRY_FUSION_EPILOGUE, "matmul", 0},
+                                             {FERRY_FUSION_EPILOGUE, "conv", 0},
+                                             {FERRY_FUSION_GRADIENT_UPDATE, "matmul", 0}};
     info->granularity = settings->granularity;
+    info->patterns = patterns;
+    info->pattern_count = COUNT_OF(patterns);
     info->flags = FERRY_DEVICE_SIMULATED | FERRY_DEVICE_IN_PLACE |
                   (settings->dense ? FERRY_DEVICE_DENSE : 0) |
                   (settings->unified ? FERRY_DEVICE_SHARED : 0);
@@ -338,7 +343,7 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     for (size_t at = 0; at < region->node_count; at++) {
         TRY(check_node(device, region->nodes[at], error));
     }
-    region = device->settings.half ? region_widen(region, &device->zone) : region;
+    region = device->settings.half ? region_widen(region, FERRY_F16, &device->zone) : region;
     if (!region) {
         return FAIL_MEMORY(error);
     }

@@ -193,13 +193,16 @@ static ferry_status offer(const listing *listing, const char *text, ferry_type t
     return FERRY_OK;
 }
 
-/* The row between two exact ops, so that it reads and writes values that stay in the group. */
-static ferry_status offer_fused(const listing *listing, const char *row) {
+/* The row between two exact ops, so that it reads and writes values that stay in the group. A row
+ * that may lead an epilogue has only the second. */
+static ferry_status offer_fused(const listing *listing, const char *row, bool first) {
     suite *suite = listing->suite;
     scene scene;
     zone_release(&suite->zone);
+    bool leads =
+        first && device_fuses(suite->device, FERRY_FUSION_EPILOGUE, listing->op, listing->type);
     if (suite->device->info.granularity == FERRY_GRANULARITY_NODE ||
-        !(listing->op->traits & OP_ELEMENTWISE) ||
+        !(leads || listing->op->traits & OP_ELEMENTWISE) ||
         scene_read(&suite->zone, &suite->set, row, listing->type, VARIANT_PLAIN, &scene, NULL)) {
         return suite->zone.failed ? FAIL_MEMORY(listing->error) : FERRY_OK;
     }
@@ -211,7 +214,7 @@ static ferry_status offer_fused(const listing *listing, const char *row) {
     input += strspn(input, " ");
     int length = (int)strcspn(input, " ");
     char text[sizeof suite->notice.name];
-    if (alone->node.input_count > 0 &&
+    if (!leads && alone->node.input_count > 0 &&
         (shape_equal(in, out) || ferry_shape_count(in) < ferry_shape_count(out))) {
         (void)snprintf(text, sizeof text, "copy %.*s; %s $0%s; %s $1", length, input,
                        listing->op->name, input + length, after);
@@ -233,7 +236,7 @@ static ferry_status offer_row(const listing *listing, const char *row, bool firs
             TRY(offer(listing, row, types[at], VARIANT_PLAIN));
         }
     }
-    return offer_fused(listing, row);
+    return offer_fused(listing, row, first);
 }
 
 static bool is_row_of(const char *row, const op_descriptor *op) {

@@ -132,9 +132,16 @@ ferry_status scene_read(zone *zone, const device_set *set, const char *text, fer
         TRY(read_row(&reading, rows.items[at], at + 1 == rows.count));
         nodes[at] = &scene->rows[at]->node;
     }
-    scene->whole.region = (ferry_region){
-        sizeof(ferry_region), nodes, rows.count, scene->buffers, BOUND_BUFFERS + reading.unbound,
-        BOUND_BUFFERS};
+    scene->whole.region = (ferry_region){sizeof(ferry_region),
+                                         nodes,
+                                         rows.count,
+                                         scene->buffers,
+                                         BOUND_BUFFERS + reading.unbound,
+                                         .binding_count = BOUND_BUFFERS};
+    if (rows.count > 1 && set->items[0].info.granularity == FERRY_GRANULARITY_FUSED) {
+        bool led = !(scene->rows[0]->op->traits & OP_ELEMENTWISE);
+        scene->whole.region.fusion = led ? FERRY_FUSION_EPILOGUE : FERRY_FUSION_ELEMENTWISE;
+    }
     if (variant == VARIANT_IN_PLACE || variant == VARIANT_IN_PLACE_LAST) {
         reading.varied = set->items[0].info.flags & FERRY_DEVICE_IN_PLACE && put_in_place(scene);
     }

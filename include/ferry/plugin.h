@@ -193,6 +193,30 @@ struct ferry_constants {
     bool (*pack)(const ferry_constants *constants, int32_t buffer, const ferry_packing *packing);
 };
 
+/* The ways in which the nodes of one region can be fused. */
+typedef enum ferry_fusion {
+    FERRY_FUSION_NONE, /* one node, or a segment */
+    /* Elementwise nodes. The last has the group's shape, and so has each node that writes a
+     * binding. The result of such a node is read only at the same index; a smaller node's result
+     * may be read through any view. */
+    FERRY_FUSION_ELEMENTWISE,
+    /* A leader, such as a `matmul`, and then such a group. The group reads only the leader's first
+     * output, at its own index, and the leader reads nothing that the group writes. */
+    FERRY_FUSION_EPILOGUE,
+    /* A leader, and then the optimizer's update whose gradient it computes. Nothing else reads the
+     * gradient, and the leader reads nothing that the update writes. */
+    FERRY_FUSION_GRADIENT_UPDATE,
+    /* Any number of optimizers' updates, none of which touches what another writes. */
+    FERRY_FUSION_UPDATES
+} ferry_fusion;
+
+/* A kind of group that a device runs in one launch. Ferry ignores a fusion that it lacks. */
+typedef struct ferry_pattern {
+    ferry_fusion fusion;
+    const char *leader; /* the name of an op of Ferry's own, for a fusion that has a leader */
+    uint32_t types; /* of the first node's first output: a mask of FERRY_TYPE_BIT, or 0 for all */
+} ferry_pattern;
+
 /* The work of one launch, with its nodes in a valid order. The first `binding_count` buffers are
  * bound at each launch. The others pass values between nodes, and the device keeps them where it
  * likes: in registers, or in its workspace. Constants are bindings too. */
@@ -203,6 +227,7 @@ typedef struct ferry_region {
     const ferry_buffer *buffers;
     size_t buffer_count;
     size_t binding_count;
+    ferry_fusion fusion; /* the pattern that its nodes match */
 } ferry_region;
 
 /* ---- Devices ---- */
@@ -241,9 +266,8 @@ typedef enum ferry_device_kind {
 /* What one region may hold. */
 typedef enum ferry_granularity {
     FERRY_GRANULARITY_NODE, /* one node */
-    /* One node, or a group of elementwise nodes. The last has the group's shape, and so has each
-     * node that writes a binding. The result of such a node is read only at the same index; a
-     * smaller node's result may be read through any view. */
+    /* One node, a group of FERRY_FUSION_ELEMENTWISE, or one that matches the device's `patterns`.
+     */
     FERRY_GRANULARITY_FUSED,
     FERRY_GRANULARITY_SEGMENT /* as many nodes as possible, for a device that compiles graphs */
 } ferry_granularity;
@@ -256,13 +280,7 @@ enum {
     /* Works in the host's memory: Ferry calls `share`, `map` and `unmap`, and copies nothing. */
     FERRY_DEVICE_SHARED = 1 << 3,
     /* Reads ferry_operand.quantization. No other device is offered a node with such an operand. */
-    FERRY_DEVICE_QUANTIZED = 1 << 8,
-    /* The next two add kinds of region to FERRY_GRANULARITY_FUSED. With this one, a `matmul`,
-     * `conv`, `conv_input_grad` or `batch_norm` may come before a group of elementwise nodes. They
-     * read its first output alone, at their own index, and it reads nothing that they write. */
-    FERRY_DEVICE_EPILOGUES = 1 << 4,
-    /* Any number of optimizers' updates, none of which touches what another writes. */
-    FERRY_DEVICE_UPDATE_GROUPS = 1 << 5
+    FERRY_DEVICE_QUANTIZED = 1 << 8
 };
 
 /* What a device sustains, for placement by cost. For any that is 0, Ferry takes a usual figure. */
@@ -293,6 +311,9 @@ typedef struct ferry_device_info {
     /* A power of two, for a device that makes a block of several allocations of this size. A
      * kernel's binding that is no larger then lies within one of them. A copy may span several. */
     uint64_t largest_allocation;
+    /* What else FERRY_GRANULARITY_FUSED may put in one region. They live until `close`. */
+    const ferry_pattern *patterns;
+    size_t pattern_count;
 } ferry_device_info;
 
 /* `simnpu.schedule=lazy` reaches the device as {"schedule", "lazy"}. Valid during `open`. */

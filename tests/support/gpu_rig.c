@@ -108,7 +108,7 @@ static void prepare(gpu_rig *rig, gpu_job *job) {
                                           trial->nodes.count / job->region_count,
                                           trial->buffers,
                                           TRIAL_BINDINGS + trial->inner,
-                                          TRIAL_BINDINGS};
+                                          .binding_count = TRIAL_BINDINGS};
         size_t size = 0, *most = &job->bindings[WORKSPACE].size;
         ASSERT_OK(DRIVE(rig, prepare, &job->regions[at], &job->kernels[at], &size, &error));
         *most = size > *most ? size : *most;

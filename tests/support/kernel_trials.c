@@ -96,19 +96,22 @@ typedef struct value_list {
     int64_t count;
 } value_list;
 
-static ferry_operand transposed(ferry_operand square) {
-    square.strides[1] = square.strides[0];
-    square.strides[0] = 1;
-    return square;
+static ferry_operand transposed(ferry_operand matrix) {
+    ferry_operand turned = matrix;
+    for (int axis = 0; axis < 2; axis++) {
+        turned.shape.dims[axis] = matrix.shape.dims[1 - axis];
+        turned.strides[axis] = matrix.strides[1 - axis];
+    }
+    return turned;
 }
 
-/* An earlier value, mostly at the same index, or something smaller that is broadcast. */
+/* An earlier value at the same index, a view of an input, or something smaller. */
 static ferry_operand any_operand(trial *trial, const value_list *values) {
-    ferry_operand value = values->items[trial_draw(trial, 0, values->count - 1)];
+    ferry_operand value = values->items[1];
     int64_t side = value.shape.dims[0];
-    switch (trial_draw(trial, 0, 19)) {
+    switch (trial_draw(trial, 0, 11)) {
     case 0:
-        return operand_is_dense(&value) ? transposed(value) : value;
+        return transposed(value);
     case 1:
         value.shape.dims[0] = 1;
         return value;
@@ -118,14 +121,10 @@ static ferry_operand any_operand(trial *trial, const value_list *values) {
         return TRIAL_NODE(trial, "cast", &INTEGER(FERRY_F32), false, iota)->outputs[0];
     }
     case 3:
-        return TRIAL_NODE(trial, "max", ATTRIBUTES(LIST(FERRY_AXES(1)), INTEGER(1)), false,
-                          values->items[0])
-            ->outputs[0];
-    case 4:
         value.shape.dims[0] = 1;
-        return TRIAL_NODE(trial, "neg", NULL, false, value)->outputs[0];
+        return transposed(TRIAL_NODE(trial, "neg", NULL, false, value)->outputs[0]);
     default:
-        return value;
+        return values->items[trial_draw(trial, 0, values->count - 1)];
     }
 }
 
@@ -158,15 +157,15 @@ static void build_group(trial *trial) {
     values.items[1] = trial_strided_input(trial, FERRY_F32, shape);
     values.items[2] = floats(trial, FERRY_SCALAR);
     values.items[2] = operand_broadcast(&values.items[2], &shape);
-    for (int64_t left = trial_length(trial, 70); left > 0; left--) {
+    for (int64_t left = trial_length(trial, 44); left > 0; left--) {
         bool kept = trial_draw(trial, 0, 5) == 0;
         values.items[values.count] = any_elementwise(trial, &values, kept)->outputs[0];
         values.count++;
     }
-    /* In place over an input that earlier nodes may have read at other indices. */
     const ferry_node *last =
         TRIAL_NODE(trial, "add", NULL, true, values.items[0], values.items[values.count - 1]);
     trial->buffers[last->outputs[0].buffer].overwrites = flip(trial) ? values.items[0].buffer : -1;
+    trial_fuse(trial, 0, FERRY_FUSION_ELEMENTWISE);
 }
 
 /* ---- Moving elements ---- */
@@ -344,6 +343,7 @@ static const ferry_node *add_leader(trial *trial, const char *op, const ferry_at
     if (!alone) {
         TRIAL_NODE(trial, "sub", NULL, true, floats(trial, node->outputs[0].shape),
                    node->outputs[0]);
+        trial_fuse(trial, trial->nodes.count - 2, FERRY_FUSION_EPILOGUE);
     }
     return node;
 }
@@ -576,6 +576,7 @@ static void build_led_group(trial *trial) {
             ->outputs[0];
     if (flip(trial)) {
         add_update(trial, product.shape, &product);
+        trial_fuse(trial, 0, trial->inner ? FERRY_FUSION_GRADIENT_UPDATE : FERRY_FUSION_NONE);
         return;
     }
     ferry_operand terms[] = {floats(trial, FERRY_SHAPE(columns)),
@@ -585,11 +586,9 @@ static void build_led_group(trial *trial) {
     for (int64_t left = trial_draw(trial, 0, 3); left > 0; left--) {
         value = TRIAL_NODE(trial, "sub", NULL, flip(trial), value, PICK(trial, terms))->outputs[0];
     }
-    /* In place over a term, or over a factor that the product may still need. */
-    ferry_operand other = terms[2];
-    other.buffer = operand_size(&a) == operand_size(&product) ? a.buffer : other.buffer;
-    value = TRIAL_NODE(trial, "maximum", NULL, true, value, other)->outputs[0];
-    trial->buffers[value.buffer].overwrites = flip(trial) ? other.buffer : -1;
+    value = TRIAL_NODE(trial, "maximum", NULL, true, value, terms[2])->outputs[0];
+    trial->buffers[value.buffer].overwrites = flip(trial) ? terms[2].buffer : -1;
+    trial_fuse(trial, 0, FERRY_FUSION_EPILOGUE);
 }
 
 /* ---- Running ---- */

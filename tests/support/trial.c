@@ -158,6 +158,11 @@ const ferry_node *trial_node(trial *trial, const char *op, const ferry_attribute
     return VECTOR_PUSH(&trial->zone, &trial->nodes, made) ? made : NULL;
 }
 
+void trial_fuse(trial *trial, size_t first, ferry_fusion fusion) {
+    (void)VECTOR_PUSH(&trial->zone, &trial->groups,
+                      (trial_group){first, trial->nodes.count, fusion});
+}
+
 /* ---- Running ---- */
 
 static ferry_status run_region(trial *trial, cpu_runtime *runtime, const ferry_region *region,
@@ -179,18 +184,25 @@ static void *binding(const trial *trial, size_t buffer) {
     return trial->data[overwritten < 0 ? buffer : (size_t)overwritten];
 }
 
-ferry_status trial_run(trial *trial, cpu_runtime *runtime) {
+static ferry_status run_nodes(trial *trial, cpu_runtime *runtime, trial_group nodes) {
     void *buffers[TRIAL_BINDINGS];
     for (size_t buffer = 0; buffer < TRIAL_BINDINGS; buffer++) {
         buffers[buffer] = binding(trial, buffer);
     }
-    ferry_region region = {sizeof region,
-                           trial->nodes.items,
-                           trial->nodes.count,
-                           trial->buffers,
-                           TRIAL_BINDINGS + trial->inner,
-                           TRIAL_BINDINGS};
-    TRY(run_region(trial, runtime, &region, buffers));
+    ferry_region region = {
+        sizeof region,  trial->nodes.items + nodes.first, nodes.end - nodes.first,
+        trial->buffers, TRIAL_BINDINGS + trial->inner,    TRIAL_BINDINGS,
+        nodes.fusion};
+    return region.node_count ? run_region(trial, runtime, &region, buffers) : FERRY_OK;
+}
+
+ferry_status trial_run(trial *trial, cpu_runtime *runtime) {
+    size_t done = 0;
+    for (size_t at = 0; at < trial->groups.count; done = trial->groups.items[at++].end) {
+        TRY(run_nodes(trial, runtime, (trial_group){done, .end = trial->groups.items[at].first}));
+        TRY(run_nodes(trial, runtime, trial->groups.items[at]));
+    }
+    TRY(run_nodes(trial, runtime, (trial_group){done, .end = trial->nodes.count}));
     for (size_t buffer = 0; buffer < trial->bindings; buffer++) {
         if (!guard_is_whole(trial->data[buffer])) {
             return FAIL(&trial->error, FERRY_ERROR_INTERNAL, "a write before buffer %zu", buffer);
@@ -297,7 +309,8 @@ static ferry_status run_single_node(trial *trial, cpu_runtime *runtime, ferry_no
     }
     node.inputs = operands;
     node.outputs = operands + node.input_count;
-    ferry_region region = {sizeof region, &(const ferry_node *){&node}, 1, buffers, count, count};
+    ferry_region region = {sizeof region, &(const ferry_node *){&node}, 1, buffers,
+                           count,         .binding_count = count};
     return run_region(trial, runtime, &region, bound);
 }
 

@@ -14,11 +14,17 @@ enum {
     TRIAL_BUFFERS = 320
 };
 
+typedef struct trial_group {
+    size_t first, end; /* nodes */
+    ferry_fusion fusion;
+} trial_group;
+
 /* Start from {.seed = ...}. */
 typedef struct trial {
     uint64_t seed, draws;
     zone zone;
     VECTOR(const ferry_node *) nodes;
+    VECTOR(trial_group) groups;
     ferry_buffer buffers[TRIAL_BUFFERS];
     void *data[TRIAL_BUFFERS];
     size_t bindings, inner;
@@ -46,7 +52,10 @@ const ferry_node *trial_node(trial *trial, const char *op, const ferry_attribute
     trial_node((trial), (op), (attributes), (kept), (const ferry_operand[]){__VA_ARGS__},          \
                sizeof((const ferry_operand[]){__VA_ARGS__}) / sizeof(ferry_operand))
 
-/* Runs the whole region into `data`. */
+/* Makes a group of the nodes from `first` on. */
+void trial_fuse(trial *trial, size_t first, ferry_fusion fusion);
+
+/* Runs the nodes into `data`: each group as a region, and each run of other nodes as a segment. */
 ferry_status trial_run(trial *trial, cpu_runtime *runtime);
 /* Each returns false, with the reason in `error`. The first compares each kept output with the
  * reference kernels', within the op's tolerance or less. The second compares it bit for bit with
