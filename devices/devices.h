@@ -21,6 +21,8 @@ static inline int32_t first_device(device_mask mask) {
     return mask ? __builtin_ctz(mask) : -1;
 }
 
+typedef struct collective_service collective_service;
+
 typedef struct device {
     const char *name;  /* as in the device list */
     const char *alias; /* the driver's name, where the list says `npu` or `gpu`; else `name` */
@@ -28,7 +30,19 @@ typedef struct device {
     ferry_device *handle;
     ferry_device_info info;
     int32_t memory; /* the device whose memory it works in: itself, or the CPU */
+    const collective_service *collectives; /* or NULL */
 } device;
+
+/* A device may offer to run collective ops, which combine a tensor with those of the other ranks.
+ * They work in its memory, in a queue of their own. The host's service is MPI. */
+struct collective_service {
+    /* Its driver has kernels, `synchronize` and events, and neither memory nor copies. */
+    device queue;
+    /* Comes between launches, for a service that moves data only while it is called. */
+    void (*poll)(ferry_device *handle);
+    /* This rank has given up a step that the others go on with. */
+    void (*fail)(ferry_device *handle, const ferry_error *failure);
+};
 
 typedef struct device_set {
     registry registry;
@@ -38,18 +52,16 @@ typedef struct device_set {
     int32_t cpu;     /* the last */
     bool found_none; /* accelerators were looked for, and there is none */
     long thread;     /* that the devices are attached to */
-    /* Unless NULL, their device follows the CPU. It is not counted, as it is no part of the list.
-     */
-    struct ferry_ranks *ranks;
 } device_set;
 
-static inline int32_t ranks_device(const device_set *set) {
-    return set->count;
+/* What launches a device's work: the device itself or, for a collective op, its service. */
+static inline const device *launcher_of(const device_set *set, int32_t device, bool collective) {
+    return collective ? &set->items[device].collectives->queue : &set->items[device];
 }
 
-/* The devices that may have queues are among the first so many. */
+/* The devices that may have queues are the first so many. */
 static inline int32_t devices_with_queues(const device_set *set) {
-    return set->ranks ? ranks_device(set) + 1 : set->cpu;
+    return set->cpu + (set->items[set->cpu].collectives != NULL);
 }
 
 /* Copies and checks the caller's options, which may be NULL. */
@@ -78,11 +90,6 @@ bool device_fuses(const device *device, ferry_fusion fusion, const op_descriptor
                   ferry_type type);
 /* Whether the device has the node's types and a kernel for it. If not, `why` says so. */
 bool device_runs(const device *device, const ferry_node *node, ferry_error *why);
-
-/* The ranks' device touches the host's bytes as the CPU does, with no copy and no handover. */
-static inline int32_t side_of(const device_set *set, int32_t device) {
-    return device == ranks_device(set) ? set->cpu : device;
-}
 
 static inline int32_t memory_of(const device_set *set, int32_t device) {
     return set->items[device].memory;

@@ -6,7 +6,6 @@
 #include "executor/executor.h"
 #include "graph/program.h"
 #include "memcpy/passes.h"
-#include "scheduler/collectives.h"
 
 /* What an executor owns beside itself. */
 typedef struct compiled {
@@ -55,9 +54,6 @@ static ferry_status prepare_region(compiler *compiler, size_t entry, size_t inde
     const graph_node *nodes = &graph->nodes.items[region->first_node];
     ferry_error *error = compiler->error;
     ferry_status status = executor_prepare(compiler->executor, entry, index, error);
-    if (status == FERRY_OK && region->device == ranks_device(plan->devices)) {
-        ranks_name_entry(compiler->executor->entries[entry].regions[index].kernel, graph->name);
-    }
     if (region->device == plan->devices->cpu ||
         (status != FERRY_ERROR_UNSUPPORTED && status != FERRY_ERROR_MEMORY)) {
         return device_result(&plan->devices->items[region->device], nodes->name, status, error);
@@ -186,9 +182,12 @@ static ferry_status open_devices(const ferry_program *program, const ferry_optio
         TRY(ranks_default_threads(program->ranks, &own.threads, error));
     }
     TRY(devices_open_for(&result->devices, &program->ops, &own, &result->hooks, error));
-    return program->ranks
-               ? ranks_open_device(program->ranks, &result->devices, options->threads != 1, error)
-               : FERRY_OK;
+    device_set *devices = &result->devices;
+    if (program->ranks) {
+        devices->items[devices->cpu].collectives =
+            ranks_start_service(program->ranks, options->threads != 1);
+    }
+    return FERRY_OK;
 }
 
 static ferry_status compile(compiler *compiler, const ferry_options *given) {

@@ -40,7 +40,7 @@ typedef struct runnable_entry {
     instruction *instructions;
     size_t instruction_count;
     VECTOR(mapping) mappings; /* the initial unmaps, those of a step, then the first ones undone */
-    bool collective;          /* all ranks run it together */
+    const collective_service *collectives; /* where all ranks run it together; else NULL */
     bool updates_in_queue; /* a device updates state after the call that issues it has returned */
     /* The caller's buffers during a run, for each input and output. */
     const ferry_feed **feeds;

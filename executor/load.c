@@ -45,7 +45,7 @@ ferry_status executor_prepare(ferry_executor *executor, size_t entry, size_t reg
                               ferry_error *error) {
     plan_region *planned = &executor->plan->entries.items[entry].regions.items[region];
     prepared_region *own = &executor->entries[entry].regions[region];
-    const device *device = &executor->devices->items[planned->device];
+    const device *device = launcher_of(executor->devices, planned->device, planned->collective);
     error->message[0] = '\0';
     TRY(device->driver->prepare(device->handle, &planned->described, &own->kernel,
                                 &planned->workspace_size, error));
@@ -60,17 +60,18 @@ static void link_action(const ferry_executor *executor, runnable_entry *entry, s
     const plan_action *action = &entry->plan->actions.items[index];
     instruction *instruction = &entry->instructions[index];
     instruction->action = action;
-    instruction->device = &executor->devices->items[action->device];
+    instruction->device = action_launcher(executor->plan, action);
     instruction->bindings = bindings;
     for (size_t at = 0; at < action->access_count; at++) {
         const plan_buffer *buffer = &entry->plan->buffers.items[action->accesses[at].buffer];
-        int32_t holder = action_is_transfer(action) ? buffer->memory
-                                                    : side_of(executor->devices, action->device);
+        int32_t holder = action_is_transfer(action) ? buffer->memory : action->device;
         instruction->bindings[at] =
             (ferry_binding){executor->blocks[holder], buffer->offset, buffer->size, 0};
         instruction->writes_state |= action->accesses[at].written && buffer->variable >= 0;
     }
-    entry->collective |= action->device == ranks_device(executor->devices);
+    if (action->collective) {
+        entry->collectives = executor->devices->items[action->device].collectives;
+    }
     entry->updates_in_queue |=
         action_is_mapping(action) || (instruction->writes_state && action->kind == ACTION_LAUNCH &&
                                       action_is_queued(executor->plan, action));
@@ -155,7 +156,8 @@ static void release_entry(const ferry_executor *executor, const runnable_entry *
         }
     }
     for (size_t at = 0; at < entry->plan->regions.count; at++) {
-        const device *device = &executor->devices->items[entry->plan->regions.items[at].device];
+        const plan_region *region = &entry->plan->regions.items[at];
+        const device *device = launcher_of(executor->devices, region->device, region->collective);
         if (entry->regions[at].prepared) {
             device->driver->release(device->handle, entry->regions[at].kernel);
         }

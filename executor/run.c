@@ -1,6 +1,5 @@
 /* One step. Nothing here allocates. */
 #include "base/float_mode.h"
-#include "devices/ranks/ranks.h"
 #include "executor/executor.h"
 
 #include <string.h>
@@ -171,7 +170,7 @@ static ferry_status take_cancellation(ferry_executor *executor, ferry_error *err
 }
 
 static ferry_status issue_all(step *step) {
-    const device_set *devices = step->executor->devices;
+    const collective_service *collectives = step->entry->collectives;
     size_t initial = step->entry->plan->initial_unmaps.count;
     TRY(mappings_complete(step->executor, initial, &step->lost_work, step->error));
     step->executor->mappings_done = initial;
@@ -183,14 +182,13 @@ static ferry_status issue_all(step *step) {
         size_t recorded = step->entry->instructions[index].recorded;
         count = recorded && !one_by_one ? recorded : 1;
         TRY(issue(step, index, count));
-        if (devices->ranks) {
-            queue_poll(&devices->ranks->queue);
+        if (collectives) {
+            collectives->poll(collectives->queue.handle);
         }
     }
     /* No exchange outlasts its step, so the caller may use MPI between steps. */
-    return step->entry->collective ? executor_synchronize(&devices->items[ranks_device(devices)],
-                                                          &step->lost_work, step->error)
-                                   : FERRY_OK;
+    return collectives ? executor_synchronize(&collectives->queue, &step->lost_work, step->error)
+                       : FERRY_OK;
 }
 
 static void commit(const step *step) {
@@ -210,8 +208,11 @@ static void commit(const step *step) {
  * meet their present one. An entry that was not found may have been meant for a collective one. */
 static void fail_ranks(const ferry_executor *executor, const runnable_entry *entry,
                        const ferry_error *failure) {
-    if (!entry || entry->collective) {
-        ranks_fail(executor->devices->ranks, failure);
+    for (int32_t at = 0; at < executor->devices->count; at++) {
+        const collective_service *service = executor->devices->items[at].collectives;
+        if (service && (!entry || entry->collectives == service)) {
+            service->fail(service->queue.handle, failure);
+        }
     }
 }
 

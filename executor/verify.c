@@ -9,7 +9,7 @@
 /* A timeline runs its actions in order. The calling thread is the first, and each queue of each
  * device is one more. */
 enum {
-    TIMELINES = 1 + 3 * MAX_DEVICES
+    TIMELINES = 1 + DEVICE_QUEUES * MAX_DEVICES
 };
 
 /* One issue of an action: the timeline that runs it, and its number among that timeline's, from 1.
@@ -116,11 +116,12 @@ static plan_buffer slot(const machine *machine, int32_t variable, int32_t memory
 /* ---- Order ---- */
 
 static int32_t timeline_of(const machine *machine, const plan_action *action) {
-    const ferry_driver *driver = machine->plan->devices->items[action->device].driver;
+    const ferry_driver *driver = action_launcher(machine->plan, action)->driver;
     if (!driver->synchronize) {
         return 0;
     }
-    return 1 + 3 * action->device + (driver->record_event ? (int32_t)action_queue(action) : 0);
+    int32_t queue = driver->record_event ? (int32_t)action_queue(action) : 0;
+    return 1 + DEVICE_QUEUES * action->device + (action->collective ? DEVICE_QUEUES - 1 : queue);
 }
 
 static void merge(const machine *machine, int32_t *clock, const int32_t *other) {
@@ -133,7 +134,8 @@ static void issue(machine *machine, const plan_action *action) {
     int32_t timeline = timeline_of(machine, action);
     for (size_t at = 0; at < action->waits.count; at++) {
         int32_t target = action->waits.items[at];
-        bool in_queue = machine->entry->actions.items[target].device == action->device;
+        bool in_queue = action_launcher(machine->plan, &machine->entry->actions.items[target]) ==
+                        action_launcher(machine->plan, action);
         merge(machine, machine->clocks[in_queue ? timeline : 0],
               &machine->signalled[(size_t)target * machine->timelines]);
     }
@@ -389,7 +391,7 @@ static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone
     machine machine = {.plan = plan,
                        .entry = entry,
                        .memories = memories,
-                       .timelines = 1 + 3 * (size_t)devices_with_queues(plan->devices),
+                       .timelines = 1 + DEVICE_QUEUES * (size_t)devices_with_queues(plan->devices),
                        .updates = zone_indices(scratch, entry->tensors.count),
                        .error = error};
     machine.signalled = ZONE_ARRAY(scratch, int32_t, entry->actions.count * machine.timelines);

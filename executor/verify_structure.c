@@ -122,7 +122,7 @@ static bool bindings_agree(const entry_plan *entry, const plan_action *action) {
     size_t count = region->described.binding_count;
     bool agree =
         action->access_count == count + 1 && action->device == region->device &&
-        action->accesses[count].written &&
+        action->collective == region->collective && action->accesses[count].written &&
         entry->buffers.items[action->accesses[count].buffer].size >= region->workspace_size;
     for (size_t at = 0; agree && at < count; at++) {
         const ferry_buffer *binding = &region->described.buffers[at];

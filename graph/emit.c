@@ -1,6 +1,5 @@
 /* Appending checked nodes and single-assignment values to an entry. */
 #include "base/float_mode.h"
-#include "graph/ops/collectives.h"
 #include "graph/ops/storage.h"
 #include "graph/program.h"
 
@@ -179,7 +178,7 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
         (op->view && !lay_out_view(entry, &node, &own_inputs[0], &inference.outputs[0]))) {
         return -1;
     }
-    constant = constant && op != &op_all_reduce && is_quick(&node, &inference);
+    constant = constant && !(op->traits & OP_COLLECTIVE) && is_quick(&node, &inference);
     widened = (widened || op->traits & OP_WIDENS) && inference.outputs[0].shape.rank > 0;
     node.first_output = (int32_t)entry->values.count;
     for (size_t at = 0; at <= op->extra_outputs; at++) {

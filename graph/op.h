@@ -26,9 +26,8 @@ enum op_trait {
     OP_ACCUMULATES_GRADIENT = 1 << 3,
     /* Cheaper to repeat than to store: a large result is never folded into a constant. */
     OP_FILL = 1 << 4,
-    /* On a device with epilogues it may lead a fused group, which then works on each part of its
-     * first output while that is at hand. */
-    OP_LEADS = 1 << 5,
+    /* It combines a tensor with the other ranks', so only a device's collective service runs it. */
+    OP_COLLECTIVE = 1 << 5,
     /* Its result has its input's elements in their row-major order, which is its axis rule. */
     OP_KEEPS_ORDER = 1 << 6,
     /* Its result is the same at each index of an axis that no input's axis becomes. */

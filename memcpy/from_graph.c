@@ -1,5 +1,4 @@
 /* Copies into a plan all that is needed of the scheduled graphs, so that they can be freed. */
-#include "graph/ops/collectives.h"
 #include "graph/program.h"
 #include "memcpy/passes.h"
 
@@ -66,10 +65,12 @@ static void copy_region(copying *pass, const region *region, int32_t index) {
         nodes[at] = &pass->entry->nodes.items[region->first_node + at].described;
     }
     described.nodes = nodes;
+    described.entry = pass->entry->name;
     described.buffers = zone_copy(pass->zone, described.buffers, count * sizeof(ferry_buffer));
-    pass->entry->regions.items[index] =
-        (plan_region){region->device, (int32_t)region->first_node, described,
-                      zone_copy(pass->zone, region->tensors, count * sizeof(int32_t)), 0};
+    pass->entry->regions.items[index] = (plan_region){
+        region->device, (int32_t)region->first_node, described,
+        zone_copy(pass->zone, region->tensors, count * sizeof(int32_t)),
+        .collective = pass->graph->nodes.items[region->first_node].op->traits & OP_COLLECTIVE};
 }
 
 static void copy_ports(copying *pass, plan_port *own, const graph_port *ports, size_t count) {
@@ -112,7 +113,7 @@ static void copy_decisions(copying *pass) {
     for (size_t at = 0; at < graph->decisions.count; at++) {
         const graph_decision *made = &graph->decisions.items[at];
         /* A copy without a pin follows its neighbours, also once they have been moved. */
-        bool implied = (made->inserted && made->follows) || made->op == &op_all_reduce;
+        bool implied = (made->inserted && made->follows) || made->op->traits & OP_COLLECTIVE;
         pass->entry->decisions.items[at] =
             (plan_decision){intern(pass, made->name), made->op->name,   made->device,
                             made->inserted,           made->decomposed, implied};

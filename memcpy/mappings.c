@@ -64,7 +64,7 @@ static void play_step(mapper *pass, bool noting) {
     for (size_t position = 0; position < entry->actions.count; position++) {
         const plan_action *action = &entry->actions.items[position];
         int32_t side = action_side(pass->plan, action);
-        bool exchanged = action->device == ranks_device(pass->plan->devices);
+        bool exchanged = action->collective;
         size_t free_at = position + 1;
         while (entry->actions.items[free_at - 1].joins_next) {
             free_at++;

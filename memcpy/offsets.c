@@ -97,7 +97,7 @@ static void find_lives(const plan *plan, const entry_plan *entry, place *places,
                 sources[buffer] = -1;
             }
         }
-        if (action_is_transfer(action) || action->device == ranks_device(plan->devices)) {
+        if (action_is_transfer(action) || action->collective) {
             sources[action->accesses[1].buffer] = action->accesses[0].buffer;
         }
     }

@@ -52,6 +52,7 @@ typedef struct plan_region {
     ferry_region described;
     const int32_t *tensors; /* for each of its buffers */
     size_t workspace_size;  /* as its device asked, when it prepared the region */
+    bool collective;        /* its device's collective service runs it */
 } plan_region;
 
 /* An input or an output. The operand's `buffer` is a tensor. */
@@ -146,7 +147,8 @@ typedef enum traffic_kind {
 typedef struct plan_action {
     action_kind kind;
     int32_t device;
-    int32_t item; /* the index of its input, region or output; for a copy, its traffic_kind */
+    int32_t item;    /* the index of its input, region or output; for a copy, its traffic_kind */
+    bool collective; /* the launch of such a region */
     plan_access *accesses;
     size_t access_count;
     /* Actions that must finish first. One that comes later in the list is the last step's. */
@@ -190,9 +192,14 @@ typedef struct plan {
     size_t block_sizes[MAX_DEVICES]; /* SIZE_MAX where it is too large to count */
 } plan;
 
+/* What the action is issued to. */
+static inline const device *action_launcher(const plan *plan, const plan_action *action) {
+    return launcher_of(plan->devices, action->device, action->collective);
+}
+
 /* Whether an action is only queued when it is issued. Any other has finished by then. */
 static inline bool action_is_queued(const plan *plan, const plan_action *action) {
-    return plan->devices->items[action->device].driver->synchronize != NULL;
+    return action_launcher(plan, action)->driver->synchronize != NULL;
 }
 
 static inline bool action_is_transfer(const plan_action *action) {
@@ -205,7 +212,7 @@ static inline bool action_is_mapping(const plan_action *action) {
 
 /* Who must own the host's bytes that an action touches: a device that shares them, or the CPU. */
 static inline int32_t action_side(const plan *plan, const plan_action *action) {
-    int32_t side = side_of(plan->devices, action->device);
+    int32_t side = action->device;
     return memory_of(plan->devices, side) == side ? plan->devices->cpu : side;
 }
 
@@ -215,6 +222,11 @@ static inline ferry_queue action_queue(const plan_action *action) {
     }
     return action->kind == ACTION_LAUNCH ? FERRY_QUEUE_COMPUTE : FERRY_QUEUE_DOWNLOAD;
 }
+
+/* A device has its ferry_queues, and one more for collectives. */
+enum {
+    DEVICE_QUEUES = FERRY_QUEUE_DOWNLOAD + 2
+};
 
 /* Of a buffer that holds a tensor. */
 static inline const char *plan_buffer_name(const plan *plan, const entry_plan *entry,

@@ -41,6 +41,8 @@ static void add_action(const transfers *pass, action_kind kind, int32_t device, 
     plan_action action = {.kind = kind,
                           .device = device,
                           .item = item,
+                          .collective =
+                              kind == ACTION_LAUNCH && pass->entry->regions.items[item].collective,
                           .accesses = zone_copy(pass->zone, accesses, count * sizeof *accesses),
                           .access_count = count};
     (void)VECTOR_PUSH(pass->zone, &pass->entry->actions, action);
@@ -118,7 +120,8 @@ static void add_launch(const transfers *pass, size_t index) {
     plan_buffer workspace = {memory, -1, -1, -1, 0, region->workspace_size};
     accesses[count] = (plan_access){add_buffer(pass, workspace), true};
     add_action(pass, ACTION_LAUNCH, region->device, (int32_t)index, accesses, count + 1);
-    if (region->device != ranks_device(pass->plan->devices)) {
+    /* To send on a collective's result now would be to wait for it. */
+    if (!region->collective) {
         send_results(pass, region, memory);
     }
 }

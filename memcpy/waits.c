@@ -10,8 +10,7 @@
 #include <string.h>
 
 enum {
-    QUEUES = 3,
-    MAX_LANES = 1 + QUEUES * MAX_DEVICES
+    MAX_LANES = 1 + DEVICE_QUEUES * MAX_DEVICES
 };
 
 /* The times at which some bytes were last used. A write comes after all earlier uses, and so stands
@@ -34,8 +33,9 @@ static size_t lane_of(const plan *plan, const plan_action *action) {
     if (!action_is_queued(plan, action)) {
         return 0;
     }
-    bool has_queues = plan->devices->items[action->device].driver->create_event != NULL;
-    return 1 + QUEUES * (size_t)action->device + (has_queues ? action_queue(action) : 0);
+    size_t queue = action_launcher(plan, action)->driver->create_event ? action_queue(action) : 0;
+    return 1 + DEVICE_QUEUES * (size_t)action->device +
+           (action->collective ? DEVICE_QUEUES - 1 : queue);
 }
 
 static void merge(const waiting *pass, int32_t *clock, const int32_t *other) {
@@ -59,7 +59,8 @@ static int32_t transfer_end(const waiting *pass, int32_t time) {
 static void apply_wait(waiting *pass, const plan_action *action, int32_t target) {
     size_t lane = lane_of(pass->plan, action);
     const int32_t *finished = &pass->clocks[(size_t)target * pass->lanes];
-    if (action_at(pass, target)->device != action->device) {
+    if (action_launcher(pass->plan, action_at(pass, target)) !=
+        action_launcher(pass->plan, action)) {
         merge(pass, pass->lane_clocks[0], finished);
     }
     merge(pass, pass->lane_clocks[lane], finished);
@@ -148,7 +149,7 @@ ferry_status plan_waits(plan *plan, entry_plan *entry, zone *scratch, ferry_erro
     size_t times = 2 * entry->actions.count;
     waiting pass = {.plan = plan,
                     .entry = entry,
-                    .lanes = 1 + QUEUES * (size_t)devices_with_queues(plan->devices)};
+                    .lanes = 1 + DEVICE_QUEUES * (size_t)devices_with_queues(plan->devices)};
     pass.clocks = ZONE_ARRAY(scratch, int32_t, (times + 1) * pass.lanes);
     cut_memories(&pass, scratch);
     if (scratch->failed) {

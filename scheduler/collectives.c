@@ -1,4 +1,4 @@
-/* Moving all-reduces, which were placed and ordered as the CPU's, to the ranks' queue.
+/* The order of all-reduces, which run in a queue of their own.
  *
  * Each starts as soon as its input is made, and whatever needs its result goes behind all the work
  * that does not, so the exchange overlaps the rest of the backward pass. They stay in the order in
@@ -7,10 +7,8 @@
  *
  * Groups are sorted by phase, which counts the all-reduces that they have to wait for one after
  * another, and then by position. */
-#include "scheduler/collectives.h"
-
-#include "graph/ops/collectives.h"
 #include "scheduler/edges.h"
+#include "scheduler/scheduler.h"
 
 #include <stdlib.h>
 
@@ -54,7 +52,7 @@ static int compare_turns(const void *left, const void *right) {
 }
 
 static bool is_collective(const graph_node *node) {
-    return node->op == &op_all_reduce;
+    return node->op->traits & OP_COLLECTIVE;
 }
 
 /* To wait for a gradient within an accelerator's run of nodes would starve its queue, or cut its
@@ -113,10 +111,14 @@ static void mark_outputs(graph *graph, const graph_node *node) {
 
 ferry_status schedule_collectives(const policy *policy, graph *graph, zone *scratch,
                                   ferry_error *error) {
-    if (!policy->devices->ranks) {
+    size_t count = graph->nodes.count;
+    bool needed = false;
+    for (size_t at = 0; at < count; at++) {
+        needed |= is_collective(&graph->nodes.items[at]);
+    }
+    if (!needed) {
         return FERRY_OK;
     }
-    size_t count = graph->nodes.count;
     /* Groups are numbered in an order that all edges follow, and fewer than the nodes. */
     overlap pass = {.graph = graph,
                     .cpu = policy->devices->cpu,
@@ -141,7 +143,6 @@ ferry_status schedule_collectives(const policy *policy, graph *graph, zone *scra
         graph_node *node = &graph->nodes.items[at];
         *node = before[pass.turns[at].node];
         if (is_collective(node)) {
-            node->device = ranks_device(policy->devices);
             mark_outputs(graph, node);
         }
     }

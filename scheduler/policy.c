@@ -1,6 +1,5 @@
 #include "scheduler/policy.h"
 
-#include "graph/ops/collectives.h"
 #include "graph/ops/storage.h"
 
 #include <stdio.h>
@@ -88,9 +87,9 @@ static bool has_kernel(const graph *graph, const graph_node *node, const device 
 static answer ask(policy *policy, const graph *graph, const graph_node *node, int32_t index,
                   ferry_error *why) {
     const device *device = &policy->devices->items[index];
-    if (node->op == &op_all_reduce) {
-        error_format(why, FERRY_OK, "ranks exchange the host's memory");
-        return index == policy->devices->cpu ? ANSWER_ACCEPTS : ANSWER_BARRED;
+    if (node->op->traits & OP_COLLECTIVE) {
+        error_format(why, FERRY_OK, "%s offers no collectives", device->name);
+        return device->collectives ? ANSWER_ACCEPTS : ANSWER_BARRED;
     }
     for (size_t at = 0; at < policy->black_list.count; at++) {
         const black_list_item *item = &policy->black_list.items[at];
@@ -260,11 +259,15 @@ static ferry_status place_by_priority(attempt *attempt, const graph_node *node) 
 static ferry_status choose_device(policy *policy, graph *graph, const graph_node *node,
                                   neighbours nearby, node_vector *placed, ferry_error *error) {
     attempt attempt = {policy, graph, 0, placed, error, node->name};
-    if (node->op == &op_all_reduce) {
-        answer given;
-        ferry_error why;
-        attempt.device = policy->devices->cpu;
-        return place_on(&attempt, node, PLACED_NEARBY, "the ranks take their mean", &given, &why);
+    /* No pin moves a collective op, since all ranks must give it to the same service. */
+    for (; node->op->traits & OP_COLLECTIVE && attempt.device <= policy->devices->cpu;
+         attempt.device++) {
+        if (policy->devices->items[attempt.device].collectives) {
+            answer given;
+            ferry_error why;
+            return place_on(&attempt, node, PLACED_NEARBY, "the ranks take their mean", &given,
+                            &why);
+        }
     }
     const pin *pin = pins_find(&policy->pins, graph, node);
     if (pin) {

@@ -17,7 +17,7 @@ typedef struct cutting {
 static void find_uses(const cutting *pass) {
     for (size_t index = 0; index < pass->graph->nodes.count; index++) {
         const graph_node *node = &pass->graph->nodes.items[index];
-        device_mask user = device_bit(side_of(pass->devices, node->device));
+        device_mask user = device_bit(node->device);
         for (size_t at = 0; at < node->input_count; at++) {
             pass->last_readers[node->inputs[at].buffer] = (int32_t)index;
             pass->devices_using[node->inputs[at].buffer] |= user;
@@ -100,7 +100,7 @@ static size_t number_buffers(cutting *pass, zone *scratch, size_t first, size_t 
 static bool is_spent(const cutting *pass, const region *region, size_t index, int32_t tensor) {
     return pass->producers[tensor] >= 0 && !pass->results[tensor] &&
            pass->last_readers[tensor] <= (int32_t)index &&
-           pass->devices_using[tensor] == device_bit(side_of(pass->devices, region->device));
+           pass->devices_using[tensor] == device_bit(region->device);
 }
 
 /* Whether the nodes of a fused group, which take turns tile by tile, have read each element of the

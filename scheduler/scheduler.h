@@ -35,6 +35,10 @@ ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, fe
 /* Sorts the nodes into the order in which they are launched, with each group together. */
 ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
+/* Reorders the nodes so that collective ops overlap other work. */
+ferry_status schedule_collectives(const policy *policy, graph *graph, zone *scratch,
+                                  ferry_error *error);
+
 /* Consecutive nodes that one launch runs. */
 typedef struct region {
     int32_t device;

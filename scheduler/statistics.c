@@ -1,6 +1,5 @@
 /* Keeping statistics out of half precision. A variance needs twice the exponents of its values, so
  * it passes f16's range where they pass 256, and no loss scale helps with that. */
-#include "graph/ops/collectives.h"
 #include "scheduler/scheduler.h"
 
 typedef struct search {
@@ -36,8 +35,7 @@ static bool derives_from_statistic(const search *search, const graph_node *node)
             (size_t)ferry_shape_count(&node->outputs->shape) * ferry_type_size(input->type) <=
                 search->graph->tensors.items[input->buffer].size;
     }
-    return derives &&
-           (node->op->traits & OP_ELEMENTWISE || is_sum(node) || node->op == &op_all_reduce);
+    return derives && (node->op->traits & (OP_ELEMENTWISE | OP_COLLECTIVE) || is_sum(node));
 }
 
 /* The gradient of a large variance is as far below f16's range, until it meets the values again. */

@@ -14,6 +14,7 @@ struct ferry_ranks {
     _Atomic int references; /* the caller's, and one for each program */
     library_list libraries;
     exchange_queue queue;
+    collective_service service;
 };
 
 /* ---- exchanges.c. NULL stands for one process alone. An exchange waits for the other ranks, and
@@ -29,13 +30,10 @@ ferry_status ranks_add_up(ferry_ranks *ranks, const char *label, rank_note *note
 /* Keeps a failure, for the others to learn of at this rank's next exchange. */
 void ranks_fail(ferry_ranks *ranks, const ferry_error *failure);
 
-/* ---- device.c ---- */
+/* ---- service.c ---- */
 
-/* Gives the set its device for collective ops. With `threaded`, that may start a thread. */
-ferry_status ranks_open_device(ferry_ranks *ranks, device_set *set, bool threaded,
-                               ferry_error *error);
-/* Makes the entry that a kernel of that device is in a part of what the ranks compare. */
-void ranks_name_entry(ferry_kernel *kernel, const char *entry);
+/* The host's service, which lives as long as the ranks. With `threaded`, it may start a thread. */
+const collective_service *ranks_start_service(ferry_ranks *ranks, bool threaded);
 /* Where other ranks may run on the same cores, stores this one's share of them. */
 ferry_status ranks_default_threads(const ferry_ranks *ranks, size_t *threads, ferry_error *error);
 

@@ -98,6 +98,9 @@ static ferry_status see(void *context, const observed_action *observed, ferry_er
         }
     }
     TRY(checker_synchronize(checker, error));
+    if (observed->action->collective) { /* one rank cannot judge its result */
+        return device_settle(observed->device, error);
+    }
     if (!observed->issued) {
         zone_release(&checker->scratch);
         return kind == ACTION_LAUNCH ? launch_before(checker, observed, error) : FERRY_OK;

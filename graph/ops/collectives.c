@@ -21,6 +21,7 @@ const op_descriptor op_all_reduce = {
     .input_count = 1,
     .attributes = {AN_INTEGER("key"), AN_INTEGER("settings"), A_REAL("weight")},
     .types = FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64),
+    .traits = OP_COLLECTIVE,
     .overwrites = {1},
     .infer = infer_all_reduce,
     .axes = axes_aligned,

@@ -72,7 +72,6 @@ const op_descriptor op_matmul = {
     .input_count = 2,
     .attributes = {A_FLAG("transpose_a"), A_FLAG("transpose_b")},
     .types = TYPES_NUMBER,
-    .traits = OP_LEADS,
     .infer = infer_matmul,
     .axes = matmul_axes,
     .gradient = matmul_gradient,

@@ -228,6 +228,7 @@ typedef struct ferry_region {
     size_t buffer_count;
     size_t binding_count;
     ferry_fusion fusion; /* the pattern that its nodes match */
+    const char *entry;   /* the name of the entry that it is in, or NULL; for messages */
 } ferry_region;
 
 /* ---- Devices ---- */

@@ -254,8 +254,8 @@ class Jobs(unittest.TestCase):
     def test_all_reduces_lie_within_the_backward_pass(self):
         plan = self.train("mlp --write-assignment table --dot dot", "", "", verb="plan")
         ops = [op["op"] for op in plan["ops"]]
-        exchanges = [at for at, op in enumerate(plan["ops"]) if op["device"] == "mpi"]
-        self.assertEqual([ops[at] for at in exchanges], ["all_reduce"] * 6)
+        exchanges = [at for at, op in enumerate(ops) if op == "all_reduce"]
+        self.assertEqual([plan["ops"][at]["device"] for at in exchanges], ["cpu"] * 6)
         self.assertIn("matmul", ops[exchanges[3] :])
         self.assertGreater(ops.index("adam"), exchanges[-1])
         self.assertIn("all_reduce", Path("dot").read_text())

@@ -346,14 +346,13 @@ static void the_verifier_needs_each_wait_of_an_all_reduce(ferry_ranks *ranks) {
         compile(&loop);
         const plan *plan = executor_plan(loop.executor);
         const action_vector *actions = &plan->entries.items->actions;
-        int32_t mpi = ranks_device(plan->devices);
         int removed = 0;
         for (plan_action *action = actions->items; action < actions->items + actions->count;
              action++) {
             for (size_t at = 0; at < action->waits.count; at++) {
                 int32_t *waits = action->waits.items;
                 int32_t awaited = waits[at];
-                if (action->device == mpi || actions->items[awaited].device == mpi) {
+                if (action->collective || actions->items[awaited].collective) {
                     waits[at] = waits[--action->waits.count];
                     REQUIRE_FAILS(verify_plan(plan, &error), "without waiting");
                     action->waits.count++;
@@ -375,15 +374,14 @@ static void nothing_waits_for_an_all_reduce_until_all_are_issued(ferry_ranks *ra
         place(&loop, which);
         compile(&loop);
         const action_vector *actions = &executor_plan(loop.executor)->entries.items->actions;
-        int32_t mpi = ranks_device(executor_plan(loop.executor)->devices);
         bool waited = false;
         for (size_t index = 0; index < actions->count; index++) {
             const plan_action *action = &actions->items[index];
             for (size_t at = 0; at < action->waits.count; at++) {
                 size_t awaited = (size_t)action->waits.items[at];
-                waited |= awaited < index && actions->items[awaited].device == mpi;
+                waited |= awaited < index && actions->items[awaited].collective;
             }
-            REQUIRE(!waited || action->device != mpi);
+            REQUIRE(!waited || !action->collective);
         }
         REQUIRE(waited);
         ferry_executor_destroy(loop.executor);

@@ -190,9 +190,9 @@ static ferry_status run_nodes(trial *trial, cpu_runtime *runtime, trial_group no
         buffers[buffer] = binding(trial, buffer);
     }
     ferry_region region = {
-        sizeof region,  trial->nodes.items + nodes.first, nodes.end - nodes.first,
-        trial->buffers, TRIAL_BINDINGS + trial->inner,    TRIAL_BINDINGS,
-        nodes.fusion};
+        sizeof region,         trial->nodes.items + nodes.first, nodes.end - nodes.first,
+        trial->buffers,        TRIAL_BINDINGS + trial->inner,    TRIAL_BINDINGS,
+        .fusion = nodes.fusion};
     return region.node_count ? run_region(trial, runtime, &region, buffers) : FERRY_OK;
 }
 

@@ -1,4 +1,4 @@
-/* The device that runs all-reduces: one queue with events, which works in the host's memory. */
+/* The host's collective service: one queue with events, which runs all-reduces. */
 #include "devices/ranks/ranks.h"
 
 #include "base/layout.h"
@@ -8,7 +8,7 @@
 
 #include <inttypes.h>
 
-/* A device's handle is its ranks. */
+/* The service's handle is its ranks. */
 static ferry_ranks *ranks_of(ferry_device *device) {
     return (ferry_ranks *)device;
 }
@@ -39,9 +39,10 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     if (!made) {
         return FAIL_MEMORY(error);
     }
-    error_format(&made->label, FERRY_OK, "'%.500s', %s %s, with seed and optimizer %016" PRIx64,
+    error_format(&made->label, FERRY_OK,
+                 "'%.500s', %s %s, with seed and optimizer %016" PRIx64 ", in the entry '%s'",
                  node->name, ferry_type_name(result->type), shape_phrase(&result->shape).text,
-                 (uint64_t)node->attributes[ALL_REDUCE_SETTINGS].integer);
+                 (uint64_t)node->attributes[ALL_REDUCE_SETTINGS].integer, region->entry);
     made->job.exchange =
         (exchange){EXCHANGE_SUM, made->label.message, .size = operand_size(result),
                    .type = result->type, .weight = node->attributes[ALL_REDUCE_WEIGHT].real};
@@ -51,10 +52,6 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     *kernel = made;
     *workspace_size = 0;
     return FERRY_OK;
-}
-
-void ranks_name_entry(ferry_kernel *kernel, const char *entry) {
-    error_format(&kernel->label, FERRY_OK, "%s, in the entry '%s'", kernel->label.message, entry);
 }
 
 static char *address(const ferry_binding *binding) {
@@ -113,7 +110,16 @@ static ferry_status time_event(ferry_device *device, ferry_event *event, uint64_
     return FERRY_OK;
 }
 
-/* It has no memory and one queue, so a plan never asks it to allocate, copy or order two queues. */
+/* ---- The service ---- */
+
+static void poll_queue(ferry_device *device) {
+    queue_poll(&ranks_of(device)->queue);
+}
+
+static void fail(ferry_device *device, const ferry_error *failure) {
+    ranks_fail(ranks_of(device), failure);
+}
+
 static const ferry_driver ranks_driver = {.struct_size = sizeof(ferry_driver),
                                           .name = "mpi",
                                           .prepare = prepare,
@@ -126,24 +132,15 @@ static const ferry_driver ranks_driver = {.struct_size = sizeof(ferry_driver),
                                           .wait_event = wait_event,
                                           .time_event = time_event};
 
-ferry_status ranks_open_device(ferry_ranks *ranks, device_set *set, bool threaded,
-                               ferry_error *error) {
-    if (set->count == MAX_DEVICES) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "with ranks, a device list holds at most %d",
-                    MAX_DEVICES - 1);
-    }
-    set->ranks = ranks;
-    set->items[set->count] = (device){
-        .name = ranks_driver.name,
-        .alias = ranks_driver.name,
-        .driver = &ranks_driver,
-        .handle = (ferry_device *)ranks,
-        .info = {sizeof(ferry_device_info), "the other ranks", .flags = FERRY_DEVICE_IN_PLACE},
-        .memory = set->cpu};
+const collective_service *ranks_start_service(ferry_ranks *ranks, bool threaded) {
+    ranks->service = (collective_service){
+        {.name = ranks_driver.name, .driver = &ranks_driver, .handle = (ferry_device *)ranks},
+        poll_queue,
+        fail};
     if (threaded && ferry_ranks_count(ranks) > 1) {
         queue_start_thread(&ranks->queue);
     }
-    return FERRY_OK;
+    return &ranks->service;
 }
 
 ferry_status ranks_default_threads(const ferry_ranks *ranks, size_t *threads, ferry_error *error) {
