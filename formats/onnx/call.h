@@ -12,6 +12,8 @@ typedef struct onnx_value {
     const ferry_value *items; /* NULL unless it is a sequence */
     size_t item_count;
     bool constant; /* the importer may compute it */
+    bool nibbles;  /* the file stores its elements in 4 bits */
+    bool packed;   /* and `tensor` is their bytes */
 } onnx_value;
 
 /* One pass over the nodes, which adds them to an entry. */
@@ -58,6 +60,9 @@ typedef struct onnx_op {
     bool takes_sequence;   /* as its first input */
     bool takes_any_values; /* sequences too, and inputs that were not computed */
     bool costly;           /* its work is not bounded by its result, so it never decides a shape */
+    bool takes_nibbles;    /* as its first input, two to a byte */
+    const char *parts;     /* only of a quantised op: what each input is; see quantized.h */
+    const char *in_floats; /* the op that it applies to its dequantised inputs, or NULL */
 } onnx_op;
 
 static inline bool has_input_bit(unsigned mask, size_t index) {

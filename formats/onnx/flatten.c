@@ -127,7 +127,7 @@ ferry_status scope_add_initializers(flattening *work, scope *scope, const Onnx__
     for (size_t i = 0; i < graph->n_initializers; i++) {
         int32_t tensor = ABSENT;
         TRY(scope_define(work, scope, or_empty(graph->initializers[i]->name), &tensor));
-        if (!onnx_element_type(graph->initializers[i]->type, &(ferry_type){FERRY_F32})) {
+        if (!onnx_stored_type(graph->initializers[i]->type, &(ferry_type){FERRY_F32})) {
             TRY(add_unreadable(work, scope, tensor, graph->initializers[i]->type));
             continue;
         }

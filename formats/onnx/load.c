@@ -2,6 +2,7 @@
 #include "base/float_mode.h"
 #include "formats/onnx/call.h"
 #include "formats/onnx/earlier.h"
+#include "formats/onnx/quantized.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -112,8 +113,10 @@ static ferry_status run_steps(ferry_onnx *model, const char *path,
     TRY(onnx_read_tensors(model, path, error));
     TRY(onnx_restore_weights(model, options, earlier, error));
     if (options->classes != 0) {
+        TRY(onnx_make_head_float(model, error));
         TRY(onnx_replace_head(model, options->classes, error));
     }
+    TRY(onnx_find_quantized(model, error));
     TRY(classify_tensors(model, error));
     const Onnx__Graph *graph = model->file->graph;
     TRY(list_ports(model, graph->inputs, graph->n_inputs, &model->inputs, error));

@@ -15,6 +15,14 @@ const onnx_node *model_producer(const ferry_onnx *model, int32_t tensor) {
     return producer == ABSENT ? NULL : &model->nodes.items[producer];
 }
 
+const Onnx__Tensor *model_stored(const ferry_onnx *model, int32_t tensor) {
+    const onnx_node *node = model_producer(model, tensor);
+    const Onnx__Attribute *value = node_is(node, "Constant") ? node_attribute(node, "value") : NULL;
+    return value              ? value->tensor
+           : tensor == ABSENT ? NULL
+                              : model->tensors.items[tensor].initializer;
+}
+
 static bool reads_values(const onnx_node *node, size_t input) {
     return node->inputs[input] != ABSENT && !has_input_bit(node->op->shape_only, input);
 }
@@ -97,6 +105,12 @@ bool model_is_from_pytorch(const ferry_onnx *model) {
 
 bool node_is(const onnx_node *node, const char *op) {
     return node && strcmp(node->op->name, op) == 0;
+}
+
+bool node_is_among(const onnx_node *node, const char *ops) {
+    const char *dot = node ? strrchr(node->op->name, '.') : NULL;
+    const char *name = dot ? dot + 1 : node ? node->op->name : "";
+    return word_position(ops, name, strlen(name)) >= 0;
 }
 
 int32_t node_input(const onnx_node *node, size_t index) {

@@ -42,6 +42,8 @@ typedef struct onnx_tensor {
     bool in_branch;     /* an initializer of a subgraph, which stays a constant */
     bool varies;        /* its values depend on those of an input */
     bool decides_shape; /* its values are needed while the graph is built */
+    char part;          /* of a quantised tensor, as in quantized.h; or 0 */
+    bool unpacked;      /* some node reads it that cannot take two elements to a byte */
 } onnx_tensor;
 
 typedef struct onnx_node {
@@ -141,14 +143,20 @@ static inline const char *or_empty(const char *text) {
 /* False for a type that Ferry lacks. */
 bool onnx_element_type(int64_t code, ferry_type *type);
 
+/* The same, but for a type of 4 bits it gives the type of the bytes that hold it. */
+bool onnx_stored_type(int64_t code, ferry_type *type);
+
 /* A tensor that onnx_read_tensors has passed. */
 typedef struct onnx_array {
     ferry_type type;
     ferry_shape shape;
     const void *data;
+    bool nibbles; /* its elements have 4 bits, and the type and shape are those of their bytes */
 } onnx_array;
 
 onnx_array onnx_array_of(const Onnx__Tensor *tensor);
+/* In elements, whatever their size. */
+ferry_shape onnx_shape_of(const Onnx__Tensor *tensor);
 /* The file that holds its elements, or NULL. To read them all, use mapped_file_scan. */
 mapped_file *onnx_file_of(const Onnx__Tensor *tensor);
 
@@ -163,6 +171,8 @@ ferry_status model_leave_files(const ferry_onnx *model, ferry_status status, fer
 int32_t model_tensor(const ferry_onnx *model, const char *name);
 /* The node that computes a tensor, or NULL. `tensor` may be ABSENT. */
 const onnx_node *model_producer(const ferry_onnx *model, int32_t tensor);
+/* The initializer that a tensor is, or its Constant node's tensor; or NULL. */
+const Onnx__Tensor *model_stored(const ferry_onnx *model, int32_t tensor);
 /* Extends `marks`, one for each tensor, to all that the marked tensors are computed from. With
  * `values_only`, it passes over inputs of which only the shape or the type is read. */
 void model_mark_sources(const ferry_onnx *model, bool *marks, bool values_only);
@@ -178,6 +188,8 @@ bool model_is_from_pytorch(const ferry_onnx *model);
 
 /* `node` may be NULL. */
 bool node_is(const onnx_node *node, const char *op);
+/* `ops` has spaces between, and lists an op from another domain without it. */
+bool node_is_among(const onnx_node *node, const char *ops);
 /* ABSENT past the end too. */
 int32_t node_input(const onnx_node *node, size_t index);
 const Onnx__Attribute *node_attribute(const onnx_node *node, const char *name);

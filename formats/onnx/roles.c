@@ -229,7 +229,9 @@ tensor_role *roles_find(const ferry_onnx *model, zone *zone) {
     for (size_t i = 0; i < model->weights.count; i++) {
         const onnx_port *weight = &model->weights.items[i];
         tensor_role *role = &roles[weight->tensor];
-        if (work.statistics[weight->tensor]) {
+        if (model->tensors.items[weight->tensor].part) {
+            *role = ROLE_QUANTIZED;
+        } else if (work.statistics[weight->tensor]) {
             *role = ROLE_STATISTIC;
         } else if (!weight->info.data) {
             *role = ROLE_WEIGHT; /* of a new last layer */

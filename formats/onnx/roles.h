@@ -7,6 +7,7 @@
 typedef enum tensor_role {
     ROLE_FIXED,     /* a buffer, a mask or a literal */
     ROLE_STATISTIC, /* batch norm's running mean or variance */
+    ROLE_QUANTIZED, /* levels or their scales, which never train */
     ROLE_WEIGHT,
     ROLE_FROZEN_WEIGHT, /* it trains only where it is asked to */
     ROLE_UNDECIDED      /* the file does not say */

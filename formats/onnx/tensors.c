@@ -22,11 +22,35 @@ bool onnx_element_type(int64_t code, ferry_type *type) {
     return false;
 }
 
-onnx_array onnx_array_of(const Onnx__Tensor *tensor) {
-    onnx_array array = {.shape.rank = (int32_t)tensor->n_dims, .data = tensor->raw.data};
-    (void)onnx_element_type(tensor->type, &array.type);
+bool onnx_stored_type(int64_t code, ferry_type *type) {
+    enum {
+        UINT4 = 21,
+        INT4 = 22
+    };
+    if (code == UINT4 || code == INT4) {
+        *type = code == INT4 ? FERRY_I8 : FERRY_U8;
+        return true;
+    }
+    return onnx_element_type(code, type);
+}
+
+ferry_shape onnx_shape_of(const Onnx__Tensor *tensor) {
+    ferry_shape shape = {.rank = (int32_t)tensor->n_dims};
     for (size_t axis = 0; axis < tensor->n_dims; axis++) {
-        array.shape.dims[axis] = tensor->dims[axis];
+        shape.dims[axis] = tensor->dims[axis];
+    }
+    return shape;
+}
+
+onnx_array onnx_array_of(const Onnx__Tensor *tensor) {
+    onnx_array array = {.shape = onnx_shape_of(tensor), .data = tensor->raw.data};
+    array.nibbles = !onnx_element_type(tensor->type, &array.type) &&
+                    onnx_stored_type(tensor->type, &array.type);
+    ferry_shape *shape = &array.shape;
+    if (array.nibbles && shape->rank && shape->dims[shape->rank - 1] % 2 == 0) {
+        shape->dims[shape->rank - 1] /= 2;
+    } else if (array.nibbles) {
+        *shape = FERRY_SHAPE((ferry_shape_count(shape) + 1) / 2);
     }
     return array;
 }
@@ -115,7 +139,7 @@ static ferry_status read_tensor(external_reader *reader, Onnx__Tensor *tensor, f
     const char *name = or_empty(tensor->name);
     ferry_type type = FERRY_F32;
     restore_field(tensor);
-    if (!onnx_element_type(tensor->type, &type)) {
+    if (!onnx_stored_type(tensor->type, &type)) {
         /* Nothing reads it, and a save passes it on, which it cannot do for another file. */
         return tensor->location != 1
                    ? FERRY_OK
@@ -129,12 +153,14 @@ static ferry_status read_tensor(external_reader *reader, Onnx__Tensor *tensor, f
     if (tensor->has_segment) {
         return FAIL_UNSUPPORTED(error, "tensor '%s' is stored in segments", name);
     }
-    onnx_array array = onnx_array_of(tensor);
+    ferry_shape shape = onnx_shape_of(tensor);
     size_t size = 0;
-    if (!shape_checked_size(type, &array.shape, &size)) {
+    if (!shape_checked_size(type, &shape, &size)) {
         return FAIL_MODEL(error, "tensor '%s' has a negative or too large shape, %s", name,
-                          shape_phrase(&array.shape).text);
+                          shape_phrase(&shape).text);
     }
+    onnx_array array = onnx_array_of(tensor);
+    size = array.nibbles ? (size + 1) / 2 : size;
     if (tensor->location == 1) {
         TRY(external_read(reader, tensor, size, error));
         restore_field(tensor);

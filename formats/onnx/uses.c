@@ -16,7 +16,8 @@ static const struct layer {
               {"Gemm FusedGemm MatMul FusedMatMul GemmFastGelu Einsum", BIT(0) | BIT(1) | BIT(2),
                USE_LAYER, 0},
               {"Gather", BIT(0), USE_LAYER, 0},
-              {"MultiHeadAttention", BIT(3), USE_LAYER, 0},
+              {"MultiHeadAttention DynamicQuantizeLSTM", BIT(3), USE_LAYER, 0},
+              {"QAttention", BIT(2), USE_LAYER, 0},
               {"PRelu BiasGelu FastGelu BiasAdd BiasSplitGelu", BIT(1), USE_LAYER, 0},
               {"GRU LSTM RNN", BIT(1) | BIT(2) | BIT(3) | BIT(7), USE_LAYER, BIT(5) | BIT(6)},
               {"EmbedLayerNormalization", BIT(2) | BIT(3) | BIT(4) | BIT(5) | BIT(6), USE_LAYER, 0},
@@ -29,15 +30,9 @@ static const struct layer {
 /* Microsoft's Attention projects its input, and ONNX's does not. */
 static const struct layer PROJECTING_ATTENTION = {"", BIT(1) | BIT(2), USE_LAYER, 0};
 
-static bool is_among(const onnx_node *node, const char *ops) {
-    const char *dot = strrchr(node->op->name, '.');
-    const char *name = dot ? dot + 1 : node->op->name;
-    return word_position(ops, name, strlen(name)) >= 0;
-}
-
 static const struct layer *layer_of(const onnx_node *node) {
     for (size_t i = 0; i < COUNT_OF(LAYERS); i++) {
-        if (is_among(node, LAYERS[i].ops)) {
+        if (node_is_among(node, LAYERS[i].ops)) {
             return &LAYERS[i];
         }
     }
@@ -49,8 +44,9 @@ bool node_rearranges(const onnx_node *node, size_t input) {
         return false;
     }
     return node_is(node, "Concat") ||
-           (input == 0 && is_among(node, "Identity Cast CastLike Transpose Reshape Flatten Squeeze "
-                                         "Unsqueeze Slice Split Expand"));
+           (input == 0 &&
+            node_is_among(node, "Identity Cast CastLike Transpose Reshape Flatten Squeeze "
+                                "Unsqueeze Slice Split Expand"));
 }
 
 /* What a tensor that varies is the result of, where that shows what is applied to it next. */
@@ -104,6 +100,16 @@ static result_kind visit(const search *work, const onnx_node *node) {
     if (layer) {
         return visit_layer(work, node, layer);
     }
+    if (node_is_among(node, "ConvInteger MatMulInteger MatMulNBits")) {
+        return varies(work, node->inputs[1]) ? RESULT_OTHER : RESULT_WEIGHTED;
+    }
+    if (node_is(node, "Mul") && work->model->tensors.items[node->inputs[1]].part) {
+        return work->results[node->inputs[0]];
+    }
+    if (node_is(node, "Cast") &&
+        node_is_among(model_producer(work->model, node->inputs[0]), "ConvInteger MatMulInteger")) {
+        return work->results[node->inputs[0]];
+    }
     if (node_is(node, "Reshape") || node_is(node, "Identity") || node_is(node, "Transpose") ||
         node_is(node, "Squeeze")) {
         result_kind source = work->results[node->inputs[0]];
@@ -142,7 +148,8 @@ tensor_use *uses_find(const ferry_onnx *model, zone *zone) {
             use = output != ABSENT && work.uses[output] > use ? work.uses[output] : use;
         }
         for (size_t i = 0; use != USE_OTHER && i < node->input_count; i++) {
-            if (node_rearranges(node, i) || (i == 0 && node_is(node, "Gather"))) {
+            if (node_rearranges(node, i) ||
+                (i == 0 && node_is_among(node, "Gather QuantizeLinear DequantizeLinear"))) {
                 note_use(&work, node->inputs[i], use);
             }
         }

@@ -2,6 +2,7 @@
 #include "formats/onnx/idioms.h"
 #include "formats/onnx/marks.h"
 #include "formats/onnx/ops/table.h"
+#include "formats/onnx/quantized.h"
 #include "graph/program.h"
 
 #include <string.h>
@@ -78,6 +79,21 @@ static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
                                                : ferry_cast(value, walk_type(walk, info->type));
 }
 
+static ferry_value make_constant(onnx_walk *walk, const Onnx__Tensor *stored) {
+    onnx_array array = onnx_array_of(stored);
+    ferry_shape shape = onnx_shape_of(stored);
+    size_t count = array.nibbles ? (size_t)ferry_shape_count(&shape) : 0;
+    uint8_t *unpacked = count ? ZONE_ARRAY(walk->zone, uint8_t, count) : NULL;
+    if (!walk_ok(walk)) {
+        return FERRY_NONE;
+    }
+    unpack_nibbles(array.data, array.type == FERRY_I8, (int64_t)count, unpacked);
+    ferry_value value =
+        ferry_constant(walk->entry, array.type, shape, count ? unpacked : array.data);
+    mapped_file_forget(onnx_file_of(stored), array.data, stored->raw.len);
+    return in_walk_type(walk, value);
+}
+
 static void add_initializers(onnx_walk *walk) {
     const ferry_onnx *model = walk->model;
     for (size_t i = 0; i < model->tensors.count; i++) {
@@ -86,16 +102,11 @@ static void add_initializers(onnx_walk *walk) {
         if (!tensor->initializer || !walk->needed[i]) {
             continue;
         }
-        if (tensor->weight != ABSENT) {
-            value->tensor = make_weight(walk, &model->weights.items[tensor->weight]);
-        } else {
-            onnx_array array = onnx_array_of(tensor->initializer);
-            value->tensor = in_walk_type(
-                walk, ferry_constant(walk->entry, array.type, array.shape, array.data));
-            value->constant = true;
-            mapped_file_forget(onnx_file_of(tensor->initializer), array.data,
-                               tensor->initializer->raw.len);
-        }
+        value->constant = tensor->weight == ABSENT;
+        value->nibbles = onnx_array_of(tensor->initializer).nibbles;
+        value->packed = value->nibbles && !value->constant;
+        value->tensor = value->constant ? make_constant(walk, tensor->initializer)
+                                        : make_weight(walk, &model->weights.items[tensor->weight]);
     }
 }
 
@@ -144,7 +155,8 @@ static void store_outputs(onnx_call *call) {
             continue;
         }
         onnx_value *value = &walk->values[node->outputs[i]];
-        *value = (onnx_value){call->outputs[i], call->items, call->item_count, constant};
+        *value =
+            (onnx_value){call->outputs[i], call->items, call->item_count, .constant = constant};
         double elements = constant ? (double)element_count(value->tensor) : 0;
         walk->constant_elements += elements;
         if (walk->model->tensors.items[node->outputs[i]].decides_shape) {

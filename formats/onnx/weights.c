@@ -2,6 +2,7 @@
 #include "formats/onnx/call.h"
 #include "formats/onnx/earlier.h"
 #include "formats/onnx/named.h"
+#include "formats/onnx/quantized.h"
 
 #include <string.h>
 
@@ -27,7 +28,7 @@ static ferry_status list_weights(selection *work, const char *prefix) {
             continue;
         }
         onnx_array array = onnx_array_of(tensor->initializer);
-        if (!type_is(array.type, TYPES_FLOAT)) {
+        if (tensor->part ? !quantized_is_weight(tensor) : !type_is(array.type, TYPES_FLOAT)) {
             continue;
         }
         onnx_port weight = {.info = {tensor->name, array.type, array.shape, .data = array.data},
@@ -86,12 +87,16 @@ static ferry_status apply_glob(selection *work, const char *item, bool trained) 
     bool of_layers = chooses_layers(work, glob);
     suggestion nearest = {.word = glob};
     size_t matches = 0;
-    size_t statistics = 0;
+    size_t statistics = 0, quantized = 0;
     for (size_t i = 0; i < weights->count; i++) {
         onnx_port *weight = &weights->items[i];
         tensor_role role = work->roles[weight->tensor];
         if (!glob_matches(glob, weight->info.name)) {
             suggestion_offer(&nearest, weight->info.name);
+            continue;
+        }
+        if (trained && role == ROLE_QUANTIZED) {
+            quantized++;
             continue;
         }
         if (trained) {
@@ -104,6 +109,12 @@ static ferry_status apply_glob(selection *work, const char *item, bool trained) 
     }
     if (matches > 0 || (!trained && strcmp(glob, "*") == 0)) {
         return FERRY_OK;
+    }
+    if (quantized > 0) {
+        return FAIL_OPTION(work->error,
+                           "'%s' matches only quantised weights, which are frozen; --classes puts "
+                           "a layer that trains in place of the last one",
+                           glob);
     }
     if (statistics > 0) {
         return FAIL_OPTION(work->error,

@@ -222,7 +222,6 @@ static void group_norm(onnx_call *call) {
     }
 }
 
-#define CONV_ATTRIBUTES "auto_pad dilations group kernel_shape pads strides"
 #define GROUP_ATTRIBUTES "activation channels_last epsilon groups"
 
 const onnx_op onnx_fused_ops[] = {

@@ -3,11 +3,13 @@
 #include <string.h>
 
 static const onnx_op *const FAMILIES[] = {
-    onnx_source_ops,  onnx_elementwise_ops,    onnx_shape_ops,     onnx_product_ops,
-    onnx_index_ops,   onnx_reduce_ops,         onnx_window_ops,    onnx_norm_ops,
-    onnx_control_ops, onnx_attention_ops,      onnx_recurrent_ops, onnx_resize_ops,
-    onnx_einsum_ops,  onnx_loss_ops,           onnx_loop_ops,      onnx_sampling_ops,
-    onnx_fused_ops,   onnx_fused_attention_ops};
+    onnx_source_ops,    onnx_elementwise_ops, onnx_shape_ops,
+    onnx_product_ops,   onnx_index_ops,       onnx_reduce_ops,
+    onnx_window_ops,    onnx_norm_ops,        onnx_control_ops,
+    onnx_attention_ops, onnx_recurrent_ops,   onnx_resize_ops,
+    onnx_einsum_ops,    onnx_loss_ops,        onnx_loop_ops,
+    onnx_sampling_ops,  onnx_fused_ops,       onnx_fused_attention_ops,
+    onnx_quantize_ops,  onnx_quantized_ops};
 
 const onnx_op *onnx_op_find(const char *name) {
     for (size_t family = 0; family < COUNT_OF(FAMILIES); family++) {

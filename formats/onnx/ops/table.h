@@ -9,13 +9,17 @@ extern const onnx_op onnx_attention_ops[], onnx_control_ops[], onnx_einsum_ops[]
     onnx_elementwise_ops[], onnx_index_ops[], onnx_loop_ops[], onnx_fused_ops[],
     onnx_fused_attention_ops[], onnx_sampling_ops[], onnx_loss_ops[], onnx_norm_ops[],
     onnx_product_ops[], onnx_recurrent_ops[], onnx_reduce_ops[], onnx_resize_ops[],
-    onnx_shape_ops[], onnx_source_ops[], onnx_window_ops[];
+    onnx_shape_ops[], onnx_source_ops[], onnx_window_ops[], onnx_quantize_ops[],
+    onnx_quantized_ops[];
 
 /* An op of another domain has the domain before its name. */
 #define MICROSOFT "com.microsoft."
 
 /* Builds the call by an op, which need not be its node's, from the inputs as they now are. */
 void build_op(onnx_call *call, const onnx_op *op);
+#define CONV_ATTRIBUTES "auto_pad dilations group kernel_shape pads strides"
+/* The window of a convolution or, where `weight` is absent, of a pool. Returns call_ok. */
+bool read_sliding_window(onnx_call *call, ferry_value weight, ferry_window *window);
 /* Group norm of the first three inputs. Scale and bias have `per_group` numbers for each group. */
 void normalise_groups(onnx_call *call, int64_t groups, int64_t per_group);
 

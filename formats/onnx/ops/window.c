@@ -74,7 +74,7 @@ static bool read_window(onnx_call *call, ferry_value weight, ferry_window *windo
 }
 
 /* A window whose automatic padding makes the result ceil(length / stride) long. */
-static bool read_sliding_window(onnx_call *call, ferry_value weight, ferry_window *window) {
+bool read_sliding_window(onnx_call *call, ferry_value weight, ferry_window *window) {
     if (!read_window(call, weight, window)) {
         return false;
     }

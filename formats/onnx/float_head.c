@@ -1,0 +1,386 @@
+/* A new last layer is in floats. The ranges that were measured for the old one's results do not
+ * hold for it, so all that follows it is in floats too. */
+#include "formats/onnx/ops/table.h"
+#include "formats/onnx/quantized.h"
+
+#include <string.h>
+
+enum {
+    ONNX_FLOAT = 1
+};
+
+typedef struct editing {
+    ferry_onnx *model;
+    zone *zone;
+    Onnx__Graph *graph;
+    VECTOR(Onnx__Node *) nodes; /* to add */
+    VECTOR(Onnx__Tensor *) initializers;
+    /* For each tensor. */
+    bool *after;    /* it is computed from the head's result */
+    int32_t *reals; /* the tensor that now stands for it: itself, unless it was only converted */
+    int32_t *uses;
+    int32_t code; /* ONNX's number for the type of the new weights */
+} editing;
+
+static char *name_of(const editing *work, int32_t tensor) {
+    return tensor == ABSENT ? "" : (char *)work->model->tensors.items[work->reals[tensor]].name;
+}
+
+/* ---- Finding the layer ---- */
+
+static const onnx_node *find_head(const ferry_onnx *model, const bool *used) {
+    for (size_t index = model->nodes.count; index-- > 0;) {
+        const onnx_node *node = &model->nodes.items[index];
+        if (node_is_among(node,
+                          "Gemm MatMul FusedGemm QGemm QLinearMatMul MatMulInteger MatMulNBits "
+                          "DynamicQuantizeMatMul MatMulIntegerToFloat") &&
+            node->output_count == 1 && node->outputs[0] != ABSENT && used[node->outputs[0]]) {
+            return node;
+        }
+    }
+    return NULL;
+}
+
+/* The shape of a stored tensor as it is read, after any conversions. False for any other tensor. */
+static bool stored_shape(const ferry_onnx *model, int32_t tensor, ferry_shape *shape,
+                         bool *quantized) {
+    bool transposed = false;
+    for (const onnx_node *node; !model_stored(model, tensor); tensor = node->inputs[0]) {
+        node = model_producer(model, tensor);
+        if (!node_is_among(node, "DequantizeLinear QuantizeLinear Identity Cast Transpose")) {
+            return false;
+        }
+        const Onnx__Attribute *order = node_attribute(node, "perm");
+        transposed ^= node_is(node, "Transpose") &&
+                      (!order || (order->n_integers > 0 && order->integers[0] != 0));
+        *quantized |= node->op->parts != NULL;
+    }
+    *shape = onnx_shape_of(model_stored(model, tensor));
+    *shape = transposed && shape->rank == 2 ? FERRY_SHAPE(shape->dims[1], shape->dims[0]) : *shape;
+    return true;
+}
+
+/* The nth input that is neither scales nor zero points, or MANY. */
+static size_t operand_at(const onnx_node *node, size_t position) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        char part = node_part(node, i);
+        if ((part == PART_LEVELS || part == PART_OTHER) && position-- == 0) {
+            return i;
+        }
+    }
+    return MANY;
+}
+
+/* ---- Editing ---- */
+
+static char *read_again(const editing *work, int32_t tensor) {
+    if (tensor != ABSENT) {
+        work->uses[work->reals[tensor]]++;
+    }
+    return name_of(work, tensor);
+}
+
+static char *add_weight(editing *work, char *name, ferry_shape shape) {
+    Onnx__Tensor tensor = ONNX__TENSOR__INIT;
+    tensor.name = name;
+    tensor.has_type = tensor.has_raw = true;
+    tensor.type = work->code;
+    tensor.n_dims = (size_t)shape.rank;
+    tensor.dims = zone_copy(work->zone, shape.dims, sizeof shape.dims);
+    (void)VECTOR_PUSH(work->zone, &work->initializers,
+                      zone_copy(work->zone, &tensor, sizeof tensor));
+    return name;
+}
+
+static char *add_node(editing *work, char *op, char *output, char *const *inputs, size_t count) {
+    Onnx__Node node = ONNX__NODE__INIT;
+    node.op = op;
+    node.name = output;
+    node.inputs = zone_copy(work->zone, inputs, count * sizeof *inputs);
+    node.n_inputs = count;
+    node.outputs = zone_copy(work->zone, &output, sizeof output);
+    node.n_outputs = 1;
+    (void)VECTOR_PUSH(work->zone, &work->nodes, zone_copy(work->zone, &node, sizeof node));
+    return output;
+}
+
+/* The node becomes a standard op, with those of its attributes that the op has. */
+static void become(const editing *work, const onnx_node *node, const char *name,
+                   char *const *inputs, size_t count) {
+    Onnx__Node *source = node->source;
+    const char *known = or_empty(onnx_op_find(name)->attributes);
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] != ABSENT) {
+            work->uses[node->inputs[i]]--;
+        }
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < source->n_attributes; i++) {
+        const char *attribute = or_empty(source->attributes[i]->name);
+        if (word_position(known, attribute, strlen(attribute)) >= 0) {
+            source->attributes[kept++] = source->attributes[i];
+        }
+    }
+    source->n_attributes = kept;
+    source->op = (char *)name;
+    source->domain = NULL;
+    source->inputs = zone_copy(work->zone, inputs, count * sizeof *inputs);
+    source->n_inputs = count;
+}
+
+/* The name of an input's real value. */
+static char *real_input_name(editing *work, const onnx_node *node, size_t input) {
+    int32_t tensor = node->inputs[input];
+    const onnx_node *source = model_producer(work->model, tensor);
+    if (node_part(node, input) != PART_LEVELS || work->after[tensor]) {
+        return read_again(work, tensor);
+    }
+    if (node_part(node, input + 1) != PART_SCALES) {
+        return node_is_among(source, "DynamicQuantizeLinear QuantizeLinear")
+                   ? read_again(work, source->inputs[0])
+                   : NULL;
+    }
+    char *parts[] = {read_again(work, tensor), read_again(work, node_input(node, input + 1)),
+                     read_again(work, node_input(node, input + 2))};
+    return add_node(work, "DequantizeLinear",
+                    zone_format(work->zone, "%s/real_%zu", name_of(work, node->outputs[0]), input),
+                    parts, COUNT_OF(parts));
+}
+
+static bool replace_layer(editing *work, const onnx_node *head, ferry_shape shape) {
+    const Onnx__Attribute *transposed = node_attribute(head, "transB");
+    ferry_shape classes = FERRY_SHAPE(shape.dims[!transposed || !transposed->integer]);
+    bool biased =
+        node_input(head, operand_at(head, node_is_among(head, "MatMulNBits") ? 3 : 2)) != ABSENT;
+    char *inputs[] = {real_input_name(work, head, 0), add_weight(work, "classes.weight", shape),
+                      biased ? add_weight(work, "classes.bias", classes) : NULL};
+    if (!inputs[0]) {
+        return false;
+    }
+    if (node_is_among(head, "Gemm QGemm")) {
+        become(work, head, "Gemm", inputs, biased ? 3 : 2);
+    } else if (biased) {
+        inputs[1] = add_node(work, "MatMul", "classes.product", inputs, 2);
+        become(work, head, "Add", &inputs[1], 2);
+    } else {
+        become(work, head, "MatMul", inputs, 2);
+    }
+    return true;
+}
+
+/* The input that a node after the head only converts or scales, or MANY. */
+static size_t converted_input(const editing *work, const onnx_node *node) {
+    if (node_is_among(node, "QuantizeLinear DequantizeLinear") ||
+        (node_is(node, "Cast") && node_is_among(model_producer(work->model, node->inputs[0]),
+                                                "MatMulInteger QuantizeLinear"))) {
+        return 0;
+    }
+    for (size_t side = 0; node_is(node, "Mul") && side < 2; side++) {
+        if (part_is_scales(work->model->tensors.items[node->inputs[1 - side]].part)) {
+            return side;
+        }
+    }
+    return MANY;
+}
+
+/* A quantised vector that is added to the head's result is its bias. */
+static char *new_bias(editing *work, const onnx_node *head, const onnx_node *node, size_t input) {
+    bool quantized = node_part(node, input) == PART_LEVELS;
+    size_t other = operand_at(node, input == 0);
+    ferry_shape shape;
+    bool is_bias = node_is_among(node, "Add QLinearAdd") && node_input(node, other) != ABSENT &&
+                   work->reals[node->inputs[other]] == head->outputs[0] &&
+                   stored_shape(work->model, node->inputs[input], &shape, &quantized) &&
+                   quantized && shape.rank > 0 && work->initializers.count < 2;
+    return is_bias ? add_weight(work, "classes.bias", shape) : NULL;
+}
+
+static bool make_float(editing *work, const onnx_node *head, const onnx_node *node) {
+    size_t converted = converted_input(work, node);
+    if (converted != MANY) {
+        become(work, node, "Identity", (char *[]){read_again(work, node->inputs[converted])}, 1);
+        work->reals[node->outputs[0]] = work->reals[node->inputs[converted]];
+        return true;
+    }
+    if (!node_is_among(node, "Add QLinearAdd QLinearConcat QLinearLeakyRelu QLinearMul "
+                             "QLinearSigmoid QLinearSoftmax QLinearWhere")) {
+        return false;
+    }
+    char **inputs = ZONE_ARRAY(work->zone, char *, node->input_count);
+    size_t count = 0;
+    for (size_t input; inputs && (input = operand_at(node, count)) != MANY; count++) {
+        if (node->inputs[input] == ABSENT) {
+            return false;
+        }
+        char *bias = new_bias(work, head, node, input);
+        inputs[count] = bias ? bias : real_input_name(work, node, input);
+    }
+    become(work, node, node->op->parts ? node->op->in_floats : "Add", inputs, count);
+    return true;
+}
+
+/* ---- What is left over ---- */
+
+static bool is_abandoned(const editing *work, int32_t tensor) {
+    return tensor != ABSENT && work->uses[tensor] == 0 &&
+           work->model->tensors.items[tensor].uses > 0;
+}
+
+static bool name_is_abandoned(const editing *work, const char *name) {
+    return is_abandoned(work, model_tensor(work->model, or_empty(name)));
+}
+
+static void drop_abandoned_nodes(editing *work) {
+    Onnx__Graph *graph = work->graph;
+    for (size_t index = graph->n_nodes; index-- > 0;) {
+        Onnx__Node *node = graph->nodes[index];
+        bool abandoned = false, used = false;
+        for (size_t i = 0; i < node->n_outputs; i++) {
+            int32_t output = model_tensor(work->model, node->outputs[i]);
+            abandoned |= is_abandoned(work, output);
+            used |= output != ABSENT && work->uses[output] > 0;
+        }
+        for (size_t i = 0; abandoned && !used && i < node->n_inputs; i++) {
+            int32_t input = model_tensor(work->model, node->inputs[i]);
+            work->uses[input == ABSENT ? 0 : input] -= input != ABSENT;
+        }
+        graph->nodes[index] = abandoned && !used ? NULL : node;
+    }
+}
+
+static void finish(editing *work) {
+    Onnx__Graph *graph = work->graph;
+    drop_abandoned_nodes(work);
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_inputs; i++) {
+        int32_t input = model_tensor(work->model, or_empty(graph->inputs[i]->name));
+        if (!is_abandoned(work, input) || !work->model->tensors.items[input].initializer) {
+            graph->inputs[kept++] = graph->inputs[i];
+        }
+    }
+    graph->n_inputs = kept;
+    VECTOR(Onnx__Node *) nodes = {0};
+    VECTOR(Onnx__Tensor *) initializers = {0};
+    for (size_t i = 0; i < graph->n_nodes + work->nodes.count; i++) {
+        Onnx__Node *node =
+            i < graph->n_nodes ? graph->nodes[i] : work->nodes.items[i - graph->n_nodes];
+        (void)(node && VECTOR_PUSH(work->zone, &nodes, node));
+    }
+    for (size_t i = 0; i < graph->n_initializers; i++) {
+        (void)(name_is_abandoned(work, graph->initializers[i]->name) ||
+               VECTOR_PUSH(work->zone, &initializers, graph->initializers[i]));
+    }
+    for (size_t i = 0; i < work->initializers.count; i++) {
+        (void)VECTOR_PUSH(work->zone, &initializers, work->initializers.items[i]);
+    }
+    graph->nodes = nodes.items;
+    graph->n_nodes = nodes.count;
+    graph->initializers = initializers.items;
+    graph->n_initializers = initializers.count;
+    for (size_t i = 0; i < graph->n_outputs; i++) {
+        const Onnx__Declaration *output = graph->outputs[i];
+        Onnx__TensorType *declared = output->type ? output->type->tensor : NULL;
+        ferry_type type;
+        if (declared && work->after[model_tensor(work->model, or_empty(output->name))] &&
+            onnx_element_type(declared->type, &type) && type_is(type, TYPES_INTEGER) &&
+            ferry_type_size(type) <= 2) {
+            declared->type = work->code;
+        }
+    }
+    work->model->file->ir_version += work->model->file->ir_version == 3; /* for bare initializers */
+}
+
+/* ---- The whole edit ---- */
+
+static bool follows_head(const editing *work, const onnx_node *head, const onnx_node *node) {
+    return node != head && node->output_count && node->outputs[0] != ABSENT &&
+           work->after[node->outputs[0]];
+}
+
+/* The new weights have the type of the old ones' scales. */
+static int32_t float_code(const ferry_onnx *model, const onnx_node *head) {
+    const onnx_node *weights = model_producer(model, head->inputs[1]);
+    const Onnx__Tensor *scales =
+        node_is_among(head, "MatMulNBits")           ? model_stored(model, head->inputs[2])
+        : node_is_among(weights, "DequantizeLinear") ? model_stored(model, weights->inputs[1])
+                                                     : model_stored(model, head->inputs[1]);
+    return scales && type_is(onnx_array_of(scales).type, TYPES_FLOAT) ? scales->type : ONNX_FLOAT;
+}
+
+static bool weight_shape(const ferry_onnx *model, const onnx_node *head, ferry_shape *shape,
+                         bool *quantized) {
+    const Onnx__Attribute *depth = node_attribute(head, "K"), *columns = node_attribute(head, "N");
+    int32_t weight = node_input(head, operand_at(head, 1));
+    *quantized = head->op->parts;
+    if (depth && columns) {
+        *shape = FERRY_SHAPE(depth->integer, columns->integer);
+        return shape_checked_size(FERRY_F32, shape, &(size_t){0});
+    }
+    return weight != ABSENT && stored_shape(model, weight, shape, quantized) && shape->rank == 2;
+}
+
+static ferry_status edit(editing *work, const onnx_node *head, ferry_error *error) {
+    const ferry_onnx *model = work->model;
+    ferry_shape shape;
+    bool quantized = false, anything = false;
+    if (!weight_shape(model, head, &shape, &quantized)) {
+        return FERRY_OK;
+    }
+    for (size_t index = 0; index < model->nodes.count; index++) {
+        const onnx_node *node = &model->nodes.items[index];
+        anything |= node->op->parts && follows_head(work, head, node);
+    }
+    if (!quantized && !anything) {
+        return FERRY_OK;
+    }
+    work->code = float_code(model, head);
+    for (size_t index = 0; index < model->nodes.count; index++) {
+        const onnx_node *node = &model->nodes.items[index];
+        bool changes = node == head ? quantized
+                                    : follows_head(work, head, node) &&
+                                          (node->op->parts || node_is(node, "Add") ||
+                                           converted_input(work, node) != MANY);
+        bool done = !changes || (node->source && (node == head ? replace_layer(work, head, shape)
+                                                               : make_float(work, head, node)));
+        if (!done && !work->zone->failed) {
+            return FAIL_UNSUPPORTED(error,
+                                    "a new last layer is in floats, but Ferry has no float form "
+                                    "for the %s '%s'",
+                                    node->op->name, node->name);
+        }
+    }
+    if (!work->zone->failed) {
+        finish(work);
+    }
+    TRY(work->zone->failed ? FAIL_MEMORY(error) : FERRY_OK);
+    TRY(onnx_sort(work->model, error));
+    return onnx_flatten(work->model, error);
+}
+
+ferry_status onnx_make_head_float(ferry_onnx *model, ferry_error *error) {
+    zone *zone = &model->zone;
+    size_t count = model->tensors.count;
+    editing work = {model,
+                    zone,
+                    model->file->graph,
+                    .after = ZONE_ARRAY(zone, bool, count),
+                    .reals = zone_indices(zone, count),
+                    .uses = zone_indices(zone, count)};
+    if (zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    TRY(onnx_find_quantized(model, error));
+    work.after[model_tensor(model, or_empty(work.graph->outputs[0]->name))] = true;
+    model_mark_sources(model, work.after, true);
+    const onnx_node *head = find_head(model, work.after);
+    if (!head) {
+        return FERRY_OK;
+    }
+    for (size_t i = 0; i < count; i++) {
+        work.after[i] = (int32_t)i == head->outputs[0];
+        work.reals[i] = (int32_t)i;
+        work.uses[i] = model->tensors.items[i].uses;
+    }
+    model_mark_results(model, work.after);
+    return edit(&work, head, error);
+}

@@ -1,0 +1,39 @@
+/* What the stored tensors of a quantised model are, and whether they make sense. */
+#ifndef FERRY_FORMATS_ONNX_QUANTIZED_H
+#define FERRY_FORMATS_ONNX_QUANTIZED_H
+
+#include "formats/onnx/call.h"
+
+/* What an input of a quantised op is. An op's `parts` has one of these letters for each. The nth
+ * levels go with the nth scales and zero points, leaving out those of the result. */
+enum quantized_part {
+    PART_OTHER = '.',
+    PART_LEVELS = 'q',
+    PART_SCALES = 's',
+    PART_BLOCK_SCALES = 'b',
+    PART_RESULT_SCALES = 'r', /* the result's zero points follow */
+    PART_ZERO_POINTS = 'z'
+};
+
+/* For an op with any number of inputs, the last three letters repeat. */
+char node_part(const onnx_node *node, size_t input);
+
+static inline bool part_is_scales(char part) {
+    return part == PART_SCALES || part == PART_BLOCK_SCALES || part == PART_RESULT_SCALES;
+}
+
+/* Sets each tensor's `part`, and checks the scales that the file stores. */
+ferry_status onnx_find_quantized(ferry_onnx *model, ferry_error *error);
+
+/* Whether an initializer that has a `part` becomes a frozen variable, which stays in its file. The
+ * others are small, and become literals that the compiler can look at. */
+bool quantized_is_weight(const onnx_tensor *tensor);
+
+/* The first `count` elements of 4 bits in `bytes`, one to a byte of `unpacked`. */
+void unpack_nibbles(const uint8_t *bytes, bool is_signed, int64_t count, uint8_t *unpacked);
+
+/* Where the last dense layer before the first output is quantised, or its result is, edits the file
+ * so that this layer and all after it are in floats. New weights have no data. */
+ferry_status onnx_make_head_float(ferry_onnx *model, ferry_error *error);
+
+#endif
