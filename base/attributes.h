@@ -4,17 +4,6 @@
 
 #include <ferry/plugin.h>
 
-/* The node's attribute of this name, or NULL. */
-static inline const ferry_attribute *ferry_node_attribute(const ferry_node *node,
-                                                          const char *name) {
-    for (size_t at = 0; at < node->attribute_count; at++) {
-        if (strcmp(node->attributes[at].name, name) == 0) {
-            return &node->attributes[at];
-        }
-    }
-    return NULL;
-}
-
 /* The op must have the attribute. For one that it may lack, there is ferry_node_attribute. */
 static inline ferry_attribute *attribute_named(const ferry_attribute *attributes,
                                                const char *name) {

@@ -1,5 +1,7 @@
 #include "devices/host.h"
 
+#include "graph/formula.h"
+
 static const host_services *services(const ferry_host *host) {
     return (const host_services *)host;
 }
@@ -46,6 +48,17 @@ static const char *op_name(const ferry_host *host, size_t index) {
     return NULL;
 }
 
+static bool formula_of(const ferry_host *host, const ferry_node *node, ferry_formula *plain) {
+    (void)host;
+    const op_descriptor *op = op_of_node(node);
+    formula read;
+    if (!op || !op->formula || formula_read(op, node->attributes, &read)) {
+        return false;
+    }
+    *plain = read.plain;
+    return true;
+}
+
 ferry_status host_start(host_services *host, const ferry_hooks *hooks, const op_table *ops,
                         size_t threads, ferry_error *error) {
     *host = (host_services){.table = {.struct_size = sizeof(ferry_host),
@@ -56,7 +69,8 @@ ferry_status host_start(host_services *host, const ferry_hooks *hooks, const op_
                                       .prepare_on_host = prepare,
                                       .run_on_host = run,
                                       .release_on_host = release_kernel,
-                                      .op_name = op_name},
+                                      .op_name = op_name,
+                                      .formula_of = formula_of},
                             .hooks = hooks,
                             .ops = ops};
     TRY(cpu_runtime_create(hooks, threads, &host->runtime, error));

@@ -194,7 +194,7 @@ static void fill_descriptor(zone *zone, custom_op *made) {
                                        .custom = op};
     for (size_t at = 0; at < op->attribute_count; at++) {
         made->descriptor.attributes[at] =
-            (op_attribute){op->attributes[at].name, op->attributes[at].kind, RANGE_ANY};
+            (op_attribute){.name = op->attributes[at].name, .kind = op->attributes[at].kind};
     }
     for (size_t at = 0; at < op->output_count; at++) {
         made->descriptor.overwrites[at] = input_number(op, op->outputs[at].overwrites);

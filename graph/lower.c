@@ -292,7 +292,7 @@ static bool build_parts(const lowering *pass, ferry_entry *entry, int32_t *resul
     if (!entry_ok(entry)) {
         return false;
     }
-    node->op->decompose(&call);
+    op_decompose(node->op, &call);
     for (size_t at = 0; at < node->output_count; at++) {
         int32_t value = handle_value(call.outputs[at]);
         if (value < 0) {
@@ -336,7 +336,7 @@ static ferry_status lower_parts(lowering *pass, ferry_program *program, node_vec
 
 ferry_status graph_decompose(graph *graph, const graph_node *node, bool fold, node_vector *parts,
                              ferry_error *error) {
-    if (!node->op->decompose) {
+    if (!op_decomposes(node->op)) {
         return FERRY_ERROR_UNSUPPORTED;
     }
     ferry_program *program = ferry_program_create(graph->module->seed, graph->module->zone->hooks);

@@ -1,5 +1,6 @@
 #include "graph/op.h"
 
+#include "graph/formula.h"
 #include "graph/ops/axes.h"
 
 #include <inttypes.h>
@@ -97,14 +98,26 @@ double op_cost(const op_descriptor *op, const ferry_node *node) {
                 largest_count(node->outputs, node->output_count));
 }
 
+void op_decompose(const op_descriptor *op, op_call *call) {
+    if (op->decompose) {
+        op->decompose(call);
+    } else {
+        formula_decompose(op, call);
+    }
+}
+
 bool op_run_reference(const op_descriptor *op, const kernel_call *call) {
     /* An empty tensor's other axes may be too long to loop over. */
     if (largest_count(call->node->outputs, call->node->output_count) == 0) {
         return true;
     }
-    if (op->row) {
-        kernel_run_rows(op->row, call);
-        return true;
+    if (op->reference) {
+        return op->reference(call);
     }
-    return op->reference(call);
+    if (op->formula) {
+        formula_run(op, call);
+    } else {
+        kernel_run_rows(op->row, NULL, call);
+    }
+    return true;
 }

@@ -9,18 +9,21 @@
 enum {
     MAX_OP_OUTPUTS = 4,
     MAX_OP_ATTRIBUTES = 8,
+    MAX_UPDATE_INPUTS = MAX_OP_OUTPUTS + 3,
     ANY_INPUT_COUNT = INT32_MAX
 };
 
 enum op_trait {
     /* Inputs broadcast to the one output, and each element needs only the inputs' elements at its
-     * index. The op has a `row` kernel, can be fused, and may overwrite any input. Its gradient
-     * rule may return gradients of the output's shape; they are summed to each input's. */
+     * index. The op has a `row` kernel or a formula, can be fused, and may overwrite any input. Its
+     * gradient rule may return gradients of the output's shape; they are summed to each input's. */
     OP_ELEMENTWISE = 1 << 0,
     /* Kernels take inputs with any strides, as those of elementwise ops do. Every other op is
      * given dense inputs on every device, so that a sum's order never depends on placement. */
     OP_STRIDED = 1 << 1,
-    /* An optimizer's update. It runs as soon as it can, which frees its gradient. */
+    /* An optimizer's update. Its inputs are the parameter, its gradient, the slots, the learning
+     * rate and perhaps the step's number; its outputs are the new parameter and slots. It has a
+     * formula, and runs as soon as it can, which frees its gradient. */
     OP_UPDATE = 1 << 2,
     /* The gradient rule is handed the sum so far in input_gradients[0], and adds to it. */
     OP_ACCUMULATES_GRADIENT = 1 << 3,
@@ -143,6 +146,7 @@ typedef struct op_attribute {
     const char *name;
     ferry_attribute_kind kind;
     op_range range;
+    double usual; /* an optimizer's default */
 } op_attribute;
 
 typedef struct op_descriptor {
@@ -150,8 +154,11 @@ typedef struct op_descriptor {
     /* Paddle's and ONNX's names, in lower case, with spaces between. Ops may share one. Black
      * lists derive the forms that end in `_` and `_grad` themselves. */
     const char *aliases;
-    const char *summary; /* the op's whole meaning, with its inputs, for docs/ops.md */
-    uint32_t revision;   /* how often the meaning has changed; devices see this plus 1 */
+    /* The op's whole meaning, with its inputs. A formula (graph/formula.h) is also the op's
+     * reference kernel, its decomposition, and its code on the CPU and on GPUs. A summary is only
+     * for docs/ops.md, where it follows any formula. */
+    const char *formula, *summary;
+    uint32_t revision; /* how often the meaning has changed; devices see this plus 1 */
     size_t input_count;
     size_t optional_inputs; /* how many more it may take, or ANY_INPUT_COUNT */
     size_t extra_outputs;   /* beyond the first */
@@ -190,7 +197,8 @@ typedef struct op_descriptor {
      * Whatever names that names this too. */
     const struct op_descriptor *variant_of;
 
-    /* The reference kernel: `row` for an elementwise op, `reference` for any other but a view. */
+    /* The reference kernel, unless the op is a view or has a formula: `row` for an elementwise op,
+     * `reference` for any other. */
     row_kernel row;
     reference_kernel reference;
     /* Arithmetic operations. Where NULL, one for each element of the largest operand. */
@@ -198,6 +206,9 @@ typedef struct op_descriptor {
     /* How far a device's f32 result may be from the reference kernel's, relative to the output's
      * largest magnitude. 0 means exact. */
     double tolerance;
+    /* Only for an optimizer: what its slots are called in checkpoints, and its usual rate. */
+    const char *slots[MAX_OP_OUTPUTS - 1];
+    double learning_rate;
     const ferry_custom_op *custom; /* what it was made from, unless it is one of Ferry's own */
 } op_descriptor;
 
@@ -222,6 +233,16 @@ void op_mark_quantized(const op_descriptor *op, const ferry_attribute *attribute
 /* Asks the op's axis rule. */
 int op_follow_axis(const op_descriptor *op, const op_axis *query);
 double op_cost(const op_descriptor *op, const ferry_node *node);
+static inline bool op_has_kernel(const op_descriptor *op) {
+    return op->formula || op->row || op->reference;
+}
+
+static inline bool op_decomposes(const op_descriptor *op) {
+    return op->formula || op->decompose;
+}
+
+/* Sets the call's outputs from simpler ops, unless the op does not cover the case. */
+void op_decompose(const op_descriptor *op, op_call *call);
 /* Runs the reference kernel. Returns false where it had to clamp an index. */
 bool op_run_reference(const op_descriptor *op, const kernel_call *call);
 

@@ -11,9 +11,68 @@
 
 typedef struct update_rule {
     ferry_optimizer settings;
+    const op_descriptor *op;
+    ferry_attribute attributes[MAX_OP_ATTRIBUTES];
     ferry_value learning_rate;
-    ferry_value step; /* Adam's alone */
+    ferry_value step; /* only for an op that takes it */
 } update_rule;
+
+/* ---- Settings ---- */
+
+/* NULL for an unknown one. */
+static const op_descriptor *op_of_algorithm(ferry_algorithm algorithm) {
+    size_t at = 0;
+    while (optimizer_ops[at] && at != (size_t)algorithm) {
+        at++;
+    }
+    return optimizer_ops[at];
+}
+
+const char *ferry_algorithm_name(ferry_algorithm algorithm) {
+    const op_descriptor *op = op_of_algorithm(algorithm);
+    return op ? op->name : NULL;
+}
+
+double ferry_algorithm_learning_rate(ferry_algorithm algorithm) {
+    const op_descriptor *op = op_of_algorithm(algorithm);
+    return op ? op->learning_rate : 0;
+}
+
+/* The member that an attribute stands for, or NULL for the one flag. */
+static double *setting_named(ferry_optimizer *settings, const char *name) {
+    const struct {
+        const char *name;
+        double *member;
+    } members[] = {{"momentum", &settings->momentum},
+                   {"beta1", &settings->beta1},
+                   {"beta2", &settings->beta2},
+                   {"epsilon", &settings->epsilon},
+                   {"weight_decay", &settings->weight_decay}};
+    for (size_t at = 0; at < COUNT_OF(members); at++) {
+        if (strcmp(members[at].name, name) == 0) {
+            return members[at].member;
+        }
+    }
+    return NULL;
+}
+
+static void take_defaults(ferry_optimizer *settings, const op_descriptor *op) {
+    for (size_t at = 0; op && at < op_attribute_count(op); at++) {
+        double *setting = setting_named(settings, op->attributes[at].name);
+        if (setting) {
+            *setting = op->attributes[at].usual;
+        }
+    }
+}
+
+ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm, double learning_rate) {
+    ferry_optimizer settings = {sizeof settings, algorithm, learning_rate, .name = "optimizer"};
+    /* Checkpoints also hold the settings that their algorithm does not use. */
+    take_defaults(&settings, optimizer_ops[FERRY_MOMENTUM]);
+    take_defaults(&settings, optimizer_ops[FERRY_ADAM]);
+    take_defaults(&settings, op_of_algorithm(algorithm));
+    return settings;
+}
 
 static bool is_fraction(double number) {
     return number >= 0 && number < 1;
@@ -25,8 +84,7 @@ static bool is_size(double number) {
 
 static bool read_settings(ferry_entry *entry, const ferry_optimizer *given, ferry_optimizer *own) {
     DEFAULT_FLOAT_MODE();
-    if (!given || !copy_sized_struct(own, sizeof *own, given) ||
-        (unsigned)own->algorithm > FERRY_ADAMW) {
+    if (!given || !copy_sized_struct(own, sizeof *own, given) || !op_of_algorithm(own->algorithm)) {
         build_fail(entry, "optimizer", "its settings must start from ferry_optimizer_defaults");
         return false;
     }
@@ -41,6 +99,8 @@ static bool read_settings(ferry_entry *entry, const ferry_optimizer *given, ferr
     }
     return entry_ok(entry);
 }
+
+/* ---- Updates ---- */
 
 /* A name stands for one learning rate and one count of steps. */
 static void claim_name(ferry_entry *entry, const ferry_optimizer *settings, const char *rate_name) {
@@ -60,11 +120,16 @@ static void claim_name(ferry_entry *entry, const ferry_optimizer *settings, cons
 
 static void begin_updates(ferry_entry *entry, update_rule *rule) {
     const ferry_optimizer *settings = &rule->settings;
+    const op_descriptor *op = rule->op = op_of_algorithm(settings->algorithm);
+    for (size_t at = 0; at < op_attribute_count(op); at++) {
+        const double *setting = setting_named(&rule->settings, op->attributes[at].name);
+        rule->attributes[at] = setting ? REAL(*setting) : INTEGER(settings->nesterov);
+    }
     const char *rate_name = build_name(entry, settings->name, "learning_rate");
     claim_name(entry, settings, rate_name);
     rule->learning_rate = state_declare(entry, rate_name, FERRY_F32, FERRY_SCALAR,
                                         FERRY_FILLED(settings->learning_rate), FERRY_ROLE_SCHEDULE);
-    if (settings->algorithm == FERRY_ADAM || settings->algorithm == FERRY_ADAMW) {
+    if (op->input_count > 3 + op->extra_outputs) {
         ferry_value step =
             state_declare(entry, build_name(entry, settings->name, "step"), FERRY_I64, FERRY_SCALAR,
                           FERRY_FILLED(0), FERRY_ROLE_SCHEDULE);
@@ -100,33 +165,16 @@ static ferry_value slot(const update_rule *rule, const char *kind, const char *p
 
 static void update(const update_rule *rule, const char *name, ferry_value parameter,
                    ferry_value gradient) {
-    const ferry_optimizer *settings = &rule->settings;
-    ferry_value inputs[6] = {parameter, gradient};
-    size_t count = 2;
-    const op_descriptor *op = &op_sgd;
-    ferry_attribute attributes[4] = {REAL(settings->weight_decay)};
-    if (settings->algorithm == FERRY_MOMENTUM) {
-        op = &op_momentum;
-        inputs[count++] = slot(rule, "velocity", name, parameter);
-        attributes[0] = REAL(settings->momentum);
-        attributes[1] = INTEGER(settings->nesterov);
-        attributes[2] = REAL(settings->weight_decay);
-    } else if (settings->algorithm != FERRY_SGD) {
-        op = settings->algorithm == FERRY_ADAM ? &op_adam : &op_adamw;
-        inputs[count++] = slot(rule, "mean", name, parameter);
-        inputs[count++] = slot(rule, "variance", name, parameter);
-        attributes[0] = REAL(settings->beta1);
-        attributes[1] = REAL(settings->beta2);
-        attributes[2] = REAL(settings->epsilon);
-        attributes[3] = REAL(settings->weight_decay);
+    const op_descriptor *op = rule->op;
+    ferry_value inputs[MAX_UPDATE_INPUTS] = {parameter, gradient};
+    for (size_t at = 0; at < op->extra_outputs; at++) {
+        inputs[2 + at] = slot(rule, op->slots[at], name, parameter);
     }
-    inputs[count++] = rule->learning_rate;
-    if (rule->step.id) {
-        inputs[count++] = rule->step;
-    }
+    inputs[2 + op->extra_outputs] = rule->learning_rate;
+    inputs[3 + op->extra_outputs] = rule->step;
     ferry_value results[MAX_OP_OUTPUTS];
     ferry_scope_begin(parameter.entry, name);
-    build_node(NULL, op, inputs, count, attributes, results);
+    build_node(NULL, op, inputs, op->input_count, rule->attributes, results);
     ferry_copy_(parameter, results[0]);
     for (size_t at = 1; at <= op->extra_outputs; at++) {
         ferry_copy_(inputs[at + 1], results[at]);

@@ -8,13 +8,13 @@ enum {
     ROW_LENGTH = 64
 };
 
-void kernel_run_rows(row_kernel kernel, const kernel_call *call) {
+void kernel_run_rows(row_kernel kernel, const void *context, const kernel_call *call) {
     const ferry_node *node = call->node;
     const ferry_operand *output = &node->outputs[0];
     int64_t count = ferry_shape_count(&output->shape);
     ferry_operand inputs[MAX_ROW_INPUTS] = {{0}};
     _Alignas(8) char gathered[MAX_ROW_INPUTS][ROW_LENGTH * 8];
-    kernel_row row = {.node = node};
+    kernel_row row = {.node = node, .context = context};
     for (size_t input = 0; input < node->input_count; input++) {
         inputs[input] = operand_broadcast(&node->inputs[input], &output->shape);
         row.inputs[input] = gathered[input];

@@ -30,11 +30,12 @@ typedef struct kernel_row {
     void *output;
     int64_t first; /* the row-major index of the first element in the whole output */
     int64_t count;
+    const void *context; /* for a kernel that serves many ops */
 } kernel_row;
 
 typedef void (*row_kernel)(const kernel_row *row);
 
 /* Runs an elementwise node a few elements at a time, whatever its strides. */
-void kernel_run_rows(row_kernel kernel, const kernel_call *call);
+void kernel_run_rows(row_kernel kernel, const void *context, const kernel_call *call);
 
 #endif

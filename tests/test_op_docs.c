@@ -57,7 +57,7 @@ static void write_notes(FILE *file, const op_descriptor *op) {
     if (op->traits & (OP_ELEMENTWISE | OP_STRIDED)) {
         write_item(&list, "%s", op->traits & OP_ELEMENTWISE ? "elementwise" : "strided");
     }
-    if (op->decompose) {
+    if (op_decomposes(op)) {
         write_item(&list, "decomposes");
     }
     if (op->tolerance > 0) {
@@ -81,7 +81,11 @@ static void write_family(FILE *file, const op_family *family) {
     (void)fprintf(file, "\n## %s\n\n| op | meaning | types | notes |\n|---|---|---|---|\n",
                   family->title);
     for (const op_descriptor *const *op = family->ops; *op; op++) {
-        (void)fprintf(file, "| `%s` | %s", (*op)->name, (*op)->summary);
+        (void)fprintf(file, "| `%s` | ", (*op)->name);
+        if ((*op)->formula) {
+            (void)fprintf(file, "`%s`%s", (*op)->formula, (*op)->summary ? "<br>" : "");
+        }
+        (void)fputs((*op)->summary ? (*op)->summary : "", file);
         write_attributes(file, *op);
         write_aliases(file, (*op)->aliases);
         (void)fputs(" | ", file);

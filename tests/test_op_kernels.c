@@ -164,7 +164,8 @@ START_TEST(every_float_type_follows_f64) {
 static bool share_buffers(op_case *example, size_t first) {
     bool shared = false;
     for (size_t output = 0; output < example->node.output_count; output++) {
-        size_t input = example->op->row ? first + 1 : example->op->overwrites[output];
+        size_t input =
+            example->op->traits & OP_ELEMENTWISE ? first + 1 : example->op->overwrites[output];
         if (input > 0 &&
             shape_equal(&example->inputs[input - 1].shape, &example->outputs[output].shape) &&
             ferry_type_size(example->inputs[input - 1].type) ==
@@ -195,7 +196,9 @@ START_TEST(kernels_may_overwrite_what_they_declare) {
         case_run apart;
         run_begin(&apart, op_case_row(index), FERRY_F32);
         ck_assert(run_kernel(&apart));
-        for (size_t input = 0; input < (apart.example.op->row ? apart.example.node.input_count : 1);
+        for (size_t input = 0;
+             input <
+             (apart.example.op->traits & OP_ELEMENTWISE ? apart.example.node.input_count : 1);
              input++) {
             check_in_place(&apart, input);
         }

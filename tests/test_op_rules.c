@@ -39,7 +39,7 @@ static bool suits_differences(const op_case *example) {
 
 /* The ops that take any type decompose only their complex nodes. */
 static bool is_decomposable(const op_case *example) {
-    return example->op->decompose &&
+    return op_decomposes(example->op) &&
            (example->op->types != TYPES_ALL || example->inputs[0].type == FERRY_C64);
 }
 
@@ -75,7 +75,7 @@ static void check_decomposition(int index, ferry_type type) {
     case_constants(entry, &example, inputs);
     size_t count = apply_case(&example, inputs, expected), first = entry->nodes.count;
     op_call call = {entry, inputs, example.node.input_count, example.attributes, {FERRY_NONE}};
-    example.op->decompose(&call);
+    op_decompose(example.op, &call);
     check_parts(entry, first, &example);
     double tolerance = example.op->tolerance * (type == FERRY_F64 ? 1e-7 : 1);
     for (size_t output = 0; output < count; output++) {
@@ -111,7 +111,7 @@ START_TEST(every_kernel_and_rule_has_a_row) {
         ck_assert_msg(op->view || !op->gradient || op->quantization || is_backward_op(op) ||
                           rows_of(op, suits_differences),
                       "%s has no row that suits finite differences", op->name);
-        ck_assert_msg(!op->decompose || rows_of(op, is_decomposable),
+        ck_assert_msg(!op_decomposes(op) || rows_of(op, is_decomposable),
                       "%s has no row that decomposes", op->name);
     }
 }
@@ -121,9 +121,11 @@ START_TEST(descriptors_are_consistent) {
         const op_descriptor *op = op_at(index);
         bool elementwise = op->traits & OP_ELEMENTWISE;
         ck_assert_ptr_eq(op_find(op->name), op);
-        ck_assert_msg(op->summary && op->infer, "%s", op->name);
-        ck_assert_msg(!!op->view + !!op->row + !!op->reference == 1, "%s", op->name);
-        ck_assert_msg(elementwise == !!op->row, "%s", op->name);
+        ck_assert_msg((op->formula || op->summary) && op->infer, "%s", op->name);
+        ck_assert_msg(!!op->view + !!op->formula + !!op->row + !!op->reference == 1, "%s",
+                      op->name);
+        ck_assert_msg((elementwise || op->traits & OP_UPDATE) == (op->row || op->formula), "%s",
+                      op->name);
         ck_assert_msg(!elementwise || op->input_count <= MAX_ROW_INPUTS, "%s", op->name);
         ck_assert_msg(!is_backward_op(op) || op->gradient, "%s would have a second derivative of 0",
                       op->name);

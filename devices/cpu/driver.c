@@ -88,7 +88,7 @@ static ferry_status cpu_download(ferry_device *device, void *to, const ferry_bin
 static bool cpu_supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
     (void)device, (void)why;
     const op_descriptor *op = op_of_node(node);
-    return op && (op->row || op->reference);
+    return op && op_has_kernel(op);
 }
 
 static ferry_status cpu_prepare_kernel(ferry_device *device, const ferry_region *region,

@@ -32,6 +32,7 @@ void epilogue_offer(cpu_planner *planner, const stage *stage, const size_t *offs
     epilogue made = {0};
     if (stage_updates(stage)) {
         made.update = stage->nodes.items[0];
+        made.update_plan = update_plan(planner, made.update);
     } else {
         made.elementwise = fused_plan_for(planner, stage, offsets);
     }
@@ -52,7 +53,7 @@ epilogue_run *epilogue_begin(epilogue_run *run, const epilogue *plan, const cpu_
     run->plan = plan;
     run->task = task;
     if (plan->update) {
-        run->update = update_begin(task, plan->update);
+        update_begin(&run->update, plan->update_plan, task, plan->update);
     } else {
         fused_begin(&run->elementwise, plan->elementwise, task);
     }

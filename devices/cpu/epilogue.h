@@ -16,6 +16,7 @@ enum {
 struct epilogue {
     const fused_plan *elementwise;
     const ferry_node *update; /* only after a matmul, whose result then has no buffer */
+    const cpu_formula *update_plan;
     /* Dense f32 operands that are too large to be found in cache. */
     const ferry_operand *distant[EPILOGUE_STREAMS];
     size_t distant_count;

@@ -3,14 +3,14 @@
  * other is gathered into a slot first. A node alone takes the same path, hence the same bits. */
 #include "devices/cpu/fused.h"
 
+#include "devices/cpu/formula.h"
 #include "devices/cpu/walk.h"
 
 #include <string.h>
 
 enum {
     LONGEST_TILE = 1024,
-    TILE_GRAIN = 16,
-    REFERENCE_WORK = 32 /* for one element of a reference kernel */
+    TILE_GRAIN = 16
 };
 
 _Static_assert(FUSED_SLOT_BYTES >= MAX_FUSED_SLOTS * TILE_GRAIN * 8,
@@ -25,7 +25,7 @@ typedef struct place {
 } place;
 
 typedef struct instruction {
-    row_kernel kernel;
+    cpu_row code;
     const ferry_node *node;
     place inputs[MAX_ROW_INPUTS], output;
 } instruction;
@@ -72,12 +72,15 @@ void fused_apply(fused_run *run, int64_t first, int64_t count) {
         count = smaller(plan->tile, end - first);
         for (size_t index = 0; index < plan->instruction_count; index++) {
             const instruction *instruction = &plan->instructions[index];
-            kernel_row row = {.node = instruction->node, .first = first, .count = count};
+            kernel_row row = {.node = instruction->node,
+                              .first = first,
+                              .count = count,
+                              .context = instruction->code.context};
             for (size_t input = 0; input < row.node->input_count; input++) {
                 row.inputs[input] = locate(run, &instruction->inputs[input], first, count);
             }
             row.output = locate(run, &instruction->output, first, count);
-            instruction->kernel(&row);
+            instruction->code.kernel(&row);
         }
     }
 }
@@ -152,24 +155,12 @@ static size_t last_reader(const stage *stage, size_t writer) {
     return last;
 }
 
-static const simd_row *find_row(const simd_kernels *simd, const ferry_node *node) {
-    ferry_type output = node->outputs[0].type;
-    ferry_type input = node->input_count ? node->inputs[0].type : output;
-    for (const simd_row *row = simd->rows; row->op; row++) {
-        if (row->input == input && row->output == output && strcmp(row->op, node->op) == 0) {
-            return row;
-        }
-    }
-    return NULL;
-}
-
 static void add_instruction(fusion *fusion, size_t index, const size_t *offsets) {
     const ferry_node *node = fusion->stage->nodes.items[index];
     instruction *instruction = &fusion->instructions[index];
     instruction->node = node;
-    const simd_row *row = find_row(fusion->planner->runtime->simd, node);
-    instruction->kernel = row ? row->kernel : op_find(node->op)->row;
-    fusion->work += row ? row->work : REFERENCE_WORK;
+    instruction->code = cpu_row_for(fusion->planner, node);
+    fusion->work += instruction->code.work;
     for (size_t input = 0; input < node->input_count; input++) {
         instruction->inputs[input] = place_input(fusion, index, &node->inputs[input]);
     }

@@ -18,7 +18,7 @@ static ferry_status check_ops(const ferry_region *region, ferry_error *error) {
     for (size_t index = 0; index < region->node_count; index++) {
         const ferry_node *node = region->nodes[index];
         const op_descriptor *op = op_of_node(node);
-        if (!op || (!op->row && !op->reference) || node->version != op->revision + 1) {
+        if (!op || !op_has_kernel(op) || node->version != op->revision + 1) {
             return FAIL(error, FERRY_ERROR_UNSUPPORTED,
                         "node '%s': the CPU has no kernel for version %u of '%s'", node->name,
                         (unsigned)node->version, node->op);

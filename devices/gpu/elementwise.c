@@ -11,7 +11,6 @@
 #include <string.h>
 
 enum {
-    MOST_NODE_INPUTS = 3,
     MOST_NUMBERS = sizeof(product_parameters) / sizeof(int),
     /* Views of views can double the work at each node. */
     MOST_VALUES = 2048
@@ -144,6 +143,21 @@ static const char *input_at(generator *kernel, const ferry_operand *input, const
     return define(kernel, input->type, text_format(kernel->zone, "b%zu[%s]", buffer, at));
 }
 
+/* `values` holds the node's inputs, and has room for the other terms of a formula. */
+static const char *expression_of(generator *kernel, const ferry_node *node, const char **values,
+                                 const char *index) {
+    ferry_formula formula;
+    if (!gpu_formula(kernel->plan->gpu, node, &formula)) {
+        return node_expression(kernel->zone, node, values, index);
+    }
+    for (size_t at = node->input_count; at < formula.term_count; at++) {
+        const ferry_formula_term *term = &formula.terms[at];
+        values[at] = define(kernel, term->condition ? FERRY_BOOL : FERRY_F32,
+                            term_expression(kernel->zone, term, values));
+    }
+    return values[formula.outputs[0]];
+}
+
 static const char *result_at(generator *kernel, const ferry_node *node, const char *index) {
     if (node == kernel->leader) {
         if (strcmp(index, "at") != 0) {
@@ -160,11 +174,11 @@ static const char *result_at(generator *kernel, const ferry_node *node, const ch
     if (known || kernel->plan->refusal || kernel->zone->failed) {
         return known ? known : "";
     }
-    const char *inputs[MOST_NODE_INPUTS] = {0};
+    const char *inputs[FERRY_MAX_TERMS] = {0};
     for (size_t at = 0; at < node->input_count; at++) {
         inputs[at] = input_at(kernel, &node->inputs[at], &output->shape, index);
     }
-    return remember(kernel, key, output->type, node_expression(kernel->zone, node, inputs, index));
+    return remember(kernel, key, output->type, expression_of(kernel, node, inputs, index));
 }
 
 static void write_body(generator *kernel) {
@@ -240,8 +254,8 @@ void plan_elementwise(gpu_plan *plan) {
                             plan_specializes(plan, elements) ? 0 : room_for_numbers(plan)};
     const gpu_place *places = elements ? generate(plan, &kernel) : NULL;
     if (places) {
-        plan_launch(plan, (gpu_code){NULL, "elementwise", whole_text(&kernel)}, elements, 1,
-                    kernel.numbers, kernel.number_count * sizeof(int), places,
+        plan_launch(plan, (gpu_code){NULL, "elementwise", .definitions = whole_text(&kernel)},
+                    elements, 1, kernel.numbers, kernel.number_count * sizeof(int), places,
                     kernel.parameters.count);
     }
 }

@@ -8,93 +8,6 @@
 #include <math.h>
 #include <string.h>
 
-/* In a pattern, $N is input N and #N is attribute N. */
-typedef struct formula {
-    const char *op;
-    const char *real;    /* for f32, and for any type that has no pattern of its own */
-    const char *integer; /* its inputs are widened to i64, unless they are u64 */
-    const char *wide_unsigned;
-} formula;
-
-static const formula formulas[] = {
-    {"copy", "$0", NULL, NULL},
-    {"add", "$0 + $1", "(u64)$0 + (u64)$1", NULL},
-    {"sub", "$0 - $1", "(u64)$0 - (u64)$1", NULL},
-    {"mul", "$0 * $1", "(u64)$0 * (u64)$1", NULL},
-    {"div", "$0 / $1", "integer_div($0, $1)", "$1 ? $0 / $1 : 0"},
-    {"mod", "real_mod($0, $1)", "integer_mod($0, $1)", "$1 ? $0 % $1 : 0"},
-    {"fmod", "fmod($0, $1)", "integer_fmod($0, $1)", "$1 ? $0 % $1 : 0"},
-    {"pow", "pow($0, $1)", "integer_pow($0, $1)", "unsigned_pow($0, $1)"},
-    {"maximum", "real_maximum($0, $1)", "$0 < $1 ? $1 : $0", NULL},
-    {"minimum", "real_minimum($0, $1)", "$1 < $0 ? $1 : $0", NULL},
-    {"clamp", "real_minimum(real_maximum($0, $1), $2)", "min(max($0, $1), $2)", NULL},
-    {"neg", "-$0", "0 - (u64)$0", NULL},
-    {"abs", "fabs($0)", "abs($0)", "$0"},
-    {"sign", "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : 0.0f", "($0 > 0) - ($0 < 0)", NULL},
-    {"floor", "floor($0)", NULL, NULL},
-    {"ceil", "ceil($0)", NULL, NULL},
-    {"round", "rint($0)", NULL, NULL},
-    {"exp", "exp($0)", NULL, NULL},
-    {"expm1", "expm1($0)", NULL, NULL},
-    {"log", "log($0)", NULL, NULL},
-    {"log1p", "log1p($0)", NULL, NULL},
-    {"sqrt", "sqrt($0)", NULL, NULL},
-    {"rsqrt", "rsqrt($0)", NULL, NULL},
-    {"sin", "sin($0)", NULL, NULL},
-    {"cos", "cos($0)", NULL, NULL},
-    {"erf", "erf($0)", NULL, NULL},
-    {"erfc", "erfc($0)", NULL, NULL},
-    {"asin", "asin($0)", NULL, NULL},
-    {"acos", "acos($0)", NULL, NULL},
-    {"atan", "atan($0)", NULL, NULL},
-    {"asinh", "asinh($0)", NULL, NULL},
-    {"acosh", "acosh($0)", NULL, NULL},
-    {"atanh", "atanh($0)", NULL, NULL},
-    {"equal", "$0 == $1", NULL, NULL},
-    {"not_equal", "$0 != $1", NULL, NULL},
-    {"less", "$0 < $1", NULL, NULL},
-    {"less_equal", "$0 <= $1", NULL, NULL},
-    {"logical_and", "$0 && $1", NULL, NULL},
-    {"logical_or", "$0 || $1", NULL, NULL},
-    {"logical_not", "!$0", NULL, NULL},
-    {"where", "$0 ? $1 : $2", NULL, NULL},
-    {"relu", "relu($0)", "max($0, (i64)0)", "$0"},
-    {"relu_grad", "$1 <= 0 ? 0.0f : $0", NULL, NULL},
-    {"leaky_relu", "$0 > 0 ? $0 : $0 * #0", NULL, NULL},
-    {"leaky_relu_grad", "$1 > 0 ? $0 : $0 * #0", NULL, NULL},
-    {"sigmoid", "sigmoid($0)", NULL, NULL},
-    {"sigmoid_grad", "$0 * $1 * (1 - $1)", NULL, NULL},
-    {"tanh", "tanh($0)", NULL, NULL},
-    {"tanh_grad", "$0 * ((1 - $1) * (1 + $1))", NULL, NULL},
-    {"softplus", "relu($0) + soft_corner($0)", NULL, NULL},
-    {"gelu", "$0 * gelu_cdf($0, #0)", NULL, NULL},
-    {"gelu_grad", "$0 * gelu_slope($1, #0)", NULL, NULL},
-    {"silu", "$0 * sigmoid($0)", NULL, NULL},
-    {"silu_grad", "$0 * sigmoid($1) * (1 + $1 * sigmoid(-$1))", NULL, NULL},
-    {"mse", "($0 - $1) * ($0 - $1)", NULL, NULL},
-    {"bce", "relu($0) - $0 * $1 + soft_corner($0)", NULL, NULL},
-    {"complex_mul", "complex_mul($0, $1, #0)", NULL, NULL},
-    /* No one pattern fits these. */
-    {.op = "full"},
-    {.op = "arange"},
-    {.op = "cast"},
-    {.op = "dropout"},
-    {.op = "dropout_share"},
-};
-
-static const formula *find_formula(const char *op) {
-    for (size_t at = 0; at < COUNT_OF(formulas); at++) {
-        if (strcmp(formulas[at].op, op) == 0) {
-            return &formulas[at];
-        }
-    }
-    return NULL;
-}
-
-bool is_elementwise(const char *op) {
-    return find_formula(op) != NULL;
-}
-
 const char *kernel_type(ferry_type type) {
     static const char *const names[] = {
         [FERRY_F32] = "f32", [FERRY_F64] = "f64", [FERRY_F16] = "f16", [FERRY_BF16] = "bf16",
@@ -121,31 +34,6 @@ static const char *integer_literal(zone *zone, uint64_t bits) {
     return text_format(zone, "0x%" PRIx64 "u", bits);
 }
 
-static const char *attribute_literal(zone *zone, const ferry_attribute *attribute) {
-    return attribute->kind == FERRY_ATTRIBUTE_REAL ? real_literal(zone, attribute->real)
-           : attribute->integer                    ? "1"
-                                                   : "0";
-}
-
-static const char *apply_formula(zone *zone, const formula *formula, ferry_type type,
-                                 const ferry_attribute *attributes, const char *const *inputs) {
-    bool integer = formula->integer && type_is(type, TYPES_INTEGER | TYPES_BOOL);
-    const char *pattern = integer ? formula->integer : formula->real;
-    pattern = type == FERRY_U64 && formula->wide_unsigned ? formula->wide_unsigned : pattern;
-    const char *widening = integer && type != FERRY_U64 ? "(i64)" : "";
-    gpu_text text = {.zone = zone};
-    for (; *pattern; pattern++) {
-        if (*pattern == '$') {
-            text_add(&text, "%s%s", widening, inputs[*++pattern - '0']);
-        } else if (*pattern == '#' && attributes) {
-            text_add(&text, "%s", attribute_literal(zone, &attributes[*++pattern - '0']));
-        } else {
-            text_add(&text, "%c", *pattern);
-        }
-    }
-    return text_of(&text);
-}
-
 /* What, converted as C does it, gives `x` as a cast to `to` would. */
 static const char *conversion(zone *zone, const char *x, ferry_type from, ferry_type to) {
     if (to == FERRY_BOOL) {
@@ -159,7 +47,30 @@ static const char *conversion(zone *zone, const char *x, ferry_type from, ferry_
                        8 * ferry_type_size(to));
 }
 
-static const char *fill(zone *zone, const ferry_node *node) {
+/* One element of a node's result. */
+typedef struct element {
+    zone *zone;
+    const ferry_node *node;
+    const char *const *inputs;
+    const char *index;
+} element;
+
+static const char *complex_product(const element *of) {
+    return text_format(of->zone, "complex_mul(%s, %s, %d)", of->inputs[0], of->inputs[1],
+                       (int)INTEGER_OF(of->node, "conjugate"));
+}
+
+static const char *count_up(const element *of) {
+    return conversion(of->zone, of->index, FERRY_I32, of->node->outputs[0].type);
+}
+
+static const char *cast(const element *of) {
+    return conversion(of->zone, of->inputs[0], of->node->inputs[0].type, of->node->outputs[0].type);
+}
+
+static const char *fill(const element *of) {
+    zone *zone = of->zone;
+    const ferry_node *node = of->node;
     ferry_type type = node->outputs[0].type;
     if (type_is(type, TYPES_INTEGER | TYPES_BOOL)) {
         const char *number = integer_literal(zone, (uint64_t)INTEGER_OF(node, "integer"));
@@ -168,10 +79,12 @@ static const char *fill(zone *zone, const ferry_node *node) {
     return real_literal(zone, REAL_OF(node, "real"));
 }
 
-static const char *dropout(zone *zone, const ferry_node *node, const char *const *inputs,
-                           const char *index) {
+static const char *dropout(const element *of) {
+    zone *zone = of->zone;
+    const ferry_node *node = of->node;
+    const char *const *inputs = of->inputs;
     double probability = REAL_OF(node, "probability");
-    const char *at = text_format(zone, "(u64)(%s)", index);
+    const char *at = text_format(zone, "(u64)(%s)", of->index);
     if (node->input_count == 3) {
         at = text_format(zone, "%s + (u64)(%s) + %s / %s * %s", at, inputs[2], at,
                          integer_literal(zone, (uint64_t)INTEGER_OF(node, "length")),
@@ -183,29 +96,135 @@ static const char *dropout(zone *zone, const ferry_node *node, const char *const
                        real_literal(zone, probability < 1 ? 1 / (1 - probability) : 0));
 }
 
+/* The text of an op that has no formula. In it, $N is input N. */
+typedef struct pattern {
+    const char *op;
+    const char *real;    /* for f32, and for any type that has no pattern of its own */
+    const char *integer; /* its inputs are widened to i64, unless they are u64 */
+    const char *wide_unsigned;
+    const char *(*write)(const element *of); /* in place of them all */
+} pattern;
+
+static const pattern patterns[] = {
+    {"copy", .real = "$0"},
+    {"add", .real = "$0 + $1", .integer = "(u64)$0 + (u64)$1"},
+    {"sub", .real = "$0 - $1", .integer = "(u64)$0 - (u64)$1"},
+    {"mul", .real = "$0 * $1", .integer = "(u64)$0 * (u64)$1"},
+    {"div", .real = "$0 / $1", .integer = "integer_div($0, $1)",
+     .wide_unsigned = "$1 ? $0 / $1 : 0"},
+    {"mod", .real = "real_mod($0, $1)", .integer = "integer_mod($0, $1)",
+     .wide_unsigned = "$1 ? $0 % $1 : 0"},
+    {"fmod", .real = "fmod($0, $1)", .integer = "integer_fmod($0, $1)",
+     .wide_unsigned = "$1 ? $0 % $1 : 0"},
+    {"pow", .real = "pow($0, $1)", .integer = "integer_pow($0, $1)",
+     .wide_unsigned = "unsigned_pow($0, $1)"},
+    {"maximum", .real = "real_maximum($0, $1)", .integer = "$0 < $1 ? $1 : $0"},
+    {"minimum", .real = "real_minimum($0, $1)", .integer = "$1 < $0 ? $1 : $0"},
+    {"clamp", .real = "real_minimum(real_maximum($0, $1), $2)", .integer = "min(max($0, $1), $2)"},
+    {"neg", .real = "-$0", .integer = "0 - (u64)$0"},
+    {"abs", .real = "fabs($0)", .integer = "abs($0)", .wide_unsigned = "$0"},
+    {"sign", .real = "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : 0.0f", .integer = "($0 > 0) - ($0 < 0)"},
+    {"floor", .real = "floor($0)"},
+    {"ceil", .real = "ceil($0)"},
+    {"round", .real = "rint($0)"},
+    {"exp", .real = "exp($0)"},
+    {"expm1", .real = "expm1($0)"},
+    {"log", .real = "log($0)"},
+    {"log1p", .real = "log1p($0)"},
+    {"sqrt", .real = "sqrt($0)"},
+    {"rsqrt", .real = "rsqrt($0)"},
+    {"sin", .real = "sin($0)"},
+    {"cos", .real = "cos($0)"},
+    {"erf", .real = "erf($0)"},
+    {"erfc", .real = "erfc($0)"},
+    {"asin", .real = "asin($0)"},
+    {"acos", .real = "acos($0)"},
+    {"atan", .real = "atan($0)"},
+    {"asinh", .real = "asinh($0)"},
+    {"acosh", .real = "acosh($0)"},
+    {"atanh", .real = "atanh($0)"},
+    {"equal", .real = "$0 == $1"},
+    {"not_equal", .real = "$0 != $1"},
+    {"less", .real = "$0 < $1"},
+    {"less_equal", .real = "$0 <= $1"},
+    {"logical_and", .real = "$0 && $1"},
+    {"logical_or", .real = "$0 || $1"},
+    {"logical_not", .real = "!$0"},
+    {"where", .real = "$0 ? $1 : $2"},
+    {"relu", .real = "relu($0)", .integer = "max($0, (i64)0)", .wide_unsigned = "$0"},
+    {"sigmoid", .real = "sigmoid($0)"},
+    {"tanh", .real = "tanh($0)"},
+    /* These go by their attributes or their index. */
+    {"complex_mul", .write = complex_product},
+    {"full", .write = fill},
+    {"arange", .write = count_up},
+    {"cast", .write = cast},
+    {"dropout", .write = dropout},
+    {"dropout_share", .write = dropout},
+};
+
+static const pattern *find_pattern(const char *op) {
+    for (size_t at = 0; at < COUNT_OF(patterns); at++) {
+        if (strcmp(patterns[at].op, op) == 0) {
+            return &patterns[at];
+        }
+    }
+    return NULL;
+}
+
+bool has_expression(const char *op) {
+    return find_pattern(op) != NULL;
+}
+
+bool has_expressions(const ferry_formula *formula) {
+    bool known = true;
+    for (size_t at = 0; known && at < formula->term_count; at++) {
+        const char *op = formula->terms[at].op;
+        known = !op || (find_pattern(op) && find_pattern(op)->real);
+    }
+    return known;
+}
+
+static const char *apply_pattern(zone *zone, const pattern *pattern, ferry_type type,
+                                 const char *const *inputs) {
+    bool integer = pattern->integer && type_is(type, TYPES_INTEGER | TYPES_BOOL);
+    const char *letter = integer ? pattern->integer : pattern->real;
+    letter = type == FERRY_U64 && pattern->wide_unsigned ? pattern->wide_unsigned : letter;
+    const char *widening = integer && type != FERRY_U64 ? "(i64)" : "";
+    gpu_text text = {.zone = zone};
+    for (; *letter; letter++) {
+        if (*letter == '$') {
+            text_add(&text, "%s%s", widening, inputs[*++letter - '0']);
+        } else {
+            text_add(&text, "%c", *letter);
+        }
+    }
+    return text_of(&text);
+}
+
 const char *node_expression(zone *zone, const ferry_node *node, const char *const *inputs,
                             const char *index) {
-    const formula *formula = find_formula(node->op);
+    const pattern *pattern = find_pattern(node->op);
     ferry_type type = node->outputs[0].type;
-    const char *result = NULL;
-    if (formula->real) {
-        result = apply_formula(zone, formula, node->inputs[0].type, node->attributes, inputs);
-    } else if (strcmp(node->op, "full") == 0) {
-        result = fill(zone, node);
-    } else if (strcmp(node->op, "arange") == 0) {
-        result = conversion(zone, index, FERRY_I32, type);
-    } else if (strcmp(node->op, "cast") == 0) {
-        result = conversion(zone, inputs[0], node->inputs[0].type, type);
-    } else {
-        result = dropout(zone, node, inputs, index);
-    }
+    const char *result = pattern->write
+                             ? pattern->write(&(element){zone, node, inputs, index})
+                             : apply_pattern(zone, pattern, node->inputs[0].type, inputs);
     return type == FERRY_C64 ? result : text_format(zone, "(%s)(%s)", kernel_type(type), result);
+}
+
+const char *term_expression(zone *zone, const ferry_formula_term *term, const char *const *terms) {
+    if (!term->op) {
+        return real_literal(zone, term->number);
+    }
+    const char *inputs[] = {terms[term->operands[0]], terms[term->operands[1]],
+                            terms[term->operands[2]]};
+    return apply_pattern(zone, find_pattern(term->op), FERRY_F32, inputs);
 }
 
 const char *define_combination(zone *zone, const char *op, ferry_type type) {
     const char *const inputs[] = {"(a)", "(b)", ""};
     return text_format(zone, "T %s\nCOMBINE(a, b) (T)(%s)\n", kernel_type(type),
-                       apply_formula(zone, find_formula(op), type, NULL, inputs));
+                       apply_pattern(zone, find_pattern(op), type, inputs));
 }
 
 const char *define_search(zone *zone, ferry_type type, bool greatest) {

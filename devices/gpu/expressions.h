@@ -4,7 +4,9 @@
 
 #include "base/zone.h"
 
-bool is_elementwise(const char *op);
+/* Whether the op has one, and whether each op of the formula has. */
+bool has_expression(const char *op);
+bool has_expressions(const ferry_formula *formula);
 /* A type's name in kernels/gpu/dialect.cl, and that of the type that moves its bits. */
 const char *kernel_type(ferry_type type);
 const char *carrier_type(ferry_type type);
@@ -14,6 +16,9 @@ const char *carrier_type(ferry_type type);
 /* The node's result, given each input's element and the element's row-major index. */
 const char *node_expression(zone *zone, const ferry_node *node, const char *const *inputs,
                             const char *index);
+
+/* A term of a formula, other than an input, given the names of those before it. */
+const char *term_expression(zone *zone, const ferry_formula_term *term, const char *const *terms);
 
 /* These are definitions, as in gpu_code. */
 

@@ -15,8 +15,8 @@ enum {
 
 static const gpu_planner *find_planner(const char *op) {
     static const gpu_planner *const families[] = {
-        attention_planners, indexing_planners, norm_planners,    optimizer_planners,
-        product_planners,   reduce_planners,   softmax_planners, window_planners};
+        attention_planners, indexing_planners, norm_planners,  product_planners,
+        reduce_planners,    softmax_planners,  window_planners};
     for (size_t at = 0; at < COUNT_OF(families); at++) {
         for (const gpu_planner *planner = families[at]; planner->op; planner++) {
             if (strcmp(planner->op, op) == 0) {
@@ -39,15 +39,20 @@ static bool fits_an_int(const ferry_operand *operand) {
     return count <= MOST_ELEMENTS && span <= MOST_ELEMENTS;
 }
 
+bool gpu_formula(const gpu_runtime *gpu, const ferry_node *node, ferry_formula *formula) {
+    return gpu->host->formula_of(gpu->host, node, formula) && has_expressions(formula);
+}
+
 bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *why) {
     const gpu_planner *planner = find_planner(node->op);
     ferry_tiling tiling;
+    ferry_formula formula;
     if (gpu->build_failure) {
         error_format(why, FERRY_OK, "%s", gpu->build_failure);
         return false;
     }
     if (node->custom ? !custom_kernel(gpu, node, &tiling, why)
-                     : !planner && !is_elementwise(node->op)) {
+                     : !planner && !has_expression(node->op) && !gpu_formula(gpu, node, &formula)) {
         return false;
     }
     if (node->version != KNOWN_VERSION) {
@@ -76,10 +81,13 @@ static bool fits_buffers(const gpu_plan *plan) {
 ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
     plan->node = plan->region->nodes[0];
     const gpu_planner *planner = find_planner(plan->node->op);
+    ferry_formula formula;
     if (plan->node->custom) {
         plan_custom(plan);
     } else if (planner) {
         planner->plan(plan);
+    } else if (gpu_formula(plan->gpu, plan->node, &formula) && formula.update) {
+        plan_updates(plan);
     } else {
         plan_elementwise(plan);
     }
@@ -101,12 +109,6 @@ bool plan_specializes(const gpu_plan *plan, int64_t items) {
     return plan->gpu->specializes && items >= LEAST_SPECIALIZED_ITEMS;
 }
 
-static bool kernel_specializes(gpu_plan *plan, gpu_code code) {
-    const char *start = strstr(code.source, text_format(plan->zone, "WANT_%s\n", code.name));
-    const char *call = start ? strstr(start, "SPECIALIZE(") : NULL;
-    return call && call < strstr(start, "\n}\n");
-}
-
 /* Parameters hold only 4-byte members, so their words can stand for them. */
 static const char *known_parameters(gpu_plan *plan, const void *parameters, size_t size) {
     gpu_text text = {.zone = plan->zone};
@@ -125,7 +127,7 @@ static const char *unit_text(gpu_plan *plan, gpu_code code, int64_t items, const
     if (!code.source) {
         return code.definitions;
     }
-    const char *known = plan_specializes(plan, items) && kernel_specializes(plan, code)
+    const char *known = plan_specializes(plan, items) && !code.generic
                             ? known_parameters(plan, parameters, parameter_size)
                             : "";
     const char *lines = text_format(plan->zone, "WANT_%s\nSPECIALIZE(type) %s\n%s", code.name,

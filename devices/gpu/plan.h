@@ -77,6 +77,7 @@ typedef struct gpu_code {
     const char *source;
     const char *name;
     const char *definitions; /* lines of "MACRO VALUE\n", or NULL; or the whole generated text */
+    bool generic;            /* it does not use SPECIALIZE, so one copy serves all parameters */
 } gpu_code;
 
 void plan_step(gpu_plan *plan, gpu_step step, const gpu_place *places, size_t place_count);
@@ -142,10 +143,12 @@ typedef struct gpu_planner {
 
 /* Each ends with a NULL op. */
 extern const gpu_planner attention_planners[], indexing_planners[], norm_planners[],
-    optimizer_planners[], product_planners[], reduce_planners[], softmax_planners[],
-    window_planners[];
+    product_planners[], reduce_planners[], softmax_planners[], window_planners[];
 
+/* The node's formula, if it has one that can be written in the kernels' language. */
+bool gpu_formula(const gpu_runtime *gpu, const ferry_node *node, ferry_formula *formula);
 void plan_elementwise(gpu_plan *plan);
+void plan_updates(gpu_plan *plan);
 
 /* A custom op's kernel for this device, and how it cuts the node's work. NULL if none takes it. */
 const ferry_custom_kernel *custom_kernel(const gpu_runtime *gpu, const ferry_node *node,

@@ -36,10 +36,9 @@ extern const op_descriptor *const indexing_ops[];
 extern const op_descriptor *const joining_ops[];
 extern const op_descriptor *const quantize_ops[];
 extern const op_descriptor *const quantized_ops[];
-extern const op_descriptor *const optimizer_ops[];
+extern const op_descriptor *const optimizer_ops[]; /* in the order of ferry_algorithm */
 
 extern const op_descriptor op_conv, op_matmul, op_max_pool, op_mean, op_embedding, op_gather;
 extern const op_descriptor op_mul, op_clamp, op_relu, op_cast, op_full, op_add;
-extern const op_descriptor op_sgd, op_momentum, op_adam, op_adamw;
 
 #endif

@@ -139,22 +139,15 @@ static void mse_gradient(op_gradient *gradient) {
     }
 }
 
-static void decompose_mse(op_call *call) {
-    ferry_value error = ferry_sub(call->inputs[0], call->inputs[1]);
-    call->outputs[0] = ferry_mul(error, error);
-}
-
 static const op_descriptor op_mse = {
     .name = "mse",
     .aliases = "mse_loss square_error_cost",
-    .summary = "(prediction, target) -> (prediction - target)^2.",
+    .formula = "(prediction, target) -> error = prediction - target; error * error",
     .input_count = 2,
     .types = TYPES_FLOAT,
     .traits = OP_SQUARES | OP_ELEMENTWISE,
     .infer = infer_elementwise,
     .gradient = mse_gradient,
-    .decompose = decompose_mse,
-    .row = reference_mse,
     .tolerance = TOLERANCE_ROUNDING,
 };
 
@@ -177,26 +170,13 @@ static void bce_gradient(op_gradient *gradient) {
     }
 }
 
-/* The large terms cancel before the small one joins them. */
-static void decompose_bce(op_call *call) {
-    ferry_value logits = call->inputs[0];
-    ferry_value tail = ferry_softplus(ferry_neg(ferry_abs(logits)));
-    ferry_value positive = ferry_relu(logits);
-    call->outputs[0] = ferry_add(ferry_sub(positive, ferry_mul(logits, call->inputs[1])), tail);
-}
-
 static const op_descriptor op_bce = {
     .name = "bce",
     .aliases = "sigmoid_cross_entropy_with_logits bce_loss",
-    .summary = "(logits, target) -> softplus(logits) - logits * target: the binary cross-entropy "
-               "of sigmoid(logits).",
-    .input_count = 2,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    .formula = "(logits, target) -> relu(logits) - logits * target + log1p(exp(-abs(logits)))",
+    .summary = "This is the binary cross-entropy of sigmoid(logits).",
+    ON_FLOATS(2),
     .gradient = bce_gradient,
-    .decompose = decompose_bce,
-    .row = reference_bce,
     .tolerance = TOLERANCE_ROUNDING,
 };
 

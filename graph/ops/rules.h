@@ -27,6 +27,11 @@
 #define A_LIST(word)                                                                               \
     { .name = (word), .kind = FERRY_ATTRIBUTE_LIST }
 
+/* The rest of an elementwise op on floats of one type, beside its name, formula and gradient. */
+#define ON_FLOATS(inputs)                                                                          \
+    .input_count = (inputs), .types = TYPES_FLOAT, .traits = OP_ELEMENTWISE,                       \
+    .infer = infer_elementwise
+
 /* ---- Shape rules ---- */
 
 /* Each of these checks one thing. Input `index` is called `noun` in the message. */

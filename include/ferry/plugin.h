@@ -157,6 +157,39 @@ typedef struct ferry_node {
     const ferry_custom_op *custom; /* NULL for an op of Ferry's own */
 } ferry_node;
 
+/* The node's attribute of this name, or NULL. */
+static inline const ferry_attribute *ferry_node_attribute(const ferry_node *node,
+                                                          const char *name) {
+    for (size_t at = 0; at < node->attribute_count; at++) {
+        if (strcmp(node->attributes[at].name, name) == 0) {
+            return &node->attributes[at];
+        }
+    }
+    return NULL;
+}
+
+#define FERRY_MAX_TERMS 64
+
+/* One value in a formula, for one element. It is a float of the node's type, or a condition. */
+typedef struct ferry_formula_term {
+    const char *op; /* an elementwise op that has no attribute; NULL for an input or a number */
+    double number;
+    uint8_t operands[3], operand_count; /* the op's inputs, which are earlier terms */
+    bool uniform;                       /* it is the same for every element */
+    bool condition;                     /* a comparison's result, which only `where` takes */
+} ferry_formula_term;
+
+/* What a node computes, in simpler ops, with its attributes already put in. The first terms are the
+ * node's inputs, converted to its type. */
+typedef struct ferry_formula {
+    size_t term_count;
+    ferry_formula_term terms[FERRY_MAX_TERMS];
+    uint8_t outputs[4]; /* the term of each of the node's outputs */
+    /* The node is an optimizer's update, whose inputs are dense tensors of one shape, and then
+     * scalars. Otherwise it is elementwise. */
+    bool update;
+} ferry_formula;
+
 typedef struct ferry_buffer {
     size_t size;  /* in bytes; may be 0 */
     bool written; /* by exactly one node of the region; otherwise the region only reads it */
@@ -351,6 +384,9 @@ struct ferry_host {
     /* How many threads Ferry computes on: as the user asked, or else as the cores and the process's
      * quota allow. A device that computes on the CPU uses no more. */
     size_t thread_count;
+    /* Gives the node's formula, or false if its op has none. A device that generates code from
+     * formulas runs every optimizer and most activations, those of later releases too. */
+    bool (*formula_of)(const ferry_host *host, const ferry_node *node, ferry_formula *formula);
 };
 
 typedef enum ferry_queue {

@@ -212,8 +212,13 @@ typedef enum ferry_algorithm {
     FERRY_SGD,
     FERRY_MOMENTUM,
     FERRY_ADAM,
-    FERRY_ADAMW
+    FERRY_ADAMW,
 } ferry_algorithm;
+
+/* The name of its op, such as "adam", or NULL after the last algorithm; and a learning rate that is
+ * usual for it. */
+FERRY_API const char *ferry_algorithm_name(ferry_algorithm algorithm);
+FERRY_API double ferry_algorithm_learning_rate(ferry_algorithm algorithm);
 
 /* The formulas are PyTorch's. Start from ferry_optimizer_defaults. */
 typedef struct ferry_optimizer {
@@ -235,13 +240,7 @@ typedef struct ferry_optimizer {
     double loss_scale;
 } ferry_optimizer;
 
-static inline ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm,
-                                                       double learning_rate) {
-    ferry_optimizer optimizer = {
-        sizeof optimizer, algorithm, learning_rate, 0.9, false, 0.9, 0.999, 1e-8, 0, 0,
-        "optimizer",      0};
-    return optimizer;
-}
+FERRY_API ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm, double learning_rate);
 
 /* Updates each trainable parameter that `loss` depends on. Entries that use an optimizer of one
  * name share its state: "NAME.learning_rate", for Adam the i64 "NAME.step", and the slots

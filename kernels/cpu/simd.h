@@ -81,20 +81,52 @@ typedef struct simd_affine {
     float mean, x_factor, dy_factor, shift;
 } simd_affine;
 
-/* An optimizer's update. Each result may be the input beside it. */
-typedef struct simd_update {
-    int64_t count;
-    const float *gradient;
-    const float *parameter, *first, *second; /* then the velocity, or Adam's moments */
-    float *new_parameter, *new_first, *new_second;
-    float rate;
-    float decay;  /* adds this much of the parameter to the gradient */
-    float shrink; /* multiplies the parameter */
-    float momentum;
-    bool nesterov;
-    float beta2, complement1, complement2, epsilon; /* a complement is 1 - beta */
-    float correction;                               /* multiplies the second moment's root */
-} simd_update;
+/* What an instruction does to the accumulator x, given its operands a and b. */
+typedef enum simd_opcode {
+    SIMD_CALL, /* a row kernel on floats, with the inputs x, a and b */
+    SIMD_END,
+    SIMD_LOAD,  /* a */
+    SIMD_STORE, /* x stays, and is written to a */
+    SIMD_NEG,
+    SIMD_SQRT,
+    SIMD_ADD,
+    SIMD_SUB,
+    SIMD_SUB_FROM, /* a - x */
+    SIMD_MUL,
+    SIMD_DIV,
+    SIMD_DIV_INTO, /* a / x */
+    SIMD_EQUAL,    /* a comparison gives 0 or 1 */
+    SIMD_LESS,
+    SIMD_LESS_EQUAL,
+    SIMD_WHERE,        /* x ? a : b */
+    SIMD_MUL_ADD,      /* x * a + b; this and the rest round once */
+    SIMD_MUL_SUB_FROM, /* b - x * a */
+    SIMD_ADD_PRODUCT,  /* x + a * b */
+    SIMD_SUB_PRODUCT   /* x - a * b */
+} simd_opcode;
+
+enum {
+    SIMD_SCALAR_A = 1,
+    SIMD_SCALAR_B = 2,
+    SIMD_VARIANTS = 4,
+    SIMD_ARRAYS = 12,
+    SIMD_PLACES = SIMD_ARRAYS + FERRY_MAX_TERMS
+};
+
+#define SIMD_CODE(opcode, scalars) (SIMD_##opcode * SIMD_VARIANTS + (scalars))
+
+/* An operand is the index of a scalar, or of a place: an array, or after those a temporary. */
+typedef struct simd_instruction {
+    uint8_t code; /* the opcode times SIMD_VARIANTS, plus a flag for each scalar operand */
+    uint8_t a, b;
+    row_kernel kernel; /* for SIMD_CALL */
+} simd_instruction;
+
+typedef struct simd_formula {
+    const simd_instruction *instructions;
+    size_t temporary_count;
+    size_t precompiled; /* from find_precompiled */
+} simd_formula;
 
 /* A run of `count` elements in each of several planes. On the canvas, element i of plane p lies at
  * places[i] + p, so one vector holds as many planes as it has lanes. */
@@ -198,9 +230,11 @@ typedef struct simd_kernels {
     /* With one set of factors for each row. dy may be NULL, and the result overlaps no input. */
     void (*affine)(const simd_rows *data, const simd_affine *factors);
 
-    void (*sgd)(const simd_update *update);
-    void (*momentum)(const simd_update *update);
-    void (*adam)(const simd_update *update);
+    /* 1 + the index of a loop that runs these instructions with no decoding, or 0. */
+    size_t (*find_precompiled)(const simd_instruction *instructions);
+    /* `places` starts with SIMD_ARRAYS arrays of `count` floats, and is used up. */
+    void (*evaluate)(const simd_formula *formula, const float *scalars, float *places[SIMD_PLACES],
+                     int64_t count);
 
     /* Copies row i of x to result + places[i]. */
     void (*place_rows)(const simd_rows *data, const int64_t *places);

@@ -143,10 +143,6 @@ typedef struct element_parameters {
 } element_parameters;
 
 typedef struct optimizer_parameters {
-    int nesterov, decoupled;
-    float weight_decay, epsilon;
-    /* For each beta: itself, 1 minus it, and its logarithm, each rounded from a double. */
-    float keep[2], blend[2], logarithm[2];
     /* The parameters lie in a row, each from a multiple of UPDATE_BLOCK up to its end. */
     int ends[MOST_UPDATES];
 } optimizer_parameters;

@@ -23,32 +23,6 @@ FUNCTION float sigmoid(float x) {
     return 1 / (1 + exp(-x));
 }
 
-/* softplus(x) - relu(x). */
-FUNCTION float soft_corner(float x) {
-    return log1p(exp(-fabs(x)));
-}
-
-#define SQRT_HALF 0.707106781f
-#define SQRT_2_OVER_PI 0.797884561f
-#define GELU_CUBIC 0.044715f
-
-FUNCTION float gelu_tanh_argument(float x) {
-    return 2 * SQRT_2_OVER_PI * (x + GELU_CUBIC * x * x * x);
-}
-
-FUNCTION float gelu_cdf(float x, int approximate) {
-    return approximate ? sigmoid(gelu_tanh_argument(x)) : erfc(-x * SQRT_HALF) / 2;
-}
-
-FUNCTION float gelu_slope(float x, int approximate) {
-    float cdf = gelu_cdf(x, approximate);
-    if (!approximate) {
-        return cdf + x * exp(-x * x / 2) * SQRT_2_OVER_PI / 2;
-    }
-    float rest = sigmoid(-gelu_tanh_argument(x));
-    return cdf + x * cdf * rest * 2 * SQRT_2_OVER_PI * (1 + 3 * GELU_CUBIC * x * x);
-}
-
 FUNCTION c64 complex_mul(c64 a, c64 b, int conjugate) {
     float imaginary = conjugate ? -b.y : b.y;
     return COMPLEX(a.x * b.x - a.y * imaginary, a.y * b.x + a.x * imaginary);

@@ -24,6 +24,18 @@ static double real_rsqrt(double x) {
     return 1 / sqrt(x);
 }
 
+static double real_sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static double real_relu(double x) {
+    return x < 0 ? 0 : x;
+}
+
+static int64_t integer_relu(ferry_type type, int64_t x) {
+    return integer_maximum(type, x, 0);
+}
+
 void reference_neg(const kernel_row *row) {
     map_unary(row, real_neg, integer_neg);
 }
@@ -110,4 +122,16 @@ void reference_acosh(const kernel_row *row) {
 
 void reference_atanh(const kernel_row *row) {
     map_unary(row, atanh, NULL);
+}
+
+void reference_tanh(const kernel_row *row) {
+    map_unary(row, tanh, NULL);
+}
+
+void reference_sigmoid(const kernel_row *row) {
+    map_unary(row, real_sigmoid, NULL);
+}
+
+void reference_relu(const kernel_row *row) {
+    map_unary(row, real_relu, integer_relu);
 }

@@ -48,6 +48,9 @@ void reference_atan(const kernel_row *row);
 void reference_asinh(const kernel_row *row);
 void reference_acosh(const kernel_row *row);
 void reference_atanh(const kernel_row *row);
+void reference_tanh(const kernel_row *row);
+void reference_sigmoid(const kernel_row *row);
+void reference_relu(const kernel_row *row);
 
 /* logic.c */
 void reference_equal(const kernel_row *row);
@@ -58,23 +61,6 @@ void reference_logical_and(const kernel_row *row);
 void reference_logical_or(const kernel_row *row);
 void reference_logical_not(const kernel_row *row);
 void reference_where(const kernel_row *row);
-
-/* activations.c */
-void reference_relu(const kernel_row *row);
-void reference_relu_grad(const kernel_row *row);
-void reference_leaky_relu(const kernel_row *row);
-void reference_leaky_relu_grad(const kernel_row *row);
-void reference_sigmoid(const kernel_row *row);
-void reference_sigmoid_grad(const kernel_row *row);
-void reference_tanh(const kernel_row *row);
-void reference_tanh_grad(const kernel_row *row);
-void reference_softplus(const kernel_row *row);
-void reference_gelu(const kernel_row *row);
-void reference_gelu_grad(const kernel_row *row);
-void reference_silu(const kernel_row *row);
-void reference_silu_grad(const kernel_row *row);
-void reference_mse(const kernel_row *row);
-void reference_bce(const kernel_row *row);
 
 /* matmul.c */
 bool reference_matmul(const kernel_call *call);
@@ -133,11 +119,5 @@ bool reference_scatter(const kernel_call *call);
 /* joining.c */
 bool reference_concat(const kernel_call *call);
 bool reference_pad(const kernel_call *call);
-
-/* optimizers.c */
-bool reference_sgd(const kernel_call *call);
-bool reference_momentum(const kernel_call *call);
-bool reference_adam(const kernel_call *call);
-bool reference_adamw(const kernel_call *call);
 
 #endif

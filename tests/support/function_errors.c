@@ -42,7 +42,7 @@ static double worst_error(row_kernel kernel, double (*exact)(double), uint32_t s
         for (size_t at = COUNT_OF(edges); at < COUNT; at++, bits += step) {
             memcpy(&x[at], &(uint32_t){(uint32_t)bits}, sizeof *x);
         }
-        kernel(&(kernel_row){&(ferry_node){0}, {x}, y, 0, COUNT});
+        kernel(&(kernel_row){&(ferry_node){0}, {x}, y, .count = COUNT});
         for (size_t at = 0; at < COUNT; at++) {
             double error = error_in_ulps(y[at], exact(x[at]));
             *where = error > worst ? x[at] : *where;
@@ -81,7 +81,8 @@ static ferry_status check_gelu_tail(const simd_kernels *simd, ferry_error *error
     for (int step = 0; step < 400; step++) {
         float x = (float)(step < 200 ? -12.9 - step * 0.01 : -15 * pow(1.5, step - 200)), slope = 1;
         float_mode previous = float_mode_enter();
-        find_row(simd, "gelu_grad")->kernel(&(kernel_row){&exact, {&(float){1}, &x}, &slope, 0, 1});
+        find_row(simd, "gelu_grad")
+            ->kernel(&(kernel_row){&exact, {&(float){1}, &x}, &slope, .count = 1});
         float_mode_set(previous);
         double point = x;
         double wanted =
@@ -109,8 +110,8 @@ ferry_status kernel_gelu_check(const simd_kernels *simd, ferry_error *error) {
     }
     const ferry_node exact = {.attributes = &(ferry_attribute){.name = "approximate"}};
     float_mode previous = float_mode_enter();
-    find_row(simd, "gelu")->kernel(&(kernel_row){&exact, {x}, values, 0, COUNT});
-    find_row(simd, "gelu_grad")->kernel(&(kernel_row){&exact, {ones, x}, slopes, 0, COUNT});
+    find_row(simd, "gelu")->kernel(&(kernel_row){&exact, {x}, values, .count = COUNT});
+    find_row(simd, "gelu_grad")->kernel(&(kernel_row){&exact, {ones, x}, slopes, .count = COUNT});
     float_mode_set(previous);
     for (size_t at = 0; at < COUNT; at++) {
         double point = x[at];

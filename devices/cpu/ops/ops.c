@@ -22,10 +22,6 @@ static const tuned_op tuned_ops[] = {
     {"log_softmax_grad", TYPES_F32, plan_log_softmax},
     {"cross_entropy", TYPES_F32, plan_cross_entropy},
     {"cross_entropy_grad", TYPES_F32, plan_cross_entropy},
-    {"sgd", TYPES_F32, plan_update},
-    {"momentum", TYPES_F32, plan_update},
-    {"adam", TYPES_F32, plan_update},
-    {"adamw", TYPES_F32, plan_update},
     {"conv", TYPES_F32, plan_conv},
     {"conv_input_grad", TYPES_F32, plan_conv_input_grad},
     {"conv_weight_grad", TYPES_F32, plan_conv_weight_grad},
@@ -69,6 +65,9 @@ op_planner *tuned_planner(const ferry_node *node) {
     if (node->custom || any_is_empty(node->inputs, node->input_count) ||
         any_is_empty(node->outputs, node->output_count)) {
         return NULL;
+    }
+    if (op_of_node(node)->traits & OP_UPDATE) {
+        return node->outputs[0].type == FERRY_F32 ? plan_update : NULL;
     }
     for (const tuned_op *op = tuned_ops; op < tuned_ops + COUNT_OF(tuned_ops); op++) {
         if (strcmp(op->name, node->op) == 0) {

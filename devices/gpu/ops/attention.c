@@ -34,7 +34,7 @@ static int64_t tiles_of(const attention_parameters *p, int rows, int columns) {
 
 static void plan_attention(gpu_plan *plan) {
     attention_parameters p = attention_of(plan, 0);
-    gpu_code code = {gpu_attention_source, "attention", "GRADIENT 0\n"};
+    gpu_code code = {gpu_attention_source, "attention", .definitions = "GRADIENT 0\n"};
     LAUNCH(plan, code, tiles_of(&p, p.queries, p.width), LANES, p, input_place(plan, 0),
            input_place(plan, 1), input_place(plan, 2), input_place(plan, 3), NO_PLACE,
            output_place(plan, 0));
@@ -43,11 +43,11 @@ static void plan_attention(gpu_plan *plan) {
 static void plan_attention_grad(gpu_plan *plan) {
     attention_parameters p = attention_of(plan, 1);
     gpu_place statistics = plan_workspace(plan, 3 * (int64_t)p.batches * p.queries, FERRY_F32);
-    gpu_code code = {gpu_attention_source, "attention", "GRADIENT 1\n"};
+    gpu_code code = {gpu_attention_source, "attention", .definitions = "GRADIENT 1\n"};
     LAUNCH(plan, code, tiles_of(&p, p.queries, 1), LANES, p, input_place(plan, 1),
            input_place(plan, 2), input_place(plan, 3), input_place(plan, 4), input_place(plan, 0),
            statistics);
-    code = (gpu_code){gpu_attention_source, "attention_grad", NULL};
+    code = (gpu_code){gpu_attention_source, .name = "attention_grad"};
     int64_t tiles = tiles_of(&p, p.queries, p.depth) + tiles_of(&p, p.keys, p.depth) +
                     tiles_of(&p, p.keys, p.width);
     LAUNCH(plan, code, tiles, LANES, p, input_place(plan, 1), input_place(plan, 2),

@@ -5,7 +5,8 @@
 /* A kernel that only moves elements needs to know only their size. */
 static gpu_code mover(gpu_plan *plan, const char *name) {
     return (gpu_code){gpu_indexing_source, name,
-                      text_format(plan->zone, "T %s\n", carrier_type(plan->node->outputs[0].type))};
+                      .definitions = text_format(plan->zone, "T %s\n",
+                                                 carrier_type(plan->node->outputs[0].type))};
 }
 
 /* ---- Strides ---- */
@@ -78,7 +79,7 @@ static void add_slices(gpu_plan *plan, int64_t axis, bool from_end) {
     slice_parameters p = slices_of(plan, &node->outputs[0].shape, node->outputs, axis, from_end);
     gpu_place keys[] = {plan_workspace(plan, p.indices, FERRY_I64),
                         plan_workspace(plan, p.indices, FERRY_I64)};
-    gpu_code code = {gpu_indexing_source, "sort_runs", NULL};
+    gpu_code code = {gpu_indexing_source, "sort_runs", .generic = true};
     LAUNCH(plan, code, p.indices, 1, p, input_place(plan, 1), keys[0], FAULT_WORD);
     code.name = "merge_runs";
     int passes = 0;
@@ -86,7 +87,7 @@ static void add_slices(gpu_plan *plan, int64_t axis, bool from_end) {
         p.run = (int)run;
         LAUNCH(plan, code, p.indices, 1, p, keys[passes % 2], keys[1 - passes % 2]);
     }
-    code.name = "gather_grad";
+    code = (gpu_code){gpu_indexing_source, .name = "gather_grad"};
     LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), keys[passes % 2],
            output_place(plan, 0));
 }
@@ -130,6 +131,7 @@ static void plan_scatter(gpu_plan *plan) {
     static const char *const modes[] = {NULL, "add", "mul", "maximum", "minimum"};
     const char *op = modes[INTEGER_OF(plan->node, "mode")];
     gpu_code code = mover(plan, "scatter");
+    code.generic = true;
     code.definitions = op ? define_combination(plan->zone, op, plan->node->outputs[0].type)
                           : text_format(plan->zone, "%sCOMBINE(a, b) (b)\n", code.definitions);
     element_parameters p = elements_of(plan);

@@ -1,7 +1,7 @@
 /* Batch norm, layer norm and RMS norm. */
 #include "devices/gpu/plan.h"
 
-#define CODE(name) ((gpu_code){gpu_norms_source, (name), NULL})
+#define CODE(kernel) ((gpu_code){gpu_norms_source, .name = (kernel)})
 
 enum {
     LONGEST_PART = 16 * LANES
@@ -24,8 +24,8 @@ static batch_norm_parameters channels_of(const ferry_node *node) {
 static gpu_code stage_code(gpu_plan *plan, const char *name, const batch_norm_parameters *p,
                            bool applies) {
     return (gpu_code){gpu_batch_norm_source, name,
-                      text_format(plan->zone, "SPAN %d\nGATHERS %d\nAPPLIES %d\n", p->span,
-                                  !applies || p->parts == 1, applies)};
+                      .definitions = text_format(plan->zone, "SPAN %d\nGATHERS %d\nAPPLIES %d\n",
+                                                 p->span, !applies || p->parts == 1, applies)};
 }
 
 static gpu_place plan_partials(gpu_plan *plan, const batch_norm_parameters *p) {

@@ -1,7 +1,7 @@
 /* The optimizers. Updates with the same rule and settings share a launch. */
+#include "devices/gpu/expressions.h"
 #include "devices/gpu/plan.h"
 
-#include <math.h>
 #include <string.h>
 
 /* The updates of one launch. */
@@ -12,25 +12,6 @@ typedef struct update_launch {
     size_t place_count;
     gpu_text choices;
 } update_launch;
-
-/* The number of slots tells the rules apart. */
-static optimizer_parameters settings_of(const ferry_node *node) {
-    const ferry_attribute *attributes = node->attributes;
-    optimizer_parameters p = {.weight_decay = (float)attributes[node->attribute_count - 1].real};
-    if (node->output_count == 2) {
-        p.keep[0] = (float)attributes[0].real;
-        p.nesterov = attributes[1].integer != 0;
-    } else if (node->output_count == 3) {
-        p.decoupled = strcmp(node->op, "adamw") == 0;
-        p.epsilon = (float)attributes[2].real;
-        for (int at = 0; at < 2; at++) {
-            p.keep[at] = (float)attributes[at].real;
-            p.blend[at] = (float)(1 - attributes[at].real);
-            p.logarithm[at] = (float)log(attributes[at].real);
-        }
-    }
-    return p;
-}
 
 static bool same_settings(const ferry_node *node, const ferry_node *other) {
     bool same = strcmp(node->op, other->op) == 0;
@@ -85,20 +66,45 @@ static void add_update(gpu_plan *plan, update_launch *launch, const ferry_node *
     text_add(&launch->choices, " break; } ");
 }
 
-static void launch_updates(gpu_plan *plan, const update_launch *launch, size_t slots) {
-    const char *rule = slots == 2 ? "adam_rule" : slots ? "momentum_rule" : "sgd_rule";
+/* Defines TENSORS, UNIFORMS and UPDATE from the node's formula. */
+static const char *define_rule(gpu_plan *plan, const ferry_node *node) {
+    zone *zone = plan->zone;
+    ferry_formula formula;
+    (void)gpu_formula(plan->gpu, node, &formula);
+    gpu_text once = {.zone = zone}, each = {.zone = zone};
+    const char *names[FERRY_MAX_TERMS] = {0};
+    size_t tensors = 0;
+    for (size_t at = 0; at < formula.term_count; at++) {
+        const ferry_formula_term *term = &formula.terms[at];
+        const char *value = at >= node->input_count ? term_expression(zone, term, names)
+                            : term->uniform ? text_format(zone, "*(GLOBAL const %s *)inputs[%zu]",
+                                                          kernel_type(node->inputs[at].type), at)
+                                            : text_format(zone, "(old)[%zu]", tensors++);
+        names[at] = text_format(zone, "t%zu", at);
+        text_add(term->uniform ? &once : &each, " %s %s = %s;", term->condition ? "u8" : "f32",
+                 names[at], value);
+    }
+    for (size_t at = 0; at < node->output_count; at++) {
+        text_add(&each, " outputs[%zu][at] = %s;", at, names[formula.outputs[at]]);
+    }
+    return text_format(zone, "TENSORS %zu\nUNIFORMS%s\nUPDATE(old, at)%s\n", tensors,
+                       text_of(&once), text_of(&each));
+}
+
+static void launch_updates(gpu_plan *plan, const update_launch *launch, const ferry_node *first) {
     gpu_text text = {.zone = plan->zone};
-    text_add(&text, "RULE %s\nSLOTS %zu\nCHOOSE do { %sreturn; } while (0)\nUPDATE_BUFFERS ", rule,
-             slots, text_of(&launch->choices));
+    text_add(&text, "%sINPUTS %zu\nOUTPUTS %zu\nCHOOSE do { %sreturn; } while (0)\nUPDATE_BUFFERS ",
+             define_rule(plan, first), first->input_count, first->output_count,
+             text_of(&launch->choices));
     for (size_t at = 0; at < launch->place_count; at++) {
         text_add(&text, "BUFFER(b%zu)%s", at, at + 1 < launch->place_count ? ", " : "\n");
     }
-    plan_launch(plan, (gpu_code){gpu_optimizers_source, "update", text_of(&text)},
+    plan_launch(plan, (gpu_code){gpu_optimizers_source, "update", text_of(&text), .generic = true},
                 row_end(launch) / UPDATES_PER_ITEM, 1, &launch->p, sizeof launch->p, launch->places,
                 launch->place_count);
 }
 
-static void plan_updates(gpu_plan *plan) {
+void plan_updates(gpu_plan *plan) {
     const ferry_node *const *nodes = plan->region->nodes;
     size_t count = plan->region->node_count;
     bool *done = ZONE_ARRAY(plan->zone, bool, count);
@@ -106,7 +112,7 @@ static void plan_updates(gpu_plan *plan) {
         if (done[first]) {
             continue;
         }
-        update_launch launch = {settings_of(nodes[first]), .choices.zone = plan->zone};
+        update_launch launch = {.choices.zone = plan->zone};
         for (size_t at = first; at < count; at++) {
             if (!done[at] && same_settings(nodes[first], nodes[at]) &&
                 has_room(plan, &launch, nodes[at])) {
@@ -114,14 +120,6 @@ static void plan_updates(gpu_plan *plan) {
                 done[at] = true;
             }
         }
-        launch_updates(plan, &launch, nodes[first]->output_count - 1);
+        launch_updates(plan, &launch, nodes[first]);
     }
 }
-
-const gpu_planner optimizer_planners[] = {
-    {"sgd", plan_updates},
-    {"momentum", plan_updates},
-    {"adam", plan_updates},
-    {"adamw", plan_updates},
-    {0},
-};

@@ -21,9 +21,9 @@ static int result_count(const product_parameters *p) {
 static gpu_code product_code(gpu_plan *plan, const gpu_product *product, const char *name,
                              const char *definitions) {
     return (gpu_code){gpu_product_source, name,
-                      text_format(plan->zone, "GEOMETRY %s\nFORM %d\nPADDED %d\n%s",
-                                  product->geometry, (int)product->form, product->padded,
-                                  definitions)};
+                      .definitions = text_format(plan->zone, "GEOMETRY %s\nFORM %d\nPADDED %d\n%s",
+                                                 product->geometry, (int)product->form,
+                                                 product->padded, definitions)};
 }
 
 void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, int parts) {
@@ -187,6 +187,7 @@ static void plan_matmul(gpu_plan *plan) {
         gpu_code code =
             product_code(plan, &product, "integer_product",
                          text_format(plan->zone, "T %s\n", carrier_type(node->outputs->type)));
+        code.generic = true;
         LAUNCH_TO(plan, plan_result(plan), code, result_count(&p), 1, p, product.left,
                   product.right);
     } else if (evenly_spaced && plan_wants_blas(plan, &gemm)) {

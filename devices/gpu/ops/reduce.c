@@ -2,28 +2,14 @@
 #include "devices/gpu/expressions.h"
 #include "devices/gpu/plan.h"
 
-#include <string.h>
-
 typedef struct reduction {
     const char *definitions;
     ferry_type type;
     gpu_place from;
 } reduction;
 
-/* `op` is the elementwise one that combines two terms. */
-static reduction reduction_by(gpu_plan *plan, const char *op, ferry_type type, bool averages,
-                              gpu_place from) {
-    const char *start = strcmp(op, "add") == 0 ? "START 0\n"
-                        : strcmp(op, "mul") == 0
-                            ? "START 1\n"
-                            : define_extreme(plan->zone, type, strcmp(op, "maximum") == 0);
-    return (reduction){text_format(plan->zone, "%s%sAVERAGES %d\n",
-                                   define_combination(plan->zone, op, type), start, averages),
-                       type, from};
-}
-
 static void launch_pass(gpu_plan *plan, reduction *pass, reduce_parameters p, gpu_place to) {
-    gpu_code code = {gpu_reduce_source, "reduce", pass->definitions};
+    gpu_code code = {gpu_reduce_source, "reduce", .definitions = pass->definitions};
     LAUNCH(plan, code, p.lines.count, p.lines.team, p, pass->from, to);
     pass->from = to;
 }
@@ -44,10 +30,13 @@ static void reduce_run(gpu_plan *plan, reduction *pass, int outer, int length, i
     launch_pass(plan, pass, p, to);
 }
 
-static void reduce_axes(gpu_plan *plan, const char *op, bool averages) {
+/* `op` is the elementwise one that combines two terms, and `start` defines START. */
+static void reduce_axes(gpu_plan *plan, const char *op, const char *start, bool averages) {
     const ferry_operand *x = plan->node->inputs;
     const ferry_shape *axes = &LIST_OF(plan->node, "axes");
-    reduction pass = reduction_by(plan, op, x->type, averages, input_place(plan, 0));
+    reduction pass = {text_format(plan->zone, "%s%sAVERAGES %d\n",
+                                  define_combination(plan->zone, op, x->type), start, averages),
+                      x->type, input_place(plan, 0)};
     int results = count_of(plan->node->outputs);
     int terms = results ? count_of(x) / results : 0;
     if (terms <= 1) {
@@ -72,28 +61,29 @@ static void reduce_axes(gpu_plan *plan, const char *op, bool averages) {
 }
 
 static void plan_sum(gpu_plan *plan) {
-    reduce_axes(plan, "add", false);
+    reduce_axes(plan, "add", "START 0\n", false);
 }
 
 static void plan_mean(gpu_plan *plan) {
-    reduce_axes(plan, "add", true);
+    reduce_axes(plan, "add", "START 0\n", true);
 }
 
 static void plan_prod(gpu_plan *plan) {
-    reduce_axes(plan, "mul", false);
+    reduce_axes(plan, "mul", "START 1\n", false);
 }
 
 static void plan_max(gpu_plan *plan) {
-    reduce_axes(plan, "maximum", false);
+    reduce_axes(plan, "maximum", define_extreme(plan->zone, plan->node->inputs->type, true), false);
 }
 
 static void plan_min(gpu_plan *plan) {
-    reduce_axes(plan, "minimum", false);
+    reduce_axes(plan, "minimum", define_extreme(plan->zone, plan->node->inputs->type, false),
+                false);
 }
 
 static void walk_axis(gpu_plan *plan, const char *kernel, const char *definitions) {
     line_set lines = lines_along(&plan->node->inputs[0].shape, INTEGER_OF(plan->node, "axis"));
-    gpu_code code = {gpu_reduce_source, kernel, definitions};
+    gpu_code code = {gpu_reduce_source, kernel, definitions, .generic = true};
     LAUNCH(plan, code, lines.count, lines.team, lines, input_place(plan, 0), output_place(plan, 0));
 }
 
@@ -110,7 +100,7 @@ static void plan_arg_top_k(gpu_plan *plan) {
     ranking_parameters p = {lines_along(&node->inputs[0].shape, INTEGER_OF(node, "axis")),
                             (int)INTEGER_OF(node, "count"), INTEGER_OF(node, "greatest") != 0};
     gpu_code code = {gpu_reduce_source, "rank",
-                     define_search(plan->zone, node->inputs[0].type, true)};
+                     define_search(plan->zone, node->inputs[0].type, true), .generic = true};
     LAUNCH(plan, code, p.lines.count, p.lines.team, p, input_place(plan, 0), output_place(plan, 0));
 }
 

@@ -1,7 +1,7 @@
 /* Softmax and cross-entropy. */
 #include "devices/gpu/plan.h"
 
-#define CODE(name) ((gpu_code){gpu_softmax_source, (name), NULL})
+#define CODE(kernel) ((gpu_code){gpu_softmax_source, .name = (kernel)})
 
 static softmax_parameters along_axis(const gpu_plan *plan, bool logarithm) {
     const ferry_node *node = plan->node;

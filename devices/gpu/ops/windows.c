@@ -189,8 +189,9 @@ static void find_greatest(gpu_plan *plan, const ferry_operand *x, const ferry_op
     zone *zone = plan->zone;
     pool_parameters p = pool_of(plan, x, y, y);
     gpu_code code = {gpu_pools_source, "max_pool",
-                     text_format(zone, "%s%sLOCATES %d\n", define_search(zone, x->type, true),
-                                 define_extreme(zone, x->type, true), locates)};
+                     .definitions =
+                         text_format(zone, "%s%sLOCATES %d\n", define_search(zone, x->type, true),
+                                     define_extreme(zone, x->type, true), locates)};
     LAUNCH(plan, code, p.count, 1, p, operand_place(x), to);
 }
 
@@ -207,19 +208,19 @@ static void plan_max_pool_grad(gpu_plan *plan) {
     gpu_place winners = plan_workspace(plan, count_of(dy), FERRY_I64);
     find_greatest(plan, x, dy, true, winners);
     pool_parameters p = pool_of(plan, x, dy, x);
-    gpu_code code = {gpu_pools_source, "max_pool_grad", NULL};
+    gpu_code code = {gpu_pools_source, .name = "max_pool_grad"};
     LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), winners, output_place(plan, 0));
 }
 
 static void plan_average_pool(gpu_plan *plan) {
     pool_parameters p = pool_of(plan, plan->node->inputs, plan->node->outputs, plan->node->outputs);
-    gpu_code code = {gpu_pools_source, "average_pool", NULL};
+    gpu_code code = {gpu_pools_source, .name = "average_pool"};
     LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), output_place(plan, 0));
 }
 
 static void plan_average_pool_grad(gpu_plan *plan) {
     pool_parameters p = pool_of(plan, plan->node->outputs, plan->node->inputs, plan->node->outputs);
-    gpu_code code = {gpu_pools_source, "average_pool_grad", NULL};
+    gpu_code code = {gpu_pools_source, .name = "average_pool_grad"};
     LAUNCH(plan, code, p.count, 1, p, input_place(plan, 0), output_place(plan, 0));
 }
 

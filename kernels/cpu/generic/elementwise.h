@@ -1,4 +1,5 @@
-/* Elementwise ops. The output may be an input, so each element is read before it is written. */
+/* Elementwise ops. The output may be an input, so each element is read before it is written. An op
+ * that has a formula is here only where that is faster or more exact. */
 #ifndef FERRY_KERNELS_CPU_GENERIC_ELEMENTWISE_H
 #define FERRY_KERNELS_CPU_GENERIC_ELEMENTWISE_H
 
@@ -8,10 +9,9 @@
 #define GELU_CUBIC 0.044715F
 #define ROOT_2_OVER_PI 0.797884561F
 
-/* One vector of each input, and the slope of an op that has one. */
+/* One vector of each input. */
 typedef struct operands {
     vec a, b, c;
-    float real;
 } operands;
 
 INLINE void map_row(const kernel_row *row, const int inputs, vec (*operation)(operands)) {
@@ -20,8 +20,7 @@ INLINE void map_row(const kernel_row *row, const int inputs, vec (*operation)(op
     const float *c = row->inputs[2];
     float *result = row->output;
     int64_t count = row->count;
-    const ferry_attribute *slope = ferry_node_attribute(row->node, "slope");
-    operands x = {.real = slope ? (float)slope->real : 0};
+    operands x;
     for (int64_t at = 0; at < count; at += LANES) {
         x.a = vec_load(a + at, count - at);
         x.b = inputs > 1 ? vec_load(b + at, count - at) : x.a;
@@ -64,11 +63,6 @@ INLINE vec approximate_gelu_slope(vec x) {
     return cdf + bell + bell * x * x * (3 * GELU_CUBIC);
 }
 
-INLINE vec silu_slope(vec x) {
-    vec sigmoid = vec_sigmoid(x);
-    return sigmoid * vec_fma(x, 1.0F - sigmoid, vec_set(1));
-}
-
 ROW(add, 2, x.a + x.b)
 ROW(sub, 2, x.a - x.b)
 ROW(mul, 2, (x.a * x.b))
@@ -86,20 +80,14 @@ ROW(log, 1, vec_log(x.a))
 ROW(erf, 1, vec_erf(x.a))
 ROW(relu, 1, vec_relu(x.a))
 ROW(relu_grad, 2, (vec)(~(x.b <= 0) & (vec_mask)x.a))
-ROW(leaky_relu, 1, vec_select(x.a > 0, x.a, (x.a * x.real)))
-ROW(leaky_relu_grad, 2, vec_select(x.b > 0, x.a, (x.a * x.real)))
 ROW(sigmoid, 1, vec_sigmoid(x.a))
-ROW(sigmoid_grad, 2, (x.a * x.b * (1.0F - x.b)))
 ROW(tanh, 1, vec_tanh(x.a))
-ROW(tanh_grad, 2, (x.a * vec_fma(-x.b, x.b, vec_set(1))))
 ROW(softplus, 1, vec_relu(x.a) + vec_softplus_tail(x.a))
 ROW(exact_gelu, 1, (x.a * vec_normal_cdf(x.a, bell_curve(x.a))))
 ROW(exact_gelu_grad, 2, (x.a * gelu_slope(x.b)))
 ROW(approximate_gelu, 1, (x.a * approximate_cdf(x.a)))
 ROW(approximate_gelu_grad, 2, (x.a * approximate_gelu_slope(x.b)))
 ROW(silu, 1, x.a / (1.0F + vec_exp(-x.a)))
-ROW(silu_grad, 2, (x.a * silu_slope(x.b)))
-ROW(mse, 2, (x.a - x.b) * (x.a - x.b))
 ROW(bce, 2, vec_fma(-x.a, x.b, vec_relu(x.a)) + vec_softplus_tail(x.a))
 
 static void row_gelu(const kernel_row *row) {
@@ -238,18 +226,12 @@ static const simd_row elementwise_rows[] = {
     LISTED(erf, 6),
     LISTED(relu, 1),
     LISTED(relu_grad, 1),
-    LISTED(leaky_relu, 1),
-    LISTED(leaky_relu_grad, 1),
     LISTED(sigmoid, 4),
-    LISTED(sigmoid_grad, 1),
     LISTED(tanh, 6),
-    LISTED(tanh_grad, 1),
     LISTED(softplus, 8),
     LISTED(gelu, 6),
     LISTED(gelu_grad, 8),
     LISTED(silu, 4),
-    LISTED(silu_grad, 4),
-    LISTED(mse, 1),
     LISTED(bce, 8),
     LISTED(full, 1),
     LISTED(dropout, 16),

@@ -3,8 +3,8 @@
 #define FERRY_KERNELS_CPU_GENERIC_TABLE_H
 
 #include "kernels/cpu/generic/elementwise.h"
+#include "kernels/cpu/generic/formula.h"
 #include "kernels/cpu/generic/norm.h"
-#include "kernels/cpu/generic/optimizer.h"
 #include "kernels/cpu/generic/packed_gemm.h"
 #include "kernels/cpu/generic/pointwise.h"
 #include "kernels/cpu/generic/softmax.h"
@@ -38,9 +38,8 @@ const simd_kernels SET_SYMBOL = {
     .moments = moments,
     .gradient_moments = gradient_moments,
     .affine = affine,
-    .sgd = sgd,
-    .momentum = momentum,
-    .adam = adam,
+    .find_precompiled = find_precompiled,
+    .evaluate = evaluate_formula,
     .place_rows = place_rows,
     .spread = spread,
     .collect = collect,
