@@ -66,7 +66,10 @@ typedef struct arguments {
     int layout, header;
     bool classes_from_one;
 
-    int64_t epochs, steps, checkpoint_every;
+    double validation;
+    int64_t epochs, steps, checkpoint_every, patience;
+    bool keep_best;
+    const char *log, *plot;
     bool no_shuffle, no_cache, resume, overwrite, distributed;
     double rank_timeout;
     ferry_ranks *ranks;     /* for --distributed, once main has joined them */

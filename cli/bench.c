@@ -1,5 +1,6 @@
 /* ferry bench. */
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "cli/session.h"
 #include "cli/timeline.h"
 
@@ -68,19 +69,6 @@ static int compare(const void *a, const void *b) {
 /* Of sorted samples, with each step's share of the work that was still queued at the end. */
 static double percentile(const timing *timing, size_t percent) {
     return timing->samples[timing->count * percent / 100] + timing->drain / (double)timing->steps;
-}
-
-/* In bytes, or 0. getrusage would not do: its figure starts from that of the parent process. */
-static uint64_t peak_memory(void) {
-    FILE *status = fopen("/proc/self/status", "re");
-    uint64_t peak = 0;
-    for (char line[256]; status && !peak && fgets(line, sizeof line, status);) {
-        peak = strncmp(line, "VmHWM:", 6) == 0 ? strtoull(line + 6, NULL, 10) * 1024 : 0;
-    }
-    if (status) {
-        (void)fclose(status);
-    }
-    return peak;
 }
 
 static void print_ops(const ferry_report *report, const timeline *timeline) {

@@ -3,7 +3,10 @@
 #include "cli/output.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 #include <uv.h>
@@ -51,6 +54,19 @@ void status_stop(status_line *line) {
     line->drawn = false;
 }
 
+/* getrusage would not do: its figure starts from that of the parent process. */
+uint64_t peak_memory(void) {
+    FILE *status = fopen("/proc/self/status", "re");
+    uint64_t peak = 0;
+    for (char line[256]; status && !peak && fgets(line, sizeof line, status);) {
+        peak = strncmp(line, "VmHWM:", 6) == 0 ? strtoull(line + 6, NULL, 10) * 1024 : 0;
+    }
+    if (status) {
+        (void)fclose(status);
+    }
+    return peak;
+}
+
 /* ---- A training run's ---- */
 
 meter meter_start(const ferry_progress *progress, int64_t last_step) {
@@ -76,20 +92,27 @@ static words describe(const meter *meter, const ferry_progress *progress, double
     int filled = (int)(share * BAR_WIDTH);
     double pace = (time - meter->start) / (double)(progress->steps - meter->first_step);
     words left = duration_words(pace * (double)(meter->last_step - progress->steps));
-    bool done = progress->steps == meter->last_step;
+    bool done = progress->steps == meter->last_step || progress->stopped_early;
+    const ferry_epoch *last =
+        progress->epoch_count ? &progress->epochs[progress->epoch_count - 1] : NULL;
+    words validation = !last || isnan(last->validation_loss) ? (words){""}
+                       : isnan(last->validation_accuracy)
+                           ? format_words("  validation %.4g", last->validation_loss)
+                           : format_words("  validation %.1f%%", 100 * last->validation_accuracy);
     return format_words(
-        "[%.*s%s] %3d%%  epoch %" PRId64 "/%" PRId64 "  step %" PRId64 "  loss %.4g%s%s%s", filled,
-        full, empty + filled, (int)(share * 100),
+        "[%.*s%s] %3d%%  epoch %" PRId64 "/%" PRId64 "  step %" PRId64 "  loss %.4g%s%s%s%s",
+        filled, full, empty + filled, (int)(share * 100),
         (progress->steps - 1) / progress->steps_per_epoch + 1,
         (meter->last_step - 1) / progress->steps_per_epoch + 1, progress->steps, meter->mean_loss,
-        done ? "" : "  ", done ? "" : left.text, done ? "" : " left");
+        validation.text, done ? "" : "  ", done ? "" : left.text, done ? "" : " left");
 }
 
 void meter_step(meter *meter, const ferry_progress *progress) {
     meter->loss_sum += progress->loss * (double)progress->rows;
     meter->rows += (double)progress->rows;
     meter->mean_loss = meter->loss_sum / meter->rows;
-    bool kept = progress->steps % meter->steps_per_line == 0 || progress->steps == meter->last_step;
+    bool kept = progress->steps % meter->steps_per_line == 0 ||
+                progress->steps == meter->last_step || progress->stopped_early;
     if (kept || status_is_due(&meter->line)) {
         status_show(&meter->line, describe(meter, progress, now()).text, kept);
     }

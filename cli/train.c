@@ -3,7 +3,7 @@
 #include "cli/fetched.h"
 #include "cli/job.h"
 #include "cli/progress.h"
-#include "cli/session.h"
+#include "cli/summary.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -17,13 +17,14 @@
 typedef struct outcome {
     const arguments *arguments;
     meter meter;
+    curve curve;
     json_t *losses;             /* these two are kept for --json alone */
     json_t *means[MAX_REPEATS]; /* of each fetch */
     int64_t steps;              /* of this run */
     double seconds;
     bool interrupted;
     ferry_traffic traffic;
-    double test_loss, accuracy; /* NaN where there is none */
+    double test_loss, accuracy, validation_loss, validation_accuracy; /* NaN where there is none */
 } outcome;
 
 static atomic_bool stop_requested;
@@ -54,6 +55,7 @@ static bool after_step(void *context, const ferry_progress *progress) {
         return !stop_requested;
     }
     meter_step(&outcome->meter, progress);
+    curve_add(&outcome->curve, progress->loss);
     if (outcome->arguments->json) {
         outcome->losses = json_add(outcome->losses, json_number(progress->loss));
         for (size_t fetch = 0; fetch < outcome->arguments->fetches.count; fetch++) {
@@ -107,6 +109,14 @@ static ferry_status check_destinations(const arguments *given, ferry_lock **lock
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output takes a .safetensors file%s, not %s",
                         imported ? " or an .onnx file" : " for a built-in model", given->output);
     }
+    PASS_UP(check_own_file(given, "--log", given->log, error));
+    PASS_UP(check_own_file(given, "--plot", given->plot, error));
+    if (same_file(given->log, given->output) || same_file(given->plot, given->output) ||
+        same_file(given->log, given->plot)) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                        "--output, --log and --plot each need a file of their own");
+    }
+    PASS_UP(given->plot ? ferry_save_check(given->plot, error) : FERRY_OK);
     PASS_UP(checkpoint ? claim_checkpoint(given, lock, error) : FERRY_OK);
     PASS_UP(given->output ? ferry_save_check(given->output, error) : FERRY_OK);
     if (given->output && !given->overwrite && is_checkpoint(given->output)) {
@@ -156,14 +166,20 @@ static json_t *outcome_json(const session *session, const outcome *outcome) {
         fetched =
             json_add(fetched, fetched_json(progress, fetch, json_incref(outcome->means[fetch])));
     }
-    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i, s:I}", "losses",
-                     outcome->losses, "accuracy", json_number(outcome->accuracy), "test_loss",
-                     json_number(outcome->test_loss), "bytes_per_step",
+    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i, s:I, s:o, s:o, s:o, s:o, "
+                     "s:b, s:o, s:I}",
+                     "losses", outcome->losses, "accuracy", json_number(outcome->accuracy),
+                     "test_loss", json_number(outcome->test_loss), "bytes_per_step",
                      json_traffic(&outcome->traffic), "steps", (json_int_t)progress->steps,
                      "interrupted", outcome->interrupted, "devices", json_devices(progress->report),
                      "classes", list_classes(session), "fetched", fetched, "ranks",
                      ferry_ranks_count(session->arguments->ranks), "skipped_steps",
-                     (json_int_t)progress->skipped_steps);
+                     (json_int_t)progress->skipped_steps, "epochs", json_epochs(progress),
+                     "validation_loss", json_number(outcome->validation_loss),
+                     "validation_accuracy", json_number(outcome->validation_accuracy), "best_epoch",
+                     progress->best_epoch ? json_integer(progress->best_epoch) : json_null(),
+                     "stopped_early", progress->stopped_early, "class_accuracy",
+                     json_class_scores(session), "peak_memory", (json_int_t)peak_memory());
 }
 
 static void print_classes(const ferry_array *labels) {
@@ -192,6 +208,17 @@ static void print_outcome(const session *session, const outcome *outcome) {
     for (size_t fetch = 0; outcome->steps && fetch < given->fetches.count; fetch++) {
         print_fetched(progress, fetch);
     }
+    if (progress->best_epoch) {
+        print("  best epoch     %" PRId64 "%s%s\n", progress->best_epoch,
+              given->keep_best ? ", whose weights are kept" : "",
+              progress->stopped_early ? "; the run stopped early" : "");
+    }
+    if (!isnan(outcome->validation_loss)) {
+        print("  validation     loss %.4g%s\n", outcome->validation_loss,
+              isnan(outcome->validation_accuracy)
+                  ? ""
+                  : format_words(", accuracy %.2f%%", 100 * outcome->validation_accuracy).text);
+    }
     if (!isnan(outcome->test_loss)) {
         print("  test loss      %.4g\n", outcome->test_loss);
     }
@@ -201,6 +228,8 @@ static void print_outcome(const session *session, const outcome *outcome) {
     if (given->output) {
         print("  weights        %s\n", name_words(given->output).text);
     }
+    print_curve(&outcome->curve, progress);
+    print_class_scores(session, isnan(outcome->test_loss) ? "validation" : "test");
 }
 
 /* ---- The run ---- */
@@ -219,7 +248,9 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
                        .checkpoint_every =
                            given->checkpoint_every == NOT_GIVEN ? 0 : given->checkpoint_every,
                        .after_step = after_step, .context = outcome, .overwrite = given->overwrite,
-                       .lock = given->lock);
+                       .lock = given->lock,
+                       .patience = given->patience == NOT_GIVEN ? 0 : given->patience,
+                       .log = given->log);
     outcome->meter = meter_start(progress, last_step);
     ferry_status status = ferry_trainer_run(session->trainer, &schedule, error);
     outcome->seconds = meter_stop(&outcome->meter);
@@ -229,7 +260,7 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
         (void)fprintf(stderr, "%" PRId64 " of %" PRId64 " steps overflowed and were skipped\n",
                       progress->skipped_steps, outcome->steps);
     }
-    outcome->interrupted = progress->steps < last_step;
+    outcome->interrupted = progress->steps < last_step && !progress->stopped_early;
     if (outcome->interrupted && is_leader(given)) {
         (void)fprintf(stderr, "stopped by a signal after step %" PRId64 "%s\n", progress->steps,
                       given->checkpoint ? ", and saved; --resume goes on from there" : "");
@@ -237,22 +268,39 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
     return FERRY_OK;
 }
 
+/* Of the weights that the run ends with. All is saved, so a signal may end this at once. */
+static ferry_status evaluate(const session *session, outcome *outcome, ferry_error *error) {
+    const arguments *given = session->arguments;
+    const ferry_progress *progress = ferry_trainer_progress(session->trainer);
+    (void)signal(SIGINT, SIG_DFL);
+    (void)signal(SIGTERM, SIG_DFL);
+    if (outcome->steps && progress->steps % progress->steps_per_epoch == 0 && !given->keep_best) {
+        outcome->validation_loss = progress->epochs[progress->epoch_count - 1].validation_loss;
+        outcome->validation_accuracy =
+            progress->epochs[progress->epoch_count - 1].validation_accuracy;
+    } else if (given->validation > 0) {
+        PASS_UP(ferry_trainer_validate(session->trainer, &outcome->validation_loss,
+                                       &outcome->validation_accuracy, error));
+    }
+    return given->test_data.count ? ferry_trainer_evaluate(session->trainer, &outcome->test_loss,
+                                                           &outcome->accuracy, error)
+                                  : FERRY_OK;
+}
+
 static ferry_status train_and_report(const session *session, outcome *outcome, ferry_error *error) {
     const arguments *given = session->arguments;
     PASS_UP(given->resume ? resume(session, error) : FERRY_OK);
     stop_on_signals();
     PASS_UP(run_loop(session, outcome, error));
+    PASS_UP(given->keep_best ? ferry_trainer_restore_best(session->trainer, error) : FERRY_OK);
     if (given->output && is_leader(given)) {
         PASS_UP(write_output(session, error));
     }
+    PASS_UP(given->plot && is_leader(given)
+                ? ferry_trainer_plot(session->trainer, given->plot, error)
+                : FERRY_OK);
     PASS_UP(ferry_ranks_agree(given->ranks, FERRY_OK, error)); /* that the output is written */
-    if (given->test_data.count && !outcome->interrupted) {
-        /* All is saved, so a signal may end a long evaluation at once. */
-        (void)signal(SIGINT, SIG_DFL);
-        (void)signal(SIGTERM, SIG_DFL);
-        PASS_UP(ferry_trainer_evaluate(session->trainer, &outcome->test_loss, &outcome->accuracy,
-                                       error));
-    }
+    PASS_UP(outcome->interrupted ? FERRY_OK : evaluate(session, outcome, error));
     if (!is_leader(given)) {
         return FERRY_OK;
     }
@@ -265,8 +313,12 @@ static ferry_status train_and_report(const session *session, outcome *outcome, f
 
 static ferry_status train(session *session, ferry_error *error) {
     size_t fetches = session->arguments->fetches.count;
-    outcome outcome = {
-        .arguments = session->arguments, .losses = json_array(), .test_loss = NAN, .accuracy = NAN};
+    outcome outcome = {.arguments = session->arguments,
+                       .losses = json_array(),
+                       .test_loss = NAN,
+                       .accuracy = NAN,
+                       .validation_loss = NAN,
+                       .validation_accuracy = NAN};
     for (size_t fetch = 0; fetch < fetches; fetch++) {
         outcome.means[fetch] = json_array();
     }

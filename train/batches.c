@@ -6,8 +6,37 @@
 #include "train/shuffle.h"
 #include "train/synthetic.h"
 
-/* The row of the data that is at this place in a step's whole batch. */
-static int64_t row_at(const dataset *data, int64_t step, uint64_t key, int64_t place) {
+static int64_t stretch_start(const dataset *data, int64_t stretch) {
+    int64_t length = data->all_rows / data->held_out, longer = data->all_rows % data->held_out;
+    return stretch * length + (int64_t)((double)stretch * (double)longer / (double)data->held_out);
+}
+
+static int64_t held_out_row(const dataset *data, int64_t stretch) {
+    int64_t start = stretch_start(data, stretch);
+    int64_t end = stretch + 1 < data->held_out ? stretch_start(data, stretch + 1) : data->all_rows;
+    return start + (int64_t)(random_bits(random_key(data->seed, "validation"), (uint64_t)stretch) %
+                             (uint64_t)(end - start));
+}
+
+/* The row of the arrays. Checkpoints rely on it never changing. */
+static int64_t row_of(const dataset *data, int64_t member) {
+    if (data->is_held_out) {
+        return held_out_row(data, member);
+    }
+    int64_t before = 0; /* the held-out rows that come before it */
+    for (int64_t most = data->held_out; before < most;) {
+        int64_t middle = before + (most - before) / 2;
+        if (held_out_row(data, middle) - middle <= member) {
+            before = middle + 1;
+        } else {
+            most = middle;
+        }
+    }
+    return member + before;
+}
+
+/* The member of the data set that is at this place in a step's whole batch. */
+static int64_t member_at(const dataset *data, int64_t step, uint64_t key, int64_t place) {
     place += step % dataset_steps(data) * data->batch;
     return data->shuffled ? shuffled_row(key, data->rows, place) : place;
 }
@@ -28,7 +57,8 @@ static void choose_rows(const batches *batches, batch *batch, int64_t step, int6
     batch->row_count = left < data->part ? left : data->part;
     batch->first_in_batch = batch->share.first + batch->first;
     for (int64_t index = 0; index < batch->row_count; index++) {
-        batch->rows[index] = row_at(data, batch->step, key, batch->first_in_batch + index);
+        batch->members[index] = member_at(data, batch->step, key, batch->first_in_batch + index);
+        batch->rows[index] = row_of(data, batch->members[index]);
     }
     const batch_shortcut *shortcut = &batches->shortcut;
     batch->incomplete = shortcut->applies && shortcut->applies(shortcut->context, batch);
@@ -43,7 +73,7 @@ static ferry_status count_labels(batches *batches, batch *batch) {
     if (batches->counted_step != batch->step) {
         int64_t counted = 0;
         for (int64_t place = 0; place < batch->batch_rows; place++) {
-            int64_t row = row_at(data, batch->step, key, place);
+            int64_t row = row_of(data, member_at(data, batch->step, key, place));
             TRY(field_read(field, &row, 1, NULL, labels, &batch->error));
             for (size_t index = 0; index < field->length; index++) {
                 counted += labels[index] != IGNORED_LABEL;
@@ -111,6 +141,7 @@ static void work(void *context) {
 
 static void allocate_slot(const dataset *data, zone *zone, batch *slot) {
     slot->step = -1;
+    slot->members = ZONE_ARRAY(zone, int64_t, (size_t)data->part);
     slot->rows = ZONE_ARRAY(zone, int64_t, (size_t)data->part);
     slot->feeds = ZONE_ARRAY(zone, ferry_feed, dataset_feed_count(data) + 1);
     if (slot->feeds) {

@@ -14,8 +14,12 @@ typedef struct dataset {
     size_t field_count;
     const ferry_ranks *ranks;
     int64_t rows, batch; /* of all ranks together */
-    int64_t part;        /* the most rows that run at once */
-    int64_t classes;     /* 0 unless the labels are classes */
+    /* The arrays' rows are cut into so many stretches, and one row of each is held out. The data
+     * set has those if it `is_held_out`, and else the others. */
+    int64_t all_rows, held_out;
+    bool is_held_out;
+    int64_t part;    /* the most rows that run at once */
+    int64_t classes; /* 0 unless the labels are classes */
     label_reading reading;
     const struct dataset *like; /* for test data, the training data */
     uint64_t seed;
@@ -54,7 +58,7 @@ typedef struct batch {
     share share;
     int64_t first, row_count; /* it has so many of the share's rows, from `first` */
     int64_t first_in_batch;
-    int64_t *rows;
+    int64_t *members, *rows; /* their numbers in the data set, and in its arrays */
     ferry_feed *feeds;
     float *weights;  /* the last feed, where some labels are ignored */
     int64_t counted; /* the terms of the loss in the whole batch, less those that are ignored */

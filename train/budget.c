@@ -69,12 +69,11 @@ static ferry_status lay_out_fetches(const search *search, ferry_entry *entry) {
 /* ---- The largest parts that fit ---- */
 
 static void set_part(ferry_trainer *trainer, int64_t rows) {
-    dataset *both[] = {&trainer->training.data, &trainer->test.data};
-    for (size_t at = 0; at < COUNT_OF(both); at++) {
-        int64_t batch = dataset_full_share(both[at]);
+    for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
+        int64_t batch = dataset_full_share(&trainer->splits[at].data);
         /* As few parts as that allows, and as even. */
         int64_t parts = (batch + rows - 1) / rows;
-        both[at]->part = parts ? (batch + parts - 1) / parts : 0;
+        trainer->splits[at].data.part = parts ? (batch + parts - 1) / parts : 0;
     }
 }
 
@@ -130,9 +129,11 @@ static ferry_status choose_parts(search *search) {
                     search->limit);
     }
     int64_t fits = 1;
-    int64_t fails = dataset_full_share(&trainer->training.data);
-    int64_t test_rows = dataset_full_share(&trainer->test.data);
-    fails = test_rows > fails ? test_rows : fails;
+    int64_t fails = 0;
+    for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
+        int64_t rows = dataset_full_share(&trainer->splits[at].data);
+        fails = rows > fails ? rows : fails;
+    }
     while (fails - fits > 1) {
         int64_t rows = fits + (fails - fits) / 2;
         TRY(measure_parts(search, rows, &need));

@@ -106,7 +106,7 @@ bool cache_holds(const void *cache, const batch *batch) {
     const bool *stored = ((const row_cache *)cache)->stored;
     bool all = true;
     for (int64_t index = 0; index < batch->row_count; index++) {
-        all &= stored[batch->rows[index]];
+        all &= stored[batch->members[index]];
     }
     return all;
 }
@@ -115,7 +115,7 @@ static bool read_rows(const row_cache *cache, const batch *batch) {
     for (int64_t index = 0; index < batch->row_count; index++) {
         uint32_t checksum = checksum_of_row(cache->data, batch, index);
         if (pread(cache->file, cache->record, cache->record_size,
-                  offset_of(cache, batch->rows[index])) != (ssize_t)cache->record_size ||
+                  offset_of(cache, batch->members[index])) != (ssize_t)cache->record_size ||
             memcmp(copy_row(cache, batch, index, false), &checksum, sizeof checksum) != 0) {
             return false;
         }
@@ -150,10 +150,10 @@ void cache_take(row_cache *cache, const batch *batch, int64_t rows) {
          index++) {
         uint32_t checksum = checksum_of_row(cache->data, batch, index);
         memcpy(copy_row(cache, batch, index, true), &checksum, sizeof checksum);
-        cache->stored[batch->rows[index]] = true;
+        cache->stored[batch->members[index]] = true;
         errno = ENOSPC; /* which is what a short write means */
         if (pwrite(cache->file, cache->record, cache->record_size,
-                   offset_of(cache, batch->rows[index])) != (ssize_t)cache->record_size) {
+                   offset_of(cache, batch->members[index])) != (ssize_t)cache->record_size) {
             give_up(cache, uv_strerror(uv_translate_sys_error(errno)));
         }
     }

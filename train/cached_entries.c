@@ -1,15 +1,18 @@
 /* The entries that go with a cache of the frozen part's results, and which of them a batch runs. */
 #include "train/trainer.h"
 
+#include "base/element.h"
+
 #include <string.h>
 
 #define MAX_CACHE_SIZE (UINT64_C(4) << 30) /* docs/training.md states it */
 
 /* ---- Building ---- */
 
-static frozen_part analyse(ferry_program *program, const dataset *data, bool training,
-                           entry_kind kind, const bool *written, zone *scratch) {
-    int32_t index = map_find_name(&program->entry_names, entry_name(training, kind));
+static frozen_part analyse(ferry_program *program, const split *split, entry_kind kind,
+                           const bool *written, zone *scratch) {
+    const dataset *data = &split->data;
+    int32_t index = map_find_name(&program->entry_names, split->entry_names[kind]);
     frozen_part part = {
         {program->entries.items[index], scratch, .rows = dataset_entry_rows(data, kind)},
         data->field_count - 1,
@@ -18,14 +21,13 @@ static frozen_part analyse(ferry_program *program, const dataset *data, bool tra
     return part;
 }
 
-static void add_entries(ferry_trainer *trainer, ferry_program *program, bool training,
+static void add_entries(ferry_trainer *trainer, ferry_program *program, split *split,
                         const bool *written, zone *scratch) {
     zone *zone = &trainer->zone;
-    split *split = training ? &trainer->training : &trainer->test;
     const dataset *data = &split->data;
     row_cache *cache = &split->cache;
     entry_kind largest = dataset_batch_rows(data, ENTRY_PART) ? ENTRY_PART : ENTRY_FULL;
-    frozen_part model = analyse(program, data, training, largest, written, scratch);
+    frozen_part model = analyse(program, split, largest, written, scratch);
     frozen_results results = {0};
     frozen_choose(&model, zone, &results);
     if (!results.count || zone->failed || scratch->failed ||
@@ -43,13 +45,13 @@ static void add_entries(ferry_trainer *trainer, ferry_program *program, bool tra
             continue;
         }
         frozen_part part =
-            kind == largest ? model : analyse(program, data, training, kind, written, scratch);
+            kind == largest ? model : analyse(program, split, kind, written, scratch);
         if (kind != largest && !frozen_match(&part, &results)) {
             continue;
         }
         /* Rows that keep their order meet one entry only, whatever its size. */
         runner *runner = &split->runners[kind];
-        const char *name = entry_name(training, kind);
+        const char *name = split->entry_names[kind];
         runner->fills_cache = part.map.rows == data->part || !data->shuffled;
         /* A plan shows the entry of a full batch, so that stays whole. */
         bool stays = runner->fills_cache || kind == ENTRY_FULL;
@@ -70,12 +72,12 @@ ferry_status cached_entries_build(ferry_trainer *trainer, const ferry_training *
     bool wanted =
         !training->no_cache && !training->repeat_batch && ferry_ranks_count(trainer->ranks) == 1;
     const bool *written = frozen_written(program, scratch);
-    split *both[] = {&trainer->training, &trainer->test};
-    for (size_t at = 0; at < COUNT_OF(both); at++) {
-        both[at]->cache = (row_cache){0};
-        memset(both[at]->runners, 0, sizeof both[at]->runners);
-        if (wanted && written && both[at]->data.rows) {
-            add_entries(trainer, program, at == 0, written, scratch);
+    for (split *split = trainer->splits; split < trainer->splits + COUNT_OF(trainer->splits);
+         split++) {
+        split->cache = (row_cache){0};
+        memset(split->runners, 0, sizeof split->runners);
+        if (wanted && written && split->data.rows) {
+            add_entries(trainer, program, split, written, scratch);
         }
     }
     if (trainer->zone.failed || scratch->failed) {
@@ -158,8 +160,8 @@ static ferry_status run_whole(ferry_executor *executor, split *split, const runn
                      batch_feed_count(&split->data, batch), fetches, count, error);
 }
 
-ferry_status split_run(ferry_executor *executor, split *split, const runner *runner,
-                       const batch *batch, const ferry_report **ran, ferry_error *error) {
+static ferry_status run_cheapest(ferry_executor *executor, split *split, const runner *runner,
+                                 const batch *batch, const ferry_report **ran, ferry_error *error) {
     row_cache *cache = &split->cache;
     *ran = runner->report;
     if (!runner->cached_entry || !cache_load(cache, batch)) {
@@ -182,4 +184,12 @@ ferry_status split_run(ferry_executor *executor, split *split, const runner *run
     }
     return ferry_run(executor, runner->cached_entry, split->feeds, count, runner->fetches,
                      runner->fetch_count, error);
+}
+
+ferry_status split_run(ferry_trainer *trainer, split *split, const batch *batch,
+                       const ferry_report **ran, double *loss, ferry_error *error) {
+    const runner *runner = split_runner(split, batch);
+    TRY(run_cheapest(trainer->executor, split, runner, batch, ran, error));
+    *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
+    return FERRY_OK;
 }

@@ -6,6 +6,7 @@
 #include "train/synthetic.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,6 +42,22 @@ static ferry_status count_rows(dataset *data, ferry_error *error) {
                     first->info.name);
     }
     data->rows = array_rows(first);
+    return FERRY_OK;
+}
+
+static ferry_status hold_out(dataset *data, double share, ferry_error *error) {
+    if (!(share >= 0 && share < 1)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "the share of rows for validation must be below 1, such as 0.2");
+    }
+    data->all_rows = data->rows;
+    data->held_out = (int64_t)ceil(share * (double)data->rows * (1 - 1e-12));
+    if (data->held_out == data->rows) {
+        return FAIL(error, FERRY_ERROR_DATA,
+                    "validation would take all %" PRId64 " rows, and leave none to train on",
+                    data->rows);
+    }
+    data->rows = data->is_held_out ? data->held_out : data->rows - data->held_out;
     data->batch = data->batch < data->rows ? data->batch : data->rows;
     return FERRY_OK;
 }
@@ -128,6 +145,7 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
         TRY(count_rows(data, error));
         TRY(compare_tables(data, error));
     }
+    TRY(hold_out(data, data->like && !data->is_held_out ? 0 : training->validation, error));
     TRY(pixels_take_choices(data, training, zone, error));
     for (field *field = data->fields; field != dataset_labels(data); field++) {
         TRY(field_fit(field, training->layout, "input", error));

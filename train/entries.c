@@ -15,13 +15,6 @@ typedef struct builder {
     ferry_error *error;
 } builder;
 
-const char *entry_name(bool training, entry_kind kind) {
-    static const char *const names[][ENTRY_KINDS] = {
-        {"test", "test_short", "test_part", "test_short_part"},
-        {"train", "train_short", "train_part", "train_short_part"}};
-    return names[training][kind];
-}
-
 static ferry_value feed_field(ferry_entry *entry, const field *field, int64_t rows) {
     ferry_shape shape = {.rank = field->shape.rank + 1, .dims[0] = rows};
     memcpy(shape.dims + 1, field->shape.dims, (size_t)field->shape.rank * sizeof *shape.dims);
@@ -67,11 +60,13 @@ static ferry_status build_model(builder *builder, const dataset *data, bool trai
     return model_apply_to_share(builder->model, &part, inputs, training, logits, builder->error);
 }
 
-static ferry_status build_entry(builder *builder, dataset *data, bool training, entry_kind kind,
+static ferry_status build_entry(builder *builder, split *split, entry_kind kind,
                                 built_program *built) {
     ferry_trainer *trainer = builder->trainer;
+    dataset *data = &split->data;
+    bool training = split == &trainer->training;
     int64_t rows = dataset_entry_rows(data, kind);
-    ferry_entry *entry = ferry_entry_create(builder->program, entry_name(training, kind));
+    ferry_entry *entry = ferry_entry_create(builder->program, split->entry_names[kind]);
     int64_t batch = dataset_batch_rows(data, kind);
     ferry_distribute(entry, trainer->ranks, dataset_share(data, batch).weight, batch);
     ferry_value logits = FERRY_NONE;
@@ -105,11 +100,10 @@ static ferry_status build_entry(builder *builder, dataset *data, bool training, 
     return ferry_program_status(builder->program, builder->error);
 }
 
-static ferry_status build_split(builder *builder, dataset *data, bool training,
-                                built_program *built) {
+static ferry_status build_split(builder *builder, split *split, built_program *built) {
     for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
-        if (dataset_batch_rows(data, kind)) {
-            TRY(build_entry(builder, data, training, kind, built));
+        if (dataset_batch_rows(&split->data, kind)) {
+            TRY(build_entry(builder, split, kind, built));
         }
     }
     return FERRY_OK;
@@ -119,9 +113,17 @@ static ferry_status build_all(builder *builder, const ferry_options *options,
                               built_program *built) {
     TRY(options_register_ops(options, builder->program, builder->error));
     TRY(choice_begin(builder->model->training, builder->program, builder->error));
-    TRY(build_split(builder, &builder->trainer->training.data, true, built));
+    TRY(build_split(builder, &builder->trainer->training, built));
     TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
-    TRY(build_split(builder, &builder->trainer->test.data, false, built));
+    TRY(build_split(builder, &builder->trainer->test, built));
+    TRY(build_split(builder, &builder->trainer->validation, built));
+    const bool *written = builder->model->training->keep_best
+                              ? frozen_written(builder->program, &builder->zone)
+                              : NULL;
+    builder->trainer->first_best = written ? builder->program->variables.count : SIZE_MAX;
+    if (written) {
+        best_declare(built->training, written);
+    }
     return cached_entries_build(builder->trainer, builder->model->training, builder->program,
                                 &builder->zone, builder->error);
 }
@@ -149,8 +151,9 @@ ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
     ferry_program_destroy(built.program);
     TRY(status);
     for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
-        TRY(runner_make(trainer, model->training, true, kind, error));
-        TRY(runner_make(trainer, model->training, false, kind, error));
+        for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
+            TRY(runner_make(trainer, model->training, &trainer->splits[at], kind, error));
+        }
     }
     return FERRY_OK;
 }

@@ -152,8 +152,7 @@ static ferry_status check_range(dataset *data, const ferry_training *training, f
     TRY(check_words(labels->array, training->loss, classes, error));
     TRY(measure_labels(labels, data->classes > 0, &range, error));
     reading->ignores = range.ignored > 0;
-    reading->counted -= range.ignored;
-    if (reading->counted == 0) {
+    if (range.ignored == reading->terms * data->all_rows) {
         return FAIL(error, FERRY_ERROR_DATA, "%s: every label is -100, so none counts", name);
     }
     if (training->loss == FERRY_LOSS_MSE || labels->scales_bytes) {
@@ -205,7 +204,7 @@ static ferry_status find_bad_sums(const dataset *data, const ferry_shape *logits
     if (!scratch || !numbers) {
         return FAIL_MEMORY(error);
     }
-    for (int64_t row = 0; row < data->rows; row++) {
+    for (int64_t row = 0; row < data->all_rows; row++) {
         TRY(field_read(labels, &row, 1, scratch, numbers, error));
         for (int axis = logits->rank > 1; axis < logits->rank; axis++) {
             add_up(labels, numbers, logits->dims[axis], shape_count_after(logits, axis), row,
@@ -282,7 +281,6 @@ ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, f
     TRY(has_classes ? fit_classes(data, training, logits, zone, error)
                     : fit_field(data, training, logits, ferry_shape_of(logits), error));
     reading->terms = (int64_t)labels->length / (reading->probabilities ? data->classes : 1);
-    reading->counted = reading->terms * data->rows;
     if (labels->array && !reading->probabilities) {
         TRY(check_range(data, training, error));
     }

@@ -18,9 +18,8 @@ typedef struct label_reading {
     int64_t stride;     /* the elements in those axes */
     bool probabilities; /* there is a label for each logit */
     bool from_one;
-    bool ignores;    /* some label is IGNORED_LABEL */
-    int64_t terms;   /* of the loss, in each row */
-    int64_t counted; /* the terms of all rows, less those that are ignored */
+    bool ignores;  /* some label is IGNORED_LABEL */
+    int64_t terms; /* of the loss, in each row */
 } label_reading;
 
 #endif

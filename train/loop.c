@@ -1,4 +1,4 @@
-/* Steps, evaluation, and the loop that saves as it goes. */
+/* Steps, and the loop that saves as it goes. */
 #include "train/trainer.h"
 
 #include "base/element.h"
@@ -10,21 +10,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-
-static const runner *last_runner(const split *split, const batch *part) {
-    return &split->runners[part->batch_rows == split->data.batch ? ENTRY_FULL : ENTRY_SHORT];
-}
-
-static ferry_status run_batch(ferry_trainer *trainer, split *split, const batch *batch,
-                              const runner **used, const ferry_report **ran, double *loss,
-                              ferry_error *error) {
-    entry_kind part = batch->batch_rows == split->data.batch ? ENTRY_PART : ENTRY_SHORT_PART;
-    const runner *runner = is_last_part(batch) ? last_runner(split, batch) : &split->runners[part];
-    TRY(split_run(trainer->executor, split, runner, batch, ran, error));
-    *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
-    *used = runner;
-    return FERRY_OK;
-}
 
 /* Copies that a change of entry needs are a step's own if they come back in every step. */
 static void count_traffic(const ferry_executor *executor, bool recurring, ferry_traffic *total) {
@@ -40,11 +25,11 @@ static void count_traffic(const ferry_executor *executor, bool recurring, ferry_
 static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_progress *step,
                                ferry_error *divergence, ferry_error *error) {
     split *split = &trainer->training;
-    const runner *whole = last_runner(split, part);
-    const runner *runner = NULL;
+    const runner *whole = split_last_runner(split, part);
+    const runner *runner = split_runner(split, part);
     double loss = 0;
     trainer->sums_pending = step->part_report != NULL;
-    TRY(run_batch(trainer, split, part, &runner, &step->report, &loss, error));
+    TRY(split_run(trainer, split, part, &step->report, &loss, error));
     TRY(runner_join(trainer, runner, whole, part, error));
     if (part->share.weight && !isfinite(loss) && divergence->status == FERRY_OK &&
         !blame_row(&split->data, part, loss, step->steps, divergence)) {
@@ -70,8 +55,8 @@ static ferry_status end_step(ferry_trainer *trainer, const batch *last, ferry_pr
     rank_note sums = {{step->loss, divergence->status != FERRY_OK}};
     TRY(ranks_add_up(trainer->ranks, "the end of a step", &sums, error));
     step->loss = sums.numbers[0];
-    element_set_real(trainer->loss_type, last_runner(&trainer->training, last)->fetches[0].data, 0,
-                     step->loss);
+    element_set_real(trainer->loss_type,
+                     split_last_runner(&trainer->training, last)->fetches[0].data, 0, step->loss);
     double before = trainer->progress.loss;
     trainer->progress = *step;
     if (divergence->status != FERRY_OK) {
@@ -83,6 +68,9 @@ static ferry_status end_step(ferry_trainer *trainer, const batch *last, ferry_pr
     if (!isfinite(step->loss)) {
         return blame_model(trainer, step->loss, step->steps, before, error);
     }
+    bool goes_on = (step->steps - 1) % step->steps_per_epoch != 0;
+    trainer->epoch_loss = (goes_on ? trainer->epoch_loss : 0) + step->loss * (double)step->rows;
+    trainer->epoch_rows = (goes_on ? trainer->epoch_rows : 0) + (double)step->rows;
     trainer->least_loss = fmin(trainer->least_loss, step->loss);
     return FERRY_OK;
 }
@@ -120,62 +108,6 @@ ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
     return status == FERRY_OK ? FERRY_OK : ferry_ranks_agree(trainer->ranks, status, error);
 }
 
-/* ---- Evaluation ---- */
-
-static ferry_status evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
-                             ferry_error *error) {
-    split *split = &trainer->test;
-    if (!split->data.rows) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT, "the trainer has no test data");
-    }
-    /* The result is that of the model which rank 0 saves. */
-    TRY(ranks_meet(trainer->ranks, "an evaluation", error));
-    TRY(replicas_compare_state(trainer, error));
-    TRY(replicas_copy_state(trainer, true, error));
-    split->cache.last_use = trainer->evaluations++ == 0; /* most runs evaluate once */
-    int64_t steps = dataset_steps(&split->data);
-    double total = 0;
-    int64_t right = 0;
-    for (int64_t step = 0, first = 0; step < steps;) {
-        const batch *batch = NULL;
-        const runner *runner = NULL;
-        double mean = 0;
-        TRY(batches_take(&split->batches, step, first, step + 1 < steps ? step + 1 : -1, &batch,
-                         error));
-        TRY(run_batch(trainer, split, batch, &runner, &(const ferry_report *){NULL}, &mean, error));
-        if (!isfinite(mean)) {
-            return blame_row(&split->data, batch, mean, 0, error)
-                       ? FERRY_ERROR_DATA
-                       : blame_model(trainer, mean, 0, NAN, error);
-        }
-        if (batch->share.weight) {
-            total += mean * (double)batch->row_count * (double)batch->counted /
-                     (double)batch->batch_rows;
-            right +=
-                loss_count_right(&split->data, batch, trainer->loss_type, runner->asked[0].data);
-        }
-        step += is_last_part(batch);
-        first = is_last_part(batch) ? 0 : first + batch->row_count;
-    }
-    rank_note sums = {{total, (double)right}};
-    TRY(ranks_add_up(trainer->ranks, "the end of an evaluation", &sums, error));
-    double counted = (double)split->data.reading.counted;
-    if (loss) {
-        *loss = sums.numbers[0] / counted;
-    }
-    if (accuracy) {
-        *accuracy = trainer->loss == FERRY_LOSS_MSE ? NAN : sums.numbers[1] / counted;
-    }
-    return FERRY_OK;
-}
-
-ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss, double *accuracy,
-                                    ferry_error *error) {
-    DEFAULT_FLOAT_MODE();
-    TRY(NOT_NULL(trainer, error));
-    return ferry_ranks_agree(trainer->ranks, evaluate(trainer, loss, accuracy, error), error);
-}
-
 /* ---- The loop ---- */
 
 static ferry_status finish_save(ferry_saving **saving, ferry_error *error) {
@@ -192,16 +124,29 @@ static bool is_save_due(const ferry_schedule *schedule, const ferry_progress *pr
 
 static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *schedule, int64_t end,
                               ferry_saving **saving, ferry_error *error) {
-    const ferry_progress *progress = &trainer->progress;
+    ferry_progress *progress = &trainer->progress;
+    uint64_t began = uv_hrtime();
+    TRY(schedule->log ? log_begin(trainer, schedule->log, error) : FERRY_OK);
+    progress->stopped_early =
+        progress->steps < end && epochs_are_stale(trainer, schedule->patience);
     if (progress->steps >= end && schedule->checkpoint && file_is_absent(schedule->checkpoint)) {
         TRY(trainer_start_save(trainer, schedule, saving, error));
     }
-    for (bool going = progress->steps < end; going;) {
+    for (bool going = progress->steps < end && !progress->stopped_early; going;) {
         TRY(ferry_trainer_step(trainer, error));
+        if (progress->steps % progress->steps_per_epoch == 0) {
+            TRY(epochs_end_one(trainer, began, error));
+            TRY(schedule->log ? log_epoch(trainer, schedule->log, error) : FERRY_OK);
+            progress->stopped_early =
+                progress->steps < end && epochs_are_stale(trainer, schedule->patience);
+            began = uv_hrtime();
+        }
         rank_note stops = {
-            {schedule->after_step && !schedule->after_step(schedule->context, progress)}};
+            {schedule->after_step && !schedule->after_step(schedule->context, progress),
+             progress->stopped_early}};
         TRY(ranks_add_up(trainer->ranks, "a vote on stopping", &stops, error));
-        going = stops.numbers[0] == 0 && progress->steps < end;
+        progress->stopped_early = stops.numbers[1] > 0;
+        going = stops.numbers[0] == 0 && !progress->stopped_early && progress->steps < end;
         if (ferry_save_is_done(*saving)) {
             TRY(finish_save(saving, error));
         }
@@ -244,15 +189,19 @@ static ferry_status run(ferry_trainer *trainer, const ferry_schedule *given, fer
     ferry_schedule schedule;
     int64_t end = 0;
     if (!copy_sized_struct(&schedule, sizeof schedule, given) || schedule.steps < 0 ||
-        schedule.epochs < 0 || schedule.checkpoint_every < 0 ||
+        schedule.epochs < 0 || schedule.checkpoint_every < 0 || schedule.patience < 0 ||
         __builtin_mul_overflow(schedule.epochs, trainer->progress.steps_per_epoch, &end) ||
         __builtin_add_overflow(end, schedule.steps, &end)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the schedule's counts are negative or too large");
+    }
+    if (schedule.patience && !trainer->validation.data.rows) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "stopping early needs rows for validation");
     }
     char label[64];
     (void)snprintf(label, sizeof label, "a run to step %" PRId64, end);
     TRY(ranks_meet(trainer->ranks, label, error));
     schedule.checkpoint = ferry_ranks_index(trainer->ranks) == 0 ? schedule.checkpoint : NULL;
+    schedule.log = ferry_ranks_index(trainer->ranks) == 0 ? schedule.log : NULL;
     ferry_lock *lock = NULL;
     if (schedule.checkpoint && !schedule.lock) {
         TRY(ferry_checkpoint_lock(schedule.checkpoint, &trainer->hooks, &lock, error));

@@ -64,7 +64,7 @@ static int64_t likeliest_class(const dataset *data, ferry_type type, const void 
 }
 
 int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type type,
-                         const void *logits) {
+                         const void *logits, ferry_class_score *scores) {
     const field *field = dataset_labels(data);
     const void *labels = batch->feeds[data->field_count - 1].data;
     int64_t right = 0;
@@ -76,7 +76,10 @@ int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type typ
             int64_t label = data->reading.probabilities
                                 ? likeliest_class(data, field->type, labels, term)
                                 : element_integer(field->type, labels, term);
-            right += likeliest_class(data, type, logits, term) == label;
+            bool is_right = likeliest_class(data, type, logits, term) == label;
+            right += is_right;
+            scores[label].labels++;
+            scores[label].right += is_right;
         }
     }
     return right;

@@ -17,6 +17,7 @@
 #include <zlib.h>
 
 #define STEP_KEY "ferry.step"
+#define HISTORY_KEY "ferry.history"
 
 static uint32_t add_bytes(uint32_t checksum, const void *bytes, size_t size) {
     return size ? (uint32_t)crc32_z(checksum, bytes, size) : checksum;
@@ -106,7 +107,8 @@ static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *sch
     TRY(trainer_describe_run(trainer, zone, &run, error));
     const ferry_progress *progress = &trainer->progress;
     int64_t per_epoch = progress->steps_per_epoch;
-    ferry_metadata position[3 + SETTING_COUNT] = {
+    ferry_metadata position[4 + SETTING_COUNT] = {
+        {HISTORY_KEY, epochs_describe(trainer, zone)},
         {STEP_KEY, zone_format(zone, "%" PRId64, progress->steps)},
         {"ferry.epoch", zone_format(zone, "%" PRId64, progress->steps / per_epoch)},
         {"ferry.row",
@@ -191,6 +193,7 @@ static ferry_status resume_from(ferry_trainer *trainer, const ferry_checkpoint *
     TRY(settings_compare(trainer, checkpoint, path, &rate, error));
     TRY(ferry_checkpoint_restore(checkpoint, trainer->executor, error));
     trainer->progress.steps = step;
+    TRY(epochs_restore(trainer, ferry_checkpoint_metadata(checkpoint, HISTORY_KEY), error));
     if (!trainer->optimizer_given) {
         trainer->optimizer.learning_rate = rate;
     }
@@ -222,12 +225,19 @@ static ferry_status resume(ferry_trainer *trainer, const char *path, ferry_error
     if (ferry_ranks_index(trainer->ranks) == 0) {
         TRY(resume_here(trainer, path, &resumed, error));
     }
-    int64_t step = resumed ? trainer->progress.steps : -1;
-    TRY(ranks_broadcast(trainer->ranks, "a checkpoint to resume", &step, sizeof step, error));
-    if (step < 0) {
+    ferry_progress *progress = &trainer->progress;
+    struct {
+        int64_t step, best_epoch;
+        double best_loss;
+    } position = {resumed ? progress->steps : -1, progress->best_epoch, trainer->best_loss};
+    TRY(ranks_broadcast(trainer->ranks, "a checkpoint to resume", &position, sizeof position,
+                        error));
+    if (position.step < 0) {
         return FERRY_OK;
     }
-    trainer->progress.steps = step;
+    progress->steps = position.step;
+    progress->best_epoch = position.best_epoch;
+    trainer->best_loss = position.best_loss;
     return replicas_copy_state(trainer, false, error);
 }
 

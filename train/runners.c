@@ -35,14 +35,14 @@ static void widen(ferry_trainer *trainer, runner *runner, size_t index, int64_t 
     runner->asked[index].data = zone_allocate(&trainer->zone, tensor->size, 1);
 }
 
-ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, bool trains,
+ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, split *split,
                          entry_kind kind, ferry_error *error) {
     zone *zone = &trainer->zone;
-    split *split = trains ? &trainer->training : &trainer->test;
+    bool trains = split == &trainer->training;
     runner *runner = &split->runners[kind];
     const char *const *names = trains ? training->fetches : (const char *[]){TEST_OUTPUT};
     size_t count = runner->asked_count = trains ? training->fetch_count : 1;
-    runner->report = ferry_executor_report(trainer->executor, entry_name(trains, kind));
+    runner->report = ferry_executor_report(trainer->executor, split->entry_names[kind]);
     if (!runner->report) {
         return FERRY_OK;
     }

@@ -6,6 +6,11 @@
 
 #include <math.h>
 
+static const char *const entry_names[][ENTRY_KINDS] = {
+    {"train", "train_short", "train_part", "train_short_part"},
+    {"test", "test_short", "test_part", "test_short_part"},
+    {"validation", "validation_short", "validation_part", "validation_short_part"}};
+
 static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *training,
                                   ferry_error *error) {
     TRY(LIST_NOT_NULL(training->mean, training->mean_count, error));
@@ -13,6 +18,13 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     TRY(LIST_NOT_NULL(training->fetches, training->fetch_count, error));
     for (size_t index = 0; index < training->fetch_count; index++) {
         TRY(NOT_NULL(training->fetches[index], error));
+    }
+    if (training->keep_best && !training->validation) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "keeping the best weights needs rows for validation");
+    }
+    for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
+        trainer->splits[at].entry_names = entry_names[at];
     }
     trainer->ranks = training->ranks;
     trainer->loss = training->loss;
@@ -74,6 +86,10 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
         test->data.like = &learning->data;
         TRY(dataset_fit_inputs(&test->data, &training->test, &model, zone, error));
     }
+    if (learning->data.held_out) {
+        trainer->validation.data = (dataset){.like = &learning->data, .is_held_out = true};
+        TRY(dataset_fit_inputs(&trainer->validation.data, &training->data, &model, zone, error));
+    }
     TRY(trainer_meet_budget(trainer, &model, options, error));
     TRY(trainer_compile(trainer, &model, options, error));
     TRY(replicas_compare_settings(trainer, error));
@@ -89,9 +105,17 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
         .part_rows = learning->data.part,
         .part_report = learning->runners[ENTRY_PART].report};
     trainer->progress.traffic = planned_traffic(trainer->executor, &trainer->progress);
-    TRY(start_split(trainer, learning, error));
-    trainer->progress.cached_bytes = learning->cache.record_size;
-    return has_test ? start_split(trainer, test, error) : FERRY_OK;
+    for (split *split = trainer->splits; split < trainer->splits + COUNT_OF(trainer->splits);
+         split++) {
+        TRY(split->data.rows ? start_split(trainer, split, error) : FERRY_OK);
+    }
+    ferry_progress *progress = &trainer->progress;
+    progress->cached_bytes = learning->cache.record_size;
+    progress->class_count = learning->data.classes;
+    progress->first_class = learning->data.reading.from_one;
+    progress->class_scores = trainer->scores =
+        ZONE_ARRAY(zone, ferry_class_score, (size_t)progress->class_count);
+    return trainer->scores ? FERRY_OK : FAIL_MEMORY(error);
 }
 
 /* Stores the trainer even on failure, if there is one to destroy. */
@@ -134,10 +158,10 @@ void ferry_trainer_destroy(ferry_trainer *trainer) {
         return;
     }
     ferry_hooks hooks = trainer->hooks;
-    batches_stop(&trainer->training.batches);
-    batches_stop(&trainer->test.batches);
-    cache_stop(&trainer->training.cache);
-    cache_stop(&trainer->test.cache);
+    for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
+        batches_stop(&trainer->splits[at].batches);
+        cache_stop(&trainer->splits[at].cache);
+    }
     ferry_executor_destroy(trainer->executor);
     zone_release(&trainer->zone);
     heap_free(&hooks, trainer);

@@ -51,8 +51,9 @@ typedef struct runner {
     bool fills_cache;         /* the entry of `report` gives them */
 } runner;
 
-/* The training data or the test data. */
+/* The training data, the test data, or the rows that are held out for validation. */
 typedef struct split {
+    const char *const *entry_names; /* by entry_kind */
     dataset data;
     batches batches;
     runner runners[ENTRY_KINDS];
@@ -61,6 +62,16 @@ typedef struct split {
     ferry_feed *feeds;
     ferry_fetch *fetches;
 } split;
+
+/* That which ends the part's batch, and that which runs the part. */
+static inline const runner *split_last_runner(const split *split, const batch *part) {
+    return &split->runners[part->batch_rows == split->data.batch ? ENTRY_FULL : ENTRY_SHORT];
+}
+
+static inline const runner *split_runner(const split *split, const batch *part) {
+    entry_kind kind = part->batch_rows == split->data.batch ? ENTRY_PART : ENTRY_SHORT_PART;
+    return is_last_part(part) ? split_last_runner(split, part) : &split->runners[kind];
+}
 
 /* The names are those of the loss scale's state, and NULL without loss scaling. */
 typedef struct skip_watch {
@@ -75,12 +86,22 @@ struct ferry_trainer {
     ferry_executor *executor;
     ferry_ranks *ranks;  /* or NULL */
     bool state_compared; /* with that of the other ranks */
-    split training, test;
+    union {
+        struct {
+            split training, test, validation;
+        };
+        split splits[3];
+    };
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
     bool repeat_batch;
     int64_t last_step;   /* of the run that is under way, or 0 */
-    int64_t evaluations; /* so far */
+    int64_t evaluations; /* of the test data, so far */
+    ferry_class_score *scores;
+    VECTOR(ferry_epoch) epochs;
+    double epoch_loss, epoch_rows; /* sums over the present epoch */
+    double best_loss;
+    size_t first_best; /* the variables from this one on hold the best weights; or SIZE_MAX */
     ferry_progress progress;
     fetch_layout *layouts; /* for each fetch, if batches are split */
     bool sums_pending;     /* a step has failed, and may have left gradients in the accumulators */
@@ -143,7 +164,7 @@ ferry_status class_axis_find(const dataset *data, const ferry_training *training
 ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
                        ferry_value labels);
 int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type type,
-                         const void *logits);
+                         const void *logits, ferry_class_score *scores);
 
 typedef struct built_program {
     ferry_program *program;
@@ -151,7 +172,6 @@ typedef struct built_program {
 } built_program;
 
 /* entries.c. */
-const char *entry_name(bool training, entry_kind kind);
 /* Builds every entry for the data sets' present parts. Destroy the program even on failure. */
 ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
                            const ferry_options *options, const ferry_hooks *hooks,
@@ -166,15 +186,28 @@ ferry_status cached_entries_build(ferry_trainer *trainer, const ferry_training *
                                   ferry_program *program, zone *scratch, ferry_error *error);
 ferry_status cached_entries_start(ferry_trainer *trainer, split *split, ferry_error *error);
 /* Runs the batch that was last taken, from the cache if it can. */
-ferry_status split_run(ferry_executor *executor, split *split, const runner *runner,
-                       const batch *batch, const ferry_report **ran, ferry_error *error);
+ferry_status split_run(ferry_trainer *trainer, split *split, const batch *batch,
+                       const ferry_report **ran, double *loss, ferry_error *error);
+
+/* epochs.c. The first declares a copy of each weight that is `written`. */
+void best_declare(ferry_entry *entry, const bool *written);
+/* Validates, and adds to the record. The epoch `began` by uv_hrtime. */
+ferry_status epochs_end_one(ferry_trainer *trainer, uint64_t began, ferry_error *error);
+bool epochs_are_stale(const ferry_trainer *trainer, int64_t patience);
+/* The record as a checkpoint's metadata, and back. A checkpoint may have none. */
+const char *epochs_describe(const ferry_trainer *trainer, zone *zone);
+ferry_status epochs_restore(ferry_trainer *trainer, const char *text, ferry_error *error);
+
+/* log.c. */
+ferry_status log_begin(const ferry_trainer *trainer, const char *path, ferry_error *error);
+ferry_status log_epoch(const ferry_trainer *trainer, const char *path, ferry_error *error);
 
 /* budget.c. Sets each data set's `part`, and `layouts`. */
 ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *model,
                                  const ferry_options *options, ferry_error *error);
 
 /* runners.c. */
-ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, bool trains,
+ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, split *split,
                          entry_kind kind, ferry_error *error);
 /* Copies the rows that `from` has fetched for a part into what `whole` was asked for. */
 ferry_status runner_join(const ferry_trainer *trainer, const runner *from, const runner *whole,

@@ -102,6 +102,12 @@ typedef struct ferry_training {
     int class_axis;        /* of the logits, where -1 is the last */
     bool classes_from_one; /* the label 1 is the first class */
     bool no_cache;         /* compute the frozen part in every epoch, and not once for each row */
+
+    /* The share of the data's rows to hold out of training, and to evaluate after each epoch of a
+     * run. One is drawn from each stretch of the data, so sorted classes keep their proportions. */
+    double validation;
+    bool keep_best; /* keep a copy of the weights with the least validation loss, in checkpoints too
+                     */
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
@@ -111,8 +117,8 @@ typedef struct ferry_training {
 typedef struct ferry_trainer ferry_trainer;
 
 /* Checks the data against the model, and compiles the entry "train". Where they are needed, it adds
- * "train_short" for an epoch's last batch, "test" and "test_short". Where a limit on the
- * memory of "cpu" makes it split batches, those run the last part of each, and those whose
+ * "train_short" for an epoch's last batch, and likewise "test" and "validation". Where a limit on
+ * the memory of "cpu" makes it split batches, those run the last part of each, and those whose
  * names add "_part" the others. An entry whose name adds ":cached" starts from the results of the
  * frozen part, and one that adds ":frozen" computes only those. `options` and `hooks` may be NULL.
  */
@@ -122,6 +128,17 @@ FERRY_API ferry_status ferry_trainer_create(const ferry_training *training,
 FERRY_API void ferry_trainer_destroy(ferry_trainer *trainer);
 /* The trainer owns it. Between steps, use it to read, write, load or save state. */
 FERRY_API ferry_executor *ferry_trainer_executor(ferry_trainer *trainer);
+
+typedef struct ferry_epoch {
+    int64_t number;                              /* from 1 */
+    double loss;                                 /* the mean over its rows */
+    double validation_loss, validation_accuracy; /* or NaN */
+    double seconds;                              /* NaN for one that ended before a resume */
+} ferry_epoch;
+
+typedef struct ferry_class_score {
+    int64_t labels, right; /* that name the class, and those of them that the model got right */
+} ferry_class_score;
 
 typedef struct ferry_progress {
     int64_t steps; /* done since the start of training, so also before a resume */
@@ -144,6 +161,16 @@ typedef struct ferry_progress {
     int64_t skipped_steps;
     /* What is kept of each row, so that later epochs skip the frozen part; or 0. */
     uint64_t cached_bytes;
+
+    /* Those that ferry_trainer_run has ended. A checkpoint holds the last 10,000. */
+    const ferry_epoch *epochs;
+    size_t epoch_count;
+    int64_t best_epoch; /* that with the least validation loss, or 0 */
+    bool stopped_early; /* the last run ran out of `patience` */
+    /* From the last evaluation, for each class of cross_entropy. The first has the label
+     * `first_class`. */
+    const ferry_class_score *class_scores;
+    int64_t class_count, first_class;
 } ferry_progress;
 
 /* The trainer owns the result, and keeps it up to date. */
@@ -159,6 +186,15 @@ FERRY_API ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *e
  * state changes, except that other ranks take rank 0's statistics, such as those of batch norm. */
 FERRY_API ferry_status ferry_trainer_evaluate(ferry_trainer *trainer, double *loss,
                                               double *accuracy, ferry_error *error);
+
+/* The same for the rows that `validation` holds out. */
+FERRY_API ferry_status ferry_trainer_validate(ferry_trainer *trainer, double *loss,
+                                              double *accuracy, ferry_error *error);
+/* With `keep_best`, gives the model the weights of the best epoch, if one has ended. */
+FERRY_API ferry_status ferry_trainer_restore_best(ferry_trainer *trainer, ferry_error *error);
+/* Draws the epochs' losses and accuracy, as SVG. */
+FERRY_API ferry_status ferry_trainer_plot(const ferry_trainer *trainer, const char *path,
+                                          ferry_error *error);
 
 /* Zero is the default for every field. */
 typedef struct ferry_schedule {
@@ -177,6 +213,9 @@ typedef struct ferry_schedule {
     /* The caller's lock on the checkpoint, which may be from before a resume. Without it, the run
      * holds one of its own. */
     const ferry_lock *lock;
+    int64_t patience; /* stop after so many epochs with no lower validation loss */
+    const char
+        *log; /* a CSV file that gains a row after each epoch; a resumed run goes on with it */
 } ferry_schedule;
 
 #define FERRY_SCHEDULE(...) ((ferry_schedule){.struct_size = sizeof(ferry_schedule), __VA_ARGS__})
