@@ -24,45 +24,78 @@ typedef struct compiler {
     device_mask failed_builds; /* devices that could not build their kernels */
     ferry_error *error;
     /* These belong to one attempt at a plan. */
-    zone graph_zone, scratch;
-    graph_module module;
+    zone scratch;
     ferry_executor *executor;
     bool retry; /* the policy has a new constraint, so the plan is void */
 } compiler;
 
-static ferry_status schedule(policy *policy, graph *graph, region_vector *regions, zone *scratch,
+/* Frees what a pass has left behind, and the list of nodes that it began with, if it made another.
+ */
+static void tidy(graph *graph, node_vector *nodes, zone *scratch) {
+    if (nodes->items != graph->nodes.items) {
+        zone_discard(graph->module->zone, nodes->items, nodes->capacity * sizeof *nodes->items);
+    }
+    *nodes = graph->nodes;
+    zone_trim(graph->module->zone);
+    zone_release(scratch);
+}
+
+static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scratch,
                              ferry_error *error) {
-    TRY(schedule_guard_state(policy, graph, scratch, error));
-    TRY(schedule_guard_statistics(policy, graph, scratch, error));
-    TRY(schedule_place(policy, graph, scratch, error));
-    TRY(graph_simplify(graph, scratch, error));
-    TRY(schedule_precision(policy, graph, scratch, error));
-    TRY(schedule_fit_operands(policy, graph, scratch, error));
-    TRY(graph_simplify(graph, scratch, error));
-    TRY(schedule_settle_state(policy, graph, scratch, error));
-    TRY(schedule_fuse(policy, graph, scratch, error));
-    TRY(schedule_order(policy, graph, scratch, error));
-    TRY(schedule_collectives(policy, graph, scratch, error));
-    return schedule_regions(policy, graph, scratch, regions, error);
+    node_vector nodes = graph->nodes;
+    region_vector regions = {0};
+#define PASS(call)                                                                                 \
+    TRY(call);                                                                                     \
+    tidy(graph, &nodes, scratch)
+    PASS(schedule_guard_state(policy, graph, scratch, error));
+    PASS(schedule_guard_statistics(policy, graph, scratch, error));
+    PASS(schedule_place(policy, graph, scratch, error));
+    PASS(graph_simplify(graph, scratch, error));
+    PASS(schedule_precision(policy, graph, scratch, error));
+    PASS(schedule_fit_operands(policy, graph, scratch, error));
+    PASS(graph_simplify(graph, scratch, error));
+    PASS(schedule_settle_state(policy, graph, scratch, error));
+    PASS(schedule_fuse(policy, graph, scratch, error));
+    PASS(schedule_order(policy, graph, scratch, error));
+    PASS(schedule_collectives(policy, graph, scratch, error));
+    TRY(schedule_regions(policy, graph, scratch, &regions, error));
+    zone_trim(scratch);
+    PASS(plan_add_entry(plan, graph, &regions, scratch, error));
+#undef PASS
+    return FERRY_OK;
+}
+
+/* Makes the plan as far as its regions. Nothing after this needs the graphs in `zone`. */
+static ferry_status make_regions(compiler *compiler, zone *zone) {
+    plan *plan = &compiler->result->plan;
+    graph_module module;
+    TRY(graph_lower(compiler->program, compiler->policy.fold, zone, &module, compiler->error));
+    for (size_t at = 0; at < module.graph_count; at++) {
+        TRY(schedule(&compiler->policy, &module.graphs[at], plan, &compiler->scratch,
+                     compiler->error));
+    }
+    return plan_add_shared(plan, compiler->program, &module, &compiler->policy.black_list,
+                           compiler->error);
 }
 
 /* An accelerator that declines the region loses its nodes in the next attempt. */
 static ferry_status prepare_region(compiler *compiler, size_t entry, size_t index) {
     const plan *plan = &compiler->result->plan;
-    const graph *graph = &compiler->module.graphs[entry];
-    const plan_region *region = &plan->entries.items[entry].regions.items[index];
-    const graph_node *nodes = &graph->nodes.items[region->first_node];
+    const entry_plan *planned = &plan->entries.items[entry];
+    const plan_region *region = &planned->regions.items[index];
+    const ferry_node *const *nodes = region->described.nodes;
     ferry_error *error = compiler->error;
     ferry_status status = executor_prepare(compiler->executor, entry, index, error);
     if (region->device == plan->devices->cpu ||
         (status != FERRY_ERROR_UNSUPPORTED && status != FERRY_ERROR_MEMORY)) {
-        return device_result(&plan->devices->items[region->device], nodes->name, status, error);
+        return device_result(&plan->devices->items[region->device], nodes[0]->name, status, error);
     }
     error->message[sizeof error->message - 1] = '\0';
     error_format(error, status, "declined it: %s",
                  error->message[0] ? error->message : "it gave no reason");
     for (size_t at = 0; at < region->described.node_count; at++) {
-        if (!policy_decline(&compiler->policy, graph, &nodes[at], error->message)) {
+        if (!policy_decline(&compiler->policy, planned->name, nodes[at]->name, region->device,
+                            error->message)) {
             return FAIL_MEMORY(error);
         }
     }
@@ -70,23 +103,11 @@ static ferry_status prepare_region(compiler *compiler, size_t entry, size_t inde
     return FERRY_OK;
 }
 
-/* Makes the plan as far as its regions, and has the devices prepare them. */
-static ferry_status make_regions(compiler *compiler) {
-    graph_module *module = &compiler->module;
+static ferry_status prepare(compiler *compiler) {
     plan *plan = &compiler->result->plan;
-    ferry_error *error = compiler->error;
-    TRY(graph_lower(compiler->program, compiler->policy.fold, &compiler->graph_zone, module,
-                    error));
-    for (graph *graph = module->graphs; graph < module->graphs + module->graph_count; graph++) {
-        region_vector regions = {0};
-        TRY(schedule(&compiler->policy, graph, &regions, &compiler->scratch, error));
-        TRY(plan_add_entry(plan, graph, &regions, &compiler->scratch, error));
-        zone_release(&compiler->scratch);
-    }
-    TRY(plan_add_shared(plan, compiler->program, module, &compiler->policy.black_list, error));
     compiler->executor = executor_create(plan, &compiler->limits);
     if (!compiler->executor) {
-        return FAIL_MEMORY(error);
+        return FAIL_MEMORY(compiler->error);
     }
     for (size_t entry = 0; entry < plan->entries.count; entry++) {
         for (size_t at = 0; at < plan->entries.items[entry].regions.count; at++) {
@@ -111,8 +132,8 @@ static ferry_status allocate(compiler *compiler) {
         /* A driver that refuses less than its limit does not say by how much. */
         uint64_t size = plan->block_sizes[device];
         uint64_t limit = compiler->limits.sizes[device];
-        compiler->retry = policy_evict(&compiler->policy, &compiler->module, device,
-                                       limit && size > limit ? size - limit : size / 4);
+        compiler->retry = plan_evict(plan, &compiler->policy, device,
+                                     limit && size > limit ? size - limit : size / 4);
     }
     return compiler->retry ? FERRY_OK : status;
 }
@@ -121,7 +142,11 @@ static ferry_status attempt(compiler *compiler) {
     plan *plan = &compiler->result->plan;
     zone *scratch = &compiler->scratch;
     ferry_error *error = compiler->error;
-    TRY(make_regions(compiler));
+    zone graphs = {.hooks = scratch->hooks};
+    ferry_status status = make_regions(compiler, &graphs);
+    zone_release(&graphs);
+    TRY(status);
+    TRY(prepare(compiler));
     if (compiler->retry) {
         return FERRY_OK;
     }
@@ -130,6 +155,7 @@ static ferry_status attempt(compiler *compiler) {
         TRY(plan_residences(plan, entry, scratch, error));
         TRY(plan_transfers(plan, entry, scratch, error));
         TRY(plan_batch_copies(entry, ~compiler->policy.short_of_memory, scratch, error));
+        zone_trim(&plan->zone);
         zone_release(scratch);
     }
     TRY(plan_offsets(plan, scratch, error));
@@ -138,13 +164,13 @@ static ferry_status attempt(compiler *compiler) {
     if (compiler->retry || compiler->measuring) {
         return FERRY_OK;
     }
-    zone_release(&compiler->graph_zone);
     for (size_t at = 0; at < plan->entries.count; at++) {
         entry_plan *entry = &plan->entries.items[at];
         TRY(plan_repairs(plan, entry, error));
         plan_coalesce_copies(plan, entry);
         TRY(plan_mappings(plan, entry, scratch, error));
         TRY(plan_waits(plan, entry, scratch, error));
+        zone_trim(&plan->zone);
         zone_release(scratch);
     }
     return executor_start(compiler->executor, error);
@@ -202,7 +228,6 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
         ferry_executor_destroy(compiler->executor);
         compiler->executor = NULL;
         compiler->retry = false;
-        zone_release(&compiler->graph_zone);
         zone_release(&result->plan.zone);
         result->plan = (plan){.zone.hooks = &result->hooks,
                               .devices = devices,
@@ -233,15 +258,11 @@ static ferry_status create(ferry_program *program, const ferry_options *options,
     result->hooks = program->hooks;
     result->assets = program_lend_assets(program);
     ferry_error failure = {.message = ""};
-    compiler compiler = {program,
-                         measuring,
-                         result,
-                         .error = &failure,
-                         .graph_zone.hooks = &result->hooks,
+    compiler compiler = {program, measuring, result, .error = &failure,
+
                          .scratch.hooks = &result->hooks};
     ferry_status status = compile(&compiler, options);
     zone_release(&compiler.scratch);
-    zone_release(&compiler.graph_zone);
     zone_release(&compiler.policy.zone);
     if (status == FERRY_OK) {
         executor_own(compiler.executor, release, result);

@@ -6,48 +6,50 @@ typedef struct copying {
     zone *zone, *scratch;
     const graph *graph;
     entry_plan *entry;
-    map known; /* to an index into `texts` */
-    text_list texts;
+    map known; /* the texts and lists that the plan has */
+    VECTOR(ferry_operand) operands;
     int32_t *buffers; /* for each tensor, its index in the region being copied */
 } copying;
 
-/* The plan's one copy of a text. */
-static const char *intern(copying *pass, const char *text) {
-    int32_t index = map_find_name(&pass->known, text);
-    if (index >= 0) {
-        return pass->texts.items[index];
-    }
-    char *own = zone_string(pass->zone, text);
-    (void)(own && VECTOR_PUSH(pass->scratch, &pass->texts, own) &&
-           map_put_name(pass->scratch, &pass->known, own, (int32_t)pass->texts.count - 1));
-    return own;
+/* Operands name their regions' buffers, so layers of one shape have equal lists, and share one. */
+static const void *share(copying *pass, const void *bytes, size_t size) {
+    return size ? map_intern(pass->scratch, &pass->known, pass->zone, bytes, size) : NULL;
 }
 
-static ferry_operand *copy_operands(const copying *pass, const ferry_operand *operands,
-                                    size_t count) {
-    ferry_operand *own = zone_copy(pass->zone, operands, count * sizeof *own);
-    for (size_t at = 0; own && at < count; at++) {
-        own[at].buffer = pass->buffers[operands[at].buffer];
-        own[at].constant = graph_is_constant(pass->graph, operands[at].buffer);
+static const char *intern(copying *pass, const char *text) {
+    return share(pass, text, strlen(text) + 1);
+}
+
+static const ferry_operand *copy_operands(copying *pass, const ferry_operand *operands,
+                                          size_t count) {
+    pass->operands.count = 0;
+    for (size_t at = 0; at < count && VECTOR_PUSH(pass->scratch, &pass->operands, operands[at]);
+         at++) {
+        ferry_operand *own = &pass->operands.items[at];
+        own->buffer = pass->buffers[operands[at].buffer];
+        own->constant = graph_is_constant(pass->graph, operands[at].buffer);
     }
-    return own;
+    return share(pass, pass->operands.items, pass->operands.count * sizeof *operands);
 }
 
 static void copy_node(copying *pass, size_t index, int32_t region) {
     const graph_node *node = &pass->graph->nodes.items[index];
     plan_node *own = &pass->entry->nodes.items[index];
     *own =
-        (plan_node){graph_describe(node, copy_operands(pass, node->inputs, node->input_count),
-                                   copy_operands(pass, node->outputs, node->output_count)),
+        (plan_node){graph_describe(node, node->inputs, node->outputs),
                     .reason = intern(pass, node->reason),
                     .decomposed_from = node->decomposed_from ? node->decomposed_from->name : NULL,
                     .region = region,
+                    .pinned = node->pinned,
+                    .is_update = graph_is_update(node),
                     .kept_off_first = node->device != 0 && node->cause != PLACED_NEARBY,
                     .elementwise = node->op->traits & OP_ELEMENTWISE};
     memcpy(own->overwrites, node->op->overwrites, sizeof own->overwrites);
+    own->described.inputs = copy_operands(pass, node->inputs, node->input_count);
+    own->described.outputs = copy_operands(pass, node->outputs, node->output_count);
     own->described.name = intern(pass, node->name);
     size_t size = own->described.attribute_count * sizeof *node->attributes;
-    own->described.attributes = size ? zone_copy(pass->zone, node->attributes, size) : NULL;
+    own->described.attributes = share(pass, node->attributes, size);
     for (size_t at = 0; at < node->output_count; at++) {
         pass->entry->tensors.items[node->outputs[at].buffer].producer = (int32_t)index;
     }
@@ -66,7 +68,7 @@ static void copy_region(copying *pass, const region *region, int32_t index) {
     }
     described.nodes = nodes;
     described.entry = pass->entry->name;
-    described.buffers = zone_copy(pass->zone, described.buffers, count * sizeof(ferry_buffer));
+    described.buffers = share(pass, described.buffers, count * sizeof(ferry_buffer));
     pass->entry->regions.items[index] = (plan_region){
         region->device, (int32_t)region->first_node, described,
         zone_copy(pass->zone, region->tensors, count * sizeof(int32_t)),

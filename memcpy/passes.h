@@ -21,6 +21,10 @@ ferry_status plan_batch_copies(entry_plan *entry, device_mask devices, zone *scr
                                ferry_error *error);
 /* Gives every slot and buffer of every entry its offset. */
 ferry_status plan_offsets(plan *plan, zone *scratch, ferry_error *error);
+/* Has the next attempt move work off a device that lacks about `excess` bytes: first its updates,
+ * whose slots are dead weight in the rest of the step, then its largest nodes. False if nothing can
+ * move. */
+bool plan_evict(const plan *plan, policy *policy, int32_t device, uint64_t excess);
 /* Lists the copies that bring each variable to where the entry needs it, from any of its slots. */
 ferry_status plan_repairs(plan *plan, entry_plan *entry, ferry_error *error);
 /* Makes one transfer of the copies of a batch that lie side by side at both ends. */

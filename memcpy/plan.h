@@ -38,7 +38,8 @@ typedef struct plan_node {
     const char *reason;          /* for its device */
     const char *decomposed_from; /* the op that it is a part of, or NULL */
     int32_t region;
-    bool kept_off_first; /* it would have run on the first device, if it could or might */
+    bool pinned, is_update; /* the second: of an optimizer, or a part of one */
+    bool kept_off_first;    /* it would have run on the first device, if it could or might */
     /* An elementwise node may write over any input. For another, each output has 1 + the input that
      * it may write over, or 0. */
     bool elementwise;

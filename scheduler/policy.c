@@ -32,17 +32,18 @@ ferry_status policy_read(policy *policy, const ferry_program *program, const fer
 
 /* ---- Constraints from earlier attempts ---- */
 
-static uint64_t decline_key(const graph *graph, const graph_node *node, int32_t device) {
-    uint64_t names[] = {hash_bytes(graph->name, strlen(graph->name)),
-                        hash_bytes(node->name, strlen(node->name)), (uint64_t)device};
+static uint64_t decline_key(const char *entry, const char *node, int32_t device) {
+    uint64_t names[] = {hash_bytes(entry, strlen(entry)), hash_bytes(node, strlen(node)),
+                        (uint64_t)device};
     return hash_bytes(names, sizeof names);
 }
 
-bool policy_decline(policy *policy, const graph *graph, const graph_node *node, const char *why) {
+bool policy_decline(policy *policy, const char *entry, const char *node, int32_t device,
+                    const char *why) {
     zone *zone = &policy->zone;
-    const void *key = zone_copy(zone, (uint64_t[]){decline_key(graph, node, node->device)}, 8);
-    return key && VECTOR_PUSH(zone, &policy->excuses, zone_string(zone, why)) &&
-           map_put(zone, &policy->declined, key, 8, (int32_t)policy->excuses.count - 1) &&
+    const void *key = zone_copy(zone, (uint64_t[]){decline_key(entry, node, device)}, 8);
+    return key && VECTOR_PUSH(zone, &policy->reasons, zone_string(zone, why)) &&
+           map_put(zone, &policy->declined, key, 8, (int32_t)policy->reasons.count - 1) &&
            !zone->failed;
 }
 
@@ -99,10 +100,10 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
         }
     }
     if (policy->declined.count) {
-        uint64_t key = decline_key(graph, node, index);
-        int32_t excuse = map_find(&policy->declined, &key, sizeof key);
-        if (excuse >= 0) {
-            error_format(why, FERRY_OK, "%s %s", device->name, policy->excuses.items[excuse]);
+        uint64_t key = decline_key(graph->name, node->name, index);
+        int32_t reason = map_find(&policy->declined, &key, sizeof key);
+        if (reason >= 0) {
+            error_format(why, FERRY_OK, "%s %s", device->name, policy->reasons.items[reason]);
             return ANSWER_FULL;
         }
     }

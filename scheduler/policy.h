@@ -12,8 +12,8 @@ typedef struct policy {
     device_mask halves; /* these do f32 work in f16 */
     black_list black_list;
     pin_list pins;
-    map declined; /* a device, an entry and a node's name, to an index into `excuses` */
-    text_list excuses;
+    map declined; /* a device, an entry and a node's name, to an index into `reasons` */
+    text_list reasons;
     device_mask short_of_memory;
     size_t evicted; /* nodes so far, but for updates */
 } policy;
@@ -48,9 +48,7 @@ bool needs_dense_copy(const device *device, const graph_node *node, size_t input
 
 /* Keeps a node off its device from now on. `why` follows the device's name. False when out of
  * memory. */
-bool policy_decline(policy *policy, const graph *graph, const graph_node *node, const char *why);
-/* Moves work off a device that lacks about `excess` bytes: first its updates, whose slots
- * are dead weight in the rest of the step, then its largest nodes. False if nothing can move. */
-bool policy_evict(policy *policy, const graph_module *module, int32_t device, uint64_t excess);
+bool policy_decline(policy *policy, const char *entry, const char *node, int32_t device,
+                    const char *why);
 
 #endif

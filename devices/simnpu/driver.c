@@ -25,6 +25,7 @@ struct ferry_device {
     ferry_memory *memories;
     uint64_t used;
     size_t binding_count; /* of all kernels, which bounds the ranges that a step touches */
+    uint64_t remainders;  /* a bit for each that a binding's size leaves when it is aligned */
 };
 
 struct ferry_memory {
@@ -145,7 +146,7 @@ static void finish_all(ferry_device *device) {
 /* ---- Memory ---- */
 
 static void destroy_memory(const ferry_host *host, ferry_memory *memory) {
-    shadow_destroy(&memory->shadow, host);
+    shadow_destroy(&memory->shadow);
     host->free(host, memory->bytes);
     host->free(host, memory);
 }
@@ -157,9 +158,14 @@ static ferry_status add_memory(ferry_device *device, size_t size, void *shared,
     if (!memory) {
         return FAIL_MEMORY(error);
     }
-    *memory = (ferry_memory){device->memories, host->allocate(host, size), shared, size, {0}};
-    if (!memory->bytes ||
-        !shadow_create(&memory->shadow, host, device->binding_count + 1, shared != NULL)) {
+    *memory = (ferry_memory){device->memories, host->allocate(host, size), shared, size,
+                             .shadow.count = 0};
+    /* A span starts where a binding starts or ends, or where the padding after it ends. */
+    size_t cuts = 3 * (device->binding_count + 1);
+    size_t places =
+        (size / HEAP_ALIGNMENT + 1) * (size_t)__builtin_popcountll(device->remainders | 1);
+    if (!memory->bytes || !shadow_create(&memory->shadow, &device->hooks,
+                                         cuts < places ? cuts : places, shared != NULL)) {
         destroy_memory(host, memory);
         return FAIL_MEMORY(error);
     }
@@ -213,8 +219,7 @@ static ferry_status check(ferry_device *device, const ferry_binding *bytes, touc
                     bytes->size, bytes->offset, memory->size);
     }
     progress before = queues_before_next(&device->queues, queue);
-    return bytes->size ? shadow_check(&memory->shadow, device->host, bytes, kind, &before, error)
-                       : FERRY_OK;
+    return bytes->size ? shadow_check(&memory->shadow, bytes, kind, &before, error) : FERRY_OK;
 }
 
 /* Gives the address of bytes that have passed the check. */
@@ -364,6 +369,11 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
                                            .buffers = &kernel->buffers[at * region->buffer_count]};
     }
     device->binding_count += region->binding_count + 1;
+    for (size_t at = 0; at <= region->binding_count; at++) {
+        size_t size =
+            at < region->binding_count ? region->buffers[at].size : kernel->code.workspace_size;
+        device->remainders |= UINT64_C(1) << size % HEAP_ALIGNMENT;
+    }
     *workspace_size = kernel->code.workspace_size;
     *made = kernel;
     return FERRY_OK;

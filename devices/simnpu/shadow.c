@@ -1,57 +1,109 @@
 #include "devices/simnpu/shadow.h"
 
-#include <inttypes.h>
-#include <string.h>
+#include "base/random.h"
 
-/* Bytes with one history, up to the next span's start. Spans are split, and never merged. */
+#include <inttypes.h>
+
+/* Bytes with one history, up to the next span's start. An access splits spans at its ends, and a
+ * write leaves one span between them. They form a list, and a treap that is keyed by `start`. */
 typedef struct span {
     size_t start;
-    bool written, mapped;
+    struct span *next, *left, *right;
     uint64_t version;
-    progress writes, reads;
+    uint64_t write; /* the last, which came after all earlier uses; its number in its queue */
+    progress reads; /* since */
+    ferry_queue write_queue;
+    bool written, mapped;
 } span;
 
-bool shadow_create(shadow *shadow, const ferry_host *host, size_t ranges, bool mapped) {
-    size_t capacity = 3 * ranges + 2;
-    *shadow = (struct shadow){host->allocate(host, capacity * sizeof(span)), 1, capacity};
-    if (shadow->spans) {
-        shadow->spans->mapped = mapped;
-    }
-    return shadow->spans != NULL;
+static void give_back(shadow *shadow, span *unused) {
+    unused->next = shadow->spare;
+    shadow->spare = unused;
 }
 
-void shadow_destroy(shadow *shadow, const ferry_host *host) {
-    host->free(host, shadow->spans);
+bool shadow_create(shadow *shadow, const ferry_hooks *hooks, size_t cuts, bool mapped) {
+    *shadow = (struct shadow){.zone.hooks = hooks, .count = 1};
+    span *spans = shadow->root = ZONE_ARRAY(&shadow->zone, span, cuts + 1);
+    if (!spans) {
+        return false;
+    }
+    spans->mapped = mapped;
+    while (cuts) {
+        give_back(shadow, &spans[cuts--]);
+    }
+    return true;
+}
+
+void shadow_destroy(shadow *shadow) {
+    zone_release(&shadow->zone);
 }
 
 /* The span that holds the byte. */
-static size_t find(const shadow *shadow, size_t position) {
-    size_t low = 0;
-    for (size_t high = shadow->count; high - low > 1;) {
-        size_t middle = low + (high - low) / 2;
-        *(shadow->spans[middle].start <= position ? &low : &high) = middle;
+static span *find(const shadow *shadow, size_t position) {
+    span *found = NULL;
+    for (span *at = shadow->root; at; at = at->start <= position ? at->right : at->left) {
+        found = at->start <= position ? at : found;
     }
-    return low;
+    return found;
 }
 
-static bool split(shadow *shadow, const ferry_host *host, size_t position) {
-    size_t at = find(shadow, position);
-    if (shadow->spans[at].start == position) {
-        return true;
+/* Parts a tree into the spans that start before the position, and the others. */
+static void part(span *tree, size_t position, span **before, span **others) {
+    while (tree) {
+        span ***end = tree->start < position ? &before : &others;
+        **end = tree;
+        *end = tree->start < position ? &tree->right : &tree->left;
+        tree = **end;
     }
-    if (shadow->count == shadow->capacity) {
-        span *larger = host->allocate(host, 2 * shadow->capacity * sizeof *larger);
-        if (!larger) {
-            return false;
-        }
-        memcpy(larger, shadow->spans, shadow->count * sizeof *larger);
-        host->free(host, shadow->spans);
-        shadow->spans = larger;
-        shadow->capacity *= 2;
+    *before = *others = NULL;
+}
+
+static span *join(span *first, span *second) {
+    if (!first || !second) {
+        return first ? first : second;
     }
-    memmove(&shadow->spans[at + 1], &shadow->spans[at], (shadow->count++ - at) * sizeof(span));
-    shadow->spans[at + 1].start = position;
-    return true;
+    if (random_mix(first->start) > random_mix(second->start)) {
+        first->right = join(first->right, second);
+        return first;
+    }
+    second->left = join(first, second->left);
+    return second;
+}
+
+/* The span that starts at the position, which is new if none did. NULL when out of memory. */
+static span *split(shadow *shadow, size_t position) {
+    span *holder = find(shadow, position);
+    if (holder->start == position) {
+        return holder;
+    }
+    span *added = shadow->spare ? shadow->spare : ZONE_ARRAY(&shadow->zone, span, 1);
+    if (!added) {
+        return NULL;
+    }
+    shadow->spare = added->next;
+    shadow->count++;
+    *added = *holder;
+    added->start = position;
+    added->left = added->right = NULL;
+    holder->next = added;
+    span *before = NULL, *after = NULL;
+    part(shadow->root, position, &before, &after);
+    shadow->root = join(join(before, added), after);
+    return added;
+}
+
+/* Makes the span reach to `end`, where another starts. */
+static void extend(shadow *shadow, span *first, size_t end) {
+    span *before = NULL, *covered = NULL, *after = NULL;
+    part(shadow->root, first->start + 1, &before, &covered);
+    part(covered, end, &covered, &after);
+    shadow->root = join(before, after);
+    while (first->next->start < end) {
+        span *unused = first->next;
+        first->next = unused->next;
+        give_back(shadow, unused);
+        shadow->count--;
+    }
 }
 
 static ferry_status check_span(const span *span, const ferry_binding *bytes, touch_kind kind,
@@ -63,7 +115,7 @@ static ferry_status check_span(const span *span, const ferry_binding *bytes, tou
                     span->mapped ? "mapped, so only the host may touch them" : "not mapped");
     }
     for (int queue = 0; queue < QUEUE_COUNT; queue++) {
-        bool after_write = span->writes.counts[queue] <= before->counts[queue];
+        bool after_write = queue != (int)span->write_queue || span->write <= before->counts[queue];
         bool after_read = kind == TOUCH_READ || span->reads.counts[queue] <= before->counts[queue];
         if (!after_write || !after_read) {
             return FAIL(error, FERRY_ERROR_DEVICE,
@@ -73,7 +125,7 @@ static ferry_status check_span(const span *span, const ferry_binding *bytes, tou
     }
     /* A copy of several tensors has no version, and takes the padding between them along. */
     bool between = !bytes->version && span->start > bytes->offset &&
-                   span[1].start < bytes->offset + bytes->size;
+                   span->next->start < bytes->offset + bytes->size;
     if (kind == TOUCH_READ && !span->written && !between) {
         return FAIL(error, FERRY_ERROR_DEVICE, "a read of unwritten bytes at offset %zu",
                     span->start);
@@ -87,14 +139,14 @@ static ferry_status check_span(const span *span, const ferry_binding *bytes, tou
     return FERRY_OK;
 }
 
-ferry_status shadow_check(shadow *shadow, const ferry_host *host, const ferry_binding *bytes,
-                          touch_kind kind, const progress *before, ferry_error *error) {
-    size_t end = bytes->offset + bytes->size;
-    if (!split(shadow, host, bytes->offset) || !split(shadow, host, end)) {
+ferry_status shadow_check(shadow *shadow, const ferry_binding *bytes, touch_kind kind,
+                          const progress *before, ferry_error *error) {
+    const span *first = split(shadow, bytes->offset);
+    const span *end = split(shadow, bytes->offset + bytes->size);
+    if (!first || !end) {
         return FAIL_MEMORY(error);
     }
-    for (const span *span = &shadow->spans[find(shadow, bytes->offset)]; span->start < end;
-         span++) {
+    for (const span *span = first; span != end; span = span->next) {
         TRY(check_span(span, bytes, kind, before, error));
     }
     return FERRY_OK;
@@ -102,15 +154,25 @@ ferry_status shadow_check(shadow *shadow, const ferry_host *host, const ferry_bi
 
 void shadow_note(shadow *shadow, const ferry_binding *bytes, touch_kind kind, ferry_queue queue,
                  uint64_t number) {
+    /* The check has split the spans. If a write has joined them since, it left spare ones. */
+    span *first = split(shadow, bytes->offset);
     size_t end = bytes->offset + bytes->size;
-    for (span *span = &shadow->spans[find(shadow, bytes->offset)]; span->start < end; span++) {
-        if (kind == TOUCH_READ) {
-            span->reads.counts[queue] = number;
-        } else {
-            span->writes.counts[queue] = number;
-            span->written = kind != TOUCH_SCRATCH;
-            span->mapped = kind == TOUCH_MAP;
-            span->version = bytes->version;
-        }
+    if (!first->next || first->next->start != end) {
+        (void)split(shadow, end);
     }
+    if (kind == TOUCH_READ) {
+        for (span *span = first; span->start < end; span = span->next) {
+            span->reads.counts[queue] = number;
+        }
+        return;
+    }
+    if (first->next->start < end) {
+        extend(shadow, first, end);
+    }
+    first->write = number;
+    first->write_queue = queue;
+    first->reads = (progress){0};
+    first->written = kind != TOUCH_SCRATCH;
+    first->mapped = kind == TOUCH_MAP;
+    first->version = bytes->version;
 }

@@ -3,11 +3,13 @@
 #ifndef FERRY_DEVICES_SIMNPU_SHADOW_H
 #define FERRY_DEVICES_SIMNPU_SHADOW_H
 
+#include "base/zone.h"
 #include "devices/simnpu/queues.h"
 
 typedef struct shadow {
-    struct span *spans;
-    size_t count, capacity;
+    zone zone;
+    struct span *root, *spare;
+    size_t count; /* of the spans in use */
 } shadow;
 
 typedef enum touch_kind {
@@ -18,13 +20,14 @@ typedef enum touch_kind {
     TOUCH_UNMAP
 } touch_kind;
 
-/* With room for `ranges` distinct ranges, so that using those allocates nothing. */
-bool shadow_create(shadow *shadow, const ferry_host *host, size_t ranges, bool mapped);
-void shadow_destroy(shadow *shadow, const ferry_host *host);
+/* With room for spans that start at `cuts` places, so that using those allocates nothing. Destroy
+ * it even after a failure. */
+bool shadow_create(shadow *shadow, const ferry_hooks *hooks, size_t cuts, bool mapped);
+void shadow_destroy(shadow *shadow);
 
 /* Fails if a command that starts after `before` may not touch the bytes. */
-ferry_status shadow_check(shadow *shadow, const ferry_host *host, const ferry_binding *bytes,
-                          touch_kind kind, const progress *before, ferry_error *error);
+ferry_status shadow_check(shadow *shadow, const ferry_binding *bytes, touch_kind kind,
+                          const progress *before, ferry_error *error);
 /* Notes that command `number` of the queue touches bytes which have passed the check. */
 void shadow_note(shadow *shadow, const ferry_binding *bytes, touch_kind kind, ferry_queue queue,
                  uint64_t number);
