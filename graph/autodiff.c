@@ -172,6 +172,7 @@ static void sweep(const backward *pass, size_t node_count) {
             entry->lineage = (lineage){0};
             entry->scopes.count--;
         }
+        zone_trim(zone);
     }
 }
 

@@ -51,8 +51,9 @@ int32_t emit_dense(ferry_entry *entry, int32_t value) {
 static const ferry_attribute *own_attributes(ferry_entry *entry, const op_descriptor *op,
                                              const ferry_attribute *given) {
     size_t count = op_attribute_count(op);
-    ferry_attribute *own = build_allocate(entry, count, sizeof *own);
-    for (size_t at = 0; own && at < count; at++) {
+    ferry_attribute own[MAX_OP_ATTRIBUTES];
+    memset(own, 0, count * sizeof *own);
+    for (size_t at = 0; at < count; at++) {
         static const char *const kinds[] = {"an integer", "a real", "a list of at most 8"};
         ferry_attribute_kind kind = op->attributes[at].kind;
         int32_t length = given && kind == FERRY_ATTRIBUTE_LIST ? given[at].list.rank : 0;
@@ -68,7 +69,7 @@ static const ferry_attribute *own_attributes(ferry_entry *entry, const op_descri
         own[at].list.rank = length;
         memcpy(own[at].list.dims, given[at].list.dims, (size_t)length * sizeof(int64_t));
     }
-    return own;
+    return program_intern(entry->program, own, count * sizeof *own);
 }
 
 static bool check_inputs(ferry_entry *entry, const op_descriptor *op, const int32_t *inputs,

@@ -60,7 +60,7 @@ ferry_value handle_view(ferry_value x, const op_descriptor *op, const ferry_attr
     view->base = handle_of(x)->base;
     view->writes = handle_of(x)->writes;
     view->parent = x.id;
-    view->layout = zone_copy(&x.entry->program->zone, &layout, sizeof layout);
+    view->layout = program_intern(x.entry->program, &layout, sizeof layout);
     return result;
 }
 

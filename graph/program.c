@@ -170,18 +170,8 @@ void ferry_output(ferry_value value, const char *name) {
     (void)VECTOR_PUSH(&entry->program->zone, &entry->outputs, port);
 }
 
-/* A model that several entries apply brings the same constants to each. */
-static const void *intern(ferry_program *program, const void *data, size_t size) {
-    int32_t known = map_find(&program->blob_contents, data, size);
-    if (known >= 0) {
-        return program->blobs.items[known];
-    }
-    zone *zone = &program->zone;
-    const void *blob = zone_copy(zone, data, size);
-    bool added =
-        blob && VECTOR_PUSH(zone, &program->blobs, blob) &&
-        map_put(zone, &program->blob_contents, blob, size, (int32_t)program->blobs.count - 1);
-    return added ? blob : NULL;
+const void *program_intern(ferry_program *program, const void *bytes, size_t size) {
+    return map_intern(&program->zone, &program->interned, &program->zone, bytes, size);
 }
 
 ferry_value ferry_constant(ferry_entry *entry, ferry_type type, ferry_shape shape,
@@ -193,7 +183,7 @@ ferry_value ferry_constant(ferry_entry *entry, ferry_type type, ferry_shape shap
     if (size && !data) {
         return build_fail(entry, "constant", "its data is NULL");
     }
-    const void *blob = intern(entry->program, size ? data : "", size);
+    const void *blob = program_intern(entry->program, size ? data : "", size);
     ferry_operand layout = operand_dense(type, &shape);
     int32_t value = emit_source(entry, &layout);
     if (value >= 0) {

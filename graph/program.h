@@ -116,8 +116,8 @@ struct ferry_program {
     ferry_error error;
     VECTOR(program_variable *) variables;
     VECTOR(ferry_entry *) entries;
-    VECTOR(const void *) blobs; /* the bytes of constants, each once */
-    map variable_names, entry_names, blob_contents;
+    map interned; /* the bytes of constants, of attributes and of views' layouts, each once */
+    map variable_names, entry_names;
     op_table ops;
     VECTOR(const imported_op *) imported; /* the kinds of node that its entries have imported */
     map imported_names;
@@ -132,6 +132,8 @@ struct ferry_program {
 
 /* Keeps the assets, and nothing of the graph, until the result is released. */
 program_lender program_lend_assets(ferry_program *program);
+/* The program's one copy of these bytes, or NULL. */
+const void *program_intern(ferry_program *program, const void *bytes, size_t size);
 /* Whether the entry exists, and its program has no error. */
 bool entry_ok(const ferry_entry *entry);
 /* Checks a type and shape that come from the user, and fails for `op` if no tensor has them. */

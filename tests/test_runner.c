@@ -143,15 +143,17 @@ START_TEST(a_plan_runs_without_the_compiler) {
         .buffers = LIST(plan_buffer, {CPU, X, -1, -1, 64, 4}, {NPU, X, -1, -1, 64, 4},
                         {NPU, BEFORE, 0, -1, 0, 4}, {NPU, AFTER, 0, -1, 0, 4},
                         {NPU, -1, -1, -1, 0, 0}, {CPU, AFTER, 0, -1, 0, 4}),
-        .actions =
-            LIST(plan_action, {ACTION_FEED, CPU, 0, (plan_access[]){{0, true}}, .access_count = 1},
-                 {ACTION_UPLOAD, NPU, TRAFFIC_FEED, (plan_access[]){{0, false}, {1, true}},
-                  .access_count = 2},
-                 {ACTION_LAUNCH, NPU, 0,
-                  (plan_access[]){{1, false}, {2, false}, {3, true}, {4, true}}, .access_count = 4},
-                 {ACTION_DOWNLOAD, NPU, TRAFFIC_FETCH, (plan_access[]){{3, false}, {5, true}},
-                  .access_count = 2},
-                 {ACTION_FETCH, CPU, 0, (plan_access[]){{5, false}}, .access_count = 1})};
+        .actions = LIST(
+            plan_action,
+            {ACTION_FEED, CPU, 0, .accesses = (plan_access[]){{0, true}}, .access_count = 1},
+            {ACTION_UPLOAD, NPU, TRAFFIC_FEED, .accesses = (plan_access[]){{0, false}, {1, true}},
+             .access_count = 2},
+            {ACTION_LAUNCH, NPU, 0,
+             .accesses = (plan_access[]){{1, false}, {2, false}, {3, true}, {4, true}},
+             .access_count = 4},
+            {ACTION_DOWNLOAD, NPU, TRAFFIC_FETCH,
+             .accesses = (plan_access[]){{3, false}, {5, true}}, .access_count = 2},
+            {ACTION_FETCH, CPU, 0, .accesses = (plan_access[]){{5, false}}, .access_count = 1})};
     plan_variable total = {
         {"total", FERRY_F32, .size = 4}, FERRY_DATA(&ten), .memories = 1 << NPU | 1 << CPU};
     run(&(plan){.devices = &devices,
