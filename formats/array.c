@@ -37,6 +37,7 @@ void ferry_array_close(ferry_array *array) {
     ferry_hooks hooks = array->hooks;
     ferry_array_close(array->labels);
     source_close(&array->source);
+    source_close(&array->path_ends);
     zone_release(&array->zone);
     heap_free(&hooks, array);
 }
@@ -105,6 +106,11 @@ const ferry_array_info *ferry_array_describe(const ferry_array *array) {
 
 const ferry_array *ferry_array_labels(const ferry_array *array) {
     return array ? array->labels : NULL;
+}
+
+const ferry_array_info *array_known_classes(const ferry_array *like) {
+    const ferry_array *labels = like && like->labels ? like->labels : like;
+    return labels && labels->info.class_count ? &labels->info : NULL;
 }
 
 int64_t array_rows(const ferry_array *array) {

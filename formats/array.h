@@ -29,6 +29,7 @@ struct ferry_array {
     ferry_array_info info;
     array_header header;
     source source;
+    source path_ends; /* see formats/images/array.h */
     ferry_array *labels;
     bool is_table;
     bool starts_with_zero;       /* a first row that could have been pandas' heading of a series */
@@ -49,6 +50,9 @@ ferry_status array_header_end(const array_header *header, const char *path, uint
 ferry_status array_open_memory(const char *name, const void *bytes, size_t size,
                                const ferry_array_options *options, const ferry_hooks *hooks,
                                ferry_array **array, ferry_error *error);
+
+/* The labels of `like`, which may be NULL, if they were words; else NULL. */
+const ferry_array_info *array_known_classes(const ferry_array *like);
 
 /* An array of rank 0 has one row. */
 int64_t array_rows(const ferry_array *array);

@@ -5,11 +5,13 @@
 #include "formats/csv.h"
 #include "formats/gzip.h"
 #include "formats/idx.h"
+#include "formats/images/array.h"
 #include "formats/mistaken.h"
 #include "formats/npy.h"
 #include "formats/spool.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 enum {
     SIGNATURE_SIZE = MISTAKEN_START_SIZE,
@@ -45,6 +47,10 @@ static ferry_status read_header(const source *source, array_header *header, bool
     if (mistake) {
         return FAIL(error, FERRY_ERROR_FILE, "%s is %s", source->path, mistake);
     }
+    const char *format = image_foreign_format(start.bytes, start.size);
+    if (format) {
+        return image_refuse_foreign(source->path, format, error);
+    }
     if (start.size >= 4 && memcmp(start.bytes, "PK\3\4", 4) == 0) {
         return FAIL(error, FERRY_ERROR_FILE,
                     "%s is a zip archive: save a spreadsheet as CSV, or unzip an .npz file",
@@ -53,16 +59,12 @@ static ferry_status read_header(const source *source, array_header *header, bool
     *is_text = csv_recognises(start.bytes, start.size);
     return *is_text
                ? FERRY_OK
-               : FAIL(error, FERRY_ERROR_FILE, "%s is not a .npy, IDX or CSV file", source->path);
+               : FAIL(error, FERRY_ERROR_FILE,
+                      "%s is not a .npy, IDX or CSV file, or a JPEG or PNG image", source->path);
 }
 
 /* The header comes out first, so that no more is unpacked than it accounts for. */
-static ferry_status unpack_if_gzipped(ferry_array *array, ferry_error *error) {
-    signature start;
-    TRY(read_signature(&array->source, &start, error));
-    if (!gzip_recognises(start.bytes, start.size)) {
-        return FERRY_OK;
-    }
+static ferry_status unpack(ferry_array *array, ferry_error *error) {
     source beginning = {0};
     TRY(gzip_unpack(&array->source, NPY_MAX_DATA_OFFSET, &array->hooks, &beginning, error));
     array_header header;
@@ -130,12 +132,21 @@ static ferry_status make_row_major(ferry_array *array, ferry_error *error) {
     return spool_replace(&spool, status, &array->source, error);
 }
 
-static ferry_status load(ferry_array *array, const ferry_array_options *given, ferry_error *error) {
+static ferry_status load(ferry_array *array, bool is_folder, const ferry_array_options *given,
+                         ferry_error *error) {
     ferry_array_options options;
     if (!copy_sized_struct(&options, sizeof options, given)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "make the options with FERRY_ARRAY_OPTIONS");
     }
-    TRY(unpack_if_gzipped(array, error));
+    if (is_folder) {
+        return images_load_folder(array, &options, error);
+    }
+    signature start;
+    TRY(read_signature(&array->source, &start, error));
+    if (image_recognises(start.bytes, start.size)) {
+        return images_load_file(array, error);
+    }
+    TRY(gzip_recognises(start.bytes, start.size) ? unpack(array, error) : FERRY_OK);
     array_header header;
     bool is_text = false;
     TRY(read_header(&array->source, &header, &is_text, error));
@@ -159,8 +170,12 @@ ferry_status ferry_array_open(const char *path, const ferry_array_options *optio
     DEFAULT_FLOAT_MODE();
     TRY(array_create(path, hooks, array, error));
     ferry_array *made = *array;
-    ferry_status status = source_open(made->info.name, &made->hooks, &made->source, error);
-    return keep_if_loaded(status == FERRY_OK ? load(made, options, error) : status, array);
+    struct stat found;
+    bool is_folder = stat(path, &found) == 0 && S_ISDIR(found.st_mode);
+    ferry_status status =
+        is_folder ? FERRY_OK : source_open(made->info.name, &made->hooks, &made->source, error);
+    return keep_if_loaded(status == FERRY_OK ? load(made, is_folder, options, error) : status,
+                          array);
 }
 
 ferry_status array_open_memory(const char *name, const void *bytes, size_t size,
@@ -168,5 +183,5 @@ ferry_status array_open_memory(const char *name, const void *bytes, size_t size,
                                ferry_array **array, ferry_error *error) {
     TRY(array_create(name, hooks, array, error));
     (*array)->source = source_in_memory((*array)->info.name, bytes, size);
-    return keep_if_loaded(load(*array, options, error), array);
+    return keep_if_loaded(load(*array, false, options, error), array);
 }

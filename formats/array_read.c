@@ -3,6 +3,7 @@
 
 #include "base/element.h"
 #include "base/float_mode.h"
+#include "formats/images/array.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -126,6 +127,10 @@ ferry_status array_read_elements(const ferry_array *array, int64_t first, size_t
 
 static ferry_status check_buffer(const ferry_array *array, uint64_t rows, ferry_type type,
                                  size_t size, ferry_error *error) {
+    if (array->info.images) {
+        return FAIL(error, FERRY_ERROR_DATA, "%s holds images, where an array of numbers is needed",
+                    array->info.name);
+    }
     uint64_t row_size = (uint64_t)array_row_length(array) * ferry_type_size(type);
     uint64_t needed = 0;
     if (!ferry_type_size(type) || __builtin_mul_overflow(rows, row_size, &needed) ||
@@ -174,6 +179,9 @@ ferry_status ferry_array_read_rows(const ferry_array *array, const int64_t *rows
 
 ferry_status array_checksum(const ferry_array *array, uint32_t *checksum, ferry_error *error) {
     const ferry_array_info *info = &array->info;
+    if (info->images) {
+        return images_checksum(array, checksum, error);
+    }
     uLong sum = crc32_z(*checksum, (const Bytef *)info->shape.dims,
                         (size_t)info->shape.rank * sizeof *info->shape.dims);
     _Alignas(16) unsigned char chunk[4 * CHUNK_SIZE];

@@ -92,11 +92,6 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static const ferry_array_info *known_classes(const ferry_array *like) {
-    const ferry_array *labels = like && like->labels ? like->labels : like;
-    return labels && labels->info.class_count ? &labels->info : NULL;
-}
-
 static bool name_classes(const csv_classes *classes, const ferry_array_info *known,
                          ferry_array *labels) {
     size_t most = known ? known->class_count : classes->list.count;
@@ -141,7 +136,7 @@ static ferry_status number_classes(const csv_classes *classes, csv_reader *reade
 
 ferry_status csv_classes_finish(csv_classes *classes, csv_reader *reader,
                                 const ferry_array_options *options, ferry_array *labels) {
-    const ferry_array_info *known = known_classes(options->like);
+    const ferry_array_info *known = array_known_classes(options->like);
     if (options->like && !known) {
         reader->record.line = classes->list.items[0].line;
         return FAIL_CELL(reader, classes->list.items[0].column,

@@ -1,8 +1,11 @@
 #include "formats/json.h"
 
+#include "formats/csv_number.h"
 #include "formats/encoding.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -196,6 +199,18 @@ bool json_read_count(json_reader *reader, int64_t *count) {
     return true;
 }
 
+bool json_read_real(json_reader *reader, double *number) {
+    json_reader value = take_next(reader);
+    return value.at < value.end && !strchr("tf", *value.at) &&
+           csv_number((csv_cell){value.at, (size_t)(value.end - value.at)}, '.', number);
+}
+
+bool json_read_bool(json_reader *reader, bool *truth) {
+    json_reader value = take_next(reader);
+    *truth = take(&value, "t");
+    return *truth || take(&value, "f");
+}
+
 /* ---- Writing ---- */
 
 static void put_bytes(zone *zone, json_text *text, const char *bytes, size_t count) {
@@ -211,6 +226,24 @@ void json_put(zone *zone, json_text *text, const char *literal) {
 void json_put_count(zone *zone, json_text *text, uint64_t count) {
     char digits[24];
     (void)snprintf(digits, sizeof digits, "%" PRIu64, count);
+    json_put(zone, text, digits);
+}
+
+void json_put_float(zone *zone, json_text *text, float number) {
+    static const char plain[] = "0123456789e+-";
+    char digits[32];
+    double read = NAN;
+    for (int precision = FLT_DIG; precision <= FLT_DECIMAL_DIG && (float)read != number;
+         precision++) {
+        (void)snprintf(digits, sizeof digits, "%.*g", precision, (double)number);
+        char *mark = digits + strspn(digits, plain); /* the locale's, which may be several bytes */
+        if (*mark) {
+            const char *rest = mark + strcspn(mark, plain);
+            memmove(mark + 1, rest, strlen(rest) + 1);
+            *mark = '.';
+        }
+        (void)csv_number((csv_cell){digits, strlen(digits)}, '.', &read);
+    }
     json_put(zone, text, digits);
 }
 

@@ -1,5 +1,6 @@
-/* As much of JSON as a safetensors header needs, in a zone. jansson will not do in the library: it
- * cannot use the caller's allocator, and its reader drops characters when an allocation fails. */
+/* As much of JSON as a safetensors header and a model's metadata need, in a zone. jansson will not
+ * do in the library: it cannot use the caller's allocator, and its reader drops characters when an
+ * allocation fails. */
 #ifndef FERRY_FORMATS_JSON_H
 #define FERRY_FORMATS_JSON_H
 
@@ -19,6 +20,8 @@ const char *json_check(json_reader *reader);
 bool json_enter(json_reader *reader, char bracket);
 const char *json_read_string(json_reader *reader, zone *zone); /* also NULL when out of memory */
 bool json_read_count(json_reader *reader, int64_t *count);     /* a whole number, from 0 */
+bool json_read_real(json_reader *reader, double *number);
+bool json_read_bool(json_reader *reader, bool *truth);
 void json_skip(json_reader *reader);
 
 /* Whether the array or object that was entered has another item. If not, it is left. A member of an
@@ -31,6 +34,7 @@ typedef VECTOR(char) json_text;
 
 void json_put(zone *zone, json_text *text, const char *literal);
 void json_put_count(zone *zone, json_text *text, uint64_t count);
+void json_put_float(zone *zone, json_text *text, float number); /* finite; reads back the same */
 /* False unless it is UTF-8. */
 bool json_put_string(zone *zone, json_text *text, const char *string);
 

@@ -1,7 +1,8 @@
 # How every C file is compiled.
 
 # pkg-config names. They are looked up when a recipe runs, after missing ones have been installed.
-LIBRARIES := libuv hwloc zlib jansson libprotobuf-c libutf8proc
+IMAGE_LIBRARIES := $(if $(filter none,$(IMAGES)),,libjpeg libpng)
+LIBRARIES := libuv hwloc zlib jansson libprotobuf-c libutf8proc $(IMAGE_LIBRARIES)
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wconversion -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla -Wno-overlength-strings $(if $(WERROR),-Werror)

@@ -6,7 +6,8 @@ VERSION := $(shell sed -n 's/^.define FERRY_VERSION_[A-Z]* //p' $(VERSION_HEADER
 SONAME := libferry.so.$(firstword $(subst ., ,$(VERSION)))
 SHARED_LIBRARY := $(BUILD)/libferry.so.$(VERSION)
 
-LIBRARY_SOURCES := $(filter-out base/bare/%,$(call sources_in,base kernels graph devices/cpu \
+LEFT_OUT := base/bare/% $(patsubst %,formats/images/%.c,$(if $(IMAGE_LIBRARIES),no_decoders,jpeg png))
+LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources_in,base kernels graph devices/cpu \
 	scheduler memcpy executor formats train diagnostics)) $(wildcard devices/*.c)
 LIBRARY_OBJECTS = $(call objects_of,$(LIBRARY_SOURCES)) $(GENERATED_OBJECTS)
 MODEL_OBJECTS := $(call objects_of,$(call sources_in,models))
@@ -22,6 +23,8 @@ check-libraries:
 		echo "'make packages-build' installs or names what is missing." >&2; exit 1; }
 	@$(if $(WANTED_BLAS)$(filter openblas,$(BLAS)),, \
 		echo "OpenBLAS is left out: it needs its headers (on Debian, libopenblas-dev).")
+	@$(if $(WANTED_IMAGES)$(IMAGE_LIBRARIES),, \
+		echo "Images are left out: they need libjpeg and libpng (libjpeg-dev and libpng-dev).")
 
 # Other fragments add to GENERATED_OBJECTS after this one is read.
 .SECONDEXPANSION:

@@ -2,7 +2,8 @@
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev \
 	libprotobuf-c-dev protobuf-c-compiler libutf8proc-dev \
-	$(if $(filter none,$(WANTED_BLAS)),,libopenblas-dev)
+	$(if $(filter none,$(WANTED_BLAS)),,libopenblas-dev) \
+	$(if $(filter none,$(WANTED_IMAGES)),,libjpeg-dev libpng-dev)
 TEST_PACKAGES := check g++ locales opencl-c-headers libclblast-dev pocl-opencl-icd
 DEMO_PACKAGES := dataset-fashion-mnist
 CI_PACKAGES := libopenmpi-dev clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv

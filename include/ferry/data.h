@@ -18,25 +18,28 @@ typedef enum ferry_header {
     FERRY_HEADER_NO
 } ferry_header;
 
-/* For CSV files. Zero is the default for every field. */
+/* For CSV files and folders. Zero is the default for every field. */
 typedef struct ferry_array_options {
     size_t struct_size;
     /* The column that ferry_array_labels gives apart from the others: its heading, or its number,
      * where 1 is the first and -1 the last. */
     const char *label_column;
-    /* For test data: the array of the training data. Words get the numbers that they have there,
-     * and where both have a header, the columns must be the same and are put in its order. */
+    /* For test data: the array of the training data. Words and subfolders get the numbers that they
+     * have there, and where both have a header, the columns must be the same and are put in its
+     * order. */
     const ferry_array *like;
     /* If known. It settles whether the first row is a header, where that is in doubt. */
     int64_t rows;
     ferry_header header;
+    size_t threads; /* that check a folder's images; by default the usable cores */
 } ferry_array_options;
 
 #define FERRY_ARRAY_OPTIONS(...)                                                                   \
     ((ferry_array_options){.struct_size = sizeof(ferry_array_options), __VA_ARGS__})
 
-/* Opens a .npy, IDX or CSV file, plain or gzipped, which it tells apart by their contents. Elements
- * stay on disk until they are read. `options` and `hooks` may be NULL. */
+/* Opens a .npy, IDX or CSV file, plain or gzipped, which it tells apart by their contents. It also
+ * opens a JPEG or PNG image, or a folder of them with a subfolder for each class, and checks every
+ * image. Elements stay on disk until they are read. `options` and `hooks` may be NULL. */
 FERRY_API ferry_status ferry_array_open(const char *path, const ferry_array_options *options,
                                         const ferry_hooks *hooks, ferry_array **array,
                                         ferry_error *error);
@@ -53,12 +56,18 @@ typedef struct ferry_array_info {
     /* For labels that were words: the word for each number, sorted. */
     const char *const *class_names;
     size_t class_count;
+    /* Each row is an image of its own size, so the shape is [rows, -1, -1, 3]. Only a trainer and
+     * ferry_array_prepare can read it. */
+    bool images;
 } ferry_array_info;
 
 /* The array owns what each of these two returns. */
 FERRY_API const ferry_array_info *ferry_array_describe(const ferry_array *array);
-/* NULL unless the file is a CSV file, opened with a `label_column`. */
+/* NULL but for a folder of classes, or a CSV file that was opened with a `label_column`. */
 FERRY_API const ferry_array *ferry_array_labels(const ferry_array *array);
+/* Stores the path of the file that holds a row. PATH_MAX bytes are always enough. */
+FERRY_API ferry_status ferry_array_file(const ferry_array *array, int64_t row, char *path,
+                                        size_t size, ferry_error *error);
 
 /* Stores every element in row-major order, converted to `type`. `size` is in bytes, and must be
  * exact. A value that an integer type cannot hold exactly is an error. */
@@ -68,6 +77,26 @@ FERRY_API ferry_status ferry_array_read(const ferry_array *array, ferry_type typ
 FERRY_API ferry_status ferry_array_read_rows(const ferry_array *array, const int64_t *rows,
                                              size_t count, ferry_type type, void *data, size_t size,
                                              ferry_error *error);
+
+typedef enum ferry_interpolation {
+    FERRY_INTERPOLATION_DEFAULT,
+    FERRY_INTERPOLATION_BILINEAR,
+    FERRY_INTERPOLATION_BICUBIC
+} ferry_interpolation;
+
+/* How an image is brought to a model's size: its shorter side is resized, and its centre is
+ * cropped. A field that is zero comes from the model's file, or else has its default. */
+typedef struct ferry_framing {
+    int64_t height, width;             /* of the crop: those of the model's input */
+    int64_t resize;                    /* the shorter side's length before it: that of the crop */
+    ferry_interpolation interpolation; /* bilinear */
+} ferry_framing;
+
+/* Random changes to the images that train, which are drawn anew in each epoch. */
+enum {
+    FERRY_AUGMENT_FLIP = 1, /* from left to right, half of the time */
+    FERRY_AUGMENT_CROP = 2  /* in place of the centre, any part with 8% to all of the area */
+};
 
 /* Writes dense `data`. Whatever happens, the path then holds the old file or the whole new one.
  * NumPy has no bf16, so that is refused. */
