@@ -89,10 +89,15 @@ static void *take(zone *zone, size_t size) {
     }
     size_t rounded = size ? (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
     if (rounded > zone->left) {
-        /* Each kernel has a zone, and needs little of it, so blocks start small and double. */
-        size_t block_size = zone->shared_size ? zone->shared_size : FIRST_BLOCK_SIZE;
+        /* Each kernel has a zone, and needs little of it, so blocks start small and grow by half.
+         */
+        size_t block_size =
+            zone->shared_size ? zone->shared_size / 2 / ALIGNMENT * ALIGNMENT : FIRST_BLOCK_SIZE;
         block_size = block_size > BLOCK_SIZE ? BLOCK_SIZE : block_size;
-        block_size = block_size < rounded ? rounded : block_size;
+        if (rounded >= block_size) {
+            zone->shared_size += rounded / 2;
+            return add_block(zone, rounded);
+        }
         char *bytes = add_block(zone, block_size);
         if (!bytes) {
             return NULL;

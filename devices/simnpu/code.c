@@ -9,10 +9,10 @@ enum {
 };
 
 typedef struct stage {
-    ferry_region region;
+    const ferry_region *region;
     ferry_host_kernel *kernel;
     const ferry_custom_kernel *custom; /* in place of `kernel` */
-    ferry_tiling tiling;
+    ferry_tiling *tiling;
     bool wrong;
 } stage;
 
@@ -25,13 +25,18 @@ const ferry_custom_kernel *code_tile(const ferry_node *node, ferry_tiling *tilin
                : NULL;
 }
 
-static ferry_status prepare_stage(const ferry_host *host, const ferry_region *region, stage *stage,
+static ferry_status prepare_stage(const ferry_host *host, stage *stage, zone *zone,
                                   size_t *workspace_size, ferry_error *error) {
+    const ferry_region *region = stage->region;
     if (!region->nodes[0]->custom) {
         return host->prepare_on_host(host, region, &stage->kernel, workspace_size, error);
     }
-    stage->custom = code_tile(region->nodes[0], &stage->tiling, error);
-    *workspace_size = stage->tiling.workspace_size;
+    stage->tiling = ZONE_ARRAY(zone, ferry_tiling, 1);
+    if (!stage->tiling) {
+        return FAIL_MEMORY(error);
+    }
+    stage->custom = code_tile(region->nodes[0], stage->tiling, error);
+    *workspace_size = stage->tiling->workspace_size;
     return stage->custom && *workspace_size <= (size_t)MAX_TENSOR_SIZE
                ? FERRY_OK
                : FAIL(error, FERRY_ERROR_UNSUPPORTED,
@@ -43,11 +48,11 @@ static ferry_status run_stage(const ferry_host *host, const stage *stage, void *
     if (!stage->custom) {
         return host->run_on_host(host, stage->kernel, buffers, workspace, error);
     }
-    kernel_call call = {stage->region.nodes[0], buffers};
+    kernel_call call = {stage->region->nodes[0], buffers};
     bool in_range = true;
     /* From the last to the first, so that a kernel which counts on their order shows it. */
-    for (size_t block = stage->tiling.block_count; block-- > 0;) {
-        in_range &= kernel_run_custom(stage->custom->run, &call, &stage->tiling, block, workspace);
+    for (size_t block = stage->tiling->block_count; block-- > 0;) {
+        in_range &= kernel_run_custom(stage->custom->run, &call, stage->tiling, block, workspace);
     }
     return in_range ? FERRY_OK
                     : FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): an index is out of range",
@@ -55,10 +60,11 @@ static ferry_status run_stage(const ferry_host *host, const stage *stage, void *
 }
 
 /* One node, to which every buffer of the region is bound. */
-static bool isolate(const ferry_region *region, size_t index, zone *zone, ferry_region *alone) {
+static const ferry_region *isolate(const ferry_region *region, size_t index, zone *zone) {
+    ferry_region *alone = ZONE_ARRAY(zone, ferry_region, 1);
     ferry_buffer *buffers = ZONE_ARRAY(zone, ferry_buffer, region->buffer_count);
-    if (!buffers) {
-        return false;
+    if (!alone || !buffers) {
+        return NULL;
     }
     for (size_t at = 0; at < region->buffer_count; at++) {
         buffers[at] = (ferry_buffer){region->buffers[at].size, false, -1};
@@ -70,7 +76,7 @@ static bool isolate(const ferry_region *region, size_t index, zone *zone, ferry_
     *alone =
         (ferry_region){sizeof *alone, &region->nodes[index], 1,
                        buffers,       region->buffer_count,  .binding_count = region->buffer_count};
-    return true;
+    return alone;
 }
 
 static bool split_by_node(code *code, const settings *settings, zone *zone) {
@@ -82,7 +88,7 @@ static bool split_by_node(code *code, const settings *settings, zone *zone) {
     }
     for (size_t at = 0; at < region->node_count && !zone->failed; at++) {
         code->stages[at].wrong = names_match(&settings->wrong, region->nodes[at]->op);
-        (void)isolate(region, at, zone, &code->stages[at].region);
+        code->stages[at].region = isolate(region, at, zone);
     }
     return !zone->failed;
 }
@@ -101,7 +107,8 @@ ferry_status code_prepare(code *code, const ferry_host *host, const settings *se
     for (; code->stage_count < count; code->stage_count++) {
         stage *stage = &code->stages[code->stage_count];
         size_t size = 0;
-        TRY(prepare_stage(host, split ? &stage->region : region, stage, &size, error));
+        stage->region = split ? stage->region : region;
+        TRY(prepare_stage(host, stage, zone, &size, error));
         size += code->scratch_offset;
         code->workspace_size = size > code->workspace_size ? size : code->workspace_size;
     }
@@ -127,8 +134,8 @@ ferry_status code_run(const code *code, void **buffers, char *workspace, ferry_e
     }
     for (const stage *stage = code->stages; stage < code->stages + code->stage_count; stage++) {
         TRY(run_stage(code->host, stage, buffers, workspace + code->scratch_offset, error));
-        for (size_t at = 0; stage->wrong && at < stage->region.nodes[0]->output_count; at++) {
-            const ferry_operand *output = &stage->region.nodes[0]->outputs[at];
+        for (size_t at = 0; stage->wrong && at < stage->region->nodes[0]->output_count; at++) {
+            const ferry_operand *output = &stage->region->nodes[0]->outputs[at];
             spoil(output, buffers[output->buffer]);
         }
     }
