@@ -466,14 +466,25 @@ static bool requantize_product(rewriting *pass, const requantizing *to) {
     return true;
 }
 
+/* Gives levels the shape of the node's result, dense. */
+static void broadcast_levels(rewriting *pass, const graph_node *node, const char *suffix,
+                             ferry_operand *levels) {
+    ferry_operand view = operand_broadcast(levels, &node->outputs->shape);
+    if (!shape_equal(&view.shape, &levels->shape) || !operand_is_dense(levels)) {
+        *levels = new_tensor(pass, node, view.type, view.shape);
+        add_suffix(pass, EMIT(pass, node, &op_copy, *levels, view), suffix);
+    }
+}
+
 static bool requantize_add(rewriting *pass, const requantizing *to) {
     const graph_node *add = sole_producer(pass, &to->real, &op_add);
     quantized a, b;
-    if (!add || !shape_equal(&add->inputs[0].shape, &add->inputs[1].shape) ||
-        !operand_is_dense(&add->inputs[0]) || !find_levels(pass, &add->inputs[0], -1, &a) ||
-        !operand_is_dense(&add->inputs[1]) || !find_levels(pass, &add->inputs[1], -1, &b)) {
+    if (!add || !find_levels(pass, &add->inputs[0], -1, &a) ||
+        !find_levels(pass, &add->inputs[1], -1, &b)) {
         return false;
     }
+    broadcast_levels(pass, add, "broadcast", a.parts);
+    broadcast_levels(pass, add, "broadcast_2", b.parts);
     ferry_operand y = reshaped(&to->y, add->outputs->shape), own = y, last;
     if (find_channels_last(pass, a.parts, &last) || find_channels_last(pass, b.parts, &last)) {
         a.parts[0] = to_channels_last(pass, add, "channels_last", a.parts);

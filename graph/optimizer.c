@@ -298,6 +298,15 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
     ferry_scope_end(entry);
 }
 
+static bool has_quantized_weights(const ferry_program *program) {
+    bool found = false;
+    for (size_t at = 0; at < program->variables.count; at++) {
+        const program_variable *variable = program->variables.items[at];
+        found |= variable->imported && type_is(variable->info.type, TYPES_INTEGER);
+    }
+    return found;
+}
+
 gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optimizer) {
     ferry_entry *entry = loss.entry;
     size_t used = entry ? entry->states.count : 0;
@@ -330,7 +339,11 @@ gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optim
     if (undecided_count) {
         undecided_fail(entry, undecided, undecided_count);
     } else if (!reached) {
-        build_fail(entry, "minimize", "the loss depends on no trainable parameter");
+        build_fail(entry, "minimize", "the loss depends on no trainable parameter%s",
+                   has_quantized_weights(entry->program)
+                       ? "; quantised weights are frozen, so put a new last layer on the model "
+                         "with --classes"
+                       : "");
     }
     return (gradient_list){parameters, gradients, entry_ok(entry) ? reached : 0};
 }

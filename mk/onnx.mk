@@ -2,7 +2,7 @@
 
 ONNX_SCHEMA := $(BUILD)/generated/onnx/schema.pb-c
 GENERATED_OBJECTS += $(BUILD)/objects/generated/onnx_schema.o
-FUZZ_SEEDS_onnx := $(addprefix tests/onnx/,cases families refused tuning weights)
+FUZZ_SEEDS_onnx := $(addprefix tests/onnx/,cases families quantized refused tuning weights)
 
 $(ONNX_SCHEMA).c: formats/onnx/schema.proto
 	@mkdir -p $(@D)
@@ -19,7 +19,7 @@ $(BUILD)/objects/generated/onnx_schema.o: $(ONNX_SCHEMA).c
 $(call objects_of,$(call sources_in,formats/onnx) $(wildcard tests/test_onnx*.c) tests/fuzz/onnx.c): \
 	| $(ONNX_SCHEMA).c
 
-# make test-published     two models from Hugging Face, beside ONNX Runtime and PyTorch
+# make test-published     models from Hugging Face, beside ONNX Runtime and PyTorch
 # make test-onnx-nodes    ONNX's own tests of single ops
 # make bench-compile      compile time for imported models of 1,000 and 10,000 nodes
 #

@@ -59,6 +59,23 @@ static const struct refusal {
     {"rank", 2, FERRY_ERROR_UNSUPPORTED, "rank 9"},
     {"overflow", 2, FERRY_ERROR_PROGRAM, "too large"},
     {"short_data", 2, FERRY_ERROR_PROGRAM, IF_IT_FITS("the data of 'w' does not fit")},
+    {"zero_scale", 2, FERRY_ERROR_PROGRAM, "the scale 's' holds 0, but must be finite and above 0"},
+    {"negative_scale", 2, FERRY_ERROR_PROGRAM, "the scale 's' holds -0.5"},
+    {"integer_scale", 2, FERRY_ERROR_PROGRAM, "the scale 's' is i32"},
+    {"nan_scale", 2, FERRY_ERROR_PROGRAM, "the scale 's' holds nan"},
+    {"scale_count", 2, FERRY_ERROR_PROGRAM, "the scales must have shape [2], not [3]"},
+    {"scale_axis", 2, FERRY_ERROR_PROGRAM, "axis 2 is out of range"},
+    {"zero_point_type", 2, FERRY_ERROR_PROGRAM, "the zero points must be i8, not u8"},
+    {"zero_point_bits", 2, FERRY_ERROR_PROGRAM, "differ in their number of bits"},
+    {"zero_point_count", 2, FERRY_ERROR_PROGRAM, "the zero points must have shape [2], not [3]"},
+    {"zero_point_range", 2, FERRY_ERROR_PROGRAM, "'z' holds 300, which is no u8"},
+    {"block_size", 2, FERRY_ERROR_PROGRAM, "with a block size of 8 along axis 0"},
+    {"negative_block_size", 2, FERRY_ERROR_PROGRAM, "its block size is -16"},
+    {"odd_block_size", 2, FERRY_ERROR_PROGRAM, "its block size is not a power of two"},
+    {"other_block_size", 2, FERRY_ERROR_PROGRAM,
+     "it has 4 scales, but its block size gives blocks of shape [2, 1]"},
+    {"short_blocks", 2, FERRY_ERROR_PROGRAM, "its weights must be 32 bytes"},
+    {"short_zero_points", 2, FERRY_ERROR_PROGRAM, "its zero points must be 2 bytes"},
     {"mode", 2, FERRY_ERROR_PROGRAM, "lacks mode 'mirror'"},
     {"shape_from_data", 2, FERRY_ERROR_PROGRAM, "must be a constant"},
     {"shape_arithmetic", 2, FERRY_ERROR_PROGRAM, IF_IT_FITS("shape arithmetic takes more than")},
@@ -340,11 +357,11 @@ END_TEST
 static const struct hungry_case {
     const char *path;
     int64_t classes;
-} HUNGRY_CASES[] = {{"tests/onnx/tuning/tied.onnx", 4},
-                    {"tests/onnx/tuning/tied_batch.onnx", 0},
-                    {"tests/onnx/cases/control.2.onnx", 0},
-                    {"tests/onnx/cases/resizing.1.onnx", 0},
-                    {"tests/onnx/cases/recurrent.2.onnx", 0}};
+} HUNGRY_CASES[] = {
+    {"tests/onnx/tuning/tied.onnx", 4},         {"tests/onnx/tuning/tied_batch.onnx", 0},
+    {"tests/onnx/quantized/dense.qop.onnx", 4}, {"tests/onnx/quantized/dense.nbits.onnx", 4},
+    {"tests/onnx/cases/quantize.2.onnx", 0},    {"tests/onnx/cases/control.2.onnx", 0},
+    {"tests/onnx/cases/resizing.1.onnx", 0},    {"tests/onnx/cases/recurrent.2.onnx", 0}};
 
 START_TEST(each_allocation_may_fail) {
     const struct hungry_case *hungry = &HUNGRY_CASES[_i];

@@ -21,10 +21,10 @@ static bool is_part_of(const char *part, const char *node) {
     return strncmp(part, node, strlen(node)) == 0 && part[strlen(node)] == '/';
 }
 
-static const char *const CASES[] = {"unary",      "binary",    "shapes",  "indices",
-                                    "reductions", "products",  "windows", "resizing",
-                                    "attention",  "recurrent", "control", "loops",
-                                    "sampling",   "fused",     "opset9",  "fused_attention"};
+static const char *const CASES[] = {
+    "unary",    "binary",   "shapes",    "indices",         "reductions", "products",
+    "windows",  "resizing", "attention", "recurrent",       "control",    "loops",
+    "sampling", "fused",    "opset9",    "fused_attention", "quantize",   "quantized"};
 
 static void add_all_outputs(onnx_bench *bench) {
     const ferry_onnx_tensor *input = ferry_onnx_input(bench->model, 0);

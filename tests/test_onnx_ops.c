@@ -10,9 +10,10 @@ enum {
 };
 
 static const char *const CASES[] = {
-    "unary",    "binary",          "shapes",    "indices", "reductions",    "products", "windows",
-    "resizing", "attention",       "recurrent", "control", "loops",         "unsorted", "sampling",
-    "fused",    "fused_attention", "stand_ins", "opset9",  "by_row_number", "stacking"};
+    "unary",         "binary",   "shapes",    "indices",         "reductions", "products",
+    "windows",       "resizing", "attention", "recurrent",       "control",    "loops",
+    "unsorted",      "sampling", "fused",     "fused_attention", "stand_ins",  "opset9",
+    "by_row_number", "stacking", "quantize",  "quantized"};
 
 static void open_case(onnx_bench *bench, const char *name, int batch) {
     char path[64];
@@ -101,8 +102,11 @@ END_TEST
 
 START_TEST(every_op_is_in_the_manual) {
     mapped_file *file;
-    ASSERT_OK(file_map("docs/onnx.md", false, NULL, &file, &error));
+    ASSERT_OK(file_map(_i ? "docs/quantised.md" : "docs/onnx.md", false, NULL, &file, &error));
     for (size_t i = 0; onnx_op_at(i); i++) {
+        if (!onnx_op_at(i)->parts != !_i) {
+            continue;
+        }
         const char *last_dot = strrchr(onnx_op_at(i)->name, '.');
         char word[64];
         int length =
@@ -118,5 +122,5 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, outputs_are_those_of_onnx_runtime, 0, 2 * (int)COUNT_OF(CASES));
     tcase_add_test(tests, what_the_loss_never_uses_is_no_obstacle);
     tcase_add_test(tests, every_op_is_in_a_case);
-    tcase_add_test(tests, every_op_is_in_the_manual);
+    tcase_add_loop_test(tests, every_op_is_in_the_manual, 0, 2);
 }

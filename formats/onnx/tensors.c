@@ -114,6 +114,14 @@ static ferry_status gather_elements(zone *zone, Onnx__Tensor *tensor, const onnx
         return FAIL_MODEL(error, "the data of '%s' does not fit its shape, %s",
                           or_empty(tensor->name), shape_phrase(&array->shape).text);
     }
+    bool bytes = !array->nibbles && (array->type == FERRY_I8 || array->type == FERRY_U8);
+    for (size_t i = 0; bytes && !tensor->has_raw && i < count; i++) {
+        int32_t least = array->type == FERRY_I8 ? INT8_MIN : 0, number = tensor->int32s[i];
+        if (number < least || number > least + UINT8_MAX) {
+            return FAIL_MODEL(error, "'%s' holds %d, which is no %s", or_empty(tensor->name),
+                              (int)number, ferry_type_name(array->type));
+        }
+    }
     uint8_t *raw = (uint8_t *)list.items;
     if (count == 0 || list.item_size != element_size || array->type == FERRY_BOOL) {
         raw = zone_allocate(zone, size, 1);

@@ -2,6 +2,7 @@
 #include "formats/onnx/call.h"
 
 #include <ferry/ferry.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -134,13 +135,47 @@ static void change_list(unsigned *seed, int64_t *items, size_t *count) {
     }
 }
 
+/* Changes that leave the data its size, as a scale, a zero point or levels of another form have. */
+static void change_form(unsigned *seed, Onnx__Tensor *tensor) {
+    static const float scales[] = {0, -1, 1e-45F, 3e38F, INFINITY, NAN};
+    static const int32_t siblings[][2] = {{2, 3}, {4, 5}, {21, 22}, {1, 6}};
+    float scale = scales[below(seed, COUNT_OF(scales))];
+    size_t choice = below(seed, 3);
+    if (choice == 0 && tensor->n_floats) {
+        tensor->floats[below(seed, tensor->n_floats)] = scale;
+    } else if (choice == 0 && tensor->raw.len >= sizeof scale) {
+        memcpy(tensor->raw.data, &scale, sizeof scale);
+    } else if (choice == 1 && tensor->n_dims > 1) {
+        tensor->n_dims--;
+        tensor->dims[0] =
+            (int64_t)((uint64_t)tensor->dims[0] * (uint64_t)tensor->dims[tensor->n_dims]);
+    }
+    for (size_t i = 0; choice == 2 && i < COUNT_OF(siblings); i++) {
+        tensor->type = tensor->type == siblings[i][0]   ? siblings[i][1]
+                       : tensor->type == siblings[i][1] ? siblings[i][0]
+                                                        : tensor->type;
+    }
+}
+
 static void change_tensor(unsigned *seed, Onnx__Tensor *tensor) {
+    if (below(seed, 2)) {
+        change_form(seed, tensor);
+        return;
+    }
     size_t count = tensor->raw.len / sizeof(int64_t);
     change_list(seed, (void *)tensor->raw.data, &count);
     change_list(seed, tensor->int64s, &tensor->n_int64s);
     if (tensor->n_dims == 1 && tensor->n_int64s > 0) {
         tensor->dims[0] = (int64_t)tensor->n_int64s;
     }
+}
+
+static size_t op_count(void) {
+    size_t count = 0;
+    while (onnx_op_at(count)) {
+        count++;
+    }
+    return count;
 }
 
 static void change_node(unsigned *seed, const Onnx__Graph *graph, size_t index) {
@@ -158,7 +193,7 @@ static void change_node(unsigned *seed, const Onnx__Graph *graph, size_t index) 
     } else if (choice < 5 && node->n_inputs > 0 && earlier->n_inputs > 0) {
         node->inputs[below(seed, node->n_inputs)] = earlier->inputs[below(seed, earlier->n_inputs)];
     } else {
-        const onnx_op *op = onnx_op_at(below(seed, 200));
+        const onnx_op *op = onnx_op_at(below(seed, op_count() + 20));
         const char *dot = op ? strrchr(op->name, '.') : NULL;
         node->op = dot ? (char *)dot + 1 : op ? (char *)op->name : earlier->op;
         node->domain = dot ? "com.microsoft" : op ? NULL : earlier->domain;

@@ -5,7 +5,8 @@ Each model there starts with a line `== NAME OPSET`, and is in ONNX's text synta
 A model whose name has a folder is written as it is. Any other has one input, x, and is
 written once for each exported batch, which replaces `#`. Unused initializers hold a sample of x
 with more rows, and the outputs that ONNX Runtime gives for it, one exported batch at a time.
-An initializer whose values are `{?}` gets random ones, and `{#:1,2}` repeats them for each row.
+An initializer whose values are `{?}` gets random ones, `{+}` gets small scales, and `{#:1,2}`
+repeats them for each row. Values of 4 bits are given as their bytes.
 The nodes of the case "unsorted" are written in reverse order. ONNX Runtime has some of its own ops
 only for a GPU, and lacks Erfc, so a function of the domain stand_in computes in such an op's place.
 """
@@ -29,16 +30,22 @@ def parse(text: str, opset: str, batch: int) -> onnx.ModelProto:
     random = np.random.default_rng(0)
 
     def fill(match: re.Match[str]) -> str:
-        count = math.prod(int(length) for length in match[2].split(","))
-        return (
-            f"{match[1]}{{{','.join(f'{number:.2f}' for number in random.uniform(-1, 1, count))}}}"
-        )
+        kind = match[2]
+        count = math.prod(int(length) for length in match[3].split(","))
+        if "int" in kind:
+            # ONNX Runtime's sums of u8 by i8 saturate on AVX2, unless the i8 have only 7 bits.
+            first, end = (-64, 64) if kind in ("int8", "int32") else (0, 256)
+            numbers = random.integers(first, end, (count + 1) // 2 if "4" in kind else count)
+            return f"{match[1]}{{{','.join(map(str, numbers))}}}"
+        low, high, digits = (0.002, 0.01, 5) if match[4] == "+" else (-1, 1, 2)
+        words = (f"{number:.{digits}f}" for number in random.uniform(low, high, count))
+        return f"{match[1]}{{{','.join(words)}}}"
 
     text = re.sub(r"\{#:(.*?)\}", lambda match: f"{{{','.join([match[1]] * batch)}}}", text)
     text = re.sub(r"#\*(\d+)", lambda match: str(batch * int(match[1])), text).replace(
         "#", str(batch)
     )
-    text = re.sub(r"(\[([\d,]+)\] [\w.]+ = )\{\?\}", fill, text)
+    text = re.sub(r"((\w+)\[([\d,]+)\] [\w.]+ = )\{([?+])\}", fill, text)
     others = "".join(f', "{name}" : 1' for name in (MICROSOFT, "stand_in") if f"{name}." in text)
     return onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1{others}]>\n{text}'

@@ -1,4 +1,4 @@
-"""Checks two published models against their usual runtimes, and reports time and memory.
+"""Checks published models against their usual runtimes, and reports time and memory.
 
 usage: published.py FERRY FASHION_MNIST_FOLDER WORKING_FOLDER
 
@@ -21,6 +21,7 @@ MEAN = (0.485, 0.456, 0.406)
 DEVIATION = (0.229, 0.224, 0.225)
 # The first steps amplify rounding: PyTorch's own f32 and f64 losses part by the third.
 ACCURACY_SPREAD = 0.03
+LEAST_QUANTISED_ACCURACY = 0.75
 PEERS = Path(__file__).resolve().with_name("published_peers.py")
 
 
@@ -91,7 +92,7 @@ def check_images(ferry: str, data: str) -> None:
             ferry, *flags, "--devices", "simnpu,cpu", "--black-list", "adam"
         ),
     }
-    saved = peer("test_saved").result["accuracy"]
+    saved = peer("test_saved", "t10k").result["accuracy"]
     print("resnet18.a1_in1k on Fashion-MNIST, one epoch and a test, whole processes")
     for name, run in {"PyTorch": theirs, **runs}.items():
         losses = " ".join(f"{loss:.6f}" for loss in run.result["losses"][:3])
@@ -110,12 +111,31 @@ def check_images(ferry: str, data: str) -> None:
     require(abs(saved - run.result["accuracy"]) <= 0.002, "the saved model has another accuracy")
 
 
+def check_quantised(ferry: str, data: str) -> None:
+    if not Path("large-t10k-y.npy").exists():
+        peer("prepare_quantised", data)
+    print("mobilenetv2_100.ra_in1k in int8, with a new head trained on Fashion-MNIST")
+    for form in ("qdq", "qop"):
+        flags = f"""train mobilenetv2-{form}.onnx --classes 10 --devices cpu --json
+            --data large-train-x.npy --labels large-train-y.npy --epochs 10 --batch {BATCH}
+            --test-data large-t10k-x.npy --test-labels large-t10k-y.npy --output tuned.onnx
+            --mean {",".join(map(str, MEAN))} --std {",".join(map(str, DEVIATION))}""".split()
+        run = measure(ferry, *flags)
+        ours, saved = run.result["accuracy"], peer("test_saved", "large-t10k").result["accuracy"]
+        sizes = [Path(name).stat().st_size for name in (f"mobilenetv2-{form}.onnx", "tuned.onnx")]
+        print(f"  {form} {run}  accuracy {ours:.3f}; in ONNX Runtime {saved:.3f}; {sizes[1]} bytes")
+        require(ours >= LEAST_QUANTISED_ACCURACY, f"{form}: the head has not learnt")
+        require(abs(saved - ours) <= 0.01, f"{form}: the saved model has another accuracy")
+        require(sizes[1] < sizes[0], f"{form}: the saved model is no longer quantised")
+
+
 def main() -> None:
     ferry, data, folder = (Path(argument).resolve() for argument in sys.argv[1:])
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
     check_text(str(ferry))
     check_images(str(ferry), str(data))
+    check_quantised(str(ferry), str(data))
 
 
 if __name__ == "__main__":

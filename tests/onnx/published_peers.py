@@ -5,6 +5,7 @@ Each job imports only what it uses, because its time and memory are measured.
 
 import gzip
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -43,20 +44,31 @@ def compare_text() -> None:
     print(json.dumps({"error": float(error), "largest": float(np.abs(expected).max())}))
 
 
-def prepare_images() -> None:
-    """Exports the network, and writes the images doubled, padded to 64 by 64, and in colour."""
-    import timm
-    import torch
-
+def save_images(prefix: str, repeats: int, border: int) -> None:
+    """Each pixel is repeated along both axes, and for each colour."""
     for part, rows in (("train", TRAIN_ROWS), ("t10k", TEST_ROWS)):
         images = gzip.decompress(Path(sys.argv[2], f"{part}-images-idx3-ubyte.gz").read_bytes())
         labels = gzip.decompress(Path(sys.argv[2], f"{part}-labels-idx1-ubyte.gz").read_bytes())
         x = np.frombuffer(images, np.uint8, rows * 784, 16).reshape(rows, 1, 28, 28)
-        np.save(
-            f"{part}-x",
-            np.pad(x.repeat(3, 1).repeat(2, 2).repeat(2, 3), ((0, 0), (0, 0), (4, 4), (4, 4))),
-        )
-        np.save(f"{part}-y", np.frombuffer(labels, np.uint8, rows, 8))
+        x = x.repeat(3, 1).repeat(repeats, 2).repeat(repeats, 3)
+        np.save(f"{prefix}{part}-x", np.pad(x, ((0, 0), (0, 0), (border,) * 2, (border,) * 2)))
+        np.save(f"{prefix}{part}-y", np.frombuffer(labels, np.uint8, rows, 8))
+
+
+def prepare_quantised() -> None:
+    """Has ONNX Runtime quantise the network, and writes the images at 224 by 224."""
+    script = Path(__file__).resolve().parents[2] / "bench/quantised_models.py"
+    names = ["mobilenetv2-qdq", "mobilenetv2-qop"]
+    subprocess.run([sys.executable, script, ".", *names], check=True, stdout=subprocess.DEVNULL)
+    save_images("large-", 8, 0)
+
+
+def prepare_images() -> None:
+    """Exports the network, and writes the images at 64 by 64."""
+    import timm
+    import torch
+
+    save_images("", 2, 4)
     torch.onnx.export(
         timm.create_model(RESNET, pretrained=True),
         (torch.from_numpy(scaled("train")),),
@@ -109,17 +121,25 @@ def train_images() -> None:
 def test_saved() -> None:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession("tuned.onnx")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession("tuned.onnx", options)
+    name, part = session.get_inputs()[0].name, sys.argv[2]
     tested = [
-        session.run(None, {"x": scaled("t10k", start)})[0] for start in range(0, TEST_ROWS, BATCH)
+        session.run(None, {name: scaled(part, start)})[0] for start in range(0, TEST_ROWS, BATCH)
     ]
-    print(
-        json.dumps(
-            {"accuracy": float((np.concatenate(tested).argmax(1) == np.load("t10k-y.npy")).mean())}
-        )
-    )
+    correct = np.concatenate(tested).argmax(1) == np.load(f"{part}-y.npy")
+    print(json.dumps({"accuracy": float(correct.mean())}))
 
 
 if __name__ == "__main__":
-    jobs = (prepare_text, run_text, compare_text, prepare_images, train_images, test_saved)
+    jobs = (
+        prepare_text,
+        run_text,
+        compare_text,
+        prepare_images,
+        prepare_quantised,
+        train_images,
+        test_saved,
+    )
     {job.__name__: job for job in jobs}[sys.argv[1]]()
