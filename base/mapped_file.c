@@ -36,6 +36,15 @@ void mapped_file_release(mapped_file *file) {
     heap_free(&hooks, file);
 }
 
+bool file_list_add(zone *zone, file_list *files, mapped_file *file) {
+    for (size_t at = files->count; at-- > 0;) {
+        if (files->items[at] == file) {
+            return true;
+        }
+    }
+    return VECTOR_PUSH(zone, files, file);
+}
+
 bool mapped_file_holds(const mapped_file *file, const void *data) {
     return (uintptr_t)data - (uintptr_t)file->data < file->size;
 }

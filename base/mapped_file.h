@@ -36,7 +36,10 @@ typedef struct mapped_file {
 
 typedef VECTOR(mapped_file *) file_list;
 
-/* All of these but the last two accept NULL, which stands for memory that is no file's. */
+/* Adds the file unless the list has it. False when out of memory. */
+bool file_list_add(zone *zone, file_list *files, mapped_file *file);
+
+/* These accept NULL, which stands for memory that is no file's. */
 mapped_file *mapped_file_retain(mapped_file *file);
 void mapped_file_release(mapped_file *file);
 
@@ -56,7 +59,7 @@ typedef bool (*piece_viewer)(void *context, const void *piece, size_t offset, si
 ferry_status mapped_file_scan(mapped_file *file, const void *data, size_t size, piece_viewer see,
                               void *context, ferry_error *error);
 
-/* Whether `path` names the file, and it is as it was. */
+/* These two need a file. The first says whether `path` names it, and it is as it was. */
 bool mapped_file_is_at(const mapped_file *file, const char *path);
 bool mapped_file_holds(const mapped_file *file, const void *data);
 
@@ -67,6 +70,10 @@ typedef struct stored_elements {
     ferry_type type;
     mapped_file *file; /* that they came from and, unless they are few, lie in; or NULL */
 } stored_elements;
+
+static inline bool stored_in_file(const stored_elements *stored) {
+    return stored->file && mapped_file_holds(stored->file, stored->data);
+}
 
 /* Converts the first `count` to `type`. */
 ferry_status stored_read(const stored_elements *stored, size_t count, ferry_type type, void *to,

@@ -132,6 +132,7 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
     PASS_UP(parse_numbers("--mean", given->mean, mean, &training.mean_count, error));
     PASS_UP(parse_numbers("--std", given->deviation, deviation, &training.deviation_count, error));
     ferry_options options = arguments_placement(given);
+    options.plan_only = given->command == COMMAND_PLAN;
     uint64_t start = uv_hrtime();
     PASS_UP(ferry_trainer_create(&training, &options, job_hooks(given), &session->trainer, error));
     session->compile_ms = (double)(uv_hrtime() - start) / 1e6;

@@ -26,7 +26,7 @@ static void parallel_for(const ferry_host *host, size_t count,
 static ferry_status prepare(const ferry_host *host, const ferry_region *region,
                             ferry_host_kernel **kernel, size_t *workspace_size,
                             ferry_error *error) {
-    return cpu_prepare(services(host)->runtime, region, kernel, workspace_size, error);
+    return cpu_prepare(services(host)->runtime, region, NULL, kernel, workspace_size, error);
 }
 
 static ferry_status run(const ferry_host *host, ferry_host_kernel *kernel, void *const *buffers,

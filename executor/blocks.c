@@ -48,18 +48,50 @@ static ferry_status allocate_through_device(ferry_executor *executor, size_t siz
     return FERRY_OK;
 }
 
-static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferry_error *error) {
-    const device *device = &executor->devices->items[index];
-    size_t size = executor->plan->block_sizes[index];
+/* The caller's arena holds the block alone, and is then the only limit on the host. */
+size_t executor_memory_need(const ferry_executor *executor, int32_t memory) {
+    const plan *plan = executor->plan;
+    bool in_arena = memory == executor->devices->cpu && executor->limits.arena;
+    return add_sizes(plan->block_sizes[memory], in_arena ? 0 : plan->constant_sizes[memory]);
+}
+
+static ferry_status check_limit(const ferry_executor *executor, int32_t index, ferry_error *error) {
+    const plan *plan = executor->plan;
+    size_t size = executor_memory_need(executor, index);
     uint64_t limit = executor->limits.sizes[index];
-    bool host = index == executor->devices->cpu;
-    TRY(blocks_check_addressable(executor->plan, index, error));
-    TRY(host && executor->limits.arena ? check_arena(executor, error) : FERRY_OK);
+    TRY(blocks_check_addressable(plan, index, error));
+    TRY(index == executor->devices->cpu && executor->limits.arena ? check_arena(executor, error)
+                                                                  : FERRY_OK);
     if (limit && size > limit) {
         return FAIL(error, FERRY_ERROR_MEMORY,
                     "%s needs %zu bytes, %zu of them for state, but may use only %" PRIu64,
-                    device->name, size, executor->plan->state_sizes[index], limit);
+                    executor->devices->items[index].name, size,
+                    size - (plan->block_sizes[index] - plan->state_sizes[index]), limit);
     }
+    return FERRY_OK;
+}
+
+ferry_status executor_check_host(const ferry_executor *executor, ferry_error *error) {
+    return check_limit(executor, executor->devices->cpu, error);
+}
+
+ferry_status blocks_allocate(const ferry_executor *executor, int32_t index, size_t size,
+                             ferry_memory **memory, ferry_error *error) {
+    const device *device = &executor->devices->items[index];
+    error->message[0] = '\0';
+    ferry_status status = device->driver->allocate(device->handle, size, memory, error);
+    if (status != FERRY_OK) {
+        ferry_error action;
+        error_format(&action, status, "cannot allocate %zu bytes", size);
+        *memory = NULL;
+        return device_result(device, action.message, status, error);
+    }
+    return FERRY_OK;
+}
+
+static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferry_error *error) {
+    bool host = index == executor->devices->cpu;
+    size_t size = host ? executor->plan->block_sizes[index] : executor_memory_need(executor, index);
     if (host && executor->limits.arena) {
         executor->blocks[index] = executor->limits.arena;
         return FERRY_OK;
@@ -72,15 +104,8 @@ static ferry_status allocate_block(ferry_executor *executor, int32_t index, ferr
     /* The host always has a block, so that an empty tensor has an address. */
     size_t alignment = executor->plan->alignment;
     ferry_memory **block = host ? &executor->host_allocation : &executor->blocks[index];
-    error->message[0] = '\0';
     if (size || host) {
-        ferry_status status =
-            device->driver->allocate(device->handle, size + (host ? alignment : 0), block, error);
-        if (status != FERRY_OK) {
-            ferry_error action;
-            error_format(&action, status, "cannot allocate %zu bytes", size);
-            return device_result(device, action.message, status, error);
-        }
+        TRY(blocks_allocate(executor, index, size + (host ? alignment : 0), block, error));
         executor->allocated |= device_bit(index);
     }
     if (host) {
@@ -110,11 +135,20 @@ static ferry_status announce_host_block(ferry_executor *executor, int32_t index,
     return FERRY_OK;
 }
 
-ferry_status executor_allocate(ferry_executor *executor, bool host_too, int32_t *refuser,
+ferry_status executor_allocate(ferry_executor *executor, allocation_extent extent, int32_t *refuser,
                                ferry_error *error) {
     int32_t host = executor->devices->cpu;
+    bool host_too = extent == ALLOCATE_ALL;
+    *refuser = host;
+    TRY(kernels_take_constants(executor, error));
+    constants_measure(executor);
     for (*refuser = 0; *refuser < host + host_too; ++*refuser) {
-        TRY(allocate_block(executor, *refuser, error));
+        uint32_t flags = executor->devices->items[*refuser].info.flags;
+        TRY(check_limit(executor, *refuser, error));
+        if (host_too || !(flags & (FERRY_DEVICE_SIMULATED | FERRY_DEVICE_SHARED))) {
+            TRY(allocate_block(executor, *refuser, error));
+            TRY(constants_allocate(executor, *refuser, error));
+        }
     }
     for (*refuser = 0; host_too && *refuser < host; ++*refuser) {
         TRY(announce_host_block(executor, *refuser, error));

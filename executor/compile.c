@@ -19,6 +19,7 @@ typedef struct compiler {
     const ferry_program *program;
     bool measuring; /* it stops before it allocates on the host */
     compiled *result;
+    bool plan_only;
     policy policy;
     memory_limits limits;
     device_mask failed_builds; /* devices that could not build their kernels */
@@ -85,9 +86,9 @@ static ferry_status prepare_region(compiler *compiler, size_t entry, size_t inde
     const plan_region *region = &planned->regions.items[index];
     const ferry_node *const *nodes = region->described.nodes;
     ferry_error *error = compiler->error;
-    ferry_status status = executor_prepare(compiler->executor, entry, index, error);
-    if (region->device == plan->devices->cpu ||
-        (status != FERRY_ERROR_UNSUPPORTED && status != FERRY_ERROR_MEMORY)) {
+    bool declined = false;
+    ferry_status status = executor_prepare(compiler->executor, entry, index, &declined, error);
+    if (region->device == plan->devices->cpu || !declined) {
         return device_result(&plan->devices->items[region->device], nodes[0]->name, status, error);
     }
     error->message[sizeof error->message - 1] = '\0';
@@ -122,15 +123,17 @@ static ferry_status prepare(compiler *compiler) {
 static ferry_status allocate(compiler *compiler) {
     const plan *plan = &compiler->result->plan;
     int32_t device = 0;
-    ferry_status status =
-        executor_allocate(compiler->executor, !compiler->measuring, &device, compiler->error);
+    ferry_status status = executor_allocate(
+        compiler->executor,
+        compiler->measuring || compiler->plan_only ? ALLOCATE_ON_HARDWARE : ALLOCATE_ALL, &device,
+        compiler->error);
     if (status == FERRY_ERROR_UNSUPPORTED) {
         compiler->retry = !(compiler->failed_builds & device_bit(device));
         compiler->failed_builds |= device_bit(device);
     } else if (status == FERRY_ERROR_MEMORY &&
                memory_of(plan->devices, device) != plan->devices->cpu) {
         /* A driver that refuses less than its limit does not say by how much. */
-        uint64_t size = plan->block_sizes[device];
+        uint64_t size = executor_memory_need(compiler->executor, device);
         uint64_t limit = compiler->limits.sizes[device];
         compiler->retry = plan_evict(plan, &compiler->policy, device,
                                      limit && size > limit ? size - limit : size / 4);
@@ -150,6 +153,7 @@ static ferry_status attempt(compiler *compiler) {
     if (compiler->retry) {
         return FERRY_OK;
     }
+    TRY(plan_segments(plan, error));
     for (size_t at = 0; at < plan->entries.count; at++) {
         entry_plan *entry = &plan->entries.items[at];
         TRY(plan_residences(plan, entry, scratch, error));
@@ -173,7 +177,9 @@ static ferry_status attempt(compiler *compiler) {
         zone_trim(&plan->zone);
         zone_release(scratch);
     }
-    return executor_start(compiler->executor, error);
+    TRY(executor_accept(compiler->executor, error));
+    return compiler->plan_only ? executor_check_host(compiler->executor, error)
+                               : executor_start(compiler->executor, error);
 }
 
 static ferry_status read_limits(const device_set *devices, const ferry_options *options,
@@ -221,6 +227,7 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
     device_set *devices = &result->devices;
     ferry_options options;
     TRY(options_read(given, &options, compiler->error));
+    compiler->plan_only = options.plan_only;
     TRY(open_devices(compiler->program, &options, result, compiler->error));
     TRY(read_limits(devices, &options, &compiler->limits, compiler->error));
     TRY(policy_read(&compiler->policy, compiler->program, &options, devices, compiler->error));
@@ -285,7 +292,7 @@ ferry_status compile_measure(ferry_program *program, const ferry_options *option
     ferry_executor *executor = NULL;
     ferry_status status = create(program, options, true, &executor, error);
     if (executor) {
-        *need = executor->plan->block_sizes[executor->devices->cpu];
+        *need = executor_memory_need(executor, executor->devices->cpu);
         *limit = executor->limits.sizes[executor->devices->cpu];
     }
     ferry_executor_destroy(executor);

@@ -4,32 +4,30 @@
 #include "executor/runner.h"
 
 #include <math.h>
-#include <string.h>
-
-/* Initial data may lie unaligned in a model's file. */
-static float float_at(const void *data, int64_t index) {
-    float number = 0;
-    memcpy(&number, (const char *)data + (size_t)index * sizeof number, sizeof number);
-    return number;
-}
 
 /* Minus infinity passes, since masks hold it, but an optimizer's slot is never a mask. */
-static bool has_diverged(const ferry_state_info *state, const void *data) {
-    bool pairs = state->type == FERRY_C64;
-    ferry_type type = pairs ? FERRY_F32 : state->type;
-    int64_t count = type_is(type, TYPES_FLOAT) ? ferry_shape_count(&state->shape) << pairs : 0;
-    bool may_mask = state->role != FERRY_ROLE_SLOT;
+static bool has_diverged(ferry_type type, bool may_mask, const void *data, size_t size) {
+    type = type == FERRY_C64 ? FERRY_F32 : type;
+    int64_t count = type_is(type, TYPES_FLOAT) ? (int64_t)(size / ferry_type_size(type)) : 0;
     bool sound = true;
     for (int64_t index = 0; index < count; index++) {
-        double number = type == FERRY_F32 ? float_at(data, index) : element_real(type, data, index);
+        double number = type == FERRY_F32 && (uintptr_t)data % sizeof(float) == 0
+                            ? ((const float *)data)[index]
+                            : element_real(type, data, index);
         sound &= (may_mask ? number : fabs(number)) < INFINITY;
     }
     return !sound;
 }
 
-static bool begins_unbounded(const ferry_state_info *state, const ferry_initializer *initializer) {
-    return initializer->kind == FERRY_INITIALIZER_DATA ? has_diverged(state, initializer->data)
-                                                       : !(initializer->first < INFINITY);
+static bool begins_unbounded(const plan_variable *variable) {
+    const stored_elements *initial = &variable->initial;
+    if (!initial->data || mapped_file_enter(initial->file, NULL) != FERRY_OK) {
+        return !(variable->initializer.first < INFINITY);
+    }
+    size_t size = (size_t)ferry_shape_count(&variable->info.shape) * ferry_type_size(initial->type);
+    bool unbounded =
+        has_diverged(initial->type, variable->info.role != FERRY_ROLE_SLOT, initial->data, size);
+    return mapped_file_leave(initial->file, FERRY_OK, NULL) == FERRY_OK && unbounded;
 }
 
 const bool *divergence_suspects(const ferry_executor *executor, zone *zone) {
@@ -43,16 +41,15 @@ const bool *divergence_suspects(const ferry_executor *executor, zone *zone) {
         }
     }
     for (size_t at = 0; suspects && at < plan->state_count; at++) {
-        const ferry_state_info *state = &plan->variables.items[at].info;
-        const ferry_initializer *initializer = &plan->variables.items[at].initializer;
-        suspects[at] = state->trained || (suspects[at] && !begins_unbounded(state, initializer));
+        const plan_variable *variable = &plan->variables.items[at];
+        suspects[at] = variable->info.trained || (suspects[at] && !begins_unbounded(variable));
     }
     return suspects;
 }
 
 ferry_status divergence_check(const ferry_state_info *state, const void *data, const char *path,
                               ferry_error *error) {
-    if (has_diverged(state, data)) {
+    if (has_diverged(state->type, state->role != FERRY_ROLE_SLOT, data, state->size)) {
         return FAIL(error, FERRY_ERROR_DATA,
                     "%s is left as it was, because '%s' is no longer finite; try a lower learning "
                     "rate, or normalise the data",

@@ -29,9 +29,29 @@ typedef struct mapping {
     ferry_binding bytes;
 } mapping;
 
+typedef struct constant_allocation constant_allocation;
+
+/* A constant as kernels of one device are bound to it. */
+typedef struct constant_form {
+    int32_t variable, device;
+    ferry_packing packing; /* with no function for the plain form */
+    ferry_binding binding;
+    constant_allocation *allocation; /* NULL where the CPU reads the value in place */
+    size_t users;
+    struct constant_form *next; /* of the variable's */
+} constant_form;
+
+/* What a kernel does with one of its bindings. */
+typedef struct constant_use {
+    constant_form *form;
+    bool read, baked; /* while it was prepared */
+} constant_use;
+
 typedef struct prepared_region {
     ferry_kernel *kernel;
     bool prepared;
+    constant_use *uses;      /* NULL, or one for each binding */
+    ferry_binding workspace; /* of its own, if it needed a larger one when it was prepared again */
 } prepared_region;
 
 typedef struct runnable_entry {
@@ -52,6 +72,12 @@ typedef struct variable_status {
     device_mask current; /* the memories that hold its newest value */
     uint64_t version;
     bool damaged;
+    bool initial;           /* it is a constant, and has its first value */
+    bool seen, rewritten;   /* by a kernel that was being prepared; and since then */
+    stored_elements source; /* its value, unless that is in slots; it retains the file */
+    ferry_memory *copy;     /* the CPU's memory that the source lies in, or NULL */
+    constant_form *forms;
+    uint64_t initial_checksum;
 } variable_status;
 
 struct ferry_executor {
@@ -72,6 +98,12 @@ struct ferry_executor {
     variable_status *variables;
     map variable_names;
 
+    file_list read_files;    /* in which steps read constants */
+    file_list watched_files; /* entered and retained */
+    zone watch_zone;
+
+    bool started; /* it has state */
+    bool kernels_are_stale, bindings_are_stale;
     size_t damaged_count;
     uint64_t next_version;
     const runnable_entry *steady; /* its last step left all that its next one needs */
@@ -87,12 +119,70 @@ struct ferry_executor {
 
 /* The sums of a plan's sizes stop at SIZE_MAX, which tensors that each fit can reach in 32 bits. */
 ferry_status blocks_check_addressable(const plan *plan, int32_t index, ferry_error *error);
+/* The driver's `allocate`, with the size in the message of a failure. */
+ferry_status blocks_allocate(const ferry_executor *executor, int32_t index, size_t size,
+                             ferry_memory **memory, ferry_error *error);
 void blocks_release(ferry_executor *executor);
+
+/* ---- kernels.c ---- */
+
+/* Gives each binding in a constants segment its form, once the plan says which those are. */
+ferry_status kernels_take_constants(ferry_executor *executor, ferry_error *error);
+/* Prepares again the kernels that have read what has been written since. Nothing may be queued. */
+ferry_status kernels_refresh(ferry_executor *executor, ferry_error *error);
+void kernels_release(ferry_executor *executor, const runnable_entry *entry);
+
+/* ---- constants.c. Nothing may be queued. ---- */
+
+/* Adds a user to a form, which may be new and empty. NULL when out of memory. `packing` is NULL for
+ * the plain form. */
+constant_form *constants_take(ferry_executor *executor, int32_t variable, int32_t device,
+                              const ferry_packing *packing);
+void constants_drop(ferry_executor *executor, constant_form *form);
+/* Notes the size of each constants segment in the plan. */
+void constants_measure(ferry_executor *executor);
+/* Gets memory for the device's forms that lack it. */
+ferry_status constants_allocate(ferry_executor *executor, int32_t index, ferry_error *error);
+/* Makes the variable's forms again, from its new value. */
+ferry_status constants_note_write(ferry_executor *executor, int32_t variable, ferry_error *error);
+/* Allocates and fills the forms that are new. */
+ferry_status constants_complete(ferry_executor *executor, ferry_error *error);
+/* Points the instructions at the forms. It allocates nothing. */
+void constants_bind(ferry_executor *executor);
+
+/* ---- values.c ---- */
+
+typedef struct value_view {
+    const void *data; /* aligned for its type */
+    size_t size;
+    void *copy;
+    mapped_file *file;
+} value_view;
+
+/* A variable's present value, or its first one until the executor has started. Close it only after
+ * a success. Closing passes on `status`, unless the value has changed under the reader. */
+ferry_status value_open(ferry_executor *executor, int32_t variable, value_view *view,
+                        ferry_error *error);
+ferry_status value_close(const ferry_executor *executor, const value_view *view,
+                         ferry_status status, ferry_error *error);
+/* Writes `value` in the variable's type or, if it has no data, what the initialiser makes. */
+ferry_status value_convert(const ferry_executor *executor, int32_t variable,
+                           const stored_elements *value, void *to, ferry_error *error);
+bool value_is_initial(const ferry_executor *executor, int32_t variable,
+                      const stored_elements *value);
+/* Makes this the source, which must outlast the executor unless it is in a file. */
+void value_refer(ferry_executor *executor, int32_t variable, stored_elements source);
+/* The same for any value. It copies one that would not last. */
+ferry_status value_replace(ferry_executor *executor, int32_t variable, const stored_elements *value,
+                           ferry_error *error);
+/* Makes the source an aligned array of the variable's type, by a copy if need be. */
+ferry_status value_make_addressable(ferry_executor *executor, int32_t variable, ferry_error *error);
 
 /* ---- recordings.c ---- */
 
 /* Has devices record each run of launches that no wait or event interrupts. */
 ferry_status recordings_create(ferry_executor *executor, runnable_entry *entry, ferry_error *error);
+void recordings_discard(const runnable_entry *entry);
 
 /* ---- state.c ---- */
 
@@ -105,6 +195,13 @@ ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry, 
 /* Notes that a variable has a new value, which these memories hold. */
 void executor_note_write(ferry_executor *executor, int32_t variable, device_mask memories,
                          uint64_t version);
+/* Downloads to `to`, or else uploads from `from`, and waits. `name` is for a message. */
+ferry_status executor_copy(const ferry_executor *executor, int32_t index, const char *name,
+                           const ferry_binding *bytes, void *to, const void *from,
+                           ferry_error *error);
+/* Copies a variable out of its slots. Nothing may be queued. */
+ferry_status executor_read_slot(ferry_executor *executor, int32_t variable, void *data,
+                                ferry_error *error);
 /* Cleans up after a step that failed with `error`, and adds to it what became of the state. */
 ferry_status executor_recover(ferry_executor *executor, bool wrote_state, bool lost_work,
                               ferry_error *error);

@@ -24,10 +24,14 @@ ferry_executor *executor_create(plan *plan, const memory_limits *limits) {
         entry->plan = &plan->entries.items[at];
         entry->regions = ZONE_ARRAY(zone, prepared_region, entry->plan->regions.count);
     }
+    executor->variables = ZONE_ARRAY(zone, variable_status, plan->variables.count);
     if (zone->failed) {
         zone_release(zone);
         heap_free(plan->zone.hooks, executor);
         return NULL;
+    }
+    for (int32_t at = 0; (size_t)at < plan->variables.count; at++) {
+        value_refer(executor, at, plan->variables.items[at].initial);
     }
     return executor;
 }
@@ -39,18 +43,6 @@ void executor_own(ferry_executor *executor, void (*release)(void *context), void
 
 const plan *executor_plan(const ferry_executor *executor) {
     return executor->plan;
-}
-
-ferry_status executor_prepare(ferry_executor *executor, size_t entry, size_t region,
-                              ferry_error *error) {
-    plan_region *planned = &executor->plan->entries.items[entry].regions.items[region];
-    prepared_region *own = &executor->entries[entry].regions[region];
-    const device *device = launcher_of(executor->devices, planned->device, planned->collective);
-    error->message[0] = '\0';
-    TRY(device->driver->prepare(device->handle, &planned->described, &own->kernel,
-                                &planned->workspace_size, error));
-    own->prepared = true;
-    return FERRY_OK;
 }
 
 /* ---- Instructions ---- */
@@ -115,53 +107,56 @@ static ferry_status link_entry(ferry_executor *executor, runnable_entry *entry,
         bindings += plan->actions.items[at].access_count;
     }
     TRY(create_events(entry, error));
-    TRY(recordings_create(executor, entry, error));
-    return mappings_link(executor, entry) &&
-                   report_entry(executor->plan, plan, zone, &entry->report)
-               ? FERRY_OK
-               : FAIL_MEMORY(error);
+    return mappings_link(executor, entry) ? FERRY_OK : FAIL_MEMORY(error);
 }
 
-ferry_status executor_start(ferry_executor *executor, ferry_error *error) {
+ferry_status executor_accept(ferry_executor *executor, ferry_error *error) {
     const plan *plan = executor->plan;
     zone *zone = &executor->zone;
     TRY(verify_plan(plan, error));
-    executor->variables = ZONE_ARRAY(zone, variable_status, plan->variables.count);
     for (size_t at = 0; at < plan->state_count; at++) {
         (void)map_put_name(zone, &executor->variable_names, plan->variables.items[at].info.name,
                            (int32_t)at);
     }
-    if (zone->failed) {
-        return FAIL_MEMORY(error);
+    bool whole = !zone->failed;
+    for (size_t at = 0; whole && at < plan->entries.count; at++) {
+        runnable_entry *entry = &executor->entries[at];
+        whole = report_entry(plan, entry->plan, zone, &entry->report);
     }
+    return whole ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+ferry_status executor_start(ferry_executor *executor, ferry_error *error) {
+    const plan *plan = executor->plan;
+    VECTOR_CREATE(&executor->zone, &executor->read_files, plan->variables.count);
+    executor->read_files.count = 0;
     error->message[0] = '\0';
     for (size_t at = 0; at < plan->entries.count; at++) {
         TRY(link_entry(executor, &executor->entries[at], error));
     }
-    TRY(mappings_announce(executor, error));
-    return executor_initialize(executor, true, error);
+    TRY(executor->zone.failed ? (ferry_status)FAIL_MEMORY(error)
+                              : mappings_announce(executor, error));
+    executor->started = true;
+    TRY(executor_initialize(executor, true, error));
+    /* The kernels were prepared with these very values. */
+    for (size_t at = 0; at < plan->variables.count; at++) {
+        executor->variables[at].rewritten = false;
+    }
+    return kernels_refresh(executor, error);
 }
 
 /* ---- Release ---- */
 
-static void release_entry(const ferry_executor *executor, const runnable_entry *entry) {
+static void release_entry(ferry_executor *executor, const runnable_entry *entry) {
     for (size_t at = 0; at < entry->instruction_count; at++) {
         const instruction *instruction = &entry->instructions[at];
         const device *device = instruction->device;
         if (instruction->has_event) {
             device->driver->destroy_event(device->handle, instruction->event);
         }
-        if (instruction->recorded) {
-            device->driver->discard(device->handle, instruction->recording);
-        }
     }
-    for (size_t at = 0; at < entry->plan->regions.count; at++) {
-        const plan_region *region = &entry->plan->regions.items[at];
-        const device *device = launcher_of(executor->devices, region->device, region->collective);
-        if (entry->regions[at].prepared) {
-            device->driver->release(device->handle, entry->regions[at].kernel);
-        }
-    }
+    recordings_discard(entry);
+    kernels_release(executor, entry);
 }
 
 void ferry_executor_destroy(ferry_executor *executor) {
@@ -174,6 +169,10 @@ void ferry_executor_destroy(ferry_executor *executor) {
     (void)executor_drain(executor, &ignored);
     for (size_t at = 0; at < executor->plan->entries.count; at++) {
         release_entry(executor, &executor->entries[at]);
+    }
+    executor_watch_files(executor, false);
+    for (int32_t at = 0; (size_t)at < executor->plan->variables.count; at++) {
+        value_refer(executor, at, (stored_elements){0});
     }
     blocks_release(executor);
     void (*release)(void *context) = executor->release;

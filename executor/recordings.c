@@ -26,6 +26,9 @@ static ferry_status record_run(const runnable_entry *entry, instruction *first, 
     }
     for (size_t at = 0; at < length; at++) {
         const plan_action *action = first[at].action;
+        for (size_t binding = 0; binding < action->access_count; binding++) {
+            first[at].bindings[binding].version = 0;
+        }
         launches[at] =
             (ferry_recorded_launch){entry->regions[action->item].kernel, first[at].bindings,
                                     &first[at].bindings[action->access_count - 1]};
@@ -53,4 +56,14 @@ ferry_status recordings_create(ferry_executor *executor, runnable_entry *entry,
     }
     zone_release(&scratch);
     return status;
+}
+
+void recordings_discard(const runnable_entry *entry) {
+    for (size_t at = 0; at < entry->instruction_count; at++) {
+        instruction *first = &entry->instructions[at];
+        if (first->recorded) {
+            first->device->driver->discard(first->device->handle, first->recording);
+            first->recorded = 0;
+        }
+    }
 }

@@ -96,19 +96,34 @@ static const void *list_copies(reporting *pass, ferry_traffic *traffic) {
     return end_list(pass);
 }
 
-static const void *list_residences(reporting *pass) {
-    for (size_t at = 0; at < pass->entry->residences.count; at++) {
-        const plan_residence *residence = &pass->entry->residences.items[at];
-        if ((size_t)residence->variable >= pass->plan->state_count) {
+static const void *list_residences(reporting *pass, zone *scratch) {
+    const entry_plan *entry = pass->entry;
+    plan_residence *all = ZONE_ARRAY(scratch, plan_residence, entry->tensors.count);
+    for (size_t at = 0; all && at < entry->residences.count; at++) {
+        all[entry->residences.items[at].before] = entry->residences.items[at];
+    }
+    for (size_t index = 0; all && index < entry->regions.count; index++) {
+        const plan_region *region = &entry->regions.items[index];
+        for (size_t at = 0; at < region->described.binding_count; at++) {
+            if (plan_binds_constant(region, at)) {
+                all[region->tensors[at]].updater = -1;
+                all[region->tensors[at]].holds |=
+                    device_bit(memory_of(pass->plan->devices, region->device));
+            }
+        }
+    }
+    for (size_t at = 0; all && at < entry->tensors.count; at++) {
+        size_t variable = (size_t)entry->tensors.items[at].variable;
+        if (!all[at].holds || variable >= pass->plan->state_count) {
             continue;
         }
         const char *names = NULL;
-        for (device_mask left = residence->holds; left; left &= left - 1) {
+        for (device_mask left = all[at].holds; left; left &= left - 1) {
             const char *name = device_name(pass, first_device(left));
             names = names ? zone_format(pass->zone, "%s,%s", names, name) : name;
         }
-        ADD(pass, ferry_residence_report, &pass->plan->variables.items[residence->variable].info,
-            names, residence->updater < 0 ? NULL : device_name(pass, residence->updater));
+        ADD(pass, ferry_residence_report, &pass->plan->variables.items[variable].info, names,
+            all[at].updater < 0 ? NULL : device_name(pass, all[at].updater));
     }
     return end_list(pass);
 }
@@ -118,7 +133,8 @@ static const void *list_memories(reporting *pass) {
     for (int32_t at = 0; at < plan->devices->count; at++) {
         ADD(pass, ferry_memory_report, device_name(pass, at),
             (plan->devices->items[at].info.flags & FERRY_DEVICE_SIMULATED) != 0,
-            plan->state_sizes[at], plan->block_sizes[at] - plan->state_sizes[at]);
+            plan->state_sizes[at] + plan->constant_sizes[at],
+            plan->block_sizes[at] - plan->state_sizes[at]);
     }
     return end_list(pass);
 }
@@ -167,7 +183,7 @@ static bool report_all(reporting pass, zone *scratch, ferry_report *report) {
     report->ops = list_ops(&pass);
     report->regions = list_regions(&pass);
     report->copies = list_copies(&pass, &report->traffic);
-    report->residences = list_residences(&pass);
+    report->residences = list_residences(&pass, scratch);
     report->memories = list_memories(&pass);
     report->fallbacks = list_fallbacks(&pass, scratch);
     report->bars = list_bars(&pass, scratch);

@@ -1,4 +1,4 @@
-/* One step. Nothing here allocates. */
+/* One step. Nothing here allocates, unless a write has made a kernel stale. */
 #include "base/float_mode.h"
 #include "executor/executor.h"
 
@@ -224,13 +224,22 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
     if (executor->steady != entry) {
         /* Entries share the arena, and no wait orders one against another. */
         TRY(executor_drain(executor, error));
+        TRY(executor->kernels_are_stale ? kernels_refresh(executor, error) : FERRY_OK);
+        if (executor->bindings_are_stale) {
+            constants_bind(executor);
+        }
         TRY(executor_repair(executor, entry->plan, error));
     }
+    /* A writer may be waiting for one of these. */
+    if (mapped_files_enter(&executor->watched_files, NULL) == FERRY_OK) {
+        (void)mapped_files_leave(&executor->watched_files, FERRY_OK, NULL);
+    }
+    TRY(mapped_files_enter(&executor->read_files, error));
     step step = {executor, entry, executor->next_version, .error = error};
     executor->next_version += entry->plan->tensors.count;
     executor->mappings_done = executor->queued ? executor->mappings_done : 0;
     executor->queued = entry;
-    if (issue_all(&step) != FERRY_OK) {
+    if (mapped_files_leave(&executor->read_files, issue_all(&step), error) != FERRY_OK) {
         /* Now, so that no exchange is under way in the recovery. */
         fail_ranks(executor, entry, error);
         return executor_recover(executor, step.wrote_state, step.lost_work, error);

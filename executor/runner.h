@@ -18,13 +18,26 @@ typedef struct memory_limits {
  */
 ferry_executor *executor_create(plan *plan, const memory_limits *limits);
 /* Has a region's device make its kernel, and notes in the region the workspace that it asks for.
- * After a failure, the error holds the driver's own words. */
-ferry_status executor_prepare(ferry_executor *executor, size_t entry, size_t region,
+ * After a failure, the error holds the driver's own words, and `*declined` says whether another
+ * device may take the region. */
+ferry_status executor_prepare(ferry_executor *executor, size_t entry, size_t region, bool *declined,
                               ferry_error *error);
-/* Gets each memory's block, or all but the host's. `*refuser` is the device that failed. */
-ferry_status executor_allocate(ferry_executor *executor, bool host_too, int32_t *refuser,
+
+typedef enum allocation_extent {
+    ALLOCATE_ALL,
+    ALLOCATE_ON_HARDWARE /* only where a real accelerator might refuse what is within its limit */
+} allocation_extent;
+
+/* Gets each memory's segments. `*refuser` is the device that failed. */
+ferry_status executor_allocate(ferry_executor *executor, allocation_extent extent, int32_t *refuser,
                                ferry_error *error);
-/* Verifies the plan, makes its instructions and reports, and initialises the state. */
+/* The bytes that count against a memory's limit, once the accelerators have been allocated. */
+size_t executor_memory_need(const ferry_executor *executor, int32_t memory);
+/* Fails if the host's memory would be over its limit. */
+ferry_status executor_check_host(const ferry_executor *executor, ferry_error *error);
+/* Verifies the plan, and makes its reports. */
+ferry_status executor_accept(ferry_executor *executor, ferry_error *error);
+/* Makes its instructions, and initialises the state. Without this, it only reports. */
 ferry_status executor_start(ferry_executor *executor, ferry_error *error);
 /* Makes ferry_executor_destroy end by calling `release`, which may free the plan. */
 void executor_own(ferry_executor *executor, void (*release)(void *context), void *context);
@@ -49,6 +62,21 @@ ferry_status executor_view_state(ferry_executor *executor, const ferry_state_inf
 /* Grows whenever a variable that has its flag set, and that no entry updates, is written or reset.
  */
 uint64_t executor_state_version(const ferry_executor *executor, const bool *variables);
+/* Copies a constant, or the present value of other state, while nothing is queued. */
+ferry_status executor_read_value(ferry_executor *executor, int32_t variable, void *to,
+                                 ferry_error *error);
+/* ferry_write_state from elements of any type, or with NULL of the first value. A constant goes on
+ * referring to a value that is in a file. An executor that only reports ignores the call. */
+ferry_status executor_load_state(ferry_executor *executor, const ferry_state_info *state,
+                                 const stored_elements *value, ferry_error *error);
+/* Where a variable's value lies, if it is in a file and of the variable's type; else NULL. */
+const stored_elements *executor_state_in_file(const ferry_executor *executor, size_t index);
+/* Whether it is a constant that has its first value. */
+bool executor_state_is_initial(const ferry_executor *executor, size_t index);
+/* A place for the caller to keep a checksum of that first value. It starts as 0. */
+uint64_t *executor_initial_checksum(ferry_executor *executor, size_t index);
+/* Keeps the variables' files entered between steps too, for a caller that runs step after step. */
+void executor_watch_files(ferry_executor *executor, bool watches);
 /* Refuses runs and reads until this variable has been written or reset. */
 void executor_mark_damaged(ferry_executor *executor, const ferry_state_info *state);
 

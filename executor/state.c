@@ -10,6 +10,10 @@ ferry_status executor_enter(ferry_executor *executor, ferry_error *failure) {
     if (!executor) {
         return FAIL(failure, FERRY_ERROR_ARGUMENT, "the executor is NULL");
     }
+    if (!executor->started) {
+        return FAIL(failure, FERRY_ERROR_ARGUMENT,
+                    "the executor was compiled with `plan_only`, so it has no state");
+    }
     return devices_attach(executor->devices, failure);
 }
 
@@ -18,6 +22,7 @@ ferry_status executor_enter(ferry_executor *executor, ferry_error *failure) {
 static void set_damaged(ferry_executor *executor, int32_t variable, bool damaged) {
     executor->damaged_count += (size_t)damaged - (size_t)executor->variables[variable].damaged;
     executor->variables[variable].damaged = damaged;
+    executor->variables[variable].initial = false;
 }
 
 void executor_mark_damaged(ferry_executor *executor, const ferry_state_info *state) {
@@ -143,16 +148,15 @@ static void *host_slot(const ferry_executor *executor, int32_t variable) {
     return host_bytes(slot.memory) + slot.offset;
 }
 
-/* Downloads to `to`, or else uploads from `from`, and waits. */
-static ferry_status transfer(const ferry_executor *executor, int32_t variable, int32_t memory,
-                             void *to, const void *from, ferry_error *error) {
-    const device *device = &executor->devices->items[memory];
-    ferry_binding slot = slot_of(executor, variable, memory);
-    if (!slot.size) {
+ferry_status executor_copy(const ferry_executor *executor, int32_t index, const char *name,
+                           const ferry_binding *bytes, void *to, const void *from,
+                           ferry_error *error) {
+    const device *device = &executor->devices->items[index];
+    if (!bytes->size) {
         return FERRY_OK;
     }
-    ferry_status status = to ? device->driver->download(device->handle, to, &slot, error)
-                             : device->driver->upload(device->handle, &slot, from, error);
+    ferry_status status = to ? device->driver->download(device->handle, to, bytes, error)
+                             : device->driver->upload(device->handle, bytes, from, error);
     if (status == FERRY_OK && device->driver->synchronize) {
         status = device->driver->synchronize(device->handle, error);
     }
@@ -160,9 +164,34 @@ static ferry_status transfer(const ferry_executor *executor, int32_t variable, i
         return FERRY_OK;
     }
     ferry_error action;
-    error_format(&action, status, "cannot %s '%s'", to ? "download" : "upload",
-                 executor->plan->variables.items[variable].info.name);
+    error_format(&action, status, "cannot %s '%s'", to ? "download" : "upload", name);
     return device_result(device, action.message, status, error);
+}
+
+static ferry_status transfer(const ferry_executor *executor, int32_t variable, int32_t memory,
+                             void *to, const void *from, ferry_error *error) {
+    ferry_binding slot = slot_of(executor, variable, memory);
+    return executor_copy(executor, memory, executor->plan->variables.items[variable].info.name,
+                         &slot, to, from, error);
+}
+
+ferry_status executor_read_slot(ferry_executor *executor, int32_t variable, void *data,
+                                ferry_error *error) {
+    device_mask *current = &executor->variables[variable].current;
+    device_mask host = device_bit(executor->devices->cpu);
+    if (!has_host_slot(executor, variable)) {
+        return transfer(executor, variable, first_device(*current), data, NULL, error);
+    }
+    if (!(*current & host)) {
+        TRY(transfer(executor, variable, first_device(*current), host_slot(executor, variable),
+                     NULL, error));
+        *current |= host;
+    }
+    if (data != host_slot(executor, variable)) {
+        memcpy(data, host_slot(executor, variable),
+               executor->plan->variables.items[variable].info.size);
+    }
+    return FERRY_OK;
 }
 
 void executor_note_write(ferry_executor *executor, int32_t variable, device_mask memories,
@@ -182,13 +211,9 @@ static ferry_status store(ferry_executor *executor, int32_t variable, const void
     int32_t host = executor->devices->cpu;
     int32_t memory = has_host_slot(executor, variable) ? host : first_device(declared->memories);
     executor_note_write(executor, variable, device_bit(memory), executor->next_version++);
-    executor->steady = NULL;
-    set_damaged(executor, variable, true);
-    if (memory != host || data != host_slot(executor, variable)) {
-        TRY(transfer(executor, variable, memory, NULL, data, error));
-    }
-    set_damaged(executor, variable, false);
-    return FERRY_OK;
+    return memory != host || data != host_slot(executor, variable)
+               ? transfer(executor, variable, memory, NULL, data, error)
+               : FERRY_OK;
 }
 
 static ferry_status make_repair(ferry_executor *executor, const plan_repair *repair,
@@ -225,22 +250,48 @@ ferry_status executor_repair(ferry_executor *executor, const entry_plan *entry,
     return FERRY_OK;
 }
 
-static ferry_status initialize(ferry_executor *executor, int32_t variable, ferry_error *error) {
-    const plan_variable *declared = &executor->plan->variables.items[variable];
-    if (declared->initializer.kind == FERRY_INITIALIZER_DATA) {
-        return store(executor, variable, declared->initializer.data, error);
+/* ---- Giving a variable a value ---- */
+
+static ferry_status fill_slot(ferry_executor *executor, int32_t variable,
+                              const stored_elements *value, ferry_error *error) {
+    const ferry_state_info *info = &executor->plan->variables.items[variable].info;
+    if (value->data && !value->file && value->type == info->type) {
+        return store(executor, variable, value->data, error);
     }
-    const ferry_hooks *hooks = executor->zone.hooks;
     bool in_place = has_host_slot(executor, variable);
     void *data =
-        in_place ? host_slot(executor, variable) : heap_allocate(hooks, declared->info.size);
+        in_place ? host_slot(executor, variable) : heap_allocate(executor->zone.hooks, info->size);
     if (!data) {
         return FAIL_MEMORY(error);
     }
-    initial_value_fill(executor->plan, declared, data);
-    ferry_status status = store(executor, variable, data, error);
-    heap_free(hooks, in_place ? NULL : data);
+    ferry_status status = value_convert(executor, variable, value, data, error);
+    status = status == FERRY_OK ? store(executor, variable, data, error) : status;
+    heap_free(executor->zone.hooks, in_place ? NULL : data);
     return status;
+}
+
+/* NULL stands for its first value. A constant that is given the same again goes on sharing it. */
+static ferry_status assign(ferry_executor *executor, int32_t variable, const stored_elements *value,
+                           ferry_error *error) {
+    const plan_variable *declared = &executor->plan->variables.items[variable];
+    variable_status *status = &executor->variables[variable];
+    bool initial = !value || (declared->constant && value_is_initial(executor, variable, value));
+    if (initial && status->initial) {
+        return FERRY_OK;
+    }
+    value = initial ? &declared->initial : value;
+    executor->steady = NULL;
+    set_damaged(executor, variable, true);
+    if (declared->slotless) {
+        status->version = executor->next_version++;
+        TRY(value_replace(executor, variable, value, error));
+    } else if (declared->memories) {
+        TRY(fill_slot(executor, variable, value, error));
+    }
+    TRY(constants_note_write(executor, variable, error));
+    set_damaged(executor, variable, false);
+    status->initial = initial && declared->constant;
+    return FERRY_OK;
 }
 
 ferry_status executor_initialize(ferry_executor *executor, bool constants_too, ferry_error *error) {
@@ -248,13 +299,13 @@ ferry_status executor_initialize(ferry_executor *executor, bool constants_too, f
     error->message[0] = '\0';
     /* A reset that fails part way must not pass for a whole state. */
     for (int32_t at = 0; (size_t)at < plan->state_count; at++) {
-        set_damaged(executor, at, true);
+        if (!executor->variables[at].initial) {
+            set_damaged(executor, at, true);
+        }
     }
     size_t count = constants_too ? plan->variables.count : plan->state_count;
     for (int32_t at = 0; (size_t)at < count; at++) {
-        if (executor->plan->variables.items[at].memories && !plan->variables.items[at].whole) {
-            TRY(initialize(executor, at, error));
-        }
+        TRY(plan->variables.items[at].whole ? FERRY_OK : assign(executor, at, NULL, error));
     }
     return FERRY_OK;
 }
@@ -291,23 +342,8 @@ static ferry_status read_state(ferry_executor *executor, const char *name, void 
     TRY(find_variable(executor, name, data, size, &variable, error));
     TRY(executor_drain(executor, error));
     TRY(executor_check_whole(executor, error));
-    if (!size) {
-        return FERRY_OK;
-    }
-    device_mask *current = &executor->variables[variable].current;
-    device_mask host = device_bit(executor->devices->cpu);
-    if (!has_host_slot(executor, variable)) {
-        return transfer(executor, variable, first_device(*current), data, NULL, error);
-    }
-    if (!(*current & host)) {
-        TRY(transfer(executor, variable, first_device(*current), host_slot(executor, variable),
-                     NULL, error));
-        *current |= host;
-    }
-    if (data != host_slot(executor, variable)) {
-        memcpy(data, host_slot(executor, variable), size);
-    }
-    return FERRY_OK;
+    DEFAULT_FLOAT_MODE();
+    return size ? executor_read_value(executor, variable, data, error) : FERRY_OK;
 }
 
 ferry_status ferry_read_state(ferry_executor *executor, const char *name, void *data, size_t size,
@@ -319,8 +355,14 @@ ferry_status ferry_read_state(ferry_executor *executor, const char *name, void *
 ferry_status executor_view_state(ferry_executor *executor, const ferry_state_info *state,
                                  zone *zone, const void **data, ferry_error *error) {
     int32_t variable = map_find_name(&executor->variable_names, state->name);
-    void *bytes = has_host_slot(executor, variable) ? host_slot(executor, variable)
-                                                    : zone_allocate(zone, state->size, 1);
+    const variable_status *status = &executor->variables[variable];
+    if (status->copy && !executor->damaged_count) {
+        *data = host_bytes(status->copy);
+        return FERRY_OK;
+    }
+    void *bytes = executor->started && has_host_slot(executor, variable)
+                      ? host_slot(executor, variable)
+                      : zone_allocate(zone, state->size, 1);
     if (!bytes) {
         return FAIL_MEMORY(error);
     }
@@ -334,11 +376,23 @@ static ferry_status write_state(ferry_executor *executor, const char *name, cons
     TRY(executor_enter(executor, error));
     TRY(find_variable(executor, name, data, size, &variable, error));
     TRY(executor_drain(executor, error));
-    return store(executor, variable, data, error);
+    ferry_type type = executor->plan->variables.items[variable].info.type;
+    return assign(executor, variable, &(stored_elements){size ? data : "", type, NULL}, error);
+}
+
+ferry_status executor_load_state(ferry_executor *executor, const ferry_state_info *state,
+                                 const stored_elements *value, ferry_error *error) {
+    if (!executor->started) {
+        return FERRY_OK;
+    }
+    TRY(executor_enter(executor, error));
+    TRY(executor_drain(executor, error));
+    return assign(executor, map_find_name(&executor->variable_names, state->name), value, error);
 }
 
 ferry_status ferry_write_state(ferry_executor *executor, const char *name, const void *data,
                                size_t size, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     ferry_error failure;
     return executor_leave(write_state(executor, name, data, size, &failure), &failure, error);
 }

@@ -218,7 +218,7 @@ static ferry_status launch(const machine *machine, const plan_action *action) {
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
     for (size_t at = 0; at < count; at++) {
-        if (!bindings[at].written) {
+        if (!bindings[at].written && !plan_binds_constant(region, at)) {
             TRY(read_tensor(machine, bytes_of(machine, action, at), region->tensors[at]));
         }
     }
@@ -353,6 +353,7 @@ static ferry_status check_residences(const machine *machine) {
         const plan_update *update = &entry->updates.items[at];
         int32_t index = machine->updates[update->after];
         if (index < 0 || entry->residences.items[index].before != update->before ||
+            machine->plan->variables.items[entry->residences.items[index].variable].constant ||
             updated != entry->updates.count) {
             return REJECT(machine->error, "the update of '%s' is lost",
                           tensor_name(machine, update->before));

@@ -117,7 +117,7 @@ static ferry_status check_region(const entry_plan *entry, const plan_region *reg
 }
 
 /* Two bindings of a launch may share bytes only if both are read, or as the region declares. */
-static bool bindings_agree(const entry_plan *entry, const plan_action *action) {
+static bool bindings_agree(const plan *plan, const entry_plan *entry, const plan_action *action) {
     const plan_region *region = &entry->regions.items[action->item];
     size_t count = region->described.binding_count;
     bool agree =
@@ -127,7 +127,11 @@ static bool bindings_agree(const entry_plan *entry, const plan_action *action) {
     for (size_t at = 0; agree && at < count; at++) {
         const ferry_buffer *binding = &region->described.buffers[at];
         const plan_buffer *buffer = &entry->buffers.items[action->accesses[at].buffer];
-        agree = buffer->size == binding->size && action->accesses[at].written == binding->written;
+        int32_t variable = entry->tensors.items[region->tensors[at]].variable;
+        agree = action->accesses[at].written == binding->written &&
+                (plan_binds_constant(region, at)
+                     ? variable >= 0 && plan->variables.items[variable].constant
+                     : buffer->size == binding->size);
         if (agree && binding->overwrites >= 0) {
             const plan_buffer *taken =
                 &entry->buffers.items[action->accesses[binding->overwrites].buffer];
@@ -162,7 +166,7 @@ static bool transfers_agree(const plan *plan, const entry_plan *entry, size_t in
 static ferry_status check_action(const plan *plan, const entry_plan *entry, size_t index,
                                  ferry_error *error) {
     const plan_action *action = &entry->actions.items[index];
-    if (action->kind == ACTION_LAUNCH && !bindings_agree(entry, action)) {
+    if (action->kind == ACTION_LAUNCH && !bindings_agree(plan, entry, action)) {
         return REJECT(error, "action %zu does not bind what its region declares", index);
     }
     if (!transfers_agree(plan, entry, index)) {

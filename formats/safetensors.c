@@ -232,6 +232,11 @@ ferry_status safetensors_read(const source *source, zone *zone, safetensors *fil
             return FAIL_MEMORY(error);
         }
     }
+    for (size_t index = 0; index < file->notes.count; index++) {
+        if (!map_put_name(zone, &file->note_index, file->notes.items[index].key, (int32_t)index)) {
+            return FAIL_MEMORY(error);
+        }
+    }
     return FERRY_OK;
 }
 
@@ -241,12 +246,8 @@ const stored_tensor *safetensors_find(const safetensors *file, const char *name)
 }
 
 const char *safetensors_note(const safetensors *file, const char *key) {
-    for (size_t index = 0; index < file->notes.count; index++) {
-        if (strcmp(file->notes.items[index].key, key) == 0) {
-            return file->notes.items[index].value;
-        }
-    }
-    return NULL;
+    int32_t index = map_find_name(&file->note_index, key);
+    return index < 0 ? NULL : file->notes.items[index].value;
 }
 
 /* ---- The checksum ---- */
@@ -283,13 +284,27 @@ ferry_status safetensors_verify(const source *source, const safetensors *file, b
     return FERRY_OK;
 }
 
-void safetensors_seal(unsigned char *header, const file_piece *pieces, size_t count) {
-    uLong checksum = 0;
-    for (size_t index = 0; index < count; index++) {
-        checksum = pieces[index].size ? crc32_z(checksum, pieces[index].data, pieces[index].size)
-                                      : checksum;
+static bool add_piece(void *checksum, const void *piece, size_t offset, size_t size) {
+    (void)offset;
+    *(uint32_t *)checksum = (uint32_t)crc32_z(*(uint32_t *)checksum, piece, size);
+    return true;
+}
+
+ferry_status safetensors_checksum(const file_piece *pieces, size_t count, uint32_t *checksum,
+                                  ferry_error *error) {
+    *checksum = 0;
+    for (const file_piece *piece = pieces; piece < pieces + count; piece++) {
+        TRY(mapped_file_scan(piece->file, piece->data, piece->size, add_piece, checksum, error));
     }
+    return FERRY_OK;
+}
+
+ferry_status safetensors_seal(unsigned char *header, const file_piece *pieces, size_t count,
+                              ferry_error *error) {
+    uint32_t checksum = 0;
+    TRY(safetensors_checksum(pieces, count, &checksum, error));
     memcpy(header + CHECKSUM_OFFSET, checksum_digits(checksum).text, CHECKSUM_SIZE);
+    return FERRY_OK;
 }
 
 /* ---- Writing ---- */

@@ -7,6 +7,9 @@
 #include "formats/atomic_file.h"
 #include "formats/file.h"
 
+/* The key of a note that stands for a tensor which a checkpoint leaves out, before its name. */
+#define UNCHANGED_KEY "ferry.unchanged."
+
 typedef struct stored_tensor {
     const char *name;
     ferry_type type;
@@ -24,7 +27,7 @@ typedef struct stored_note {
 typedef struct safetensors {
     VECTOR(stored_tensor) tensors;
     VECTOR(stored_note) notes;
-    map index; /* of the tensors, by name; reading fills it in */
+    map index, note_index; /* by name and by key; reading fills them in */
 } safetensors;
 
 ferry_status safetensors_read(const source *source, zone *zone, safetensors *file,
@@ -39,7 +42,11 @@ ferry_status safetensors_verify(const source *source, const safetensors *file, b
 /* Sets each tensor's offset, and makes the bytes that come before them, in the zone. */
 ferry_status safetensors_lay_out(zone *zone, safetensors *file, unsigned char **header,
                                  size_t *size, ferry_error *error);
+/* The CRC-32 of the pieces, in order. */
+ferry_status safetensors_checksum(const file_piece *pieces, size_t count, uint32_t *checksum,
+                                  ferry_error *error);
 /* Puts the checksum of the whole file into its header, which is also the first piece. */
-void safetensors_seal(unsigned char *header, const file_piece *pieces, size_t count);
+ferry_status safetensors_seal(unsigned char *header, const file_piece *pieces, size_t count,
+                              ferry_error *error);
 
 #endif

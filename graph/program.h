@@ -7,6 +7,7 @@
 #define FERRY_GRAPH_PROGRAM_H
 
 #include "base/map.h"
+#include "base/mapped_file.h"
 #include "base/text.h"
 #include "graph/build.h"
 #include "graph/custom.h"
@@ -14,7 +15,8 @@
 
 typedef struct program_variable {
     ferry_state_info info;
-    ferry_initializer initializer; /* the program owns its data, or keeps its lender */
+    ferry_initializer initializer; /* with no data */
+    stored_elements initial;       /* for FERRY_DATA; the program owns it, or keeps its lender */
     bool trainable;
     bool imported;
     bool undecided; /* nothing says whether it should train, so no gradient may reach it */
@@ -174,9 +176,11 @@ ferry_value handle_view(ferry_value x, const op_descriptor *op, const ferry_attr
 
 ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
                           ferry_initializer initializer, ferry_state_role role);
-/* state_declare with FERRY_DATA that is not copied: the program keeps the lender instead. */
+/* state_declare with a value that is neither copied nor converted yet: the program keeps the lender
+ * instead. */
 ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
-                         const void *data, ferry_state_role role, const program_lender *lender);
+                         stored_elements initial, ferry_state_role role,
+                         const program_lender *lender);
 /* Whether ferry_minimize would train a value that ferry_parameter gave. */
 bool state_is_trainable(ferry_value parameter);
 

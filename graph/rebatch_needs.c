@@ -120,10 +120,15 @@ static bool starts_uniform(const row_map *map, int32_t value, row_place place) {
     const ferry_entry *entry = map->entry;
     for (size_t at = 0; entry->values.items[value].node < 0 && at < entry->states.count; at++) {
         if (entry->states.items[at].before == value) {
-            const ferry_initializer *start =
-                &entry->program->variables.items[entry->states.items[at].variable]->initializer;
-            return start->kind == FERRY_INITIALIZER_DATA &&
-                   repeats_for_each_row(rows_layout(map, value), start->data, place, map->rows);
+            const stored_elements *start =
+                &entry->program->variables.items[entry->states.items[at].variable]->initial;
+            ferry_operand layout = *rows_layout(map, value);
+            layout.type = start->type;
+            if (!start->data || mapped_file_enter(start->file, NULL) != FERRY_OK) {
+                return false;
+            }
+            bool repeats = repeats_for_each_row(&layout, start->data, place, map->rows);
+            return mapped_file_leave(start->file, FERRY_OK, NULL) == FERRY_OK && repeats;
         }
     }
     return false;

@@ -31,16 +31,18 @@ static int32_t add_variable(ferry_entry *entry, ferry_state_info info,
         return -1;
     }
     info.name = zone_string(zone, info.name);
-    initializer.data = initializer.kind == FERRY_INITIALIZER_DATA
-                           ? zone_copy(&program->assets, initializer.data, info.size)
-                           : NULL;
+    stored_elements initial = {.type = info.type};
+    if (initializer.kind == FERRY_INITIALIZER_DATA) {
+        initial.data = zone_copy(&program->assets, initializer.data, info.size);
+    }
+    initializer.data = NULL;
     program_variable *variable = ZONE_ARRAY(zone, program_variable, 1);
     if (!entry_ok(entry)) {
         return -1;
     }
     bool chosen = (!program->train.count || any_matches(&program->train, info.name)) &&
                   !any_matches(&program->freeze, info.name);
-    *variable = (program_variable){info, initializer,
+    *variable = (program_variable){info, initializer, initial,
                                    .trainable = info.role == FERRY_ROLE_PARAMETER && chosen};
     int32_t index = (int32_t)program->variables.count;
     bool added = VECTOR_PUSH(zone, &program->variables, variable) &&
@@ -99,14 +101,16 @@ ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type,
 }
 
 ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
-                         const void *data, ferry_state_role role, const program_lender *lender) {
+                         stored_elements initial, ferry_state_role role,
+                         const program_lender *lender) {
     size_t index = entry_ok(entry) ? entry->program->variables.count : 0;
     ferry_value state = state_declare(entry, name, type, shape, FERRY_FILLED(0), role);
     ferry_program *program = build_ok(state) ? entry->program : NULL;
     if (program && index < program->variables.count &&
         VECTOR_PUSH(&program->assets, &program->lenders, *lender)) {
         lender->retain(lender->owner);
-        program->variables.items[index]->initializer = FERRY_DATA(data);
+        program->variables.items[index]->initializer = FERRY_DATA(NULL);
+        program->variables.items[index]->initial = initial;
     }
     return state;
 }

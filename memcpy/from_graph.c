@@ -163,14 +163,18 @@ ferry_status plan_add_shared(plan *plan, const ferry_program *program, const gra
     for (size_t at = 0; at < plan->variables.count; at++) {
         const graph_variable *variable = &module->variables.items[at];
         plan_variable *own = &plan->variables.items[at];
-        *own = (plan_variable){variable->info, variable->initializer, .half = variable->half,
-                               .whole = variable->whole};
+        *own =
+            (plan_variable){variable->info, variable->initializer, .constant = variable->constant,
+                            .half = variable->half, .whole = variable->whole};
         own->info.name = zone_string(zone, variable->info.name);
         if (at < module->state_count) {
             own->imported = program->variables.items[at]->imported;
+            own->initial = program->variables.items[at]->initial;
         } else if (!own->whole) {
-            own->initializer.data = zone_copy(zone, own->initializer.data, own->info.size);
+            own->initial = (stored_elements){zone_copy(zone, own->initializer.data, own->info.size),
+                                             own->info.type, NULL};
         }
+        own->initializer.data = NULL;
     }
     for (size_t at = 0; at < black_list->count; at++) {
         (void)VECTOR_PUSH(zone, &plan->black_list, zone_string(zone, black_list->items[at].text));

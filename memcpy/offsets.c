@@ -22,7 +22,7 @@ static arena_bounds bounds_of(const plan *plan, int32_t memory, size_t start) {
 /* ---- Slots ---- */
 
 static void place_slot(plan *plan, int32_t variable, bool *done) {
-    if (variable < 0 || done[variable]) {
+    if (variable < 0 || done[variable] || plan->variables.items[variable].slotless) {
         return;
     }
     done[variable] = true;

@@ -12,6 +12,8 @@ ferry_status plan_add_entry(plan *plan, const graph *graph, const region_vector 
 /* Adds what all entries share, once they are all there. */
 ferry_status plan_add_shared(plan *plan, const ferry_program *program, const graph_module *module,
                              const black_list *black_list, ferry_error *error);
+/* Decides which constants need no slot, once the devices have said which they pack or bake. */
+ferry_status plan_segments(plan *plan, ferry_error *error);
 /* Decides where each variable stays between steps of the entry. */
 ferry_status plan_residences(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
 /* Lists the entry's actions, with a copy wherever a tensor is wanted in another memory. */

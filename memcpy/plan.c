@@ -16,6 +16,13 @@ const entry_plan *plan_find_entry(const plan *plan, const char *name, ferry_erro
     return NULL;
 }
 
+bool plan_bind_to_constants(plan *plan, plan_region *region, size_t binding) {
+    if (!region->in_constants) {
+        region->in_constants = ZONE_ARRAY(&plan->zone, bool, region->described.binding_count);
+    }
+    return region->in_constants && (region->in_constants[binding] = true);
+}
+
 static device_mask memory_bit(const plan *plan, const entry_plan *entry, const plan_node *node) {
     return device_bit(memory_of(plan->devices, plan_node_device(entry, node)));
 }
@@ -38,8 +45,10 @@ device_mask *plan_readers(const plan *plan, const entry_plan *entry, zone *zone)
     for (size_t index = 0; readers && index < entry->nodes.count; index++) {
         const plan_node *node = &entry->nodes.items[index];
         for (size_t at = 0; at < node->described.input_count; at++) {
-            readers[plan_node_tensor(entry, node, &node->described.inputs[at])] |=
-                memory_bit(plan, entry, node);
+            const ferry_operand *input = &node->described.inputs[at];
+            if (!plan_binds_constant(&entry->regions.items[node->region], (size_t)input->buffer)) {
+                readers[plan_node_tensor(entry, node, input)] |= memory_bit(plan, entry, node);
+            }
         }
     }
     for (size_t at = 0; readers && at < entry->outputs.count; at++) {

@@ -2,24 +2,29 @@
  * launches and copies that touch them, with what each waits for. It is plain data, and points into
  * no graph. The verifier, the runner and the reports read nothing else.
  *
- * Each device has one block of memory. Variables have their slots at its start, and all entries
- * share the arena after them. A memory is named by its device's index. The CPU's is the host's,
- * in which a device that shares it works too. */
+ * A memory has three segments. State and the arena make up one block: variables have their slots at
+ * its start, and all entries share the arena after them. The constants segment comes after it, or
+ * lies elsewhere, and no step writes there. A memory is named by its device's index. The CPU's is
+ * the host's, in which a device that shares it works too. */
 #ifndef FERRY_MEMCPY_PLAN_H
 #define FERRY_MEMCPY_PLAN_H
 
 #include "base/layout.h"
+#include "base/mapped_file.h"
 #include "devices/devices.h"
 
 /* ---- What is computed ---- */
 
-/* State, or a constant, which is state that nothing writes. */
+/* A variable of the program's, or a constant that has no name there. */
 typedef struct plan_variable {
     ferry_state_info info;
     ferry_initializer initializer;
-    int32_t half, whole;  /* 1 + its copy in f16, and 1 + what it is that copy of; or 0 */
-    bool imported;        /* from a model's file */
-    device_mask memories; /* in which it has a slot */
+    stored_elements initial; /* its first value, if the initialiser does not make it */
+    bool constant;           /* no entry writes it */
+    bool slotless;           /* it lies in constants segments alone */
+    int32_t half, whole;     /* 1 + its copy in f16, and 1 + what it is that copy of; or 0 */
+    bool imported;           /* from a model's file */
+    device_mask memories;    /* in which it has a slot */
     size_t offsets[MAX_DEVICES];
 } plan_variable;
 
@@ -54,6 +59,7 @@ typedef struct plan_region {
     const int32_t *tensors; /* for each of its buffers */
     size_t workspace_size;  /* as its device asked, when it prepared the region */
     bool collective;        /* its device's collective service runs it */
+    bool *in_constants;     /* NULL, or for each binding whether it is baked or in that segment */
 } plan_region;
 
 /* An input or an output. The operand's `buffer` is a tensor. */
@@ -118,7 +124,7 @@ typedef struct plan_residence {
 /* A tensor's bytes in one memory, or a workspace. */
 typedef struct plan_buffer {
     int32_t memory;
-    int32_t tensor;   /* -1 for a workspace, or for bytes that are mapped or unmapped */
+    int32_t tensor;   /* -1 for a workspace, a constant outside the block, or bytes being mapped */
     int32_t variable; /* in whose slot it lies, or -1 for the arena */
     int32_t takes;    /* an earlier buffer in the arena whose bytes it takes, or -1 */
     size_t offset, size;
@@ -189,6 +195,7 @@ typedef struct plan {
     VECTOR(entry_plan) entries;
     VECTOR(const char *) black_list; /* its items, as they were written */
     size_t alignment; /* of every offset, the same in all memories so that copies can be joined */
+    size_t constant_sizes[MAX_DEVICES];
     size_t state_sizes[MAX_DEVICES];
     size_t block_sizes[MAX_DEVICES]; /* SIZE_MAX where it is too large to count */
 } plan;
@@ -246,15 +253,22 @@ static inline int32_t plan_node_tensor(const entry_plan *entry, const plan_node 
     return entry->regions.items[node->region].tensors[operand->buffer];
 }
 
+/* The buffer of such a binding is empty. */
+static inline bool plan_binds_constant(const plan_region *region, size_t buffer) {
+    return region->in_constants && buffer < region->described.binding_count &&
+           region->in_constants[buffer];
+}
+
 /* ---- plan.c ---- */
 
+/* Takes a binding out of the block. False when out of memory. */
+bool plan_bind_to_constants(plan *plan, plan_region *region, size_t binding);
 /* NULL if there is none of that name. `error` may be NULL. */
 const entry_plan *plan_find_entry(const plan *plan, const char *name, ferry_error *error);
 /* For each tensor, the first node that reads it in one of these memories, or -1. */
 int32_t *plan_first_readers(const plan *plan, const entry_plan *entry, device_mask memories,
                             zone *zone);
-/* For each tensor, the memories in which it is read in a step. The outputs are read in the host's.
- */
+/* For each tensor, the blocks in which it is read in a step. The outputs are read in the host's. */
 device_mask *plan_readers(const plan *plan, const entry_plan *entry, zone *zone);
 /* The bytes that are copied before a step of the entry `to`, for what one of `from` has updated. */
 uint64_t plan_switch_cost(const plan *plan, const char *from, const char *to);

@@ -112,6 +112,9 @@ static void add_launch(const transfers *pass, size_t index) {
             int32_t takes = bindings[at].overwrites;
             accesses[at] = (plan_access){
                 hold(pass, tensor, memory, takes < 0 ? -1 : accesses[takes].buffer), true};
+        } else if (plan_binds_constant(region, at)) {
+            accesses[at] =
+                (plan_access){add_buffer(pass, (plan_buffer){memory, -1, -1, -1, 0, 0}), false};
         } else {
             spread(pass, tensor, device_bit(memory));
             accesses[at] = (plan_access){*buffer_of(pass, tensor, memory), false};

@@ -119,10 +119,10 @@ START_TEST(damage_to_any_byte_is_found) {
                      "truncated");
     }
     close(file);
-    strstr(saved.bytes + 8, "ferry.format\":\"1")[15] = '2';
+    strstr(saved.bytes + 8, "ferry.format\":\"1")[15] = '3';
     ASSERT_FAILS(ferry_checkpoint_open(scratch_write("newer", saved.bytes, saved.size), NULL,
                                        &checkpoint, &error),
-                 FERRY_ERROR_FILE, "format version 2");
+                 FERRY_ERROR_FILE, "format version 3");
 }
 END_TEST
 

@@ -87,8 +87,9 @@ static void run(plan *plan) {
     ferry_error error;
     int32_t refuser = 0;
     ferry_executor *executor = executor_create(plan, &(memory_limits){0});
-    ASSERT_OK(executor_prepare(executor, 0, 0, &error));
-    ASSERT_OK(executor_allocate(executor, true, &refuser, &error));
+    ASSERT_OK(executor_prepare(executor, 0, 0, &(bool){false}, &error));
+    ASSERT_OK(executor_allocate(executor, ALLOCATE_ALL, &refuser, &error));
+    ASSERT_OK(executor_accept(executor, &error));
     ASSERT_OK(executor_start(executor, &error));
     float x = 3;
     float total = 0;
@@ -154,8 +155,9 @@ START_TEST(a_plan_runs_without_the_compiler) {
             {ACTION_DOWNLOAD, NPU, TRAFFIC_FETCH,
              .accesses = (plan_access[]){{3, false}, {5, true}}, .access_count = 2},
             {ACTION_FETCH, CPU, 0, .accesses = (plan_access[]){{5, false}}, .access_count = 1})};
-    plan_variable total = {
-        {"total", FERRY_F32, .size = 4}, FERRY_DATA(&ten), .memories = 1 << NPU | 1 << CPU};
+    plan_variable total = {{"total", FERRY_F32, .size = 4},
+                           .initial = {&ten, FERRY_F32, NULL},
+                           .memories = 1 << NPU | 1 << CPU};
     run(&(plan){.devices = &devices,
                 .variables = {&total, 1, 0},
                 .state_count = 1,

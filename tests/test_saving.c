@@ -155,7 +155,7 @@ START_TEST(each_call_of_a_resume_may_fail) {
         ck_assert(status == FERRY_OK ? has_state(trainer, expected)
                                      : strstr(error.message, "no space left") != NULL);
     }
-    ck_assert(failures >= 20 && file_holds(path, saved));
+    ck_assert(failures >= 7 && file_holds(path, saved));
     ferry_trainer_destroy(trainer);
 }
 END_TEST

@@ -26,10 +26,10 @@ static ferry_status read_file(ferry_checkpoint *checkpoint, const char *path, fe
     TRY(source_open(path, &checkpoint->hooks, &checkpoint->source, error));
     TRY(safetensors_read(&checkpoint->source, &checkpoint->zone, &checkpoint->file, error));
     const char *version = safetensors_note(&checkpoint->file, FORMAT_KEY);
-    if (version && strcmp(version, FORMAT_VERSION) != 0) {
+    if (version && strcmp(version, FORMAT_COMPLETE) != 0 && strcmp(version, FORMAT_PARTIAL) != 0) {
         return FAIL(error, FERRY_ERROR_FILE,
-                    "%s has format version %s, and this Ferry reads version " FORMAT_VERSION, path,
-                    version);
+                    "%s has format version %s, and this Ferry reads up to version " FORMAT_PARTIAL,
+                    path, version);
     }
     return safetensors_verify(&checkpoint->source, &checkpoint->file, version != NULL, error);
 }
@@ -92,16 +92,17 @@ static void list_name(name_list *list, const char *name, const char *detail) {
 
 typedef struct pairing {
     const ferry_state_info *state;
-    const stored_tensor *tensor;
+    const stored_tensor *tensor; /* NULL where the file leaves it to the model */
 } pairing;
 
 typedef struct matching {
     zone zone;
     VECTOR(pairing) pairs;
     name_list missing, extra, unlike;
+    name_list lost;    /* left to the model, which has other values */
+    const char *model; /* the file that has the first of those, or NULL */
     /* A weight that nothing fits, and a tensor of its size that may have been meant for it. */
     pairing near_miss;
-    size_t largest; /* tensor or variable of a pair, in bytes */
 } matching;
 
 static bool fits(const stored_tensor *tensor, const ferry_state_info *state, bool exactly) {
@@ -124,9 +125,30 @@ static bool match_variable(matching *matching, const ferry_state_info *state,
         list_name(&matching->unlike, state->name, detail);
         return true;
     }
-    size_t size = tensor->size > state->size ? tensor->size : state->size;
-    matching->largest = size > matching->largest ? size : matching->largest;
     return VECTOR_PUSH(&matching->zone, &matching->pairs, (pairing){state, tensor});
+}
+
+static ferry_status match_unchanged(matching *matching, ferry_executor *executor, size_t index,
+                                    const char *checksum, ferry_error *error) {
+    const plan_variable *variable = &executor_plan(executor)->variables.items[index];
+    phrase own = {""};
+    TRY(variable->initial.data ? unchanged_checksum(executor, index, &own, error) : FERRY_OK);
+    if (variable->initial.data && strcmp(own.text, checksum) == 0) {
+        return VECTOR_PUSH(&matching->zone, &matching->pairs, (pairing){&variable->info, NULL})
+                   ? FERRY_OK
+                   : FAIL_MEMORY(error);
+    }
+    if (!matching->lost.count && variable->initial.file) {
+        matching->model = variable->initial.file->path;
+    }
+    list_name(&matching->lost, variable->info.name, "");
+    return FERRY_OK;
+}
+
+/* The note that stands for the variable, or -1. */
+static int32_t find_unchanged(const safetensors *file, const ferry_state_info *state, zone *zone) {
+    const char *key = zone_format(zone, UNCHANGED_KEY "%s", state->name);
+    return key ? map_find_name(&file->note_index, key) : -1;
 }
 
 static bool may_be_meant(const stored_tensor *tensor, const ferry_state_info *state) {
@@ -137,14 +159,15 @@ static bool may_be_meant(const stored_tensor *tensor, const ferry_state_info *st
 
 /* `known` says which of the file's tensors have a variable's name. */
 static pairing find_near_miss(const safetensors *file, const ferry_executor *executor,
-                              const bool *known) {
+                              const bool *known, zone *zone) {
     const ferry_state_info *state = NULL;
     for (size_t index = 0; (state = ferry_executor_state(executor, index)); index++) {
         const stored_tensor *named = safetensors_find(file, state->name);
         if (is_weight(state) && named && !fits(named, state, false) && may_be_meant(named, state)) {
             return (pairing){state, named};
         }
-        for (size_t at = 0; is_weight(state) && !named && at < file->tensors.count; at++) {
+        bool lacks = is_weight(state) && !named && find_unchanged(file, state, zone) < 0;
+        for (size_t at = 0; lacks && at < file->tensors.count; at++) {
             if (!known[at] && may_be_meant(&file->tensors.items[at], state)) {
                 return (pairing){state, &file->tensors.items[at]};
             }
@@ -154,10 +177,11 @@ static pairing find_near_miss(const safetensors *file, const ferry_executor *exe
 }
 
 /* With `all`, every variable, of exactly its type; otherwise the weights. */
-static ferry_status match(const safetensors *file, const ferry_executor *executor, bool all,
+static ferry_status match(const safetensors *file, ferry_executor *executor, bool all,
                           matching *matching, ferry_error *error) {
     bool *known = ZONE_ARRAY(&matching->zone, bool, file->tensors.count);
-    if (!known) {
+    bool *known_notes = ZONE_ARRAY(&matching->zone, bool, file->notes.count);
+    if (!known || !known_notes) {
         return FAIL_MEMORY(error);
     }
     const ferry_state_info *state = NULL;
@@ -166,10 +190,14 @@ static ferry_status match(const safetensors *file, const ferry_executor *executo
             continue;
         }
         const stored_tensor *tensor = safetensors_find(file, state->name);
+        int32_t note = tensor ? -1 : find_unchanged(file, state, &matching->zone);
         if (tensor) {
             known[tensor - file->tensors.items] = true;
         }
-        if ((all || is_weight(state)) && !match_variable(matching, state, tensor, all)) {
+        if (note >= 0) {
+            known_notes[note] = true;
+            TRY(match_unchanged(matching, executor, index, file->notes.items[note].value, error));
+        } else if ((all || is_weight(state)) && !match_variable(matching, state, tensor, all)) {
             return FAIL_MEMORY(error);
         }
     }
@@ -178,51 +206,47 @@ static ferry_status match(const safetensors *file, const ferry_executor *executo
             list_name(&matching->extra, file->tensors.items[index].name, "");
         }
     }
-    matching->near_miss = all ? (pairing){0} : find_near_miss(file, executor, known);
-    return FERRY_OK;
+    for (size_t index = 0; index < file->notes.count; index++) {
+        const char *key = file->notes.items[index].key;
+        if (!known_notes[index] && glob_matches(UNCHANGED_KEY "*", key)) {
+            list_name(&matching->extra, key + strlen(UNCHANGED_KEY), "");
+        }
+    }
+    matching->near_miss =
+        all ? (pairing){0} : find_near_miss(file, executor, known, &matching->zone);
+    return matching->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
 /* ---- Writing them ---- */
 
-static ferry_status write_pair(const ferry_checkpoint *checkpoint, const pairing *pair,
-                               void *stored, void *converted, ferry_executor *executor,
-                               ferry_error *error) {
-    const stored_tensor *tensor = pair->tensor;
-    const ferry_state_info *state = pair->state;
-    TRY(source_read(&checkpoint->source, tensor->offset, stored, tensor->size, error));
-    if (tensor->type != state->type) {
-        elements_convert(state->type, converted, tensor->type, stored,
-                         ferry_shape_count(&state->shape));
-        stored = converted;
-    }
-    return ferry_write_state(executor, state->name, stored, state->size, error);
-}
-
-static ferry_status write_pairs(const ferry_checkpoint *checkpoint, matching *matching,
+static ferry_status write_pairs(mapped_file *file, const matching *matching,
                                 ferry_executor *executor, ferry_error *error) {
-    bool converts = false;
+    const pairing *pairs = matching->pairs.items;
     for (size_t index = 0; index < matching->pairs.count; index++) {
-        const pairing *pair = &matching->pairs.items[index];
-        converts |= pair->tensor->type != pair->state->type;
-    }
-    void *stored = zone_allocate(&matching->zone, matching->largest, 1);
-    void *converted = zone_allocate(&matching->zone, matching->largest, converts);
-    if (!stored || !converted) {
-        return FAIL_MEMORY(error);
-    }
-    for (size_t index = 0; index < matching->pairs.count; index++) {
+        const stored_tensor *tensor = pairs[index].tensor;
+        const stored_elements *value =
+            tensor ? &(stored_elements){file->data + tensor->offset, tensor->type, file} : NULL;
         ferry_error cause;
-        ferry_status status = write_pair(checkpoint, &matching->pairs.items[index], stored,
-                                         converted, executor, &cause);
+        ferry_status status = executor_load_state(executor, pairs[index].state, value, &cause);
         if (status != FERRY_OK) {
             for (size_t other = 0; other < matching->pairs.count; other++) {
-                executor_mark_damaged(executor, matching->pairs.items[other].state);
+                executor_mark_damaged(executor, pairs[other].state);
             }
             return FAIL(error, status, "%s; the state is half updated, so load it or reset it",
                         cause.message);
         }
     }
     return FERRY_OK;
+}
+
+static ferry_status require_model(const char *path, const matching *matching, ferry_error *error) {
+    if (matching->lost.count == 0) {
+        return FERRY_OK;
+    }
+    return FAIL(error, FERRY_ERROR_FILE,
+                "%s needs the model that its run began with: it leaves out the frozen weights, and "
+                "%s has other values for %s",
+                path, matching->model ? matching->model : "this model", matching->lost.text);
 }
 
 static ferry_status require_exact(const char *path, const matching *matching, ferry_error *error) {
@@ -262,6 +286,7 @@ static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const ma
         const name_list *list;
         const char *fault;
     } faults[] = {{&matching->missing, "missing, and left as they were"},
+                  {&matching->lost, "left to a model that had other values"},
                   {&matching->extra, "extra, and not used"},
                   {&matching->unlike, "of another shape or type, and not loaded"}};
     for (size_t index = 0; index < COUNT_OF(faults); index++) {
@@ -291,16 +316,25 @@ static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *exe
     bool all = mode == LOAD_ALL;
     matching matching = {.zone.hooks = &checkpoint->hooks};
     ferry_status status = match(&checkpoint->file, executor, all, &matching, error);
+    const char *path = checkpoint->source.path;
+    if (status == FERRY_OK && mode != LOAD_SOME_WEIGHTS) {
+        status = require_model(path, &matching, error);
+    }
     if (status == FERRY_OK) {
-        status = all ? require_exact(checkpoint->source.path, &matching, error)
+        status = all ? require_exact(path, &matching, error)
                      : warn_of_misfits(checkpoint, &matching, mode == LOAD_SOME_WEIGHTS, error);
+    }
+    mapped_file *file = NULL;
+    if (status == FERRY_OK) {
+        status = source_share(&checkpoint->source, executor_hooks(executor), &file, error);
     }
     if (status == FERRY_OK && all) {
         status = accumulators_clear(executor, &checkpoint->hooks, error);
     }
     if (status == FERRY_OK) {
-        status = write_pairs(checkpoint, &matching, executor, error);
+        status = write_pairs(file, &matching, executor, error);
     }
+    mapped_file_release(file);
     if (loaded && status == FERRY_OK) {
         *loaded = matching.pairs.count;
     }

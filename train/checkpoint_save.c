@@ -1,4 +1,5 @@
-/* Saving. In the background it writes a copy of the state, and otherwise the state itself. */
+/* Saving. In the background it writes a copy of the state, and otherwise the state itself. What
+ * lies in a file is written from there either way. */
 #include "train/checkpoint_format.h"
 
 #include "base/float_mode.h"
@@ -14,6 +15,7 @@
 typedef struct saved_tensor {
     const stored_tensor *stored;
     const void *data;
+    mapped_file *file; /* that holds the data, and is retained; or NULL */
     ferry_state_info state;
     bool may_diverge;
 } saved_tensor;
@@ -40,19 +42,23 @@ struct ferry_saving {
     ferry_error error;
 };
 
-static ferry_status add_tensor(ferry_saving *saving, ferry_executor *executor,
-                               const ferry_state_info *state, bool may_diverge,
-                               ferry_error *error) {
+static ferry_status add_tensor(ferry_saving *saving, ferry_executor *executor, size_t index,
+                               bool may_diverge, ferry_error *error) {
     zone *zone = &saving->zone;
+    const ferry_state_info *state = ferry_executor_state(executor, index);
+    const stored_elements *in_file = executor_state_in_file(executor, index);
     stored_tensor stored = {zone_string(zone, state->name), state->type, state->shape, 0,
                             state->size};
-    void *copy = zone_allocate(zone, state->size, saving->mode == SAVE_IN_BACKGROUND);
-    saved_tensor saved = {.data = copy, .state = *state, .may_diverge = may_diverge};
+    void *copy = zone_allocate(zone, state->size, !in_file && saving->mode == SAVE_IN_BACKGROUND);
+    saved_tensor saved = {.data = copy, .state = *state, .may_diverge = may_diverge && !in_file};
     saved.state.name = stored.name; /* the executor may be gone before the write */
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    if (saving->mode == SAVE_IN_BACKGROUND) {
+    if (in_file) {
+        saved.data = in_file->data;
+        saved.file = in_file->file;
+    } else if (saving->mode == SAVE_IN_BACKGROUND) {
         TRY(ferry_read_state(executor, state->name, copy, state->size, error));
     } else if (saving->mode == SAVE_NOW) {
         TRY(executor_view_state(executor, state, zone, &saved.data, error));
@@ -61,7 +67,26 @@ static ferry_status add_tensor(ferry_saving *saving, ferry_executor *executor,
         !VECTOR_PUSH(zone, &saving->tensors, saved)) {
         return FAIL_MEMORY(error);
     }
+    (void)mapped_file_retain(saved.file);
     return FERRY_OK;
+}
+
+static bool is_as_in_model(const ferry_executor *executor, size_t index) {
+    return executor_state_is_initial(executor, index) &&
+           executor_plan(executor)->variables.items[index].initial.file;
+}
+
+static ferry_status leave_out(ferry_saving *saving, ferry_executor *executor, size_t index,
+                              ferry_error *error) {
+    zone *zone = &saving->zone;
+    phrase digits;
+    TRY(unchanged_checksum(executor, index, &digits, error));
+    stored_note note = {
+        zone_format(zone, UNCHANGED_KEY "%s", ferry_executor_state(executor, index)->name),
+        zone_string(zone, digits.text)};
+    saving->file.notes.items[0].value = FORMAT_PARTIAL;
+    return !zone->failed && VECTOR_PUSH(zone, &saving->file.notes, note) ? FERRY_OK
+                                                                         : FAIL_MEMORY(error);
 }
 
 static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor,
@@ -71,7 +96,7 @@ static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor
     TRY(LIST_NOT_NULL(options->metadata, options->metadata_count, error));
     const bool *suspects = divergence_suspects(executor, zone);
     bool listed =
-        suspects && VECTOR_PUSH(zone, &file->notes, (stored_note){FORMAT_KEY, FORMAT_VERSION});
+        suspects && VECTOR_PUSH(zone, &file->notes, (stored_note){FORMAT_KEY, FORMAT_COMPLETE});
     for (size_t index = 0; listed && index < options->metadata_count; index++) {
         const ferry_metadata *item = &options->metadata[index];
         if (!item->key || !item->value) {
@@ -79,12 +104,16 @@ static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor
         }
         listed = VECTOR_PUSH(zone, &file->notes, (stored_note){item->key, item->value});
     }
+    bool complete = options->complete || options->weights_only ||
+                    !unchanged_may_be_left_out(executor, saving->path);
     const ferry_state_info *state = NULL;
     for (size_t index = 0; listed && (state = ferry_executor_state(executor, index)); index++) {
         if (state->role == FERRY_ROLE_ACCUMULATOR || (options->weights_only && !is_weight(state))) {
             continue;
         }
-        TRY(add_tensor(saving, executor, state, suspects[index], error));
+        TRY(!complete && is_as_in_model(executor, index)
+                ? leave_out(saving, executor, index, error)
+                : add_tensor(saving, executor, index, suspects[index], error));
     }
     return listed ? FERRY_OK : FAIL_MEMORY(error);
 }
@@ -119,13 +148,16 @@ static ferry_status gather_state(ferry_saving *saving, ferry_executor *executor,
     saving->pieces[0] = (file_piece){saving->header, header_size, NULL};
     for (size_t index = 0; index < count; index++) {
         saving->pieces[index + 1] =
-            (file_piece){tensors[index].data, tensors[index].stored->size, NULL};
+            (file_piece){tensors[index].data, tensors[index].stored->size, tensors[index].file};
     }
     return FERRY_OK;
 }
 
 static void destroy(ferry_saving *saving) {
     ferry_hooks hooks = saving->hooks;
+    for (size_t index = 0; index < saving->tensors.count; index++) {
+        mapped_file_release(saving->tensors.items[index].file);
+    }
     zone_release(&saving->zone);
     heap_free(&hooks, saving);
 }
@@ -165,7 +197,7 @@ static ferry_status write_snapshot(ferry_saving *saving, ferry_error *error) {
             TRY(divergence_check(&tensor->state, tensor->data, saving->path, error));
         }
     }
-    safetensors_seal(saving->header, saving->pieces, saving->tensors.count + 1);
+    TRY(safetensors_seal(saving->header, saving->pieces, saving->tensors.count + 1, error));
     return file_replace(saving->path, saving->pieces, saving->tensors.count + 1, error);
 }
 

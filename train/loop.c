@@ -4,6 +4,7 @@
 #include "base/element.h"
 #include "base/float_mode.h"
 #include "devices/ranks/ranks.h"
+#include "executor/runner.h"
 #include "formats/atomic_file.h"
 #include "train/accumulators.h"
 
@@ -170,7 +171,9 @@ static ferry_status run_and_save(ferry_trainer *trainer, const ferry_schedule *s
     }
     ferry_saving *saving = NULL;
     trainer->last_step = end;
+    executor_watch_files(trainer->executor, true);
     ferry_status status = run_steps(trainer, schedule, end, &saving, error);
+    executor_watch_files(trainer->executor, false);
     trainer->last_step = 0;
     ferry_status saved = finish_save(&saving, status == FERRY_OK ? error : NULL);
     status = status == FERRY_OK ? saved : status;

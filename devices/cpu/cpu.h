@@ -23,7 +23,8 @@ const char *cpu_runtime_description(const cpu_runtime *runtime);
 void cpu_parallel_for(cpu_runtime *runtime, size_t count, void (*task)(void *context, size_t index),
                       void *context);
 ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
-                         ferry_host_kernel **kernel, size_t *workspace_size, ferry_error *error);
+                         const ferry_constants *constants, ferry_host_kernel **kernel,
+                         size_t *workspace_size, ferry_error *error);
 ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *const *buffers,
                      void *workspace, ferry_error *error);
 void cpu_release(cpu_runtime *runtime, ferry_host_kernel *kernel);

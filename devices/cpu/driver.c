@@ -100,8 +100,8 @@ static ferry_status cpu_prepare_kernel(ferry_device *device, const ferry_region 
         return FAIL_MEMORY(error);
     }
     made->binding_count = region->binding_count;
-    ferry_status status =
-        cpu_prepare(device->host.runtime, region, &made->code, workspace_size, error);
+    ferry_status status = cpu_prepare(device->host.runtime, region, region->constants, &made->code,
+                                      workspace_size, error);
     if (status != FERRY_OK) {
         heap_free(device->host.hooks, made);
         return status;

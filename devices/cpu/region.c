@@ -69,13 +69,15 @@ static size_t plan_stages(cpu_planner *planner, const stage_list *list) {
 }
 
 ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
-                         ferry_host_kernel **kernel, size_t *workspace_size, ferry_error *error) {
+                         const ferry_constants *constants, ferry_host_kernel **kernel,
+                         size_t *workspace_size, ferry_error *error) {
     *kernel = NULL;
     TRY(check_ops(region, error));
     zone zone = {.hooks = runtime->hooks};
     ferry_host_kernel *made = ZONE_ARRAY(&zone, ferry_host_kernel, 1);
     void **buffers = ZONE_ARRAY(&zone, void *, region->buffer_count);
-    cpu_planner planner = {.zone = &zone, .runtime = runtime};
+    cpu_planner planner = {
+        .zone = &zone, .runtime = runtime, .region = region, .constants = constants};
     stage_list list;
     size_t scratch_size = stages_lay_out(&zone, region, &list) ? plan_stages(&planner, &list) : 0;
     ferry_status status = !made || zone.failed ? (ferry_status)FAIL_MEMORY(error)

@@ -26,7 +26,7 @@ static ferry_status run_node(checker *checker, const sample *whole, size_t index
     }
     ferry_host_kernel *kernel = NULL;
     size_t size = 0;
-    TRY(cpu_prepare(runtime, &alone.region, &kernel, &size, error));
+    TRY(cpu_prepare(runtime, &alone.region, NULL, &kernel, &size, error));
     void *workspace = heap_allocate(checker->zone.hooks, size);
     ferry_status status = workspace ? cpu_run(runtime, kernel, alone.values, workspace, error)
                                     : (ferry_status)FAIL_MEMORY(error);

@@ -17,9 +17,13 @@ typedef struct launch {
 static ferry_status read_bindings(const checker *checker, const observed_action *observed,
                                   bool written, ferry_error *error) {
     const sample *sample = &checker->launched;
+    const plan_region *region = &observed->entry->regions.items[observed->action->item];
     block block = checker_block(checker, observed->device);
     for (size_t at = 0; at < sample->region.binding_count; at++) {
-        if (sample->region.buffers[at].written == written) {
+        if (plan_binds_constant(region, at) && !written) {
+            int32_t variable = observed->entry->tensors.items[region->tensors[at]].variable;
+            TRY(executor_read_value(checker->executor, variable, sample->values[at], error));
+        } else if (sample->region.buffers[at].written == written) {
             TRY(block_read(&block, &observed->bindings[at], sample->values[at], error));
         }
     }

@@ -140,8 +140,11 @@ static ferry_status set_up(replay *replay) {
 static ferry_status restore(const replay *replay) {
     for (const trace *at = replay->traces.items; at < replay->traces.items + replay->state_count;
          at++) {
-        TRY(ferry_write_state(replay->checker->executor, at->name, at->start,
-                              operand_size(&at->operand), replay->error));
+        ferry_executor *executor = replay->checker->executor;
+        if (!executor_plan(executor)->variables.items[at - replay->traces.items].constant) {
+            TRY(ferry_write_state(executor, at->name, at->start, operand_size(&at->operand),
+                                  replay->error));
+        }
     }
     return FERRY_OK;
 }

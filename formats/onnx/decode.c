@@ -73,7 +73,6 @@ typedef struct decoding {
 } decoding;
 
 enum {
-    LEAST_LEFT_IN_FILE = 1024,
     MOST_RESIDENT = 4 << 20,
     LENGTH_SIZE = 5 /* of a varint that is padded to hold any length */
 };
@@ -174,9 +173,9 @@ static void put_message(decoding *work, const ProtobufCMessageDescriptor *kind, 
             return;
         }
         const ProtobufCMessageDescriptor *inner = message_in(kind, key, &repeated);
-        size_t size = (size_t)(message.next - start);
+        size_t size = (size_t)(payload.end - payload.next);
         if (size < LEAST_LEFT_IN_FILE || (!inner && start != elements)) {
-            put_bytes(work, start, size);
+            put_bytes(work, start, (size_t)(message.next - start));
         } else if (inner) {
             put_padded(work, key);
             decoding length = *work;
@@ -184,8 +183,7 @@ static void put_message(decoding *work, const ProtobufCMessageDescriptor *kind, 
             put_message(work, inner, payload);
             put_padded(&length, work->outline_size - length.outline_size - LENGTH_SIZE);
         } else {
-            tensor_origin origin = {work->holder, payload.next,
-                                    (size_t)(payload.end - payload.next), (unsigned)(key >> 3)};
+            tensor_origin origin = {work->holder, payload.next, size, (unsigned)(key >> 3)};
             put_padded(work, FIELD_ORIGIN << 3 | WIRE_BYTES);
             put_padded(work, sizeof origin);
             put_bytes(work, &origin, sizeof origin);

@@ -37,16 +37,24 @@ static const stored_tensor *find(const earlier_run *run, const char *kind, const
     return name ? safetensors_find(&run->file, name) : NULL;
 }
 
-bool earlier_lacks(const earlier_run *run, const char *tensor) {
-    return run->trained && !find(run, "", tensor);
+bool earlier_has(const earlier_run *run, const char *tensor) {
+    if (!run->file.notes.count) {
+        return false;
+    }
+    const char *key = zone_format(run->zone, UNCHANGED_KEY "%s%s", run->prefix, tensor);
+    return find(run, "", tensor) || (key && safetensors_note(&run->file, key));
 }
 
-bool earlier_has(const earlier_run *run, const char *tensor) {
-    return run->file.tensors.count > 0 && find(run, "", tensor);
+bool earlier_lacks(const earlier_run *run, const char *tensor) {
+    return run->trained && !earlier_has(run, tensor);
 }
+
+enum {
+    FORGOTTEN_ELEMENTS = 1 << 20
+};
 
 /* Whether the run left the weight with other values than the model's file has. */
-static bool has_changed(const earlier_run *run, const ferry_onnx_tensor *weight) {
+static bool differs(const earlier_run *run, const ferry_onnx_tensor *weight, mapped_file *file) {
     const stored_tensor *stored = find(run, "", weight->name);
     if (!stored || !shape_equal(&stored->shape, &weight->shape) ||
         !type_is(stored->type, TYPES_FLOAT)) {
@@ -63,12 +71,22 @@ static bool has_changed(const earlier_run *run, const ferry_onnx_tensor *weight)
                                       length * size, NULL) != FERRY_OK) {
             return false;
         }
+        if (i % FORGOTTEN_ELEMENTS == 0) {
+            mapped_file_forget(file, weight->data, (size_t)i * ferry_type_size(weight->type));
+        }
         if (element_real(stored->type, chunk, place) !=
             element_real(weight->type, weight->data, i)) {
             return true;
         }
     }
     return !weight->data;
+}
+
+static bool has_changed(const earlier_run *run, const ferry_onnx *model, const onnx_port *weight) {
+    const Onnx__Tensor *tensor = model->tensors.items[weight->tensor].initializer;
+    bool changed = differs(run, &weight->info, onnx_file_of(tensor));
+    mapped_file_forget(onnx_file_of(tensor), tensor->raw.data, tensor->raw.len);
+    return changed;
 }
 
 static bool has_slot(const earlier_run *run, const ferry_onnx_tensor *weight) {
@@ -84,7 +102,7 @@ static bool find_trained(const earlier_run *run, const ferry_onnx *model, const 
     for (size_t i = 0; i < model->weights.count; i++) {
         const onnx_port *weight = &model->weights.items[i];
         trained[i] = roles[weight->tensor] != ROLE_STATISTIC &&
-                     (slots ? has_slot : has_changed)(run, &weight->info);
+                     (slots ? has_slot(run, &weight->info) : has_changed(run, model, weight));
         if (trained[i]) {
             sum += (uint32_t)crc32_z(0, (const Bytef *)weight->variable, strlen(weight->variable));
         }
@@ -105,7 +123,7 @@ ferry_status earlier_settle(const earlier_run *run, const ferry_onnx *model, ten
             *role = ROLE_WEIGHT;
         } else if (proven && *role == ROLE_WEIGHT) {
             *role = ROLE_FROZEN_WEIGHT;
-        } else if (*role == ROLE_UNDECIDED && !proven && has_changed(run, &weight->info)) {
+        } else if (*role == ROLE_UNDECIDED && !proven && has_changed(run, model, weight)) {
             *role = ROLE_WEIGHT;
             log_message(&model->hooks, FERRY_LOG_WARNING,
                         "'%s' trains, as it did in the run that wrote %s", weight->info.name,

@@ -140,9 +140,13 @@ ferry_status external_read(external_reader *reader, Onnx__Tensor *tensor, size_t
                                 MAX_SHARING);
     }
     tensor_origin origin = {file, file->data + offset, size, FIELD_RAW};
+    if (size < LEAST_LEFT_IN_FILE) {
+        origin.data = zone_copy(&reader->model->zone, origin.data, size);
+        mapped_file_forget(file, file->data + offset, size);
+    }
     tensor->origin.data = zone_copy(&reader->model->zone, &origin, sizeof origin);
     tensor->has_location = false;
     tensor->location = 0;
     tensor->n_external = 0;
-    return tensor->origin.data ? FERRY_OK : FAIL_MEMORY(error);
+    return origin.data && tensor->origin.data ? FERRY_OK : FAIL_MEMORY(error);
 }

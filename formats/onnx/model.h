@@ -27,7 +27,8 @@ enum {
 };
 
 enum {
-    ABSENT = -1
+    ABSENT = -1,
+    LEAST_LEFT_IN_FILE = 1024 /* bytes of a tensor; fewer are copied */
 };
 
 /* Anything that nodes pass to each other. */

@@ -33,9 +33,11 @@ static ferry_status narrow(zone *zone, const onnx_port *weight, Onnx__Tensor *te
     return FERRY_OK;
 }
 
-static ferry_status read_weight(zone *zone, const onnx_port *weight, const ferry_state_info *state,
-                                ferry_executor *executor, Onnx__Tensor **tensor,
+/* A weight that is still in a file is written from there, and adds that to `files`. */
+static ferry_status read_weight(zone *zone, const onnx_port *weight, ferry_executor *executor,
+                                size_t index, file_list *files, Onnx__Tensor **tensor,
                                 ferry_error *error) {
+    const ferry_state_info *state = ferry_executor_state(executor, index);
     bool is_copy = state->type == FERRY_F32 && ferry_type_size(weight->info.type) == 2;
     if ((state->type != weight->info.type && !is_copy) ||
         !shape_equal(&state->shape, &weight->info.shape)) {
@@ -47,8 +49,12 @@ static ferry_status read_weight(zone *zone, const onnx_port *weight, const ferry
     if (!copy) {
         return FAIL_MEMORY(error);
     }
-    const void *data = NULL;
-    TRY(executor_view_state(executor, state, zone, &data, error));
+    const stored_elements *in_file = is_copy ? NULL : executor_state_in_file(executor, index);
+    const void *data = in_file ? in_file->data : NULL;
+    if (in_file && !file_list_add(zone, files, in_file->file)) {
+        return FAIL_MEMORY(error);
+    }
+    TRY(in_file ? FERRY_OK : executor_view_state(executor, state, zone, &data, error));
     copy->raw = (ProtobufCBinaryData){state->size, (uint8_t *)data};
     *tensor = copy;
     return FERRY_OK;
@@ -56,7 +62,8 @@ static ferry_status read_weight(zone *zone, const onnx_port *weight, const ferry
 
 /* A weight that no entry uses keeps the values that it had in the file. */
 static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_executor *executor,
-                                 Onnx__Graph *graph, const char *path, ferry_error *error) {
+                                 Onnx__Graph *graph, file_list *files, const char *path,
+                                 ferry_error *error) {
     const bool *suspects = divergence_suspects(executor, zone);
     graph->initializers = COPY_OF(zone, graph->initializers, graph->n_initializers);
     map states = {0};
@@ -74,7 +81,7 @@ static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_exec
             /* The main graph's initializers are the first tensors, in their order. */
             Onnx__Tensor **tensor = &graph->initializers[weight->tensor];
             state = ferry_executor_state(executor, (size_t)index);
-            TRY(read_weight(zone, weight, state, executor, tensor, error));
+            TRY(read_weight(zone, weight, executor, (size_t)index, files, tensor, error));
             TRY(suspects[index] ? divergence_check(state, (*tensor)->raw.data, path, error)
                                 : FERRY_OK);
             TRY(state->type == weight->info.type ? FERRY_OK : narrow(zone, weight, *tensor, error));
@@ -206,12 +213,11 @@ static void list_bytes(ProtobufCBuffer *buffer, size_t size, const uint8_t *byte
         GATHERED = 16384
     };
     listing *list = (listing *)buffer;
-    if (size > GATHERED) {
-        file_piece piece = {bytes, size, NULL};
-        for (size_t i = 0; !piece.file && i < list->files->count; i++) {
-            piece.file =
-                mapped_file_holds(list->files->items[i], bytes) ? list->files->items[i] : NULL;
-        }
+    file_piece piece = {bytes, size, NULL};
+    for (size_t i = 0; size >= LEAST_LEFT_IN_FILE && !piece.file && i < list->files->count; i++) {
+        piece.file = mapped_file_holds(list->files->items[i], bytes) ? list->files->items[i] : NULL;
+    }
+    if (piece.file || size > GATHERED) {
         (void)VECTOR_PUSH(list->zone, &list->pieces, piece);
         list->room = 0;
         return;
@@ -229,12 +235,16 @@ static void list_bytes(ProtobufCBuffer *buffer, size_t size, const uint8_t *byte
     }
 }
 
-static ferry_status save(zone *zone, const ferry_onnx *model, const file_list *files,
-                         ferry_executor *executor, const char *path, ferry_error *error) {
+static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *executor,
+                         const char *path, ferry_error *error) {
     Onnx__Model file = *model->file;
     Onnx__Graph graph = *file.graph;
     file.graph = &graph;
-    TRY(read_weights(zone, model, executor, &graph, path, error));
+    file_list files = {0};
+    for (size_t i = 0; i < model->files.count; i++) {
+        (void)VECTOR_PUSH(zone, &files, model->files.items[i]);
+    }
+    TRY(read_weights(zone, model, executor, &graph, &files, path, error));
     convert_nodes(zone, &graph.nodes, &graph.n_nodes);
     file.functions = COPY_OF(zone, file.functions, file.n_functions);
     for (size_t i = 0; !zone->failed && i < file.n_functions; i++) {
@@ -250,7 +260,7 @@ static ferry_status save(zone *zone, const ferry_onnx *model, const file_list *f
         return FAIL_UNSUPPORTED(error, "%s: an ONNX file is under 2 GiB; save safetensors instead",
                                 path);
     }
-    listing list = {{list_bytes}, zone, .files = files};
+    listing list = {{list_bytes}, zone, .files = &files};
     (void)onnx__model__pack_to_buffer(&file, &list.buffer);
     return zone->failed ? (ferry_status)FAIL_MEMORY(error)
                         : file_replace(path, list.pieces.items, list.pieces.count, error);
@@ -267,11 +277,7 @@ static ferry_status save_checked(const ferry_onnx *model, ferry_executor *execut
         whole ? check_nothing_is_lost(&scratch, model, executor_plan(executor), path, error)
               : FERRY_OK;
     if (status == FERRY_OK) {
-        status = model_enter_files(model, error);
-    }
-    if (status == FERRY_OK) {
-        status = model_leave_files(
-            model, save(&scratch, model, &model->files, executor, path, error), error);
+        status = save(&scratch, model, executor, path, error);
     }
     zone_release(&scratch);
     return status;

@@ -37,25 +37,19 @@ static ferry_value in_walk_type(const onnx_walk *walk, ferry_value value) {
     return is_given(value) && type != ferry_type_of(value) ? ferry_cast(value, type) : value;
 }
 
-static ferry_value declare_copy(onnx_walk *walk, const onnx_port *weight, ferry_type type,
-                                ferry_state_role role) {
+static ferry_value declare_weight(const onnx_walk *walk, const onnx_port *weight, ferry_type type,
+                                  ferry_state_role role) {
+    const ferry_onnx *model = walk->model;
     const ferry_onnx_tensor *info = &weight->info;
-    double bound = walk->model->fresh_bound;
-    ferry_initializer start = info->data ? FERRY_DATA(info->data) : FERRY_UNIFORM(-bound, bound);
-    size_t count = (size_t)ferry_shape_count(&info->shape);
-    float *wide = NULL;
-    if (info->data && type != info->type &&
-        map_find_name(&walk->entry->program->variable_names, weight->variable) < 0) {
-        start.data = wide = ZONE_ARRAY(walk->zone, float, count);
-        if (!walk_ok(walk)) {
-            return FERRY_NONE;
-        }
-        elements_convert(type, wide, info->type, info->data, (int64_t)count);
+    if (!info->data) {
+        return state_declare(walk->entry, weight->variable, type, info->shape,
+                             FERRY_UNIFORM(-model->fresh_bound, model->fresh_bound), role);
     }
-    ferry_value value =
-        state_declare(walk->entry, weight->variable, type, info->shape, start, role);
-    zone_discard(walk->zone, wide, wide ? count * sizeof *wide : 0);
-    return value;
+    mapped_file *file = onnx_file_of(model->tensors.items[weight->tensor].initializer);
+    file = file || !model->files.count ? file : model->files.items[0];
+    program_lender lender = {(void *)model, retain_model, release_model};
+    return state_borrow(walk->entry, weight->variable, type, info->shape,
+                        (stored_elements){info->data, info->type, file}, role, &lender);
 }
 
 static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
@@ -65,11 +59,7 @@ static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
     bool changes = walk->model->widened && (role == FERRY_ROLE_PARAMETER || weight->is_statistic);
     ferry_type type = changes ? wide_type(info->type) : info->type;
     size_t declared = walk->entry->program->variables.count;
-    program_lender lender = {(void *)walk->model, retain_model, release_model};
-    ferry_value value = info->data && type == info->type
-                            ? state_borrow(walk->entry, weight->variable, type, info->shape,
-                                           info->data, role, &lender)
-                            : declare_copy(walk, weight, type, role);
+    ferry_value value = declare_weight(walk, weight, type, role);
     if (build_ok(value) && declared < walk->entry->program->variables.count) {
         program_variable *variable = walk->entry->program->variables.items[declared];
         variable->imported = true;

@@ -20,6 +20,9 @@ typedef struct ferry_save_options {
     bool weights_only; /* leave out the optimizer's state and the random counter */
     const ferry_metadata *metadata;
     size_t metadata_count;
+    /* Keep the frozen weights that are as an imported model's file has them. Otherwise only their
+     * checksums are saved, and loading needs that model. `weights_only` implies this. */
+    bool complete;
 } ferry_save_options;
 
 #define FERRY_SAVE_OPTIONS(...)                                                                    \
@@ -71,14 +74,16 @@ FERRY_API const char *ferry_checkpoint_metadata(const ferry_checkpoint *checkpoi
                                                 const char *key);
 
 /* Writes every variable, bit for bit, on any placement. If the file does not hold exactly the
- * executor's variables, nothing is written. Accumulators are in no file, and become zero. If the
+ * executor's variables, or left out a weight that the model no longer has, nothing is written.
+ * Accumulators are in no file, and become zero. If the
  * disk or a device fails part way, here or below, the state is half updated as ferry_run says. */
 FERRY_API ferry_status ferry_checkpoint_restore(const ferry_checkpoint *checkpoint,
                                                 ferry_executor *executor, ferry_error *error);
 /* Writes each weight that the file has by name and shape, converting between floating-point types.
  * Tensors that are missing, extra or of another shape are logged as warnings, and it is an error if
  * none fits. So is a weight that gets nothing while a tensor of as many elements goes unused, as
- * when that is renamed or transposed. `loaded` gets how many fit, and may be NULL. */
+ * when that is renamed or transposed. `loaded` gets how many fit, and may be NULL. Frozen weights
+ * may go on being read from a large file, even once the checkpoint is closed. */
 FERRY_API ferry_status ferry_checkpoint_load_weights(const ferry_checkpoint *checkpoint,
                                                      ferry_executor *executor, size_t *loaded,
                                                      ferry_error *error);

@@ -70,10 +70,13 @@ typedef struct ferry_options {
     ferry_placement placement;
     ferry_precision precision;
     /* The caller's memory for all state and activations on the host, which devices that share the
-     * host's memory work in too. It belongs to one executor until that is destroyed. Its size is a
-     * limit on "cpu"; ferry_measure says what a program needs. */
+     * host's memory work in too. Large constants stay where their values lie. It belongs to one
+     * executor until that is destroyed. Its size is a limit on "cpu"; ferry_measure says what a
+     * program needs. */
     void *arena;
     size_t arena_size;
+    /* Make the plan and its reports, and no state. The executor then refuses to run or be read. */
+    bool plan_only;
 } ferry_options;
 
 #define FERRY_OPTIONS(...) ((ferry_options){.struct_size = sizeof(ferry_options), __VA_ARGS__})
@@ -118,7 +121,8 @@ FERRY_API ferry_status ferry_run(ferry_executor *executor, const char *entry,
                                  ferry_error *error);
 /* Waits for all queued work. The three calls after it do so too. */
 FERRY_API ferry_status ferry_wait(ferry_executor *executor, ferry_error *error);
-/* These copy a whole variable, wherever it lives. `data` is dense, and `size` must be exact. */
+/* These copy a whole variable, wherever it lives. `data` is dense, and `size` must be exact. If a
+ * device has compiled the variable into a kernel, the run after a write compiles that again. */
 FERRY_API ferry_status ferry_read_state(ferry_executor *executor, const char *name, void *data,
                                         size_t size, ferry_error *error);
 FERRY_API ferry_status ferry_write_state(ferry_executor *executor, const char *name,

@@ -262,6 +262,7 @@ typedef struct ferry_region {
     size_t binding_count;
     ferry_fusion fusion; /* the pattern that its nodes match */
     const char *entry;   /* the name of the entry that it is in, or NULL; for messages */
+    const ferry_constants *constants; /* NULL where none is on offer, as after `prepare` */
 } ferry_region;
 
 /* ---- Devices ---- */

@@ -168,7 +168,8 @@ void trial_fuse(trial *trial, size_t first, ferry_fusion fusion) {
 static ferry_status run_region(trial *trial, cpu_runtime *runtime, const ferry_region *region,
                                void *const *buffers) {
     ferry_host_kernel *kernel = NULL;
-    TRY(cpu_prepare(runtime, region, &kernel, &trial->workspace_size, &trial->error));
+    TRY(cpu_prepare(runtime, region, region->constants, &kernel, &trial->workspace_size,
+                    &trial->error));
     void *workspace = guarded_allocate(trial->workspace_size);
     ferry_status status = cpu_run(runtime, kernel, buffers, workspace, &trial->error);
     if (!guard_is_whole(workspace)) {
