@@ -40,10 +40,10 @@ void suggestion_offer(suggestion *suggestion, const char *candidate) {
         return;
     }
     size_t distance = edit_distance(suggestion->word, word_length, candidate, length);
-    /* One that begins the other, as --batch does --batch-size, is near however much follows. */
-    size_t shorter = least(word_length, length);
+    /* "benchmark" is near "bench" however much follows, and so is a flag that was cut short. */
+    size_t stem = *suggestion->word == '-' ? least(word_length, length) : length;
     bool near = distance <= 1 + word_length / 4 ||
-                (shorter > 3 && strncmp(suggestion->word, candidate, shorter) == 0);
+                (stem > 3 && strncmp(suggestion->word, candidate, stem) == 0);
     if (near && (!*suggestion->best || distance < suggestion->distance)) {
         memcpy(suggestion->best, candidate, length + 1);
         suggestion->distance = distance;

@@ -76,6 +76,7 @@ static bool add_epoch(ferry_trainer *trainer, ferry_epoch epoch) {
 }
 
 ferry_status epochs_end_one(ferry_trainer *trainer, uint64_t began, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     ferry_progress *progress = &trainer->progress;
     ferry_epoch epoch = {progress->steps / progress->steps_per_epoch,
                          trainer->epoch_loss / trainer->epoch_rows, NAN, NAN, 0};

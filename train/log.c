@@ -1,6 +1,7 @@
 /* A CSV file that gains a row after each epoch. */
 #include "train/trainer.h"
 
+#include "base/float_mode.h"
 #include "formats/array.h"
 #include "formats/encoding.h"
 #include "formats/printed.h"
@@ -138,6 +139,7 @@ ferry_status log_begin(const ferry_trainer *trainer, const char *path, ferry_err
 }
 
 ferry_status log_epoch(const ferry_trainer *trainer, const char *path, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
     zone zone = {.hooks = &trainer->hooks};
     printed text = {.zone = &zone};
     print_row(&text, trainer);
