@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define MISUSE(error, ...) COMPLAIN((error), FERRY_ERROR_ARGUMENT, __VA_ARGS__)
 
@@ -234,6 +235,19 @@ static ferry_status take_command(const char *word, command *command, ferry_error
                   suggestion_or(&guess, "; see 'ferry --help'").text);
 }
 
+const char *find_folder(const word_list *files) {
+    for (size_t index = 0; index < files->count; index++) {
+        for (const char *path = files->items[index]; path;
+             path = strchr(path, '=') ? strchr(path, '=') + 1 : NULL) {
+            struct stat found;
+            if (stat(path, &found) == 0 && S_ISDIR(found.st_mode)) {
+                return path;
+            }
+        }
+    }
+    return NULL;
+}
+
 static ferry_status check_combination(const arguments *given, ferry_error *error) {
     bool has_data = given->data.count > 0;
     bool has_test = given->test_data.count > 0;
@@ -246,17 +260,18 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
         {given->timeout == 0, "--timeout must be more than 0"},
         {!given->model && given->command != COMMAND_DEVICES,
          "name a model: an .onnx file, or one that 'ferry --help' lists"},
-        {given->command == COMMAND_RUN && !given->output_directory, "run needs --output-dir"},
         {given->epochs != NOT_GIVEN && given->steps != NOT_GIVEN,
          "give --epochs or --steps, not both"},
-        {has_data && !given->labels && !given->label_column,
-         "--data needs --labels, or for a CSV file --label-column"},
-        {has_test && !given->test_labels && !given->label_column,
-         "--test-data needs --test-labels, or for a CSV file --label-column"},
+        {has_data && !given->labels && !given->label_column && !find_folder(&given->data),
+         "--data needs --labels, or for a CSV file --label-column, unless it is a folder of "
+         "images"},
+        {has_test && !given->test_labels && !given->label_column && !find_folder(&given->test_data),
+         "--test-data needs --test-labels, or for a CSV file --label-column, unless it is a folder "
+         "of images"},
         {given->labels && !has_data, "--labels needs --data"},
         {given->test_labels && !has_test, "--test-labels needs --test-data"},
         {(given->label_column || given->mean || given->deviation || given->layout != NOT_GIVEN) &&
-             !has_data && !has_test,
+             !has_data && !has_test && given->command != COMMAND_RUN,
          "--label-column, --mean, --std and --layout need --data"},
         {given->class_axis >= FERRY_MAX_RANK, "--class-axis is beyond the axes of any tensor"},
         {given->resume && given->overwrite, "give --resume or --overwrite, not both"},
@@ -319,6 +334,7 @@ void arguments_release(arguments *arguments) {
     free(arguments->black_list);
     free(arguments->train);
     free(arguments->freeze);
+    free(arguments->augment);
     free(arguments->pixels);
     free(arguments->not_pixels);
 }

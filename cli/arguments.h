@@ -63,7 +63,11 @@ typedef struct arguments {
     word_list data, test_data;
     const char *labels, *test_labels, *label_column, *mean, *deviation;
     char *pixels, *not_pixels;
-    int layout, header;
+    const char *image_size;
+    char *augment;
+    int64_t resize;
+    int layout, header, interpolation;
+    bool no_preparation;
     bool classes_from_one;
 
     double validation;
@@ -103,6 +107,9 @@ static inline ferry_header arguments_header(const arguments *arguments) {
     return arguments->header == NOT_GIVEN ? FERRY_HEADER_DETECTED
                                           : (ferry_header)(FERRY_HEADER_YES + arguments->header);
 }
+
+/* The path of the first of these [INPUT=]FILE words that is a folder, or NULL. */
+const char *find_folder(const word_list *files);
 
 /* The placement flags. The result points into `arguments`. */
 ferry_options arguments_placement(const arguments *arguments);

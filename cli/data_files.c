@@ -90,19 +90,39 @@ static ferry_status assign_paths(const session *session, const word_list *given,
     return FERRY_OK;
 }
 
-static ferry_status open_file(const session *session, const char *path, ferry_array_options options,
+static ferry_status open_file(session *session, const char *path, ferry_array_options options,
                               ferry_array **array, ferry_error *error) {
     options.header = arguments_header(session->arguments);
-    PASS_UP(ferry_array_open(path, &options, job_hooks(session->arguments), array, error));
+    options.threads = arguments_placement(session->arguments).threads;
+    if (session->folder && same_file(path, ferry_array_describe(session->folder)->name)) {
+        *array = session->folder;
+        session->folder = NULL;
+    } else {
+        PASS_UP(ferry_array_open(path, &options, job_hooks(session->arguments), array, error));
+    }
     bool only_words = ferry_array_describe(*array)->class_count > 0;
-    if (options.label_column && !ferry_array_labels(*array) && !only_words) {
+    bool is_table = ferry_array_labels(*array) && !ferry_array_describe(*array)->images;
+    if (options.label_column && !is_table && !only_words) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
                         "--label-column needs a CSV file, and %s is not one", path);
     }
     return FERRY_OK;
 }
 
+ferry_status data_folder_open(session *session, ferry_error *error) {
+    const char *path = find_folder(&session->arguments->data);
+    ferry_array *folder = NULL;
+    PASS_UP(path ? open_file(session, path, FERRY_ARRAY_OPTIONS(.like = NULL), &folder, error)
+                 : FERRY_OK);
+    session->folder = folder;
+    return FERRY_OK;
+}
+
+/* Images in no class's subfolder have none, which the trainer reports. */
 static const ferry_array *labels_in(const ferry_array *array) {
+    if (ferry_array_describe(array)->images) {
+        return ferry_array_labels(array);
+    }
     return ferry_array_labels(array) ? ferry_array_labels(array) : array;
 }
 
@@ -113,7 +133,7 @@ static int64_t known_rows(const data_files *files) {
     return shape && shape->rank > 0 ? shape->dims[0] : 0;
 }
 
-static ferry_status open_labels(const session *session, const char *path, const data_files *like,
+static ferry_status open_labels(session *session, const char *path, const data_files *like,
                                 data_files *files, ferry_error *error) {
     const ferry_array *model = !like              ? NULL
                                : like->label_file ? like->label_file
@@ -126,7 +146,7 @@ static ferry_status open_labels(const session *session, const char *path, const 
     return FERRY_OK;
 }
 
-ferry_status data_files_open(const session *session, const word_list *inputs, const char *labels,
+ferry_status data_files_open(session *session, const word_list *inputs, const char *labels,
                              const data_files *like, data_files *files, ferry_error *error) {
     if (inputs->count == 0) {
         return FERRY_OK;
@@ -134,7 +154,8 @@ ferry_status data_files_open(const session *session, const word_list *inputs, co
     const char *paths[MAX_REPEATS] = {NULL};
     PASS_UP(assign_paths(session, inputs, paths, error));
     const char *column = session->arguments->label_column;
-    const char *label_path = labels ? labels : paths[0];
+    const char *folder = column ? NULL : find_folder(inputs);
+    const char *label_path = labels ? labels : folder ? folder : paths[0];
     files->dataset.inputs = (const ferry_array *const *)files->inputs;
     /* An array states its rows, which settles whether a table starts with a header. */
     if (!column && labels && strstr(labels, ".npy") && !is_among(inputs, label_path)) {
@@ -151,7 +172,9 @@ ferry_status data_files_open(const session *session, const word_list *inputs, co
             files->dataset.labels = labels_in(files->inputs[index]);
         }
     }
-    return files->dataset.labels ? FERRY_OK : open_labels(session, label_path, like, files, error);
+    return files->dataset.labels || is_among(inputs, label_path)
+               ? FERRY_OK
+               : open_labels(session, label_path, like, files, error);
 }
 
 void data_files_close(data_files *files) {

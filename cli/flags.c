@@ -12,9 +12,9 @@ const command_info command_table[COMMAND_COUNT] = {
                       "show where each op of a training step runs and why, its copies and memory",
                       "MODEL [FLAGS]"},
     [COMMAND_TRAIN] = {"train", "train a model",
-                       "MODEL --data [INPUT=]FILE... --labels FILE [FLAGS]"},
+                       "MODEL --data [INPUT=]FILE... [--labels FILE] [FLAGS]"},
     [COMMAND_RUN] = {"run", "run an ONNX model once",
-                     "MODEL --input NAME=FILE... --output-dir DIR [FLAGS]"},
+                     "MODEL --input [NAME=]FILE... [--output-dir DIR] [FLAGS]"},
     [COMMAND_BENCH] = {"bench", "time a training step", "MODEL [FLAGS]"},
     [COMMAND_CHECK] = {"check", "name the kernel that makes real steps wrong, or makes a NaN",
                        "MODEL [FLAGS]"},
@@ -25,24 +25,33 @@ const command_info command_table[COMMAND_COUNT] = {
 
 static const flag data_flags[] = {
     {"--data", "[INPUT=]FILE", FLAG_FILES, AT(data),
-     ".npy, IDX or CSV, one for each input; else synthetic"},
+     "a folder of images, .npy, IDX or CSV for each input"},
     {"--labels", "FILE", FLAG_TEXT, AT(labels), "classes, or the targets of mse and bce"},
     {"--label-column", "COLUMN", FLAG_TEXT, AT(label_column),
      "of a CSV file: a heading, or a number from 1"},
-    {"--header", "yes|no", FLAG_CHOICE, AT(header),
-     "whether a table's first row of numbers is a header"},
     {"--classes-from-one", NULL, FLAG_SWITCH, AT(classes_from_one),
      "the label 1 is the first class"},
     {"--test-data", "[INPUT=]FILE", FLAG_FILES, AT(test_data), "evaluated after training"},
     {"--test-labels", "FILE", FLAG_TEXT, AT(test_labels), "its labels"},
+    {"--augment", "flip,crop", FLAG_LIST, AT(augment), "change the images that train, at random"},
+    {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
+    {"--no-cache", NULL, FLAG_SWITCH, AT(no_cache), "compute the frozen part in every epoch"},
+    {0}};
+
+static const flag preparation_flags[] = {
+    {"--header", "yes|no", FLAG_CHOICE, AT(header),
+     "whether a table's first row of numbers is a header"},
+    {"--image-size", "N|HxW", FLAG_TEXT, AT(image_size), "of the crop (default: the model's)"},
+    {"--resize", "N", FLAG_POSITIVE, AT(resize), "an image's shorter side, before it is cropped"},
+    {"--interpolation", "bilinear|bicubic", FLAG_CHOICE, AT(interpolation), "of that resize"},
     {"--layout", "nchw|nhwc", FLAG_CHOICE, AT(layout),
-     "where the files' images have their channels"},
+     "where arrays of images have their channels"},
     {"--pixels", "INPUT,...", FLAG_LIST, AT(pixels), "divide these, or 'labels', by 255"},
     {"--not-pixels", "INPUT,...", FLAG_LIST, AT(not_pixels), "take their bytes as they are"},
     {"--mean", "X,...", FLAG_TEXT, AT(mean), "subtracted by channel, after pixels become 0 to 1"},
     {"--std", "X,...", FLAG_TEXT, AT(deviation), "then divided by, likewise"},
-    {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
-    {"--no-cache", NULL, FLAG_SWITCH, AT(no_cache), "compute the frozen part in every epoch"},
+    {"--no-preparation", NULL, FLAG_SWITCH, AT(no_preparation),
+     "ignore what the model's file says of all this"},
     {0}};
 
 static const flag loop_flags[] = {
@@ -86,11 +95,8 @@ static const flag model_flags[] = {
     {0}};
 
 static const flag run_flags[] = {
-    {"--input", "NAME=FILE", FLAG_FILES, AT(inputs), "one for each of the model's inputs"},
-    {"--header", "yes|no", FLAG_CHOICE, AT(header),
-     "whether a table's first row of numbers is a header"},
-    {"--pixels", "INPUT,...", FLAG_LIST, AT(pixels), "divide these by 255"},
-    {"--not-pixels", "INPUT,...", FLAG_LIST, AT(not_pixels), "take their bytes as they are"},
+    {"--input", "[NAME=]FILE", FLAG_FILES, AT(inputs),
+     "one for each input; or images, or a folder of them"},
     {"--output-dir", "DIR", FLAG_TEXT, AT(output_directory), "gets 0.npy, 1.npy, ..."},
     {0}};
 
@@ -151,6 +157,7 @@ enum {
 const flag_group flag_groups[] = {{"data", STEPPING, data_flags},
                                   {"the run", TRAINING, loop_flags},
                                   {"files", 1U << COMMAND_RUN, run_flags},
+                                  {"preparation", STEPPING | 1U << COMMAND_RUN, preparation_flags},
                                   {"timing", 1U << COMMAND_BENCH, bench_flags},
                                   {"model", STEPPING, model_flags},
                                   {"the plan", 1U << COMMAND_PLAN, plan_flags},

@@ -1,21 +1,23 @@
-/* `ferry run`: one pass of an ONNX model over whole input files. */
+/* `ferry run`: one pass of an ONNX model over whole input files, or one for each image. */
 #include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/predictions.h"
+#include "cli/preparation.h"
 
 #include <errno.h>
 #include <ferry/ferry.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* An input or an output, with its elements. */
 typedef struct port {
-    const ferry_onnx_tensor *info; /* until the model is destroyed */
-    char *name;
-    const char *path;
+    const ferry_onnx_tensor *info;
+    const char *name;
+    word_list paths;
+    ferry_array *array; /* of the path that is being read */
     ferry_type type;
     ferry_shape shape;
     void *data;
@@ -24,7 +26,10 @@ typedef struct port {
 } port;
 
 typedef struct session {
+    const arguments *arguments;
     ferry_onnx *model;
+    ferry_training preparation;
+    channel_numbers numbers;
     ferry_program *program;
     ferry_executor *executor;
     port *ports; /* the inputs, then the outputs */
@@ -33,17 +38,16 @@ typedef struct session {
     ferry_feed *feeds;
     ferry_fetch *fetches;
     size_t feed_count;
+    size_t passes;
+    bool classifies;
+    json_t *predictions;
 } session;
 
 static ferry_status fail_memory(ferry_error *error) {
     return COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");
 }
 
-static ferry_status open_port(port *port, const ferry_onnx_tensor *info, ferry_error *error) {
-    port->info = info;
-    port->name = strdup(info->name);
-    return port->name ? FERRY_OK : fail_memory(error);
-}
+/* ---- Inputs ---- */
 
 static ferry_status list_ports(session *session, ferry_error *error) {
     while (ferry_onnx_input(session->model, session->input_count)) {
@@ -60,12 +64,12 @@ static ferry_status list_ports(session *session, ferry_error *error) {
     if (!session->ports || !session->values || !session->feeds || !session->fetches) {
         return fail_memory(error);
     }
-    for (size_t i = 0; i < session->input_count; i++) {
-        PASS_UP(open_port(&session->ports[i], ferry_onnx_input(session->model, i), error));
-    }
-    port *outputs = session->ports + session->input_count;
-    for (size_t i = 0; i < session->output_count; i++) {
-        PASS_UP(open_port(&outputs[i], ferry_onnx_output(session->model, i), error));
+    for (size_t i = 0; i < count; i++) {
+        port *port = &session->ports[i];
+        port->info = i < session->input_count
+                         ? ferry_onnx_input(session->model, i)
+                         : ferry_onnx_output(session->model, i - session->input_count);
+        port->name = port->info->name;
     }
     return FERRY_OK;
 }
@@ -92,7 +96,7 @@ static ferry_status assign_file(session *session, const char *word, ferry_error 
             path = word + length + 1;
         }
     }
-    if (!chosen && session->input_count == 1 && !strchr(word, '=')) {
+    if (!chosen && session->input_count == 1 && (!strchr(word, '=') || access(word, F_OK) == 0)) {
         chosen = &session->ports[0];
     }
     if (!chosen) {
@@ -100,11 +104,7 @@ static ferry_status assign_file(session *session, const char *word, ferry_error 
                         "--input %s names no input; use NAME=FILE, where the model has %s", word,
                         input_names(session).text);
     }
-    if (chosen->path) {
-        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "input '%s' is given twice",
-                        name_words(chosen->name).text);
-    }
-    chosen->path = path;
+    chosen->paths.items[chosen->paths.count++] = path;
     return FERRY_OK;
 }
 
@@ -116,78 +116,41 @@ static ferry_status make_room(port *port, ferry_type type, ferry_shape shape, fe
     return port->data ? FERRY_OK : fail_memory(error);
 }
 
-/* `list` may be NULL. */
-static bool is_listed(const char *list, const char *name) {
-    for (const char *at = list; at && *at; at += strspn(at, ", ")) {
-        words glob = format_words("%.*s", (int)strcspn(at, ","), at);
-        if (strcmp(glob.text, name) == 0 || fnmatch(glob.text, name, FNM_NOESCAPE) == 0) {
-            return true;
-        }
-        at += strcspn(at, ",");
-    }
-    return false;
-}
-
-/* Nothing says how the model's training data was prepared, so bytes that may be pixels need a word
- * from the user. */
-static ferry_status check_bytes(const port *input, const float *numbers, ferry_error *error) {
-    float doubtful = input->shape.rank > 2 ? 2 : 64;
-    for (int64_t at = 0, count = ferry_shape_count(&input->shape); at < count; at++) {
-        if (numbers[at] >= doubtful) {
-            return COMPLAIN(error, FERRY_ERROR_DATA,
-                            "%s holds bytes that may be pixels; give --pixels '%s' to divide them "
-                            "by 255, as training does, or --not-pixels '%s'",
-                            input->path, input->name, input->name);
-        }
-    }
-    return FERRY_OK;
-}
-
-static ferry_status convert(port *input, const ferry_array *array, bool divides, float *numbers,
-                            ferry_error *error) {
-    size_t count = (size_t)ferry_shape_count(&input->shape);
-    PASS_UP(ferry_array_read(array, FERRY_F32, numbers, count * sizeof *numbers, error));
-    PASS_UP(divides ? FERRY_OK : check_bytes(input, numbers, error));
-    for (size_t at = 0; divides && at < count; at++) {
-        numbers[at] /= 255;
-    }
-    ferry_array *ready = NULL;
-    PASS_UP(ferry_array_wrap(input->path, FERRY_F32, input->shape, numbers, NULL, &ready, error));
-    ferry_status status = ferry_array_read(ready, input->type, input->data, input->size, error);
-    ferry_array_close(ready);
-    return status;
-}
-
-static ferry_status read_elements(port *input, const ferry_array *array, const arguments *given,
-                                  ferry_error *error) {
-    const uint32_t floats = FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64) |
-                            FERRY_TYPE_BIT(FERRY_F16) | FERRY_TYPE_BIT(FERRY_BF16);
-    const ferry_array_info *info = ferry_array_describe(array);
-    bool divides = is_listed(given->pixels, input->name);
-    PASS_UP(make_room(input, input->info->type, info->shape, error));
-    if (!(floats & FERRY_TYPE_BIT(input->type)) || is_listed(given->not_pixels, input->name) ||
-        (!divides && info->type != FERRY_U8)) {
-        return ferry_array_read(array, input->type, input->data, input->size, error);
-    }
-    float *numbers = calloc((size_t)ferry_shape_count(&info->shape) + 1, sizeof *numbers);
-    ferry_status status =
-        numbers ? convert(input, array, divides, numbers, error) : fail_memory(error);
-    free(numbers);
-    return status;
-}
-
-static ferry_status read_input(port *input, const arguments *given, ferry_error *error) {
-    if (!input->path) {
+static ferry_status open_input(session *session, size_t index, const char *path,
+                               ferry_error *error) {
+    const arguments *given = session->arguments;
+    port *input = &session->ports[index];
+    if (!path) {
         words name = name_words(input->name);
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "the model needs --input %s=FILE", name.text);
     }
-    ferry_array *array = NULL;
-    PASS_UP(ferry_array_open(input->path, &FERRY_ARRAY_OPTIONS(.header = arguments_header(given)),
-                             &printing_hooks, &array, error));
-    ferry_status status = read_elements(input, array, given, error);
-    ferry_array_close(array);
+    ferry_array_close(input->array);
+    ferry_array_options options =
+        FERRY_ARRAY_OPTIONS(.header = arguments_header(given),
+                            .threads = arguments_placement(given).threads,
+                            .like = given->no_preparation
+                                        ? NULL
+                                        : ferry_onnx_columns(session->model, index));
+    return ferry_array_open(path, &options, &printing_hooks, &input->array, error);
+}
+
+/* As many rows are read in every pass. What there is to say of them is said in the first. */
+static ferry_status read_input(session *session, size_t index, int64_t first, int64_t count,
+                               ferry_error *error) {
+    port *input = &session->ports[index];
+    ferry_array *prepared = NULL;
+    PASS_UP(ferry_array_prepare(&session->preparation, index, input->array, first, count,
+                                input->data ? NULL : &printing_hooks, &prepared, error));
+    const ferry_array_info *info = ferry_array_describe(prepared);
+    ferry_status status = input->data ? FERRY_OK : make_room(input, info->type, info->shape, error);
+    if (status == FERRY_OK) {
+        status = ferry_array_read(prepared, input->type, input->data, input->size, error);
+    }
+    ferry_array_close(prepared);
     return status;
 }
+
+/* ---- Running ---- */
 
 static ferry_status build(session *session, const arguments *arguments, ferry_error *error) {
     uint64_t seed = arguments->seed == NOT_GIVEN ? 0 : (uint64_t)arguments->seed;
@@ -242,82 +205,162 @@ static ferry_status make_folder(const char *folder, ferry_error *error) {
     return FERRY_OK;
 }
 
-static ferry_status write_output(const port *output, const char *folder, json_t *list,
+static ferry_status compile(session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    PASS_UP(build(session, given, error));
+    const port *input = session->ports;
+    const port *output = input + session->input_count;
+    session->classifies =
+        session->input_count > 0 && input->shape.rank > 0 &&
+        (ferry_onnx_class(session->model, 0) || ferry_array_describe(input->array)->images) &&
+        holds_scores(session->model, output->type, &output->shape, input->shape.dims[0]);
+    if (!session->classifies && !given->output_directory) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                        "run needs --output-dir, since there are no classes to print");
+    }
+    ferry_options options = arguments_placement(given);
+    PASS_UP(ferry_compile(session->program, &options, &session->executor, error));
+    return given->output_directory ? make_folder(given->output_directory, error) : FERRY_OK;
+}
+
+/* Each pass puts its outputs after those of the passes before. */
+static ferry_status extend_outputs(session *session, ferry_error *error) {
+    for (size_t i = 0; i < session->output_count; i++) {
+        port *output = &session->ports[session->input_count + i];
+        char *data = realloc(output->data, (session->passes + 1) * output->size + 1);
+        if (!data) {
+            return fail_memory(error);
+        }
+        output->data = data;
+        session->fetches[i].data = data + session->passes * output->size;
+    }
+    return FERRY_OK;
+}
+
+/* `file` is the one image that the inputs hold, or NULL. */
+static ferry_status run_pass(session *session, const char *file, ferry_error *error) {
+    PASS_UP(session->executor ? FERRY_OK : compile(session, error));
+    PASS_UP(session->arguments->output_directory ? extend_outputs(session, error) : FERRY_OK);
+    PASS_UP(ferry_run(session->executor, "run", session->feeds, session->feed_count,
+                      session->fetches, session->output_count, error));
+    session->passes++;
+    const port *output = &session->ports[session->input_count];
+    if (session->classifies) {
+        session->predictions = predictions_add(session->predictions, session->model, output->type,
+                                               &output->shape, session->fetches->data, file);
+    }
+    return session->predictions ? FERRY_OK : fail_memory(error);
+}
+
+/* One at a time, so that a folder of any size needs the memory of one image. */
+static ferry_status run_images(session *session, ferry_error *error) {
+    const port *input = session->ports;
+    for (size_t index = 0; index < input->paths.count; index++) {
+        PASS_UP(index ? open_input(session, 0, input->paths.items[index], error) : FERRY_OK);
+        const ferry_array_info *info = ferry_array_describe(input->array);
+        if (!info->images) {
+            return COMPLAIN(error, FERRY_ERROR_FILE, "%s is not an image", info->name);
+        }
+        for (int64_t row = 0; row < info->shape.dims[0]; row++) {
+            char file[PATH_MAX];
+            PASS_UP(ferry_array_file(input->array, row, file, sizeof file, error));
+            PASS_UP(read_input(session, 0, row, 1, error));
+            PASS_UP(run_pass(session, file, error));
+        }
+    }
+    return FERRY_OK;
+}
+
+static ferry_status run_inputs(session *session, ferry_error *error) {
+    for (size_t i = 0; i < session->input_count; i++) {
+        port *input = &session->ports[i];
+        PASS_UP(open_input(session, i, input->paths.items[0], error));
+        if (session->input_count == 1 && ferry_array_describe(input->array)->images) {
+            return run_images(session, error);
+        }
+        if (input->paths.count > 1) {
+            return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "input '%s' is given twice",
+                            name_words(input->name).text);
+        }
+        PASS_UP(read_input(session, i, 0, -1, error));
+    }
+    return run_pass(session, NULL, error);
+}
+
+/* ---- Results ---- */
+
+static ferry_status write_output(const session *session, const port *output, json_t *list,
                                  ferry_error *error) {
     char path[PATH_MAX + sizeof output->number + sizeof "/.npy"];
-    (void)snprintf(path, sizeof path, "%s/%s.npy", folder, output->number);
-    PASS_UP(ferry_write_npy(path, output->type, output->shape, output->data, error));
-    if (!list) {
+    (void)snprintf(path, sizeof path, "%s/%s.npy", session->arguments->output_directory,
+                   output->number);
+    ferry_shape shape = output->shape;
+    if (session->passes > 1) {
+        shape = shape.rank ? shape : FERRY_SHAPE(1);
+        shape.dims[0] *= (int64_t)session->passes;
+    }
+    PASS_UP(ferry_write_npy(path, output->type, shape, output->data, error));
+    if (!session->arguments->json) {
         print("%s  %s  %s %s\n", path, name_words(output->name).text, ferry_type_name(output->type),
-              shape_words(&output->shape).text);
+              shape_words(&shape).text);
         return FERRY_OK;
     }
     json_t *item =
         json_pack("{so so ss so}", "name", json_name(output->name), "file", json_name(path), "type",
-                  ferry_type_name(output->type), "shape", json_shape(&output->shape));
+                  ferry_type_name(output->type), "shape", json_shape(&shape));
     return json_array_append_new(list, item) == 0 ? FERRY_OK : fail_memory(error);
 }
 
-static ferry_status write_outputs(const session *session, const arguments *arguments,
-                                  ferry_error *error) {
-    json_t *list = arguments->json ? json_array() : NULL;
-    ferry_status status = arguments->json && !list ? fail_memory(error) : FERRY_OK;
-    for (size_t i = 0; status == FERRY_OK && i < session->output_count; i++) {
-        status = write_output(&session->ports[session->input_count + i],
-                              arguments->output_directory, list, error);
+static ferry_status report(const session *session, ferry_error *error) {
+    json_t *list = json_array();
+    ferry_status status = list ? FERRY_OK : fail_memory(error);
+    size_t written = session->arguments->output_directory ? session->output_count : 0;
+    for (size_t i = 0; status == FERRY_OK && i < written; i++) {
+        status = write_output(session, &session->ports[session->input_count + i], list, error);
     }
-    if (status == FERRY_OK && list) {
-        status = print_json(json_pack("{sO}", "outputs", list), error);
+    if (status == FERRY_OK && session->arguments->json) {
+        status =
+            print_json(json_pack("{sO so sO}", "outputs", list, "classes",
+                                 json_classes(session->model), "predictions", session->predictions),
+                       error);
+    } else if (status == FERRY_OK) {
+        predictions_print(session->predictions);
     }
     json_decref(list);
     return status;
 }
 
 static ferry_status run(session *session, const arguments *arguments, ferry_error *error) {
-    if (!*arguments->output_directory) {
+    if (arguments->output_directory && !*arguments->output_directory) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output-dir is empty");
     }
     PASS_UP(ferry_onnx_load(arguments->model,
                             &FERRY_ONNX_OPTIONS(.freeze = "*", .plugins = arguments->plugins.items,
                                                 .plugin_count = arguments->plugins.count),
                             &printing_hooks, &session->model, error));
+    session->preparation = FERRY_TRAINING(.onnx = session->model);
+    PASS_UP(preparation_parse(arguments, &session->numbers, &session->preparation, error));
     PASS_UP(list_ports(session, error));
     for (size_t i = 0; i < arguments->inputs.count; i++) {
         PASS_UP(assign_file(session, arguments->inputs.items[i], error));
     }
-    bool pixels_found = !arguments->pixels;
-    for (size_t i = 0; i < session->input_count; i++) {
-        PASS_UP(read_input(&session->ports[i], arguments, error));
-        pixels_found |= is_listed(arguments->pixels, session->ports[i].name);
-    }
-    if (!pixels_found) {
-        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--pixels names no input; the model has %s",
-                        input_names(session).text);
-    }
-    PASS_UP(build(session, arguments, error));
-    /* The program has the weights now, and the executor is about to take another copy. */
-    ferry_onnx_destroy(session->model);
-    session->model = NULL;
-    ferry_options options = arguments_placement(arguments);
-    PASS_UP(ferry_compile(session->program, &options, &session->executor, error));
-    PASS_UP(make_folder(arguments->output_directory, error));
-    PASS_UP(ferry_run(session->executor, "run", session->feeds, session->feed_count,
-                      session->fetches, session->output_count, error));
+    PASS_UP(run_inputs(session, error));
     PASS_UP(ferry_wait(session->executor, error));
-    return write_outputs(session, arguments, error);
+    return report(session, error);
 }
 
 int command_run(const arguments *arguments) {
-    session session = {0};
+    session session = {arguments, .predictions = json_array()};
     ferry_error error = {FERRY_OK, ""};
     ferry_status status = run(&session, arguments, &error);
     ferry_executor_destroy(session.executor);
     ferry_program_destroy(session.program);
     ferry_onnx_destroy(session.model);
     for (size_t i = 0; session.ports && i < session.input_count + session.output_count; i++) {
-        free(session.ports[i].name);
+        ferry_array_close(session.ports[i].array);
         free(session.ports[i].data);
     }
+    json_decref(session.predictions);
     free(session.ports);
     free(session.values);
     free(session.feeds);

@@ -2,6 +2,7 @@
 #include "cli/output.h"
 
 #include "cli/job.h"
+#include "cli/preparation.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,6 +10,14 @@
 #include <string.h>
 #include <unistd.h>
 #include <uv.h>
+
+/* The labels that the last layer should fit: a folder's, where they are what the loss takes. */
+static const ferry_array *folder_classes(const session *session) {
+    const arguments *given = session->arguments;
+    bool applies = (given->loss == NOT_GIVEN || given->loss == FERRY_LOSS_CROSS_ENTROPY) &&
+                   !given->labels && !given->loss_input;
+    return applies ? ferry_array_labels(session->folder) : NULL;
+}
 
 static ferry_status open_builtin(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
@@ -19,6 +28,8 @@ static ferry_status open_builtin(session *session, ferry_error *error) {
             given->model);
     }
     model_sizes sizes = session->builtin->sizes;
+    const ferry_array_info *labels = ferry_array_describe(folder_classes(session));
+    sizes.classes = labels ? (int64_t)labels->class_count : sizes.classes;
     sizes.classes = given->classes == NOT_GIVEN ? sizes.classes : given->classes;
     builtin_size(session->builtin, sizes, &session->sized);
     return FERRY_OK;
@@ -42,7 +53,8 @@ static ferry_status open_model(session *session, ferry_error *error) {
     ferry_onnx_options options =
         FERRY_ONNX_OPTIONS(.plugins = given->plugins.items, .plugin_count = given->plugins.count,
                            .train = given->train, .train_from = given->train_from,
-                           .freeze = given->freeze, .weights = given->weights,
+                           .labels = folder_classes(session), .freeze = given->freeze,
+                           .weights = given->weights,
                            .checkpoint = given->resume ? given->checkpoint : NULL,
                            .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
     PASS_UP(ferry_onnx_load(given->model, &options, job_hooks(given), &session->onnx, error));
@@ -80,32 +92,10 @@ static ferry_status choose_optimizer(session *session, ferry_error *error) {
     return FERRY_OK;
 }
 
-enum {
-    MAX_CHANNELS = 4096
-};
-
-/* `text` may be NULL. */
-static ferry_status parse_numbers(const char *flag, const char *text, double *numbers,
-                                  size_t *count, ferry_error *error) {
-    for (const char *at = text; at;) {
-        char *end = NULL;
-        double number = strtod(at, &end);
-        if (end == at || (*end && *end != ',') || *count == MAX_CHANNELS) {
-            return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
-                            "%s takes up to %d numbers with commas between, not '%s'", flag,
-                            MAX_CHANNELS, text);
-        }
-        numbers[(*count)++] = number;
-        at = *end ? end + 1 : NULL;
-    }
-    return FERRY_OK;
-}
-
 static ferry_status create_trainer(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     const builtin *builtin = session->builtin;
-    double mean[MAX_CHANNELS];
-    double deviation[MAX_CHANNELS];
+    channel_numbers numbers;
     PASS_UP(choose_optimizer(session, error));
     ferry_training training =
         FERRY_TRAINING(.model = builtin ? &session->sized.model : NULL, .onnx = session->onnx,
@@ -121,16 +111,10 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                                                           : 0,
                        .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
                        .no_shuffle = given->no_shuffle, .no_cache = given->no_cache,
-                       .repeat_batch = given->command == COMMAND_BENCH,
-                       .layout = given->layout == NOT_GIVEN
-                                     ? FERRY_IMAGES_AS_MODEL
-                                     : (ferry_image_layout)(FERRY_IMAGES_NCHW + given->layout),
-                       .mean = mean, .deviation = deviation, .ranks = given->ranks,
-                       .pixels = given->pixels, .not_pixels = given->not_pixels,
+                       .repeat_batch = given->command == COMMAND_BENCH, .ranks = given->ranks,
                        .class_axis = given->class_axis == NOT_GIVEN ? 0 : (int)given->class_axis,
                        .classes_from_one = given->classes_from_one);
-    PASS_UP(parse_numbers("--mean", given->mean, mean, &training.mean_count, error));
-    PASS_UP(parse_numbers("--std", given->deviation, deviation, &training.deviation_count, error));
+    PASS_UP(preparation_parse(given, &numbers, &training, error));
     ferry_options options = arguments_placement(given);
     options.plan_only = given->command == COMMAND_PLAN;
     uint64_t start = uv_hrtime();
@@ -141,6 +125,7 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
 
 static ferry_status open_session(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
+    PASS_UP(data_folder_open(session, error));
     PASS_UP(open_model(session, error));
     PASS_UP(data_files_open(session, &given->data, given->labels, NULL, &session->data, error));
     PASS_UP(data_files_open(session, &given->test_data, given->test_labels, &session->data,
@@ -170,6 +155,7 @@ int with_session(const arguments *arguments, ferry_status (*use)(session *, ferr
     ferry_trainer_destroy(session.trainer);
     data_files_close(&session.test);
     data_files_close(&session.data);
+    ferry_array_close(session.folder);
     ferry_onnx_destroy(session.onnx);
     return job_conclude(arguments, status, &error);
 }

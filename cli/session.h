@@ -18,6 +18,7 @@ typedef struct session {
     const builtin *builtin; /* or else `onnx` */
     sized_model sized;
     ferry_onnx *onnx;
+    ferry_array *folder; /* of --data, from before the model is loaded until `data` takes it */
     data_files data, test;
     ferry_optimizer optimizer;
     ferry_trainer *trainer;
@@ -32,8 +33,10 @@ int with_session(const arguments *arguments, ferry_status (*use)(session *, ferr
 words session_words(const session *session);
 
 /* data_files.c. `like` is the training data when opening the test data, and otherwise NULL. */
-ferry_status data_files_open(const session *session, const word_list *inputs, const char *labels,
+ferry_status data_files_open(session *session, const word_list *inputs, const char *labels,
                              const data_files *like, data_files *files, ferry_error *error);
+/* Sets `folder`, if --data names one, since its classes decide the model's last layer. */
+ferry_status data_folder_open(session *session, ferry_error *error);
 void data_files_close(data_files *files);
 /* Either may be NULL. */
 bool same_file(const char *first, const char *second);

@@ -88,6 +88,7 @@ struct ferry_executor {
     memory_limits limits;
     bool synchronous; /* FERRY_SYNC */
     step_observer observer;
+    const ferry_metadata *notes;
 
     zone zone;
     ferry_memory *blocks[MAX_DEVICES];

@@ -41,6 +41,14 @@ void executor_own(ferry_executor *executor, void (*release)(void *context), void
     executor->context = context;
 }
 
+void executor_set_notes(ferry_executor *executor, const ferry_metadata *notes) {
+    executor->notes = notes;
+}
+
+const ferry_metadata *executor_notes(const ferry_executor *executor) {
+    return executor->notes;
+}
+
 const plan *executor_plan(const ferry_executor *executor) {
     return executor->plan;
 }

@@ -5,6 +5,8 @@
 
 #include "memcpy/plan.h"
 
+#include <ferry/checkpoint.h>
+
 /* ---- Loading a plan, in this order. The compiler finishes the plan between these calls, from what
  * the devices answer. ferry_executor_destroy may come at any point. ---- */
 
@@ -43,6 +45,11 @@ ferry_status executor_start(ferry_executor *executor, ferry_error *error);
 void executor_own(ferry_executor *executor, void (*release)(void *context), void *context);
 
 const plan *executor_plan(const ferry_executor *executor);
+
+/* What a model that is saved from this executor should record, until one with no key; or NULL. A
+ * NULL value removes its key. The notes are not copied. */
+void executor_set_notes(ferry_executor *executor, const ferry_metadata *notes);
+const ferry_metadata *executor_notes(const ferry_executor *executor);
 
 static inline const ferry_hooks *executor_hooks(const ferry_executor *executor) {
     return executor_plan(executor)->zone.hooks;

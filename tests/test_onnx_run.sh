@@ -55,7 +55,7 @@ for expected in "pixels 10 21 30 41" "not-pixels 10 275 30 295"; do
 done
 
 refused 1 "give --pixels 'a'" "$model" --input a=bright.npy 'b=b=.npy' shape=shape.npy
-refused 2 "--pixels names no input" "$@" shape=shape.npy --pixels c
+refused 2 "and not by 'c'" "$@" shape=shape.npy --pixels c
 refused 2 "needs --input shape=FILE" "$@"
 refused 2 "where the model has 'a', 'b', 'shape'" "$@" --input c=a.npy
 refused 2 "input 'a' is given twice" "$@" --input a=a.npy

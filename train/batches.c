@@ -119,7 +119,12 @@ static void fill(batches *batches, batch *batch) {
         if (unread) {
             continue;
         }
-        if (field->array) {
+        if (field_decodes(field)) {
+            image_reading reading = {batches->decoders, data->augment,
+                                     random_key(epoch_key(data, batch->step), "augment")};
+            batch->status =
+                field_read_images(field, batch->rows, count, &reading, buffer, &batch->error);
+        } else if (field->array) {
             batch->status =
                 field_read(field, batch->rows, count, batches->scratch, buffer, &batch->error);
         } else {

@@ -24,6 +24,7 @@ typedef struct dataset {
     const struct dataset *like; /* for test data, the training data */
     uint64_t seed;
     bool shuffled;
+    unsigned augment; /* FERRY_AUGMENT_ bits */
 } dataset;
 
 static inline int64_t dataset_steps(const dataset *data) {
@@ -41,6 +42,14 @@ static inline int64_t dataset_full_share(const dataset *data) {
 
 static inline field *dataset_labels(const dataset *data) {
     return &data->fields[data->field_count - 1];
+}
+
+static inline bool dataset_decodes(const dataset *data) {
+    bool any = false;
+    for (size_t index = 0; index < data->field_count; index++) {
+        any |= field_decodes(&data->fields[index]);
+    }
+    return any;
 }
 
 /* The place in the whole batch of a part's first row, for a part that is not its share's last. */
@@ -79,6 +88,7 @@ typedef struct batch_shortcut {
 typedef struct batches {
     const dataset *data;
     batch_shortcut shortcut; /* may be set after batches_start */
+    thread_pool *decoders;   /* likewise */
     batch slots[2];
     batch *current, *next;
     float *scratch;

@@ -76,7 +76,8 @@ ferry_status cached_entries_build(ferry_trainer *trainer, const ferry_training *
          split++) {
         split->cache = (row_cache){0};
         memset(split->runners, 0, sizeof split->runners);
-        if (wanted && written && split->data.rows) {
+        /* Augmentation makes a row another in each epoch. */
+        if (wanted && written && split->data.rows && !split->data.augment) {
             add_entries(trainer, program, split, written, scratch);
         }
     }

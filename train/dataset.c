@@ -14,6 +14,15 @@ static ferry_status count_rows(dataset *data, ferry_error *error) {
     const ferry_array *first = data->fields[0].array;
     for (size_t index = 0; index < data->field_count; index++) {
         const ferry_array *array = data->fields[index].array;
+        if (!array && first && first->info.images) {
+            return FAIL(error, FERRY_ERROR_DATA,
+                        "%s has no labels: a folder needs a subfolder of images for each class",
+                        first->info.name);
+        }
+        if (array && array->info.images && index + 1 == data->field_count) {
+            return FAIL(error, FERRY_ERROR_DATA, "%s holds images, which cannot be labels",
+                        array->info.name);
+        }
         if (!array) {
             return FAIL(error, FERRY_ERROR_ARGUMENT, "there is no data for '%s'",
                         data->fields[index].name);
@@ -125,6 +134,9 @@ static ferry_status normalise_inputs(dataset *data, const ferry_training *traini
             }
         }
     }
+    for (field *field = data->fields; field != dataset_labels(data); field++) {
+        TRY(field->mean ? FERRY_OK : field_normalise(field, NULL, zone, error));
+    }
     return normalised ? FERRY_OK
                       : FAIL(error, FERRY_ERROR_ARGUMENT,
                              "the model has no floating-point input for a mean or a deviation");
@@ -148,8 +160,7 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
     TRY(hold_out(data, data->like && !data->is_held_out ? 0 : training->validation, error));
     TRY(pixels_take_choices(data, training, zone, error));
     for (field *field = data->fields; field != dataset_labels(data); field++) {
-        TRY(field_fit(field, training->layout, "input", error));
-        TRY(pixels_decide(data, field, training, error));
+        TRY(preparation_choose(data, field, training, zone, error));
     }
     return normalise_inputs(data, training, zone, error);
 }

@@ -8,8 +8,12 @@
 #include <math.h>
 #include <string.h>
 
-static ferry_shape row_shape(const ferry_array *array) {
-    const ferry_shape *whole = &ferry_array_describe(array)->shape;
+ferry_shape field_stored_shape(const field *field) {
+    const frame *frame = &field->frame;
+    if (field_decodes(field)) {
+        return FERRY_SHAPE(frame->framing.height, frame->framing.width, frame->channels);
+    }
+    const ferry_shape *whole = &ferry_array_describe(field->array)->shape;
     ferry_shape row = {.rank = whole->rank ? whole->rank - 1 : 0};
     memcpy(row.dims, whole->dims + 1, (size_t)row.rank * sizeof *row.dims);
     return row;
@@ -114,12 +118,13 @@ ferry_status field_fit(field *field, ferry_image_layout layout, const char *role
                        ferry_error *error) {
     if (field->array) {
         const ferry_array_info *info = ferry_array_describe(field->array);
-        ferry_shape given = row_shape(field->array);
+        ferry_shape given = field_stored_shape(field);
         bool is_picture = type_is(field->type, TYPES_FLOAT) || field->type == FERRY_U8;
         if (!bind_with_layout(field, given, is_picture ? layout : FERRY_IMAGES_AS_MODEL)) {
             return FAIL(error, FERRY_ERROR_DATA,
-                        "%s has the shape %s, but the model's %s '%s' takes rows of %s%s",
-                        info->name, shape_phrase(&info->shape).text, role, field->name,
+                        "%s %s the shape %s, but the model's %s '%s' takes rows of %s%s",
+                        info->name, info->images ? "gives images of" : "has",
+                        shape_phrase(info->images ? &given : &info->shape).text, role, field->name,
                         shape_phrase(&field->shape).text, layout_advice(field->shape, given));
         }
     } else if (is_open(&field->shape)) {
@@ -137,7 +142,7 @@ ferry_status field_fit(field *field, ferry_image_layout layout, const char *role
 }
 
 bool field_holds_images(const field *field) {
-    return field->shape.rank >= 2 || (field->array && row_shape(field->array).rank >= 2);
+    return field->shape.rank >= 2 || (field->array && field_stored_shape(field).rank >= 2);
 }
 
 /* With no layout, the channels are the first or else the last axis that has so many. */
@@ -146,7 +151,7 @@ static bool find_channels(field *field, int64_t channels) {
         return channels == 1 || channels == field->axis.channels;
     }
     ferry_shape row =
-        field->array && field->shape.rank < 2 ? row_shape(field->array) : field->shape;
+        field->array && field->shape.rank < 2 ? field_stored_shape(field) : field->shape;
     bool first = channels == 1 || (row.rank && row.dims[0] == channels);
     field->axis = (channel_axis){channels, !first};
     return first || (row.rank && row.dims[row.rank - 1] == channels);
@@ -163,8 +168,12 @@ static float *spread(zone *zone, const double *numbers, size_t count, size_t cha
 
 ferry_status field_normalise(field *field, const ferry_training *training, zone *zone,
                              ferry_error *error) {
-    size_t means = training->mean_count;
-    size_t deviations = training->deviation_count;
+    const preparation *saved =
+        field->saved && !field->is_ready ? field->saved : &(const preparation){0};
+    bool has_mean = training && training->mean_count;
+    bool has_deviation = training && training->deviation_count;
+    size_t means = has_mean ? training->mean_count : saved->mean.count;
+    size_t deviations = has_deviation ? training->deviation_count : saved->deviation.count;
     size_t most = means > deviations ? means : deviations;
     if (most == 0) {
         return FERRY_OK;
@@ -176,8 +185,9 @@ ferry_status field_normalise(field *field, const ferry_training *training, zone 
                     means, deviations, field->name, shape_phrase(&field->shape).text);
     }
     size_t channels = (size_t)field->axis.channels;
-    field->mean = spread(zone, training->mean, means, channels, 0);
-    field->deviation = spread(zone, training->deviation, deviations, channels, 1);
+    field->mean = spread(zone, has_mean ? training->mean : saved->mean.items, means, channels, 0);
+    field->deviation = spread(zone, has_deviation ? training->deviation : saved->deviation.items,
+                              deviations, channels, 1);
     if (!field->mean || !field->deviation) {
         return FAIL_MEMORY(error);
     }

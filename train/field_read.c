@@ -15,7 +15,7 @@ bool field_may_change(const field *field) {
 }
 
 size_t field_scratch_length(const field *field) {
-    return field->array && is_prepared(field) ? 2 * field->length : 0;
+    return field->array && !field_decodes(field) && is_prepared(field) ? 2 * field->length : 0;
 }
 
 /* Divides, where a product would be quicker, to get the very floats that NumPy and PyTorch do. */
@@ -54,6 +54,9 @@ static void arrange_channels(const field *field, const float *from, float *to) {
 
 ferry_status field_read(const field *field, const int64_t *rows, size_t count, float *scratch,
                         void *data, ferry_error *error) {
+    if (field_decodes(field)) {
+        return field_read_images(field, rows, count, &(image_reading){0}, data, error);
+    }
     if (!is_prepared(field)) {
         return ferry_array_read_rows(field->array, rows, count, field->type, data,
                                      count * field->size, error);

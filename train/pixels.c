@@ -8,24 +8,41 @@
 #include <math.h>
 
 enum {
-    DARK = 64,          /* a set of pictures has some pixel that is at least this bright */
     WHITE = 250,        /* no brighter one tells more */
     FEWEST_PIXELS = 256 /* of a picture that is stored as a flat row */
 };
 
-/* The greatest element, or the first from WHITE on. Of a picture it reads little. */
-static ferry_status find_greatest(const ferry_array *array, float *greatest, ferry_error *error) {
-    int64_t total = ferry_shape_count(&array->info.shape);
+typedef struct value_range {
+    float least, greatest; /* 0 counts as one of the values */
+    bool fractional;
+} value_range;
+
+/* It stops once an element reaches WHITE, so of a picture it reads little. */
+static ferry_status find_range(const ferry_array *array, bool until_negative, value_range *range,
+                               ferry_error *error) {
+    int64_t total = array->info.images ? 0 : ferry_shape_count(&array->info.shape);
     float chunk[4096];
-    *greatest = 0;
-    for (int64_t first = 0; first < total && *greatest < WHITE; first += (int64_t)COUNT_OF(chunk)) {
+    *range = (value_range){.greatest = array->info.images ? UINT8_MAX : 0};
+    for (int64_t first = 0;
+         first < total && range->greatest < WHITE && !(until_negative && range->least < 0);
+         first += (int64_t)COUNT_OF(chunk)) {
         size_t count =
             total - first < (int64_t)COUNT_OF(chunk) ? (size_t)(total - first) : COUNT_OF(chunk);
         TRY(array_read_elements(array, first, count, FERRY_F32, chunk, error));
         for (size_t index = 0; index < count; index++) {
-            *greatest = chunk[index] > *greatest ? chunk[index] : *greatest;
+            float number = chunk[index];
+            range->least = number < range->least ? number : range->least;
+            range->greatest = number > range->greatest ? number : range->greatest;
+            range->fractional |= until_negative && number != floorf(number);
         }
     }
+    return FERRY_OK;
+}
+
+ferry_status pixels_find_greatest(const ferry_array *array, float *greatest, ferry_error *error) {
+    value_range range;
+    TRY(find_range(array, false, &range, error));
+    *greatest = range.greatest;
     return FERRY_OK;
 }
 
@@ -58,10 +75,10 @@ static ferry_status judge_bytes(field *field, const ferry_training *training, bo
         return FERRY_OK;
     }
     bool normalised = !is_target && training->mean_count + training->deviation_count > 0;
-    if (is_grid(field)) {
+    if (field_decodes(field) || is_grid(field)) {
         field->scales_bytes =
-            greatest >= DARK || normalised || training->layout != FERRY_IMAGES_AS_MODEL;
-    } else if (greatest < DARK && !normalised) {
+            greatest >= DARK_PIXEL || normalised || training->layout != FERRY_IMAGES_AS_MODEL;
+    } else if (greatest < DARK_PIXEL && !normalised) {
         return FERRY_OK;
     } else {
         field->scales_bytes =
@@ -85,13 +102,29 @@ static ferry_status follow(field *field, const struct field *like, ferry_error *
     }
     float greatest = 0;
     if (holds_bytes(field)) {
-        TRY(find_greatest(like->array, &greatest, error));
-        field->scales_bytes = like->scales_bytes || (greatest <= 1 && field->greatest > 1 &&
-                                                     (field->greatest >= DARK || is_grid(field)));
+        TRY(pixels_find_greatest(like->array, &greatest, error));
+        field->scales_bytes =
+            like->scales_bytes || (greatest <= 1 && field->greatest > 1 &&
+                                   (field->greatest >= DARK_PIXEL || is_grid(field)));
     } else if (like->scales_bytes) {
-        TRY(find_greatest(field->array, &greatest, error));
-        field->scales_bytes = greatest >= DARK;
+        TRY(pixels_find_greatest(field->array, &greatest, error));
+        field->scales_bytes = greatest >= DARK_PIXEL;
     }
+    return FERRY_OK;
+}
+
+/* A model that was trained on bytes of pixels may be given real numbers: the same pixels, or those
+ * from 0 to 1, or what the whole preparation makes of them. */
+static ferry_status follow_saved(field *field, ferry_error *error) {
+    field->scales_bytes = field->saved->pixels == PIXELS_YES;
+    if (!field->scales_bytes || !field->saved->bytes || holds_bytes(field)) {
+        return FERRY_OK;
+    }
+    value_range range;
+    TRY(find_range(field->array, true, &range, error));
+    field->is_ready =
+        range.least < 0 || (range.fractional && range.greatest > 1 && range.greatest < DARK_PIXEL);
+    field->scales_bytes = !field->is_ready && range.greatest > 1;
     return FERRY_OK;
 }
 
@@ -101,9 +134,14 @@ ferry_status pixels_decide(const dataset *data, field *field, const ferry_traini
         return FERRY_OK;
     }
     if (holds_bytes(field)) {
-        TRY(find_greatest(field->array, &field->greatest, error));
+        TRY(pixels_find_greatest(field->array, &field->greatest, error));
     }
     const struct field *like = data->like ? &data->like->fields[field - data->fields] : NULL;
+    bool alike = like && like->array && holds_bytes(like) == holds_bytes(field);
+    if (field->saved && field->saved->pixels && !field->pixels && !alike) {
+        return follow_saved(field, error);
+    }
+    field->is_ready = alike && like->is_ready;
     if (like && like->array && like->type == field->type && field->pixels != PIXELS_NO) {
         return follow(field, like, error);
     }

@@ -33,10 +33,16 @@ ferry_status dataset_identify(const dataset *data, zone *zone, const char **iden
         checksum = add_bytes(checksum, field->mean, list_size);
         checksum = add_bytes(checksum, field->deviation, list_size);
         checksum = add_bytes(checksum, &(uint8_t){field->moves_channels}, 1);
+        const ferry_framing *framing = &field->frame.framing;
+        int64_t frame[] = {framing->height, framing->width, framing->resize,
+                           framing->interpolation};
+        checksum = add_bytes(checksum, frame, field_decodes(field) ? sizeof frame : 0);
     }
     *identity =
         data->fields[0].array
-            ? zone_format(zone, "%" PRId64 " rows with the CRC %08" PRIx32, data->rows, checksum)
+            ? zone_format(zone, "%" PRId64 " rows with the CRC %08" PRIx32 "%s%s", data->rows,
+                          checksum, data->augment & FERRY_AUGMENT_FLIP ? ", flipped" : "",
+                          data->augment & FERRY_AUGMENT_CROP ? ", cropped" : "")
             : "synthetic";
     return *identity ? FERRY_OK : FAIL_MEMORY(error);
 }

@@ -31,6 +31,7 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     trainer->least_loss = INFINITY;
     trainer->optimizer_given = training->optimizer != NULL;
     trainer->repeat_batch = training->repeat_batch;
+    trainer->training.data.augment = training->augment;
     trainer->training.data.shuffled = !training->no_shuffle;
     ferry_optimizer *optimizer = &trainer->optimizer;
     *optimizer = ferry_optimizer_defaults(FERRY_ADAM, 0.001);
@@ -69,6 +70,11 @@ static ferry_traffic planned_traffic(const ferry_executor *executor,
 static ferry_status start_split(ferry_trainer *trainer, split *split, ferry_error *error) {
     bool prefetches = executor_may_start_threads(trainer->executor);
     TRY(batches_start(&split->batches, &split->data, prefetches, &trainer->zone, error));
+    if (prefetches && !trainer->decoders && dataset_decodes(&split->data)) {
+        size_t threads = executor_plan(trainer->executor)->threads;
+        TRY(thread_pool_create(&trainer->hooks, threads, &trainer->decoders, error));
+    }
+    split->batches.decoders = trainer->decoders;
     return cached_entries_start(trainer, split, error);
 }
 
@@ -82,6 +88,11 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     TRY(take_settings(trainer, training, error));
     TRY(model_describe(trainer, training, &model, error));
     TRY(dataset_fit_inputs(&learning->data, &training->data, &model, zone, error));
+    if (training->augment > (FERRY_AUGMENT_FLIP | FERRY_AUGMENT_CROP) ||
+        (training->augment && !dataset_decodes(&learning->data))) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "augmentation is flips and crops, and needs a folder of images to train on");
+    }
     if (has_test) {
         test->data.like = &learning->data;
         TRY(dataset_fit_inputs(&test->data, &training->test, &model, zone, error));
@@ -92,6 +103,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     }
     TRY(trainer_meet_budget(trainer, &model, options, error));
     TRY(trainer_compile(trainer, &model, options, error));
+    TRY(preparation_record(trainer, training, error));
     TRY(replicas_compare_settings(trainer, error));
     const runner *full = &learning->runners[ENTRY_FULL];
     trainer->progress = (ferry_progress){
@@ -162,6 +174,7 @@ void ferry_trainer_destroy(ferry_trainer *trainer) {
         batches_stop(&trainer->splits[at].batches);
         cache_stop(&trainer->splits[at].cache);
     }
+    thread_pool_destroy(trainer->decoders);
     ferry_executor_destroy(trainer->executor);
     zone_release(&trainer->zone);
     heap_free(&hooks, trainer);

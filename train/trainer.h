@@ -92,6 +92,7 @@ struct ferry_trainer {
         };
         split splits[3];
     };
+    thread_pool *decoders; /* of images; or NULL */
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
     bool repeat_batch;
@@ -141,12 +142,26 @@ ferry_status model_apply_to_share(const trained_model *model, struct rebatch *sh
 ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
                                 const trained_model *model, zone *zone, ferry_error *error);
 
+/* preparation.c. The first fits an input's field and decides on its pixels. The second has the
+ * executor carry all that into a saved model. */
+ferry_status preparation_choose(const dataset *data, field *field, const ferry_training *training,
+                                zone *zone, ferry_error *error);
+ferry_status preparation_record(ferry_trainer *trainer, const ferry_training *training,
+                                ferry_error *error);
+
+enum {
+    DARK_PIXEL = 64 /* a set of pictures has some pixel that is at least this bright */
+};
+
 /* pixels.c. The first notes what the user has said. The second follows field_fit, and sets
  * `scales_bytes`. */
 ferry_status pixels_take_choices(dataset *data, const ferry_training *training, zone *zone,
                                  ferry_error *error);
 ferry_status pixels_decide(const dataset *data, field *field, const ferry_training *training,
                            ferry_error *error);
+
+/* The greatest element, or one that is nearly white. */
+ferry_status pixels_find_greatest(const ferry_array *array, float *greatest, ferry_error *error);
 
 /* labels.c. The labels come after the inputs, since the model's result decides what they must be.
  */

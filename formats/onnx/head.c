@@ -157,26 +157,51 @@ static void update_outputs(ferry_onnx *model, bool *marks, const onnx_node *prod
     graph->n_inferred = kept;
 }
 
+static size_t class_axis_of(const origin *weight) {
+    const Onnx__Attribute *transposed = node_attribute(weight->reader, "transB");
+    return (transposed && transposed->integer != 0) == weight->transposed;
+}
+
+/* Marks all that the first output is computed from. NULL when out of memory. */
+static bool *mark_used(ferry_onnx *model) {
+    bool *marks = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
+    if (marks) {
+        marks[model_tensor(model, or_empty(model->file->graph->outputs[0]->name))] = true;
+        model_mark_sources(model, marks, true);
+    }
+    return marks;
+}
+
+int64_t onnx_count_classes(ferry_onnx *model) {
+    const Onnx__Type *type = model->file->graph->outputs[0]->type;
+    const Onnx__Shape *shape = type && type->tensor ? type->tensor->shape : NULL;
+    if (shape && shape->n_dims == 2 && shape->dims[1]->length > 0) {
+        return shape->dims[1]->length;
+    }
+    const bool *used = mark_used(model);
+    origin weight;
+    return used && find_weight(model, used, &weight)
+               ? weight.initializer->dims[class_axis_of(&weight)]
+               : 0;
+}
+
 ferry_status onnx_replace_head(ferry_onnx *model, int64_t classes, ferry_error *error) {
     if (classes < 1 || classes > MAX_CLASSES) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "there may be 1 to %d classes, not %" PRId64,
                     MAX_CLASSES, classes);
     }
-    bool *marks = ZONE_ARRAY(&model->zone, bool, model->tensors.count);
+    bool *marks = mark_used(model);
     if (!marks) {
         return FAIL_MEMORY(error);
     }
-    marks[model_tensor(model, or_empty(model->file->graph->outputs[0]->name))] = true;
-    model_mark_sources(model, marks, true);
     origin weight;
     if (!find_weight(model, marks, &weight)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "the model does not end in a dense layer (a Gemm or a MatMul by an "
                     "initializer), so its classes cannot be changed");
     }
-    const Onnx__Attribute *transposed = node_attribute(weight.reader, "transB");
-    bool classes_first = transposed && transposed->integer != 0;
-    size_t class_axis = classes_first == weight.transposed;
+    size_t class_axis = class_axis_of(&weight);
+    bool classes_first = (class_axis == 1) == weight.transposed;
     int64_t old_classes = weight.initializer->dims[class_axis];
     model->fresh_bound = 1 / sqrt(fmax(1, (double)weight.initializer->dims[1 - class_axis]));
     origin bias = find_bias(model, weight.reader);
@@ -185,5 +210,7 @@ ferry_status onnx_replace_head(ferry_onnx *model, int64_t classes, ferry_error *
         TRY(renew(model, &bias, "classes.bias", 1, classes, error));
     }
     update_outputs(model, marks, weight.reader, old_classes, classes);
-    return onnx_flatten(model, error);
+    model->class_names = (text_list){0};
+    onnx_set_metadata(model->file, CLASSES_KEY, NULL, &model->zone);
+    return model->zone.failed ? (ferry_status)FAIL_MEMORY(error) : onnx_flatten(model, error);
 }

@@ -7,6 +7,7 @@
 #include "base/layout.h"
 #include "base/map.h"
 #include "formats/file.h"
+#include "formats/preparation.h"
 #include "graph/custom.h"
 #include "onnx/schema.pb-c.h"
 
@@ -93,6 +94,8 @@ struct ferry_onnx {
     VECTOR(onnx_node) nodes; /* each after those that it reads */
     map names;               /* of the main graph's tensors; see model_tensor */
     port_list inputs, outputs, weights;
+    preparation_list preparations;
+    text_list class_names;
 };
 
 #define FAIL_MODEL(error, ...) FAIL((error), FERRY_ERROR_PROGRAM, __VA_ARGS__)
@@ -131,6 +134,12 @@ struct earlier_run;
 ferry_status onnx_restore_weights(ferry_onnx *model, const ferry_onnx_options *options,
                                   const struct earlier_run *earlier, ferry_error *error);
 ferry_status onnx_replace_head(ferry_onnx *model, int64_t classes, ferry_error *error);
+/* The outputs of the last layer, or 0 where the file does not show them. */
+int64_t onnx_count_classes(ferry_onnx *model);
+/* Sets `preparations` and `class_names`. */
+ferry_status onnx_read_metadata(ferry_onnx *model, ferry_error *error);
+/* Replaces the value of a key, or with NULL removes it. A lack of memory shows in the zone. */
+void onnx_set_metadata(Onnx__Model *file, const char *key, const char *value, zone *zone);
 /* Sets `weights`, and which of them train. */
 ferry_status onnx_choose_weights(ferry_onnx *model, const ferry_onnx_options *options,
                                  const struct earlier_run *earlier, ferry_error *error);

@@ -245,6 +245,9 @@ static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *ex
         (void)VECTOR_PUSH(zone, &files, model->files.items[i]);
     }
     TRY(read_weights(zone, model, executor, &graph, &files, path, error));
+    for (const ferry_metadata *note = executor_notes(executor); note && note->key; note++) {
+        onnx_set_metadata(&file, note->key, note->value, zone);
+    }
     convert_nodes(zone, &graph.nodes, &graph.n_nodes);
     file.functions = COPY_OF(zone, file.functions, file.n_functions);
     for (size_t i = 0; !zone->failed && i < file.n_functions; i++) {

@@ -9,6 +9,7 @@
 #ifndef FERRY_ONNX_H
 #define FERRY_ONNX_H
 
+#include "data.h"
 #include "executor.h"
 
 #ifdef __cplusplus
@@ -41,6 +42,9 @@ typedef struct ferry_onnx_options {
      * and neither need exist. A checkpoint makes the tensors that its run trained the default set.
      * Weights that Ferry saved show that an undecided tensor trains, if they have changed it. */
     const char *checkpoint, *weights;
+    /* Labels with names, such as a folder's. They set `classes`, unless the last layer already has
+     * one output for each, and the file gives those no other names. */
+    const ferry_array *labels;
 } ferry_onnx_options;
 
 #define FERRY_ONNX_OPTIONS(...)                                                                    \
@@ -87,6 +91,21 @@ FERRY_API ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tens
  * otherwise NULL. A NULL `tensor` means the first output, here and below. */
 FERRY_API const char *ferry_onnx_logits(const ferry_onnx *model, const char *tensor);
 
+/* The name of each class, then NULL. A model that a trainer has saved knows them. */
+FERRY_API const char *ferry_onnx_class(const ferry_onnx *model, size_t index);
+/* If an input was trained on a table with a header, a `like` for opening others; otherwise NULL. */
+FERRY_API const ferry_array *ferry_onnx_columns(const ferry_onnx *model, size_t input);
+
+typedef struct ferry_prediction {
+    int64_t index;    /* of the likeliest class; -1 unless the scores are numbers */
+    const char *name; /* or NULL */
+    double probability;
+} ferry_prediction;
+
+/* Reads the `count` scores in one row of the first output. A lone score is that of class 1. */
+FERRY_API ferry_prediction ferry_onnx_classify(const ferry_onnx *model, ferry_type type,
+                                               const void *scores, size_t count);
+
 /* ---- Applying a model ---- */
 
 typedef enum ferry_onnx_mode {
@@ -116,8 +135,9 @@ FERRY_API ferry_value ferry_onnx_call(const ferry_onnx *model, ferry_value input
                                       const char *tensor, ferry_onnx_mode mode);
 
 /* Writes the model for inference, as one file, with the values that its weights have in `executor`.
- * It then computes what FERRY_ONNX_EVALUATION does. The write is atomic and durable. Weights that
- * ferry_save would refuse as not finite are refused here too. So is an executor that trains
+ * It then computes what FERRY_ONNX_EVALUATION does. From a trainer's executor, the file also gets
+ * the data's preparation and the names of the classes. The write is atomic and durable. Weights
+ * that ferry_save would refuse as not finite are refused here too. So is an executor that trains
  * parameters which were built in C, such as a new head's, since the file would lack them. */
 FERRY_API ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor,
                                        const char *path, ferry_error *error);

@@ -106,11 +106,24 @@ typedef struct ferry_training {
     /* The share of the data's rows to hold out of training, and to evaluate after each epoch of a
      * run. One is drawn from each stretch of the data, so sorted classes keep their proportions. */
     double validation;
-    bool keep_best; /* keep a copy of the weights with the least validation loss, in checkpoints too
-                     */
+    bool keep_best; /* keep the weights with the least validation loss, in checkpoints too */
+
+    ferry_framing framing; /* of images from JPEG and PNG files */
+    unsigned augment;      /* FERRY_AUGMENT_ bits, for those of them that train */
+    /* What `onnx` records of its data's preparation is the default for the layout, the mean, the
+     * deviation, pixels and the framing. This ignores that record. */
+    bool no_preparation;
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
+
+/* Makes a new array, in memory, that an input of `training->onnx` can take. It holds `count` rows
+ * of `array` from the index `first`, or with -1 all from there, prepared as in training. Of the
+ * other settings it reads only those of preparation. `hooks` may be NULL. */
+FERRY_API ferry_status ferry_array_prepare(const ferry_training *training, size_t input,
+                                           const ferry_array *array, int64_t first, int64_t count,
+                                           const ferry_hooks *hooks, ferry_array **prepared,
+                                           ferry_error *error);
 
 /* ---- Trainers ---- */
 
