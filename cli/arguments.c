@@ -277,6 +277,8 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
         {given->resume && given->overwrite, "give --resume or --overwrite, not both"},
         {given->rank_timeout != NOT_GIVEN && !given->distributed,
          "--rank-timeout needs --distributed"},
+        {(given->keep_best || given->patience != NOT_GIVEN) && given->validation <= 0,
+         "--keep-best and --patience need --validation"},
         {given->resume && !given->checkpoint, "--resume needs --checkpoint"},
         {given->checkpoint_every != NOT_GIVEN && !given->checkpoint,
          "--checkpoint-every needs --checkpoint"}};

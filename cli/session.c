@@ -111,6 +111,8 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                                                           : 0,
                        .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
                        .no_shuffle = given->no_shuffle, .no_cache = given->no_cache,
+                       .validation = given->validation == NOT_GIVEN ? 0 : given->validation,
+                       .keep_best = given->keep_best,
                        .repeat_batch = given->command == COMMAND_BENCH, .ranks = given->ranks,
                        .class_axis = given->class_axis == NOT_GIVEN ? 0 : (int)given->class_axis,
                        .classes_from_one = given->classes_from_one);

@@ -4,7 +4,7 @@ BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libhwloc-dev zlib1g-dev li
 	libprotobuf-c-dev protobuf-c-compiler libutf8proc-dev \
 	$(if $(filter none,$(WANTED_BLAS)),,libopenblas-dev) \
 	$(if $(filter none,$(WANTED_IMAGES)),,libjpeg-dev libpng-dev)
-TEST_PACKAGES := check g++ locales opencl-c-headers libclblast-dev pocl-opencl-icd
+TEST_PACKAGES := jq check g++ locales opencl-c-headers libclblast-dev pocl-opencl-icd
 DEMO_PACKAGES := dataset-fashion-mnist
 CI_PACKAGES := libopenmpi-dev clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
 
