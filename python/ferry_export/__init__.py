@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from ._marks import mark
+from ._preparation import describe_images
 from ._tracing import TRANSLATIONS, ExportError, tracing
 
 __all__ = ["ExportError", "save"]
@@ -32,7 +33,7 @@ def save(
     The file keeps which parameters require a gradient, where `detach` and `no_grad` stop one, and
     which dropout and batch-norm modules are in training mode. Other runtimes compute from it what
     the model does in evaluation mode. A model that Ferry could not train as PyTorch does raises
-    ExportError.
+    ExportError. For one of timm's models, the file also says how images are prepared.
     """
     args, kwargs, shapes = _with_open_batch(example_inputs)
     with torch.inference_mode(False), torch.enable_grad(), tracing(model):
@@ -51,6 +52,7 @@ def save(
         )
     file = program.model_proto
     mark(file, model)
+    describe_images(file, model)
     _write(file, Path(path))
 
 

@@ -224,6 +224,18 @@ class Export(unittest.TestCase):
             self.assertEqual(port.type.tensor_type.shape.dim[0].dim_param, "batch")
         self.assertEqual((len(graph.input), len(graph.output)), (1, 1))
 
+    def test_a_pretrained_model_says_how_its_images_are_prepared(self):
+        model = nn.Sequential(nn.Flatten())
+        model.pretrained_cfg = {"mean": (0.5, 0.25, 0), "std": (0.5, 1, 2), "crop_pct": 0.875}
+        ferry_export.save(model, torch.zeros(1, 3, 7, 7), self.path)
+        saved = json.loads(onnx.load(self.path).metadata_props[-1].value)["input"]
+        self.assertEqual((saved["height"], saved["resize"]), (7, 8))
+        folder = self.path.parent
+        np.save(folder / "white.npy", np.full((1, 7, 7, 3), 255, np.uint8))
+        command = ["run", self.path, "--input", folder / "white.npy", "--output-dir", folder]
+        subprocess.run([os.environ["FERRY"], *command], check=True, capture_output=True)
+        np.testing.assert_array_equal(np.load(folder / "0.npy")[0], np.repeat([1, 0.75, 0.5], 49))
+
     def test_what_a_file_cannot_hold_is_refused(self):
         def overwrite(m, x):
             y = m.layer(x)
