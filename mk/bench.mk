@@ -1,6 +1,8 @@
 # `make bench` prints the tables of docs/performance.md. BENCH_FLAGS goes to bench/run.py: try
 # --help. PYTHON=... names an interpreter that has torch, numpy and safetensors, and perhaps jax.
 # GGML=DIR names where ggml is installed, if not beside that interpreter.
+#
+# `make bench-quantised` does the same with bench/quantised.py, and needs timm and onnxruntime.
 
 BENCH_ENVIRONMENT := $(BUILD)/bench-environment
 BENCH_PYTHON := $(or $(PYTHON),$(BENCH_ENVIRONMENT)/bin/python)
@@ -13,9 +15,9 @@ bench: bench-programs bench-ggml
 	@$(BENCH_PYTHON) bench/run.py --build $(BUILD) $(BENCH_FLAGS)
 
 bench-programs: $(BUILD)/ferry $(BUILD)/ferry-plugins/simnpu.so \
-	$(addprefix $(BUILD)/bench/,chain peak scaled)
+	$(addprefix $(BUILD)/bench/,chain inference peak scaled)
 
-$(BUILD)/bench/chain $(BUILD)/bench/scaled: $(BUILD)/bench/%: $(BUILD)/objects/bench/%.o \
+$(addprefix $(BUILD)/bench/,chain inference scaled): $(BUILD)/bench/%: $(BUILD)/objects/bench/%.o \
 		$(BENCH_TIMING) $(MODEL_OBJECTS) $(BUILD)/libferry.a
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
@@ -43,6 +45,23 @@ $(BENCH_ENVIRONMENT)/complete:
 	@rm -rf $(BENCH_ENVIRONMENT)
 	@micromamba create --yes --quiet --prefix $(abspath $(BENCH_ENVIRONMENT)) --override-channels \
 		--channel conda-forge pytorch-cpu numpy safetensors jax 'jaxlib=*=cpu*' $(GGML_PACKAGE)
+	@touch $@
+
+QUANTISED_ENVIRONMENT := $(BUILD)/quantised-environment
+
+.PHONY: bench-quantised
+bench-quantised: $(BUILD)/bench/inference $(if $(PYTHON),,$(QUANTISED_ENVIRONMENT)/complete)
+	@tools/packages dataset-fashion-mnist
+	@$(or $(PYTHON),$(QUANTISED_ENVIRONMENT)/bin/python) bench/quantised.py --build $(BUILD) \
+		$(BENCH_FLAGS)
+
+$(QUANTISED_ENVIRONMENT)/complete:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or pass PYTHON=... that has" \
+		"timm, onnx, onnx-ir and onnxruntime" >&2; exit 1; }
+	@echo "Installing timm and ONNX Runtime from conda-forge in $(@D)"
+	@rm -rf $(@D)
+	@micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels \
+		--channel conda-forge 'python=3.12' 'pytorch=2.10.*=cpu_generic*' timm onnxscript onnxruntime
 	@touch $@
 
 # The linter needs ggml's headers alone.

@@ -4,6 +4,11 @@
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
 SET_FLAGS_avx2 := -mavx2 -mfma
 SET_FLAGS_avx512 := -mavx2 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl
+SET_FLAGS_integer_avx2 := $(SET_FLAGS_avx2)
+SET_FLAGS_integer_avx_vnni := $(SET_FLAGS_avx2) -mavxvnni
+SET_FLAGS_integer_avx512_vnni := $(SET_FLAGS_avx512) -mavx512vnni
+else ifneq ($(filter aarch64-%,$(shell $(CC) -dumpmachine)),)
+SET_FLAGS_integer_neon_dot := -march=armv8.2-a+dotprod
 endif
 
 # Neither flag changes a result: sqrtf need not set errno, and plain loops become vector loops.
@@ -16,9 +21,30 @@ tidy/kernels/cpu/sets/%: TIDY_FLAGS += $(SET_FLAGS_$(basename $(@F)))
 # alone, and guard pages in the tests watch the others. A fuzzer has no branches to find in any.
 # ThreadSanitizer stays, since a kernel's accesses are the ones that could race.
 ifeq ($(findstring thread,$(SANITIZE)),)
-UNCHECKED_SETS := $(if $(SANITIZE),avx2 avx512 neon) $(if $(findstring fuzzer,$(SANITIZE)),portable)
-$(UNCHECKED_SETS:%=$(BUILD)/objects/kernels/cpu/sets/%.o): FERRY_CFLAGS += -fno-sanitize=all
+UNCHECKED_SETS := $(filter-out $(if $(findstring fuzzer,$(SANITIZE)),,%portable.c), \
+	$(if $(SANITIZE),$(wildcard kernels/cpu/sets/*.c)))
+$(call objects_of,$(UNCHECKED_SETS)): FERRY_CFLAGS += -fno-sanitize=all
 endif
+
+# `make test-vnni` runs the integer kernels' tests on the VNNI sets, whose instructions SIMDe emulates.
+EMULATED_VNNI := $(patsubst %,$(BUILD)/objects/emulated/integer_%_vnni.o,avx avx512)
+
+$(BUILD)/objects/emulated/%.o: kernels/cpu/sets/%.c | packages-vnni
+	@mkdir -p $(@D)
+	@echo "  CC   $<, emulated"
+	@$(CC) -isystem tests/vnni $(FERRY_CPPFLAGS) $(FERRY_CFLAGS) -O0 -Wno-psabi -MMD -MP -c $< -o $@
+
+$(BUILD)/test_vnni: $(call objects_of,tests/test_integer_kernels.c tests/vnni/sets.c) \
+		$(EMULATED_VNNI) $(BUILD)/objects/support.a $(BUILD)/objects/internal.a
+	@echo "  LINK $@"
+	@$(LINK) $^ $(FERRY_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
+
+.PHONY: test-vnni packages-vnni
+test-vnni: $(BUILD)/test_vnni
+	@$<
+
+packages-vnni:
+	@tools/packages libsimde-dev
 
 # OpenBLAS is loaded when a node first needs it, so nothing links it.
 ifeq ($(BLAS),openblas)

@@ -8,8 +8,8 @@ LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
 BARE_SOURCES := $(wildcard base/bare/*.c)
-REBUILT_SOURCES := devices/cpu/blas.c kernels/cpu/simd.c
-SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% %/avx512.c \
+REBUILT_SOURCES := devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
+SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% %/avx512.c %512_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
 	$(PKG_CONFIG) --static --libs libuv) -lm
@@ -23,7 +23,7 @@ $(BUILD)/objects/linked/%.o: %.c
 	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ \
 		$(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
 
-$(call linked_objects_of,kernels/cpu/simd.c): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
+$(call linked_objects_of,$(wildcard kernels/cpu/*.c)): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
 
 # A plugin as one object with no global symbol, so that its inner names clash with nothing.
 $(BUILD)/objects/linked/%.plugin: LINK_AS = ferry_linked_plugin

@@ -26,6 +26,15 @@ static ferry_status choose_kernels(const simd_kernels **simd, ferry_error *error
                 wanted, names);
 }
 
+/* The best whose vectors are no wider than those of the f32 kernels. */
+static const integer_kernels *choose_integer_kernels(const simd_kernels *simd) {
+    size_t index = 0;
+    while (integer_kernels_at(index)->lanes > simd->lanes) {
+        index++;
+    }
+    return simd == &simd_portable ? &integer_portable : integer_kernels_at(index);
+}
+
 static ferry_status choose_gemm(cpu_runtime *runtime, ferry_error *error) {
     const char *wanted = getenv("FERRY_CPU_GEMM");
     if (!wanted || !*wanted) {
@@ -70,13 +79,15 @@ const blas *runtime_blas(cpu_runtime *runtime, ferry_type type, double multiplic
 
 static ferry_status set_up(cpu_runtime *runtime, size_t threads, ferry_error *error) {
     TRY(choose_kernels(&runtime->simd, error));
+    runtime->integer = choose_integer_kernels(runtime->simd);
     TRY(thread_pool_create(runtime->hooks, threads, &runtime->pool, error));
     runtime->threads = thread_pool_size(runtime->pool);
     TRY(choose_gemm(runtime, error));
     TRY(choose_convolution(runtime, error));
     runtime->least_task_work = LEAST_TASK_WORK;
-    (void)snprintf(runtime->description, sizeof runtime->description, "%s, %zu thread%s%s",
-                   runtime->simd->title, runtime->threads, runtime->threads == 1 ? "" : "s",
+    (void)snprintf(runtime->description, sizeof runtime->description, "%s%s, %zu thread%s%s",
+                   runtime->simd->title, runtime->integer->extension, runtime->threads,
+                   runtime->threads == 1 ? "" : "s",
                    runtime->gemm == GEMM_OPENBLAS ? ", OpenBLAS" : "");
     return FERRY_OK;
 }

@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "devices/cpu/blas.h"
 #include "devices/cpu/cpu.h"
+#include "kernels/cpu/integer.h"
 #include "kernels/cpu/simd.h"
 
 #include <uv.h>
@@ -22,6 +23,7 @@ struct cpu_runtime {
     size_t threads;
     double least_task_work; /* that is worth a thread, in the unit of plan_tasks */
     const simd_kernels *simd;
+    const integer_kernels *integer;
     gemm_choice gemm;
     /* FERRY_CPU_CONV allows Winograd's method. It is not the default, since its rounding mixes a
      * whole tile, and turns exact zeros into noise that a ReLU or Adam then acts on. */

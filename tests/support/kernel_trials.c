@@ -307,8 +307,8 @@ static void build_attention(trial *trial) {
 /* ---- Windows ---- */
 
 /* Sets the four attributes that every window starts with, and the spatial axes of x and `size`. */
-static void draw_window(trial *trial, ferry_attribute *attributes, ferry_shape *x,
-                        ferry_shape *size, bool pointwise) {
+void trial_window(trial *trial, ferry_attribute *attributes, ferry_shape *x, ferry_shape *size,
+                  bool pointwise) {
     static const int64_t longest[] = {0, 130, 18, 6};
     int32_t rank = (int32_t)trial_draw(trial, 1, 3);
     for (int index = 0; index < 4; index++) {
@@ -382,7 +382,7 @@ static void build_conv(trial *trial) {
     ferry_shape x_shape = FERRY_SHAPE(trial_draw(trial, 1, 3), groups * inputs);
     ferry_shape size;
     ferry_attribute attributes[6];
-    draw_window(trial, attributes, &x_shape, &size, kind == 3);
+    trial_window(trial, attributes, &x_shape, &size, kind == 3);
     add_conv_nodes(trial, attributes, x_shape, size, filters, groups, true);
 }
 
@@ -452,7 +452,7 @@ static void build_pool(trial *trial) {
     ferry_shape x_shape = FERRY_SHAPE(trial_length(trial, 13), 3);
     ferry_shape size;
     ferry_attribute attributes[8];
-    draw_window(trial, attributes, &x_shape, &size, false);
+    trial_window(trial, attributes, &x_shape, &size, false);
     attributes[4] = LIST(size);
     attributes[5] = INTEGER(flip(trial));
     attributes[6] = INTEGER(flip(trial));

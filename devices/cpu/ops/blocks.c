@@ -27,7 +27,8 @@ int64_t block_width(const cpu_planner *planner, int64_t depth) {
     return round_up(larger(1, smaller(columns, MOST_BLOCK_COLUMNS)), simd->gemm_columns);
 }
 
-block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting) {
+block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting,
+                       bool quantized) {
     const simd_kernels *simd = planner->runtime->simd;
     size_t threads = planner->runtime->threads;
     int64_t blocks = divide_up(columns, block_width(planner, depth));
@@ -37,6 +38,8 @@ block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, boo
     plan.packed_columns = plan_scratch(planner, threads, plan.columns * padded_depth);
     plan.packed_rows = plan_scratch(planner, threads, strip_rows(simd) * PACKED_ROW_STRIDE);
     plan.results = plan_scratch(planner, fleeting ? threads : 0, strip_rows(simd) * plan.columns);
+    plan.dequantized = plan_scratch(planner, quantized ? threads : 0,
+                                    larger(plan.columns, GEMM_DEPTH) * simd->gemm_columns);
     return plan;
 }
 
@@ -91,14 +94,15 @@ static void pack_strip(const simd_kernels *simd, const gemm *product, span rows,
 }
 
 /* Returns how many streams there are. */
-static size_t list_streams(const gemm *product, const block *now, const block *next, span rows,
+static size_t list_streams(const product_part *part, const block *now, const block *next, span rows,
                            simd_stream *streams) {
+    const gemm *product = &part->product;
     size_t count = 0;
     if (rows.end < product->rows) {
         span ahead = {rows.end, smaller(product->rows, rows.end + length_of(rows))};
         streams[count++] = strip_of(product, ahead, now->depths);
     }
-    if (length_of(next->columns) > 0) {
+    if (length_of(next->columns) > 0 && !part->quantized) {
         simd_stream whole = stream_of(product->b, next->depths, product->b_depths.stride,
                                       next->columns, product->b_column_stride);
         int64_t first = whole.runs * rows.first / product->rows;
@@ -107,6 +111,43 @@ static size_t list_streams(const gemm *product, const block *now, const block *n
                                          whole.stride, whole.length};
     }
     return count;
+}
+
+/* Dequantises a few of the block's rows or columns at a time, along the axis that is dense. */
+static void pack_quantized(const cpu_task *task, const block_plan *plan, const product_part *part,
+                           gemm block, int64_t first, float *packed) {
+    const simd_kernels *simd = task->simd;
+    float *room = task_scratch(task, plan->dequantized, task->worker);
+    int64_t padded_depth = round_up(block.depth, simd->lanes);
+    bool across = block.b_column_stride == 1;
+    int64_t lines = across ? block.depth : block.columns;
+    int64_t length = across ? block.columns : block.depth;
+    int64_t stride = across ? block.b_depths.stride : block.b_column_stride;
+    for (int64_t line = 0; line < lines; line += simd->gemm_columns) {
+        int64_t count = smaller(simd->gemm_columns, lines - line);
+        for (int64_t at = 0; at < count; at++) {
+            dequantize_run(part->quantized, first + (line + at) * stride, length,
+                           room + at * length);
+        }
+        if (!across) {
+            gemm panel = {.columns = count,
+                          .depth = length,
+                          .b = room,
+                          .b_depths = {1},
+                          .b_column_stride = length};
+            simd->pack_columns(&panel, packed + line * padded_depth);
+            continue;
+        }
+        for (int64_t column = 0; column < length; column += simd->gemm_columns) {
+            gemm panel = {.columns = smaller(simd->gemm_columns, length - column),
+                          .depth = count,
+                          .b = room + column,
+                          .b_depths = {length},
+                          .b_column_stride = 1};
+            simd->pack_columns(&panel, packed + column * padded_depth +
+                                           line * round_up(panel.columns, simd->lanes));
+        }
+    }
 }
 
 static void multiply_block(const cpu_task *task, const block_plan *plan, const product_part *part,
@@ -118,9 +159,14 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
     gemm strip = *product;
     strip.columns = length_of(now->columns);
     strip.depth = length_of(now->depths);
-    strip.b +=
+    int64_t first =
         now->columns.first * strip.b_column_stride + now->depths.first * strip.b_depths.stride;
-    simd->pack_columns(&strip, packed_columns);
+    if (part->quantized) {
+        pack_quantized(task, plan, part, strip, part->b_first + first, packed_columns);
+    } else {
+        strip.b += first;
+        simd->pack_columns(&strip, packed_columns);
+    }
     strip.a = packed_rows;
     strip.b = packed_columns;
     strip.add = now->depths.first > 0;
@@ -136,7 +182,7 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
             plan->fleeting ? task_scratch(task, plan->results, task->worker) : product->c + offset;
         pack_strip(simd, product, rows, now->depths, packed_rows);
         simd_stream streams[SIMD_MAX_STREAMS];
-        size_t count = list_streams(product, now, next, rows, streams);
+        size_t count = list_streams(part, now, next, rows, streams);
         count += epilogue_streams(epilogue, &finished, streams + count);
         simd->multiply_packed(&strip, streams, count);
         epilogue_finish_rows(epilogue, &finished, strip.c, strip.c_row_stride);

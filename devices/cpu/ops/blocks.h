@@ -3,6 +3,7 @@
 #define FERRY_DEVICES_CPU_OPS_BLOCKS_H
 
 #include "devices/cpu/epilogue.h"
+#include "devices/cpu/ops/quantized/elements.h"
 
 typedef struct block_plan {
     int64_t columns; /* of `b`, that are packed at once */
@@ -10,6 +11,7 @@ typedef struct block_plan {
     /* Each result goes to the epilogue and is not needed after, so it stays in `results`. */
     bool fleeting;
     scratch results;
+    scratch dequantized; /* a block of `b`, where that is quantised */
 } block_plan;
 
 /* A rectangle of a product's result. */
@@ -18,12 +20,16 @@ typedef struct product_part {
     int64_t first;         /* the index of its first element in the node's output */
     int64_t columns_after; /* to its right, which this thread is likely to take next */
     epilogue_run *epilogue;
+    /* Where this is not NULL, it gives `b`, from its element `b_first`. */
+    const dequantizer *quantized;
+    int64_t b_first;
 } product_part;
 
 /* The most columns that a block of this depth should have. */
 int64_t block_width(const cpu_planner *planner, int64_t depth);
 /* For parts of up to `columns` columns. Only a depth of at most GEMM_DEPTH can be `fleeting`. */
-block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting);
+block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting,
+                       bool quantized);
 /* Gives the bits of simd_kernels.multiply, and hands each few rows to the epilogue at once. */
 void multiply_in_blocks(const cpu_task *task, const block_plan *plan, const product_part *part);
 

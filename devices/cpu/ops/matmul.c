@@ -23,6 +23,7 @@ enum {
 typedef struct product_plan {
     ferry_operand a, b; /* the first element of each matrix in the batch */
     bool transpose_a, transpose_b, thin;
+    const integer_kernels *quantized; /* to read `b` with, in blocks; or NULL where it is plain */
     int64_t batch;
     gemm whole; /* one product, without its pointers */
     product_grid grid;
@@ -76,6 +77,11 @@ static void run_products(const cpu_task *task) {
     product_part part = {.product = *whole,
                          .columns_after = task->count > cells ? 0 : whole->columns - columns.end,
                          .epilogue = epilogue_begin(&epilogue, plan->epilogue, task)};
+    dequantizer weights;
+    if (plan->quantized) {
+        weights = dequantizer_of(task, plan->quantized, &task->node->inputs[1]);
+        part.quantized = &weights;
+    }
     gemm *product = &part.product;
     product->rows = rows.end - rows.first;
     product->columns = columns.end - columns.first;
@@ -87,9 +93,9 @@ static void run_products(const cpu_task *task) {
         product->a =
             element_at(task_data(task, &plan->a), type,
                        operand_position(&plan->a, matrix) + rows.first * whole->a_rows.stride);
+        part.b_first = operand_position(&plan->b, matrix) + columns.first * whole->b_column_stride;
         product->b =
-            element_at(task_data(task, &plan->b), type,
-                       operand_position(&plan->b, matrix) + columns.first * whole->b_column_stride);
+            plan->quantized ? NULL : element_at(task_data(task, &plan->b), type, part.b_first);
         product->c = plan->blocks.fleeting ? NULL : element_at(results, type, part.first);
         multiply_part(task, &part);
     }
@@ -185,6 +191,7 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     plan->blocked = rows >= BLOCKED_ROWS && columns >= BLOCKED_VECTORS * simd->lanes &&
                     (results * (double)whole->depth >= BLOCKED_MULTIPLICATIONS ||
                      (fleeting && results >= FLEETING_RESULTS));
+    plan->blocked |= plan->quantized != NULL;
     if (!plan->blocked) {
         return tasks;
     }
@@ -193,7 +200,8 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     plan->grid.column_parts *= (size_t)slices;
     int64_t vectors =
         divide_up(divide_up(whole->columns, simd->lanes), (int64_t)plan->grid.column_parts);
-    plan->blocks = plan_blocks(planner, vectors * simd->lanes, whole->depth, fleeting);
+    plan->blocks =
+        plan_blocks(planner, vectors * simd->lanes, whole->depth, fleeting, plan->quantized);
     return tasks * (size_t)slices;
 }
 
@@ -217,6 +225,20 @@ bool plan_matmul(cpu_planner *planner) {
     if (plan.epilogue && plan.epilogue->update && !plan.blocks.fleeting) {
         plan.gradient = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
     }
+    plan_step(planner, run_products, tasks, &plan, sizeof plan);
+    return true;
+}
+
+bool plan_dequantized_matmul(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    ferry_operand b = node->inputs[1];
+    b.shape = unpacked_shape(&b);
+    product_plan plan = {.transpose_b = INTEGER_OF(node, "transpose_b"),
+                         .quantized = planner->runtime->integer,
+                         .epilogue = epilogue_take(planner)};
+    lay_out(&plan, &node->inputs[0], &b);
+    size_t tasks = share_out(planner, &plan, (double)plan.whole.rows * (double)operand_count(&b));
+    tasks = tune_own_kernels(planner, &plan, tasks);
     plan_step(planner, run_products, tasks, &plan, sizeof plan);
     return true;
 }

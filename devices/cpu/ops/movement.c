@@ -8,6 +8,7 @@
 enum {
     LEAST_TRANSPOSE = 4, /* of each side; a thinner one is gathered */
     STRIP = 64,          /* rows of the result that a task turns at a time */
+    BYTE_STRIP_SIZE = 8192,
     CHUNK = 512
 };
 
@@ -17,20 +18,30 @@ typedef struct transpose_plan {
     ferry_operand from, to; /* the first element of each matrix */
     int64_t rows, columns;  /* of a matrix of the result */
     int64_t from_stride, to_stride;
+    int64_t strip;
+    const integer_kernels *integer;
 } transpose_plan;
 
 static void run_transpose(const cpu_task *task) {
     const transpose_plan *plan = task->plan;
-    const float *from = task_data(task, &plan->from);
-    float *to = task_output(task, 0);
-    int64_t down = divide_up(plan->rows, STRIP);
+    const void *source = task_data(task, &plan->from);
+    void *result = task_output(task, 0);
+    int64_t down = divide_up(plan->rows, plan->strip);
     span strips = task_span(task, operand_count(&plan->to) * down, 1);
     for (int64_t strip = strips.first; strip < strips.end; strip++) {
-        int64_t row = strip % down * STRIP;
-        task->simd->transpose(
-            to + operand_position(&plan->to, strip / down) + row * plan->to_stride, plan->to_stride,
-            from + operand_position(&plan->from, strip / down) + row, plan->from_stride,
-            plan->columns, smaller(STRIP, plan->rows - row));
+        int64_t row = strip % down * plan->strip;
+        int64_t rows = smaller(plan->strip, plan->rows - row);
+        int64_t to = operand_position(&plan->to, strip / down) + row * plan->to_stride;
+        int64_t from = operand_position(&plan->from, strip / down) + row;
+        if (ferry_type_size(plan->to.type) == 1) {
+            plan->integer->transpose((uint8_t *)result + to, plan->to_stride,
+                                     (const uint8_t *)source + from, plan->from_stride,
+                                     plan->columns, rows);
+        } else {
+            task->simd->transpose((float *)result + to, plan->to_stride,
+                                  (const float *)source + from, plan->from_stride, plan->columns,
+                                  rows);
+        }
     }
 }
 
@@ -41,8 +52,10 @@ bool plan_copy(cpu_planner *planner) {
     while (axis >= 0 && from.strides[axis] != 1) {
         axis--;
     }
-    if (ferry_type_size(from.type) != sizeof(float) || axis < 0 || axis == last ||
-        smaller(from.shape.dims[axis], from.shape.dims[last]) < LEAST_TRANSPOSE) {
+    size_t size = ferry_type_size(from.type);
+    if ((size != 1 && size != sizeof(float)) || axis < 0 || axis == last ||
+        from.shape.dims[axis] < LEAST_TRANSPOSE ||
+        (size != 1 && from.shape.dims[last] < LEAST_TRANSPOSE)) {
         return false;
     }
     ferry_operand to = operand_dense(from.type, &from.shape);
@@ -51,10 +64,13 @@ bool plan_copy(cpu_planner *planner) {
                            from.shape.dims[axis],
                            from.shape.dims[last],
                            from.strides[last],
-                           to.strides[axis]};
+                           to.strides[axis],
+                           size == 1 ? larger(STRIP, BYTE_STRIP_SIZE / from.shape.dims[last])
+                                     : STRIP,
+                           planner->runtime->integer};
     plan.from.shape.dims[axis] = plan.from.shape.dims[last] = 1;
     plan.to.shape = plan.from.shape;
-    size_t tasks = plan_tasks(planner, operand_count(&plan.to) * divide_up(plan.rows, STRIP),
+    size_t tasks = plan_tasks(planner, operand_count(&plan.to) * divide_up(plan.rows, plan.strip),
                               2 * (double)operand_count(&to));
     plan_step(planner, run_transpose, tasks, &plan, sizeof plan);
     return true;

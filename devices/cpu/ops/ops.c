@@ -1,5 +1,7 @@
 #include "devices/cpu/ops/ops.h"
 
+#include "graph/ops/quantize.h"
+
 #include <string.h>
 
 #define TYPES_F32 FERRY_TYPE_BIT(FERRY_F32)
@@ -50,6 +52,15 @@ static const tuned_op tuned_ops[] = {
     {"argmax", TYPES_ALL, plan_argmax},
     {"argmin", TYPES_ALL, plan_argmin},
     {"cumsum", TYPES_F32, plan_cumsum},
+    {"quantize", TYPES_BYTE, plan_quantize},
+    {"dequantize", TYPES_F32, plan_dequantize},
+    {"dynamic_quantize", TYPES_BYTE, plan_dynamic_quantize},
+    {"quantized_conv", TYPES_ALL, plan_quantized_conv},
+    {"quantized_matmul", TYPES_ALL, plan_quantized_matmul},
+    {"dequantized_matmul", TYPES_F32, plan_dequantized_matmul},
+    {"quantized_add", TYPES_BYTE, plan_quantized_add},
+    {"quantized_mean", TYPES_BYTE, plan_quantized_mean},
+    {"quantized_max_pool", TYPES_BYTE, plan_quantized_max_pool},
 };
 
 static bool any_is_empty(const ferry_operand *operands, size_t count) {

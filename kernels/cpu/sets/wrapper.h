@@ -1,18 +1,9 @@
 /* What an instruction set provides. Its file defines LANES, TILE_VECTORS, SET_SYMBOL, SET_NAME and
- * SET_TITLE, includes this header, defines the functions below, and includes generic/table.h.
- *
- * Arithmetic, comparisons and bit operations need no wrapper: they are the compiler's operators. */
+ * SET_TITLE, includes this header, defines the functions below, and includes generic/table.h. */
 #ifndef FERRY_KERNELS_CPU_SETS_WRAPPER_H
 #define FERRY_KERNELS_CPU_SETS_WRAPPER_H
 
-#include <stdint.h>
-
-#define INLINE static inline __attribute__((always_inline, unused))
-#define UNROLL _Pragma("GCC unroll 16")
-
-typedef float vec __attribute__((vector_size(LANES * 4)));
-typedef int32_t vec_mask __attribute__((vector_size(LANES * 4))); /* what a comparison gives */
-typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
+#include "kernels/cpu/sets/vectors.h"
 
 INLINE vec vec_set(float value);
 /* The first `count` lanes, where 0 < count < LANES. The others load as 0. */
