@@ -18,13 +18,14 @@ static double real_gap(ferry_type type, double got, double expected) {
 
 difference difference_measure(const ferry_operand *result, const void *got, const void *expected) {
     ferry_type type = type_of_parts(result->type);
+    int bits = result->quantization.bits;
     size_t size = ferry_type_size(type);
-    difference worst = {.type = type};
+    difference worst = {.magnitude = ldexp(1, bits) - 1, .type = type};
     for (size_t at = 0, count = elements_in(operand_size(result), type); at < count; at++) {
         double a = element_real(type, got, (int64_t)at);
         double b = element_real(type, expected, (int64_t)at);
         double gap =
-            type_is(type, TYPES_FLOAT) ? real_gap(type, a, b)
+            type_is(type, TYPES_FLOAT) || bits ? real_gap(type, a, b)
             : memcmp((const char *)got + at * size, (const char *)expected + at * size, size) != 0
                 ? INFINITY
                 : 0;

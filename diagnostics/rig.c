@@ -7,10 +7,12 @@ enum {
 };
 
 typedef struct mounting {
+    ferry_constants constants; /* first, so that its functions find the rest */
     rig *rig;
     const device *device;
     const sample *sample;
     zone zone;
+    bool *baked; /* for each binding */
     ferry_kernel *kernel;
     size_t workspace_size;
     block block;
@@ -45,7 +47,9 @@ static size_t lay_out(const mounting *mounting, size_t guards) {
     size_t end = guards * guard;
     for (size_t at = 0; at <= region->binding_count; at++) {
         bool workspace = at == region->binding_count;
-        size_t size = workspace ? mounting->workspace_size : region->buffers[at].size;
+        size_t size = workspace             ? mounting->workspace_size
+                      : mounting->baked[at] ? 0
+                                            : region->buffers[at].size;
         mounting->bindings[at] = (ferry_binding){mounting->block.memory, end, size,
                                                  workspace ? 0 : rig_version(mounting->rig)};
         end += align_up(size, alignment) + guard;
@@ -184,11 +188,42 @@ static ferry_status run_prepared(mounting *mounting, rig_manner manner) {
     return status;
 }
 
+/* ---- Constants ---- */
+
+static const void *read_constant(const ferry_constants *constants, int32_t buffer) {
+    return ((const mounting *)constants)->sample->values[buffer];
+}
+
+static void bake_constant(const ferry_constants *constants, int32_t buffer) {
+    ((const mounting *)constants)->baked[buffer] = true;
+}
+
+static bool pack_nothing(const ferry_constants *constants, int32_t buffer,
+                         const ferry_packing *packing) {
+    (void)constants, (void)buffer, (void)packing;
+    return false;
+}
+
 ferry_status rig_run(rig *rig, const device *device, const sample *sample, rig_manner manner,
                      ferry_error *error) {
-    mounting mounting = {rig, device, sample, {.hooks = rig->hooks}, .error = error};
-    TRY(rig_prepare(device, &sample->region, &mounting.kernel, &mounting.workspace_size, error));
-    ferry_status status = run_prepared(&mounting, manner);
+    mounting mounting = {{read_constant, bake_constant, pack_nothing},
+                         rig,
+                         device,
+                         sample,
+                         {.hooks = rig->hooks},
+                         .error = error};
+    ferry_region region = sample->region;
+    region.constants = &mounting.constants;
+    mounting.baked = ZONE_ARRAY(&mounting.zone, bool, region.buffer_count);
+    ferry_status status = mounting.baked ? rig_prepare(device, &region, &mounting.kernel,
+                                                       &mounting.workspace_size, error)
+                                         : (ferry_status)FAIL_MEMORY(error);
+    if (status != FERRY_OK) {
+        zone_release(&mounting.zone);
+        return status;
+    }
+    region.constants = NULL;
+    status = run_prepared(&mounting, manner);
     block_close(&mounting.block);
     if (mounting.has_event) {
         device->driver->destroy_event(device->handle, mounting.event);

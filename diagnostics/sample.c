@@ -159,6 +159,10 @@ double region_tolerance(const ferry_region *region, const ferry_operand *result)
     for (size_t index = 0; index < region->node_count; index++) {
         tolerance = fmax(tolerance, op_of_node(region->nodes[index])->tolerance);
     }
+    /* NPUs scale their sums in fixed point, each in its own way, which can give the next level. */
+    if (result->quantization.bits) {
+        return 1 / (ldexp(1, result->quantization.bits) - 1);
+    }
     /* Fused code need not round between nodes. And a descriptor speaks of f32: in a narrower type,
      * the least difference before rounding can be a whole step after it. */
     bool rounds = region->node_count > 1 || (is_narrow(result->type) && tolerance > 0);

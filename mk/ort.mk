@@ -46,12 +46,46 @@ $(ORT_FOLDER)-header/complete:
 
 HAS_MICROMAMBA := $(shell command -v micromamba)
 
+ORT_LATE := $(BUILD)/test-plugins/late_runtime.so
+
+$(ORT_LATE): $(BUILD)/objects/tests/ort/late_runtime.o
+	@mkdir -p $(@D)
+	@echo "  LINK $@"
+	@$(LINK) -shared $^ -ldl -o $@
+
 .PHONY: test-ort
+test-ort: export ORT_LATE_LIBRARY := $(abspath $(ORT_LATE))
 test-ort: export ORT_LIBRARY := $(abspath $(ORT_FOLDER))/libonnxruntime.so
 test-%: export ORT_DISABLE_TELEMETRY := 1
-test-ort: $(BUILD)/test_ort_device $(BUILD)/ferry $(ORT_PLUGIN) $(ORT_FOLDER)/libonnxruntime.so \
-		$(ORT_OPENVINO) $(if $(HAS_MICROMAMBA),$(ORT_FOLDER)-header/complete)
+test-ort: $(BUILD)/test_ort_device $(BUILD)/test_ort_backbones $(BUILD)/ferry $(ORT_PLUGIN) $(ORT_FOLDER)/libonnxruntime.so \
+		$(ORT_LATE) $(ORT_OPENVINO) $(if $(HAS_MICROMAMBA),$(ORT_FOLDER)-header/complete)
 	@$(WITH_OPENVINO) $<
+	@$(BUILD)/test_ort_backbones
 	@$(WITH_OPENVINO) tests/ort/command.sh $(BUILD)
 	@$(if $(HAS_MICROMAMBA),tests/ort/header.sh $(ORT_FOLDER)-header/include/onnxruntime/core/session, \
 		echo "Skipped: the check against ONNX Runtime's header, which needs micromamba.")
+
+# make test-qnn   runs the plugin on Qualcomm's compiler for its NPU, and on its x86-64 emulator.
+#
+# Their wheel is under Qualcomm's own licence, of which it has a copy. It is installed in the build
+# alone: `make test` never fetches it, and no package holds it. PYTHON=... is as in onnx.mk.
+QNN_FOLDER := $(BUILD)/onnxruntime-qnn
+QNN_LIBRARY := $(abspath $(QNN_FOLDER))/onnxruntime_qnn/libonnxruntime_providers_qnn.so
+
+$(QNN_FOLDER)/complete: | $(ORT_FOLDER)/libonnxruntime.so
+	@echo "Installing onnxruntime-qnn, under the terms of $(@D)/onnxruntime_qnn/Qualcomm_LICENSE.pdf"
+	@rm -rf $(@D)
+	@$(ORT_FOLDER)/python/bin/pip install --quiet --no-deps --target $(@D) 'onnxruntime==1.32.*' \
+		'onnxruntime-qnn==2.7.*'
+	@touch $@
+
+.PHONY: test-qnn
+ifeq ($(shell uname -m),x86_64)
+test-qnn: packages-demo $(BUILD)/test_ort_backbones $(BUILD)/ferry $(ORT_PLUGIN) $(QNN_FOLDER)/complete \
+		$(ONNX_PYTHON_READY)
+	@QNN_LIBRARY=$(QNN_LIBRARY) $(BUILD)/test_ort_backbones
+	@$(ONNX_PYTHON) -B tests/ort/qnn.py $(BUILD)/ferry $(QNN_LIBRARY) $(BUILD)/models
+else
+test-qnn:
+	@echo "Skipped: the tests on Qualcomm's emulator, which is for x86-64."
+endif

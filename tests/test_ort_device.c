@@ -1,9 +1,11 @@
 /* The ort plugin on ONNX Runtime's CPU provider. ORT_LIBRARY names the library; `make test-ort`
  * installs one. */
 #include "base/random.h"
+#include "tests/ort/late_runtime.h"
 #include "tests/support/nets.h"
 
 #include <dlfcn.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -51,6 +53,9 @@ static const struct {
     {"ort.library=", FERRY_ERROR_ARGUMENT, "library is empty"},
     {"ort.threads=0", FERRY_ERROR_ARGUMENT, "threads is a number"},
     {"ort.threads=2x", FERRY_ERROR_ARGUMENT, "not '2x'"},
+    {"ort.cache=yes", FERRY_ERROR_ARGUMENT, "cache is 0 or 1"},
+    {"ort.provider_library=", FERRY_ERROR_ARGUMENT, "provider_library is empty"},
+    {"ort.provider=cpu ort.provider_library=x.so", FERRY_ERROR_ARGUMENT, "cpu is built in"},
     {"ort.memory=host", FERRY_ERROR_ARGUMENT, "auto or own"},
     {"ort.device_type=NPU", FERRY_ERROR_ARGUMENT, "no option 'device_type'"},
     {"ort.provider=cpu ort.device_id=1", FERRY_ERROR_ARGUMENT, "no option 'device_id'"}};
@@ -190,6 +195,62 @@ START_TEST(what_is_declined_falls_back_with_a_reason) {
 }
 END_TEST
 
+/* ---- Probes ---- */
+
+/* ONNX Runtime's LogSoftmax gives finite numbers for a NaN, in f64 alone. */
+START_TEST(a_kernel_that_loses_a_nan_is_found) {
+    ferry_value x = ferry_input(entry, "x", FERRY_F64, FERRY_SHAPE(1, 3));
+    ferry_output(ferry_log_softmax(x, 1), "y");
+    compile_strictly("");
+    const char *reason = op_named(executor, "run", "exp")->reason;
+    ck_assert_msg(strstr(reason, "loses a NaN"), "%s", reason);
+    double fed[] = {1, NAN, 2}, got[3] = {0};
+    ASSERT_OK(ferry_run(executor, "run", &(ferry_feed){"x", fed, sizeof fed}, 1,
+                        &(ferry_fetch){"y", got, sizeof got}, 1, &error));
+    ck_assert(isnan(got[0]) && isnan(got[1]) && isnan(got[2]));
+}
+END_TEST
+
+static const late_record *compile_on_cann(bool is_old, size_t threads) {
+    late_record *record = dlsym(dlopen(getenv("ORT_LATE_LIBRARY"), RTLD_NOW), "late_runtime");
+    ck_assert_ptr_nonnull(record);
+    record->is_old = is_old;
+    char text[1024];
+    (void)snprintf(text, sizeof text, "ort.library=%s ort.provider=cann ort.cache=0",
+                   getenv("ORT_LATE_LIBRARY"));
+    ASSERT_OK(compile_with(program, FERRY_OPTIONS(.devices = "ort,cpu", .threads = threads), text,
+                           &executor, &error));
+    return record;
+}
+
+START_TEST(an_op_that_fails_only_when_run_falls_back) {
+    ferry_output(ferry_sigmoid(ferry_sin(scalar_parameter(entry, "a", 0))), "y");
+    ck_assert(compile_on_cann(_i, 1)->subgraphs == !_i);
+    ck_assert_str_eq(op_named(executor, "run", "sin")->device, "ort");
+    for (const ferry_op_report *const *op = ferry_executor_report(executor, "run")->ops; *op;
+         op++) {
+        ck_assert(strcmp((*op)->op, "sigmoid") != 0 || strcmp((*op)->device, "cpu") == 0);
+    }
+    ck_assert_float_eq(run_entry(executor, "run", "y"), 0.5);
+}
+END_TEST
+
+START_TEST(so_does_a_segment) {
+    ferry_output(ferry_cos(ferry_sin(scalar_parameter(entry, "a", 0))), "y");
+    (void)compile_on_cann(false, 1);
+    const char *reason = op_named(executor, "run", "cos")->reason;
+    ck_assert_msg(strstr(reason, "cannot run it: the graph cannot be built"), "%s", reason);
+    ck_assert_float_eq(run_entry(executor, "run", "y"), 1);
+}
+END_TEST
+
+START_TEST(onnx_runtime_has_as_many_threads_as_ferry) {
+    ferry_output(ferry_sin(scalar_parameter(entry, "a", 0)), "y");
+    int threads = compile_on_cann(false, (size_t)_i)->threads;
+    ck_assert_int_eq(threads, _i ? _i : (int)ferry_executor_report(executor, "run")->threads);
+}
+END_TEST
+
 /* ---- Views ---- */
 
 enum {
@@ -313,6 +374,12 @@ void add_tests(TCase *tests) {
         tcase_add_test(tests, a_provider_that_cuts_i64_misses_no_bad_index);
     }
     tcase_add_test(tests, what_is_declined_falls_back_with_a_reason);
+    tcase_add_test(tests, a_kernel_that_loses_a_nan_is_found);
+    if (getenv("ORT_LATE_LIBRARY")) {
+        tcase_add_loop_test(tests, an_op_that_fails_only_when_run_falls_back, 0, 2);
+        tcase_add_test(tests, so_does_a_segment);
+        tcase_add_loop_test(tests, onnx_runtime_has_as_many_threads_as_ferry, 0, 4);
+    }
     tcase_add_test(tests, views_of_every_layout_read_the_right_elements);
     tcase_add_test(tests, the_program_may_have_started_onnx_runtime_itself);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 2);

@@ -49,10 +49,49 @@ ort_value ort_reduce(ort_model *model, const char *op, ort_value x, ferry_shape 
                : ORT_NODE(model, op, x.type, shape, x, ort_list(model, axes));
 }
 
+/* ---- Quantisation ---- */
+
+static ort_value convert(ort_model *model, const char *op, ferry_type type, ort_value x,
+                         const ort_form *form) {
+    ort_value y = ORT_NODE(model, op, type, x.shape, x, form->scales, form->zero_points);
+    if (form->scales.shape.rank) {
+        ort_set_integer(model, "axis", form->axis);
+    }
+    return y;
+}
+
+ort_value ort_quantize(ort_model *model, ort_value x, const ort_form *form) {
+    ort_value levels = convert(model, "QuantizeLinear", form->zero_points.type, x, form);
+    levels.form = form->scales.shape.rank ? NULL : zone_copy(model->zone, form, sizeof *form);
+    return levels;
+}
+
+ort_value ort_dequantize(ort_model *model, ort_value levels, const ort_form *form) {
+    return convert(model, "DequantizeLinear", FERRY_F32, levels, form);
+}
+
+static ort_value to_move(ort_model *model, ort_value x) {
+    return x.form ? ort_dequantize(model, x, x.form) : x;
+}
+
+static ort_value moved(ort_model *model, ort_value y, const ort_form *form) {
+    return form ? ort_quantize(model, y, form) : y;
+}
+
+/* ---- Moving elements ---- */
+
+static ort_value give_shape(ort_model *model, const char *op, ort_value x, ferry_shape shape) {
+    ort_value from = to_move(model, x);
+    return moved(model, ORT_NODE(model, op, from.type, shape, from, ort_list(model, shape)),
+                 x.form);
+}
+
 ort_value ort_reshape(ort_model *model, ort_value x, ferry_shape shape) {
-    return shape_equal(&x.shape, &shape)
-               ? x
-               : ORT_NODE(model, "Reshape", x.type, shape, x, ort_list(model, shape));
+    if (shape_equal(&x.shape, &shape)) {
+        return x;
+    }
+    return x.data ? ort_constant(model, x.type, shape, x.data)
+                  : give_shape(model, "Reshape", x, shape);
 }
 
 ort_value ort_flatten(ort_model *model, ort_value x) {
@@ -62,10 +101,16 @@ ort_value ort_flatten(ort_model *model, ort_value x) {
 ort_value ort_expand(ort_model *model, ort_value x, ferry_shape shape) {
     return ferry_shape_count(&x.shape) == ferry_shape_count(&shape)
                ? ort_reshape(model, x, shape)
-               : ORT_NODE(model, "Expand", x.type, shape, x, ort_list(model, shape));
+               : give_shape(model, "Expand", x, shape);
 }
 
 ort_value ort_transpose(ort_model *model, ort_value x, ferry_shape order) {
+    if (x.transposition) {
+        for (int axis = 0; axis < order.rank; axis++) {
+            order.dims[axis] = x.transposition->order.dims[order.dims[axis]];
+        }
+        x = x.transposition->source;
+    }
     ferry_shape shape = x.shape;
     bool moves = false;
     for (int axis = 0; axis < order.rank; axis++) {
@@ -73,8 +118,12 @@ ort_value ort_transpose(ort_model *model, ort_value x, ferry_shape order) {
         moves |= order.dims[axis] != axis;
     }
     if (moves) {
-        x = ORT_NODE(model, "Transpose", x.type, shape, x);
+        ort_transposition made = {x, order};
+        ort_value from = to_move(model, x);
+        ort_value y = ORT_NODE(model, "Transpose", from.type, shape, from);
         ort_set_integers(model, "perm", order.dims, order.rank);
+        x = moved(model, y, x.form);
+        x.transposition = zone_copy(model->zone, &made, sizeof made);
     }
     return x;
 }
@@ -95,8 +144,12 @@ ort_value ort_slice(ort_model *model, ort_value x, ferry_shape shape, const int6
         axes.dims[axes.rank++] = axis;
         strides.dims[strides.rank++] = step;
     }
-    return axes.rank
-               ? ORT_NODE(model, "Slice", x.type, shape, x, ort_list(model, firsts),
-                          ort_list(model, ends), ort_list(model, axes), ort_list(model, strides))
-               : x;
+    if (!axes.rank) {
+        return x;
+    }
+    ort_value from = to_move(model, x);
+    return moved(model,
+                 ORT_NODE(model, "Slice", from.type, shape, from, ort_list(model, firsts),
+                          ort_list(model, ends), ort_list(model, axes), ort_list(model, strides)),
+                 x.form);
 }

@@ -16,6 +16,11 @@ ort_value ort_as_number(ort_model *model, ort_value x);
 /* Keeps the axes, at length 1. */
 ort_value ort_reduce(ort_model *model, const char *op, ort_value x, ferry_shape axes);
 
+ort_value ort_quantize(ort_model *model, ort_value x, const ort_form *form);
+ort_value ort_dequantize(ort_model *model, ort_value levels, const ort_form *form);
+
+/* These move quantised levels as the real numbers that they stand for, since an NPU's compiler
+ * takes no node that lacks their scale. */
 ort_value ort_reshape(ort_model *model, ort_value x, ferry_shape shape);
 ort_value ort_flatten(ort_model *model, ort_value x);
 ort_value ort_expand(ort_model *model, ort_value x, ferry_shape shape);

@@ -6,6 +6,8 @@
 #include "devices/ort/translate.h"
 #include "devices/shared/cache.h"
 
+#define ORT_BYTES (FERRY_TYPE_BIT(FERRY_I8) | FERRY_TYPE_BIT(FERRY_U8))
+
 /* A compiled model, and the values that are bound to it. */
 typedef struct ort_session {
     OrtSession *session;

@@ -107,11 +107,12 @@ static ferry_status describe(ferry_device *device, const char *full_name, ort_ar
                     provider->emulated ? " on its maker's emulator" : "", remarks[arithmetic]);
     info->kind = provider->kind;
     info->granularity = FERRY_GRANULARITY_SEGMENT;
-    info->flags = FERRY_DEVICE_IN_PLACE | (device->own_memory ? 0 : FERRY_DEVICE_SHARED) |
+    info->flags = FERRY_DEVICE_QUANTIZED | FERRY_DEVICE_IN_PLACE |
+                  (device->own_memory ? 0 : FERRY_DEVICE_SHARED) |
                   (provider->emulated ? FERRY_DEVICE_SIMULATED : 0);
     info->computed_types = FERRY_TYPE_BIT(arithmetic == ORT_F32 ? FERRY_F32 : FERRY_F16);
     info->stored_types =
-        (arithmetic == ORT_INT8 ? 0 : info->computed_types) | TYPES_INDEX | TYPES_BOOL;
+        (arithmetic == ORT_INT8 ? 0 : info->computed_types) | ORT_BYTES | TYPES_INDEX | TYPES_BOOL;
     if (arithmetic == ORT_F32 && provider->wide) {
         info->computed_types |= FERRY_TYPE_BIT(FERRY_F64);
         info->stored_types |= info->computed_types | TYPES_INTEGER;
@@ -135,8 +136,8 @@ static ferry_status start_provider(ferry_device *device, const settings *setting
         !provider->configure(provider, &device->api, &device->zone, &device->pairs)) {
         return FAIL_MEMORY(error);
     }
-    device->dialect.wide = provider->wide;
     /* The CPU provider compiles nothing. */
+    device->dialect = (ort_dialect){provider->wide, .bakes_floats = provider->append != NULL};
     bool keeps = settings->cache && provider->append;
     device->cache =
         (disk_cache){keeps ? cache_folder(&device->zone, "graphs") : NULL, CACHE_CAPACITY};

@@ -32,13 +32,15 @@ void ort_release(ferry_device *device, ferry_kernel *kernel) {
 static ferry_status compile(ferry_device *device, const ferry_region *region, zone *scratch,
                             ferry_kernel *kernel, size_t *workspace_size, ferry_error *error) {
     ort_translation made;
-    TRY(ort_translate(scratch, region, &device->dialect, &made, error));
+    TRY(ort_translate(scratch, region, region->constants, &device->dialect, &made, error));
     zone *zone = &kernel->zone;
     for (size_t at = 0; at < region->binding_count; at++) {
         const ferry_buffer *buffer = &region->buffers[at];
         port port = {made.values[at], at, buffer->written,
                      buffer->written && buffer->overwrites >= 0, *workspace_size};
-        if (ort_is_port(&made, at)) {
+        if (made.baked[at]) {
+            region->constants->bake(region->constants, (int32_t)at);
+        } else if (ort_is_port(&made, at)) {
             port.value.name = zone_string(zone, port.value.name);
             *workspace_size += port.staged ? align_up(buffer->size, HEAP_ALIGNMENT) : 0;
             (void)VECTOR_PUSH(zone, &kernel->ports, port);

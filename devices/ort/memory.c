@@ -99,7 +99,7 @@ static ferry_status copy_between(ferry_device *device, const OrtMemoryInfo *to_m
         memcpy(to, from, size);
         return FERRY_OK;
     }
-    ort_value value = {device->copier_input, FERRY_U8, SHAPE_OF((int64_t)size), false};
+    ort_value value = {device->copier_input, FERRY_U8, SHAPE_OF((int64_t)size), .computed = false};
     TRY(ort_session_bind(device, &device->copier, &value, false, from_memory, (void *)from, error));
     value.name = device->copier_output;
     TRY(ort_session_bind(device, &device->copier, &value, true, to_memory, to, error));

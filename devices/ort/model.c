@@ -3,6 +3,8 @@
 #include "base/element.h"
 #include "onnx/schema.pb-c.h"
 
+#include <stdlib.h>
+
 enum {
     IR_VERSION = 8,
     OPSET = 18,
@@ -23,7 +25,7 @@ int ort_type_number(ferry_type type) {
 
 static ort_value new_value(ort_model *model, ferry_type type, ferry_shape shape, bool computed) {
     return (ort_value){zone_format(model->zone, "v%zu", model->name_count++), type, shape,
-                       computed};
+                       .computed = computed};
 }
 
 ort_value ort_refuse(ort_model *model, const char *reason) {
@@ -83,7 +85,42 @@ ort_value ort_output(ort_model *model, ort_value value) {
     return value;
 }
 
+static size_t number_of(const char *name) {
+    return strtoul(name + 1, NULL, 10);
+}
+
+static void prune(ort_model *model) {
+    bool *needed = ZONE_ARRAY(model->zone, bool, model->name_count);
+    if (model->zone->failed) {
+        return;
+    }
+    for (size_t at = 0; at < model->outputs.count; at++) {
+        needed[number_of(model->outputs.items[at]->name)] = true;
+    }
+    size_t first = model->nodes.count;
+    for (size_t index = first; index-- > 0;) {
+        Onnx__Node *node = model->nodes.items[index];
+        if (needed[number_of(node->outputs[0])] ||
+            needed[number_of(node->outputs[node->n_outputs - 1])]) {
+            model->nodes.items[--first] = node;
+            for (size_t at = 0; at < node->n_inputs; at++) {
+                needed[number_of(node->inputs[at])] = true;
+            }
+        }
+    }
+    model->nodes.items += first;
+    model->nodes.capacity = model->nodes.count -= first;
+    size_t count = 0;
+    for (size_t at = 0; at < model->constants.count; at++) {
+        if (needed[number_of(model->constants.items[at]->name)]) {
+            model->constants.items[count++] = model->constants.items[at];
+        }
+    }
+    model->constants.count = count;
+}
+
 const void *ort_serialize(ort_model *model, size_t *size) {
+    prune(model);
     if (model->zone->failed) {
         return NULL;
     }
@@ -119,8 +156,9 @@ const void *ort_serialize(ort_model *model, size_t *size) {
 
 /* ---- Constants ---- */
 
-ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, void *data) {
+ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, const void *data) {
     ort_value value = new_value(model, type, shape, false);
+    value.data = data;
     Onnx__Tensor *tensor = ZONE_ARRAY(model->zone, Onnx__Tensor, 1);
     if (tensor) {
         onnx__tensor__init(tensor);
@@ -129,8 +167,8 @@ ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, voi
         tensor->n_dims = (size_t)shape.rank;
         tensor->has_type = tensor->has_raw = true;
         tensor->type = ort_type_number(type);
-        tensor->raw =
-            (ProtobufCBinaryData){(size_t)ferry_shape_count(&shape) * ferry_type_size(type), data};
+        tensor->raw = (ProtobufCBinaryData){
+            (size_t)ferry_shape_count(&shape) * ferry_type_size(type), (uint8_t *)data};
         (void)VECTOR_PUSH(model->zone, &model->constants, tensor);
     }
     return value;

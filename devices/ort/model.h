@@ -9,8 +9,22 @@ typedef struct ort_value {
     const char *name;
     ferry_type type;
     ferry_shape shape;
-    bool computed; /* by a node: not an input or a constant */
+    bool computed;                                 /* by a node: not an input or a constant */
+    const void *data;                              /* a constant's elements, or NULL */
+    const struct ort_transposition *transposition; /* that made it, or NULL */
+    const struct ort_form *form; /* what its levels stand for, where a node has quantised it */
 } ort_value;
+
+/* The parameters of a quantised tensor: scalars, or lists along `axis`. */
+typedef struct ort_form {
+    ort_value scales, zero_points;
+    int64_t axis;
+} ort_form;
+
+typedef struct ort_transposition {
+    ort_value source;
+    ferry_shape order;
+} ort_transposition;
 
 /* Start from {.zone = zone}. */
 typedef struct ort_model {
@@ -33,7 +47,8 @@ int ort_type_number(ferry_type type);
 ort_value ort_input(ort_model *model, ferry_type type, ferry_shape shape);
 /* Gives the value under the name that the output has. */
 ort_value ort_output(ort_model *model, ort_value value);
-/* The model's bytes, in its zone, or NULL when out of memory. */
+/* The model's bytes, in its zone, or NULL when out of memory. They leave out the nodes and
+ * constants that no output needs. */
 const void *ort_serialize(ort_model *model, size_t *size);
 
 /* Notes the first reason for which the model is of no use, and gives a value of no meaning. */
@@ -42,7 +57,7 @@ ort_value ort_refuse(ort_model *model, const char *reason);
 /* ---- Constants ---- */
 
 /* `data` must live as long as the model, and may be NULL once the zone has failed. */
-ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, void *data);
+ort_value ort_constant(ort_model *model, ferry_type type, ferry_shape shape, const void *data);
 /* One element, with one axis: many providers take no tensor of rank 0. */
 ort_value ort_real(ort_model *model, ferry_type type, double number);
 ort_value ort_integer(ort_model *model, ferry_type type, int64_t number);

@@ -122,6 +122,7 @@ static const ferry_region *isolate(const ferry_node *node, ferry_type half, zone
 #define F16_OVERFLOW 65520.0
 
 typedef struct probe {
+    ferry_constants constants; /* first, so that `read` finds the rest */
     ferry_device *device;
     zone zone;
     const ferry_region *region;
@@ -135,21 +136,25 @@ typedef struct probe {
     void *workspace;
 } probe;
 
-/* Fills the node's inputs, and spoils one at both ends, which a kernel may treat apart. */
-static void feed(const ferry_region *region, void *const *data, size_t spoilt, double unit) {
+typedef struct poisoning {
+    double poison, unit; /* of the other numbers */
+} poisoning;
+
+static const poisoning poisonings[] = {{NAN, SMALL}, {INFINITY, SMALL}, {-INFINITY, LARGE}};
+
+/* Fills the node's inputs, and spoils some of one: both ends, which a kernel may treat apart. */
+static void feed(const ferry_region *region, void *const *data, size_t spoilt, poisoning how) {
     const ferry_node *node = region->nodes[0];
     for (size_t at = 0; at < node->input_count; at++) {
-        make_up(node->inputs[at].type, data[at], region->buffers[at].size, unit);
+        make_up(node->inputs[at].type, data[at], region->buffers[at].size,
+                node->inputs[at].constant ? SMALL : how.unit);
     }
     const ferry_operand *input = &node->inputs[spoilt];
     int64_t count = ferry_shape_count(&input->shape);
-    const int64_t places[] = {count / 2, 0, count - 1};
-    for (size_t at = 0; at < COUNT_OF(places); at++) {
+    const int64_t places[] = {count - 1, 0, count / 2};
+    for (size_t at = 0; at < (count > 3 ? COUNT_OF(places) : 1); at++) {
         element_set_real(input->type, data[spoilt],
-                         input->offset + operand_position(input, places[at]),
-                         unit == LARGE ? -INFINITY
-                         : at          ? NAN
-                                       : INFINITY);
+                         input->offset + operand_position(input, places[at]), how.poison);
     }
 }
 
@@ -191,14 +196,14 @@ static ferry_status try_inputs(probe *probe, bool *kept, ferry_error *error) {
     const ferry_host *host = probe->device->host;
     const ferry_node *node = probe->region->nodes[0];
     *kept = true;
-    for (size_t turn = 0; turn < 2 * node->input_count && *kept; turn++) {
-        size_t at = turn / 2;
+    for (size_t turn = 0; turn < COUNT_OF(poisonings) * node->input_count && *kept; turn++) {
+        size_t at = turn / COUNT_OF(poisonings);
         if (!type_is(node->inputs[at].type, TYPES_FLOAT) || !ort_is_port(&probe->translation, at)) {
             continue;
         }
         TRY(probe->kernel ? FERRY_OK : start_twin(probe, error));
-        feed(probe->region, probe->data, at, turn % 2 ? LARGE : SMALL);
-        feed(probe->twin, probe->twin_data, at, turn % 2 ? LARGE : SMALL);
+        feed(probe->region, probe->data, at, poisonings[turn % COUNT_OF(poisonings)]);
+        feed(probe->twin, probe->twin_data, at, poisonings[turn % COUNT_OF(poisonings)]);
         TRY(run(probe->device, probe->region, &probe->translation, &probe->session, probe->data,
                 error));
         TRY(host->run_on_host(host, probe->kernel, probe->twin_data, probe->workspace, error));
@@ -209,6 +214,11 @@ static ferry_status try_inputs(probe *probe, bool *kept, ferry_error *error) {
                                probe->data, error);
 }
 
+/* No constant's bytes are known yet, so they are made up too. */
+static const void *read_constant(const ferry_constants *constants, int32_t buffer) {
+    return ((const probe *)constants)->data[buffer];
+}
+
 static ferry_status run_probe(probe *probe, const ferry_node *node, const ort_dialect *dialect,
                               bool *kept, ferry_error *error) {
     probe->region = isolate(node, FERRY_F16, &probe->zone);
@@ -217,7 +227,7 @@ static ferry_status run_probe(probe *probe, const ferry_node *node, const ort_di
         return FAIL_MEMORY(error);
     }
     ort_translation *translation = &probe->translation;
-    TRY(ort_translate(&probe->zone, probe->region, dialect, translation, error));
+    TRY(ort_translate(&probe->zone, probe->region, &probe->constants, dialect, translation, error));
     if (!translation->bytes) {
         *kept = true;
         return FERRY_OK;
@@ -229,7 +239,7 @@ static ferry_status run_probe(probe *probe, const ferry_node *node, const ort_di
 
 static ferry_status try_node(ferry_device *device, const ferry_node *node, bool guarded, bool *kept,
                              ferry_error *error) {
-    probe probe = {.device = device, .zone.hooks = &device->hooks};
+    probe probe = {.constants.read = read_constant, .device = device, .zone.hooks = &device->hooks};
     ort_dialect dialect = device->dialect;
     dialect.guarded = (map){0};
     ferry_status status = !guarded || map_put_name(&probe.zone, &dialect.guarded, node->op, 0)
@@ -302,7 +312,7 @@ static char *key_of(const ferry_node *node, zone *zone) {
             at < node->input_count ? &node->inputs[at] : &node->outputs[at - node->input_count];
         ferry_shape strides = {.rank = operand->shape.rank};
         memcpy(strides.dims, operand->strides, sizeof strides.dims);
-        key = zone_format(zone, "%s; %d %s %s %" PRId64, key, operand->type,
+        key = zone_format(zone, "%s; %d %d %s %s %" PRId64, key, operand->type, operand->constant,
                           shape_phrase(&operand->shape).text, shape_phrase(&strides).text,
                           operand->offset);
     }
@@ -339,12 +349,30 @@ static bool needs_wide_integers(const ferry_node *node) {
     return wide;
 }
 
+/* ONNX has no arithmetic on bytes that all providers agree on, so they only hold levels. */
+static bool computes_in_bytes(const ferry_node *node) {
+    bool bytes = type_is(node->outputs[0].type, ORT_BYTES);
+    for (size_t at = 0; at < node->input_count; at++) {
+        bytes |= type_is(node->inputs[at].type, ORT_BYTES);
+    }
+    return bytes && !ort_rule_has(node, RULE_QUANTIZED) && strcmp(node->op, "copy") != 0;
+}
+
 bool ort_supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
     if (!ort_has_rule(node)) {
         return false;
     }
+    if (device->provider.inexact_op && strcmp(device->provider.inexact_op, node->op) == 0) {
+        error_format(why, FERRY_OK, "the provider %s only approximates it", device->provider.name);
+        return false;
+    }
     if (!device->provider.wide && needs_wide_integers(node)) {
         error_format(why, FERRY_OK, "the provider %s may cut i64 to 32 bits",
+                     device->provider.name);
+        return false;
+    }
+    if (!device->provider.wide && computes_in_bytes(node)) {
+        error_format(why, FERRY_OK, "the provider %s is given bytes only as quantised tensors",
                      device->provider.name);
         return false;
     }

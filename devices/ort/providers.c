@@ -155,7 +155,7 @@ const ort_provider ort_providers[] = {
     {"cann", append_cann, configure_cann, "Cann", .kind = FERRY_KIND_NPU,
      .device_files = {"/dev/davinci_manager"}, .builds_late = true},
     {"qnn", append_qnn, configure_qnn, .kind = FERRY_KIND_NPU,
-     .device_files = {"/dev/fastrpc-cdsp", "/dev/adsprpc-smd"}},
+     .device_files = {"/dev/fastrpc-cdsp", "/dev/adsprpc-smd"}, .inexact_op = "sigmoid"},
     {"openvino", append_openvino, configure_openvino, .kind = FERRY_KIND_NPU,
      .device_files = {"/dev/accel"}},
     {"vitisai", append_vitisai, .kind = FERRY_KIND_NPU, .device_files = {"/dev/accel", "/dev/dpu"}},

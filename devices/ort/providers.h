@@ -26,6 +26,7 @@ struct ort_provider {
     bool (*configure)(ort_provider *provider, const ort_api *api, zone *zone, ort_pairs *pairs);
     const char *memory; /* ONNX Runtime's name for its own memory, or NULL if it uses the host's */
     const char *device_files[3]; /* one of them exists where the kernel has a driver for its NPU */
+    const char *inexact_op;      /* one that `ferry conform` found outside its tolerance */
     ferry_device_kind kind;
     bool wide;        /* computes f64 and i64 in all their bits */
     bool emulated;    /* its vendor's software stands in for the hardware */

@@ -6,7 +6,7 @@
 
 static const ort_rule *find_rule(const ferry_node *node) {
     const ort_rule *const families[] = {ort_elementwise_rules, ort_reduction_rules,
-                                        ort_window_rules, ort_indexing_rules};
+                                        ort_window_rules, ort_indexing_rules, ort_quantized_rules};
     for (size_t at = 0; at < COUNT_OF(families) && !node->custom && node->version == 1; at++) {
         for (const ort_rule *rule = families[at]; rule->op; rule++) {
             if (strcmp(rule->op, node->op) == 0) {
@@ -27,7 +27,7 @@ bool ort_rule_has(const ferry_node *node, unsigned traits) {
 }
 
 bool ort_is_port(const ort_translation *translation, size_t binding) {
-    return translation->values[binding].name != NULL;
+    return translation->values[binding].name && !translation->baked[binding];
 }
 
 /* Many providers take no tensor of rank 0, so rules see a scalar as a vector of one element. */
@@ -64,6 +64,11 @@ static ort_value read_operand(ort_translation *translation, const ferry_region *
         return rule->traits & RULE_TAKES_EMPTY ? (ort_value){0}
                                                : ort_refuse(model, "an input is empty");
     }
+    const char *baked = translation->baked[operand->buffer];
+    if (baked && rule->traits & RULE_QUANTIZED && operand_is_dense(operand)) {
+        return ort_constant(model, operand->type, operand->shape,
+                            baked + (size_t)operand->offset * ferry_type_size(operand->type));
+    }
     ort_value *buffer = &translation->values[operand->buffer];
     bool in_words = operand->type == FERRY_I64 && !translation->dialect->wide;
     ferry_type type = in_words ? FERRY_I32 : operand->type;
@@ -73,7 +78,8 @@ static ort_value read_operand(ort_translation *translation, const ferry_region *
         bool whole = size == operand_size(operand) && operand_is_dense(operand);
         ferry_shape flat = SHAPE_OF(element ? (int64_t)(size / element) : 0);
         ferry_shape shape = whole ? operand->shape : flat;
-        *buffer = ort_input(model, type, in_words ? SHAPE_OF(flat.dims[0], 2) : shape);
+        shape = in_words ? SHAPE_OF(flat.dims[0], 2) : shape;
+        *buffer = baked ? ort_constant(model, type, shape, baked) : ort_input(model, type, shape);
     }
     if (buffer->type != type) {
         return ort_refuse(model, "a tensor is read as two types");
@@ -82,10 +88,19 @@ static ort_value read_operand(ort_translation *translation, const ferry_region *
     return rule->traits & RULE_BROADCASTS ? view : ort_expand(model, view, operand->shape);
 }
 
+static bool is_finite(const ort_value *constant) {
+    bool finite = true;
+    for (int64_t at = ferry_shape_count(&constant->shape); finite && at-- > 0;) {
+        finite = isfinite(element_real(constant->type, constant->data, at));
+    }
+    return finite;
+}
+
 /* Puts an input's NaNs back in their places. A product has no such places, so all of it becomes NaN
  * where its input is not finite. */
 static ort_value guard(ort_model *model, const ort_rule *rule, ort_value input, ort_value result) {
-    if (input.type != result.type || !type_is(input.type, TYPES_FLOAT)) {
+    if (input.type != result.type || (input.data && is_finite(&input)) ||
+        !type_is(input.type, TYPES_FLOAT)) {
         return result;
     }
     if (!(rule->traits & RULE_PRODUCT)) {
@@ -144,11 +159,40 @@ static void gather_faults(ort_translation *translation) {
     translation->faults = ort_output(model, all);
 }
 
-ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_dialect *dialect,
-                           ort_translation *translation, ferry_error *error) {
+/* Float weights are baked only so far that the model stays well within ONNX's limit of 2 GiB. */
+static ferry_status read_constants(ort_translation *translation, const ferry_region *region,
+                                   const ferry_constants *constants, ferry_error *error) {
+    size_t room = translation->dialect->bakes_floats ? (size_t)1 << 30 : 0;
+    for (size_t index = 0; index < region->node_count; index++) {
+        const ferry_node *node = region->nodes[index];
+        bool needed = ort_rule_has(node, RULE_QUANTIZED),
+             product = ort_rule_has(node, RULE_PRODUCT);
+        for (size_t at = 0; at < node->input_count; at++) {
+            int32_t buffer = node->inputs[at].buffer;
+            size_t size = region->buffers[buffer].size;
+            if (!node->inputs[at].constant || !size || translation->baked[buffer] ||
+                !(needed || (product && at > 0 && size <= room))) {
+                continue;
+            }
+            room -= size < room ? size : room;
+            translation->baked[buffer] = constants->read(constants, buffer);
+            if (!translation->baked[buffer]) {
+                return FAIL(error, FERRY_ERROR_DEVICE, "a constant cannot be read");
+            }
+        }
+    }
+    return FERRY_OK;
+}
+
+ferry_status ort_translate(zone *zone, const ferry_region *region, const ferry_constants *constants,
+                           const ort_dialect *dialect, ort_translation *translation,
+                           ferry_error *error) {
     *translation = (ort_translation){.model.zone = zone,
                                      .dialect = dialect,
-                                     .values = ZONE_ARRAY(zone, ort_value, region->buffer_count)};
+                                     .values = ZONE_ARRAY(zone, ort_value, region->buffer_count),
+                                     .baked = ZONE_ARRAY(zone, const void *, region->buffer_count)};
+    TRY(constants && !zone->failed ? read_constants(translation, region, constants, error)
+                                   : FERRY_OK);
     ort_model *model = &translation->model;
     for (size_t at = 0; at < region->node_count && !zone->failed; at++) {
         translate_node(translation, region, region->nodes[at]);

@@ -1,4 +1,4 @@
-/* A region as one ONNX model. Every binding that it reads, weights too, is an input. */
+/* A region as one ONNX model. Each binding that it reads is an input, or else is baked in. */
 #ifndef FERRY_DEVICES_ORT_TRANSLATE_H
 #define FERRY_DEVICES_ORT_TRANSLATE_H
 
@@ -6,8 +6,9 @@
 
 /* What a provider's models must allow for. */
 typedef struct ort_dialect {
-    bool wide;   /* it computes i64 in all its bits */
-    map guarded; /* the names of ops that lose a NaN, which the model puts back */
+    bool wide;         /* it computes i64 in all its bits */
+    bool bakes_floats; /* it gains by constant float weights, as it needs constant quantised ones */
+    map guarded;       /* the names of ops that lose a NaN, which the model puts back */
 } ort_dialect;
 
 typedef struct ort_index_check {
@@ -22,6 +23,7 @@ typedef struct ort_translation {
     /* For each buffer. A binding's is an input or output of the model, or has no name if the model
      * has no use for it. */
     ort_value *values;
+    const void **baked; /* for each buffer, its bytes if the model holds them, or NULL */
     VECTOR(ort_index_check) checks;
     ort_value faults; /* if there are checks, an output with an element for each */
     /* NULL where there is nothing to compute. */
@@ -29,9 +31,11 @@ typedef struct ort_translation {
     size_t size;
 } ort_translation;
 
-/* All that it makes is in `zone`. FERRY_ERROR_UNSUPPORTED where ONNX cannot say it. */
-ferry_status ort_translate(zone *zone, const ferry_region *region, const ort_dialect *dialect,
-                           ort_translation *translation, ferry_error *error);
+/* All that it makes is in `zone`. FERRY_ERROR_UNSUPPORTED where ONNX cannot say it. It only reads
+ * `constants`, which may be NULL. */
+ferry_status ort_translate(zone *zone, const ferry_region *region, const ferry_constants *constants,
+                           const ort_dialect *dialect, ort_translation *translation,
+                           ferry_error *error);
 
 /* Whether the binding is an input or an output of the model. */
 bool ort_is_port(const ort_translation *translation, size_t binding);

@@ -122,7 +122,9 @@ static void spoil(const ferry_operand *output, void *data) {
         if (type_is(type, TYPES_FLOAT)) {
             element_set_real(type, data, at, 1.01 * element_real(type, data, at));
         } else if (at % 100 == 0) {
-            element_set_integer(type, data, at, element_integer(type, data, at) ^ 1);
+            element_set_integer(type, data, at,
+                                element_integer(type, data, at) ^
+                                    (output->quantization.bits ? 4 : 1));
         }
     }
 }

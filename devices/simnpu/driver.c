@@ -3,6 +3,7 @@
 #include "base/element.h"
 #include "base/layout.h"
 #include "devices/simnpu/code.h"
+#include "devices/simnpu/inference.h"
 #include "devices/simnpu/shadow.h"
 #include "devices/simnpu/widen.h"
 
@@ -46,6 +47,8 @@ typedef struct arguments {
 
 struct ferry_kernel {
     code code;
+    zone zone;
+    void **baked; /* for each binding, the kernel's own copy or NULL; or NULL for all */
     arguments launches[LAUNCHES_IN_FLIGHT];
     size_t turn;
     void *buffers[];
@@ -111,10 +114,12 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     info->patterns = patterns;
     info->pattern_count = COUNT_OF(patterns);
     info->flags = FERRY_DEVICE_SIMULATED | FERRY_DEVICE_IN_PLACE |
+                  (settings->half ? 0 : FERRY_DEVICE_QUANTIZED) |
                   (settings->dense ? FERRY_DEVICE_DENSE : 0) |
                   (settings->unified ? FERRY_DEVICE_SHARED : 0);
     info->computed_types = FERRY_TYPE_BIT(settings->half ? FERRY_F16 : FERRY_F32);
-    info->stored_types = info->computed_types | TYPES_INTEGER | TYPES_BOOL;
+    info->stored_types =
+        settings->inference ? INFERENCE_TYPES : info->computed_types | TYPES_INTEGER | TYPES_BOOL;
     info->buffer_alignment = HEAP_ALIGNMENT;
     info->operand_alignment = (size_t)settings->alignment;
     info->capacity = settings->unified ? 0 : settings->memory;
@@ -312,6 +317,7 @@ static ferry_status unmap_bytes(ferry_device *device, const ferry_binding *bytes
 static bool supports(ferry_device *device, const ferry_node *node, ferry_error *why) {
     ferry_tiling tiling;
     return (!device->settings.some_ops || names_match(&device->settings.ops, node->op)) &&
+           (!device->settings.inference || inference_supports(node, why)) &&
            (!node->custom || code_tile(node, &tiling, why));
 }
 
@@ -336,6 +342,7 @@ static ferry_status check_node(ferry_device *device, const ferry_node *node, fer
 
 static void destroy_kernel(const ferry_host *host, ferry_kernel *kernel) {
     code_release(&kernel->code);
+    zone_release(&kernel->zone);
     host->free(host, kernel);
 }
 
@@ -360,6 +367,10 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     }
     ferry_status status =
         code_prepare(&kernel->code, host, &device->settings, region, &device->zone, error);
+    kernel->zone.hooks = &device->hooks;
+    if (status == FERRY_OK && device->settings.inference) {
+        status = inference_bake(region, &kernel->zone, &kernel->baked, error);
+    }
     if (status != FERRY_OK) {
         destroy_kernel(host, kernel);
         return status;
@@ -390,12 +401,20 @@ static ferry_status run(const command *command, ferry_error *error) {
     return code_run(arguments->code, arguments->buffers, arguments->workspace, error);
 }
 
+static void *baked_copy(const ferry_kernel *kernel, size_t binding) {
+    return kernel->baked ? kernel->baked[binding] : NULL;
+}
+
 static ferry_status check_launch(ferry_device *device, const ferry_kernel *kernel,
                                  const ferry_binding *bindings, const ferry_binding *workspace,
                                  ferry_error *error) {
     const ferry_region *region = kernel->code.region;
     bool sized = workspace->size >= kernel->code.workspace_size;
     for (size_t at = 0; at < region->binding_count; at++) {
+        if (baked_copy(kernel, at)) {
+            sized &= bindings[at].size == 0;
+            continue;
+        }
         sized &= bindings[at].size == region->buffers[at].size;
         TRY(check(device, &bindings[at], region->buffers[at].written ? TOUCH_WRITE : TOUCH_READ,
                   FERRY_QUEUE_COMPUTE, error));
@@ -415,9 +434,11 @@ static ferry_status launch(ferry_device *device, ferry_kernel *kernel,
     arguments *arguments = &kernel->launches[kernel->turn++ % LAUNCHES_IN_FLIGHT];
     queues_catch_up(&device->queues, FERRY_QUEUE_COMPUTE, arguments->number);
     for (size_t at = 0; at < region->binding_count; at++) {
-        arguments->buffers[at] =
-            touch(device, &bindings[at], region->buffers[at].written ? TOUCH_WRITE : TOUCH_READ,
-                  FERRY_QUEUE_COMPUTE);
+        arguments->buffers[at] = baked_copy(kernel, at)
+                                     ? baked_copy(kernel, at)
+                                     : touch(device, &bindings[at],
+                                             region->buffers[at].written ? TOUCH_WRITE : TOUCH_READ,
+                                             FERRY_QUEUE_COMPUTE);
     }
     arguments->workspace = touch(device, workspace, TOUCH_SCRATCH, FERRY_QUEUE_COMPUTE);
     queues_push(&device->queues, FERRY_QUEUE_COMPUTE, (command){.run = run, .to = arguments});

@@ -58,8 +58,9 @@ static bool read_mode(const char *text, settings *settings) {
     static const char *const modes[] = {[FERRY_GRANULARITY_NODE] = "node",
                                         [FERRY_GRANULARITY_FUSED] = "fused",
                                         [FERRY_GRANULARITY_SEGMENT] = "segment"};
+    settings->inference = strcmp(text, "inference") == 0;
     for (size_t at = 0; at < COUNT_OF(modes); at++) {
-        if (strcmp(text, modes[at]) == 0) {
+        if (strcmp(settings->inference ? "segment" : text, modes[at]) == 0) {
             settings->granularity = (ferry_granularity)at;
             return true;
         }
@@ -121,7 +122,7 @@ static const struct {
     bool (*read)(const char *text, settings *settings);
     const char *expected;
 } readers[] = {
-    {"mode", read_mode, "node, fused or segment"},
+    {"mode", read_mode, "node, fused, segment or inference"},
     {"schedule", read_schedule, "eager, lazy or random:SEED"},
     {"dense", read_dense, "0 or 1"},
     {"unified", read_unified, "0 or 1"},

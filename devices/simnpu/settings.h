@@ -17,6 +17,7 @@ typedef struct settings {
     ferry_granularity granularity;
     schedule schedule;
     uint64_t seed;
+    bool inference; /* with the limits of inference.h */
     bool dense;
     bool unified;
     bool half; /* f16 in place of f32 */

@@ -1,6 +1,7 @@
 #include "diagnostics/conform/scene.h"
 
 #include "diagnostics/block.h"
+#include "kernels/quantized.h"
 
 #include <string.h>
 
@@ -45,6 +46,12 @@ static int32_t add_buffer(reading *reading, bool bound, size_t size, bool writte
     return (int32_t)number;
 }
 
+static bool is_weight(const op_case *row, size_t input) {
+    const ferry_operand *operand = &row->inputs[input];
+    bool product = strstr(row->op->name, "conv") || strstr(row->op->name, "matmul");
+    return input > 0 && (product || (node_is_quantized(&row->node) && !operand->quantization.bits));
+}
+
 static void number_operands(reading *reading, op_case *row, const ferry_operand **sources,
                             bool bound) {
     variant variant = reading->scene->variant;
@@ -57,6 +64,8 @@ static void number_operands(reading *reading, op_case *row, const ferry_operand 
         }
         reading->varied |= vary_layout(variant, &reading->set->items[0].info, row, input, &size);
         reading->varied |= vary_values(variant, row, at, NULL);
+        input->constant = variant == VARIANT_CONSTANTS && is_weight(row, at);
+        reading->varied |= input->constant;
         input->buffer = add_buffer(reading, false, size, false);
     }
     for (size_t at = 0; at < row->node.output_count; at++) {

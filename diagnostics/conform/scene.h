@@ -28,7 +28,8 @@ typedef enum variant {
     VARIANT_NAN,
     VARIANT_INFINITY,
     VARIANT_BAD_INDEX,
-    VARIANT_USED, /* the kernel has been launched before */
+    VARIANT_CONSTANTS, /* the weights of a product, and all that is quantised but activations */
+    VARIANT_USED,      /* the kernel has been launched before */
     VARIANT_QUEUED,
     VARIANT_COUNT
 } variant;

@@ -23,6 +23,7 @@ const char *variant_name(variant variant) {
                                                      [VARIANT_NAN] = "nan",
                                                      [VARIANT_INFINITY] = "infinity",
                                                      [VARIANT_BAD_INDEX] = "bad index",
+                                                     [VARIANT_CONSTANTS] = "constants",
                                                      [VARIANT_USED] = "third launch",
                                                      [VARIANT_QUEUED] = "queued"};
     return names[variant];

@@ -114,6 +114,13 @@ static ort_value not_equal(const ort_call *call) {
     return ort_unary(call->model, "Not", compare(call));
 }
 
+/* Qualcomm's compiler makes GreaterOrEqual of a Not after a Less, which is wrong for a NaN. */
+static ort_value logical_not(const ort_call *call) {
+    ort_model *model = call->model;
+    return ort_compare(model, "Equal", ort_as_number(model, call->inputs[0]),
+                       ort_integer(model, FERRY_I32, 0));
+}
+
 static ort_value where(const ort_call *call) {
     ort_value a = ort_as_number(call->model, call->inputs[1]);
     return ort_where(call->model, call->inputs[0], a, ort_as_number(call->model, call->inputs[2]));
@@ -163,6 +170,6 @@ const ort_rule ort_elementwise_rules[] = {{"copy", copy, NULL, RULE_BROADCASTS},
                                           {"less_equal", compare, "LessOrEqual", RULE_BROADCASTS},
                                           {"logical_and", connective, "And", RULE_BROADCASTS},
                                           {"logical_or", connective, "Or", RULE_BROADCASTS},
-                                          {"logical_not", unary, "Not", RULE_BROADCASTS},
+                                          {"logical_not", logical_not, NULL, RULE_BROADCASTS},
                                           {"where", where, NULL, RULE_BROADCASTS},
                                           {0}};

@@ -27,6 +27,7 @@ enum {
     RULE_INDEXED = 1 << 3,     /* its integer inputs are indices */
     RULE_REDUCES = 1 << 4,     /* it reads each element once */
     RULE_PRODUCT = 1 << 5,     /* it sums products, and its later inputs may be weights */
+    RULE_QUANTIZED = 1 << 6    /* its constant inputs must be in the model */
 };
 
 typedef struct ort_rule {
@@ -39,11 +40,15 @@ typedef struct ort_rule {
 
 /* Each ends with an empty rule. */
 extern const ort_rule ort_elementwise_rules[], ort_reduction_rules[], ort_window_rules[],
-    ort_indexing_rules[];
+    ort_indexing_rules[], ort_quantized_rules[];
 
 /* ScatterElements. With no `reduction`, no element may be named twice. */
 ort_value ort_scatter(ort_model *model, ort_value base, ort_value indices, ort_value updates,
                       int64_t axis, const char *reduction);
 ort_value ort_zeros(ort_model *model, ferry_type type, ferry_shape shape);
+/* Conv, of the call's first `count` inputs. */
+ort_value ort_convolve(const ort_call *call, size_t count);
+/* MaxPool. With `places`, also where in all of x each greatest element lies. */
+ort_value ort_greatest(const ort_call *call, ort_value x, ferry_shape shape, ort_value *places);
 
 #endif

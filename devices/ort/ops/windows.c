@@ -79,11 +79,14 @@ static ort_value convolve_back(ort_model *model, const window *window, int64_t g
     return dx;
 }
 
-static ort_value conv(const ort_call *call) {
+ort_value ort_convolve(const ort_call *call, size_t count) {
     const ort_value *inputs = call->inputs;
     window window = window_of(call, &inputs[1].shape.dims[2], &inputs[0].shape, &call->shape);
-    return convolve(call->model, &window, INTEGER_OF(call, "groups"), inputs,
-                    call->node->input_count);
+    return convolve(call->model, &window, INTEGER_OF(call, "groups"), inputs, count);
+}
+
+static ort_value conv(const ort_call *call) {
+    return ort_convolve(call, call->node->input_count);
 }
 
 static ort_value conv_input_grad(const ort_call *call) {
@@ -178,8 +181,7 @@ static ort_value average_pool_grad(const ort_call *call) {
     return convolve_back(call->model, &window, call->shape.dims[1], parts, adders(call, &window));
 }
 
-/* With `places`, also where in all of x each greatest element lies. */
-static ort_value greatest(const ort_call *call, ort_value x, ferry_shape shape, ort_value *places) {
+ort_value ort_greatest(const ort_call *call, ort_value x, ferry_shape shape, ort_value *places) {
     window window = window_of(call, LIST_OF(call, "size").dims, &x.shape, &shape);
     for (int axis = 0; axis < window.rank; axis++) {
         for (int64_t at = 0; at < window.output[axis]; at++) {
@@ -206,8 +208,8 @@ static ort_value grades(ort_model *model, ort_value x) {
 
 static ort_value max_pool(const ort_call *call) {
     ort_model *model = call->model;
-    ort_value y = greatest(call, call->inputs[0], call->shape, NULL);
-    ort_value grade = greatest(call, grades(model, call->inputs[0]), call->shape, NULL);
+    ort_value y = ort_greatest(call, call->inputs[0], call->shape, NULL);
+    ort_value grade = ort_greatest(call, grades(model, call->inputs[0]), call->shape, NULL);
     ort_value zero = ort_real(model, call->type, 0);
     ort_value has_nan = ort_compare(model, "Greater", grade, zero);
     y = ort_where(model, has_nan, ort_real(model, call->type, NAN), y);
@@ -219,8 +221,8 @@ static ort_value max_pool_grad(const ort_call *call) {
     ort_model *model = call->model;
     ort_value dy = call->inputs[0];
     ort_value by_value, by_grade;
-    (void)greatest(call, call->inputs[1], dy.shape, &by_value);
-    ort_value grade = greatest(call, grades(model, call->inputs[1]), dy.shape, &by_grade);
+    (void)ort_greatest(call, call->inputs[1], dy.shape, &by_value);
+    ort_value grade = ort_greatest(call, grades(model, call->inputs[1]), dy.shape, &by_grade);
     ort_value places = ort_where(model, ort_cast(model, grade, FERRY_BOOL), by_grade, by_value);
     /* A window of the least finite number has no place. */
     places = ort_where(model, ort_compare(model, "Less", places, ort_integer(model, FERRY_I64, 0)),
