@@ -38,7 +38,8 @@ static ferry_status take_choice(const flag *flag, const char *value, int *choice
                                 ferry_error *error) {
     suggestion guess = {.word = value};
     *choice = 0;
-    for (const char *at = flag->value; *at; ++*choice) {
+    words choices = flag_value(flag);
+    for (const char *at = choices.text; *at; ++*choice) {
         size_t length = strcspn(at, "|");
         words word = format_words("%.*s", (int)length, at);
         if (strcasecmp(word.text, value) == 0) {
@@ -47,7 +48,7 @@ static ferry_status take_choice(const flag *flag, const char *value, int *choice
         suggestion_offer(&guess, word.text);
         at += length + (at[length] == '|');
     }
-    return MISUSE(error, "%s takes %s, not '%s'%s", flag->name, flag->value, value,
+    return MISUSE(error, "%s takes %s, not '%s'%s", flag->name, choices.text, value,
                   suggestion_phrase(&guess).text);
 }
 

@@ -23,6 +23,17 @@ const command_info command_table[COMMAND_COUNT] = {
 
 #define AT(member) offsetof(arguments, member)
 
+/* Stands for the library's optimizers, as a flag's value. */
+static const char ALGORITHMS[] = "";
+
+words flag_value(const flag *flag) {
+    words value = format_words("%s", flag->value ? flag->value : "");
+    for (ferry_algorithm at = 0; flag->value == ALGORITHMS && ferry_algorithm_name(at); at++) {
+        value = format_words("%s%s%s", value.text, at ? "|" : "", ferry_algorithm_name(at));
+    }
+    return value;
+}
+
 static const flag data_flags[] = {
     {"--data", "[INPUT=]FILE", FLAG_FILES, AT(data),
      "a folder of images, .npy, IDX or CSV for each input"},
@@ -79,9 +90,10 @@ static const flag loop_flags[] = {
 
 static const flag model_flags[] = {
     {"--loss", "cross_entropy|mse|bce", FLAG_CHOICE, AT(loss), "(default cross_entropy)"},
-    {"--optimizer", "sgd|momentum|adam|adamw", FLAG_CHOICE, AT(optimizer),
+    {"--optimizer", ALGORITHMS, FLAG_CHOICE, AT(optimizer),
      "(default: the built-in model's, or adam)"},
-    {"--lr", "X", FLAG_REAL, AT(learning_rate), "(default 0.01 for sgd and momentum, else 0.001)"},
+    {"--lr", "X", FLAG_REAL, AT(learning_rate),
+     "(default: the optimizer's usual one, 0.001 for adam)"},
     {"--weight-decay", "X", FLAG_REAL, AT(weight_decay), "on every trained tensor (default 0)"},
     {"--batch", "N", FLAG_POSITIVE, AT(batch), "(default: the model's, or 32)"},
     {"--seed", "N", FLAG_COUNT, AT(seed), "of weights, shuffling and synthetic data (default 0)"},
@@ -202,7 +214,7 @@ static void print_flag(const flag *flag) {
     enum {
         COLUMN = 30
     };
-    int length = print("  %s %s", flag->name, flag->value ? flag->value : "");
+    int length = print("  %s %s", flag->name, flag_value(flag).text);
     if (length >= COLUMN) {
         length = print("\n") - 1;
     }

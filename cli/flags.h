@@ -3,6 +3,7 @@
 #define FERRY_CLI_FLAGS_H
 
 #include "cli/arguments.h"
+#include "cli/output.h"
 
 typedef struct command_info {
     const char *name;
@@ -33,6 +34,9 @@ typedef struct flag {
     size_t offset;
     const char *help;
 } flag;
+
+/* Its `value`, in full. */
+words flag_value(const flag *flag);
 
 typedef struct flag_group {
     const char *title;

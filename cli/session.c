@@ -71,8 +71,7 @@ static ferry_status choose_optimizer(session *session, ferry_error *error) {
     ferry_algorithm algorithm = given->optimizer != NOT_GIVEN ? (ferry_algorithm)given->optimizer
                                 : session->builtin            ? session->builtin->optimizer
                                                               : FERRY_ADAM;
-    *optimizer = ferry_optimizer_defaults(
-        algorithm, algorithm == FERRY_SGD || algorithm == FERRY_MOMENTUM ? 0.01 : 0.001);
+    *optimizer = ferry_optimizer_defaults(algorithm, ferry_algorithm_learning_rate(algorithm));
     if (given->resume) {
         PASS_UP(ferry_optimizer_restore(given->checkpoint, given->ranks, job_hooks(given),
                                         optimizer, error));
@@ -163,7 +162,6 @@ int with_session(const arguments *arguments, ferry_status (*use)(session *, ferr
 }
 
 words session_words(const session *session) {
-    static const char *const optimizers[] = {"sgd", "momentum", "adam", "adamw"};
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
     const char *slash = strrchr(session->arguments->model, '/');
     words parts = progress->part_report ? format_words(" in parts of %" PRId64, progress->part_rows)
@@ -172,8 +170,8 @@ words session_words(const session *session) {
     words ranks = count > 1 ? format_words(" over %d ranks", count) : (words){""};
     return format_words("%s with %s, batch %" PRId64 "%s%s, on %s",
                         slash ? slash + 1 : session->arguments->model,
-                        optimizers[session->optimizer.algorithm], progress->batch, ranks.text,
-                        parts.text, devices_words(progress->report).text);
+                        ferry_algorithm_name(session->optimizer.algorithm), progress->batch,
+                        ranks.text, parts.text, devices_words(progress->report).text);
 }
 
 ferry_status check_own_file(const arguments *given, const char *flag, const char *path,

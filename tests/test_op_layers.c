@@ -158,7 +158,8 @@ static ferry_value rotated(ferry_value x) {
 
 START_TEST(a_device_of_primitives_runs_every_compound_op) {
     static const char *const primitives[] = {
-        "simnpu.ops=copy,full,arange,cast,add,sub,mul,div,neg,maximum,exp,log,sqrt,tanh,erf,equal,"
+        "simnpu.ops=copy,full,arange,cast,add,sub,mul,div,neg,sign,maximum,exp,log,sqrt,tanh,erf,"
+        "equal,"
         "less,less_equal,where,matmul,sum,max,embedding,embedding_grad,gather_elements"};
     ferry_program *program = ferry_program_create(0, NULL);
     ferry_entry *entry = ferry_entry_create(program, "train");
@@ -205,6 +206,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, layers_declare_pytorchs_parameters);
     tcase_add_test(tests, dropout_masks_are_independent_and_reach_the_gradient);
     tcase_add_loop_test(tests, a_device_of_primitives_runs_every_compound_op, FERRY_SGD,
-                        FERRY_ADAMW + 1);
+                        algorithm_count());
     tcase_add_loop_test(tests, a_label_out_of_range_fails_the_step_decomposed_or_not, 0, 2);
 }

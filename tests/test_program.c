@@ -252,7 +252,8 @@ START_TEST(optimizers_follow_pytorch) {
     optimizer.weight_decay = optimizers[_i].weight_decay;
     optimizer.clip_norm = optimizers[_i].clip_norm;
     ferry_minimize(times(ferry_add(ferry_mul(a, a), ferry_mul(b, b)), 0.5), &optimizer);
-    ferry_executor *executor = compile_for(program, "simnpu", NULL, "sgd,momentum,adam*");
+    const char *barred = ferry_algorithm_name(optimizer.algorithm);
+    ferry_executor *executor = compile_for(program, "simnpu", NULL, barred);
     for (int step = 0; step < 3; step++) {
         run_entry(executor, "train", NULL);
         ck_assert_uint_eq(internal_bytes(executor), 16);

@@ -114,13 +114,14 @@ END_TEST
 /* ---- Settings ---- */
 
 START_TEST(every_setting_of_the_optimizer_comes_back) {
-    ferry_optimizer given = ferry_optimizer_defaults(_i ? FERRY_MOMENTUM : FERRY_ADAMW, 0.03);
+    ferry_optimizer given = ferry_optimizer_defaults((ferry_algorithm)_i, 0.03);
     given.momentum = 0.5, given.nesterov = true, given.beta1 = 0.6, given.beta2 = 0.7;
     given.epsilon = 0.01, given.weight_decay = 0.2, given.clip_norm = 0.1, given.loss_scale = 64;
     const char *path = scratch_path("run");
-    ferry_optimizer restored = ferry_optimizer_defaults(FERRY_SGD, 1);
+    ferry_algorithm other = _i ? FERRY_SGD : FERRY_ADAM;
+    ferry_optimizer restored = ferry_optimizer_defaults(other, 1);
     ASSERT_OK(ferry_optimizer_restore(path, NULL, NULL, &restored, &error));
-    ck_assert(restored.algorithm == FERRY_SGD && restored.learning_rate == 1);
+    ck_assert(restored.algorithm == other && restored.learning_rate == 1);
 
     (void)checkpoint_after(&given, 3, path);
     ASSERT_OK(ferry_optimizer_restore(path, NULL, NULL, &restored, &error));
@@ -164,6 +165,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_checkpoint_is_replaced_only_after_a_resume_or_when_told);
     tcase_add_test(tests, two_runs_cannot_share_a_checkpoint);
     tcase_add_test(tests, a_dying_holder_is_waited_for);
-    tcase_add_loop_test(tests, every_setting_of_the_optimizer_comes_back, 0, 2);
+    tcase_add_loop_test(tests, every_setting_of_the_optimizer_comes_back, 0, algorithm_count());
     tcase_add_loop_test(tests, a_trainer_with_no_optimizer_changes_no_setting, 0, 2);
 }

@@ -93,7 +93,7 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
         {{"ferry.model", "model", trainer->model_identity, NULL},
          {"ferry.data", "data", trainer->data_identity, NULL},
          {"ferry.loss", "loss", losses[trainer->loss], NULL},
-         {ALGORITHM_KEY, "optimizer", algorithm_name(trainer->optimizer.algorithm), NULL},
+         {ALGORITHM_KEY, "optimizer", ferry_algorithm_name(trainer->optimizer.algorithm), NULL},
          {"ferry.trained", "set of trained tensors",
           zone_format(zone, "%08" PRIx32, identify_trained(trainer->executor)), NULL},
          {"ferry.batch", "batch", zone_format(zone, "%" PRId64, data->batch), NULL},

@@ -37,11 +37,6 @@ static double *setting(ferry_optimizer *optimizer, size_t index) {
     return (double *)((char *)optimizer + settings[index].offset);
 }
 
-const char *algorithm_name(ferry_algorithm algorithm) {
-    static const char *const names[] = {"sgd", "momentum", "adam", "adamw"};
-    return names[algorithm];
-}
-
 void settings_describe(ferry_optimizer optimizer, zone *zone, ferry_metadata *notes) {
     for (size_t index = 0; index < COUNT_OF(settings); index++) {
         uint64_t bits = 0;
@@ -56,9 +51,9 @@ void settings_describe(ferry_optimizer optimizer, zone *zone, ferry_metadata *no
 static ferry_status read_settings(const ferry_checkpoint *checkpoint, const char *path,
                                   ferry_optimizer *optimizer, ferry_error *error) {
     const char *algorithm = ferry_checkpoint_metadata(checkpoint, ALGORITHM_KEY);
-    for (ferry_algorithm known = FERRY_SGD; algorithm && known <= FERRY_ADAMW; known++) {
+    for (ferry_algorithm known = FERRY_SGD; algorithm && ferry_algorithm_name(known); known++) {
         optimizer->algorithm =
-            strcmp(algorithm, algorithm_name(known)) ? optimizer->algorithm : known;
+            strcmp(algorithm, ferry_algorithm_name(known)) ? optimizer->algorithm : known;
     }
     const char *nesterov = ferry_checkpoint_metadata(checkpoint, NESTEROV_KEY);
     optimizer->nesterov = nesterov ? strcmp(nesterov, "yes") == 0 : optimizer->nesterov;

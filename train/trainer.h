@@ -270,7 +270,6 @@ enum {
 };
 
 /* settings.c. */
-const char *algorithm_name(ferry_algorithm algorithm);
 /* Fills in SETTING_COUNT notes. */
 void settings_describe(ferry_optimizer optimizer, zone *zone, ferry_metadata *notes);
 /* Warns of each that differs, or fails. `first_rate` gets the one that the saved run was given. */

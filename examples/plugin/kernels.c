@@ -16,7 +16,8 @@ static int64_t output_count(const arguments *call) {
 
 static bool run_matmul(const arguments *call) {
     const ferry_node *node = call->node;
-    bool transpose_a = node->attributes[0].integer, transpose_b = node->attributes[1].integer;
+    bool transpose_a = ferry_node_attribute(node, "transpose_a")->integer;
+    bool transpose_b = ferry_node_attribute(node, "transpose_b")->integer;
     int64_t rows = node->outputs[0].shape.dims[0], columns = node->outputs[0].shape.dims[1];
     int64_t depth = node->inputs[0].shape.dims[transpose_a ? 0 : 1];
     const float *a = floats(call, 0), *b = floats(call, 1);
@@ -72,7 +73,7 @@ ELEMENTWISE(run_relu_grad, b <= 0 ? 0 : a)
 
 static void reduce(const arguments *call, bool mean) {
     int64_t rows = 1, columns = output_count(call);
-    for (int32_t axis = 0; axis < call->node->attributes[0].list.rank; axis++) {
+    for (int32_t axis = 0; axis < ferry_node_attribute(call->node, "axes")->list.rank; axis++) {
         rows *= call->node->inputs[0].shape.dims[axis];
     }
     for (int64_t column = 0; column < columns; column++) {
@@ -172,7 +173,7 @@ static const char *objection(const acme_kernel *kernel, const ferry_node *node) 
         return "no batches of matrices";
     }
     if (kernel->run == run_sum || kernel->run == run_mean) {
-        const ferry_shape *axes = &node->attributes[0].list;
+        const ferry_shape *axes = &ferry_node_attribute(node, "axes")->list;
         return axes->rank && axes->dims[axes->rank - 1] >= axes->rank ? "leading axes only" : NULL;
     }
     return NULL;

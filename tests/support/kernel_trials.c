@@ -1,6 +1,7 @@
 #include "tests/support/kernel_trials.h"
 
 #include "base/random.h"
+#include "graph/ops/families.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -53,10 +54,16 @@ static const ferry_attribute *row_attributes(trial *trial, const op_descriptor *
 
 static void build_row(trial *trial) {
     static const float special[] = {NAN, INFINITY, -INFINITY, 0.0F, -0.0F, 1, -1, 2, 3};
-    const simd_row *rows = simd_at(0)->rows;
-    size_t row_count = 1;
-    while (rows[row_count].op) {
-        row_count++;
+    simd_row rows[128];
+    size_t row_count = 0;
+    for (const simd_row *row = simd_at(0)->rows; row->op; row++) {
+        rows[row_count++] = *row;
+    }
+    for (size_t at = 0; op_at(at); at++) {
+        if (op_at(at)->formula && op_at(at)->traits & OP_ELEMENTWISE) {
+            rows[row_count++] =
+                (simd_row){op_at(at)->name, .input = FERRY_F32, .output = FERRY_F32};
+        }
     }
     const simd_row *row = &rows[trial->seed % row_count];
     const op_descriptor *op = op_find(row->op);
@@ -526,24 +533,30 @@ static void build_norm(trial *trial) {
 
 /* `gradient` may be NULL, for a binding. */
 static void add_update(trial *trial, ferry_shape shape, const ferry_operand *gradient) {
-    static const char *const names[] = {"sgd", "momentum", "adam", "adamw"};
-    size_t kind = (size_t)(trial->seed % COUNT_OF(names));
-    ferry_operand inputs[6];
-    size_t count = 0;
-    for (size_t tensors = kind < 2 ? 2 + kind : 4; count < tensors; count++) {
-        inputs[count] = trial_input(trial, FERRY_F32, shape, count == 3 ? 0.01 : -1, 1);
+    size_t algorithms = 1;
+    while (optimizer_ops[algorithms]) {
+        algorithms++;
+    }
+    const op_descriptor *op = optimizer_ops[trial->seed % algorithms];
+    size_t rate = 2 + op->extra_outputs;
+    ferry_operand inputs[MAX_UPDATE_INPUTS];
+    for (size_t at = 0; at < rate; at++) {
+        bool squares = at >= 2 && strcmp(op->slots[at - 2], "variance") == 0;
+        inputs[at] = trial_input(trial, FERRY_F32, shape, squares ? 0.01 : -1, 1);
     }
     inputs[1] = gradient ? *gradient : inputs[1];
-    inputs[count++] = trial_input(trial, FERRY_F32, FERRY_SCALAR, 0.05, 0.1);
-    if (kind >= 2) {
-        inputs[count++] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 1, 20);
+    inputs[rate] = trial_input(trial, FERRY_F32, FERRY_SCALAR, 0.05, 0.1);
+    if (op->input_count > rate + 1) {
+        inputs[rate + 1] = trial_input(trial, FERRY_I64, FERRY_SCALAR, 1, 20);
     }
-    ferry_attribute decay = REAL(flip(trial) ? 0.1 : 0);
-    const ferry_attribute *attributes = kind == 0 ? &decay
-                                        : kind == 1
-                                            ? ATTRIBUTES(REAL(0.9), INTEGER(flip(trial)), decay)
-                                            : ATTRIBUTES(REAL(0.9), REAL(0.999), REAL(1e-3), decay);
-    const ferry_node *node = trial_node(trial, names[kind], attributes, true, inputs, count);
+    ferry_attribute attributes[MAX_OP_ATTRIBUTES];
+    for (size_t at = 0; at < op_attribute_count(op); at++) {
+        double usual = op->attributes[at].usual;
+        attributes[at] = op->attributes[at].range == RANGE_FLAG ? INTEGER(flip(trial))
+                         : usual > 0                            ? REAL(fmax(usual, 1e-3))
+                                                                : REAL(flip(trial) ? 0.1 : 0);
+    }
+    const ferry_node *node = trial_node(trial, op->name, attributes, true, inputs, op->input_count);
     for (size_t output = 0; output < node->output_count; output++) {
         if (flip(trial)) {
             trial->buffers[node->outputs[output].buffer].overwrites =

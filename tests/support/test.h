@@ -42,4 +42,12 @@ bool is_emulated(void);
 
 /* Tests run in the project's root. BUILD_DIRECTORY is a string that names the build's folder. */
 
+static inline int algorithm_count(void) {
+    int count = 0;
+    while (ferry_algorithm_name((ferry_algorithm)count)) {
+        count++;
+    }
+    return count;
+}
+
 #endif
