@@ -174,14 +174,11 @@ static int custom_axes(const op_axis *query) {
     return has_rows ? axis_becomes(query, 0) : AXIS_MOVED;
 }
 
-static void fill_descriptor(zone *zone, custom_op *made) {
+static void fill_descriptor(custom_op *made) {
     const ferry_custom_op *op = &made->definition;
-    char *alias = op->onnx_name ? zone_string(zone, strrchr(op->onnx_name, '.') + 1) : NULL;
-    if (alias) {
-        text_lower(alias);
-    }
+    const char *onnx = op->onnx_name ? strrchr(op->onnx_name, '.') + 1 : NULL;
     made->descriptor = (op_descriptor){.name = op->name,
-                                       .aliases = alias,
+                                       .onnx = onnx,
                                        .summary = "A custom op.",
                                        .input_count = op->input_count,
                                        .extra_outputs = op->output_count - 1,
@@ -215,7 +212,7 @@ ferry_status custom_describe(zone *zone, const ferry_custom_op *definition, cons
                     made->definition.name ? made->definition.name : "", fault);
     }
     made->file = file ? zone_string(zone, file) : NULL;
-    fill_descriptor(zone, made);
+    fill_descriptor(made);
     *op = &made->descriptor;
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }

@@ -151,9 +151,9 @@ typedef struct op_attribute {
 
 typedef struct op_descriptor {
     const char *name;
-    /* Paddle's and ONNX's names, in lower case, with spaces between. Ops may share one. Black
-     * lists derive the forms that end in `_` and `_grad` themselves. */
-    const char *aliases;
+    /* Its names in other vocabularies, with spaces between, but for one that is its own in another
+     * letter case. Ops may share one. Black lists derive the forms that end in `_` and `_grad`. */
+    const char *onnx, *paddle;
     /* The op's whole meaning, with its inputs. A formula (graph/formula.h) is also the op's
      * reference kernel, its decomposition, and its code on the CPU and on GPUs. A summary is only
      * for docs/ops.md, where it follows any formula. */
@@ -167,6 +167,9 @@ typedef struct op_descriptor {
     uint32_t traits; /* of enum op_trait */
     /* For each output, 1 + the input whose bytes it may take, or 0. Kernels must allow for it. */
     uint8_t overwrites[MAX_OP_OUTPUTS];
+    /* For a dense layer or a convolution, the axis of its result that holds the features which it
+     * makes, where -1 is the last. Otherwise 0. */
+    int feature_axis;
 
     ferry_status (*infer)(op_inference *inference);
     /* Only for a view. Given the result's type and shape, sets its strides and offset, or returns

@@ -81,7 +81,8 @@ bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selecti
     /* Where another framework gives one of Ferry's names to a different op, Ferry's wins. */
     bool own_name = selection->count > before && !strchr(pattern, '*');
     for (size_t at = 0; !own_name && (op = op_table_at(ops, at)); at++) {
-        select_by_names(zone, pattern, op, op->aliases, selection);
+        select_by_names(zone, pattern, op, op->onnx, selection);
+        select_by_names(zone, pattern, op, op->paddle, selection);
     }
     return !zone->failed;
 }
@@ -132,7 +133,8 @@ static phrase suggest_op(const op_table *ops, const char *word) {
         offer_names(&nearest, op_table_at(ops, at)->name);
     }
     for (size_t at = 0; op_table_at(ops, at); at++) {
-        offer_names(&nearest, op_table_at(ops, at)->aliases);
+        offer_names(&nearest, op_table_at(ops, at)->onnx);
+        offer_names(&nearest, op_table_at(ops, at)->paddle);
     }
     for (size_t at = 0; imported_op_at(at); at++) {
         offer_names(&nearest, imported_op_at(at)->name);

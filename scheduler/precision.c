@@ -1,5 +1,6 @@
 /* Half precision. A node on a device that computes in f16 gets f16 twins of its f32 tensors, and
  * the CPU converts between the two, so that only the f16 bytes cross. */
+#include "graph/ops/families.h"
 #include "scheduler/scheduler.h"
 
 /* ---- Before placement ---- */
@@ -79,7 +80,7 @@ static void add_cast(halving *pass, const ferry_operand *like, ferry_type to) {
     operands[0].buffer = whole;
     operands[1].buffer = pass->twins[whole];
     ferry_attribute type = {.name = "type", .kind = FERRY_ATTRIBUTE_INTEGER, .integer = to};
-    graph_node cast = {.op = op_find("cast"),
+    graph_node cast = {.op = &op_cast,
                        .name = zone_format(zone, "%s/to_%s", graph->tensors.items[whole].name,
                                            ferry_type_name(to)),
                        .attributes = zone_copy(zone, &type, sizeof type),

@@ -68,8 +68,8 @@ static void write_notes(FILE *file, const op_descriptor *op) {
     }
 }
 
-static void write_aliases(FILE *file, const char *aliases) {
-    list_writer list = {file, "<br>Also: "};
+static void write_aliases(FILE *file, const char *label, const char *aliases) {
+    list_writer list = {file, label};
     while (aliases && *aliases) {
         size_t length = strcspn(aliases, " ");
         write_item(&list, "`%.*s`", (int)length, aliases);
@@ -87,7 +87,8 @@ static void write_family(FILE *file, const op_family *family) {
         }
         (void)fputs((*op)->summary ? (*op)->summary : "", file);
         write_attributes(file, *op);
-        write_aliases(file, (*op)->aliases);
+        write_aliases(file, "<br>ONNX: ", (*op)->onnx);
+        write_aliases(file, "<br>Paddle: ", (*op)->paddle);
         (void)fputs(" | ", file);
         write_types(file, (*op)->types);
         (void)fputs(" | ", file);

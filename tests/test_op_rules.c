@@ -116,6 +116,16 @@ START_TEST(every_kernel_and_rule_has_a_row) {
     }
 }
 
+static bool is_imported(const char *name, size_t length) {
+    bool found = false;
+    for (size_t at = 0; imported_op_at(at); at++) {
+        const char *known = imported_op_at(at)->name;
+        known = strchr(known, '.') ? strrchr(known, '.') + 1 : known;
+        found |= strncmp(known, name, length) == 0 && !known[length];
+    }
+    return found;
+}
+
 START_TEST(descriptors_are_consistent) {
     for (size_t index = 0; op_at(index); index++) {
         const op_descriptor *op = op_at(index);
@@ -129,9 +139,13 @@ START_TEST(descriptors_are_consistent) {
         ck_assert_msg(!elementwise || op->input_count <= MAX_ROW_INPUTS, "%s", op->name);
         ck_assert_msg(!is_backward_op(op) || op->gradient, "%s would have a second derivative of 0",
                       op->name);
-        const char *aliases = op->aliases ? op->aliases : "";
-        ck_assert_uint_eq(strspn(aliases, "abcdefghijklmnopqrstuvwxyz0123456789_ "),
-                          strlen(aliases));
+        for (const char *name = op->onnx; name && *name; name += strspn(name, " ")) {
+            size_t length = strcspn(name, " ");
+            ck_assert_msg(is_imported(name, length), "%s: ONNX has no %s", op->name, name);
+            name += length;
+        }
+        const char *paddle = op->paddle ? op->paddle : "";
+        ck_assert_uint_eq(strspn(paddle, "abcdefghijklmnopqrstuvwxyz0123456789_ "), strlen(paddle));
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/layout.h"
 #include "formats/array.h"
+#include "graph/ops/families.h"
 #include "graph/program.h"
 
 #include <inttypes.h>
@@ -31,14 +32,11 @@ static bool holds_outputs(ferry_value logits, int axis) {
             return false;
         }
         const entry_node *node = &entry->nodes.items[owner->node];
-        if (node->op == op_find("matmul")) {
-            return axis == shape->rank - 1;
+        int features = node->op->feature_axis;
+        if (features) {
+            return axis == features + (features < 0 ? shape->rank : 0);
         }
-        if (node->op == op_find("conv") || node->op == op_find("conv_input_grad")) {
-            return axis == 1;
-        }
-        bool keeps_axes = node->op->traits & OP_ELEMENTWISE || node->op == op_find("copy") ||
-                          node->op == op_find("log_softmax");
+        bool keeps_axes = node->op->traits & OP_ELEMENTWISE || node->op == &op_log_softmax;
         value = -1;
         for (size_t at = node->input_count; keeps_axes && at-- > 0;) {
             int32_t input = node->inputs[at];

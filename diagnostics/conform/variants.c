@@ -1,6 +1,8 @@
 /* What each variant does to a row's shapes, layouts and values. */
 #include "diagnostics/conform/scene.h"
 
+#include "graph/ops/storage.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -78,7 +80,7 @@ static void set_strides(variant variant, ferry_operand *input) {
 
 bool vary_layout(variant variant, const ferry_device_info *info, const op_case *row,
                  ferry_operand *input, size_t *size) {
-    bool is_copy = strcmp(row->op->name, "copy") == 0;
+    bool is_copy = row->op == &op_copy;
     bool strided = is_copy || (row->op->traits & (OP_ELEMENTWISE | OP_STRIDED) &&
                                !(info->flags & FERRY_DEVICE_DENSE));
     int64_t count = ferry_shape_count(&input->shape);

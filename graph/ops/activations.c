@@ -17,7 +17,7 @@ static void from_input(op_gradient *gradient, const op_descriptor *op) {
 static const op_descriptor op_relu_grad = {
     .name = "relu_grad",
     .formula = "(dy, y) -> y <= 0 ? 0 : dy",
-    ON_FLOATS(2),
+    ELEMENTWISE(2, TYPES_FLOAT),
     .gradient = gradient_of_gradient,
 };
 
@@ -32,10 +32,7 @@ static void decompose_relu(op_call *call) {
 const op_descriptor op_relu = {
     .name = "relu",
     .summary = "(x) -> maximum(x, 0).",
-    .input_count = 1,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_NUMBER),
     .gradient = relu_gradient,
     .decompose = decompose_relu,
     .row = reference_relu,
@@ -48,7 +45,7 @@ ferry_value ferry_relu(ferry_value x) {
 static const op_descriptor op_leaky_relu_grad = {
     .name = "leaky_relu_grad",
     .formula = "(dy, x) -> x > 0 ? dy : dy * slope",
-    ON_FLOATS(2),
+    ELEMENTWISE(2, TYPES_FLOAT),
     .attributes = {A_REAL("slope")},
     .gradient = gradient_of_gradient,
     .tolerance = TOLERANCE_ROUNDING,
@@ -60,9 +57,9 @@ static void leaky_relu_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_leaky_relu = {
     .name = "leaky_relu",
-    .aliases = "leakyrelu",
+    .onnx = "LeakyRelu",
     .formula = "(x) -> x > 0 ? x : x * slope",
-    ON_FLOATS(1),
+    ELEMENTWISE(1, TYPES_FLOAT),
     .attributes = {A_REAL("slope")},
     .gradient = leaky_relu_gradient,
     .tolerance = TOLERANCE_ROUNDING,
@@ -81,7 +78,7 @@ ferry_value ferry_elu(ferry_value x, double alpha) {
 static const op_descriptor op_sigmoid_grad = {
     .name = "sigmoid_grad",
     .formula = "(dy, y) -> dy * y * (1 - y)",
-    ON_FLOATS(2),
+    ELEMENTWISE(2, TYPES_FLOAT),
     .gradient = gradient_of_gradient,
     .tolerance = TOLERANCE_ROUNDING,
 };
@@ -99,10 +96,7 @@ static void decompose_sigmoid(op_call *call) {
 static const op_descriptor op_sigmoid = {
     .name = "sigmoid",
     .summary = "(x) -> 1 / (1 + exp(-x)).",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = sigmoid_gradient,
     .decompose = decompose_sigmoid,
     .row = reference_sigmoid,
@@ -116,7 +110,7 @@ ferry_value ferry_sigmoid(ferry_value x) {
 static const op_descriptor op_tanh_grad = {
     .name = "tanh_grad",
     .formula = "(dy, y) -> dy * (1 - y * y)",
-    ON_FLOATS(2),
+    ELEMENTWISE(2, TYPES_FLOAT),
     .gradient = gradient_of_gradient,
     .tolerance = TOLERANCE_ROUNDING,
 };
@@ -128,10 +122,7 @@ static void tanh_gradient(op_gradient *gradient) {
 static const op_descriptor op_tanh = {
     .name = "tanh",
     .summary = "(x) -> the hyperbolic tangent of x.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = tanh_gradient,
     .row = reference_tanh,
     .tolerance = TOLERANCE_ROUNDING,
@@ -150,7 +141,7 @@ static const op_descriptor op_softplus = {
     .name = "softplus",
     .formula = "(x) -> relu(x) + log1p(exp(-abs(x)))",
     .summary = "This is log(1 + exp(x)), without overflow.",
-    ON_FLOATS(1),
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = softplus_gradient,
     .tolerance = TOLERANCE_ROUNDING,
 };
@@ -171,7 +162,7 @@ static const op_descriptor op_gelu_grad = {
         "density = approximate ? cdf * sigmoid(-u) * 2 * sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x) "
         ": exp(-0.5 * x * x) * sqrt(0.5 / pi); "
         "dy * (cdf + x * density)",
-    ON_FLOATS(2),
+    ELEMENTWISE(2, TYPES_FLOAT),
     .attributes = {A_FLAG("approximate")},
     .gradient = gradient_of_gradient,
     .tolerance = TOLERANCE_ROUNDING,
@@ -185,7 +176,7 @@ static const op_descriptor op_gelu = {
     .name = "gelu",
     .formula = "(x) -> " GELU_CDF "x * cdf",
     .summary = "The `approximate` form is PyTorch's with tanh.",
-    ON_FLOATS(1),
+    ELEMENTWISE(1, TYPES_FLOAT),
     .attributes = {A_FLAG("approximate")},
     .gradient = gelu_gradient,
     .tolerance = TOLERANCE_ROUNDING,
@@ -202,7 +193,7 @@ ferry_value ferry_gelu_tanh(ferry_value x) {
 static const op_descriptor op_silu_grad = {
     .name = "silu_grad",
     .formula = "(dy, x) -> s = sigmoid(x); dy * (s * (1 + x * (1 - s)))",
-    ON_FLOATS(2),
+    ELEMENTWISE(2, TYPES_FLOAT),
     .gradient = gradient_of_gradient,
     .tolerance = TOLERANCE_ROUNDING,
 };
@@ -213,9 +204,9 @@ static void silu_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_silu = {
     .name = "silu",
-    .aliases = "swish",
+    .onnx = "Swish",
     .formula = "(x) -> x * sigmoid(x)",
-    ON_FLOATS(1),
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = silu_gradient,
     .tolerance = TOLERANCE_ROUNDING,
 };

@@ -8,12 +8,9 @@ static void add_gradient(op_gradient *gradient) {
 
 const op_descriptor op_add = {
     .name = "add",
-    .aliases = "elementwise_add add_n grad_add",
+    .paddle = "elementwise_add add_n grad_add",
     .summary = "(a, b) -> a + b.",
-    .input_count = 2,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_NUMBER),
     .bounds = bounds_of_rising,
     .gradient = add_gradient,
     .row = reference_add,
@@ -38,12 +35,9 @@ static op_bounds sub_bounds(const op_bounding *bounding) {
 
 static const op_descriptor op_sub = {
     .name = "sub",
-    .aliases = "elementwise_sub subtract",
+    .paddle = "elementwise_sub subtract",
     .summary = "(a, b) -> a - b.",
-    .input_count = 2,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_NUMBER),
     .bounds = sub_bounds,
     .gradient = sub_gradient,
     .row = reference_sub,
@@ -76,12 +70,9 @@ static op_bounds mul_bounds(const op_bounding *bounding) {
 
 const op_descriptor op_mul = {
     .name = "mul",
-    .aliases = "elementwise_mul multiply scale",
+    .paddle = "elementwise_mul multiply scale",
     .summary = "(a, b) -> a * b.",
-    .input_count = 2,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_NUMBER),
     .bounds = mul_bounds,
     .gradient = mul_gradient,
     .row = reference_mul,
@@ -101,12 +92,10 @@ static void div_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_div = {
     .name = "div",
-    .aliases = "elementwise_div divide reciprocal",
+    .onnx = "Reciprocal",
+    .paddle = "elementwise_div divide",
     .summary = "(a, b) -> a / b. An integer quotient is cut towards zero, and is 0 where b is 0.",
-    .input_count = 2,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_NUMBER),
     .gradient = div_gradient,
     .row = reference_div,
     .tolerance = TOLERANCE_ROUNDING,
@@ -137,13 +126,10 @@ static op_bounds mod_bounds(const op_bounding *bounding) {
 
 static const op_descriptor op_mod = {
     .name = "mod",
-    .aliases = "elementwise_mod remainder",
+    .paddle = "elementwise_mod remainder",
     .summary = "(a, b) -> the remainder of a / b with the sign of b, as in Python. For integers "
                "it is 0 where b is 0.",
-    .input_count = 2,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_NUMBER),
     .bounds = mod_bounds,
     .gradient = remainder_gradient,
     .row = reference_mod,
@@ -158,10 +144,7 @@ static const op_descriptor op_fmod = {
     .name = "fmod",
     .summary = "(a, b) -> the remainder of a / b with the sign of a, as in C. For integers it is "
                "0 where b is 0.",
-    .input_count = 2,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_NUMBER),
     .gradient = remainder_gradient,
     .row = reference_fmod,
 };
@@ -189,7 +172,7 @@ static void pow_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_pow = {
     .name = "pow",
-    .aliases = "elementwise_pow",
+    .paddle = "elementwise_pow",
     .summary = "(a, b) -> a to the power b. An integer's negative power is cut towards zero, and "
                "is 0 where a is 0.",
     .input_count = 2,
@@ -224,12 +207,9 @@ static void maximum_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_maximum = {
     .name = "maximum",
-    .aliases = "elementwise_max",
+    .paddle = "elementwise_max",
     .summary = "(a, b) -> the greater, or NaN if either is.",
-    .input_count = 2,
-    .types = TYPES_REAL,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_REAL),
     .gradient = maximum_gradient,
     .row = reference_maximum,
 };
@@ -244,12 +224,9 @@ static void minimum_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_minimum = {
     .name = "minimum",
-    .aliases = "elementwise_min",
+    .paddle = "elementwise_min",
     .summary = "(a, b) -> the lesser, or NaN if either is.",
-    .input_count = 2,
-    .types = TYPES_REAL,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_REAL),
     .gradient = minimum_gradient,
     .row = reference_minimum,
 };
@@ -281,12 +258,10 @@ static void decompose_clamp(op_call *call) {
 
 const op_descriptor op_clamp = {
     .name = "clamp",
-    .aliases = "clip relu6 hardtanh brelu",
+    .onnx = "Clip",
+    .paddle = "relu6 hardtanh brelu",
     .summary = "(x, low, high) -> minimum(maximum(x, low), high).",
-    .input_count = 3,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(3, TYPES_NUMBER),
     .gradient = clamp_gradient,
     .decompose = decompose_clamp,
     .row = reference_clamp,

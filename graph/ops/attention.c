@@ -150,7 +150,7 @@ static double attention_cost(const ferry_node *node) {
 
 static const op_descriptor op_attention = {
     .name = "attention",
-    .aliases = "flash_attn memory_efficient_attention scaled_dot_product_attention",
+    .paddle = "flash_attn memory_efficient_attention scaled_dot_product_attention",
     .summary = "(q [..., L, E], k [..., S, E], v [..., S, F], optional mask) -> p @ v, where p = "
                "softmax(`scale` * q @ k^T + mask) along the last axis. The leading axes are "
                "equal, and the mask broadcasts to [..., L, S]. With `causal`, query i sees only "

@@ -154,7 +154,8 @@ static void batch_norm_across_ranks(op_call *call) {
 
 static const op_descriptor op_batch_norm = {
     .name = "batch_norm",
-    .aliases = "batchnormalization sync_batch_norm",
+    .onnx = "BatchNormalization",
+    .paddle = "sync_batch_norm",
     .summary = "(x [N, C, ...], scale [C], bias [C]) -> (y, mean [C], variance [C]): each "
                "channel's mean and biased variance, and y = (x - mean) / sqrt(variance + "
                "`epsilon`) * scale + bias.",

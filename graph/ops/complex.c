@@ -45,11 +45,8 @@ static void decompose_complex_mul(op_call *call) {
 static const op_descriptor op_complex_mul = {
     .name = "complex_mul",
     .summary = "(a, b) -> a * b, or with `conjugate` a times the conjugate of b.",
-    .input_count = 2,
+    ELEMENTWISE(2, TYPES_COMPLEX),
     .attributes = {A_FLAG("conjugate")},
-    .types = TYPES_COMPLEX,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
     .gradient = complex_mul_gradient,
     .decompose = decompose_complex_mul,
     .row = reference_complex_mul,

@@ -133,7 +133,7 @@ static int conv_axes(const op_axis *query) {
 
 const op_descriptor op_conv = {
     .name = "conv",
-    .aliases = "conv1d conv2d conv3d depthwise_conv2d",
+    .paddle = "conv1d conv2d conv3d depthwise_conv2d",
     .summary = "(x [N, C, ...], w [M, C / groups, ...], optional bias [M]) -> y [N, M, ...], "
                "over 1 to 3 spatial axes. Each list has a number for each of them. Along one, "
                "tap k of result i reads element i * stride + k * dilation - pad_before, and 0 "
@@ -143,6 +143,7 @@ const op_descriptor op_conv = {
     .optional_inputs = 1,
     .attributes = {WINDOW_ATTRIBUTES, AN_INTEGER("groups")},
     .types = TYPES_FLOAT,
+    .feature_axis = 1,
     .infer = infer_conv,
     .axes = conv_axes,
     .gradient = conv_gradient,
@@ -153,13 +154,14 @@ const op_descriptor op_conv = {
 
 static const op_descriptor op_conv_input_grad = {
     .name = "conv_input_grad",
-    .aliases = "conv_transpose convtranspose conv2d_transpose conv3d_transpose "
-               "depthwise_conv2d_transpose",
+    .onnx = "ConvTranspose",
+    .paddle = "conv_transpose conv2d_transpose conv3d_transpose depthwise_conv2d_transpose",
     .summary = "(dy, w) -> the gradient of `conv` for an x whose spatial axes are `input_size`. "
                "This is also the transposed convolution.",
     .input_count = 2,
     .attributes = {WINDOW_ATTRIBUTES, AN_INTEGER("groups"), A_LIST("input_size")},
     .types = TYPES_FLOAT,
+    .feature_axis = 1,
     .infer = infer_conv_input_grad,
     .axes = conv_axes,
     .gradient = conv_input_grad_gradient,

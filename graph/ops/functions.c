@@ -13,10 +13,7 @@ static void neg_gradient(op_gradient *gradient) {
 static const op_descriptor op_neg = {
     .name = "neg",
     .summary = "(x) -> -x.",
-    .input_count = 1,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_NUMBER),
     .gradient = neg_gradient,
     .row = reference_neg,
 };
@@ -33,10 +30,7 @@ static void abs_gradient(op_gradient *gradient) {
 static const op_descriptor op_abs = {
     .name = "abs",
     .summary = "(x) -> the magnitude of x.",
-    .input_count = 1,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_NUMBER),
     .gradient = abs_gradient,
     .row = reference_abs,
 };
@@ -48,10 +42,7 @@ ferry_value ferry_abs(ferry_value x) {
 static const op_descriptor op_sign = {
     .name = "sign",
     .summary = "(x) -> 1 where x > 0, -1 where x < 0, and otherwise 0.",
-    .input_count = 1,
-    .types = TYPES_NUMBER,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_NUMBER),
     .row = reference_sign,
 };
 
@@ -66,10 +57,7 @@ static ferry_value whole_number(const op_descriptor *op, ferry_value x) {
 static const op_descriptor op_floor = {
     .name = "floor",
     .summary = "(x) -> x rounded down.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .row = reference_floor,
 };
 
@@ -80,10 +68,7 @@ ferry_value ferry_floor(ferry_value x) {
 static const op_descriptor op_ceil = {
     .name = "ceil",
     .summary = "(x) -> x rounded up.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .row = reference_ceil,
 };
 
@@ -94,10 +79,7 @@ ferry_value ferry_ceil(ferry_value x) {
 static const op_descriptor op_round = {
     .name = "round",
     .summary = "(x) -> the nearest whole number, and of two the even one.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .row = reference_round,
 };
 
@@ -112,10 +94,7 @@ static void exp_gradient(op_gradient *gradient) {
 static const op_descriptor op_exp = {
     .name = "exp",
     .summary = "(x) -> e to the power x.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = exp_gradient,
     .row = reference_exp,
     .tolerance = TOLERANCE_ROUNDING,
@@ -138,10 +117,7 @@ static void decompose_expm1(op_call *call) {
 static const op_descriptor op_expm1 = {
     .name = "expm1",
     .summary = "(x) -> exp(x) - 1, accurate near 0.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = expm1_gradient,
     .decompose = decompose_expm1,
     .row = reference_expm1,
@@ -160,10 +136,7 @@ static void log_gradient(op_gradient *gradient) {
 static const op_descriptor op_log = {
     .name = "log",
     .summary = "(x) -> the natural logarithm of x.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = log_gradient,
     .row = reference_log,
     .tolerance = TOLERANCE_ROUNDING,
@@ -190,10 +163,7 @@ static void decompose_log1p(op_call *call) {
 static const op_descriptor op_log1p = {
     .name = "log1p",
     .summary = "(x) -> log(1 + x), accurate near 0.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = log1p_gradient,
     .decompose = decompose_log1p,
     .row = reference_log1p,
@@ -212,10 +182,7 @@ static void sqrt_gradient(op_gradient *gradient) {
 static const op_descriptor op_sqrt = {
     .name = "sqrt",
     .summary = "(x) -> the square root of x.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = sqrt_gradient,
     .row = reference_sqrt,
     .tolerance = TOLERANCE_ROUNDING,
@@ -237,10 +204,7 @@ static void decompose_rsqrt(op_call *call) {
 static const op_descriptor op_rsqrt = {
     .name = "rsqrt",
     .summary = "(x) -> 1 / sqrt(x).",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = rsqrt_gradient,
     .decompose = decompose_rsqrt,
     .row = reference_rsqrt,
@@ -258,10 +222,7 @@ static void sin_gradient(op_gradient *gradient) {
 static const op_descriptor op_sin = {
     .name = "sin",
     .summary = "(x) -> the sine of x, in radians.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = sin_gradient,
     .row = reference_sin,
     .tolerance = TOLERANCE_ROUNDING,
@@ -278,10 +239,7 @@ static void cos_gradient(op_gradient *gradient) {
 static const op_descriptor op_cos = {
     .name = "cos",
     .summary = "(x) -> the cosine of x, in radians.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = cos_gradient,
     .row = reference_cos,
     .tolerance = TOLERANCE_ROUNDING,
@@ -299,10 +257,7 @@ static void erf_gradient(op_gradient *gradient) {
 static const op_descriptor op_erf = {
     .name = "erf",
     .summary = "(x) -> the error function of x.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = erf_gradient,
     .row = reference_erf,
     .tolerance = TOLERANCE_ROUNDING,
@@ -320,10 +275,7 @@ static void erfc_gradient(op_gradient *gradient) {
 static const op_descriptor op_erfc = {
     .name = "erfc",
     .summary = "(x) -> 1 - erf(x), accurate for large x.",
-    .input_count = 1,
-    .types = TYPES_FLOAT,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_FLOAT),
     .gradient = erfc_gradient,
     .row = reference_erfc,
     .tolerance = TOLERANCE_ROUNDING,

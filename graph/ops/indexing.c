@@ -118,7 +118,7 @@ static int embedding_axes(const op_axis *query) {
 
 const op_descriptor op_embedding = {
     .name = "embedding",
-    .aliases = "lookup_table lookup_table_v2",
+    .paddle = "lookup_table lookup_table_v2",
     .summary = "(table [V, D], indices [...]) -> the rows [..., D] that the indices name. They "
                "are i64 or i32, in [0, V).",
     .input_count = 2,
@@ -200,7 +200,8 @@ static op_bounds gather_bounds(const op_bounding *bounding) {
 
 const op_descriptor op_gather = {
     .name = "gather",
-    .aliases = "index_select gather_nd gathernd",
+    .onnx = "GatherND",
+    .paddle = "index_select gather_nd",
     .summary = "(x, indices) -> the slices of x along `axis` that the indices name; their shape "
                "replaces that axis. Indices are i64 or i32, and negative ones count from the "
                "end, here and in the next two ops.",
@@ -267,7 +268,8 @@ static int gather_elements_axes(const op_axis *query) {
 
 static const op_descriptor op_gather_elements = {
     .name = "gather_elements",
-    .aliases = "gatherelements take_along_axis index_sample",
+    .onnx = "GatherElements",
+    .paddle = "take_along_axis index_sample",
     .summary = "(x, indices) -> for each index, the element of x at the same place, but at that "
                "index along `axis`. The indices have the rank of x, and on other axes are no "
                "longer.",
@@ -340,7 +342,8 @@ static int scatter_axes(const op_axis *query) {
 
 static const op_descriptor op_scatter = {
     .name = "scatter",
-    .aliases = "scatterelements scatternd put_along_axis scatter_nd_add",
+    .onnx = "ScatterElements ScatterND",
+    .paddle = "put_along_axis scatter_nd_add",
     .summary = "(x, indices, updates) -> x, with each update in row-major order applied where "
                "`gather_elements` would read it. `mode` is 0 to replace, 1 to add, 2 to "
                "multiply, 3 for the maximum and 4 for the minimum. Only the first two have a "

@@ -45,10 +45,7 @@ static void atanh_gradient(op_gradient *gradient) {
     static const op_descriptor op_##function = {                                                   \
         .name = #function,                                                                         \
         .summary = "(x) -> " meaning ".",                                                          \
-        .input_count = 1,                                                                          \
-        .types = TYPES_FLOAT,                                                                      \
-        .traits = OP_ELEMENTWISE,                                                                  \
-        .infer = infer_elementwise,                                                                \
+        ELEMENTWISE(1, TYPES_FLOAT),                                                               \
         .gradient = function##_gradient,                                                           \
         .row = reference_##function,                                                               \
         .tolerance = TOLERANCE_ROUNDING,                                                           \

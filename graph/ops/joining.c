@@ -49,7 +49,7 @@ static int concat_axes(const op_axis *query) {
 
 static const op_descriptor op_concat = {
     .name = "concat",
-    .aliases = "stack",
+    .paddle = "stack",
     .summary = "(x, ...) -> one or more inputs, joined along `axis`.",
     .input_count = 1,
     .optional_inputs = ANY_INPUT_COUNT,
@@ -119,7 +119,7 @@ static void pad_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_pad = {
     .name = "pad",
-    .aliases = "pad2d pad3d",
+    .paddle = "pad2d pad3d",
     .summary = "(x, fill) -> x, with the scalar fill repeated `before` and `after` it along each "
                "axis.",
     .input_count = 2,

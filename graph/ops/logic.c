@@ -23,7 +23,8 @@ ferry_value ferry_equal(ferry_value a, ferry_value b) {
 
 static const op_descriptor op_not_equal = {
     .name = "not_equal",
-    .aliases = "isnan isnan_v2 logical_xor xor",
+    .onnx = "IsNaN Xor",
+    .paddle = "isnan_v2 logical_xor",
     .summary = "(a, b) -> a != b, as bool.",
     .input_count = 2,
     .types = TYPES_REAL,
@@ -42,7 +43,8 @@ ferry_value ferry_is_nan(ferry_value x) {
 
 static const op_descriptor op_less = {
     .name = "less",
-    .aliases = "less_than greater greater_than",
+    .onnx = "Greater",
+    .paddle = "less_than greater_than",
     .summary = "(a, b) -> a < b, as bool.",
     .input_count = 2,
     .types = TYPES_REAL,
@@ -61,7 +63,8 @@ ferry_value ferry_greater(ferry_value a, ferry_value b) {
 
 static const op_descriptor op_less_equal = {
     .name = "less_equal",
-    .aliases = "lessorequal greater_equal greaterorequal",
+    .onnx = "LessOrEqual GreaterOrEqual",
+    .paddle = "greater_equal",
     .summary = "(a, b) -> a <= b, as bool.",
     .input_count = 2,
     .types = TYPES_REAL,
@@ -80,12 +83,9 @@ ferry_value ferry_greater_equal(ferry_value a, ferry_value b) {
 
 static const op_descriptor op_logical_and = {
     .name = "logical_and",
-    .aliases = "and",
+    .onnx = "And",
     .summary = "(a, b) -> a and b.",
-    .input_count = 2,
-    .types = TYPES_BOOL,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_BOOL),
     .row = reference_logical_and,
 };
 
@@ -95,12 +95,9 @@ ferry_value ferry_logical_and(ferry_value a, ferry_value b) {
 
 static const op_descriptor op_logical_or = {
     .name = "logical_or",
-    .aliases = "or",
+    .onnx = "Or",
     .summary = "(a, b) -> a or b.",
-    .input_count = 2,
-    .types = TYPES_BOOL,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(2, TYPES_BOOL),
     .row = reference_logical_or,
 };
 
@@ -110,12 +107,9 @@ ferry_value ferry_logical_or(ferry_value a, ferry_value b) {
 
 static const op_descriptor op_logical_not = {
     .name = "logical_not",
-    .aliases = "not",
+    .onnx = "Not",
     .summary = "(x) -> not x.",
-    .input_count = 1,
-    .types = TYPES_BOOL,
-    .traits = OP_ELEMENTWISE,
-    .infer = infer_elementwise,
+    ELEMENTWISE(1, TYPES_BOOL),
     .row = reference_logical_not,
 };
 
@@ -146,7 +140,7 @@ static void where_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_where = {
     .name = "where",
-    .aliases = "masked_fill",
+    .paddle = "masked_fill",
     .summary = "(condition, a, b) -> a where the condition holds, and b elsewhere. These two may "
                "have any type but c64.",
     .input_count = 3,

@@ -81,7 +81,8 @@ static void decompose_cross_entropy(op_call *call) {
 
 static const op_descriptor op_cross_entropy = {
     .name = "cross_entropy",
-    .aliases = "softmax_with_cross_entropy cross_entropy_with_softmax softmaxcrossentropyloss",
+    .onnx = "SoftmaxCrossEntropyLoss",
+    .paddle = "softmax_with_cross_entropy cross_entropy_with_softmax",
     .summary = "(logits [..., C], labels [...]) -> -log_softmax(logits) at the label, for each "
                "row. Labels are i64 or i32, in [0, C).",
     .input_count = 2,
@@ -141,7 +142,7 @@ static void mse_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_mse = {
     .name = "mse",
-    .aliases = "mse_loss square_error_cost",
+    .paddle = "mse_loss square_error_cost",
     .formula = "(prediction, target) -> error = prediction - target; error * error",
     .input_count = 2,
     .types = TYPES_FLOAT,
@@ -172,10 +173,10 @@ static void bce_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_bce = {
     .name = "bce",
-    .aliases = "sigmoid_cross_entropy_with_logits bce_loss",
+    .paddle = "sigmoid_cross_entropy_with_logits bce_loss",
     .formula = "(logits, target) -> relu(logits) - logits * target + log1p(exp(-abs(logits)))",
     .summary = "This is the binary cross-entropy of sigmoid(logits).",
-    ON_FLOATS(2),
+    ELEMENTWISE(2, TYPES_FLOAT),
     .gradient = bce_gradient,
     .tolerance = TOLERANCE_ROUNDING,
 };

@@ -65,13 +65,15 @@ static int matmul_axes(const op_axis *query) {
 
 const op_descriptor op_matmul = {
     .name = "matmul",
-    .aliases = "matmul_v2 legacy_matmul matmul_with_flatten bmm gemm",
+    .onnx = "Gemm",
+    .paddle = "matmul_v2 legacy_matmul matmul_with_flatten bmm",
     .summary = "(a [..., M, K], b [..., K, N]) -> their product [..., M, N]. Both have rank 2 or "
                "more, and their leading axes broadcast. With `transpose_a`, a is stored as "
                "[..., K, M]; with `transpose_b`, b is stored as [..., N, K].",
     .input_count = 2,
     .attributes = {A_FLAG("transpose_a"), A_FLAG("transpose_b")},
     .types = TYPES_NUMBER,
+    .feature_axis = -1,
     .infer = infer_matmul,
     .axes = matmul_axes,
     .gradient = matmul_gradient,

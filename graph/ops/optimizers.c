@@ -49,7 +49,7 @@ static const op_descriptor op_sgd = {
 
 static const op_descriptor op_momentum = {
     .name = "momentum",
-    .aliases = "merged_momentum",
+    .paddle = "merged_momentum",
     .formula = "(p, g, v, rate) -> " DECAY_GRADIENT "v' = v * momentum + g; "
                "p - rate * (nesterov ? g + momentum * v' : v'), v'",
     UPDATE(1, false),
@@ -68,7 +68,7 @@ static const op_descriptor op_momentum = {
 
 static const op_descriptor op_adam = {
     .name = "adam",
-    .aliases = "merged_adam fused_adam",
+    .paddle = "merged_adam fused_adam",
     .formula = "(p, g, m, v, rate, t) -> " DECAY_GRADIENT ADAM_STEP,
     .summary = "The step t is an i64 scalar that counts from 1, so c1 is 1 - `beta1`^t.",
     UPDATE(2, true),

@@ -73,8 +73,9 @@ static void max_pool_gradient(op_gradient *gradient) {
 
 const op_descriptor op_max_pool = {
     .name = "max_pool",
-    .aliases = "pool2d pool3d maxpool max_pool1d max_pool2d max_pool3d max_pool2d_with_index "
-               "max_pool3d_with_index",
+    .onnx = "MaxPool",
+    .paddle = "pool2d pool3d max_pool1d max_pool2d max_pool3d max_pool2d_with_index "
+              "max_pool3d_with_index",
     .summary = "(x [N, C, ...]) -> as `max`, over the elements of x in each window of `size`. "
                "Windows slide as in `conv`. With `ceil_mode`, their number along an axis is "
                "rounded up, not down, and then the last is dropped if it starts after x ends.",
@@ -100,7 +101,7 @@ static ferry_status infer_argmax_pool(op_inference *inference) {
 
 static const op_descriptor op_argmax_pool = {
     .name = "argmax_pool",
-    .aliases = "max_pool2d_with_index max_pool3d_with_index",
+    .paddle = "max_pool2d_with_index max_pool3d_with_index",
     .summary = "(x) -> as i64, the row-major index within its channel of each window's first "
                "NaN, or else of its first greatest element; -1 for a window that holds only "
                "padding.",
@@ -147,7 +148,8 @@ static void average_pool_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_average_pool = {
     .name = "average_pool",
-    .aliases = "pool2d pool3d averagepool avg_pool avg_pool1d avg_pool2d avg_pool3d",
+    .onnx = "AveragePool",
+    .paddle = "pool2d pool3d avg_pool avg_pool1d avg_pool2d avg_pool3d",
     .summary = "(x [N, C, ...]) -> the mean of the elements of x in each of `max_pool`'s "
                "windows, or 0 for none. With `count_padding` the padding counts as zeros, but "
                "what overhangs it never counts.",

@@ -152,7 +152,8 @@ static void quantize_gradient(op_gradient *gradient) {
 
 const op_descriptor op_quantize = {
     .name = "quantize",
-    .aliases = "quantize_linear quantizelinear",
+    .onnx = "QuantizeLinear",
+    .paddle = "quantize_linear",
     .summary = "(x, scales, zero_points) -> the levels round(x / scale) + zero_point, in the zero "
                "points' type, and clamped to `low` and `high`. Ties round to even, and NaN gives "
                "`low`. With an `axis` of -1 there is one scale. Otherwise there is one for each "
@@ -186,7 +187,8 @@ static void dequantize_gradient(op_gradient *gradient) {
 
 const op_descriptor op_dequantize = {
     .name = "dequantize",
-    .aliases = "dequantize_linear dequantizelinear weight_dequantize",
+    .onnx = "DequantizeLinear",
+    .paddle = "dequantize_linear weight_dequantize",
     .summary = "(levels, scales, zero_points) -> (level - zero_point) * scale, in the scales' "
                "type, with scales as in `quantize`. `bits` is the width of the levels' type, or 4: "
                "each byte then holds two elements of the last axis, the first in its low half.",
@@ -231,7 +233,7 @@ static void dynamic_quantize_gradient(op_gradient *gradient) {
 
 const op_descriptor op_dynamic_quantize = {
     .name = "dynamic_quantize",
-    .aliases = "dynamicquantizelinear",
+    .onnx = "DynamicQuantizeLinear",
     .summary = "(x) -> u8 levels, and the one scale and zero point with which they span 0 and all "
                "of x but NaN. Where x is all 0, the scale is 1.",
     .input_count = 1,

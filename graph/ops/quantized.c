@@ -127,7 +127,7 @@ static double quantized_conv_cost(const ferry_node *node) {
 
 const op_descriptor op_quantized_conv = {
     .name = "quantized_conv",
-    .aliases = "qlinearconv convinteger",
+    .onnx = "QLinearConv ConvInteger",
     .summary =
         "(x [N, ..., C], its scale and zero point, w, its scales and zero points, bias [M], "
         "optional scale and zero point of y) -> y [N, ..., M]: `conv`, with the channels last. "
@@ -211,7 +211,8 @@ static double product_cost(const ferry_node *node) {
 
 const op_descriptor op_quantized_matmul = {
     .name = "quantized_matmul",
-    .aliases = "qlinearmatmul matmulinteger qgemm llm_int8_linear",
+    .onnx = "QLinearMatMul MatMulInteger QGemm",
+    .paddle = "llm_int8_linear",
     .summary = "(a, its scale and zero point, b, its scales and zero points, bias [N], optional "
                "scale and zero point of y) -> `matmul`, computed as `quantized_conv` is. b may "
                "have a scale for each of the result's columns.",
@@ -245,7 +246,8 @@ static ferry_quantization dequantized_matmul_forms(const ferry_node *node, size_
 
 const op_descriptor op_dequantized_matmul = {
     .name = "dequantized_matmul",
-    .aliases = "matmulnbits weight_only_linear",
+    .onnx = "MatMulNBits",
+    .paddle = "weight_only_linear",
     .summary = "(a [M, K], w, its scales and zero points) -> the `matmul` of a and what "
                "`dequantize` would make of w, which is never stored.",
     .input_count = 4,
@@ -276,7 +278,7 @@ static int quantized_add_axes(const op_axis *query) {
 
 const op_descriptor op_quantized_add = {
     .name = "quantized_add",
-    .aliases = "qlinearadd",
+    .onnx = "QLinearAdd",
     .summary = "(a, b and y's parameters: a and b, of one shape, are each followed by their own) "
                "-> round(A + B) + y's zero point, clamped as in `quantize`. A is (a - its zero "
                "point) * (its scale / y's), and B likewise. Each step is rounded to f32.",
@@ -303,7 +305,7 @@ static ferry_status infer_quantized_mean(op_inference *inference) {
 
 const op_descriptor op_quantized_mean = {
     .name = "quantized_mean",
-    .aliases = "qlinearglobalaveragepool",
+    .onnx = "QLinearGlobalAveragePool",
     .summary = "(x [N, P, C], its scale and zero point, y's) -> y [N, C]: round(sum * (x's scale / "
                "(y's * P))) + y's zero point, clamped as in `quantize`. The sum, over P, of x less "
                "its zero point is exact in i32, and each later step is rounded to f32.",

@@ -55,7 +55,8 @@ static void decompose_arg_top_k(op_call *call) {
 
 static const op_descriptor op_arg_top_k = {
     .name = "arg_top_k",
-    .aliases = "top_k top_k_v2 topk argsort",
+    .onnx = "TopK",
+    .paddle = "top_k top_k_v2 argsort",
     .summary = "(x) -> as i64, the indices along `axis` of the `count` least elements in ascending "
                "order, or with `greatest` of the greatest in descending order. NaN is above every "
                "number, and of equal elements the earlier comes first.",

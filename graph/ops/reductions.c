@@ -124,7 +124,8 @@ static int reduction_axes(const op_axis *query) {
 
 static const op_descriptor op_sum = {
     .name = "sum",
-    .aliases = "reduce_sum reducesum",
+    .onnx = "ReduceSum",
+    .paddle = "reduce_sum",
     .summary = "(x) -> the sum over `axes`, which ascend and may be none. With `keep_axes` they "
                "stay, at length 1. The other reductions take the same attributes.",
     .input_count = 1,
@@ -154,7 +155,8 @@ static void decompose_mean(op_call *call) {
 
 const op_descriptor op_mean = {
     .name = "mean",
-    .aliases = "reduce_mean reducemean mean_all globalaveragepool",
+    .onnx = "ReduceMean GlobalAveragePool",
+    .paddle = "reduce_mean mean_all",
     .summary = "(x) -> the mean over `axes`; NaN over no elements.",
     .input_count = 1,
     .attributes = {A_LIST("axes"), A_FLAG("keep_axes")},
@@ -188,7 +190,8 @@ static void prod_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_prod = {
     .name = "prod",
-    .aliases = "reduce_prod reduceprod",
+    .onnx = "ReduceProd",
+    .paddle = "reduce_prod",
     .summary = "(x) -> the product over `axes`.",
     .input_count = 1,
     .attributes = {A_LIST("axes"), A_FLAG("keep_axes")},
@@ -217,7 +220,8 @@ static void extreme_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_max = {
     .name = "max",
-    .aliases = "reduce_max reducemax amax reduce_amax any reduce_any globalmaxpool",
+    .onnx = "ReduceMax GlobalMaxPool",
+    .paddle = "reduce_max amax reduce_amax any reduce_any",
     .summary = "(x) -> the greatest over `axes`, or NaN if any is. Over no elements, the type's "
                "least value or -infinity.",
     .input_count = 1,
@@ -235,7 +239,8 @@ ferry_value ferry_max(ferry_value x, ferry_axes axes, bool keep_axes) {
 
 static const op_descriptor op_min = {
     .name = "min",
-    .aliases = "reduce_min reducemin amin reduce_amin all reduce_all",
+    .onnx = "ReduceMin",
+    .paddle = "reduce_min amin reduce_amin all reduce_all",
     .summary = "(x) -> the least over `axes`, or NaN if any is. Over no elements, the type's "
                "greatest value or infinity.",
     .input_count = 1,
@@ -286,7 +291,7 @@ static op_bounds search_bounds(const op_bounding *bounding) {
 
 static const op_descriptor op_argmax = {
     .name = "argmax",
-    .aliases = "arg_max",
+    .paddle = "arg_max",
     .summary = "(x) -> as i64, the index along `axis` of the first NaN, or else of the first "
                "greatest element. With `keep_axis` the axis stays, at length 1.",
     .input_count = 1,
@@ -304,7 +309,7 @@ ferry_value ferry_argmax(ferry_value x, int axis, bool keep_axis) {
 
 static const op_descriptor op_argmin = {
     .name = "argmin",
-    .aliases = "arg_min",
+    .paddle = "arg_min",
     .summary = "(x) -> as `argmax`, for the least element.",
     .input_count = 1,
     .attributes = {AN_INTEGER("axis"), A_FLAG("keep_axis")},

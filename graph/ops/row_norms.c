@@ -99,7 +99,7 @@ static int row_norm_axes(const op_axis *query) {
 
 static const op_descriptor op_layer_norm = {
     .name = "layer_norm",
-    .aliases = "layernormalization",
+    .onnx = "LayerNormalization",
     .summary = "(x [..., D], scale [D], bias [D]) -> h * scale + bias, where h = (x - mean(x)) * "
                "r and r = 1 / sqrt(variance(x) + `epsilon`), with each row's mean and biased "
                "variance.",
@@ -152,7 +152,7 @@ static void decompose_rms_norm(op_call *call) {
 
 static const op_descriptor op_rms_norm = {
     .name = "rms_norm",
-    .aliases = "rmsnormalization",
+    .onnx = "RMSNormalization",
     .summary = "(x [..., D], scale [D]) -> h * scale, where h = x * r and r = 1 / sqrt(mean(x^2) "
                "+ `epsilon`), with each row's mean.",
     .input_count = 2,

@@ -27,9 +27,9 @@
 #define A_LIST(word)                                                                               \
     { .name = (word), .kind = FERRY_ATTRIBUTE_LIST }
 
-/* The rest of an elementwise op on floats of one type, beside its name, formula and gradient. */
-#define ON_FLOATS(inputs)                                                                          \
-    .input_count = (inputs), .types = TYPES_FLOAT, .traits = OP_ELEMENTWISE,                       \
+/* An elementwise op whose inputs and result have one type. */
+#define ELEMENTWISE(inputs, allowed)                                                               \
+    .input_count = (inputs), .types = (allowed), .traits = OP_ELEMENTWISE,                         \
     .infer = infer_elementwise
 
 /* ---- Shape rules ---- */

@@ -89,9 +89,9 @@ static void decompose_log_softmax(op_call *call) {
     call->outputs[0] = ferry_sub(x, ferry_log(sum_along(call, ferry_exp(x))));
 }
 
-static const op_descriptor op_log_softmax = {
+const op_descriptor op_log_softmax = {
     .name = "log_softmax",
-    .aliases = "logsoftmax",
+    .onnx = "LogSoftmax",
     .summary = "(x) -> x - log(sum(exp(x))), summing along `axis`, without overflow.",
     .input_count = 1,
     .attributes = {AN_INTEGER("axis")},

@@ -32,7 +32,8 @@ static ferry_status infer_full(op_inference *inference) {
 
 const op_descriptor op_full = {
     .name = "full",
-    .aliases = "fill_constant full_like fill_any_like fill fill_any constantofshape",
+    .onnx = "ConstantOfShape",
+    .paddle = "fill_constant full_like fill_any_like fill fill_any",
     .summary = "() -> a tensor of `type`, a ferry_type, and `shape`. Each element is `real` for "
                "a floating-point type, and `integer` for any other.",
     .attributes = {AN_INTEGER("type"), A_LIST("shape"), A_REAL("real"), AN_INTEGER("integer")},
@@ -76,7 +77,7 @@ static ferry_status infer_arange(op_inference *inference) {
 
 static const op_descriptor op_arange = {
     .name = "arange",
-    .aliases = "range",
+    .onnx = "Range",
     .summary = "() -> 0, 1, ..., `count` - 1, cast from i64 to `type`.",
     .attributes = {AN_INTEGER("type"), AN_INTEGER("count")},
     .traits = OP_ELEMENTWISE | OP_FILL,
@@ -100,7 +101,7 @@ static void cast_gradient(op_gradient *gradient) {
 
 const op_descriptor op_cast = {
     .name = "cast",
-    .aliases = "castlike",
+    .onnx = "CastLike",
     .summary = "(x) -> x as `type`. A float is rounded to the nearest. A float made an integer "
                "is cut towards zero and saturates, with 0 for NaN. An integer made narrower "
                "wraps. Anything but zero is true.",
@@ -161,7 +162,7 @@ static void resize_dropout(op_resizing *resizing) {
 
 static const op_descriptor op_dropout = {
     .name = "dropout",
-    .aliases = "dropout_nd",
+    .paddle = "dropout_nd",
     .summary = "(x, step) -> x * (u >= `probability` ? 1 / (1 - `probability`) : 0), where step "
                "is an i64 scalar. For the element with row-major index i, u = (r(r(`key`, step), "
                "i) >> 11) / 2^53, and r(s, n) is output n, from 0, of SplitMix64 seeded with s.",

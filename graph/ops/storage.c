@@ -39,7 +39,7 @@ static void copy_row(const kernel_row *row) {
 
 const op_descriptor op_copy = {
     .name = "copy",
-    .aliases = "assign contiguous",
+    .paddle = "assign contiguous",
     .summary = "The elements of x, dense. Its input may have any strides on every device.",
     .input_count = 1,
     .types = TYPES_ALL,
@@ -190,7 +190,7 @@ static void resize_read_view(op_resizing *resizing) {
 
 static const op_descriptor op_read_view = {
     .name = "read_view",
-    .aliases = "as_strided",
+    .paddle = "as_strided",
     .summary = "Element (i, j, ...) is the one of x whose row-major index is offset + "
                "i * strides[0] + j * strides[1] + ... No element may be named twice.",
     .input_count = 1,
@@ -283,7 +283,7 @@ static void resize_write_view(op_resizing *resizing) {
 
 static const op_descriptor op_write_view = {
     .name = "write_view",
-    .aliases = "set_value set_value_with_tensor",
+    .paddle = "set_value set_value_with_tensor",
     .summary = "Inputs: base, source. The base, in which element (i, j, ...) of the source "
                "replaces the one whose row-major index is offset + i * strides[0] + "
                "j * strides[1] + ... No element is named twice.",

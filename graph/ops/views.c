@@ -26,7 +26,7 @@ static void identity_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_identity = {
     .name = "identity",
-    .aliases = "clone share_data",
+    .paddle = "clone share_data",
     .summary = "x.",
     .input_count = 1,
     .types = TYPES_ALL,
@@ -39,7 +39,7 @@ static const op_descriptor op_identity = {
 
 static const op_descriptor op_stop_gradient = {
     .name = "stop_gradient",
-    .aliases = "detach",
+    .paddle = "detach",
     .summary = "x, through which no gradient flows.",
     .input_count = 1,
     .types = TYPES_ALL,
@@ -107,8 +107,8 @@ static void reshape_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_reshape = {
     .name = "reshape",
-    .aliases = "reshape2 view flatten flatten_contiguous_range squeeze squeeze2 unsqueeze "
-               "unsqueeze2",
+    .onnx = "Flatten Squeeze Unsqueeze",
+    .paddle = "reshape2 view flatten_contiguous_range squeeze2 unsqueeze2",
     .summary = "The elements of x, in row-major order, with a new shape.",
     .input_count = 1,
     .attributes = {{"shape", FERRY_ATTRIBUTE_LIST}},
@@ -233,7 +233,8 @@ static int permute_axes(const op_axis *query) {
 
 static const op_descriptor op_permute = {
     .name = "permute",
-    .aliases = "transpose transpose2",
+    .onnx = "Transpose",
+    .paddle = "transpose2",
     .summary = "Axis i of the result is axis order[i] of x.",
     .input_count = 1,
     .attributes = {{"order", FERRY_ATTRIBUTE_LIST}},
@@ -346,7 +347,8 @@ static void resize_slice(op_resizing *resizing) {
 
 static const op_descriptor op_slice = {
     .name = "slice",
-    .aliases = "strided_slice split split_with_num",
+    .onnx = "Split",
+    .paddle = "strided_slice split_with_num",
     .summary = "Along `axis`, the `count` elements of x at start, start + step, and so on.",
     .input_count = 1,
     .attributes = {{"axis", FERRY_ATTRIBUTE_INTEGER},
@@ -443,7 +445,8 @@ static void broadcast_gradient(op_gradient *gradient) {
 
 static const op_descriptor op_broadcast = {
     .name = "broadcast",
-    .aliases = "expand expand_v2 expand_as broadcast_to",
+    .onnx = "Expand",
+    .paddle = "expand_v2 expand_as broadcast_to",
     .summary = "x repeated to `shape`, by NumPy's rule.",
     .input_count = 1,
     .attributes = {{"shape", FERRY_ATTRIBUTE_LIST}},
@@ -516,7 +519,7 @@ static void as_real_gradient(op_gradient *gradient) {
 
 const op_descriptor op_view_as_complex = {
     .name = "view_as_complex",
-    .aliases = "as_complex",
+    .paddle = "as_complex",
     .summary = "f32 [..., 2] as c64 [...].",
     .input_count = 1,
     .types = FERRY_TYPE_BIT(FERRY_F32),
@@ -532,7 +535,7 @@ static int as_real_axes(const op_axis *query) {
 
 static const op_descriptor op_view_as_real = {
     .name = "view_as_real",
-    .aliases = "as_real",
+    .paddle = "as_real",
     .summary = "c64 [...] as f32 [..., 2].",
     .input_count = 1,
     .types = TYPES_COMPLEX,

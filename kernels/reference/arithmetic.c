@@ -44,41 +44,20 @@ static int64_t integer_pow(ferry_type type, int64_t base, int64_t exponent) {
     return power;
 }
 
-void reference_add(const kernel_row *row) {
-    map_binary(row, real_add, integer_add);
-}
+#define BINARY(op, real, integer)                                                                  \
+    void reference_##op(const kernel_row *row) {                                                   \
+        map_binary(row, (real), (integer));                                                        \
+    }
 
-void reference_sub(const kernel_row *row) {
-    map_binary(row, real_sub, integer_sub);
-}
-
-void reference_mul(const kernel_row *row) {
-    map_binary(row, real_mul, integer_mul);
-}
-
-void reference_div(const kernel_row *row) {
-    map_binary(row, real_div, integer_div);
-}
-
-void reference_mod(const kernel_row *row) {
-    map_binary(row, real_mod, integer_mod);
-}
-
-void reference_fmod(const kernel_row *row) {
-    map_binary(row, fmod, integer_fmod);
-}
-
-void reference_pow(const kernel_row *row) {
-    map_binary(row, pow, integer_pow);
-}
-
-void reference_maximum(const kernel_row *row) {
-    map_binary(row, real_maximum, integer_maximum);
-}
-
-void reference_minimum(const kernel_row *row) {
-    map_binary(row, real_minimum, integer_minimum);
-}
+BINARY(add, real_add, integer_add)
+BINARY(sub, real_sub, integer_sub)
+BINARY(mul, real_mul, integer_mul)
+BINARY(div, real_div, integer_div)
+BINARY(mod, real_mod, integer_mod)
+BINARY(fmod, fmod, integer_fmod)
+BINARY(pow, pow, integer_pow)
+BINARY(maximum, real_maximum, integer_maximum)
+BINARY(minimum, real_minimum, integer_minimum)
 
 void reference_clamp(const kernel_row *row) {
     dense x = row_input(row, 0), low = row_input(row, 1), high = row_input(row, 2);

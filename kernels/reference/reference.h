@@ -6,118 +6,58 @@
 
 #include "kernels/kernel.h"
 
+typedef void row_function(const kernel_row *row);
+typedef bool node_function(const kernel_call *call);
+
 /* sources.c */
-void reference_full(const kernel_row *row);
-void reference_arange(const kernel_row *row);
-void reference_cast(const kernel_row *row);
-void reference_dropout(const kernel_row *row);
+row_function reference_full, reference_arange, reference_cast, reference_dropout;
 
 /* arithmetic.c */
-void reference_add(const kernel_row *row);
-void reference_sub(const kernel_row *row);
-void reference_mul(const kernel_row *row);
-void reference_div(const kernel_row *row);
-void reference_mod(const kernel_row *row);
-void reference_fmod(const kernel_row *row);
-void reference_pow(const kernel_row *row);
-void reference_maximum(const kernel_row *row);
-void reference_minimum(const kernel_row *row);
-void reference_clamp(const kernel_row *row);
-void reference_complex_mul(const kernel_row *row);
+row_function reference_add, reference_sub, reference_mul, reference_div, reference_mod,
+    reference_fmod, reference_pow, reference_maximum, reference_minimum, reference_clamp,
+    reference_complex_mul;
 
 /* functions.c */
-void reference_neg(const kernel_row *row);
-void reference_abs(const kernel_row *row);
-void reference_sign(const kernel_row *row);
-void reference_floor(const kernel_row *row);
-void reference_ceil(const kernel_row *row);
-void reference_round(const kernel_row *row);
-void reference_exp(const kernel_row *row);
-void reference_expm1(const kernel_row *row);
-void reference_log(const kernel_row *row);
-void reference_log1p(const kernel_row *row);
-void reference_sqrt(const kernel_row *row);
-void reference_rsqrt(const kernel_row *row);
-void reference_sin(const kernel_row *row);
-void reference_cos(const kernel_row *row);
-void reference_erf(const kernel_row *row);
-void reference_erfc(const kernel_row *row);
-void reference_asin(const kernel_row *row);
-void reference_acos(const kernel_row *row);
-void reference_atan(const kernel_row *row);
-void reference_asinh(const kernel_row *row);
-void reference_acosh(const kernel_row *row);
-void reference_atanh(const kernel_row *row);
-void reference_tanh(const kernel_row *row);
-void reference_sigmoid(const kernel_row *row);
-void reference_relu(const kernel_row *row);
+row_function reference_neg, reference_abs, reference_sign, reference_floor, reference_ceil,
+    reference_round, reference_exp, reference_expm1, reference_log, reference_log1p, reference_sqrt,
+    reference_rsqrt, reference_sin, reference_cos, reference_erf, reference_erfc, reference_asin,
+    reference_acos, reference_atan, reference_asinh, reference_acosh, reference_atanh,
+    reference_tanh, reference_sigmoid, reference_relu;
 
 /* logic.c */
-void reference_equal(const kernel_row *row);
-void reference_not_equal(const kernel_row *row);
-void reference_less(const kernel_row *row);
-void reference_less_equal(const kernel_row *row);
-void reference_logical_and(const kernel_row *row);
-void reference_logical_or(const kernel_row *row);
-void reference_logical_not(const kernel_row *row);
-void reference_where(const kernel_row *row);
+row_function reference_equal, reference_not_equal, reference_less, reference_less_equal,
+    reference_logical_and, reference_logical_or, reference_logical_not, reference_where;
 
 /* matmul.c */
-bool reference_matmul(const kernel_call *call);
+node_function reference_matmul;
 
 /* reductions.c */
-bool reference_sum(const kernel_call *call);
-bool reference_mean(const kernel_call *call);
-bool reference_prod(const kernel_call *call);
-bool reference_max(const kernel_call *call);
-bool reference_min(const kernel_call *call);
-bool reference_argmax(const kernel_call *call);
-bool reference_argmin(const kernel_call *call);
-bool reference_cumsum(const kernel_call *call);
-bool reference_arg_top_k(const kernel_call *call);
+node_function reference_sum, reference_mean, reference_prod, reference_max, reference_min,
+    reference_argmax, reference_argmin, reference_cumsum, reference_arg_top_k;
 
 /* softmax.c */
-bool reference_softmax(const kernel_call *call);
-bool reference_softmax_grad(const kernel_call *call);
-bool reference_log_softmax(const kernel_call *call);
-bool reference_log_softmax_grad(const kernel_call *call);
-bool reference_cross_entropy(const kernel_call *call);
-bool reference_cross_entropy_grad(const kernel_call *call);
+node_function reference_softmax, reference_softmax_grad, reference_log_softmax,
+    reference_log_softmax_grad, reference_cross_entropy, reference_cross_entropy_grad;
 
 /* attention.c */
-bool reference_attention(const kernel_call *call);
-bool reference_attention_grad(const kernel_call *call);
+node_function reference_attention, reference_attention_grad;
 
 /* conv.c */
-bool reference_conv(const kernel_call *call);
-bool reference_conv_input_grad(const kernel_call *call);
-bool reference_conv_weight_grad(const kernel_call *call);
+node_function reference_conv, reference_conv_input_grad, reference_conv_weight_grad;
 
 /* pools.c */
-bool reference_max_pool(const kernel_call *call);
-bool reference_argmax_pool(const kernel_call *call);
-bool reference_max_pool_grad(const kernel_call *call);
-bool reference_average_pool(const kernel_call *call);
-bool reference_average_pool_grad(const kernel_call *call);
+node_function reference_max_pool, reference_argmax_pool, reference_max_pool_grad,
+    reference_average_pool, reference_average_pool_grad;
 
 /* norms.c */
-bool reference_batch_norm(const kernel_call *call);
-bool reference_batch_norm_grad(const kernel_call *call);
-bool reference_layer_norm(const kernel_call *call);
-bool reference_layer_norm_grad(const kernel_call *call);
-bool reference_rms_norm(const kernel_call *call);
-bool reference_rms_norm_grad(const kernel_call *call);
+node_function reference_batch_norm, reference_batch_norm_grad, reference_layer_norm,
+    reference_layer_norm_grad, reference_rms_norm, reference_rms_norm_grad;
 
 /* indexing.c */
-bool reference_embedding(const kernel_call *call);
-bool reference_embedding_grad(const kernel_call *call);
-bool reference_gather(const kernel_call *call);
-bool reference_gather_grad(const kernel_call *call);
-bool reference_gather_elements(const kernel_call *call);
-bool reference_scatter(const kernel_call *call);
+node_function reference_embedding, reference_embedding_grad, reference_gather,
+    reference_gather_grad, reference_gather_elements, reference_scatter;
 
 /* joining.c */
-bool reference_concat(const kernel_call *call);
-bool reference_pad(const kernel_call *call);
+node_function reference_concat, reference_pad;
 
 #endif

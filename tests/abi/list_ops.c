@@ -1,8 +1,20 @@
 /* Prints what plugins, ferry_apply and black lists rely on in each op, a fact on each line. */
 #include "graph/op.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+
+/* A black list heeds no letter case. */
+static void print_aliases(const op_descriptor *op, const char *names) {
+    for (; names && *names; names += strspn(names, " ")) {
+        printf("alias ");
+        for (; *names && *names != ' '; names++) {
+            putchar(tolower(*names));
+        }
+        printf(" of %s\n", op->name);
+    }
+}
 
 int main(void) {
     static const char *const kinds[] = {"integer", "real", "list"};
@@ -14,11 +26,8 @@ int main(void) {
             printf(", %s %s", kinds[op->attributes[at].kind], op->attributes[at].name);
         }
         printf("\n");
-        for (const char *alias = op->aliases; alias && *alias; alias += strspn(alias, " ")) {
-            int length = (int)strcspn(alias, " ");
-            printf("alias %.*s of %s\n", length, alias, op->name);
-            alias += length;
-        }
+        print_aliases(op, op->onnx);
+        print_aliases(op, op->paddle);
     }
     return 0;
 }
