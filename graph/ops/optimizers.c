@@ -86,10 +86,17 @@ static const op_descriptor op_adamw = {
     .learning_rate = 0.001,
 };
 
+static const op_descriptor op_lion = {
+    .name = "lion",
+    .formula = "(p, g, m, rate) -> " DECAY_PARAMETER
+               "p - rate * sign(beta1 * m + g * (1 - beta1)), beta2 * m + g * (1 - beta2)",
+    UPDATE(1, false),
+    .slots = {"mean"},
+    .attributes = {BETA1(0.9), BETA2(0.99), WEIGHT_DECAY},
+    .learning_rate = 0.0001,
+};
+
 const op_descriptor *const optimizer_ops[] = {
-    [FERRY_SGD] = &op_sgd,
-    [FERRY_MOMENTUM] = &op_momentum,
-    [FERRY_ADAM] = &op_adam,
-    [FERRY_ADAMW] = &op_adamw,
-    NULL,
+    [FERRY_SGD] = &op_sgd,     [FERRY_MOMENTUM] = &op_momentum, [FERRY_ADAM] = &op_adam,
+    [FERRY_ADAMW] = &op_adamw, [FERRY_LION] = &op_lion,         NULL,
 };
