@@ -96,7 +96,23 @@ static const op_descriptor op_lion = {
     .learning_rate = 0.0001,
 };
 
+static const op_descriptor op_rmsprop = {
+    .name = "rmsprop",
+    .formula = "(p, g, v, rate) -> " DECAY_GRADIENT "v' = beta2 * v + g * g * (1 - beta2); "
+               "p - rate * (g / (sqrt(v') + epsilon)), v'",
+    .summary = "PyTorch calls `beta2` alpha.",
+    UPDATE(1, false),
+    .slots = {"variance"},
+    .attributes = {BETA2(0.99), EPSILON(1e-8), WEIGHT_DECAY},
+    .learning_rate = 0.01,
+};
+
 const op_descriptor *const optimizer_ops[] = {
-    [FERRY_SGD] = &op_sgd,     [FERRY_MOMENTUM] = &op_momentum, [FERRY_ADAM] = &op_adam,
-    [FERRY_ADAMW] = &op_adamw, [FERRY_LION] = &op_lion,         NULL,
+    [FERRY_SGD] = &op_sgd,
+    [FERRY_MOMENTUM] = &op_momentum,
+    [FERRY_ADAM] = &op_adam,
+    [FERRY_ADAMW] = &op_adamw,
+    [FERRY_LION] = &op_lion,
+    [FERRY_RMSPROP] = &op_rmsprop,
+    NULL,
 };

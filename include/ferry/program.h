@@ -213,7 +213,8 @@ typedef enum ferry_algorithm {
     FERRY_MOMENTUM,
     FERRY_ADAM,
     FERRY_ADAMW,
-    FERRY_LION, /* as in timm; its beta2 is 0.99 */
+    FERRY_LION,    /* as in timm; its beta2 is 0.99 */
+    FERRY_RMSPROP, /* with no momentum; PyTorch's alpha is its beta2, which is 0.99 */
 } ferry_algorithm;
 
 /* The name of its op, such as "adam", or NULL after the last algorithm; and a learning rate that is
