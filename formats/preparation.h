@@ -8,7 +8,7 @@
 #include <ferry/train.h>
 
 #define PREPARATION_KEY "ferry.preparation"
-#define CLASSES_KEY "ferry.classes"
+#define CLASSES_KEY "ferry.class_names"
 
 /* Whether numbers are divided by 255. */
 typedef enum pixel_choice {

@@ -3,6 +3,7 @@
 # GGML=DIR names where ggml is installed, if not beside that interpreter.
 #
 # `make bench-quantised` does the same with bench/quantised.py, and needs timm and onnxruntime.
+# `make bench-photos` runs bench/photos.py, and needs timm and onnxscript.
 
 BENCH_ENVIRONMENT := $(BUILD)/bench-environment
 BENCH_PYTHON := $(or $(PYTHON),$(BENCH_ENVIRONMENT)/bin/python)
@@ -54,6 +55,11 @@ bench-quantised: $(BUILD)/bench/inference $(if $(PYTHON),,$(QUANTISED_ENVIRONMEN
 	@tools/packages dataset-fashion-mnist
 	@$(or $(PYTHON),$(QUANTISED_ENVIRONMENT)/bin/python) bench/quantised.py --build $(BUILD) \
 		$(BENCH_FLAGS)
+
+.PHONY: bench-photos
+bench-photos: $(BUILD)/ferry $(if $(PYTHON),,$(QUANTISED_ENVIRONMENT)/complete)
+	@tools/packages dataset-fashion-mnist
+	@$(or $(PYTHON),$(QUANTISED_ENVIRONMENT)/bin/python) bench/photos.py --build $(BUILD) $(BENCH_FLAGS)
 
 $(QUANTISED_ENVIRONMENT)/complete:
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or pass PYTHON=... that has" \

@@ -1,6 +1,6 @@
 # make test-docs   runs the commands and code that the manual shows, and checks its links and names.
 #
-# PAGES='docs/onnx.md ...' takes only those. PYTHON=... names an interpreter that has torch,
+# PAGES='docs/onnx.md ...' takes only those. PYTHON=... names an interpreter that has torch, timm,
 # onnxscript and safetensors, and PADDLE_PYTHON=... one that has paddlepaddle and paddle2onnx;
 # otherwise they are installed in the build. They are apart since they need different releases of onnx.
 
@@ -24,12 +24,12 @@ packages-docs:
 # PyPI's torch brings gigabytes of CUDA libraries, so this one comes from conda-forge.
 $(DOCS_TORCH)/complete:
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or pass PYTHON=... that has" \
-		"torch, onnxscript and safetensors" >&2; exit 1; }
+		"torch, timm, onnxscript and safetensors" >&2; exit 1; }
 	@echo "Installing PyTorch in $(@D)"
 	@rm -rf $(@D)
 	@micromamba create --yes --quiet --no-pyc --prefix $(abspath $(@D)) --override-channels \
 		--channel conda-forge 'python=3.12' 'pytorch=2.10.*=cpu_generic*' onnxscript safetensors \
-		onnxruntime pip
+		onnxruntime pip timm
 	@touch $@
 
 $(DOCS_PADDLE)/complete: | packages-docs

@@ -139,8 +139,8 @@ agrees classes plain.onnx --input photos
 
 set -- --image-size 10x12 --resize 15 --interpolation bicubic --mean 0.5,0.4,0.3 --std 0.25
 train "$data/open.onnx" --data photos/ --test-data photos "$@" --epochs 9 --lr 0.03 --output tuned.onnx
-agrees classes tuned.onnx --input photos --output-dir scores
-says scores/0.npy "(30, 2)"
+agrees classes tuned.onnx --input photos --output-dir out
+says out/0.npy "(30, 2)"
 first=$loss
 train tuned.onnx --data photos --test-data photos --steps 0 --output again.onnx
 near "$loss" "$first"

@@ -48,7 +48,9 @@ def chunk(kind: bytes, data: bytes) -> bytes:
 def png(pixels: np.ndarray, interlaced: bool = False, after: bytes = b"") -> bytes:
     """The kinds that Pillow reads, but does not write."""
     height, width, channels = pixels.shape
-    passes = [pixels[y::down, x::across] for x, y, across, down in ADAM7] if interlaced else [pixels]
+    passes = (
+        [pixels[y::down, x::across] for x, y, across, down in ADAM7] if interlaced else [pixels]
+    )
     rows = b"".join(b"\0" + row.tobytes() for part in passes if part.size for row in part)
     kind = {1: 0, 3: 2, 4: 6}[channels]
     header = struct.pack(">IIBBBBB", width, height, 8 * pixels.itemsize, kind, 0, 0, interlaced)
@@ -102,12 +104,17 @@ def upright(name: str, mode: str) -> Image.Image:
 
 
 def write_results(name: str, mode: str, resize: int, crop: tuple[int, int], kind: str) -> None:
-    steps = [transforms.Resize(resize, transforms.InterpolationMode(kind)), transforms.CenterCrop(crop)]
+    steps = [
+        transforms.Resize(resize, transforms.InterpolationMode(kind)),
+        transforms.CenterCrop(crop),
+    ]
     results = [transforms.Compose(steps)(upright(file, mode)) for file in sorted(FILES)]
     np.save(RESULTS / f"{name}.npy", np.stack(results))
 
 
-def write_model(name: str, shape: list, nodes: list, weights: dict, result: list, kind: int) -> None:
+def write_model(
+    name: str, shape: list, nodes: list, weights: dict, result: list, kind: int
+) -> None:
     graph = helper.make_graph(
         nodes,
         name,
