@@ -290,6 +290,7 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
         }
         update(&rule, variable->info.name, as_real(parameters[at]), gradient);
         variable->info.trained = true;
+        zone_trim(&entry->program->zone);
     }
     if (rule.settings.loss_scale > 0) {
         loss_scale_guard(gradients, count, &rule.settings);

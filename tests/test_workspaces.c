@@ -10,7 +10,10 @@ typedef struct tally {
 
 static bool is_rejected(const ferry_region *region, const stage_list *list) {
     ferry_error error;
-    return stages_check(region, list, NULL, &error) == FERRY_ERROR_INTERNAL;
+    zone scratch = {0};
+    ferry_status status = stages_check(region, list, &scratch, &error);
+    zone_release(&scratch);
+    return status == FERRY_ERROR_INTERNAL;
 }
 
 /* Whether a stage that does not write `read` reads it after `written` has been written. */
@@ -73,7 +76,7 @@ START_TEST(no_value_can_take_the_bytes_of_a_live_one) {
     for (size_t at = 0; at < entry->regions.count; at++) {
         zone zone = {0};
         stage_list list;
-        ck_assert(stages_lay_out(&zone, &entry->regions.items[at].described, &list));
+        ck_assert(stages_lay_out(&zone, &zone, &entry->regions.items[at].described, &list));
         mutate(&entry->regions.items[at].described, &list, &tally);
         zone_release(&zone);
     }

@@ -3,8 +3,15 @@
 #include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/ops.h"
 
-struct ferry_host_kernel {
+/* A zone for each of many small kernels would be half empty, so those that are prepared in a row
+ * share one. None joins it once one has been released, and it goes with the last. */
+typedef struct kernel_zone {
     zone zone;
+    size_t users;
+} kernel_zone;
+
+struct ferry_host_kernel {
+    kernel_zone *home;
     const ferry_region *region;
     const cpu_step *steps;
     size_t step_count;
@@ -68,37 +75,79 @@ static size_t plan_stages(cpu_planner *planner, const stage_list *list) {
     return scratch_size;
 }
 
+/* No other thread gets it until it is open again. NULL when out of memory. */
+static kernel_zone *join_zone(cpu_runtime *runtime) {
+    uv_mutex_lock(&runtime->loading);
+    kernel_zone *home = runtime->open_zone;
+    runtime->open_zone = NULL;
+    home = home ? home : heap_allocate_zeroed(runtime->hooks, 1, sizeof *home);
+    if (home) {
+        home->zone.hooks = runtime->hooks;
+        home->users++;
+    }
+    uv_mutex_unlock(&runtime->loading);
+    return home;
+}
+
+static void leave_zone(cpu_runtime *runtime, kernel_zone *home) {
+    uv_mutex_lock(&runtime->loading);
+    runtime->open_zone = runtime->open_zone == home ? NULL : runtime->open_zone;
+    bool last = --home->users == 0;
+    uv_mutex_unlock(&runtime->loading);
+    if (last) {
+        zone_release(&home->zone);
+        heap_free(runtime->hooks, home);
+    }
+}
+
 ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
                          const ferry_constants *constants, ferry_host_kernel **kernel,
                          size_t *workspace_size, ferry_error *error) {
     *kernel = NULL;
     TRY(check_ops(region, error));
-    zone zone = {.hooks = runtime->hooks};
-    ferry_host_kernel *made = ZONE_ARRAY(&zone, ferry_host_kernel, 1);
-    void **buffers = ZONE_ARRAY(&zone, void *, region->buffer_count);
+    kernel_zone *home = join_zone(runtime);
+    if (!home) {
+        return FAIL_MEMORY(error);
+    }
+    zone *zone = &home->zone;
+    ferry_host_kernel *made = ZONE_ARRAY(zone, ferry_host_kernel, 1);
+    struct zone passing = {.hooks = runtime->hooks};
+    /* Where all of its buffers are bound, a kernel keeps nothing about them. */
+    bool inner = region->buffer_count > region->binding_count;
+    void **buffers = inner ? ZONE_ARRAY(zone, void *, region->buffer_count) : NULL;
     cpu_planner planner = {
-        .zone = &zone, .runtime = runtime, .region = region, .constants = constants};
+        .zone = zone, .runtime = runtime, .region = region, .constants = constants};
     stage_list list;
-    size_t scratch_size = stages_lay_out(&zone, region, &list) ? plan_stages(&planner, &list) : 0;
-    ferry_status status = !made || zone.failed ? (ferry_status)FAIL_MEMORY(error)
-                                               : stages_check(region, &list, runtime->hooks, error);
+    size_t scratch_size = stages_lay_out(inner ? zone : &passing, &passing, region, &list)
+                              ? plan_stages(&planner, &list)
+                              : 0;
+    ferry_status status = !made || zone->failed || passing.failed
+                              ? (ferry_status)FAIL_MEMORY(error)
+                              : stages_check(region, &list, &passing, error);
+    zone_release(&passing);
     if (status != FERRY_OK) {
-        zone_release(&zone);
+        leave_zone(runtime, home);
         return status;
     }
-    *made =
-        (ferry_host_kernel){zone,         region,       planner.steps.items, planner.steps.count,
-                            list.offsets, list.aliases, list.size,           buffers};
+    *made = (ferry_host_kernel){home,
+                                region,
+                                planner.steps.items,
+                                planner.steps.count,
+                                inner ? list.offsets : NULL,
+                                inner ? list.aliases : NULL,
+                                list.size,
+                                buffers};
+    uv_mutex_lock(&runtime->loading);
+    runtime->open_zone = home;
+    uv_mutex_unlock(&runtime->loading);
     *kernel = made;
     *workspace_size = add_sizes(list.size, scratch_size);
     return FERRY_OK;
 }
 
 void cpu_release(cpu_runtime *runtime, ferry_host_kernel *kernel) {
-    (void)runtime;
     if (kernel) {
-        zone zone = kernel->zone;
-        zone_release(&zone);
+        leave_zone(runtime, kernel->home);
     }
 }
 
@@ -147,10 +196,12 @@ ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *cons
                      void *workspace, ferry_error *error) {
     char unused;
     char *bytes = workspace ? workspace : &unused;
-    bind_buffers(kernel, buffers, bytes);
+    if (kernel->buffers) {
+        bind_buffers(kernel, buffers, bytes);
+    }
     atomic_bool clamped = false;
     const ferry_node *culprit = NULL;
-    shared_step shared = {.task = {.buffers = kernel->buffers,
+    shared_step shared = {.task = {.buffers = kernel->buffers ? kernel->buffers : buffers,
                                    .scratch = bytes + kernel->scratch_offset,
                                    .simd = runtime->simd,
                                    .clamped = &clamped},

@@ -28,7 +28,8 @@ struct cpu_runtime {
     /* FERRY_CPU_CONV allows Winograd's method. It is not the default, since its rounding mixes a
      * whole tile, and turns exact zeros into noise that a ReLU or Adam then acts on. */
     bool winograd;
-    uv_mutex_t loading; /* guards `blas`, since any thread may prepare a region */
+    uv_mutex_t loading;            /* guards the next two, since any thread may prepare a region */
+    struct kernel_zone *open_zone; /* that the next kernel may join, or NULL */
     blas blas;
     char description[64];
 };

@@ -85,25 +85,23 @@ static const ferry_node *check_stage(checking *pass, int32_t index) {
     return NULL;
 }
 
-ferry_status stages_check(const ferry_region *region, const stage_list *list,
-                          const ferry_hooks *hooks, ferry_error *error) {
+ferry_status stages_check(const ferry_region *region, const stage_list *list, zone *scratch,
+                          ferry_error *error) {
     /* A sum of sizes that has stopped at its limit is refused when memory is allocated. */
     if (region->buffer_count == region->binding_count || list->size > PTRDIFF_MAX) {
         return FERRY_OK;
     }
-    zone zone = {.hooks = hooks};
-    checking pass = {region, list, .writers = zone_indices(&zone, region->buffer_count)};
+    checking pass = {region, list, .writers = zone_indices(scratch, region->buffer_count)};
     for (int32_t buffer = 0; (size_t)buffer < region->buffer_count; buffer++) {
         if (has_own_bytes(&pass, buffer)) {
-            runs_cut(&pass.owners, list->offsets[buffer], &zone);
+            runs_cut(&pass.owners, list->offsets[buffer], scratch);
         }
     }
-    bool opened = runs_open(&pass.owners, sizeof(int32_t), &zone);
+    bool opened = runs_open(&pass.owners, sizeof(int32_t), scratch);
     const ferry_node *wrong = NULL;
     for (int32_t index = 0; opened && !wrong && (size_t)index < list->stages.count; index++) {
         wrong = check_stage(&pass, index);
     }
-    zone_release(&zone);
     if (wrong) {
         return FAIL(error, FERRY_ERROR_INTERNAL,
                     "a fault in Ferry: an operand of '%s' is not intact in its workspace",

@@ -93,12 +93,13 @@ static void place_outputs(layout *layout, const ferry_node *node, int32_t index)
     }
 }
 
-bool stages_lay_out(zone *zone, const ferry_region *region, stage_list *list) {
+bool stages_lay_out(zone *zone, struct zone *scratch, const ferry_region *region,
+                    stage_list *list) {
     *list = (stage_list){.offsets = ZONE_ARRAY(zone, size_t, region->buffer_count),
                          .aliases = zone_indices(zone, region->buffer_count)};
-    layout layout = {region, list, zone_indices(zone, region->buffer_count),
-                     zone_indices(zone, region->buffer_count), 0};
-    if (!stages_form(zone, region, &list->stages)) {
+    layout layout = {region, list, zone_indices(scratch, region->buffer_count),
+                     zone_indices(scratch, region->buffer_count), 0};
+    if (zone->failed || !stages_form(scratch, region, &list->stages)) {
         return false;
     }
     find_last_readers(&layout);

@@ -16,10 +16,10 @@ typedef struct stage_list {
     size_t size; /* of the workspace that they take */
 } stage_list;
 
-/* Forms the stages, and places their results. False when out of memory. */
-bool stages_lay_out(zone *zone, const ferry_region *region, stage_list *list);
+/* Forms the stages in `scratch`, and places their results. False when out of memory. */
+bool stages_lay_out(zone *zone, struct zone *scratch, const ferry_region *region, stage_list *list);
 /* Gives FERRY_ERROR_INTERNAL if a value would be overwritten before its last reader. */
-ferry_status stages_check(const ferry_region *region, const stage_list *list,
-                          const ferry_hooks *hooks, ferry_error *error);
+ferry_status stages_check(const ferry_region *region, const stage_list *list, zone *scratch,
+                          ferry_error *error);
 
 #endif

@@ -209,6 +209,7 @@ static ferry_status load_file(ferry_onnx *model, const char *path,
     if (status != FERRY_OK && error) {
         error_format(error, status, "%s: %s", path, error->message);
     }
+    zone_trim(&model->zone);
     return model_leave_files(model, status, error);
 }
 
