@@ -28,6 +28,10 @@ static const struct quantized_model {
               {"dense.dynamic",
                "dynamic_quantize quantized_matmul dynamic_quantize quantized_matmul softmax ",
                "first_bias last_bias classes.weight "},
+              {"dense.fake",
+               "quantize quantize quantized_matmul quantize dequantize quantize dequantized_matmul "
+               "quantize dequantize ",
+               "1.weight 1.bias " NEW_HEAD},
               {"dense.nbits", "dequantized_matmul dequantized_matmul softmax ",
                "first_bias last_bias classes.weight "}};
 
@@ -159,6 +163,13 @@ START_TEST(quantised_weights_cannot_be_made_to_train) {
     bench_close(&bench);
 }
 
+START_TEST(a_last_softmax_is_seen_behind_its_conversions) {
+    onnx_bench bench;
+    open_model(&bench, "dense.qdq", FERRY_ONNX_OPTIONS(.train = NULL));
+    ck_assert_str_eq(ferry_onnx_logits(bench.model, NULL), "logits_DequantizeLinear_Output");
+    bench_close(&bench);
+}
+
 /* ---- Placement ---- */
 
 /* The mock says that it supports every node, as a plugin that knows no quantisation may. */
@@ -242,6 +253,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, gradients_are_those_of_fake_quantisation, 0, 2 * count);
     tcase_add_loop_test(tests, a_float_head_trains_and_is_saved_with_the_levels, 0, count);
     tcase_add_test(tests, quantised_weights_cannot_be_made_to_train);
+    tcase_add_test(tests, a_last_softmax_is_seen_behind_its_conversions);
     tcase_add_test(tests, a_device_that_does_not_ask_is_offered_no_quantised_node);
     tcase_add_loop_test(tests, names_from_onnx_and_paddle_bar_the_integer_ops, 0,
                         (int)COUNT_OF(BARRINGS));

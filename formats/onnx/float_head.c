@@ -47,7 +47,7 @@ static bool stored_shape(const ferry_onnx *model, int32_t tensor, ferry_shape *s
     bool transposed = false;
     for (const onnx_node *node; !model_stored(model, tensor); tensor = node->inputs[0]) {
         node = model_producer(model, tensor);
-        if (!node_is_among(node, "DequantizeLinear QuantizeLinear Identity Cast Transpose")) {
+        if (!node_is_among(node, "DequantizeLinear QuantizeLinear Clip Identity Cast Transpose")) {
             return false;
         }
         const Onnx__Attribute *order = node_attribute(node, "perm");
@@ -170,9 +170,11 @@ static bool replace_layer(editing *work, const onnx_node *head, ferry_shape shap
 
 /* The input that a node after the head only converts or scales, or MANY. */
 static size_t converted_input(const editing *work, const onnx_node *node) {
+    /* PyTorch narrows the range of levels with a Clip. */
     if (node_is_among(node, "QuantizeLinear DequantizeLinear") ||
-        (node_is(node, "Cast") && node_is_among(model_producer(work->model, node->inputs[0]),
-                                                "MatMulInteger QuantizeLinear"))) {
+        (node_is_among(node, "Cast Clip") &&
+         node_is_among(model_producer(work->model, node->inputs[0]),
+                       "MatMulInteger QuantizeLinear"))) {
         return 0;
     }
     for (size_t side = 0; node_is(node, "Mul") && side < 2; side++) {

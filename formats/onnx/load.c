@@ -317,13 +317,14 @@ ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor, ferry_
 }
 
 const char *ferry_onnx_logits(const ferry_onnx *model, const char *tensor) {
-    static const char keepers[] = "Identity Cast Reshape Flatten Squeeze Unsqueeze";
+    static const char keepers[] =
+        "Identity Cast Reshape Flatten Squeeze Unsqueeze QuantizeLinear DequantizeLinear";
     if (!model) {
         return NULL;
     }
     int32_t index = tensor ? model_tensor(model, tensor) : model->outputs.items[0].tensor;
     const onnx_node *node = model_producer(model, index);
-    while (node && word_position(keepers, node->op->name, strlen(node->op->name)) >= 0) {
+    while (node_is_among(node, keepers)) {
         node = model_producer(model, node->inputs[0]);
     }
     if (!node || (!node_is(node, "Softmax") && !node_is(node, "Sigmoid"))) {

@@ -2,7 +2,7 @@
 
 Needs torch, onnx and onnxruntime. Unused initializers hold a `sample`, ONNX Runtime's result for it
 (`expected`), and the `gradient` of the sum of the results, the nth weighted by cos(n), under
-PyTorch's fake quantisation. The sample is larger than what was calibrated on, so levels are clamped.
+PyTorch's fake quantisation. The sample exceeds the calibrated ranges, so levels are clamped.
 """
 
 import tempfile
@@ -24,8 +24,9 @@ FOLDER = Path(__file__).parent / "quantized"
 QUANTISED_OPS = ["Add", "Conv", "Gemm", "GlobalAveragePool", "MatMul", "MaxPool", "Relu", "Softmax"]
 NETWORKS = {
     "conv": """g (float[rows,2,6,6] x) => (float[rows,3] y)
-        <float[4,2,3,3] stem_weight = {?}, float[4] stem_bias = {?}, float[4,1,3,3] depth_weight = {?},
-         float[4] depth_bias = {?}, float[3,4] fc_weight = {?}, float[3] fc_bias = {?}> {
+        <float[4,2,3,3] stem_weight = {?}, float[4] stem_bias = {?},
+         float[4,1,3,3] depth_weight = {?}, float[4] depth_bias = {?},
+         float[3,4] fc_weight = {?}, float[3] fc_bias = {?}> {
           stem = Conv<pads = [1, 1, 1, 1]>(x, stem_weight, stem_bias)
           active = Relu(stem)
           pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(active)
@@ -176,8 +177,33 @@ def run(model: onnx.ModelProto, sample: Any) -> Any:
     )[0]
 
 
+def export_fake_quantised() -> None:
+    """A model in quantisation-aware training, with PyTorch's own result and gradient."""
+    torch.manual_seed(0)
+    quantisers = torch.ao.quantization
+    layers = [torch.nn.Linear(8, 6), torch.nn.ReLU(), torch.nn.Linear(6, 3)]
+    network = torch.nn.Sequential(quantisers.QuantStub(), *layers)
+    network.qconfig = quantisers.QConfig(
+        quantisers.default_fake_quant, quantisers.default_per_channel_weight_fake_quant
+    )
+    quantisers.prepare_qat(network, inplace=True)(0.8 * torch.randn(4, 8))
+    network.eval().apply(quantisers.disable_observer)
+    x, path = torch.randn(4, 8, requires_grad=True), FOLDER / "dense.fake.onnx"
+    torch.onnx.export(network, (x,), path, input_names=["x"], dynamo=False)
+    y = network(x)
+    (slopes,) = torch.autograd.grad(y.flatten() @ torch.arange(y.numel()).cos(), x)
+    save(onnx.load(path), path, *(tensor.detach().numpy() for tensor in (x, y, slopes)))
+
+
+def save(model: onnx.ModelProto, path: Path, *arrays: Any) -> None:
+    for name, array in zip(("sample", "expected", "gradient"), arrays, strict=True):
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    onnx.save(model, path)
+
+
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
+    export_fake_quantised()
     for network, text in NETWORKS.items():
         original = parse(text, "17", 1)
         for node in original.graph.node:
@@ -192,10 +218,8 @@ def main() -> None:
             forms = ["qdq", "qop", "dynamic", *(["nbits"] if network == "dense" else [])]
             models = {form: quantise(source, form, 0.8 * rows) for form in forms}
         for form, model in models.items():
-            expected, slopes = run(model, sample), gradient(model, sample)
-            for name, array in {"sample": sample, "expected": expected, "gradient": slopes}.items():
-                model.graph.initializer.append(numpy_helper.from_array(array, name))
-            onnx.save(model, FOLDER / f"{network}.{form}.onnx")
+            path = FOLDER / f"{network}.{form}.onnx"
+            save(model, path, sample, run(model, sample), gradient(model, sample))
 
 
 if __name__ == "__main__":
