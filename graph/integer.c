@@ -152,7 +152,9 @@ static graph_node *emit_like(rewriting *pass, const graph_node *like, const op_d
     emit_like((pass), (like), (op), (output), (const ferry_operand[]){__VA_ARGS__},                \
               sizeof((const ferry_operand[]){__VA_ARGS__}) / sizeof(ferry_operand))
 
+/* For a node that stands for none of the program's. */
 static void add_suffix(const rewriting *pass, graph_node *node, const char *suffix) {
+    node->inserted = true;
     node->name = zone_format(pass->zone, "%s/%s", node->name, suffix);
 }
 

@@ -1,5 +1,6 @@
 #include "scheduler/pins.h"
 
+#include "graph/ops/families.h"
 #include "graph/program.h"
 
 #include <string.h>
@@ -127,10 +128,17 @@ static ferry_status check_pins(zone *zone, const ferry_program *program, const p
     }
     for (size_t index = 0; index < program->entries.count; index++) {
         const ferry_entry *entry = program->entries.items[index];
+        bool quantized = false;
         for (size_t at = 0; at < entry->nodes.count; at++) {
             const entry_node *node = &entry->nodes.items[at];
             candidate built = {entry->name, node->name, node->op, &node->lineage, false};
             (void)(node->op->view || match(pins, &built, takers));
+            /* After a quantised node, it may yet become one of the ops that a plan shows. */
+            quantized |= node->op->quantization != NULL;
+            for (const op_descriptor *const *op = quantized_ops; quantized && *op; op++) {
+                built.op = *op;
+                (void)((*op)->variant_of != node->op || match(pins, &built, takers));
+            }
         }
     }
     bool outdated = is_outdated(zone, program, pins, takers);

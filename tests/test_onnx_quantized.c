@@ -4,7 +4,7 @@
 #include "tests/support/onnx_bench.h"
 #include "tests/support/scratch.h"
 
-#include <ferry/ops.h>
+#include <ferry/ferry.h>
 #include <math.h>
 
 #define CONV_OPS                                                                                   \
@@ -144,7 +144,8 @@ START_TEST(a_float_head_trains_and_is_saved_with_the_levels) {
     ck_assert(numbers_equal(&y, &again));
     ck_assert_str_eq(bench_trained(&saved), MODELS[_i].trained);
     size_t kept = count_levels(saved.model, original.model);
-    ck_assert(kept > 0 && kept < count_levels(original.model, original.model));
+    size_t all = count_levels(original.model, original.model);
+    ck_assert(strstr(MODELS[_i].name, "fake") ? all == 0 : kept > 0 && kept < all);
     bench_close(&saved);
     bench_close(&bench);
     bench_close(&original);
@@ -230,6 +231,23 @@ START_TEST(names_from_onnx_and_paddle_bar_the_integer_ops) {
     bench_close(&bench);
 }
 
+START_TEST(a_plans_names_can_be_pinned) {
+    onnx_bench bench;
+    open_model(&bench, MODELS[_i].name, FERRY_ONNX_OPTIONS(.train = NULL));
+    bench_add_forward(&bench, "run", NULL, FERRY_ONNX_EVALUATION);
+    ferry_pin pin = {strstr(MODELS[_i].ops, "quantized_conv") ? "quantized_conv" : "matmul", "cpu"};
+    bench_compile(&bench, FERRY_OPTIONS(.devices = "simnpu,cpu", .pins = &pin, .pin_count = 1));
+    const char *path = scratch_path("table.txt");
+    ferry_assignment *table = NULL;
+    ASSERT_OK(ferry_assignment_save(bench.executor, path, &error));
+    ASSERT_OK(ferry_assignment_load(path, NULL, &table, &error));
+    ferry_executor_destroy(bench.executor);
+    bench_compile(&bench, FERRY_OPTIONS(.devices = "simnpu,cpu", .assignment = table));
+    ck_assert_msg(!strstr(bench.hooks.log, "ignored"), "%s", bench.hooks.log);
+    ferry_assignment_destroy(table);
+    bench_close(&bench);
+}
+
 START_TEST(each_allocation_of_a_compile_may_fail) {
     onnx_bench bench;
     open_model(&bench, _i ? "dense.dynamic" : "conv.qop", FERRY_ONNX_OPTIONS(.train = NULL));
@@ -257,5 +275,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_device_that_does_not_ask_is_offered_no_quantised_node);
     tcase_add_loop_test(tests, names_from_onnx_and_paddle_bar_the_integer_ops, 0,
                         (int)COUNT_OF(BARRINGS));
+    tcase_add_loop_test(tests, a_plans_names_can_be_pinned, 0, count);
     tcase_add_loop_test(tests, each_allocation_of_a_compile_may_fail, 0, 2);
 }
