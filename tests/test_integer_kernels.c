@@ -199,6 +199,23 @@ static void build_dequantized_matmul(trial *trial) {
     trial_node(trial, "dequantized_matmul", attributes, true, inputs, 4);
 }
 
+/* Blocks of 4-bit weights along the depth, as MatMulNBits has them. */
+static void build_nibble_matmul(trial *trial) {
+    int64_t depth = 8 * trial_length(trial, 70);
+    int64_t columns = trial_length(trial, 90);
+    int64_t block_size = 8 * trial_draw(trial, 1, 12);
+    ferry_shape each = FERRY_SHAPE(columns, (depth + block_size - 1) / block_size);
+    ferry_type type = byte_type(trial);
+    ferry_operand inputs[4];
+    inputs[0] = trial_input(trial, FERRY_F32, FERRY_SHAPE(trial_length(trial, 9), depth), -1, 1);
+    inputs[1] = levels(trial, type, FERRY_SHAPE(columns, depth / 2), 128);
+    inputs[2] = scales(trial, each, 0.01);
+    inputs[3] = levels(trial, type, flip(trial) ? each : FERRY_SCALAR, 128);
+    trial_node(trial, "dequantized_matmul",
+               ATTRIBUTES(INTEGER(1), INTEGER(block_size), INTEGER(4), INTEGER(1)), true, inputs,
+               4);
+}
+
 /* ---- The others ---- */
 
 static void build_quantize(trial *trial) {
@@ -262,6 +279,7 @@ static const kernel_family families[] = {
     {"matmul", 40, build_matmul, trial_matches_reference},
     {"dequantize", 40, build_dequantize, trial_matches_reference},
     {"dequantized_matmul", 16, build_dequantized_matmul, trial_matches_reference},
+    {"nibble_matmul", 12, build_nibble_matmul, trial_matches_reference},
     {"quantize", 30, build_quantize, trial_matches_reference},
     {"sums", 16, build_sums, trial_matches_reference},
     {"max_pool", 14, build_max_pool, trial_matches_reference},
@@ -272,6 +290,7 @@ static cpu_runtime *runtime_with(const integer_kernels *kernels, size_t threads)
     cpu_runtime *runtime = NULL;
     ASSERT_OK(cpu_runtime_create(NULL, threads, &runtime, &error));
     runtime->integer = kernels;
+    runtime->simd = kernels == &integer_portable ? &simd_portable : runtime->simd;
     runtime->least_task_work = 1; /* so that small shapes are cut up as large ones are */
     return runtime;
 }

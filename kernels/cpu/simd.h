@@ -12,6 +12,7 @@ enum {
     SIMD_MAX_STREAMS = 5,
     STENCIL_SIDE = 3,
     MIXING_ROWS = 6,
+    WORD_NIBBLES = 8,
     GEMM_DEPTH = 256, /* products summed in registers before they are added to the result */
     PACKED_ROW_STRIDE = GEMM_DEPTH + 16 /* so that rows fall in different sets of the cache */
 };
@@ -47,6 +48,18 @@ typedef struct gemm {
     const float *column_bias; /* or NULL */
     int64_t block_rows;       /* of `a` that stay in cache, at GEMM_DEPTH columns; 0 for all */
 } gemm;
+
+/* Some depths of a `b` of 4-bit levels, which is dense along the depth and has a scale for each
+ * block of it. The bytes are aligned for floats, and the last four counts are multiples of
+ * WORD_NIBBLES. */
+typedef struct simd_nibbles {
+    const uint8_t *bytes, *zeros; /* these and the scales from the first column's first depth */
+    const float *scales;
+    bool is_signed;
+    int64_t zero_step; /* 0 where there is one zero point */
+    int64_t columns;
+    int64_t first, depth, stride, block_size;
+} simd_nibbles;
 
 /* Floats that will soon be read: `runs` runs of `length`, which start `stride` apart. */
 typedef struct simd_stream {
@@ -195,8 +208,10 @@ typedef struct simd_kernels {
      * with dense rows PACKED_ROW_STRIDE apart. As it goes, it asks the cache for the streams. */
     void (*pack_columns)(const gemm *product, float *packed);
     void (*multiply_packed)(const gemm *product, const simd_stream *streams, size_t stream_count);
-    /* The same by dot products, for a result too thin to fill tiles. Both operands are dense along
-     * the depth, and there is no table, bias or adding. */
+    /* pack_columns, of the levels' real values. */
+    void (*pack_nibbles)(const simd_nibbles *b, float *packed);
+    /* `multiply` by dot products, for a result too thin to fill tiles. Both operands are dense
+     * along the depth, and there is no table, bias or adding. */
     void (*multiply_thin)(const gemm *product);
     /* to[j][i] = from[i][j], bit for bit. */
     void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,

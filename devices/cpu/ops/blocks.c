@@ -113,6 +113,25 @@ static size_t list_streams(const product_part *part, const block *now, const blo
     return count;
 }
 
+/* The form of MatMulNBits has a kernel of its own, which gives the same floats. */
+static bool pack_nibbles(const simd_kernels *simd, const dequantizer *from, const gemm *block,
+                         int64_t first, float *packed) {
+    const integer_row *all = &from->whole;
+    int64_t stride = block->b_column_stride;
+    if (all->bits != 4 || stride != from->length || from->step != 1 || !from->block_size ||
+        (stride | from->block_size) % WORD_NIBBLES || (uintptr_t)all->bytes % sizeof(float)) {
+        return false;
+    }
+    int64_t column = first / stride;
+    int64_t group = column * divide_up(stride, from->block_size);
+    simd->pack_nibbles(&(simd_nibbles){all->bytes + column * stride / 2,
+                                       all->zeros + group * all->zero_step, all->scales + group,
+                                       all->type == FERRY_I8, all->zero_step, block->columns,
+                                       first % stride, block->depth, stride, from->block_size},
+                       packed);
+    return true;
+}
+
 /* Dequantises a few of the block's rows or columns at a time, along the axis that is dense. */
 static void pack_quantized(const cpu_task *task, const block_plan *plan, const product_part *part,
                            gemm block, int64_t first, float *packed) {
@@ -161,11 +180,12 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
     strip.depth = length_of(now->depths);
     int64_t first =
         now->columns.first * strip.b_column_stride + now->depths.first * strip.b_depths.stride;
-    if (part->quantized) {
-        pack_quantized(task, plan, part, strip, part->b_first + first, packed_columns);
-    } else {
+    if (!part->quantized) {
         strip.b += first;
         simd->pack_columns(&strip, packed_columns);
+    } else if (!pack_nibbles(simd, part->quantized, &strip, part->b_first + first,
+                             packed_columns)) {
+        pack_quantized(task, plan, part, strip, part->b_first + first, packed_columns);
     }
     strip.a = packed_rows;
     strip.b = packed_columns;

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/generic/elementwise.h"
 #include "kernels/cpu/generic/formula.h"
+#include "kernels/cpu/generic/nibbles.h"
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/packed_gemm.h"
 #include "kernels/cpu/generic/pointwise.h"
@@ -22,6 +23,7 @@ const simd_kernels SET_SYMBOL = {
     .multiply = multiply,
     .pack_columns = pack_columns,
     .multiply_packed = multiply_packed,
+    .pack_nibbles = pack_nibbles,
     .multiply_thin = multiply_thin,
     .transpose = transpose,
     .accumulate = accumulate,
