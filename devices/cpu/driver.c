@@ -21,6 +21,9 @@ static const ferry_pattern patterns[] = {
     {FERRY_FUSION_EPILOGUE, "conv", 0},
     {FERRY_FUSION_EPILOGUE, "conv_input_grad", 0},
     {FERRY_FUSION_EPILOGUE, "batch_norm", 0},
+    {FERRY_FUSION_EPILOGUE, "quantized_conv", FERRY_TYPE_BIT(FERRY_F32)},
+    {FERRY_FUSION_EPILOGUE, "quantized_matmul", FERRY_TYPE_BIT(FERRY_F32)},
+    {FERRY_FUSION_EPILOGUE, "dequantized_matmul", 0},
     {FERRY_FUSION_GRADIENT_UPDATE, "matmul", FERRY_TYPE_BIT(FERRY_F32)},
 };
 
