@@ -3,7 +3,7 @@
     python bench/photo_folder.py FOLDER [--count N] [--classes N]
 
 They are pictures from Debian's dataset-fashion-mnist, enlarged to the size of ImageNet's photos,
-tinted, and given grain, so that they take as long to decode as photos do. It needs Pillow and NumPy.
+tinted, and given grain, so that they do not compress to nothing. It needs Pillow and NumPy.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy
 from PIL import Image
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-NAMES = ["t-shirt", "trousers", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot"]  # fmt: skip
+NAMES = "t-shirt trousers pullover dress coat sandal shirt sneaker bag boot".split()
 WIDTH, HEIGHT = 500, 375
 
 
