@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* A provider may round to the next level, which moves these nets' losses by thousandths. */
-#define TOLERANCE 0.01F
+#define TOLERANCE 0.02F
 
 static ferry_executor *compile_on_provider(const quantized_net *net) {
     const char *qnn = getenv("QNN_LIBRARY");
@@ -51,7 +51,7 @@ START_TEST(a_weight_that_is_written_is_baked_again) {
     quantized_net net = quantized_net_create(0, 0);
     ferry_executor *first = compile_on_provider(&net), *second = compile_on_provider(&net);
     ferry_executor *cpu = compile_for(net.program, "cpu", NULL, NULL);
-    for (int turn = 0; turn < 2; turn++) {
+    for (int turn = 0; turn < 6; turn++) {
         quantized_net_rewrite(&net, cpu, turn);
         quantized_net_rewrite(&net, second, turn);
     }

@@ -109,7 +109,9 @@ ort_value ort_transpose(ort_model *model, ort_value x, ferry_shape order) {
         for (int axis = 0; axis < order.rank; axis++) {
             order.dims[axis] = x.transposition->order.dims[order.dims[axis]];
         }
+        const ort_form *form = x.form;
         x = x.transposition->source;
+        x.form = form;
     }
     ferry_shape shape = x.shape;
     bool moves = false;

@@ -32,32 +32,51 @@ static ort_form form_of(const ort_call *call, const ferry_operand *operand) {
                       parameter(call, form->zero_points, operand->type, count), form->axis};
 }
 
+static bool is_same(ort_value a, ort_value b) {
+    return !a.data || !b.data ||
+           (shape_equal(&a.shape, &b.shape) &&
+            memcmp(a.data, b.data, ferry_type_size(a.type)) == 0);
+}
+
+/* The input, which then knows what its levels stand for as it is moved. */
+static ort_value levels_in(const ort_call *call, size_t input) {
+    ort_value levels = call->inputs[input];
+    ort_form form = form_of(call, &call->node->inputs[input]);
+    if (levels.form && !(is_same(levels.form->scales, form.scales) &&
+                         is_same(levels.form->zero_points, form.zero_points))) {
+        return ort_refuse(call->model, "an NPU keeps one scale for a tensor, and this has two");
+    }
+    levels.form = form.scales.shape.rank ? NULL : zone_copy(call->model->zone, &form, sizeof form);
+    return levels;
+}
+
 /* What `levels`, which are those of this input, stand for. */
 static ort_value real_of(const ort_call *call, size_t input, ort_value levels) {
     ort_form form = form_of(call, &call->node->inputs[input]);
     return ort_dequantize(call->model, levels, &form);
 }
 
-/* The node's result. A narrower range than the type's is a Clip, quantised in its turn. */
+/* Max or Min, since Qualcomm's compiler drops some Clips of quantised tensors. */
+static ort_value bound(ort_model *model, const char *op, ort_value levels, int64_t level) {
+    if (!levels.form) {
+        return ort_refuse(model, "a narrow range needs one scale");
+    }
+    ort_value limit = ort_dequantize(model, ort_integer(model, levels.type, level), levels.form);
+    ort_value real = ort_binary(model, op, ort_dequantize(model, levels, levels.form), limit);
+    return ort_quantize(model, real, levels.form);
+}
+
+/* The node's result, within its range. */
 static ort_value levels_of(const ort_call *call, ort_value real) {
-    ort_model *model = call->model;
     ort_form form = form_of(call, call->node->outputs);
-    ort_value levels = ort_quantize(model, real, &form);
-    int64_t least = call->type == FERRY_I8 ? INT8_MIN : 0;
-    if (!ferry_node_attribute(call->node, "low") ||
-        (INTEGER_OF(call, "low") == least && INTEGER_OF(call, "high") == least + UINT8_MAX)) {
+    ort_value levels = ort_quantize(call->model, real, &form);
+    if (!ferry_node_attribute(call->node, "low")) {
         return levels;
     }
-    if (!form.scales.data || !form.zero_points.data || form.scales.shape.rank) {
-        return ort_refuse(model, "a narrow range needs one constant scale");
-    }
-    double scale = element_real(FERRY_F32, form.scales.data, 0);
-    int64_t zero = element_integer(call->type, form.zero_points.data, 0);
-    real =
-        ORT_NODE(model, "Clip", FERRY_F32, real.shape, ort_dequantize(model, levels, &form),
-                 ort_scalar(model, FERRY_F32, scale * (double)(INTEGER_OF(call, "low") - zero)),
-                 ort_scalar(model, FERRY_F32, scale * (double)(INTEGER_OF(call, "high") - zero)));
-    return ort_quantize(model, real, &form);
+    int64_t low = INTEGER_OF(call, "low"), high = INTEGER_OF(call, "high");
+    int64_t least = call->type == FERRY_I8 ? INT8_MIN : 0;
+    levels = low > least ? bound(call->model, "Max", levels, low) : levels;
+    return high < least + UINT8_MAX ? bound(call->model, "Min", levels, high) : levels;
 }
 
 static ort_value quantize(const ort_call *call) {
@@ -65,7 +84,7 @@ static ort_value quantize(const ort_call *call) {
 }
 
 static ort_value dequantize(const ort_call *call) {
-    return real_of(call, 0, call->inputs[0]);
+    return real_of(call, 0, levels_in(call, 0));
 }
 
 /* ---- Channels, which ONNX has first ---- */
@@ -118,7 +137,7 @@ static ort_value bias_of(const ort_call *call) {
 
 static ort_value conv(const ort_call *call) {
     ort_model *model = call->model;
-    ort_value x = real_of(call, PRODUCT_X, move_channels(model, call->inputs[PRODUCT_X], false));
+    ort_value x = real_of(call, PRODUCT_X, move_channels(model, levels_in(call, PRODUCT_X), false));
     ort_value w = real_of(call, PRODUCT_W, call->inputs[PRODUCT_W]);
     ort_value inputs[] = {x, w, bias_of(call)};
     ort_call real = as_floats(call, inputs);
@@ -128,7 +147,7 @@ static ort_value conv(const ort_call *call) {
 /* Only Gemm takes a bias, so the rows of every leading axis are joined. */
 static ort_value matmul(const ort_call *call) {
     ort_model *model = call->model;
-    ort_value a = call->inputs[PRODUCT_X];
+    ort_value a = levels_in(call, PRODUCT_X);
     if (call->inputs[PRODUCT_W].shape.rank != 2) {
         return ort_refuse(model, "its weights must be a matrix");
     }
@@ -147,7 +166,7 @@ static ort_value matmul(const ort_call *call) {
 /* Between convolutions the channels stay first, so that the transpositions cancel. */
 static ort_value add(const ort_call *call) {
     ort_model *model = call->model;
-    ort_value a = call->inputs[0], b = call->inputs[3];
+    ort_value a = levels_in(call, 0), b = levels_in(call, 3);
     bool moved = a.shape.rank > 2 && (a.transposition || b.transposition);
     a = real_of(call, 0, moved ? move_channels(model, a, false) : a);
     b = real_of(call, 3, moved ? move_channels(model, b, false) : b);
@@ -156,7 +175,7 @@ static ort_value add(const ort_call *call) {
 }
 
 static ort_value mean(const ort_call *call) {
-    ort_value x = real_of(call, 0, call->inputs[0]);
+    ort_value x = real_of(call, 0, levels_in(call, 0));
     ort_value y = ORT_NODE(call->model, "ReduceMean", FERRY_F32, call->shape, x,
                            ort_list(call->model, SHAPE_OF(1)));
     ort_set_integer(call->model, "keepdims", 0);
@@ -164,7 +183,7 @@ static ort_value mean(const ort_call *call) {
 }
 
 static ort_value max_pool(const ort_call *call) {
-    ort_value x = real_of(call, 0, move_channels(call->model, call->inputs[0], false));
+    ort_value x = real_of(call, 0, move_channels(call->model, levels_in(call, 0), false));
     ort_call real = as_floats(call, &x);
     return move_channels(call->model, levels_of(call, ort_greatest(&real, x, real.shape, NULL)),
                          true);
