@@ -78,6 +78,11 @@ static ort_value moved(ort_model *model, ort_value y, const ort_form *form) {
     return form ? ort_quantize(model, y, form) : y;
 }
 
+ort_value ort_own_value(ort_model *model, ort_value x) {
+    bool taken = !x.computed || map_find_name(&model->output_names, x.name) >= 0;
+    return taken ? moved(model, to_move(model, x), x.form) : x;
+}
+
 /* ---- Moving elements ---- */
 
 static ort_value give_shape(ort_model *model, const char *op, ort_value x, ferry_shape shape) {
@@ -109,9 +114,7 @@ ort_value ort_transpose(ort_model *model, ort_value x, ferry_shape order) {
         for (int axis = 0; axis < order.rank; axis++) {
             order.dims[axis] = x.transposition->order.dims[order.dims[axis]];
         }
-        const ort_form *form = x.form;
         x = x.transposition->source;
-        x.form = form;
     }
     ferry_shape shape = x.shape;
     bool moves = false;

@@ -19,6 +19,9 @@ ort_value ort_reduce(ort_model *model, const char *op, ort_value x, ferry_shape 
 ort_value ort_quantize(ort_model *model, ort_value x, const ort_form *form);
 ort_value ort_dequantize(ort_model *model, ort_value levels, const ort_form *form);
 
+/* Quantised levels as a value that is neither an input nor an output yet. Any other stays. */
+ort_value ort_own_value(ort_model *model, ort_value x);
+
 /* These move quantised levels as the real numbers that they stand for, since an NPU's compiler
  * takes no node that lacks their scale. */
 ort_value ort_reshape(ort_model *model, ort_value x, ferry_shape shape);

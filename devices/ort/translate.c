@@ -2,6 +2,8 @@
 
 #include "devices/ort/ops/ops.h"
 
+#include "kernels/quantized.h"
+
 #include <math.h>
 
 static const ort_rule *find_rule(const ferry_node *node) {
@@ -57,6 +59,44 @@ static ort_value join_words(ort_model *model, ort_value words) {
                      ort_integer(model, FERRY_I64, INT32_MAX));
 }
 
+/* The quantised operand that first reads these bytes, or a copy of them; or NULL. */
+static const ferry_operand *first_reader(const ferry_region *region, int32_t buffer,
+                                         const ferry_node **reader) {
+    int32_t copy = buffer;
+    for (size_t index = 0; index < region->node_count; index++) {
+        const ferry_node *node = *reader = region->nodes[index];
+        for (const ferry_operand *input = node->inputs; input < node->inputs + node->input_count;
+             input++) {
+            if ((input->buffer == buffer || input->buffer == copy) && input->quantization.bits) {
+                return input;
+            }
+        }
+        copy = strcmp(node->op, "copy") == 0 && node->inputs->buffer == copy ? node->outputs->buffer
+                                                                             : copy;
+    }
+    return NULL;
+}
+
+static double baked_number(const ort_translation *translation, const ferry_operand *operand) {
+    const void *bytes = translation->baked[operand->buffer];
+    return bytes ? element_real(operand->type, bytes, operand->offset) : 0;
+}
+
+/* An NPU's compiler moves no bytes that lack a scale. Where nothing reads them, any will do. */
+static const ort_form *form_of_input(ort_translation *translation, const ferry_region *region,
+                                     const ferry_operand *bytes) {
+    const ferry_node *node = NULL;
+    const ferry_operand *levels = first_reader(region, bytes->buffer, &node);
+    if (levels && levels->quantization.axis >= 0) {
+        return NULL;
+    }
+    ort_model *model = &translation->model;
+    double scale = levels ? baked_number(translation, scales_of(node, levels)) : 1;
+    double zero = levels ? baked_number(translation, zero_points_of(node, levels)) : 0;
+    ort_form form = {ort_scalar(model, FERRY_F32, scale), ort_scalar(model, bytes->type, zero), 0};
+    return zone_copy(model->zone, &form, sizeof form);
+}
+
 static ort_value read_operand(ort_translation *translation, const ferry_region *region,
                               const ort_rule *rule, const ferry_operand *operand) {
     ort_model *model = &translation->model;
@@ -80,6 +120,9 @@ static ort_value read_operand(ort_translation *translation, const ferry_region *
         ferry_shape shape = whole ? operand->shape : flat;
         shape = in_words ? SHAPE_OF(flat.dims[0], 2) : shape;
         *buffer = baked ? ort_constant(model, type, shape, baked) : ort_input(model, type, shape);
+        if (!baked && element == 1 && type != FERRY_BOOL && !translation->dialect->wide) {
+            buffer->form = form_of_input(translation, region, operand);
+        }
     }
     if (buffer->type != type) {
         return ort_refuse(model, "a tensor is read as two types");
@@ -202,7 +245,8 @@ ferry_status ort_translate(zone *zone, const ferry_region *region, const ferry_c
     }
     for (size_t at = 0; at < region->binding_count && !zone->failed; at++) {
         if (region->buffers[at].written && translation->values[at].name) {
-            translation->values[at] = ort_output(model, translation->values[at]);
+            translation->values[at] =
+                ort_output(model, ort_own_value(model, translation->values[at]));
         }
     }
     if (translation->checks.count) {

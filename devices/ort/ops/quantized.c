@@ -38,21 +38,13 @@ static bool is_same(ort_value a, ort_value b) {
             memcmp(a.data, b.data, ferry_type_size(a.type)) == 0);
 }
 
-/* The input, which then knows what its levels stand for as it is moved. */
-static ort_value levels_in(const ort_call *call, size_t input) {
-    ort_value levels = call->inputs[input];
+/* What `levels`, which are those of this input, stand for. */
+static ort_value real_of(const ort_call *call, size_t input, ort_value levels) {
     ort_form form = form_of(call, &call->node->inputs[input]);
     if (levels.form && !(is_same(levels.form->scales, form.scales) &&
                          is_same(levels.form->zero_points, form.zero_points))) {
         return ort_refuse(call->model, "an NPU keeps one scale for a tensor, and this has two");
     }
-    levels.form = form.scales.shape.rank ? NULL : zone_copy(call->model->zone, &form, sizeof form);
-    return levels;
-}
-
-/* What `levels`, which are those of this input, stand for. */
-static ort_value real_of(const ort_call *call, size_t input, ort_value levels) {
-    ort_form form = form_of(call, &call->node->inputs[input]);
     return ort_dequantize(call->model, levels, &form);
 }
 
@@ -84,7 +76,7 @@ static ort_value quantize(const ort_call *call) {
 }
 
 static ort_value dequantize(const ort_call *call) {
-    return real_of(call, 0, levels_in(call, 0));
+    return real_of(call, 0, call->inputs[0]);
 }
 
 /* ---- Channels, which ONNX has first ---- */
@@ -137,7 +129,7 @@ static ort_value bias_of(const ort_call *call) {
 
 static ort_value conv(const ort_call *call) {
     ort_model *model = call->model;
-    ort_value x = real_of(call, PRODUCT_X, move_channels(model, levels_in(call, PRODUCT_X), false));
+    ort_value x = real_of(call, PRODUCT_X, move_channels(model, call->inputs[PRODUCT_X], false));
     ort_value w = real_of(call, PRODUCT_W, call->inputs[PRODUCT_W]);
     ort_value inputs[] = {x, w, bias_of(call)};
     ort_call real = as_floats(call, inputs);
@@ -147,7 +139,7 @@ static ort_value conv(const ort_call *call) {
 /* Only Gemm takes a bias, so the rows of every leading axis are joined. */
 static ort_value matmul(const ort_call *call) {
     ort_model *model = call->model;
-    ort_value a = levels_in(call, PRODUCT_X);
+    ort_value a = call->inputs[PRODUCT_X];
     if (call->inputs[PRODUCT_W].shape.rank != 2) {
         return ort_refuse(model, "its weights must be a matrix");
     }
@@ -166,7 +158,7 @@ static ort_value matmul(const ort_call *call) {
 /* Between convolutions the channels stay first, so that the transpositions cancel. */
 static ort_value add(const ort_call *call) {
     ort_model *model = call->model;
-    ort_value a = levels_in(call, 0), b = levels_in(call, 3);
+    ort_value a = call->inputs[0], b = call->inputs[3];
     bool moved = a.shape.rank > 2 && (a.transposition || b.transposition);
     a = real_of(call, 0, moved ? move_channels(model, a, false) : a);
     b = real_of(call, 3, moved ? move_channels(model, b, false) : b);
@@ -175,7 +167,7 @@ static ort_value add(const ort_call *call) {
 }
 
 static ort_value mean(const ort_call *call) {
-    ort_value x = real_of(call, 0, levels_in(call, 0));
+    ort_value x = real_of(call, 0, call->inputs[0]);
     ort_value y = ORT_NODE(call->model, "ReduceMean", FERRY_F32, call->shape, x,
                            ort_list(call->model, SHAPE_OF(1)));
     ort_set_integer(call->model, "keepdims", 0);
@@ -183,7 +175,7 @@ static ort_value mean(const ort_call *call) {
 }
 
 static ort_value max_pool(const ort_call *call) {
-    ort_value x = real_of(call, 0, move_channels(call->model, levels_in(call, 0), false));
+    ort_value x = real_of(call, 0, move_channels(call->model, call->inputs[0], false));
     ort_call real = as_floats(call, &x);
     return move_channels(call->model, levels_of(call, ort_greatest(&real, x, real.shape, NULL)),
                          true);
