@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-ferry_status device_settle(const device *device, ferry_error *error) {
+ferry_status device_synchronize(const device *device, ferry_error *error) {
     if (!device->driver->synchronize) {
         return FERRY_OK;
     }
@@ -45,13 +45,13 @@ ferry_status block_open(block *block, const device *device, bool shared, zone *z
     TRY(DEVICE_CALL(device, share, error, block->shared, size, &block->memory));
     block->open = true;
     TRY(DEVICE_CALL(device, unmap, error, &(ferry_binding){block->memory, 0, size, 0}));
-    return device_settle(device, error);
+    return device_synchronize(device, error);
 }
 
 void block_close(block *block) {
     if (block->open) {
         ferry_error ignored;
-        (void)device_settle(block->device, &ignored);
+        (void)device_synchronize(block->device, &ignored);
         block->device->driver->free(block->device->handle, block->memory);
         block->open = false;
     }
@@ -60,7 +60,7 @@ void block_close(block *block) {
 static ferry_status copy_mapped(const device *device, const ferry_binding *bytes, void *to,
                                 const void *from, ferry_error *error) {
     TRY(DEVICE_CALL(device, map, error, bytes));
-    TRY(device_settle(device, error));
+    TRY(device_synchronize(device, error));
     memcpy(to, from, bytes->size);
     return DEVICE_CALL(device, unmap, error, bytes);
 }
@@ -72,7 +72,7 @@ ferry_status block_read(const block *block, const ferry_binding *from, void *to,
     }
     TRY(block->shared ? copy_mapped(block->device, from, to, block->shared + from->offset, error)
                       : DEVICE_CALL(block->device, download, error, to, from));
-    return device_settle(block->device, error);
+    return device_synchronize(block->device, error);
 }
 
 ferry_status block_start_write(const block *block, const ferry_binding *to, const void *from,
@@ -87,7 +87,7 @@ ferry_status block_start_write(const block *block, const ferry_binding *to, cons
 ferry_status block_write(const block *block, const ferry_binding *to, const void *from,
                          ferry_error *error) {
     TRY(block_start_write(block, to, from, error));
-    return device_settle(block->device, error);
+    return device_synchronize(block->device, error);
 }
 
 char *zone_aligned(zone *zone, size_t size, size_t alignment) {

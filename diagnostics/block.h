@@ -11,7 +11,7 @@
                    (device)->driver->function((device)->handle, __VA_ARGS__, (error)), (error)))
 
 /* Waits until the device has nothing queued. */
-ferry_status device_settle(const device *device, ferry_error *error);
+ferry_status device_synchronize(const device *device, ferry_error *error);
 static inline bool device_has_events(const device *device) {
     return device->driver->create_event != NULL;
 }

@@ -164,7 +164,7 @@ double region_tolerance(const ferry_region *region, const ferry_operand *result)
         return 1 / (ldexp(1, result->quantization.bits) - 1);
     }
     /* Fused code need not round between nodes. And a descriptor speaks of f32: in a narrower type,
-     * the least difference before rounding can be a whole step after it. */
+     * the least difference before rounding can be a whole unit after it. */
     bool rounds = region->node_count > 1 || (is_narrow(result->type) && tolerance > 0);
     return tolerance + (rounds ? (double)region->node_count * type_epsilon(result->type) : 0);
 }

@@ -37,7 +37,7 @@ block checker_block(const checker *checker, const device *device) {
 ferry_status checker_synchronize(const checker *checker, ferry_error *error) {
     const device_set *devices = checker->devices;
     for (int32_t at = 0; at < devices->cpu; at++) {
-        TRY(device_settle(&devices->items[at], error));
+        TRY(device_synchronize(&devices->items[at], error));
     }
     return FERRY_OK;
 }
@@ -75,7 +75,7 @@ static ferry_status check_copy(checker *checker, const observed_action *copy, fe
     if (place == on_host->size) {
         return FERRY_OK;
     }
-    checker->blind = true;
+    checker->bad_copy = true;
     const char *detail =
         zone_format(&checker->scratch, "after %s of %zu bytes, the two sides differ at byte %zu",
                     upload ? "an upload" : "a download", on_host->size, place);
@@ -88,7 +88,7 @@ static ferry_status check_copy(checker *checker, const observed_action *copy, fe
 static ferry_status see(void *context, const observed_action *observed, ferry_error *error) {
     checker *checker = context;
     action_kind kind = observed->action->kind;
-    if (checker->blind) {
+    if (checker->bad_copy) {
         return FERRY_OK;
     }
     if (checker->last_seen != observed->step) {
@@ -99,7 +99,7 @@ static ferry_status see(void *context, const observed_action *observed, ferry_er
     }
     TRY(checker_synchronize(checker, error));
     if (observed->action->collective) { /* one rank cannot judge its result */
-        return device_settle(observed->device, error);
+        return device_synchronize(observed->device, error);
     }
     if (!observed->issued) {
         zone_release(&checker->scratch);
@@ -123,7 +123,8 @@ static ferry_status see(void *context, const observed_action *observed, ferry_er
 static ferry_status take_steps(checker *checker, ferry_error *error) {
     const ferry_check_options *options = checker->options;
     ferry_executor *executor = checker->executor;
-    for (checker->step = 1; checker->step <= options->steps && !checker->blind; checker->step++) {
+    for (checker->step = 1; checker->step <= options->steps && !checker->bad_copy;
+         checker->step++) {
         checker->infinity.node = NULL;
         executor_observe(executor, (step_observer){see, checker});
         ferry_status status = options->step(options->context, error);
@@ -132,7 +133,7 @@ static ferry_status take_steps(checker *checker, ferry_error *error) {
             TRY(checker_note(checker, checker->infinity, error));
         }
         TRY(status);
-        TRY(checker->blind ? FERRY_OK : look_for_queued_faults(checker, error));
+        TRY(checker->bad_copy ? FERRY_OK : look_for_queued_faults(checker, error));
     }
     return ferry_wait(executor, error);
 }
@@ -152,12 +153,12 @@ ferry_status ferry_check(ferry_executor *executor, const ferry_check_options *gi
     checker checker = {executor,
                        executor_plan(executor)->devices,
                        &options,
-                       .rig.hooks = hooks,
+                       .harness.hooks = hooks,
                        .zone.hooks = hooks,
                        .scratch.hooks = hooks};
     ferry_error failure = {FERRY_OK, ""};
     ferry_status status = take_steps(&checker, &failure);
-    ferry_status settled = resolve_suspicions(&checker, status == FERRY_OK ? &failure : NULL);
+    ferry_status resolved = resolve_suspicions(&checker, status == FERRY_OK ? &failure : NULL);
     for (size_t at = 0; at < checker.findings.count; at++) {
         options.visit(options.context, &checker.findings.items[at]);
     }
@@ -168,5 +169,5 @@ ferry_status ferry_check(ferry_executor *executor, const ferry_check_options *gi
     zone_release(&checker.runs[1].zone);
     zone_release(&checker.scratch);
     zone_release(&checker.zone);
-    return executor_leave(status == FERRY_OK ? settled : status, &failure, error);
+    return executor_leave(status == FERRY_OK ? resolved : status, &failure, error);
 }

@@ -2,7 +2,7 @@
 #ifndef FERRY_DIAGNOSTICS_CHECK_CHECK_H
 #define FERRY_DIAGNOSTICS_CHECK_CHECK_H
 
-#include "diagnostics/rig.h"
+#include "diagnostics/harness.h"
 #include "executor/runner.h"
 
 #include <ferry/diagnostics.h>
@@ -23,7 +23,7 @@ typedef struct checker {
     ferry_executor *executor;
     const device_set *devices;
     const ferry_check_options *options;
-    rig rig;
+    harness harness;
     int64_t step;
     size_t compared;
 
@@ -31,9 +31,9 @@ typedef struct checker {
     VECTOR(ferry_finding) findings;
     VECTOR(suspicion) suspicions;
     VECTOR(ferry_finding) cleared; /* a device and an op that were right in some group */
-    VECTOR(ferry_finding) hasty;   /* those that were wrong in a queue with no other kernel */
+    VECTOR(ferry_finding) racy;    /* those that were wrong in a queue with no other kernel */
     bool found_nan, found_queued;
-    bool blind;             /* a copy was wrong, and all else is seen through copies */
+    bool bad_copy;          /* a copy was wrong, and all else is seen through copies */
     ferry_finding infinity; /* this step's first, if `node` is set */
 
     uint64_t last_seen;   /* step, as the runner numbers them */
@@ -57,7 +57,7 @@ ferry_status checker_synchronize(const checker *checker, ferry_error *error);
 /* Nothing is queued at either. The first keeps the inputs, and the second judges the results. */
 ferry_status launch_before(checker *checker, const observed_action *observed, ferry_error *error);
 ferry_status launch_after(checker *checker, const observed_action *observed, ferry_error *error);
-bool is_hasty(const checker *checker, const device *device, const char *op);
+bool is_racy(const checker *checker, const device *device, const char *op);
 /* Turns suspicions into findings. */
 ferry_status resolve_suspicions(checker *checker, ferry_error *error);
 

@@ -3,7 +3,7 @@
  * A tolerance is relative to a result's largest magnitude, and real data has results in which
  * everything cancels: the gradient of a bias before a batch norm is zero, and what any kernel gives
  * for it is its own rounding. So a result beyond the tolerance is wrong only if it is also well
- * beyond how far the CPU's moves when the inputs are nudged in their last digits. */
+ * beyond how far the CPU's moves when the inputs are perturbed in their last digits. */
 #include "base/random.h"
 #include "diagnostics/check/check.h"
 
@@ -14,7 +14,7 @@
 #define NUDGE_MARGIN 4
 
 enum {
-    NUDGE_ROUNDS = 3
+    PERTURBED_RUNS = 3
 };
 
 static ferry_status run_node(checker *checker, const sample *whole, size_t index,
@@ -43,8 +43,8 @@ ferry_status run_on_cpu(checker *checker, const sample *sample, ferry_error *err
 }
 
 /* Replaces an input's buffer with a copy in which each number is a little larger or smaller. */
-static bool nudge(zone *zone, const sample *sample, const ferry_operand *input, double amount,
-                  uint64_t key) {
+static bool perturb(zone *zone, const sample *sample, const ferry_operand *input, double amount,
+                    uint64_t key) {
     ferry_type type = type_of_parts(input->type);
     size_t size = sample->region.buffers[input->buffer].size;
     if (!type_is(type, TYPES_FLOAT)) {
@@ -60,9 +60,9 @@ static bool nudge(zone *zone, const sample *sample, const ferry_operand *input, 
     return data != NULL;
 }
 
-/* Runs the nodes on the CPU, each with its inputs nudged. */
-static ferry_status run_nudged(checker *checker, const sample *from, uint64_t key, sample *made,
-                               ferry_error *error) {
+/* Runs the nodes on the CPU, each with its inputs perturbed. */
+static ferry_status run_perturbed(checker *checker, const sample *from, uint64_t key, sample *made,
+                                  ferry_error *error) {
     zone *zone = &checker->scratch;
     if (!sample_fork(zone, from, made)) {
         return FAIL_MEMORY(error);
@@ -73,8 +73,8 @@ static ferry_status run_nudged(checker *checker, const sample *from, uint64_t ke
         bool whole = sample_excerpt(zone, made, index, index + 1, false, &alone);
         for (size_t at = 0; whole && at < node->input_count; at++) {
             key = random_bits(key, at);
-            whole = nudge(zone, &alone, &alone.region.nodes[0]->inputs[at],
-                          fmin(op_of_node(node)->tolerance, LARGEST_NUDGE), key);
+            whole = perturb(zone, &alone, &alone.region.nodes[0]->inputs[at],
+                            fmin(op_of_node(node)->tolerance, LARGEST_NUDGE), key);
         }
         TRY(whole ? run_on_cpu(checker, &alone, error) : (ferry_status)FAIL_MEMORY(error));
     }
@@ -82,26 +82,26 @@ static ferry_status run_nudged(checker *checker, const sample *from, uint64_t ke
 }
 
 /* The further runs that a doubtful result needs, made when first wanted. */
-typedef struct opinions {
+typedef struct reruns {
     bool made;
-    sample reference, nudged[NUDGE_ROUNDS], plain;
-} opinions;
+    sample reference, perturbed[PERTURBED_RUNS], plain;
+} reruns;
 
-static ferry_status gather_opinions(checker *checker, const sample *expected, opinions *opinions,
-                                    ferry_error *error) {
-    opinions->made = true;
-    if (!sample_fork(&checker->scratch, expected, &opinions->reference) ||
-        !sample_fork(&checker->scratch, expected, &opinions->plain)) {
+static ferry_status make_reruns(checker *checker, const sample *expected, reruns *reruns,
+                                ferry_error *error) {
+    reruns->made = true;
+    if (!sample_fork(&checker->scratch, expected, &reruns->reference) ||
+        !sample_fork(&checker->scratch, expected, &reruns->plain)) {
         return FAIL_MEMORY(error);
     }
     if (expected->region.node_count == 1 &&
-        !sample_run_widened(&checker->scratch, &opinions->reference)) {
+        !sample_run_widened(&checker->scratch, &reruns->reference)) {
         return FAIL_MEMORY(error);
     }
-    for (size_t round = 0; round < NUDGE_ROUNDS; round++) {
-        TRY(run_nudged(checker, expected, round, &opinions->nudged[round], error));
+    for (size_t round = 0; round < PERTURBED_RUNS; round++) {
+        TRY(run_perturbed(checker, expected, round, &reruns->perturbed[round], error));
     }
-    return run_on_cpu(checker, &opinions->plain, error);
+    return run_on_cpu(checker, &reruns->plain, error);
 }
 
 static difference measure(const ferry_operand *result, const sample *got, const sample *expected) {
@@ -109,10 +109,10 @@ static difference measure(const ferry_operand *result, const sample *got, const 
                               expected->values[result->buffer]);
 }
 
-static double rounding_noise(const ferry_operand *result, const opinions *opinions) {
+static double rounding_noise(const ferry_operand *result, const reruns *reruns) {
     double noise = 0;
-    for (size_t round = 0; round < NUDGE_ROUNDS; round++) {
-        double moved = measure(result, &opinions->nudged[round], &opinions->plain).absolute;
+    for (size_t round = 0; round < PERTURBED_RUNS; round++) {
+        double moved = measure(result, &reruns->perturbed[round], &reruns->plain).absolute;
         noise = isfinite(moved) ? fmax(noise, NUDGE_MARGIN * moved) : noise;
     }
     return noise;
@@ -122,7 +122,7 @@ ferry_status judge(checker *checker, const sample *got, const sample *expected,
                    judgement *judgement, ferry_error *error) {
     const ferry_region *region = &got->region;
     const double *asked = checker->options->tolerance;
-    opinions opinions = {0};
+    reruns reruns = {0};
     *judgement = (struct judgement){0};
     for (result_cursor result = {0}; !judgement->wrong && next_result(region, &result);) {
         double own = region_tolerance(region, result.operand), tolerance = asked ? *asked : own;
@@ -131,11 +131,11 @@ ferry_status judge(checker *checker, const sample *got, const sample *expected,
         if (found.absolute <= allowed) {
             continue;
         }
-        TRY(opinions.made ? FERRY_OK : gather_opinions(checker, expected, &opinions, error));
+        TRY(reruns.made ? FERRY_OK : make_reruns(checker, expected, &reruns, error));
         /* The CPU's tuned kernel and a device's may err to opposite sides of the reference. */
         bool near_reference = region->node_count == 1 && tolerance > 0 &&
-                              measure(result.operand, got, &opinions.reference).absolute <= allowed;
-        allowed += own > 0 && tolerance > 0 ? rounding_noise(result.operand, &opinions) : 0;
+                              measure(result.operand, got, &reruns.reference).absolute <= allowed;
+        allowed += own > 0 && tolerance > 0 ? rounding_noise(result.operand, &reruns) : 0;
         if (!near_reference && found.absolute > allowed) {
             *judgement = (struct judgement){true, result.node, result.output, found,
                                             found.magnitude > 0 ? allowed / found.magnitude : 0};

@@ -74,8 +74,8 @@ static bool is_cleared(const checker *checker, const ferry_finding *suspect) {
     return is_among(checker->cleared.items, checker->cleared.count, suspect);
 }
 
-bool is_hasty(const checker *checker, const device *device, const char *op) {
-    return op && is_among(checker->hasty.items, checker->hasty.count,
+bool is_racy(const checker *checker, const device *device, const char *op) {
+    return op && is_among(checker->racy.items, checker->racy.count,
                           &(ferry_finding){.op = op, .device = device->name});
 }
 
@@ -92,21 +92,22 @@ static void copy_results(const sample *to, const sample *from) {
 static ferry_status run_alone(launch *launch, const sample *expected, const sample *got) {
     checker *checker = launch->checker;
     bool was_alone = launch->real->region.node_count == 1;
-    ferry_status status = was_alone && checker->step > 1 ? FERRY_OK
-                                                         : rig_run(&checker->rig, launch->device,
-                                                                   got, RIG_FRESH, launch->error);
-    if (status == RIG_STRAY_WRITE) {
+    ferry_status status =
+        was_alone && checker->step > 1
+            ? FERRY_OK
+            : harness_run(&checker->harness, launch->device, got, HARNESS_FRESH, launch->error);
+    if (status == HARNESS_STRAY_WRITE) {
         ferry_finding finding = blame(launch, FERRY_FAULT_KERNEL, got->region.nodes[0]);
         finding.detail = launch->error->message;
         TRY(checker_note(checker, finding, launch->error));
-    } else if (status != RIG_DECLINED) {
+    } else if (status != HARNESS_DECLINED) {
         TRY(status);
     }
     sample real;
     if (was_alone && !sample_excerpt(&checker->scratch, launch->real, 0, 1, false, &real)) {
         return FAIL_MEMORY(launch->error);
     }
-    if (was_alone || status == RIG_DECLINED) {
+    if (was_alone || status == HARNESS_DECLINED) {
         copy_results(got, was_alone ? &real : expected);
     }
     return FERRY_OK;
@@ -119,12 +120,13 @@ static ferry_status try_in_queue(const launch *launch, const sample *right) {
     if (!sample_fork(&checker->scratch, right, &got)) {
         return FAIL_MEMORY(launch->error);
     }
-    ferry_status status = rig_run(&checker->rig, launch->device, &got, RIG_QUEUED, launch->error);
-    judgement judgement = {.wrong = status != RIG_DECLINED};
+    ferry_status status =
+        harness_run(&checker->harness, launch->device, &got, HARNESS_QUEUED, launch->error);
+    judgement judgement = {.wrong = status != HARNESS_DECLINED};
     TRY(status == FERRY_ERROR_MEMORY ? status : FERRY_OK);
     TRY(status == FERRY_OK ? judge(checker, &got, right, &judgement, launch->error) : FERRY_OK);
-    ferry_finding hasty = blame(launch, FERRY_FAULT_QUEUED, right->region.nodes[0]);
-    return !judgement.wrong || VECTOR_PUSH(&checker->zone, &checker->hasty, hasty)
+    ferry_finding racy = blame(launch, FERRY_FAULT_QUEUED, right->region.nodes[0]);
+    return !judgement.wrong || VECTOR_PUSH(&checker->zone, &checker->racy, racy)
                ? FERRY_OK
                : FAIL_MEMORY(launch->error);
 }
@@ -182,19 +184,19 @@ static ferry_status try_part(const launch *launch, size_t first, size_t end, boo
     checker->scratch = (zone){.hooks = kept.hooks};
     sample expected, got;
     judgement judgement = {0};
-    ferry_status status = RIG_DECLINED;
+    ferry_status status = HARNESS_DECLINED;
     if (!sample_excerpt(&checker->scratch, &launch->right, first, end, false, &expected) ||
         !sample_fork(&checker->scratch, &expected, &got)) {
         status = FAIL_MEMORY(launch->error);
     } else if (is_launchable(launch, &got.region)) {
-        status = rig_run(&checker->rig, launch->device, &got, RIG_FRESH, launch->error);
+        status = harness_run(&checker->harness, launch->device, &got, HARNESS_FRESH, launch->error);
     }
     status =
         status == FERRY_OK ? judge(checker, &got, &expected, &judgement, launch->error) : status;
     zone_release(&checker->scratch);
     checker->scratch = kept;
-    *wrong = judgement.wrong || status == RIG_STRAY_WRITE;
-    return status == RIG_DECLINED || status == RIG_STRAY_WRITE ? FERRY_OK : status;
+    *wrong = judgement.wrong || status == HARNESS_STRAY_WRITE;
+    return status == HARNESS_DECLINED || status == HARNESS_STRAY_WRITE ? FERRY_OK : status;
 }
 
 /* The node without which the group's shortest wrong beginning, or else ending, would be right. */

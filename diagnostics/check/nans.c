@@ -3,14 +3,14 @@
 
 #include <math.h>
 
-typedef struct oddities {
+typedef struct non_finite {
     bool nan, infinity;
     size_t nan_operand;
-} oddities;
+} non_finite;
 
-static oddities scan(zone *zone, const sample *sample, const ferry_operand *operands,
-                     size_t count) {
-    oddities found = {0};
+static non_finite scan(zone *zone, const sample *sample, const ferry_operand *operands,
+                       size_t count) {
+    non_finite found = {0};
     for (size_t index = 0; index < count && !found.nan; index++) {
         const ferry_operand *operand = &operands[index];
         ferry_type type = type_of_parts(operand->type);
@@ -29,7 +29,7 @@ static oddities scan(zone *zone, const sample *sample, const ferry_operand *oper
     return found;
 }
 
-static const char *explain(checker *checker, const oddities *inputs) {
+static const char *explain(checker *checker, const non_finite *inputs) {
     const ferry_finding *infinity = &checker->infinity;
     if (inputs->nan) {
         return zone_format(&checker->scratch,
@@ -52,9 +52,9 @@ ferry_status look_for_nan(checker *checker, const device *device, const sample *
     }
     zone *zone = &checker->scratch;
     const ferry_node *node = sample->region.nodes[0];
-    oddities results = scan(zone, sample, node->outputs, node->output_count);
+    non_finite results = scan(zone, sample, node->outputs, node->output_count);
     bool first_infinity = results.infinity && !checker->infinity.node;
-    oddities inputs =
+    non_finite inputs =
         scan(zone, sample, node->inputs, results.nan || first_infinity ? node->input_count : 0);
     if (zone->failed) {
         return FAIL_MEMORY(error);

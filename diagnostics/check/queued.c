@@ -23,12 +23,12 @@ typedef struct trace {
 } trace;
 
 /* The launches of one op on one device, or for a NULL op its copies. */
-typedef struct party {
+typedef struct work_class {
     const device *device;
     const char *op, *node;
     size_t launches;
     bool waited;
-} party;
+} work_class;
 
 typedef struct replay {
     checker *checker;
@@ -36,36 +36,36 @@ typedef struct replay {
     VECTOR(trace) traces; /* the state first */
     size_t state_count;
     ferry_fetch *fetches[2];
-    VECTOR(party) parties;
+    VECTOR(work_class) classes;
     ferry_finding finding; /* of the last runs that went wrong */
     ferry_error *error;
 } replay;
 
 /* ---- Who is waited for ---- */
 
-static party *find_party(const replay *replay, const device *device, const char *op) {
-    for (size_t at = 0; at < replay->parties.count; at++) {
-        party *party = &replay->parties.items[at];
-        if (party->device == device &&
-            (op && party->op ? strcmp(party->op, op) == 0 : op == party->op)) {
-            return party;
+static work_class *find_class(const replay *replay, const device *device, const char *op) {
+    for (size_t at = 0; at < replay->classes.count; at++) {
+        work_class *work_class = &replay->classes.items[at];
+        if (work_class->device == device &&
+            (op && work_class->op ? strcmp(work_class->op, op) == 0 : op == work_class->op)) {
+            return work_class;
         }
     }
     return NULL;
 }
 
 static void count_launch(replay *replay, const device *device, const ferry_node *node) {
-    party *known = find_party(replay, device, node ? node->op : NULL);
+    work_class *known = find_class(replay, device, node ? node->op : NULL);
     if (known) {
         known->launches++;
     } else {
         (void)VECTOR_PUSH(
-            replay->zone, &replay->parties,
-            (party){device, node ? node->op : NULL, node ? node->name : NULL, 1, true});
+            replay->zone, &replay->classes,
+            (work_class){device, node ? node->op : NULL, node ? node->name : NULL, 1, true});
     }
 }
 
-static void list_parties(replay *replay, const entry_plan *entry) {
+static void list_classes(replay *replay, const entry_plan *entry) {
     for (size_t at = 0; at < entry->regions.count; at++) {
         const plan_region *region = &entry->regions.items[at];
         const device *device = &replay->checker->devices->items[region->device];
@@ -85,9 +85,10 @@ static ferry_status see(void *context, const observed_action *observed, ferry_er
                                      ? &observed->entry->regions.items[action->item].described
                                      : NULL;
     for (size_t at = 0; at < (region ? region->node_count : 1); at++) {
-        const party *party = find_party(replay, device, region ? region->nodes[at]->op : NULL);
-        if (party && party->waited) {
-            return device_settle(device, error);
+        const work_class *work_class =
+            find_class(replay, device, region ? region->nodes[at]->op : NULL);
+        if (work_class && work_class->waited) {
+            return device_synchronize(device, error);
         }
     }
     return FERRY_OK;
@@ -116,7 +117,7 @@ static void add_run(replay *replay, size_t index) {
             (ferry_fetch){output->name, trace ? trace->got : NULL, operand_size(&output->operand)};
     }
     replay->fetches[index] = fetches;
-    list_parties(replay, entry);
+    list_classes(replay, entry);
 }
 
 static ferry_status set_up(replay *replay) {
@@ -212,7 +213,7 @@ static bool compare_traces(replay *replay) {
     return right;
 }
 
-/* Runs with the waits that the parties now ask for. */
+/* Runs with the waits that the classes now ask for. */
 static ferry_status try_waits(replay *replay, bool *right) {
     *right = true;
     for (int round = 0; round < REPEATS && *right; round++) {
@@ -233,36 +234,37 @@ static ferry_status try_waits(replay *replay, bool *right) {
 /* ---- Finding whom to blame ---- */
 
 static void wait_for_all(const replay *replay, bool copies, bool launches) {
-    for (size_t at = 0; at < replay->parties.count; at++) {
-        replay->parties.items[at].waited = replay->parties.items[at].op ? launches : copies;
+    for (size_t at = 0; at < replay->classes.count; at++) {
+        replay->classes.items[at].waited = replay->classes.items[at].op ? launches : copies;
     }
 }
 
 /* A wait for a faulty launch's neighbour may serve as well as one for itself. So an op that failed
  * in a queue by itself is the likeliest, and after that the rarest, which neighbours fewest. */
-static bool is_less_likely(const replay *replay, const party *first, const party *second) {
-    bool hasty = is_hasty(replay->checker, second->device, second->op);
-    return is_hasty(replay->checker, first->device, first->op) != hasty
-               ? hasty
+static bool is_less_likely(const replay *replay, const work_class *first,
+                           const work_class *second) {
+    bool racy = is_racy(replay->checker, second->device, second->op);
+    return is_racy(replay->checker, first->device, first->op) != racy
+               ? racy
                : first->launches > second->launches;
 }
 
 /* Drops each wait that the right result does not need, the least likely first. */
 static ferry_status drop_waits(replay *replay) {
-    for (size_t done = 0; done < replay->parties.count; done++) {
-        party *parties = replay->parties.items;
-        for (size_t at = done + 1; at < replay->parties.count; at++) {
-            if (is_less_likely(replay, &parties[at], &parties[done])) {
-                party next = parties[at];
-                parties[at] = parties[done];
-                parties[done] = next;
+    for (size_t done = 0; done < replay->classes.count; done++) {
+        work_class *classes = replay->classes.items;
+        for (size_t at = done + 1; at < replay->classes.count; at++) {
+            if (is_less_likely(replay, &classes[at], &classes[done])) {
+                work_class next = classes[at];
+                classes[at] = classes[done];
+                classes[done] = next;
             }
         }
-        if (parties[done].waited) {
+        if (classes[done].waited) {
             bool right = false;
-            parties[done].waited = false;
+            classes[done].waited = false;
             TRY(try_waits(replay, &right));
-            parties[done].waited = !right;
+            classes[done].waited = !right;
         }
     }
     return FERRY_OK;
@@ -286,12 +288,12 @@ static ferry_status search(replay *replay) {
     checker *checker = replay->checker;
     size_t before = checker->findings.count;
     checker->found_queued = true;
-    for (size_t at = 0; at < replay->parties.count; at++) {
-        const party *party = &replay->parties.items[at];
-        finding.op = party->op;
-        finding.node = party->node;
-        finding.device = party->device->name;
-        TRY(party->waited ? checker_note(checker, finding, replay->error) : FERRY_OK);
+    for (size_t at = 0; at < replay->classes.count; at++) {
+        const work_class *work_class = &replay->classes.items[at];
+        finding.op = work_class->op;
+        finding.node = work_class->node;
+        finding.device = work_class->device->name;
+        TRY(work_class->waited ? checker_note(checker, finding, replay->error) : FERRY_OK);
     }
     /* A race that did not show again is still a fault, though nothing can be blamed. */
     finding.op = finding.node = NULL;
@@ -311,7 +313,7 @@ ferry_status look_for_queued_faults(checker *checker, ferry_error *error) {
     zone_release(&checker->scratch);
     replay replay = {checker, &checker->scratch, .error = error};
     TRY(set_up(&replay));
-    if (replay.parties.count == 0) {
+    if (replay.classes.count == 0) {
         return FERRY_OK;
     }
     ferry_status status = search(&replay);

@@ -1,5 +1,5 @@
 /* The contract: how a device refuses and fails. */
-#include "diagnostics/conform/lab.h"
+#include "diagnostics/conform/fixture.h"
 
 /* `what` has just given `status`. */
 static ferry_status expect_failure(const suite *suite, const char *what, ferry_status status,
@@ -48,63 +48,65 @@ static ferry_status too_much_memory(suite *suite) {
 
 /* ---- Nodes that it cannot know ---- */
 
-static ferry_status offer_stranger(const lab *lab, const ferry_node *node, const char *what) {
-    const device *device = lab->device;
-    ferry_region region = lab->sample.region;
+static ferry_status prepare_unknown(const fixture *fixture, const ferry_node *node,
+                                    const char *what) {
+    const device *device = fixture->device;
+    ferry_region region = fixture->sample.region;
     region.nodes = &node;
-    if (!device->driver->supports(device->handle, node, lab->error)) {
+    if (!device->driver->supports(device->handle, node, fixture->error)) {
         return FERRY_OK;
     }
     ferry_kernel *kernel = NULL;
     size_t size = 0;
-    ferry_status status = DEVICE_CALL(device, prepare, lab->error, &region, &kernel, &size);
+    ferry_status status = DEVICE_CALL(device, prepare, fixture->error, &region, &kernel, &size);
     if (status == FERRY_OK) {
         device->driver->release(device->handle, kernel);
     }
-    return EXPECT_FAILURE(lab->suite, what, status, FERRY_ERROR_UNSUPPORTED);
+    return EXPECT_FAILURE(fixture->suite, what, status, FERRY_ERROR_UNSUPPORTED);
 }
 
-static ferry_status run_strangers(lab *lab) {
-    ferry_node node = *lab->sample.region.nodes[0];
+static ferry_status run_unknown_ops(fixture *fixture) {
+    ferry_node node = *fixture->sample.region.nodes[0];
     node.version += 1000;
-    TRY(offer_stranger(lab, &node, "preparing a later version of an op"));
-    node = *lab->sample.region.nodes[0];
+    TRY(prepare_unknown(fixture, &node, "preparing a later version of an op"));
+    node = *fixture->sample.region.nodes[0];
     node.op = "no_such_op";
-    return offer_stranger(lab, &node, "preparing an unknown op");
+    return prepare_unknown(fixture, &node, "preparing an unknown op");
 }
 
-static ferry_status strangers(suite *suite) {
+static ferry_status unknown_ops(suite *suite) {
     static const char *const rows[] = {"add [4] [4]",
                                        "matmul [4,4] [4,4] : 0 0",
                                        "relu [4]",
                                        "copy [4]",
                                        "conv [1,1,4] [1,1,1] : [1] [0] [0] [1] 1",
                                        NULL};
-    return with_lab(suite, &(lab_plan){rows, VARIANT_PLAIN, true, false}, run_strangers);
+    return with_fixture(suite, &(fixture_needs){rows, VARIANT_PLAIN, true, false}, run_unknown_ops);
 }
 
 /* ---- A failure of queued work ---- */
 
-static ferry_status run_queued_failure(lab *lab) {
-    suite *suite = lab->suite;
-    TRY(block_write(&lab->block, &lab->slots[0], lab->sent[0], lab->error));
-    ferry_status status = lab_launch(lab, 0, 1);
+static ferry_status run_queued_failure(fixture *fixture) {
+    suite *suite = fixture->suite;
+    TRY(block_write(&fixture->block, &fixture->slots[0], fixture->sent[0], fixture->error));
+    ferry_status status = fixture_launch(fixture, 0, 1);
     if (status == FERRY_OK) {
-        for (int round = 0; device_has_events(lab->device) && round < 2; round++) {
+        for (int round = 0; device_has_events(fixture->device) && round < 2; round++) {
             TRY(EXPECT_FAILURE(suite, "each wait_event after a bad index",
-                               lab_await(lab, FERRY_QUEUE_COMPUTE), FERRY_ERROR_DATA));
+                               fixture_await(fixture, FERRY_QUEUE_COMPUTE), FERRY_ERROR_DATA));
         }
-        status = device_settle(lab->device, lab->error);
+        status = device_synchronize(fixture->device, fixture->error);
     }
     TRY(EXPECT_FAILURE(suite, "launch or synchronize, after a bad index,", status,
                        FERRY_ERROR_DATA));
-    status = lab_await(lab, FERRY_QUEUE_COMPUTE);
-    status = status == FERRY_OK ? device_settle(lab->device, lab->error) : status;
+    status = fixture_await(fixture, FERRY_QUEUE_COMPUTE);
+    status = status == FERRY_OK ? device_synchronize(fixture->device, fixture->error) : status;
     if (status != FERRY_OK) {
-        return CASE_FAIL(suite, "a failure outlasts its report: %s", lab->error->message);
+        return CASE_FAIL(suite, "a failure outlasts its report: %s", fixture->error->message);
     }
-    TRY(block_read(&lab->block, &lab->slots[0], lab->got[0], lab->error));
-    return suite_expect(suite, lab->got[0], lab->sent[0], lab->size, "a download after a failure");
+    TRY(block_read(&fixture->block, &fixture->slots[0], fixture->got[0], fixture->error));
+    return suite_expect(suite, fixture->got[0], fixture->sent[0], fixture->size,
+                        "a download after a failure");
 }
 
 static ferry_status queued_failure(suite *suite) {
@@ -112,11 +114,12 @@ static ferry_status queued_failure(suite *suite) {
         "embedding [8,8] i32[4](0,8)",     "embedding [8,8] i64[4](0,8)",
         "cross_entropy [8,8] i32[8](0,8)", "cross_entropy [8,8] i64[8](0,8)",
         "gather [8,8] i64[4](0,8) : 0",    NULL};
-    return with_lab(suite, &(lab_plan){rows, VARIANT_BAD_INDEX, true, false}, run_queued_failure);
+    return with_fixture(suite, &(fixture_needs){rows, VARIANT_BAD_INDEX, true, false},
+                        run_queued_failure);
 }
 
 const contract_case failure_cases[] = {{"failures", "an unknown option", unknown_option, NULL},
                                        {"failures", "too much memory", too_much_memory, NULL},
-                                       {"failures", "an unknown op or version", strangers, NULL},
+                                       {"failures", "an unknown op or version", unknown_ops, NULL},
                                        {"failures", "queued work", queued_failure, NULL},
                                        {0}};

@@ -48,13 +48,13 @@ static void be_child(suite *suite, int channel) {
 
 /* ---- The parent ---- */
 
-typedef enum hearing {
-    HEARD,
+typedef enum child_status {
+    REPORTED,
     HUNG,
     GONE
-} hearing;
+} child_status;
 
-static hearing hear(int channel, double timeout, notice *notice) {
+static child_status read_notice(int channel, double timeout, notice *notice) {
     double deadline = (double)uv_hrtime() / 1e6 + timeout * 1e3;
     for (;;) {
         double left = ceil(deadline - (double)uv_hrtime() / 1e6);
@@ -66,7 +66,7 @@ static hearing hear(int channel, double timeout, notice *notice) {
             *notice = next;
             notice->subject[sizeof notice->subject - 1] = notice->name[sizeof notice->name - 1] =
                 notice->outcome.message[sizeof notice->outcome.message - 1] = '\0';
-            return HEARD;
+            return REPORTED;
         }
         if (ready == 0 || size >= 0 || errno != EINTR) {
             return ready == 0 ? HUNG : GONE;
@@ -75,12 +75,12 @@ static hearing hear(int channel, double timeout, notice *notice) {
 }
 
 /* Ends the child if it has not ended, and says how it went. */
-static void reap(pid_t child, hearing hearing, double timeout, ferry_error *end) {
+static void reap(pid_t child, child_status child_status, double timeout, ferry_error *end) {
     int status = 0;
     (void)kill(child, SIGKILL);
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     }
-    if (hearing == HUNG) {
+    if (child_status == HUNG) {
         error_format(end, FERRY_ERROR_DEVICE, "it hung: no answer in %g s", timeout);
     } else if (WIFSIGNALED(status)) {
         error_format(end, FERRY_ERROR_DEVICE, "it crashed: %s", strsignal(WTERMSIG(status)));
@@ -94,20 +94,20 @@ static void reap(pid_t child, hearing hearing, double timeout, ferry_error *end)
 static void follow(const suite *suite, pid_t child, int channel, notice *last) {
     double timeout = suite->asked->timeout;
     *last = (notice){.kind = NOTICE_ENDED};
-    hearing hearing = HEARD;
-    while (hearing == HEARD && last->kind != NOTICE_FINISHED && !is_failure(last)) {
-        hearing = hear(channel, timeout, last);
-        if (hearing == HEARD) {
+    child_status child_status = REPORTED;
+    while (child_status == REPORTED && last->kind != NOTICE_FINISHED && !is_failure(last)) {
+        child_status = read_notice(channel, timeout, last);
+        if (child_status == REPORTED) {
             suite->tell(suite->context, last);
         }
     }
     ferry_error end;
-    reap(child, hearing, timeout, &end);
-    if (hearing != HEARD && last->kind == NOTICE_BEGUN) {
+    reap(child, child_status, timeout, &end);
+    if (child_status != REPORTED && last->kind == NOTICE_BEGUN) {
         last->kind = NOTICE_ENDED;
         last->outcome = end;
         suite->tell(suite->context, last);
-    } else if (hearing != HEARD) {
+    } else if (child_status != REPORTED) {
         last->kind = NOTICE_FINISHED;
         error_format(&last->outcome, end.status, "%s: %s%s: %s", suite->asked->device,
                      last->name[0] ? "after " : "while opening or closing", last->name,

@@ -17,7 +17,7 @@ static ferry_status open_block(suite *suite, block *block, bool shared, size_t s
 }
 
 static ferry_binding range(suite *suite, const block *block, size_t offset, size_t size) {
-    return (ferry_binding){block->memory, offset, size, rig_version(&suite->rig)};
+    return (ferry_binding){block->memory, offset, size, harness_version(&suite->harness)};
 }
 
 /* ---- Memory ---- */
@@ -143,25 +143,26 @@ static ferry_status mapped_ranges(suite *suite) {
 
 /* ---- Threads ---- */
 
-typedef struct errand {
+typedef struct thread_call {
     suite *suite;
     ferry_status status;
-} errand;
+} thread_call;
 
 static void copy_elsewhere(void *context) {
-    errand *errand = context;
-    suite *suite = errand->suite;
-    errand->status = devices_attach(&suite->set, suite->error);
-    errand->status = errand->status == FERRY_OK ? small_copies(suite) : errand->status;
+    thread_call *thread_call = context;
+    suite *suite = thread_call->suite;
+    thread_call->status = devices_attach(&suite->set, suite->error);
+    thread_call->status =
+        thread_call->status == FERRY_OK ? small_copies(suite) : thread_call->status;
 }
 
 static ferry_status another_thread(suite *suite) {
-    errand errand = {suite, FERRY_OK};
+    thread_call thread_call = {suite, FERRY_OK};
     uv_thread_t thread;
-    TRY(thread_start(&thread, copy_elsewhere, &errand, suite->error));
+    TRY(thread_start(&thread, copy_elsewhere, &thread_call, suite->error));
     (void)uv_thread_join(&thread);
     TRY(devices_attach(&suite->set, suite->error));
-    return errand.status == FERRY_OK ? small_copies(suite) : errand.status;
+    return thread_call.status == FERRY_OK ? small_copies(suite) : thread_call.status;
 }
 
 const contract_case memory_cases[] = {

@@ -104,10 +104,10 @@ static ferry_status try_sample(suite *suite, const sample *expected, variant var
         return FAIL_MEMORY(suite->error);
     }
     bool in_range = sample_run_reference(expected);
-    rig_manner manner = variant == VARIANT_USED     ? RIG_USED
-                        : variant == VARIANT_QUEUED ? RIG_QUEUED
-                                                    : RIG_FRESH;
-    ferry_status status = rig_run(&suite->rig, suite->device, &got, manner, suite->error);
+    harness_manner manner = variant == VARIANT_USED     ? HARNESS_USED
+                            : variant == VARIANT_QUEUED ? HARNESS_QUEUED
+                                                        : HARNESS_FRESH;
+    ferry_status status = harness_run(&suite->harness, suite->device, &got, manner, suite->error);
     if (!in_range && status == FERRY_OK) {
         return CASE_FAIL(suite, "an index is out of range, and it reported no FERRY_ERROR_DATA");
     }
@@ -124,7 +124,7 @@ static ferry_status try_sample(suite *suite, const sample *expected, variant var
 }
 
 /* A group that holds a node that is wrong by itself shows nothing new, and would blame others. */
-static ferry_status excuse_group(suite *suite, const sample *group, variant variant) {
+static ferry_status skip_if_node_is_wrong(suite *suite, const sample *group, variant variant) {
     for (size_t at = 0; at < group->region.node_count; at++) {
         sample alone;
         if (!sample_excerpt(&suite->zone, group, at, at + 1, false, &alone)) {
@@ -153,7 +153,7 @@ static ferry_status try_scene(suite *suite, scene *scene) {
     if (scene->variant == VARIANT_QUEUED && run_pipeline_case(suite) == FERRY_ERROR_DEVICE) {
         return FAIL(suite->error, CASE_SKIPPED, "its queues are wrong for other work too");
     }
-    TRY(scene->row_count > 1 ? excuse_group(suite, &filled, scene->variant) : FERRY_OK);
+    TRY(scene->row_count > 1 ? skip_if_node_is_wrong(suite, &filled, scene->variant) : FERRY_OK);
     return CASE_FAIL(suite, "%s", failure.message);
 }
 

@@ -118,7 +118,7 @@ static ferry_status run_cases(suite *suite, ferry_error *error) {
 ferry_status suite_run(suite *suite, ferry_error *error) {
     suite->hooks = FERRY_HOOKS(.context = suite, .allocate = counted_allocate, .free = counted_free,
                                .log = pass_message);
-    suite->rig.hooks = suite->zone.hooks = suite->user_hooks;
+    suite->harness.hooks = suite->zone.hooks = suite->user_hooks;
     suite->error = &suite->notice.outcome;
     ferry_status status = run_cases(suite, error);
     zone_release(&suite->zone);
@@ -135,21 +135,21 @@ ferry_status suite_run(suite *suite, ferry_error *error) {
 
 /* ---- The public call ---- */
 
-typedef struct audience {
+typedef struct reporter {
     const ferry_conform_options *asked;
     size_t count;
-} audience;
+} reporter;
 
-static void hand_over(void *context, const notice *notice) {
-    audience *audience = context;
+static void report_notice(void *context, const notice *notice) {
+    reporter *reporter = context;
     ferry_status status = notice->outcome.status;
     if (notice->kind == NOTICE_ENDED) {
         ferry_verdict verdict = status == FERRY_OK       ? FERRY_VERDICT_PASSED
                                 : status == CASE_SKIPPED ? FERRY_VERDICT_SKIPPED
                                                          : FERRY_VERDICT_FAILED;
-        audience->count++;
-        audience->asked->visit(
-            audience->asked->context,
+        reporter->count++;
+        reporter->asked->visit(
+            reporter->asked->context,
             &(ferry_case_result){notice->name, notice->subject, notice->is_op, notice->simulated,
                                  verdict, status == FERRY_OK ? "" : notice->outcome.message});
     }
@@ -179,14 +179,14 @@ ferry_status ferry_conform(const ferry_conform_options *conform, const ferry_opt
         return FAIL(error, FERRY_ERROR_ARGUMENT, "name one device to test, not '%s'", asked.device);
     }
     asked.timeout = asked.timeout > 0 ? asked.timeout : 60;
-    audience audience = {&asked, 0};
-    suite suite = {&asked, &own_options, &own_hooks, .tell = hand_over, .context = &audience};
+    reporter reporter = {&asked, 0};
+    suite suite = {&asked, &own_options, &own_hooks, .tell = report_notice, .context = &reporter};
     ferry_error failure = {FERRY_OK, ""};
     ferry_status status = (asked.isolate ? suite_run_isolated : suite_run)(&suite, &failure);
     if (status != FERRY_OK) {
         return FAIL(error, status, "%s", failure.message);
     }
-    return audience.count || !asked.case_count
+    return reporter.count || !asked.case_count
                ? FERRY_OK
                : FAIL(error, FERRY_ERROR_ARGUMENT, "%s has no case or op that matches '%s'",
                       asked.device, asked.cases[0]);

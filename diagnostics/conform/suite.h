@@ -2,7 +2,7 @@
 #ifndef FERRY_DIAGNOSTICS_CONFORM_SUITE_H
 #define FERRY_DIAGNOSTICS_CONFORM_SUITE_H
 
-#include "diagnostics/rig.h"
+#include "diagnostics/harness.h"
 
 #include <ferry/diagnostics.h>
 
@@ -21,7 +21,7 @@ typedef struct notice {
     ferry_error outcome; /* CASE_SKIPPED, or else OK for a pass */
 } notice;
 
-#define CASE_SKIPPED RIG_DECLINED
+#define CASE_SKIPPED HARNESS_DECLINED
 /* `return CASE_FAIL(suite, "...")` in a case. */
 #define CASE_FAIL(suite, ...) FAIL((suite)->error, FERRY_ERROR_DEVICE, __VA_ARGS__)
 
@@ -38,7 +38,7 @@ typedef struct suite {
     atomic_long live_allocations;
     device_set set;
     const device *device;
-    rig rig;
+    harness harness;
     zone zone;          /* for one case */
     ferry_error *error; /* for one case */
     size_t count;

@@ -93,11 +93,11 @@ bool vary_layout(variant variant, const ferry_device_info *info, const op_case *
         set_strides(variant, input);
     }
     size_t element = ferry_type_size(input->type);
-    size_t step = is_copy || info->operand_alignment < element
+    size_t unit = is_copy || info->operand_alignment < element
                       ? 1
                       : elements_in(info->operand_alignment, input->type);
     int64_t last = operand_position(input, count - 1);
-    input->offset = (int64_t)(align_up(last < 0 ? (size_t)-last : 0, step) + ODD_OFFSET * step);
+    input->offset = (int64_t)(align_up(last < 0 ? (size_t)-last : 0, unit) + ODD_OFFSET * unit);
     *size = (size_t)(input->offset + (last < 0 ? 0 : last) + 1) * element;
     return true;
 }

@@ -1,17 +1,17 @@
 /* What the cases about order work with: a kernel, slots of memory and events, with no waits but
  * those that a case asks for. */
-#ifndef FERRY_DIAGNOSTICS_CONFORM_LAB_H
-#define FERRY_DIAGNOSTICS_CONFORM_LAB_H
+#ifndef FERRY_DIAGNOSTICS_CONFORM_FIXTURE_H
+#define FERRY_DIAGNOSTICS_CONFORM_FIXTURE_H
 
 #include "diagnostics/conform/scene.h"
 #include "diagnostics/conform/suite.h"
 
 enum {
-    LAB_SLOTS = 18,
-    LAB_QUEUES = 3
+    FIXTURE_SLOTS = 18,
+    FIXTURE_QUEUES = 3
 };
 
-typedef struct lab {
+typedef struct fixture {
     suite *suite;
     const device *device;
     ferry_error *error;
@@ -20,32 +20,33 @@ typedef struct lab {
     ferry_kernel *kernel;
     block block;
     size_t size; /* of a slot: that of the kernel's first input */
-    ferry_binding slots[LAB_SLOTS];
+    ferry_binding slots[FIXTURE_SLOTS];
     ferry_binding bindings[MAX_CASE_INPUTS + 2]; /* with inputs in place; the workspace is last */
-    ferry_event *events[LAB_QUEUES];
+    ferry_event *events[FIXTURE_QUEUES];
     size_t event_count;
-    char *sent[LAB_SLOTS], *got[LAB_SLOTS]; /* as large as a slot; no two sent are alike */
-} lab;
+    char *sent[FIXTURE_SLOTS], *got[FIXTURE_SLOTS]; /* as large as a slot; no two sent are alike */
+} fixture;
 
-typedef struct lab_plan {
+typedef struct fixture_needs {
     const char *const *rows; /* until NULL; the kernel is the first that the device takes */
     variant variant;
-    bool needs_kernel;
+    bool kernel;
     bool shared;
-} lab_plan;
+} fixture_needs;
 
-/* Sets up a lab, runs the case in it, and takes it down. */
-ferry_status with_lab(suite *suite, const lab_plan *plan, ferry_status (*run)(lab *lab));
+/* Sets up a fixture, runs the case in it, and takes it down. */
+ferry_status with_fixture(suite *suite, const fixture_needs *needs,
+                          ferry_status (*run)(fixture *fixture));
 
 /* Each spoils the structs that it passed once the call has returned, as the ABI allows. */
-ferry_status lab_upload(lab *lab, size_t slot, const void *from);
-ferry_status lab_download(lab *lab, void *to, size_t slot);
+ferry_status fixture_upload(fixture *fixture, size_t slot, const void *from);
+ferry_status fixture_download(fixture *fixture, void *to, size_t slot);
 /* With one slot as the kernel's first input, and another as its result. */
-ferry_status lab_launch(lab *lab, size_t from, size_t to);
+ferry_status fixture_launch(fixture *fixture, size_t from, size_t to);
 
 /* Makes later work of one queue wait for what another holds. Without events it already does. */
-ferry_status lab_order(lab *lab, ferry_queue earlier, ferry_queue later);
+ferry_status fixture_order(fixture *fixture, ferry_queue earlier, ferry_queue later);
 /* Blocks until what the queue holds is done, by an event if there are any. */
-ferry_status lab_await(lab *lab, ferry_queue queue);
+ferry_status fixture_await(fixture *fixture, ferry_queue queue);
 
 #endif
