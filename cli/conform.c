@@ -17,7 +17,7 @@ typedef struct tally {
     json_t *subjects; /* each {name, op, passed, failed, skipped}, in the order of the run */
     json_t *failures;
     json_int_t counts[3]; /* by verdict */
-    bool simulated;
+    bool simulated, emulated;
     status_line progress;
 } tally;
 
@@ -111,6 +111,7 @@ static void take_result(void *context, const ferry_case_result *result) {
                            count_of(subject, result->verdict) + 1);
     tally->counts[result->verdict]++;
     tally->simulated = result->simulated;
+    tally->emulated = result->emulated;
     if (result->verdict == FERRY_VERDICT_FAILED) {
         tally->failures =
             json_add(tally->failures,
@@ -180,7 +181,10 @@ static void print_report(const tally *tally, const json_t *unclaimed, const char
         print("  %s\n\n", text_of(failure, "rerun"));
     }
     print("%s%s: %s\n", name_words(tally->arguments->model).text,
-          tally->simulated ? " (simulated)" : "", counts_words(tally).text);
+          tally->emulated    ? " (emulated)"
+          : tally->simulated ? " (simulated)"
+                             : "",
+          counts_words(tally).text);
     if (*black_list) {
         print("To keep the wrong ops off it: --black-list %s\n", black_list);
     }

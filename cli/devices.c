@@ -18,7 +18,10 @@ static void print_device(void *context, const ferry_device_listing *listing) {
     (void)context;
     const ferry_device_info *info = listing->info;
     const char *kind = kind_name(info) ? kind_name(info) : "device";
-    words status = info ? format_words("%s%s", is_simulated(info) ? "simulated " : "", kind)
+    const char *manner = !is_simulated(info)                   ? ""
+                         : info->flags & FERRY_DEVICE_EMULATED ? "emulated "
+                                                               : "simulated ";
+    words status = info ? format_words("%s%s", manner, kind)
                         : name_words(listing->name ? "absent" : "not loaded");
     const char *detail = info ? info->description : listing->problem;
     words start =

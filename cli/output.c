@@ -119,7 +119,10 @@ words device_words(const ferry_report *report, const char *device) {
     while (*memory && strcmp((*memory)->device, device) != 0) {
         memory++;
     }
-    return format_words("%s%s", device, *memory && (*memory)->simulated ? " (simulated)" : "");
+    return format_words("%s%s", device,
+                        !*memory || !(*memory)->simulated ? ""
+                        : (*memory)->emulated             ? " (emulated)"
+                                                          : " (simulated)");
 }
 
 words devices_words(const ferry_report *report) {

@@ -134,7 +134,8 @@ static const void *list_memories(reporting *pass) {
         ADD(pass, ferry_memory_report, device_name(pass, at),
             (plan->devices->items[at].info.flags & FERRY_DEVICE_SIMULATED) != 0,
             plan->state_sizes[at] + plan->constant_sizes[at],
-            plan->block_sizes[at] - plan->state_sizes[at]);
+            plan->block_sizes[at] - plan->state_sizes[at],
+            (plan->devices->items[at].info.flags & FERRY_DEVICE_EMULATED) != 0);
     }
     return end_list(pass);
 }

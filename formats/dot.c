@@ -54,7 +54,9 @@ static void put_key(drawing *drawing) {
     for (int32_t at = 0; at < drawing->devices->count; at++) {
         const device *device = &drawing->devices->items[at];
         PUT(drawing, "<td bgcolor=\"%s\">%s%s</td>", colour(drawing, at), device->name,
-            device->info.flags & FERRY_DEVICE_SIMULATED ? " (simulated)" : "");
+            device->info.flags & FERRY_DEVICE_EMULATED    ? " (emulated)"
+            : device->info.flags & FERRY_DEVICE_SIMULATED ? " (simulated)"
+                                                          : "");
     }
     PUT(drawing, "<td><font color=\"#c62828\">red: a copy</font></td><td>dashed: to the next "
                  "step</td></tr></table>>\n");

@@ -109,7 +109,7 @@ static ferry_status describe(ferry_device *device, const char *full_name, ort_ar
     info->granularity = FERRY_GRANULARITY_SEGMENT;
     info->flags = FERRY_DEVICE_QUANTIZED | FERRY_DEVICE_IN_PLACE |
                   (device->own_memory ? 0 : FERRY_DEVICE_SHARED) |
-                  (provider->emulated ? FERRY_DEVICE_SIMULATED : 0);
+                  (provider->emulated ? FERRY_DEVICE_SIMULATED | FERRY_DEVICE_EMULATED : 0);
     info->computed_types = FERRY_TYPE_BIT(arithmetic == ORT_F32 ? FERRY_F32 : FERRY_F16);
     info->stored_types =
         (arithmetic == ORT_INT8 ? 0 : info->computed_types) | ORT_BYTES | TYPES_INDEX | TYPES_BOOL;

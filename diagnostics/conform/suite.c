@@ -109,6 +109,7 @@ static ferry_status run_cases(suite *suite, ferry_error *error) {
     TRY(registry_search(&suite->set.registry, error));
     suite->device = &suite->set.items[0];
     suite->notice.simulated = suite->device->info.flags & FERRY_DEVICE_SIMULATED;
+    suite->notice.emulated = suite->device->info.flags & FERRY_DEVICE_EMULATED;
     run_contract(suite, memory_cases);
     run_contract(suite, order_cases);
     run_contract(suite, failure_cases);
@@ -151,7 +152,8 @@ static void report_notice(void *context, const notice *notice) {
         reporter->asked->visit(
             reporter->asked->context,
             &(ferry_case_result){notice->name, notice->subject, notice->is_op, notice->simulated,
-                                 verdict, status == FERRY_OK ? "" : notice->outcome.message});
+                                 verdict, status == FERRY_OK ? "" : notice->outcome.message,
+                                 notice->emulated});
     }
 }
 

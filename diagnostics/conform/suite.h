@@ -17,7 +17,7 @@ typedef struct notice {
     } kind;
     size_t number; /* the case's place among all, selected or not */
     char subject[128], name[512];
-    bool is_op, is_last, simulated;
+    bool is_op, is_last, simulated, emulated;
     ferry_error outcome; /* CASE_SKIPPED, or else OK for a pass */
 } notice;
 

@@ -25,6 +25,7 @@ typedef struct ferry_case_result {
     bool simulated; /* the device is */
     ferry_verdict verdict;
     const char *message; /* why it failed or was skipped */
+    bool emulated;       /* the device is simulated, by its vendor's emulator */
 } ferry_case_result;
 
 /* Zero is the default for every field, but `device` and `visit` are needed. */

@@ -315,7 +315,9 @@ enum {
     /* Works in the host's memory: Ferry calls `share`, `map` and `unmap`, and copies nothing. */
     FERRY_DEVICE_SHARED = 1 << 3,
     /* Reads ferry_operand.quantization. No other device is offered a node with such an operand. */
-    FERRY_DEVICE_QUANTIZED = 1 << 8
+    FERRY_DEVICE_QUANTIZED = 1 << 8,
+    /* With FERRY_DEVICE_SIMULATED: its vendor's real software, on an emulator of the hardware. */
+    FERRY_DEVICE_EMULATED = 1 << 9
 };
 
 /* What a device sustains, for placement by cost. For any that is 0, Ferry takes a usual figure. */

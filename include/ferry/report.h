@@ -67,6 +67,7 @@ typedef struct ferry_memory_report {
     bool simulated;
     size_t state_size;      /* state and constants */
     size_t activation_size; /* with the workspaces */
+    bool emulated;          /* it is simulated, by its vendor's emulator */
 } ferry_memory_report;
 
 /* The nodes of one op that the first device does not run, and what that costs in each step. */

@@ -47,6 +47,8 @@ def check_the_device():
     assert device["simulated"] and "emulat" in device["description"], device
     plan = ferry("plan", "divnet", "--devices", "npu,cpu", *PROVIDER)
     assert [one["name"] for one in plan["devices"]] == ["cpu"], "it was taken for hardware"
+    words = subprocess.check_output([FERRY, "plan", "divnet", *ON_QNN], stderr=subprocess.DEVNULL)
+    assert b"ort (emulated)" in words and b"simulated" not in words
     return device["description"]
 
 
