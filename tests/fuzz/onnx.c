@@ -234,7 +234,7 @@ static void change_graph(unsigned *seed, Onnx__Graph *graph) {
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t limit, unsigned seed) {
     ferry_onnx model = {0};
     size_t changed = 0;
-    if (below(&seed, 4) > 0 && onnx_decode(&model, data, size, NULL) == FERRY_OK) {
+    if (below(&seed, 4) > 0 && onnx_decode(&model, NULL, data, size, NULL) == FERRY_OK) {
         change_graph(&seed, model.file->graph);
         if (onnx__model__get_packed_size(model.file) <= limit) {
             changed = onnx__model__pack(model.file, data);

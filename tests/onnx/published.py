@@ -121,9 +121,11 @@ def check_quantised(ferry: str, data: str) -> None:
             --test-data large-t10k-x.npy --test-labels large-t10k-y.npy --output tuned.onnx
             --mean {",".join(map(str, MEAN))} --std {",".join(map(str, DEVIATION))}""".split()
         run = measure(ferry, *flags)
-        ours, saved = run.result["accuracy"], peer("test_saved", "large-t10k").result["accuracy"]
+        ours, plain = run.result["accuracy"], peer("test_saved", "large-t10k").result["accuracy"]
+        saved = peer("test_saved", "large-t10k", "exact").result["accuracy"]
         sizes = [Path(name).stat().st_size for name in (f"mobilenetv2-{form}.onnx", "tuned.onnx")]
-        print(f"  {form} {run}  accuracy {ours:.3f}; in ONNX Runtime {saved:.3f}; {sizes[1]} bytes")
+        print(f"  {form} {run}  accuracy {ours:.3f}; saved in {sizes[1]} bytes of {sizes[0]}")
+        print(f"      ONNX Runtime: {saved:.3f} with exact sums, {plain:.3f} by default")
         require(ours >= LEAST_QUANTISED_ACCURACY, f"{form}: the head has not learnt")
         require(abs(saved - ours) <= 0.01, f"{form}: the saved model has another accuracy")
         require(sizes[1] < sizes[0], f"{form}: the saved model is no longer quantised")

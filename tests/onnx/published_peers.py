@@ -123,6 +123,8 @@ def test_saved() -> None:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    # Without it, sums of u8 by i8 saturate on an x86 processor that lacks VNNI.
+    options.add_session_config_entry("session.x64quantprecision", str(int("exact" in sys.argv)))
     session = onnxruntime.InferenceSession("tuned.onnx", options)
     name, part = session.get_inputs()[0].name, sys.argv[2]
     tested = [
