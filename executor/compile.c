@@ -10,7 +10,7 @@
 /* What an executor owns beside itself. */
 typedef struct compiled {
     ferry_hooks hooks;
-    program_lender assets; /* the program's custom ops and initial values */
+    shared_owner assets; /* the program's custom ops and initial values */
     device_set devices;
     plan plan;
 } compiled;
@@ -263,7 +263,7 @@ static ferry_status create(ferry_program *program, const ferry_options *options,
         return FAIL_MEMORY(error);
     }
     result->hooks = program->hooks;
-    result->assets = program_lend_assets(program);
+    result->assets = program_retain_assets(program);
     ferry_error failure = {.message = ""};
     compiler compiler = {program, measuring, result, .error = &failure,
 

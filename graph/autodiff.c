@@ -57,10 +57,10 @@ static void mark_varying(const backward *pass, size_t node_count) {
 }
 
 /* That of the node which computed the value. */
-static lineage lineage_of(ferry_value value) {
+static provenance provenance_of(ferry_value value) {
     int32_t buffer = build_layout(value).buffer;
     int32_t node = build_ok(value) ? value.entry->values.items[buffer].node : -1;
-    return node < 0 ? (lineage){0} : value.entry->nodes.items[node].lineage;
+    return node < 0 ? (provenance){0} : value.entry->nodes.items[node].provenance;
 }
 
 static ferry_value accumulate(ferry_value sum, ferry_value gradient) {
@@ -69,13 +69,14 @@ static ferry_value accumulate(ferry_value sum, ferry_value gradient) {
     }
     /* Gradients of two lookups in one table meet where `embedding_grad` is, not across the link. */
     ferry_entry *entry = sum.entry;
-    lineage rule = entry->lineage;
-    lineage first = lineage_of(sum);
-    lineage second = lineage_of(gradient);
-    entry->lineage = (lineage){first.gradient_of == second.gradient_of ? first.gradient_of : NULL,
-                               first.imported == second.imported ? first.imported : NULL, true};
+    provenance rule = entry->provenance;
+    provenance first = provenance_of(sum);
+    provenance second = provenance_of(gradient);
+    entry->provenance =
+        (provenance){first.gradient_of == second.gradient_of ? first.gradient_of : NULL,
+                     first.imported == second.imported ? first.imported : NULL, true};
     sum = ferry_add(sum, gradient);
-    entry->lineage = rule;
+    entry->provenance = rule;
     return sum;
 }
 
@@ -164,12 +165,12 @@ static void sweep(const backward *pass, size_t node_count) {
         }
         const char *scope = zone_format(zone, "%s_grad/", node.name);
         if (scope && VECTOR_PUSH(zone, &entry->scopes, scope)) {
-            entry->lineage = (lineage){node.op, node.lineage.imported, true};
+            entry->provenance = (provenance){node.op, node.provenance.imported, true};
             bool outer = entry->precise;
             entry->precise |= node.precise;
             apply_rule(pass, &node);
             entry->precise = outer;
-            entry->lineage = (lineage){0};
+            entry->provenance = (provenance){0};
             entry->scopes.count--;
         }
         zone_trim(zone);

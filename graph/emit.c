@@ -162,7 +162,7 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
     entry->next_name = NULL;
     int32_t *own_inputs = zone_copy(zone, inputs, input_count * sizeof *inputs);
     entry_node node = {.op = op,
-                       .lineage = entry->lineage,
+                       .provenance = entry->provenance,
                        .precise = entry->precise,
                        .attributes = own_attributes(entry, op, attributes),
                        .inputs = own_inputs,

@@ -179,7 +179,7 @@ bool graph_is_whole(const graph *graph, const ferry_operand *operand) {
            operand_size(operand) == graph->tensors.items[operand->buffer].size;
 }
 
-bool graph_reads_in_step(const graph *graph, const graph_node *node, size_t input) {
+bool graph_reads_same_index(const graph *graph, const graph_node *node, size_t input) {
     return node->op->traits & OP_ELEMENTWISE && graph_is_whole(graph, &node->inputs[input]) &&
            shape_equal(&node->inputs[input].shape, &node->outputs[0].shape);
 }
@@ -188,7 +188,7 @@ bool graph_can_overwrite(const graph *graph, const graph_node *node, size_t outp
                          int32_t tensor) {
     bool safe = graph->tensors.items[tensor].size == operand_size(&node->outputs[output]);
     for (size_t at = 0; safe && at < node->input_count; at++) {
-        safe = node->inputs[at].buffer != tensor || graph_reads_in_step(graph, node, at) ||
+        safe = node->inputs[at].buffer != tensor || graph_reads_same_index(graph, node, at) ||
                (node->op->overwrites[output] == at + 1 && graph_is_whole(graph, &node->inputs[at]));
     }
     return safe;

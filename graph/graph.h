@@ -7,7 +7,7 @@
 
 #include "base/layout.h"
 #include "base/map.h"
-#include "graph/lineage.h"
+#include "graph/provenance.h"
 
 /* A variable of the program's, or a constant that has no name there. */
 typedef struct graph_variable {
@@ -40,7 +40,7 @@ typedef enum placement_cause {
 
 typedef struct graph_node {
     const op_descriptor *op;
-    lineage lineage;
+    provenance provenance;
     const op_descriptor *decomposed_from; /* the op that it is a part of, or NULL */
     const char *name;
     const ferry_attribute *attributes;
@@ -178,7 +178,7 @@ operand_key graph_operand_key(const ferry_operand *operand);
 /* Whether the operand is all of its tensor, in order. */
 bool graph_is_whole(const graph *graph, const ferry_operand *operand);
 /* Whether an elementwise node's input is all of its tensor, read at the index being written. */
-bool graph_reads_in_step(const graph *graph, const graph_node *node, size_t input);
+bool graph_reads_same_index(const graph *graph, const graph_node *node, size_t input);
 /* Whether the node still gives the right result if `output` takes the bytes of `tensor`. */
 bool graph_can_overwrite(const graph *graph, const graph_node *node, size_t output, int32_t tensor);
 /* The node as a device sees it, with the given operands. It sets their quantisation, so a pass that

@@ -243,7 +243,7 @@ static const imported_op *intern(ferry_program *program, const char *name, const
 
 void imported_op_begin(ferry_entry *entry, const char *name, const char *part_of) {
     if (entry_ok(entry)) {
-        entry->lineage.imported =
+        entry->provenance.imported =
             name ? intern(entry->program, name, part_of ? part_of : "") : NULL;
     }
 }

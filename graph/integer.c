@@ -123,7 +123,7 @@ static graph_node *emit(rewriting *pass, const graph_node *node) {
     return own;
 }
 
-/* A node with the name and lineage of `like`, and those of its attributes that `op` has. */
+/* A node with the name and provenance of `like`, and those of its attributes that `op` has. */
 static graph_node *emit_like(rewriting *pass, const graph_node *like, const op_descriptor *op,
                              ferry_operand output, const ferry_operand *inputs, size_t count) {
     size_t attribute_count = op_attribute_count(op);
@@ -407,7 +407,7 @@ static bool rewrite_choice(rewriting *pass, const graph_node *node) {
     }
     graph_node *real = EMIT(pass, node, &op_dequantize, *node->outputs, levels,
                             reshaped(&x.parts[1], FERRY_SCALAR), x.parts[2]);
-    real->lineage = source ? source->lineage : real->lineage;
+    real->provenance = source ? source->provenance : real->provenance;
     INTEGER_OF(real, "axis") = -1;
     INTEGER_OF(real, "bits") = 8;
     add_suffix(pass, real, "dequantize");

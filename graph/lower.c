@@ -78,7 +78,7 @@ static ferry_status lower_operand(lowering *pass, int32_t value, ferry_operand *
 static ferry_status lower_node(lowering *pass, const entry_node *source, graph_node *node) {
     zone *zone = pass->graph->module->zone;
     *node = (graph_node){.op = source->op,
-                         .lineage = source->lineage,
+                         .provenance = source->provenance,
                          .precise = source->precise,
                          .name = source->name,
                          .attributes = source->attributes,
@@ -88,7 +88,7 @@ static ferry_status lower_node(lowering *pass, const entry_node *source, graph_n
                          .output_count = source->op->extra_outputs + 1};
     if (pass->whole) {
         const graph_node *whole = pass->whole;
-        node->lineage = whole->lineage;
+        node->provenance = whole->provenance;
         node->precise = whole->precise;
         node->decomposed_from = whole->decomposed_from ? whole->decomposed_from : whole->op;
         node->name = zone_string(zone, source->name);

@@ -37,17 +37,17 @@ static void release_assets(void *owner) {
     if (--program->references == 0) {
         ferry_hooks hooks = program->hooks;
         op_table_close(&program->ops);
-        for (size_t at = 0; at < program->lenders.count; at++) {
-            program->lenders.items[at].release(program->lenders.items[at].owner);
+        for (size_t at = 0; at < program->owners.count; at++) {
+            program->owners.items[at].release(program->owners.items[at].owner);
         }
         zone_release(&program->assets);
         heap_free(&hooks, program);
     }
 }
 
-program_lender program_lend_assets(ferry_program *program) {
+shared_owner program_retain_assets(ferry_program *program) {
     retain_assets(program);
-    return (program_lender){program, retain_assets, release_assets};
+    return (shared_owner){program, retain_assets, release_assets};
 }
 
 void ferry_program_destroy(ferry_program *program) {
@@ -199,7 +199,7 @@ ferry_value build_shape(ferry_value value) {
     ferry_value lengths =
         ferry_constant(value.entry, FERRY_I64, FERRY_SHAPE(shape.rank), shape.dims);
     if (build_ok(lengths)) {
-        value.entry->values.items[handle_of(lengths)->value].measures = measured + 1;
+        value.entry->values.items[handle_of(lengths)->value].shape_of = measured + 1;
     }
     return lengths;
 }

@@ -11,12 +11,12 @@
 #include "base/text.h"
 #include "graph/build.h"
 #include "graph/custom.h"
-#include "graph/lineage.h"
+#include "graph/provenance.h"
 
 typedef struct program_variable {
     ferry_state_info info;
     ferry_initializer initializer; /* with no data */
-    stored_elements initial;       /* for FERRY_DATA; the program owns it, or keeps its lender */
+    stored_elements initial;       /* for FERRY_DATA; the program owns it, or keeps its owner */
     bool trainable;
     bool imported;
     bool undecided; /* nothing says whether it should train, so no gradient may reach it */
@@ -27,7 +27,7 @@ typedef struct entry_value {
     int32_t node;         /* -1 for an input, a constant, or state as the entry finds it */
     int32_t dense;        /* a dense copy that has been made, or -1 */
     int32_t overwritten;  /* the value that a write replaced with this one, or -1 */
-    int32_t measures;     /* 1 + the value whose shape this constant is, or 0 */
+    int32_t shape_of;     /* 1 + the value whose shape this constant is, or 0 */
     const void *data;     /* of a constant */
     bool constant;        /* it depends on constants alone, by work small enough to fold */
     bool widened;         /* it comes from an op with OP_WIDENS, and so is not folded */
@@ -35,7 +35,7 @@ typedef struct entry_value {
 
 typedef struct entry_node {
     const op_descriptor *op;
-    lineage lineage;
+    provenance provenance;
     const char *name;
     const ferry_attribute *attributes;
     const int32_t *inputs;
@@ -84,7 +84,7 @@ struct ferry_entry {
     map input_names, output_names, state_names, optimizer_names;
     map node_names;              /* to the last number that made the name unique */
     VECTOR(const char *) scopes; /* each in full, with its final slash */
-    lineage lineage;             /* for the nodes being built */
+    provenance provenance;       /* for the nodes being built */
     bool precise;                /* likewise */
     const char *next_name; /* for the next node, in place of a new name; it is unique already */
     ferry_value random_step;
@@ -102,16 +102,16 @@ static inline int32_t entry_value_after(const ferry_entry *entry, const entry_st
 }
 
 /* What the program keeps alive, such as the holder of initial values that it did not copy. */
-typedef struct program_lender {
+typedef struct shared_owner {
     void *owner;
     void (*retain)(void *owner);
     void (*release)(void *owner);
-} program_lender;
+} shared_owner;
 
 struct ferry_program {
     ferry_hooks hooks;
     zone zone; /* the graph, which goes when the program is destroyed */
-    /* Custom ops, initial values and lenders, which stay while an executor needs them. */
+    /* Custom ops, initial values and owners, which stay while an executor needs them. */
     zone assets;
     _Atomic int references; /* to the assets */
     uint64_t seed;
@@ -126,14 +126,14 @@ struct ferry_program {
     /* Globs that decide whether a parameter is trainable as soon as it is declared, so that its
      * layer can tell. With none in `train`, all but those in `freeze` are. */
     text_list train, freeze;
-    VECTOR(program_lender) lenders;
-    struct ferry_ranks *ranks; /* of its distributed entries, and one of the lenders; or NULL */
+    VECTOR(shared_owner) owners;
+    struct ferry_ranks *ranks; /* of its distributed entries, and one of the owners; or NULL */
 };
 
 /* ---- program.c ---- */
 
 /* Keeps the assets, and nothing of the graph, until the result is released. */
-program_lender program_lend_assets(ferry_program *program);
+shared_owner program_retain_assets(ferry_program *program);
 /* The program's one copy of these bytes, or NULL. */
 const void *program_intern(ferry_program *program, const void *bytes, size_t size);
 /* Whether the entry exists, and its program has no error. */
@@ -176,11 +176,11 @@ ferry_value handle_view(ferry_value x, const op_descriptor *op, const ferry_attr
 
 ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
                           ferry_initializer initializer, ferry_state_role role);
-/* state_declare with a value that is neither copied nor converted yet: the program keeps the lender
+/* state_declare with a value that is neither copied nor converted yet: the program keeps the owner
  * instead. */
-ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
-                         stored_elements initial, ferry_state_role role,
-                         const program_lender *lender);
+ferry_value state_reference(ferry_entry *entry, const char *name, ferry_type type,
+                            ferry_shape shape, stored_elements initial, ferry_state_role role,
+                            const shared_owner *owner);
 /* Whether ferry_minimize would train a value that ferry_parameter gave. */
 bool state_is_trainable(ferry_value parameter);
 

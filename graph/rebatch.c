@@ -23,7 +23,7 @@ void rebatch_begin(rebatch *rebatch) {
     ferry_entry *entry = rebatch->entry;
     ferry_entry *trace = rebatch->trace = build_allocate(entry, 1, sizeof *trace);
     if (trace) {
-        *trace = (ferry_entry){entry->program, entry->name, .lineage = entry->lineage};
+        *trace = (ferry_entry){entry->program, entry->name, .provenance = entry->provenance};
         /* A share's trace is of all the ranks' rows. Any other is of this rank's alone. */
         if (!rebatch->first_row.id) {
             trace->rank = entry->rank;
@@ -93,7 +93,7 @@ static ferry_value make_constant(const replay *replay, int32_t value) {
     if (!traced->constant) {
         return build_fail(replay->entry, "input", "a model cannot add inputs of its own");
     }
-    int32_t measured = traced->measures - 1;
+    int32_t measured = traced->shape_of - 1;
     if (measured >= 0 && replay->needs.new_shapes && traced_shape(replay, measured).rank > 0) {
         ferry_shape shape = shape_for(replay, measured, map->values[measured].place);
         return ferry_constant(replay->entry, FERRY_I64, traced->layout.shape, shape.dims);
@@ -197,8 +197,8 @@ static bool fits(const replay *replay, const op_resizing *call) {
 /* Traced with one row, an input without rows may have an axis of length 1 where they are. It is
  * repeated only if the op would not broadcast it. */
 static void take_inputs(replay *replay, const rebuilding *job, op_resizing *call) {
-    bool put_off = false;
-    for (int round = 0; round == 0 || (round == 1 && put_off && !fits(replay, call)); round++) {
+    bool deferred = false;
+    for (int round = 0; round == 0 || (round == 1 && deferred && !fits(replay, call)); round++) {
         for (size_t at = 0; at < call->input_count; at++) {
             int32_t value = job->node->inputs[at];
             row_place place = job->places ? job->places[at] : (row_place){0};
@@ -209,7 +209,7 @@ static void take_inputs(replay *replay, const rebuilding *job, op_resizing *call
                 call->inputs[at] =
                     take(replay, value, may_broadcast && round == 0 ? (row_place){0} : place);
             }
-            put_off |= may_broadcast;
+            deferred |= may_broadcast;
         }
     }
 }
@@ -245,7 +245,7 @@ static void build_at_once(replay *replay, const rebuilding *job, ferry_value *in
     replay->entry->next_name = job->name;
     op_call built = {replay->entry, inputs, call.input_count, call.attributes, {{0}}};
     build_node(replay->entry, call.op, inputs, call.input_count, call.attributes, built.outputs);
-    if (job->method == ROWS_POOLED) {
+    if (job->method == ROWS_SYNCHRONIZED) {
         build_across_ranks(call.op, &built);
     }
     memcpy(outputs, built.outputs, sizeof built.outputs);
@@ -301,9 +301,9 @@ static void rebuild(replay *replay, const rebuilding *job) {
     if (!scope || !inputs || !VECTOR_PUSH(zone, &entry->scopes, scope)) {
         return;
     }
-    lineage outer_lineage = entry->lineage;
+    provenance outer_provenance = entry->provenance;
     bool outer_precise = entry->precise;
-    entry->lineage = node->lineage;
+    entry->provenance = node->provenance;
     entry->precise = node->precise;
     ferry_value outputs[MAX_OP_OUTPUTS] = {{0}};
     (job->method == ROWS_ONE_BY_ONE ? build_one_by_one : build_at_once)(replay, job, inputs,
@@ -311,7 +311,7 @@ static void rebuild(replay *replay, const rebuilding *job) {
     for (size_t at = 0; at <= node->op->extra_outputs; at++) {
         job->results[(size_t)node->first_output + at] = handle_value(outputs[at]);
     }
-    entry->lineage = outer_lineage;
+    entry->provenance = outer_provenance;
     entry->precise = outer_precise;
     entry->scopes.count--;
 }
@@ -445,9 +445,9 @@ bool rebatch_finish(rebatch *rebatch, ferry_value *results, int64_t *runs, size_
                     ferry_error *reason) {
     DEFAULT_FLOAT_MODE();
     zone *zone = rebatch->zone;
-    replay replay = {
-        rebatch, rebatch->entry,
-        .needs.map = {rebatch->trace, zone, rebatch->traced_rows, .pools = !rebatch->in_parts}};
+    replay replay = {rebatch, rebatch->entry,
+                     .needs.map = {rebatch->trace, zone, rebatch->traced_rows,
+                                   .synchronizes = !rebatch->in_parts}};
     row_map *map = &replay.needs.map;
     index_vector roots = {0};
     bool proved = true;

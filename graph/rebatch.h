@@ -22,7 +22,7 @@ typedef struct rebatch {
     /* An i64 scalar, where the rows are so many of the traced ones, from this one on. With id 0
      * they are a whole batch of another size. */
     ferry_value first_row;
-    bool in_parts;     /* other runs of this process take other rows, so nothing can be pooled */
+    bool in_parts; /* other runs of this process take other rows, so nothing can be synchronized */
     bool defers_state; /* a later part makes the model's writes to its state */
 
     ferry_entry *trace;

@@ -201,14 +201,14 @@ static verdict try_indexed(attempt *attempt, size_t lead, row_place place) {
     return axis == AXIS_INDEXED || alone ? FOLLOWED : LOST;
 }
 
-static verdict try_pooled(attempt *attempt, row_place place) {
+static verdict try_synchronized(attempt *attempt, row_place place) {
     for (size_t at = 1; at < attempt->node.input_count; at++) {
         if (given_place(attempt, at).inner) {
             return COMBINED;
         }
         attempt->result->inputs[at] = (row_place){0};
     }
-    attempt->result->method = ROWS_POOLED;
+    attempt->result->method = ROWS_SYNCHRONIZED;
     attempt->outputs[0] = attempt->result->inputs[0] = place;
     for (size_t at = 1; at < MAX_OP_OUTPUTS; at++) {
         attempt->outputs[at] = (row_place){0};
@@ -249,8 +249,8 @@ static verdict try_place(attempt *attempt, size_t lead, row_place place) {
         if (axis == AXIS_INDEXED) {
             return try_indexed(attempt, lead, place);
         }
-        if (axis == AXIS_COMBINED && op->across_ranks && attempt->map->pools && lead == 0) {
-            return try_pooled(attempt, place);
+        if (axis == AXIS_COMBINED && op->across_ranks && attempt->map->synchronizes && lead == 0) {
+            return try_synchronized(attempt, place);
         }
         if (axis < 0) {
             return axis == AXIS_COMBINED ? COMBINED : LOST;

@@ -25,9 +25,9 @@ typedef struct value_rows {
 
 typedef enum rows_method {
     ROWS_BY_RULE,
-    ROWS_BY_INDEX,  /* its indices go along the rows' axis, and each stays in its own row */
-    ROWS_POOLED,    /* it takes statistics over all the rows */
-    ROWS_ONE_BY_ONE /* no rule covers it, but it was built for one row, and so can run on each */
+    ROWS_BY_INDEX,     /* its indices go along the rows' axis, and each stays in its own row */
+    ROWS_SYNCHRONIZED, /* it takes statistics over all the rows */
+    ROWS_ONE_BY_ONE    /* no rule covers it, but it was built for one row, and so can run on each */
 } rows_method;
 
 /* How a node deals with the rows that reach it. */
@@ -42,7 +42,7 @@ typedef struct row_map {
     ferry_entry *entry;
     zone *zone;
     int64_t rows;
-    bool pools; /* a node may take statistics over all the rows */
+    bool synchronizes; /* a node may take statistics over all the rows */
 
     size_t node_count, value_count; /* of the entry as it was; proofs add constants to it */
     value_rows *values;

@@ -31,27 +31,27 @@ static void sign(zone *zone, const graph_node *node, signature *words) {
     }
 }
 
-static void redirect(ferry_operand *operand, const int32_t *twins) {
-    if (twins[operand->buffer] >= 0) {
-        operand->buffer = twins[operand->buffer];
+static void redirect(ferry_operand *operand, const int32_t *originals) {
+    if (originals[operand->buffer] >= 0) {
+        operand->buffer = originals[operand->buffer];
     }
 }
 
 /* Makes all readers take the first of each set of equal nodes. */
-static bool merge_twins(graph *graph, zone *scratch) {
-    int32_t *twins = zone_indices(scratch, graph->tensors.count);
+static bool merge_common_subexpressions(graph *graph, zone *scratch) {
+    int32_t *originals = zone_indices(scratch, graph->tensors.count);
     map seen = {0};
     signature words = {0};
     for (size_t index = 0; index < graph->nodes.count && !scratch->failed; index++) {
         graph_node *node = &graph->nodes.items[index];
         for (size_t at = 0; at < node->input_count; at++) {
-            redirect(&node->inputs[at], twins);
+            redirect(&node->inputs[at], originals);
         }
         sign(scratch, node, &words);
         size_t size = words.count * sizeof *words.items;
         int32_t first = scratch->failed ? -1 : map_find(&seen, words.items, size);
         for (size_t at = 0; first >= 0 && at < node->output_count; at++) {
-            twins[node->outputs[at].buffer] = graph->nodes.items[first].outputs[at].buffer;
+            originals[node->outputs[at].buffer] = graph->nodes.items[first].outputs[at].buffer;
         }
         const void *key = first < 0 ? zone_copy(scratch, words.items, size) : NULL;
         (void)(key && map_put(scratch, &seen, key, size, (int32_t)index));
@@ -60,10 +60,10 @@ static bool merge_twins(graph *graph, zone *scratch) {
         return false;
     }
     for (size_t at = 0; at < graph->outputs.count; at++) {
-        redirect(&graph->outputs.items[at].operand, twins);
+        redirect(&graph->outputs.items[at].operand, originals);
     }
     for (size_t at = 0; at < graph->updates.count; at++) {
-        redirect(&graph->updates.items[at].after, twins);
+        redirect(&graph->updates.items[at].after, originals);
     }
     return true;
 }
@@ -98,6 +98,7 @@ bool graph_drop_unused(graph *graph, zone *scratch) {
 }
 
 ferry_status graph_simplify(graph *graph, zone *scratch, ferry_error *error) {
-    return merge_twins(graph, scratch) && graph_drop_unused(graph, scratch) ? FERRY_OK
-                                                                            : FAIL_MEMORY(error);
+    return merge_common_subexpressions(graph, scratch) && graph_drop_unused(graph, scratch)
+               ? FERRY_OK
+               : FAIL_MEMORY(error);
 }

@@ -100,15 +100,15 @@ ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type,
     return handle;
 }
 
-ferry_value state_borrow(ferry_entry *entry, const char *name, ferry_type type, ferry_shape shape,
-                         stored_elements initial, ferry_state_role role,
-                         const program_lender *lender) {
+ferry_value state_reference(ferry_entry *entry, const char *name, ferry_type type,
+                            ferry_shape shape, stored_elements initial, ferry_state_role role,
+                            const shared_owner *owner) {
     size_t index = entry_ok(entry) ? entry->program->variables.count : 0;
     ferry_value state = state_declare(entry, name, type, shape, FERRY_FILLED(0), role);
     ferry_program *program = build_ok(state) ? entry->program : NULL;
     if (program && index < program->variables.count &&
-        VECTOR_PUSH(&program->assets, &program->lenders, *lender)) {
-        lender->retain(lender->owner);
+        VECTOR_PUSH(&program->assets, &program->owners, *owner)) {
+        owner->retain(owner->owner);
         program->variables.items[index]->initializer = FERRY_DATA(NULL);
         program->variables.items[index]->initial = initial;
     }

@@ -98,12 +98,12 @@ bool select_imported(zone *zone, const ferry_program *program, const char *patte
 }
 
 bool selection_covers(const op_selection *selection, const op_descriptor *op,
-                      const lineage *lineage) {
+                      const provenance *provenance) {
     for (size_t at = 0; at < selection->count; at++) {
         const op_match *match = &selection->items[at];
-        const op_descriptor *own = match->gradient ? lineage->gradient_of : op;
+        const op_descriptor *own = match->gradient ? provenance->gradient_of : op;
         if (match->imported
-                ? match->imported == lineage->imported && match->gradient == lineage->backward
+                ? match->imported == provenance->imported && match->gradient == provenance->backward
                 : own && (match->op == own || match->op == own->variant_of)) {
             return true;
         }
@@ -246,6 +246,6 @@ ferry_status black_list_read(zone *zone, const ferry_program *program, device_se
 }
 
 bool black_list_bars(const black_list_item *item, int32_t device, const op_descriptor *op,
-                     const lineage *lineage) {
-    return item->devices & device_bit(device) && selection_covers(&item->ops, op, lineage);
+                     const provenance *provenance) {
+    return item->devices & device_bit(device) && selection_covers(&item->ops, op, provenance);
 }

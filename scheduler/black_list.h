@@ -3,7 +3,7 @@
 #define FERRY_SCHEDULER_BLACK_LIST_H
 
 #include "devices/devices.h"
-#include "graph/lineage.h"
+#include "graph/provenance.h"
 
 /* The nodes of an op, or those that an imported node became; or else those of their gradients. */
 typedef struct op_match {
@@ -19,7 +19,7 @@ bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selecti
 bool select_imported(zone *zone, const ferry_program *program, const char *pattern,
                      bool with_gradients, op_selection *selection);
 bool selection_covers(const op_selection *selection, const op_descriptor *op,
-                      const lineage *lineage);
+                      const provenance *provenance);
 
 typedef struct black_list_item {
     const char *text;
@@ -34,6 +34,6 @@ typedef VECTOR(black_list_item) black_list;
 ferry_status black_list_read(zone *zone, const ferry_program *program, device_set *devices,
                              const char *given, black_list *list, ferry_error *error);
 bool black_list_bars(const black_list_item *item, int32_t device, const op_descriptor *op,
-                     const lineage *lineage);
+                     const provenance *provenance);
 
 #endif

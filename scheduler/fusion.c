@@ -44,7 +44,7 @@ static int32_t earliest_reader_group(const graph *graph, const edge_vector *edge
 /* A node that takes pairs of reals as complex numbers has other indices than theirs. */
 static bool takes_in_step(const graph *graph, const graph_node *node, const edge *edge) {
     const graph_node *reader = &graph->nodes.items[edge->to];
-    return graph_reads_in_step(graph, reader, edge->input) &&
+    return graph_reads_same_index(graph, reader, edge->input) &&
            reader->inputs[edge->input].type == node->outputs[0].type;
 }
 
@@ -58,7 +58,7 @@ static bool edge_fuses(const fusion *pass, const graph_node *node, const edge *e
         return smaller || takes_in_step(pass->graph, node, edge);
     }
     return !smaller && pass->devices->items[node->device].info.flags & FERRY_DEVICE_IN_PLACE &&
-           graph_reads_in_step(pass->graph, node, edge->input);
+           graph_reads_same_index(pass->graph, node, edge->input);
 }
 
 static bool can_join(const fusion *pass, const graph_node *node, const edge_vector *edges,

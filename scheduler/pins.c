@@ -12,7 +12,7 @@ typedef struct candidate {
     const char *entry;
     const char *name;
     const op_descriptor *op;
-    const lineage *lineage;
+    const provenance *provenance;
     bool inserted;
 } candidate;
 
@@ -45,7 +45,7 @@ static int32_t match(const pin_list *pins, const candidate *node, int32_t *taker
         named = by_name ? pin->next : named;
         if (applies(pin, node) &&
             (by_name || (is_glob(pin) && glob_matches(pin->pattern, node->name)) ||
-             selection_covers(&pin->ops, node->op, node->lineage))) {
+             selection_covers(&pin->ops, node->op, node->provenance))) {
             first = first < 0 ? index : first;
             if (takers && takers[index] != index) {
                 takers[index] = first;
@@ -56,7 +56,7 @@ static int32_t match(const pin_list *pins, const candidate *node, int32_t *taker
 }
 
 const pin *pins_find(const pin_list *pins, const graph *graph, const graph_node *node) {
-    candidate wanted = {graph->name, node->name, node->op, &node->lineage, node->inserted};
+    candidate wanted = {graph->name, node->name, node->op, &node->provenance, node->inserted};
     int32_t index = match(pins, &wanted, NULL);
     return index < 0 ? NULL : &pins->items[index];
 }
@@ -131,7 +131,7 @@ static ferry_status check_pins(zone *zone, const ferry_program *program, const p
         bool quantized = false;
         for (size_t at = 0; at < entry->nodes.count; at++) {
             const entry_node *node = &entry->nodes.items[at];
-            candidate built = {entry->name, node->name, node->op, &node->lineage, false};
+            candidate built = {entry->name, node->name, node->op, &node->provenance, false};
             (void)(node->op->view || match(pins, &built, takers));
             /* After a quantised node, it may yet become one of the ops that a plan shows. */
             quantized |= node->op->quantization != NULL;

@@ -94,7 +94,7 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
     }
     for (size_t at = 0; at < policy->black_list.count; at++) {
         const black_list_item *item = &policy->black_list.items[at];
-        if (black_list_bars(item, index, node->op, &node->lineage)) {
+        if (black_list_bars(item, index, node->op, &node->provenance)) {
             error_format(why, FERRY_OK, "barred by '%s'", item->text);
             return ANSWER_BARRED;
         }
@@ -139,7 +139,7 @@ static void note_bars(const attempt *attempt, const graph_node *node) {
     const black_list *list = &attempt->policy->black_list;
     graph *graph = attempt->graph;
     for (size_t at = 0; attempt->placing && at < list->count; at++) {
-        if (black_list_bars(&list->items[at], attempt->device, node->op, &node->lineage)) {
+        if (black_list_bars(&list->items[at], attempt->device, node->op, &node->provenance)) {
             (void)VECTOR_PUSH(graph->module->zone, &graph->bars, (graph_bar){at, attempt->placing});
         }
     }

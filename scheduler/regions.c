@@ -111,7 +111,7 @@ static bool is_read_in_step(const cutting *pass, const region *region, size_t in
     for (const graph_node *node = &nodes[region->first_node]; node < &nodes[index]; node++) {
         for (size_t at = 0; at < node->input_count; at++) {
             if (node->inputs[at].buffer == tensor &&
-                !(graph_reads_in_step(pass->graph, node, at) &&
+                !(graph_reads_same_index(pass->graph, node, at) &&
                   shape_equal(&node->outputs[0].shape, &nodes[index].outputs[0].shape))) {
                 return false;
             }

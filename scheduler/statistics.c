@@ -44,7 +44,7 @@ static bool spreads_gradient(const search *search, const graph_node *node) {
     for (size_t at = 0; at < node->input_count; at++) {
         reads |= search->statistics[node->inputs[at].buffer];
     }
-    return reads && node->lineage.gradient_of && node->op->traits & OP_ELEMENTWISE;
+    return reads && node->provenance.gradient_of && node->op->traits & OP_ELEMENTWISE;
 }
 
 /* As a running variance does with its epsilon: a vector of state that meets only constants. */

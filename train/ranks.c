@@ -131,8 +131,8 @@ void ferry_distribute(ferry_entry *entry, ferry_ranks *ranks, int64_t rows, int6
         build_fail(entry, "distribute", "it comes once, before anything is built in the entry");
     } else if (program->ranks && program->ranks != ranks) {
         build_fail(entry, "distribute", "another entry of the program has other ranks");
-    } else if (!program->ranks && VECTOR_PUSH(&program->assets, &program->lenders,
-                                              (program_lender){ranks, retain, release})) {
+    } else if (!program->ranks && VECTOR_PUSH(&program->assets, &program->owners,
+                                              (shared_owner){ranks, retain, release})) {
         retain(ranks);
         program->ranks = ranks;
     }

@@ -47,9 +47,9 @@ static ferry_value declare_weight(const onnx_walk *walk, const onnx_port *weight
     }
     mapped_file *file = onnx_file_of(model->tensors.items[weight->tensor].initializer);
     file = file || !model->files.count ? file : model->files.items[0];
-    program_lender lender = {(void *)model, retain_model, release_model};
-    return state_borrow(walk->entry, weight->variable, type, info->shape,
-                        (stored_elements){info->data, info->type, file}, role, &lender);
+    shared_owner owner = {(void *)model, retain_model, release_model};
+    return state_reference(walk->entry, weight->variable, type, info->shape,
+                           (stored_elements){info->data, info->type, file}, role, &owner);
 }
 
 static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
@@ -203,7 +203,7 @@ static void add_node(onnx_walk *walk, const onnx_node *node, const operands *roo
     /* PyTorch's older exporter starts each name with the separator. */
     const char *name = node->name + (node->name[0] == '/');
     ferry_scope_begin(walk->entry, *name ? name : node->op->name);
-    lineage outer = walk->entry->lineage; /* of a loop, if the node is in its body */
+    provenance outer = walk->entry->provenance; /* of a loop, if the node is in its body */
     imported_op_begin(walk->entry, node->op->name, node->part_of);
     gather_inputs(&call);
     if (call_charge(&call, 1 + (int64_t)(node->input_count + node->output_count) / 8)) {
@@ -214,7 +214,7 @@ static void add_node(onnx_walk *walk, const onnx_node *node, const operands *roo
     if (call_ok(&call)) {
         store_outputs(&call);
     }
-    walk->entry->lineage = outer;
+    walk->entry->provenance = outer;
     ferry_scope_end(walk->entry);
 }
 
