@@ -9,14 +9,16 @@ enum {
 };
 
 /* Runs the term's reference kernel. Numbers are doubles, and conditions are bytes. */
-static void run_term(const formula *formula, size_t index, kernel_row row) {
+static void run_term(const formula *formula, size_t index, kernel_row *row) {
     static const ferry_operand types[] = {
         {.type = FERRY_BOOL}, {.type = FERRY_F64}, {.type = FERRY_F64}, {.type = FERRY_F64}};
+    /* By whether the first operand is a condition, and whether the result is. */
+    static const ferry_node nodes[2][2] = {
+        {{.inputs = types + 1, .outputs = types + 1}, {.inputs = types + 1, .outputs = types}},
+        {{.inputs = types, .outputs = types + 1}}};
     const ferry_formula_term *terms = formula->plain.terms, *term = &terms[index];
-    row.node = &(ferry_node){.inputs = &types[!terms[term->operands[0]].condition],
-                             .input_count = term->operand_count,
-                             .outputs = &types[!term->condition]};
-    formula->ops[index]->row(&row);
+    row->node = &nodes[terms[term->operands[0]].condition][term->condition];
+    formula->ops[index]->row(row);
 }
 
 double formula_apply(const formula *formula, size_t index, const double *values) {
@@ -28,7 +30,7 @@ double formula_apply(const formula *formula, size_t index, const double *values)
         uint8_t operand = term->operands[at];
         row.inputs[at] = terms[operand].condition ? (const void *)&holds : &values[operand];
     }
-    run_term(formula, index, row);
+    run_term(formula, index, &row);
     return term->condition ? holds : number;
 }
 
@@ -54,9 +56,9 @@ static void evaluate(const formula *formula, const ferry_node *node, const dense
             const uint8_t *of = term->operands;
             if (term->op) {
                 run_term(formula, index,
-                         (kernel_row){.inputs = {values[of[0]], values[of[1]], values[of[2]]},
-                                      .output = values[index],
-                                      .count = length});
+                         &(kernel_row){.inputs = {values[of[0]], values[of[1]], values[of[2]]},
+                                       .output = values[index],
+                                       .count = length});
             }
             for (int64_t at = 0; !term->op && at < length; at++) {
                 values[index][at] = index < node->input_count

@@ -4,7 +4,8 @@
  *
  * It names the inputs, then any values that it needs on the way, and ends with the outputs. A later
  * name hides an earlier one. Expressions are C's, with + - * /, the comparisons and ?:. They may
- * use the op's attributes, `pi`, and as a function any op that has a `row` kernel and no attribute.
+ * use the op's attributes, `pi`, and as a function any op on floats that has a `row` kernel and no
+ * attribute.
  *
  * Whatever depends on attributes alone is worked out in double when the formula is read, so an
  * attribute may also choose between two expressions at no cost. */
@@ -27,7 +28,7 @@ const char *formula_read(const op_descriptor *op, const ferry_attribute *attribu
 /* ---- formula.c ---- */
 
 /* Applies one term's op to doubles. A condition is 0 or 1. */
-double formula_apply(const formula *formula, size_t term, const double *values);
+double formula_apply(const formula *formula, size_t index, const double *values);
 /* Sets values[term] for each uniform term of a node. */
 void formula_uniforms(const formula *formula, const kernel_call *call, double *values);
 /* The reference kernel: for a row whose `context` is the formula, and for a whole node. */

@@ -2,6 +2,7 @@
 #include "graph/formula.h"
 
 #include "base/zone.h"
+#include "graph/ops/rules.h"
 
 #include <math.h>
 
@@ -78,7 +79,7 @@ static uint8_t number(reader *reader, double value) {
 static uint8_t apply(reader *reader, const char *function, const uint8_t *operands, size_t count,
                      bool compares) {
     const op_descriptor *op = op_find(function);
-    if (!op || !op->row || op->input_count != count || op_attribute_count(op)) {
+    if (!op->row || op->input_count != count || op_attribute_count(op)) {
         return fail(reader);
     }
     ferry_formula_term term = {op->name, .operand_count = (uint8_t)count, .uniform = true,
@@ -188,7 +189,13 @@ static uint8_t read_factor(reader *reader) {
     uint8_t operands[MAX_ROW_INPUTS];
     size_t count = read_list(reader, operands, word.text[0] ? COUNT_OF(operands) : 1);
     expect(reader, ")");
-    return word.text[0] ? apply(reader, word.text, operands, count, false) : operands[0];
+    if (!word.text[0]) {
+        return operands[0];
+    }
+    const op_descriptor *op = op_find(word.text);
+    return op && op->infer == infer_elementwise && type_is(FERRY_F64, op->types)
+               ? apply(reader, word.text, operands, count, false)
+               : fail(reader);
 }
 
 static uint8_t read_product(reader *reader) {

@@ -47,6 +47,7 @@ static const struct {
     {INPUTS "p + loss, v + g", ", v + g"},
     {INPUTS "p + (g, v + g", ", v + g"},
     {INPUTS "matmul(p, g), v + g", ", v + g"},
+    {INPUTS "less(p, g), v + g", ", v + g"},
     {INPUTS "exp(p, g), v + g", ", v + g"},
     {INPUTS "p * (g < v), v + g", ", v + g"},
     {INPUTS "p ? g : v, v + g", ", v + g"},

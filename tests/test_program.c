@@ -235,11 +235,12 @@ static const struct {
     bool nesterov;
     double weight_decay, clip_norm, expected;
 } optimizers[] = {
-    {FERRY_SGD, false, 0.1, 0, 2.11490700},   {FERRY_SGD, false, 0, 1, 2.82000004},
-    {FERRY_SGD, false, 0, 4.8, 2.19672005},   {FERRY_MOMENTUM, false, 0.1, 0, 1.31894700},
-    {FERRY_MOMENTUM, true, 0, 0, 0.98196300}, {FERRY_MOMENTUM, true, 0.1, 2, 1.81340933},
-    {FERRY_ADAM, false, 0, 0, 2.70038152},    {FERRY_ADAM, false, 0.5, 1, 2.70027901},
-    {FERRY_ADAMW, false, 0.5, 0, 2.28805191},
+    {FERRY_SGD, false, 0.1, 0, 2.11490700},     {FERRY_SGD, false, 0, 1, 2.82000004},
+    {FERRY_SGD, false, 0, 4.8, 2.19672005},     {FERRY_MOMENTUM, false, 0.1, 0, 1.31894700},
+    {FERRY_MOMENTUM, true, 0, 0, 0.98196300},   {FERRY_MOMENTUM, true, 0.1, 2, 1.81340933},
+    {FERRY_ADAM, false, 0, 0, 2.70038152},      {FERRY_ADAM, false, 0.5, 1, 2.70027901},
+    {FERRY_ADAMW, false, 0.5, 0, 2.28805191},   {FERRY_LION, false, 0.5, 0, 2.28687500},
+    {FERRY_RMSPROP, false, 0.5, 0, 1.06899492},
 };
 
 START_TEST(optimizers_follow_pytorch) {

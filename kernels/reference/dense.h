@@ -43,13 +43,16 @@ static inline bool dense_is_float(dense array) {
 }
 
 static inline double load(dense array, int64_t index) {
-    return array.type == FERRY_F32 ? ((const float *)array.data)[index]
-                                   : element_real(array.type, array.data, index);
+    return array.type == FERRY_F32   ? ((const float *)array.data)[index]
+           : array.type == FERRY_F64 ? ((const double *)array.data)[index]
+                                     : element_real(array.type, array.data, index);
 }
 
 static inline void store(dense array, int64_t index, double number) {
     if (array.type == FERRY_F32) {
         ((float *)array.data)[index] = (float)number;
+    } else if (array.type == FERRY_F64) {
+        ((double *)array.data)[index] = number;
     } else {
         element_set_real(array.type, array.data, index, number);
     }
