@@ -209,7 +209,7 @@ static ferry_status store(ferry_executor *executor, int32_t variable, const void
                           ferry_error *error) {
     const plan_variable *declared = &executor->plan->variables.items[variable];
     int32_t host = executor->devices->cpu;
-    int32_t memory = has_host_slot(executor, variable) ? host : first_device(declared->memories);
+    int32_t memory = has_host_slot(executor, variable) ? host : __builtin_ctz(declared->memories);
     executor_note_write(executor, variable, device_bit(memory), executor->next_version++);
     return memory != host || data != host_slot(executor, variable)
                ? transfer(executor, variable, memory, NULL, data, error)
@@ -221,8 +221,9 @@ static ferry_status make_repair(ferry_executor *executor, const plan_repair *rep
     const ferry_state_info *target = &executor->plan->variables.items[repair->target].info;
     void *bytes = host_slot(executor, repair->target);
     if (repair->source != repair->target) {
-        elements_convert(target->type, bytes, FERRY_F32, host_slot(executor, repair->source),
-                         (int64_t)(target->size / ferry_type_size(target->type)));
+        elements_convert(
+            target->type, bytes, FERRY_F32, host_slot(executor, repair->source),
+            ferry_shape_count(&executor->plan->variables.items[repair->source].info.shape));
         return store(executor, repair->target, bytes, error);
     }
     bool down = repair->to == executor->devices->cpu;

@@ -10,7 +10,7 @@ static const plan_variable *declared_of(const ferry_executor *executor, int32_t 
 }
 
 static size_t count_of(const ferry_state_info *info) {
-    return info->size / ferry_type_size(info->type);
+    return (size_t)ferry_shape_count(&info->shape);
 }
 
 /* Whether the slots hold the value, and not the source. */
@@ -23,7 +23,7 @@ static bool is_addressable(const ferry_executor *executor, int32_t variable) {
     const stored_elements *source = &executor->variables[variable].source;
     ferry_type type = declared_of(executor, variable)->info.type;
     return source->data && source->type == type &&
-           (uintptr_t)source->data % ferry_type_size(type) == 0;
+           !((uintptr_t)source->data & (ferry_type_size(type) - 1));
 }
 
 ferry_status value_convert(const ferry_executor *executor, int32_t variable,
@@ -43,7 +43,7 @@ ferry_status executor_read_value(ferry_executor *executor, int32_t variable, voi
         value_view whole;
         TRY(value_open(executor, declared->whole - 1, &whole, error));
         elements_convert(declared->info.type, to, FERRY_F32, whole.data,
-                         (int64_t)count_of(&declared->info));
+                         (int64_t)(whole.size / sizeof(float)));
         return value_close(executor, &whole, FERRY_OK, error);
     }
     return is_in_slots(executor, variable)

@@ -235,7 +235,7 @@ START_TEST(a_device_holds_a_constant_once_or_not_at_all) {
     size_t held = keeper.habit == BAKES ? 0 : SIZE;
     ck_assert_uint_eq(state_on(executor, 0), held);
     ck_assert_uint_eq(state_on(executor, 1), 0);
-    ck_assert_uint_eq(keeper.uploaded, held + 2 * SIZE);
+    ck_assert_uint_eq(keeper.uploaded, held + 2 * (size_t)SIZE);
     ck_assert_uint_eq(keeper.packed, keeper.habit >= PACKS);
     ck_assert_uint_eq(keeper.prepared, 2);
     ck_assert_str_eq(ferry_executor_report(executor, "first")->residences[0]->devices, "keeper");

@@ -17,7 +17,7 @@ enum {
     INPUTS = 512,
     FEATURES = 4096,
     CLASSES = 2,
-    BODY_SIZE = INPUTS * FEATURES * sizeof(float)
+    BODY_SIZE = sizeof(float) * INPUTS * FEATURES
 };
 
 typedef enum storage {

@@ -268,7 +268,7 @@ const ferry_onnx_tensor *ferry_onnx_output(const ferry_onnx *model, size_t index
  * that fails, the caller gets the file's. */
 static const ferry_onnx_tensor *aligned_weight(const ferry_onnx *model, onnx_port *weight) {
     const ferry_onnx_tensor *info = &weight->info;
-    if (weight->aligned || (uintptr_t)info->data % ferry_type_size(info->type) == 0) {
+    if (weight->aligned || !((uintptr_t)info->data & (ferry_type_size(info->type) - 1))) {
         return weight->aligned ? weight->aligned : info;
     }
     const Onnx__Tensor *tensor = model->tensors.items[weight->tensor].initializer;
