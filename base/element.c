@@ -49,6 +49,12 @@ static uint16_t encode_half(double number, int fraction) {
     return (uint16_t)(sign | (((exponent + bias - 1) << fraction) + mantissa));
 }
 
+double type_clamp(ferry_type narrow, double number) {
+    int fraction = fraction_bits(narrow);
+    double largest = decode_half((uint16_t)((0x7fff >> fraction << fraction) - 1), fraction);
+    return isfinite(number) ? fmax(-largest, fmin(number, largest)) : number;
+}
+
 static int64_t saturate(double number, ferry_type type) {
     int bits = (int)ferry_type_size(type) * 8;
     if (isnan(number) || !bits) {
@@ -148,7 +154,7 @@ void element_set_real(ferry_type type, void *data, int64_t index, double number)
     }
 }
 
-/* Half-precision training converts every weight and gradient at each step, so these two work on
+/* Training in a narrow type converts every weight and gradient at each step, so these work on
  * the bits. Their sums have normal operands and results, and so hold where denormals are flushed.
  */
 typedef union float_bits {
@@ -184,21 +190,36 @@ static uint16_t narrow_to_f16(float number) {
     return (uint16_t)(half | (given.bits >> 16 & 0x8000));
 }
 
+static uint16_t narrow_to_bf16(float number) {
+    uint32_t bits = (float_bits){number}.bits;
+    bool nan = (bits & 0x7fffffffU) > 0x7f800000;
+    return (uint16_t)(nan ? (bits >> 16 & 0x8000) | 0x7fc0
+                          : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 void elements_convert(ferry_type to_type, void *to, ferry_type from_type, const void *from,
                       int64_t count) {
     if (to_type == from_type && count > 0) {
         memmove(to, from, (size_t)count * ferry_type_size(to_type));
         return;
     }
-    if (to_type == FERRY_F32 && from_type == FERRY_F16) {
-        for (int64_t index = 0; index < count; index++) {
-            ((float *)to)[index] = widen_f16(((const unaligned_uint16 *)from)[index]);
+    if (to_type == FERRY_F32 && type_is(from_type, TYPES_NARROW)) {
+        const uint16_t *narrow = from;
+        for (int64_t index = 0; from_type == FERRY_F16 && index < count; index++) {
+            ((float *)to)[index] = widen_f16(narrow[index]);
+        }
+        for (int64_t index = 0; from_type == FERRY_BF16 && index < count; index++) {
+            ((float *)to)[index] = (float_bits){.bits = (uint32_t)narrow[index] << 16}.number;
         }
         return;
     }
-    if (to_type == FERRY_F16 && from_type == FERRY_F32) {
-        for (int64_t index = 0; index < count; index++) {
-            ((uint16_t *)to)[index] = narrow_to_f16(((const unaligned_float *)from)[index]);
+    if (from_type == FERRY_F32 && type_is(to_type, TYPES_NARROW)) {
+        uint16_t *narrow = to;
+        for (int64_t index = 0; to_type == FERRY_F16 && index < count; index++) {
+            narrow[index] = narrow_to_f16(((const float *)from)[index]);
+        }
+        for (int64_t index = 0; to_type == FERRY_BF16 && index < count; index++) {
+            narrow[index] = narrow_to_bf16(((const float *)from)[index]);
         }
         return;
     }

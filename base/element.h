@@ -8,6 +8,7 @@
 #define TYPES_FLOAT                                                                                \
     (FERRY_TYPE_BIT(FERRY_F32) | FERRY_TYPE_BIT(FERRY_F64) | FERRY_TYPE_BIT(FERRY_F16) |           \
      FERRY_TYPE_BIT(FERRY_BF16))
+#define TYPES_NARROW (FERRY_TYPE_BIT(FERRY_F16) | FERRY_TYPE_BIT(FERRY_BF16))
 #define TYPES_INDEX (FERRY_TYPE_BIT(FERRY_I64) | FERRY_TYPE_BIT(FERRY_I32))
 #define TYPES_SIGNED (TYPES_INDEX | FERRY_TYPE_BIT(FERRY_I16) | FERRY_TYPE_BIT(FERRY_I8))
 #define TYPES_UNSIGNED                                                                             \
@@ -23,6 +24,9 @@
 static inline bool type_is(ferry_type type, uint32_t mask) {
     return (FERRY_TYPE_BIT(type) & mask) != 0;
 }
+
+/* A finite number beyond the range of a narrow type becomes that type's nearest finite one. */
+double type_clamp(ferry_type narrow, double number);
 
 /* What is written is aligned for its type, what is read need not be, and `index` counts elements.
  *

@@ -352,7 +352,7 @@ ferry_options arguments_placement(const arguments *arguments) {
             .strict = arguments->strict, .no_fusion = arguments->no_fusion,
             .placement = arguments->placement == FERRY_PLACEMENT_COST ? FERRY_PLACEMENT_COST
                                                                       : FERRY_PLACEMENT_PRIORITY,
-            .precision = arguments->precision == FERRY_PRECISION_F16 ? FERRY_PRECISION_F16
-                                                                     : FERRY_PRECISION_F32,
+            .precision = arguments->precision > 0 ? (ferry_precision)arguments->precision
+                                                  : FERRY_PRECISION_F32,
             .threads = arguments->threads == NOT_GIVEN ? 0 : (size_t)arguments->threads);
 }

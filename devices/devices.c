@@ -7,6 +7,10 @@
 
 #define DEFAULT_DEVICES "npu,gpu,cpu"
 
+static const ferry_type precision_types[] = {[FERRY_PRECISION_F32] = FERRY_F32,
+                                             [FERRY_PRECISION_F16] = FERRY_F16,
+                                             [FERRY_PRECISION_BF16] = FERRY_BF16};
+
 ferry_status options_read(const ferry_options *given, ferry_options *options, ferry_error *error) {
     if (!copy_sized_struct(options, sizeof *options, given)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
@@ -22,7 +26,7 @@ ferry_status options_read(const ferry_options *given, ferry_options *options, fe
         return FAIL(error, FERRY_ERROR_ARGUMENT, "an arena needs both an address and a size");
     }
     if ((unsigned)options->placement > FERRY_PLACEMENT_COST ||
-        (unsigned)options->precision > FERRY_PRECISION_F16) {
+        (unsigned)options->precision >= COUNT_OF(precision_types)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "the options name an unknown placement or precision");
     }
@@ -75,9 +79,13 @@ bool device_runs(const device *device, const ferry_node *node, ferry_error *why)
         bool input = at < node->input_count;
         ferry_type type = (input ? node->inputs[at] : node->outputs[at - node->input_count]).type;
         if (!device_has_type(device, type) && !holds_scales(node, at)) {
-            bool could_halve = type == FERRY_F32 && device_has_type(device, FERRY_F16);
-            error_format(why, FERRY_OK, "%s has no %s%s", device->name, ferry_type_name(type),
-                         could_halve ? ", and f16 precision was not asked for" : "");
+            error_format(why, FERRY_OK, "%s has no %s", device->name, ferry_type_name(type));
+            ferry_type narrow = device_has_type(device, FERRY_F16) ? FERRY_F16 : FERRY_BF16;
+            if (type == FERRY_F32 && device->compute_type == FERRY_F32 &&
+                device_has_type(device, narrow)) {
+                error_format(why, FERRY_OK, "%s, and %s precision was not asked for", why->message,
+                             ferry_type_name(narrow));
+            }
             return false;
         }
     }
@@ -328,7 +336,10 @@ static ferry_status open_list(const opening *opening, const ferry_options *optio
     }
     set->cpu = set->count - 1;
     for (int32_t at = 0; at < set->count; at++) {
-        set->items[at].memory = set->items[at].info.flags & FERRY_DEVICE_SHARED ? set->cpu : at;
+        device *device = &set->items[at];
+        ferry_type type = precision_types[options->precision];
+        device->memory = device->info.flags & FERRY_DEVICE_SHARED ? set->cpu : at;
+        device->compute_type = at < set->cpu && device_has_type(device, type) ? type : FERRY_F32;
     }
     set->found_none = names.count > 1 && set->count == 1;
     for (size_t at = 0; at < opening->option_count; at++) {

@@ -30,6 +30,8 @@ typedef struct device {
     ferry_device *handle;
     ferry_device_info info;
     int32_t memory; /* the device whose memory it works in: itself, or the CPU */
+    ferry_type
+        compute_type; /* in which it does f32 work where it can: f32, or the precision asked for */
     const collective_service *collectives; /* or NULL */
 } device;
 

@@ -110,10 +110,6 @@ bool sample_run_reference(const sample *sample) {
     return in_range;
 }
 
-static bool is_narrow(ferry_type type) {
-    return type == FERRY_F16 || type == FERRY_BF16;
-}
-
 /* Copies of the operands in which narrow ones are f32, each with new bytes among `values`. */
 static ferry_operand *widen(zone *zone, const sample *narrow, const ferry_operand *operands,
                             size_t count, void **values) {
@@ -121,7 +117,8 @@ static ferry_operand *widen(zone *zone, const sample *narrow, const ferry_operan
     for (size_t at = 0; wide && at < count; at++) {
         int32_t buffer = wide[at].buffer;
         size_t length = elements_in(narrow->region.buffers[buffer].size, wide[at].type);
-        if (is_narrow(wide[at].type) && (values[buffer] = ZONE_ARRAY(zone, float, length))) {
+        if (type_is(wide[at].type, TYPES_NARROW) &&
+            (values[buffer] = ZONE_ARRAY(zone, float, length))) {
             elements_convert(FERRY_F32, values[buffer], wide[at].type, narrow->values[buffer],
                              (int64_t)length);
             wide[at].type = FERRY_F32;
@@ -165,7 +162,7 @@ double region_tolerance(const ferry_region *region, const ferry_operand *result)
     }
     /* Fused code need not round between nodes. And a descriptor speaks of f32: in a narrower type,
      * the least difference before rounding can be a whole unit after it. */
-    bool rounds = region->node_count > 1 || (is_narrow(result->type) && tolerance > 0);
+    bool rounds = region->node_count > 1 || (type_is(result->type, TYPES_NARROW) && tolerance > 0);
     return tolerance + (rounds ? (double)region->node_count * type_epsilon(result->type) : 0);
 }
 

@@ -2,8 +2,6 @@
 
 #include "graph/ops/storage.h"
 
-#include <math.h>
-
 int32_t graph_add_tensor(graph *graph, const char *name, size_t size) {
     graph_tensor tensor = {.name = name, .size = size, .variable = -1, .becomes = -1};
     bool added = name && VECTOR_PUSH(graph->module->zone, &graph->tensors, tensor);
@@ -50,47 +48,22 @@ int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, 
     return graph_variable_tensor(graph, index);
 }
 
-int32_t graph_half_tensor(graph *graph, int32_t variable) {
+int32_t graph_narrowed_tensor(graph *graph, int32_t variable, ferry_type type) {
     graph_module *module = graph->module;
     if (!module->variables.items[variable].half) {
         const ferry_state_info *whole = &module->variables.items[variable].info;
-        graph_variable half = {
-            .info = {.name = whole->name, .type = FERRY_F16, .size = whole->size / 2},
+        graph_variable copy = {
+            .info = {.name = whole->name,
+                     .type = type,
+                     .size = whole->size / sizeof(float) * ferry_type_size(type)},
             .whole = 1 + variable,
             .constant = module->variables.items[variable].constant};
-        if (!VECTOR_PUSH(module->zone, &module->variables, half)) {
+        if (!VECTOR_PUSH(module->zone, &module->variables, copy)) {
             return -1;
         }
         module->variables.items[variable].half = (int32_t)module->variables.count;
     }
     return graph_variable_tensor(graph, module->variables.items[variable].half - 1);
-}
-
-double graph_within_f16(double number) {
-    return isfinite(number) ? fmax(-65504, fmin(number, 65504)) : number;
-}
-
-bool graph_halve(zone *zone, const graph_node *node, graph_node *half) {
-    size_t count = op_attribute_count(node->op);
-    ferry_attribute *attributes = zone_copy(zone, node->attributes, count * sizeof *attributes);
-    *half = *node;
-    if (node->op->quantization) {
-        return !zone->failed; /* its scales keep all their bits */
-    }
-    half->attributes = attributes;
-    half->inputs = zone_copy(zone, node->inputs, node->input_count * sizeof *node->inputs);
-    half->outputs = zone_copy(zone, node->outputs, node->output_count * sizeof *node->outputs);
-    if (!zone->failed) {
-        operands_retype(half->inputs, node->input_count, FERRY_F32, FERRY_F16);
-        operands_retype(half->outputs, node->output_count, FERRY_F32, FERRY_F16);
-        attributes_retype(attributes, count, FERRY_F32, FERRY_F16);
-    }
-    for (size_t at = 0; at < count && !zone->failed && node->op->traits & OP_FILL; at++) {
-        attributes[at].real = half->outputs->type == node->outputs->type
-                                  ? attributes[at].real
-                                  : graph_within_f16(attributes[at].real);
-    }
-    return !zone->failed;
 }
 
 bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source,

@@ -13,8 +13,8 @@
 typedef struct graph_variable {
     ferry_state_info info;
     ferry_initializer initializer;
-    /* 1 + the variable that is its copy in f16, and 1 + the one that it is the copy of; or 0. The
-     * executor refreshes a copy before an entry that reads it. */
+    /* 1 + the variable that is its copy in a narrow type, and 1 + the one that it is the copy of;
+     * or 0. The executor refreshes a copy before an entry that reads it. */
     int32_t half, whole;
     bool constant; /* no entry writes it, and it is no optimizer's, which its caller may write */
 } graph_variable;
@@ -27,7 +27,8 @@ typedef struct graph_tensor {
     bool fed;
     bool replaced; /* it is a variable's old value, and the step makes a new one */
 
-    bool carries_input, carries_output; /* or a part of one, or one in f16, across a link */
+    bool carries_input,
+        carries_output; /* or a part of one, or one in a narrow type, across a link */
 } graph_tensor;
 
 /* Why a node is on its device. */
@@ -49,7 +50,7 @@ typedef struct graph_node {
     ferry_operand *outputs;
     size_t output_count;
     bool inserted; /* a copy that the scheduler made */
-    bool precise;  /* it must not be done in half precision */
+    bool precise;  /* it stays in f32, whatever its device computes in */
     /* The scheduler's decisions. */
     int32_t device;
     placement_cause cause;
@@ -108,7 +109,7 @@ typedef struct graph {
     VECTOR(graph_decision) decisions;
     VECTOR(graph_bar) bars;
     index_vector tensor_of_variable;
-    bool types_are_final; /* no node will be changed to f16 from now on */
+    bool types_are_final; /* no node will be narrowed from now on */
     double estimate;      /* of a steady step's seconds */
 } graph;
 
@@ -131,12 +132,8 @@ int32_t graph_variable_tensor(graph *graph, int32_t variable);
 /* The same for the constant with these bytes. They are copied unless they outlive the module. */
 int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, size_t size,
                               bool lasting);
-/* The same for the f16 copy of an f32 variable. */
-int32_t graph_half_tensor(graph *graph, int32_t variable);
-/* A mask's lowest f32 becomes the lowest f16, not an infinity. */
-double graph_within_f16(double number);
-/* The node with f16 in place of f32, and the same tensors. False when out of memory. */
-bool graph_halve(zone *zone, const graph_node *node, graph_node *half);
+/* The same for the copy of an f32 variable in a narrower type, which is one for all entries. */
+int32_t graph_narrowed_tensor(graph *graph, int32_t variable, ferry_type type);
 /* A `copy` of `source` into a new tensor, not yet placed. False when out of memory. */
 bool graph_make_copy(graph *graph, const char *name, const ferry_operand *source, graph_node *copy);
 /* For each tensor, the node that computes it, or -1. */

@@ -17,8 +17,8 @@ ferry_status policy_read(policy *policy, const ferry_program *program, const fer
                               .fuse = !options->no_fusion,
                               .fold = !options->no_folding,
                               .by_cost = options->placement == FERRY_PLACEMENT_COST};
-    for (int32_t at = 0; options->precision == FERRY_PRECISION_F16 && at < devices->cpu; at++) {
-        policy->halves |= device_has_type(&devices->items[at], FERRY_F16) ? device_bit(at) : 0;
+    for (int32_t at = 0; at < devices->count && policy->compute_type == FERRY_F32; at++) {
+        policy->compute_type = devices->items[at].compute_type;
     }
     TRY(black_list_read(&policy->zone, program, devices, options->black_list, &policy->black_list,
                         error));
@@ -85,6 +85,22 @@ static bool has_kernel(const graph *graph, const graph_node *node, const device 
     return device_runs(device, &described, why);
 }
 
+static bool has_narrow_kernel(const graph *graph, const graph_node *node, const device *device,
+                              ferry_error *why) {
+    graph_node narrow;
+    why->message[0] = '\0';
+    return !node->precise &&
+           narrow_node(graph->module->zone, node, device->compute_type, &narrow) &&
+           has_kernel(graph, &narrow, device, why);
+}
+
+bool policy_narrows(const policy *policy, const graph *graph, const graph_node *node) {
+    const device *device = &policy->devices->items[node->device];
+    ferry_error why;
+    return device->compute_type != FERRY_F32 &&
+           (!device_has_type(device, FERRY_F32) || has_narrow_kernel(graph, node, device, &why));
+}
+
 static answer ask(policy *policy, const graph *graph, const graph_node *node, int32_t index,
                   ferry_error *why) {
     const device *device = &policy->devices->items[index];
@@ -107,13 +123,18 @@ static answer ask(policy *policy, const graph *graph, const graph_node *node, in
             return ANSWER_FULL;
         }
     }
-    graph_node half;
-    if (policy->halves & device_bit(index) && !graph->types_are_final) {
-        if (node->precise) {
+    /* A device that also has f32 keeps what must, or can only, run in that. */
+    if (device->compute_type != FERRY_F32 && !graph->types_are_final) {
+        if (has_narrow_kernel(graph, node, device, why)) {
+            return ANSWER_ACCEPTS;
+        }
+        if (node->precise && !device_has_type(device, FERRY_F32)) {
             error_format(why, FERRY_OK, "state, its updates and statistics stay in f32");
             return ANSWER_BARRED;
         }
-        node = graph_halve(graph->module->zone, node, &half) ? &half : node;
+        if (!device_has_type(device, FERRY_F32)) {
+            return ANSWER_LACKS;
+        }
     }
     return has_kernel(graph, node, device, why) ? ANSWER_ACCEPTS : ANSWER_LACKS;
 }
@@ -160,8 +181,9 @@ static ferry_status try_device(const attempt *attempt, const graph_node *node, i
         !attempt->policy->devices->items[attempt->device].driver->supports) {
         return FERRY_ERROR_UNSUPPORTED;
     }
-    if (attempt->policy->halves & device_bit(attempt->device) && !node->precise &&
-        node->op->traits & OP_SQUARES && !pins_find(&attempt->policy->pins, attempt->graph, node)) {
+    if (attempt->policy->devices->items[attempt->device].compute_type != FERRY_F32 &&
+        !node->precise && node->op->traits & OP_SQUARES &&
+        !pins_find(&attempt->policy->pins, attempt->graph, node)) {
         return FERRY_ERROR_UNSUPPORTED;
     }
     node_vector parts = {0};

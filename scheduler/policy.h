@@ -9,7 +9,7 @@ typedef struct policy {
     zone zone;
     device_set *devices;
     bool strict, fuse, fold, by_cost;
-    device_mask halves; /* these do f32 work in f16 */
+    ferry_type compute_type; /* of the devices that were given one; else f32 */
     black_list black_list;
     pin_list pins;
     map declined; /* a device, an entry and a node's name, to an index into `reasons` */
@@ -43,6 +43,10 @@ ferry_status policy_try(policy *policy, graph *graph, const graph_node *node, in
                         node_vector *parts, ferry_error *error);
 /* Whether the device would run the node as it is, and no pin puts it elsewhere. */
 bool policy_accepts(policy *policy, const graph *graph, const graph_node *node, int32_t device);
+/* Whether a node that has been placed is to run in its device's narrow compute type. */
+bool policy_narrows(const policy *policy, const graph *graph, const graph_node *node);
+/* The node with `type` in place of f32, and the same tensors. False when out of memory. */
+bool narrow_node(zone *zone, const graph_node *node, ferry_type type, graph_node *narrow);
 /* Whether the device needs a dense copy of this input first. */
 bool needs_dense_copy(const device *device, const graph_node *node, size_t input);
 

@@ -1,5 +1,5 @@
-/* Half precision. A node on a device that computes in f16 gets f16 twins of its f32 tensors, and
- * the CPU converts between the two, so that only the f16 bytes cross. */
+/* Mixed precision. A node that runs in its device's narrow compute type, f16 or bf16, gets narrowed
+ * copies of its f32 tensors. A cast runs beside its f32 tensor, so that only narrow bytes cross. */
 #include "graph/ops/families.h"
 #include "scheduler/scheduler.h"
 
@@ -27,7 +27,7 @@ static bool *find_old_values(const graph *graph, zone *scratch) {
 
 ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scratch,
                                   ferry_error *error) {
-    if (!policy->halves) {
+    if (policy->compute_type == FERRY_F32) {
         return FERRY_OK;
     }
     const bool *old = find_old_values(graph, scratch);
@@ -54,144 +54,188 @@ ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scra
     return FERRY_OK;
 }
 
+bool narrow_node(zone *zone, const graph_node *node, ferry_type type, graph_node *narrow) {
+    *narrow = *node;
+    if (node->op->quantization) {
+        return true; /* its scales keep all their bits */
+    }
+    size_t count = op_attribute_count(node->op);
+    ferry_attribute *attributes = zone_copy(zone, node->attributes, count * sizeof *attributes);
+    narrow->attributes = attributes;
+    narrow->inputs = zone_copy(zone, node->inputs, node->input_count * sizeof *node->inputs);
+    narrow->outputs = zone_copy(zone, node->outputs, node->output_count * sizeof *node->outputs);
+    if (zone->failed) {
+        return false;
+    }
+    operands_retype(narrow->inputs, node->input_count, FERRY_F32, type);
+    operands_retype(narrow->outputs, node->output_count, FERRY_F32, type);
+    attributes_retype(attributes, count, FERRY_F32, type);
+    /* A mask's lowest f32 becomes the lowest narrow number, not an infinity. */
+    bool fills = node->op->traits & OP_FILL && node->outputs->type == FERRY_F32;
+    for (size_t at = 0; fills && at < count; at++) {
+        attributes[at].real = type_clamp(type, attributes[at].real);
+    }
+    return true;
+}
+
 /* ---- After placement ---- */
 
-typedef struct halving {
-    const policy *policy;
+typedef struct narrowing {
+    policy *policy;
     graph *graph;
     zone *scratch;
+    ferry_type type;
     node_vector nodes; /* the graph's, with the casts among them */
     /* For each tensor that the graph had at the start. */
-    int32_t *twins;  /* or -1 */
-    bool *only_twin; /* it was computed in f16, and has not been cast back */
+    const int32_t *producers, *partners;
+    int32_t *narrowed; /* its copy in the narrow type, or -1 */
+    bool *only_narrow; /* it was computed in that type, and has not been cast back */
+} narrowing;
 
-} halving;
+static size_t narrow_size(const narrowing *pass, size_t size) {
+    return size / sizeof(float) * ferry_type_size(pass->type);
+}
 
-/* Converts all of the tensor that `like` reads, to its twin or back. */
-static void add_cast(halving *pass, const ferry_operand *like, ferry_type to) {
+/* Converts all of the tensor that `like` reads, to its narrowed copy or back. It does so on
+ * `device` if that can, or else on the CPU. */
+static void add_cast(narrowing *pass, const ferry_operand *like, ferry_type to, int32_t device) {
     graph *graph = pass->graph;
     zone *zone = graph->module->zone;
-    int32_t whole = like->buffer;
-    int64_t count = (int64_t)(graph->tensors.items[whole].size / sizeof(float));
+    int32_t wide = like->buffer;
+    int64_t count = (int64_t)(graph->tensors.items[wide].size / sizeof(float));
     ferry_shape shape = ferry_shape_count(&like->shape) == count && operand_is_dense(like)
                             ? like->shape
                             : FERRY_SHAPE(count);
-    ferry_operand operands[] = {operand_dense(FERRY_F32, &shape), operand_dense(FERRY_F16, &shape)};
-    operands[0].buffer = whole;
-    operands[1].buffer = pass->twins[whole];
+    ferry_operand operands[] = {operand_dense(FERRY_F32, &shape),
+                                operand_dense(pass->type, &shape)};
+    operands[0].buffer = wide;
+    operands[1].buffer = pass->narrowed[wide];
     ferry_attribute type = {.name = "type", .kind = FERRY_ATTRIBUTE_INTEGER, .integer = to};
-    graph_node cast = {.op = &op_cast,
-                       .name = zone_format(zone, "%s/to_%s", graph->tensors.items[whole].name,
-                                           ferry_type_name(to)),
-                       .attributes = zone_copy(zone, &type, sizeof type),
-                       .inputs = zone_copy(zone, &operands[to == FERRY_F32], sizeof *operands),
-                       .input_count = 1,
-                       .outputs = zone_copy(zone, &operands[to != FERRY_F32], sizeof *operands),
-                       .output_count = 1,
-                       .device = pass->policy->devices->cpu,
-                       .cause = PLACED_NEARBY,
-                       .reason = "f16 crosses the link"};
+    graph_node cast = {
+        .op = &op_cast,
+        .name = zone_format(zone, "%s/to_%s", graph->tensors.items[wide].name, ferry_type_name(to)),
+        .attributes = zone_copy(zone, &type, sizeof type),
+        .inputs = zone_copy(zone, &operands[to == FERRY_F32], sizeof *operands),
+        .input_count = 1,
+        .outputs = zone_copy(zone, &operands[to != FERRY_F32], sizeof *operands),
+        .output_count = 1,
+        .device = pass->policy->devices->cpu,
+        .cause = PLACED_NEARBY,
+        .reason = "a cast stays with its f32 tensor"};
+    if (!zone->failed && policy_accepts(pass->policy, graph, &cast, device)) {
+        cast.device = device;
+    }
     (void)VECTOR_PUSH(zone, &pass->nodes, cast);
 }
 
-static int32_t add_twin(const halving *pass, int32_t tensor) {
-    graph *graph = pass->graph;
-    graph_tensor whole = graph->tensors.items[tensor];
-    return pass->twins[tensor] = graph_add_tensor(graph, whole.name, whole.size / 2);
+static int32_t add_narrowed(const narrowing *pass, int32_t tensor) {
+    graph_tensor wide = pass->graph->tensors.items[tensor];
+    return pass->narrowed[tensor] =
+               graph_add_tensor(pass->graph, wide.name, narrow_size(pass, wide.size));
 }
 
-static int32_t halve_constant(const halving *pass, const graph_tensor *tensor) {
+static int32_t narrow_constant(const narrowing *pass, const graph_tensor *tensor) {
     const float *numbers = pass->graph->module->variables.items[tensor->variable].initializer.data;
-    void *halves = zone_allocate(pass->scratch, tensor->size / 2, 1);
-    for (int64_t at = 0; halves && (size_t)at < tensor->size / sizeof *numbers; at++) {
-        element_set_real(FERRY_F16, halves, at, graph_within_f16(numbers[at]));
+    size_t size = narrow_size(pass, tensor->size);
+    void *narrow = zone_allocate(pass->scratch, size, 1);
+    for (int64_t at = 0; narrow && (size_t)at < tensor->size / sizeof *numbers; at++) {
+        element_set_real(pass->type, narrow, at, type_clamp(pass->type, numbers[at]));
     }
-    return halves
-               ? graph_constant_tensor(pass->graph, tensor->name, halves, tensor->size / 2, false)
-               : -1;
+    return narrow ? graph_constant_tensor(pass->graph, tensor->name, narrow, size, false) : -1;
 }
 
-/* The twin of an input, made now if need be, or -1 when out of memory. */
-static int32_t twin_of(halving *pass, const ferry_operand *input) {
+/* The device that computes the tensor or, for a variable's old value, its new one. */
+static int32_t source_device(const narrowing *pass, int32_t tensor) {
+    int32_t producer = pass->producers[tensor];
+    if (producer < 0 && pass->partners[tensor] >= 0) {
+        producer = pass->producers[pass->partners[tensor]];
+    }
+    return producer < 0 ? pass->policy->devices->cpu : pass->graph->nodes.items[producer].device;
+}
+
+/* The narrowed copy of an input, made now if need be, or -1 when out of memory. */
+static int32_t narrow_input(narrowing *pass, const ferry_operand *input) {
     graph *graph = pass->graph;
     int32_t index = input->buffer;
     graph_tensor tensor = graph->tensors.items[index];
-    if (pass->twins[index] >= 0) {
-        return pass->twins[index];
+    if (pass->narrowed[index] >= 0) {
+        return pass->narrowed[index];
     }
     if (tensor.variable >= 0 && !tensor.replaced) {
         bool constant = (size_t)tensor.variable >= graph->module->state_count;
-        return pass->twins[index] = constant ? halve_constant(pass, &tensor)
-                                             : graph_half_tensor(graph, tensor.variable);
+        return pass->narrowed[index] =
+                   constant ? narrow_constant(pass, &tensor)
+                            : graph_narrowed_tensor(graph, tensor.variable, pass->type);
     }
-    if (add_twin(pass, index) >= 0) {
-        graph->tensors.items[pass->twins[index]].carries_input = tensor.fed;
-        add_cast(pass, input, FERRY_F16);
+    if (add_narrowed(pass, index) >= 0) {
+        graph->tensors.items[pass->narrowed[index]].carries_input = tensor.fed;
+        add_cast(pass, input, pass->type, source_device(pass, index));
     }
-    return pass->twins[index];
+    return pass->narrowed[index];
 }
 
-static void restore(halving *pass, const ferry_operand *operand) {
-    if (pass->only_twin[operand->buffer]) {
-        pass->only_twin[operand->buffer] = false;
-        add_cast(pass, operand, FERRY_F32);
+static void widen(narrowing *pass, const ferry_operand *operand, int32_t reader) {
+    if (pass->only_narrow[operand->buffer]) {
+        pass->only_narrow[operand->buffer] = false;
+        add_cast(pass, operand, FERRY_F32, reader);
     }
 }
 
-static bool add_node(halving *pass, const graph_node *node) {
+static bool add_node(narrowing *pass, const graph_node *node) {
     zone *zone = pass->graph->module->zone;
     graph_node added = *node;
-    bool half = pass->policy->halves & device_bit(node->device);
-    if (half && !graph_halve(zone, node, &added)) {
+    if (policy_narrows(pass->policy, pass->graph, node) &&
+        !narrow_node(zone, node, pass->type, &added)) {
         return false;
     }
     for (size_t at = 0; at < node->input_count; at++) {
         if (added.inputs[at].type == node->inputs[at].type) {
-            restore(pass, &node->inputs[at]);
-        } else if ((added.inputs[at].buffer = twin_of(pass, &node->inputs[at])) < 0) {
+            widen(pass, &node->inputs[at], node->device);
+        } else if ((added.inputs[at].buffer = narrow_input(pass, &node->inputs[at])) < 0) {
             return false;
         }
     }
     for (size_t at = 0; at < node->output_count; at++) {
         if (added.outputs[at].type != node->outputs[at].type) {
-            pass->only_twin[node->outputs[at].buffer] = true;
-            added.outputs[at].buffer = add_twin(pass, node->outputs[at].buffer);
+            pass->only_narrow[node->outputs[at].buffer] = true;
+            added.outputs[at].buffer = add_narrowed(pass, node->outputs[at].buffer);
         }
     }
     return VECTOR_PUSH(zone, &pass->nodes, added) && !zone->failed;
 }
 
-ferry_status schedule_precision(const policy *policy, graph *graph, zone *scratch,
-                                ferry_error *error) {
+ferry_status schedule_precision(policy *policy, graph *graph, zone *scratch, ferry_error *error) {
     graph->types_are_final = true;
-    if (!policy->halves) {
+    if (policy->compute_type == FERRY_F32) {
         return FERRY_OK;
     }
     size_t count = graph->tensors.count;
-    halving pass = {policy,
-                    graph,
-                    scratch,
-                    {0},
-                    zone_indices(scratch, count),
-                    ZONE_ARRAY(scratch, bool, count)};
+    int32_t cpu = policy->devices->cpu;
+    narrowing pass = {.policy = policy,
+                      .graph = graph,
+                      .scratch = scratch,
+                      .type = policy->compute_type,
+                      .producers = graph_producers(graph, scratch),
+                      .partners = graph_partners(graph, scratch),
+                      .narrowed = zone_indices(scratch, count),
+                      .only_narrow = ZONE_ARRAY(scratch, bool, count)};
     if (scratch->failed) {
         return FAIL_MEMORY(error);
     }
-
     for (size_t at = 0; at < graph->nodes.count; at++) {
         if (!add_node(&pass, &graph->nodes.items[at])) {
             return FAIL_MEMORY(error);
         }
     }
     for (size_t at = 0; at < graph->updates.count; at++) {
-        restore(&pass, &graph->updates.items[at].after);
+        widen(&pass, &graph->updates.items[at].after, cpu);
     }
     for (size_t at = 0; at < graph->outputs.count; at++) {
         const ferry_operand *output = &graph->outputs.items[at].operand;
-        if (pass.twins[output->buffer] >= 0) {
-            graph->tensors.items[pass.twins[output->buffer]].carries_output = true;
+        if (pass.narrowed[output->buffer] >= 0) {
+            graph->tensors.items[pass.narrowed[output->buffer]].carries_output = true;
         }
-        restore(&pass, output);
+        widen(&pass, output, cpu);
     }
     graph->nodes = pass.nodes;
     return graph->module->zone->failed ? FAIL_MEMORY(error) : FERRY_OK;

@@ -5,8 +5,8 @@
 
 #include "scheduler/policy.h"
 
-/* Keeps the nodes that carry a variable from its old value to its new one out of half precision,
- * whose rounding would build up from step to step. */
+/* Keeps the nodes that carry a variable from its old value to its new one in f32, since a narrow
+ * type's rounding would build up from step to step. */
 ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scratch,
                                   ferry_error *error);
 
@@ -17,9 +17,8 @@ ferry_status schedule_guard_statistics(const policy *policy, graph *graph, zone 
 /* Gives each node a device, decomposing it where that keeps it on an earlier one. */
 ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
-/* Changes the nodes of devices that work in half precision to f16, with casts on the CPU. */
-ferry_status schedule_precision(const policy *policy, graph *graph, zone *scratch,
-                                ferry_error *error);
+/* Changes nodes to their device's compute type, and inserts the casts between that and f32. */
+ferry_status schedule_precision(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
 /* Inserts `copy` nodes where a device needs a dense operand, and where that lets a small view
  * cross in place of its whole tensor. */

@@ -1,5 +1,5 @@
-/* Keeping statistics out of half precision. A variance needs twice the exponents of its values, so
- * it passes f16's range where they pass 256, and no loss scale helps with that. */
+/* Keeping statistics in f32. A variance needs twice the exponents of its values, so it passes f16's
+ * range where they pass 256, and no loss scale helps with that. bf16 has too few digits for it. */
 #include "scheduler/scheduler.h"
 
 typedef struct search {
@@ -62,9 +62,10 @@ static bool works_on_stored_statistic(const graph *graph, const graph_node *node
     return found && node->op->traits & OP_ELEMENTWISE;
 }
 
-/* Rounding it to f16's largest number would change the result. One that is negative or far larger
- * stands for infinity in a mask, and for that the largest number serves. */
-static bool reads_large_scalar(const graph *graph, const graph_node *node) {
+/* Rounding it to the type's largest number would change the result. One that is negative or far
+ * larger stands for infinity in a mask, and for that the largest number serves. */
+static bool reads_large_scalar(const search *search, const graph_node *node) {
+    const graph *graph = search->graph;
     const float least_mask = 1e9F;
     bool found = false;
     for (size_t at = 0; at < node->input_count; at++) {
@@ -73,7 +74,8 @@ static bool reads_large_scalar(const graph *graph, const graph_node *node) {
         if (input->type == FERRY_F32 && tensor->size == sizeof(float) && tensor->variable >= 0 &&
             (size_t)tensor->variable >= graph->module->state_count) {
             const float *number = graph->module->variables.items[tensor->variable].initializer.data;
-            found |= *number > graph_within_f16(*number) && *number < least_mask;
+            found |=
+                *number > type_clamp(search->policy->compute_type, *number) && *number < least_mask;
         }
     }
     return found;
@@ -89,7 +91,7 @@ static void visit(const search *search, graph_node *node) {
         works_on_stored_statistic(search->graph, node)) {
         keep_precise(search, node);
         search->statistics[node->outputs->buffer] = true;
-    } else if (spreads_gradient(search, node) || reads_large_scalar(search->graph, node)) {
+    } else if (spreads_gradient(search, node) || reads_large_scalar(search, node)) {
         keep_precise(search, node);
     }
     for (size_t at = 1; node->op->traits & OP_SHOWS_VARIANCE && at < node->output_count; at++) {
@@ -100,7 +102,7 @@ static void visit(const search *search, graph_node *node) {
 
 ferry_status schedule_guard_statistics(const policy *policy, graph *graph, zone *scratch,
                                        ferry_error *error) {
-    if (!policy->halves) {
+    if (policy->compute_type == FERRY_F32) {
         return FERRY_OK;
     }
     search search = {policy, graph, graph_producers(graph, scratch),

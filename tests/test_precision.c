@@ -1,41 +1,47 @@
-/* Devices that compute in f16, and loss scaling. */
+/* Devices that compute in f16 or bf16, and loss scaling. */
 #include "base/element.h"
 #include "tests/support/nets.h"
 
+#include <float.h>
 #include <math.h>
 
 static const char *const modes[] = {
     "simnpu.type=f16", "simnpu.type=f16 simnpu.mode=segment simnpu.schedule=eager",
     "simnpu.type=f16 simnpu.mode=fused simnpu.dense=1 simnpu.align=64"};
 
-static ferry_executor *compile_half(ferry_program *program, const char *options) {
+static ferry_executor *compile_in(ferry_precision precision, ferry_program *program,
+                                  const char *options) {
     ferry_executor *executor = NULL;
     ASSERT_OK(compile_with(
-        program,
-        FERRY_OPTIONS(.devices = "simnpu", .precision = FERRY_PRECISION_F16, .strict = true),
+        program, FERRY_OPTIONS(.devices = "simnpu", .precision = precision, .strict = true),
         options, &executor, &error));
     return executor;
 }
 
+static ferry_executor *compile_half(ferry_program *program, const char *options) {
+    return compile_in(FERRY_PRECISION_F16, program, options);
+}
+
 START_TEST(bulk_conversion_agrees_with_that_of_one_element) {
+    ferry_type type = _i ? FERRY_BF16 : FERRY_F16;
     bool same = true;
     for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
         uint16_t half = (uint16_t)bits;
         uint16_t next = (uint16_t)(bits + 1);
         float wide = 0;
-        elements_convert(FERRY_F32, &wide, FERRY_F16, &half, 1);
-        double exact = element_real(FERRY_F16, &half, 0);
+        elements_convert(FERRY_F32, &wide, type, &half, 1);
+        double exact = element_real(type, &half, 0);
         same &= isnan(exact) ? isnan(wide) : wide == exact && !signbit(wide) == !signbit(exact);
         /* Each number, the tie with its neighbour, and both sides of that tie. */
-        float tie = (bits & 0x7fff) == 0x7bff
-                        ? copysignf(65520, wide)
-                        : (float)((exact + element_real(FERRY_F16, &next, 0)) / 2);
+        float tie = fabs(exact) == type_clamp(type, DBL_MAX)
+                        ? copysignf(_i ? 0x1.ffp127F : 65520, wide)
+                        : (float)((exact + element_real(type, &next, 0)) / 2);
         const float numbers[] = {
             wide, tie, nextafterf(tie, 0), nextafterf(tie, 2 * tie), wide * 1e9F, wide * 1e-9F};
         for (size_t at = 0; at < COUNT_OF(numbers); at++) {
             uint16_t results[2];
-            elements_convert(FERRY_F16, &results[0], FERRY_F32, &numbers[at], 1);
-            element_set_real(FERRY_F16, results, 1, numbers[at]);
+            elements_convert(type, &results[0], FERRY_F32, &numbers[at], 1);
+            element_set_real(type, results, 1, numbers[at]);
             same &= results[0] == results[1];
         }
     }
@@ -74,6 +80,50 @@ START_TEST(half_the_bytes_cross_and_the_losses_stay_close) {
     }
     ferry_executor_destroy(half);
     ferry_executor_destroy(cpu);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+/* A device that also has f32 keeps the state, the updates, the statistics and the casts. */
+START_TEST(bf16_trains_close_to_the_cpu_with_no_loss_scale) {
+    static const builtin *const models[] = {&mlp_model, &llama_model, &dscnn_model};
+    static const char *const devices[] = {
+        "simnpu.type=bf16",     "simnpu.type=bf16 simnpu.mode=segment",
+        "simnpu.type=bf16",     "simnpu.type=f32,bf16 simnpu.mode=segment",
+        "simnpu.type=bf16,f32", "simnpu.type=f32,f16,bf16 simnpu.mode=fused"};
+    ferry_program *program = net_create(models[_i % 3], FERRY_SGD, NULL);
+    ferry_executor *narrow = compile_in(FERRY_PRECISION_BF16, program, devices[_i]);
+    ferry_executor *cpu = compile_for(program, "cpu", NULL, NULL);
+    bool rounded = false;
+    for (int step = 0; step < 2; step++) {
+        float expected = net_step(cpu, step), loss = net_step(narrow, step);
+        ck_assert_float_eq_tol(loss, expected, 0x1p-7F * expected);
+        rounded |= loss != expected;
+    }
+    ck_assert(rounded);
+    ck_assert_int_eq(internal_bytes(narrow) == 0, _i >= 3);
+    ck_assert(_i || internal_bytes(narrow) == UINT64_C(4) * 235146);
+    ferry_executor_destroy(narrow);
+    ferry_executor_destroy(cpu);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(bf16_has_the_range_of_f32_and_eight_bits) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "run");
+    ferry_value x = scalar_parameter(entry, "x", 259);
+    ferry_value mask = ferry_full(entry, FERRY_F32, FERRY_SHAPE(4096), -FLT_MAX);
+    ferry_output(times(x, 0x1p20), "large");
+    ferry_output(ferry_max(ferry_add(mask, x), FERRY_ALL_AXES, false), "masked");
+    ferry_executor *executor = compile_in(FERRY_PRECISION_BF16, program, "simnpu.type=bf16");
+    ck_assert_float_eq(run_entry(executor, "run", "large"), 260 * 0x1p20F);
+    ck_assert_float_eq(run_entry(executor, "run", "masked"), -0x1.fep127F);
+    ferry_executor_destroy(executor);
+    executor = compile_for(program, "simnpu", "simnpu.type=bf16", NULL);
+    ck_assert_str_eq(op_named(executor, "run", "mul")->reason,
+                     "simnpu has no f32, and bf16 precision was not asked for");
+    ferry_executor_destroy(executor);
     ferry_program_destroy(program);
 }
 END_TEST
@@ -258,8 +308,24 @@ START_TEST(scaling_saves_small_gradients_and_skips_a_step_that_overflows) {
 }
 END_TEST
 
+START_TEST(a_device_with_f32_too_scales_the_loss_itself) {
+    ferry_program *program = create_slope(32768);
+    ferry_executor *executor = compile_half(program, "simnpu.type=f32,f16 simnpu.mode=fused");
+    feed(executor, 0x1p-14F);
+    feed(executor, 2); /* overflows */
+    ck_assert_uint_eq(internal_bytes(executor), 0);
+    ck_assert(read_f32(executor, "w") == -0x1p-28F && read_f32(executor, "seen") == 4097);
+    ck_assert_float_eq(read_f32(executor, "optimizer.loss_scale"), 16384);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, bulk_conversion_agrees_with_that_of_one_element);
+    tcase_add_loop_test(tests, bulk_conversion_agrees_with_that_of_one_element, 0, 2);
+    tcase_add_loop_test(tests, bf16_trains_close_to_the_cpu_with_no_loss_scale, 0, 6);
+    tcase_add_test(tests, bf16_has_the_range_of_f32_and_eight_bits);
+    tcase_add_test(tests, a_device_with_f32_too_scales_the_loss_itself);
     tcase_add_test(tests, state_written_through_views_keeps_its_digits);
     tcase_add_loop_test(tests, a_mask_beyond_f16_stays_finite, 0, 2);
     tcase_add_test(tests, a_statistic_that_overflows_skips_the_step);

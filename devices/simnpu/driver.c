@@ -114,10 +114,10 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     info->patterns = patterns;
     info->pattern_count = COUNT_OF(patterns);
     info->flags = FERRY_DEVICE_SIMULATED | FERRY_DEVICE_IN_PLACE |
-                  (settings->half ? 0 : FERRY_DEVICE_QUANTIZED) |
+                  (settings->types & TYPES_NARROW ? 0 : FERRY_DEVICE_QUANTIZED) |
                   (settings->dense ? FERRY_DEVICE_DENSE : 0) |
                   (settings->unified ? FERRY_DEVICE_SHARED : 0);
-    info->computed_types = FERRY_TYPE_BIT(settings->half ? FERRY_F16 : FERRY_F32);
+    info->computed_types = settings->types;
     info->stored_types =
         settings->inference ? INFERENCE_TYPES : info->computed_types | TYPES_INTEGER | TYPES_BOOL;
     info->buffer_alignment = HEAP_ALIGNMENT;
@@ -329,8 +329,7 @@ static ferry_status check_node(ferry_device *device, const ferry_node *node, fer
         const ferry_operand *operand =
             at < node->input_count ? &node->inputs[at] : &node->outputs[at - node->input_count];
         uint64_t start = (uint64_t)operand->offset * ferry_type_size(operand->type);
-        valid &= operand->type == (settings->half ? FERRY_F16 : FERRY_F32) ||
-                 type_is(operand->type, TYPES_INTEGER | TYPES_BOOL);
+        valid &= type_is(operand->type, settings->types | TYPES_INTEGER | TYPES_BOOL);
         valid &= strcmp(node->op, "copy") == 0 ||
                  ((!settings->dense || operand_is_dense(operand)) &&
                   (!settings->alignment || start % settings->alignment == 0));
@@ -355,7 +354,7 @@ static ferry_status prepare(ferry_device *device, const ferry_region *region, fe
     for (size_t at = 0; at < region->node_count; at++) {
         TRY(check_node(device, region->nodes[at], error));
     }
-    region = device->settings.half ? region_widen(region, FERRY_F16, &device->zone) : region;
+    region = device->settings.types & TYPES_NARROW ? region_widen(region, &device->zone) : region;
     if (!region) {
         return FAIL_MEMORY(error);
     }

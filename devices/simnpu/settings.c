@@ -91,8 +91,23 @@ static bool read_unified(const char *text, settings *settings) {
 }
 
 static bool read_type(const char *text, settings *settings) {
-    settings->half = strcmp(text, "f16") == 0;
-    return settings->half || strcmp(text, "f32") == 0;
+    static const ferry_type types[] = {FERRY_F32, FERRY_F16, FERRY_BF16};
+    settings->types = 0;
+    for (bool more = true; more; text += strcspn(text, ",") + 1) {
+        size_t length = strcspn(text, ",");
+        uint32_t found = 0;
+        for (size_t at = 0; at < COUNT_OF(types); at++) {
+            const char *name = ferry_type_name(types[at]);
+            found |=
+                strncmp(text, name, length) == 0 && !name[length] ? FERRY_TYPE_BIT(types[at]) : 0;
+        }
+        if (!found) {
+            return false;
+        }
+        settings->types |= found;
+        more = text[length];
+    }
+    return true;
 }
 
 static bool read_alignment(const char *text, settings *settings) {
@@ -126,7 +141,7 @@ static const struct {
     {"schedule", read_schedule, "eager, lazy or random:SEED"},
     {"dense", read_dense, "0 or 1"},
     {"unified", read_unified, "0 or 1"},
-    {"type", read_type, "f32 or f16"},
+    {"type", read_type, "f32, f16 or bf16, or several with commas between"},
     {"align", read_alignment, "a power of two, up to 1048576"},
     {"memory", read_memory, "a size, such as 64M"},
     {"bandwidth", read_bandwidth, "bytes a second, such as 1G"},
@@ -154,7 +169,8 @@ static ferry_status read_option(settings *settings, const ferry_device_option *o
 
 ferry_status settings_read(settings *settings, const ferry_host *host, zone *zone,
                            const ferry_device_option *options, size_t count, ferry_error *error) {
-    *settings = (struct settings){.granularity = FERRY_GRANULARITY_NODE};
+    *settings = (struct settings){.granularity = FERRY_GRANULARITY_NODE,
+                                  .types = FERRY_TYPE_BIT(FERRY_F32)};
     for (const ferry_device_option *option = options; option < options + count; option++) {
         if (strcmp(option->key, "ops") == 0) {
             settings->some_ops = true;

@@ -20,7 +20,7 @@ typedef struct settings {
     bool inference; /* with the limits of inference.h */
     bool dense;
     bool unified;
-    bool half; /* f16 in place of f32 */
+    uint32_t types; /* the floating-point ones that it has */
     uint64_t alignment;
     uint64_t memory;    /* 0 for no limit */
     uint64_t bandwidth; /* bytes a second; 0 for a free link */

@@ -1,9 +1,9 @@
 #include "devices/simnpu/widen.h"
 
+#include "base/element.h"
 #include "base/layout.h"
 
 typedef struct widening {
-    ferry_type narrow;
     zone *zone;
     VECTOR(const ferry_node *) nodes;
     VECTOR(ferry_buffer) buffers;
@@ -44,27 +44,29 @@ static void add_node(widening *pass, const ferry_node *node) {
     if (zone->failed) {
         return;
     }
-    attributes_retype(attributes, node->attribute_count, pass->narrow, FERRY_F32);
+    if (type_is(outputs->type, TYPES_NARROW)) {
+        attributes_retype(attributes, node->attribute_count, outputs->type, FERRY_F32);
+    }
     wide->inputs = inputs;
     wide->outputs = outputs;
     wide->attributes = attributes;
     for (size_t at = 0; at < node->input_count; at++) {
-        if (inputs[at].type == pass->narrow) {
+        if (type_is(inputs[at].type, TYPES_NARROW)) {
             inputs[at] = add_wide_operand(pass, &inputs[at]);
             add_cast(pass, node->name, &node->inputs[at], &inputs[at]);
         }
     }
     (void)VECTOR_PUSH(zone, &pass->nodes, wide);
     for (size_t at = 0; at < node->output_count; at++) {
-        if (outputs[at].type == pass->narrow) {
+        if (type_is(outputs[at].type, TYPES_NARROW)) {
             outputs[at] = add_wide_operand(pass, &outputs[at]);
             add_cast(pass, node->name, &outputs[at], &node->outputs[at]);
         }
     }
 }
 
-const ferry_region *region_widen(const ferry_region *region, ferry_type narrow, zone *zone) {
-    widening pass = {.narrow = narrow, .zone = zone};
+const ferry_region *region_widen(const ferry_region *region, zone *zone) {
+    widening pass = {.zone = zone};
     for (size_t at = 0; at < region->buffer_count; at++) {
         (void)VECTOR_PUSH(zone, &pass.buffers, region->buffers[at]);
     }

@@ -30,11 +30,11 @@ typedef enum ferry_placement {
     FERRY_PLACEMENT_COST      /* wherever makes the estimated time of a step least */
 } ferry_placement;
 
+/* The type in which accelerators that have it do f32 work. State and optimizers stay in f32. */
 typedef enum ferry_precision {
     FERRY_PRECISION_F32,
-    /* Accelerators that compute in f16 do f32 work in it. State and optimizers stay in f32, off
-     * those devices. To train, set ferry_optimizer.loss_scale too. */
-    FERRY_PRECISION_F16
+    FERRY_PRECISION_F16, /* to train in it, set ferry_optimizer.loss_scale too */
+    FERRY_PRECISION_BF16
 } ferry_precision;
 
 /* Zero is the default for every field. docs/placement.md has the details. */
