@@ -49,7 +49,8 @@ MOCK_NAME_nvrtc := libnvrtc.so.13
 MOCK_NAME_cublas := libcublas.so.13
 MOCK_NAME_cudnn := libcudnn.so.9
 MOCK_LIBRARIES := $(patsubst %,$(MOCK_CUDA)/%.so,driver nvrtc cublas cudnn)
-$(MOCK_CUDA)/driver.so: $(call objects_of,$(patsubst %,tests/gpu/mock_%.c,driver streams cublas cudnn))
+$(MOCK_CUDA)/driver.so: $(call objects_of,$(patsubst %,tests/gpu/mock_%.c,driver streams cublas cudnn) \
+		base/element.c)
 $(MOCK_CUDA)/nvrtc.so: $(call objects_of,tests/gpu/mock_nvrtc.c) $(MOCK_CUDA)/driver.so
 $(MOCK_CUDA)/cublas.so $(MOCK_CUDA)/cudnn.so: $(MOCK_CUDA)/driver.so
 $(MOCK_LIBRARIES): $(MOCK_CUDA)/%.so:

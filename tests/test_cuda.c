@@ -74,6 +74,31 @@ START_TEST(libraries_match_the_references) {
 }
 END_TEST
 
+/* The second time the GPU is too old for cuBLAS's bf16, and the third cuDNN is of no use. */
+START_TEST(libraries_multiply_f16_and_bf16) {
+    mock_cuda_state *mock = load_mocks();
+    mock->architecture = _i == 1 ? 75 : 80;
+    mock->older_cudnn = _i == 2;
+    gpu_rig rig;
+    rig_open(&rig, "cuda", "cuda.blas=always");
+    gpu_add_narrow_cases(&rig, FERRY_F16);
+    gpu_add_narrow_cases(&rig, FERRY_BF16);
+    rig_run(&rig);
+    rig_close(&rig);
+    ck_assert_int_eq(mock->narrow_calls, _i == 0 ? 12 : _i == 1 ? 6 : 10);
+    ck_assert_uint_eq(mock->convolution_math, _i == 2 ? 0 : DNN_MATH_TENSOR_CORES);
+    assert_tidy(mock);
+}
+END_TEST
+
+START_TEST(a_model_trains_in_f16_and_bf16) {
+    mock_cuda_state *mock = load_mocks();
+    gpu_check_mixed_precision(&divnet_model, "cuda", "cuda.blas=always",
+                              _i ? FERRY_PRECISION_BF16 : FERRY_PRECISION_F16);
+    ck_assert(mock->products > 0 && mock->narrow_calls == mock->products);
+}
+END_TEST
+
 /* Batch norm has more blocks than channels, and indices are sorted in a few passes. */
 START_TEST(large_work_is_spread_over_the_device) {
     mock_cuda_state *mock = load_mocks();
@@ -431,6 +456,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, kernels_match_the_references);
     tcase_add_loop_test(tests, kernels_keep_to_the_limits, 0, 2);
     tcase_add_loop_test(tests, libraries_match_the_references, 0, 2);
+    tcase_add_loop_test(tests, libraries_multiply_f16_and_bf16, 0, 3);
+    tcase_add_loop_test(tests, a_model_trains_in_f16_and_bf16, 0, 2);
     tcase_add_test(tests, large_work_is_spread_over_the_device);
     tcase_add_test(tests, a_model_trains);
     tcase_add_loop_test(tests, a_step_is_a_few_graphs, 0, COUNT_OF(STEPS));

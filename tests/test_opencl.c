@@ -51,6 +51,12 @@ START_TEST(llama_trains) {
 }
 END_TEST
 
+START_TEST(a_model_trains_in_bf16) {
+    compile_quickly();
+    gpu_check_mixed_precision(&divnet_model, "discrete", NULL, FERRY_PRECISION_BF16);
+}
+END_TEST
+
 START_TEST(a_barred_optimizer_trains) {
     const builtin *model = &divnet_model;
     uint64_t copied = gpu_check_training(model, "discrete", NULL, "momentum");
@@ -196,6 +202,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, clblast_multiplies);
     tcase_add_test(tests, models_need_no_fallback);
     tcase_add_test(tests, llama_trains);
+    tcase_add_test(tests, a_model_trains_in_bf16);
     tcase_add_test(tests, a_barred_optimizer_trains);
     tcase_add_test(tests, three_devices_train);
     tcase_add_test(tests, programs_come_from_the_cache);

@@ -56,13 +56,22 @@ typedef struct cudnn_choice { /* NOLINT(clang-analyzer-optin.performance.Padding
     X(OPERATION_PLAIN, CUBLAS_OP_N, 0) \
     X(OPERATION_TRANSPOSED, CUBLAS_OP_T, 1) \
     X(MATH_DEFAULT, CUBLAS_DEFAULT_MATH, 0) \
-    X(MATH_TF32, CUBLAS_TF32_TENSOR_OP_MATH, 3)
+    X(MATH_TF32, CUBLAS_TF32_TENSOR_OP_MATH, 3) \
+    X(MATH_WIDE_SUMS, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, 16) \
+    X(BLAS_F32, CUDA_R_32F, 0) \
+    X(BLAS_F16, CUDA_R_16F, 2) \
+    X(BLAS_BF16, CUDA_R_16BF, 14) \
+    X(BLAS_COMPUTE_F32, CUBLAS_COMPUTE_32F, 68) \
+    X(BLAS_ANY_ALGORITHM, CUBLAS_GEMM_DEFAULT, -1)
 
 #define CUDNN_CONSTANTS(X) \
     X(DNN_F32, CUDNN_DATA_FLOAT, 0) \
+    X(DNN_F16, CUDNN_DATA_HALF, 2) \
+    X(DNN_BF16, CUDNN_DATA_BFLOAT16, 9) \
     X(DNN_CHANNELS_FIRST, CUDNN_TENSOR_NCHW, 0) \
     X(DNN_CORRELATION, CUDNN_CROSS_CORRELATION, 1) \
     X(DNN_MATH_TF32, CUDNN_DEFAULT_MATH, 0) \
+    X(DNN_MATH_TENSOR_CORES, CUDNN_TENSOR_OP_MATH, 1) \
     X(DNN_MATH_F32, CUDNN_FMA_MATH, 3) \
     X(DNN_DETERMINISTIC, CUDNN_DETERMINISTIC, 1) \
     X(DNN_FORWARD_IMPLICIT, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, 0) \
@@ -141,12 +150,12 @@ typedef struct cudnn_choice { /* NOLINT(clang-analyzer-optin.performance.Padding
     X(cublasSetStream, _v2, (cublas_handle handle, cuda_stream stream)) \
     X(cublasSetWorkspace, _v2, (cublas_handle handle, void *workspace, size_t size)) \
     X(cublasSetMathMode, , (cublas_handle handle, cuda_enum mode)) \
-    X(cublasSgemmStridedBatched, , (cublas_handle handle, cuda_enum a_operation, \
-                                    cuda_enum b_operation, int m, int n, int k, \
-                                    const float *alpha, const float *a, int a_leading, \
-                                    long long a_stride, const float *b, int b_leading, \
-                                    long long b_stride, const float *beta, float *c, \
-                                    int c_leading, long long c_stride, int batches))
+    X(cublasGemmStridedBatchedEx, , ( \
+        cublas_handle handle, cuda_enum a_operation, cuda_enum b_operation, int m, int n, int k, \
+        const void *alpha, const void *a, cuda_enum a_type, int a_leading, long long a_stride, \
+        const void *b, cuda_enum b_type, int b_leading, long long b_stride, const void *beta, \
+        void *c, cuda_enum c_type, int c_leading, long long c_stride, int batches, \
+        cuda_enum compute, int algorithm))
 
 #define CUDNN_FUNCTIONS(X) \
     X(cudnnCreate, , (cudnn_handle *handle)) \

@@ -116,7 +116,11 @@ static ferry_status start_blas(ferry_device *device, ferry_error *error) {
                (size_t)BRANCHES * BLAS_WORKSPACE_SIZE));
     }
     return LIBRARY(device, error, cublasSetMathMode, device->blas,
-                   device->tf32 ? MATH_TF32 : MATH_DEFAULT);
+                   (device->tf32 ? MATH_TF32 : MATH_DEFAULT) | MATH_WIDE_SUMS);
+}
+
+static cuda_enum blas_type(ferry_type type) {
+    return type == FERRY_F16 ? BLAS_F16 : type == FERRY_BF16 ? BLAS_BF16 : BLAS_F32;
 }
 
 /* cuBLAS is column-major, so it sees each matrix transposed, and y^T = right^T @ left^T. */
@@ -129,14 +133,16 @@ static ferry_status multiply(ferry_device *device, const gpu_gemm *gemm,
     TRY(LIBRARY(device, error, cublasSetStream, device->blas, cuda_compute_stream(device)));
     TRY(LIBRARY(device, error, cublasSetWorkspace, device->blas, cuda_pointer_to(workspace),
                 BLAS_WORKSPACE_SIZE));
-    return LIBRARY(device, error, cublasSgemmStridedBatched, device->blas,
+    return LIBRARY(device, error, cublasGemmStridedBatchedEx, device->blas,
                    gemm->right_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN,
                    gemm->left_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN, gemm->columns,
                    gemm->rows, gemm->depth, &one, cuda_pointer_to(operands[1]),
-                   gemm->right_transposed ? gemm->depth : gemm->columns, gemm->right_stride,
-                   cuda_pointer_to(operands[0]), gemm->left_transposed ? gemm->rows : gemm->depth,
-                   gemm->left_stride, &zero, cuda_pointer_to(operands[2]), gemm->columns,
-                   (long long)gemm->rows * gemm->columns, gemm->batches);
+                   blas_type(gemm->type), gemm->right_transposed ? gemm->depth : gemm->columns,
+                   gemm->right_stride, cuda_pointer_to(operands[0]), blas_type(gemm->type),
+                   gemm->left_transposed ? gemm->rows : gemm->depth, gemm->left_stride, &zero,
+                   cuda_pointer_to(operands[2]), blas_type(gemm->result_type), gemm->columns,
+                   (long long)gemm->rows * gemm->columns, gemm->batches, BLAS_COMPUTE_F32,
+                   BLAS_ANY_ALGORITHM);
 }
 
 /* ---- The fault word ---- */

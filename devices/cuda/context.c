@@ -127,6 +127,8 @@ static ferry_status describe(ferry_device *device, ferry_device_info *info, ferr
     TRY(ASK(device, error, cuDeviceGetAttribute, &processors, DEVICE_PROCESSORS, handle));
     TRY(find_compiler(device, driver, 10 * major + minor, error));
     device->gpu.core_count = (size_t)processors;
+    device->gpu.library_types = (major >= 6 ? FERRY_TYPE_BIT(FERRY_F16) : 0) |
+                                (major >= 8 ? FERRY_TYPE_BIT(FERRY_BF16) : 0);
     TRY(find_rates(device, 10 * major + minor, &info->rates, error));
     (void)device->api.nvrtcVersion(&major, &minor);
 

@@ -64,17 +64,20 @@ static ferry_status describe(ferry_device *device, const gpu_convolution *of, fe
         dilations[at] = axes[at].dilation;
     }
     const cuda_dnn *dnn = &device->dnn;
-    TRY(LIBRARY(device, error, cudnnSetTensorNdDescriptorEx, dnn->x, DNN_CHANNELS_FIRST, DNN_F32,
+    cuda_enum type = of->type == FERRY_F16 ? DNN_F16 : of->type == FERRY_BF16 ? DNN_BF16 : DNN_F32;
+    TRY(LIBRARY(device, error, cudnnSetTensorNdDescriptorEx, dnn->x, DNN_CHANNELS_FIRST, type,
                 2 + count, x));
-    TRY(LIBRARY(device, error, cudnnSetTensorNdDescriptorEx, dnn->y, DNN_CHANNELS_FIRST, DNN_F32,
+    TRY(LIBRARY(device, error, cudnnSetTensorNdDescriptorEx, dnn->y, DNN_CHANNELS_FIRST, type,
                 2 + count, y));
-    TRY(LIBRARY(device, error, cudnnSetFilterNdDescriptor, dnn->w, DNN_F32, DNN_CHANNELS_FIRST,
+    TRY(LIBRARY(device, error, cudnnSetFilterNdDescriptor, dnn->w, type, DNN_CHANNELS_FIRST,
                 2 + count, w));
     TRY(LIBRARY(device, error, cudnnSetConvolutionNdDescriptor, dnn->convolution, count, pads,
                 strides, dilations, DNN_CORRELATION, DNN_F32));
     TRY(LIBRARY(device, error, cudnnSetConvolutionGroupCount, dnn->convolution, of->groups));
     return LIBRARY(device, error, cudnnSetConvolutionMathType, dnn->convolution,
-                   device->tf32 ? DNN_MATH_TF32 : DNN_MATH_F32);
+                   type != DNN_F32 ? DNN_MATH_TENSOR_CORES
+                   : device->tf32  ? DNN_MATH_TF32
+                                   : DNN_MATH_F32);
 }
 
 /* cuDNN's own ranking, best first. It times nothing, so every run chooses alike. */

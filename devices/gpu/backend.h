@@ -36,6 +36,7 @@ typedef struct gpu_launch {
 /* For each batch, y [rows, columns] = left [rows, depth] @ right [depth, columns], all row-major
  * and none empty. A transposed factor is stored with its axes swapped. */
 typedef struct gpu_gemm {
+    ferry_type type, result_type; /* the second is the factors' type or f32; sums are in f32 */
     int batches, rows, columns, depth;
     bool left_transposed, right_transposed;
     int left_stride, right_stride; /* elements from one batch to the next; may be 0 */
@@ -49,6 +50,7 @@ typedef struct gpu_convolution {
     int images, groups;
     int channels, filters; /* in one group */
     window slide;
+    ferry_type type; /* of all three tensors; sums are in f32 */
     /* The library's choices. */
     unsigned algorithm;
     size_t workspace_size;

@@ -44,7 +44,7 @@ static const char *remember(generator *kernel, const char *key, ferry_type type,
                             const char *expression) {
     const char *name = text_format(kernel->zone, "v%" PRId32, kernel->value_count);
     (void)map_put_name(kernel->zone, &kernel->values, key, kernel->value_count++);
-    text_add(&kernel->body, " %s %s = %s;", kernel_type(type), name, expression);
+    text_add(&kernel->body, " %s %s = %s;", kernel_type(value_type(type)), name, expression);
     return name;
 }
 
@@ -110,6 +110,11 @@ static const char *position(generator *kernel, const ferry_operand *operand,
                             strided_position(kernel, axes, index, offset));
 }
 
+/* A result is rounded to its type even where it is not stored, so fusion changes no value. */
+static const char *rounded(zone *zone, ferry_type type, const char *value) {
+    return load_expression(zone, type, store_expression(zone, type, value));
+}
+
 static const char *result_at(generator *kernel, const ferry_node *node, const char *index);
 
 /* A view may see a complex result as pairs of reals, or the reverse. */
@@ -140,7 +145,8 @@ static const char *input_at(generator *kernel, const ferry_operand *input, const
         return view_at(kernel, producer, input->type, at);
     }
     size_t buffer = parameter_for(kernel, input);
-    return define(kernel, input->type, text_format(kernel->zone, "b%zu[%s]", buffer, at));
+    const char *stored = text_format(kernel->zone, "b%zu[%s]", buffer, at);
+    return define(kernel, input->type, load_expression(kernel->zone, input->type, stored));
 }
 
 /* `values` holds the node's inputs, and has room for the other terms of a formula. */
@@ -178,7 +184,8 @@ static const char *result_at(generator *kernel, const ferry_node *node, const ch
     for (size_t at = 0; at < node->input_count; at++) {
         inputs[at] = input_at(kernel, &node->inputs[at], &output->shape, index);
     }
-    return remember(kernel, key, output->type, expression_of(kernel, node, inputs, index));
+    const char *value = expression_of(kernel, node, inputs, index);
+    return remember(kernel, key, output->type, rounded(kernel->zone, output->type, value));
 }
 
 static void write_body(generator *kernel) {
@@ -189,7 +196,8 @@ static void write_body(generator *kernel) {
         kernel->producers[node->outputs[0].buffer] = node;
         if ((size_t)node->outputs[0].buffer < region->binding_count) {
             const char *value = result_at(kernel, node, "at");
-            text_add(&stores, " b%zu[at] = %s;", parameter_for(kernel, node->outputs), value);
+            text_add(&stores, " b%zu[at] = %s;", parameter_for(kernel, node->outputs),
+                     store_expression(kernel->zone, node->outputs->type, value));
         }
     }
     text_add(&kernel->body, "%s", text_of(&stores));
@@ -266,12 +274,13 @@ gpu_result plan_result(gpu_plan *plan) {
     }
     generator kernel = {.leader = plan->node};
     const gpu_place *places = generate(plan, &kernel);
-    const char *type = kernel_type(plan->node->outputs->type);
+    ferry_type result = plan->node->outputs->type;
+    const char *type = kernel_type(value_type(result));
     return (gpu_result){
         text_format(plan->zone,
-                    "RESULT %s\nEMIT(INDEX, VALUE) { int emitted = (INDEX); %s led = (%s)(VALUE); "
+                    "RESULT %s\nEMIT(INDEX, VALUE) { int emitted = (INDEX); %s led = (%s)(%s); "
                     "{%s int at = emitted;%s } }\n",
-                    list_buffers(&kernel, false), type, type, list_buffers(&kernel, true),
-                    text_of(&kernel.body)),
+                    list_buffers(&kernel, false), type, type, rounded(plan->zone, result, "VALUE"),
+                    list_buffers(&kernel, true), text_of(&kernel.body)),
         places, kernel.parameters.count};
 }

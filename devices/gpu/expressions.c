@@ -22,6 +22,20 @@ const char *carrier_type(ferry_type type) {
     return names[ferry_type_size(type)];
 }
 
+ferry_type value_type(ferry_type type) {
+    return type_is(type, TYPES_NARROW) ? FERRY_F32 : type;
+}
+
+const char *load_expression(zone *zone, ferry_type type, const char *stored) {
+    return value_type(type) == type ? stored
+                                    : text_format(zone, "from_%s(%s)", kernel_type(type), stored);
+}
+
+const char *store_expression(zone *zone, ferry_type type, const char *value) {
+    return value_type(type) == type ? value
+                                    : text_format(zone, "to_%s(%s)", kernel_type(type), value);
+}
+
 /* By its bits, which is exact for every value and in every locale. */
 static const char *real_literal(zone *zone, double number) {
     float rounded = (float)number;
@@ -39,7 +53,7 @@ static const char *conversion(zone *zone, const char *x, ferry_type from, ferry_
     if (to == FERRY_BOOL) {
         return text_format(zone, "%s != 0", x);
     }
-    if (from != FERRY_F32 || to == FERRY_F32) {
+    if (value_type(from) != FERRY_F32 || value_type(to) == FERRY_F32) {
         return x;
     }
     return text_format(zone, "saturate_%s(%s, %zu)",
@@ -205,7 +219,7 @@ static const char *apply_pattern(zone *zone, const pattern *pattern, ferry_type 
 const char *node_expression(zone *zone, const ferry_node *node, const char *const *inputs,
                             const char *index) {
     const pattern *pattern = find_pattern(node->op);
-    ferry_type type = node->outputs[0].type;
+    ferry_type type = value_type(node->outputs[0].type);
     const char *result = pattern->write
                              ? pattern->write(&(element){zone, node, inputs, index})
                              : apply_pattern(zone, pattern, node->inputs[0].type, inputs);

@@ -10,8 +10,14 @@ bool has_expressions(const ferry_formula *formula);
 /* A type's name in kernels/gpu/dialect.cl, and that of the type that moves its bits. */
 const char *kernel_type(ferry_type type);
 const char *carrier_type(ferry_type type);
+/* The type in which a kernel holds a value: f32 for f16 and bf16, and otherwise its own. */
+ferry_type value_type(ferry_type type);
 
 /* As text_format does, each of these gives "" when out of memory. */
+
+/* The value of an element that is stored as `type`, and the reverse. */
+const char *load_expression(zone *zone, ferry_type type, const char *stored);
+const char *store_expression(zone *zone, ferry_type type, const char *value);
 
 /* The node's result, given each input's element and the element's row-major index. */
 const char *node_expression(zone *zone, const ferry_node *node, const char *const *inputs,

@@ -1,5 +1,6 @@
 #include "devices/gpu/plan.h"
 
+#include "base/element.h"
 #include "devices/gpu/expressions.h"
 
 #include <inttypes.h>
@@ -43,6 +44,20 @@ bool gpu_formula(const gpu_runtime *gpu, const ferry_node *node, ferry_formula *
     return gpu->host->formula_of(gpu->host, node, formula) && has_expressions(formula);
 }
 
+/* Products, elementwise ops and moves take f16 and bf16. The rest gain little from them and lose
+ * digits, so under such a precision they stay in f32. */
+static bool takes_narrow_types(const gpu_runtime *gpu, const ferry_node *node) {
+    static const char *const ops[] = {
+        "matmul", "conv", "conv_input_grad", "conv_weight_grad", "write_view",
+        "concat", "pad",  "embedding",       "gather",           "gather_elements"};
+    ferry_formula formula;
+    bool takes = !find_planner(node->op) && !(gpu_formula(gpu, node, &formula) && formula.update);
+    for (size_t at = 0; at < COUNT_OF(ops); at++) {
+        takes |= strcmp(node->op, ops[at]) == 0;
+    }
+    return takes && !node->custom;
+}
+
 bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *why) {
     const gpu_planner *planner = find_planner(node->op);
     ferry_tiling tiling;
@@ -61,7 +76,13 @@ bool gpu_can_plan(const gpu_runtime *gpu, const ferry_node *node, ferry_error *w
     }
     for (size_t at = 0; at < node->input_count + node->output_count; at++) {
         size_t inputs = node->input_count;
-        if (!fits_an_int(at < inputs ? &node->inputs[at] : &node->outputs[at - inputs])) {
+        const ferry_operand *operand =
+            at < inputs ? &node->inputs[at] : &node->outputs[at - inputs];
+        if (type_is(operand->type, TYPES_NARROW) && !takes_narrow_types(gpu, node)) {
+            error_format(why, FERRY_OK, "it takes no %s there", kernel_type(operand->type));
+            return false;
+        }
+        if (!fits_an_int(operand)) {
             error_format(why, FERRY_OK, "a tensor has more than 2^30 elements");
             return false;
         }
@@ -213,8 +234,10 @@ static bool start_blas(gpu_plan *plan) {
 
 bool plan_wants_library(const gpu_plan *plan, double work) {
     const gpu_runtime *gpu = plan->gpu;
-    return work > 0 && (gpu->blas == BLAS_ALWAYS ||
-                        (gpu->blas == BLAS_AUTO && work >= gpu->backend->least_library_work));
+    ferry_type type = plan->node->outputs->type;
+    return work > 0 && (type == FERRY_F32 || type_is(type, gpu->library_types)) &&
+           (gpu->blas == BLAS_ALWAYS ||
+            (gpu->blas == BLAS_AUTO && work >= gpu->backend->least_library_work));
 }
 
 bool plan_wants_blas(gpu_plan *plan, const gpu_gemm *gemm) {

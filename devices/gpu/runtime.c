@@ -71,7 +71,7 @@ void gpu_describe(ferry_device_info *info) {
     info->patterns = patterns;
     info->pattern_count = COUNT_OF(patterns);
     info->flags = FERRY_DEVICE_IN_PLACE;
-    info->computed_types = FERRY_TYPE_BIT(FERRY_F32) | TYPES_COMPLEX;
+    info->computed_types = FERRY_TYPE_BIT(FERRY_F32) | TYPES_NARROW | TYPES_COMPLEX;
     info->stored_types = info->computed_types | TYPES_INTEGER | TYPES_BOOL;
 }
 

@@ -36,7 +36,8 @@ typedef struct gpu_runtime {
     gpu_limits limits;
     const char *driver; /* the name by which custom ops offer it kernels */
     size_t core_count;
-    bool specializes; /* a kernel for each shape is worth the time to build it */
+    uint32_t library_types; /* besides f32, that its libraries multiply and convolve */
+    bool specializes;       /* a kernel for each shape is worth the time to build it */
     /* And these before it builds: what else a binary depends on, and the word in which a kernel
      * that meets an index out of range leaves its number, with a pinned copy on the host. */
     const char *identity;

@@ -69,6 +69,9 @@ typedef signed char i8;
 typedef unsigned int u32;
 typedef unsigned short u16;
 typedef unsigned char u8;
+/* Kernels only load and store these two, through the functions of scalars.cl. */
+typedef u16 f16;
+typedef u16 bf16;
 
 #define INFINITE FLOAT_OF_BITS(0x7f800000u)
 #define ITEM_INDEX (GROUP_INDEX * GROUP + LOCAL_INDEX)

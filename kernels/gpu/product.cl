@@ -1,7 +1,8 @@
 /* Matrix products, and convolutions as products whose factors are gathered as they are read.
  *
  * FORM is a product_form. PADDED is whether some taps meet padding, or fall between the steps of a
- * stride. GEOMETRY sets members of `p` that few products differ in, to the values that they have. */
+ * stride. GEOMETRY sets members of `p` that few products differ in, to the values that they have.
+ * The factors and the bias are of type FACTOR, and LOAD makes a float of one. Sums are floats. */
 
 #ifndef PRODUCT_HELPERS
 #define PRODUCT_HELPERS
@@ -25,10 +26,7 @@ FUNCTION int output_position(const product_parameters *p, int group, int filter,
     return plane_start(p, output / outputs, group, p->filters, filter, outputs) + output % outputs;
 }
 
-FUNCTION float with_bias(const product_parameters *p, GLOBAL const float *bias, int batch, int row,
-                         float sum) {
-    return p->biased ? sum + bias[batch * p->rows + row] : sum;
-}
+#define WITH_BIAS(batch, row, sum) (p.biased ? (sum) + LOAD(bias[(batch) * p.rows + (row)]) : (sum))
 
 /* Which term, and which row or column, a lane's load is of. Neighbours read adjacent elements. */
 FUNCTION int loaded_term(int along_depth, int tile, u32 at) {
@@ -100,19 +98,19 @@ FUNCTION int result_position(const product_parameters *p, int batch, int row, u3
     }
 }
 
-FUNCTION float add_term(const product_parameters *p, GLOBAL const float *left,
-                        GLOBAL const float *right, int batch, int row, int column, int term,
+FUNCTION float add_term(const product_parameters *p, GLOBAL const FACTOR *left,
+                        GLOBAL const FACTOR *right, int batch, int row, int column, int term,
                         float sum) {
     int source = right_position(p, batch, term, column);
-    float factor = left[left_position(p, batch, row, term)];
-    float other = source < 0 ? 0.0f : right[source];
+    float factor = LOAD(left[left_position(p, batch, row, term)]);
+    float other = source < 0 ? 0.0f : LOAD(right[source]);
     return source < 0 ? sum : multiply_add(factor, other, sum);
 }
 
 /* A tile and a library take padding as zeros, and zero times an infinity is NaN. So where a sum is
  * NaN, it is made again without those terms. */
-FUNCTION float without_padding(const product_parameters *p, GLOBAL const float *left,
-                               GLOBAL const float *right, int batch, int row, int column,
+FUNCTION float without_padding(const product_parameters *p, GLOBAL const FACTOR *left,
+                               GLOBAL const FACTOR *right, int batch, int row, int column,
                                float sum) {
     if (PADDED && isnan(sum)) {
         sum = 0;
@@ -129,9 +127,9 @@ FUNCTION float without_padding(const product_parameters *p, GLOBAL const float *
  * columns. A small tile has more lanes than that takes, so slices of them share out its terms. The
  * next terms are fetched while these are multiplied. With SPLIT, each part's sums are the result. */
 KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameters p) {
-    BIND(const float, left);
-    BIND(const float, right);
-    BIND(const float, bias);
+    BIND(const FACTOR, left);
+    BIND(const FACTOR, right);
+    BIND(const FACTOR, bias);
     GEOMETRY;
     SPECIALIZE(product_parameters);
     enum {
@@ -159,12 +157,13 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
                 int term = first + loaded_term(p.left_along_depth, TILE, at);
                 int row = first_row + loaded_line(p.left_along_depth, TILE, at);
                 fetched[own][load][0] =
-                    term < end && row < p.rows ? left[left_position(&p, batch, row, term)] : 0.0f;
+                    term < end && row < p.rows ? LOAD(left[left_position(&p, batch, row, term)])
+                                               : 0.0f;
                 term = first + loaded_term(p.right_along_depth, TILE, at);
                 int column = first_column + loaded_line(p.right_along_depth, TILE, at);
                 int source = right_position(&p, batch, min(term, end - 1),
                                             min(column, p.columns - 1));
-                fetched[own][load][1] = term < end && source >= 0 ? right[source] : 0.0f;
+                fetched[own][load][1] = term < end && source >= 0 ? LOAD(right[source]) : 0.0f;
             }
         }
         if (first > start) {
@@ -210,7 +209,7 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
         if (row < p.rows && column < p.columns) {
             if (!SPLIT) {
                 sum = without_padding(&p, left, right, batch, row, column, sum);
-                sum = with_bias(&p, bias, batch, row, sum);
+                sum = WITH_BIAS(batch, row, sum);
             }
             EMIT(part * p.batches * p.rows * p.columns + result_position(&p, batch, row, column),
                  sum);
@@ -221,12 +220,12 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
 
 #ifdef WANT_finish_product
 /* Makes the result from the sums that a library, or each part of a split product, has left. With
- * STORED those sums are already the result, but for their padding. */
+ * STORED those sums are already the result, but for their padding. They are of type SUM. */
 KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(sums), RESULT, product_parameters p) {
-    BIND(const float, left);
-    BIND(const float, right);
-    BIND(const float, bias);
-    BIND(const float, sums);
+    BIND(const FACTOR, left);
+    BIND(const FACTOR, right);
+    BIND(const FACTOR, bias);
+    BIND(const SUM, sums);
     GEOMETRY;
     SPECIALIZE(product_parameters);
     u32 item = ITEM_INDEX, count = p.batches * p.rows * p.columns;
@@ -235,13 +234,13 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(sums), RESULT, pro
     }
     int column = item % p.columns, row = item / p.columns % p.rows;
     int batch = item / p.columns / p.rows, position = result_position(&p, batch, row, column);
-    float sum = sums[position];
+    float sum = LOAD_SUM(sums[position]);
     for (int part = 1; part < p.parts; part++) {
-        sum += sums[part * count + position];
+        sum += LOAD_SUM(sums[part * count + position]);
     }
     if (!STORED || isnan(sum)) {
         sum = without_padding(&p, left, right, batch, row, column, sum);
-        EMIT(position, with_bias(&p, bias, batch, row, sum));
+        EMIT(position, WITH_BIAS(batch, row, sum));
     }
 }
 #endif
@@ -250,9 +249,9 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(sums), RESULT, pro
 /* One team for each result, for products too thin to fill a tile, such as a depthwise filter's.
  * Unless TEAMED, a team is one work-item. */
 KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameters p) {
-    BIND(const float, left);
-    BIND(const float, right);
-    BIND(const float, bias);
+    BIND(const FACTOR, left);
+    BIND(const FACTOR, right);
+    BIND(const FACTOR, bias);
     GEOMETRY;
     SPECIALIZE(product_parameters);
     line_set results = {p.batches * p.rows * p.columns, p.depth, 1, TEAMED ? p.team : 1};
@@ -271,7 +270,7 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), RESULT, product_parameter
     sum = team_sum(own, scratch, sum);
 #endif
     if (own.leads) {
-        EMIT(result_position(&p, batch, row, column), with_bias(&p, bias, batch, row, sum));
+        EMIT(result_position(&p, batch, row, column), WITH_BIAS(batch, row, sum));
     }
 }
 #endif

@@ -1,6 +1,37 @@
 /* Arithmetic on single elements, with the meanings of kernels/reference. An integer travels as an
  * i64, and wraps to its own width when it is stored. */
 
+/* Between a float and the types that it is stored in, rounding to the nearest even. They work on the
+ * bits, so they need no extension and hold where denormals are flushed. */
+#define from_f32(stored) (stored)
+#define to_f32(number) (number)
+
+FUNCTION float from_f16(f16 stored) {
+    u32 magnitude = stored & 0x7fffu;
+    u32 normal = (magnitude << 13) + (magnitude < 0x7c00u ? 0x38000000u : 0x70000000u);
+    float number = magnitude < 0x400u ? (float)magnitude * FLOAT_OF_BITS(0x33800000u) : FLOAT_OF_BITS(normal);
+    return FLOAT_OF_BITS(BITS_OF_FLOAT(number) | (stored & 0x8000u) << 16);
+}
+
+FUNCTION f16 to_f16(float number) {
+    u32 magnitude = BITS_OF_FLOAT(number) & 0x7fffffffu;
+    /* Beside 0.5 an f32's last place is worth 2^-24, as is a subnormal f16's. */
+    u32 rounded = magnitude < 0x38800000u
+                      ? BITS_OF_FLOAT(FLOAT_OF_BITS(magnitude) + 0.5f) & 0x7ffu
+                      : (magnitude - 0x38000000u + 0xfffu + (magnitude >> 13 & 1)) >> 13;
+    rounded = magnitude > 0x7f800000u ? 0x7e00u : rounded < 0x7c00u ? rounded : 0x7c00u;
+    return (f16)(rounded | (BITS_OF_FLOAT(number) >> 16 & 0x8000u));
+}
+
+FUNCTION float from_bf16(bf16 stored) {
+    return FLOAT_OF_BITS((u32)stored << 16);
+}
+
+FUNCTION bf16 to_bf16(float number) {
+    u32 bits = BITS_OF_FLOAT(number);
+    return (bf16)(number != number ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
+}
+
 /* Unlike fmax and fmin, these let a NaN through. */
 FUNCTION float real_maximum(float a, float b) {
     return a < b || b != b ? b : a;

@@ -27,8 +27,9 @@ typedef struct mock_cuda_state {
     int pushed;       /* contexts */
     int compilations, pinned_copies;
     int kernels, products, convolutions; /* that have run */
-    int submissions;                     /* of those, or of graphs, by the host */
-    int reordered;                       /* nodes that ran before one that was captured earlier */
+    int narrow_calls; /* of the products and convolutions, those in f16 or bf16 */
+    int submissions;  /* of those, or of graphs, by the host */
+    int reordered;    /* nodes that ran before one that was captured earlier */
     unsigned math_mode, convolution_math, last_block, last_grid;
     char image_start[4]; /* of the last module */
 } mock_cuda_state;

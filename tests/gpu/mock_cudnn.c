@@ -2,6 +2,7 @@
  * that Ferry must not take. */
 #include "tests/gpu/mock_driver.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -18,6 +19,7 @@ struct cudnnContext {
 /* A filter's descriptor is one of these too. */
 struct cudnnTensorStruct {
     int outer, channels, lengths[AXES];
+    ferry_type type;
 };
 
 struct cudnnConvolutionStruct {
@@ -55,8 +57,13 @@ cuda_enum cudnnSetStream(cudnn_handle handle, cuda_stream stream) {
 
 cuda_enum cudnnSetTensorNdDescriptorEx(cudnn_tensor tensor, cuda_enum format, cuda_enum type,
                                        int rank, const int *dims) {
-    REQUIRE(format == DNN_CHANNELS_FIRST && type == DNN_F32 && (rank == 4 || rank == 5))
-    *tensor = (struct cudnnTensorStruct){dims[0], dims[1], {1}};
+    REQUIRE(format == DNN_CHANNELS_FIRST && (rank == 4 || rank == 5))
+    *tensor = (struct cudnnTensorStruct){dims[0],
+                                         dims[1],
+                                         {1},
+                                         type == DNN_F16    ? FERRY_F16
+                                         : type == DNN_BF16 ? FERRY_BF16
+                                                            : FERRY_F32};
     memcpy(tensor->lengths + 5 - rank, dims + 2, (size_t)(rank - 2) * sizeof *dims);
     return 0;
 }
@@ -163,8 +170,9 @@ static cuda_enum convolve(const void *data) {
     const convolution_call *call = data;
     const struct cudnnTensorStruct *x = &call->shapes[X], *w = &call->shapes[W];
     const struct cudnnTensorStruct *y = &call->shapes[Y];
-    float *result = (float *)call->data[call->made];
-    memset(result, 0, (size_t)count_of(&call->shapes[call->made]) * sizeof *result);
+    int count = count_of(&call->shapes[call->made]);
+    float *result = calloc((size_t)count + 1, sizeof *result);
+    REQUIRE(result)
     int terms = w->channels * plane_of(w);
     for (int at = 0; at < count_of(y) * terms; at++) {
         int term = at % terms, output = at / terms, filter = output / plane_of(y) % y->channels;
@@ -176,13 +184,20 @@ static cuda_enum convolve(const void *data) {
                         output};
         float product = 1;
         for (int which = 0; which < 3; which++) {
-            const float *values = call->data[which];
-            product *= which == call->made ? 1 : places[which] < 0 ? 0 : values[places[which]];
+            ferry_type type = call->shapes[which].type;
+            product *= which == call->made ? 1
+                       : places[which] < 0
+                           ? 0
+                           : (float)element_real(type, call->data[which], places[which]);
         }
         if (places[call->made] >= 0) {
             result[places[call->made]] += product;
         }
     }
+    elements_convert(call->shapes[call->made].type, (void *)call->data[call->made], FERRY_F32,
+                     result, count);
+    free(result);
+    mock_cuda.narrow_calls += x->type != FERRY_F32;
     mock_cuda.convolutions++;
     return 0;
 }

@@ -2,6 +2,7 @@
 #ifndef FERRY_TESTS_GPU_MOCK_DRIVER_H
 #define FERRY_TESTS_GPU_MOCK_DRIVER_H
 
+#include "base/element.h"
 #include "devices/cuda/api.h"
 #include "tests/gpu/mock_cuda.h"
 

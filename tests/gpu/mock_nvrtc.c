@@ -30,12 +30,13 @@ cuda_enum nvrtcVersion(int *major, int *minor) {
 }
 
 cuda_enum nvrtcGetNumSupportedArchs(int *count) {
-    *count = 1;
+    *count = 2;
     return 0;
 }
 
 cuda_enum nvrtcGetSupportedArchs(int *architectures) {
-    architectures[0] = 80;
+    architectures[0] = 75;
+    architectures[1] = 80;
     return 0;
 }
 
@@ -93,7 +94,9 @@ cuda_enum nvrtcCompileProgram(nvrtc_program program, int option_count, const cha
     (void)snprintf(command, sizeof command,
                    "c++ -w -I. -ffp-contract=off -shared -fPIC '%s' -o '%s'", source, object);
     mock_cuda.compilations++;
-    if (option_count != 2 || strcmp(options[1], "--gpu-architecture=sm_80") != 0) {
+    const char *target =
+        mock_cuda.architecture < 80 ? "--gpu-architecture=sm_75" : "--gpu-architecture=sm_80";
+    if (option_count != 2 || strcmp(options[1], target) != 0) {
         return INVALID;
     }
     if (write_source(source, program->source) && system(command) == 0) {

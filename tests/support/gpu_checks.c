@@ -71,6 +71,28 @@ void gpu_add_large_products(gpu_rig *rig) {
     add_rows(rig, rows, COUNT_OF(rows));
 }
 
+void gpu_add_narrow_cases(gpu_rig *rig, ferry_type type) {
+    const char *name = ferry_type_name(type);
+    const char *const rows[] = {
+        "matmul [9,2100] [2100,10] : 0 0",
+        "matmul [2,17,9] [2,17,12] : 1 0",
+        "matmul [3,50] [2,50] : 0 1",
+        "conv [2,16,7,6] [18,8,3,3] [18] : [1,1] [1,1] [1,1] [1,1] 2",
+        "conv_input_grad [3,10,5,6] [10,9,1,1] : [1,1] [0,0] [0,0] [1,1] 1 [5,6]",
+        "conv_weight_grad [3,10,5,6] [3,9,5,6] : [1,1] [0,0] [0,0] [1,1] 1 [1,1]",
+        "concat [3,2] [3,5] : 1",
+        "tanh [67]",
+        "cast [67](edges) : f32",
+        "cast [67](-300,300) : i8",
+        zone_format(&rig->zone, "cast f32[67](edges) : %s", name),
+        zone_format(&rig->zone, "cast f32[4099](-0.0001,0.0001) : %s", name),
+        zone_format(&rig->zone, "cast f32[4099](60000,70000) : %s", name),
+    };
+    rig->float_type = type;
+    add_rows(rig, rows, COUNT_OF(rows));
+    rig->float_type = FERRY_F32;
+}
+
 void gpu_add_large_cases(gpu_rig *rig) {
     static const char *const rows[] = {
         "sum [2,20000](0,2) : [1] 0",
@@ -260,6 +282,8 @@ void gpu_check_faults(gpu_rig *rig) {
 void gpu_add_every_kernel(gpu_rig *rig) {
     gpu_add_op_cases(rig, "*");
     gpu_add_large_cases(rig);
+    gpu_add_narrow_cases(rig, FERRY_F16);
+    gpu_add_narrow_cases(rig, FERRY_BF16);
     gpu_add_fused_groups(rig);
 }
 
@@ -304,4 +328,25 @@ uint64_t gpu_check_training(const builtin *model, const char *devices, const cha
     ferry_executor_destroy(on_cpu);
     ferry_program_destroy(program);
     return internal;
+}
+
+void gpu_check_mixed_precision(const builtin *model, const char *device, const char *options,
+                               ferry_precision precision) {
+    ferry_program *program = net_create(model, FERRY_MOMENTUM, NULL);
+    ferry_executor *on_cpu = compile_for(program, "cpu", NULL, NULL), *on_device = NULL;
+    ASSERT_OK(compile_with(program,
+                           FERRY_OPTIONS(.devices = device, .precision = precision, .strict = true),
+                           options, &on_device, &error));
+    float step = precision == FERRY_PRECISION_F16 ? 0x1p-10F : 0x1p-7F, most = 0;
+    for (int at = 0; at < 3; at++) {
+        float expected = net_step(on_cpu, at);
+        float off = fabsf(net_step(on_device, at) - expected) / expected;
+        most = off < most ? most : off;
+        ck_assert_float_finite(off);
+    }
+    ck_assert_msg(most > 1e-6F && most < step, "the losses are off by %g", (double)most);
+    ck_assert_uint_eq(internal_bytes(on_device), 0);
+    ferry_executor_destroy(on_device);
+    ferry_executor_destroy(on_cpu);
+    ferry_program_destroy(program);
 }

@@ -1,6 +1,7 @@
 #include "tests/support/gpu_rig.h"
 
 #include "diagnostics/cases.h"
+#include "diagnostics/difference.h"
 
 #include <string.h>
 
@@ -61,16 +62,19 @@ trial *rig_add(gpu_rig *rig, const char *name, bool fused) {
 }
 
 static bool takes_types(const gpu_rig *rig, const ferry_node *node) {
-    bool stored = type_is(node->outputs[0].type, rig->device->info.stored_types);
+    bool stored = !op_find(node->op)->quantization &&
+                  type_is(node->outputs[0].type, rig->device->info.stored_types);
     for (size_t at = 0; at < node->input_count; at++) {
         stored &= type_is(node->inputs[at].type, rig->device->info.stored_types);
     }
-    return stored;
+    ferry_error why;
+    bool narrow = node->input_count && type_is(node->inputs->type, TYPES_NARROW);
+    return stored && (!narrow || DRIVE(rig, supports, node, &why));
 }
 
 trial *rig_add_case(gpu_rig *rig, const char *row) {
     op_case example;
-    ASSERT_OK(op_case_parse(row, FERRY_F32, &example, &error));
+    ASSERT_OK(op_case_parse(row, rig->float_type, &example, &error));
     if (!takes_types(rig, &example.node)) {
         return NULL;
     }
@@ -191,8 +195,11 @@ static void compare(const gpu_rig *rig, gpu_job *job) {
                 int32_t taken = trial->buffers[y->buffer].overwrites;
                 const char *got = job->images[taken < 0 ? y->buffer : taken] + rig->guard;
                 double deviation = op_case_deviation(y, got, expected[y->buffer]);
-                ck_assert_msg(deviation <= tolerance, "%s: output %d of %s is off by %g", job->name,
-                              (int)(y - node->outputs), node->name, deviation);
+                /* The least difference before rounding can be a whole step after it. */
+                double step =
+                    tolerance > 0 && type_is(y->type, TYPES_NARROW) ? type_epsilon(y->type) : 0;
+                ck_assert_msg(deviation <= tolerance + step, "%s: output %d of %s is off by %g",
+                              job->name, (int)(y - node->outputs), node->name, deviation);
             }
         }
     }

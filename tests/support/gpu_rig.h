@@ -14,6 +14,7 @@ typedef struct gpu_rig {
     const device *device;
     /* Bytes on each side of every buffer that must not change. With none, each allocation is exact,
      * for a simulator that checks bounds. */
+    ferry_type float_type; /* of the cases that are added from now on */
     size_t guard;
     bool compile_only;
     VECTOR(struct gpu_job *) jobs;

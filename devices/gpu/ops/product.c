@@ -1,5 +1,6 @@
 #include "devices/gpu/ops/product.h"
 
+#include "base/element.h"
 #include "devices/gpu/expressions.h"
 
 #include <math.h>
@@ -20,20 +21,25 @@ static int result_count(const product_parameters *p) {
 
 static gpu_code product_code(gpu_plan *plan, const gpu_product *product, const char *name,
                              const char *definitions) {
-    return (gpu_code){gpu_product_source, name,
-                      .definitions = text_format(plan->zone, "GEOMETRY %s\nFORM %d\nPADDED %d\n%s",
-                                                 product->geometry, (int)product->form,
-                                                 product->padded, definitions)};
+    ferry_type factors = plan->node->outputs->type;
+    const char *type = kernel_type(type_is(factors, TYPES_NARROW) ? factors : FERRY_F32);
+    return (gpu_code){
+        gpu_product_source, name,
+        .definitions = text_format(
+            plan->zone, "GEOMETRY %s\nFORM %d\nPADDED %d\nFACTOR %s\nLOAD from_%s\n%s",
+            product->geometry, (int)product->form, product->padded, type, type, definitions)};
 }
 
-void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, int parts) {
+void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, ferry_type type,
+                         int parts) {
     bool stored = sums.buffer >= 0 && plan->region->node_count == 1 && !product.p.biased;
     if (stored && !product.padded) {
         return;
     }
     product.p.parts = parts;
-    gpu_code code =
-        product_code(plan, &product, "finish_product", stored ? "STORED 1\n" : "STORED 0\n");
+    gpu_code code = product_code(plan, &product, "finish_product",
+                                 text_format(plan->zone, "STORED %d\nSUM %s\nLOAD_SUM from_%s\n",
+                                             stored, kernel_type(type), kernel_type(type)));
     LAUNCH_TO(plan, plan_result(plan), code, result_count(&product.p), 1, product.p, product.left,
               product.right, product.bias, sums);
 }
@@ -107,7 +113,7 @@ static void launch_tiles(gpu_plan *plan, gpu_product product) {
     LAUNCH_TO(plan, split ? plan_plain_result(plan, sums) : plan_result(plan), code, cut.groups,
               LANES, *p, product.left, product.right, product.bias);
     if (split) {
-        plan_finish_product(plan, product, sums, cut.parts);
+        plan_finish_product(plan, product, sums, FERRY_F32, cut.parts);
     }
 }
 
@@ -174,7 +180,10 @@ static void plan_matmul(gpu_plan *plan) {
     product_parameters p = matmul_of(left, right);
     gpu_product product = {p,           "",   input_place(plan, 0), input_place(plan, 1), NO_PLACE,
                            FORM_MATMUL, false};
-    gpu_gemm gemm = {.batches = p.batches,
+    ferry_type type = node->outputs->type;
+    gpu_gemm gemm = {.type = type,
+                     .result_type = type,
+                     .batches = p.batches,
                      .rows = p.rows,
                      .columns = p.columns,
                      .depth = p.depth,
@@ -183,17 +192,16 @@ static void plan_matmul(gpu_plan *plan) {
                      .left_stride = p.left_batches.strides[0],
                      .right_stride = p.right_batches.strides[0]};
     bool evenly_spaced = p.left_batches.rank <= 1 && p.right_batches.rank <= 1;
-    if (node->outputs->type != FERRY_F32) {
-        gpu_code code =
-            product_code(plan, &product, "integer_product",
-                         text_format(plan->zone, "T %s\n", carrier_type(node->outputs->type)));
+    if (value_type(type) != FERRY_F32) {
+        gpu_code code = product_code(plan, &product, "integer_product",
+                                     text_format(plan->zone, "T %s\n", carrier_type(type)));
         code.generic = true;
         LAUNCH_TO(plan, plan_result(plan), code, result_count(&p), 1, p, product.left,
                   product.right);
     } else if (evenly_spaced && plan_wants_blas(plan, &gemm)) {
         gpu_place sums = output_place(plan, 0);
         plan_gemm(plan, gemm, product.left, product.right, sums);
-        plan_finish_product(plan, product, sums, 1);
+        plan_finish_product(plan, product, sums, type, 1);
     } else {
         plan_own_product(plan, product);
     }

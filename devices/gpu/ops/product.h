@@ -19,6 +19,7 @@ typedef struct gpu_product {
 
 void plan_own_product(gpu_plan *plan, gpu_product product);
 /* Follows a step that has left sums in `parts` arrays, each laid out as the result. */
-void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, int parts);
+void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, ferry_type type,
+                         int parts);
 
 #endif

@@ -74,7 +74,8 @@ static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images)
     }
     gpu_step step = {STEP_CONVOLUTION,
                      .parameters.convolution = {product.form, images, p->batches, p->channels,
-                                                p->filters, p->slide, 0, 0}};
+                                                p->filters, p->slide,
+                                                .type = plan->node->outputs->type}};
     gpu_convolution *convolution = &step.parameters.convolution;
     ferry_error why;
     ferry_status status = backend->choose_convolution((ferry_device *)plan->gpu, convolution, &why);
@@ -88,7 +89,7 @@ static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images)
     gpu_place workspace = plan_workspace(plan, (int64_t)convolution->workspace_size, FERRY_U8);
     plan_step(plan, step,
               (const gpu_place[]){input_place(plan, 0), input_place(plan, 1), sums, workspace}, 4);
-    plan_finish_product(plan, product, sums, 1);
+    plan_finish_product(plan, product, sums, convolution->type, 1);
     return true;
 }
 
@@ -98,7 +99,10 @@ static bool convolve_by_blas(gpu_plan *plan, gpu_product product, int images) {
     bool pointwise = p->batches == 1 && !meets_padding(&p->slide, FORM_CONV_INPUT_GRAD);
     bool of_weights = product.form == FORM_CONV_WEIGHT_GRAD;
     int positions = p->slide.outputs;
-    gpu_gemm gemm = {.batches = images,
+    ferry_type type = plan->node->outputs->type;
+    gpu_gemm gemm = {.type = type,
+                     .result_type = of_weights ? FERRY_F32 : type,
+                     .batches = images,
                      .rows = p->rows,
                      .columns = of_weights ? p->columns : positions,
                      .depth = of_weights ? positions : p->depth,
@@ -113,7 +117,7 @@ static bool convolve_by_blas(gpu_plan *plan, gpu_product product, int images) {
     gpu_place sums =
         of_weights ? plan_workspace(plan, partial_sums, FERRY_F32) : output_place(plan, 0);
     plan_gemm(plan, gemm, product.left, product.right, sums);
-    plan_finish_product(plan, product, sums, of_weights ? images : 1);
+    plan_finish_product(plan, product, sums, gemm.result_type, of_weights ? images : 1);
     return true;
 }
 
