@@ -89,9 +89,9 @@ static ferry_status assign_file(session *session, const char *word, ferry_error 
     port *chosen = NULL;
     const char *path = word;
     for (size_t i = 0; i < session->input_count; i++) {
-        size_t length = strlen(session->ports[i].name);
-        if (strncmp(word, session->ports[i].name, length) == 0 && word[length] == '=' &&
-            word + length >= path) {
+        const char *name = ferry_onnx_input(session->model, i)->name;
+        size_t length = strlen(name);
+        if (strncmp(word, name, length) == 0 && word[length] == '=' && word + length >= path) {
             chosen = &session->ports[i];
             path = word + length + 1;
         }

@@ -59,6 +59,7 @@ static bool read_member(json_reader *reader, const char *key, zone *zone, prepar
     int64_t *length = strcmp(key, "height") == 0   ? &framing->height
                       : strcmp(key, "width") == 0  ? &framing->width
                       : strcmp(key, "resize") == 0 ? &framing->resize
+                      : strcmp(key, "white") == 0  ? &item->white
                                                    : NULL;
     if (length) {
         return json_read_count(reader, length) && *length <= INT32_MAX;
@@ -214,6 +215,7 @@ static void put_input(zone *zone, json_text *text, const preparation *item) {
     put_length(zone, text, "resize", item->framing.resize);
     put_word(zone, text, "interpolation", interpolations[item->framing.interpolation]);
     put_word(zone, text, "layout", layouts[item->layout]);
+    put_length(zone, text, "white", item->white);
     if (item->bytes) {
         put_key(zone, text, "bytes", "true");
     }

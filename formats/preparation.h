@@ -25,6 +25,7 @@ typedef struct preparation {
     pixel_choice pixels;
     bool bytes;                /* the data was bytes, or images */
     ferry_image_layout layout; /* of the data, where its channels were moved */
+    int64_t white; /* of images that were real numbers: 1 or 255, or 0 if they seemed neither */
     real_list mean, deviation;
     ferry_framing framing;
     const ferry_array *table; /* whose headings the data had; or NULL */

@@ -178,6 +178,19 @@ refused 1 "its data is" "$@" --checkpoint parts --resume --resize 16
 cp "$images/grey.jpg" photos/turned/turned_1.jpg
 refused 1 "its data is" "$@" --checkpoint parts --resume
 
+# A model that was trained on real numbers takes a photo at their scale, if they show one.
+for name in unit table ready; do
+    scale=1
+    [ "$name" = unit ] || scale=255
+    run train "$data/fixed.onnx" --data "$name.csv" --label-column label --classes 2 --steps 0 \
+        --mean 0 --std "$scale" --output "$name.onnx"
+done
+run run unit.onnx --input "$images/grey.jpg" --json
+first=$(values probability)
+run run table.onnx --input "$images/grey.jpg" --json
+near "$(values probability)" "$first"
+refused 1 "normalised beforehand" run ready.onnx --input "$images/grey.jpg"
+
 refused 2 "give --image-size" train "$data/open.onnx" --data photos
 refused 2 "the crop must fit" train "$data/fixed.onnx" --data photos --resize 11
 refused 1 "gives images of the shape [9, 9, 3]" train "$data/fixed.onnx" --data photos --image-size 9

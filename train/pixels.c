@@ -8,6 +8,7 @@
 #include <math.h>
 
 enum {
+    SURVEYED = 1 << 22,
     WHITE = 250,        /* no brighter one tells more */
     FEWEST_PIXELS = 256 /* of a picture that is stored as a flat row */
 };
@@ -17,14 +18,15 @@ typedef struct value_range {
     bool fractional;
 } value_range;
 
-/* It stops once an element reaches WHITE, so of a picture it reads little. */
-static ferry_status find_range(const ferry_array *array, bool until_negative, value_range *range,
+/* It stops once an element reaches WHITE, so of a picture it reads little. A survey also stops at a
+ * negative number, and after SURVEYED elements. */
+static ferry_status find_range(const ferry_array *array, bool is_survey, value_range *range,
                                ferry_error *error) {
     int64_t total = array->info.images ? 0 : ferry_shape_count(&array->info.shape);
     float chunk[4096];
     *range = (value_range){.greatest = array->info.images ? UINT8_MAX : 0};
-    for (int64_t first = 0;
-         first < total && range->greatest < WHITE && !(until_negative && range->least < 0);
+    for (int64_t first = 0; first < total && range->greatest < WHITE &&
+                            !(is_survey && (range->least < 0 || first >= SURVEYED));
          first += (int64_t)COUNT_OF(chunk)) {
         size_t count =
             total - first < (int64_t)COUNT_OF(chunk) ? (size_t)(total - first) : COUNT_OF(chunk);
@@ -33,7 +35,7 @@ static ferry_status find_range(const ferry_array *array, bool until_negative, va
             float number = chunk[index];
             range->least = number < range->least ? number : range->least;
             range->greatest = number > range->greatest ? number : range->greatest;
-            range->fractional |= until_negative && number != floorf(number);
+            range->fractional |= is_survey && number != floorf(number);
         }
     }
     return FERRY_OK;
@@ -43,6 +45,16 @@ ferry_status pixels_find_greatest(const ferry_array *array, float *greatest, fer
     value_range range;
     TRY(find_range(array, false, &range, error));
     *greatest = range.greatest;
+    return FERRY_OK;
+}
+
+ferry_status pixels_find_white(const ferry_array *array, int64_t *white, ferry_error *error) {
+    value_range range;
+    TRY(find_range(array, true, &range, error));
+    *white = range.least < 0                ? 0
+             : range.greatest <= 1          ? 1
+             : range.greatest >= DARK_PIXEL ? UINT8_MAX
+                                            : 0;
     return FERRY_OK;
 }
 
@@ -128,6 +140,17 @@ static ferry_status follow_saved(field *field, ferry_error *error) {
     return FERRY_OK;
 }
 
+/* Images come to the range of the real numbers that a model was trained on. */
+static ferry_status follow_white(field *field, const ferry_training *training, ferry_error *error) {
+    field->scales_bytes = field->saved->white != UINT8_MAX;
+    return field->saved->white || training->mean_count || training->deviation_count
+               ? FERRY_OK
+               : FAIL(error, FERRY_ERROR_DATA,
+                      "%s holds images, and the model was trained on numbers that were normalised "
+                      "beforehand; say how with --mean and --std",
+                      field->array->info.name);
+}
+
 ferry_status pixels_decide(const dataset *data, field *field, const ferry_training *training,
                            ferry_error *error) {
     if (!field->array || !type_is(field->type, TYPES_FLOAT)) {
@@ -140,6 +163,9 @@ ferry_status pixels_decide(const dataset *data, field *field, const ferry_traini
     bool alike = like && like->array && holds_bytes(like) == holds_bytes(field);
     if (field->saved && field->saved->pixels && !field->pixels && !alike) {
         return follow_saved(field, error);
+    }
+    if (field->saved && field_decodes(field) && !field->pixels && !like) {
+        return follow_white(field, training, error);
     }
     field->is_ready = alike && like->is_ready;
     if (like && like->array && like->type == field->type && field->pixels != PIXELS_NO) {

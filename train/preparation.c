@@ -2,6 +2,7 @@
  * goes into the file that is saved. */
 #include "train/trainer.h"
 
+#include "base/element.h"
 #include "executor/runner.h"
 #include "formats/array.h"
 #include "formats/onnx/metadata.h"
@@ -44,7 +45,7 @@ static ferry_status compare_columns(const field *field, zone *zone, ferry_error 
     const ferry_array *own = field->array;
     const ferry_array *saved = field->saved ? field->saved->table : NULL;
     size_t count = saved ? (size_t)array_row_length(saved) : 0;
-    if (count > 1 && own->headings &&
+    if (count > 1 && own && own->headings &&
         (array_row_length(own) != (int64_t)count ||
          !names_are_saved_as(own->headings, saved->headings, count, zone))) {
         return FAIL(error, FERRY_ERROR_DATA,
@@ -65,15 +66,16 @@ ferry_status preparation_choose(const dataset *data, field *field, const ferry_t
     TRY(field_decodes(field) ? field_frame(field, like, training->framing, error) : FERRY_OK);
     TRY(fit_rows(field, training->layout, error));
     TRY(pixels_decide(data, field, training, error));
-    bool told = training->mean_count || training->deviation_count || field->pixels ||
-                (field->saved && field->saved->pixels);
+    bool told = training->mean_count || training->deviation_count || field->pixels || field->saved;
     if (field_decodes(field) && field->scales_bytes && training->onnx && !like && !told) {
         log_message(zone->hooks, FERRY_LOG_WARNING,
                     "the model's file does not say how its images are normalised, so they go from "
                     "0 to 1; most that were trained on ImageNet want --mean 0.485,0.456,0.406 "
                     "--std 0.229,0.224,0.225");
     }
-    if (field->is_ready && !like && (field->saved->mean.count || field->saved->deviation.count)) {
+    const preparation *saved = field->saved;
+    if (field->array && saved && field->is_ready && !like &&
+        saved->mean.count + saved->deviation.count) {
         log_message(zone->hooks, FERRY_LOG_INFO,
                     "%s does not hold pixels, so it is taken as normalised already",
                     field->array->info.name);
@@ -92,20 +94,21 @@ static real_list list_reals(const float *numbers, int64_t count, zone *zone) {
 }
 
 /* Arrays of pixels show the size that a photo will need. */
-static ferry_framing describe_framing(const field *field) {
+static ferry_framing describe_framing(const field *field, int64_t white) {
     if (field_decodes(field)) {
         return field->frame.framing;
     }
     ferry_shape stored = field_stored_shape(field);
     picture size = picture_of(field->shape.rank == 1 && stored.rank == 2 ? stored : field->shape);
-    bool is_picture = field->scales_bytes || (field->saved && field->saved->framing.height);
+    bool is_picture =
+        field->scales_bytes || white || (field->saved && field->saved->framing.height);
     if (!is_picture || size.height < 1) {
         return field->saved ? field->saved->framing : (ferry_framing){0};
     }
     return framing_follow((ferry_framing){size.height, .width = size.width}, field->saved);
 }
 
-static preparation describe(const field *field, zone *zone) {
+static preparation describe(const field *field, int64_t white, zone *zone) {
     const preparation *saved = field->saved;
     bool bytes = field->array->info.type == FERRY_U8;
     preparation item = {field->name,
@@ -115,7 +118,8 @@ static preparation describe(const field *field, zone *zone) {
                         bytes,
                         .mean = list_reals(field->mean, field->axis.channels, zone),
                         .deviation = list_reals(field->deviation, field->axis.channels, zone),
-                        .framing = describe_framing(field),
+                        .white = white,
+                        .framing = describe_framing(field, white),
                         .table = field->array->headings ? field->array
                                  : saved                ? saved->table
                                                         : NULL};
@@ -166,7 +170,12 @@ ferry_status preparation_record(ferry_trainer *trainer, const ferry_training *tr
     }
     preparation_list list = {0};
     for (const field *field = data->fields; field != dataset_labels(data); field++) {
-        (void)VECTOR_PUSH(zone, &list, describe(field, zone));
+        int64_t white = 0;
+        if (field_holds_images(field) && type_is(field->type, TYPES_FLOAT) &&
+            field->array->info.type != FERRY_U8 && !field->scales_bytes) {
+            TRY(pixels_find_white(field->array, &white, error));
+        }
+        (void)VECTOR_PUSH(zone, &list, describe(field, white, zone));
     }
     ferry_metadata notes[] = {
         {PREPARATION_KEY, preparations_write(&list, zone)},

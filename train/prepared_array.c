@@ -46,7 +46,7 @@ static ferry_status refuse_doubtful_bytes(field *field, ferry_error *error) {
     float greatest = 0;
     TRY(pixels_find_greatest(field->array, &greatest, error));
     field->pixels = PIXELS_NO;
-    return greatest < (info->shape.rank > 2 ? 2 : DARK_PIXEL)
+    return (int)greatest < (info->shape.rank > 2 ? 2 : DARK_PIXEL)
                ? FERRY_OK
                : FAIL(error, FERRY_ERROR_DATA,
                       "%s holds bytes that may be pixels; give --pixels '%s' to divide them by "

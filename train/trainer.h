@@ -163,6 +163,9 @@ ferry_status pixels_decide(const dataset *data, field *field, const ferry_traini
 /* The greatest element, or one that is nearly white. */
 ferry_status pixels_find_greatest(const ferry_array *array, float *greatest, ferry_error *error);
 
+/* For real numbers, a preparation's `white`. */
+ferry_status pixels_find_white(const ferry_array *array, int64_t *white, ferry_error *error);
+
 /* labels.c. The labels come after the inputs, since the model's result decides what they must be.
  */
 ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
