@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-#define FERRY_VERSION_MAJOR 1
+#define FERRY_VERSION_MAJOR 2
 #define FERRY_VERSION_MINOR 0
 #define FERRY_VERSION_PATCH 0
 /* "MAJOR.MINOR.PATCH" */
