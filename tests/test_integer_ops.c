@@ -224,6 +224,42 @@ START_TEST(integer_ops_give_the_bits_of_the_program_as_written) {
     }
 }
 
+/* The weights come first, as in a file, and meet floats, so each must be widened. */
+START_TEST(weights_are_widened_one_at_a_time) {
+    enum {
+        LAYERS = 8,
+        WIDTH = 64
+    };
+    ferry_program *program = ferry_program_create(0, NULL);
+    drawing built = {ferry_entry_create(program, "run"), .seed = 0};
+    ferry_value x = ferry_input(built.entry, "x", FERRY_F32, FERRY_SHAPE(1, WIDTH, 1));
+    ferry_value weights[LAYERS];
+    for (int at = 0; at < LAYERS; at++) {
+        ferry_value levels = ferry_state(built.entry, (char[]){(char)('a' + at), 0}, FERRY_I8,
+                                         FERRY_SHAPE(WIDTH, WIDTH, 1), FERRY_FILLED(1));
+        weights[at] = ferry_dequantize(levels, real_constant(&built, 2), FERRY_NONE, 0, 0, false);
+    }
+    for (int at = 0; at < LAYERS; at++) {
+        x = ferry_conv(x, weights[at], FERRY_NONE, NULL);
+    }
+    ferry_output(x, "y");
+    ferry_executor *executor = NULL;
+    ASSERT_OK(
+        ferry_compile(program, &FERRY_OPTIONS(.devices = "cpu", .threads = 1), &executor, &error));
+    int held = 0, widened = 0;
+    for (const ferry_op_report *const *op = ferry_executor_report(executor, "run")->ops; *op;
+         op++) {
+        bool widens = strcmp((*op)->op, "dequantize") == 0;
+        widened += widens;
+        held += widens - (strcmp((*op)->op, "conv") == 0);
+        ck_assert_int_le(held, 1);
+    }
+    ck_assert_int_eq(widened, LAYERS);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, weights_are_widened_one_at_a_time);
     tcase_add_test(tests, integer_ops_give_the_bits_of_the_program_as_written);
 }

@@ -1,4 +1,4 @@
-/* Ops that compute on quantised tensors. graph/integer.c puts them in place of float ops. */
+/* Ops that compute on quantised tensors. graph/integer/ puts them in place of float ops. */
 #include "graph/ops/quantize.h"
 #include "graph/ops/window.h"
 
