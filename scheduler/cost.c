@@ -57,68 +57,69 @@ static int64_t cost_of_link(const device_set *devices, size_t size, int32_t devi
 }
 
 /* ---- Links ----
- * A cargo is a tensor that is new at each step, and so must reach every device that wants it. */
+ * A payload is a tensor that is new at each step, and so must reach every device that wants it. */
 
-typedef struct freight {
+typedef struct traffic {
     const device_set *devices;
     const graph *graph;
     /* For each tensor. */
-    int32_t *cargoes; /* what it travels as: itself, a variable's new value, or -1 for nothing */
-    bool *on_host;    /* it is fed or fetched */
-    device_mask *stops;
-} freight;
+    int32_t *payloads; /* what it travels as: itself, a variable's new value, or -1 for nothing */
+    bool *on_host;     /* it is fed or fetched */
+    device_mask *holders;
+} traffic;
 
-static bool freight_create(freight *freight, const device_set *devices, const graph *graph,
+static bool traffic_create(traffic *traffic, const device_set *devices, const graph *graph,
                            zone *zone) {
     size_t count = graph->tensors.count;
-    *freight =
-        (struct freight){devices, graph, zone_indices(zone, count), ZONE_ARRAY(zone, bool, count),
+    *traffic =
+        (struct traffic){devices, graph, zone_indices(zone, count), ZONE_ARRAY(zone, bool, count),
                          ZONE_ARRAY(zone, device_mask, count)};
     if (zone->failed) {
         return false;
     }
     for (int32_t at = 0; (size_t)at < count; at++) {
-        freight->on_host[at] = graph->tensors.items[at].fed;
-        freight->cargoes[at] = graph->tensors.items[at].variable < 0 ? at : -1;
+        traffic->on_host[at] = graph->tensors.items[at].fed;
+        traffic->payloads[at] = graph->tensors.items[at].variable < 0 ? at : -1;
     }
     for (size_t at = 0; at < graph->updates.count; at++) {
-        freight->cargoes[graph->updates.items[at].before] = graph->updates.items[at].after.buffer;
+        traffic->payloads[graph->updates.items[at].before] = graph->updates.items[at].after.buffer;
     }
     for (size_t at = 0; at < graph->outputs.count; at++) {
-        int32_t cargo = freight->cargoes[graph->outputs.items[at].operand.buffer];
-        if (cargo >= 0) {
-            freight->on_host[cargo] = true;
+        int32_t payload = traffic->payloads[graph->outputs.items[at].operand.buffer];
+        if (payload >= 0) {
+            traffic->on_host[payload] = true;
         }
     }
     return true;
 }
 
 /* `operand` counts the node's inputs, then its outputs. */
-static int32_t cargo_of(const freight *freight, const graph_node *node, size_t operand) {
-    return freight
-        ->cargoes[operand < node->input_count ? node->inputs[operand].buffer
-                                              : node->outputs[operand - node->input_count].buffer];
+static int32_t payload_of(const traffic *traffic, const graph_node *node, size_t operand) {
+    return traffic
+        ->payloads[operand < node->input_count ? node->inputs[operand].buffer
+                                               : node->outputs[operand - node->input_count].buffer];
 }
 
-static int64_t cost_of_freight(const freight *freight, const int32_t *places) {
-    const graph *graph = freight->graph;
-    for (size_t cargo = 0; cargo < graph->tensors.count; cargo++) {
-        freight->stops[cargo] = freight->on_host[cargo] ? device_bit(freight->devices->cpu) : 0;
+static int64_t cost_of_traffic(const traffic *traffic, const int32_t *places) {
+    const graph *graph = traffic->graph;
+    for (size_t payload = 0; payload < graph->tensors.count; payload++) {
+        traffic->holders[payload] =
+            traffic->on_host[payload] ? device_bit(traffic->devices->cpu) : 0;
     }
     for (size_t index = 0; index < graph->nodes.count; index++) {
         const graph_node *node = &graph->nodes.items[index];
         for (size_t at = 0; at < node->input_count + node->output_count; at++) {
-            int32_t cargo = cargo_of(freight, node, at);
-            if (cargo >= 0) {
-                freight->stops[cargo] |= device_bit(places[index]);
+            int32_t payload = payload_of(traffic, node, at);
+            if (payload >= 0) {
+                traffic->holders[payload] |= device_bit(places[index]);
             }
         }
     }
     int64_t total = 0;
-    for (size_t cargo = 0; cargo < graph->tensors.count; cargo++) {
-        device_mask stops = freight->stops[cargo];
-        for (device_mask left = stops & (stops - 1) ? stops : 0; left; left &= left - 1) {
-            total += cost_of_link(freight->devices, graph->tensors.items[cargo].size,
+    for (size_t payload = 0; payload < graph->tensors.count; payload++) {
+        device_mask holders = traffic->holders[payload];
+        for (device_mask left = holders & (holders - 1) ? holders : 0; left; left &= left - 1) {
+            total += cost_of_link(traffic->devices, graph->tensors.items[payload].size,
                                   first_device(left));
         }
     }
@@ -127,9 +128,9 @@ static int64_t cost_of_freight(const freight *freight, const int32_t *places) {
 
 bool cost_of_links(const device_set *devices, const graph *graph, const int32_t *places,
                    zone *scratch, int64_t *cost) {
-    freight freight;
-    *cost = devices->count > 1 && freight_create(&freight, devices, graph, scratch)
-                ? cost_of_freight(&freight, places)
+    traffic traffic;
+    *cost = devices->count > 1 && traffic_create(&traffic, devices, graph, scratch)
+                ? cost_of_traffic(&traffic, places)
                 : 0;
     return !scratch->failed;
 }
@@ -139,10 +140,10 @@ bool cost_of_links(const device_set *devices, const graph *graph, const int32_t 
  * stands for the first device, and the sink for the second. */
 
 typedef struct cost_model {
-    freight freight;
+    traffic traffic;
     size_t node_count;
     const node_times *times;
-    index_vector *users; /* for each cargo, the nodes that make or read it */
+    index_vector *users; /* for each payload, the nodes that make or read it */
 } cost_model;
 
 static bool model_create(cost_model *model, const device_set *devices, const graph *graph,
@@ -150,21 +151,21 @@ static bool model_create(cost_model *model, const device_set *devices, const gra
     *model = (cost_model){.node_count = graph->nodes.count,
                           .times = times,
                           .users = ZONE_ARRAY(zone, index_vector, graph->tensors.count)};
-    if (!freight_create(&model->freight, devices, graph, zone)) {
+    if (!traffic_create(&model->traffic, devices, graph, zone)) {
         return false;
     }
     for (int32_t index = 0; (size_t)index < graph->nodes.count; index++) {
         const graph_node *node = &graph->nodes.items[index];
         for (size_t at = 0; at < node->input_count + node->output_count; at++) {
-            int32_t cargo = cargo_of(&model->freight, node, at);
-            (void)(cargo >= 0 && VECTOR_PUSH(zone, &model->users[cargo], index));
+            int32_t payload = payload_of(&model->traffic, node, at);
+            (void)(payload >= 0 && VECTOR_PUSH(zone, &model->users[payload], index));
         }
     }
     return !zone->failed;
 }
 
 static int64_t cost_of_step(const cost_model *model, const int32_t *places) {
-    int64_t total = cost_of_freight(&model->freight, places);
+    int64_t total = cost_of_traffic(&model->traffic, places);
     for (size_t node = 0; node < model->node_count; node++) {
         total += model->times[node].on[places[node]];
     }
@@ -179,14 +180,14 @@ typedef struct exchange {
     network network;
 } exchange;
 
-/* A cargo costs each device that it visits a link, unless it visits just one. With no third, that
+/* A payload costs each device that it visits a link, unless it visits just one. With no third, that
  * is both links for each of the two that it visits, less a constant. */
-static void connect_cargo(exchange *exchange, size_t cargo) {
-    const freight *freight = &exchange->model->freight;
-    const device_set *devices = freight->devices;
-    const index_vector *users = &exchange->model->users[cargo];
-    size_t size = freight->graph->tensors.items[cargo].size;
-    device_mask fixed = freight->on_host[cargo] ? device_bit(devices->cpu) : 0;
+static void connect_payload(exchange *exchange, size_t payload) {
+    const traffic *traffic = &exchange->model->traffic;
+    const device_set *devices = traffic->devices;
+    const index_vector *users = &exchange->model->users[payload];
+    size_t size = traffic->graph->tensors.items[payload].size;
+    device_mask fixed = traffic->on_host[payload] ? device_bit(devices->cpu) : 0;
     for (size_t at = 0; at < users->count; at++) {
         int32_t node = users->items[at];
         fixed |= exchange->vertices[node] < 0 ? device_bit(exchange->places[node]) : 0;
@@ -231,8 +232,8 @@ static int32_t *best_exchange(exchange *exchange, zone *zone) {
             network_connect(&exchange->network, NETWORK_SOURCE, vertex, second);
         }
     }
-    for (size_t at = 0; at < model->freight.graph->tensors.count; at++) {
-        connect_cargo(exchange, at);
+    for (size_t at = 0; at < model->traffic.graph->tensors.count; at++) {
+        connect_payload(exchange, at);
     }
     const bool *with_sink = network_cut(&exchange->network);
     for (size_t node = 0; with_sink && node < model->node_count; node++) {
@@ -245,7 +246,7 @@ static int32_t *best_exchange(exchange *exchange, zone *zone) {
 
 static ferry_status search(const cost_model *model, int32_t *places, const ferry_hooks *hooks,
                            ferry_error *error) {
-    int32_t count = model->freight.devices->count;
+    int32_t count = model->traffic.devices->count;
     int64_t least = cost_of_step(model, places);
     /* It ends once every pair has been tried since the last gain. */
     for (int32_t turn = 0, idle = 0; idle < count * count;

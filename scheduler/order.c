@@ -7,7 +7,7 @@
 #include "scheduler/edges.h"
 #include "scheduler/scheduler.h"
 
-/* A binary heap of groups, least rank first. */
+/* A binary heap of groups, least priority value first. */
 typedef struct ready_queue {
     int32_t *groups;
     size_t count;
@@ -21,7 +21,7 @@ typedef struct ordering {
     /* For each group. */
     int32_t *first_member;
     size_t *blockers;
-    int64_t *ranks;
+    int64_t *priorities;
     ready_queue ready[MAX_DEVICES];
     int64_t turn;   /* counts launches: one for each group, or for a whole segment */
     int32_t *needs; /* for each update's group, the first node to read the variable */
@@ -54,7 +54,7 @@ static const graph_node *far_update(const ordering *pass, int32_t index) {
  * gradients, as those are made; the rest, as they were built; and last the large gradients that
  * cross a link. Those come in the order of the forward pass, not its reverse, so that the
  * weights return in the order in which the next step reads them. */
-static int64_t rank_of(const ordering *pass, int32_t group) {
+static int64_t priority_of(const ordering *pass, int32_t group) {
     const graph_node *last = &pass->graph->nodes.items[group];
     if (graph_is_update(last)) {
         return INT64_MIN / 2 + (pass->turn << 31) + pass->needs[group];
@@ -68,9 +68,10 @@ static int64_t rank_of(const ordering *pass, int32_t group) {
 
 static void make_ready(ordering *pass, int32_t group) {
     ready_queue *queue = &pass->ready[pass->graph->nodes.items[group].device];
-    pass->ranks[group] = rank_of(pass, group);
+    pass->priorities[group] = priority_of(pass, group);
     size_t at = queue->count++;
-    for (; at && pass->ranks[queue->groups[(at - 1) / 2]] > pass->ranks[group]; at = (at - 1) / 2) {
+    for (; at && pass->priorities[queue->groups[(at - 1) / 2]] > pass->priorities[group];
+         at = (at - 1) / 2) {
         queue->groups[at] = queue->groups[(at - 1) / 2];
     }
     queue->groups[at] = group;
@@ -82,9 +83,9 @@ static int32_t take_ready(ordering *pass, int32_t device) {
     int32_t moved = queue->groups[--queue->count];
     size_t at = 0;
     for (size_t child = 1; child < queue->count; at = child, child = 2 * at + 1) {
-        child += child + 1 < queue->count &&
-                 pass->ranks[queue->groups[child + 1]] < pass->ranks[queue->groups[child]];
-        if (pass->ranks[moved] < pass->ranks[queue->groups[child]]) {
+        child += child + 1 < queue->count && pass->priorities[queue->groups[child + 1]] <
+                                                 pass->priorities[queue->groups[child]];
+        if (pass->priorities[moved] < pass->priorities[queue->groups[child]]) {
             break;
         }
         queue->groups[at] = queue->groups[child];
@@ -159,7 +160,7 @@ ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, f
                      .next_member = zone_indices(scratch, count),
                      .first_member = zone_indices(scratch, count),
                      .blockers = ZONE_ARRAY(scratch, size_t, count),
-                     .ranks = ZONE_ARRAY(scratch, int64_t, count),
+                     .priorities = ZONE_ARRAY(scratch, int64_t, count),
                      .needs = ZONE_ARRAY(scratch, int32_t, count),
 
                      .opening = true};

@@ -97,7 +97,7 @@ static size_t number_buffers(cutting *pass, zone *scratch, size_t first, size_t 
 
 /* Whether a tensor that an earlier region left in the arena has no use after this node. Copies to
  * or from it would have to be waited for, so one that crosses is left alone. */
-static bool is_spent(const cutting *pass, const region *region, size_t index, int32_t tensor) {
+static bool is_dead(const cutting *pass, const region *region, size_t index, int32_t tensor) {
     return pass->producers[tensor] >= 0 && !pass->results[tensor] &&
            pass->last_readers[tensor] <= (int32_t)index &&
            pass->devices_using[tensor] == device_bit(region->device);
@@ -130,7 +130,7 @@ static bool is_taken(const ferry_region *described, int32_t buffer) {
 
 /* Whether the node is the first of a led group whose output could hold the leader's result
  * meanwhile. It then takes no other bytes, so that the result needs none of its own. */
-static bool hosts_result(const cutting *pass, const region *region, size_t index) {
+static bool holds_result(const cutting *pass, const region *region, size_t index) {
     const graph_node *nodes = pass->graph->nodes.items;
     const graph_node *leader = &nodes[region->first_node];
     size_t bindings = region->described.binding_count;
@@ -161,12 +161,12 @@ static int32_t choose_overwritten(const cutting *pass, const region *region, siz
     if (!(info->flags & FERRY_DEVICE_IN_PLACE) || info->granularity == FERRY_GRANULARITY_SEGMENT ||
         !(node->op->traits & OP_ELEMENTWISE || node->op->overwrites[output]) ||
         (size_t)pass->buffers[tensor] >= region->described.binding_count ||
-        hosts_result(pass, region, index)) {
+        holds_result(pass, region, index)) {
         return -1;
     }
     for (int32_t read = 0; !region->described.buffers[read].written; read++) {
         int32_t input = region->tensors[read];
-        if (is_spent(pass, region, index, input) && is_read_in_step(pass, region, index, input) &&
+        if (is_dead(pass, region, index, input) && is_read_in_step(pass, region, index, input) &&
             graph_can_overwrite(pass->graph, node, output, input) &&
             !is_taken(&region->described, read)) {
             return read;

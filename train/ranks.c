@@ -110,9 +110,9 @@ void ferry_ranks_leave(ferry_ranks *ranks) {
         protocol->transport->leave(protocol->link);
     } else if (!reported) {
         log_message(&ranks->hooks, FERRY_LOG_WARNING, "rank %d has lost the others: %s",
-                    protocol->place.index, protocol->verdict.message);
+                    protocol->place.index, protocol->outcome.message);
     }
-    error_format(&protocol->verdict, FERRY_ERROR_ARGUMENT, "this process has left its ranks");
+    error_format(&protocol->outcome, FERRY_ERROR_ARGUMENT, "this process has left its ranks");
     release(ranks);
 }
 

@@ -66,8 +66,8 @@ static ferry_status map_piece(ferry_device *device, ferry_memory *memory, shared
     return FERRY_OK;
 }
 
-static ferry_status hand_over(ferry_device *device, const ferry_binding *bytes, bool to_host,
-                              ferry_error *error) {
+static ferry_status map_or_unmap(ferry_device *device, const ferry_binding *bytes, bool to_host,
+                                 ferry_error *error) {
     ferry_memory *memory = bytes->memory;
     if (!bytes->size) {
         return FERRY_OK;
@@ -88,27 +88,27 @@ static ferry_status hand_over(ferry_device *device, const ferry_binding *bytes, 
 }
 
 ferry_status opencl_map(ferry_device *device, const ferry_binding *bytes, ferry_error *error) {
-    return hand_over(device, bytes, true, error);
+    return map_or_unmap(device, bytes, true, error);
 }
 
 ferry_status opencl_unmap(ferry_device *device, const ferry_binding *bytes, ferry_error *error) {
-    return hand_over(device, bytes, false, error);
+    return map_or_unmap(device, bytes, false, error);
 }
 
-static ferry_status hand_over_whole(ferry_device *device, ferry_memory *memory, bool to_host,
-                                    ferry_error *error) {
+static ferry_status map_or_unmap_whole(ferry_device *device, ferry_memory *memory, bool to_host,
+                                       ferry_error *error) {
     TRY(opencl_finish(device, error));
-    TRY(hand_over(device, &(ferry_binding){memory, 0, memory->size, 0}, to_host, error));
+    TRY(map_or_unmap(device, &(ferry_binding){memory, 0, memory->size, 0}, to_host, error));
     return opencl_finish(device, error);
 }
 
 ferry_status opencl_announce_ranges(ferry_device *device, const ferry_binding *ranges, size_t count,
                                     ferry_error *error) {
-    TRY(hand_over_whole(device, ranges->memory, false, error));
+    TRY(map_or_unmap_whole(device, ranges->memory, false, error));
     for (size_t at = 0; at < count; at++) {
         TRY(cut_around(device, &ranges[at], error));
     }
-    return hand_over_whole(device, ranges->memory, true, error);
+    return map_or_unmap_whole(device, ranges->memory, true, error);
 }
 
 /* ---- A block's life ---- */
@@ -117,7 +117,7 @@ ferry_status opencl_announce_ranges(ferry_device *device, const ferry_binding *r
 static void close_block(ferry_device *device, ferry_memory *memory) {
     ferry_error ignored;
     if (memory->pieces.count) {
-        (void)hand_over_whole(device, memory, false, &ignored);
+        (void)map_or_unmap_whole(device, memory, false, &ignored);
     }
     (void)opencl_finish(device, &ignored);
     opencl_destroy_block(device, memory);
@@ -136,7 +136,7 @@ static ferry_status open_block(ferry_device *device, char *host, size_t size, fe
     for (size_t at = 1; at < made->buffers.count && status == FERRY_OK; at++) {
         status = cut_at(device, made, at * (size_t)device->gpu.limits.largest_buffer, error);
     }
-    status = status == FERRY_OK ? hand_over_whole(device, made, true, error) : status;
+    status = status == FERRY_OK ? map_or_unmap_whole(device, made, true, error) : status;
     if (status != FERRY_OK) {
         close_block(device, made);
         return status;

@@ -239,8 +239,8 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
 }
 
 /* Launches have finished when they return, so the bytes need no handing over. */
-static ferry_status hand_over(ferry_device *device, const ferry_binding *bytes,
-                              ferry_error *error) {
+static ferry_status map_or_unmap(ferry_device *device, const ferry_binding *bytes,
+                                 ferry_error *error) {
     (void)device, (void)bytes, (void)error;
     return FERRY_OK;
 }
@@ -268,8 +268,8 @@ const ferry_plugin *ferry_plugin_entry(void) {
                                         .launch = ort_launch,
                                         .release = ort_release,
                                         .share = ort_share,
-                                        .map = hand_over,
-                                        .unmap = hand_over,
+                                        .map = map_or_unmap,
+                                        .unmap = map_or_unmap,
                                         .may_be = may_be};
     static const ferry_driver *const drivers[] = {&driver};
     static const ferry_plugin plugin = {.struct_size = sizeof plugin,

@@ -31,7 +31,7 @@ static ferry_status exchange_now(ferry_ranks *ranks, exchange exchange, ferry_er
 }
 
 ferry_status ranks_meet(ferry_ranks *ranks, const char *label, ferry_error *error) {
-    return exchange_now(ranks, (exchange){EXCHANGE_ROLL_CALL, .label = label}, error);
+    return exchange_now(ranks, (exchange){EXCHANGE_HANDSHAKE, .label = label}, error);
 }
 
 ferry_status ranks_broadcast(ferry_ranks *ranks, const char *label, void *data, size_t size,
@@ -44,7 +44,7 @@ ferry_status ranks_broadcast(ferry_ranks *ranks, const char *label, void *data, 
 
 ferry_status ranks_add_up(ferry_ranks *ranks, const char *label, rank_note *note,
                           ferry_error *error) {
-    TRY(exchange_now(ranks, (exchange){EXCHANGE_ROLL_CALL, label, .note = *note}, error));
+    TRY(exchange_now(ranks, (exchange){EXCHANGE_HANDSHAKE, label, .note = *note}, error));
     for (int rank = 0; ranks && rank < ferry_ranks_count(ranks); rank++) {
         for (size_t at = 0; at < COUNT_OF(note->numbers); at++) {
             note->numbers[at] = (rank ? note->numbers[at] : 0) +

@@ -5,14 +5,14 @@
 #include <float.h>
 #include <math.h>
 
-/* ---- The roll call ---- */
+/* ---- The handshake ---- */
 
-static ferry_status begin_roll_call(protocol *protocol, const exchange *exchange,
+static ferry_status begin_handshake(protocol *protocol, const exchange *exchange,
                                     ferry_error *error) {
     uint64_t label = hash_bytes(exchange->label, strlen(exchange->label)) | 1;
     protocol->answers[protocol->place.index] = (answer){
         protocol->failure.status == FERRY_OK ? label : 0, exchange->weight, exchange->note};
-    protocol->stage = STAGE_ROLL_CALL;
+    protocol->stage = STAGE_HANDSHAKE;
     protocol->begun = 0;
     return protocol->transport->gather(protocol->link, protocol->answers, sizeof(answer), error);
 }
@@ -25,7 +25,7 @@ static bool all_agree(const protocol *protocol) {
     return agree;
 }
 
-/* Every rank adds the same numbers, so all come to the same verdict. */
+/* Every rank adds the same numbers, so all come to the same outcome. */
 static bool check_weights(protocol *protocol, const exchange *exchange) {
     double total = 0;
     for (int rank = 0; rank < protocol->place.count; rank++) {
@@ -35,7 +35,7 @@ static bool check_weights(protocol *protocol, const exchange *exchange) {
         fabs(total - 1) <= 2 * DBL_EPSILON * protocol->place.count) {
         return true;
     }
-    error_format(&protocol->verdict, FERRY_ERROR_ARGUMENT,
+    error_format(&protocol->outcome, FERRY_ERROR_ARGUMENT,
                  "the rows that the ranks gave to ferry_distribute add up to %.9g times the batch, "
                  "for %s",
                  total, exchange->label);
@@ -101,7 +101,7 @@ static ferry_status begin_reasons(protocol *protocol, const exchange *exchange,
     return protocol->transport->gather(protocol->link, protocol->reasons, sizeof *own, error);
 }
 
-static void give_verdict(protocol *protocol) {
+static void find_outcome(protocol *protocol) {
     const ferry_error *reasons = protocol->reasons;
     int failed = -1;
     int other = -1;
@@ -110,12 +110,12 @@ static void give_verdict(protocol *protocol) {
         other = strcmp(reasons[rank].message, reasons[0].message) != 0 ? rank : other;
     }
     if (other < 0) {
-        protocol->verdict = reasons[0];
+        protocol->outcome = reasons[0];
     } else if (failed >= 0) {
-        error_format(&protocol->verdict, reasons[failed].status, "rank %d: %s", failed,
+        error_format(&protocol->outcome, reasons[failed].status, "rank %d: %s", failed,
                      reasons[failed].message);
     } else {
-        error_format(&protocol->verdict, FERRY_ERROR_ARGUMENT,
+        error_format(&protocol->outcome, FERRY_ERROR_ARGUMENT,
                      "the ranks differ: rank 0 has %s, but rank %d has %s", reasons[0].message,
                      other, reasons[other].message);
     }
@@ -127,8 +127,8 @@ static void give_verdict(protocol *protocol) {
 static ferry_status next_stage(protocol *protocol, const exchange *exchange, ferry_error *error) {
     switch (protocol->stage) {
     case STAGE_IDLE:
-        return begin_roll_call(protocol, exchange, error);
-    case STAGE_ROLL_CALL:
+        return begin_handshake(protocol, exchange, error);
+    case STAGE_HANDSHAKE:
         if (!all_agree(protocol)) {
             return begin_reasons(protocol, exchange, error);
         }
@@ -137,7 +137,7 @@ static ferry_status next_stage(protocol *protocol, const exchange *exchange, fer
     case STAGE_DATA:
         return begin_piece(protocol, exchange, error);
     default:
-        give_verdict(protocol);
+        find_outcome(protocol);
         return FERRY_OK;
     }
 }
@@ -159,9 +159,9 @@ static ferry_status advance(protocol *protocol, const exchange *exchange, ferry_
 }
 
 bool protocol_advance(protocol *protocol, const exchange *exchange) {
-    if (protocol->verdict.status == FERRY_OK &&
-        advance(protocol, exchange, &protocol->verdict) != FERRY_OK) {
+    if (protocol->outcome.status == FERRY_OK &&
+        advance(protocol, exchange, &protocol->outcome) != FERRY_OK) {
         protocol->link_lost = true;
     }
-    return protocol->verdict.status != FERRY_OK || protocol->stage == STAGE_IDLE;
+    return protocol->outcome.status != FERRY_OK || protocol->stage == STAGE_IDLE;
 }

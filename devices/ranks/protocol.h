@@ -1,6 +1,6 @@
 /* One exchange between the ranks, taken forward without ever waiting.
  *
- * Each begins with a roll call, at which every rank says which exchange it has come to, or that it
+ * Each begins with a handshake, at which every rank says which exchange it has come to, or that it
  * has failed. Data moves only if all say the same. Otherwise all of them learn why not, and no rank
  * exchanges anything again. So whatever a rank does instead, it never leaves another waiting in
  * MPI, and sums are never taken over different tensors. */
@@ -13,12 +13,12 @@
 #define PIECE_SIZE ((size_t)1 << 20)
 
 typedef enum exchange_kind {
-    EXCHANGE_ROLL_CALL, /* and nothing more */
+    EXCHANGE_HANDSHAKE, /* and nothing more */
     EXCHANGE_SUM,       /* of `weight` times `input`, which may be `data`, into `data` */
     EXCHANGE_BROADCAST  /* of rank 0's `data` */
 } exchange_kind;
 
-/* A few numbers that travel with the roll call. */
+/* A few numbers that travel with the handshake. */
 typedef struct rank_note {
     double numbers[2];
 } rank_note;
@@ -42,7 +42,7 @@ typedef struct answer {
 
 typedef enum protocol_stage {
     STAGE_IDLE,
-    STAGE_ROLL_CALL,
+    STAGE_HANDSHAKE,
     STAGE_DATA,
     STAGE_REASONS
 } protocol_stage;
@@ -53,18 +53,18 @@ typedef struct protocol {
     transport_place place;
     void *terms; /* a piece of the weighted input; Open MPI uses its ring only out of place */
     /* For each rank. */
-    answer *answers;      /* at the last roll call */
+    answer *answers;      /* at the last handshake */
     ferry_error *reasons; /* a failure, or else a label */
 
     protocol_stage stage;
     rank_watch watch;
     size_t begun;        /* bytes of the data */
     ferry_error failure; /* this rank's own, which it gives as its next answer */
-    ferry_error verdict; /* a failure ends all exchanges */
-    bool link_lost;      /* so the others may not know the verdict */
+    ferry_error outcome; /* a failure ends all exchanges */
+    bool link_lost;      /* so the others may not know the outcome */
 } protocol;
 
-/* Call it with the same exchange until it returns true. The outcome is then in `verdict`. */
+/* Call it with the same exchange until it returns true. The result is then in `outcome`. */
 bool protocol_advance(protocol *protocol, const exchange *exchange);
 
 #endif

@@ -8,8 +8,8 @@
 /* In nanoseconds. */
 enum {
     LONGEST_SPIN = 2000000, /* of a caller that waits; then it sleeps between its calls */
-    SHORTEST_NAP = 50000,
-    LONGEST_NAP = 1000000
+    SHORTEST_SLEEP = 50000,
+    LONGEST_SLEEP = 1000000
 };
 
 static void lock(exchange_queue *queue) {
@@ -38,9 +38,9 @@ static void advance(exchange_queue *queue, const job *goal) {
 }
 
 /* A rank that is far behind, as in a long compile, costs the others little of their cores. */
-static void nap(uint64_t waited) {
-    uint64_t length = SHORTEST_NAP + waited / 256;
-    (void)nanosleep(&(struct timespec){0, (long)(length < LONGEST_NAP ? length : LONGEST_NAP)},
+static void back_off(uint64_t waited) {
+    uint64_t length = SHORTEST_SLEEP + waited / 256;
+    (void)nanosleep(&(struct timespec){0, (long)(length < LONGEST_SLEEP ? length : LONGEST_SLEEP)},
                     NULL);
 }
 
@@ -52,7 +52,7 @@ static void work(void *context) {
         advance(queue, NULL);
         if (queue->first) {
             uv_mutex_unlock(&queue->lock);
-            nap(0);
+            back_off(0);
             uv_mutex_lock(&queue->lock);
         } else {
             uv_cond_wait(&queue->wanted, &queue->lock);
@@ -121,13 +121,13 @@ ferry_status queue_wait(exchange_queue *queue, const job *job, ferry_error *erro
         if (now - start < LONGEST_SPIN) {
             (void)sched_yield();
         } else {
-            nap(now - start);
+            back_off(now - start);
         }
     }
-    const ferry_error *verdict = &queue->protocol.verdict;
-    ferry_status status = verdict->status;
+    const ferry_error *outcome = &queue->protocol.outcome;
+    ferry_status status = outcome->status;
     if (status != FERRY_OK) {
-        error_format(error, status, "%s", verdict->message);
+        error_format(error, status, "%s", outcome->message);
     }
     unlock(queue);
     return status;

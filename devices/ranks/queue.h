@@ -36,7 +36,7 @@ void queue_stop_thread(exchange_queue *queue);
 void queue_add(exchange_queue *queue, job *job);
 /* Gives the queue a turn, unless it has a thread for that. */
 void queue_poll(exchange_queue *queue);
-/* Waits for a job or, with NULL, for all, and gives the protocol's verdict. */
+/* Waits for a job or, with NULL, for all, and gives the protocol's outcome. */
 ferry_status queue_wait(exchange_queue *queue, const job *job, ferry_error *error);
 
 #endif

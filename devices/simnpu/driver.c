@@ -258,8 +258,8 @@ static ferry_status download(ferry_device *device, void *to, const ferry_binding
 }
 
 /* ---- Shared memory ----
- * So that an access by the wrong side shows, the bytes really move at each handover, though not
- * over the link. While simnpu has them, the host's are poisoned, and must stay so. */
+ * So that an access by the wrong side shows, the bytes really move at each map and unmap, though
+ * not over the link. While simnpu has them, the host's are poisoned, and must stay so. */
 
 static ferry_status share(ferry_device *device, void *block, size_t size, ferry_memory **memory,
                           ferry_error *error) {
@@ -282,8 +282,8 @@ static ferry_status run_map(const command *command, ferry_error *error) {
                   : FAIL(error, FERRY_ERROR_DEVICE, "the host wrote bytes that it had not mapped");
 }
 
-static ferry_status hand_over(ferry_device *device, const ferry_binding *bytes, touch_kind kind,
-                              ferry_error *error) {
+static ferry_status map_or_unmap(ferry_device *device, const ferry_binding *bytes, touch_kind kind,
+                                 ferry_error *error) {
     ferry_queue queue = kind == TOUCH_MAP ? FERRY_QUEUE_DOWNLOAD : FERRY_QUEUE_UPLOAD;
     TRY(begin(device, kind == TOUCH_MAP ? "map" : "unmap", error));
     TRY(check(device, bytes, kind, queue, error));
@@ -304,12 +304,12 @@ static ferry_status hand_over(ferry_device *device, const ferry_binding *bytes, 
 
 static ferry_status map_bytes(ferry_device *device, const ferry_binding *bytes,
                               ferry_error *error) {
-    return hand_over(device, bytes, TOUCH_MAP, error);
+    return map_or_unmap(device, bytes, TOUCH_MAP, error);
 }
 
 static ferry_status unmap_bytes(ferry_device *device, const ferry_binding *bytes,
                                 ferry_error *error) {
-    return hand_over(device, bytes, TOUCH_UNMAP, error);
+    return map_or_unmap(device, bytes, TOUCH_UNMAP, error);
 }
 
 /* ---- Kernels ---- */

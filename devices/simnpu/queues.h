@@ -21,7 +21,7 @@ typedef struct progress {
 
 typedef struct command command;
 struct command {
-    /* A launch or a handover calls `run`. A copy has none, and crosses the link. */
+    /* A launch, a map or an unmap calls `run`. A copy has none, and crosses the link. */
     ferry_status (*run)(const command *command, ferry_error *error);
     void *to;
     const void *from;

@@ -30,7 +30,7 @@ FUNCTION int held_index(const batch_norm_parameters *p, portion of, int place) {
 
 /* From a rough mean and the sums of the deviations from it and of their squares. Correcting the
  * mean matters where it dwarfs the deviation. */
-FUNCTION void settle_moments(team own, LOCAL float *scratch, float count, float rest,
+FUNCTION void combine_moments(team own, LOCAL float *scratch, float count, float rest,
                              float squares, float *mean, float *variance) {
     rest = team_sum(own, scratch, rest);
     squares = team_sum(own, scratch, squares);
@@ -67,7 +67,7 @@ KERNEL NAME(BUFFER(x), BUFFER(scale), BUFFER(bias), BUFFER(partials), BUFFER(mea
         rest += deviation;
         squares += deviation * deviation;
     }
-    settle_moments(of.own, scratch, (float)of.count, rest, squares, &mean, &variance);
+    combine_moments(of.own, scratch, (float)of.count, rest, squares, &mean, &variance);
 #else
     partials += 2 * of.channel * p.parts;
     for (int part = LOCAL_INDEX; part < p.parts; part += GROUP) {
@@ -79,7 +79,7 @@ KERNEL NAME(BUFFER(x), BUFFER(scale), BUFFER(bias), BUFFER(partials), BUFFER(mea
         rest += count * deviation;
         squares += count * (partials[2 * part + 1] + deviation * deviation);
     }
-    settle_moments(of.own, scratch, (float)p.length, rest, squares, &mean, &variance);
+    combine_moments(of.own, scratch, (float)p.length, rest, squares, &mean, &variance);
 #endif
 #if APPLIES
     float inverse = 1 / sqrt(variance + p.epsilon);

@@ -27,17 +27,17 @@ int64_t block_width(const cpu_planner *planner, int64_t depth) {
     return round_up(larger(1, smaller(columns, MOST_BLOCK_COLUMNS)), simd->gemm_columns);
 }
 
-block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting,
+block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool unstored,
                        bool quantized) {
     const simd_kernels *simd = planner->runtime->simd;
     size_t threads = planner->runtime->threads;
     int64_t blocks = divide_up(columns, block_width(planner, depth));
     block_plan plan = {.columns = round_up(divide_up(columns, blocks), simd->gemm_columns),
-                       .fleeting = fleeting};
+                       .unstored = unstored};
     int64_t padded_depth = round_up(smaller(depth, GEMM_DEPTH), simd->lanes);
     plan.packed_columns = plan_scratch(planner, threads, plan.columns * padded_depth);
     plan.packed_rows = plan_scratch(planner, threads, strip_rows(simd) * PACKED_ROW_STRIDE);
-    plan.results = plan_scratch(planner, fleeting ? threads : 0, strip_rows(simd) * plan.columns);
+    plan.results = plan_scratch(planner, unstored ? threads : 0, strip_rows(simd) * plan.columns);
     plan.dequantized = plan_scratch(planner, quantized ? threads : 0,
                                     larger(plan.columns, GEMM_DEPTH) * simd->gemm_columns);
     return plan;
@@ -190,7 +190,7 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
     strip.a = packed_rows;
     strip.b = packed_columns;
     strip.add = now->depths.first > 0;
-    strip.c_row_stride = plan->fleeting ? strip.columns : product->c_row_stride;
+    strip.c_row_stride = plan->unstored ? strip.columns : product->c_row_stride;
     epilogue_run *epilogue = now->depths.end == product->depth ? part->epilogue : NULL;
     for (span rows = {0, 0}; rows.end < product->rows;) {
         rows = (span){rows.end, smaller(product->rows, rows.end + strip_rows(simd))};
@@ -199,7 +199,7 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
                               product->c_row_stride};
         strip.rows = finished.rows;
         strip.c =
-            plan->fleeting ? task_scratch(task, plan->results, task->worker) : product->c + offset;
+            plan->unstored ? task_scratch(task, plan->results, task->worker) : product->c + offset;
         pack_strip(simd, product, rows, now->depths, packed_rows);
         simd_stream streams[SIMD_MAX_STREAMS];
         size_t count = list_streams(part, now, next, rows, streams);

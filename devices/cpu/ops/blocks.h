@@ -9,7 +9,7 @@ typedef struct block_plan {
     int64_t columns; /* of `b`, that are packed at once */
     scratch packed_columns, packed_rows;
     /* Each result goes to the epilogue and is not needed after, so it stays in `results`. */
-    bool fleeting;
+    bool unstored;
     scratch results;
     scratch dequantized; /* a block of `b`, where that is quantised */
 } block_plan;
@@ -27,8 +27,8 @@ typedef struct product_part {
 
 /* The most columns that a block of this depth should have. */
 int64_t block_width(const cpu_planner *planner, int64_t depth);
-/* For parts of up to `columns` columns. Only a depth of at most GEMM_DEPTH can be `fleeting`. */
-block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool fleeting,
+/* For parts of up to `columns` columns. Only a depth of at most GEMM_DEPTH can be `unstored`. */
+block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool unstored,
                        bool quantized);
 /* Gives the bits of simd_kernels.multiply, and hands each few rows to the epilogue at once. */
 void multiply_in_blocks(const cpu_task *task, const block_plan *plan, const product_part *part);

@@ -17,7 +17,7 @@ enum {
     BLOCKED_VECTORS = 4,
     BLOCKED_MULTIPLICATIONS = 1 << 19,
     /* Or from this many results, where it saves storing them. */
-    FLEETING_RESULTS = 1 << 14
+    UNSTORED_RESULTS = 1 << 14
 };
 
 typedef struct product_plan {
@@ -31,7 +31,7 @@ typedef struct product_plan {
     bool blocked;
     block_plan blocks;
     const epilogue *epilogue;
-    scratch gradient; /* for an update, unless the results are fleeting */
+    scratch gradient; /* for an update, unless the results are unstored */
 } product_plan;
 
 static void multiply_with_blas(const product_plan *plan, const gemm *part) {
@@ -96,7 +96,7 @@ static void run_products(const cpu_task *task) {
         part.b_first = operand_position(&plan->b, matrix) + columns.first * whole->b_column_stride;
         product->b =
             plan->quantized ? NULL : element_at(task_data(task, &plan->b), type, part.b_first);
-        product->c = plan->blocks.fleeting ? NULL : element_at(results, type, part.first);
+        product->c = plan->blocks.unstored ? NULL : element_at(results, type, part.first);
         multiply_part(task, &part);
     }
 }
@@ -187,10 +187,10 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     int64_t rows = divide_up(whole->rows, (int64_t)plan->grid.row_parts);
     int64_t columns = divide_up(whole->columns, (int64_t)plan->grid.column_parts);
     double results = (double)rows * (double)columns;
-    bool fleeting = plan->epilogue && plan->epilogue->update && whole->depth <= GEMM_DEPTH;
+    bool unstored = plan->epilogue && plan->epilogue->update && whole->depth <= GEMM_DEPTH;
     plan->blocked = rows >= BLOCKED_ROWS && columns >= BLOCKED_VECTORS * simd->lanes &&
                     (results * (double)whole->depth >= BLOCKED_MULTIPLICATIONS ||
-                     (fleeting && results >= FLEETING_RESULTS));
+                     (unstored && results >= UNSTORED_RESULTS));
     plan->blocked |= plan->quantized != NULL;
     if (!plan->blocked) {
         return tasks;
@@ -201,7 +201,7 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     int64_t vectors =
         divide_up(divide_up(whole->columns, simd->lanes), (int64_t)plan->grid.column_parts);
     plan->blocks =
-        plan_blocks(planner, vectors * simd->lanes, whole->depth, fleeting, plan->quantized);
+        plan_blocks(planner, vectors * simd->lanes, whole->depth, unstored, plan->quantized);
     return tasks * (size_t)slices;
 }
 
@@ -222,7 +222,7 @@ bool plan_matmul(cpu_planner *planner) {
     plan.epilogue = epilogue_take(planner);
     size_t tasks = share_out(planner, &plan, multiplications);
     tasks = plan.blas ? tasks : tune_own_kernels(planner, &plan, tasks);
-    if (plan.epilogue && plan.epilogue->update && !plan.blocks.fleeting) {
+    if (plan.epilogue && plan.epilogue->update && !plan.blocks.unstored) {
         plan.gradient = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
     }
     plan_step(planner, run_products, tasks, &plan, sizeof plan);
