@@ -177,6 +177,7 @@ static ferry_status attempt(compiler *compiler) {
         zone_trim(&plan->zone);
         zone_release(scratch);
     }
+    cpu_end_kernel_group(plan->devices->host.runtime);
     TRY(executor_accept(compiler->executor, error));
     return compiler->plan_only ? executor_check_host(compiler->executor, error)
                                : executor_start(compiler->executor, error);

@@ -27,6 +27,9 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
                          size_t *workspace_size, ferry_error *error);
 ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *const *buffers,
                      void *workspace, ferry_error *error);
+/* Makes later kernels share no memory with those so far, so that a short-lived one leaves none
+ * behind. */
+void cpu_end_kernel_group(cpu_runtime *runtime);
 void cpu_release(cpu_runtime *runtime, ferry_host_kernel *kernel);
 
 #endif

@@ -100,6 +100,16 @@ static void leave_zone(cpu_runtime *runtime, kernel_zone *home) {
     }
 }
 
+static void open_zone(cpu_runtime *runtime, kernel_zone *home) {
+    uv_mutex_lock(&runtime->loading);
+    runtime->open_zone = home;
+    uv_mutex_unlock(&runtime->loading);
+}
+
+void cpu_end_kernel_group(cpu_runtime *runtime) {
+    open_zone(runtime, NULL);
+}
+
 ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
                          const ferry_constants *constants, ferry_host_kernel **kernel,
                          size_t *workspace_size, ferry_error *error) {
@@ -137,9 +147,7 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
                                 inner ? list.aliases : NULL,
                                 list.size,
                                 buffers};
-    uv_mutex_lock(&runtime->loading);
-    runtime->open_zone = home;
-    uv_mutex_unlock(&runtime->loading);
+    open_zone(runtime, home);
     *kernel = made;
     *workspace_size = add_sizes(list.size, scratch_size);
     return FERRY_OK;
