@@ -55,7 +55,7 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scr
     PASS(schedule_precision(policy, graph, scratch, error));
     PASS(schedule_fit_operands(policy, graph, scratch, error));
     PASS(graph_simplify(graph, scratch, error));
-    PASS(schedule_settle_state(policy, graph, scratch, error));
+    PASS(schedule_insert_copies(policy, graph, scratch, error));
     PASS(schedule_fuse(policy, graph, scratch, error));
     PASS(schedule_order(policy, graph, scratch, error));
     PASS(schedule_collectives(policy, graph, scratch, error));

@@ -1,4 +1,4 @@
-/* Which nodes must come after which, once state is settled. */
+/* Which nodes must come after which, once copies of old values are inserted. */
 #ifndef FERRY_SCHEDULER_EDGES_H
 #define FERRY_SCHEDULER_EDGES_H
 

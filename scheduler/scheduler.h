@@ -26,7 +26,8 @@ ferry_status schedule_fit_operands(policy *policy, graph *graph, zone *scratch, 
 
 /* Lets each variable live in one buffer on each device. Afterwards its new value is the whole
  * output of one node, which may write it over the old, and no later node reads the old. */
-ferry_status schedule_settle_state(policy *policy, graph *graph, zone *scratch, ferry_error *error);
+ferry_status schedule_insert_copies(policy *policy, graph *graph, zone *scratch,
+                                    ferry_error *error);
 
 /* Gives each node a group. Nodes share one where they match a pattern of their device. */
 ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, ferry_error *error);

@@ -2,7 +2,7 @@
  *
  * A leader's planner may take the epilogue. Its tasks must then hand over each element of the first
  * output exactly once, when it is final, and not touch it again, since the epilogue may overwrite
- * it. Where the planner does not, the epilogue runs as a step of its own. */
+ * it. Where the planner does not, the epilogue runs as a dispatch of its own. */
 #ifndef FERRY_DEVICES_CPU_EPILOGUE_H
 #define FERRY_DEVICES_CPU_EPILOGUE_H
 

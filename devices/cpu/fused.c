@@ -194,7 +194,7 @@ void plan_fused(cpu_planner *planner, const fused_plan *plan) {
     if (plan && plan->count) {
         size_t tasks = plan_slices(planner, divide_up(plan->count, TILE_GRAIN),
                                    (double)plan->count * plan->work);
-        (void)VECTOR_PUSH(planner->zone, &planner->steps,
-                          (cpu_step){run_fused, plan, planner->node, tasks});
+        (void)VECTOR_PUSH(planner->zone, &planner->dispatches,
+                          (cpu_dispatch){run_fused, plan, planner->node, tasks});
     }
 }

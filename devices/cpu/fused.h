@@ -15,7 +15,7 @@ typedef struct fused_plan fused_plan;
 /* For the stage's nodes, without its leader. `offsets` is as in stage_list. NULL when out of
  * memory. */
 const fused_plan *fused_plan_for(cpu_planner *planner, const stage *stage, const size_t *offsets);
-/* Adds one step that runs all of the plan's elements. Accepts NULL. */
+/* Adds one dispatch that runs all of the plan's elements. Accepts NULL. */
 void plan_fused(cpu_planner *planner, const fused_plan *plan);
 
 /* One task's tiles. */

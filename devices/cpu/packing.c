@@ -27,16 +27,16 @@ bool plan_pack_once(const cpu_planner *planner, size_t input, const ferry_packin
            planner->constants->pack(planner->constants, operand->buffer, packing);
 }
 
-typedef struct packing_step {
+typedef struct packing_dispatch {
     ferry_packing packing;
     int32_t buffer;
     scratch room;
-} packing_step;
+} packing_dispatch;
 
 static void run_packing(const cpu_task *task) {
-    const packing_step *step = task->plan;
-    step->packing.pack(step->packing.layout, task->buffers[step->buffer],
-                       task_scratch(task, step->room, 0));
+    const packing_dispatch *dispatch = task->plan;
+    dispatch->packing.pack(dispatch->packing.layout, task->buffers[dispatch->buffer],
+                           task_scratch(task, dispatch->room, 0));
 }
 
 packed_input plan_pack(cpu_planner *planner, size_t input, const ferry_packing *packing) {
@@ -44,10 +44,10 @@ packed_input plan_pack(cpu_planner *planner, size_t input, const ferry_packing *
     if (plan_pack_once(planner, input, packing)) {
         return (packed_input){.buffer = buffer};
     }
-    packing_step step = {
+    packing_dispatch dispatch = {
         *packing, buffer,
         plan_scratch(planner, 1, divide_up((int64_t)packing->size, sizeof(float)))};
-    step.packing.layout = zone_copy(planner->zone, packing->layout, packing->layout_size);
-    plan_step(planner, run_packing, 1, &step, sizeof step);
-    return (packed_input){-1, step.room};
+    dispatch.packing.layout = zone_copy(planner->zone, packing->layout, packing->layout_size);
+    plan_dispatch(planner, run_packing, 1, &dispatch, sizeof dispatch);
+    return (packed_input){-1, dispatch.room};
 }

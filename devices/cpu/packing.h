@@ -15,7 +15,7 @@ const void *plan_constant(const cpu_planner *planner, size_t input);
 /* Has the input packed once, in place of the original, which the node then cannot read. False
  * unless it is a constant that no other operand of the region reads. */
 bool plan_pack_once(const cpu_planner *planner, size_t input, const ferry_packing *packing);
-/* plan_pack_once, or else a step that packs the input at every run. */
+/* plan_pack_once, or else a dispatch that packs the input at every run. */
 packed_input plan_pack(cpu_planner *planner, size_t input, const ferry_packing *packing);
 
 static inline const void *task_packed(const cpu_task *task, packed_input packed) {

@@ -5,10 +5,11 @@ enum {
     SLICE_TASKS = 4 /* the least work of a slice, in that of a task */
 };
 
-void plan_step(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan,
-               size_t size) {
-    cpu_step step = {run, size ? zone_copy(planner->zone, plan, size) : NULL, planner->node, tasks};
-    (void)VECTOR_PUSH(planner->zone, &planner->steps, step);
+void plan_dispatch(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan,
+                   size_t size) {
+    cpu_dispatch dispatch = {run, size ? zone_copy(planner->zone, plan, size) : NULL, planner->node,
+                             tasks};
+    (void)VECTOR_PUSH(planner->zone, &planner->dispatches, dispatch);
 }
 
 scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats) {

@@ -1,5 +1,5 @@
-/* How a region becomes a flat list of steps. A planner makes every decision about its node once,
- * and leaves steps that only compute. */
+/* How a region becomes a flat list of dispatches. A planner makes every decision about its node
+ * once, and leaves dispatches that only compute. */
 #ifndef FERRY_DEVICES_CPU_PLAN_H
 #define FERRY_DEVICES_CPU_PLAN_H
 
@@ -9,12 +9,12 @@
 
 #include <stdatomic.h>
 
-/* One of a step's tasks, which may run at the same time, on any thread. */
+/* One of a dispatch's tasks, which may run at the same time, on any thread. */
 typedef struct cpu_task {
     const void *plan;
     const ferry_node *node;
     void *const *buffers;
-    char *scratch; /* shared by the steps of one node */
+    char *scratch; /* shared by the dispatches of one node */
     const simd_kernels *simd;
     atomic_bool *clamped; /* set where an index was out of range */
     size_t index, count;
@@ -23,12 +23,12 @@ typedef struct cpu_task {
 
 typedef void (*cpu_function)(const cpu_task *task);
 
-typedef struct cpu_step {
+typedef struct cpu_dispatch {
     cpu_function run;
     const void *plan;
     const ferry_node *node;
     size_t tasks;
-} cpu_step;
+} cpu_dispatch;
 
 typedef struct epilogue epilogue;
 
@@ -40,7 +40,7 @@ typedef struct cpu_planner {
     const ferry_constants *constants; /* or NULL */
     const ferry_node *node;
     const epilogue *epilogue; /* on offer to the node; see epilogue.h */
-    VECTOR(cpu_step) steps;
+    VECTOR(cpu_dispatch) dispatches;
     size_t scratch_size; /* of this node so far */
 } cpu_planner;
 
@@ -49,14 +49,15 @@ typedef struct scratch {
     size_t offset, stride;
 } scratch;
 
-/* Adds a step, and keeps a copy of `plan` for it. */
-void plan_step(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan, size_t size);
+/* Adds a dispatch, and keeps a copy of `plan` for it. */
+void plan_dispatch(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan,
+                   size_t size);
 /* Reserves `parts` aligned arrays, usually one, or one for each task or worker. */
 scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats);
 /* How many tasks should share `items`, which take about `work` in all: at most one for each thread.
  * The unit of work is one pass over one float in cache. */
 size_t plan_tasks(const cpu_planner *planner, int64_t items, double work);
-/* The same for a step whose tasks have no cost of their own. A large one gets a few for each
+/* The same for a dispatch whose tasks have no cost of their own. A large one gets a few for each
  * thread, so that a fast core can take over from a slow one. */
 size_t plan_slices(const cpu_planner *planner, int64_t items, double work);
 

@@ -13,8 +13,8 @@ typedef struct kernel_zone {
 struct ferry_host_kernel {
     kernel_zone *home;
     const ferry_region *region;
-    const cpu_step *steps;
-    size_t step_count;
+    const cpu_dispatch *dispatches;
+    size_t dispatch_count;
     const size_t *offsets; /* this and the next as in stage_list */
     const int32_t *aliases;
     size_t scratch_offset;
@@ -44,7 +44,7 @@ static void run_reference(const cpu_task *task) {
 static void plan_node(cpu_planner *planner) {
     const op_descriptor *op = op_of_node(planner->node);
     if (!plan_custom(planner) && !plan_tuned(planner)) {
-        plan_step(planner, run_reference, 1, &op, sizeof op);
+        plan_dispatch(planner, run_reference, 1, &op, sizeof op);
     }
 }
 
@@ -141,8 +141,8 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
     }
     *made = (ferry_host_kernel){home,
                                 region,
-                                planner.steps.items,
-                                planner.steps.count,
+                                planner.dispatches.items,
+                                planner.dispatches.count,
                                 inner ? list.offsets : NULL,
                                 inner ? list.aliases : NULL,
                                 list.size,
@@ -159,18 +159,18 @@ void cpu_release(cpu_runtime *runtime, ferry_host_kernel *kernel) {
     }
 }
 
-typedef struct shared_step {
+typedef struct shared_dispatch {
     cpu_function run;
     cpu_task task;
     const thread_pool *pool;
-} shared_step;
+} shared_dispatch;
 
 static void run_shared(void *context, size_t index) {
-    const shared_step *step = context;
-    cpu_task task = step->task;
+    const shared_dispatch *dispatch = context;
+    cpu_task task = dispatch->task;
     task.index = index;
-    task.worker = thread_pool_worker(step->pool);
-    step->run(&task);
+    task.worker = thread_pool_worker(dispatch->pool);
+    dispatch->run(&task);
 }
 
 static void bind_buffers(ferry_host_kernel *kernel, void *const *bindings, char *workspace) {
@@ -209,24 +209,24 @@ ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *cons
     }
     atomic_bool clamped = false;
     const ferry_node *culprit = NULL;
-    shared_step shared = {.task = {.buffers = kernel->buffers ? kernel->buffers : buffers,
-                                   .scratch = bytes + kernel->scratch_offset,
-                                   .simd = runtime->simd,
-                                   .clamped = &clamped},
-                          .pool = runtime->pool};
+    shared_dispatch shared = {.task = {.buffers = kernel->buffers ? kernel->buffers : buffers,
+                                       .scratch = bytes + kernel->scratch_offset,
+                                       .simd = runtime->simd,
+                                       .clamped = &clamped},
+                              .pool = runtime->pool};
     float_mode previous = float_mode_enter();
-    for (size_t index = 0; index < kernel->step_count; index++) {
-        const cpu_step *step = &kernel->steps[index];
-        shared.run = step->run;
-        shared.task.plan = step->plan;
-        shared.task.node = step->node;
-        shared.task.count = step->tasks;
-        if (step->tasks == 1) {
-            step->run(&shared.task);
+    for (size_t index = 0; index < kernel->dispatch_count; index++) {
+        const cpu_dispatch *dispatch = &kernel->dispatches[index];
+        shared.run = dispatch->run;
+        shared.task.plan = dispatch->plan;
+        shared.task.node = dispatch->node;
+        shared.task.count = dispatch->tasks;
+        if (dispatch->tasks == 1) {
+            dispatch->run(&shared.task);
         } else {
-            thread_pool_run(runtime->pool, step->tasks, run_shared, &shared);
+            thread_pool_run(runtime->pool, dispatch->tasks, run_shared, &shared);
         }
-        culprit = !culprit && atomic_load(&clamped) ? step->node : culprit;
+        culprit = !culprit && atomic_load(&clamped) ? dispatch->node : culprit;
     }
     float_mode_set(previous);
     return culprit ? report_clamping(culprit, error) : FERRY_OK;

@@ -63,12 +63,13 @@ void plan_custom(gpu_plan *plan) {
                                             : output_place(plan, at - node->input_count);
     }
     places[count - 1] = plan_workspace(plan, (int64_t)tiling.workspace_size, FERRY_U8);
-    gpu_step step = {.kind = STEP_CUSTOM_KERNEL,
-                     .unit = gpu_library_add_custom(plan->gpu, node->op, text, tiling.block_size),
-                     .teams = tiling.block_count,
-                     .team = tiling.block_size,
-                     .parameter_size = sizeof tiling.data};
-    plan->zone->failed |= step.unit < 0;
-    memcpy(step.parameters.tiling, tiling.data, sizeof tiling.data);
-    plan_step(plan, step, places, count);
+    gpu_dispatch dispatch = {
+        .kind = DISPATCH_CUSTOM_KERNEL,
+        .unit = gpu_library_add_custom(plan->gpu, node->op, text, tiling.block_size),
+        .teams = tiling.block_count,
+        .team = tiling.block_size,
+        .parameter_size = sizeof tiling.data};
+    plan->zone->failed |= dispatch.unit < 0;
+    memcpy(dispatch.parameters.tiling, tiling.data, sizeof tiling.data);
+    plan_dispatch(plan, dispatch, places, count);
 }

@@ -124,7 +124,7 @@ ferry_status gpu_plan_region(gpu_plan *plan, ferry_error *error) {
     return plan->refusal ? FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s", plan->refusal) : FERRY_OK;
 }
 
-/* ---- Steps ---- */
+/* ---- Dispatches ---- */
 
 bool plan_specializes(const gpu_plan *plan, int64_t items) {
     return plan->gpu->specializes && items >= LEAST_SPECIALIZED_ITEMS;
@@ -164,13 +164,14 @@ static const char *unit_text(gpu_plan *plan, gpu_code code, int64_t items, const
     return text_of(&text);
 }
 
-void plan_step(gpu_plan *plan, gpu_step step, const gpu_place *places, size_t place_count) {
-    step.first_place = plan->places.count;
-    step.place_count = place_count;
+void plan_dispatch(gpu_plan *plan, gpu_dispatch dispatch, const gpu_place *places,
+                   size_t place_count) {
+    dispatch.first_place = plan->places.count;
+    dispatch.place_count = place_count;
     for (size_t at = 0; at < place_count; at++) {
         (void)VECTOR_PUSH(plan->zone, &plan->places, places[at]);
     }
-    (void)VECTOR_PUSH(plan->zone, &plan->steps, step);
+    (void)VECTOR_PUSH(plan->zone, &plan->dispatches, dispatch);
 }
 
 void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const void *parameters,
@@ -184,13 +185,13 @@ void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const v
     if (!text || plan->refusal || plan->zone->failed) {
         return;
     }
-    gpu_step step = {.unit = gpu_library_add(plan->gpu, code.name, text),
-                     .teams = (size_t)teams,
-                     .team = (size_t)team,
-                     .parameter_size = parameter_size};
-    plan->zone->failed |= step.unit < 0;
-    memcpy(&step.parameters, parameters, parameter_size);
-    plan_step(plan, step, places, place_count);
+    gpu_dispatch dispatch = {.unit = gpu_library_add(plan->gpu, code.name, text),
+                             .teams = (size_t)teams,
+                             .team = (size_t)team,
+                             .parameter_size = parameter_size};
+    plan->zone->failed |= dispatch.unit < 0;
+    memcpy(&dispatch.parameters, parameters, parameter_size);
+    plan_dispatch(plan, dispatch, places, place_count);
 }
 
 gpu_result plan_plain_result(gpu_plan *plan, gpu_place to) {
@@ -257,8 +258,8 @@ void plan_gemm(gpu_plan *plan, gpu_gemm gemm, gpu_place left, gpu_place right, g
     gpu_place workspace = gemm.workspace_size
                               ? plan_workspace(plan, (int64_t)gemm.workspace_size, FERRY_U8)
                               : NO_PLACE;
-    plan_step(plan, (gpu_step){STEP_GEMM, .parameters.gemm = gemm},
-              (const gpu_place[]){left, right, y, workspace}, 4);
+    plan_dispatch(plan, (gpu_dispatch){DISPATCH_GEMM, .parameters.gemm = gemm},
+                  (const gpu_place[]){left, right, y, workspace}, 4);
 }
 
 /* ---- Places ---- */

@@ -1,5 +1,5 @@
-/* Choosing the kernels for a region. A plan is a list of steps, each a launch or a library call. It
- * remembers its first failure, so a planner checks nothing. */
+/* Choosing the kernels for a region. A plan is a list of dispatches, each a launch or a library
+ * call. It remembers its first failure, so a planner checks nothing. */
 #ifndef FERRY_DEVICES_GPU_PLAN_H
 #define FERRY_DEVICES_GPU_PLAN_H
 
@@ -26,15 +26,15 @@ typedef struct gpu_place {
 #define FAULT_WORD ((gpu_place){PLACE_FAULT, 0})
 #define NO_PLACE ((gpu_place){PLACE_UNUSED, 0})
 
-typedef enum gpu_step_kind {
-    STEP_KERNEL,
-    STEP_CUSTOM_KERNEL,
-    STEP_GEMM,
-    STEP_CONVOLUTION
-} gpu_step_kind;
+typedef enum gpu_dispatch_kind {
+    DISPATCH_KERNEL,
+    DISPATCH_CUSTOM_KERNEL,
+    DISPATCH_GEMM,
+    DISPATCH_CONVOLUTION
+} gpu_dispatch_kind;
 
-typedef struct gpu_step {
-    gpu_step_kind kind;
+typedef struct gpu_dispatch {
+    gpu_dispatch_kind kind;
     int32_t unit; /* among the library's kernels of that kind */
     size_t teams, team;
     size_t first_place, place_count;
@@ -46,7 +46,7 @@ typedef struct gpu_step {
         optimizer_parameters optimizer;
         uint64_t tiling[16];
     } parameters;
-} gpu_step;
+} gpu_dispatch;
 
 typedef struct gpu_index_range {
     const char *noun;
@@ -59,7 +59,7 @@ typedef struct gpu_plan {
     const ferry_region *region;
     const ferry_node *node; /* the first, which leads any others */
     int32_t number;
-    VECTOR(gpu_step) steps;
+    VECTOR(gpu_dispatch) dispatches;
     VECTOR(gpu_place) places;
     size_t workspace_size;
     gpu_index_range indices;
@@ -80,7 +80,8 @@ typedef struct gpu_code {
     bool generic;            /* it does not use SPECIALIZE, so one copy serves all parameters */
 } gpu_code;
 
-void plan_step(gpu_plan *plan, gpu_step step, const gpu_place *places, size_t place_count);
+void plan_dispatch(gpu_plan *plan, gpu_dispatch dispatch, const gpu_place *places,
+                   size_t place_count);
 /* Runs `teams` teams of `team` work-items, or nothing if there are none. */
 void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const void *parameters,
                  size_t parameter_size, const gpu_place *places, size_t place_count);

@@ -10,12 +10,12 @@
 
 struct ferry_kernel {
     ferry_kernel *next;
-    int32_t number; /* what its steps leave in the fault word */
+    int32_t number; /* what its dispatches leave in the fault word */
     const ferry_region *region;
     gpu_index_range indices;
-    const gpu_place *places; /* they follow the steps */
-    size_t step_count;
-    gpu_step steps[];
+    const gpu_place *places; /* they follow the dispatches */
+    size_t dispatch_count;
+    gpu_dispatch dispatches[];
 };
 
 /* ---- The device ---- */
@@ -155,17 +155,19 @@ bool gpu_supports(ferry_device *device, const ferry_node *node, ferry_error *why
 }
 
 static ferry_kernel *keep_plan(gpu_runtime *gpu, const gpu_plan *plan) {
-    size_t steps_size = plan->steps.count * sizeof(gpu_step);
+    size_t dispatches_size = plan->dispatches.count * sizeof(gpu_dispatch);
     size_t places_size = plan->places.count * sizeof(gpu_place);
-    ferry_kernel *kernel = heap_allocate(&gpu->hooks, sizeof *kernel + steps_size + places_size);
+    ferry_kernel *kernel =
+        heap_allocate(&gpu->hooks, sizeof *kernel + dispatches_size + places_size);
     if (!kernel) {
         return NULL;
     }
     *kernel = (ferry_kernel){gpu->kernels,  plan->number, plan->region,
-                             plan->indices, NULL,         plan->steps.count};
-    if (plan->steps.count) {
-        memcpy(kernel->steps, plan->steps.items, steps_size);
-        kernel->places = memcpy(&kernel->steps[plan->steps.count], plan->places.items, places_size);
+                             plan->indices, NULL,         plan->dispatches.count};
+    if (plan->dispatches.count) {
+        memcpy(kernel->dispatches, plan->dispatches.items, dispatches_size);
+        kernel->places =
+            memcpy(&kernel->dispatches[plan->dispatches.count], plan->places.items, places_size);
     }
     gpu->kernels = kernel;
     return kernel;
@@ -208,28 +210,29 @@ static gpu_address address_of(gpu_runtime *gpu, gpu_place place, const ferry_bin
                                     : (gpu_address){gpu->fault, 0, 0, sizeof(int32_t)};
 }
 
-static ferry_status launch_step(gpu_runtime *gpu, const gpu_step *step, const gpu_address *buffers,
-                                ferry_error *error) {
+static ferry_status launch_dispatch(gpu_runtime *gpu, const gpu_dispatch *dispatch,
+                                    const gpu_address *buffers, ferry_error *error) {
     ferry_device *device = (ferry_device *)gpu;
-    if (step->kind == STEP_GEMM) {
-        return gpu->backend->multiply(device, &step->parameters.gemm, buffers, error);
+    if (dispatch->kind == DISPATCH_GEMM) {
+        return gpu->backend->multiply(device, &dispatch->parameters.gemm, buffers, error);
     }
-    if (step->kind == STEP_CONVOLUTION) {
-        return gpu->backend->convolve(device, &step->parameters.convolution, buffers, error);
+    if (dispatch->kind == DISPATCH_CONVOLUTION) {
+        return gpu->backend->convolve(device, &dispatch->parameters.convolution, buffers, error);
     }
-    const gpu_unit *unit = step->kind == STEP_CUSTOM_KERNEL ? &gpu->library.custom.items[step->unit]
-                                                            : &gpu->library.units.items[step->unit];
+    const gpu_unit *unit = dispatch->kind == DISPATCH_CUSTOM_KERNEL
+                               ? &gpu->library.custom.items[dispatch->unit]
+                               : &gpu->library.units.items[dispatch->unit];
     if (!unit->function) {
         return FAIL(error, FERRY_ERROR_DEVICE, "%s", gpu->build_failure);
     }
-    size_t teams = step->team < unit->group_size ? unit->group_size / step->team : 1;
+    size_t teams = dispatch->team < unit->group_size ? unit->group_size / dispatch->team : 1;
     gpu_launch launch = {.function = unit->function,
-                         .groups = (step->teams + teams - 1) / teams,
+                         .groups = (dispatch->teams + teams - 1) / teams,
                          .group_size = unit->group_size,
                          .buffers = buffers,
-                         .buffer_count = step->place_count,
-                         .parameters = &step->parameters,
-                         .parameter_size = step->parameter_size};
+                         .buffer_count = dispatch->place_count,
+                         .parameters = &dispatch->parameters,
+                         .parameter_size = dispatch->parameter_size};
     return gpu->backend->launch(device, &launch, error);
 }
 
@@ -238,13 +241,14 @@ ferry_status gpu_launch_kernel(ferry_device *device, ferry_kernel *kernel,
                                ferry_error *error) {
     gpu_runtime *gpu = (gpu_runtime *)device;
     TRY(gpu_library_build(gpu, error));
-    for (const gpu_step *step = kernel->steps; step < kernel->steps + kernel->step_count; step++) {
+    for (const gpu_dispatch *dispatch = kernel->dispatches;
+         dispatch < kernel->dispatches + kernel->dispatch_count; dispatch++) {
         gpu_address buffers[MOST_KERNEL_BUFFERS];
-        for (size_t at = 0; at < step->place_count; at++) {
+        for (size_t at = 0; at < dispatch->place_count; at++) {
             buffers[at] =
-                address_of(gpu, kernel->places[step->first_place + at], bindings, workspace);
+                address_of(gpu, kernel->places[dispatch->first_place + at], bindings, workspace);
         }
-        TRY(launch_step(gpu, step, buffers, error));
+        TRY(launch_dispatch(gpu, dispatch, buffers, error));
     }
     return FERRY_OK;
 }

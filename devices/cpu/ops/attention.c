@@ -163,7 +163,7 @@ static bool plan_either(cpu_planner *planner, bool backward) {
     plan.weights = plan_scratch(planner, tasks, plan.block * plan.keys);
     plan.weight_gradients = plan_scratch(planner, backward ? tasks : 0, plan.block * plan.keys);
     plan.mask_row = plan_scratch(planner, plan.masked ? tasks : 0, plan.keys);
-    plan_step(planner, backward ? run_backward : run_forward, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, backward ? run_backward : run_forward, tasks, &plan, sizeof plan);
     return true;
 }
 

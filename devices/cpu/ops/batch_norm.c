@@ -1,5 +1,5 @@
-/* Batch norm in three steps: two sums for each plane, their totals for each channel, and one affine
- * map. The first and last go through memory in order, so a thread keeps the images that the
+/* Batch norm in three dispatches: two sums for each plane, their totals for each channel, and one
+ * affine map. The first and last go through memory in order, so a thread keeps the images that the
  * convolution before it left in its cache. */
 #include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/ops.h"
@@ -169,10 +169,11 @@ static bool plan_either(cpu_planner *planner, bool backward) {
         plan_scratch(planner, 1, plan.channels * (int64_t)(sizeof(simd_affine) / sizeof(float)));
     size_t tasks = plan_slices(planner, planes,
                                (double)planes * (double)(plan.size * ELEMENT_WORK + PLANE_WORK));
-    plan_step(planner, run_sums, tasks, &plan, sizeof plan);
-    plan_step(planner, run_totals, plan_slices(planner, plan.channels, (double)planes * TOTAL_WORK),
-              &plan, sizeof plan);
-    plan_step(planner, run_map, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_sums, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_totals,
+                  plan_slices(planner, plan.channels, (double)planes * TOTAL_WORK), &plan,
+                  sizeof plan);
+    plan_dispatch(planner, run_map, tasks, &plan, sizeof plan);
     return true;
 }
 

@@ -33,6 +33,6 @@ bool plan_custom(cpu_planner *planner) {
     plan.workspace = plan_scratch(planner, 1, divide_up((int64_t)plan.tiling.workspace_size, 4));
     size_t tasks =
         plan_tasks(planner, (int64_t)plan.tiling.block_count, op_cost(op_of_node(node), node));
-    plan_step(planner, run_blocks, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_blocks, tasks, &plan, sizeof plan);
     return true;
 }

@@ -85,7 +85,7 @@ static bool plan_slice_reads(cpu_planner *planner, int64_t axis, bool from_end) 
     indexing_plan plan = plan_along(&node->inputs[0], axis, from_end);
     int64_t slices = plan.outer * operand_count(&node->inputs[1]);
     size_t tasks = plan_tasks(planner, slices, (double)slices * (double)(plan.inner + INDEX_WORK));
-    plan_step(planner, run_slices, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_slices, tasks, &plan, sizeof plan);
     return true;
 }
 
@@ -119,8 +119,8 @@ static bool plan_slice_sums(cpu_planner *planner, int64_t axis, bool from_end) {
     const ferry_node *node = planner->node;
     indexing_plan plan = plan_along(&node->outputs[0], axis, from_end);
     double work = (double)(operand_count(&node->inputs[0]) + operand_count(&node->outputs[0]));
-    plan_step(planner, run_slice_sums, plan_tasks(planner, plan.outer * plan.length, work), &plan,
-              sizeof plan);
+    plan_dispatch(planner, run_slice_sums, plan_tasks(planner, plan.outer * plan.length, work),
+                  &plan, sizeof plan);
     return true;
 }
 
@@ -195,7 +195,7 @@ static void plan_elements(cpu_planner *planner, cpu_function run) {
     plan.grain = run == run_reads ? 1 : axes_count(shape, axis, last);
     size_t tasks = plan_tasks(planner, operand_count(&plan.rows) / plan.grain,
                               (double)ferry_shape_count(shape) * INDEX_WORK);
-    plan_step(planner, run, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run, tasks, &plan, sizeof plan);
 }
 
 bool plan_gather_elements(cpu_planner *planner) {

@@ -225,7 +225,7 @@ bool plan_matmul(cpu_planner *planner) {
     if (plan.epilogue && plan.epilogue->update && !plan.blocks.unstored) {
         plan.gradient = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
     }
-    plan_step(planner, run_products, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_products, tasks, &plan, sizeof plan);
     return true;
 }
 
@@ -239,6 +239,6 @@ bool plan_dequantized_matmul(cpu_planner *planner) {
     lay_out(&plan, &node->inputs[0], &b);
     size_t tasks = share_out(planner, &plan, (double)plan.whole.rows * (double)operand_count(&b));
     tasks = tune_own_kernels(planner, &plan, tasks);
-    plan_step(planner, run_products, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_products, tasks, &plan, sizeof plan);
     return true;
 }

@@ -72,7 +72,7 @@ bool plan_copy(cpu_planner *planner) {
     plan.to.shape = plan.from.shape;
     size_t tasks = plan_tasks(planner, operand_count(&plan.to) * divide_up(plan.rows, plan.strip),
                               2 * (double)operand_count(&to));
-    plan_step(planner, run_transpose, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_transpose, tasks, &plan, sizeof plan);
     return true;
 }
 
@@ -109,9 +109,9 @@ static void run_move(const cpu_task *task) {
 void plan_move(cpu_planner *planner, const ferry_operand *from, const ferry_operand *to) {
     move_plan plan = {walk_merge_axes(from), walk_merge_axes(to)};
     int64_t count = operand_count(to);
-    plan_step(planner, run_move,
-              plan_tasks(planner, divide_up(count, HEAP_ALIGNMENT), (double)count), &plan,
-              sizeof plan);
+    plan_dispatch(planner, run_move,
+                  plan_tasks(planner, divide_up(count, HEAP_ALIGNMENT), (double)count), &plan,
+                  sizeof plan);
 }
 
 bool plan_write_view(cpu_planner *planner) {

@@ -68,13 +68,13 @@ static bool plan_norm(cpu_planner *planner, bool centred, bool backward) {
     int64_t row_work = plan.length * (backward ? BACKWARD_WORK : FORWARD_WORK) + ROW_WORK;
     plan.parts = plan_tasks(planner, plan.rows, (double)plan.rows * (double)row_work);
     if (!backward) {
-        plan_step(planner, run_forward, plan.parts, &plan, sizeof plan);
+        plan_dispatch(planner, run_forward, plan.parts, &plan, sizeof plan);
         return true;
     }
     plan.sums = plan_scratch(planner, plan.parts, (1 + centred) * plan.length);
     plan.stages = plan_scratch(planner, plan.parts, (1 + centred) * plan.length);
-    plan_step(planner, run_backward, plan.parts, &plan, sizeof plan);
-    plan_step(planner, run_totals, 1, &plan, sizeof plan);
+    plan_dispatch(planner, run_backward, plan.parts, &plan, sizeof plan);
+    plan_dispatch(planner, run_totals, 1, &plan, sizeof plan);
     return true;
 }
 

@@ -4,7 +4,7 @@
 
 #include "devices/cpu/plan.h"
 
-/* Adds the steps of planner->node, or returns false to leave it to its reference kernel. */
+/* Adds the dispatches of planner->node, or returns false to leave it to its reference kernel. */
 bool plan_tuned(cpu_planner *planner);
 /* The same for a custom op that has a kernel for `cpu`. */
 bool plan_custom(cpu_planner *planner);
@@ -34,7 +34,7 @@ op_planner plan_quantized_conv, plan_quantized_depthwise, plan_quantized_matmul;
 op_planner plan_quantized_add, plan_quantized_mean, plan_quantized_max_pool;
 op_planner plan_dequantized_matmul;
 
-/* Adds a step that copies an input's elements to as many places in an output. */
+/* Adds a dispatch that copies an input's elements to as many places in an output. */
 void plan_move(cpu_planner *planner, const ferry_operand *from, const ferry_operand *to);
 
 #endif

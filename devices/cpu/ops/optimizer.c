@@ -51,9 +51,9 @@ bool plan_update(cpu_planner *planner) {
     const cpu_formula *plan = update_plan(planner, planner->node);
     int64_t count = operand_count(&planner->node->outputs[0]);
     if (plan) {
-        plan_step(planner, run_update,
-                  plan_slices(planner, divide_up(count, GRAIN), (double)count * plan->work), plan,
-                  sizeof *plan);
+        plan_dispatch(planner, run_update,
+                      plan_slices(planner, divide_up(count, GRAIN), (double)count * plan->work),
+                      plan, sizeof *plan);
     }
     return true;
 }

@@ -198,7 +198,7 @@ static bool is_too_sparse(const cpu_planner *planner, const geometry *geometry, 
 static void add_weighted_sum(cpu_planner *planner, planes_plan plan) {
     plan.weights =
         plan_scratch(planner, plan.tasks, plan.window.tap_count * planner->runtime->simd->lanes);
-    plan_step(planner, run_sum, plan.tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_sum, plan.tasks, &plan, sizeof plan);
 }
 
 static void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geometry) {
@@ -207,8 +207,8 @@ static void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geo
     plan.source = 1;
     plan.weights =
         plan_scratch(planner, plan.tasks, divide_up(plan.channels, lanes) * lanes * geometry->taps);
-    plan_step(planner, run_weight_gradient, plan.tasks, &plan, sizeof plan);
-    plan_step(planner, run_weight_totals, 1, &plan, sizeof plan);
+    plan_dispatch(planner, run_weight_gradient, plan.tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_weight_totals, 1, &plan, sizeof plan);
 }
 
 bool plan_depthwise(cpu_planner *planner, const convolution *shape) {
@@ -285,7 +285,7 @@ static bool plan_average(cpu_planner *planner, bool backward) {
         divisors[window] = (float)count_taps(&geometry, window, padding, &first);
     }
     *(backward ? &plan.source_divisors : &plan.result_divisors) = divisors;
-    plan_step(planner, run_sum, plan.tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_sum, plan.tasks, &plan, sizeof plan);
     return true;
 }
 
@@ -327,7 +327,7 @@ static bool plan_maximum(cpu_planner *planner, bool backward) {
         plan.winners = plan_scratch(planner, plan.tasks, (geometry.output_size + lanes) * lanes);
         plan.sources = find_sources(planner->zone, &geometry);
     }
-    plan_step(planner, backward ? run_max_gradient : run_max, plan.tasks, &plan, sizeof plan);
+    plan_dispatch(planner, backward ? run_max_gradient : run_max, plan.tasks, &plan, sizeof plan);
     return true;
 }
 

@@ -65,7 +65,7 @@ static void add_passes(cpu_planner *planner, reduce_pass *pass, bool final, floa
         double work = (double)(pass->outer * pass->length * pass->inner) +
                       (pass->inner == 1 ? (double)results * ROW_WORK : 0);
         int64_t items = pass->inner > 1 ? divide_up(results, COLUMN_GRAIN) : results;
-        plan_step(planner, run_pass, plan_slices(planner, items, work), pass, sizeof *pass);
+        plan_dispatch(planner, run_pass, plan_slices(planner, items, work), pass, sizeof *pass);
         pass->first = false;
         pass->from = pass->to;
         pass->length = pass->pieces;

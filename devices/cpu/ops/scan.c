@@ -45,7 +45,7 @@ static bool plan_scan(cpu_planner *planner, void (*scan)(const cpu_task *, const
                       axes_count(&x->shape, axis + 1, x->shape.rank)};
     size_t tasks =
         plan_tasks(planner, plan.outer * plan.inner, (double)operand_count(x) * ELEMENT_WORK);
-    plan_step(planner, run_scan, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_scan, tasks, &plan, sizeof plan);
     return true;
 }
 

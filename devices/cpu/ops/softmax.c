@@ -73,8 +73,8 @@ static bool plan_either(cpu_planner *planner, bool logarithm) {
     if (plan.inner > 1) {
         plan.strips = plan_scratch(planner, 3 * tasks, smaller(STRIP, plan.inner) * plan.length);
     }
-    plan_step(planner, plan.inner > 1 ? run_along_columns : run_along_rows, tasks, &plan,
-              sizeof plan);
+    plan_dispatch(planner, plan.inner > 1 ? run_along_columns : run_along_rows, tasks, &plan,
+                  sizeof plan);
     return true;
 }
 
@@ -110,7 +110,7 @@ bool plan_cross_entropy(cpu_planner *planner) {
     const ferry_operand *logits = &planner->node->inputs[planner->node->input_count - 2];
     int64_t classes = length_from_end(logits, 1);
     int64_t rows = operand_count(logits) / classes;
-    plan_step(planner, run_cross_entropy, plan_tasks(planner, rows, rows_work(rows, classes)), NULL,
-              0);
+    plan_dispatch(planner, run_cross_entropy, plan_tasks(planner, rows, rows_work(rows, classes)),
+                  NULL, 0);
     return true;
 }

@@ -18,7 +18,7 @@ typedef struct gpu_product {
 } gpu_product;
 
 void plan_own_product(gpu_plan *plan, gpu_product product);
-/* Follows a step that has left sums in `parts` arrays, each laid out as the result. */
+/* Follows a dispatch that has left sums in `parts` arrays, each laid out as the result. */
 void plan_finish_product(gpu_plan *plan, gpu_product product, gpu_place sums, ferry_type type,
                          int parts);
 

@@ -72,11 +72,11 @@ static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images)
     if (!takes || !backend->choose_convolution) {
         return false;
     }
-    gpu_step step = {STEP_CONVOLUTION,
-                     .parameters.convolution = {product.form, images, p->batches, p->channels,
-                                                p->filters, p->slide,
-                                                .type = plan->node->outputs->type}};
-    gpu_convolution *convolution = &step.parameters.convolution;
+    gpu_dispatch dispatch = {DISPATCH_CONVOLUTION,
+                             .parameters.convolution = {product.form, images, p->batches,
+                                                        p->channels, p->filters, p->slide,
+                                                        .type = plan->node->outputs->type}};
+    gpu_convolution *convolution = &dispatch.parameters.convolution;
     ferry_error why;
     ferry_status status = backend->choose_convolution((ferry_device *)plan->gpu, convolution, &why);
     if (status != FERRY_OK) {
@@ -87,8 +87,9 @@ static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images)
     }
     gpu_place sums = output_place(plan, 0);
     gpu_place workspace = plan_workspace(plan, (int64_t)convolution->workspace_size, FERRY_U8);
-    plan_step(plan, step,
-              (const gpu_place[]){input_place(plan, 0), input_place(plan, 1), sums, workspace}, 4);
+    plan_dispatch(plan, dispatch,
+                  (const gpu_place[]){input_place(plan, 0), input_place(plan, 1), sums, workspace},
+                  4);
     plan_finish_product(plan, product, sums, convolution->type, 1);
     return true;
 }

@@ -1,6 +1,6 @@
 /* The fast ways to a filter's gradient multiply the padding as zeros, which turns an infinity or a
- * NaN beside it into a NaN in taps that never read it. This last step sums each NaN again, without
- * the padding. It costs one look at each weight where there is none. */
+ * NaN beside it into a NaN in taps that never read it. This last dispatch sums each NaN again,
+ * without the padding. It costs one look at each weight where there is none. */
 #include "devices/cpu/ops/convolution/methods.h"
 
 #include <math.h>
@@ -66,6 +66,6 @@ void plan_edges(cpu_planner *planner, const convolution *shape) {
     if (shape->geometry.padded_size > shape->geometry.input_size) {
         int64_t count = operand_count(&planner->node->outputs[0]);
         size_t tasks = plan_tasks(planner, divide_up(count, SIMD_MAX_LANES), (double)count);
-        plan_step(planner, run_edges, tasks, shape, sizeof *shape);
+        plan_dispatch(planner, run_edges, tasks, shape, sizeof *shape);
     }
 }

@@ -20,13 +20,13 @@ typedef struct convolution {
     int64_t inputs, outputs; /* channels in a group */
 } convolution;
 
-/* Adds the node's steps, or returns false where the shape does not suit it. */
+/* Adds the node's dispatches, or returns false where the shape does not suit it. */
 typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
 conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_sweep,
     plan_weight_sums;
 
-/* Adds what must follow any method's steps for the weights' gradient. */
+/* Adds what must follow any method's dispatches for the weights' gradient. */
 void plan_edges(cpu_planner *planner, const convolution *shape);
 
 /* Moves final results from a canvas to the output, from element `first` on. */

@@ -90,6 +90,6 @@ bool plan_pointwise(cpu_planner *planner, const convolution *shape) {
     plan.panels =
         plan_scratch(planner, planner->runtime->threads, plan.image.depth * simd->gemm_columns);
     plan.epilogue = epilogue_take(planner);
-    plan_step(planner, run_pointwise, plan_slices(planner, count, work), &plan, sizeof plan);
+    plan_dispatch(planner, run_pointwise, plan_slices(planner, count, work), &plan, sizeof plan);
     return true;
 }

@@ -92,9 +92,9 @@ bool plan_stencil(cpu_planner *planner, const convolution *shape) {
     plan.padded = plan_scratch(planner, planner->runtime->threads,
                                plan.margin + 2 * plan.stencil.padded_stride);
     plan.sums = plan_scratch(planner, plan.tasks, weights ? plan.channels * TAPS : 0);
-    plan_step(planner, run_stencil, plan.tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_stencil, plan.tasks, &plan, sizeof plan);
     if (weights) {
-        plan_step(planner, run_totals, 1, &plan, sizeof plan);
+        plan_dispatch(planner, run_totals, 1, &plan, sizeof plan);
     }
     return true;
 }

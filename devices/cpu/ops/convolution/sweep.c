@@ -150,7 +150,7 @@ static void add_sweep(cpu_planner *planner, sweep_plan *plan) {
     plan->tiles = plan_scratch(planner, threads, plan->chunk_rows * plan->tile_stride);
     plan->offsets = plan_scratch(planner, threads,
                                  plan->chunk_rows * (int64_t)(sizeof(int64_t) / sizeof(float)));
-    plan_step(planner, run_sweep, tasks, plan, sizeof *plan);
+    plan_dispatch(planner, run_sweep, tasks, plan, sizeof *plan);
 }
 
 static void plan_forward(cpu_planner *planner, const convolution *shape) {
@@ -289,8 +289,8 @@ static void add_turning(cpu_planner *planner, const convolution *shape, sweep_pl
     plan->turned_weights = plan_scratch(planner, 1, count);
     turning_plan turning = {shape->groups * shape->outputs, shape->inputs, shape->geometry.taps,
                             plan->turned_weights};
-    plan_step(planner, run_turning, plan_tasks(planner, turning.filters, 4 * (double)count),
-              &turning, sizeof turning);
+    plan_dispatch(planner, run_turning, plan_tasks(planner, turning.filters, 4 * (double)count),
+                  &turning, sizeof turning);
 }
 
 static bool plan_backward(cpu_planner *planner, const convolution *shape) {

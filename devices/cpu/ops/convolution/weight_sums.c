@@ -108,10 +108,10 @@ bool plan_weight_sums(cpu_planner *planner, const convolution *shape) {
     tasks = plan.position_parts * plan.depth_parts;
     plan.sums = plan_scratch(planner, plan.position_parts, plan.groups * weights);
     plan.tiles = plan_scratch(planner, planner->runtime->threads, tile_rows * simd->gemm_columns);
-    plan_step(planner, run_weight_sums, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run_weight_sums, tasks, &plan, sizeof plan);
     double work = (double)(plan.groups * weights) * (double)(plan.position_parts + 1);
-    plan_step(planner, run_weight_totals,
-              plan_tasks(planner, divide_up(windows->depth, SIMD_MAX_LANES), work), &plan,
-              sizeof plan);
+    plan_dispatch(planner, run_weight_totals,
+                  plan_tasks(planner, divide_up(windows->depth, SIMD_MAX_LANES), work), &plan,
+                  sizeof plan);
     return true;
 }

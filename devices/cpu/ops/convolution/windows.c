@@ -87,7 +87,7 @@ static void plan_padding(cpu_planner *planner, windows *windows, lattice rows, i
     windows->copy = plan_scratch(planner, 1, images * image_size);
     size_t tasks =
         plan_tasks(planner, images * windows->channels, 2 * (double)(images * image_size));
-    plan_step(planner, run_padding, tasks, windows, sizeof *windows);
+    plan_dispatch(planner, run_padding, tasks, windows, sizeof *windows);
 }
 
 windows plan_windows(cpu_planner *planner, size_t input, const lattice *places,

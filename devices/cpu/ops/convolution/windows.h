@@ -20,7 +20,7 @@ typedef struct windows {
     int64_t size, padded_size, width; /* of a plane */
     const int64_t *row_places;        /* in a padded plane; NULL where the input is read in place */
     /* How many images each worker pads for itself, as it comes to them, so that they stay in its
-     * cache. Where that is 0, a step before has padded them all. */
+     * cache. Where that is 0, a dispatch before has padded them all. */
     int64_t ring;
     scratch copy;
 } windows;

@@ -406,12 +406,15 @@ bool plan_winograd(cpu_planner *planner, const convolution *shape) {
     set_places(planner, &plan, &plan.out, 0);
     double weights = (double)(shape->inputs * shape->outputs * TAPS);
     if (division.kept && shape->pass != CONV_WEIGHT_GRAD) {
-        plan_step(planner, run_filters,
-                  plan_tasks(planner, bands_of(&plan, &plan.out), 4 * weights), &plan, sizeof plan);
+        plan_dispatch(planner, run_filters,
+                      plan_tasks(planner, bands_of(&plan, &plan.out), 4 * weights), &plan,
+                      sizeof plan);
     }
-    plan_step(planner, run_blocks, division.strip_parts * division.band_parts, &plan, sizeof plan);
+    plan_dispatch(planner, run_blocks, division.strip_parts * division.band_parts, &plan,
+                  sizeof plan);
     if (division.strip_parts > 1 && shape->pass == CONV_WEIGHT_GRAD) {
-        plan_step(planner, run_totals, plan_tasks(planner, INT64_MAX, weights), &plan, sizeof plan);
+        plan_dispatch(planner, run_totals, plan_tasks(planner, INT64_MAX, weights), &plan,
+                      sizeof plan);
     }
     return true;
 }

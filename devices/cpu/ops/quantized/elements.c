@@ -16,10 +16,10 @@ static span task_elements(const cpu_task *task) {
     return task_span(task, operand_count(&task->node->outputs[0]), HEAP_ALIGNMENT);
 }
 
-/* Adds the one step of a node that rounds into its `low` and `high`. */
+/* Adds the one dispatch of a node that rounds into its `low` and `high`. */
 static bool plan_rounding(cpu_planner *planner, cpu_function run, size_t tasks) {
     element_plan plan = {planner->runtime->integer, .range = bounds_of(planner->node)};
-    plan_step(planner, run, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run, tasks, &plan, sizeof plan);
     return true;
 }
 
@@ -78,8 +78,8 @@ static void quantize_to_bounds(const cpu_task *task) {
 bool plan_dynamic_quantize(cpu_planner *planner) {
     size_t tasks = tasks_for(planner, planner->node->inputs);
     element_plan plan = {planner->runtime->integer, .bounds = plan_scratch(planner, tasks, 2)};
-    plan_step(planner, find_bounds, tasks, &plan, sizeof plan);
-    plan_step(planner, quantize_to_bounds, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, find_bounds, tasks, &plan, sizeof plan);
+    plan_dispatch(planner, quantize_to_bounds, tasks, &plan, sizeof plan);
     return true;
 }
 
@@ -148,7 +148,7 @@ bool plan_dequantize(cpu_planner *planner) {
         return false;
     }
     element_plan plan = {.kernels = planner->runtime->integer};
-    plan_step(planner, run_dequantize, tasks_for(planner, node->outputs), &plan, sizeof plan);
+    plan_dispatch(planner, run_dequantize, tasks_for(planner, node->outputs), &plan, sizeof plan);
     return true;
 }
 

@@ -67,7 +67,7 @@ bool plan_quantized_max_pool(cpu_planner *planner) {
     plane_plan plan = {0};
     size_t tasks = plan_planes(planner, &LIST_OF(planner->node, "size"), &plan);
     if (tasks) {
-        plan_step(planner, run_max_pool, tasks, &plan, sizeof plan);
+        plan_dispatch(planner, run_max_pool, tasks, &plan, sizeof plan);
     }
     return tasks;
 }
@@ -116,8 +116,8 @@ bool plan_quantized_depthwise(cpu_planner *planner) {
         plan.results = plan_results(planner, channels);
         plan.filters =
             plan_scratch(planner, 1, (channels + INTEGER_SLACK) * divide_up(plan.tap_count, 2));
-        plan_step(planner, place_filters, 1, &plan, sizeof plan);
-        plan_step(planner, run_depthwise, tasks, &plan, sizeof plan);
+        plan_dispatch(planner, place_filters, 1, &plan, sizeof plan);
+        plan_dispatch(planner, run_depthwise, tasks, &plan, sizeof plan);
     }
     return tasks;
 }

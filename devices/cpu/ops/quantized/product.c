@@ -212,8 +212,8 @@ static bool plan_product(cpu_planner *planner, product_plan *plan) {
     plan->zeros = plan_scratch(planner, 1, 1 + columns + INTEGER_SLACK);
     plan->rooms = plan_scratch(planner, planner->runtime->threads,
                                kernels->product_room(&weights->matrix) / (int64_t)sizeof(float));
-    plan_step(planner, fill_tables, 1, plan, sizeof *plan);
-    plan_step(planner, run_product, tasks, plan, sizeof *plan);
+    plan_dispatch(planner, fill_tables, 1, plan, sizeof *plan);
+    plan_dispatch(planner, run_product, tasks, plan, sizeof *plan);
     return true;
 }
 

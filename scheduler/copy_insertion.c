@@ -1,25 +1,25 @@
-/* Making it safe to write each variable over its old value.
+/* Copy insertion, which makes it safe to write each variable over its old value.
  *
  * Whatever needs the old value after that write, such as the other half of a swap, reads a copy
  * taken when the step begins. The copy is made where its reader runs, which holds the old value
  * anyway, so that it costs no transfer. */
 #include "scheduler/scheduler.h"
 
-typedef struct settling {
+typedef struct insertion {
     policy *policy;
     graph *graph;
     zone *scratch;
     ferry_error *error;
-    node_vector keepers; /* the copies of old values */
-    int32_t *kept;       /* for each update and device, the tensor of its copy, or -1 */
-} settling;
+    node_vector snapshots; /* the copies of old values */
+    int32_t *copies;       /* for each update and device, the tensor of its copy, or -1 */
+} insertion;
 
 static int32_t device_of(const graph *graph, int32_t node) {
     return node < 0 ? -1 : graph->nodes.items[node].device;
 }
 
 /* Gives each update a node of its own that computes the whole new value. */
-static ferry_status give_writers(const settling *pass) {
+static ferry_status give_writers(const insertion *pass) {
     graph *graph = pass->graph;
     const int32_t *producers = graph_producers(graph, pass->scratch);
     const int32_t *readers = graph_first_readers(graph, pass->scratch);
@@ -51,10 +51,11 @@ static ferry_status give_writers(const settling *pass) {
 }
 
 /* Points `operand` at a copy of the variable's old value. */
-static ferry_status keep(settling *pass, size_t update, int32_t device, ferry_operand *operand) {
+static ferry_status snapshot(insertion *pass, size_t update, int32_t device,
+                             ferry_operand *operand) {
     graph *graph = pass->graph;
-    int32_t *kept = &pass->kept[update * MAX_DEVICES + (size_t)device];
-    if (*kept < 0) {
+    int32_t *copies = &pass->copies[update * MAX_DEVICES + (size_t)device];
+    if (*copies < 0) {
         const ferry_state_info *info =
             &graph->module->variables.items[graph->updates.items[update].variable].info;
         ferry_operand whole = operand_dense(info->type, &info->shape);
@@ -66,14 +67,14 @@ static ferry_status keep(settling *pass, size_t update, int32_t device, ferry_op
             return FAIL_MEMORY(pass->error);
         }
         neighbours nearby = {device, -1, "the old value is read after its update"};
-        TRY(policy_place(pass->policy, graph, &copy, nearby, &pass->keepers, pass->error));
-        *kept = copy.outputs[0].buffer;
+        TRY(policy_place(pass->policy, graph, &copy, nearby, &pass->snapshots, pass->error));
+        *copies = copy.outputs[0].buffer;
     }
-    operand->buffer = *kept;
+    operand->buffer = *copies;
     return FERRY_OK;
 }
 
-static bool can_update_in_place(const settling *pass, const graph_node *writer,
+static bool can_update_in_place(const insertion *pass, const graph_node *writer,
                                 const graph_update *update) {
     size_t output = 0;
     while (writer->outputs[output].buffer != update->after.buffer) {
@@ -83,7 +84,7 @@ static bool can_update_in_place(const settling *pass, const graph_node *writer,
            graph_can_overwrite(pass->graph, writer, output, update->before);
 }
 
-static ferry_status redirect_late_readers(settling *pass, const int32_t *producers,
+static ferry_status redirect_late_readers(insertion *pass, const int32_t *producers,
                                           const int32_t *updates) {
     graph *graph = pass->graph;
     for (size_t index = 0; index < graph->nodes.count; index++) {
@@ -96,7 +97,7 @@ static ferry_status redirect_late_readers(settling *pass, const int32_t *produce
             const graph_update *update = &graph->updates.items[which];
             size_t writer = (size_t)producers[update->after.buffer];
             if (index > writer || (index == writer && !can_update_in_place(pass, node, update))) {
-                TRY(keep(pass, (size_t)which, node->device, &node->inputs[at]));
+                TRY(snapshot(pass, (size_t)which, node->device, &node->inputs[at]));
             }
         }
     }
@@ -104,19 +105,19 @@ static ferry_status redirect_late_readers(settling *pass, const int32_t *produce
         ferry_operand *operand = &graph->outputs.items[at].operand;
         int32_t which = updates[operand->buffer];
         if (which >= 0) {
-            TRY(keep(pass, (size_t)which, pass->policy->devices->cpu, operand));
+            TRY(snapshot(pass, (size_t)which, pass->policy->devices->cpu, operand));
         }
     }
     return FERRY_OK;
 }
 
-ferry_status schedule_settle_state(policy *policy, graph *graph, zone *scratch,
-                                   ferry_error *error) {
-    settling pass = {.policy = policy,
-                     .graph = graph,
-                     .scratch = scratch,
-                     .error = error,
-                     .kept = zone_indices(scratch, graph->updates.count * MAX_DEVICES)};
+ferry_status schedule_insert_copies(policy *policy, graph *graph, zone *scratch,
+                                    ferry_error *error) {
+    insertion pass = {.policy = policy,
+                      .graph = graph,
+                      .scratch = scratch,
+                      .error = error,
+                      .copies = zone_indices(scratch, graph->updates.count * MAX_DEVICES)};
     TRY(give_writers(&pass));
     const int32_t *producers = graph_producers(graph, scratch);
     int32_t *updates = zone_indices(scratch, graph->tensors.count);
@@ -127,9 +128,9 @@ ferry_status schedule_settle_state(policy *policy, graph *graph, zone *scratch,
         updates[graph->updates.items[at].before] = (int32_t)at;
     }
     TRY(redirect_late_readers(&pass, producers, updates));
-    for (size_t at = 0; pass.keepers.count && at < graph->nodes.count; at++) {
-        (void)VECTOR_PUSH(graph->module->zone, &pass.keepers, graph->nodes.items[at]);
+    for (size_t at = 0; pass.snapshots.count && at < graph->nodes.count; at++) {
+        (void)VECTOR_PUSH(graph->module->zone, &pass.snapshots, graph->nodes.items[at]);
     }
-    graph->nodes = pass.keepers.count ? pass.keepers : graph->nodes;
+    graph->nodes = pass.snapshots.count ? pass.snapshots : graph->nodes;
     return graph->module->zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
