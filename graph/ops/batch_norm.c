@@ -181,7 +181,8 @@ static ferry_value given_or_filled(ferry_value x, ferry_value vector, double num
 ferry_value ferry_batch_norm(ferry_value x, ferry_value scale, ferry_value bias, double epsilon,
                              ferry_value *mean, ferry_value *variance) {
     ferry_value inputs[3] = {x};
-    op_call call = {x.entry, inputs, 3, ATTRIBUTES(REAL(epsilon)), {FERRY_NONE}};
+    ferry_attribute attribute = {.name = "epsilon", .kind = FERRY_ATTRIBUTE_REAL, .real = epsilon};
+    op_call call = {x.entry, inputs, 3, &attribute, {FERRY_NONE}};
     ferry_value *outputs = call.outputs;
     inputs[1] = given_or_filled(x, scale, 1);
     inputs[2] = given_or_filled(x, bias, 0);
