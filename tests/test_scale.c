@@ -129,7 +129,7 @@ START_TEST(simnpu_finds_bytes_in_logarithmic_time) {
     for (size_t at = 0; at < NODES; at++) {
         write_bytes(&shadow, (_i ? NODES - 1 - at : at) * HEAP_ALIGNMENT, sizeof(float));
     }
-    ck_assert_uint_eq(shadow.count, 2 * NODES);
+    ck_assert_uint_eq(shadow.count, 2 * (size_t)NODES);
     ck_assert_uint_le(height(shadow.root), 50);
     write_bytes(&shadow, 0, (size_t)NODES * HEAP_ALIGNMENT);
     ck_assert(shadow.count == 2 && height(shadow.root) == 2);

@@ -92,13 +92,13 @@ static span *split(shadow *shadow, size_t position) {
     return added;
 }
 
-/* Makes the span reach to `end`, where another starts. */
-static void extend(shadow *shadow, span *first, size_t end) {
+/* Makes the span reach to the start of `end`. */
+static void extend(shadow *shadow, span *first, const span *end) {
     span *before = NULL, *covered = NULL, *after = NULL;
     part(shadow->root, first->start + 1, &before, &covered);
-    part(covered, end, &covered, &after);
+    part(covered, end->start, &covered, &after);
     shadow->root = join(before, after);
-    while (first->next->start < end) {
+    while (first->next != end) {
         span *unused = first->next;
         first->next = unused->next;
         give_back(shadow, unused);
@@ -156,17 +156,15 @@ void shadow_note(shadow *shadow, const ferry_binding *bytes, touch_kind kind, fe
                  uint64_t number) {
     /* The check has split the spans. If a write has joined them since, it left spare ones. */
     span *first = split(shadow, bytes->offset);
-    size_t end = bytes->offset + bytes->size;
-    if (!first->next || first->next->start != end) {
-        (void)split(shadow, end);
-    }
+    size_t stop = bytes->offset + bytes->size;
+    const span *end = first->next && first->next->start == stop ? first->next : split(shadow, stop);
     if (kind == TOUCH_READ) {
-        for (span *span = first; span->start < end; span = span->next) {
+        for (span *span = first; span != end; span = span->next) {
             span->reads.counts[queue] = number;
         }
         return;
     }
-    if (first->next->start < end) {
+    if (first->next != end) {
         extend(shadow, first, end);
     }
     first->write = number;
