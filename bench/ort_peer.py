@@ -1,6 +1,7 @@
 """One forward pass in ONNX Runtime's CPU provider, as a step. It takes what inference.c takes.
 
-With --exact, ONNX Runtime avoids the instruction whose sums saturate on x86 without VNNI.
+With --exact, ONNX Runtime avoids the instruction whose sums saturate on x86 without VNNI, and
+the script ends once it has saved the result.
 """
 
 import argparse
@@ -19,6 +20,7 @@ def main() -> None:
     parser.add_argument("threads", type=int)
     parser.add_argument("folder", type=Path)
     parser.add_argument("shape", type=int, nargs="+")
+    parser.add_argument("--result", default="default", help="the name of the file for it")
     parser.add_argument("--exact", action="store_true")
     arguments = parser.parse_args()
     options = onnxruntime.SessionOptions()
@@ -33,8 +35,10 @@ def main() -> None:
         for feed in session.get_inputs()
     }
     outputs = [session.get_outputs()[0].name]
-    name = "exact" if arguments.exact else "default"
-    session.run(outputs, feeds)[0].tofile(arguments.folder / f"{name}.bin")
+    session.run(outputs, feeds)[0].tofile(arguments.folder / f"{arguments.result}.bin")
+    if arguments.exact:
+        print("{}")
+        return
     serve(lambda: float(session.run(outputs, feeds)[0].flat[0]), onnxruntime.__version__)
 
 

@@ -16,8 +16,10 @@ from tables import figure, print_table, progress
 MODELS = [name for name in quantised_models.RECIPES if not name.endswith("-f32")]
 TOKENS = 128
 WORDS = (1000, 30000)  # the ids of MiniLM's ordinary words
-# A value that falls beside a tie may round either way, and a deep network magnifies that.
-MOST_DIFFERENCE = 0.1
+# A float beside a tie may round either way, and a deep network magnifies that: ONNX Runtime's own
+# results for MiniLM differ by 12% with and without its optimisations. So Ferry's result is held to
+# be about as near the unquantised model's as ONNX Runtime's exact one is.
+MOST_ERROR_RATIO = 1.05
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -51,49 +53,56 @@ def save_inputs(model: str, batch: int, folder: Path) -> tuple[int, ...]:
     return tuple(array.shape)
 
 
-def difference(folder: Path, name: str) -> float:
-    """The length of a result's difference from ONNX Runtime's exact one, over that one's length."""
-    result, exact = (numpy.fromfile(folder / f"{at}.bin", numpy.float32) for at in (name, "exact"))
-    return float(numpy.linalg.norm(result - exact) / numpy.linalg.norm(exact))
+def difference(folder: Path, name: str, other: str = "exact") -> float:
+    """The length of the difference of two results, over that of ONNX Runtime's exact one."""
+    first, second, exact = (
+        numpy.fromfile(folder / f"{at}.bin", numpy.float32) for at in (name, other, "exact")
+    )
+    return float(numpy.linalg.norm(first - second) / numpy.linalg.norm(exact))
 
 
 def hold_contest(
-    build: Path, path: Path, batch: int, cores: list[int], schedule: Schedule
+    build: Path, path: Path, batch: int, teams: list[list[int]], schedule: Schedule
 ) -> list[str]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        words = [path, len(cores), folder, *save_inputs(path.stem, batch, folder)]
-        peer = [*script("ort_peer.py"), *words]
-        with Process([*peer, "--exact"], cores) as exact:
-            exact.ask()
-        commands = {"ferry": [build / "bench/inference", *words], "default": peer}
-        with serving(commands, cores) as servers:
-            differences = [difference(folder, contestant) for contestant in commands]
-            if not differences[0] <= MOST_DIFFERENCE:
-                sys.exit(f"{path}: Ferry's result is {differences[0]:.1%} from ONNX Runtime's")
-            ours, theirs = schedule.take_turns(servers).values()
-    times = [figure(ours / 1000), figure(theirs / 1000), f"{theirs / ours:.2f}"]
-    shares = [f"{share:.1%}" for share in differences]
-    return [f"`{path.stem}`", str(batch), str(len(cores)), *times, *shares]
+        words = [folder, *save_inputs(path.stem, batch, folder)]
+        peer = script("ort_peer.py")
+        unquantised = quantised_models.make(path.parent, f"{path.stem.split('-')[0]}-f32")
+        for model, result in ((path, "exact"), (unquantised, "f32")):
+            flags = ["--exact", "--result", result]
+            Process([*peer, model, len(teams[-1]), *words, *flags], teams[-1]).finish()
+        row = [f"`{path.stem}`", str(batch)]
+        for cores in teams:
+            progress(f"{path.stem}, batch {batch}, threads {len(cores)}")
+            arguments = [path, len(cores), *words]
+            commands = {"ferry": [build / "bench/inference", *arguments], "ort": peer + arguments}
+            with serving(commands, cores) as servers:
+                shares = [difference(folder, result) for result in ("ferry", "default", "f32")]
+                error = difference(folder, "ferry", "f32")
+                if not (shares[0] <= shares[2] and error <= MOST_ERROR_RATIO * shares[2]):
+                    sys.exit(f"{path}: Ferry's result is {shares[0]:.1%} from ONNX Runtime's")
+                ours, theirs = schedule.take_turns(servers).values()
+            row += [f"{figure(ours / 1000)} ({theirs / ours:.2f})"]
+    return row + [f"{share:.1%}" for share in shares]
 
 
 def main() -> None:
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     schedule = Schedule(arguments.seconds, arguments.rounds)
+    teams = [usable_cores()[:threads] for threads in sorted(set(arguments.threads))]
     rows = []
     for model in arguments.models:
         path = quantised_models.make(arguments.files or arguments.build / "models", model)
         for batch in arguments.batches:
-            for threads in arguments.threads:
-                progress(f"{model}, batch {batch}, threads {threads}")
-                cores = usable_cores()[:threads]
-                rows.append(hold_contest(arguments.build, path, batch, cores, schedule))
+            rows.append(hold_contest(arguments.build, path, batch, teams, schedule))
     print(f"{describe_machine()}\n")
     print_table(
-        "Median milliseconds for a forward pass, and each result's difference from the exact one.",
-        ["model", "batch", "threads", "Ferry", "ONNX Runtime", "ONNX Runtime / Ferry"]
-        + ["Ferry's difference", "ONNX Runtime's"],
+        "Ferry's median milliseconds for a forward pass, and in brackets ONNX Runtime's as a\n"
+        "multiple of them. Then how far each result is from ONNX Runtime's exact one.",
+        ["model", "batch", *(f"threads: {len(cores)}" for cores in teams)]
+        + ["Ferry", "ONNX Runtime", "unquantised"],
         rows,
     )
 
