@@ -56,7 +56,9 @@ INLINE void filter_windows(const integer_windows windows, const int16_t *filters
                 filter += FILTER_STEP;
             }
             ivec_restore_order(sums);
-            finish_chunk(&results, &rounding, sums, row, channel, channels - channel, bytes);
+            const column_terms terms = terms_at(&results, channel);
+            finish_chunk(&results, &rounding, &terms, sums, row, channel, channels - channel,
+                         bytes);
         }
     }
 }

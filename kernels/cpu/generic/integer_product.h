@@ -1,6 +1,6 @@
 /* Products of windows and packed weights. A block of columns stays in cache while the windows go
- * past it, a tile of rows at a time. A tile's sums run over the whole depth in registers, and are
- * finished at once. */
+ * past it, a tile of rows at a time. A tile's sums run over the whole depth in registers, and a
+ * strip of a few tiles is finished while it is in cache. */
 #ifndef FERRY_KERNELS_CPU_GENERIC_INTEGER_PRODUCT_H
 #define FERRY_KERNELS_CPU_GENERIC_INTEGER_PRODUCT_H
 
@@ -8,8 +8,8 @@
 
 enum {
     BLOCK_SIZE = 16384, /* bytes of weights, unless one chunk of columns has more */
-    MOST_BLOCK_COLUMNS = 256,
-    BLOCK_VECTORS = MOST_BLOCK_COLUMNS / LANES
+    MOST_BLOCK_COLUMNS = 192,
+    STRIP_ROWS = 16 / TILE_ROWS * TILE_ROWS
 };
 
 INLINE int16_t canvas_value(uint8_t byte) {
@@ -53,14 +53,14 @@ static void widen_slices(const int8_t *slices, int64_t count, char *wide) {
     }
 }
 
-/* Some panels, and the sums of one tile of rows. */
+/* Some panels. */
 typedef struct block {
     int64_t first_column, columns;
     const int32_t *starts, *slice_quads; /* the first from the block's first panel */
     const char *slices;                  /* from the block's first */
-    ivec sums[TILE_ROWS][BLOCK_VECTORS];
 } block;
 
+typedef ivec strip[MOST_BLOCK_COLUMNS / CHUNK][STRIP_ROWS][4];
 typedef ivec tile[TILE_ROWS][TILE_VECTORS];
 
 /* One step takes a quad; or two, where they are matched. */
@@ -92,8 +92,9 @@ INLINE void multiply_step(tile sums, const char *const x[TILE_ROWS], int64_t fir
     }
 }
 
-INLINE void multiply_tile(block *block, const char *const x[TILE_ROWS], const int64_t *taps,
-                          int64_t panel, const int rows, const int vectors, const bool wide) {
+INLINE void multiply_tile(const block *block, const char *const x[TILE_ROWS], const int64_t *taps,
+                          int64_t panel, ivec *result, const int rows, const int vectors,
+                          const bool wide) {
     tile sums;
     UNROLL for (int row = 0; row < rows; row++) {
         UNROLL for (int part = 0; part < vectors; part++) {
@@ -118,47 +119,45 @@ INLINE void multiply_tile(block *block, const char *const x[TILE_ROWS], const in
     }
     UNROLL for (int row = 0; row < rows; row++) {
         UNROLL for (int part = 0; part < vectors; part++) {
-            block->sums[row][panel * TILE_VECTORS + part] = sums[row][part];
+            result[row * 4 + part] = sums[row][part];
         }
     }
 }
 
-INLINE void multiply_rows(block *block, const integer_windows *windows, int64_t first_row,
-                          const int rows, const bool wide) {
-    const char *x[TILE_ROWS];
-    UNROLL for (int row = 0; row < rows; row++) {
-        x[row] = (const char *)windows->canvas + windows->corners[first_row + row] * (wide ? 2 : 1);
-    }
-    for (int64_t panel = 0; panel * PANEL < block->columns; panel++) {
-        int64_t left = block->columns - panel * PANEL;
-        if (left > PANEL / 2) {
-            multiply_tile(block, x, windows->taps, panel, rows, TILE_VECTORS, wide);
-        } else if (TILE_VECTORS > 2 && left > LANES) {
-            multiply_tile(block, x, windows->taps, panel, rows, TILE_VECTORS / 2, wide);
-        } else {
-            multiply_tile(block, x, windows->taps, panel, rows, 1, wide);
+/* Takes tiles of `rows` from `row` of the strip while it can, and returns where it stopped. */
+INLINE int64_t multiply_tiles(const block block, int64_t row, const integer_windows windows,
+                              strip sums, const int rows, const bool wide) {
+    for (; row + rows <= windows.count; row += rows) {
+        const char *x[TILE_ROWS];
+        UNROLL for (int at = 0; at < rows; at++) {
+            x[at] = (const char *)windows.canvas + windows.corners[row + at] * (wide ? 2 : 1);
+        }
+        for (uint64_t column = 0; column < (uint64_t)block.columns; column += PANEL) {
+            int64_t left = block.columns - (int64_t)column;
+            int64_t panel = (int64_t)(column / PANEL);
+            ivec *result = &sums[column / CHUNK][row][column % CHUNK / LANES];
+            if (left > PANEL / 2) {
+                multiply_tile(&block, x, windows.taps, panel, result, rows, TILE_VECTORS, wide);
+            } else if (TILE_VECTORS > 2 && left > LANES) {
+                multiply_tile(&block, x, windows.taps, panel, result, rows, TILE_VECTORS / 2, wide);
+            } else {
+                multiply_tile(&block, x, windows.taps, panel, result, rows, 1, wide);
+            }
         }
     }
+    return row;
 }
 
-/* Returns how many rows it took. It is a function of its own so that the tile has every register.
- */
-__attribute__((noinline)) static int
-multiply_some_rows(block *block, const integer_windows *windows, int64_t first_row, bool wide) {
-    if (windows->count - first_row >= TILE_ROWS) {
-        if (!HAS_DOT && wide) {
-            multiply_rows(block, windows, first_row, TILE_ROWS, true);
-        } else {
-            multiply_rows(block, windows, first_row, TILE_ROWS, false);
-        }
-        return TILE_ROWS;
-    }
+/* It is a function of its own so that a tile has every register. */
+__attribute__((noinline)) static void
+multiply_strip(const block *block, const integer_windows *windows, strip sums, bool wide) {
     if (!HAS_DOT && wide) {
-        multiply_rows(block, windows, first_row, 1, true);
+        int64_t row = multiply_tiles(*block, 0, *windows, sums, TILE_ROWS, true);
+        multiply_tiles(*block, row, *windows, sums, 1, true);
     } else {
-        multiply_rows(block, windows, first_row, 1, false);
+        int64_t row = multiply_tiles(*block, 0, *windows, sums, TILE_ROWS, false);
+        multiply_tiles(*block, row, *windows, sums, 1, false);
     }
-    return 1;
 }
 
 static uint32_t sum_window(const integer_product *product, int64_t row) {
@@ -180,25 +179,41 @@ static uint32_t sum_window(const integer_product *product, int64_t row) {
     return sum;
 }
 
-static void take_off_zeros(const integer_product *product, const block *block, int64_t row,
-                           ivec *sums) {
-    uint32_t total = sum_window(product, row);
-    for (int64_t at = 0; at * LANES < block->columns; at++) {
-        vec_bits zeros = (vec_bits)ivec_load(product->zeros + block->first_column + at * LANES);
-        sums[at] = (ivec)((vec_bits)sums[at] - zeros * total);
+static void take_off_zeros(const integer_product *product, const block *block, int64_t first_row,
+                           int64_t rows, strip sums) {
+    for (int64_t row = 0; row < rows; row++) {
+        uint32_t total = sum_window(product, first_row + row);
+        for (int64_t at = 0; at < block->columns; at += LANES) {
+            ivec *sum = &sums[at / CHUNK][row][at % CHUNK / LANES];
+            vec_bits zeros = (vec_bits)ivec_load(product->zeros + block->first_column + at);
+            *sum = (ivec)((vec_bits)*sum - zeros * total);
+        }
     }
 }
 
-INLINE void finish_rows(const integer_results *shared, const block *block, int64_t first_row,
-                        int rows, const bool bytes) {
+INLINE void finish_rows(const integer_results *results, const rounding *rounding,
+                        ivec sums[STRIP_ROWS][4], int64_t first_row, int64_t rows, int64_t column,
+                        int64_t left, const bool bytes) {
+    const column_terms terms = terms_at(results, column);
+    for (int64_t row = 0; row < rows; row++) {
+        finish_chunk(results, rounding, &terms, sums[row], first_row + row, column, left, bytes);
+    }
+}
+
+static void finish_strip(const integer_results *shared, const block *block, strip sums,
+                         int64_t first_row, int64_t rows) {
     const integer_results results = *shared; /* which no store can then change */
     const rounding rounding = rounding_of(&results.range);
-    int64_t first_column = block->first_column;
-    int64_t columns = block->columns;
-    for (int row = 0; row < rows; row++) {
-        for (int64_t at = 0; at < columns; at += CHUNK) {
-            finish_chunk(&results, &rounding, &block->sums[row][at / LANES], first_row + row,
-                         first_column + at, columns - at, bytes);
+    int64_t column = block->first_column;
+    for (int64_t left = block->columns; left > 0; left -= CHUNK, column += CHUNK, sums++) {
+        if (!results_are_bytes(&results)) {
+            finish_rows(&results, &rounding, *sums, first_row, rows, column, left, false);
+        } else if (left >= CHUNK) {
+            finish_rows(&results, &rounding, *sums, first_row, rows, column, CHUNK, true);
+        } else if (left == CHUNK / 2) {
+            finish_rows(&results, &rounding, *sums, first_row, rows, column, CHUNK / 2, true);
+        } else {
+            finish_rows(&results, &rounding, *sums, first_row, rows, column, left, true);
         }
     }
 }
@@ -209,6 +224,10 @@ static void multiply(const integer_product *product) {
     bool wide = !HAS_DOT && product->packed->wide;
     int64_t width = block_columns(layout.quads, wide);
     block block = {.slice_quads = (const int32_t *)(packed + layout.slice_quads)};
+    strip sums;
+    /* The last chunk's lanes past the last column are computed with, and never stored. */
+    int64_t last = (product->end_column - product->first_column - 1) % width / CHUNK;
+    memset(sums[last], 0, sizeof *sums);
     for (int64_t column = product->first_column; column < product->end_column; column += width) {
         block.first_column = column;
         block.columns = at_most(product->end_column - column, width);
@@ -219,17 +238,15 @@ static void multiply(const integer_product *product) {
                          (block.columns + PANEL - 1) / PANEL * layout.quads, product->room);
             block.slices = product->room;
         }
-        for (int64_t row = 0; row < product->windows.count;) {
-            int rows = multiply_some_rows(&block, &product->windows, row, wide);
-            for (int at = 0; product->zeros && at < rows; at++) {
-                take_off_zeros(product, &block, row + at, block.sums[at]);
+        integer_windows windows = product->windows;
+        for (int64_t row = 0; row < product->windows.count; row += STRIP_ROWS) {
+            windows.corners = product->windows.corners + row;
+            windows.count = at_most(product->windows.count - row, STRIP_ROWS);
+            multiply_strip(&block, &windows, sums, wide);
+            if (product->zeros) {
+                take_off_zeros(product, &block, row, windows.count, sums);
             }
-            if (results_are_bytes(&product->results)) {
-                finish_rows(&product->results, &block, row, rows, true);
-            } else {
-                finish_rows(&product->results, &block, row, rows, false);
-            }
-            row += rows;
+            finish_strip(&product->results, &block, sums, row, windows.count);
         }
     }
 }

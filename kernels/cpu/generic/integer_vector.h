@@ -120,16 +120,33 @@ INLINE void store_rounded(uint8_t *to, const vec reals[4], const rounding *round
     ivec_store_left(to, (ivec)(ivec_narrow(values) ^ rounding->flip), left);
 }
 
+/* The offsets and scales of a chunk of columns. */
+typedef struct column_terms {
+    ivec offsets[4];
+    vec scales[4];
+} column_terms;
+
+INLINE column_terms terms_at(const integer_results *results, int64_t column) {
+    column_terms terms;
+    UNROLL for (int64_t part = 0; part < 4; part++) {
+        terms.offsets[part] = ivec_load(results->offsets + column + part * LANES);
+        terms.scales[part] = (vec)ivec_load(results->scales + column + part * LANES);
+    }
+    return terms;
+}
+
 /* Turns a chunk of one row's sums into results. `bytes` says that their type is u8 or i8. */
 INLINE void finish_chunk(const integer_results *results, const rounding *rounding,
-                         const ivec sums[4], int64_t row, int64_t column, int64_t left,
-                         const bool bytes) {
+                         const column_terms *terms, const ivec sums[4], int64_t row, int64_t column,
+                         int64_t left, const bool bytes) {
     int64_t first = row * results->stride + column;
     vec reals[4];
     UNROLL for (int64_t part = 0; part < 4; part++) {
         int64_t at = column + part * LANES;
-        ivec sum = ivec_add(sums[part], ivec_load(results->offsets + at));
-        reals[part] = vec_from(sum) * (vec)ivec_load(results->scales + at);
+        /* Where the compiler knows that half is left, it then does half the work. */
+        int64_t from = __builtin_constant_p(left) && part * LANES >= left ? 0 : part;
+        ivec sum = ivec_add(sums[from], terms->offsets[from]);
+        reals[part] = vec_from(sum) * terms->scales[from];
         if (!bytes && part * LANES < left) {
             vec real =
                 results->biases ? reals[part] + (vec)ivec_load(results->biases + at) : reals[part];
