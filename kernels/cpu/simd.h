@@ -50,8 +50,7 @@ typedef struct gemm {
 } gemm;
 
 /* Some depths of a `b` of 4-bit levels, which is dense along the depth and has a scale for each
- * block of it. The bytes are aligned for floats, and the last four counts are multiples of
- * WORD_NIBBLES. */
+ * block of it. The last four counts are multiples of WORD_NIBBLES. */
 typedef struct simd_nibbles {
     const uint8_t *bytes, *zeros; /* these and the scales from the first column's first depth */
     const float *scales;

@@ -119,7 +119,7 @@ static bool pack_nibbles(const simd_kernels *simd, const dequantizer *from, cons
     const integer_row *all = &from->whole;
     int64_t stride = block->b_column_stride;
     if (all->bits != 4 || stride != from->length || from->step != 1 || !from->block_size ||
-        (stride | from->block_size) % WORD_NIBBLES || (uintptr_t)all->bytes % sizeof(float)) {
+        (stride | from->block_size) % WORD_NIBBLES) {
         return false;
     }
     int64_t column = first / stride;

@@ -27,16 +27,21 @@ INLINE vec vec_polynomial(vec x, const float *coefficients, size_t count) {
     return sum;
 }
 
-/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. */
-INLINE vec vec_exp(vec x) {
-    x = vec_below(vec_set(89), vec_above(vec_set(-104), x));
+/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. This gives e^r, and stores n. */
+INLINE vec vec_exp_parts(vec x, vec_bits *exponent) {
     vec rounded = vec_fma(x, vec_set(LOG2_E), vec_set(ROUNDER));
     vec n = rounded - ROUNDER;
     vec r = vec_fma(n, vec_set(-LN2_LOW), vec_fma(n, vec_set(-LN2_HIGH), x));
-    vec power = POLYNOMIAL(r, 0.00138144672F, 0.00836878084F, 0.0416683927F, 0.166665196F,
-                           0.49999994F, 1, 1);
+    *exponent = (vec_bits)rounded - (vec_bits)vec_set(ROUNDER);
+    return POLYNOMIAL(r, 0.00138144672F, 0.00836878084F, 0.0416683927F, 0.166665196F, 0.49999994F,
+                      1, 1);
+}
+
+INLINE vec vec_exp(vec x) {
+    vec_bits n;
+    vec power = vec_exp_parts(vec_below(vec_set(89), vec_above(vec_set(-104), x)), &n);
     /* 2^n may itself be out of range, so it is applied in two halves. */
-    vec_bits biased = (vec_bits)rounded - (vec_bits)vec_set(ROUNDER) + 2 * 127;
+    vec_bits biased = n + 2 * 127;
     vec_bits half = biased >> 1;
     return power * (vec)(half << 23) * (vec)((biased - half) << 23);
 }
@@ -81,7 +86,9 @@ INLINE vec vec_erf(vec x) {
     vec near = vec_fma(size, curve, size);
     vec log_complement = POLYNOMIAL(size, 0.00018557407F, -0.00293960795F, 0.0218053199F,
                                     -0.103037372F, -0.638225675F, -1.12704003F, -0.000353718759F);
-    return vec_with_sign(vec_select(size < 1.0F, near, 1.0F - vec_exp(log_complement)), x);
+    vec_bits n; /* which is far from the ends of its range */
+    vec power = vec_exp_parts(log_complement, &n);
+    return vec_with_sign(vec_select(size < 1.0F, near, 1.0F - power * (vec)((n + 127) << 23)), x);
 }
 
 /* The normal distribution's, given `bell` = e^(-x^2 / 2). Its tail is the bell times a slow

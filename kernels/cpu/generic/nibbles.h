@@ -5,10 +5,26 @@
 
 #include "kernels/cpu/generic/packed_gemm.h"
 
+/* vec_load_columns, from bytes that may have any alignment. */
+INLINE void load_words(vec turned[LANES], const uint8_t *from, int64_t stride, int64_t columns,
+                       int64_t size) {
+    if (columns >= LANES && size >= (int64_t)sizeof(vec)) {
+        UNROLL for (int column = 0; column < LANES; column++) {
+            memcpy(&turned[column], from + column * stride, sizeof(vec));
+        }
+    } else {
+        memset(turned, 0, LANES * sizeof(vec));
+        for (int64_t column = 0; column < at_most(columns, LANES); column++) {
+            memcpy(&turned[column], from + column * stride, (size_t)at_most(size, sizeof(vec)));
+        }
+    }
+    vec_transpose(turned);
+}
+
 /* One vector of columns. `stride` is that of the packed depths. */
 INLINE void pack_nibble_vector(const simd_nibbles *b, int64_t column, int64_t width, float *packed,
                                int64_t stride) {
-    const float *words = (const float *)b->bytes + column * b->stride / WORD_NIBBLES;
+    const uint8_t *bytes = b->bytes + column * b->stride / 2;
     uint32_t flips = b->is_signed ? 0x88888888 : 0; /* which make them unsigned, and add 8 */
     int32_t sign = b->is_signed ? 0x80 : 0;
     int64_t blocks = (b->stride + b->block_size - 1) / b->block_size;
@@ -19,8 +35,7 @@ INLINE void pack_nibble_vector(const simd_nibbles *b, int64_t column, int64_t wi
     vec_mask zeros = {0};
     for (int64_t depth = b->first; depth < end;) {
         vec turned[LANES];
-        vec_load_columns(turned, words + depth / WORD_NIBBLES, b->stride / WORD_NIBBLES, width,
-                         (end - depth) / WORD_NIBBLES);
+        load_words(turned, bytes + depth / 2, b->stride / 2, width, (end - depth) / 2);
         for (int word = 0; word < LANES && depth < end; word++, depth += WORD_NIBBLES) {
             if (depth >= block_end) {
                 UNROLL for (int lane = 0; lane < LANES; lane++) {
@@ -47,7 +62,7 @@ static void pack_nibbles(const simd_nibbles *shared, float *packed) {
         float *to = packed + panel * whole_vectors(b.depth) + (column - panel);
         int64_t stride = whole_vectors(at_most(b.columns - panel, PANEL_WIDTH));
         for (int64_t ahead = column + LANES; ahead < column + (int64_t)2 * LANES; ahead++) {
-            fetch_lines((const float *)b.bytes, (ahead * b.stride + b.first) / WORD_NIBBLES,
+            fetch_lines((const void *)b.bytes, (ahead * b.stride + b.first) / WORD_NIBBLES,
                         GEMM_DEPTH / WORD_NIBBLES + LINE);
         }
         if (b.columns - column >= LANES) {
