@@ -33,7 +33,7 @@ ferry_status model_apply_to_share(const trained_model *model, rebatch *share, fe
     wanted wanted = {ZONE_ARRAY(share->zone, ferry_value, most),
                      ZONE_ARRAY(share->zone, int64_t, most),
                      ZONE_ARRAY(share->zone, const char *, most), 1};
-    if (share->zone->failed) {
+    if (!entry || share->zone->failed) {
         return FAIL_MEMORY(error);
     }
     rebatch_begin(share);
