@@ -113,7 +113,7 @@ START_TEST(what_is_not_an_array_is_named) {
     damaged.bytes[damaged.size - 20] ^= 1;
     const char *const cases[][2] = {
         {"tests/absent.npy", "tests/absent.npy: cannot open: no such file"},
-        {"tests/data/labels", "tests is a folder"},
+        {"tests/data/labels", "is a folder with no JPEG or PNG"},
         {scratch_text("empty", ""), "is empty"},
         {scratch_text("book.xlsx", "PK\3\4...."), "zip archive"},
         {scratch_text("noise", "\1\2\3\4\5\6"), "is not a .npy, IDX or CSV file"},
