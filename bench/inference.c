@@ -32,6 +32,12 @@ static double step(void *context) {
     return *(const float *)run->result.data;
 }
 
+static void *allocate(size_t size) {
+    void *memory = size ? malloc(size) : NULL;
+    require(memory, "an array is empty, or too large");
+    return memory;
+}
+
 static FILE *open_array(const char *folder, const char *name, const char *mode) {
     char path[PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/%s.bin", folder, name);
@@ -42,9 +48,9 @@ static FILE *open_array(const char *folder, const char *name, const char *mode) 
 
 static ferry_feed read_feed(const char *folder, const ferry_onnx_tensor *input, ferry_shape shape) {
     size_t size = (size_t)ferry_shape_count(&shape) * ferry_type_size(input->type);
-    void *data = malloc(size);
+    void *data = allocate(size);
     FILE *file = open_array(folder, input->name, "rb");
-    require(data && fread(data, size, 1, file) == 1 && fclose(file) == 0, "an input is too short");
+    require(fread(data, size, 1, file) == 1 && fclose(file) == 0, "an input is too short");
     return (ferry_feed){input->name, data, size};
 }
 
@@ -68,8 +74,7 @@ static void compile(inference *run, char **words, ferry_shape shape) {
     size_t size = (size_t)ferry_shape_count(&result_shape) * sizeof(float);
     ferry_options options = FERRY_OPTIONS(.devices = "cpu", .threads = strtoul(words[2], NULL, 10));
     require(ferry_compile(program, &options, &run->executor, &error) == FERRY_OK, error.message);
-    run->result = (ferry_fetch){"result", malloc(size), size};
-    require(run->result.data, "out of memory");
+    run->result = (ferry_fetch){"result", allocate(size), size};
     ferry_program_destroy(program);
     ferry_onnx_destroy(model);
 }

@@ -1,15 +1,15 @@
 # make small        $(BUILD)/small/libferry.a, and examples/train.c linked statically against it
 # make test-small   runs that under a data limit, and checks the sizes
 #
-# It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, AVX-512, hwloc
-# or dlopen. LINKED_PLUGINS names the folders of the plugins to link in.
+# It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, AVX-512, VNNI,
+# hwloc or dlopen. LINKED_PLUGINS names the folders of the plugins to link in.
 
 LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
 BARE_SOURCES := $(wildcard base/bare/*.c)
 REBUILT_SOURCES := devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
-SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% %/avx512.c %512_vnni.c \
+SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% %/avx512.c %_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
 	$(PKG_CONFIG) --static --libs libuv) -lm

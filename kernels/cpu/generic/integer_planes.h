@@ -8,6 +8,12 @@ enum {
     FILTER_STEP = 2 * CHUNK /* the weights of two taps, for a chunk of channels */
 };
 
+#if COMPACT
+#define UNROLL_TAPS
+#else
+#define UNROLL_TAPS _Pragma("GCC unroll 4")
+#endif
+
 /* Each chunk of channels has four vectors of pairs for every two taps, dealt out as by
  * ivec_pair_bytes. */
 static int32_t place_filter(int16_t *filters, int64_t channel, const integer_values *weights,
@@ -46,7 +52,7 @@ INLINE void filter_windows(const integer_windows windows, const int16_t *filters
         const int16_t *filter = filters;
         for (int64_t channel = 0; channel < channels; channel += CHUNK, x += CHUNK) {
             ivec sums[4] = {{0}};
-            _Pragma("GCC unroll 4") for (int64_t tap = 0; tap + 1 < taps; tap += 2) {
+            UNROLL_TAPS for (int64_t tap = 0; tap + 1 < taps; tap += 2) {
                 add_two_taps(sums, ivec_load(x + windows.taps[tap]),
                              ivec_load(x + windows.taps[tap + 1]), filter);
                 filter += FILTER_STEP;
@@ -67,7 +73,7 @@ static void depthwise(const integer_windows *windows, const int16_t *filters, in
                       const integer_results *results) {
     if (!results_are_bytes(results)) {
         filter_windows(*windows, filters, channels, *results, windows->tap_count, false);
-    } else if (windows->tap_count == 9) {
+    } else if (!COMPACT && windows->tap_count == 9) {
         filter_windows(*windows, filters, channels, *results, 9, true);
     } else {
         filter_windows(*windows, filters, channels, *results, windows->tap_count, true);

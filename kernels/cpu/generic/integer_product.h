@@ -37,7 +37,8 @@ INLINE int64_t block_columns(int64_t quads, bool wide) {
 
 static int64_t product_room(const integer_matrix *matrix) {
     int64_t quads = matrix_quads(matrix);
-    return HAS_DOT ? 0 : block_columns(quads, true) * quads * QUAD * (int64_t)sizeof(int16_t);
+    int64_t wide_block = block_columns(quads, true) * quads * QUAD * (int64_t)sizeof(int16_t);
+    return wide_block * !HAS_DOT;
 }
 
 /* Makes two of each slice: the pairs of depths 0 and 1, and those of 2 and 3. */
@@ -208,9 +209,9 @@ static void finish_strip(const integer_results *shared, const block *block, stri
     for (int64_t left = block->columns; left > 0; left -= CHUNK, column += CHUNK, sums++) {
         if (!results_are_bytes(&results)) {
             finish_rows(&results, &rounding, *sums, first_row, rows, column, left, false);
-        } else if (left >= CHUNK) {
+        } else if (!COMPACT && left >= CHUNK) {
             finish_rows(&results, &rounding, *sums, first_row, rows, column, CHUNK, true);
-        } else if (left == CHUNK / 2) {
+        } else if (!COMPACT && left == CHUNK / 2) {
             finish_rows(&results, &rounding, *sums, first_row, rows, column, CHUNK / 2, true);
         } else {
             finish_rows(&results, &rounding, *sums, first_row, rows, column, left, true);

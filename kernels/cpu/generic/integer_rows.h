@@ -26,10 +26,10 @@ INLINE ivec load_centred(const integer_values *values, int64_t at, int64_t part,
 #define EACH_CHUNK(count, chunk, ...)                                                              \
     do {                                                                                           \
         int64_t at = 0;                                                                            \
-        for (; at + CHUNK <= (count); at += CHUNK) {                                               \
+        for (; !COMPACT && at + CHUNK <= (count); at += CHUNK) {                                   \
             chunk(at, CHUNK, __VA_ARGS__);                                                         \
         }                                                                                          \
-        if (at < (count)) {                                                                        \
+        for (; at < (count); at += CHUNK) {                                                        \
             chunk(at, (count)-at, __VA_ARGS__);                                                    \
         }                                                                                          \
     } while (0)

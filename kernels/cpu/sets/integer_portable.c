@@ -6,6 +6,7 @@
 #define TILE_VECTORS 2
 #define HAS_DOT 0
 #define SIGNED_CANVAS 0
+#define COMPACT 1
 #define SET_SYMBOL integer_portable
 #define SET_EXTENSION ""
 

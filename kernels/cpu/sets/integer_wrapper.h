@@ -6,6 +6,11 @@
 
 #include "kernels/cpu/sets/vectors.h"
 
+/* A set may ask for no code that only makes a common case faster. */
+#ifndef COMPACT
+#define COMPACT 0
+#endif
+
 typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
 typedef int16_t ivec_halves __attribute__((vector_size(LANES * 4)));
 typedef uint8_t ivec_bytes __attribute__((vector_size(LANES * 4)));

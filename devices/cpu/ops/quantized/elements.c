@@ -5,6 +5,7 @@ typedef struct element_plan {
     const integer_kernels *kernels;
     integer_range range; /* of a node that has `low` and `high` */
     scratch bounds;      /* of each task's elements, for a dynamic quantisation */
+    size_t parts;
 } element_plan;
 
 static size_t tasks_for(const cpu_planner *planner, const ferry_operand *operand) {
@@ -60,7 +61,7 @@ static void quantize_to_bounds(const cpu_task *task) {
     const element_plan *plan = task->plan;
     float least = 0;
     float most = 0;
-    for (size_t part = 0; part < task->count; part++) {
+    for (size_t part = 0; part < plan->parts; part++) {
         const float *bounds = task_scratch(task, plan->bounds, part);
         least = fminf(least, bounds[0]);
         most = fmaxf(most, bounds[1]);
@@ -77,7 +78,8 @@ static void quantize_to_bounds(const cpu_task *task) {
 
 bool plan_dynamic_quantize(cpu_planner *planner) {
     size_t tasks = tasks_for(planner, planner->node->inputs);
-    element_plan plan = {planner->runtime->integer, .bounds = plan_scratch(planner, tasks, 2)};
+    element_plan plan = {planner->runtime->integer, .bounds = plan_scratch(planner, tasks, 2),
+                         .parts = tasks};
     plan_dispatch(planner, find_bounds, tasks, &plan, sizeof plan);
     plan_dispatch(planner, quantize_to_bounds, tasks, &plan, sizeof plan);
     return true;
