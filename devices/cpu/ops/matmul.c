@@ -234,8 +234,7 @@ bool plan_dequantized_matmul(cpu_planner *planner) {
     ferry_operand b = node->inputs[1];
     b.shape = unpacked_shape(&b);
     product_plan plan = {.transpose_b = INTEGER_OF(node, "transpose_b"),
-                         .quantized = planner->runtime->integer,
-                         .epilogue = epilogue_take(planner)};
+                         .quantized = planner->runtime->integer};
     lay_out(&plan, &node->inputs[0], &b);
     size_t tasks = share_out(planner, &plan, (double)plan.whole.rows * (double)operand_count(&b));
     tasks = tune_own_kernels(planner, &plan, tasks);
