@@ -57,10 +57,10 @@ START_TEST(the_mask_is_one_launch_with_no_temporary) {
     assert_mask();
     ck_assert_uint_eq(list_length(report->regions), 1);
     ck_assert_uint_eq(list_length(report->ops), 5);
-    /* Two vectors of ten i64, each rounded up to 128 bytes, and the result itself. What a segment
-     * stores within itself is for its device's compiler to decide. */
-    size_t workspace = report->regions[0]->workspace_size;
-    ck_assert(workspace <= 256 || strstr(modes[_i], "segment"));
+    /* Two vectors of ten i64, each rounded up to 128 bytes, and the result itself. A segment is
+     * not fused, so it stores the values between its nodes too. */
+    size_t workspace = strstr(modes[_i], "segment") ? 832 : 256;
+    ck_assert_uint_le(report->regions[0]->workspace_size, workspace);
     ck_assert_uint_le(report->memories[0]->activation_size, workspace + 448);
     ck_assert_uint_eq(
         list_length(recompile(FERRY_OPTIONS(.no_folding = true, .no_fusion = true), "")->regions),
