@@ -193,7 +193,7 @@ ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, gr
 ferry_status graph_decompose(graph *graph, const graph_node *node, bool fold, node_vector *parts,
                              ferry_error *error);
 
-/* ---- integer.c ---- */
+/* ---- integer/ ---- */
 
 /* Puts ops on quantised tensors in place of float ops whose operands are dequantised. */
 ferry_status graph_use_integers(graph *graph, zone *scratch, ferry_error *error);

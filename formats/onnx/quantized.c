@@ -14,9 +14,14 @@ char node_part(const onnx_node *node, size_t input) {
     if (input >= length && length && node->op->most_inputs == MANY) {
         input = length - 3 + (input - length) % 3;
     }
-    char part = input < length ? parts[input] : (char)PART_OTHER;
-    const Onnx__Attribute *blocks = part == PART_SCALES ? node_attribute(node, "block_size") : NULL;
-    return blocks && blocks->integer ? (char)PART_BLOCK_SCALES : part;
+    if (input >= length) {
+        return PART_OTHER;
+    }
+    const Onnx__Attribute *blocks = node_attribute(node, "block_size");
+    if (parts[input] == PART_SCALES && blocks && blocks->integer) {
+        return PART_BLOCK_SCALES;
+    }
+    return parts[input];
 }
 
 void unpack_nibbles(const uint8_t *bytes, bool is_signed, int64_t count, uint8_t *unpacked) {

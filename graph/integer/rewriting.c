@@ -184,7 +184,7 @@ static void count_reads(rewriting *pass) {
     }
     for (size_t index = 0; !rewriting_failed(pass) && index < graph->nodes.count; index++) {
         const graph_node *node = &graph->nodes.items[index];
-        for (size_t at = 0; at < node->input_count; at++) {
+        for (size_t at = 0; pass->tensors.items && at < node->input_count; at++) {
             pass->tensors.items[node->inputs[at].buffer].reads++;
         }
     }

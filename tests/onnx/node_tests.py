@@ -20,8 +20,6 @@ CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 # As in ONNX's own runner.
 RELATIVE_TOLERANCE = 1e-3
 ABSOLUTE_TOLERANCE = 1e-7
-# These expect -236 to wrap to 20, where the op's definition and ONNX Runtime saturate to -128.
-FAULTY = "test_qlinearmatmul_?D_int8_*"
 
 
 def read_tensors(case, kind, ports):
@@ -46,7 +44,7 @@ def judge(case, ferry, flags, folder):
     graph = onnx.load(case / "model.onnx").graph
     inputs = read_tensors(case, "input", graph.input)
     outputs = read_tensors(case, "output", graph.output)
-    if inputs is None or outputs is None or case.match(FAULTY):
+    if inputs is None or outputs is None:
         return "left out"
     command = [ferry, "run", case / "model.onnx", "--output-dir", folder / "out", *flags]
     for index, (port, array) in enumerate(zip(graph.input, inputs, strict=True)):

@@ -181,16 +181,13 @@ static void lstm(onnx_call *call) {
     }
 }
 
-#define UNARY(name, build, attributes)                                                             \
+#define QLINEAR(name, most, build, attributes, letters)                                            \
     {                                                                                              \
-        MICROSOFT "QLinear" name, 2, 5, build, attributes, .parts = "qszrz", .in_floats = name,    \
-                                                           .costly = true                          \
+        MICROSOFT "QLinear" name, 2, (most), (build), (attributes),                                \
+            .parts = (letters), .in_floats = (name), .costly = true                                \
     }
-#define BINARY(name)                                                                               \
-    {                                                                                              \
-        MICROSOFT "QLinear" name, 2, 8, plain, .parts = "qszqszrz", .in_floats = name,             \
-                                               .costly = true                                      \
-    }
+#define UNARY(name, build, attributes) QLINEAR(name, 5, build, attributes, "qszrz")
+#define BINARY(name) QLINEAR(name, 8, plain, NULL, "qszqszrz")
 
 const onnx_op onnx_quantized_ops[] = {
     {"QLinearConv", 8, 9, conv, CONV_ATTRIBUTES, .parts = "qszqszrz", .in_floats = "Conv",
