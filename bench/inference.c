@@ -34,7 +34,10 @@ static double step(void *context) {
 
 static void *allocate(size_t size) {
     void *memory = size ? malloc(size) : NULL;
-    require(memory, "an array is empty, or too large");
+    if (!memory) {
+        (void)fputs("an array is empty, or too large\n", stderr);
+        exit(EXIT_FAILURE);
+    }
     return memory;
 }
 

@@ -152,7 +152,7 @@ static void pack_quantized(const cpu_task *task, const block_plan *plan, const p
             gemm panel = {.columns = count,
                           .depth = length,
                           .b = room,
-                          .b_depths = {1},
+                          .b_depths.stride = 1,
                           .b_column_stride = length};
             simd->pack_columns(&panel, packed + line * padded_depth);
             continue;
@@ -161,7 +161,7 @@ static void pack_quantized(const cpu_task *task, const block_plan *plan, const p
             gemm panel = {.columns = smaller(simd->gemm_columns, length - column),
                           .depth = count,
                           .b = room + column,
-                          .b_depths = {length},
+                          .b_depths.stride = length,
                           .b_column_stride = 1};
             simd->pack_columns(&panel, packed + column * padded_depth +
                                            line * round_up(panel.columns, simd->lanes));

@@ -116,7 +116,7 @@ static void multiply_band(const cpu_task *task, int64_t item, span columns,
     const int32_t *zeros = task_scratch(task, plan->zeros, 0);
     int64_t first_matrix = operand_position(&plan->w_starts, image) / matrix_size(matrix);
     canvas_form form = form_of(task);
-    integer_windows windows = {NULL};
+    integer_windows windows = {0};
     int64_t position = 0;
     for (int64_t group = 0; group < plan->groups; group++) {
         const packed_matrix *packed = matrix_at(task, first_matrix + group);
