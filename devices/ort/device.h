@@ -34,6 +34,7 @@ struct ferry_device {
     ort_session copier;
     const char *copier_input, *copier_output;
 
+    bool sums_levels; /* it got the trial product of quantised tensors right */
     ort_dialect dialect;
     /* What the probes found, by their models' outlines: an index into `refusals`. */
     map answers;

@@ -18,8 +18,8 @@
 
 /* Floats are from 8 to 14 times `unit`, and other numbers are zero, which is a valid index. */
 static void make_up(ferry_type type, void *data, size_t size, double unit) {
-    int64_t count =
-        type_is(type, TYPES_FLOAT | TYPES_BOOL) ? (int64_t)(size / ferry_type_size(type)) : 0;
+    size_t element = type_is(type, TYPES_FLOAT | TYPES_BOOL) ? ferry_type_size(type) : 0;
+    int64_t count = element ? (int64_t)(size / element) : 0;
     for (int64_t at = 0; at < count; at++) {
         element_set_real(type, data, at,
                          type == FERRY_BOOL ? at % 2 == 0 : (double)(8 + at * 5 % 7) * unit);
@@ -364,6 +364,12 @@ bool ort_supports(ferry_device *device, const ferry_node *node, ferry_error *why
     }
     if (device->provider.inexact_op && strcmp(device->provider.inexact_op, node->op) == 0) {
         error_format(why, FERRY_OK, "the provider %s only approximates it", device->provider.name);
+        return false;
+    }
+    if (!device->sums_levels &&
+        (!strcmp(node->op, "quantized_conv") || !strcmp(node->op, "quantized_matmul"))) {
+        error_format(why, FERRY_OK, "the provider %s failed a trial product in int8",
+                     device->provider.name);
         return false;
     }
     if (!device->provider.wide && needs_wide_integers(node)) {

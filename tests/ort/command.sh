@@ -54,4 +54,8 @@ if [ -n "${ORT_OPENVINO_LIBRARY:-}" ]; then
     library=--device-option=ort.library=$ORT_OPENVINO_LIBRARY
     ferry check mlp --steps 1 --devices ort,cpu --device-option ort.provider=openvino \
         --device-option ort.device_type=CPU || fail "mlp is wrong on OpenVINO"
+    # It loses NaNs, and on a CPU without VNNI its int8 sums saturate.
+    ferry conform ort --device-option ort.provider=openvino --device-option ort.device_type=CPU \
+        --case 'relu [*nan' --case 'softmax [*nan' --case 'quantized_*constants' ||
+        fail "OpenVINO does not conform"
 fi
