@@ -3,7 +3,8 @@
 
 TEST_PROGRAMS := $(patsubst tests/test_%.c,%,$(wildcard tests/test_*.c))
 TEST_SCRIPTS := $(patsubst tests/test_%.sh,%,$(wildcard tests/test_*.sh))
-TESTS := $(TEST_PROGRAMS) $(TEST_SCRIPTS)
+# All of ort_backbones needs ONNX Runtime, so test-ort and test-qnn run it.
+TESTS := $(filter-out ort_backbones,$(TEST_PROGRAMS)) $(TEST_SCRIPTS)
 TEST_CPPFLAGS = -DBUILD_DIRECTORY='"$(BUILD)"' $(shell $(PKG_CONFIG) --cflags check)
 
 $(BUILD)/objects/tests/%.o: FERRY_CPPFLAGS += $(TEST_CPPFLAGS)

@@ -30,7 +30,7 @@ expect() {
 expect train tr
 expect 'adam adamw' train mlp --optimizer ad
 expect 'adam adamw' train mlp --optimizer = ad
-expect 'f16 f32' train mlp --precision =
+expect 'bf16 f16 f32' train mlp --precision =
 expect 'cpu,simnpu' plan mlp --devices cpu,sim
 expect simnpu conform sim
 expect llama bench ll

@@ -53,7 +53,10 @@ START_TEST(the_name_of_each_op_bars_all_that_its_nodes_become) {
         }
         compile_barring(&bench, node->op->name);
         for (const ferry_op_report *const *op = report_of(&bench, "run")->ops; *op; op++) {
-            if (is_part_of((*op)->name, node->name) && strcmp((*op)->op, "copy") != 0) {
+            /* A lookup goes before the conversion of its table, which is still another node's. */
+            bool moved =
+                strstr((*op)->name, "/gather/dequantize") && strcmp(node->op->name, "Gather") == 0;
+            if (is_part_of((*op)->name, node->name) && strcmp((*op)->op, "copy") != 0 && !moved) {
                 ck_assert_msg(strcmp((*op)->device, "cpu") == 0, "%s leaves %s on %s",
                               node->op->name, (*op)->name, (*op)->device);
                 parts++;

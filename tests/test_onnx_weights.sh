@@ -119,7 +119,9 @@ done
 
 for type in f16 bf16; do
     trains $type $type.older --output $type.onnx --test-data x.npy --test-labels labels.npy
-    [[ $(wc -c <$type.onnx) -le $(wc -c <$type.older.onnx) ]] || fail "$type was saved in a wider type"
+    # The record of the data's preparation comes last, after its field's tags and lengths.
+    weights_end=$(grep -abo 'ferry[.]preparation' $type.onnx | cut -d : -f 1)
+    ((weights_end - 5 <= $(wc -c <$type.older.onnx))) || fail "$type was saved in a wider type"
     ! cmp -s $type.onnx $type.older.onnx || fail "$type was saved untrained"
     train $type --steps 1 || fail "$(cat errors)"
 done
