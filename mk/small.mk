@@ -8,7 +8,9 @@ LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
 BARE_SOURCES := $(wildcard base/bare/*.c)
-REBUILT_SOURCES := devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
+# No step runs these, so they are compiled for size.
+COMPILER_SOURCES := $(filter graph/% scheduler/% memcpy/%,$(LIBRARY_SOURCES))
+REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
 SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% %/avx512.c %_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
@@ -21,7 +23,7 @@ $(BUILD)/objects/linked/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
 	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ \
-		$(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
+		$(if $(filter $<,$(COMPILER_SOURCES)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
 
 $(call linked_objects_of,$(wildcard kernels/cpu/*.c)): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
 
@@ -36,12 +38,14 @@ $(BUILD)/objects/linked/%.plugin: $$(call linked_objects_of,$$(call sources_in,$
 small: $(SMALL)/train
 small test-small: LIBRARIES := libuv
 
+# What only the trainer or the file formats would reach is dropped, and so are the unwinding tables.
 $(SMALL)/libferry.a: $(call objects_of,$(SMALL_SOURCES)) $(call linked_objects_of,$(REBUILT_SOURCES)) \
 		$(LINKED_PLUGINS:%=$(BUILD)/objects/linked/%.plugin) linked-plugins-may-change
 	@mkdir -p $(@D)
 	@echo "  AR   $@"
-	@$(CC) $(PARTIAL_LINK_FLAGS) -r -nostdlib $(filter %.o %.plugin,$^) -o $(@D)/ferry.o
-	@$(OBJCOPY) --localize-hidden --strip-debug $(@D)/ferry.o
+	@$(CC) $(PARTIAL_LINK_FLAGS) -r -nostdlib -Wl,--gc-sections,--gc-keep-exported,--undefined=ferry_version \
+		$(filter %.o %.plugin,$^) -o $(@D)/ferry.o
+	@$(OBJCOPY) --localize-hidden --strip-debug --remove-section=.eh_frame $(@D)/ferry.o
 	@rm -f $@ && $(AR) rcs $@ $(@D)/ferry.o && rm $(@D)/ferry.o
 
 $(SMALL)/train $(SMALL)/train_on_many_cores: $(BUILD)/objects/examples/train.o $(SMALL)/libferry.a

@@ -49,5 +49,5 @@ format_of() {
 tests/abi/stored.sh make "$build/ferry" "$work/stored"
 format_of "$releases"/*/stored/* >"$work/kept"
 format_of "$work"/stored/* >"$work/written"
-[ "$(grep -cFxf "$work/kept" "$work/written")" = 2 ] ||
+[ "$(grep -cFxf "$work/kept" "$work/written")" = "$(wc -l <"$work/written")" ] ||
     fail "no release has a file of each of these formats: $(cat "$work/written")"

@@ -34,6 +34,7 @@ make_files() {
     cat >checkpoints.txt <<END
 divnet divnet --optimizer sgd --lr 0.5 --seed 5
 mobilenet $(imported mobilenet) --optimizer momentum --lr 0.05
+frozen $(imported mobilenet) --train head.* --optimizer lion --lr 0.01
 transformer $(imported transformer) --train +summary,+position --optimizer adamw --lr 0.02 --weight-decay 0.1
 scaled $(imported mlp) --optimizer adam --lr 0.05 --precision f16 --no-shuffle
 dropout tied.onnx --data tokens.csv --label-column 2 --loss-input logits --batch 4 --lr 0.1
