@@ -86,6 +86,20 @@ bool operand_is_dense(const ferry_operand *operand) {
     return true;
 }
 
+void operand_normalize(const ferry_operand *operand, ferry_operand *normal) {
+    memset(normal, 0, sizeof *normal);
+    normal->type = operand->type;
+    normal->buffer = operand->buffer;
+    normal->shape.rank = operand->shape.rank;
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        normal->shape.dims[axis] = operand->shape.dims[axis];
+        normal->strides[axis] = operand->strides[axis];
+    }
+    normal->offset = operand->offset;
+    normal->constant = operand->constant;
+    normal->quantization = operand->quantization;
+}
+
 size_t operand_size(const ferry_operand *operand) {
     return (size_t)ferry_shape_count(&operand->shape) * ferry_type_size(operand->type);
 }

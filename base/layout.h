@@ -36,6 +36,8 @@ static inline size_t align_up(size_t size, size_t alignment) {
 ferry_operand operand_dense(ferry_type type, const ferry_shape *shape);
 /* Whether the elements are adjacent and in row-major order, at any offset. */
 bool operand_is_dense(const ferry_operand *operand);
+/* Copies it with zeros in all that it does not use, so that equal operands have equal bytes. */
+void operand_normalize(const ferry_operand *operand, ferry_operand *normal);
 /* The bytes that a dense copy takes. */
 size_t operand_size(const ferry_operand *operand);
 /* The operand seen with a shape that it broadcasts to: repeated axes get stride 0. */

@@ -56,6 +56,11 @@ int32_t map_find(const map *map, const void *key, size_t size) {
     return slot->key ? slot->index : -1;
 }
 
+void map_discard(zone *zone, map *map) {
+    zone_discard(zone, map->slots, map->capacity * sizeof *map->slots);
+    *map = (struct map){0};
+}
+
 static bool grow(zone *zone, map *table) {
     map grown = {.count = table->count, .capacity = table->capacity ? table->capacity * 2 : 16};
     grown.slots = ZONE_ARRAY(zone, struct map_slot, grown.capacity);
@@ -68,7 +73,7 @@ static bool grow(zone *zone, map *table) {
             *probe(&grown, slot->key, slot->size, slot->hash) = *slot;
         }
     }
-    zone_discard(zone, table->slots, table->capacity * sizeof *table->slots);
+    map_discard(zone, table);
     *table = grown;
     return true;
 }

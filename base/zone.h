@@ -52,6 +52,11 @@ int32_t *zone_indices(zone *zone, size_t count);
     ((vector)->items = zone_allocate((zone), (length), sizeof *(vector)->items),                   \
      (vector)->count = (vector)->capacity = (vector)->items ? (length) : 0)
 
+/* Empties it, and frees its items as zone_discard does. */
+#define VECTOR_DISCARD(zone, vector)                                                               \
+    (zone_discard((zone), (vector)->items, (vector)->capacity * sizeof *(vector)->items),          \
+     (vector)->items = NULL, (vector)->count = (vector)->capacity = 0)
+
 /* For VECTOR_PUSH. `items` points to the array's pointer. */
 bool zone_grow(zone *zone, void *items, size_t *capacity, size_t item_size);
 

@@ -199,7 +199,7 @@ static ferry_status open_device(const opening *opening, device *device) {
     ferry_device_info *info = &device->info;
     *info = (ferry_device_info){.struct_size = sizeof *info};
     opening->error->message[0] = '\0';
-    TRY(device->driver->open(&opening->set->host.table, own, count, info, &device->handle,
+    TRY(device->driver->open(&opening->set->services.table, own, count, info, &device->handle,
                              opening->error));
     info->description = info->description ? info->description : "";
     const char *fault = info_fault(info, device->driver);
@@ -320,7 +320,7 @@ static void report_absent_kinds(const device_set *set, const text_list *names, b
     bool npu = is_listed(names, "npu", names->count) && devices_find(set, "npu") < 0;
     bool gpu = is_listed(names, "gpu", names->count) && devices_find(set, "gpu") < 0;
     if (npu || gpu) {
-        log_message(set->host.hooks, by_default ? FERRY_LOG_INFO : FERRY_LOG_WARNING,
+        log_message(set->services.hooks, by_default ? FERRY_LOG_INFO : FERRY_LOG_WARNING,
                     "found no %s%s%s; going on with %s", npu ? "NPU" : "", npu && gpu ? " or " : "",
                     gpu ? "GPU" : "", set->items[0].name);
     }
@@ -351,7 +351,7 @@ static ferry_status open_list(const opening *opening, const ferry_options *optio
         }
     }
     for (size_t at = 0; at < set->registry.problems.count; at++) {
-        log_message(set->host.hooks, FERRY_LOG_WARNING, "%s",
+        log_message(set->services.hooks, FERRY_LOG_WARNING, "%s",
                     set->registry.problems.items[at].message);
     }
     report_absent_kinds(set, &names, !options->devices);
@@ -364,7 +364,7 @@ static ferry_status start(opening *opening, const ferry_options *options,
     *set = (device_set){0};
     TRY(registry_open(&set->registry, opening->known, options, hooks, opening->error));
     TRY(split_options(opening, options));
-    return host_start(&set->host, hooks, &set->registry.ops, options->threads, opening->error);
+    return host_start(&set->services, hooks, &set->registry.ops, options->threads, opening->error);
 }
 
 ferry_status devices_open(device_set *set, const ferry_options *options, const ferry_hooks *hooks,
@@ -388,7 +388,7 @@ void devices_close(device_set *set) {
         const device *device = &set->items[--set->count];
         device->driver->close(device->handle);
     }
-    host_stop(&set->host);
+    host_stop(&set->services);
     registry_close(&set->registry);
 }
 

@@ -48,7 +48,7 @@ struct collective_service {
 
 typedef struct device_set {
     registry registry;
-    host_services host;
+    host_services services;
     device items[MAX_DEVICES];
     int32_t count;
     int32_t cpu;     /* the last */

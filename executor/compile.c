@@ -16,8 +16,9 @@ typedef struct compiled {
 } compiled;
 
 typedef struct compiler {
-    const ferry_program *program;
+    ferry_program *program;
     bool measuring; /* it stops before it allocates on the host */
+    bool consuming; /* it frees the program's graph once no attempt can need it */
     compiled *result;
     bool plan_only;
     policy policy;
@@ -66,11 +67,19 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scr
     return FERRY_OK;
 }
 
+/* Only an accelerator causes another attempt. */
+static bool consumes_early(const compiler *compiler) {
+    return compiler->consuming && compiler->result->devices.count == 1;
+}
+
 /* Makes the plan as far as its regions. Nothing after this needs the graphs in `zone`. */
 static ferry_status make_regions(compiler *compiler, zone *zone) {
     plan *plan = &compiler->result->plan;
     graph_module module;
     TRY(graph_lower(compiler->program, compiler->policy.fold, zone, &module, compiler->error));
+    if (consumes_early(compiler)) {
+        program_drop_entries(compiler->program);
+    }
     for (size_t at = 0; at < module.graph_count; at++) {
         TRY(schedule(&compiler->policy, &module.graphs[at], plan, &compiler->scratch,
                      compiler->error));
@@ -128,7 +137,8 @@ static ferry_status allocate(compiler *compiler) {
         compiler->measuring || compiler->plan_only ? ALLOCATE_ON_HARDWARE : ALLOCATE_ALL, &device,
         compiler->error);
     if (status == FERRY_ERROR_UNSUPPORTED) {
-        compiler->retry = !(compiler->failed_builds & device_bit(device));
+        compiler->retry =
+            device != plan->devices->cpu && !(compiler->failed_builds & device_bit(device));
         compiler->failed_builds |= device_bit(device);
     } else if (status == FERRY_ERROR_MEMORY &&
                memory_of(plan->devices, device) != plan->devices->cpu) {
@@ -149,6 +159,9 @@ static ferry_status attempt(compiler *compiler) {
     ferry_status status = make_regions(compiler, &graphs);
     zone_release(&graphs);
     TRY(status);
+    if (consumes_early(compiler)) {
+        zone_release(&compiler->program->zone);
+    }
     TRY(prepare(compiler));
     if (compiler->retry) {
         return FERRY_OK;
@@ -168,6 +181,9 @@ static ferry_status attempt(compiler *compiler) {
     if (compiler->retry || compiler->measuring) {
         return FERRY_OK;
     }
+    if (compiler->consuming) {
+        zone_release(&compiler->program->zone);
+    }
     for (size_t at = 0; at < plan->entries.count; at++) {
         entry_plan *entry = &plan->entries.items[at];
         TRY(plan_repairs(plan, entry, error));
@@ -177,7 +193,7 @@ static ferry_status attempt(compiler *compiler) {
         zone_trim(&plan->zone);
         zone_release(scratch);
     }
-    cpu_end_kernel_group(plan->devices->host.runtime);
+    cpu_end_kernel_group(plan->devices->services.runtime);
     TRY(executor_accept(compiler->executor, error));
     return compiler->plan_only ? executor_check_host(compiler->executor, error)
                                : executor_start(compiler->executor, error);
@@ -232,6 +248,9 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
     TRY(open_devices(compiler->program, &options, result, compiler->error));
     TRY(read_limits(devices, &options, &compiler->limits, compiler->error));
     TRY(policy_read(&compiler->policy, compiler->program, &options, devices, compiler->error));
+    if (compiler->consuming) {
+        program_end_building(compiler->program);
+    }
     do {
         ferry_executor_destroy(compiler->executor);
         compiler->executor = NULL;
@@ -239,7 +258,7 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
         zone_release(&result->plan.zone);
         result->plan = (plan){.zone.hooks = &result->hooks,
                               .devices = devices,
-                              .threads = cpu_runtime_threads(devices->host.runtime)};
+                              .threads = cpu_runtime_threads(devices->services.runtime)};
         TRY(attempt(compiler));
     } while (compiler->retry);
     return FERRY_OK;
@@ -254,9 +273,10 @@ static void release(void *context) {
     heap_free(&hooks, result);
 }
 
-static ferry_status create(ferry_program *program, const ferry_options *options, bool measuring,
+static ferry_status create(compiler compiler, const ferry_options *options,
                            ferry_executor **executor, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
+    ferry_program *program = compiler.program;
     *executor = NULL;
     TRY(ferry_program_status(program, error));
     compiled *result = heap_allocate_zeroed(&program->hooks, 1, sizeof *result);
@@ -266,9 +286,9 @@ static ferry_status create(ferry_program *program, const ferry_options *options,
     result->hooks = program->hooks;
     result->assets = program_retain_assets(program);
     ferry_error failure = {.message = ""};
-    compiler compiler = {program, measuring, result, .error = &failure,
-
-                         .scratch.hooks = &result->hooks};
+    compiler.result = result;
+    compiler.error = &failure;
+    compiler.scratch.hooks = &result->hooks;
     ferry_status status = compile(&compiler, options);
     zone_release(&compiler.scratch);
     zone_release(&compiler.policy.zone);
@@ -285,13 +305,20 @@ static ferry_status create(ferry_program *program, const ferry_options *options,
 ferry_status ferry_compile(ferry_program *program, const ferry_options *options,
                            ferry_executor **executor, ferry_error *error) {
     TRY(NOT_NULL(executor, error));
-    return create(program, options, false, executor, error);
+    return create((compiler){.program = program}, options, executor, error);
+}
+
+ferry_status compile_and_destroy(ferry_program *program, const ferry_options *options,
+                                 ferry_executor **executor, ferry_error *error) {
+    ferry_status status = create((compiler){program, .consuming = true}, options, executor, error);
+    ferry_program_destroy(program);
+    return status;
 }
 
 ferry_status compile_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
                              uint64_t *limit, ferry_error *error) {
     ferry_executor *executor = NULL;
-    ferry_status status = create(program, options, true, &executor, error);
+    ferry_status status = create((compiler){program, .measuring = true}, options, &executor, error);
     if (executor) {
         *need = executor_memory_need(executor, executor->devices->cpu);
         *limit = executor->limits.sizes[executor->devices->cpu];
@@ -310,7 +337,7 @@ ferry_status ferry_measure(ferry_program *program, const ferry_options *options,
         options = &unbounded;
     }
     ferry_executor *executor = NULL;
-    TRY(create(program, options, true, &executor, error));
+    TRY(create((compiler){program, .measuring = true}, options, &executor, error));
     const plan *plan = executor->plan;
     size_t need = plan->block_sizes[plan->devices->cpu];
     ferry_status status = blocks_check_addressable(plan, plan->devices->cpu, error);

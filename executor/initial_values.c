@@ -63,7 +63,7 @@ static void fill_part(void *context, size_t task) {
 void initial_value_fill(const plan *plan, const plan_variable *variable, void *data) {
     const ferry_state_info *info = &variable->info;
     const ferry_initializer *initializer = &variable->initializer;
-    const ferry_host *services = &plan->devices->host.table;
+    const ferry_host *services = &plan->devices->services.table;
     bool pairs = info->type == FERRY_C64 && initializer->kind != FERRY_INITIALIZER_CONSTANT;
     filling filling = {.initializer = *initializer,
                        .type = pairs ? FERRY_F32 : info->type,

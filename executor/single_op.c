@@ -53,7 +53,7 @@ static ferry_status describe(ferry_prepared_op *prepared, const ferry_entry *ent
         return FAIL_MEMORY(error);
     }
     for (size_t at = 0; at < count; at++) {
-        operands[at] = entry->values.items[at].layout;
+        operands[at] = value_operand(&entry->values.items[at]);
         buffers[at] = (ferry_buffer){operand_size(&operands[at]), at >= node->input_count, -1};
         if (buffers[at].written) {
             prepared->outputs[at - node->input_count] =

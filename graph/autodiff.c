@@ -16,7 +16,7 @@ static bool is_continuous(ferry_type type) {
 }
 
 static ferry_type type_at(const backward *pass, int32_t value) {
-    return pass->entry->values.items[value].layout.type;
+    return pass->entry->values.items[value].layout->type;
 }
 
 /* Integers vary only if they come from quantisation. Their gradient is f32. */
@@ -50,7 +50,7 @@ static void mark_varying(const backward *pass, size_t node_count) {
         }
         for (size_t at = 0; varies && at <= node->op->extra_outputs; at++) {
             size_t output = (size_t)node->first_output + at;
-            ferry_type type = entry->values.items[output].layout.type;
+            ferry_type type = entry->values.items[output].layout->type;
             pass->varies[output] = is_continuous(type) || (levels && type_is(type, TYPES_INTEGER));
         }
     }
@@ -83,7 +83,7 @@ static ferry_value accumulate(ferry_value sum, ferry_value gradient) {
 static void deliver(const backward *pass, const entry_node *node, size_t input,
                     ferry_value gradient) {
     int32_t value = node->inputs[input];
-    ferry_operand expected = pass->entry->values.items[value].layout;
+    ferry_operand expected = value_operand(&pass->entry->values.items[value]);
     expected.type = holds_levels(pass, value) ? FERRY_F32 : expected.type;
     if (node->op->traits & OP_ELEMENTWISE) {
         gradient = build_sum_to(gradient, expected.shape);

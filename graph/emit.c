@@ -19,15 +19,17 @@ const char *emit_unique_name(ferry_entry *entry, const char *name) {
 }
 
 static int32_t add_value(ferry_entry *entry, entry_value value) {
+    ferry_operand layout;
+    operand_normalize(value.layout, &layout);
+    layout.buffer = 0;
+    value.layout = program_intern(entry->program, &layout, sizeof layout);
     value.dense = value.overwritten = -1;
     bool added = entry_ok(entry) && VECTOR_PUSH(&entry->program->zone, &entry->values, value);
     return added ? (int32_t)entry->values.count - 1 : -1;
 }
 
 int32_t emit_source(ferry_entry *entry, const ferry_operand *layout) {
-    entry_value value = {.layout = *layout, .node = -1};
-    value.layout.buffer = (int32_t)entry->values.count;
-    return add_value(entry, value);
+    return add_value(entry, (entry_value){layout, (int32_t)entry->values.count, .node = -1});
 }
 
 /* A dense copy at the start of a buffer, made once for each value. */
@@ -43,7 +45,7 @@ int32_t emit_dense(ferry_entry *entry, int32_t value) {
     if (!entry_ok(entry)) {
         return -1;
     }
-    return operand_is_dense(&entry->values.items[value].layout) ? value : emit_copy(entry, value);
+    return operand_is_dense(entry->values.items[value].layout) ? value : emit_copy(entry, value);
 }
 
 /* Each attribute gets its name, and zero in all that it does not use, so equal ones compare equal.
@@ -77,9 +79,9 @@ static bool check_inputs(ferry_entry *entry, const op_descriptor *op, const int3
     if (count < op->input_count || count - op->input_count > op->optional_inputs) {
         build_fail(entry, op->name, "it takes %s%zu inputs, not %zu",
                    op->optional_inputs ? "from " : "", op->input_count, count);
-    } else if (count && !type_is(entry->values.items[inputs[0]].layout.type, op->types)) {
+    } else if (count && !type_is(entry->values.items[inputs[0]].layout->type, op->types)) {
         build_fail(entry, op->name, "it does not take %s",
-                   ferry_type_name(entry->values.items[inputs[0]].layout.type));
+                   ferry_type_name(entry->values.items[inputs[0]].layout->type));
     }
     return entry_ok(entry);
 }
@@ -89,7 +91,7 @@ static bool infer(ferry_entry *entry, const entry_node *node, op_inference *infe
     entry->operands.count = 0;
     for (size_t at = 0; at < node->input_count; at++) {
         if (!VECTOR_PUSH(&entry->program->zone, &entry->operands,
-                         entry->values.items[node->inputs[at]].layout)) {
+                         value_operand(&entry->values.items[node->inputs[at]]))) {
             return false;
         }
     }
@@ -119,13 +121,13 @@ static bool infer(ferry_entry *entry, const entry_node *node, op_inference *infe
 static bool lay_out_view(ferry_entry *entry, const entry_node *node, int32_t *input,
                          ferry_operand *result) {
     ferry_operand dense = *result;
-    if (!node->op->view(&entry->values.items[*input].layout, node->attributes, result)) {
+    if (!node->op->view(entry->values.items[*input].layout, node->attributes, result)) {
         *input = emit_copy(entry, *input);
         if (*input < 0) {
             return false;
         }
         *result = dense;
-        (void)node->op->view(&entry->values.items[*input].layout, node->attributes, result);
+        (void)node->op->view(entry->values.items[*input].layout, node->attributes, result);
     }
     /* Axes of length 1 or 0 leave strides free. One form for each layout lets them be compared. */
     for (int axis = 0; axis < result->shape.rank; axis++) {
@@ -136,7 +138,7 @@ static bool lay_out_view(ferry_entry *entry, const entry_node *node, int32_t *in
     if (ferry_shape_count(&result->shape) == 0) {
         *result = dense;
     }
-    result->buffer = entry->values.items[*input].layout.buffer;
+    result->buffer = entry->values.items[*input].buffer;
     return true;
 }
 
@@ -183,13 +185,12 @@ int32_t emit_node(ferry_entry *entry, const op_descriptor *op, const int32_t *in
     widened = (widened || op->traits & OP_WIDENS) && inference.outputs[0].shape.rank > 0;
     node.first_output = (int32_t)entry->values.count;
     for (size_t at = 0; at <= op->extra_outputs; at++) {
-        entry_value value = {.layout = inference.outputs[at],
+        entry_value value = {.layout = &inference.outputs[at],
+                             .buffer = op->view ? inference.outputs[at].buffer
+                                                : (int32_t)entry->values.count,
                              .node = (int32_t)entry->nodes.count,
                              .constant = constant,
                              .widened = widened};
-        if (!op->view) {
-            value.layout.buffer = (int32_t)entry->values.count;
-        }
         (void)add_value(entry, value);
     }
     const char *name = given_name ? NULL : zone_format(zone, "%s%s", entry_scope(entry), op->name);

@@ -17,7 +17,7 @@ static ferry_status run_node(const ferry_entry *entry, const entry_node *node, z
         bool input = at < node->input_count;
         int32_t value =
             input ? node->inputs[at] : node->first_output + (int32_t)(at - node->input_count);
-        operands[at] = entry->values.items[value].layout;
+        operands[at] = value_operand(&entry->values.items[value]);
         buffers[at] = input ? (void *)known_buffer(entry, cache, operands[at].buffer)
                             : zone_allocate(zone, operand_size(&operands[at]), 1);
         operands[at].buffer = (int32_t)at;
@@ -46,7 +46,7 @@ ferry_status evaluate_buffer(const ferry_entry *entry, int32_t value, zone *zone
             return FAIL_MEMORY(error);
         }
     }
-    int32_t wanted = entry->values.items[value].layout.buffer;
+    int32_t wanted = entry->values.items[value].buffer;
     /* A stack of its own, since a model file can make the chain as long as it likes. */
     index_vector stack = {0};
     if (!VECTOR_PUSH(zone, &stack, wanted)) {
@@ -61,7 +61,7 @@ ferry_status evaluate_buffer(const ferry_entry *entry, int32_t value, zone *zone
         const entry_node *node = &entry->nodes.items[entry->values.items[top].node];
         size_t depth = stack.count;
         for (size_t at = 0; at < node->input_count; at++) {
-            int32_t input = entry->values.items[node->inputs[at]].layout.buffer;
+            int32_t input = entry->values.items[node->inputs[at]].buffer;
             if (!known_buffer(entry, cache, input) && !VECTOR_PUSH(zone, &stack, input)) {
                 return FAIL_MEMORY(error);
             }
@@ -86,6 +86,6 @@ const void *build_evaluate(ferry_value value) {
                                        &buffer, &entry->program->error) != FERRY_OK) {
         return NULL;
     }
-    const ferry_operand *layout = &entry->values.items[current].layout;
+    const ferry_operand *layout = entry->values.items[current].layout;
     return (const char *)buffer + layout->offset * (int64_t)ferry_type_size(layout->type);
 }

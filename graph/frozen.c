@@ -74,13 +74,13 @@ static bool repeats(frozen_part *part, int32_t value, row_place place, int *budg
                     uint64_t *fingerprint) {
     row_map *map = &part->map;
     entry_value known = map->entry->values.items[value];
-    if (!place.inner || map->values[value].place.inner || known.layout.shape.rank == 0) {
+    if (!place.inner || map->values[value].place.inner || known.layout->shape.rank == 0) {
         mix(fingerprint, part->values[value].fingerprint);
         return true;
     }
-    if (known.layout.strides[place.axis] == 0) {
-        mix(fingerprint, part->values[known.layout.buffer].fingerprint);
-        mix(fingerprint, (uint64_t)known.layout.offset);
+    if (known.layout->strides[place.axis] == 0) {
+        mix(fingerprint, part->values[known.buffer].fingerprint);
+        mix(fingerprint, (uint64_t)known.layout->offset);
         return true;
     }
     if (known.constant) {
@@ -201,7 +201,7 @@ static bool only_expands(frozen_part *part, const entry_node *node, int32_t valu
     row_map *map = &part->map;
     size_t read = 0;
     for (size_t at = 0; at < node->input_count; at++) {
-        int32_t buffer = rows_layout(map, node->inputs[at])->buffer;
+        int32_t buffer = map->entry->values.items[node->inputs[at]].buffer;
         read += part->values[buffer].from_data ? operand_size(rows_layout(map, buffer)) : 0;
     }
     return read < operand_size(rows_layout(map, value)) && !pays(map, value, own_work(map, node));
@@ -223,9 +223,9 @@ static frozen_result describe(const frozen_part *part, int32_t value) {
 }
 
 static bool can_keep(const frozen_part *part, int32_t value) {
-    const ferry_operand *layout = rows_layout(&part->map, value);
+    const entry_value *known = &part->map.entry->values.items[value];
     return !part->values[value].varies && part->map.values[value].place.inner &&
-           layout->buffer == value && operand_size(layout);
+           known->buffer == value && operand_size(known->layout);
 }
 
 void frozen_choose(frozen_part *part, zone *zone, frozen_results *results) {

@@ -16,8 +16,8 @@ static ferry_entry *copy_entry(const ferry_entry *entry, const char *name) {
 static void mark_sources(const ferry_entry *entry, bool *needed) {
     for (size_t value = entry->values.count; value-- > 0;) {
         const entry_value *known = &entry->values.items[value];
-        if (needed[value] && known->layout.buffer != (int32_t)value) {
-            needed[known->layout.buffer] = true;
+        if (needed[value] && known->buffer != (int32_t)value) {
+            needed[known->buffer] = true;
         } else if (needed[value] && known->node >= 0) {
             const entry_node *node = &entry->nodes.items[known->node];
             for (size_t at = 0; at < node->input_count; at++) {
@@ -86,12 +86,12 @@ void frozen_bypass(const frozen_part *part, const frozen_results *results, const
     /* Each result, and each view of it, becomes a view of a new input. */
     for (size_t at = 0; at < results->count; at++) {
         int32_t input = inputs[part->kept.items[at]] = (int32_t)(count + at);
-        values[input] = (entry_value){entry->values.items[part->kept.items[at]].layout, .node = -1};
-        values[input].layout.buffer = input;
+        values[input] =
+            (entry_value){entry->values.items[part->kept.items[at]].layout, input, .node = -1};
     }
     for (size_t at = 0; at < count; at++) {
         values[at] = entry->values.items[at];
-        int32_t *buffer = &values[at].layout.buffer;
+        int32_t *buffer = &values[at].buffer;
         *buffer = inputs[*buffer] < 0 ? *buffer : inputs[*buffer];
     }
     entry->values.items = values;

@@ -39,7 +39,7 @@ int32_t handle_value(ferry_value handle) {
 
 ferry_operand handle_layout(ferry_value value) {
     const entry_handle *handle = handle_of(value);
-    const ferry_operand *actual = &value.entry->values.items[handle->value].layout;
+    const ferry_operand *actual = value.entry->values.items[handle->value].layout;
     return handle->layout ? *handle->layout : operand_dense(actual->type, &actual->shape);
 }
 
@@ -154,12 +154,12 @@ void ferry_apply(ferry_entry *entry, const char *op, const ferry_value *inputs, 
 }
 
 ferry_type ferry_type_of(ferry_value value) {
-    return build_ok(value) ? value.entry->values.items[handle_of(value)->value].layout.type
+    return build_ok(value) ? value.entry->values.items[handle_of(value)->value].layout->type
                            : FERRY_F32;
 }
 
 ferry_shape ferry_shape_of(ferry_value value) {
-    return build_ok(value) ? value.entry->values.items[handle_of(value)->value].layout.shape
+    return build_ok(value) ? value.entry->values.items[handle_of(value)->value].layout->shape
                            : FERRY_SCALAR;
 }
 
@@ -178,7 +178,7 @@ bool build_axis(ferry_value x, const char *op, int rank, int *axis) {
 
 ferry_operand build_layout(ferry_value value) {
     int32_t current = handle_value(value);
-    return current < 0 ? (ferry_operand){0} : value.entry->values.items[current].layout;
+    return current < 0 ? (ferry_operand){0} : value_operand(&value.entry->values.items[current]);
 }
 
 ferry_value build_dense(ferry_value value) {

@@ -32,14 +32,15 @@ static bool is_folded(const lowering *pass, const entry_value *owner) {
         return owner->constant;
     }
     bool large_fill = pass->entry->nodes.items[owner->node].op->traits & OP_FILL &&
-                      operand_size(&owner->layout) > LARGEST_FOLDED_FILL;
+                      operand_size(owner->layout) > LARGEST_FOLDED_FILL;
     return pass->fold && owner->constant && !owner->widened && !large_fill;
 }
 
 static void need(const lowering *pass, int32_t value) {
-    const ferry_operand *layout = &pass->entry->values.items[value].layout;
-    if (operand_size(layout) && !is_folded(pass, &pass->entry->values.items[layout->buffer])) {
-        pass->needed[layout->buffer] = true;
+    const entry_value *known = &pass->entry->values.items[value];
+    if (operand_size(known->layout) &&
+        !is_folded(pass, &pass->entry->values.items[known->buffer])) {
+        pass->needed[known->buffer] = true;
     }
 }
 
@@ -52,7 +53,7 @@ static bool is_needed(const lowering *pass, const entry_node *node) {
 }
 
 static ferry_status lower_operand(lowering *pass, int32_t value, ferry_operand *operand) {
-    *operand = pass->entry->values.items[value].layout;
+    *operand = value_operand(&pass->entry->values.items[value]);
     int32_t buffer = operand->buffer;
     const entry_value *owner = &pass->entry->values.items[buffer];
     if (operand_size(operand) == 0) {
@@ -64,7 +65,7 @@ static ferry_status lower_operand(lowering *pass, int32_t value, ferry_operand *
         bool given = owner->node < 0;
         operand->buffer = graph_constant_tensor(
             pass->graph, given ? "constant" : pass->entry->nodes.items[owner->node].name, data,
-            operand_size(&owner->layout), given && !pass->whole);
+            operand_size(owner->layout), given && !pass->whole);
     } else {
         operand->buffer = pass->tensors[buffer];
     }
@@ -103,7 +104,7 @@ static ferry_status lower_node(lowering *pass, const entry_node *source, graph_n
     }
     for (size_t at = 0; at < node->output_count; at++) {
         size_t value = (size_t)source->first_output + at;
-        node->outputs[at] = pass->entry->values.items[value].layout;
+        node->outputs[at] = value_operand(&pass->entry->values.items[value]);
         if (pass->tensors[value] < 0) {
             const char *name = at ? zone_format(zone, "%s:%zu", node->name, at) : node->name;
             pass->tensors[value] =
@@ -131,6 +132,10 @@ static ferry_status lower_nodes(lowering *pass, node_vector *nodes) {
                 return FAIL_MEMORY(pass->error);
             }
         }
+        if (!pass->whole) { /* which may lie in an outgrown list */
+            zone_trim(pass->graph->module->zone);
+            zone_trim(pass->scratch);
+        }
     }
     return FERRY_OK;
 }
@@ -142,7 +147,7 @@ static ferry_status lower_sources(lowering *pass) {
     graph *graph = pass->graph;
     for (size_t at = 0; at < entry->inputs.count; at++) {
         const entry_port *input = &entry->inputs.items[at];
-        graph_port port = {input->name, entry->values.items[input->value].layout};
+        graph_port port = {input->name, *entry->values.items[input->value].layout};
         port.operand.buffer = graph_add_tensor(graph, input->name, operand_size(&port.operand));
         if (port.operand.buffer < 0 || !VECTOR_PUSH(graph->module->zone, &graph->inputs, port)) {
             return FAIL_MEMORY(pass->error);
@@ -173,8 +178,8 @@ static ferry_status lower_results(lowering *pass) {
             update.after.buffer == update.before && graph_is_whole(graph, &update.after);
         if (!unchanged && operand_size(&update.after)) {
             graph->tensors.items[update.before].replaced = true;
-
             (void)VECTOR_PUSH(graph->module->zone, &graph->updates, update);
+            zone_trim(graph->module->zone);
         }
     }
     return graph->module->zone->failed ? FAIL_MEMORY(pass->error) : FERRY_OK;
@@ -298,10 +303,10 @@ static bool build_parts(const lowering *pass, ferry_entry *entry, int32_t *resul
         if (value < 0) {
             return false;
         }
-        ferry_operand layout = entry->values.items[value].layout;
+        ferry_operand layout = value_operand(&entry->values.items[value]);
         const entry_value *owner = &entry->values.items[layout.buffer];
         bool own = owner->node >= 0 && layout.offset == 0 && operand_is_dense(&layout) &&
-                   operand_size(&layout) == operand_size(&owner->layout);
+                   operand_size(&layout) == operand_size(owner->layout);
         for (size_t earlier = 0; earlier < at; earlier++) {
             own &= results[earlier] != layout.buffer;
         }

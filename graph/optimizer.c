@@ -221,8 +221,7 @@ static void average(ferry_entry *entry, const ferry_value *parameters, ferry_val
     for (size_t index = entry->nodes.count; index-- > 0;) {
         const entry_node *node = &entry->nodes.items[index];
         for (size_t at = 0; !node->op->view && at < node->input_count; at++) {
-            lateness[entry->values.items[node->inputs[at]].layout.buffer] =
-                entry->nodes.count - index;
+            lateness[entry->values.items[node->inputs[at]].buffer] = entry->nodes.count - index;
         }
     }
     for (size_t at = 0; at < count; at++) {

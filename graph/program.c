@@ -57,6 +57,28 @@ void ferry_program_destroy(ferry_program *program) {
     }
 }
 
+void program_end_building(ferry_program *program) {
+    zone *zone = &program->zone;
+    for (size_t at = 0; at < program->entries.count; at++) {
+        ferry_entry *entry = program->entries.items[at];
+        VECTOR_DISCARD(zone, &entry->operands);
+        map_discard(zone, &entry->node_names);
+        map_discard(zone, &entry->state_names);
+    }
+    map_discard(zone, &program->interned);
+    zone_trim(zone);
+}
+
+void program_drop_entries(ferry_program *program) {
+    zone *zone = &program->zone;
+    for (size_t at = 0; at < program->entries.count; at++) {
+        ferry_entry *entry = program->entries.items[at];
+        VECTOR_DISCARD(zone, &entry->values);
+        VECTOR_DISCARD(zone, &entry->nodes);
+        VECTOR_DISCARD(zone, &entry->handles);
+    }
+}
+
 static bool ran_out_of_memory(const ferry_program *program) {
     return program->zone.failed || program->assets.failed;
 }
@@ -245,7 +267,7 @@ ferry_value ferry_name(ferry_value value, const char *name) {
         return value;
     }
     ferry_entry *entry = value.entry;
-    int32_t node = entry->values.items[entry->values.items[current].layout.buffer].node;
+    int32_t node = entry->values.items[entry->values.items[current].buffer].node;
     if (node >= 0 && strcmp(entry->nodes.items[node].name, name) != 0) {
         name = zone_string(&entry->program->zone, name);
         entry->nodes.items[node].name = name ? emit_unique_name(entry, name) : NULL;

@@ -23,15 +23,23 @@ typedef struct program_variable {
 } program_variable;
 
 typedef struct entry_value {
-    ferry_operand layout; /* `buffer` is the value that owns the bytes: itself, unless a view */
-    int32_t node;         /* -1 for an input, a constant, or state as the entry finds it */
-    int32_t dense;        /* a dense copy that has been made, or -1 */
-    int32_t overwritten;  /* the value that a write replaced with this one, or -1 */
-    int32_t shape_of;     /* 1 + the value whose shape this constant is, or 0 */
-    const void *data;     /* of a constant */
-    bool constant;        /* it depends on constants alone, by work small enough to fold */
-    bool widened;         /* it comes from an op with OP_WIDENS, and so is not folded */
+    const ferry_operand *layout; /* shared by equal ones, so it names no buffer */
+    int32_t buffer;              /* the value that owns the bytes: itself, unless a view */
+    int32_t node;                /* -1 for an input, a constant, or state as the entry finds it */
+    int32_t dense;               /* a dense copy that has been made, or -1 */
+    int32_t overwritten;         /* the value that a write replaced with this one, or -1 */
+    int32_t shape_of;            /* 1 + the value whose shape this constant is, or 0 */
+    const void *data;            /* of a constant */
+    bool constant;               /* it depends on constants alone, by work small enough to fold */
+    bool widened;                /* it comes from an op with OP_WIDENS, and so is not folded */
 } entry_value;
+
+/* The value's layout in its buffer. */
+static inline ferry_operand value_operand(const entry_value *value) {
+    ferry_operand operand = *value->layout;
+    operand.buffer = value->buffer;
+    return operand;
+}
 
 typedef struct entry_node {
     const op_descriptor *op;
@@ -118,7 +126,7 @@ struct ferry_program {
     ferry_error error;
     VECTOR(program_variable *) variables;
     VECTOR(ferry_entry *) entries;
-    map interned; /* the bytes of constants, of attributes and of views' layouts, each once */
+    map interned; /* the bytes of constants, of attributes and of layouts, each once */
     map variable_names, entry_names;
     op_table ops;
     VECTOR(const imported_op *) imported; /* the kinds of node that its entries have imported */
@@ -134,6 +142,10 @@ struct ferry_program {
 
 /* Keeps the assets, and nothing of the graph, until the result is released. */
 shared_owner program_retain_assets(ferry_program *program);
+/* Frees the tables that lowering does not read. Nothing more can then be built. */
+void program_end_building(ferry_program *program);
+/* Frees the entries' nodes and values, but not the names and data that a lowered graph borrows. */
+void program_drop_entries(ferry_program *program);
 /* The program's one copy of these bytes, or NULL. */
 const void *program_intern(ferry_program *program, const void *bytes, size_t size);
 /* Whether the entry exists, and its program has no error. */

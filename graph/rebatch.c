@@ -96,9 +96,9 @@ static ferry_value make_constant(const replay *replay, int32_t value) {
     int32_t measured = traced->shape_of - 1;
     if (measured >= 0 && replay->needs.new_shapes && traced_shape(replay, measured).rank > 0) {
         ferry_shape shape = shape_for(replay, measured, map->values[measured].place);
-        return ferry_constant(replay->entry, FERRY_I64, traced->layout.shape, shape.dims);
+        return ferry_constant(replay->entry, FERRY_I64, traced->layout->shape, shape.dims);
     }
-    return ferry_constant(replay->entry, traced->layout.type, traced->layout.shape, traced->data);
+    return ferry_constant(replay->entry, traced->layout->type, traced->layout->shape, traced->data);
 }
 
 static ferry_value own_value(const replay *replay, int32_t value) {
@@ -373,8 +373,8 @@ static void write_state(const replay *replay, int32_t step) {
     for (size_t at = 0; !replay->rebatch->defers_state && at < trace->states.count; at++) {
         const entry_state *state = &trace->states.items[at];
         int32_t after = entry_value_after(trace, state);
-        bool counts_steps = step >= 0 && rows_layout(&replay->needs.map, after)->buffer ==
-                                             rows_layout(&replay->needs.map, step)->buffer;
+        bool counts_steps =
+            step >= 0 && trace->values.items[after].buffer == trace->values.items[step].buffer;
         if (after == state->before || (counts_steps && entry->random_step.id)) {
             continue;
         }

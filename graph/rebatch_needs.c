@@ -103,7 +103,8 @@ typedef struct tie_search {
 /* Whether a value is a view of a shape that takes in the length of the rows' axis. */
 static bool reads_batch_size(const row_map *map, int32_t value) {
     const ferry_operand *layout = rows_layout(map, value);
-    int32_t measured = map->entry->values.items[layout->buffer].shape_of - 1;
+    const entry_value *values = map->entry->values.items;
+    int32_t measured = values[values[value].buffer].shape_of - 1;
     if (measured < 0 || !map->values[measured].place.inner || !ferry_shape_count(&layout->shape)) {
         return false;
     }

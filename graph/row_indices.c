@@ -17,7 +17,7 @@ static ferry_value filled(const row_map *map, int32_t value, double number) {
 
 static op_bounds bounds_of(row_map *map, int32_t value, int *budget) {
     entry_value known = map->entry->values.items[value];
-    bool is_index = type_is(known.layout.type, TYPES_INDEX);
+    bool is_index = type_is(known.layout->type, TYPES_INDEX);
     if (is_index && known.constant) {
         ferry_value exact = ferry_cast(handle_wrap(map->entry, value), FERRY_F64);
         return (op_bounds){exact, exact};

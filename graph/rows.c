@@ -87,7 +87,8 @@ ferry_node rows_describe(row_map *map, const entry_node *node) {
     map->operands.count = 0;
     for (size_t at = 0; at <= count + node->op->extra_outputs; at++) {
         int32_t value = at < count ? node->inputs[at] : node->first_output + (int32_t)(at - count);
-        if (!VECTOR_PUSH(map->zone, &map->operands, *rows_layout(map, value))) {
+        if (!VECTOR_PUSH(map->zone, &map->operands,
+                         value_operand(&map->entry->values.items[value]))) {
             return (ferry_node){0};
         }
     }
@@ -120,7 +121,7 @@ row_place rows_source(const row_map *map, const op_descriptor *op, const ferry_n
 const void *rows_evaluate(row_map *map, int32_t value) {
     const entry_value *known = &map->entry->values.items[value];
     const void *buffer = NULL;
-    int64_t count = ferry_shape_count(&known->layout.shape);
+    int64_t count = ferry_shape_count(&known->layout->shape);
     if (!known->constant || count > MAX_INSPECTED_ELEMENTS - map->inspected) {
         return NULL;
     }

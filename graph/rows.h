@@ -57,7 +57,7 @@ typedef struct row_map {
 bool rows_follow(row_map *map);
 
 static inline const ferry_operand *rows_layout(const row_map *map, int32_t value) {
-    return &map->entry->values.items[value].layout;
+    return map->entry->values.items[value].layout;
 }
 
 /* The element with row-major index i belongs to row i / run % rows. */

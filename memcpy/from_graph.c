@@ -29,6 +29,7 @@ static const ferry_operand *copy_operands(copying *pass, const ferry_operand *op
         own->buffer = pass->buffers[operands[at].buffer];
         own->constant = graph_is_constant(pass->graph, operands[at].buffer);
     }
+    zone_trim(pass->scratch);
     return share(pass, pass->operands.items, pass->operands.count * sizeof *operands);
 }
 

@@ -144,6 +144,7 @@ static bool pack(const plan *plan, const entry_plan *entry, int32_t memory, devi
             place->sides = 0;
         }
     }
+    zone_trim(scratch);
     size_t size = 0;
     if (!arena_pack(blocks.items, blocks.count, bounds_of(plan, memory, *top), scratch, &size)) {
         return false;

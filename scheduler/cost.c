@@ -16,7 +16,7 @@ static double or_else(double declared, double usual) {
 static ferry_rates rates_of(const device_set *devices, int32_t index) {
     const ferry_device_info *info = &devices->items[index].info;
     bool on_cpu = info->kind == FERRY_KIND_CPU || info->flags & FERRY_DEVICE_SIMULATED;
-    double threads = (double)cpu_runtime_threads(devices->host.runtime);
+    double threads = (double)cpu_runtime_threads(devices->services.runtime);
     return (ferry_rates){
         .flops = or_else(info->rates.flops, on_cpu ? 4e10 * threads : 1e12),
         .memory_bandwidth = or_else(info->rates.memory_bandwidth, on_cpu ? 3e10 : 1e11),

@@ -67,6 +67,7 @@ static ferry_status place(placement *pass, size_t index, neighbours nearby) {
     for (size_t at = 0; at < node->input_count; at++) {
         pass->readers[node->inputs[at].buffer] |= device_bit(pass->devices[index]);
     }
+    zone_trim(pass->graph->module->zone);
     return FERRY_OK;
 }
 

@@ -11,7 +11,7 @@ enum {
 
 ferry_status policy_read(policy *policy, const ferry_program *program, const ferry_options *options,
                          device_set *devices, ferry_error *error) {
-    *policy = (struct policy){.zone.hooks = devices->host.hooks,
+    *policy = (struct policy){.zone.hooks = devices->services.hooks,
                               .devices = devices,
                               .strict = options->strict,
                               .fuse = !options->no_fusion,

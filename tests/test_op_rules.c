@@ -62,7 +62,7 @@ static void check_parts(const ferry_entry *entry, size_t first, const op_case *w
         ck_assert(node->op != whole->op || whole->inputs[0].type == FERRY_C64);
         for (size_t at = 0; !node->op->view && at <= node->input_count; at++) {
             int32_t value = at < node->input_count ? node->inputs[at] : node->first_output;
-            ck_assert_int_ne(entry->values.items[value].layout.type, FERRY_C64);
+            ck_assert_int_ne(entry->values.items[value].layout->type, FERRY_C64);
         }
     }
 }

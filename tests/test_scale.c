@@ -1,13 +1,13 @@
 /* Graphs of very many tiny nodes: the bytes that they take, and the work that a step is. */
 #include "devices/simnpu/shadow.c" /* NOLINT(bugprone-suspicious-include): for its tree's height */
+#include "executor/compile.h"
 #include "executor/runner.h"
 #include "tests/support/setups.h"
 
 #include <stdlib.h>
 
 enum {
-    NODES = 20000,
-    MOST_BYTES = 150000000
+    NODES = 20000
 };
 
 typedef struct usage {
@@ -55,7 +55,9 @@ static ferry_program *create(const ferry_hooks *hooks, int nodes, bool branches,
     return program;
 }
 
+/* The bounds leave room for a sanitizer's zones. */
 START_TEST(many_nodes_take_few_bytes) {
+    static const size_t most_megabytes[] = {42, 50, 95, 62, 55, 66, 138, 76};
     usage usage = {0};
     ferry_hooks hooks = FERRY_HOOKS(.context = &usage, .allocate = allocate, .free = release);
     ferry_program *program = create(&hooks, NODES, _i & 1, _i & 2);
@@ -63,10 +65,31 @@ START_TEST(many_nodes_take_few_bytes) {
     size_t allocations = usage.allocations;
     ck_assert(run_entry(executor, "step", "y") > 0);
     ck_assert_uint_eq(usage.allocations, allocations);
-    ck_assert_uint_lt(usage.peak, MOST_BYTES);
+    ck_assert_uint_lt(usage.peak, most_megabytes[_i] * 1000000);
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
     ck_assert_uint_eq(usage.live, 0);
+}
+END_TEST
+
+/* As the trainer compiles. */
+START_TEST(a_program_that_is_compiled_once_is_freed_early) {
+    size_t peaks[2];
+    for (int early = 0; early < 2; early++) {
+        usage usage = {0};
+        ferry_hooks hooks = FERRY_HOOKS(.context = &usage, .allocate = allocate, .free = release);
+        ferry_program *program = create(&hooks, NODES, true, true);
+        ferry_executor *executor = NULL;
+        ferry_options options = FERRY_OPTIONS(.devices = _i ? "simnpu" : "cpu", .threads = 1);
+        ASSERT_OK(
+            (early ? compile_and_destroy : ferry_compile)(program, &options, &executor, &error));
+        ferry_program_destroy(early ? NULL : program);
+        ck_assert_float_eq_tol(run_entry(executor, "step", "y"), 5.0015e7F, 5e4F);
+        ferry_executor_destroy(executor);
+        ck_assert_uint_eq(usage.live, 0);
+        peaks[early] = usage.peak;
+    }
+    ck_assert_uint_lt(peaks[1], peaks[0]);
 }
 END_TEST
 
@@ -139,6 +162,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, many_nodes_take_few_bytes, 0, 8);
+    tcase_add_loop_test(tests, a_program_that_is_compiled_once_is_freed_early, 0, 2);
     tcase_add_test(tests, an_executor_keeps_nothing_of_the_graph);
     tcase_add_loop_test(tests, a_step_makes_calls_in_proportion_to_its_branches, 0, 2);
     tcase_add_loop_test(tests, simnpu_finds_bytes_in_logarithmic_time, 0, 2);

@@ -42,9 +42,9 @@ static ferry_status lay_out_fetch(const search *search, const row_map *map, size
         return FAIL(search->error, FERRY_ERROR_PROGRAM, "'%s' is fetched, and node '%s' %s rows",
                     name, rows->culprit, rows->mixed ? "mixes" : "may mix");
     }
-    size_t run = (size_t)rows_run(&fetched->layout.shape, rows->place);
-    search->trainer->layouts[index] = (fetch_layout){fetched->layout.shape, rows->place.axis,
-                                                     run * ferry_type_size(fetched->layout.type)};
+    size_t run = (size_t)rows_run(&fetched->layout->shape, rows->place);
+    search->trainer->layouts[index] = (fetch_layout){fetched->layout->shape, rows->place.axis,
+                                                     run * ferry_type_size(fetched->layout->type)};
     return FERRY_OK;
 }
 

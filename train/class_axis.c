@@ -24,10 +24,10 @@ static int owners_axis(const ferry_operand *view, int axis, const ferry_operand 
 static bool holds_outputs(ferry_value logits, int axis) {
     const ferry_entry *entry = logits.entry;
     for (int32_t value = handle_value(logits); value >= 0;) {
-        const ferry_operand *view = &entry->values.items[value].layout;
-        const entry_value *owner = &entry->values.items[view->buffer];
-        const ferry_shape *shape = &owner->layout.shape;
-        axis = owners_axis(view, axis, &owner->layout);
+        const ferry_operand *view = entry->values.items[value].layout;
+        const entry_value *owner = &entry->values.items[entry->values.items[value].buffer];
+        const ferry_shape *shape = &owner->layout->shape;
+        axis = owners_axis(view, axis, owner->layout);
         if (axis < 0 || owner->node < 0) {
             return false;
         }
@@ -40,7 +40,7 @@ static bool holds_outputs(ferry_value logits, int axis) {
         value = -1;
         for (size_t at = node->input_count; keeps_axes && at-- > 0;) {
             int32_t input = node->inputs[at];
-            value = shape_equal(&entry->values.items[input].layout.shape, shape) ? input : value;
+            value = shape_equal(&entry->values.items[input].layout->shape, shape) ? input : value;
         }
     }
     return false;

@@ -1,5 +1,6 @@
 /* Building the trainer's program: an entry for each size of batch, over one state. */
 #include "devices/devices.h"
+#include "executor/compile.h"
 #include "graph/rebatch.h"
 #include "train/accumulators.h"
 #include "train/choice.h"
@@ -145,11 +146,11 @@ ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
                              const ferry_options *options, ferry_error *error) {
     built_program built;
     ferry_status status = trainer_build(trainer, model, options, &trainer->hooks, &built, error);
-    if (status == FERRY_OK) {
-        status = ferry_compile(built.program, options, &trainer->executor, error);
+    if (status != FERRY_OK) {
+        ferry_program_destroy(built.program);
+        return status;
     }
-    ferry_program_destroy(built.program);
-    TRY(status);
+    TRY(compile_and_destroy(built.program, options, &trainer->executor, error));
     for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
         for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
             TRY(runner_make(trainer, model->training, &trainer->splits[at], kind, error));

@@ -247,6 +247,32 @@ const cpu_formula *cpu_formula_for(zone *zone, const simd_kernels *simd, const o
     return zone->failed ? NULL : zone_copy(zone, &made, sizeof made);
 }
 
+const cpu_formula *cpu_formula_shared(const cpu_planner *planner, const ferry_node *node) {
+    const op_descriptor *op = op_of_node(node);
+    struct key {
+        uint64_t op;
+        ferry_attribute attributes[MAX_OP_ATTRIBUTES];
+    } key = {.op = (uintptr_t)op};
+    size_t count = op_attribute_count(op);
+    for (size_t at = 0; at < count; at++) {
+        memcpy(&key.attributes[at], &node->attributes[at], sizeof *key.attributes);
+    }
+    size_t size = offsetof(struct key, attributes) + count * sizeof *key.attributes;
+    cpu_shared *shared = planner->shared;
+    int32_t index = map_find(&shared->formula_keys, &key, size);
+    if (index >= 0) {
+        return shared->formulas.items[index];
+    }
+    zone *zone = planner->zone;
+    const cpu_formula *made = cpu_formula_for(zone, planner->runtime->simd, op, node);
+    const void *own = zone_copy(zone, &key, size);
+    index = (int32_t)shared->formulas.count;
+    return made && own && VECTOR_PUSH(zone, &shared->formulas, made) &&
+                   map_put(zone, &shared->formula_keys, own, size, index)
+               ? made
+               : NULL;
+}
+
 /* ---- Elementwise nodes ---- */
 
 static void run_row(const kernel_row *row) {
@@ -270,7 +296,7 @@ cpu_row cpu_row_for(const cpu_planner *planner, const ferry_node *node) {
         return (cpu_row){op->row, NULL, REFERENCE_WORK};
     }
     if (output == FERRY_F32) {
-        const cpu_formula *plan = cpu_formula_for(planner->zone, planner->runtime->simd, op, node);
+        const cpu_formula *plan = cpu_formula_shared(planner, node);
         return (cpu_row){run_row, plan, plan ? plan->work : 0};
     }
     formula source;

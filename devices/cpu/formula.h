@@ -26,6 +26,8 @@ typedef struct cpu_formula {
 /* NULL when out of memory. */
 const cpu_formula *cpu_formula_for(zone *zone, const simd_kernels *simd, const op_descriptor *op,
                                    const ferry_node *node);
+/* The same, compiled once for all nodes with one op and the same attributes. */
+const cpu_formula *cpu_formula_shared(const cpu_planner *planner, const ferry_node *node);
 /* The formula's scalars for this call. */
 void cpu_formula_scalars(const formula *formula, const kernel_call *call, float *scalars);
 

@@ -129,7 +129,9 @@ static place place_input(fusion *fusion, size_t index, const ferry_operand *inpu
     ferry_operand wide =
         operand_broadcast(input, &fusion->stage->nodes.items[index]->outputs[0].shape);
     ferry_operand merged = walk_merge_axes(&wide);
-    place place = {-1, zone_copy(fusion->planner->zone, &merged, sizeof merged), 0};
+    ferry_operand normal;
+    operand_normalize(&merged, &normal);
+    place place = {-1, plan_share(fusion->planner, &normal, sizeof normal), 0};
     if (!operand_is_dense(&merged)) {
         int64_t period = merged.strides[0] ? 0 : axes_count(&merged.shape, 1, merged.shape.rank);
         place.period = period;

@@ -12,6 +12,10 @@ void plan_dispatch(cpu_planner *planner, cpu_function run, size_t tasks, const v
     (void)VECTOR_PUSH(planner->zone, &planner->dispatches, dispatch);
 }
 
+const void *plan_share(const cpu_planner *planner, const void *bytes, size_t size) {
+    return map_intern(planner->zone, &planner->shared->copies, planner->zone, bytes, size);
+}
+
 scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats) {
     scratch room = {planner->scratch_size,
                     align_up(multiply_size(sizeof(float), (uint64_t)floats), HEAP_ALIGNMENT)};

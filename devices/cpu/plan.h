@@ -4,6 +4,7 @@
 #define FERRY_DEVICES_CPU_PLAN_H
 
 #include "base/layout.h"
+#include "base/map.h"
 #include "devices/cpu/runtime.h"
 #include "graph/custom.h"
 
@@ -32,9 +33,17 @@ typedef struct cpu_dispatch {
 
 typedef struct epilogue epilogue;
 
+/* What the kernels of one zone have in common. */
+typedef struct cpu_shared {
+    map copies;       /* that plan_share has made */
+    map formula_keys; /* from an op and its attributes, to an index of the next */
+    VECTOR(const struct cpu_formula *) formulas;
+} cpu_shared;
+
 /* A failed allocation is remembered by the zone, so a planner only has to stop. */
 typedef struct cpu_planner {
     zone *zone; /* lives as long as the kernel */
+    cpu_shared *shared;
     cpu_runtime *runtime;
     const ferry_region *region;
     const ferry_constants *constants; /* or NULL */
@@ -52,6 +61,8 @@ typedef struct scratch {
 /* Adds a dispatch, and keeps a copy of `plan` for it. */
 void plan_dispatch(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan,
                    size_t size);
+/* A copy that lives as long as the kernel, and is shared by all that keep the same bytes. */
+const void *plan_share(const cpu_planner *planner, const void *bytes, size_t size);
 /* Reserves `parts` aligned arrays, usually one, or one for each task or worker. */
 scratch plan_scratch(cpu_planner *planner, size_t parts, int64_t floats);
 /* How many tasks should share `items`, which take about `work` in all: at most one for each thread.

@@ -7,6 +7,7 @@
  * share one. None joins it once one has been released, and it goes with the last. */
 typedef struct kernel_zone {
     zone zone;
+    cpu_shared shared;
     size_t users;
 } kernel_zone;
 
@@ -125,8 +126,11 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
     /* Where all of its buffers are bound, a kernel keeps nothing about them. */
     bool inner = region->buffer_count > region->binding_count;
     void **buffers = inner ? ZONE_ARRAY(zone, void *, region->buffer_count) : NULL;
-    cpu_planner planner = {
-        .zone = zone, .runtime = runtime, .region = region, .constants = constants};
+    cpu_planner planner = {.zone = zone,
+                           .shared = &home->shared,
+                           .runtime = runtime,
+                           .region = region,
+                           .constants = constants};
     stage_list list;
     size_t scratch_size = stages_lay_out(inner ? zone : &passing, &passing, region, &list)
                               ? plan_stages(&planner, &list)

@@ -4,12 +4,16 @@
 
 #include <string.h>
 
+typedef struct gap {
+    size_t start, end;
+} gap;
+
 typedef struct layout {
     const ferry_region *region;
     stage_list *list;
     int32_t *last_reader; /* a stage, for each buffer */
-    int32_t *live;        /* buffers, by rising offset */
-    size_t live_count;
+    bool *live;           /* for each buffer */
+    gap *gaps, *last_gap; /* the free bytes, by rising offset; the last has no end */
 } layout;
 
 static void find_last_readers(layout *layout) {
@@ -24,34 +28,56 @@ static void find_last_readers(layout *layout) {
     }
 }
 
-static void drop_dead(layout *layout, int32_t stage) {
-    size_t kept = 0;
-    for (size_t index = 0; index < layout->live_count; index++) {
-        if (layout->last_reader[layout->live[index]] >= stage) {
-            layout->live[kept++] = layout->live[index];
-        }
-    }
-    layout->live_count = kept;
-}
-
 static size_t padded_size(const layout *layout, int32_t buffer) {
     return align_up(layout->region->buffers[buffer].size, HEAP_ALIGNMENT);
 }
 
+static void remove_gap(layout *layout, gap *found) {
+    memmove(found, found + 1, (size_t)(layout->last_gap-- - found) * sizeof *found);
+}
+
 static void place_in_first_gap(layout *layout, int32_t buffer) {
-    size_t *offsets = layout->list->offsets;
     size_t size = padded_size(layout, buffer);
-    size_t offset = 0;
-    size_t at = 0;
-    for (; at < layout->live_count && add_sizes(offset, size) > offsets[layout->live[at]]; at++) {
-        offset = add_sizes(offsets[layout->live[at]], padded_size(layout, layout->live[at]));
+    if (!size) {
+        return;
     }
-    memmove(&layout->live[at + 1], &layout->live[at],
-            (layout->live_count++ - at) * sizeof *layout->live);
-    layout->live[at] = buffer;
-    offsets[buffer] = offset;
-    size_t end = add_sizes(offset, size);
-    layout->list->size = end > layout->list->size ? end : layout->list->size;
+    gap *found = layout->gaps;
+    while (found < layout->last_gap && found->end - found->start < size) {
+        found++;
+    }
+    layout->list->offsets[buffer] = found->start;
+    layout->live[buffer] = true;
+    found->start = add_sizes(found->start, size);
+    layout->list->size = found->start > layout->list->size ? found->start : layout->list->size;
+    if (found < layout->last_gap && found->start == found->end) {
+        remove_gap(layout, found);
+    }
+}
+
+/* Gives back the bytes of those that no later stage reads. */
+static void free_dead(layout *layout, const ferry_operand *operands, size_t count, int32_t stage) {
+    for (size_t at = 0; at < count; at++) {
+        int32_t buffer = operands[at].buffer;
+        if (!layout->live[buffer] || layout->last_reader[buffer] > stage) {
+            continue;
+        }
+        layout->live[buffer] = false;
+        size_t start = layout->list->offsets[buffer];
+        size_t end = add_sizes(start, padded_size(layout, buffer));
+        gap *next = layout->last_gap;
+        while (next > layout->gaps && next[-1].start >= end) {
+            next--;
+        }
+        if (next > layout->gaps && next[-1].end == start) {
+            start = next[-1].start;
+            remove_gap(layout, --next);
+        }
+        if (next->start != end) {
+            memmove(next + 1, next, (size_t)(++layout->last_gap - next) * sizeof *next);
+            next->end = end;
+        }
+        next->start = start;
+    }
 }
 
 static bool is_stored(const layout *layout, int32_t buffer, int32_t stage) {
@@ -98,17 +124,22 @@ bool stages_lay_out(zone *zone, struct zone *scratch, const ferry_region *region
     *list = (stage_list){.offsets = ZONE_ARRAY(zone, size_t, region->buffer_count),
                          .aliases = zone_indices(zone, region->buffer_count)};
     layout layout = {region, list, zone_indices(scratch, region->buffer_count),
-                     zone_indices(scratch, region->buffer_count), 0};
-    if (zone->failed || !stages_form(scratch, region, &list->stages)) {
+                     .live = ZONE_ARRAY(scratch, bool, region->buffer_count)};
+    layout.gaps = layout.last_gap =
+        ZONE_ARRAY(scratch, gap, region->buffer_count - region->binding_count + 1);
+    if (zone->failed || scratch->failed || !stages_form(scratch, region, &list->stages)) {
         return false;
     }
     find_last_readers(&layout);
     for (size_t index = 0; index < list->stages.count; index++) {
         const stage *stage = &list->stages.items[index];
-        drop_dead(&layout, (int32_t)index);
         const ferry_node *node;
         for (size_t member = 0; (node = stage_member(stage, member)); member++) {
             place_outputs(&layout, node, (int32_t)index);
+        }
+        for (size_t member = 0; (node = stage_member(stage, member)); member++) {
+            free_dead(&layout, node->inputs, node->input_count, (int32_t)index);
+            free_dead(&layout, node->outputs, node->output_count, (int32_t)index);
         }
     }
     return true;

@@ -19,7 +19,7 @@ enum {
 
 static ferry_status run_node(checker *checker, const sample *whole, size_t index,
                              ferry_error *error) {
-    cpu_runtime *runtime = checker->devices->host.runtime;
+    cpu_runtime *runtime = checker->devices->services.runtime;
     sample alone;
     if (!sample_excerpt(&checker->scratch, whole, index, index + 1, false, &alone)) {
         return FAIL_MEMORY(error);

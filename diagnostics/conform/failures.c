@@ -24,7 +24,7 @@ static ferry_status unknown_option(suite *suite) {
     ferry_device_info info = {.struct_size = sizeof info};
     ferry_device *second = NULL;
     ferry_status status =
-        driver->open(&suite->set.host.table, &(ferry_device_option){"no_such_option", "1"}, 1,
+        driver->open(&suite->set.services.table, &(ferry_device_option){"no_such_option", "1"}, 1,
                      &info, &second, suite->error);
     if (status == FERRY_OK) {
         driver->close(second);

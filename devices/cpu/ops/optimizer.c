@@ -12,7 +12,7 @@ bool update_is_tuned(const ferry_node *node) {
 }
 
 const cpu_formula *update_plan(const cpu_planner *planner, const ferry_node *node) {
-    return cpu_formula_for(planner->zone, planner->runtime->simd, op_of_node(node), node);
+    return cpu_formula_shared(planner, node);
 }
 
 void update_begin(update_run *run, const cpu_formula *plan, const cpu_task *task,
