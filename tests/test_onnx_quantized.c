@@ -11,29 +11,30 @@
     "quantize quantized_conv quantized_max_pool quantized_conv quantized_add quantized_mean "      \
     "quantized_matmul dequantize "
 #define DENSE_LAYER "quantize quantized_matmul quantized_add dequantize "
-#define NEW_HEAD "classes.weight classes.bias "
+#define CONV_HEAD "fc_weight fc_bias "
+#define DENSE_HEAD "last_weight last_bias "
 
 static const struct quantized_model {
     const char *name;
     const char *ops;     /* those of its forward pass that are not elementwise, in order */
     const char *trained; /* with a new head */
-} MODELS[] = {{"conv.qdq", CONV_OPS, NEW_HEAD},
-              {"conv.qop", CONV_OPS, NEW_HEAD},
+} MODELS[] = {{"conv.qdq", CONV_OPS, CONV_HEAD},
+              {"conv.qop", CONV_OPS, CONV_HEAD},
               {"conv.dynamic",
                "dynamic_quantize quantized_conv max_pool dynamic_quantize quantized_conv mean "
                "dynamic_quantize quantized_matmul ",
-               "stem_bias depth_bias fc_bias classes.weight "},
-              {"dense.qdq", DENSE_LAYER DENSE_LAYER "softmax quantize dequantize ", NEW_HEAD},
-              {"dense.qop", DENSE_LAYER DENSE_LAYER "softmax quantize dequantize ", NEW_HEAD},
+               "stem_bias depth_bias fc_bias fc_weight "},
+              {"dense.qdq", DENSE_LAYER DENSE_LAYER "softmax quantize dequantize ", DENSE_HEAD},
+              {"dense.qop", DENSE_LAYER DENSE_LAYER "softmax quantize dequantize ", DENSE_HEAD},
               {"dense.dynamic",
                "dynamic_quantize quantized_matmul dynamic_quantize quantized_matmul softmax ",
-               "first_bias last_bias classes.weight "},
+               "first_bias last_bias last_weight "},
               {"dense.fake",
                "quantize quantize quantized_matmul quantize dequantize quantize dequantized_matmul "
                "quantize dequantize ",
-               "1.weight 1.bias " NEW_HEAD},
+               "1.weight 1.bias 3.weight 3.bias "},
               {"dense.nbits", "dequantized_matmul dequantized_matmul softmax ",
-               "first_bias last_bias classes.weight "}};
+               "first_bias last_bias last_weight "}};
 
 static void open_model(onnx_bench *bench, const char *name, ferry_onnx_options options) {
     zone zone = {0};
@@ -151,6 +152,20 @@ START_TEST(a_float_head_trains_and_is_saved_with_the_levels) {
     bench_close(&original);
 }
 
+/* The file was quantised with reduce_range, so its levels are within 64. */
+START_TEST(saving_full_range_weights_warns_of_saturation) {
+    onnx_bench bench;
+    open_model(&bench, "conv.qdq", FERRY_ONNX_OPTIONS(.classes = 5));
+    const ferry_onnx *model = bench.model;
+    model_stored(model, model_tensor(model, "stem_weight_quantized"))->raw.data[3] =
+        (uint8_t)(64 + _i);
+    bench_add_forward(&bench, "run", NULL, FERRY_ONNX_EVALUATION);
+    bench_compile(&bench, FERRY_OPTIONS(.threads = 1));
+    ASSERT_OK(ferry_onnx_save(model, bench.executor, scratch_path("tuned.onnx"), &error));
+    ck_assert_int_eq(strstr(bench.hooks.log, "x64quantprecision") != NULL, _i);
+    bench_close(&bench);
+}
+
 START_TEST(quantised_weights_cannot_be_made_to_train) {
     ferry_onnx *model = NULL;
     ASSERT_FAILS(ferry_onnx_load("tests/onnx/quantized/conv.qdq.onnx",
@@ -168,6 +183,28 @@ START_TEST(a_last_softmax_is_seen_behind_its_conversions) {
     onnx_bench bench;
     open_model(&bench, "dense.qdq", FERRY_ONNX_OPTIONS(.train = NULL));
     ck_assert_str_eq(ferry_onnx_logits(bench.model, NULL), "logits_DequantizeLinear_Output");
+    bench_close(&bench);
+}
+
+START_TEST(a_quantised_softmax_has_real_logits) {
+    onnx_bench bench;
+    open_model(&bench, "dense.qop", FERRY_ONNX_OPTIONS(.train = NULL));
+    const char *name = ferry_onnx_logits(bench.model, NULL);
+    ck_assert_str_eq(name, "logits_quantized/real");
+    bench_add_forward(&bench, "logits", name, FERRY_ONNX_EVALUATION);
+    bench_add_forward(&bench, "run", NULL, FERRY_ONNX_EVALUATION);
+    bench_compile(&bench, FERRY_OPTIONS(.threads = 1));
+    numbers logits = bench_run(&bench, "logits", "y"), y = bench_run(&bench, "run", "y");
+    size_t classes = (size_t)y.shape.dims[1];
+    double total = 0;
+    for (size_t at = 0; at < classes; at++) {
+        total += exp(logits.items[at]);
+    }
+    for (size_t at = 0; at < classes; at++) {
+        ck_assert_double_eq_tol(exp(logits.items[at]) / total, y.items[at], 1.0 / 256);
+    }
+    float scores[] = {0.25F, 0.75F};
+    ck_assert_double_eq(ferry_onnx_classify(bench.model, FERRY_F32, scores, 2).probability, 0.75);
     bench_close(&bench);
 }
 
@@ -270,8 +307,10 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, integer_ops_give_onnx_runtimes_result, 0, 2 * count);
     tcase_add_loop_test(tests, gradients_are_those_of_fake_quantisation, 0, 2 * count);
     tcase_add_loop_test(tests, a_float_head_trains_and_is_saved_with_the_levels, 0, count);
+    tcase_add_loop_test(tests, saving_full_range_weights_warns_of_saturation, 0, 2);
     tcase_add_test(tests, quantised_weights_cannot_be_made_to_train);
     tcase_add_test(tests, a_last_softmax_is_seen_behind_its_conversions);
+    tcase_add_test(tests, a_quantised_softmax_has_real_logits);
     tcase_add_test(tests, a_device_that_does_not_ask_is_offered_no_quantised_node);
     tcase_add_loop_test(tests, names_from_onnx_and_paddle_bar_the_integer_ops, 0,
                         (int)COUNT_OF(BARRINGS));

@@ -80,7 +80,42 @@ static char *read_again(const editing *work, int32_t tensor) {
     return name_of(work, tensor);
 }
 
-static char *add_weight(editing *work, char *name, ferry_shape shape) {
+/* What a weight was called before a quantiser renamed it, so that one glob serves the float file
+ * and the quantised one. A weight that another node reads too keeps that name for itself. */
+static char *float_name(const editing *work, int32_t tensor, char *otherwise) {
+    const ferry_onnx *model = work->model;
+    const onnx_tensor *tensors = model->tensors.items;
+    int32_t stored = tensor;
+    while (stored != ABSENT && tensors[stored].uses == 1 && tensors[stored].producer != ABSENT) {
+        stored = node_input(model_producer(model, stored), 0);
+    }
+    bool own = stored != ABSENT && tensors[stored].uses == 1 && tensors[stored].initializer;
+    char *name = own ? zone_string(work->zone, tensors[stored].name) : NULL;
+    if (!name) {
+        return otherwise;
+    }
+    char *suffix = strrchr(name, '_');
+    if (suffix && suffix != name &&
+        word_position("_quantized _Q4 _Q8", suffix, strlen(suffix)) >= 0) {
+        *suffix = '\0';
+    }
+    /* The old weight and its conversions give up their names. */
+    int32_t holder = model_tensor(model, name);
+    return holder == ABSENT || holder == stored || holder == tensor ? name : otherwise;
+}
+
+/* A weight with no data, in place of the tensor `old`. */
+static char *add_weight(editing *work, int32_t old, char *name_if_shared, ferry_shape shape) {
+    char *name = float_name(work, old, name_if_shared);
+    /* What the file declares of that name may be in another layout. */
+    Onnx__Graph *graph = work->graph;
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_inferred; i++) {
+        if (strcmp(or_empty(graph->inferred[i]->name), name) != 0) {
+            graph->inferred[kept++] = graph->inferred[i];
+        }
+    }
+    graph->n_inferred = kept;
     Onnx__Tensor tensor = ONNX__TENSOR__INIT;
     tensor.name = name;
     tensor.has_type = tensor.has_raw = true;
@@ -150,10 +185,12 @@ static char *real_input_name(editing *work, const onnx_node *node, size_t input)
 static bool replace_layer(editing *work, const onnx_node *head, ferry_shape shape) {
     const Onnx__Attribute *transposed = node_attribute(head, "transB");
     ferry_shape classes = FERRY_SHAPE(shape.dims[!transposed || !transposed->integer]);
-    bool biased =
-        node_input(head, operand_at(head, node_is_among(head, "MatMulNBits") ? 3 : 2)) != ABSENT;
-    char *inputs[] = {real_input_name(work, head, 0), add_weight(work, "classes.weight", shape),
-                      biased ? add_weight(work, "classes.bias", classes) : NULL};
+    int32_t weight = node_input(head, operand_at(head, 1));
+    int32_t bias = node_input(head, operand_at(head, node_is_among(head, "MatMulNBits") ? 3 : 2));
+    bool biased = bias != ABSENT;
+    char *inputs[] = {real_input_name(work, head, 0),
+                      add_weight(work, weight, "classes.weight", shape),
+                      biased ? add_weight(work, bias, "classes.bias", classes) : NULL};
     if (!inputs[0]) {
         return false;
     }
@@ -194,7 +231,7 @@ static char *new_bias(editing *work, const onnx_node *head, const onnx_node *nod
                    work->reals[node->inputs[other]] == head->outputs[0] &&
                    stored_shape(work->model, node->inputs[input], &shape, &quantized) &&
                    quantized && shape.rank > 0 && work->initializers.count < 2;
-    return is_bias ? add_weight(work, "classes.bias", shape) : NULL;
+    return is_bias ? add_weight(work, node->inputs[input], "classes.bias", shape) : NULL;
 }
 
 static bool make_float(editing *work, const onnx_node *head, const onnx_node *node) {
@@ -314,7 +351,7 @@ static bool weight_shape(const ferry_onnx *model, const onnx_node *head, ferry_s
     const Onnx__Attribute *depth = node_attribute(head, "K"), *columns = node_attribute(head, "N");
     int32_t weight = node_input(head, operand_at(head, 1));
     *quantized = head->op->parts;
-    if (depth && columns) {
+    if (depth && columns && weight != ABSENT) {
         *shape = FERRY_SHAPE(depth->integer, columns->integer);
         return shape_checked_size(FERRY_F32, shape, &(size_t){0});
     }

@@ -149,6 +149,7 @@ static ferry_status run_steps(ferry_onnx *model, const char *path,
     TRY(options->classes ? renew_head(model, options->classes, error)
                          : fit_head(model, ferry_array_describe(options->labels), error));
     TRY(onnx_find_quantized(model, error));
+    TRY(onnx_add_real_logits(model, error));
     TRY(classify_tensors(model, error));
     const Onnx__Graph *graph = model->file->graph;
     TRY(list_ports(model, graph->inputs, graph->n_inputs, &model->inputs, error));
@@ -326,6 +327,9 @@ const char *ferry_onnx_logits(const ferry_onnx *model, const char *tensor) {
     const onnx_node *node = model_producer(model, index);
     while (node_is_among(node, keepers)) {
         node = model_producer(model, node->inputs[0]);
+    }
+    if (node_is_among(node, "QLinearSoftmax QLinearSigmoid")) {
+        return onnx_real_logits(model, node);
     }
     if (!node || (!node_is(node, "Softmax") && !node_is(node, "Sigmoid"))) {
         return NULL;

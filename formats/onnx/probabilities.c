@@ -13,13 +13,13 @@ const char *onnx_implied_logits(const ferry_onnx *model, bool binary) {
     }
     const onnx_node *node = model_producer(model, model->outputs.items[0].tensor);
     bool rearranged = false;
-    while (!node_is(node, "Sigmoid") && !node_is(node, "Softmax")) {
+    while (!node_is_among(node, "Sigmoid Softmax QLinearSigmoid QLinearSoftmax")) {
         rearranged |= !node_is(node, "Identity");
         node = model_producer(model, node->inputs[0]);
     }
     const char *producer = or_empty(model->file->producer);
     bool from_keras = strcmp(producer, "tf2onnx") == 0 || strcmp(producer, "keras2onnx") == 0;
-    bool implied =
-        binary ? node_is(node, "Sigmoid") : node_is(node, "Softmax") && from_keras && !rearranged;
+    bool sigmoid = node_is_among(node, "Sigmoid QLinearSigmoid");
+    bool implied = binary ? sigmoid : !sigmoid && from_keras && !rearranged;
     return implied ? logits : NULL;
 }

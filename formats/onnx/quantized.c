@@ -1,5 +1,6 @@
 #include "formats/onnx/quantized.h"
 
+#include "formats/onnx/ops/table.h"
 #include "formats/onnx/roles.h"
 
 #include <string.h>
@@ -129,6 +130,77 @@ ferry_status onnx_find_quantized(ferry_onnx *model, ferry_error *error) {
         const Onnx__Tensor *stored =
             part_is_scales(tensor->part) ? model_stored(model, (int32_t)i) : NULL;
         TRY(stored && stored->raw.data ? check_scales(tensor, stored, error) : FERRY_OK);
+    }
+    return FERRY_OK;
+}
+
+/* ---- Logits ---- */
+
+const char *onnx_real_logits(const ferry_onnx *model, const onnx_node *node) {
+    for (size_t index = model->nodes.count; index-- > 0;) {
+        const onnx_node *added = &model->nodes.items[index];
+        if (added != node && added->inputs == node->inputs) {
+            return added->name;
+        }
+    }
+    return NULL;
+}
+
+ferry_status onnx_add_real_logits(ferry_onnx *model, ferry_error *error) {
+    zone *zone = &model->zone;
+    for (size_t index = 0, count = model->nodes.count; index < count && !zone->failed; index++) {
+        onnx_node node = model->nodes.items[index];
+        if (!node.source || !node_is_among(&node, "QLinearSigmoid QLinearSoftmax")) {
+            continue;
+        }
+        const char *name = zone_format(zone, "%s/real", model->tensors.items[node.inputs[0]].name);
+        while (name && model_tensor(model, name) != ABSENT) {
+            name = zone_format(zone, "%s_", name);
+        }
+        int32_t output = (int32_t)model->tensors.count;
+        onnx_tensor tensor = {name, (int32_t)model->nodes.count, .weight = ABSENT, .next = ABSENT};
+        node.op = onnx_op_find("DequantizeLinear");
+        node.name = name;
+        node.source = NULL;
+        node.input_count = node.input_count < 3 ? node.input_count : 3;
+        node.attribute_count = 0;
+        node.outputs = zone_copy(zone, &output, sizeof output);
+        (void)(!zone->failed && VECTOR_PUSH(zone, &model->tensors, tensor) &&
+               VECTOR_PUSH(zone, &model->nodes, node) &&
+               map_put_name(zone, &model->names, name, output + 1));
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+/* ---- Saturation in other runtimes ---- */
+
+/* Two products of 255 and a level of up to 64 fit in 16 bits. */
+static bool find_wide_level(void *found, const void *piece, size_t offset, size_t size) {
+    (void)offset;
+    const int8_t *levels = piece;
+    for (size_t at = 0; at < size; at++) {
+        if (levels[at] > 64 || levels[at] < -64) {
+            *(bool *)found = true;
+            return false;
+        }
+    }
+    return true;
+}
+
+ferry_status onnx_may_saturate(const ferry_onnx *model, bool *may, ferry_error *error) {
+    bool activations = false;
+    for (size_t i = 0; i < model->nodes.count; i++) {
+        activations |= node_is_among(&model->nodes.items[i],
+                                     "QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul");
+    }
+    *may = false;
+    for (size_t i = 0; activations && !*may && i < model->tensors.count; i++) {
+        const Onnx__Tensor *stored = model->tensors.items[i].initializer;
+        if (stored && model->tensors.items[i].part == PART_LEVELS && stored->n_dims > 1 &&
+            onnx_array_of(stored).type == FERRY_I8 && !onnx_array_of(stored).nibbles) {
+            TRY(mapped_file_scan(onnx_file_of(stored), stored->raw.data, stored->raw.len,
+                                 find_wide_level, may, error));
+        }
     }
     return FERRY_OK;
 }

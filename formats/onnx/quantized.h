@@ -32,6 +32,15 @@ bool quantized_is_weight(const onnx_tensor *tensor);
 /* The first `count` elements of 4 bits in `bytes`, one to a byte of `unpacked`. */
 void unpack_nibbles(const uint8_t *bytes, bool is_signed, int64_t count, uint8_t *unpacked);
 
+/* A QLinearSoftmax or QLinearSigmoid reads levels, and a loss needs their real values. This gives
+ * those a tensor, which is no part of the file. */
+ferry_status onnx_add_real_logits(ferry_onnx *model, ferry_error *error);
+/* The name of that tensor for such a node, or NULL. */
+const char *onnx_real_logits(const ferry_onnx *model, const onnx_node *node);
+
+/* Whether ONNX Runtime may overflow on the model where it adds two products of bytes in 16 bits. */
+ferry_status onnx_may_saturate(const ferry_onnx *model, bool *may, ferry_error *error);
+
 /* Where the last dense layer before the first output is quantised, or its result is, edits the file
  * so that this layer and all after it are in floats. New weights have no data. */
 ferry_status onnx_make_head_float(ferry_onnx *model, ferry_error *error);

@@ -4,6 +4,7 @@
 #include "executor/runner.h"
 #include "formats/atomic_file.h"
 #include "formats/onnx/missing.h"
+#include "formats/onnx/quantized.h"
 #include "graph/program.h"
 
 #include <math.h>
@@ -281,6 +282,14 @@ static ferry_status save_checked(const ferry_onnx *model, ferry_executor *execut
               : FERRY_OK;
     if (status == FERRY_OK) {
         status = save(&scratch, model, executor, path, error);
+    }
+    bool saturates = false;
+    if (status == FERRY_OK && onnx_may_saturate(model, &saturates, NULL) == FERRY_OK && saturates) {
+        log_message(&model->hooks, FERRY_LOG_WARNING,
+                    "%s has full-range int8 weights, on which ONNX Runtime can lose accuracy on an "
+                    "x86 processor without VNNI; there, set the session's "
+                    "session.x64quantprecision to 1",
+                    path);
     }
     zone_release(&scratch);
     return status;
