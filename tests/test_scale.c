@@ -72,6 +72,28 @@ START_TEST(many_nodes_take_few_bytes) {
 }
 END_TEST
 
+START_TEST(equal_products_share_their_plan) {
+    usage usage = {0};
+    ferry_hooks hooks = FERRY_HOOKS(.context = &usage, .allocate = allocate, .free = release);
+    ferry_program *program = ferry_program_create(0, &hooks);
+    ferry_entry *entry = ferry_entry_create(program, "step");
+    ferry_value w = ferry_parameter(entry, "w", FERRY_F32, FERRY_SHAPE(4, 4), FERRY_FILLED(0.25));
+    ferry_value y = w;
+    for (int at = 0; at < NODES; at++) {
+        y = ferry_matmul(y, w);
+    }
+    y = ferry_sum(y, FERRY_ALL_AXES, false);
+    ferry_output(y, "y");
+    ferry_optimizer sgd = ferry_optimizer_defaults(FERRY_SGD, 1e-9);
+    ferry_minimize(y, &sgd);
+    ferry_executor *executor = compile_for(program, "cpu", NULL, NULL);
+    ck_assert(run_entry(executor, "step", "y") == 4);
+    ck_assert_uint_lt(usage.peak, 150000000);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 /* As the trainer compiles. */
 START_TEST(a_program_that_is_compiled_once_is_freed_early) {
     size_t peaks[2];
@@ -163,6 +185,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, many_nodes_take_few_bytes, 0, 8);
     tcase_add_loop_test(tests, a_program_that_is_compiled_once_is_freed_early, 0, 2);
+    tcase_add_test(tests, equal_products_share_their_plan);
     tcase_add_test(tests, an_executor_keeps_nothing_of_the_graph);
     tcase_add_loop_test(tests, a_step_makes_calls_in_proportion_to_its_branches, 0, 2);
     tcase_add_loop_test(tests, simnpu_finds_bytes_in_logarithmic_time, 0, 2);

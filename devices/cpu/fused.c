@@ -131,7 +131,12 @@ static place place_input(fusion *fusion, size_t index, const ferry_operand *inpu
     ferry_operand merged = walk_merge_axes(&wide);
     ferry_operand normal;
     operand_normalize(&merged, &normal);
-    place place = {-1, plan_share(fusion->planner, &normal, sizeof normal), 0};
+    /* A long region has few equal operands, and runs faster with each beside its instruction. */
+    const cpu_planner *planner = fusion->planner;
+    place place = {.slot = -1,
+                   .source = planner->region->node_count > MAX_STAGE_NODES
+                                 ? zone_copy(planner->zone, &normal, sizeof normal)
+                                 : plan_share(planner, &normal, sizeof normal)};
     if (!operand_is_dense(&merged)) {
         int64_t period = merged.strides[0] ? 0 : axes_count(&merged.shape, 1, merged.shape.rank);
         place.period = period;

@@ -92,13 +92,13 @@ static span *split(shadow *shadow, size_t position) {
     return added;
 }
 
-/* Makes the span reach to the start of `end`. */
-static void extend(shadow *shadow, span *first, const span *end) {
+/* Makes the span reach to `stop`, where a later one starts. */
+static void extend(shadow *shadow, span *first, size_t stop) {
     span *before = NULL, *covered = NULL, *after = NULL;
     part(shadow->root, first->start + 1, &before, &covered);
-    part(covered, end->start, &covered, &after);
+    part(covered, stop, &covered, &after);
     shadow->root = join(before, after);
-    while (first->next != end) {
+    while (first->next && first->next->start < stop) {
         span *unused = first->next;
         first->next = unused->next;
         give_back(shadow, unused);
@@ -165,7 +165,7 @@ void shadow_note(shadow *shadow, const ferry_binding *bytes, touch_kind kind, fe
         return;
     }
     if (first->next != end) {
-        extend(shadow, first, end);
+        extend(shadow, first, stop);
     }
     first->write = number;
     first->write_queue = queue;

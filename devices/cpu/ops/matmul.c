@@ -205,6 +205,13 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     return tasks * (size_t)slices;
 }
 
+/* The plan is large, and layers of one shape have equal ones. */
+static void dispatch_products(cpu_planner *planner, const product_plan *plan, size_t tasks) {
+    cpu_dispatch dispatch = {run_products, plan_share(planner, plan, sizeof *plan), planner->node,
+                             tasks};
+    (void)VECTOR_PUSH(planner->zone, &planner->dispatches, dispatch);
+}
+
 bool plan_matmul(cpu_planner *planner) {
     const ferry_node *node = planner->node;
     const ferry_operand *a = &node->inputs[0];
@@ -225,7 +232,7 @@ bool plan_matmul(cpu_planner *planner) {
     if (plan.epilogue && plan.epilogue->update && !plan.blocks.unstored) {
         plan.gradient = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
     }
-    plan_dispatch(planner, run_products, tasks, &plan, sizeof plan);
+    dispatch_products(planner, &plan, tasks);
     return true;
 }
 
@@ -238,6 +245,6 @@ bool plan_dequantized_matmul(cpu_planner *planner) {
     lay_out(&plan, &node->inputs[0], &b);
     size_t tasks = share_out(planner, &plan, (double)plan.whole.rows * (double)operand_count(&b));
     tasks = tune_own_kernels(planner, &plan, tasks);
-    plan_dispatch(planner, run_products, tasks, &plan, sizeof plan);
+    dispatch_products(planner, &plan, tasks);
     return true;
 }
