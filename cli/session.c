@@ -124,10 +124,30 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
     return FERRY_OK;
 }
 
+/* No flag names these files, so they are known only once the model is open. */
+static ferry_status check_external_data(const session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    const char *written[] = {
+        given->output, given->checkpoint,      given->log, given->plot, given->dot,
+        given->trace,  given->write_assignment};
+    const char *path = NULL;
+    for (size_t index = 0; (path = ferry_onnx_data_file(session->onnx, index)); index++) {
+        for (size_t at = 0; at < sizeof written / sizeof *written; at++) {
+            if (same_file(path, written[at])) {
+                return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                                "%s holds the weights of %s; write to another file", written[at],
+                                given->model);
+            }
+        }
+    }
+    return FERRY_OK;
+}
+
 static ferry_status open_session(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     PASS_UP(data_folder_open(session, error));
     PASS_UP(open_model(session, error));
+    PASS_UP(check_external_data(session, error));
     PASS_UP(data_files_open(session, &given->data, given->labels, NULL, &session->data, error));
     PASS_UP(data_files_open(session, &given->test_data, given->test_labels, &session->data,
                             &session->test, error));

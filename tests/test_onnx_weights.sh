@@ -127,6 +127,18 @@ for type in f16 bf16; do
 done
 trains f16 f16.older --devices simnpu,cpu
 
+# No flag writes over the file that a model keeps its weights in.
+cp outside.safetensors original
+for flag in --output --checkpoint --log --plot; do
+    stops "holds the weights of outside.onnx" outside $flag ./outside.safetensors --overwrite
+done
+for flag in --dot --write-assignment; do
+    ! "$ferry" plan outside.onnx $flag outside.safetensors >output 2>errors || fail "$flag ran"
+    grep -qF "holds the weights" errors || fail "$(cat errors)"
+done
+cmp outside.safetensors original
+trains constants outside --output outside.onnx
+
 # A built-in model's frozen batch norm keeps its statistics too.
 updated=$("$ferry" plan dscnn --train 'head.*' --devices cpu --json |
     jq '[.state[] | select(.name | test("running")) | .updated_on] | unique' -c)

@@ -296,6 +296,12 @@ const ferry_onnx_tensor *ferry_onnx_weight(const ferry_onnx *model, size_t index
                : NULL;
 }
 
+const char *ferry_onnx_data_file(const ferry_onnx *model, size_t index) {
+    return model && model->files.count && index < model->files.count - 1
+               ? model->files.items[index + 1]->path
+               : NULL;
+}
+
 ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor, ferry_error *error) {
     TRY(NOT_NULL(model, error));
     if (!tensor || model_tensor(model, tensor) != ABSENT) {

@@ -83,6 +83,8 @@ typedef struct ferry_onnx_tensor {
 FERRY_API const ferry_onnx_tensor *ferry_onnx_input(const ferry_onnx *model, size_t index);
 FERRY_API const ferry_onnx_tensor *ferry_onnx_output(const ferry_onnx *model, size_t index);
 FERRY_API const ferry_onnx_tensor *ferry_onnx_weight(const ferry_onnx *model, size_t index);
+/* The path of each file of external data, then NULL. */
+FERRY_API const char *ferry_onnx_data_file(const ferry_onnx *model, size_t index);
 
 /* Succeeds if the model has a tensor of this name. The error suggests a near one. */
 FERRY_API ferry_status ferry_onnx_find(const ferry_onnx *model, const char *tensor,

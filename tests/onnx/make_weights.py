@@ -205,6 +205,20 @@ def move_to_constants(file: onnx.ModelProto) -> None:
     del file.graph.initializer[:]
 
 
+def save_with_external_data(source: str, name: str) -> None:
+    """The data's file has a name that --output would take."""
+    data = FOLDER / f"{name}.safetensors"
+    data.unlink(missing_ok=True)  # onnx would append to it
+    onnx.save(
+        onnx.load(FOLDER / f"{source}.onnx"),
+        FOLDER / f"{name}.onnx",
+        save_as_external_data=True,
+        location=data.name,
+        size_threshold=0,
+        convert_attribute=True,
+    )
+
+
 def sign_as_tf2onnx(file: onnx.ModelProto) -> None:
     file.producer_name = "tf2onnx"
 
@@ -277,6 +291,7 @@ def main() -> None:
     model = dense()
     export("constants", model, x, "older", move_to_constants)
     record("constants", model)
+    save_with_external_data("constants.older", "outside")
     model[1].requires_grad_(False)
     record("constants_from_2", model)
 
