@@ -1,6 +1,8 @@
 #include "graph/rebatch.h"
 
+#include "base/element.h"
 #include "base/float_mode.h"
+#include "base/layout.h"
 #include "graph/ops/collectives.h"
 #include "graph/ops/rules.h"
 
@@ -161,6 +163,36 @@ typedef struct rebuilding {
     int32_t *results; /* `own` or `derived` */
 } rebuilding;
 
+/* Where constant indices pick the same places in each row, the first row's stand for all. A share
+ * then does not depend on where it begins, so its results can be cached. Otherwise FERRY_NONE. */
+static ferry_value indices_of_first_row(replay *replay, const rebuilding *job, size_t input) {
+    const rebatch *rebatch = replay->rebatch;
+    int32_t value = job->node->inputs[input];
+    const ferry_operand *layout = rows_layout(&replay->needs.map, value);
+    int64_t count = ferry_shape_count(&layout->shape), rows = rebatch->traced_rows;
+    int64_t run = rows_run(&layout->shape, job->places[input]);
+    const void *buffer = rebatch->first_row.id ? rows_evaluate(&replay->needs.map, value) : NULL;
+    int64_t *first =
+        buffer && count ? ZONE_ARRAY(rebatch->zone, int64_t, (size_t)(count / rows)) : NULL;
+    if (!first) {
+        return FERRY_NONE;
+    }
+    for (int64_t at = 0; at < count; at++) {
+        int64_t row = at / run % rows, *wanted = &first[at / run / rows * run + at % run];
+        int64_t index =
+            element_integer(layout->type, buffer, layout->offset + operand_position(layout, at));
+        if (row == 0) {
+            *wanted = index;
+        } else if (index != *wanted + row * job->places[0].inner) {
+            return FERRY_NONE;
+        }
+    }
+    ferry_shape shape = FERRY_SHAPE(count / rows / run, 1, run);
+    ferry_value one = ferry_constant(replay->entry, FERRY_I64, shape, first);
+    return ferry_reshape(ferry_broadcast(one, shape_with(shape, 1, rebatch->rows)),
+                         shape_for(replay, value, job->places[input]));
+}
+
 /* Turns indices along the traced batch into those along the new rows. The lookup checks them. */
 static ferry_value relocate(const replay *replay, const rebuilding *job, size_t input,
                             ferry_value indices) {
@@ -237,7 +269,8 @@ static void build_at_once(replay *replay, const rebuilding *job, ferry_value *in
     }
     if (job->method == ROWS_BY_INDEX) {
         size_t input = node->op->index_range(&whole).input;
-        inputs[input] = relocate(replay, job, input, inputs[input]);
+        ferry_value alike = indices_of_first_row(replay, job, input);
+        inputs[input] = relocate(replay, job, input, alike.id ? alike : inputs[input]);
     }
     if (job->place.inner && node->op->resize) {
         node->op->resize(&call);

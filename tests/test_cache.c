@@ -184,12 +184,13 @@ START_TEST(a_later_epoch_launches_nothing_of_the_frozen_part) {
 END_TEST
 
 START_TEST(batches_in_parts_are_kept_too) {
-    run plain = {.training.no_cache = true}, cached = {0};
+    prelude kind = _i < 3 ? NOTHING : LOOKUP_BY_ROW;
+    run plain = {kind, .training.no_cache = true}, cached = {.kind = kind};
     start(&plain, true);
     const ferry_report *report = ferry_trainer_progress(plain.trainer)->report;
     ferry_memory_limit limit = {"cpu", report->memories[0]->state_size +
                                            report->memories[0]->activation_size -
-                                           (uint64_t)(_i + 1) * sizeof numbers[0]};
+                                           (uint64_t)(_i % 3 + 1) * sizeof numbers[0]};
     cached.options = FERRY_OPTIONS(.memory_limits = &limit, .memory_limit_count = 1);
     start(&cached, true);
     ck_assert_int_gt(ferry_trainer_progress(cached.trainer)->parts, 1);
@@ -256,7 +257,7 @@ void add_tests(TCase *tests) {
 
     tcase_add_loop_test(tests, only_what_depends_on_the_row_alone_is_kept, 0, 2 * PRELUDES);
     tcase_add_test(tests, a_later_epoch_launches_nothing_of_the_frozen_part);
-    tcase_add_loop_test(tests, batches_in_parts_are_kept_too, 0, 3);
+    tcase_add_loop_test(tests, batches_in_parts_are_kept_too, 0, 6);
     tcase_add_loop_test(tests, a_resumed_run_has_the_bits_of_an_unbroken_one, 3, 12);
     tcase_add_loop_test(tests, a_change_to_a_frozen_weight_or_to_the_data_is_seen, 0, 2);
     tcase_add_test(tests, with_nowhere_to_keep_results_the_run_warns_and_goes_on);

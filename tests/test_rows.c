@@ -314,6 +314,14 @@ START_TEST(a_model_gives_the_whole_batchs_result_or_is_refused) {
     }
 }
 
+static ferry_value diagonal(ferry_value x) {
+    return ferry_gather(flat(x), 0, times(row_numbers(x), WIDTH + 1));
+}
+
+START_TEST(a_share_keeps_indices_that_differ_from_row_to_row) {
+    check_model(diagonal, TRACED, 2, 1, NULL);
+}
+
 void add_tests(TCase *tests) {
     for (int index = 0; op_at((size_t)index); index++) {
         /* A source has no input to take rows from, and a share is never split again. */
@@ -324,4 +332,5 @@ void add_tests(TCase *tests) {
     }
     tcase_add_loop_test(tests, a_model_gives_the_whole_batchs_result_or_is_refused, 0,
                         (int)COUNT_OF(MODELS));
+    tcase_add_test(tests, a_share_keeps_indices_that_differ_from_row_to_row);
 }
