@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import numpy
+import onnx.parser
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
 import quantised_models
@@ -77,6 +78,41 @@ def check_conformance():
     return f"{result['passed']} passed, {result['skipped']} declined"
 
 
+DENSE_LAYER = """<ir_version: 9, opset_import: ["": 18]>
+dense (int8[4, 5, 32] x, int8[4, 5, 64] skip) => (int8[4, 5, 64] y)
+<float scale = {0.02}, int8 zero = {3}> {
+    real_x = DequantizeLinear(x, scale, zero)
+    real_w = DequantizeLinear<axis = 1>(w, scales, zeros)
+    product = MatMul(real_x, real_w)
+    levels = QuantizeLinear(product, scale, zero)
+    rounded = DequantizeLinear(levels, scale, zero)
+    real_skip = DequantizeLinear(skip, scale, zero)
+    sum = Add(rounded, real_skip)
+    y = QuantizeLinear(sum, scale, zero)
+}"""
+
+
+def check_dense_layer_on_sequences():
+    """As a Gemm between Reshapes, the compiler scrambles it."""
+    random = numpy.random.default_rng(0)
+    model = onnx.parser.parse_model(DENSE_LAYER)
+    for name, array in {
+        "w": random.integers(-127, 128, (32, 64), numpy.int8),
+        "scales": random.uniform(0.001, 0.002, 64).astype(numpy.float32),
+        "zeros": numpy.zeros(64, numpy.int8),
+    }.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    onnx.save(model, "dense.onnx")
+    numpy.save("x.npy", random.integers(-60, 60, (4, 5, 32), numpy.int8))
+    numpy.save("skip.npy", random.integers(-20, 20, (4, 5, 64), numpy.int8))
+    job = ("run", "dense.onnx", "--input", "x=x.npy", "--input", "skip=skip.npy")
+    ferry(*job, *ON_QNN, "--strict", "--output-dir", "qnn")
+    ferry(*job, "--devices", "cpu", "--output-dir", "cpu")
+    apart = numpy.abs(numpy.load("qnn/0.npy").astype(int) - numpy.load("cpu/0.npy")).max()
+    assert apart <= 2, apart
+    return f"levels within {apart} of the CPU's"
+
+
 def compiled_graphs():
     """The cache's large entries, each with its inode, which only a new compile changes."""
     entries = Path("ferry/graphs").iterdir()
@@ -124,6 +160,7 @@ def main():
             check_the_device,
             check_divnet_with_momentum_barred,
             check_conformance,
+            check_dense_layer_on_sequences,
             check_mobilenet,
         ):
             name = check.__name__.removeprefix("check_").replace("_", " ")

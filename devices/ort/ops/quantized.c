@@ -136,6 +136,28 @@ static ort_value conv(const ort_call *call) {
     return move_channels(model, levels_of(call, ort_convolve(&real, COUNT_OF(inputs))), true);
 }
 
+/* The product as a convolution with a window of 1. */
+static ort_value pointwise(const ort_call *call, int64_t rows, int64_t depth) {
+    ort_model *model = call->model;
+    ort_value w = call->inputs[PRODUCT_W], bias = bias_of(call);
+    bool transposed = INTEGER_OF(call, "transpose_b");
+    int64_t columns = w.shape.dims[!transposed];
+    const uint8_t *levels = w.data;
+    uint8_t *filters =
+        transposed ? NULL : ZONE_ARRAY(model->zone, uint8_t, (size_t)(columns * depth));
+    for (int64_t at = 0; filters && at < columns * depth; at++) {
+        filters[at] = levels[at % depth * columns + at / depth];
+    }
+    ort_form form = form_of(call, &call->node->inputs[PRODUCT_W]);
+    form.axis = 0;
+    w = ort_constant(model, w.type, SHAPE_OF(columns, depth, 1, 1), transposed ? levels : filters);
+    w = ort_dequantize(model, w, &form);
+    ort_value x = ort_reshape(model, call->inputs[PRODUCT_X], SHAPE_OF(1, 1, rows, depth));
+    x = real_of(call, PRODUCT_X, move_channels(model, x, false));
+    ort_value y = ORT_NODE(model, "Conv", FERRY_F32, SHAPE_OF(1, columns, 1, rows), x, w, bias);
+    return ort_reshape(model, move_channels(model, levels_of(call, y), true), call->shape);
+}
+
 /* Only Gemm takes a bias, so the rows of every leading axis are joined. */
 static ort_value matmul(const ort_call *call) {
     ort_model *model = call->model;
@@ -144,6 +166,11 @@ static ort_value matmul(const ort_call *call) {
         return ort_refuse(model, "its weights must be a matrix");
     }
     int64_t depth = a.shape.dims[a.shape.rank - 1], rows = ferry_shape_count(&a.shape) / depth;
+    /* Qualcomm's compiler scrambles such a Gemm where its rows are split into axes again. */
+    if (call->type == FERRY_I8 && call->inputs[PRODUCT_W].data &&
+        ferry_shape_count(&call->inputs[PRODUCT_W_SCALES].shape) > 1) {
+        return pointwise(call, rows, depth);
+    }
     a = real_of(call, PRODUCT_X, ort_reshape(model, a, SHAPE_OF(rows, depth)));
     ort_value b = real_of(call, PRODUCT_W, call->inputs[PRODUCT_W]);
     ort_value bias = bias_of(call);
