@@ -101,6 +101,23 @@ START_TEST(gradients_are_those_of_fake_quantisation) {
     bench_close(&bench);
 }
 
+START_TEST(a_file_with_one_row_measures_each_rows_range) {
+    onnx_bench bench;
+    open_model(&bench, "dense.dynamic", FERRY_ONNX_OPTIONS(.train = NULL));
+    bench.model->inputs.items[0].info.shape.dims[0] = 1;
+    bench.model->inputs.items[0].info.symbols[0] = NULL;
+    bench_add_forward(&bench, "all", NULL, FERRY_ONNX_EVALUATION);
+    ferry_value x;
+    bench_entry(&bench, "third", &x);
+    x = ferry_slice(x, 0, 2, 3, 1);
+    ferry_output(ferry_onnx_call(bench.model, x, NULL, FERRY_ONNX_EVALUATION), "y");
+    bench_compile(&bench, FERRY_OPTIONS(.threads = 1));
+    numbers all = bench_run(&bench, "all", "y"), third = bench_run(&bench, "third", "y");
+    ck_assert_uint_eq(all.count, 4 * third.count);
+    ck_assert_mem_eq(all.items + 2 * third.count, third.items, third.count * sizeof *all.items);
+    bench_close(&bench);
+}
+
 /* ---- A new head ---- */
 
 static size_t count_levels(const ferry_onnx *model, const ferry_onnx *original) {
@@ -306,6 +323,7 @@ void add_tests(TCase *tests) {
     scratch_use(tests);
     tcase_add_loop_test(tests, integer_ops_give_onnx_runtimes_result, 0, 2 * count);
     tcase_add_loop_test(tests, gradients_are_those_of_fake_quantisation, 0, 2 * count);
+    tcase_add_test(tests, a_file_with_one_row_measures_each_rows_range);
     tcase_add_loop_test(tests, a_float_head_trains_and_is_saved_with_the_levels, 0, count);
     tcase_add_loop_test(tests, saving_full_range_weights_warns_of_saturation, 0, 2);
     tcase_add_test(tests, quantised_weights_cannot_be_made_to_train);

@@ -194,6 +194,46 @@ static void apply_rebuilt(request *request, ferry_value *results) {
     }
 }
 
+/* A range that a file with one row measures in each step is that row's own. */
+static bool measures_each_row(const request *request) {
+    const ferry_onnx *model = request->walk.model;
+    bool measures = false;
+    for (size_t i = 0; i < model->nodes.count; i++) {
+        const onnx_node *node = &model->nodes.items[i];
+        measures |= node_is_among(node, "DynamicQuantizeLinear DynamicQuantizeMatMul") &&
+                    request->walk.needed[node->inputs[0]];
+    }
+    return measures && request->batch.exported == 1 &&
+           request->batch.actual <= MAX_NODES / (int64_t)model->nodes.count;
+}
+
+static void apply_to_each_row(request *request, ferry_value *results) {
+    onnx_walk *walk = &request->walk;
+    size_t rows = (size_t)request->batch.actual, count = walk->model->inputs.count;
+    const ferry_value *given = zone_copy(walk->zone, request->inputs, count * sizeof *given);
+    ferry_value *own = ZONE_ARRAY(walk->zone, ferry_value, request->count);
+    ferry_value *pieces = ZONE_ARRAY(walk->zone, ferry_value, rows * request->count);
+    for (int64_t row = 0; row < request->batch.actual && walk_ok(walk); row++) {
+        for (size_t i = 0; i < count; i++) {
+            request->inputs[i] =
+                request->batched[i] ? ferry_slice(given[i], 0, row, row + 1, 1) : given[i];
+        }
+        memset(walk->values, 0, walk->model->tensors.count * sizeof *walk->values);
+        apply_as_exported(request, own);
+        for (size_t i = 0; i < request->count && walk_ok(walk); i++) {
+            bool has_row = rank_of(own[i]) > 0 && length_of(own[i], 0) == 1;
+            if (!has_row && rank_of(own[i]) > 1) {
+                build_fail(walk->entry, "onnx",
+                           "a result does not begin with the exported batch of 1: " EXPORT_ADVICE);
+            }
+            pieces[i * rows + (size_t)row] = has_row ? own[i] : ferry_unsqueeze(own[i], 0);
+        }
+    }
+    for (size_t i = 0; i < request->count; i++) {
+        results[i] = walk_ok(walk) ? ferry_concat(pieces + i * rows, rows, 0) : FERRY_NONE;
+    }
+}
+
 void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mode mode,
                       const ferry_value *inputs, size_t input_count, const char *const *tensors,
                       ferry_value *results, size_t count) {
@@ -229,7 +269,9 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
         .count = count};
     if (walk_ok(&request.walk) && find_tensors(&request, tensors, needed) &&
         take_inputs(&request, inputs, input_count)) {
-        (request.batch.exported ? apply_rebuilt : apply_as_exported)(&request, results);
+        (!request.batch.exported       ? apply_as_exported
+         : measures_each_row(&request) ? apply_to_each_row
+                                       : apply_rebuilt)(&request, results);
     }
     (void)walk_ok(&request.walk);
     if (model_leave_files(model, FERRY_OK, &failure) != FERRY_OK) {
