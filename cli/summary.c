@@ -33,7 +33,8 @@ static void take_steps(const curve *curve, columns losses) {
     int64_t count = (curve->steps - 1) / curve->span + 1;
     for (int64_t at = 0; at < count; at++) {
         int64_t steps = at + 1 < count ? curve->span : curve->steps - at * curve->span;
-        losses[at * (CURVE_COLUMNS - 1) / (count - 1)][0] = curve->sums[at] / (double)steps;
+        losses[at ? at * (CURVE_COLUMNS - 1) / (count - 1) : 0][0] =
+            curve->sums[at] / (double)steps;
     }
 }
 

@@ -8,7 +8,8 @@
 /* Minus infinity passes, since masks hold it, but an optimizer's slot is never a mask. */
 static bool has_diverged(ferry_type type, bool may_mask, const void *data, size_t size) {
     type = type == FERRY_C64 ? FERRY_F32 : type;
-    int64_t count = type_is(type, TYPES_FLOAT) ? (int64_t)(size / ferry_type_size(type)) : 0;
+    size_t element = type_is(type, TYPES_FLOAT) ? ferry_type_size(type) : 0;
+    int64_t count = element ? (int64_t)(size / element) : 0;
     bool sound = true;
     for (int64_t index = 0; index < count; index++) {
         double number = type == FERRY_F32 && (uintptr_t)data % sizeof(float) == 0

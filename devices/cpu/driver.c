@@ -17,14 +17,14 @@ struct ferry_kernel {
 
 /* Any op may lead an epilogue; epilogue.h says how its planner gains by that. */
 static const ferry_pattern patterns[] = {
-    {FERRY_FUSION_EPILOGUE, "matmul", 0},
-    {FERRY_FUSION_EPILOGUE, "conv", 0},
-    {FERRY_FUSION_EPILOGUE, "conv_input_grad", 0},
-    {FERRY_FUSION_EPILOGUE, "batch_norm", 0},
-    {FERRY_FUSION_EPILOGUE, "quantized_conv", FERRY_TYPE_BIT(FERRY_F32)},
-    {FERRY_FUSION_EPILOGUE, "quantized_matmul", FERRY_TYPE_BIT(FERRY_F32)},
-    {FERRY_FUSION_EPILOGUE, "dequantized_matmul", 0},
-    {FERRY_FUSION_GRADIENT_UPDATE, "matmul", FERRY_TYPE_BIT(FERRY_F32)},
+    {FERRY_FUSION_EPILOGUE, 0, "matmul"},
+    {FERRY_FUSION_EPILOGUE, 0, "conv"},
+    {FERRY_FUSION_EPILOGUE, 0, "conv_input_grad"},
+    {FERRY_FUSION_EPILOGUE, 0, "batch_norm"},
+    {FERRY_FUSION_EPILOGUE, FERRY_TYPE_BIT(FERRY_F32), "quantized_conv"},
+    {FERRY_FUSION_EPILOGUE, FERRY_TYPE_BIT(FERRY_F32), "quantized_matmul"},
+    {FERRY_FUSION_EPILOGUE, 0, "dequantized_matmul"},
+    {FERRY_FUSION_GRADIENT_UPDATE, FERRY_TYPE_BIT(FERRY_F32), "matmul"},
 };
 
 static ferry_status cpu_open(const ferry_host *host, const ferry_device_option *options,

@@ -142,7 +142,7 @@ static void emit(compiler *compiler, simd_opcode opcode, const uint8_t *terms, s
         bool scalar =
             opcode != SIMD_STORE && !kernel && compiler->formula->plain.terms[terms[at]].uniform;
         operands[at] = scalar ? terms[at] : compiler->places[terms[at]];
-        code |= scalar ? SIMD_SCALAR_A << at : 0;
+        code |= scalar ? (unsigned)SIMD_SCALAR_A << at : 0U;
     }
     (void)VECTOR_PUSH(compiler->zone, &compiler->instructions,
                       (simd_instruction){(uint8_t)code, operands[0], operands[1], kernel});

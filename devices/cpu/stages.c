@@ -60,8 +60,9 @@ bool stages_form(zone *zone, const ferry_region *region, stage_vector *stages) {
     const ferry_node *const *nodes = region->nodes;
     bool fused = region->node_count > 1 && has_fused_kernel(region);
     int64_t count = fused ? operand_count(nodes[region->node_count - 1]->outputs) : -1;
-    stage group = {.leader = fused && region->fusion != FERRY_FUSION_ELEMENTWISE ? nodes[0] : NULL};
-    for (size_t index = group.leader != NULL; index < region->node_count; index++) {
+    bool led = fused && region->fusion != FERRY_FUSION_ELEMENTWISE;
+    stage group = {.leader = led ? nodes[0] : NULL};
+    for (size_t index = led; index < region->node_count; index++) {
         stage alone = {0};
         stage *stage = operand_count(nodes[index]->outputs) == count ? &group : &alone;
         if (VECTOR_PUSH(zone, &stage->nodes, nodes[index]) && stage == &alone) {

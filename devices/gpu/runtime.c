@@ -61,11 +61,11 @@ uint64_t gpu_host_time(void) {
 
 void gpu_describe(ferry_device_info *info) {
     static const ferry_pattern patterns[] = {
-        {FERRY_FUSION_EPILOGUE, "matmul", 0},
-        {FERRY_FUSION_EPILOGUE, "conv", 0},
-        {FERRY_FUSION_EPILOGUE, "conv_input_grad", 0},
-        {FERRY_FUSION_EPILOGUE, "batch_norm", 0},
-        {FERRY_FUSION_UPDATES, NULL, 0},
+        {FERRY_FUSION_EPILOGUE, 0, "matmul"},
+        {FERRY_FUSION_EPILOGUE, 0, "conv"},
+        {FERRY_FUSION_EPILOGUE, 0, "conv_input_grad"},
+        {FERRY_FUSION_EPILOGUE, 0, "batch_norm"},
+        {FERRY_FUSION_UPDATES, 0, NULL},
     };
     info->granularity = FERRY_GRANULARITY_FUSED;
     info->patterns = patterns;

@@ -107,9 +107,9 @@ static ferry_status open_device(const ferry_host *host, const ferry_device_optio
     }
     info->description = "a simulated NPU, for testing placement and synchronisation";
     info->kind = FERRY_KIND_NPU;
-    static const ferry_pattern patterns[] = {{FERRY_FUSION_EPILOGUE, "matmul", 0},
-                                             {FERRY_FUSION_EPILOGUE, "conv", 0},
-                                             {FERRY_FUSION_GRADIENT_UPDATE, "matmul", 0}};
+    static const ferry_pattern patterns[] = {{FERRY_FUSION_EPILOGUE, 0, "matmul"},
+                                             {FERRY_FUSION_EPILOGUE, 0, "conv"},
+                                             {FERRY_FUSION_GRADIENT_UPDATE, 0, "matmul"}};
     info->granularity = settings->granularity;
     info->patterns = patterns;
     info->pattern_count = COUNT_OF(patterns);

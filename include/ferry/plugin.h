@@ -246,8 +246,8 @@ typedef enum ferry_fusion {
 /* A kind of group that a device runs in one launch. Ferry ignores a fusion that it lacks. */
 typedef struct ferry_pattern {
     ferry_fusion fusion;
-    const char *leader; /* the name of an op of Ferry's own, for a fusion that has a leader */
     uint32_t types; /* of the first node's first output: a mask of FERRY_TYPE_BIT, or 0 for all */
+    const char *leader; /* the name of an op of Ferry's own, for a fusion that has a leader */
 } ferry_pattern;
 
 /* The work of one launch, with its nodes in a valid order. The first `binding_count` buffers are
