@@ -217,7 +217,7 @@ static frozen_result describe(const frozen_part *part, int32_t value) {
     return (frozen_result){node->name,
                            (size_t)(value - node->first_output),
                            part->values[value].fingerprint,
-                           row / run,
+                           run ? row / run : 0,
                            run,
                            NULL};
 }
@@ -266,7 +266,10 @@ void frozen_choose(frozen_part *part, zone *zone, frozen_results *results) {
 bool frozen_match(frozen_part *part, const frozen_results *results) {
     row_map *map = &part->map;
     struct map nodes = {0};
-    for (size_t index = 0; part->values && index < map->node_count; index++) {
+    if (!part->values) {
+        return false;
+    }
+    for (size_t index = 0; index < map->node_count; index++) {
         const entry_node *node = &map->entry->nodes.items[index];
         (void)map_put_name(map->zone, &nodes, node->name, node->first_output);
     }
