@@ -11,6 +11,7 @@ enum {
     BATCH = 5,
     EPOCH = 5,
     STEPS = 4 * EPOCH,
+    LATER_FULL_STEPS = 3 * (EPOCH - 1),
     WIDTH = 512
 };
 
@@ -160,7 +161,7 @@ START_TEST(only_what_depends_on_the_row_alone_is_kept) {
     if (kind == SIZE_OF_BATCH) { /* the rows of a short batch are not kept */
         ck_assert_int_ge(cached.cached_steps, 8);
     } else {
-        ck_assert_int_eq(cached.cached_steps, kind < DROPOUT ? 3 * (EPOCH - 1) : 0);
+        ck_assert_int_eq(cached.cached_steps, kind < DROPOUT ? LATER_FULL_STEPS : 0);
     }
 }
 END_TEST
@@ -173,7 +174,7 @@ START_TEST(a_later_epoch_launches_nothing_of_the_frozen_part) {
     start(&cached, true);
     start(&plain, true);
     const ferry_progress *progress = ferry_trainer_progress(cached.trainer);
-    ck_assert_uint_eq(progress->cached_bytes, 2 * 16 * sizeof(float) + sizeof(uint32_t));
+    ck_assert_uint_eq(progress->cached_bytes, sizeof(float[2][16]) + sizeof(uint32_t));
     train_until(&cached, 1);
     ck_assert_uint_eq(progress->traffic.feed, sizeof numbers[0] * BATCH);
     train_until(&cached, EPOCH + 1);
@@ -195,7 +196,7 @@ START_TEST(batches_in_parts_are_kept_too) {
     start(&cached, true);
     ck_assert_int_gt(ferry_trainer_progress(cached.trainer)->parts, 1);
     finish_alike(&cached, &plain);
-    ck_assert_int_ge(cached.cached_steps, 3 * (EPOCH - 1));
+    ck_assert_int_ge(cached.cached_steps, LATER_FULL_STEPS);
 }
 END_TEST
 

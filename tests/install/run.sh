@@ -50,7 +50,7 @@ use() {
     quietly cmake --build cmake
     for program in shared static cmake/shared cmake/static; do
         linked=static
-        ! readelf --dynamic $program | grep -q 'NEEDED.*\[libferry\.so\.1\]' || linked=shared
+        ! readelf --dynamic $program | grep -q 'NEEDED.*\[libferry\.so\.2\]' || linked=shared
         [ $linked = "${program#*/}" ] || fail "$program is $linked"
         learns "$PWD/$program"
         learns "$PWD/$program" simnpu,cpu

@@ -56,9 +56,9 @@ static void build_row(trial *trial) {
     static const float special[] = {NAN, INFINITY, -INFINITY, 0.0F, -0.0F, 1, -1, 2, 3};
     simd_row rows[128];
     size_t row_count = 0;
-    for (const simd_row *row = simd_at(0)->rows; row->op; row++) {
-        rows[row_count++] = *row;
-    }
+    do {
+        rows[row_count] = simd_at(0)->rows[row_count];
+    } while (simd_at(0)->rows[++row_count].op);
     for (size_t at = 0; op_at(at); at++) {
         if (op_at(at)->formula && op_at(at)->traits & OP_ELEMENTWISE) {
             rows[row_count++] =
