@@ -6,6 +6,10 @@
 
 #include <math.h>
 
+enum {
+    RESERVED_EPOCHS = 256 /* a run allocates only for the record of more */
+};
+
 static const char *const entry_names[][ENTRY_KINDS] = {
     {"train", "train_short", "train_part", "train_short_part"},
     {"test", "test_short", "test_part", "test_short_part"},
@@ -19,7 +23,7 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     for (size_t index = 0; index < training->fetch_count; index++) {
         TRY(NOT_NULL(training->fetches[index], error));
     }
-    if (training->keep_best && !training->validation) {
+    if (training->keep_best && training->validation == 0) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "keeping the best weights needs rows for validation");
     }
@@ -127,7 +131,9 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     progress->first_class = learning->data.reading.from_one;
     progress->class_scores = trainer->scores =
         ZONE_ARRAY(zone, ferry_class_score, (size_t)progress->class_count);
-    return trainer->scores ? FERRY_OK : FAIL_MEMORY(error);
+    VECTOR_CREATE(zone, &trainer->epochs, RESERVED_EPOCHS);
+    trainer->epochs.count = 0;
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
 /* Stores the trainer even on failure, if there is one to destroy. */
