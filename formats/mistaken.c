@@ -30,3 +30,11 @@ const char *mistaken_file(const void *start, size_t size) {
     }
     return NULL;
 }
+
+ferry_status fail_mistaken(const source *source, const char *otherwise, ferry_error *error) {
+    unsigned char start[MISTAKEN_START_SIZE];
+    size_t size = source->size < sizeof start ? (size_t)source->size : sizeof start;
+    TRY(source_read(source, 0, start, size, error));
+    const char *mistake = mistaken_file(start, size);
+    return FAIL(error, FERRY_ERROR_FILE, "%s is %s", source->path, mistake ? mistake : otherwise);
+}

@@ -181,22 +181,13 @@ static ferry_status read_entries(reading *reading, uint64_t start) {
     return FERRY_OK;
 }
 
-static ferry_status fail_other_format(const source *source, ferry_error *error) {
-    unsigned char start[MISTAKEN_START_SIZE];
-    size_t size = source->size < sizeof start ? (size_t)source->size : sizeof start;
-    TRY(source_read(source, 0, start, size, error));
-    const char *mistake = mistaken_file(start, size);
-    return FAIL(error, FERRY_ERROR_FILE, "%s is %s", source->path,
-                mistake ? mistake : "damaged, or is not a safetensors file");
-}
-
 static ferry_status read_header_size(const source *source, size_t *size, ferry_error *error) {
     unsigned char start[LENGTH_SIZE + 1];
     TRY(source_read(source, 0, start, sizeof start, error));
     uint64_t length = 0;
     memcpy(&length, start, sizeof length);
     if (start[LENGTH_SIZE] != '{') {
-        return fail_other_format(source, error);
+        return fail_mistaken(source, "damaged, or is not a safetensors file", error);
     }
     if (length > MAX_HEADER_SIZE || length > source->size - LENGTH_SIZE) {
         return FAIL(error, FERRY_ERROR_FILE, "%s is %s: its header claims %" PRIu64 " bytes",
