@@ -38,6 +38,7 @@ void ferry_array_close(ferry_array *array) {
     ferry_array_close(array->labels);
     source_close(&array->source);
     source_close(&array->path_ends);
+    source_close(&array->row_offsets);
     zone_release(&array->zone);
     heap_free(&hooks, array);
 }

@@ -29,7 +29,8 @@ struct ferry_array {
     ferry_array_info info;
     array_header header;
     source source;
-    source path_ends; /* see formats/images/array.h */
+    source path_ends;   /* see formats/images/array.h */
+    source row_offsets; /* see formats/ragged.h */
     ferry_array *labels;
     bool is_table;
     bool starts_with_zero;       /* a first row that could have been pandas' heading of a series */
@@ -63,6 +64,9 @@ bool array_has_headings(const ferry_array *array, const char *const *headings, s
 /* Converts `count` elements from the one with the row-major index `first`, which the array has. */
 ferry_status array_read_elements(const ferry_array *array, int64_t first, size_t count,
                                  ferry_type type, void *data, ferry_error *error);
+/* Converts the first `count` elements of a row. A ragged array's may be more than it has. */
+ferry_status array_read_row(const ferry_array *array, int64_t row, size_t count, ferry_type type,
+                            void *data, ferry_error *error);
 /* Continues a CRC-32 over the shape and every element. */
 ferry_status array_checksum(const ferry_array *array, uint32_t *checksum, ferry_error *error);
 

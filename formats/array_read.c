@@ -4,6 +4,7 @@
 #include "base/element.h"
 #include "base/float_mode.h"
 #include "formats/images/array.h"
+#include "formats/ragged.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -97,11 +98,12 @@ static ferry_status report_lost(const ferry_array *array, int64_t index, double 
                 array->info.name, row, number, ferry_type_name(type));
 }
 
-ferry_status array_read_elements(const ferry_array *array, int64_t first, size_t count,
-                                 ferry_type type, void *data, ferry_error *error) {
+/* `stored` is the first element's index in the source, and `first` that in the padded array. */
+static ferry_status read_stored(const ferry_array *array, int64_t stored, int64_t first,
+                                size_t count, ferry_type type, void *data, ferry_error *error) {
     const array_header *header = &array->header;
     size_t width = header->element_size;
-    uint64_t offset = header->offset + (uint64_t)first * width;
+    uint64_t offset = header->offset + (uint64_t)stored * width;
     if (count && type == header->type && width == ferry_type_size(type)) {
         TRY(source_read(&array->source, offset, data, count * width, error));
         decode(header, data, count);
@@ -121,6 +123,45 @@ ferry_status array_read_elements(const ferry_array *array, int64_t first, size_t
                                element_real(header->type, chunk, (int64_t)lost), type, error);
         }
         done += part;
+    }
+    return FERRY_OK;
+}
+
+static ferry_status read_ragged(const ferry_array *array, int64_t row, int64_t skipped,
+                                size_t count, ferry_type type, void *data, ferry_error *error) {
+    int64_t start = 0, length = 0, item = array_item_size(array);
+    int64_t first = row * array_row_length(array) + skipped;
+    TRY(ragged_find_row(array, row, &start, &length, error));
+    size_t own = length * item > skipped ? (size_t)(length * item - skipped) : 0;
+    own = own < count ? own : count;
+    TRY(read_stored(array, start * item + skipped, first, own, type, data, error));
+    for (size_t index = own; index < count; index++) {
+        element_set_real(type, data, (int64_t)index, array->info.padding);
+    }
+    bool is_lost = own < count && type_is(type, TYPES_INTEGER | TYPES_BOOL) &&
+                   element_real(type, data, (int64_t)own) != array->info.padding;
+    return is_lost ? report_lost(array, first, array->info.padding, type, error) : FERRY_OK;
+}
+
+ferry_status array_read_row(const ferry_array *array, int64_t row, size_t count, ferry_type type,
+                            void *data, ferry_error *error) {
+    int64_t first = row * array_row_length(array);
+    return array->info.ragged ? read_ragged(array, row, 0, count, type, data, error)
+                              : read_stored(array, first, first, count, type, data, error);
+}
+
+ferry_status array_read_elements(const ferry_array *array, int64_t first, size_t count,
+                                 ferry_type type, void *data, ferry_error *error) {
+    if (!array->info.ragged) {
+        return read_stored(array, first, first, count, type, data, error);
+    }
+    int64_t length = array_row_length(array);
+    for (size_t done = 0, part = 0; done < count; done += part) {
+        int64_t index = first + (int64_t)done, skipped = index % length;
+        part =
+            (size_t)(length - skipped) < count - done ? (size_t)(length - skipped) : count - done;
+        TRY(read_ragged(array, index / length, skipped, part, type,
+                        (char *)data + done * ferry_type_size(type), error));
     }
     return FERRY_OK;
 }

@@ -144,6 +144,10 @@ static const char *take_value(json_reader *reader, int depth) {
     return taken ? NULL : "a value is expected";
 }
 
+const char *json_check_value(json_reader *reader) {
+    return take_value(reader, 0);
+}
+
 const char *json_check(json_reader *reader) {
     const char *fault = take_value(reader, 0);
     if (fault) {

@@ -15,6 +15,8 @@ typedef struct json_reader {
 /* NULL if the text is one well-formed value. Otherwise the fault, which is at `reader->at`. The
  * calls below are only for text that has passed. */
 const char *json_check(json_reader *reader);
+/* The same for a value that other text may follow. It leaves `reader->at` after the value. */
+const char *json_check_value(json_reader *reader);
 
 /* Each takes the next value. One of another kind is passed over, and gives false or NULL. */
 bool json_enter(json_reader *reader, char bracket);

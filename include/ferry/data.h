@@ -47,6 +47,13 @@ FERRY_API ferry_status ferry_array_open(const char *path, const ferry_array_opti
 FERRY_API ferry_status ferry_array_wrap(const char *name, ferry_type type, ferry_shape shape,
                                         const void *data, const ferry_hooks *hooks,
                                         ferry_array **array, ferry_error *error);
+/* The same for a ragged array, whose rows differ in length along the second axis of `shape`. That
+ * axis may be given as -1, for the longest row's length. `data` holds the rows one after another,
+ * and row i has its positions from `offsets[i]` up to `offsets[i + 1]`. The offsets are copied. */
+FERRY_API ferry_status ferry_array_wrap_ragged(const char *name, ferry_type type, ferry_shape shape,
+                                               const void *data, const int64_t *offsets,
+                                               double padding, const ferry_hooks *hooks,
+                                               ferry_array **array, ferry_error *error);
 FERRY_API void ferry_array_close(ferry_array *array);
 
 typedef struct ferry_array_info {
@@ -59,6 +66,9 @@ typedef struct ferry_array_info {
     /* Each row is an image of its own size, so the shape is [rows, -1, -1, 3]. Only a trainer and
      * ferry_array_prepare can read it. */
     bool images;
+    /* The rows differ in length along the second axis, and read as if `padding` filled them up. */
+    bool ragged;
+    double padding;
 } ferry_array_info;
 
 /* The array owns what each of these two returns. */
