@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "graph/adapters.h"
 #include "graph/build.h"
 #include "graph/custom.h"
 #include "graph/provenance.h"
@@ -134,6 +135,7 @@ struct ferry_program {
     /* Globs that decide whether a parameter is trainable as soon as it is declared, so that its
      * layer can tell. With none in `train`, all but those in `freeze` are. */
     text_list train, freeze;
+    adapter_use adapters;
     VECTOR(shared_owner) owners;
     struct ferry_ranks *ranks; /* of its distributed entries, and one of the owners; or NULL */
 };

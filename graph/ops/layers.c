@@ -59,7 +59,7 @@ static ferry_value dense_layer(ferry_value x, const char *name, int64_t outputs,
     ferry_value bias = FERRY_NONE;
     ferry_value weight =
         weight_and_bias(x, name, FERRY_SHAPE(outputs, length_of(x, -1)), biased ? &bias : NULL);
-    return layer_end(x, ferry_linear(x, weight, bias));
+    return layer_end(x, ferry_adapt(x, ferry_linear(x, weight, bias), name));
 }
 
 ferry_value ferry_dense(ferry_value x, const char *name, int64_t outputs) {

@@ -240,6 +240,10 @@ FERRY_API ferry_value ferry_dequantize(ferry_value levels, ferry_value scales,
 
 FERRY_API ferry_value ferry_dense(ferry_value x, const char *name, int64_t outputs);
 FERRY_API ferry_value ferry_dense_no_bias(ferry_value x, const char *name, int64_t outputs);
+/* Declares that `y` is the result of the dense layer `name` on `x`, however that was built. Gives
+ * `y`, with the term of the layer's adapter added if a trainer gives it one. The two builders above
+ * call it. */
+FERRY_API ferry_value ferry_adapt(ferry_value x, ferry_value y, const char *name);
 FERRY_API ferry_value ferry_conv_layer(ferry_value x, const char *name, int64_t outputs,
                                        const ferry_window *window, bool bias);
 /* With `training`, it also moves "NAME.running_mean" and "NAME.running_var" a tenth of the way to
