@@ -250,6 +250,7 @@ const char *find_folder(const word_list *files) {
 }
 
 static ferry_status check_combination(const arguments *given, ferry_error *error) {
+    bool own_loss = given->loss == FERRY_LOSS_MODEL;
     bool has_data = given->data.count > 0;
     bool has_test = given->test_data.count > 0;
     const struct {
@@ -263,10 +264,15 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
          "name a model: an .onnx file, or one that 'ferry --help' lists"},
         {given->epochs != NOT_GIVEN && given->steps != NOT_GIVEN,
          "give --epochs or --steps, not both"},
-        {has_data && !given->labels && !given->label_column && !find_folder(&given->data),
+        {own_loss && (given->labels || given->test_labels || given->label_column),
+         "--loss model takes no labels; if the model has an input for them, give --data "
+         "INPUT=FILE"},
+        {has_data && !own_loss && !given->labels && !given->label_column &&
+             !find_folder(&given->data),
          "--data needs --labels, or for a CSV file --label-column, unless it is a folder of "
          "images"},
-        {has_test && !given->test_labels && !given->label_column && !find_folder(&given->test_data),
+        {has_test && !own_loss && !given->test_labels && !given->label_column &&
+             !find_folder(&given->test_data),
          "--test-data needs --test-labels, or for a CSV file --label-column, unless it is a folder "
          "of images"},
         {given->labels && !has_data, "--labels needs --data"},

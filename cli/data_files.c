@@ -155,7 +155,8 @@ ferry_status data_files_open(session *session, const word_list *inputs, const ch
     PASS_UP(assign_paths(session, inputs, paths, error));
     const char *column = session->arguments->label_column;
     const char *folder = column ? NULL : find_folder(inputs);
-    const char *label_path = labels ? labels : folder ? folder : paths[0];
+    bool own_loss = session->arguments->loss == FERRY_LOSS_MODEL;
+    const char *label_path = own_loss ? NULL : labels ? labels : folder ? folder : paths[0];
     files->dataset.inputs = (const ferry_array *const *)files->inputs;
     /* An array states its rows, which settles whether a table starts with a header. */
     if (!column && labels && strstr(labels, ".npy") && !is_among(inputs, label_path)) {
@@ -172,7 +173,7 @@ ferry_status data_files_open(session *session, const word_list *inputs, const ch
             files->dataset.labels = labels_in(files->inputs[index]);
         }
     }
-    return files->dataset.labels || is_among(inputs, label_path)
+    return own_loss || files->dataset.labels || is_among(inputs, label_path)
                ? FERRY_OK
                : open_labels(session, label_path, like, files, error);
 }

@@ -89,7 +89,8 @@ static const flag loop_flags[] = {
     {0}};
 
 static const flag model_flags[] = {
-    {"--loss", "cross_entropy|mse|bce", FLAG_CHOICE, AT(loss), "(default cross_entropy)"},
+    {"--loss", "cross_entropy|mse|bce|model", FLAG_CHOICE, AT(loss),
+     "(default cross_entropy); model is its own scalar output"},
     {"--optimizer", ALGORITHMS, FLAG_CHOICE, AT(optimizer),
      "(default: the built-in model's, or adam)"},
     {"--lr", "X", FLAG_REAL, AT(learning_rate),

@@ -10,8 +10,10 @@
 #include <uv.h>
 
 typedef struct dataset {
-    field *fields; /* the inputs, and then the labels */
-    size_t field_count;
+    /* The inputs, and then the labels. Where the model computes its own loss, those are an empty
+     * field that is not counted. */
+    field *fields;
+    size_t input_count, field_count;
     const ferry_ranks *ranks;
     int64_t rows, batch; /* of all ranks together */
     /* The arrays' rows are cut into so many stretches, and one row of each is held out. The data
@@ -41,7 +43,11 @@ static inline int64_t dataset_full_share(const dataset *data) {
 }
 
 static inline field *dataset_labels(const dataset *data) {
-    return &data->fields[data->field_count - 1];
+    return &data->fields[data->input_count];
+}
+
+static inline bool dataset_has_labels(const dataset *data) {
+    return data->field_count > data->input_count;
 }
 
 static inline bool dataset_decodes(const dataset *data) {

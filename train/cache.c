@@ -67,7 +67,7 @@ static void open_file(row_cache *cache) {
 /* The owner of an array in memory may change it between epochs. */
 static uint32_t checksum_of_row(const dataset *data, const batch *batch, int64_t index) {
     uLong checksum = 0;
-    for (size_t at = 0; at + 1 < data->field_count; at++) {
+    for (size_t at = 0; at < data->input_count; at++) {
         size_t size = data->fields[at].size;
         if (field_may_change(&data->fields[at])) {
             checksum = crc32_z(checksum,

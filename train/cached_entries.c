@@ -15,7 +15,7 @@ static frozen_part analyse(ferry_program *program, const split *split, entry_kin
     int32_t index = map_find_name(&program->entry_names, split->entry_names[kind]);
     frozen_part part = {
         {program->entries.items[index], scratch, .rows = dataset_entry_rows(data, kind)},
-        data->field_count - 1,
+        data->input_count,
         .written = written};
     frozen_analyse(&part);
     return part;

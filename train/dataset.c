@@ -14,12 +14,12 @@ static ferry_status count_rows(dataset *data, ferry_error *error) {
     const ferry_array *first = data->fields[0].array;
     for (size_t index = 0; index < data->field_count; index++) {
         const ferry_array *array = data->fields[index].array;
-        if (!array && first && first->info.images) {
+        if (!array && index == data->input_count && first->info.images) {
             return FAIL(error, FERRY_ERROR_DATA,
                         "%s has no labels: a folder needs a subfolder of images for each class",
                         first->info.name);
         }
-        if (array && array->info.images && index + 1 == data->field_count) {
+        if (array && array->info.images && index == data->input_count) {
             return FAIL(error, FERRY_ERROR_DATA, "%s holds images, which cannot be labels",
                         array->info.name);
         }
@@ -40,7 +40,7 @@ static ferry_status count_rows(dataset *data, ferry_error *error) {
                         may_be_header ? "; if a first row is a header, give --header yes" : "");
         }
     }
-    bool all_start_with_zero = true;
+    bool all_start_with_zero = dataset_has_labels(data);
     for (size_t index = 0; index < data->field_count; index++) {
         all_start_with_zero &= data->fields[index].array->starts_with_zero;
     }
@@ -98,8 +98,7 @@ static ferry_status compare_tables(const dataset *data, ferry_error *error) {
 
 static ferry_status name_fields(dataset *data, const ferry_dataset *arrays,
                                 const ferry_model *model, zone *zone, ferry_error *error) {
-    data->field_count = model->input_count + 1;
-    data->fields = ZONE_ARRAY(zone, field, data->field_count);
+    data->fields = ZONE_ARRAY(zone, field, model->input_count + 1);
     if (!data->fields) {
         return FAIL_MEMORY(error);
     }
@@ -152,6 +151,13 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a batch has from 1 to %d rows", INT32_MAX);
     }
     data->rows = data->batch * SYNTHETIC_BATCHES;
+    data->input_count = model->described.input_count;
+    data->field_count = data->input_count + (training->loss != FERRY_LOSS_MODEL);
+    if (arrays->labels && !dataset_has_labels(data)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "a model that computes its own loss takes no labels; make %s one of its inputs",
+                    arrays->labels->info.name);
+    }
     TRY(name_fields(data, arrays, &model->described, zone, error));
     if (arrays->inputs || arrays->labels) {
         TRY(count_rows(data, error));

@@ -40,7 +40,7 @@ static ferry_status build_model(builder *builder, const dataset *data, bool trai
     if (!inputs) {
         return FAIL_MEMORY(builder->error);
     }
-    for (size_t index = 0; index + 1 < data->field_count; index++) {
+    for (size_t index = 0; index < data->input_count; index++) {
         inputs[index] = feed_field(entry, &data->fields[index], rows);
     }
     int64_t batch = dataset_batch_rows(data, kind);
@@ -80,7 +80,9 @@ static ferry_status build_entry(builder *builder, split *split, entry_kind kind,
         built->training = entry;
     }
     /* The first build is always of whole batches. */
-    if (!dataset_labels(data)->size) {
+    if (!dataset_has_labels(data)) {
+        data->reading.terms = 1;
+    } else if (!dataset_labels(data)->size) {
         TRY(dataset_fit_labels(data, builder->model->training, logits, &trainer->zone,
                                builder->error));
     }
@@ -88,7 +90,9 @@ static ferry_status build_entry(builder *builder, split *split, entry_kind kind,
         TRY(choice_check_globs(builder->program, &builder->zone, builder->error));
     }
     ferry_value loss =
-        loss_build(trainer->loss, data, logits, feed_field(entry, dataset_labels(data), rows));
+        dataset_has_labels(data)
+            ? loss_build(trainer->loss, data, logits, feed_field(entry, dataset_labels(data), rows))
+            : logits;
     trainer->loss_type = ferry_type_of(loss);
     ferry_output(loss, LOSS_OUTPUT);
     if (training) {

@@ -58,7 +58,9 @@ static ferry_status pass_over(ferry_trainer *trainer, split *split, double *loss
         *loss = sums.numbers[0] / counted;
     }
     if (accuracy) {
-        *accuracy = trainer->loss == FERRY_LOSS_MSE ? NAN : sums.numbers[1] / counted;
+        *accuracy = trainer->loss == FERRY_LOSS_MSE || trainer->loss == FERRY_LOSS_MODEL
+                        ? NAN
+                        : sums.numbers[1] / counted;
     }
     return add_up_classes(trainer, error);
 }

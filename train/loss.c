@@ -68,6 +68,9 @@ int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type typ
     const field *field = dataset_labels(data);
     const void *labels = batch->feeds[data->field_count - 1].data;
     int64_t right = 0;
+    if (!dataset_has_labels(data)) {
+        return 0;
+    }
     for (int64_t term = 0; term < batch->row_count * data->reading.terms; term++) {
         if (!data->classes) {
             right += (element_real(type, logits, term) > 0) ==

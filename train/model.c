@@ -1,9 +1,11 @@
 /* The model under training, whether it is written in C or imported. */
 #include "train/trainer.h"
 
+#include "base/element.h"
 #include "base/layout.h"
 #include "formats/onnx/fingerprint.h"
 #include "formats/onnx/probabilities.h"
+#include "graph/build.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -29,8 +31,28 @@ static ferry_status describe_input(const ferry_onnx_tensor *tensor, ferry_model_
     return FERRY_OK;
 }
 
+/* Paddle's scalars have the shape [1], and some exporters declare no shape. NULL for none. */
+static const char *first_scalar_output(const ferry_onnx *onnx) {
+    const char *possible = NULL;
+    const ferry_onnx_tensor *output = NULL;
+    for (size_t index = 0; (output = ferry_onnx_output(onnx, index)); index++) {
+        const ferry_shape *shape = &output->shape;
+        if (!type_is(output->type, TYPES_FLOAT)) {
+            continue;
+        }
+        if (shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1)) {
+            return output->name;
+        }
+        possible = !possible && shape->rank < 0 ? output->name : possible;
+    }
+    return possible;
+}
+
 /* NULL for the first output. */
 static const char *loss_input(const ferry_training *training) {
+    if (training->loss == FERRY_LOSS_MODEL && !training->loss_input) {
+        return first_scalar_output(training->onnx);
+    }
     return training->loss_input || training->loss == FERRY_LOSS_MSE
                ? training->loss_input
                : onnx_implied_logits(training->onnx, training->loss == FERRY_LOSS_BCE);
@@ -42,8 +64,13 @@ static ferry_status describe_onnx(ferry_trainer *trainer, const ferry_training *
     if (training->loss_input) {
         TRY(ferry_onnx_find(onnx, training->loss_input, error));
     }
+    if (training->loss == FERRY_LOSS_MODEL && !loss_input(training)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "none of the model's outputs is one real number, so it computes no loss; "
+                    "export it with one, or name the tensor with --loss-input");
+    }
     const char *logits = ferry_onnx_logits(onnx, loss_input(training));
-    if (logits && training->loss != FERRY_LOSS_MSE) {
+    if (logits && training->loss != FERRY_LOSS_MSE && training->loss != FERRY_LOSS_MODEL) {
         log_message(
             &trainer->hooks, FERRY_LOG_WARNING,
             "the model ends in a Softmax or Sigmoid, and the loss applies its own again; to "
@@ -102,8 +129,8 @@ static bool is_among(const char *name, const char *const *names, size_t count) {
     return count > 0;
 }
 
-ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
-                        const ferry_value *inputs, bool is_training) {
+static ferry_value apply(const trained_model *model, zone *zone, ferry_entry *entry,
+                         const ferry_value *inputs, bool is_training) {
     const ferry_training *training = model->training;
     if (!training->onnx) {
         return model->described.apply(model->described.context, entry, inputs, is_training);
@@ -132,4 +159,21 @@ ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *ent
     /* The loss is taken in f32, whatever the model's output is stored in. */
     ferry_type type = ferry_type_of(results[0]);
     return type == FERRY_F16 || type == FERRY_BF16 ? ferry_cast(results[0], FERRY_F32) : results[0];
+}
+
+ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
+                        const ferry_value *inputs, bool training) {
+    ferry_value result = apply(model, zone, entry, inputs, training);
+    if (model->training->loss != FERRY_LOSS_MODEL) {
+        return result;
+    }
+    ferry_shape shape = ferry_shape_of(result);
+    if (!build_ok(result) || result.entry != entry) {
+        return build_fail(entry, "model", "its result is missing, or of another entry");
+    }
+    if (ferry_shape_count(&shape) != 1 || !type_is(ferry_type_of(result), TYPES_FLOAT)) {
+        return build_fail(entry, "model", "its loss must be one real number, and not %s %s",
+                          ferry_type_name(ferry_type_of(result)), shape_phrase(&shape).text);
+    }
+    return shape.rank ? ferry_reshape(result, FERRY_SCALAR) : result;
 }

@@ -17,16 +17,17 @@ static ferry_status list_fields(const ferry_onnx *model, size_t input, const fer
     if (!tensor) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "`onnx` has no input with the index %zu", input);
     }
-    while (ferry_onnx_input(model, data->field_count)) {
-        data->field_count++;
+    while (ferry_onnx_input(model, data->input_count)) {
+        data->input_count++;
     }
-    data->fields = ZONE_ARRAY(zone, field, ++data->field_count);
+    data->fields = ZONE_ARRAY(zone, field, data->input_count + 1);
     if (!data->fields) {
         return FAIL_MEMORY(error);
     }
-    for (size_t index = 0; index + 1 < data->field_count; index++) {
+    for (size_t index = 0; index < data->input_count; index++) {
         data->fields[index].name = ferry_onnx_input(model, index)->name;
     }
+    data->field_count = data->input_count;
     dataset_labels(data)->name = "labels";
     field *field = &data->fields[input];
     field->type = tensor->type;
@@ -63,7 +64,7 @@ static ferry_status fit(dataset *data, field *field, const ferry_training *train
     TRY(told || (saved && saved->pixels) ? FERRY_OK : refuse_doubtful_bytes(field, error));
     if (field_decodes(field) || (field->array->info.shape.rank > 0 && (saved || told))) {
         TRY(preparation_choose(data, field, training, zone, error));
-        bool is_meant = field_holds_images(field) || data->field_count == 2;
+        bool is_meant = field_holds_images(field) || data->input_count == 1;
         return field_normalise(field, is_meant ? training : NULL, zone, error);
     }
     /* Such an input need not be a batch of rows at all. */

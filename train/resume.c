@@ -86,7 +86,7 @@ static const char *describe_labels(const label_reading *reading, zone *zone) {
 
 ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *run,
                                   ferry_error *error) {
-    static const char *const losses[] = {"cross_entropy", "mse", "bce"};
+    static const char *const losses[] = {"cross_entropy", "mse", "bce", "model"};
     TRY(identify_data(trainer, error));
     const dataset *data = &trainer->training.data;
     *run = (traits){

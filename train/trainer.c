@@ -40,7 +40,7 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     ferry_optimizer *optimizer = &trainer->optimizer;
     *optimizer = ferry_optimizer_defaults(FERRY_ADAM, 0.001);
     const char *usual_name = optimizer->name;
-    if ((unsigned)training->loss > FERRY_LOSS_BCE ||
+    if ((unsigned)training->loss > FERRY_LOSS_MODEL ||
         (unsigned)training->layout > FERRY_IMAGES_NHWC ||
         (training->optimizer &&
          !copy_sized_struct(optimizer, sizeof *optimizer, training->optimizer))) {

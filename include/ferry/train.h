@@ -44,7 +44,10 @@ typedef struct ferry_model {
 typedef enum ferry_loss {
     FERRY_LOSS_CROSS_ENTROPY,
     FERRY_LOSS_MSE,
-    FERRY_LOSS_BCE
+    FERRY_LOSS_BCE,
+    /* The model computes its own, and the data has no labels. It is what a ferry_model's `apply`
+     * returns, or the first scalar output of an imported model. */
+    FERRY_LOSS_MODEL
 } ferry_loss;
 
 /* Where the images in the data have their channels. */
