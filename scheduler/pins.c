@@ -133,8 +133,9 @@ static ferry_status check_pins(zone *zone, const ferry_program *program, const p
             const entry_node *node = &entry->nodes.items[at];
             candidate built = {entry->name, node->name, node->op, &node->provenance, false};
             (void)(node->op->view || match(pins, &built, takers));
-            /* After a quantised node, it may yet become one of the ops that a plan shows. */
-            quantized |= node->op->quantization != NULL;
+            /* After a node that may widen, it may yet become one of the ops that a plan shows. */
+            quantized |=
+                node->op->quantization || node->op->traits & OP_WIDENS || node->op == &op_cast;
             for (const op_descriptor *const *op = quantized_ops; quantized && *op; op++) {
                 built.op = *op;
                 (void)((*op)->variant_of != node->op || match(pins, &built, takers));

@@ -193,7 +193,7 @@ static void build_dequantized_matmul(trial *trial) {
     bool transposed = flip(trial);
     ferry_operand inputs[4] = {
         trial_input(trial, FERRY_F32, FERRY_SHAPE(trial_length(trial, 30), depth), -1, 1)};
-    ferry_attribute attributes[4] = {[3] = INTEGER(transposed)};
+    ferry_attribute attributes[5] = {[3] = INTEGER(transposed), INTEGER(0)};
     add_any_form(trial, inputs + 1, attributes,
                  transposed ? FERRY_SHAPE(columns, depth) : FERRY_SHAPE(depth, columns), 0.01);
     trial_node(trial, "dequantized_matmul", attributes, true, inputs, 4);
@@ -212,8 +212,8 @@ static void build_nibble_matmul(trial *trial) {
     inputs[2] = scales(trial, each, 0.01);
     inputs[3] = levels(trial, type, flip(trial) ? each : FERRY_SCALAR, 128);
     trial_node(trial, "dequantized_matmul",
-               ATTRIBUTES(INTEGER(1), INTEGER(block_size), INTEGER(4), INTEGER(1)), true, inputs,
-               4);
+               ATTRIBUTES(INTEGER(1), INTEGER(block_size), INTEGER(4), INTEGER(1), INTEGER(0)),
+               true, inputs, 4);
 }
 
 /* ---- The others ---- */

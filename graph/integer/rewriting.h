@@ -75,6 +75,14 @@ ferry_operand new_tensor_for(const rewriting *pass, const graph_node *node, ferr
 ferry_operand operand_reshaped(const ferry_operand *whole, ferry_shape shape);
 ferry_operand zero_bias(const rewriting *pass, int64_t count);
 
+/* ---- weights.c ---- */
+
+/* Whether the node makes f32 of blocks, or of a constant of 16 bits. */
+bool widens_weights(const graph_node *node);
+/* Rules for a `matmul`, and for an `embedding` or a `gather`, of what such a node made. */
+bool rewrite_stored_product(rewriting *pass, const graph_node *node);
+bool rewrite_stored_lookup(rewriting *pass, const graph_node *node);
+
 /* ---- Channels last ---- */
 
 /* Finds the elements of `x` where they already lie with the channels last. */

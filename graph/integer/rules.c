@@ -338,6 +338,9 @@ static const struct {
     bool (*rewrite)(rewriting *pass, const graph_node *node);
 } RULES[] = {{&op_conv, rewrite_conv},
              {&op_matmul, rewrite_matmul},
+             {&op_matmul, rewrite_stored_product},
+             {&op_gather, rewrite_stored_lookup},
+             {&op_embedding, rewrite_stored_lookup},
              {&op_add, rewrite_bias},
              {&op_mul, rewrite_scaling},
              {&op_copy, rewrite_choice},
@@ -366,7 +369,8 @@ static void visit(rewriting *pass, const graph_node *node) {
 ferry_status graph_use_integers(graph *graph, zone *scratch, ferry_error *error) {
     bool any = false;
     for (size_t index = 0; index < graph->nodes.count; index++) {
-        any |= graph->nodes.items[index].op->quantization != NULL;
+        const graph_node *node = &graph->nodes.items[index];
+        any |= node->op->quantization || widens_weights(node);
     }
     return any ? rewrite_graph(graph, scratch, visit, error) : FERRY_OK;
 }

@@ -291,8 +291,5 @@ ferry_value ferry_dequantize(ferry_value levels, ferry_value scales, ferry_value
 }
 
 const op_descriptor *const quantize_ops[] = {
-    &op_quantize,
-    &op_dequantize,
-    &op_dynamic_quantize,
-    NULL,
+    &op_quantize, &op_dequantize, &op_dequantize_blocks, &op_dynamic_quantize, NULL,
 };

@@ -29,6 +29,9 @@ ferry_status check_form(op_inference *inference, size_t index, uint32_t types, f
 /* Input `scales` and the next one fit a tensor of this shape and type, in this form. */
 ferry_status check_parameters(op_inference *inference, size_t scales, ferry_type type,
                               const ferry_shape *shape, int64_t axis, int64_t block_size);
+/* Input `index` holds blocks of the type that the attribute "blocks" gives. Sets its shape in
+ * elements. */
+ferry_status check_blocks(op_inference *inference, size_t index, ferry_shape *shape);
 /* The attributes "low" and "high" are levels of the type. */
 ferry_status check_range(op_inference *inference, ferry_type type);
 
@@ -38,7 +41,7 @@ ferry_quantization form_of(const ferry_node *node, size_t index);
 /* A view of [N, C, ...] as [N, ..., C], or with `last` false the other way. */
 ferry_value move_channels(ferry_value x, bool last);
 
-extern const op_descriptor op_quantize, op_dequantize, op_dynamic_quantize;
+extern const op_descriptor op_quantize, op_dequantize, op_dequantize_blocks, op_dynamic_quantize;
 extern const op_descriptor op_quantized_conv, op_quantized_matmul, op_dequantized_matmul;
 extern const op_descriptor op_quantized_add, op_quantized_mean, op_quantized_max_pool;
 

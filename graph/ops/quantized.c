@@ -229,10 +229,27 @@ const op_descriptor op_quantized_matmul = {
     .cost = product_cost,
 };
 
+/* Sets the weights' shape in elements. */
+static ferry_status check_weights(op_inference *inference, ferry_shape *w) {
+    bool levels = inference->input_count == 4, blocks = INTEGER_OF(inference, "blocks");
+    bool form = INTEGER_OF(inference, "axis") || INTEGER_OF(inference, "block_size") ||
+                INTEGER_OF(inference, "bits");
+    if (inference->input_count == 3 || (levels ? blocks : form)) {
+        return INFERENCE_FAIL(inference, "it takes 4 inputs and no `blocks`, or 2 inputs and no "
+                                         "`axis`, `block_size` or `bits`");
+    }
+    if (levels) {
+        TRY(check_form(inference, 1, TYPES_BYTE, w));
+        return check_type(inference, 2, "scales", TYPES_F32);
+    }
+    *w = inference->inputs[1].shape;
+    return blocks ? check_blocks(inference, 1, w)
+                  : check_type(inference, 1, "weights", TYPES_NARROW);
+}
+
 static ferry_status infer_dequantized_matmul(op_inference *inference) {
     ferry_shape w, y;
-    TRY(check_form(inference, 1, TYPES_BYTE, &w));
-    TRY(check_type(inference, 2, "scales", TYPES_F32));
+    TRY(check_weights(inference, &w));
     TRY(multiplied_shape(inference, &w, &y));
     if (y.rank != 2) {
         return INFERENCE_FAIL(inference, "both operands must have rank 2");
@@ -241,22 +258,34 @@ static ferry_status infer_dequantized_matmul(op_inference *inference) {
 }
 
 static ferry_quantization dequantized_matmul_forms(const ferry_node *node, size_t operand) {
-    return operand == 1 ? form_of(node, 1) : (ferry_quantization){0};
+    return operand == 1 && node->input_count == 4 ? form_of(node, 1) : (ferry_quantization){0};
+}
+
+/* Quantised weights stay with a device that can keep them so. */
+static void decompose_dequantized_matmul(op_call *call) {
+    if (type_is(ferry_type_of(call->inputs[1]), TYPES_NARROW)) {
+        call->outputs[0] =
+            matrix_product(call->inputs[0], false, ferry_cast(call->inputs[1], FERRY_F32),
+                           INTEGER_OF(call, "transpose_b"));
+    }
 }
 
 const op_descriptor op_dequantized_matmul = {
     .name = "dequantized_matmul",
     .onnx = "MatMulNBits",
     .paddle = "weight_only_linear",
-    .summary = "(a [M, K], w, its scales and zero points) -> the `matmul` of a and what "
-               "`dequantize` would make of w, which is never stored.",
-    .input_count = 4,
-    .attributes = {FORM_ATTRIBUTES, A_FLAG("transpose_b")},
+    .summary = "(a [M, K], w, optional scales and zero points) -> the `matmul` of a and w as f32, "
+               "which is never stored. With scales, w is as in `dequantize`; with `blocks`, as in "
+               "`dequantize_blocks`; with neither, it is f16 or bf16.",
+    .input_count = 2,
+    .optional_inputs = 2,
+    .attributes = {FORM_ATTRIBUTES, A_FLAG("transpose_b"), AN_INTEGER("blocks")},
     .types = TYPES_F32,
     .infer = infer_dequantized_matmul,
     .quantization = dequantized_matmul_forms,
     .axes = batch_axis,
     .gradient = no_gradient,
+    .decompose = decompose_dequantized_matmul,
     .variant_of = &op_matmul,
     .reference = reference_dequantized_matmul,
     .cost = product_cost,

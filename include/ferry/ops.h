@@ -234,6 +234,27 @@ FERRY_API ferry_value ferry_dequantize(ferry_value levels, ferry_value scales,
                                        ferry_value zero_points, int axis, int64_t block_size,
                                        bool packed);
 
+/* GGUF's types of block, by GGUF's own numbers. A block holds some levels with their scales. */
+typedef enum ferry_block_type {
+    FERRY_BLOCK_Q4_0 = 2,
+    FERRY_BLOCK_Q4_1 = 3,
+    FERRY_BLOCK_Q5_0 = 6,
+    FERRY_BLOCK_Q5_1 = 7,
+    FERRY_BLOCK_Q8_0 = 8,
+    FERRY_BLOCK_Q4_K = 12,
+    FERRY_BLOCK_Q5_K = 13,
+    FERRY_BLOCK_Q6_K = 14
+} ferry_block_type;
+
+/* What one block holds and takes; either may be NULL. False for a type that Ferry lacks. */
+FERRY_API bool ferry_block_size(ferry_block_type type, int64_t *elements, int64_t *bytes);
+/* The f32 elements of `bytes`, which is u8 with whole blocks along its last axis.
+ *
+ * Where the result, or some of its rows, is the weight of ferry_linear or ferry_matmul or the table
+ * of ferry_embedding, it is never stored: those ops and their gradients read the blocks. The same
+ * holds for ferry_cast to f32 of an f16 or bf16 tensor that no entry writes. */
+FERRY_API ferry_value ferry_dequantize_blocks(ferry_value bytes, ferry_block_type type);
+
 /* ---- Layers ----
  * Each declares its own parameters, "NAME.weight" and "NAME.bias", with PyTorch's shapes and
  * initial values, and builds its nodes in the scope NAME. */

@@ -66,6 +66,8 @@ typedef struct simd_stream {
     int64_t runs, stride, length;
 } simd_stream;
 
+struct stored_floats;
+
 typedef enum simd_reduction {
     SIMD_SUM,
     SIMD_MAX,
@@ -212,6 +214,9 @@ typedef struct simd_kernels {
     /* `multiply` by dot products, for a result too thin to fill tiles. Both operands are dense
      * along the depth, and there is no table, bias or adding. */
     void (*multiply_thin)(const gemm *product);
+    /* To f32 from the forms of kernels/stored.h, and from f32 to f16 or bf16. */
+    void (*widen)(const struct stored_floats *from, int64_t first, int64_t count, float *to);
+    void (*narrow)(ferry_type type, const float *from, int64_t count, uint16_t *to);
     /* to[j][i] = from[i][j], bit for bit. */
     void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns);

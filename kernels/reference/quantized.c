@@ -216,6 +216,9 @@ bool reference_quantized_matmul(const kernel_call *call) {
 }
 
 bool reference_dequantized_matmul(const kernel_call *call) {
+    if (call->node->input_count == 2) {
+        return reference_stored_matmul(call);
+    }
     dense a = dense_input(call, 0), y = dense_output(call, 0);
     quantized w = quantized_input(call, 1);
     int64_t depth = a.shape->dims[1], columns = y.shape->dims[1];

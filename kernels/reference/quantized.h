@@ -17,4 +17,8 @@ bool reference_quantized_mean(const kernel_call *call);
 bool reference_quantized_max_pool(const kernel_call *call);
 bool reference_dequantized_matmul(const kernel_call *call);
 
+/* stored.c. The second is `dequantized_matmul` with two inputs. */
+bool reference_dequantize_blocks(const kernel_call *call);
+bool reference_stored_matmul(const kernel_call *call);
+
 #endif

@@ -28,7 +28,7 @@ int64_t block_width(const cpu_planner *planner, int64_t depth) {
 }
 
 block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool unstored,
-                       bool quantized) {
+                       bool widened) {
     const simd_kernels *simd = planner->runtime->simd;
     size_t threads = planner->runtime->threads;
     int64_t blocks = divide_up(columns, block_width(planner, depth));
@@ -38,7 +38,7 @@ block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, boo
     plan.packed_columns = plan_scratch(planner, threads, plan.columns * padded_depth);
     plan.packed_rows = plan_scratch(planner, threads, strip_rows(simd) * PACKED_ROW_STRIDE);
     plan.results = plan_scratch(planner, unstored ? threads : 0, strip_rows(simd) * plan.columns);
-    plan.dequantized = plan_scratch(planner, quantized ? threads : 0,
+    plan.dequantized = plan_scratch(planner, widened ? threads : 0,
                                     larger(plan.columns, GEMM_DEPTH) * simd->gemm_columns);
     return plan;
 }
@@ -93,6 +93,25 @@ static void pack_strip(const simd_kernels *simd, const gemm *product, span rows,
     }
 }
 
+/* The bytes of a block of `b`, near enough to ask the cache for them. */
+static simd_stream weights_of(const product_part *part, const block *block) {
+    const gemm *product = &part->product;
+    int64_t row_stride = product->b_depths.stride, column_stride = product->b_column_stride;
+    if (!part->stored) {
+        return stream_of(product->b, block->depths, row_stride, block->columns, column_stride);
+    }
+    block_size size =
+        part->stored->blocks ? size_of_block(part->stored->blocks) : (block_size){1, 2};
+    int64_t first =
+        part->b_first + block->depths.first * row_stride + block->columns.first * column_stride;
+    bool across = column_stride == 1;
+    int64_t length = length_of(across ? block->columns : block->depths);
+    return (simd_stream){(const void *)(part->stored->bytes + first / size.elements * size.bytes),
+                         length_of(across ? block->depths : block->columns),
+                         (across ? row_stride : column_stride) / size.elements * size.bytes / 4,
+                         divide_up(length, size.elements) * size.bytes / 4 + 1};
+}
+
 /* Returns how many streams there are. */
 static size_t list_streams(const product_part *part, const block *now, const block *next, span rows,
                            simd_stream *streams) {
@@ -103,8 +122,7 @@ static size_t list_streams(const product_part *part, const block *now, const blo
         streams[count++] = strip_of(product, ahead, now->depths);
     }
     if (length_of(next->columns) > 0 && !part->quantized) {
-        simd_stream whole = stream_of(product->b, next->depths, product->b_depths.stride,
-                                      next->columns, product->b_column_stride);
+        simd_stream whole = weights_of(part, next);
         int64_t first = whole.runs * rows.first / product->rows;
         streams[count++] = (simd_stream){whole.first + first * whole.stride,
                                          whole.runs * rows.end / product->rows - first,
@@ -132,9 +150,9 @@ static bool pack_nibbles(const simd_kernels *simd, const dequantizer *from, cons
     return true;
 }
 
-/* Dequantises a few of the block's rows or columns at a time, along the axis that is dense. */
-static void pack_quantized(const cpu_task *task, const block_plan *plan, const product_part *part,
-                           gemm block, int64_t first, float *packed) {
+/* Widens a few of the block's rows or columns at a time, along the axis that is dense. */
+static void pack_widened(const cpu_task *task, const block_plan *plan, const product_part *part,
+                         gemm block, int64_t first, float *packed) {
     const simd_kernels *simd = task->simd;
     float *room = task_scratch(task, plan->dequantized, task->worker);
     int64_t padded_depth = round_up(block.depth, simd->lanes);
@@ -145,8 +163,12 @@ static void pack_quantized(const cpu_task *task, const block_plan *plan, const p
     for (int64_t line = 0; line < lines; line += simd->gemm_columns) {
         int64_t count = smaller(simd->gemm_columns, lines - line);
         for (int64_t at = 0; at < count; at++) {
-            dequantize_run(part->quantized, first + (line + at) * stride, length,
-                           room + at * length);
+            if (part->stored) {
+                simd->widen(part->stored, first + (line + at) * stride, length, room + at * length);
+            } else {
+                dequantize_run(part->quantized, first + (line + at) * stride, length,
+                               room + at * length);
+            }
         }
         if (!across) {
             gemm panel = {.columns = count,
@@ -180,12 +202,12 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
     strip.depth = length_of(now->depths);
     int64_t first =
         now->columns.first * strip.b_column_stride + now->depths.first * strip.b_depths.stride;
-    if (!part->quantized) {
+    if (product->b) {
         strip.b += first;
         simd->pack_columns(&strip, packed_columns);
-    } else if (!pack_nibbles(simd, part->quantized, &strip, part->b_first + first,
-                             packed_columns)) {
-        pack_quantized(task, plan, part, strip, part->b_first + first, packed_columns);
+    } else if (part->stored || !pack_nibbles(simd, part->quantized, &strip, part->b_first + first,
+                                             packed_columns)) {
+        pack_widened(task, plan, part, strip, part->b_first + first, packed_columns);
     }
     strip.a = packed_rows;
     strip.b = packed_columns;

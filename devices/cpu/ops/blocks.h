@@ -4,6 +4,7 @@
 
 #include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/quantized/elements.h"
+#include "devices/cpu/ops/stored.h"
 
 typedef struct block_plan {
     int64_t columns; /* of `b`, that are packed at once */
@@ -11,7 +12,7 @@ typedef struct block_plan {
     /* Each result goes to the epilogue and is not needed after, so it stays in `results`. */
     bool unstored;
     scratch results;
-    scratch dequantized; /* a block of `b`, where that is quantised */
+    scratch dequantized; /* a block of `b`, where that is not f32 */
 } block_plan;
 
 /* A rectangle of a product's result. */
@@ -20,8 +21,9 @@ typedef struct product_part {
     int64_t first;         /* the index of its first element in the node's output */
     int64_t columns_after; /* to its right, which this thread is likely to take next */
     epilogue_run *epilogue;
-    /* Where this is not NULL, it gives `b`, from its element `b_first`. */
+    /* Where one of these is not NULL, it gives `b`, from its element `b_first`. */
     const dequantizer *quantized;
+    const stored_floats *stored;
     int64_t b_first;
 } product_part;
 
@@ -29,7 +31,7 @@ typedef struct product_part {
 int64_t block_width(const cpu_planner *planner, int64_t depth);
 /* For parts of up to `columns` columns. Only a depth of at most GEMM_DEPTH can be `unstored`. */
 block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool unstored,
-                       bool quantized);
+                       bool widened);
 /* Gives the bits of simd_kernels.multiply, and hands each few rows to the epilogue at once. */
 void multiply_in_blocks(const cpu_task *task, const block_plan *plan, const product_part *part);
 

@@ -23,7 +23,8 @@ enum {
 typedef struct product_plan {
     ferry_operand a, b; /* the first element of each matrix in the batch */
     bool transpose_a, transpose_b, thin;
-    const integer_kernels *quantized; /* to read `b` with, in blocks; or NULL where it is plain */
+    const integer_kernels *quantized; /* to read `b` with, where it has scales; or NULL */
+    bool stored;                      /* `b` is f16, bf16 or GGUF's blocks */
     int64_t batch;
     gemm whole; /* one product, without its pointers */
     product_grid grid;
@@ -31,8 +32,14 @@ typedef struct product_plan {
     bool blocked;
     block_plan blocks;
     const epilogue *epilogue;
-    scratch gradient; /* for an update, unless the results are unstored */
+    bool narrow; /* `a` and the result are of 16 bits, and have f32 copies */
+    scratch wide_a;
+    scratch results; /* that copy, or an update's gradient unless the results are unstored */
 } product_plan;
+
+static bool is_widened(const product_plan *plan) {
+    return plan->quantized || plan->stored;
+}
 
 static void multiply_with_blas(const product_plan *plan, const gemm *part) {
     int64_t a_stride = plan->transpose_a ? part->a_depths.stride : part->a_rows.stride;
@@ -82,20 +89,26 @@ static void run_products(const cpu_task *task) {
         weights = dequantizer_of(task, plan->quantized, &task->node->inputs[1]);
         part.quantized = &weights;
     }
+    stored_floats stored;
+    if (plan->stored) {
+        stored = task_stored(task, 1);
+        part.stored = &stored;
+    }
     gemm *product = &part.product;
     product->rows = rows.end - rows.first;
     product->columns = columns.end - columns.first;
-    ferry_type type = plan->a.type;
+    ferry_type type = plan->narrow ? FERRY_F32 : plan->a.type;
     bool updates = plan->epilogue && plan->epilogue->update;
-    void *results = updates ? task_scratch(task, plan->gradient, 0) : task_output(task, 0);
+    void *a = plan->narrow ? task_scratch(task, plan->wide_a, 0) : task_data(task, &plan->a);
+    void *results =
+        updates || plan->narrow ? task_scratch(task, plan->results, 0) : task_output(task, 0);
     for (int64_t matrix = batch.first; matrix < batch.end; matrix++) {
         part.first = (matrix * whole->rows + rows.first) * whole->columns + columns.first;
-        product->a =
-            element_at(task_data(task, &plan->a), type,
-                       operand_position(&plan->a, matrix) + rows.first * whole->a_rows.stride);
+        product->a = element_at(
+            a, type, operand_position(&plan->a, matrix) + rows.first * whole->a_rows.stride);
         part.b_first = operand_position(&plan->b, matrix) + columns.first * whole->b_column_stride;
         product->b =
-            plan->quantized ? NULL : element_at(task_data(task, &plan->b), type, part.b_first);
+            is_widened(plan) ? NULL : element_at(task_data(task, &plan->b), type, part.b_first);
         product->c = plan->blocks.unstored ? NULL : element_at(results, type, part.first);
         multiply_part(task, &part);
     }
@@ -191,7 +204,7 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     plan->blocked = rows >= BLOCKED_ROWS && columns >= BLOCKED_VECTORS * simd->lanes &&
                     (results * (double)whole->depth >= BLOCKED_MULTIPLICATIONS ||
                      (unstored && results >= UNSTORED_RESULTS));
-    plan->blocked |= plan->quantized != NULL;
+    plan->blocked |= is_widened(plan);
     if (!plan->blocked) {
         return tasks;
     }
@@ -201,7 +214,7 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     int64_t vectors =
         divide_up(divide_up(whole->columns, simd->lanes), (int64_t)plan->grid.column_parts);
     plan->blocks =
-        plan_blocks(planner, vectors * simd->lanes, whole->depth, unstored, plan->quantized);
+        plan_blocks(planner, vectors * simd->lanes, whole->depth, unstored, is_widened(plan));
     return tasks * (size_t)slices;
 }
 
@@ -220,28 +233,38 @@ bool plan_matmul(cpu_planner *planner) {
     const gemm *whole = &plan.whole;
     lay_out(&plan, a, &node->inputs[1]);
     double multiplications = (double)whole->rows * (double)whole->columns * (double)whole->depth;
-    if (larger(whole->rows, larger(whole->columns, whole->depth)) <= INT32_MAX) {
+    plan.narrow = plan.stored = type_is(a->type, TYPES_NARROW);
+    if (!plan.narrow && larger(whole->rows, larger(whole->columns, whole->depth)) <= INT32_MAX) {
         plan.blas = runtime_blas(planner->runtime, a->type, multiplications);
     }
-    if (!plan.blas && a->type != FERRY_F32) {
+    if (!plan.blas && a->type == FERRY_F64) {
         return false;
     }
-    plan.epilogue = epilogue_take(planner);
+    plan.epilogue = plan.narrow ? NULL : epilogue_take(planner);
     size_t tasks = share_out(planner, &plan, multiplications);
     tasks = plan.blas ? tasks : tune_own_kernels(planner, &plan, tasks);
-    if (plan.epilogue && plan.epilogue->update && !plan.blocks.unstored) {
-        plan.gradient = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
+    if (plan.narrow || (plan.epilogue && plan.epilogue->update && !plan.blocks.unstored)) {
+        plan.results = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
+    }
+    if (plan.narrow) {
+        plan.wide_a = plan_widened_input(planner);
     }
     dispatch_products(planner, &plan, tasks);
+    if (plan.narrow) {
+        plan_narrowed_output(planner, plan.results);
+    }
     return true;
 }
 
 bool plan_dequantized_matmul(cpu_planner *planner) {
     const ferry_node *node = planner->node;
     ferry_operand b = node->inputs[1];
-    b.shape = unpacked_shape(&b);
+    bool stored = node->input_count == 2;
+    b.shape = stored ? shape_of_blocks(b.shape, INTEGER_OF(node, "blocks")) : unpacked_shape(&b);
     product_plan plan = {.transpose_b = INTEGER_OF(node, "transpose_b"),
-                         .quantized = planner->runtime->integer};
+                         .quantized = stored ? NULL : planner->runtime->integer,
+                         .stored = stored,
+                         .epilogue = epilogue_take(planner)};
     lay_out(&plan, &node->inputs[0], &b);
     size_t tasks = share_out(planner, &plan, (double)plan.whole.rows * (double)operand_count(&b));
     tasks = tune_own_kernels(planner, &plan, tasks);

@@ -13,7 +13,7 @@ typedef struct tuned_op {
 } tuned_op;
 
 static const tuned_op tuned_ops[] = {
-    {"matmul", TYPES_F32 | FERRY_TYPE_BIT(FERRY_F64), plan_matmul},
+    {"matmul", TYPES_FLOAT, plan_matmul},
     {"sum", TYPES_F32, plan_sum},
     {"mean", TYPES_F32, plan_mean},
     {"max", TYPES_F32, plan_max},
@@ -54,6 +54,7 @@ static const tuned_op tuned_ops[] = {
     {"cumsum", TYPES_F32, plan_cumsum},
     {"quantize", TYPES_BYTE, plan_quantize},
     {"dequantize", TYPES_F32, plan_dequantize},
+    {"dequantize_blocks", TYPES_F32, plan_dequantize_blocks},
     {"dynamic_quantize", TYPES_BYTE, plan_dynamic_quantize},
     {"quantized_conv", TYPES_ALL, plan_quantized_conv},
     {"quantized_matmul", TYPES_ALL, plan_quantized_matmul},

@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "kernels/cpu/generic/functions.h"
+#include "kernels/cpu/generic/narrow.h"
 
 #define GELU_CUBIC 0.044715F
 #define ROOT_2_OVER_PI 0.797884561F
@@ -246,6 +247,10 @@ static const simd_row elementwise_rows[] = {
     {"where", row_where, FERRY_BOOL, FERRY_F32, 1},
     {"cast", row_cast_u8, FERRY_U8, FERRY_F32, 1},
     {"cast", row_cast_bool, FERRY_BOOL, FERRY_F32, 1},
+    {"cast", row_widen, FERRY_F16, FERRY_F32, 2},
+    {"cast", row_widen, FERRY_BF16, FERRY_F32, 1},
+    {"cast", row_narrow, FERRY_F32, FERRY_F16, 3},
+    {"cast", row_narrow, FERRY_F32, FERRY_BF16, 2},
     {"complex_mul", row_complex_mul, FERRY_C64, FERRY_C64, 2},
     {.op = NULL},
 };
