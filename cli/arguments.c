@@ -66,12 +66,11 @@ static ferry_status take_count(const flag *flag, const char *value, int64_t *cou
 }
 
 /* The command never sets a locale, so a decimal mark is always a point. */
-static ferry_status take_real(const flag *flag, const char *value, double *number,
-                              ferry_error *error) {
+ferry_status parse_real(const char *flag, const char *value, double *number, ferry_error *error) {
     char *end = NULL;
     *number = strtod(value, &end);
     if (end == value || *end || !isfinite(*number) || *number < 0) {
-        return MISUSE(error, "%s takes a number from 0, such as 0.5 or 1e-3, not '%s'", flag->name,
+        return MISUSE(error, "%s takes a number from 0, such as 0.5 or 1e-3, not '%s'", flag,
                       value);
     }
     return FERRY_OK;
@@ -154,7 +153,7 @@ static ferry_status take_value(const flag *flag, const char *value, arguments *a
     case FLAG_POSITIVE:
         return take_count(flag, value, target, error);
     case FLAG_REAL:
-        return take_real(flag, value, target, error);
+        return parse_real(flag->name, value, target, error);
     default:
         return take_word(flag, value, target, error);
     }

@@ -54,7 +54,11 @@ typedef struct arguments {
     limit_list memory;
 
     int loss, optimizer;
-    double learning_rate, weight_decay;
+    word_list learning_rates, weight_decays;
+    double momentum, beta1, beta2, epsilon, clip;
+    bool nesterov;
+    int schedule;
+    int64_t warmup;
     int64_t batch, seed, classes, class_axis;
     bool partial_weights;
     const char *weights, *loss_input, *train_from;
@@ -97,6 +101,9 @@ typedef struct arguments {
 bool arguments_parse(int count, char **words, arguments *arguments, int *exit_status);
 /* Follows arguments_parse, whatever that returned. */
 void arguments_release(arguments *arguments);
+
+/* A number that is not negative, as the value of a flag. */
+ferry_status parse_real(const char *flag, const char *value, double *number, ferry_error *error);
 
 /* Whether this process prints and writes files: it is alone, or rank 0. */
 static inline bool is_leader(const arguments *arguments) {

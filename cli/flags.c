@@ -91,11 +91,6 @@ static const flag loop_flags[] = {
 static const flag model_flags[] = {
     {"--loss", "cross_entropy|mse|bce|model", FLAG_CHOICE, AT(loss),
      "(default cross_entropy); model is its own scalar output"},
-    {"--optimizer", ALGORITHMS, FLAG_CHOICE, AT(optimizer),
-     "(default: the built-in model's, or adam)"},
-    {"--lr", "X", FLAG_REAL, AT(learning_rate),
-     "(default: the optimizer's usual one, 0.001 for adam)"},
-    {"--weight-decay", "X", FLAG_REAL, AT(weight_decay), "on every trained tensor (default 0)"},
     {"--batch", "N", FLAG_POSITIVE, AT(batch), "(default: the model's, or 32)"},
     {"--seed", "N", FLAG_COUNT, AT(seed), "of weights, shuffling and synthetic data (default 0)"},
     {"--weights", "FILE", FLAG_TEXT, AT(weights), "start from the tensors of a safetensors file"},
@@ -113,6 +108,23 @@ static const flag model_flags[] = {
     {"--class-axis", "N", FLAG_POSITIVE, AT(class_axis),
      "the axis of the logits that holds the classes"},
     {"--fetch", "NAME", FLAG_REPEATED, AT(fetches), "bring a tensor to the host at each step"},
+    {0}};
+
+static const flag optimizer_flags[] = {
+    {"--optimizer", ALGORITHMS, FLAG_CHOICE, AT(optimizer),
+     "(default: the built-in model's, or adam)"},
+    {"--lr", "[GLOB,...=]X", FLAG_REPEATED, AT(learning_rates),
+     "for all tensors, or some (default: 0.001 for adam)"},
+    {"--weight-decay", "[GLOB,...=]X", FLAG_REPEATED, AT(weight_decays), "likewise (default 0)"},
+    {"--schedule", "constant|linear|cosine", FLAG_CHOICE, AT(schedule),
+     "how the rate falls to 0 by the end of the run"},
+    {"--warmup", "STEPS", FLAG_COUNT, AT(warmup), "in which it first rises from 0"},
+    {"--clip", "NORM", FLAG_REAL, AT(clip), "the most that the gradients' joint norm may be"},
+    {"--momentum", "X", FLAG_REAL, AT(momentum), "(default 0.9)"},
+    {"--nesterov", NULL, FLAG_SWITCH, AT(nesterov), "use Nesterov's momentum"},
+    {"--beta1", "X", FLAG_REAL, AT(beta1), "(default 0.9)"},
+    {"--beta2", "X", FLAG_REAL, AT(beta2), "(default 0.999, or 0.99 for lion and rmsprop)"},
+    {"--epsilon", "X", FLAG_REAL, AT(epsilon), "(default 1e-8)"},
     {0}};
 
 static const flag run_flags[] = {
@@ -181,6 +193,7 @@ const flag_group flag_groups[] = {{"data", STEPPING, data_flags},
                                   {"preparation", STEPPING | 1U << COMMAND_RUN, preparation_flags},
                                   {"timing", 1U << COMMAND_BENCH, bench_flags},
                                   {"model", STEPPING, model_flags},
+                                  {"the optimizer", STEPPING, optimizer_flags},
                                   {"the plan", 1U << COMMAND_PLAN, plan_flags},
                                   {"checking", 1U << COMMAND_CHECK, check_flags},
                                   {"testing", 1U << COMMAND_CONFORM, conform_flags},

@@ -2,6 +2,7 @@
 #include "cli/output.h"
 
 #include "cli/job.h"
+#include "cli/optimizer.h"
 #include "cli/preparation.h"
 
 #include <inttypes.h>
@@ -64,38 +65,12 @@ static ferry_status open_model(session *session, ferry_error *error) {
     return FERRY_OK;
 }
 
-/* A flag comes before the checkpoint, and that before the defaults. */
-static ferry_status choose_optimizer(session *session, ferry_error *error) {
-    const arguments *given = session->arguments;
-    ferry_optimizer *optimizer = &session->optimizer;
-    ferry_algorithm algorithm = given->optimizer != NOT_GIVEN ? (ferry_algorithm)given->optimizer
-                                : session->builtin            ? session->builtin->optimizer
-                                                              : FERRY_ADAM;
-    *optimizer = ferry_optimizer_defaults(algorithm, ferry_algorithm_learning_rate(algorithm));
-    if (given->resume) {
-        PASS_UP(ferry_optimizer_restore(given->checkpoint, given->ranks, job_hooks(given),
-                                        optimizer, error));
-    }
-    if (given->optimizer != NOT_GIVEN) {
-        optimizer->algorithm = algorithm;
-    }
-    if (given->learning_rate != NOT_GIVEN) {
-        optimizer->learning_rate = given->learning_rate;
-    }
-    if (given->weight_decay != NOT_GIVEN) {
-        optimizer->weight_decay = given->weight_decay;
-    }
-    if (given->precision == FERRY_PRECISION_F16 && optimizer->loss_scale == 0) {
-        optimizer->loss_scale = 32768;
-    }
-    return FERRY_OK;
-}
-
 static ferry_status create_trainer(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     const builtin *builtin = session->builtin;
     channel_numbers numbers;
-    PASS_UP(choose_optimizer(session, error));
+    PASS_UP(optimizer_choose(given, builtin ? builtin->optimizer : FERRY_ADAM, &session->optimizer,
+                             error));
     ferry_training training =
         FERRY_TRAINING(.model = builtin ? &session->sized.model : NULL, .onnx = session->onnx,
                        .loss_input = given->loss_input,
@@ -111,7 +86,7 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
                        .no_shuffle = given->no_shuffle, .no_cache = given->no_cache,
                        .validation = given->validation == NOT_GIVEN ? 0 : given->validation,
-                       .keep_best = given->keep_best,
+                       .keep_best = given->keep_best, .schedule_epochs = optimizer_epochs(given),
                        .repeat_batch = given->command == COMMAND_BENCH, .ranks = given->ranks,
                        .class_axis = given->class_axis == NOT_GIVEN ? 0 : (int)given->class_axis,
                        .classes_from_one = given->classes_from_one);

@@ -156,7 +156,8 @@ static inline bool graph_is_constant(const graph *graph, int32_t tensor) {
 
 /* Whether the node is an optimizer's update, or a part of one. */
 static inline bool graph_is_update(const graph_node *node) {
-    return (node->decomposed_from ? node->decomposed_from : node->op)->traits & OP_UPDATE;
+    return node->provenance.update ||
+           (node->decomposed_from ? node->decomposed_from : node->op)->traits & OP_UPDATE;
 }
 
 /* Whether the node leads a group, which works on each part of its result while that is at hand. */

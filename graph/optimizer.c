@@ -2,105 +2,18 @@
 #include "base/float_mode.h"
 #include "graph/ops/collectives.h"
 #include "graph/ops/families.h"
+#include "graph/optimizer_settings.h"
 #include "graph/program.h"
 
 #include <ferry/ops.h>
 
-#include <math.h>
 #include <stdlib.h>
 
 typedef struct update_rule {
     ferry_optimizer settings;
-    const op_descriptor *op;
-    ferry_attribute attributes[MAX_OP_ATTRIBUTES];
-    ferry_value learning_rate;
-    ferry_value step; /* only for an op that takes it */
+    ferry_value rates[FERRY_MAX_GROUPS + 1]; /* by group_of */
+    ferry_value step;                        /* only if something needs it */
 } update_rule;
-
-/* ---- Settings ---- */
-
-/* NULL for an unknown one. */
-static const op_descriptor *op_of_algorithm(ferry_algorithm algorithm) {
-    size_t at = 0;
-    while (optimizer_ops[at] && at != (size_t)algorithm) {
-        at++;
-    }
-    return optimizer_ops[at];
-}
-
-const char *ferry_algorithm_name(ferry_algorithm algorithm) {
-    const op_descriptor *op = op_of_algorithm(algorithm);
-    return op ? op->name : NULL;
-}
-
-double ferry_algorithm_learning_rate(ferry_algorithm algorithm) {
-    const op_descriptor *op = op_of_algorithm(algorithm);
-    return op ? op->learning_rate : 0;
-}
-
-/* The member that an attribute stands for, or NULL for the one flag. */
-static double *setting_named(ferry_optimizer *settings, const char *name) {
-    const struct {
-        const char *name;
-        double *member;
-    } members[] = {{"momentum", &settings->momentum},
-                   {"beta1", &settings->beta1},
-                   {"beta2", &settings->beta2},
-                   {"epsilon", &settings->epsilon},
-                   {"weight_decay", &settings->weight_decay}};
-    for (size_t at = 0; at < COUNT_OF(members); at++) {
-        if (strcmp(members[at].name, name) == 0) {
-            return members[at].member;
-        }
-    }
-    return NULL;
-}
-
-static void take_defaults(ferry_optimizer *settings, const op_descriptor *op) {
-    for (size_t at = 0; op && at < op_attribute_count(op); at++) {
-        double *setting = setting_named(settings, op->attributes[at].name);
-        if (setting) {
-            *setting = op->attributes[at].usual;
-        }
-    }
-}
-
-ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm, double learning_rate) {
-    ferry_optimizer settings = {sizeof settings, algorithm, learning_rate, .name = "optimizer"};
-    /* Checkpoints also hold the settings that their algorithm does not use. */
-    take_defaults(&settings, optimizer_ops[FERRY_MOMENTUM]);
-    take_defaults(&settings, optimizer_ops[FERRY_ADAM]);
-    take_defaults(&settings, op_of_algorithm(algorithm));
-    return settings;
-}
-
-static bool is_fraction(double number) {
-    return number >= 0 && number < 1;
-}
-
-static bool is_size(double number) {
-    return number >= 0 && isfinite(number);
-}
-
-static bool read_settings(ferry_entry *entry, const ferry_optimizer *given, ferry_optimizer *own) {
-    DEFAULT_FLOAT_MODE();
-    if (!given || !copy_sized_struct(own, sizeof *own, given) || !op_of_algorithm(own->algorithm)) {
-        build_fail(entry, "optimizer", "its settings must start from ferry_optimizer_defaults");
-        return false;
-    }
-    own->name = own->name && *own->name ? own->name : "optimizer";
-    if (!is_size(own->learning_rate) || !is_size(own->momentum) || !is_size(own->epsilon) ||
-        !is_size(own->weight_decay) || !is_size(own->clip_norm) || !is_size(own->loss_scale)) {
-        build_fail(entry, own->name,
-                   "the learning rate, momentum, epsilon, weight decay, clipping norm and loss "
-                   "scale must be finite and not negative");
-    } else if (!is_fraction(own->beta1) || !is_fraction(own->beta2)) {
-        build_fail(entry, own->name, "the betas must lie in [0, 1)");
-    }
-    return entry_ok(entry);
-}
-
-/* ---- Updates ---- */
 
 /* A name stands for one learning rate and one count of steps. */
 static void claim_name(ferry_entry *entry, const ferry_optimizer *settings, const char *rate_name) {
@@ -118,22 +31,31 @@ static void claim_name(ferry_entry *entry, const ferry_optimizer *settings, cons
     (void)map_put_name(&program->zone, &entry->optimizer_names, rate_name, 0);
 }
 
+static bool counts_steps(const op_descriptor *op) {
+    return op->input_count > 3 + op->extra_outputs;
+}
+
 static void begin_updates(ferry_entry *entry, update_rule *rule) {
-    const ferry_optimizer *settings = &rule->settings;
-    const op_descriptor *op = rule->op = op_of_algorithm(settings->algorithm);
-    for (size_t at = 0; at < op_attribute_count(op); at++) {
-        const double *setting = setting_named(&rule->settings, op->attributes[at].name);
-        rule->attributes[at] = setting ? REAL(*setting) : INTEGER(settings->nesterov);
-    }
+    ferry_optimizer *settings = &rule->settings;
     const char *rate_name = build_name(entry, settings->name, "learning_rate");
     claim_name(entry, settings, rate_name);
-    rule->learning_rate = state_declare(entry, rate_name, FERRY_F32, FERRY_SCALAR,
-                                        FERRY_FILLED(settings->learning_rate), FERRY_ROLE_SCHEDULE);
-    if (op->input_count > 3 + op->extra_outputs) {
+    ferry_value rate = state_declare(entry, rate_name, FERRY_F32, FERRY_SCALAR,
+                                     FERRY_FILLED(settings->learning_rate), FERRY_ROLE_SCHEDULE);
+    bool scheduled = optimizer_has_schedule(settings);
+    ferry_value factor = FERRY_NONE;
+    if (scheduled || settings->rule || counts_steps(optimizer_ops[settings->algorithm])) {
         ferry_value step =
             state_declare(entry, build_name(entry, settings->name, "step"), FERRY_I64, FERRY_SCALAR,
                           FERRY_FILLED(0), FERRY_ROLE_SCHEDULE);
+        factor = scheduled ? schedule_factor(settings, step) : factor;
         rule->step = ferry_add_(step, ferry_scalar(step, 1));
+    }
+    rule->rates[FERRY_MAX_GROUPS] = scheduled ? ferry_mul(rate, factor) : rate;
+    for (size_t at = 0; at < group_count(settings->learning_rates); at++) {
+        double own = settings->learning_rates[at].value, usual = settings->learning_rate;
+        ferry_value value =
+            usual > 0 ? ferry_mul(rate, ferry_scalar(rate, own / usual)) : ferry_scalar(rate, own);
+        rule->rates[at] = scheduled ? ferry_mul(value, factor) : value;
     }
 }
 
@@ -155,31 +77,82 @@ static ferry_value clipping_factor(const ferry_value *gradients, size_t count, d
     return ferry_minimum(ratio, ferry_scalar(total, 1));
 }
 
-static ferry_value slot(const update_rule *rule, const char *kind, const char *parameter,
-                        ferry_value like) {
-    ferry_entry *entry = like.entry;
-    const char *name = build_name(entry, build_name(entry, rule->settings.name, kind), parameter);
+ferry_value ferry_slot(const ferry_update *update, const char *kind, ferry_value like) {
+    if (!update || !kind || !*kind) {
+        return build_fail(like.entry, "slot", "it needs an update, and a name for its kind");
+    }
+    ferry_entry *entry = update->parameter.entry;
+    const char *name =
+        build_name(entry, build_name(entry, update->optimizer->name, kind), update->name);
     return state_declare(entry, name, ferry_type_of(like), ferry_shape_of(like), FERRY_FILLED(0),
                          FERRY_ROLE_SLOT);
 }
 
-static void update(const update_rule *rule, const char *name, ferry_value parameter,
-                   ferry_value gradient) {
-    const op_descriptor *op = rule->op;
-    ferry_value inputs[MAX_UPDATE_INPUTS] = {parameter, gradient};
+static void apply_algorithm(ferry_optimizer *settings, const ferry_update *update) {
+    ferry_attribute attributes[MAX_OP_ATTRIBUTES];
+    const op_descriptor *op = optimizer_op(settings, update->weight_decay, attributes);
+    ferry_value inputs[MAX_UPDATE_INPUTS] = {update->parameter, update->gradient};
     for (size_t at = 0; at < op->extra_outputs; at++) {
-        inputs[2 + at] = slot(rule, op->slots[at], name, parameter);
+        inputs[2 + at] = ferry_slot(update, op->slots[at], update->parameter);
     }
-    inputs[2 + op->extra_outputs] = rule->learning_rate;
-    inputs[3 + op->extra_outputs] = rule->step;
+    inputs[2 + op->extra_outputs] = update->learning_rate;
+    inputs[3 + op->extra_outputs] = update->step;
     ferry_value results[MAX_OP_OUTPUTS];
-    ferry_scope_begin(parameter.entry, name);
-    build_node(NULL, op, inputs, op->input_count, rule->attributes, results);
-    ferry_copy_(parameter, results[0]);
+    build_node(NULL, op, inputs, op->input_count, attributes, results);
+    ferry_copy_(update->parameter, results[0]);
     for (size_t at = 1; at <= op->extra_outputs; at++) {
         ferry_copy_(inputs[at + 1], results[at]);
     }
+}
+
+static void apply_own_rule(const ferry_update *update) {
+    ferry_entry *entry = update->parameter.entry;
+    provenance outer = entry->provenance;
+    int32_t before = handle_value(update->parameter);
+    imported_op_begin(entry, update->optimizer->name, NULL);
+    entry->provenance.update = true;
+    update->optimizer->rule(update);
+    if (handle_value(update->parameter) == before) {
+        build_fail(entry, "rule", "it must write the parameter in place, as ferry_sub_ does");
+    }
+    entry->provenance = outer;
+}
+
+static void update(update_rule *rule, const char *name, ferry_value parameter,
+                   ferry_value gradient) {
+    ferry_optimizer *settings = &rule->settings;
+    size_t decay = group_of(settings->weight_decays, name);
+    ferry_update update = {settings,
+                           name,
+                           parameter,
+                           gradient,
+                           rule->rates[group_of(settings->learning_rates, name)],
+                           rule->step,
+                           decay < FERRY_MAX_GROUPS ? settings->weight_decays[decay].value
+                                                    : settings->weight_decay};
+    ferry_scope_begin(parameter.entry, name);
+    if (settings->rule) {
+        apply_own_rule(&update);
+    } else {
+        apply_algorithm(settings, &update);
+    }
     ferry_scope_end(parameter.entry);
+}
+
+static void check_groups(const ferry_group *groups, const char *noun, const ferry_value *parameters,
+                         size_t count) {
+    for (size_t index = 0; index < group_count(groups); index++) {
+        suggestion nearest = {.word = groups[index].glob};
+        bool matches = false;
+        for (size_t at = 0; !matches && at < count && ferry_state_of(parameters[at]); at++) {
+            matches = glob_matches(nearest.word, ferry_state_of(parameters[at])->name);
+            suggestion_offer(&nearest, ferry_state_of(parameters[at])->name);
+        }
+        if (!matches) {
+            build_fail(parameters->entry, noun, "'%s' matches no trained parameter's whole name%s",
+                       nearest.word, suggestion_phrase(&nearest).text);
+        }
+    }
 }
 
 /* The variable that a parameter's handle names, or NULL. */
@@ -194,7 +167,7 @@ static program_variable *variable_of(ferry_entry *entry, ferry_value parameter, 
 
 ferry_value ferry_scale_loss(ferry_value loss, const ferry_optimizer *optimizer) {
     ferry_optimizer settings;
-    if (!build_ok(loss) || !read_settings(loss.entry, optimizer, &settings) ||
+    if (!build_ok(loss) || !optimizer_read(loss.entry, optimizer, &settings) ||
         settings.loss_scale == 0) {
         return loss;
     }
@@ -266,7 +239,7 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
     update_rule rule = {0};
     if (!entry || !build_list_ok(entry, "optimizer", parameters, count) ||
         !build_list_ok(entry, "optimizer", gradients, count) ||
-        !read_settings(entry, optimizer, &rule.settings)) {
+        !optimizer_read(entry, optimizer, &rule.settings)) {
         return;
     }
     ferry_scope_begin(entry, rule.settings.name);
@@ -291,6 +264,8 @@ void ferry_apply_gradients(const ferry_value *parameters, const ferry_value *gra
         variable->info.trained = true;
         zone_trim(&entry->program->zone);
     }
+    check_groups(rule.settings.learning_rates, "learning_rates", parameters, count);
+    check_groups(rule.settings.weight_decays, "weight_decays", parameters, count);
     if (rule.settings.loss_scale > 0) {
         loss_scale_guard(gradients, count, &rule.settings);
     }
@@ -316,14 +291,7 @@ gradient_list trainable_gradients(ferry_value loss, const ferry_optimizer *optim
     if (!entry || !parameters || !gradients || !undecided) {
         return (gradient_list){0};
     }
-    size_t count = 0;
-    for (size_t at = 0; at < used; at++) {
-        const entry_state *state = &entry->states.items[at];
-        const program_variable *variable = entry->program->variables.items[state->variable];
-        if (variable->trainable && type_is(variable->info.type, TYPES_FLOAT | TYPES_COMPLEX)) {
-            parameters[count++] = (ferry_value){entry, state->handle};
-        }
-    }
+    size_t count = ferry_parameters(entry, parameters, used);
     autodiff(count ? ferry_scale_loss(loss, optimizer) : loss, parameters, count, gradients);
     size_t reached = 0;
     size_t undecided_count = 0;

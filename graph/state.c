@@ -149,6 +149,27 @@ const ferry_state_info *ferry_program_state(const ferry_program *program, size_t
                                                        : NULL;
 }
 
+const ferry_state_info *ferry_state_of(ferry_value state) {
+    return build_ok(state) && handle_of(state)->variable >= 0
+               ? ferry_program_state(state.entry->program, (size_t)handle_of(state)->variable)
+               : NULL;
+}
+
+size_t ferry_parameters(ferry_entry *entry, ferry_value *parameters, size_t capacity) {
+    size_t count = 0;
+    for (size_t at = 0; entry_ok(entry) && at < entry->states.count; at++) {
+        const entry_state *state = &entry->states.items[at];
+        const program_variable *variable = entry->program->variables.items[state->variable];
+        if (variable->trainable && type_is(variable->info.type, TYPES_FLOAT | TYPES_COMPLEX)) {
+            if (parameters && count < capacity) {
+                parameters[count] = (ferry_value){entry, state->handle};
+            }
+            count++;
+        }
+    }
+    return count;
+}
+
 ferry_value build_random_step(ferry_entry *entry) {
     if (!entry_ok(entry)) {
         return (ferry_value){entry, 0};

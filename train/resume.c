@@ -93,7 +93,10 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
         {{"ferry.model", "model", trainer->model_identity, NULL},
          {"ferry.data", "data", trainer->data_identity, NULL},
          {"ferry.loss", "loss", losses[trainer->loss], NULL},
-         {ALGORITHM_KEY, "optimizer", ferry_algorithm_name(trainer->optimizer.algorithm), NULL},
+         {ALGORITHM_KEY, "optimizer",
+          trainer->optimizer.rule ? trainer->optimizer.name
+                                  : ferry_algorithm_name(trainer->optimizer.algorithm),
+          NULL},
          {"ferry.trained", "set of trained tensors",
           zone_format(zone, "%08" PRIx32, identify_trained(trainer->executor)), NULL},
          {"ferry.batch", "batch", zone_format(zone, "%" PRId64, data->batch), NULL},
@@ -119,7 +122,7 @@ static ferry_status start_save(ferry_trainer *trainer, const ferry_schedule *sch
         {"ferry.epoch", zone_format(zone, "%" PRId64, progress->steps / per_epoch)},
         {"ferry.row",
          zone_format(zone, "%" PRId64, progress->steps % per_epoch * progress->batch)}};
-    settings_describe(trainer->optimizer, zone, position + COUNT_OF(position) - SETTING_COUNT);
+    settings_describe(&trainer->optimizer, zone, position + COUNT_OF(position) - SETTING_COUNT);
     ferry_metadata *all = ZONE_ARRAY(
         zone, ferry_metadata, COUNT_OF(position) + COUNT_OF(run.items) + schedule->metadata_count);
     if (!all || zone->failed) {

@@ -105,6 +105,12 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
         trainer->validation.data = (dataset){.like = &learning->data, .is_held_out = true};
         TRY(dataset_fit_inputs(&trainer->validation.data, &training->data, &model, zone, error));
     }
+    ferry_optimizer *optimizer = &trainer->optimizer;
+    if (optimizer->schedule && !optimizer->total_steps &&
+        __builtin_mul_overflow(training->schedule_epochs, dataset_steps(&learning->data),
+                               &optimizer->total_steps)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT, "the schedule has too many epochs");
+    }
     TRY(trainer_meet_budget(trainer, &model, options, error));
     TRY(trainer_compile(trainer, &model, options, error));
     TRY(preparation_record(trainer, training, error));

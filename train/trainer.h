@@ -269,12 +269,12 @@ typedef struct traits {
 #define ALGORITHM_KEY "ferry.optimizer"
 
 enum {
-    SETTING_COUNT = 9
+    SETTING_COUNT = 14
 };
 
 /* settings.c. */
 /* Fills in SETTING_COUNT notes. */
-void settings_describe(ferry_optimizer optimizer, zone *zone, ferry_metadata *notes);
+void settings_describe(const ferry_optimizer *optimizer, zone *zone, ferry_metadata *notes);
 /* Warns of each that differs, or fails. `first_rate` gets the one that the saved run was given. */
 ferry_status settings_compare(const ferry_trainer *trainer, const ferry_checkpoint *checkpoint,
                               const char *path, double *first_rate, ferry_error *error);

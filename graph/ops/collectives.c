@@ -1,6 +1,7 @@
 #include "graph/ops/collectives.h"
 
 #include "graph/ops/rules.h"
+#include "graph/optimizer_settings.h"
 #include "graph/program.h"
 
 #include <ferry/ranks.h>
@@ -29,12 +30,7 @@ const op_descriptor op_all_reduce = {
 };
 
 static uint64_t hash_settings(const ferry_program *program, const ferry_optimizer *given) {
-    ferry_optimizer optimizer = given ? *given : (ferry_optimizer){0};
-    double numbers[] = {optimizer.algorithm,   optimizer.learning_rate, optimizer.momentum,
-                        optimizer.nesterov,    optimizer.beta1,         optimizer.beta2,
-                        optimizer.epsilon,     optimizer.clip_norm,     optimizer.loss_scale,
-                        optimizer.weight_decay};
-    return hash_bytes(numbers, sizeof numbers) ^ program->seed;
+    return (given ? optimizer_hash(given) : 0) ^ program->seed;
 }
 
 ferry_value build_all_reduce(ferry_value x, const char *name, const ferry_optimizer *optimizer) {

@@ -158,6 +158,11 @@ typedef struct ferry_state_info {
 
 /* The variables in the order of declaration, then NULL. The program owns the result. */
 FERRY_API const ferry_state_info *ferry_program_state(const ferry_program *program, size_t index);
+/* The same of a value that ferry_state or ferry_parameter gave; otherwise NULL. */
+FERRY_API const ferry_state_info *ferry_state_of(ferry_value state);
+/* Returns how many trainable parameters the entry has used so far, in its layers and imported
+ * models too, and stores the first `capacity` of them. */
+FERRY_API size_t ferry_parameters(ferry_entry *entry, ferry_value *parameters, size_t capacity);
 
 /* ---- Views ----
  * A view shares its source's elements, so a write to either shows in both. It launches nothing. */
@@ -221,6 +226,37 @@ typedef enum ferry_algorithm {
  * usual for it. */
 FERRY_API const char *ferry_algorithm_name(ferry_algorithm algorithm);
 FERRY_API double ferry_algorithm_learning_rate(ferry_algorithm algorithm);
+/* Whether its formula uses the member of ferry_optimizer that has this name, such as "beta2". */
+FERRY_API bool ferry_algorithm_uses(ferry_algorithm algorithm, const char *setting);
+
+/* How the learning rate goes on after its warm-up. The last two fall to 0, and stay there. */
+typedef enum ferry_rate_schedule {
+    FERRY_RATE_CONSTANT,
+    FERRY_RATE_LINEAR,
+    FERRY_RATE_COSINE
+} ferry_rate_schedule;
+
+#define FERRY_MAX_GROUPS 32
+
+/* A setting for the parameters whose whole names match a glob. An empty glob ends a list. */
+typedef struct ferry_group {
+    char glob[88];
+    double value;
+} ferry_group;
+
+/* One step on one parameter, for an optimizer of your own. */
+typedef struct ferry_update {
+    const struct ferry_optimizer *optimizer;
+    const char *name;                /* the parameter's */
+    ferry_value parameter, gradient; /* the second is of the whole batch, and has been clipped */
+    ferry_value learning_rate;       /* an f32 scalar, after the schedule and the groups */
+    ferry_value step;                /* an i64 scalar that counts from 1 */
+    double weight_decay;             /* after the groups */
+} ferry_update;
+
+/* The optimizer's state "NAME.KIND.PARAMETER", which starts as zeros in the type and shape of
+ * `like`. Checkpoints hold it, and files of weights do not. */
+FERRY_API ferry_value ferry_slot(const ferry_update *update, const char *kind, ferry_value like);
 
 /* The formulas are PyTorch's. Start from ferry_optimizer_defaults. */
 typedef struct ferry_optimizer {
@@ -240,6 +276,19 @@ typedef struct ferry_optimizer {
      * by the end of the update as it was, and "NAME.loss_scale" halves. It doubles after 2,000 good
      * steps. The i64 accumulator "NAME.skipped_steps" counts the others. */
     double loss_scale;
+
+    /* The rate rises from 0 during `warmup_steps`, and a schedule that falls ends at `total_steps`.
+     * Both multiply "NAME.learning_rate" by a factor that follows from the i64 "NAME.step". */
+    ferry_rate_schedule schedule;
+    int64_t warmup_steps, total_steps;
+    /* In place of `learning_rate` and `weight_decay`. The last that matches counts, and one that
+     * matches no trained parameter is an error. The rates keep their ratios to the variable. */
+    ferry_group learning_rates[FERRY_MAX_GROUPS], weight_decays[FERRY_MAX_GROUPS];
+
+    /* In place of the algorithm: builds an update from ops, and writes the parameter and its slots
+     * in place. A black list or a pin that has `name` covers all that it builds. */
+    void (*rule)(const ferry_update *update);
+    void *context; /* for the rule */
 } ferry_optimizer;
 
 FERRY_API ferry_optimizer ferry_optimizer_defaults(ferry_algorithm algorithm, double learning_rate);

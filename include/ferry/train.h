@@ -116,6 +116,9 @@ typedef struct ferry_training {
     /* What `onnx` records of its data's preparation is the default for the layout, the mean, the
      * deviation, pixels and the framing. This ignores that record. */
     bool no_preparation;
+
+    int64_t
+        schedule_epochs; /* the length of the optimizer's schedule, if it has no `total_steps` */
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
