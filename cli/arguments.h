@@ -54,6 +54,8 @@ typedef struct arguments {
     limit_list memory;
 
     int loss, optimizer;
+    double label_smoothing;
+    const char *class_weights;
     word_list learning_rates, weight_decays;
     double momentum, beta1, beta2, epsilon, clip;
     bool nesterov;

@@ -91,6 +91,10 @@ static const flag loop_flags[] = {
 static const flag model_flags[] = {
     {"--loss", "cross_entropy|mse|bce|model", FLAG_CHOICE, AT(loss),
      "(default cross_entropy); model is its own scalar output"},
+    {"--label-smoothing", "X", FLAG_REAL, AT(label_smoothing),
+     "the share of each label that all classes get"},
+    {"--class-weights", "X,...|balanced", FLAG_TEXT, AT(class_weights),
+     "for each class, or inverse to how often it occurs"},
     {"--batch", "N", FLAG_POSITIVE, AT(batch), "(default: the model's, or 32)"},
     {"--seed", "N", FLAG_COUNT, AT(seed), "of weights, shuffling and synthetic data (default 0)"},
     {"--weights", "FILE", FLAG_TEXT, AT(weights), "start from the tensors of a safetensors file"},

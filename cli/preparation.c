@@ -52,6 +52,16 @@ static ferry_status parse_augment(const char *text, unsigned *bits, ferry_error 
     return FERRY_OK;
 }
 
+static ferry_status parse_class_weights(const arguments *given, channel_numbers *numbers,
+                                        ferry_training *training, ferry_error *error) {
+    const char *text = given->class_weights;
+    training->label_smoothing = given->label_smoothing == NOT_GIVEN ? 0 : given->label_smoothing;
+    training->balance_classes = text && strcasecmp(text, "balanced") == 0;
+    training->class_weights = numbers->class_weights;
+    return parse_numbers("--class-weights", training->balance_classes ? NULL : text,
+                         numbers->class_weights, &training->class_weight_count, error);
+}
+
 ferry_status preparation_parse(const arguments *given, channel_numbers *numbers,
                                ferry_training *training, ferry_error *error) {
     training->layout = given->layout == NOT_GIVEN
@@ -62,6 +72,7 @@ ferry_status preparation_parse(const arguments *given, channel_numbers *numbers,
     training->mean = numbers->mean;
     training->deviation = numbers->deviation;
     training->no_preparation = given->no_preparation;
+    PASS_UP(parse_class_weights(given, numbers, training, error));
     training->framing.resize = given->resize == NOT_GIVEN ? 0 : given->resize;
     training->framing.interpolation =
         given->interpolation == NOT_GIVEN

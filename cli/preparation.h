@@ -10,6 +10,7 @@ enum {
 
 typedef struct channel_numbers {
     double mean[MAX_CHANNELS], deviation[MAX_CHANNELS];
+    double class_weights[MAX_CHANNELS];
 } channel_numbers;
 
 /* Sets the fields of `training` that those flags give. It then points into `numbers`. */

@@ -64,6 +64,17 @@ static void choose_rows(const batches *batches, batch *batch, int64_t step, int6
     batch->incomplete = shortcut->applies && shortcut->applies(shortcut->context, batch);
 }
 
+ferry_status dataset_read_labels(const dataset *data, int64_t member, float *scratch, void *labels,
+                                 ferry_error *error) {
+    const field *field = dataset_labels(data);
+    int64_t row = row_of(data, member);
+    if (!field->array) {
+        synthesise(data, field, &row, 1, labels);
+        return FERRY_OK;
+    }
+    return field_read(field, &row, 1, scratch, labels, error);
+}
+
 /* Every rank has all the data, so each counts the whole batch's labels for itself. */
 static ferry_status count_labels(batches *batches, batch *batch) {
     const dataset *data = batches->data;
@@ -71,18 +82,25 @@ static ferry_status count_labels(batches *batches, batch *batch) {
     int64_t *labels = (int64_t *)batch->feeds[data->field_count - 1].data;
     uint64_t key = epoch_key(data, batch->step);
     if (batches->counted_step != batch->step) {
+        const double *weights = data->reading.class_weights;
         int64_t counted = 0;
+        double mass = 0;
         for (int64_t place = 0; place < batch->batch_rows; place++) {
-            int64_t row = row_of(data, member_at(data, batch->step, key, place));
-            TRY(field_read(field, &row, 1, NULL, labels, &batch->error));
+            TRY(dataset_read_labels(data, member_at(data, batch->step, key, place), NULL, labels,
+                                    &batch->error));
             for (size_t index = 0; index < field->length; index++) {
-                counted += labels[index] != IGNORED_LABEL;
+                if (labels[index] != IGNORED_LABEL) {
+                    counted++;
+                    mass += weights ? weights[labels[index] - data->reading.from_one] : 1;
+                }
             }
         }
         batches->counted = counted;
+        batches->mass = mass;
         batches->counted_step = batch->step;
     }
     batch->counted = batches->counted;
+    batch->mass = batches->mass;
     return FERRY_OK;
 }
 
@@ -92,12 +110,13 @@ static void renumber_labels(const dataset *data, batch *batch) {
     void *labels = (void *)batch->feeds[data->field_count - 1].data;
     int64_t count = batch->row_count * (int64_t)field->length;
     double terms = (double)(batch->batch_rows * data->reading.terms);
+    double mass = batch->mass > 0 ? batch->mass : (double)batch->counted;
     for (int64_t at = 0; at < count; at++) {
         double label = element_real(field->type, labels, at);
         bool ignored = label == IGNORED_LABEL;
         element_set_real(field->type, labels, at, ignored ? 0 : label - data->reading.from_one);
         if (data->reading.ignores) {
-            batch->weights[at] = ignored ? 0 : (float)(terms / (double)batch->counted);
+            batch->weights[at] = ignored ? 0 : (float)(terms / mass);
         }
     }
     if (data->reading.ignores) {
@@ -110,6 +129,7 @@ static void fill(batches *batches, batch *batch) {
     const dataset *data = batches->data;
     size_t count = (size_t)batch->row_count;
     batch->counted = batch->batch_rows * data->reading.terms;
+    batch->mass = (double)batch->counted;
     batch->status = data->reading.ignores ? count_labels(batches, batch) : FERRY_OK;
     for (size_t index = 0; index < data->field_count && batch->status == FERRY_OK; index++) {
         const field *field = &data->fields[index];

@@ -58,6 +58,10 @@ static inline bool dataset_decodes(const dataset *data) {
     return any;
 }
 
+/* One member's labels, as they are stored. `scratch` is as for field_read. */
+ferry_status dataset_read_labels(const dataset *data, int64_t member, float *scratch, void *labels,
+                                 ferry_error *error);
+
 /* The place in the whole batch of a part's first row, for a part that is not its share's last. */
 #define FIRST_ROW_INPUT "parts/first_row"
 
@@ -77,6 +81,7 @@ typedef struct batch {
     ferry_feed *feeds;
     float *weights;  /* the last feed, where some labels are ignored */
     int64_t counted; /* the terms of the loss in the whole batch, less those that are ignored */
+    double mass;     /* the same, with each at the weight of its class */
     bool incomplete; /* the shortcut's fields were not read */
     ferry_status status;
     ferry_error error;
@@ -99,6 +104,7 @@ typedef struct batches {
     batch *current, *next;
     float *scratch;
     int64_t counted_step, counted; /* of the last batch whose labels were counted */
+    double mass;
 
     bool prefetches;
     bool threaded; /* the rest is set up */

@@ -76,8 +76,9 @@ ferry_status cached_entries_build(ferry_trainer *trainer, const ferry_training *
          split++) {
         split->cache = (row_cache){0};
         memset(split->runners, 0, sizeof split->runners);
-        /* Augmentation makes a row another in each epoch. */
-        if (wanted && written && split->data.rows && !split->data.augment) {
+        /* Augmentation makes a row another in each epoch, and a stream gives it once. */
+        bool repeats = !split->data.augment && (split->data.like || !training->next_row);
+        if (wanted && written && split->data.rows && repeats) {
             add_entries(trainer, program, split, written, scratch);
         }
     }

@@ -150,7 +150,7 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
     if (data->batch < 1 || data->batch > INT32_MAX) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "a batch has from 1 to %d rows", INT32_MAX);
     }
-    data->rows = data->batch * SYNTHETIC_BATCHES;
+    data->rows = data->batch * (training->next_row ? 1 : SYNTHETIC_BATCHES);
     data->input_count = model->described.input_count;
     data->field_count = data->input_count + (training->loss != FERRY_LOSS_MODEL);
     if (arrays->labels && !dataset_has_labels(data)) {

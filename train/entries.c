@@ -114,6 +114,24 @@ static ferry_status build_split(builder *builder, split *split, built_program *b
     return FERRY_OK;
 }
 
+static ferry_status build_inference(builder *builder) {
+    const dataset *data = &builder->trainer->training.data;
+    int64_t rows = builder->model->training->inference_rows;
+    if (rows == 0) {
+        return FERRY_OK;
+    }
+    ferry_entry *entry = ferry_entry_create(builder->program, "infer");
+    ferry_value *inputs = ZONE_ARRAY(&builder->zone, ferry_value, data->input_count);
+    if (!inputs) {
+        return FAIL_MEMORY(builder->error);
+    }
+    for (size_t index = 0; index < data->input_count; index++) {
+        inputs[index] = feed_field(entry, &data->fields[index], rows);
+    }
+    ferry_output(model_apply(builder->model, &builder->zone, entry, inputs, false), "logits");
+    return ferry_program_status(builder->program, builder->error);
+}
+
 static ferry_status build_all(builder *builder, const ferry_options *options,
                               built_program *built) {
     TRY(options_register_ops(options, builder->program, builder->error));
@@ -122,6 +140,7 @@ static ferry_status build_all(builder *builder, const ferry_options *options,
     TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
     TRY(build_split(builder, &builder->trainer->test, built));
     TRY(build_split(builder, &builder->trainer->validation, built));
+    TRY(build_inference(builder));
     const bool *written = builder->model->training->keep_best
                               ? frozen_written(builder->program, &builder->zone)
                               : NULL;

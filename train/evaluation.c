@@ -25,7 +25,7 @@ static ferry_status pass_over(ferry_trainer *trainer, split *split, double *loss
     TRY(replicas_copy_state(trainer, true, error));
     memset(trainer->scores, 0, (size_t)trainer->progress.class_count * sizeof *trainer->scores);
     int64_t steps = dataset_steps(&split->data);
-    double total = 0, counted = 0;
+    double total = 0, counted = 0, mass = 0;
     int64_t right = 0;
     for (int64_t step = 0, first = 0; step < steps;) {
         const batch *batch = NULL;
@@ -40,12 +40,12 @@ static ferry_status pass_over(ferry_trainer *trainer, split *split, double *loss
                        : blame_model(trainer, mean, 0, NAN, error);
         }
         if (batch->share.weight) {
-            total += mean * (double)batch->row_count * (double)batch->counted /
-                     (double)batch->batch_rows;
+            total += mean * (double)batch->row_count * batch->mass / (double)batch->batch_rows;
             right += loss_count_right(&split->data, batch, trainer->loss_type,
                                       split_runner(split, batch)->asked[0].data, trainer->scores);
         }
         counted += is_last_part(batch) ? (double)batch->counted : 0;
+        mass += is_last_part(batch) ? batch->mass : 0;
         step += is_last_part(batch);
         first = is_last_part(batch) ? 0 : first + batch->row_count;
     }
@@ -55,7 +55,7 @@ static ferry_status pass_over(ferry_trainer *trainer, split *split, double *loss
         return FAIL(error, FERRY_ERROR_DATA, "every label of the rows that are held out is -100");
     }
     if (loss) {
-        *loss = sums.numbers[0] / counted;
+        *loss = mass > 0 ? sums.numbers[0] / mass : 0;
     }
     if (accuracy) {
         *accuracy = trainer->loss == FERRY_LOSS_MSE || trainer->loss == FERRY_LOSS_MODEL

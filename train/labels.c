@@ -289,5 +289,7 @@ ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, f
                     "%s counts its classes from 1, so the label 1 is the model's class 0",
                     labels->array->info.name);
     }
-    return FERRY_OK;
+    reading->binary = training->loss == FERRY_LOSS_BCE;
+    reading->ignores |= has_classes && training->next_row && !data->like;
+    return class_weights_choose(data, training, zone, error);
 }

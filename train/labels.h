@@ -18,8 +18,11 @@ typedef struct label_reading {
     int64_t stride;     /* the elements in those axes */
     bool probabilities; /* there is a label for each logit */
     bool from_one;
-    bool ignores;  /* some label is IGNORED_LABEL */
-    int64_t terms; /* of the loss, in each row */
+    bool binary;  /* they are the targets of bce */
+    bool ignores; /* some label may be IGNORED_LABEL, or classes have weights */
+    double smoothing;
+    const double *class_weights; /* or NULL */
+    int64_t terms;               /* of the loss, in each row */
 } label_reading;
 
 #endif

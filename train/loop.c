@@ -103,8 +103,13 @@ static ferry_status take_step(ferry_trainer *trainer, ferry_error *error) {
 }
 
 ferry_status ferry_trainer_step(ferry_trainer *trainer, ferry_error *error) {
-    STEP_FLOAT_MODE();
     TRY(NOT_NULL(trainer, error));
+    bool whole = false;
+    TRY(stream_fill(&trainer->stream, trainer->progress.steps, &whole, error));
+    if (!whole) {
+        return FAIL(error, FERRY_ERROR_CANCELLED, "the stream has not given a whole batch yet");
+    }
+    STEP_FLOAT_MODE();
     ferry_status status = take_step(trainer, error);
     return status == FERRY_OK ? FERRY_OK : ferry_ranks_agree(trainer->ranks, status, error);
 }
@@ -117,16 +122,32 @@ static ferry_status finish_save(ferry_saving **saving, ferry_error *error) {
     return ferry_save_finish(finished, error);
 }
 
-static bool is_save_due(const ferry_schedule *schedule, const ferry_progress *progress,
-                        const ferry_saving *saving) {
-    return schedule->checkpoint_every ? progress->steps % schedule->checkpoint_every == 0
-                                      : progress->steps % progress->steps_per_epoch == 0 && !saving;
+static bool is_save_due(const ferry_trainer *trainer, const ferry_schedule *schedule,
+                        uint64_t last_save, const ferry_saving *saving) {
+    const uint64_t minute = 60000000000;
+    const ferry_progress *progress = &trainer->progress;
+    if (schedule->checkpoint_every) {
+        return progress->steps % schedule->checkpoint_every == 0;
+    }
+    return !saving && (trainer->stream.next_row ? uv_hrtime() - last_save >= minute
+                                                : progress->steps % progress->steps_per_epoch == 0);
+}
+
+/* A stream that ends, or gives a bad row, has left the state whole, so that is saved. */
+static ferry_status await_rows(ferry_trainer *trainer, const ferry_schedule *schedule,
+                               ferry_saving **saving, bool *whole, ferry_error *error) {
+    ferry_status status = stream_fill(&trainer->stream, trainer->progress.steps, whole, error);
+    if (!*whole && schedule->checkpoint) {
+        TRY(finish_save(saving, error));
+        TRY(trainer_start_save(trainer, schedule, saving, error));
+    }
+    return status;
 }
 
 static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *schedule, int64_t end,
                               ferry_saving **saving, ferry_error *error) {
     ferry_progress *progress = &trainer->progress;
-    uint64_t began = uv_hrtime();
+    uint64_t began = uv_hrtime(), last_save = began;
     TRY(schedule->log ? log_begin(trainer, schedule->log, error) : FERRY_OK);
     progress->stopped_early =
         progress->steps < end && epochs_are_stale(trainer, schedule->patience);
@@ -134,6 +155,10 @@ static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *sche
         TRY(trainer_start_save(trainer, schedule, saving, error));
     }
     for (bool going = progress->steps < end && !progress->stopped_early; going;) {
+        TRY(await_rows(trainer, schedule, saving, &going, error));
+        if (!going) {
+            break;
+        }
         TRY(ferry_trainer_step(trainer, error));
         if (progress->steps % progress->steps_per_epoch == 0) {
             TRY(epochs_end_one(trainer, began, error));
@@ -151,7 +176,9 @@ static ferry_status run_steps(ferry_trainer *trainer, const ferry_schedule *sche
         if (ferry_save_is_done(*saving)) {
             TRY(finish_save(saving, error));
         }
-        if (schedule->checkpoint && (!going || is_save_due(schedule, progress, *saving))) {
+        if (schedule->checkpoint &&
+            (!going || is_save_due(trainer, schedule, last_save, *saving))) {
+            last_save = uv_hrtime();
             TRY(finish_save(saving, error));
             TRY(trainer_start_save(trainer, schedule, saving, error));
         }

@@ -3,6 +3,7 @@
 
 #include "base/element.h"
 #include "base/layout.h"
+#include "graph/build.h"
 
 static ferry_value with_classes_last(ferry_value logits, int axis) {
     ferry_axes order = {.rank = ferry_shape_of(logits).rank};
@@ -21,6 +22,34 @@ static ferry_value weighted_mean(ferry_value terms, ferry_value weights) {
     return ferry_mean(ferry_mul(terms, weights), FERRY_ALL_AXES, false);
 }
 
+static ferry_value times(ferry_value x, double factor) {
+    return ferry_mul(x, ferry_scalar(x, factor));
+}
+
+static ferry_value class_weights(const dataset *data, ferry_value logits) {
+    ferry_type type = ferry_type_of(logits);
+    void *weights = build_allocate(logits.entry, (size_t)data->classes, ferry_type_size(type));
+    if (weights) {
+        elements_convert(type, weights, FERRY_F64, data->reading.class_weights, data->classes);
+    }
+    return ferry_constant(logits.entry, type, FERRY_SHAPE(data->classes), weights);
+}
+
+/* Each term's loss against `shares` of the classes, which are last; or against all of them. */
+static ferry_value soft_terms(const dataset *data, ferry_value logits, const ferry_value *shares) {
+    ferry_value terms = ferry_log_softmax(logits, -1);
+    terms = shares ? ferry_mul(*shares, terms) : terms;
+    terms = data->reading.class_weights ? ferry_mul(terms, class_weights(data, logits)) : terms;
+    return ferry_neg(ferry_sum(terms, FERRY_AXES(-1), false));
+}
+
+static ferry_value class_terms(const dataset *data, ferry_value logits, ferry_value classes) {
+    ferry_value terms = ferry_cross_entropy_each(logits, classes);
+    return data->reading.class_weights
+               ? ferry_mul(terms, ferry_gather(class_weights(data, logits), 0, classes))
+               : terms;
+}
+
 ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
                        ferry_value labels) {
     const label_reading *reading = &data->reading;
@@ -33,14 +62,19 @@ ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
     if (axis < 0) {
         return ferry_cross_entropy(logits, labels); /* which reports the shapes */
     }
+    logits = with_classes_last(logits, axis);
+    ferry_value terms = FERRY_NONE;
     if (reading->probabilities) {
-        ferry_value terms =
-            ferry_mul(ferry_reshape(labels, shape), ferry_log_softmax(logits, axis));
-        return ferry_neg(
-            ferry_mean(ferry_sum(terms, FERRY_AXES(axis), false), FERRY_ALL_AXES, false));
+        ferry_value shares = with_classes_last(ferry_reshape(labels, shape), axis);
+        terms = soft_terms(data, logits, &shares);
+    } else {
+        terms = class_terms(data, logits, ferry_reshape(labels, shape_without_axis(shape, axis)));
     }
-    ferry_value classes = ferry_reshape(labels, shape_without_axis(shape, axis));
-    ferry_value terms = ferry_cross_entropy_each(with_classes_last(logits, axis), classes);
+    if (reading->smoothing > 0) {
+        terms = ferry_add(
+            times(terms, 1 - reading->smoothing),
+            times(soft_terms(data, logits, NULL), reading->smoothing / (double)data->classes));
+    }
     if (!reading->ignores) {
         return ferry_mean(terms, FERRY_ALL_AXES, false);
     }

@@ -92,7 +92,7 @@ ferry_status trainer_describe_run(ferry_trainer *trainer, zone *zone, traits *ru
     *run = (traits){
         {{"ferry.model", "model", trainer->model_identity, NULL},
          {"ferry.data", "data", trainer->data_identity, NULL},
-         {"ferry.loss", "loss", losses[trainer->loss], NULL},
+         {"ferry.loss", "loss", class_weights_describe(data, losses[trainer->loss], zone), NULL},
          {ALGORITHM_KEY, "optimizer",
           trainer->optimizer.rule ? trainer->optimizer.name
                                   : ferry_algorithm_name(trainer->optimizer.algorithm),

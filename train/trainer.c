@@ -23,6 +23,8 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     for (size_t index = 0; index < training->fetch_count; index++) {
         TRY(NOT_NULL(training->fetches[index], error));
     }
+    TRY(class_weights_check(training, error));
+    TRY(stream_check(training, error));
     if (training->keep_best && training->validation == 0) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "keeping the best weights needs rows for validation");
@@ -36,7 +38,7 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
     trainer->optimizer_given = training->optimizer != NULL;
     trainer->repeat_batch = training->repeat_batch;
     trainer->training.data.augment = training->augment;
-    trainer->training.data.shuffled = !training->no_shuffle;
+    trainer->training.data.shuffled = !training->no_shuffle && !training->next_row;
     ferry_optimizer *optimizer = &trainer->optimizer;
     *optimizer = ferry_optimizer_defaults(FERRY_ADAM, 0.001);
     const char *usual_name = optimizer->name;
@@ -72,7 +74,8 @@ static ferry_traffic planned_traffic(const ferry_executor *executor,
 }
 
 static ferry_status start_split(ferry_trainer *trainer, split *split, ferry_error *error) {
-    bool prefetches = executor_may_start_threads(trainer->executor);
+    bool prefetches =
+        executor_may_start_threads(trainer->executor) && &split->data != trainer->stream.data;
     TRY(batches_start(&split->batches, &split->data, prefetches, &trainer->zone, error));
     if (prefetches && !trainer->decoders && dataset_decodes(&split->data)) {
         size_t threads = executor_plan(trainer->executor)->threads;
@@ -115,9 +118,13 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     TRY(trainer_compile(trainer, &model, options, error));
     TRY(preparation_record(trainer, training, error));
     TRY(replicas_compare_settings(trainer, error));
+    if (training->next_row) {
+        trainer->data_identity = "a stream";
+        TRY(stream_start(&trainer->stream, training, &learning->data, zone, error));
+    }
     const runner *full = &learning->runners[ENTRY_FULL];
     trainer->progress = (ferry_progress){
-        .steps_per_epoch = dataset_steps(&learning->data),
+        .steps_per_epoch = training->next_row ? INT64_MAX : dataset_steps(&learning->data),
         .batch = learning->data.batch,
         .loss = NAN,
         .fetches = full->asked,
@@ -186,6 +193,7 @@ void ferry_trainer_destroy(ferry_trainer *trainer) {
         batches_stop(&trainer->splits[at].batches);
         cache_stop(&trainer->splits[at].cache);
     }
+    stream_stop(&trainer->stream);
     thread_pool_destroy(trainer->decoders);
     ferry_executor_destroy(trainer->executor);
     zone_release(&trainer->zone);

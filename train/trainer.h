@@ -5,6 +5,7 @@
 #include "formats/atomic_file.h"
 #include "train/cache.h"
 #include "train/fetches.h"
+#include "train/stream.h"
 
 /* What an entry runs: a full batch or a short one, or the last part of either; or another part of
  * either. A model may compute with the size of its batch, so the two cannot share an entry. */
@@ -92,6 +93,7 @@ struct ferry_trainer {
         };
         split splits[3];
     };
+    row_stream stream;
     thread_pool *decoders; /* of images; or NULL */
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
@@ -177,6 +179,13 @@ bool labels_shape(const dataset *data, ferry_shape all, ferry_shape *row);
 ferry_status class_axis_find(const dataset *data, const ferry_training *training,
                              ferry_value logits, const bool *sums_to_one, int *axis,
                              ferry_error *error);
+
+/* class_weights.c, which has label smoothing too. The second ends the fitting of labels, and the
+ * third adds to a loss's name what a resume must repeat. */
+ferry_status class_weights_check(const ferry_training *training, ferry_error *error);
+ferry_status class_weights_choose(dataset *data, const ferry_training *training, zone *zone,
+                                  ferry_error *error);
+const char *class_weights_describe(const dataset *data, const char *loss, zone *zone);
 
 /* loss.c. The loss is a mean over the entry's own rows, so parts and ranks add up by their rows. */
 ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,

@@ -63,6 +63,13 @@ typedef struct ferry_dataset {
     const ferry_array *labels;
 } ferry_dataset;
 
+/* Where a stream's next row goes, in the model's own types and shapes. It starts as zeros. */
+typedef struct ferry_row {
+    int64_t number;      /* from 0 at the start of training, so it goes on after a resume */
+    void *const *inputs; /* one for each of the model's */
+    void *labels;        /* int64_t classes for cross_entropy, and otherwise like the logits */
+} ferry_row;
+
 /* Zero is the default for every field, but one of the first two is needed. */
 typedef struct ferry_training {
     size_t struct_size;
@@ -117,8 +124,22 @@ typedef struct ferry_training {
      * deviation, pixels and the framing. This ignores that record. */
     bool no_preparation;
 
-    int64_t
-        schedule_epochs; /* the length of the optimizer's schedule, if it has no `total_steps` */
+    /* The length of the optimizer's schedule, if that has no `total_steps`. */
+    int64_t schedule_epochs;
+
+    /* As in PyTorch's cross entropy. There is a weight for each class, or none. `balance_classes`
+     * takes them from the rows that train, so that each class weighs the same in all. */
+    double label_smoothing;
+    const double *class_weights;
+    size_t class_weight_count;
+    bool balance_classes;
+
+    /* In place of `data`: a stream, which is one endless epoch. The thread that trains calls this
+     * between steps for each row. Return false if there is none: a run then saves and ends. */
+    bool (*next_row)(void *context, const ferry_row *row);
+    void *row_context;
+    /* Adds the entry "infer" for ferry_run, which gives the "logits" of so many rows. */
+    int64_t inference_rows;
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
