@@ -280,6 +280,9 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
              !has_data && !has_test && given->command != COMMAND_RUN,
          "--label-column, --mean, --std and --layout need --data"},
         {given->class_axis >= FERRY_MAX_RANK, "--class-axis is beyond the axes of any tensor"},
+        {given->lora_alpha == 0, "--lora-alpha must be more than 0"},
+        {(given->lora_alpha > 0 || given->lora_on) && given->lora == NOT_GIVEN,
+         "--lora-alpha and --lora-on need --lora RANK"},
         {given->resume && given->overwrite, "give --resume or --overwrite, not both"},
         {given->rank_timeout != NOT_GIVEN && !given->distributed,
          "--rank-timeout needs --distributed"},
@@ -342,6 +345,7 @@ void arguments_release(arguments *arguments) {
     free(arguments->black_list);
     free(arguments->train);
     free(arguments->freeze);
+    free(arguments->lora_on);
     free(arguments->augment);
     free(arguments->pixels);
     free(arguments->not_pixels);

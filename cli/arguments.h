@@ -65,6 +65,9 @@ typedef struct arguments {
     bool partial_weights;
     const char *weights, *loss_input, *train_from;
     char *train, *freeze;
+    int64_t lora;
+    double lora_alpha;
+    char *lora_on;
 
     word_list data, test_data;
     const char *labels, *test_labels, *label_column, *mean, *deviation;

@@ -1,6 +1,7 @@
 #include "cli/session.h"
 #include "cli/output.h"
 
+#include "cli/adapters.h"
 #include "cli/job.h"
 #include "cli/optimizer.h"
 #include "cli/preparation.h"
@@ -90,6 +91,8 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .repeat_batch = given->command == COMMAND_BENCH, .ranks = given->ranks,
                        .class_axis = given->class_axis == NOT_GIVEN ? 0 : (int)given->class_axis,
                        .classes_from_one = given->classes_from_one);
+    ferry_lora lora;
+    training.lora = adapters_options(given, &lora);
     PASS_UP(preparation_parse(given, &numbers, &training, error));
     ferry_options options = arguments_placement(given);
     options.plan_only = given->command == COMMAND_PLAN;

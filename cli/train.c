@@ -1,4 +1,5 @@
 /* ferry train. */
+#include "cli/adapters.h"
 #include "cli/commands.h"
 #include "cli/fetched.h"
 #include "cli/job.h"
@@ -204,6 +205,7 @@ static void print_outcome(const session *session, const outcome *outcome) {
         print("  loss           %.4g\n", outcome->meter.mean_loss);
         print("  bytes a step   %s\n", traffic_words(&outcome->traffic).text);
     }
+    print_adapters(session);
     print_classes(session->data.dataset.labels);
     for (size_t fetch = 0; outcome->steps && fetch < given->fetches.count; fetch++) {
         print_fetched(progress, fetch);

@@ -35,7 +35,7 @@ ferry_initializer adapter_initial_down(const adapter *adapter) {
 void adapters_end_listing(ferry_entry *entry) {
     adapter_use *use = &entry->program->adapters;
     for (size_t at = use->nodes; at < entry->nodes.count; at++) {
-        if (entry->nodes.items[at].op == &op_matmul) {
+        if (entry->nodes.items[at].op == &op_matmul || entry->nodes.items[at].op == &op_conv) {
             use->set->output_layer = NULL;
         }
     }

@@ -1,22 +1,17 @@
-/* Low-rank adapters (LoRA). A dense layer whose result is y = x W' gives y + scale (x A') B' once it
- * has one, where A is [rank, inputs] and B is [outputs, rank]. */
+/* A model's dense layers, and the adapters that join them as it is built. */
 #ifndef FERRY_GRAPH_ADAPTERS_H
 #define FERRY_GRAPH_ADAPTERS_H
 
 #include "base/map.h"
 
-#include <ferry/program.h>
+#include <ferry/lora.h>
 
 /* What the names of A and B add to their layer's, as in PEFT. */
 #define ADAPTER_DOWN ".lora_A.weight"
 #define ADAPTER_UP ".lora_B.weight"
 
 /* A dense layer, and its adapter if the rank is not 0. */
-typedef struct adapter {
-    const char *layer;
-    int64_t inputs, outputs, rank;
-    double alpha, scale;
-} adapter;
+typedef ferry_adapter adapter;
 
 /* A model's dense layers, in the order in which it first uses them. Start from {zone}. */
 typedef struct adapter_set {

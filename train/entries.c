@@ -3,6 +3,7 @@
 #include "executor/compile.h"
 #include "graph/rebatch.h"
 #include "train/accumulators.h"
+#include "train/adapters.h"
 #include "train/choice.h"
 #include "train/trainer.h"
 
@@ -136,6 +137,8 @@ static ferry_status build_all(builder *builder, const ferry_options *options,
                               built_program *built) {
     TRY(options_register_ops(options, builder->program, builder->error));
     TRY(choice_begin(builder->model->training, builder->program, builder->error));
+    TRY(adapters_begin(builder->trainer, builder->model->training, builder->program,
+                       builder->error));
     TRY(build_split(builder, &builder->trainer->training, built));
     TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
     TRY(build_split(builder, &builder->trainer->test, built));

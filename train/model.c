@@ -5,7 +5,7 @@
 #include "base/layout.h"
 #include "formats/onnx/fingerprint.h"
 #include "formats/onnx/probabilities.h"
-#include "graph/build.h"
+#include "graph/program.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -132,6 +132,9 @@ static bool is_among(const char *name, const char *const *names, size_t count) {
 static ferry_value apply(const trained_model *model, zone *zone, ferry_entry *entry,
                          const ferry_value *inputs, bool is_training) {
     const ferry_training *training = model->training;
+    if (entry) {
+        entry->program->adapters.training = is_training;
+    }
     if (!training->onnx) {
         return model->described.apply(model->described.context, entry, inputs, is_training);
     }

@@ -3,6 +3,7 @@
 
 #include "base/float_mode.h"
 #include "executor/runner.h"
+#include "train/adapters.h"
 
 #include <math.h>
 
@@ -114,6 +115,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
                                &optimizer->total_steps)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the schedule has too many epochs");
     }
+    TRY(adapters_choose(trainer, &model, options, error));
     TRY(trainer_meet_budget(trainer, &model, options, error));
     TRY(trainer_compile(trainer, &model, options, error));
     TRY(preparation_record(trainer, training, error));

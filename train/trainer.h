@@ -3,6 +3,7 @@
 #define FERRY_TRAIN_TRAINER_H
 
 #include "formats/atomic_file.h"
+#include "graph/adapters.h"
 #include "train/cache.h"
 #include "train/fetches.h"
 #include "train/stream.h"
@@ -110,6 +111,8 @@ struct ferry_trainer {
     bool sums_pending;     /* a step has failed, and may have left gradients in the accumulators */
     skip_watch skips;
     double least_loss; /* of its steps so far */
+    adapter_set adapters;
+    VECTOR(const adapter *) adapted; /* those of its layers that have one */
 
     /* What a checkpoint must agree with. */
     const char *model_identity;

@@ -8,6 +8,7 @@
  *   checkpoint.h   saving and loading state
  *   ranks.h        data-parallel training on MPI
  *   onnx.h         imported models
+ *   lora.h         low-rank adapters
  *   assignment.h   files that put nodes on devices
  *   report.h       what a compile decided, and why
  *   trace.h        the timeline of a step
@@ -48,6 +49,7 @@
 #include "data.h"
 #include "diagnostics.h"
 #include "executor.h"
+#include "lora.h"
 #include "onnx.h"
 #include "ops.h"
 #include "program.h"

@@ -5,6 +5,7 @@
 
 #include "checkpoint.h"
 #include "data.h"
+#include "lora.h"
 #include "onnx.h"
 #include "ops.h"
 #include "ranks.h"
@@ -140,6 +141,9 @@ typedef struct ferry_training {
     void *row_context;
     /* Adds the entry "infer" for ferry_run, which gives the "logits" of so many rows. */
     int64_t inference_rows;
+
+    /* Train adapters on the dense layers of `model`. ferry_onnx_load takes an imported model's. */
+    const ferry_lora *lora;
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
