@@ -18,17 +18,14 @@ enum {
 
 /* ---- Characters ---- */
 
-static bool take(json_reader *reader, const char *choices) {
-    bool found = reader->at < reader->end && *reader->at && strchr(choices, *reader->at);
-    reader->at += found;
-    return found;
-}
-
-static bool take_run(json_reader *reader, const char *choices) {
-    const char *start = reader->at;
-    while (take(reader, choices)) {
+static inline bool take(json_reader *reader, const char *choices) {
+    for (; *choices && reader->at < reader->end; choices++) {
+        if (*reader->at == *choices) {
+            reader->at++;
+            return true;
+        }
     }
-    return reader->at > start;
+    return false;
 }
 
 static bool take_word(json_reader *reader, const char *word) {
@@ -40,7 +37,11 @@ static bool take_word(json_reader *reader, const char *word) {
 }
 
 static void take_space(json_reader *reader) {
-    (void)take_run(reader, " \t\r\n");
+    const char *at = reader->at;
+    while (at < reader->end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) {
+        at++;
+    }
+    reader->at = at;
 }
 
 static bool take_mark(json_reader *reader, const char *choices) {
@@ -48,56 +49,77 @@ static bool take_mark(json_reader *reader, const char *choices) {
     return take(reader, choices);
 }
 
-/* Four hexadecimal digits, or else 0. */
-static uint32_t take_unit(json_reader *reader) {
-    uint32_t unit = 0;
+/* Four hexadecimal digits, or else -1. */
+static int32_t take_unit(json_reader *reader) {
+    int32_t unit = 0;
     for (int digit = 0; digit < 4; digit++) {
         if (!take(reader, "0123456789abcdefABCDEF")) {
-            return 0;
+            return -1;
         }
-        uint32_t character = (uint32_t)reader->at[-1];
+        char character = reader->at[-1];
         unit = unit << 4 | (character <= '9' ? character - '0' : (character | 0x20) - 'a' + 10);
     }
     return unit;
 }
 
-/* What follows a backslash, or 0 for a bad escape and for NUL, which no C string can hold. */
-static uint32_t take_escape(json_reader *reader) {
+/* What follows a backslash, or -1 for a bad escape. */
+static int32_t take_escape(json_reader *reader) {
     if (take(reader, ESCAPES)) {
         const char *escapes = ESCAPES;
-        return (uint32_t)ESCAPED[strchr(escapes, reader->at[-1]) - escapes];
+        return ESCAPED[strchr(escapes, reader->at[-1]) - escapes];
     }
-    uint32_t high = take(reader, "u") ? take_unit(reader) : 0;
+    int32_t high = take(reader, "u") ? take_unit(reader) : -1;
     if (high < 0xd800 || high > 0xdfff) {
         return high;
     }
-    uint32_t low = high < 0xdc00 && take_word(reader, "\\u") ? take_unit(reader) : 0;
-    return low >= 0xdc00 && low <= 0xdfff ? 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)) : 0;
+    int32_t low = high < 0xdc00 && take_word(reader, "\\u") ? take_unit(reader) : 0;
+    return low >= 0xdc00 && low <= 0xdfff ? 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)) : -1;
 }
 
-/* From after the opening quote. `decoded` is NULL, or as long as the string's text. */
-static bool take_string(json_reader *reader, char *decoded) {
-    while (!take(reader, "\"")) {
+/* Of a string. It gives the length, or 0 for a malformed one. */
+static size_t take_character(json_reader *reader, char bytes[4]) {
+    if (take(reader, "\\")) {
+        int32_t code = take_escape(reader);
+        return code < 0 ? 0 : utf8_encode((uint32_t)code, bytes);
+    }
+    bool allowed = reader->at < reader->end && (unsigned char)*reader->at >= ' ';
+    size_t length = allowed ? utf8_length(reader->at, reader->end) : 0;
+    memcpy(bytes, reader->at, length);
+    reader->at += length;
+    return length;
+}
+
+/* How many of a string's next bytes, up to `most`, are ASCII that stands for itself. */
+static size_t count_plain(const json_reader *reader, size_t most) {
+    size_t left = (size_t)(reader->end - reader->at), count = 0;
+    const signed char *bytes = (const signed char *)reader->at;
+    most = most < left ? most : left;
+    while (count < most && bytes[count] >= ' ' && bytes[count] != '"' && bytes[count] != '\\') {
+        count++;
+    }
+    return count;
+}
+
+/* From after the opening quote. */
+static bool take_string(json_reader *reader, bool allows_nul) {
+    for (;;) {
         char bytes[4];
-        size_t length = 0;
-        if (take(reader, "\\")) {
-            uint32_t code = take_escape(reader);
-            length = code ? utf8_encode(code, bytes) : 0;
-        } else if (reader->at < reader->end && (unsigned char)*reader->at >= ' ') {
-            length = utf8_length(reader->at, reader->end);
-            memcpy(bytes, reader->at, length);
-            reader->at += length;
+        reader->at += count_plain(reader, SIZE_MAX);
+        if (take(reader, "\"")) {
+            return true;
         }
-        if (!length) {
+        if (!take_character(reader, bytes) || (!*bytes && !allows_nul)) {
             return false;
         }
-        decoded = decoded ? mempcpy(decoded, bytes, length) : NULL;
     }
-    return true;
 }
 
 static bool take_digits(json_reader *reader) {
-    return take_run(reader, "0123456789");
+    const char *start = reader->at;
+    while (reader->at < reader->end && *reader->at >= '0' && *reader->at <= '9') {
+        reader->at++;
+    }
+    return reader->at > start;
 }
 
 static bool take_number(json_reader *reader) {
@@ -111,19 +133,19 @@ static bool take_number(json_reader *reader) {
 
 /* ---- Values. Each gives a fault, or NULL. ---- */
 
-static const char *take_value(json_reader *reader, int depth);
+static const char *take_value(json_reader *reader, bool allows_nul, int depth);
 
-static const char *take_items(json_reader *reader, bool named, int depth) {
+static const char *take_items(json_reader *reader, bool named, bool allows_nul, int depth) {
     const char *closing = named ? "}" : "]";
     if (take_mark(reader, closing)) {
         return NULL;
     }
     do {
-        if (named &&
-            !(take_mark(reader, "\"") && take_string(reader, NULL) && take_mark(reader, ":"))) {
+        if (named && !(take_mark(reader, "\"") && take_string(reader, allows_nul) &&
+                       take_mark(reader, ":"))) {
             return "a name and a colon are expected";
         }
-        const char *fault = take_value(reader, depth);
+        const char *fault = take_value(reader, allows_nul, depth);
         if (fault) {
             return fault;
         }
@@ -131,13 +153,13 @@ static const char *take_items(json_reader *reader, bool named, int depth) {
     return take(reader, closing) ? NULL : "a comma or a closing bracket is expected";
 }
 
-static const char *take_value(json_reader *reader, int depth) {
+static const char *take_value(json_reader *reader, bool allows_nul, int depth) {
     if (take_mark(reader, "{[")) {
-        return depth < MAX_DEPTH ? take_items(reader, reader->at[-1] == '{', depth + 1)
+        return depth < MAX_DEPTH ? take_items(reader, reader->at[-1] == '{', allows_nul, depth + 1)
                                  : "values nest too deeply";
     }
     if (take(reader, "\"")) {
-        return take_string(reader, NULL) ? NULL : "a string is malformed";
+        return take_string(reader, allows_nul) ? NULL : "a string is malformed";
     }
     bool taken = take_word(reader, "true") || take_word(reader, "false") ||
                  take_word(reader, "null") || take_number(reader);
@@ -145,11 +167,11 @@ static const char *take_value(json_reader *reader, int depth) {
 }
 
 const char *json_check_value(json_reader *reader) {
-    return take_value(reader, 0);
+    return take_value(reader, true, 0);
 }
 
 const char *json_check(json_reader *reader) {
-    const char *fault = take_value(reader, 0);
+    const char *fault = take_value(reader, false, 0);
     if (fault) {
         return fault;
     }
@@ -157,17 +179,16 @@ const char *json_check(json_reader *reader) {
     return reader->at < reader->end ? "the end is expected" : NULL;
 }
 
-/* Passes over the next value, and gives a reader of it alone. */
-static json_reader take_next(json_reader *reader) {
+json_reader json_take(json_reader *reader) {
     (void)take_mark(reader, ":");
     take_space(reader);
     const char *start = reader->at;
-    (void)take_value(reader, 0);
+    (void)take_value(reader, true, 0);
     return (json_reader){start, reader->at};
 }
 
 void json_skip(json_reader *reader) {
-    (void)take_next(reader);
+    (void)json_take(reader);
 }
 
 bool json_enter(json_reader *reader, char bracket) {
@@ -184,15 +205,69 @@ bool json_next(json_reader *reader) {
     return !take_mark(reader, "]}");
 }
 
+char json_kind(json_reader value) {
+    return value.at < value.end && *value.at != 'n' ? *value.at : '\0';
+}
+
+bool json_copy_text(json_reader value, char *bytes, size_t most, size_t *size) {
+    *size = 0;
+    if (!take(&value, "\"")) {
+        return false;
+    }
+    for (;;) {
+        size_t length = count_plain(&value, most - *size);
+        memcpy(bytes + *size, value.at, length);
+        value.at += length;
+        *size += length;
+        if (take(&value, "\"")) {
+            return true;
+        }
+        char character[4];
+        length = take_character(&value, character);
+        if (!length || length > most - *size) {
+            return false;
+        }
+        memcpy(bytes + *size, character, length);
+        *size += length;
+    }
+}
+
+bool json_is(json_reader value, const char *word) {
+    char bytes[JSON_LONGEST_WORD];
+    size_t size = 0;
+    return json_copy_text(value, bytes, sizeof bytes, &size) && size == strlen(word) &&
+           memcmp(bytes, word, size) == 0;
+}
+
+void json_find_members(json_reader *object, const char *const *names, size_t count,
+                       json_reader *values) {
+    memset(values, 0, count * sizeof *values);
+    while (json_next(object)) {
+        json_reader name = json_take(object), value = json_take(object);
+        for (size_t index = 0; index < count; index++) {
+            values[index] = json_is(name, names[index]) ? value : values[index];
+        }
+    }
+}
+
+json_reader json_member(json_reader object, const char *name) {
+    json_reader value = {0};
+    if (take(&object, "{")) {
+        json_find_members(&object, &name, 1, &value);
+    }
+    return value;
+}
+
 const char *json_read_string(json_reader *reader, zone *zone) {
-    json_reader value = take_next(reader);
-    char *string =
-        take(&value, "\"") ? ZONE_ARRAY(zone, char, (size_t)(value.end - value.at)) : NULL;
-    return string && take_string(&value, string) ? string : NULL;
+    json_reader value = json_take(reader);
+    size_t most = (size_t)(value.end - value.at), size = 0;
+    char *string = json_kind(value) == '"' ? ZONE_ARRAY(zone, char, most) : NULL;
+    return string && json_copy_text(value, string, most, &size) && strlen(string) == size ? string
+                                                                                          : NULL;
 }
 
 bool json_read_count(json_reader *reader, int64_t *count) {
-    json_reader value = take_next(reader);
+    json_reader value = json_take(reader);
     *count = 0;
     for (const char *digit = value.at; digit < value.end; digit++) {
         if (*digit < '0' || *digit > '9' || __builtin_mul_overflow(*count, 10, count) ||
@@ -204,13 +279,13 @@ bool json_read_count(json_reader *reader, int64_t *count) {
 }
 
 bool json_read_real(json_reader *reader, double *number) {
-    json_reader value = take_next(reader);
+    json_reader value = json_take(reader);
     return value.at < value.end && !strchr("tf", *value.at) &&
            csv_number((csv_cell){value.at, (size_t)(value.end - value.at)}, '.', number);
 }
 
 bool json_read_bool(json_reader *reader, bool *truth) {
-    json_reader value = take_next(reader);
+    json_reader value = json_take(reader);
     *truth = take(&value, "t");
     return *truth || take(&value, "f");
 }

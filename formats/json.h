@@ -15,7 +15,8 @@ typedef struct json_reader {
 /* NULL if the text is one well-formed value. Otherwise the fault, which is at `reader->at`. The
  * calls below are only for text that has passed. */
 const char *json_check(json_reader *reader);
-/* The same for a value that other text may follow. It leaves `reader->at` after the value. */
+/* The same for a value that other text may follow. It leaves `reader->at` after the value. This one
+ * lets a string hold NUL, which json_read_string cannot give. */
 const char *json_check_value(json_reader *reader);
 
 /* Each takes the next value. One of another kind is passed over, and gives false or NULL. */
@@ -29,6 +30,26 @@ void json_skip(json_reader *reader);
 /* Whether the array or object that was entered has another item. If not, it is left. A member of an
  * object is then read as a string and a value. */
 bool json_next(json_reader *reader);
+
+/* ---- Values as readers of their own. A zeroed reader is a value that is absent. ---- */
+
+enum {
+    JSON_LONGEST_WORD = 128
+};
+
+/* Passes over the next value, and gives it. */
+json_reader json_take(json_reader *reader);
+/* A value's first character, such as '[' or 't', or 0 if it is null or absent. */
+char json_kind(json_reader value);
+/* Whether it is this string, of at most JSON_LONGEST_WORD bytes. */
+bool json_is(json_reader value, const char *word);
+/* Decodes as many whole characters of a string as fit in `most` bytes, and tells if that is all. */
+bool json_copy_text(json_reader value, char *bytes, size_t most, size_t *size);
+/* Takes the rest of an object that was entered, and gives the value of each name. */
+void json_find_members(json_reader *object, const char *const *names, size_t count,
+                       json_reader *values);
+/* Absent too where `object` is of another kind. */
+json_reader json_member(json_reader object, const char *name);
 
 /* ---- Writing. A lack of memory shows in the zone. ---- */
 

@@ -125,7 +125,26 @@ START_TEST(limits_are_kept) {
 }
 END_TEST
 
+START_TEST(members_are_found_by_name_and_text_may_hold_nul) {
+    const char *text = "{\"a\": null, \"\\u0062\": [1], \"c\": 1, \"c\": \"x\\u0000\\u00e9\"} 7";
+    json_reader rest = {text, text + strlen(text)};
+    ck_assert_ptr_null(json_check_value(&rest));
+    json_reader object = {text, rest.at}, last = json_member(object, "c");
+    ck_assert(!json_kind(json_member(object, "a")) && !json_kind(json_member(object, "d")));
+    ck_assert_int_eq(json_kind(json_member(object, "b")), '[');
+    char bytes[4];
+    size_t size = 0;
+    ck_assert(!json_copy_text(last, bytes, 3, &size) && size == 2);
+    ck_assert(json_copy_text(last, bytes, 4, &size) && size == 4);
+    ck_assert_mem_eq(bytes, "x\0\xc3\xa9", 4);
+    zone zone = {0};
+    ck_assert(!json_is(last, "x") && !json_read_string(&last, &zone));
+    zone_release(&zone);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, members_are_found_by_name_and_text_may_hold_nul);
     tcase_add_test(tests, both_accept_the_same_texts_and_read_them_alike);
     tcase_add_test(tests, limits_are_kept);
 }
