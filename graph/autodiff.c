@@ -74,7 +74,7 @@ static ferry_value accumulate(ferry_value sum, ferry_value gradient) {
     provenance second = provenance_of(gradient);
     entry->provenance =
         (provenance){first.gradient_of == second.gradient_of ? first.gradient_of : NULL,
-                     first.imported == second.imported ? first.imported : NULL, true};
+                     first.imported == second.imported ? first.imported : NULL, .backward = true};
     sum = ferry_add(sum, gradient);
     entry->provenance = rule;
     return sum;
@@ -165,7 +165,7 @@ static void sweep(const backward *pass, size_t node_count) {
         }
         const char *scope = zone_format(zone, "%s_grad/", node.name);
         if (scope && VECTOR_PUSH(zone, &entry->scopes, scope)) {
-            entry->provenance = (provenance){node.op, node.provenance.imported, true};
+            entry->provenance = (provenance){node.op, node.provenance.imported, .backward = true};
             bool outer = entry->precise;
             entry->precise |= node.precise;
             apply_rule(pass, &node);
