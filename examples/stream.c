@@ -25,33 +25,31 @@ static bool read_sensor(void *context, const ferry_row *row) {
     return true;
 }
 
-static bool infer(void *trainer, const ferry_progress *progress) {
-    float x[2] = {0.9F, 0.9F}, y[2];
-    return progress->steps % 1000 != 0 ||
-           (!ferry_run(ferry_trainer_executor(trainer), "infer", &(ferry_feed){"x", x, sizeof x}, 1,
-                       &(ferry_fetch){"logits", y, sizeof y}, 1, NULL) &&
-            printf("step %lld: class %d\n", (long long)progress->steps, y[1] > y[0]) > 0 &&
-            fflush(stdout) == 0);
-}
-
 int main(int argc, char **argv) {
-    ferry_model_input x = {.name = "x", .type = FERRY_F32, .shape = FERRY_SHAPE(2)};
+    ferry_model_input input = {.name = "x", .type = FERRY_F32, .shape = FERRY_SHAPE(2)};
+    ferry_model model = FERRY_MODEL(.inputs = &input, .input_count = 1, .apply = net);
     ferry_optimizer own = ferry_optimizer_defaults(FERRY_SGD, 0.001);
     own.name = "signum", own.rule = signum;
-    ferry_training training =
-        FERRY_TRAINING(.model = &FERRY_MODEL(.inputs = &x, .input_count = 1, .apply = net),
-                       .optimizer = &own, .next_row = read_sensor, .inference_rows = 1);
+    ferry_training training = FERRY_TRAINING(.model = &model, .optimizer = &own,
+                                             .next_row = read_sensor, .inference_rows = 1);
+    ferry_options options = FERRY_OPTIONS(.devices = argc > 1 ? argv[1] : NULL);
+    ferry_schedule schedule = FERRY_SCHEDULE(.checkpoint = "stream.safetensors");
     ferry_trainer *trainer = NULL;
     ferry_error error;
-    bool failed =
-        ferry_trainer_create(&training, &FERRY_OPTIONS(.devices = argc > 1 ? argv[1] : NULL), NULL,
-                             &trainer, &error) ||
-        ferry_trainer_resume(trainer, "stream.safetensors", &error) ||
-        ferry_trainer_run(trainer,
-                          &FERRY_SCHEDULE(.epochs = 1, .checkpoint = "stream.safetensors",
-                                          .checkpoint_every = 5000, .after_step = infer,
-                                          .context = trainer),
-                          &error);
+    float x[2] = {0.9F, 0.9F}, y[2];
+    bool failed = ferry_trainer_create(&training, &options, NULL, &trainer, &error) ||
+                  ferry_trainer_resume(trainer, schedule.checkpoint, &error);
+    while (!failed) {
+        schedule.steps = ferry_trainer_progress(trainer)->steps + 1000;
+        failed =
+            ferry_trainer_run(trainer, &schedule, &error) ||
+            ferry_run(ferry_trainer_executor(trainer), "infer", &(ferry_feed){"x", x, sizeof x}, 1,
+                      &(ferry_fetch){"logits", y, sizeof y}, 1, &error);
+        if (!failed) {
+            fprintf(stderr, "step %lld: class %d\n", (long long)schedule.steps, y[1] > y[0]);
+        }
+    }
+    fprintf(stderr, "%s\n", error.message);
     ferry_trainer_destroy(trainer);
-    return failed && fprintf(stderr, "%s\n", error.message);
+    return 1;
 }
