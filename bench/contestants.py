@@ -23,6 +23,8 @@ from typing import Any, TypeVar
 from timing import CHECKED_STEPS
 
 MODELS = ["divnet", "mlp", "wide", "dscnn", "llama", "resnet", "primes", "online"]
+IMAGE_FAMILIES = ["vit", "resnet-18", "mobilenet", "convnext", "efficientnet", "unet"]
+FAMILIES = [*IMAGE_FAMILIES, "bert", "hf-llama", "lstm", "conv1d"]
 LOSS_TOLERANCE = 1e-3
 # The first two pin OpenBLAS to kernels that may not be this processor's best.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "CUSTOM_DEVICE_BLACK_LIST", "FERRY_SYNC")
@@ -131,6 +133,13 @@ def serving(
         yield dict(zip(commands, servers, strict=True))
 
 
+def batch_flags(folder: Path) -> list[object]:
+    flags: list[object] = ["--labels", folder / "labels.npy", "--no-shuffle"]
+    for path in folder.glob("input-*.npy"):
+        flags += ["--data", f"{path.stem.removeprefix('input-')}={path}"]
+    return flags
+
+
 @dataclass
 class Ferry:
     """The command on one model. A call is a turn of `ferry bench`, and leaves its figures."""
@@ -158,11 +167,9 @@ class Ferry:
         self, folder: Path, peers: Mapping[Name, Server], tolerance: float = LOSS_TOLERANCE
     ) -> None:
         """A ratio means something only if all compute the same steps from the same weights."""
-        flags: list[object] = ["--weights", folder / "weights.safetensors", "--no-shuffle"]
-        flags += ["--labels", folder / "labels.npy", "--steps", CHECKED_STEPS]
-        for path in folder.glob("input-*.npy"):
-            flags += ["--data", f"{path.stem.removeprefix('input-')}={path}"]
-        ours = self.start("train", *flags).finish()["losses"]
+        weights = folder / "weights.safetensors"
+        flags = ["--weights", weights, *batch_flags(folder)] if weights.exists() else []
+        ours = self.start("train", "--steps", CHECKED_STEPS, *flags).finish()["losses"]
         for name, peer in peers.items():
             theirs = peer.facts["losses"]
             pairs = zip(ours, theirs, strict=True)

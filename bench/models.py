@@ -250,9 +250,3 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "primes": lambda: Workload(Primes(), {"x": torch.rand(37, 3, 31, 23)}, classes(7, 37), "adam"),
     "online": lambda: Workload(Online(), {"x": 2 * torch.rand(1, 256) - 1}, classes(10, 1), "sgd"),
 }
-
-
-def seeded(model: str) -> Workload:
-    """The same in every process."""
-    torch.manual_seed(0)
-    return WORKLOADS[model]()

@@ -3,16 +3,29 @@
 import importlib.util
 import statistics
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from contestants import Ferry, Process, Schedule, Server, Turn, save_workloads, script, serving
+from contestants import (
+    FAMILIES,
+    IMAGE_FAMILIES,
+    Ferry,
+    Process,
+    Schedule,
+    Server,
+    Turn,
+    batch_flags,
+    save_workloads,
+    script,
+    serving,
+)
 from tables import figure, mebibytes, print_table, progress
 
 # How many times faster than the fastest peer Ferry aims to be. For the others, it is 1.
 TARGETS = {"divnet": 5, "mlp": 1.7, "wide": 1.1, "dscnn": 2, "llama": 1.7}
-TAKE_IMAGES = {"dscnn", "resnet", "resnet18", "primes"}
+TARGETS |= dict.fromkeys(FAMILIES, 1.3)
+FAMILIES_TARGET = 2  # of their geometric mean
+TAKE_IMAGES = {"dscnn", "resnet", "resnet18", "primes", *IMAGE_FAMILIES}
 
 Variant = tuple[str, str]  # a contestant, and one way to run it
 Commands = dict[Variant, list[object]]
@@ -50,7 +63,7 @@ def peer_commands(build: Path, folder: Path, threads: int, torch_compile: bool) 
     commands = torch_commands("PyTorch", model, threads)
     if torch_compile:
         commands |= torch_commands("torch.compile", model, threads, "--compile")
-    if importlib.util.find_spec("jax"):
+    if importlib.util.find_spec("jax") and model not in FAMILIES:
         commands["JAX", "jitted"] = [*script("jax_peer.py"), model, folder]
     ggml, dense = build / "bench/ggml_peer", folder / "ggml.bin"
     if ggml.exists() and dense.exists():
@@ -87,11 +100,18 @@ def hold_contest(ferry: Ferry, commands: Commands, folder: Path, schedule: Sched
             for name, variants in families.items()
         }
     ready, first_loss = (
-        statistics.median(ferry.training_seconds(steps) for _ in range(schedule.rounds))
+        statistics.median(ferry.training_seconds(steps) for _ in range(min(schedule.rounds, 3)))
         for steps in (0, 1)
     )
     ours = Result(times["Ferry", ""], ferry.figures["peak_memory"], first_loss)
-    return Contest(ferry.model, len(ferry.cores), ours, ready, peers)
+    return Contest(folder.name, len(ferry.cores), ours, ready, peers)
+
+
+def ferry_on(build: Path, folder: Path, cores: list[int]) -> Ferry:
+    flags: list[object] = ["--devices", "cpu", "--threads", len(cores)]
+    if folder.name not in FAMILIES:
+        return Ferry(build / "ferry", folder.name, cores, flags)
+    return Ferry(build / "ferry", str(folder / "model.onnx"), cores, flags + batch_flags(folder))
 
 
 def measure_peak(build: Path, cores: list[int]) -> float:
@@ -103,6 +123,7 @@ def print_speed(
     contests: list[Contest], names: list[str], operations: dict[str, int], peaks: dict[int, float]
 ) -> None:
     rows = []
+    leads: dict[int, list[float]] = {}
     for contest in contests:
         ours = contest.ferry.step_us
         times = {name: peer.step_us for name, peer in contest.peers.items()}
@@ -111,10 +132,18 @@ def print_speed(
             for name in names
         ]
         lead, target = round(min(times.values()) / ours, 2), TARGETS.get(contest.model, 1)
+        if contest.model in FAMILIES:
+            leads.setdefault(contest.threads, []).append(lead)
         share = operations[contest.model] / peaks[contest.threads] / (ours / 1e6)
         rows.append(
             [f"`{contest.model}`", str(contest.threads), figure(ours), *cells]
             + [f"{lead:.2f}", f"{target}{'' if lead >= target else ', missed'}", f"{share:.0%}"]
+        )
+    for threads, each in leads.items():
+        lead = round(statistics.geometric_mean(each), 2)
+        rows.append(
+            ["families' geometric mean", str(threads), "", *("" for _ in names), f"{lead:.2f}"]
+            + [f"{FAMILIES_TARGET}{'' if lead >= FAMILIES_TARGET else ', missed'}", ""]
         )
     rates = ", ".join(f"{figure(peak / 1e9)} GFLOP/s on {count}" for count, peak in peaks.items())
     print_table(
@@ -155,17 +184,17 @@ def compare(
             sys.exit(f"{sys.executable} lacks {module}; install torch, numpy and safetensors")
     contests = []
     peaks = {len(cores): 0.0 for cores in teams}
-    with tempfile.TemporaryDirectory() as root:
-        operations = save_workloads(Path(root), models)
-        for model in models:
-            for cores in teams:
-                threads, folder = len(cores), Path(root, model)
-                progress(f"{model}, threads: {threads}")
-                peaks[threads] = max(peaks[threads], measure_peak(build, cores))
-                flags = ["--devices", "cpu", "--threads", threads]
-                commands = peer_commands(build, folder, threads, torch_compile)
-                ferry = Ferry(build / "ferry", model, cores, flags)
-                contests.append(hold_contest(ferry, commands, folder, schedule))
+    root = build / "bench/workloads"
+    operations = save_workloads(root, models)
+    for model in models:
+        for cores in teams:
+            threads, folder = len(cores), root / model
+            progress(f"{model}, threads: {threads}")
+            peaks[threads] = max(peaks[threads], measure_peak(build, cores))
+            commands = peer_commands(build, folder, threads, torch_compile)
+            contests.append(
+                hold_contest(ferry_on(build, folder, cores), commands, folder, schedule)
+            )
     progress("")
     versions = {name: peer.version for contest in contests for name, peer in contest.peers.items()}
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import costs
 import peers
-from contestants import MODELS, Schedule, usable_cores
+from contestants import FAMILIES, MODELS, Schedule, usable_cores
 from tables import progress
 
 COSTS = {
@@ -24,7 +24,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default="build", help="the build's folder")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="for peers")
+    models = [*FAMILIES, *MODELS]
+    parser.add_argument("--models", nargs="+", choices=models, default=models, help="for peers")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2][:cores])
     parser.add_argument("--seconds", type=float, default=0.25, help="of steps in each turn")
     parser.add_argument("--rounds", type=int, default=9)

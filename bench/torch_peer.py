@@ -7,8 +7,9 @@ import torch
 from timing import Step, serve
 from torch import Tensor
 from torch.nn import functional
+from workloads import seeded
 
-from models import Llama, Workload, seeded
+from models import Llama, Workload
 
 
 def fused_optimizer(workload: Workload) -> torch.optim.Optimizer:
@@ -30,14 +31,17 @@ def training_step(
     if channels_last:
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         inputs = [values.to(memory_format=torch.channels_last) for values in inputs]
-    batch = [workload.labels.flatten(), *inputs]
+    batch = [workload.labels, *inputs]
     on_gpu = device.type == "cuda"
     if on_gpu:
         batch = [values.pin_memory() for values in batch]
     optimizer = fused_optimizer(workload)
 
     def eager_loss(labels: Tensor, *fed: Tensor) -> Tensor:
-        return functional.cross_entropy(model(*fed).flatten(0, -2), labels)
+        logits = model(*fed)
+        if logits.dim() == 3:  # a class for each token
+            logits, labels = logits.flatten(0, 1), labels.flatten()
+        return functional.cross_entropy(logits, labels)
 
     if on_gpu:
         # cuDNN times its algorithms in the first pass, which no other peer may disturb.
