@@ -1,16 +1,25 @@
 #include "base/mapped_file.h"
 
 #include "base/element.h"
+#include "base/temporary_file.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
+#include <uv.h>
 
 /* The most that the system maps for one fault, and so the unit in which pages are dropped. */
 #define PIECE_SIZE ((size_t)2 << 20)
+
+enum {
+    SCANNED_SIZE = 64 << 10,
+    LARGEST_CALL = 1 << 30,  /* libuv counts in an int */
+    ADVISED_SIZE = 256 << 10 /* the system fetches only so much for one piece of advice */
+};
 
 mapped_file *mapped_file_retain(mapped_file *file) {
     if (file) {
@@ -99,7 +108,32 @@ static void drop_pages(const mapped_file *file, size_t start, size_t end) {
     (void)madvise((void *)(file->data + start), end - start, MADV_DONTNEED);
 }
 
-/* The copy takes the mapping's address in one step, so other threads may go on reading. */
+/* The spare takes the mapping's address and the descriptor's number, each in one step, so other
+ * threads may go on reading. */
+static void take_spare(mapped_file *file) {
+    int spare = temporary_file_open();
+    if (spare < 0) {
+        return;
+    }
+    off_t done = 0;
+    while ((size_t)done < file->size &&
+           sendfile(spare, file->descriptor, &done, file->size - (size_t)done) > 0) {
+    }
+    int original = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (original >= 0 && (size_t)done == file->size && !has_changed(file) &&
+        mmap((void *)file->data, file->size, PROT_READ, MAP_PRIVATE | MAP_FIXED, spare, 0) !=
+            MAP_FAILED &&
+        dup3(spare, file->descriptor, O_CLOEXEC) >= 0) {
+        file->backing = BACKED_BY_SPARE;
+        (void)fcntl(original, F_SETLEASE, F_UNLCK);
+    }
+    if (original >= 0) {
+        (void)close(original);
+    }
+    (void)close(spare);
+}
+
+/* Likewise in memory, for a system that has no room for a spare. */
 static void take_copy(mapped_file *file) {
     char *copy = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (copy == MAP_FAILED) {
@@ -122,7 +156,10 @@ static void take_copy(mapped_file *file) {
 /* While a lease is whole, nothing can have written the file since it was taken. */
 static void look(mapped_file *file) {
     if (file->leased && fcntl(file->descriptor, F_GETLEASE) != F_RDLCK) {
-        take_copy(file);
+        take_spare(file);
+        if (file->backing == BACKED_BY_FILE && !file->stays_out) {
+            take_copy(file);
+        }
         drop_lease(file);
     }
     file->changed |= file->backing == BACKED_BY_FILE && !file->leased && has_changed(file);
@@ -188,12 +225,16 @@ ferry_status mapped_files_leave(const file_list *files, ferry_status status, fer
 
 /* ---- Reading ---- */
 
+static bool is_on_disk(const mapped_file *file) {
+    return file->backing == BACKED_BY_FILE || file->backing == BACKED_BY_SPARE;
+}
+
 void mapped_file_forget(mapped_file *file, const void *data, size_t size) {
     if (!file || !size || !mapped_file_holds(file, data)) {
         return;
     }
     (void)pthread_mutex_lock(&file->lock);
-    if (file->backing == BACKED_BY_FILE) {
+    if (is_on_disk(file)) {
         size_t start = (size_t)((const unsigned char *)data - file->data);
         /* A fault maps pages on both sides. */
         size_t after = file->size - start - size;
@@ -203,17 +244,107 @@ void mapped_file_forget(mapped_file *file, const void *data, size_t size) {
     (void)pthread_mutex_unlock(&file->lock);
 }
 
+typedef struct reader {
+    mapped_file *file; /* NULL where the bytes are in memory */
+    int descriptor;    /* or -1, where only the mapping is left */
+} reader;
+
+/* A file that keeps no descriptor is opened again, if it is still at its location. */
+static reader reader_open(mapped_file *file, const void *data) {
+    if (!file || !mapped_file_holds(file, data)) {
+        return (reader){NULL, -1};
+    }
+    (void)pthread_mutex_lock(&file->lock);
+    reader made = is_on_disk(file) ? (reader){file, file->descriptor} : (reader){NULL, -1};
+    (void)pthread_mutex_unlock(&file->lock);
+    if (made.file && made.descriptor < 0) {
+        struct stat now;
+        made.descriptor = open(file->location, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+        if (made.descriptor >= 0 &&
+            (fstat(made.descriptor, &now) != 0 || !is_same_file(&now, &file->original))) {
+            (void)close(made.descriptor);
+            made.descriptor = -1;
+        }
+    }
+    return made;
+}
+
+static void reader_close(reader reader) {
+    if (reader.descriptor >= 0 && reader.descriptor != reader.file->descriptor) {
+        (void)close(reader.descriptor);
+    }
+}
+
+/* A request with no loop runs at once, and this kind holds nothing to clean up. */
+static ferry_status reader_copy(reader reader, const unsigned char *data, size_t size, char *to,
+                                ferry_error *error) {
+    if (reader.descriptor < 0) {
+        for (size_t done = 0; done < size; done += PIECE_SIZE) {
+            size_t length = size - done < PIECE_SIZE ? size - done : PIECE_SIZE;
+            memmove(to + done, data + done, length);
+            mapped_file_forget(reader.file, data + done, length);
+        }
+        return FERRY_OK;
+    }
+    for (size_t done = 0; done < size;) {
+        uv_fs_t request;
+        uv_buf_t buffer = {to + done, size - done < LARGEST_CALL ? size - done : LARGEST_CALL};
+        int count = uv_fs_read(NULL, &request, reader.descriptor, &buffer, 1,
+                               data + done - reader.file->data, NULL);
+        if (count == 0) {
+            return fail_changed(reader.file, error);
+        }
+        if (count < 0 && count != UV_EINTR) {
+            char reason[128];
+            return FAIL(error, FERRY_ERROR_FILE, "%s: cannot read: %s", reader.file->path,
+                        uv_strerror_r(count, reason, sizeof reason));
+        }
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return FERRY_OK;
+}
+
+ferry_status mapped_file_read(mapped_file *file, const void *data, size_t size, void *to,
+                              ferry_error *error) {
+    reader reader = reader_open(file, data);
+    ferry_status status = size ? reader_copy(reader, data, size, to, error) : FERRY_OK;
+    reader_close(reader);
+    return status;
+}
+
+void mapped_file_expect(mapped_file *file, const void *data, size_t size) {
+    reader reader = reader_open(file, data);
+    for (size_t done = 0; reader.descriptor >= 0 && done < size; done += ADVISED_SIZE) {
+        (void)posix_fadvise(reader.descriptor, (const unsigned char *)data + done - file->data,
+                            size - done < ADVISED_SIZE ? (off_t)(size - done) : ADVISED_SIZE,
+                            POSIX_FADV_WILLNEED);
+    }
+    reader_close(reader);
+}
+
+static ferry_status scan(mapped_file *file, const unsigned char *data, size_t size,
+                         piece_viewer see, void *context, ferry_error *error) {
+    reader reader = reader_open(file, data);
+    if (!reader.file) {
+        (void)(size && see(context, data, 0, size));
+        return FERRY_OK;
+    }
+    _Alignas(HEAP_ALIGNMENT) char piece[SCANNED_SIZE];
+    ferry_status status = FERRY_OK;
+    bool going = true;
+    for (size_t offset = 0; going && offset < size; offset += sizeof piece) {
+        size_t length = size - offset < sizeof piece ? size - offset : sizeof piece;
+        status = reader_copy(reader, data + offset, length, piece, error);
+        going = status == FERRY_OK && see(context, piece, offset, length);
+    }
+    reader_close(reader);
+    return status;
+}
+
 ferry_status mapped_file_scan(mapped_file *file, const void *data, size_t size, piece_viewer see,
                               void *context, ferry_error *error) {
     TRY(mapped_file_enter(file, error));
-    bool going = true;
-    for (size_t offset = 0, length = 0; going && offset < size; offset += length) {
-        const char *piece = (const char *)data + offset;
-        length = size - offset < 4 * PIECE_SIZE ? size - offset : 4 * PIECE_SIZE;
-        going = see(context, piece, offset, length);
-        mapped_file_forget(file, piece, length);
-    }
-    return mapped_file_leave(file, FERRY_OK, error);
+    return mapped_file_leave(file, scan(file, data, size, see, context, error), error);
 }
 
 typedef struct conversion {
@@ -229,8 +360,17 @@ static bool convert_piece(void *context, const void *piece, size_t offset, size_
     return true;
 }
 
+ferry_status stored_copy(const stored_elements *stored, size_t first, size_t count, ferry_type type,
+                         void *to, ferry_error *error) {
+    size_t element = ferry_type_size(stored->type);
+    const unsigned char *data = (const unsigned char *)stored->data + first * element;
+    return type == stored->type ? mapped_file_read(stored->file, data, count * element, to, error)
+                                : scan(stored->file, data, count * element, convert_piece,
+                                       &(conversion){stored->type, type, to}, error);
+}
+
 ferry_status stored_read(const stored_elements *stored, size_t count, ferry_type type, void *to,
                          ferry_error *error) {
-    return mapped_file_scan(stored->file, stored->data, count * ferry_type_size(stored->type),
-                            convert_piece, &(conversion){stored->type, type, to}, error);
+    TRY(mapped_file_enter(stored->file, error));
+    return mapped_file_leave(stored->file, stored_copy(stored, 0, count, type, to, error), error);
 }

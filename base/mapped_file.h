@@ -14,8 +14,9 @@
 
 typedef enum file_backing {
     BACKED_BY_FILE,
-    BACKED_BY_HEAP, /* it was read at the start */
-    BACKED_BY_COPY  /* its pages were replaced with private ones */
+    BACKED_BY_HEAP,  /* it was read at the start */
+    BACKED_BY_SPARE, /* a temporary file has taken its place, and its descriptor's */
+    BACKED_BY_COPY   /* its pages were replaced with private ones */
 } file_backing;
 
 typedef struct mapped_file {
@@ -27,6 +28,7 @@ typedef struct mapped_file {
     int descriptor; /* or -1, where it is watched through its location and has no lease */
     ferry_hooks hooks;
     _Atomic int references;
+    _Atomic bool stays_out; /* a limit on memory rules out a copy in private pages */
 
     pthread_mutex_t lock; /* of the rest */
     file_backing backing;
@@ -53,8 +55,15 @@ ferry_status mapped_files_leave(const file_list *files, ferry_status status, fer
 /* Drops these bytes' pages from the resident size. They come back when they are read. */
 void mapped_file_forget(mapped_file *file, const void *data, size_t size);
 
-/* Shows `size` bytes to `see` in pieces of whole elements, until it returns false. The resident
- * size grows by one piece at most. */
+/* Copies bytes of a file that has been entered. It goes around the mapping, where a fault may bring
+ * megabytes into the resident size, and a file that was cut short raises a signal. */
+ferry_status mapped_file_read(mapped_file *file, const void *data, size_t size, void *to,
+                              ferry_error *error);
+/* Has the system fetch these bytes from the disk, and does not wait for them. */
+void mapped_file_expect(mapped_file *file, const void *data, size_t size);
+
+/* Shows `size` bytes to `see` in pieces of whole elements, until it returns false. A piece may be a
+ * copy, so the resident size does not grow. */
 typedef bool (*piece_viewer)(void *context, const void *piece, size_t offset, size_t size);
 ferry_status mapped_file_scan(mapped_file *file, const void *data, size_t size, piece_viewer see,
                               void *context, ferry_error *error);
@@ -75,7 +84,10 @@ static inline bool stored_in_file(const stored_elements *stored) {
     return stored->file && mapped_file_holds(stored->file, stored->data);
 }
 
-/* Converts the first `count` to `type`. */
+/* Converts `count` of them, from the one numbered `first`, to `type`. The file has been entered. */
+ferry_status stored_copy(const stored_elements *stored, size_t first, size_t count, ferry_type type,
+                         void *to, ferry_error *error);
+/* The same from the start. It enters the file itself. */
 ferry_status stored_read(const stored_elements *stored, size_t count, ferry_type type, void *to,
                          ferry_error *error);
 

@@ -20,15 +20,27 @@ static bool has_diverged(ferry_type type, bool may_mask, const void *data, size_
     return !sound;
 }
 
+typedef struct search {
+    const plan_variable *variable;
+    bool found;
+} search;
+
+static bool search_piece(void *context, const void *piece, size_t offset, size_t size) {
+    (void)offset;
+    search *work = context;
+    work->found = has_diverged(work->variable->initial.type,
+                               work->variable->info.role != FERRY_ROLE_SLOT, piece, size);
+    return !work->found;
+}
+
 static bool begins_unbounded(const plan_variable *variable) {
     const stored_elements *initial = &variable->initial;
-    if (!initial->data || mapped_file_enter(initial->file, NULL) != FERRY_OK) {
-        return !(variable->initializer.first < INFINITY);
-    }
     size_t size = (size_t)ferry_shape_count(&variable->info.shape) * ferry_type_size(initial->type);
-    bool unbounded =
-        has_diverged(initial->type, variable->info.role != FERRY_ROLE_SLOT, initial->data, size);
-    return mapped_file_leave(initial->file, FERRY_OK, NULL) == FERRY_OK && unbounded;
+    search work = {variable};
+    return initial->data && mapped_file_scan(initial->file, initial->data, size, search_piece,
+                                             &work, NULL) == FERRY_OK
+               ? work.found
+               : !(variable->initializer.first < INFINITY);
 }
 
 const bool *divergence_suspects(const ferry_executor *executor, zone *zone) {

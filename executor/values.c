@@ -127,9 +127,14 @@ typedef struct comparison {
 
 static bool compare_piece(void *context, const void *piece, size_t offset, size_t size) {
     comparison *work = context;
-    const char *other = (const char *)work->other->data + offset;
-    work->equal = memcmp(piece, other, size) == 0;
-    mapped_file_forget(work->other->file, other, size);
+    char other[16384];
+    for (size_t done = 0; work->equal && done < size; done += sizeof other) {
+        size_t length = size - done < sizeof other ? size - done : sizeof other;
+        work->equal =
+            mapped_file_read(work->other->file, (const char *)work->other->data + offset + done,
+                             length, other, NULL) == FERRY_OK &&
+            memcmp((const char *)piece + done, other, length) == 0;
+    }
     return work->equal;
 }
 

@@ -4,10 +4,8 @@
 #ifndef FERRY_FORMATS_SPOOL_H
 #define FERRY_FORMATS_SPOOL_H
 
+#include "base/temporary_file.h"
 #include "formats/file.h"
-
-/* A descriptor of a new file with no name, in TMPDIR or else on a disk; or a libuv error code. */
-int temporary_file_open(void);
 
 typedef struct spool {
     source bytes;    /* `owned` is the write buffer */

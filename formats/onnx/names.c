@@ -44,19 +44,23 @@ bool tensor_is_vector(const Onnx__Tensor *tensor) {
 
 typedef struct comparison {
     size_t step;
+    uint64_t first;
     bool equal;
 } comparison;
 
-static bool equals_next(void *context, const void *piece, size_t offset, size_t size) {
-    (void)offset;
+static bool equals_first(void *context, const void *piece, size_t offset, size_t size) {
     comparison *work = context;
-    return work->equal = memcmp(piece, (const char *)piece + work->step, size) == 0;
+    if (offset == 0) {
+        memcpy(&work->first, piece, work->step);
+    }
+    return work->equal = memcmp(piece, &work->first, work->step) == 0 &&
+                         memcmp(piece, (const char *)piece + work->step, size - work->step) == 0;
 }
 
 bool tensor_is_uniform(const Onnx__Tensor *tensor) {
-    comparison work = {ferry_type_size(onnx_array_of(tensor).type), true};
-    size_t size = tensor->raw.len > work.step ? tensor->raw.len - work.step : 0;
-    (void)mapped_file_scan(onnx_file_of(tensor), tensor->raw.data, size, equals_next, &work, NULL);
+    comparison work = {ferry_type_size(onnx_array_of(tensor).type), .equal = true};
+    size_t size = tensor->raw.len > work.step ? tensor->raw.len : 0;
+    (void)mapped_file_scan(onnx_file_of(tensor), tensor->raw.data, size, equals_first, &work, NULL);
     return work.equal;
 }
 
