@@ -104,6 +104,16 @@ size_t operand_size(const ferry_operand *operand) {
     return (size_t)ferry_shape_count(&operand->shape) * ferry_type_size(operand->type);
 }
 
+byte_span operand_span(const ferry_operand *operand) {
+    int64_t ends[2] = {operand->offset, operand->offset + 1};
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        int64_t reach = (operand->shape.dims[axis] - 1) * operand->strides[axis];
+        ends[reach > 0] += reach;
+    }
+    size_t element = ferry_type_size(operand->type);
+    return (byte_span){(size_t)ends[0] * element, (size_t)ends[1] * element};
+}
+
 ferry_operand operand_broadcast(const ferry_operand *operand, const ferry_shape *shape) {
     ferry_operand wide = {operand->type, operand->buffer, *shape, {0}, .offset = operand->offset};
     int added = shape->rank - operand->shape.rank;

@@ -40,6 +40,12 @@ bool operand_is_dense(const ferry_operand *operand);
 void operand_normalize(const ferry_operand *operand, ferry_operand *normal);
 /* The bytes that a dense copy takes. */
 size_t operand_size(const ferry_operand *operand);
+typedef struct byte_span {
+    size_t first, end;
+} byte_span;
+
+/* From the first byte of its buffer that it touches to the last. It has elements. */
+byte_span operand_span(const ferry_operand *operand);
 /* The operand seen with a shape that it broadcasts to: repeated axes get stride 0. */
 ferry_operand operand_broadcast(const ferry_operand *operand, const ferry_shape *shape);
 /* How many elements past the first one the element with this row-major index lies. */

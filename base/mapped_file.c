@@ -347,6 +347,16 @@ ferry_status mapped_file_scan(mapped_file *file, const void *data, size_t size, 
     return mapped_file_leave(file, scan(file, data, size, see, context, error), error);
 }
 
+bool stored_on_disk(const stored_elements *stored) {
+    if (!stored_in_file(stored)) {
+        return false;
+    }
+    (void)pthread_mutex_lock(&stored->file->lock);
+    bool on_disk = is_on_disk(stored->file);
+    (void)pthread_mutex_unlock(&stored->file->lock);
+    return on_disk;
+}
+
 typedef struct conversion {
     ferry_type from_type, to_type;
     char *to;

@@ -84,6 +84,9 @@ static inline bool stored_in_file(const stored_elements *stored) {
     return stored->file && mapped_file_holds(stored->file, stored->data);
 }
 
+/* Whether they take no memory until they are read. */
+bool stored_on_disk(const stored_elements *stored);
+
 /* Converts `count` of them, from the one numbered `first`, to `type`. The file has been entered. */
 ferry_status stored_copy(const stored_elements *stored, size_t first, size_t count, ferry_type type,
                          void *to, ferry_error *error);

@@ -47,6 +47,18 @@ void zone_trim(zone *zone) {
     zone->outgrown = NULL;
 }
 
+void zone_adopt(zone *zone, struct zone *other) {
+    struct zone_block **link = &other->blocks;
+    while (*link) {
+        link = &(*link)->previous;
+    }
+    *link = zone->blocks;
+    zone->blocks = other->blocks;
+    zone->failed |= other->failed;
+    other->blocks = NULL;
+    zone_release(other);
+}
+
 static bool takes_own_block(size_t size) {
     return size + 1 > BLOCK_SIZE / 4;
 }

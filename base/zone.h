@@ -18,6 +18,8 @@ typedef struct zone {
 
 /* Frees everything. The zone may be used again. */
 void zone_release(zone *zone);
+/* Takes over all that `other` holds, which has the same hooks, and leaves it empty. */
+void zone_adopt(zone *zone, struct zone *other);
 /* Frees one large allocation early. It does nothing for a small one, or for foreign memory. */
 void zone_discard(zone *zone, const void *memory, size_t size);
 /* Frees the large arrays that vectors have outgrown. Until then a pointer into one stays readable.

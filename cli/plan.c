@@ -136,6 +136,11 @@ static void print_plan(const session *session, const ferry_report *report) {
     print("\nMemory\n");
     print_table(HEADINGS("device", ">state", ">activations", ">total"), write_memory, report);
 
+    if (report->streamed) {
+        print("\nTo fit in memory, frozen weights stream: each %s reads %s of them.\n",
+              progress->part_report ? "part" : "step", size_words(report->streamed).text);
+    }
+
     uint64_t cached = ferry_trainer_progress(session->trainer)->cached_bytes;
     if (cached) {
         print("\nThe frozen part runs once for each row. Later epochs start from its results, %s a "

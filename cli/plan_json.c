@@ -47,10 +47,11 @@ static json_t *list_state(const ferry_report *report) {
         const ferry_state_info *state = (*at)->state;
         list = json_add(
             list,
-            json_pack("{s:o, s:s, s:o, s:I, s:b, s:o, s:o}", "name", json_name(state->name), "type",
-                      ferry_type_name(state->type), "shape", json_shape(&state->shape), "bytes",
-                      (json_int_t)state->size, "trained", state->trained, "lives_on",
-                      json_name((*at)->devices), "updated_on", json_name((*at)->updater)));
+            json_pack("{s:o, s:s, s:o, s:I, s:b, s:o, s:o, s:I}", "name", json_name(state->name),
+                      "type", ferry_type_name(state->type), "shape", json_shape(&state->shape),
+                      "bytes", (json_int_t)state->size, "trained", state->trained, "lives_on",
+                      json_name((*at)->devices), "updated_on", json_name((*at)->updater),
+                      "streamed_bytes", (json_int_t)(*at)->streamed));
     }
     return list;
 }
@@ -101,12 +102,13 @@ json_t *plan_json(const ferry_progress *progress) {
         seconds += (double)(progress->parts - 1) * progress->part_report->estimated_seconds;
     }
     return json_pack(
-        "{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I, s:I}", "devices",
-        json_devices(report), "ops", list_ops(report, false), "dense_copies",
+        "{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I, s:I, s:I}",
+        "devices", json_devices(report), "ops", list_ops(report, false), "dense_copies",
         list_ops(report, true), "regions", list_regions(report), "copies", list_copies(report),
         "bytes_per_step", json_traffic(&progress->traffic), "state", list_state(report),
         "trained_parameters", (json_int_t)count_trained(report), "memory", memory_by_device(report),
         "fallbacks", list_fallbacks(report), "black_list", list_bars(report), "estimated_us",
         seconds * 1e6, "parts", (json_int_t)progress->parts, "part_rows",
-        (json_int_t)progress->part_rows, "cached_bytes", (json_int_t)progress->cached_bytes);
+        (json_int_t)progress->part_rows, "cached_bytes", (json_int_t)progress->cached_bytes,
+        "streamed_bytes", (json_int_t)report->streamed);
 }

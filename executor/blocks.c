@@ -140,8 +140,7 @@ ferry_status executor_allocate(ferry_executor *executor, allocation_extent exten
     int32_t host = executor->devices->cpu;
     bool host_too = extent == ALLOCATE_ALL;
     *refuser = host;
-    TRY(kernels_take_constants(executor, error));
-    constants_measure(executor);
+    TRY(executor_measure(executor, error));
     for (*refuser = 0; *refuser < host + host_too; ++*refuser) {
         uint32_t flags = executor->devices->items[*refuser].info.flags;
         TRY(check_limit(executor, *refuser, error));

@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "devices/ranks/ranks.h"
 #include "executor/executor.h"
+#include "executor/fitting.h"
 #include "graph/program.h"
 #include "memcpy/passes.h"
 
@@ -166,17 +167,10 @@ static ferry_status attempt(compiler *compiler) {
     if (compiler->retry) {
         return FERRY_OK;
     }
-    TRY(plan_segments(plan, error));
-    for (size_t at = 0; at < plan->entries.count; at++) {
-        entry_plan *entry = &plan->entries.items[at];
-        TRY(plan_residences(plan, entry, scratch, error));
-        TRY(plan_transfers(plan, entry, scratch, error));
-        TRY(plan_batch_copies(entry, ~compiler->policy.short_of_memory, scratch, error));
-        zone_trim(&plan->zone);
-        zone_release(scratch);
+    TRY(fit_memories(compiler->executor, &compiler->policy, scratch, &compiler->retry, error));
+    if (compiler->retry) {
+        return FERRY_OK;
     }
-    TRY(plan_offsets(plan, scratch, error));
-    zone_release(scratch);
     TRY(allocate(compiler));
     if (compiler->retry || compiler->measuring) {
         return FERRY_OK;

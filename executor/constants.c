@@ -116,7 +116,15 @@ static size_t lay_out(const ferry_executor *executor, int32_t device) {
 }
 
 void constants_measure(ferry_executor *executor) {
-    size_t *sizes = executor->plan->constant_sizes;
+    size_t *sizes =
+        memset(executor->plan->constant_sizes, 0, sizeof executor->plan->constant_sizes);
+    /* What an initialiser makes has no file to stream from, so the host keeps it. */
+    for (size_t at = 0; at < executor->plan->variables.count; at++) {
+        const plan_variable *declared = &executor->plan->variables.items[at];
+        size_t *host = &sizes[executor->devices->cpu];
+        *host = add_sizes(*host,
+                          declared->streams && !declared->initial.data ? declared->info.size : 0);
+    }
     for (int32_t device = 0; device < executor->devices->count; device++) {
         int32_t memory = memory_of(executor->devices, device);
         sizes[memory] = add_sizes(sizes[memory], lay_out(executor, device));
@@ -196,6 +204,10 @@ ferry_status constants_note_write(ferry_executor *executor, int32_t variable, fe
     variable_status *status = &executor->variables[variable];
     status->rewritten = status->seen;
     executor->kernels_are_stale |= status->seen;
+    if (executor->plan->variables.items[variable].streams) {
+        executor->bindings_are_stale = true;
+        TRY(status->source.data ? FERRY_OK : value_make_addressable(executor, variable, error));
+    }
     for (constant_form *form = status->forms; form; form = form->next) {
         TRY(form->allocation || is_read_in_place(executor, form) ? fill(executor, form, error)
                                                                  : FERRY_OK);
@@ -245,6 +257,13 @@ void constants_bind(ferry_executor *executor) {
     for (const constant_form *form = NULL; (form = next_form(executor, form));) {
         const stored_elements *source = &executor->variables[form->variable].source;
         if (is_read_in_place(executor, form) && stored_in_file(source)) {
+            (void)file_list_add(&executor->zone, &executor->read_files, source->file);
+        }
+    }
+    for (size_t at = 0; at < executor->plan->variables.count; at++) {
+        const stored_elements *source = &executor->variables[at].source;
+        if (executor->plan->variables.items[at].streams && stored_in_file(source)) {
+            source->file->stays_out = true;
             (void)file_list_add(&executor->zone, &executor->read_files, source->file);
         }
     }

@@ -127,8 +127,6 @@ void blocks_release(ferry_executor *executor);
 
 /* ---- kernels.c ---- */
 
-/* Gives each binding in a constants segment its form, once the plan says which those are. */
-ferry_status kernels_take_constants(ferry_executor *executor, ferry_error *error);
 /* Prepares again the kernels that have read what has been written since. Nothing may be queued. */
 ferry_status kernels_refresh(ferry_executor *executor, ferry_error *error);
 void kernels_release(ferry_executor *executor, const runnable_entry *entry);
@@ -178,6 +176,20 @@ ferry_status value_replace(ferry_executor *executor, int32_t variable, const sto
                            ferry_error *error);
 /* Makes the source an aligned array of the variable's type, by a copy if need be. */
 ferry_status value_make_addressable(ferry_executor *executor, int32_t variable, ferry_error *error);
+
+/* ---- streams.c. The files have been entered. ---- */
+
+/* How far a step has told the system of its reads. It starts as zero. */
+typedef struct read_ahead {
+    size_t next; /* an action */
+    size_t size; /* of the reads before that which are still to come */
+} read_ahead;
+
+ferry_status streams_read(const ferry_executor *executor, const entry_plan *entry,
+                          const instruction *read, read_ahead *ahead, ferry_error *error);
+/* Does the work of a launch whose table is HOME_LOOKED_UP. */
+ferry_status streams_look_up(const ferry_executor *executor, const entry_plan *entry,
+                             const instruction *launch, ferry_error *error);
 
 /* ---- recordings.c ---- */
 

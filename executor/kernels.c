@@ -65,11 +65,14 @@ static const void *read_constant(const ferry_constants *constants, int32_t buffe
 }
 
 /* A binding can leave the block only while the plan is being made. */
-static constant_use *take_out_of_block(offer *offer, int32_t buffer) {
+static constant_use *take_out_of_block(offer *offer, int32_t buffer, binding_home home) {
     constant_use *use = find_use(offer, buffer);
     ferry_executor *executor = offer->executor;
+    if (plan_binds_stream(offer->region, (size_t)buffer)) {
+        return NULL;
+    }
     if (use && !executor->started &&
-        !plan_bind_to_constants(executor->plan, offer->region, (size_t)buffer)) {
+        !plan_set_home(executor->plan, offer->region, (size_t)buffer, home)) {
         offer->status = FAIL_MEMORY(&offer->failure);
     }
     if (offer->status != FERRY_OK || !plan_binds_constant(offer->region, (size_t)buffer)) {
@@ -81,7 +84,7 @@ static constant_use *take_out_of_block(offer *offer, int32_t buffer) {
 }
 
 static void bake_constant(const ferry_constants *constants, int32_t buffer) {
-    constant_use *use = take_out_of_block((offer *)constants, buffer);
+    constant_use *use = take_out_of_block((offer *)constants, buffer, HOME_BAKED);
     if (use) {
         use->baked = true;
     }
@@ -90,7 +93,7 @@ static void bake_constant(const ferry_constants *constants, int32_t buffer) {
 static bool pack_constant(const ferry_constants *constants, int32_t buffer,
                           const ferry_packing *packing) {
     offer *offer = (struct offer *)constants;
-    constant_use *use = take_out_of_block(offer, buffer);
+    constant_use *use = take_out_of_block(offer, buffer, HOME_CONSTANTS);
     if (!use) {
         return false;
     }
@@ -146,7 +149,7 @@ static ferry_status take_plain_forms(ferry_executor *executor, const runnable_en
                                      size_t index, ferry_error *error) {
     const plan_region *region = &entry->plan->regions.items[index];
     for (size_t at = 0; at < region->described.binding_count; at++) {
-        if (!plan_binds_constant(region, at)) {
+        if (!plan_binds_constant(region, at) || plan_binds_stream(region, at)) {
             continue;
         }
         constant_use *uses = uses_of(executor, region, &entry->regions[index]);
@@ -161,17 +164,16 @@ static ferry_status take_plain_forms(ferry_executor *executor, const runnable_en
     return FERRY_OK;
 }
 
-ferry_status kernels_take_constants(ferry_executor *executor, ferry_error *error) {
+ferry_status executor_measure(ferry_executor *executor, ferry_error *error) {
     for (size_t index = 0; index < executor->plan->entries.count; index++) {
         const runnable_entry *entry = &executor->entries[index];
         for (size_t at = 0; at < entry->plan->regions.count; at++) {
             TRY(take_plain_forms(executor, entry, at, error));
         }
     }
+    constants_measure(executor);
     return FERRY_OK;
 }
-
-/* ---- After a write ---- */
 
 static void release_kernel(const ferry_executor *executor, const runnable_entry *entry,
                            size_t index) {
@@ -182,6 +184,38 @@ static void release_kernel(const ferry_executor *executor, const runnable_entry 
         own->prepared = false;
     }
 }
+
+static ferry_status drop_streamed(ferry_executor *executor, size_t entry, size_t index,
+                                  ferry_error *error) {
+    plan_region *region = &executor->plan->entries.items[entry].regions.items[index];
+    constant_use *uses = executor->entries[entry].regions[index].uses;
+    bool packed = false;
+    for (size_t at = 0; uses && at < region->described.binding_count; at++) {
+        if (uses[at].form && plan_binds_stream(region, at)) {
+            packed |= uses[at].form->packing.pack != NULL;
+            constants_drop(executor, uses[at].form);
+            uses[at].form = NULL;
+        }
+    }
+    if (!packed) {
+        return FERRY_OK;
+    }
+    release_kernel(executor, &executor->entries[entry], index);
+    return device_result(
+        device_of(executor, region), "cannot take a constant that streams",
+        prepare(executor, entry, index, &region->workspace_size, &(bool){false}, error), error);
+}
+
+ferry_status executor_drop_streamed(ferry_executor *executor, ferry_error *error) {
+    for (size_t entry = 0; entry < executor->plan->entries.count; entry++) {
+        for (size_t at = 0; at < executor->plan->entries.items[entry].regions.count; at++) {
+            TRY(drop_streamed(executor, entry, at, error));
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- After a write ---- */
 
 static void free_workspace(const ferry_executor *executor, const plan_region *region,
                            ferry_memory *memory) {

@@ -67,6 +67,12 @@ static void link_action(const ferry_executor *executor, runnable_entry *entry, s
         int32_t holder = action_is_transfer(action) ? buffer->memory : action->device;
         instruction->bindings[at] =
             (ferry_binding){executor->blocks[holder], buffer->offset, buffer->size, 0};
+        /* The CPU's kernel is shown where the whole constant would begin, were it all there. */
+        if (buffer->first && action->kind == ACTION_LAUNCH) {
+            uintptr_t start = (uintptr_t)executor->blocks[holder] + buffer->offset - buffer->first;
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the block */
+            instruction->bindings[at] = (ferry_binding){(ferry_memory *)start, .size = 0};
+        }
         instruction->writes_state |= action->accesses[at].written && buffer->variable >= 0;
     }
     if (action->collective) {

@@ -10,6 +10,7 @@ typedef struct reporting {
     zone *zone;
     VECTOR(const void *) list;           /* the one being made */
     const int32_t *readers[MAX_DEVICES]; /* for each tensor, its first in that memory */
+    uint64_t *streamed;                  /* for each tensor, the bytes that a step reads */
     int32_t *befores;                    /* for each variable, its tensor when a step begins */
 } reporting;
 
@@ -67,7 +68,9 @@ static const char *copy_reason(const reporting *pass, const plan_action *action,
         return "an output";
     }
     if (reader >= 0) {
-        return zone_format(pass->zone, "read by %s", nodes[reader].described.name);
+        return zone_format(pass->zone, "%sread by %s",
+                           pass->streamed[to->tensor] ? "streams; " : "",
+                           nodes[reader].described.name);
     }
     if (to->variable >= 0) {
         reader = pass->readers[to->memory][pass->befores[to->variable]];
@@ -96,6 +99,24 @@ static const void *list_copies(reporting *pass, ferry_traffic *traffic) {
     return end_list(pass);
 }
 
+static uint64_t count_streamed(const reporting *pass) {
+    const entry_plan *entry = pass->entry;
+    uint64_t total = 0;
+    for (size_t at = 0; at < entry->actions.count; at++) {
+        const plan_action *action = &entry->actions.items[at];
+        const plan_region *region =
+            action->kind == ACTION_LAUNCH ? &entry->regions.items[action->item] : NULL;
+        bool looks_up = region && plan_home(region, 0) == HOME_LOOKED_UP;
+        if (looks_up || action->kind == ACTION_READ) {
+            int32_t written = looks_up ? region->described.nodes[0]->outputs->buffer : 0;
+            const plan_buffer *to = &entry->buffers.items[action->accesses[written].buffer];
+            pass->streamed[looks_up ? region->tensors[0] : to->tensor] += to->size;
+            total += to->size;
+        }
+    }
+    return total;
+}
+
 static const void *list_residences(reporting *pass, zone *scratch) {
     const entry_plan *entry = pass->entry;
     plan_residence *all = ZONE_ARRAY(scratch, plan_residence, entry->tensors.count);
@@ -108,13 +129,15 @@ static const void *list_residences(reporting *pass, zone *scratch) {
             if (plan_binds_constant(region, at)) {
                 all[region->tensors[at]].updater = -1;
                 all[region->tensors[at]].holds |=
-                    device_bit(memory_of(pass->plan->devices, region->device));
+                    plan_binds_stream(region, at)
+                        ? 0
+                        : device_bit(memory_of(pass->plan->devices, region->device));
             }
         }
     }
     for (size_t at = 0; all && at < entry->tensors.count; at++) {
         size_t variable = (size_t)entry->tensors.items[at].variable;
-        if (!all[at].holds || variable >= pass->plan->state_count) {
+        if ((!all[at].holds && !pass->streamed[at]) || variable >= pass->plan->state_count) {
             continue;
         }
         const char *names = NULL;
@@ -122,8 +145,14 @@ static const void *list_residences(reporting *pass, zone *scratch) {
             const char *name = device_name(pass, first_device(left));
             names = names ? zone_format(pass->zone, "%s,%s", names, name) : name;
         }
-        ADD(pass, ferry_residence_report, &pass->plan->variables.items[variable].info, names,
-            all[at].updater < 0 ? NULL : device_name(pass, all[at].updater));
+        const plan_variable *declared = &pass->plan->variables.items[variable];
+        if (!names) {
+            names = stored_on_disk(&declared->initial)
+                        ? "file"
+                        : device_name(pass, pass->plan->devices->cpu);
+        }
+        ADD(pass, ferry_residence_report, &declared->info, names,
+            all[at].updater < 0 ? NULL : device_name(pass, all[at].updater), pass->streamed[at]);
     }
     return end_list(pass);
 }
@@ -171,6 +200,7 @@ static bool report_all(reporting pass, zone *scratch, ferry_report *report) {
     for (int32_t memory = 0; memory < pass.plan->devices->count; memory++) {
         pass.readers[memory] = plan_first_readers(pass.plan, entry, device_bit(memory), scratch);
     }
+    pass.streamed = ZONE_ARRAY(scratch, uint64_t, entry->tensors.count);
     pass.befores = zone_indices(scratch, pass.plan->variables.count);
     if (scratch->failed) {
         return false;
@@ -179,6 +209,7 @@ static bool report_all(reporting pass, zone *scratch, ferry_report *report) {
         pass.befores[entry->residences.items[at].variable] = entry->residences.items[at].before;
     }
     report->entry = entry->name;
+    report->streamed = count_streamed(&pass);
     report->inputs = list_ports(&pass, entry->inputs.items, entry->inputs.count);
     report->outputs = list_ports(&pass, entry->outputs.items, entry->outputs.count);
     report->ops = list_ops(&pass);

@@ -10,6 +10,7 @@ typedef struct step {
     uint64_t first_version; /* a tensor's version is this plus its index */
     bool wrote_state;
     bool lost_work; /* a failure has been reported that draining will not report again */
+    read_ahead ahead;
     ferry_error *error;
 } step;
 
@@ -47,6 +48,9 @@ static ferry_status launch(const step *step, const instruction *instruction) {
     const device *device = instruction->device;
     const plan_region *region = &step->entry->plan->regions.items[instruction->action->item];
     const ferry_binding *bindings = instruction->bindings;
+    if (plan_home(region, 0) == HOME_LOOKED_UP) {
+        return streams_look_up(step->executor, step->entry->plan, instruction, step->error);
+    }
     ferry_status status = device->driver->launch(
         device->handle, step->entry->regions[instruction->action->item].kernel, bindings,
         &bindings[region->described.binding_count], step->error);
@@ -121,6 +125,10 @@ static ferry_status perform(step *step, const instruction *instruction) {
                            address(instruction->bindings), fetch->data);
         }
         return FERRY_OK;
+    }
+    if (action->kind == ACTION_READ) {
+        return streams_read(step->executor, step->entry->plan, instruction, &step->ahead,
+                            step->error);
     }
     if (action_is_mapping(action)) {
         return mappings_issue_next(step->executor, step->error);

@@ -25,6 +25,12 @@ ferry_executor *executor_create(plan *plan, const memory_limits *limits);
 ferry_status executor_prepare(ferry_executor *executor, size_t entry, size_t region, bool *declined,
                               ferry_error *error);
 
+/* Gives up the forms of constants that now stream. A kernel that had one packed is prepared again,
+ * and may ask for another workspace. */
+ferry_status executor_drop_streamed(ferry_executor *executor, ferry_error *error);
+/* Notes the size of each constants segment, once the plan has its offsets. */
+ferry_status executor_measure(ferry_executor *executor, ferry_error *error);
+
 typedef enum allocation_extent {
     ALLOCATE_ALL,
     ALLOCATE_ON_HARDWARE /* only where a real accelerator might refuse what is within its limit */
@@ -33,7 +39,7 @@ typedef enum allocation_extent {
 /* Gets each memory's segments. `*refuser` is the device that failed. */
 ferry_status executor_allocate(ferry_executor *executor, allocation_extent extent, int32_t *refuser,
                                ferry_error *error);
-/* The bytes that count against a memory's limit, once the accelerators have been allocated. */
+/* The bytes that count against a memory's limit, once the plan has been measured. */
 size_t executor_memory_need(const ferry_executor *executor, int32_t memory);
 /* Fails if the host's memory would be over its limit. */
 ferry_status executor_check_host(const ferry_executor *executor, ferry_error *error);

@@ -20,7 +20,7 @@ typedef struct event {
 
 typedef struct piece {
     int32_t tensor; /* or -1 */
-    size_t start;   /* of the tensor */
+    size_t start;   /* of the tensor, or where that would be if only a part of it is here */
     int32_t side;   /* the device that shares the host's memory and has the piece, or -1 */
     event writer;
     int32_t readers[]; /* for each timeline, its last read since */
@@ -81,19 +81,27 @@ static void put(const machine *machine, const plan_buffer *bytes, int32_t tensor
     cursor pieces = pieces_of(machine, bytes);
     for (piece *piece; (piece = next_piece(&pieces));) {
         piece->tensor = tensor;
-        piece->start = bytes->offset;
+        piece->start = bytes->offset - bytes->first;
     }
 }
 
-/* The tensor that the bytes hold, whole and alone, or -1. */
-static int32_t contents(const machine *machine, const plan_buffer *bytes) {
+/* The tensor that the bytes hold alone, from its byte `first` on, or -1. */
+static int32_t part_held(const machine *machine, const plan_buffer *bytes) {
     cursor pieces = pieces_of(machine, bytes);
     const piece *piece = next_piece(&pieces);
     int32_t tensor = piece ? piece->tensor : -1;
     for (; piece; piece = next_piece(&pieces)) {
-        tensor = piece->tensor == tensor && piece->start == bytes->offset ? tensor : -1;
+        bool same = piece->tensor == tensor && piece->start == bytes->offset - bytes->first;
+        tensor = same ? tensor : -1;
     }
-    bool whole = tensor >= 0 && machine->entry->tensors.items[tensor].size == bytes->size;
+    return tensor;
+}
+
+/* The same, if they hold all of it. */
+static int32_t contents(const machine *machine, const plan_buffer *bytes) {
+    int32_t tensor = part_held(machine, bytes);
+    bool whole =
+        tensor >= 0 && !bytes->first && machine->entry->tensors.items[tensor].size == bytes->size;
     return whole ? tensor : -1;
 }
 
@@ -213,12 +221,23 @@ static ferry_status write_tensor(const machine *machine, const plan_buffer *byte
     return FERRY_OK;
 }
 
+static ferry_status read_streamed(const machine *machine, const plan_buffer *bytes,
+                                  int32_t tensor) {
+    if (part_held(machine, bytes) != tensor) {
+        return REJECT(machine->error, "action %zu reads '%s', which has not been streamed to %s",
+                      machine->index, tensor_name(machine, tensor), memory_name(machine, bytes));
+    }
+    return touch(machine, bytes, false, false);
+}
+
 static ferry_status launch(const machine *machine, const plan_action *action) {
     const plan_region *region = &machine->entry->regions.items[action->item];
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
     for (size_t at = 0; at < count; at++) {
-        if (!bindings[at].written && !plan_binds_constant(region, at)) {
+        if (plan_home(region, at) == HOME_STREAMED) {
+            TRY(read_streamed(machine, bytes_of(machine, action, at), region->tensors[at]));
+        } else if (!bindings[at].written && !plan_binds_constant(region, at)) {
             TRY(read_tensor(machine, bytes_of(machine, action, at), region->tensors[at]));
         }
     }
@@ -262,6 +281,9 @@ static ferry_status perform(machine *machine, const plan_action *action) {
     case ACTION_FEED:
         return write_tensor(machine, bytes_of(machine, action, 0),
                             entry->inputs.items[action->item].operand.buffer, false);
+    case ACTION_READ:
+        return write_tensor(machine, bytes_of(machine, action, 0),
+                            bytes_of(machine, action, 0)->tensor, false);
     case ACTION_LAUNCH:
         return launch(machine, action);
     case ACTION_MAP:

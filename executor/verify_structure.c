@@ -34,7 +34,7 @@ ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error) {
     return slots ? FERRY_OK : FAIL_MEMORY(error);
 }
 
-static bool stays_within(const ferry_operand *operand, size_t size) {
+static bool stays_within(const ferry_operand *operand, size_t first, size_t size) {
     int64_t low = operand->offset;
     int64_t high = operand->offset;
     for (int axis = 0; axis < operand->shape.rank; axis++) {
@@ -42,7 +42,8 @@ static bool stays_within(const ferry_operand *operand, size_t size) {
         *(span < 0 ? &low : &high) += span;
     }
     return operand_size(operand) == 0 ||
-           (low >= 0 && (size_t)(high + 1) * ferry_type_size(operand->type) <= size);
+           (low >= 0 && (size_t)low * ferry_type_size(operand->type) >= first &&
+            (size_t)(high + 1) * ferry_type_size(operand->type) - first <= size);
 }
 
 typedef enum buffer_state {
@@ -76,7 +77,7 @@ static ferry_status check_node(const plan_region *region, const plan_node *node,
     for (size_t at = 0; at < given->input_count; at++) {
         int32_t buffer = given->inputs[at].buffer;
         if ((size_t)buffer >= region->described.buffer_count || states[buffer] != BUFFER_FILLED ||
-            !stays_within(&given->inputs[at], buffers[buffer].size)) {
+            !stays_within(&given->inputs[at], 0, buffers[buffer].size)) {
             return REJECT(error, "input %zu of %s is not there when it runs", at, given->name);
         }
     }
@@ -116,6 +117,45 @@ static ferry_status check_region(const entry_plan *entry, const plan_region *reg
     return FERRY_OK;
 }
 
+/* Only such a variable's source is its value, and only its file is guarded during a step. */
+static bool may_stream(const plan *plan, const entry_plan *entry, int32_t tensor) {
+    int32_t variable = tensor < 0 ? -1 : entry->tensors.items[tensor].variable;
+    const plan_variable *origin =
+        variable < 0 ? NULL : &plan->variables.items[plan_origin(plan, variable)];
+    return origin && origin->constant && origin->slotless && origin->streams;
+}
+
+static bool stream_agrees(const plan *plan, const entry_plan *entry, const plan_region *region,
+                          size_t binding, const plan_buffer *buffer) {
+    if (!may_stream(plan, entry, region->tensors[binding])) {
+        return false;
+    }
+    if (plan_home(region, binding) == HOME_LOOKED_UP) {
+        return plan_may_look_up(plan, entry, region, binding);
+    }
+    bool agrees = region->device == plan->devices->cpu ||
+                  (!buffer->first && buffer->size == region->described.buffers[binding].size);
+    for (size_t index = 0; index < region->described.node_count; index++) {
+        const ferry_node *node = region->described.nodes[index];
+        for (size_t at = 0; at < node->input_count; at++) {
+            agrees &= (size_t)node->inputs[at].buffer != binding ||
+                      stays_within(&node->inputs[at], buffer->first, buffer->size);
+        }
+    }
+    return agrees;
+}
+
+static bool read_agrees(const plan *plan, const entry_plan *entry, const plan_action *action) {
+    const plan_buffer *buffer = &entry->buffers.items[action->accesses->buffer];
+    if (action->device != plan->devices->cpu || !may_stream(plan, entry, buffer->tensor)) {
+        return false;
+    }
+    const plan_tensor *tensor = &entry->tensors.items[buffer->tensor];
+    return buffer->first % HEAP_ALIGNMENT == 0 && buffer->first <= tensor->size &&
+           buffer->size <= tensor->size - buffer->first &&
+           buffer->size % ferry_type_size(plan->variables.items[tensor->variable].info.type) == 0;
+}
+
 /* Two bindings of a launch may share bytes only if both are read, or as the region declares. */
 static bool bindings_agree(const plan *plan, const entry_plan *entry, const plan_action *action) {
     const plan_region *region = &entry->regions.items[action->item];
@@ -131,7 +171,8 @@ static bool bindings_agree(const plan *plan, const entry_plan *entry, const plan
         agree = action->accesses[at].written == binding->written &&
                 (plan_binds_constant(region, at)
                      ? variable >= 0 && plan->variables.items[variable].constant
-                     : buffer->size == binding->size);
+                     : buffer->size == binding->size && !buffer->first) &&
+                (!plan_binds_stream(region, at) || stream_agrees(plan, entry, region, at, buffer));
         if (agree && binding->overwrites >= 0) {
             const plan_buffer *taken =
                 &entry->buffers.items[action->accesses[binding->overwrites].buffer];
@@ -168,6 +209,9 @@ static ferry_status check_action(const plan *plan, const entry_plan *entry, size
     const plan_action *action = &entry->actions.items[index];
     if (action->kind == ACTION_LAUNCH && !bindings_agree(plan, entry, action)) {
         return REJECT(error, "action %zu does not bind what its region declares", index);
+    }
+    if (action->kind == ACTION_READ && !read_agrees(plan, entry, action)) {
+        return REJECT(error, "action %zu reads what is no part of a constant that streams", index);
     }
     if (!transfers_agree(plan, entry, index)) {
         return REJECT(error, "action %zu breaks a transfer of several copies", index);

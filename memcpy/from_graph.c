@@ -1,4 +1,5 @@
 /* Copies into a plan all that is needed of the scheduled graphs, so that they can be freed. */
+#include "graph/ops/families.h"
 #include "graph/program.h"
 #include "memcpy/passes.h"
 
@@ -45,6 +46,8 @@ static void copy_node(copying *pass, size_t index, int32_t region) {
                     .is_update = graph_is_update(node),
                     .kept_off_first = node->device != 0 && node->cause != PLACED_NEARBY,
                     .elementwise = node->op->traits & OP_ELEMENTWISE};
+    own->looks_up = node->op == &op_embedding ||
+                    (node->op == &op_gather && INTEGER_OF(&own->described, "axis") == 0);
     memcpy(own->overwrites, node->op->overwrites, sizeof own->overwrites);
     own->described.inputs = copy_operands(pass, node->inputs, node->input_count);
     own->described.outputs = copy_operands(pass, node->outputs, node->output_count);

@@ -122,8 +122,8 @@ static void merge_neighbours(mapping_vector *list) {
 static plan_action make_action(const mapper *pass, const mapping *mapping) {
     zone *zone = &pass->plan->zone;
     plan_access access = {(int32_t)pass->entry->buffers.count, true};
-    plan_buffer bytes = {pass->plan->devices->cpu,     -1, -1, -1, mapping->start,
-                         mapping->end - mapping->start};
+    plan_buffer bytes = {pass->plan->devices->cpu,      -1, -1, -1, mapping->start,
+                         mapping->end - mapping->start, 0};
     (void)VECTOR_PUSH(zone, &pass->entry->buffers, bytes);
     return (plan_action){.kind = mapping->kind,
                          .device = mapping->device,

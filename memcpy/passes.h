@@ -6,18 +6,31 @@
 #include "memcpy/plan.h"
 #include "scheduler/scheduler.h"
 
+enum {
+    LEAST_SLOTLESS = 4096 /* a smaller constant is better off beside the state, aligned */
+};
+
 /* Adds an entry that computes what the scheduled graph does. */
 ferry_status plan_add_entry(plan *plan, const graph *graph, const region_vector *regions,
                             zone *scratch, ferry_error *error);
 /* Adds what all entries share, once they are all there. */
 ferry_status plan_add_shared(plan *plan, const ferry_program *program, const graph_module *module,
                              const black_list *black_list, ferry_error *error);
+/* Has enough constants stream into a memory to free about `excess` bytes, or all that can. On the
+ * host, those are the ones in files. On an accelerator, they are those for which that is faster
+ * than to fall back. `*available` is the size of all that could have been chosen. */
+ferry_status plan_streams(plan *plan, const policy *policy, int32_t memory, uint64_t excess,
+                          uint64_t *available, zone *scratch, ferry_error *error);
+/* The bytes of a streamed constant that its buffer holds. Only the CPU takes less than all. */
+byte_span plan_streamed_span(const plan *plan, const plan_region *region, size_t binding);
 /* Decides which constants need no slot, once the devices have said which they pack or bake. */
 ferry_status plan_segments(plan *plan, ferry_error *error);
 /* Decides where each variable stays between steps of the entry. */
 ferry_status plan_residences(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
-/* Lists the entry's actions, with a copy wherever a tensor is wanted in another memory. */
-ferry_status plan_transfers(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
+/* Lists the entry's actions, with a copy wherever a tensor is wanted in another memory. Streamed
+ * constants are uploaded one launch ahead, but for the devices in `uploads_late`. */
+ferry_status plan_transfers(plan *plan, entry_plan *entry, device_mask uploads_late, zone *scratch,
+                            ferry_error *error);
 /* Gathers the small copies of these devices into batches. That keeps their bytes alive longer. */
 ferry_status plan_batch_copies(entry_plan *entry, device_mask devices, zone *scratch,
                                ferry_error *error);

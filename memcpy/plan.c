@@ -16,11 +16,25 @@ const entry_plan *plan_find_entry(const plan *plan, const char *name, ferry_erro
     return NULL;
 }
 
-bool plan_bind_to_constants(plan *plan, plan_region *region, size_t binding) {
-    if (!region->in_constants) {
-        region->in_constants = ZONE_ARRAY(&plan->zone, bool, region->described.binding_count);
+bool plan_set_home(plan *plan, plan_region *region, size_t binding, binding_home home) {
+    if (!region->homes) {
+        region->homes = ZONE_ARRAY(&plan->zone, uint8_t, region->described.binding_count);
     }
-    return region->in_constants && (region->in_constants[binding] = true);
+    return region->homes && (region->homes[binding] = (uint8_t)home);
+}
+
+bool plan_may_look_up(const plan *plan, const entry_plan *entry, const plan_region *region,
+                      size_t binding) {
+    const plan_node *node = &entry->nodes.items[region->first_node];
+    const ferry_operand *inputs = node->described.inputs;
+    if (region->device != plan->devices->cpu || region->described.node_count != 1 ||
+        !node->looks_up || binding != 0 || inputs[0].buffer != 0 ||
+        entry->tensors.items[region->tensors[inputs[1].buffer]].variable >= 0) {
+        return false;
+    }
+    ferry_operand row = inputs[0];
+    row.shape.dims[0] = 1;
+    return operand_is_dense(&row);
 }
 
 static device_mask memory_bit(const plan *plan, const entry_plan *entry, const plan_node *node) {

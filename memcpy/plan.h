@@ -5,7 +5,10 @@
  * A memory has three segments. State and the arena make up one block: variables have their slots at
  * its start, and all entries share the arena after them. The constants segment comes after it, or
  * lies elsewhere, and no step writes there. A memory is named by its device's index. The CPU's is
- * the host's, in which a device that shares it works too. */
+ * the host's, in which a device that shares it works too.
+ *
+ * A constant that streams is in no segment. It stays in its file, or wherever its value lies, and a
+ * step reads it into the arena for the launches that need it. */
 #ifndef FERRY_MEMCPY_PLAN_H
 #define FERRY_MEMCPY_PLAN_H
 
@@ -25,6 +28,7 @@ typedef struct plan_variable {
     int32_t half, whole;     /* 1 + its copy in f16, and 1 + what it is that copy of; or 0 */
     bool imported;           /* from a model's file */
     device_mask memories;    /* in which it has a slot */
+    device_mask streams;     /* into which it streams, or its copy in f16 does */
     size_t offsets[MAX_DEVICES];
 } plan_variable;
 
@@ -45,11 +49,21 @@ typedef struct plan_node {
     int32_t region;
     bool pinned, is_update; /* the second: of an optimizer, or a part of one */
     bool kept_off_first;    /* it would have run on the first device, if it could or might */
+    bool looks_up;          /* it gives those rows of its first input that the second names */
     /* An elementwise node may write over any input. For another, each output has 1 + the input that
      * it may write over, or 0. */
     bool elementwise;
     uint8_t overwrites[MAX_OP_OUTPUTS];
 } plan_node;
+
+/* Where a launch finds a binding. All but the first are for constants. */
+typedef enum binding_home {
+    HOME_BLOCK,
+    HOME_CONSTANTS, /* that segment, as it is or packed */
+    HOME_BAKED,     /* the kernel itself */
+    HOME_STREAMED,  /* the arena, where the step has put the bytes that the launch reads */
+    HOME_LOOKED_UP  /* a table, whose rows the runner reads in place of the kernel */
+} binding_home;
 
 /* Consecutive nodes that one launch runs. */
 typedef struct plan_region {
@@ -59,7 +73,7 @@ typedef struct plan_region {
     const int32_t *tensors; /* for each of its buffers */
     size_t workspace_size;  /* as its device asked, when it prepared the region */
     bool collective;        /* its device's collective service runs it */
-    bool *in_constants;     /* NULL, or for each binding whether it is baked or in that segment */
+    uint8_t *homes;         /* NULL, or the binding_home of each binding */
 } plan_region;
 
 /* An input or an output. The operand's `buffer` is a tensor. */
@@ -128,6 +142,7 @@ typedef struct plan_buffer {
     int32_t variable; /* in whose slot it lies, or -1 for the arena */
     int32_t takes;    /* an earlier buffer in the arena whose bytes it takes, or -1 */
     size_t offset, size;
+    size_t first; /* the byte of its tensor that it begins with; 0 but for a part of a constant */
 } plan_buffer;
 
 typedef struct plan_access {
@@ -137,6 +152,7 @@ typedef struct plan_access {
 
 typedef enum action_kind {
     ACTION_FEED,     /* writes its buffer from the caller's */
+    ACTION_READ,     /* writes its buffer from the file of a constant that streams */
     ACTION_LAUNCH,   /* accesses its region's bindings, then its workspace */
     ACTION_UPLOAD,   /* reads its first buffer, and writes its second */
     ACTION_DOWNLOAD, /* likewise */
@@ -253,16 +269,34 @@ static inline int32_t plan_node_tensor(const entry_plan *entry, const plan_node 
     return entry->regions.items[node->region].tensors[operand->buffer];
 }
 
-/* The buffer of such a binding is empty. */
+static inline binding_home plan_home(const plan_region *region, size_t buffer) {
+    return region->homes && buffer < region->described.binding_count ? region->homes[buffer]
+                                                                     : HOME_BLOCK;
+}
+
+/* The buffer of such a binding is empty, unless it is HOME_STREAMED. */
 static inline bool plan_binds_constant(const plan_region *region, size_t buffer) {
-    return region->in_constants && buffer < region->described.binding_count &&
-           region->in_constants[buffer];
+    return plan_home(region, buffer) != HOME_BLOCK;
+}
+
+static inline bool plan_binds_stream(const plan_region *region, size_t buffer) {
+    return plan_home(region, buffer) >= HOME_STREAMED;
+}
+
+/* The variable itself, or the one that it is a copy in f16 of. */
+static inline int32_t plan_origin(const plan *plan, int32_t variable) {
+    int32_t whole = plan->variables.items[variable].whole;
+    return whole ? whole - 1 : variable;
 }
 
 /* ---- plan.c ---- */
 
 /* Takes a binding out of the block. False when out of memory. */
-bool plan_bind_to_constants(plan *plan, plan_region *region, size_t binding);
+bool plan_set_home(plan *plan, plan_region *region, size_t binding, binding_home home);
+/* Whether the region only looks up rows of this binding, its first, on the CPU, and each row lies
+ * in one piece. */
+bool plan_may_look_up(const plan *plan, const entry_plan *entry, const plan_region *region,
+                      size_t binding);
 /* NULL if there is none of that name. `error` may be NULL. */
 const entry_plan *plan_find_entry(const plan *plan, const char *name, ferry_error *error);
 /* For each tensor, the first node that reads it in one of these memories, or -1. */

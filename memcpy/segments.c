@@ -1,10 +1,6 @@
 /* Which constants lie in the constants segment alone, and so have no slot in any block. */
 #include "memcpy/passes.h"
 
-enum {
-    LEAST_SLOTLESS = 4096 /* a smaller one is better off beside the state, aligned */
-};
-
 static plan_variable *variable_of(const plan *plan, const entry_plan *entry, int32_t tensor) {
     int32_t variable = entry->tensors.items[tensor].variable;
     return variable < 0 ? NULL : &plan->variables.items[variable];
@@ -43,8 +39,8 @@ static void bind_slotless(plan *plan, const entry_plan *entry) {
         plan_region *region = &entry->regions.items[index];
         for (size_t at = 0; at < region->described.binding_count; at++) {
             const plan_variable *variable = variable_of(plan, entry, region->tensors[at]);
-            if (variable && variable->slotless) {
-                (void)plan_bind_to_constants(plan, region, at);
+            if (variable && variable->slotless && !plan_binds_constant(region, at)) {
+                (void)plan_set_home(plan, region, at, HOME_CONSTANTS);
             }
         }
     }

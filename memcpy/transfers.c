@@ -5,18 +5,24 @@
 
 #include <stdlib.h>
 
+enum {
+    NEARBY_LAUNCHES = 8 /* a streamed constant stays for one that comes within so many */
+};
+
 typedef struct transfers {
     const plan *plan;
     entry_plan *entry;
     zone *zone;
     int32_t host;
+    device_mask uploads_late;
     /* For each tensor. */
     device_mask *wanted;
     bool *fetched;
     const int32_t *first_readers;
-    int32_t *buffers;      /* one for each device, or -1 */
-    plan_access *accesses; /* scratch for one launch */
-    uint64_t *results;     /* likewise */
+    int32_t *last_streamed; /* the last region that it has been streamed for */
+    int32_t *buffers;       /* one for each device, or -1 */
+    plan_access *accesses;  /* scratch for one launch */
+    uint64_t *results;      /* likewise */
 } transfers;
 
 static int32_t *buffer_of(const transfers *pass, int32_t tensor, int32_t memory) {
@@ -32,7 +38,7 @@ static int32_t add_buffer(const transfers *pass, plan_buffer buffer) {
 static int32_t hold(const transfers *pass, int32_t tensor, int32_t memory, int32_t takes) {
     const plan_tensor *held = &pass->entry->tensors.items[tensor];
     int32_t variable = held->variable >= 0 ? held->variable : held->becomes;
-    plan_buffer buffer = {memory, tensor, variable, variable < 0 ? takes : -1, 0, held->size};
+    plan_buffer buffer = {memory, tensor, variable, variable < 0 ? takes : -1, .size = held->size};
     return *buffer_of(pass, tensor, memory) = add_buffer(pass, buffer);
 }
 
@@ -100,27 +106,74 @@ static void send_results(const transfers *pass, const plan_region *region, int32
     }
 }
 
+/* The buffer from which a region reads a streamed constant. A new one is filled here. */
+static int32_t stream(const transfers *pass, size_t index, size_t binding) {
+    const plan_region *region = &pass->entry->regions.items[index];
+    int32_t tensor = region->tensors[binding];
+    int32_t memory = memory_of(pass->plan->devices, region->device);
+    int32_t *buffer = buffer_of(pass, tensor, memory);
+    byte_span span = plan_streamed_span(pass->plan, region, binding);
+    plan_buffer part = {pass->host, tensor, -1, -1, 0, span.end - span.first, span.first};
+    const plan_buffer *held =
+        *buffer < 0 || pass->zone->failed ? NULL : &pass->entry->buffers.items[*buffer];
+    if (!held || (int32_t)index - pass->last_streamed[tensor] > NEARBY_LAUNCHES ||
+        held->first > span.first || held->first + held->size < span.end) {
+        plan_access accesses[2] = {{ *buffer = add_buffer(pass, part), true}};
+        add_action(pass, ACTION_READ, pass->host, 0, accesses, 1);
+        if (memory != pass->host) {
+            part.memory = memory;
+            accesses[0].written = false;
+            accesses[1] = (plan_access){ *buffer = add_buffer(pass, part), true};
+            add_action(pass, ACTION_UPLOAD, memory, TRAFFIC_INTERNAL, accesses, 2);
+        }
+    }
+    pass->last_streamed[tensor] = (int32_t)index;
+    return *buffer;
+}
+
+/* Uploads the constants of the device's next launch that has any, to overlap with this one. */
+static void stream_ahead(const transfers *pass, size_t index) {
+    const plan_region *regions = pass->entry->regions.items;
+    bool found = false;
+    for (size_t next = index + 1; !found && next < pass->entry->regions.count; next++) {
+        for (size_t at = 0; at < regions[next].described.binding_count; at++) {
+            if (regions[next].device == regions[index].device &&
+                plan_home(&regions[next], at) == HOME_STREAMED) {
+                (void)stream(pass, next, at);
+                found = true;
+            }
+        }
+    }
+}
+
 static void add_launch(const transfers *pass, size_t index) {
     plan_access *accesses = pass->accesses;
     const plan_region *region = &pass->entry->regions.items[index];
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
     int32_t memory = memory_of(pass->plan->devices, region->device);
+    bool streams = false;
     for (size_t at = 0; at < count; at++) {
         int32_t tensor = region->tensors[at];
         if (bindings[at].written) {
             int32_t takes = bindings[at].overwrites;
             accesses[at] = (plan_access){
                 hold(pass, tensor, memory, takes < 0 ? -1 : accesses[takes].buffer), true};
+        } else if (plan_home(region, at) == HOME_STREAMED) {
+            accesses[at] = (plan_access){stream(pass, index, at), false};
+            streams = true;
         } else if (plan_binds_constant(region, at)) {
-            accesses[at] =
-                (plan_access){add_buffer(pass, (plan_buffer){memory, -1, -1, -1, 0, 0}), false};
+            accesses[at] = (plan_access){
+                add_buffer(pass, (plan_buffer){memory, -1, -1, -1, .size = 0}), false};
         } else {
             spread(pass, tensor, device_bit(memory));
             accesses[at] = (plan_access){*buffer_of(pass, tensor, memory), false};
         }
     }
-    plan_buffer workspace = {memory, -1, -1, -1, 0, region->workspace_size};
+    if (streams && memory != pass->host && !(pass->uploads_late & device_bit(memory))) {
+        stream_ahead(pass, index);
+    }
+    plan_buffer workspace = {memory, -1, -1, -1, .size = region->workspace_size};
     accesses[count] = (plan_access){add_buffer(pass, workspace), true};
     add_action(pass, ACTION_LAUNCH, region->device, (int32_t)index, accesses, count + 1);
     /* To send on a collective's result now would be to wait for it. */
@@ -164,12 +217,15 @@ static void end_step(const transfers *pass) {
     }
 }
 
-ferry_status plan_transfers(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error) {
+ferry_status plan_transfers(plan *plan, entry_plan *entry, device_mask uploads_late, zone *scratch,
+                            ferry_error *error) {
     size_t count = entry->tensors.count;
     transfers pass = {.plan = plan,
                       .entry = entry,
                       .zone = &plan->zone,
                       .host = plan->devices->cpu,
+                      .uploads_late = uploads_late,
+                      .last_streamed = ZONE_ARRAY(scratch, int32_t, count),
                       .wanted = plan_readers(plan, entry, scratch),
                       .fetched = ZONE_ARRAY(scratch, bool, count),
                       .buffers = zone_indices(scratch, count * (size_t)plan->devices->count),

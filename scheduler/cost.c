@@ -30,7 +30,8 @@ static int64_t nanoseconds(double seconds) {
     return (int64_t)fmin(ceil(seconds * 1e9), 1e12);
 }
 
-int64_t cost_of_node(const device_set *devices, const graph_node *node, int32_t device) {
+int64_t cost_of_work(const device_set *devices, const op_descriptor *op, const ferry_node *node,
+                     int32_t device) {
     ferry_rates rates = rates_of(devices, device);
     double bytes = 0;
     for (size_t at = 0; at < node->input_count; at++) {
@@ -39,15 +40,17 @@ int64_t cost_of_node(const device_set *devices, const graph_node *node, int32_t 
     for (size_t at = 0; at < node->output_count; at++) {
         bytes += (double)operand_size(&node->outputs[at]);
     }
-    ferry_node described = graph_describe(node, node->inputs, node->outputs);
     bool launched = devices->items[device].info.granularity != FERRY_GRANULARITY_SEGMENT;
-    return nanoseconds(
-        (launched ? rates.launch_seconds : 0) +
-        fmax(op_cost(node->op, &described) / rates.flops, bytes / rates.memory_bandwidth));
+    return nanoseconds((launched ? rates.launch_seconds : 0) +
+                       fmax(op_cost(op, node) / rates.flops, bytes / rates.memory_bandwidth));
 }
 
-/* Between the device and the host, either way. */
-static int64_t cost_of_link(const device_set *devices, size_t size, int32_t device) {
+int64_t cost_of_node(const device_set *devices, const graph_node *node, int32_t device) {
+    ferry_node described = graph_describe(node, node->inputs, node->outputs);
+    return cost_of_work(devices, node->op, &described, device);
+}
+
+int64_t cost_of_link(const device_set *devices, size_t size, int32_t device) {
     if (device == devices->cpu) {
         return 0;
     }

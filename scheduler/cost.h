@@ -18,6 +18,10 @@ typedef struct node_times {
 } node_times;
 
 int64_t cost_of_node(const device_set *devices, const graph_node *node, int32_t device);
+int64_t cost_of_work(const device_set *devices, const op_descriptor *op, const ferry_node *node,
+                     int32_t device);
+/* Between the device and the host, either way. */
+int64_t cost_of_link(const device_set *devices, size_t size, int32_t device);
 /* `places` has a device for each node. False when out of memory. */
 bool cost_of_links(const device_set *devices, const graph *graph, const int32_t *places,
                    zone *scratch, int64_t *cost);

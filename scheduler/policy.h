@@ -15,7 +15,8 @@ typedef struct policy {
     map declined; /* a device, an entry and a node's name, to an index into `reasons` */
     text_list reasons;
     device_mask short_of_memory;
-    size_t evicted; /* nodes so far, but for updates */
+    uint64_t segment_constants[MAX_DEVICES]; /* the bytes of them at which a segment ends, or 0 */
+    size_t evicted;                          /* nodes so far, but for updates */
 } policy;
 
 /* Release the policy's zone even after a failure. */

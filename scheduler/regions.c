@@ -4,6 +4,7 @@
 typedef struct cutting {
     const graph *graph;
     const device_set *devices;
+    const uint64_t *segment_constants;
     /* For each tensor. */
     const int32_t *producers;
     const int32_t *partners;
@@ -39,11 +40,27 @@ static bool overwrites_since(const cutting *pass, const graph_node *node, size_t
     return false;
 }
 
+static uint64_t constant_bytes(const graph *graph, const graph_node *node) {
+    uint64_t size = 0;
+    for (size_t at = 0; at < node->input_count; at++) {
+        int32_t tensor = node->inputs[at].buffer;
+        size += graph_is_constant(graph, tensor) ? graph->tensors.items[tensor].size : 0;
+    }
+    return size;
+}
+
 static size_t region_end(const cutting *pass, size_t first) {
     const graph_node *nodes = pass->graph->nodes.items;
     const ferry_device_info *info = &pass->devices->items[nodes[first].device].info;
     size_t end = first + 1;
+    uint64_t most = pass->segment_constants[nodes[first].device];
+    uint64_t held = constant_bytes(pass->graph, &nodes[first]);
     for (; end < pass->graph->nodes.count && nodes[end].device == nodes[first].device; end++) {
+        uint64_t added = constant_bytes(pass->graph, &nodes[end]);
+        if (most && added && held && held + added > most) {
+            break;
+        }
+        held += added;
         bool joins =
             info->granularity == FERRY_GRANULARITY_SEGMENT
                 ? info->flags & FERRY_DEVICE_IN_PLACE || !overwrites_since(pass, &nodes[end], first)
@@ -213,6 +230,7 @@ ferry_status schedule_regions(const policy *policy, const graph *graph, zone *sc
     size_t count = graph->tensors.count;
     cutting pass = {.graph = graph,
                     .devices = policy->devices,
+                    .segment_constants = policy->segment_constants,
                     .producers = graph_producers(graph, scratch),
                     .partners = graph_partners(graph, scratch),
                     .results = graph_results(graph, scratch),

@@ -141,9 +141,9 @@ START_TEST(a_plan_runs_without_the_compiler) {
         .updates = LIST(plan_update, {BEFORE, AFTER}),
         .residences = LIST(plan_residence, {0, BEFORE, AFTER, NPU, 1 << NPU, 1 << NPU | 1 << CPU,
                                             LIST(plan_repair, {0, 0, CPU, NPU})}),
-        .buffers = LIST(plan_buffer, {CPU, X, -1, -1, 64, 4}, {NPU, X, -1, -1, 64, 4},
-                        {NPU, BEFORE, 0, -1, 0, 4}, {NPU, AFTER, 0, -1, 0, 4},
-                        {NPU, -1, -1, -1, 0, 0}, {CPU, AFTER, 0, -1, 0, 4}),
+        .buffers = LIST(plan_buffer, {CPU, X, -1, -1, 64, 4, 0}, {NPU, X, -1, -1, 64, 4, 0},
+                        {NPU, BEFORE, 0, -1, 0, 4, 0}, {NPU, AFTER, 0, -1, 0, 4, 0},
+                        {NPU, -1, -1, -1, 0, 0, 0}, {CPU, AFTER, 0, -1, 0, 4, 0}),
         .actions = LIST(
             plan_action,
             {ACTION_FEED, CPU, 0, .accesses = (plan_access[]){{0, true}}, .access_count = 1},

@@ -57,8 +57,9 @@ typedef struct ferry_copy_report {
 /* A variable that the entry uses. */
 typedef struct ferry_residence_report {
     const ferry_state_info *state;
-    const char *devices; /* which hold it between steps, such as "simnpu,cpu" */
+    const char *devices; /* which hold it between steps, such as "simnpu,cpu"; or "file" */
     const char *updater; /* the device that writes it, or NULL */
+    uint64_t streamed;   /* the bytes of it that each step reads, if it streams */
 } ferry_residence_report;
 
 /* One device's memory, which all entries share. */
@@ -100,6 +101,7 @@ typedef struct ferry_report {
     size_t threads;
     double estimated_seconds; /* of a steady step, from the devices' rates, with no overlap */
     const ferry_bar_report *const *bars; /* one for each item of the black list */
+    uint64_t streamed; /* the bytes of constants that each step reads, to keep within a limit */
 } ferry_report;
 
 /* NULL if there is no such entry. */
