@@ -305,6 +305,10 @@ static const char *const rows[] = {
     "attention_grad [2,19,8] [2,19,8] [2,19,8] [2,19,8] : 0.35 1",
     "attention_grad [2,9,5] [2,9,4] [2,3,4] [2,3,5] [9,3](mask) : 0.5 1",
     "attention_grad [0,4] [0,3] [2,3] [2,4] : 1 0",
+    "grouped_attention [2,3,5,4] [2,1,7,4] [2,1,7,6] : 0.5 1",
+    "grouped_attention [2,9,4] [1,3,4] [1,3,5] [2,9,3](mask) : 0.5 0",
+    "grouped_attention_grad [2,3,5,6] [2,3,5,4] [2,1,7,4] [2,1,7,6] : 0.5 1",
+    "grouped_attention_grad [2,9,5] [2,9,4] [1,3,4] [1,3,5] [2,1,3](mask) : 0.5 0",
 
     /* Convolutions */
     "conv [2,3,7,6] [4,3,3,3] [4] : [1,1] [1,1] [1,1] [1,1] 1",

@@ -1,5 +1,8 @@
 /* Scaled dot-product attention. The backward op computes the weights again, so that nothing of size
- * queries * keys is kept between the passes. */
+ * queries * keys is kept between the passes.
+ *
+ * In the grouped ops, several heads of queries share their keys and values. They are ops of their
+ * own, so that a device which knows only the plain ones is given those. */
 #include "graph/ops/rules.h"
 
 /* The order of the forward op's inputs. Those of the backward op follow its gradient. */
@@ -10,16 +13,25 @@ enum {
     MASK
 };
 
+enum {
+    GROUP_AXIS = -3
+};
+
+static const op_descriptor op_attention, op_attention_grad, op_grouped_attention_grad;
+
 /* The forward op's inputs start at `first`. Gives the shape of its result. */
 static ferry_status attended_shape(op_inference *inference, size_t first, ferry_shape *y) {
     const ferry_operand *inputs = inference->inputs + first;
+    bool grouped = inference->op->variant_of != NULL;
     TRY(check_same_types(inference, 0, inference->input_count));
-    TRY(check_rank(inference, first + QUERY, "query", 2));
+    TRY(check_rank(inference, first + QUERY, "query", grouped ? 3 : 2));
     TRY(check_rank(inference, first + KEY, "key", 2));
     TRY(check_rank(inference, first + VALUE, "value", 2));
     int64_t keys = inputs[KEY].shape.dims[inputs[KEY].shape.rank - 2];
     int64_t width = inputs[VALUE].shape.dims[inputs[VALUE].shape.rank - 1];
-    ferry_shape key = shape_with(inputs[QUERY].shape, -2, keys), value = shape_with(key, -1, width);
+    ferry_shape key = shape_with(inputs[QUERY].shape, -2, keys);
+    key = grouped ? shape_with(key, GROUP_AXIS, 1) : key;
+    ferry_shape value = shape_with(key, -1, width);
     ferry_shape scores = shape_with(inputs[QUERY].shape, -1, keys);
     TRY(check_shape(inference, first + KEY, "key", &key));
     TRY(check_shape(inference, first + VALUE, "value", &value));
@@ -65,10 +77,11 @@ static ferry_value score_gradient(const op_call *call, ferry_value weights, ferr
 
 /* The two products of the forward op, whose inputs start at `inputs`. */
 static double work(const ferry_operand *inputs) {
-    int last = inputs[QUERY].shape.rank - 1;
-    return 2 * (double)inputs[QUERY].shape.dims[last - 1] *
-           (double)(ferry_shape_count(&inputs[KEY].shape) +
-                    ferry_shape_count(&inputs[VALUE].shape));
+    const ferry_shape *query = &inputs[QUERY].shape;
+    int last = query->rank - 1;
+    ferry_shape scores = shape_with(*query, -1, inputs[KEY].shape.dims[last - 1]);
+    return 2 * (double)ferry_shape_count(&scores) *
+           (double)(query->dims[last] + inputs[VALUE].shape.dims[last]);
 }
 
 static ferry_status infer_attention_grad(op_inference *inference) {
@@ -133,7 +146,10 @@ static void attention_gradient(op_gradient *gradient) {
     for (size_t input = 0; input < call->input_count; input++) {
         inputs[1 + input] = call->inputs[input];
     }
-    gradient_from_node(gradient, 3, &op_attention_grad, inputs, 1 + call->input_count);
+    gradient_from_node(gradient, 3,
+                       gradient->op == &op_attention ? &op_attention_grad
+                                                     : &op_grouped_attention_grad,
+                       inputs, 1 + call->input_count);
     if (call->input_count > MASK && gradient->wanted[MASK]) {
         ferry_value dscores = score_gradient(call, weights_of(call), inputs[0]);
         gradient->input_gradients[MASK] = build_sum_to(dscores, ferry_shape_of(call->inputs[MASK]));
@@ -168,20 +184,100 @@ static const op_descriptor op_attention = {
     .tolerance = TOLERANCE_SUM,
 };
 
-/* Broadcasts the leading axes of the first three. Where they do not, the shape rule says so. */
-static void join_batches(ferry_value *inputs) {
+/* ---- Grouped queries ---- */
+
+/* Builds the plain op on a copy of the keys and values for each head. */
+static void build_ungrouped(op_call *call, const op_descriptor *plain, size_t first) {
+    ferry_value inputs[2 + MASK] = {0};
+    for (size_t at = 0; at < call->input_count; at++) {
+        inputs[at] = call->inputs[at];
+    }
+    int64_t group = length_of(inputs[first + QUERY], GROUP_AXIS);
+    for (ferry_value *x = &inputs[first + KEY]; x <= &inputs[first + VALUE]; x++) {
+        *x = ferry_broadcast(*x, shape_with(ferry_shape_of(*x), GROUP_AXIS, group));
+    }
+    build_node(NULL, plain, inputs, call->input_count, call->attributes, call->outputs);
+}
+
+static void decompose_grouped_attention_grad(op_call *call) {
+    build_ungrouped(call, &op_attention_grad, 1);
+    for (size_t input = KEY; input <= VALUE; input++) {
+        call->outputs[input] =
+            build_sum_to(call->outputs[input], ferry_shape_of(call->inputs[1 + input]));
+    }
+}
+
+static void decompose_grouped_attention(op_call *call) {
+    build_ungrouped(call, &op_attention, 0);
+}
+
+static int grouped_attention_axes(const op_axis *query) {
+    bool summed = query->output != QUERY && query->axis == shape_before(query)->rank + GROUP_AXIS;
+    return summed ? AXIS_COMBINED : attention_axes(query);
+}
+
+static const op_descriptor op_grouped_attention_grad = {
+    .name = "grouped_attention_grad",
+    .summary = "`attention_grad` for `grouped_attention`. dk and dv are summed over each group.",
+    .input_count = 4,
+    .optional_inputs = 1,
+    .extra_outputs = 2,
+    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
+    .types = TYPES_FLOAT,
+    .infer = infer_attention_grad,
+    .axes = grouped_attention_axes,
+    .gradient = gradient_of_gradient,
+    .decompose = decompose_grouped_attention_grad,
+    .variant_of = &op_attention_grad,
+    .reference = reference_attention_grad,
+    .cost = attention_grad_cost,
+    .tolerance = TOLERANCE_SUM,
+};
+
+static const op_descriptor op_grouped_attention = {
+    .name = "grouped_attention",
+    .summary = "(q [..., G, L, E], k [..., 1, S, E], v [..., 1, S, F], optional mask) -> "
+               "`attention`, where each group of G heads shares its keys and values.",
+    .input_count = 3,
+    .optional_inputs = 1,
+    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
+    .types = TYPES_FLOAT,
+    .infer = infer_attention,
+    .axes = grouped_attention_axes,
+    .gradient = attention_gradient,
+    .decompose = decompose_grouped_attention,
+    .variant_of = &op_attention,
+    .reference = reference_attention,
+    .cost = attention_cost,
+    .tolerance = TOLERANCE_SUM,
+};
+
+/* ---- Building ---- */
+
+static bool is_shared(ferry_value x) {
+    return rank_of(x) < -GROUP_AXIS || length_of(x, GROUP_AXIS) == 1;
+}
+
+/* Broadcasts the leading axes of the first three, as far as the op that it gives needs. Where they
+ * do not broadcast, the shape rule says so. */
+static const op_descriptor *join_batches(ferry_value *inputs) {
     ferry_shape joint = FERRY_SCALAR;
     for (size_t input = QUERY; input <= VALUE; input++) {
         ferry_shape batches = shape_with(shape_with(ferry_shape_of(inputs[input]), -1, 1), -2, 1);
         if (batches.rank < 2 || !shape_broadcast(&joint, &batches, &joint)) {
-            return;
+            return &op_attention;
         }
     }
+    /* The first axis is taken for the batch, and never for heads. */
+    bool grouped = joint.rank > -GROUP_AXIS && !is_shared(inputs[QUERY]) &&
+                   is_shared(inputs[KEY]) && is_shared(inputs[VALUE]);
     for (size_t input = QUERY; input <= VALUE; input++) {
         ferry_value x = inputs[input];
+        ferry_shape shape = grouped && input != QUERY ? shape_with(joint, GROUP_AXIS, 1) : joint;
         inputs[input] = ferry_broadcast(
-            x, shape_with(shape_with(joint, -2, length_of(x, -2)), -1, length_of(x, -1)));
+            x, shape_with(shape_with(shape, -2, length_of(x, -2)), -1, length_of(x, -1)));
     }
+    return grouped ? &op_grouped_attention : &op_attention;
 }
 
 ferry_value ferry_attention(ferry_value query, ferry_value key, ferry_value value, ferry_value mask,
@@ -190,13 +286,11 @@ ferry_value ferry_attention(ferry_value query, ferry_value key, ferry_value valu
         mask = except_where(mask, ferry_scalar(query, -INFINITY));
     }
     ferry_value inputs[] = {query, key, value, mask};
-    join_batches(inputs);
-    return build_node(NULL, &op_attention, inputs, mask.id ? 4 : 3,
-                      ATTRIBUTES(REAL(scale), INTEGER(causal)), NULL);
+    const op_descriptor *op = join_batches(inputs);
+    return build_node(NULL, op, inputs, mask.id ? 4 : 3, ATTRIBUTES(REAL(scale), INTEGER(causal)),
+                      NULL);
 }
 
 const op_descriptor *const attention_ops[] = {
-    &op_attention_grad,
-    &op_attention,
-    NULL,
+    &op_attention_grad, &op_attention, &op_grouped_attention_grad, &op_grouped_attention, NULL,
 };

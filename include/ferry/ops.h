@@ -121,7 +121,9 @@ FERRY_API ferry_value ferry_log_softmax(ferry_value x, int axis);
 /* softmax(scale * query @ key^T + mask) @ value, of [..., L, E], [..., S, E] and [..., S, F], whose
  * leading axes broadcast. The usual `scale` is 1 / sqrt(E). `mask` broadcasts to [..., L, S], and
  * is FERRY_NONE, numbers to add, or bools that are true where a query may look. With `causal`,
- * query i also sees only keys 0 to i. A query that sees no key gives zeros. */
+ * query i also sees only keys 0 to i. A query that sees no key gives zeros.
+ * For grouped queries, give [batch, groups, heads, L, E], and keys and values with 1 for `heads`.
+ */
 FERRY_API ferry_value ferry_attention(ferry_value query, ferry_value key, ferry_value value,
                                       ferry_value mask, double scale, bool causal);
 

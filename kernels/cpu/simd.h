@@ -47,6 +47,9 @@ typedef struct gemm {
     bool roomy;               /* each row of `c` may be written up to a whole vector */
     const float *column_bias; /* or NULL */
     int64_t block_rows;       /* of `a` that stay in cache, at GEMM_DEPTH columns; 0 for all */
+    /* Unless 0, `b` is what pack_columns made of a matrix of this size, and the product takes its
+     * first depths and columns. */
+    int64_t packed_depth, packed_columns;
 } gemm;
 
 /* Some depths of a `b` of 4-bit levels, which is dense along the depth and has a scale for each

@@ -6,6 +6,7 @@ typedef struct attention {
     bool masked, causal;
     ferry_operand mask_layout; /* broadcast to [..., L, S] */
     int64_t rows;              /* of queries, in all batches */
+    int64_t sharing;           /* rows that see the same keys */
     int64_t queries, keys, depth, width;
     double scale;
 } attention;
@@ -28,6 +29,8 @@ static attention attention_of(const kernel_call *call, size_t first) {
         .width = node->inputs[first + 2].shape.dims[last],
         .scale = REAL_OF(node, "scale"),
     };
+    int64_t key_heads = axes_count(&node->inputs[first + 1].shape, 0, last - 1);
+    of.sharing = key_heads ? of.rows / key_heads : 0;
     if (of.masked) {
         shape.dims[last] = of.keys;
         of.mask = dense_input(call, first + 3);
@@ -61,7 +64,7 @@ static double score(const attention *of, const gaze *look, int64_t key) {
 
 static gaze gaze_of(const attention *of, int64_t row) {
     int64_t place = row % of->queries;
-    gaze look = {.row = row, .first_key = row / of->queries * of->keys, .peak = -INFINITY};
+    gaze look = {.row = row, .first_key = row / of->sharing * of->keys, .peak = -INFINITY};
     look.end_key = look.first_key + (of->causal && place < of->keys ? place + 1 : of->keys);
     for (int64_t key = look.first_key; key < look.end_key; key++) {
         look.peak = real_maximum(look.peak, score(of, &look, key));

@@ -293,22 +293,26 @@ static void build_attention(trial *trial) {
     int64_t heads = trial_draw(trial, 1, 3);
     bool long_sequence = trial->seed % 8 == 0;
     int64_t queries = long_sequence ? trial_draw(trial, 129, 140) : trial_length(trial, 70);
-    int64_t keys = flip(trial) ? queries : trial_length(trial, 70);
+    int64_t keys = flip(trial) ? queries : trial_length(trial, trial->seed % 8 == 1 ? 300 : 70);
     int64_t depth = trial_length(trial, long_sequence ? 5 : 20);
     int64_t width = trial_length(trial, long_sequence ? 5 : 20);
+    bool grouped = trial->seed % 3 == 0;
+    int64_t group = grouped ? trial_draw(trial, 1, 3) : 1;
     ferry_operand inputs[5];
-    inputs[0] = floats(trial, FERRY_SHAPE(heads, queries, width));
-    inputs[1] = floats(trial, FERRY_SHAPE(heads, queries, depth));
-    inputs[2] = floats(trial, FERRY_SHAPE(heads, keys, depth));
-    inputs[3] = floats(trial, FERRY_SHAPE(heads, keys, width));
-    ferry_shape mask = FERRY_SHAPE(heads, queries, keys);
-    mask.dims[trial_draw(trial, 0, 3)] = 1;
+    inputs[0] = floats(trial, FERRY_SHAPE(heads, group, queries, width));
+    inputs[1] = floats(trial, FERRY_SHAPE(heads, group, queries, depth));
+    inputs[2] = floats(trial, FERRY_SHAPE(heads, 1, keys, depth));
+    inputs[3] = floats(trial, FERRY_SHAPE(heads, 1, keys, width));
+    ferry_shape mask = FERRY_SHAPE(heads, group, queries, keys);
+    mask.dims[trial_draw(trial, 0, 4)] = 1;
     inputs[4] = floats(trial, mask);
     scatter_values(trial, &inputs[4], &(float){-INFINITY}, 1, ferry_shape_count(&mask) / 3);
     const ferry_attribute attributes[] = {REAL(0.3), INTEGER(flip(trial))};
     size_t masks = flip(trial);
-    trial_node(trial, "attention", attributes, true, inputs + 1, 3 + masks);
-    trial_node(trial, "attention_grad", attributes, true, inputs, 4 + masks);
+    trial_node(trial, grouped ? "grouped_attention" : "attention", attributes, true, inputs + 1,
+               3 + masks);
+    trial_node(trial, grouped ? "grouped_attention_grad" : "attention_grad", attributes, true,
+               inputs, 4 + masks);
 }
 
 /* ---- Windows ---- */

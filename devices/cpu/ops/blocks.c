@@ -211,7 +211,7 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
     }
     strip.a = packed_rows;
     strip.b = packed_columns;
-    strip.add = now->depths.first > 0;
+    strip.add = product->add || now->depths.first > 0;
     strip.c_row_stride = plan->unstored ? strip.columns : product->c_row_stride;
     epilogue_run *epilogue = now->depths.end == product->depth ? part->epilogue : NULL;
     for (span rows = {0, 0}; rows.end < product->rows;) {

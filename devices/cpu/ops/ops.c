@@ -39,6 +39,8 @@ static const tuned_op tuned_ops[] = {
     {"rms_norm_grad", TYPES_F32, plan_rms_norm_grad},
     {"attention", TYPES_F32, plan_attention},
     {"attention_grad", TYPES_F32, plan_attention_grad},
+    {"grouped_attention", TYPES_F32, plan_attention},
+    {"grouped_attention_grad", TYPES_F32, plan_attention_grad},
     {"copy", TYPES_ALL, plan_copy},
     {"write_view", TYPES_ALL, plan_write_view},
     {"concat", TYPES_ALL, plan_concat},

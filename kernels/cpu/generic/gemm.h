@@ -34,6 +34,10 @@ typedef struct panel {
     lookahead ahead;
 } panel;
 
+INLINE int64_t whole_vectors(int64_t count) {
+    return (count + LANES - 1) / LANES * LANES;
+}
+
 INLINE int64_t axis_offset(const gemm_axis *axis, int64_t index) {
     return axis->offsets ? axis->offsets[index] : index * axis->stride;
 }
@@ -173,7 +177,7 @@ static __attribute__((noinline)) void multiply_panel(const gemm *product, panel 
 static void pack_panel(const gemm *product, panel *panel, int64_t first, float *packed) {
     int64_t width = panel->width;
     int64_t depth = panel->depth;
-    int64_t stride = (width + LANES - 1) / LANES * LANES;
+    int64_t stride = whole_vectors(width);
     int64_t column_stride = product->b_column_stride;
     const float *b = product->b + panel->column * column_stride;
     panel->b = packed;
@@ -209,7 +213,7 @@ static lookahead look_ahead(const gemm *product, int64_t column, int64_t first, 
         column = 0;
         first += GEMM_DEPTH;
     }
-    if (first >= product->depth) {
+    if (first >= product->depth || product->packed_depth) {
         return (lookahead){0};
     }
     int64_t width = at_most(product->columns - column, PANEL_WIDTH);
@@ -240,7 +244,12 @@ static void multiply_block(const gemm *product, int64_t row, int64_t end, int64_
     }
     for (; panel.column < product->columns; panel.column += PANEL_WIDTH) {
         panel.width = at_most(product->columns - panel.column, PANEL_WIDTH);
-        if (can_read_in_place(product, &panel)) {
+        if (product->packed_depth) {
+            panel.stride =
+                whole_vectors(at_most(product->packed_columns - panel.column, PANEL_WIDTH));
+            panel.b = product->b + panel.column * whole_vectors(product->packed_depth) +
+                      first * panel.stride;
+        } else if (can_read_in_place(product, &panel)) {
             panel.stride = product->b_depths.stride;
             panel.b = product->b + first * panel.stride + panel.column;
         } else {

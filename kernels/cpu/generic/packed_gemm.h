@@ -6,10 +6,6 @@
 
 #include "kernels/cpu/generic/gemm.h"
 
-INLINE int64_t whole_vectors(int64_t count) {
-    return (count + LANES - 1) / LANES * LANES;
-}
-
 /* Either way, it reads a few runs of `b` at a time, each from end to end. */
 static void pack_columns(const gemm *product, float *packed) {
     int64_t slice = product->b_column_stride == 1 ? LANES : product->depth;
