@@ -74,7 +74,7 @@ typedef struct arguments {
     char *pixels, *not_pixels;
     const char *image_size;
     char *augment;
-    int64_t resize;
+    int64_t resize, length;
     int layout, header, interpolation;
     bool no_preparation;
     bool classes_from_one;

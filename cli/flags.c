@@ -44,6 +44,7 @@ static const flag data_flags[] = {
      "the label 1 is the first class"},
     {"--test-data", "[INPUT=]FILE", FLAG_FILES, AT(test_data), "evaluated after training"},
     {"--test-labels", "FILE", FLAG_TEXT, AT(test_labels), "its labels"},
+    {"--length", "N", FLAG_POSITIVE, AT(length), "the most tokens in a row of text (default 256)"},
     {"--augment", "flip,crop", FLAG_LIST, AT(augment), "change the images that train, at random"},
     {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
     {"--no-cache", NULL, FLAG_SWITCH, AT(no_cache), "compute the frozen part in every epoch"},
@@ -213,7 +214,7 @@ const flag_group flag_groups[] = {{"data", STEPPING, data_flags},
                                   {0}};
 
 static void print_models(void) {
-    print("\nMODEL is an .onnx file, or one of:\n");
+    print("\nMODEL is an .onnx file, a language model's folder or .gguf file, or one of:\n");
     for (const builtin *const *model = builtin_models; *model; model++) {
         print("  %-9s%s\n", (*model)->name, (*model)->summary);
     }

@@ -3,6 +3,7 @@
 
 #include "cli/adapters.h"
 #include "cli/job.h"
+#include "cli/language.h"
 #include "cli/optimizer.h"
 #include "cli/preparation.h"
 
@@ -39,6 +40,9 @@ static ferry_status open_builtin(session *session, ferry_error *error) {
 
 static ferry_status open_model(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
+    if (is_language_model(given->model)) {
+        return language_open(session, error);
+    }
     session->builtin = builtin_find(given->model);
     if (session->builtin) {
         return open_builtin(session, error);
@@ -69,20 +73,22 @@ static ferry_status open_model(session *session, ferry_error *error) {
 static ferry_status create_trainer(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     const builtin *builtin = session->builtin;
+    bool in_c = !session->onnx;
     channel_numbers numbers;
     PASS_UP(optimizer_choose(given, builtin ? builtin->optimizer : FERRY_ADAM, &session->optimizer,
                              error));
     ferry_training training =
-        FERRY_TRAINING(.model = builtin ? &session->sized.model : NULL, .onnx = session->onnx,
+        FERRY_TRAINING(.model = in_c ? &session->sized.model : NULL, .onnx = session->onnx,
                        .loss_input = given->loss_input,
                        .loss = given->loss == NOT_GIVEN ? FERRY_LOSS_CROSS_ENTROPY
                                                         : (ferry_loss)given->loss,
-                       .optimizer = &session->optimizer, .train = builtin ? given->train : NULL,
-                       .freeze = builtin ? given->freeze : NULL, .fetches = given->fetches.items,
+                       .optimizer = &session->optimizer, .train = in_c ? given->train : NULL,
+                       .freeze = in_c ? given->freeze : NULL, .fetches = given->fetches.items,
                        .fetch_count = given->fetches.count, .data = session->data.dataset,
                        .test = session->test.dataset,
                        .batch = given->batch != NOT_GIVEN ? given->batch
                                 : builtin                 ? builtin->batch
+                                : session->language       ? LANGUAGE_BATCH
                                                           : 0,
                        .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
                        .no_shuffle = given->no_shuffle, .no_cache = given->no_cache,
@@ -102,6 +108,11 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
     return FERRY_OK;
 }
 
+static const char *model_file(const session *session, size_t index) {
+    return session->language ? ferry_language_file(session->language, index)
+                             : ferry_onnx_data_file(session->onnx, index);
+}
+
 /* No flag names these files, so they are known only once the model is open. */
 static ferry_status check_external_data(const session *session, ferry_error *error) {
     const arguments *given = session->arguments;
@@ -109,7 +120,7 @@ static ferry_status check_external_data(const session *session, ferry_error *err
         given->output, given->checkpoint,      given->log, given->plot, given->dot,
         given->trace,  given->write_assignment};
     const char *path = NULL;
-    for (size_t index = 0; (path = ferry_onnx_data_file(session->onnx, index)); index++) {
+    for (size_t index = 0; (path = model_file(session, index)); index++) {
         for (size_t at = 0; at < sizeof written / sizeof *written; at++) {
             if (same_file(path, written[at])) {
                 return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
@@ -156,18 +167,19 @@ int with_session(const arguments *arguments, ferry_status (*use)(session *, ferr
     data_files_close(&session.data);
     ferry_array_close(session.folder);
     ferry_onnx_destroy(session.onnx);
+    ferry_language_close(session.language);
     return job_conclude(arguments, status, &error);
 }
 
 words session_words(const session *session) {
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
-    const char *slash = strrchr(session->arguments->model, '/');
+    const char *model = session->arguments->model;
+    const char *slash = *model ? memrchr(model, '/', strlen(model) - 1) : NULL;
     words parts = progress->part_report ? format_words(" in parts of %" PRId64, progress->part_rows)
                                         : (words){""};
     int count = ferry_ranks_count(session->arguments->ranks);
     words ranks = count > 1 ? format_words(" over %d ranks", count) : (words){""};
-    return format_words("%s with %s, batch %" PRId64 "%s%s, on %s",
-                        slash ? slash + 1 : session->arguments->model,
+    return format_words("%s with %s, batch %" PRId64 "%s%s, on %s", slash ? slash + 1 : model,
                         ferry_algorithm_name(session->optimizer.algorithm), progress->batch,
                         ranks.text, parts.text, devices_words(progress->report).text);
 }

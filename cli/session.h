@@ -15,8 +15,9 @@ typedef struct data_files {
 
 typedef struct session {
     const arguments *arguments;
-    const builtin *builtin; /* or else `onnx` */
-    sized_model sized;
+    const builtin *builtin; /* or else `language`, or else `onnx` */
+    ferry_language *language;
+    sized_model sized; /* of either of those two */
     ferry_onnx *onnx;
     ferry_array *folder; /* of --data, from before the model is loaded until `data` takes it */
     data_files data, test;

@@ -166,6 +166,9 @@ static bool write_class(const void *context, size_t row, words *cells) {
 }
 
 void print_class_scores(const session *session, const char *rows) {
+    if (session->language) {
+        return; /* its classes are its whole vocabulary */
+    }
     shown_classes shown = {session, .progress = ferry_trainer_progress(session->trainer)};
     choose_classes(&shown);
     if (shown.count) {
@@ -178,7 +181,7 @@ void print_class_scores(const session *session, const char *rows) {
 json_t *json_class_scores(const session *session) {
     const ferry_progress *progress = ferry_trainer_progress(session->trainer);
     json_t *list = json_array();
-    for (int64_t at = 0; at < progress->class_count; at++) {
+    for (int64_t at = 0; !session->language && at < progress->class_count; at++) {
         const ferry_class_score *score = &progress->class_scores[at];
         if (score->labels) {
             list = json_add(list,

@@ -97,18 +97,23 @@ static ferry_status read_tensor(reading *reading, stored_tensor *tensor) {
     if (reading->zone->failed) {
         return FAIL_MEMORY(reading->error);
     }
-    if (!read_type(type, &tensor->type)) {
+    bool known = read_type(type, &tensor->type);
+    if (!known && !(type && reading->file->takes_any_type)) {
         return FAIL(reading->error, FERRY_ERROR_FILE,
                     "%s: the tensor '%s' has the unknown type '%s'", reading->path, tensor->name,
                     type ? type : "");
     }
-    if (!shape_checked_size(tensor->type, &tensor->shape, &tensor->size) || range.rank != 2 ||
-        range.dims[1] - range.dims[0] != (int64_t)tensor->size) {
+    tensor->type_name = type;
+    tensor->type = known ? tensor->type : FERRY_U8;
+    int64_t span = range.rank == 2 ? range.dims[1] - range.dims[0] : -1;
+    if (!shape_checked_size(tensor->type, &tensor->shape, &tensor->size) || span < 0 ||
+        (known ? span != (int64_t)tensor->size : span > PTRDIFF_MAX / 2)) {
         return FAIL(
             reading->error, FERRY_ERROR_FILE,
             "%s is damaged: the tensor '%s' has a bad shape or bad offsets, or is too large",
             reading->path, tensor->name);
     }
+    tensor->size = (size_t)span;
     tensor->offset += (uint64_t)range.dims[0];
     return FERRY_OK;
 }

@@ -16,6 +16,7 @@ typedef struct stored_tensor {
     ferry_shape shape;
     uint64_t offset; /* in the file */
     size_t size;
+    const char *type_name; /* as it was read */
 } stored_tensor;
 
 typedef struct stored_note {
@@ -28,6 +29,8 @@ typedef struct safetensors {
     VECTOR(stored_tensor) tensors;
     VECTOR(stored_note) notes;
     map index, note_index; /* by name and by key; reading fills them in */
+    /* Set before reading: a tensor of a type that Ferry lacks is no error, and is given as u8. */
+    bool takes_any_type;
 } safetensors;
 
 ferry_status safetensors_read(const source *source, zone *zone, safetensors *file,

@@ -195,6 +195,8 @@ ferry_value state_declare(ferry_entry *entry, const char *name, ferry_type type,
 ferry_value state_reference(ferry_entry *entry, const char *name, ferry_type type,
                             ferry_shape shape, stored_elements initial, ferry_state_role role,
                             const shared_owner *owner);
+/* Whether the program's globs would let a new parameter of this name train. */
+bool state_would_train(const ferry_program *program, const char *name);
 /* Whether ferry_minimize would train a value that ferry_parameter gave. */
 bool state_is_trainable(ferry_value parameter);
 

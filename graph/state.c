@@ -23,6 +23,11 @@ static bool any_matches(const text_list *globs, const char *name) {
     return false;
 }
 
+bool state_would_train(const ferry_program *program, const char *name) {
+    return (!program->train.count || any_matches(&program->train, name)) &&
+           !any_matches(&program->freeze, name);
+}
+
 static int32_t add_variable(ferry_entry *entry, ferry_state_info info,
                             ferry_initializer initializer) {
     ferry_program *program = entry->program;
@@ -40,8 +45,7 @@ static int32_t add_variable(ferry_entry *entry, ferry_state_info info,
     if (!entry_ok(entry)) {
         return -1;
     }
-    bool chosen = (!program->train.count || any_matches(&program->train, info.name)) &&
-                  !any_matches(&program->freeze, info.name);
+    bool chosen = state_would_train(program, info.name);
     *variable = (program_variable){info, initializer, initial,
                                    .trainable = info.role == FERRY_ROLE_PARAMETER && chosen};
     int32_t index = (int32_t)program->variables.count;

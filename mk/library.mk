@@ -8,9 +8,9 @@ SHARED_LIBRARY := $(BUILD)/libferry.so.$(VERSION)
 
 LEFT_OUT := base/bare/% $(patsubst %,formats/images/%.c,$(if $(IMAGE_LIBRARIES),no_decoders,jpeg png))
 LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources_in,base kernels graph devices/cpu \
-	scheduler memcpy executor formats train diagnostics)) $(wildcard devices/*.c)
+	scheduler memcpy executor formats train diagnostics models/language)) $(wildcard devices/*.c)
 LIBRARY_OBJECTS = $(call objects_of,$(LIBRARY_SOURCES)) $(GENERATED_OBJECTS)
-MODEL_OBJECTS := $(call objects_of,$(call sources_in,models))
+MODEL_OBJECTS := $(call objects_of,$(wildcard models/*.c))
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 PLUGINS := $(BUILD)/ferry-plugins/simnpu.so
 

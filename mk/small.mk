@@ -11,7 +11,7 @@ BARE_SOURCES := $(wildcard base/bare/*.c)
 # No step runs these, so they are compiled for size.
 COMPILER_SOURCES := $(filter graph/% scheduler/% memcpy/%,$(LIBRARY_SOURCES))
 REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
-SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% %/avx512.c %_vnni.c \
+SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% %/avx512.c %_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
 	$(PKG_CONFIG) --static --libs libuv) -lm

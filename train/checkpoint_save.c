@@ -47,8 +47,8 @@ static ferry_status add_tensor(ferry_saving *saving, ferry_executor *executor, s
     zone *zone = &saving->zone;
     const ferry_state_info *state = ferry_executor_state(executor, index);
     const stored_elements *in_file = executor_state_in_file(executor, index);
-    stored_tensor stored = {zone_string(zone, state->name), state->type, state->shape, 0,
-                            state->size};
+    stored_tensor stored = {zone_string(zone, state->name), state->type, state->shape,
+                            .size = state->size};
     void *copy = zone_allocate(zone, state->size, !in_file && saving->mode == SAVE_IN_BACKGROUND);
     saved_tensor saved = {.data = copy, .state = *state, .may_diverge = may_diverge && !in_file};
     saved.state.name = stored.name; /* the executor may be gone before the write */

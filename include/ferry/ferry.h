@@ -9,6 +9,8 @@
  *   ranks.h        data-parallel training on MPI
  *   onnx.h         imported models
  *   lora.h         low-rank adapters
+ *   language.h     pretrained language models
+ *   tensors.h      pretrained tensors that stay in their files
  *   assignment.h   files that put nodes on devices
  *   report.h       what a compile decided, and why
  *   trace.h        the timeline of a step
@@ -49,6 +51,7 @@
 #include "data.h"
 #include "diagnostics.h"
 #include "executor.h"
+#include "language.h"
 #include "lora.h"
 #include "onnx.h"
 #include "ops.h"
@@ -56,6 +59,7 @@
 #include "ranks.h"
 #include "report.h"
 #include "single_op.h"
+#include "tensors.h"
 #include "trace.h"
 #include "train.h"
 

@@ -1,0 +1,89 @@
+/* The calls of ferry/language.h, which join a model's files to its network. */
+#include "models/language/language.h"
+
+#include "base/float_mode.h"
+#include "formats/language/read.h"
+#include "formats/tensors.h"
+#include "models/language/decoder.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* A checkpoint knows the tensors by their shapes and contents. This name adds the settings that
+ * those do not show, in few enough digits to be the same on every machine. */
+static const char *identity(const language_layout *layout, zone *zone) {
+    const ferry_language_info *info = &layout->info;
+    double spread = 0;
+    for (int64_t pair = 0; pair < info->head_width / 2; pair++) {
+        spread -= log(fmax(fabs((double)layout->frequencies[pair]), 1e-30));
+    }
+    return zone_format(zone,
+                       "%s with %" PRId64 " layers, %" PRId64 " heads, epsilon %.0f/1e12 and "
+                       "rotation %.0f:%.0f",
+                       info->architecture, info->layers, info->heads, layout->epsilon * 1e12,
+                       spread * 100, layout->rotary_gain * 1e4);
+}
+
+static ferry_status load(ferry_language *language, const char *path, ferry_error *error) {
+    language_layout *layout = &language->layout;
+    TRY(language_read(path, &language->zone, layout, error));
+    language->input = (ferry_model_input){"input_ids", FERRY_I32, FERRY_SHAPE(-1), 0,
+                                          (double)layout->info.vocabulary};
+    language->model =
+        FERRY_MODEL(.name = identity(layout, &language->zone), .inputs = &language->input,
+                    .input_count = 1, .apply = decoder_apply, .context = layout);
+    return language->model.name ? FERRY_OK : FAIL_MEMORY(error);
+}
+
+ferry_status ferry_language_open(const char *path, const ferry_hooks *hooks,
+                                 ferry_language **language, ferry_error *error) {
+    DEFAULT_FLOAT_MODE();
+    TRY(NOT_NULL(language, error));
+    *language = NULL;
+    TRY(NOT_NULL(path, error));
+    ferry_hooks copied;
+    TRY(hooks_read(hooks, &copied, error));
+    ferry_language *made = heap_allocate_zeroed(&copied, 1, sizeof *made);
+    if (!made) {
+        return FAIL_MEMORY(error);
+    }
+    made->hooks = copied;
+    made->zone.hooks = &made->hooks;
+    ferry_status status = load(made, path, error);
+    if (status != FERRY_OK) {
+        ferry_language_close(made);
+        return status;
+    }
+    *language = made;
+    return FERRY_OK;
+}
+
+void ferry_language_close(ferry_language *language) {
+    if (language) {
+        ferry_hooks hooks = language->hooks;
+        ferry_tensors_close(language->layout.tensors);
+        zone_release(&language->zone);
+        heap_free(&hooks, language);
+    }
+}
+
+const ferry_model *ferry_language_model(const ferry_language *language) {
+    return language ? &language->model : NULL;
+}
+
+const ferry_language_info *ferry_language_describe(const ferry_language *language) {
+    return language ? &language->layout.info : NULL;
+}
+
+const char *ferry_language_file(const ferry_language *language, size_t index) {
+    if (!language) {
+        return NULL;
+    }
+    const ferry_tensors *tensors = language->layout.tensors;
+    const char *others[] = {language->layout.config, tensors->shard_index};
+    if (index < tensors->files.count) {
+        return tensors->files.items[index]->path;
+    }
+    return index - tensors->files.count < COUNT_OF(others) ? others[index - tensors->files.count]
+                                                           : NULL;
+}
