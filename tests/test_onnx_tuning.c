@@ -60,7 +60,6 @@ START_TEST(options_that_do_not_fit_are_errors) {
     check_refused(path, OPTIONS(.train_from = "/Add"), "its tensor is '/Add_output_0'");
     check_refused(path, OPTIONS(.train_from = "y"), "no weight would train after 'y'");
     check_refused(path, OPTIONS(.classes = -1), "classes");
-    check_refused("tests/onnx/cases/unary.1.onnx", OPTIONS(.classes = 2), "dense layer");
 }
 END_TEST
 

@@ -1,44 +1,24 @@
 /* A new last layer is in floats. The ranges that were measured for the old one's results do not
  * hold for it, so all that follows it is in floats too. */
+#include "formats/onnx/head.h"
 #include "formats/onnx/ops/table.h"
 #include "formats/onnx/quantized.h"
 
 #include <string.h>
 
-enum {
-    ONNX_FLOAT = 1
-};
-
 typedef struct editing {
+    onnx_edit edit;
     ferry_onnx *model;
     zone *zone;
-    Onnx__Graph *graph;
-    VECTOR(Onnx__Node *) nodes; /* to add */
-    VECTOR(Onnx__Tensor *) initializers;
-    /* For each tensor. */
-    bool *after;    /* it is computed from the head's result */
-    int32_t *reals; /* the tensor that now stands for it: itself, unless it was only converted */
-    int32_t *uses;
-    int32_t code; /* ONNX's number for the type of the new weights */
+    const last_layer *layer;
+    const bool *after; /* the layer's */
+    /* For each tensor, the one that now stands for it: itself, unless it was only converted. */
+    int32_t *reals;
+    ferry_type type; /* of the new weights */
 } editing;
 
 static char *name_of(const editing *work, int32_t tensor) {
     return tensor == ABSENT ? "" : (char *)work->model->tensors.items[work->reals[tensor]].name;
-}
-
-/* ---- Finding the layer ---- */
-
-static const onnx_node *find_head(const ferry_onnx *model, const bool *used) {
-    for (size_t index = model->nodes.count; index-- > 0;) {
-        const onnx_node *node = &model->nodes.items[index];
-        if (node_is_among(node,
-                          "Gemm MatMul FusedGemm QGemm QLinearMatMul MatMulInteger MatMulNBits "
-                          "DynamicQuantizeMatMul MatMulIntegerToFloat") &&
-            node->output_count == 1 && node->outputs[0] != ABSENT && used[node->outputs[0]]) {
-            return node;
-        }
-    }
-    return NULL;
 }
 
 /* The shape of a stored tensor as it is read, after any conversions. False for any other tensor. */
@@ -60,22 +40,11 @@ static bool stored_shape(const ferry_onnx *model, int32_t tensor, ferry_shape *s
     return true;
 }
 
-/* The nth input that is neither scales nor zero points, or MANY. */
-static size_t operand_at(const onnx_node *node, size_t position) {
-    for (size_t i = 0; i < node->input_count; i++) {
-        char part = node_part(node, i);
-        if ((part == PART_LEVELS || part == PART_OTHER) && position-- == 0) {
-            return i;
-        }
-    }
-    return MANY;
-}
-
 /* ---- Editing ---- */
 
 static char *read_again(const editing *work, int32_t tensor) {
     if (tensor != ABSENT) {
-        work->uses[work->reals[tensor]]++;
+        work->edit.uses[work->reals[tensor]]++;
     }
     return name_of(work, tensor);
 }
@@ -106,37 +75,7 @@ static char *float_name(const editing *work, int32_t tensor, char *otherwise) {
 
 /* A weight with no data, in place of the tensor `old`. */
 static char *add_weight(editing *work, int32_t old, char *name_if_shared, ferry_shape shape) {
-    char *name = float_name(work, old, name_if_shared);
-    /* What the file declares of that name may be in another layout. */
-    Onnx__Graph *graph = work->graph;
-    size_t kept = 0;
-    for (size_t i = 0; i < graph->n_inferred; i++) {
-        if (strcmp(or_empty(graph->inferred[i]->name), name) != 0) {
-            graph->inferred[kept++] = graph->inferred[i];
-        }
-    }
-    graph->n_inferred = kept;
-    Onnx__Tensor tensor = ONNX__TENSOR__INIT;
-    tensor.name = name;
-    tensor.has_type = tensor.has_raw = true;
-    tensor.type = work->code;
-    tensor.n_dims = (size_t)shape.rank;
-    tensor.dims = zone_copy(work->zone, shape.dims, sizeof shape.dims);
-    (void)VECTOR_PUSH(work->zone, &work->initializers,
-                      zone_copy(work->zone, &tensor, sizeof tensor));
-    return name;
-}
-
-static char *add_node(editing *work, char *op, char *output, char *const *inputs, size_t count) {
-    Onnx__Node node = ONNX__NODE__INIT;
-    node.op = op;
-    node.name = output;
-    node.inputs = zone_copy(work->zone, inputs, count * sizeof *inputs);
-    node.n_inputs = count;
-    node.outputs = zone_copy(work->zone, &output, sizeof output);
-    node.n_outputs = 1;
-    (void)VECTOR_PUSH(work->zone, &work->nodes, zone_copy(work->zone, &node, sizeof node));
-    return output;
+    return edit_tensor(&work->edit, float_name(work, old, name_if_shared), work->type, shape, NULL);
 }
 
 /* The node becomes a standard op, with those of its attributes that the op has. */
@@ -146,7 +85,7 @@ static void become(const editing *work, const onnx_node *node, const char *name,
     const char *known = or_empty(onnx_op_find(name)->attributes);
     for (size_t i = 0; i < node->input_count; i++) {
         if (node->inputs[i] != ABSENT) {
-            work->uses[node->inputs[i]]--;
+            work->edit.uses[node->inputs[i]]--;
         }
     }
     size_t kept = 0;
@@ -175,18 +114,20 @@ static char *real_input_name(editing *work, const onnx_node *node, size_t input)
                    ? read_again(work, source->inputs[0])
                    : NULL;
     }
-    char *parts[] = {read_again(work, tensor), read_again(work, node_input(node, input + 1)),
-                     read_again(work, node_input(node, input + 2))};
-    return add_node(work, "DequantizeLinear",
-                    zone_format(work->zone, "%s/real_%zu", name_of(work, node->outputs[0]), input),
-                    parts, COUNT_OF(parts));
+    const char *parts[] = {read_again(work, tensor), read_again(work, node_input(node, input + 1)),
+                           read_again(work, node_input(node, input + 2))};
+    return edit_node(&work->edit, "DequantizeLinear",
+                     zone_format(work->zone, "%s/real_%zu", name_of(work, node->outputs[0]), input),
+                     parts, COUNT_OF(parts));
 }
 
 static bool replace_layer(editing *work, const onnx_node *head, ferry_shape shape) {
+    const last_layer *layer = work->layer;
     const Onnx__Attribute *transposed = node_attribute(head, "transB");
-    ferry_shape classes = FERRY_SHAPE(shape.dims[!transposed || !transposed->integer]);
-    int32_t weight = node_input(head, operand_at(head, 1));
-    int32_t bias = node_input(head, operand_at(head, node_is_among(head, "MatMulNBits") ? 3 : 2));
+    ferry_shape classes =
+        FERRY_SHAPE(shape.dims[!layer->convolves && (!transposed || !transposed->integer)]);
+    int32_t weight = head->inputs[layer->weight];
+    int32_t bias = layer->bias_reader == head ? head->inputs[layer->bias] : ABSENT;
     bool biased = bias != ABSENT;
     char *inputs[] = {real_input_name(work, head, 0),
                       add_weight(work, weight, "classes.weight", shape),
@@ -194,10 +135,11 @@ static bool replace_layer(editing *work, const onnx_node *head, ferry_shape shap
     if (!inputs[0]) {
         return false;
     }
-    if (node_is_among(head, "Gemm QGemm")) {
-        become(work, head, "Gemm", inputs, biased ? 3 : 2);
+    if (layer->convolves || node_is_among(head, "Gemm QGemm")) {
+        become(work, head, layer->convolves ? "Conv" : "Gemm", inputs, biased ? 3 : 2);
     } else if (biased) {
-        inputs[1] = add_node(work, "MatMul", "classes.product", inputs, 2);
+        inputs[1] =
+            edit_node(&work->edit, "MatMul", "classes.product", NAMES(inputs[0], inputs[1]));
         become(work, head, "Add", &inputs[1], 2);
     } else {
         become(work, head, "MatMul", inputs, 2);
@@ -211,7 +153,7 @@ static size_t converted_input(const editing *work, const onnx_node *node) {
     if (node_is_among(node, "QuantizeLinear DequantizeLinear") ||
         (node_is_among(node, "Cast Clip") &&
          node_is_among(model_producer(work->model, node->inputs[0]),
-                       "MatMulInteger QuantizeLinear"))) {
+                       "MatMulInteger ConvInteger QuantizeLinear"))) {
         return 0;
     }
     for (size_t side = 0; node_is(node, "Mul") && side < 2; side++) {
@@ -225,12 +167,12 @@ static size_t converted_input(const editing *work, const onnx_node *node) {
 /* A quantised vector that is added to the head's result is its bias. */
 static char *new_bias(editing *work, const onnx_node *head, const onnx_node *node, size_t input) {
     bool quantized = node_part(node, input) == PART_LEVELS;
-    size_t other = operand_at(node, input == 0);
+    size_t other = node_operand(node, input == 0);
     ferry_shape shape;
     bool is_bias = node_is_among(node, "Add QLinearAdd") && node_input(node, other) != ABSENT &&
                    work->reals[node->inputs[other]] == head->outputs[0] &&
                    stored_shape(work->model, node->inputs[input], &shape, &quantized) &&
-                   quantized && shape.rank > 0 && work->initializers.count < 2;
+                   quantized && shape.rank > 0 && work->edit.initializers.count < 2;
     return is_bias ? add_weight(work, node->inputs[input], "classes.bias", shape) : NULL;
 }
 
@@ -241,13 +183,16 @@ static bool make_float(editing *work, const onnx_node *head, const onnx_node *no
         work->reals[node->outputs[0]] = work->reals[node->inputs[converted]];
         return true;
     }
-    if (!node_is_among(node, "Add QLinearAdd QLinearConcat QLinearLeakyRelu QLinearMul "
-                             "QLinearSigmoid QLinearSoftmax QLinearWhere")) {
+    const Onnx__Attribute *channels_last = node_attribute(node, "channels_last");
+    if (!node_is_among(node, "Add QLinearAdd QLinearAveragePool QLinearConcat "
+                             "QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul "
+                             "QLinearSigmoid QLinearSoftmax QLinearWhere") ||
+        (channels_last && channels_last->integer)) {
         return false;
     }
     char **inputs = ZONE_ARRAY(work->zone, char *, node->input_count);
     size_t count = 0;
-    for (size_t input; inputs && (input = operand_at(node, count)) != MANY; count++) {
+    for (size_t input; inputs && (input = node_operand(node, count)) != MANY; count++) {
         if (node->inputs[input] == ABSENT) {
             return false;
         }
@@ -258,64 +203,9 @@ static bool make_float(editing *work, const onnx_node *head, const onnx_node *no
     return true;
 }
 
-/* ---- What is left over ---- */
-
-static bool is_abandoned(const editing *work, int32_t tensor) {
-    return tensor != ABSENT && work->uses[tensor] == 0 &&
-           work->model->tensors.items[tensor].uses > 0;
-}
-
-static bool name_is_abandoned(const editing *work, const char *name) {
-    return is_abandoned(work, model_tensor(work->model, or_empty(name)));
-}
-
-static void drop_abandoned_nodes(editing *work) {
-    Onnx__Graph *graph = work->graph;
-    for (size_t index = graph->n_nodes; index-- > 0;) {
-        Onnx__Node *node = graph->nodes[index];
-        bool abandoned = false, used = false;
-        for (size_t i = 0; i < node->n_outputs; i++) {
-            int32_t output = model_tensor(work->model, node->outputs[i]);
-            abandoned |= is_abandoned(work, output);
-            used |= output != ABSENT && work->uses[output] > 0;
-        }
-        for (size_t i = 0; abandoned && !used && i < node->n_inputs; i++) {
-            int32_t input = model_tensor(work->model, node->inputs[i]);
-            work->uses[input == ABSENT ? 0 : input] -= input != ABSENT;
-        }
-        graph->nodes[index] = abandoned && !used ? NULL : node;
-    }
-}
-
-static void finish(editing *work) {
-    Onnx__Graph *graph = work->graph;
-    drop_abandoned_nodes(work);
-    size_t kept = 0;
-    for (size_t i = 0; i < graph->n_inputs; i++) {
-        int32_t input = model_tensor(work->model, or_empty(graph->inputs[i]->name));
-        if (!is_abandoned(work, input) || !work->model->tensors.items[input].initializer) {
-            graph->inputs[kept++] = graph->inputs[i];
-        }
-    }
-    graph->n_inputs = kept;
-    VECTOR(Onnx__Node *) nodes = {0};
-    VECTOR(Onnx__Tensor *) initializers = {0};
-    for (size_t i = 0; i < graph->n_nodes + work->nodes.count; i++) {
-        Onnx__Node *node =
-            i < graph->n_nodes ? graph->nodes[i] : work->nodes.items[i - graph->n_nodes];
-        (void)(node && VECTOR_PUSH(work->zone, &nodes, node));
-    }
-    for (size_t i = 0; i < graph->n_initializers; i++) {
-        (void)(name_is_abandoned(work, graph->initializers[i]->name) ||
-               VECTOR_PUSH(work->zone, &initializers, graph->initializers[i]));
-    }
-    for (size_t i = 0; i < work->initializers.count; i++) {
-        (void)VECTOR_PUSH(work->zone, &initializers, work->initializers.items[i]);
-    }
-    graph->nodes = nodes.items;
-    graph->n_nodes = nodes.count;
-    graph->initializers = initializers.items;
-    graph->n_initializers = initializers.count;
+/* Outputs that were levels are real numbers now. */
+static void retype_outputs(const editing *work) {
+    const Onnx__Graph *graph = work->model->file->graph;
     for (size_t i = 0; i < graph->n_outputs; i++) {
         const Onnx__Declaration *output = graph->outputs[i];
         Onnx__TensorType *declared = output->type ? output->type->tensor : NULL;
@@ -323,10 +213,9 @@ static void finish(editing *work) {
         if (declared && work->after[model_tensor(work->model, or_empty(output->name))] &&
             onnx_element_type(declared->type, &type) && type_is(type, TYPES_INTEGER) &&
             ferry_type_size(type) <= 2) {
-            declared->type = work->code;
+            declared->type = onnx_type_code(work->type);
         }
     }
-    work->model->file->ir_version += work->model->file->ir_version == 3; /* for bare initializers */
 }
 
 /* ---- The whole edit ---- */
@@ -337,25 +226,26 @@ static bool follows_head(const editing *work, const onnx_node *head, const onnx_
 }
 
 /* The new weights have the type of the old ones' scales. */
-static int32_t float_code(const ferry_onnx *model, const onnx_node *head) {
+static ferry_type float_type(const ferry_onnx *model, const onnx_node *head) {
     const onnx_node *weights = model_producer(model, head->inputs[1]);
     const Onnx__Tensor *scales =
         node_is_among(head, "MatMulNBits")           ? model_stored(model, head->inputs[2])
         : node_is_among(weights, "DequantizeLinear") ? model_stored(model, weights->inputs[1])
                                                      : model_stored(model, head->inputs[1]);
-    return scales && type_is(onnx_array_of(scales).type, TYPES_FLOAT) ? scales->type : ONNX_FLOAT;
+    return scales && type_is(onnx_array_of(scales).type, TYPES_FLOAT) ? onnx_array_of(scales).type
+                                                                      : FERRY_F32;
 }
 
 static bool weight_shape(const ferry_onnx *model, const onnx_node *head, ferry_shape *shape,
                          bool *quantized) {
     const Onnx__Attribute *depth = node_attribute(head, "K"), *columns = node_attribute(head, "N");
-    int32_t weight = node_input(head, operand_at(head, 1));
+    int32_t weight = node_input(head, node_operand(head, 1));
     *quantized = head->op->parts;
     if (depth && columns && weight != ABSENT) {
         *shape = FERRY_SHAPE(depth->integer, columns->integer);
         return shape_checked_size(FERRY_F32, shape, &(size_t){0});
     }
-    return weight != ABSENT && stored_shape(model, weight, shape, quantized) && shape->rank == 2;
+    return weight != ABSENT && stored_shape(model, weight, shape, quantized) && shape->rank >= 2;
 }
 
 static ferry_status edit(editing *work, const onnx_node *head, ferry_error *error) {
@@ -372,7 +262,7 @@ static ferry_status edit(editing *work, const onnx_node *head, ferry_error *erro
     if (!quantized && !anything) {
         return FERRY_OK;
     }
-    work->code = float_code(model, head);
+    work->type = float_type(model, head);
     for (size_t index = 0; index < model->nodes.count; index++) {
         const onnx_node *node = &model->nodes.items[index];
         bool changes = node == head ? quantized
@@ -388,38 +278,23 @@ static ferry_status edit(editing *work, const onnx_node *head, ferry_error *erro
                                     node->op->name, node->name);
         }
     }
-    if (!work->zone->failed) {
-        finish(work);
-    }
-    TRY(work->zone->failed ? FAIL_MEMORY(error) : FERRY_OK);
-    TRY(onnx_sort(work->model, error));
-    return onnx_flatten(work->model, error);
+    retype_outputs(work);
+    return edit_finish(&work->edit, work->model, error);
 }
 
-ferry_status onnx_make_head_float(ferry_onnx *model, ferry_error *error) {
+ferry_status head_make_float(ferry_onnx *model, const last_layer *layer, ferry_error *error) {
     zone *zone = &model->zone;
-    size_t count = model->tensors.count;
-    editing work = {model,
+    editing work = {edit_begin(model, zone),
+                    model,
                     zone,
-                    model->file->graph,
-                    .after = ZONE_ARRAY(zone, bool, count),
-                    .reals = zone_indices(zone, count),
-                    .uses = zone_indices(zone, count)};
+                    layer,
+                    layer->after,
+                    .reals = zone_indices(zone, model->tensors.count)};
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    TRY(onnx_find_quantized(model, error));
-    work.after[model_tensor(model, or_empty(work.graph->outputs[0]->name))] = true;
-    model_mark_sources(model, work.after, true);
-    const onnx_node *head = find_head(model, work.after);
-    if (!head) {
-        return FERRY_OK;
-    }
-    for (size_t i = 0; i < count; i++) {
-        work.after[i] = (int32_t)i == head->outputs[0];
+    for (size_t i = 0; i < model->tensors.count; i++) {
         work.reals[i] = (int32_t)i;
-        work.uses[i] = model->tensors.items[i].uses;
     }
-    model_mark_results(model, work.after);
-    return edit(&work, head, error);
+    return edit(&work, layer->node, error);
 }

@@ -2,15 +2,14 @@
 #include "base/float_mode.h"
 #include "formats/onnx/call.h"
 #include "formats/onnx/earlier.h"
-#include "formats/onnx/metadata.h"
+#include "formats/onnx/head.h"
 #include "formats/onnx/quantized.h"
 
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
 
-static ferry_status describe_port(const Onnx__Declaration *declaration, const char *role,
-                                  ferry_onnx_tensor *info, ferry_error *error) {
+ferry_status onnx_describe_port(const Onnx__Declaration *declaration, const char *role,
+                                ferry_onnx_tensor *info, ferry_error *error) {
     const Onnx__TensorType *type = declaration->type ? declaration->type->tensor : NULL;
     if (!type) {
         return FAIL_UNSUPPORTED(error, "%s '%s' is not declared as a tensor", role, info->name);
@@ -53,7 +52,7 @@ static ferry_status list_ports(ferry_onnx *model, Onnx__Declaration **declaratio
         }
         port.info.decides_shape = inputs && tensor->decides_shape;
         ferry_status status =
-            describe_port(declarations[i], inputs ? "input" : "output", &port.info, error);
+            onnx_describe_port(declarations[i], inputs ? "input" : "output", &port.info, error);
         if (status == FERRY_ERROR_UNSUPPORTED && !inputs) {
             /* Such as a list of labels. It is an error only for a caller who asks for it. */
             port.info = (ferry_onnx_tensor){port.info.name, FERRY_F32, .shape.rank = -1};
@@ -105,37 +104,6 @@ static ferry_status classify_tensors(ferry_onnx *model, ferry_error *error) {
     return FERRY_OK;
 }
 
-static ferry_status renew_head(ferry_onnx *model, int64_t classes, ferry_error *error) {
-    TRY(onnx_make_head_float(model, error));
-    return onnx_replace_head(model, classes, error);
-}
-
-/* `labels` may be NULL. */
-static ferry_status fit_head(ferry_onnx *model, const ferry_array_info *labels,
-                             ferry_error *error) {
-    int64_t classes = labels ? (int64_t)labels->class_count : 0;
-    if (classes == 1) {
-        return FAIL(error, FERRY_ERROR_DATA, "%s has only the class '%s', and training needs two",
-                    labels->name, labels->class_names[0]);
-    }
-    int64_t outputs = classes ? onnx_count_classes(model) : 0;
-    if (!outputs || (outputs == classes && !onnx_has_other_classes(model, labels, &model->zone))) {
-        return model->zone.failed ? (ferry_status)FAIL_MEMORY(error) : FERRY_OK;
-    }
-    ferry_status status = renew_head(model, classes, error);
-    if (status == FERRY_OK) {
-        log_message(&model->hooks, FERRY_LOG_INFO,
-                    "the last layer starts afresh, for the %" PRId64 " classes of %s", classes,
-                    labels->name);
-    } else if (status == FERRY_ERROR_ARGUMENT && outputs >= classes) {
-        log_message(&model->hooks, FERRY_LOG_WARNING,
-                    "the model does not end in a dense layer, so it keeps its %" PRId64 " outputs",
-                    outputs);
-        status = FERRY_OK;
-    }
-    return status;
-}
-
 static ferry_status run_steps(ferry_onnx *model, const char *path,
                               const ferry_onnx_options *options, const earlier_run *earlier,
                               ferry_error *error) {
@@ -146,8 +114,7 @@ static ferry_status run_steps(ferry_onnx *model, const char *path,
     TRY(onnx_read_tensors(model, path, error));
     TRY(onnx_restore_weights(model, options, earlier, error));
     TRY(onnx_read_metadata(model, error));
-    TRY(options->classes ? renew_head(model, options->classes, error)
-                         : fit_head(model, ferry_array_describe(options->labels), error));
+    TRY(onnx_fit_head(model, options, earlier, error));
     TRY(onnx_find_quantized(model, error));
     TRY(onnx_add_real_logits(model, error));
     TRY(classify_tensors(model, error));

@@ -130,12 +130,9 @@ ferry_status onnx_flatten(ferry_onnx *model, ferry_error *error);
  * `path` is NULL for a model from memory. */
 ferry_status onnx_read_tensors(ferry_onnx *model, const char *path, ferry_error *error);
 struct earlier_run;
-/* Each of these two edits the file, and flattens it again. */
+/* Edits the file, and flattens it again. */
 ferry_status onnx_restore_weights(ferry_onnx *model, const ferry_onnx_options *options,
                                   const struct earlier_run *earlier, ferry_error *error);
-ferry_status onnx_replace_head(ferry_onnx *model, int64_t classes, ferry_error *error);
-/* The outputs of the last layer, or 0 where the file does not show them. */
-int64_t onnx_count_classes(ferry_onnx *model);
 /* Sets `preparations` and `class_names`. */
 ferry_status onnx_read_metadata(ferry_onnx *model, ferry_error *error);
 /* Replaces the value of a key, or with NULL removes it. A lack of memory shows in the zone. */
@@ -155,6 +152,10 @@ bool onnx_element_type(int64_t code, ferry_type *type);
 
 /* The same, but for a type of 4 bits it gives the type of the bytes that hold it. */
 bool onnx_stored_type(int64_t code, ferry_type *type);
+
+/* Fills in all of `info` but its name, from the declaration of an "input" or an "output". */
+ferry_status onnx_describe_port(const Onnx__Declaration *declaration, const char *role,
+                                ferry_onnx_tensor *info, ferry_error *error);
 
 /* A tensor that onnx_read_tensors has passed. */
 typedef struct onnx_array {

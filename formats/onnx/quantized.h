@@ -18,6 +18,17 @@ enum quantized_part {
 /* For an op with any number of inputs, the last three letters repeat. */
 char node_part(const onnx_node *node, size_t input);
 
+/* The nth input that is neither scales nor zero points, or MANY. */
+static inline size_t node_operand(const onnx_node *node, size_t position) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        char part = node_part(node, i);
+        if ((part == PART_LEVELS || part == PART_OTHER) && position-- == 0) {
+            return i;
+        }
+    }
+    return MANY;
+}
+
 static inline bool part_is_scales(char part) {
     return part == PART_SCALES || part == PART_BLOCK_SCALES || part == PART_RESULT_SCALES;
 }
@@ -40,9 +51,5 @@ const char *onnx_real_logits(const ferry_onnx *model, const onnx_node *node);
 
 /* Whether ONNX Runtime may overflow on the model where it adds two products of bytes in 16 bits. */
 ferry_status onnx_may_saturate(const ferry_onnx *model, bool *may, ferry_error *error);
-
-/* Where the last dense layer before the first output is quantised, or its result is, edits the file
- * so that this layer and all after it are in floats. New weights have no data. */
-ferry_status onnx_make_head_float(ferry_onnx *model, ferry_error *error);
 
 #endif
