@@ -36,7 +36,7 @@ static bool search_piece(void *context, const void *piece, size_t offset, size_t
 static bool begins_unbounded(const plan_variable *variable) {
     const stored_elements *initial = &variable->initial;
     size_t size = (size_t)ferry_shape_count(&variable->info.shape) * ferry_type_size(initial->type);
-    search work = {variable};
+    search work = {variable, false};
     return initial->data && mapped_file_scan(initial->file, initial->data, size, search_piece,
                                              &work, NULL) == FERRY_OK
                ? work.found
