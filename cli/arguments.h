@@ -83,7 +83,7 @@ typedef struct arguments {
     int64_t epochs, steps, checkpoint_every, patience;
     bool keep_best;
     const char *log, *plot;
-    bool no_shuffle, no_cache, resume, overwrite, distributed;
+    bool no_shuffle, no_cache, no_buckets, resume, overwrite, distributed;
     double rank_timeout;
     ferry_ranks *ranks;     /* for --distributed, once main has joined them */
     const ferry_lock *lock; /* on the checkpoint, once train has taken it */

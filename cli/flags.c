@@ -48,6 +48,7 @@ static const flag data_flags[] = {
     {"--augment", "flip,crop", FLAG_LIST, AT(augment), "change the images that train, at random"},
     {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
     {"--no-cache", NULL, FLAG_SWITCH, AT(no_cache), "compute the frozen part in every epoch"},
+    {"--no-buckets", NULL, FLAG_SWITCH, AT(no_buckets), "run every row with all its padding"},
     {0}};
 
 static const flag preparation_flags[] = {

@@ -41,6 +41,21 @@ static ferry_status describe(ferry_array *array, ferry_type type, ferry_shape sh
     return FERRY_OK;
 }
 
+ferry_status ragged_widen(const ferry_array **array, int64_t length, zone *zone,
+                          ferry_error *error) {
+    ferry_array_info info = (*array)->info;
+    if (length <= info.shape.dims[1]) {
+        return FERRY_OK;
+    }
+    ferry_array *wide = zone_copy(zone, *array, sizeof *wide);
+    if (!wide) {
+        return FAIL_MEMORY(error);
+    }
+    *array = wide;
+    info.shape.dims[1] = length;
+    return describe(wide, info.type, info.shape, info.padding, error);
+}
+
 /* ---- On disk ---- */
 
 ragged_writer ragged_start(ferry_array *array, ferry_type type, ferry_shape item) {

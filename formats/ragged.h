@@ -25,6 +25,11 @@ ferry_status ragged_append(ragged_writer *writer, const void *items, int64_t len
 ferry_status ragged_finish(ragged_writer *writer, ferry_status status, double padding,
                            ferry_error *error);
 
+/* Replaces a ragged array whose rows are shorter with one that reads them padded to `length`. That
+ * lies in `zone`, and is never closed. */
+ferry_status ragged_widen(const ferry_array **array, int64_t length, zone *zone,
+                          ferry_error *error);
+
 /* The elements that an array has for each position along its second axis. */
 int64_t array_item_size(const ferry_array *array);
 /* Where a row of a ragged array starts among the stored positions, and how many it has. */

@@ -263,6 +263,18 @@ void frozen_choose(frozen_part *part, zone *zone, frozen_results *results) {
     }
 }
 
+double frozen_share(frozen_part *part) {
+    double frozen = 0, all = 0;
+    for (size_t index = 0; part->values && index < part->map.node_count; index++) {
+        const entry_node *node = &part->map.entry->nodes.items[index];
+        const frozen_value *made = &part->values[node->first_output];
+        double work = made->from_data ? own_work(&part->map, node) : 0;
+        frozen += made->varies ? 0 : work;
+        all += work;
+    }
+    return all > 0 ? frozen / all : 0;
+}
+
 bool frozen_match(frozen_part *part, const frozen_results *results) {
     row_map *map = &part->map;
     struct map nodes = {0};

@@ -34,6 +34,8 @@ void frozen_analyse(frozen_part *part);
 /* Chooses what to keep: where the rest of the entry takes over, unless that is quicker to compute
  * again. The results and their names are in `zone`. */
 void frozen_choose(frozen_part *part, zone *zone, frozen_results *results);
+/* The share of the entry's arithmetic that its frozen part does. */
+double frozen_share(frozen_part *part);
 /* Finds the results that another entry chose. False unless this one computes them all alike. */
 bool frozen_match(frozen_part *part, const frozen_results *results);
 

@@ -18,8 +18,8 @@ static int64_t held_out_row(const dataset *data, int64_t stretch) {
                              (uint64_t)(end - start));
 }
 
-/* The row of the arrays. Checkpoints rely on it never changing. */
-static int64_t row_of(const dataset *data, int64_t member) {
+/* Checkpoints rely on it never changing. */
+int64_t dataset_row(const dataset *data, int64_t member) {
     if (data->is_held_out) {
         return held_out_row(data, member);
     }
@@ -45,6 +45,10 @@ static uint64_t epoch_key(const dataset *data, int64_t step) {
     return random_bits(random_key(data->seed, "shuffle"), (uint64_t)(step / dataset_steps(data)));
 }
 
+int64_t dataset_member_at(const dataset *data, int64_t step, int64_t place) {
+    return member_at(data, step, epoch_key(data, step), place);
+}
+
 static void choose_rows(const batches *batches, batch *batch, int64_t step, int64_t first_row) {
     const dataset *data = batches->data;
     batch->step = step;
@@ -58,7 +62,7 @@ static void choose_rows(const batches *batches, batch *batch, int64_t step, int6
     batch->first_in_batch = batch->share.first + batch->first;
     for (int64_t index = 0; index < batch->row_count; index++) {
         batch->members[index] = member_at(data, batch->step, key, batch->first_in_batch + index);
-        batch->rows[index] = row_of(data, batch->members[index]);
+        batch->rows[index] = dataset_row(data, batch->members[index]);
     }
     const batch_shortcut *shortcut = &batches->shortcut;
     batch->incomplete = shortcut->applies && shortcut->applies(shortcut->context, batch);
@@ -67,7 +71,7 @@ static void choose_rows(const batches *batches, batch *batch, int64_t step, int6
 ferry_status dataset_read_labels(const dataset *data, int64_t member, float *scratch, void *labels,
                                  ferry_error *error) {
     const field *field = dataset_labels(data);
-    int64_t row = row_of(data, member);
+    int64_t row = dataset_row(data, member);
     if (!field->array) {
         synthesise(data, field, &row, 1, labels);
         return FERRY_OK;

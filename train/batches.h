@@ -58,6 +58,11 @@ static inline bool dataset_decodes(const dataset *data) {
     return any;
 }
 
+/* The member of the data set that is at this place in a step's whole batch, and a member's row in
+ * the arrays. */
+int64_t dataset_member_at(const dataset *data, int64_t step, int64_t place);
+int64_t dataset_row(const dataset *data, int64_t member);
+
 /* One member's labels, as they are stored. `scratch` is as for field_read. */
 ferry_status dataset_read_labels(const dataset *data, int64_t member, float *scratch, void *labels,
                                  ferry_error *error);

@@ -17,6 +17,17 @@ size_t cache_record_size(const frozen_results *results) {
     return size;
 }
 
+static ferry_fetch *make_tensors(const row_cache *cache, zone *zone) {
+    ferry_fetch *tensors = ZONE_ARRAY(zone, ferry_fetch, cache->results.count);
+    size_t rows = (size_t)cache->data->part;
+    for (size_t at = 0; tensors && at < cache->results.count; at++) {
+        const frozen_result *result = &cache->results.items[at];
+        size_t size = result->outer * result->run;
+        tensors[at] = (ferry_fetch){result->port, zone_allocate(zone, rows, size), rows * size};
+    }
+    return tensors;
+}
+
 ferry_status cache_start(row_cache *cache, const dataset *data, ferry_executor *executor,
                          zone *zone, ferry_error *error) {
     cache->data = data;
@@ -24,12 +35,10 @@ ferry_status cache_start(row_cache *cache, const dataset *data, ferry_executor *
     cache->record_size = cache_record_size(&cache->results);
     cache->record = zone_allocate(zone, cache->record_size, 1);
     cache->stored = ZONE_ARRAY(zone, bool, (size_t)data->rows);
-    cache->tensors = ZONE_ARRAY(zone, ferry_fetch, cache->results.count);
-    for (size_t at = 0; cache->tensors && at < cache->results.count; at++) {
-        const frozen_result *result = &cache->results.items[at];
-        cache->tensors[at].name = result->port;
-        cache->tensors[at].data =
-            zone_allocate(zone, (size_t)data->part, result->outer * result->run);
+    cache->tensors = make_tensors(cache, zone);
+    if (cache->frozen_entries[1]) {
+        cache->spare = make_tensors(cache, zone);
+        cache->buckets = ZONE_ARRAY(zone, uint8_t, (size_t)data->rows);
     }
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
@@ -131,6 +140,17 @@ bool cache_load(row_cache *cache, const batch *batch) {
     }
     cache_set_rows(cache, batch->row_count);
     return cache_holds(cache, batch) && read_rows(cache, batch);
+}
+
+void cache_take_spare(const row_cache *cache, int64_t index) {
+    for (size_t at = 0; at < cache->results.count; at++) {
+        const frozen_result *result = &cache->results.items[at];
+        for (size_t outer = 0; outer < result->outer; outer++) {
+            size_t offset = (outer * (size_t)cache->data->part + (size_t)index) * result->run;
+            memcpy((char *)cache->tensors[at].data + offset,
+                   (const char *)cache->spare[at].data + offset, result->run);
+        }
+    }
 }
 
 void cache_take(row_cache *cache, const batch *batch, int64_t rows) {

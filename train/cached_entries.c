@@ -9,16 +9,76 @@
 
 /* ---- Building ---- */
 
-static frozen_part analyse(ferry_program *program, const split *split, entry_kind kind,
-                           const bool *written, zone *scratch) {
+/* Its place among the program's entries, or their count. */
+static size_t find_entry(const ferry_program *program, const char *name) {
+    size_t index = 0;
+    while (index < program->entries.count &&
+           strcmp(program->entries.items[index]->name, name) != 0) {
+        index++;
+    }
+    return index;
+}
+
+static frozen_part analyse(ferry_program *program, const split *split, size_t bucket,
+                           entry_kind kind, const bool *written, zone *scratch) {
     const dataset *data = &split->data;
-    int32_t index = map_find_name(&program->entry_names, split->entry_names[kind]);
-    frozen_part part = {
-        {program->entries.items[index], scratch, .rows = dataset_entry_rows(data, kind)},
-        data->input_count,
-        .written = written};
-    frozen_analyse(&part);
+    size_t index = find_entry(program, bucket_entry_name(split, bucket, kind, scratch));
+    frozen_part part = {{NULL, scratch, .rows = dataset_entry_rows(data, kind)},
+                        data->input_count,
+                        .written = written};
+    if (index < program->entries.count) {
+        part.map.entry = program->entries.items[index];
+        frozen_analyse(&part);
+    }
     return part;
+}
+
+/* What follows the frozen part runs in the longest bucket, so for sequences a small frozen part
+ * saves less than the other buckets do. */
+static bool beats_buckets(const split *split, frozen_part *model) {
+    const double least_gain = 0.1;
+    const buckets *buckets = &split->buckets;
+    double trimmed = buckets->count ? buckets->mean_length / (double)buckets->lengths[0] : 1;
+    return !split->padding.length || 1 - frozen_share(model) < (1 - least_gain) * trimmed;
+}
+
+static bool are_alike(const frozen_results *a, const frozen_results *b) {
+    bool alike = a->count == b->count;
+    for (size_t at = 0; alike && at < a->count; at++) {
+        alike = strcmp(a->items[at].port, b->items[at].port) == 0 &&
+                a->items[at].outer == b->items[at].outer && a->items[at].run == b->items[at].run;
+    }
+    return alike;
+}
+
+/* Of the shorter buckets' entries, only the frozen part stays, and that only if its results have no
+ * positions left. */
+static void reduce_buckets(ferry_program *program, split *split, entry_kind largest,
+                           const bool *written, zone *zone, struct zone *scratch) {
+    row_cache *cache = &split->cache;
+    size_t count = split->buckets.count;
+    frozen_part parts[MAX_BUCKETS];
+    for (size_t bucket = 1; bucket < count; bucket++) {
+        frozen_results own = {0};
+        parts[bucket] = analyse(program, split, bucket, largest, written, scratch);
+        frozen_choose(&parts[bucket], scratch, &own);
+        if (scratch->failed || !are_alike(&own, &cache->results)) {
+            split->buckets.count = 1;
+        }
+        for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
+            size_t index = find_entry(program, bucket_entry_name(split, bucket, kind, scratch));
+            if (index < program->entries.count) {
+                memmove((void *)(program->entries.items + index),
+                        (const void *)(program->entries.items + index + 1),
+                        (--program->entries.count - index) * sizeof(ferry_entry *));
+            }
+        }
+    }
+    for (size_t bucket = 1; bucket < split->buckets.count; bucket++) {
+        cache->frozen_entries[bucket] =
+            zone_format(zone, "%s:frozen", bucket_entry_name(split, bucket, largest, scratch));
+        frozen_extract(&parts[bucket], &cache->results, cache->frozen_entries[bucket]);
+    }
 }
 
 static void add_entries(ferry_trainer *trainer, ferry_program *program, split *split,
@@ -27,11 +87,12 @@ static void add_entries(ferry_trainer *trainer, ferry_program *program, split *s
     const dataset *data = &split->data;
     row_cache *cache = &split->cache;
     entry_kind largest = dataset_batch_rows(data, ENTRY_PART) ? ENTRY_PART : ENTRY_FULL;
-    frozen_part model = analyse(program, split, largest, written, scratch);
+    frozen_part model = analyse(program, split, 0, largest, written, scratch);
     frozen_results results = {0};
     frozen_choose(&model, zone, &results);
     if (!results.count || zone->failed || scratch->failed ||
-        cache_record_size(&results) > MAX_CACHE_SIZE / (uint64_t)data->rows) {
+        cache_record_size(&results) > MAX_CACHE_SIZE / (uint64_t)data->rows ||
+        !beats_buckets(split, &model)) {
         return;
     }
     bool *variables = ZONE_ARRAY(zone, bool, program->variables.count);
@@ -40,28 +101,30 @@ static void add_entries(ferry_trainer *trainer, ferry_program *program, split *s
     }
     frozen_mark_variables(&model, variables);
     *cache = (row_cache){.results = results, .variables = variables};
+    reduce_buckets(program, split, largest, written, zone, scratch);
     for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
         if (!dataset_batch_rows(data, kind)) {
             continue;
         }
         frozen_part part =
-            kind == largest ? model : analyse(program, split, kind, written, scratch);
+            kind == largest ? model : analyse(program, split, 0, kind, written, scratch);
         if (kind != largest && !frozen_match(&part, &results)) {
             continue;
         }
         /* Rows that keep their order meet one entry only, whatever its size. */
         runner *runner = &split->runners[kind];
         const char *name = split->entry_names[kind];
-        runner->fills_cache = part.map.rows == data->part || !data->shuffled;
+        runner->fills_cache =
+            (part.map.rows == data->part || !data->shuffled) && split->buckets.count <= 1;
         /* A plan shows the entry of a full batch, so that stays whole. */
         bool stays = runner->fills_cache || kind == ENTRY_FULL;
         runner->cached_entry = stays ? zone_format(zone, "%s:cached", name) : name;
         frozen_bypass(&part, &results, stays ? runner->cached_entry : NULL);
         if (runner->fills_cache) {
             frozen_expose(&part, &results);
-        } else if (!cache->frozen_entry) {
-            cache->frozen_entry = zone_format(zone, "%s:frozen", name);
-            frozen_extract(&model, &results, cache->frozen_entry);
+        } else if (!cache->frozen_entries[0]) {
+            cache->frozen_entries[0] = zone_format(zone, "%s:frozen", name);
+            frozen_extract(&model, &results, cache->frozen_entries[0]);
         }
     }
 }
@@ -107,7 +170,7 @@ ferry_status cached_entries_start(ferry_trainer *trainer, split *split, ferry_er
     }
     bool *unread = ZONE_ARRAY(zone, bool, data->field_count);
     for (size_t at = 0; unread && at < data->field_count; at++) {
-        unread[at] = !field_may_change(&data->fields[at]);
+        unread[at] = !field_may_change(&data->fields[at]) && !padding_covers(&split->padding, at);
         for (const runner *runner = split->runners; runner < split->runners + ENTRY_KINDS;
              runner++) {
             fetches = runner->fetch_count > fetches ? runner->fetch_count : fetches;
@@ -119,7 +182,17 @@ ferry_status cached_entries_start(ferry_trainer *trainer, split *split, ferry_er
     split->batches.shortcut = (batch_shortcut){cache_holds, &split->cache, unread};
     split->feeds = ZONE_ARRAY(zone, ferry_feed, dataset_feed_count(data) + 1 + results);
     split->fetches = ZONE_ARRAY(zone, ferry_fetch, fetches + results);
-    return cache_start(&split->cache, data, trainer->executor, zone, error);
+    TRY(cache_start(&split->cache, data, trainer->executor, zone, error));
+    return split->cache.buckets ? buckets_of_first_epoch(split, split->cache.buckets, error)
+                                : FERRY_OK;
+}
+
+static const batch *trim(split *split, const batch *batch, size_t bucket) {
+    if (!split->buckets.count) {
+        return batch;
+    }
+    (void)padding_trim_data(&split->padding, split->buckets.lengths[bucket]);
+    return padding_trim_batch(&split->padding, batch, split->buckets.lengths[bucket]);
 }
 
 /* Lists those of the batch's feeds that the entry takes. */
@@ -135,9 +208,11 @@ static size_t choose_feeds(const split *split, const batch *batch, const ferry_r
 
 /* The first row stands in for those that the batch lacks. */
 static ferry_status run_frozen(ferry_executor *executor, split *split, const batch *batch,
-                               ferry_error *error) {
+                               size_t bucket, ferry_fetch *tensors, ferry_error *error) {
     row_cache *cache = &split->cache;
-    size_t count = choose_feeds(split, batch, ferry_executor_report(executor, cache->frozen_entry));
+    const char *entry = cache->frozen_entries[bucket];
+    size_t count =
+        choose_feeds(split, trim(split, batch, bucket), ferry_executor_report(executor, entry));
     for (ferry_feed *feed = split->feeds; feed < split->feeds + count; feed++) {
         size_t row = feed->size / (size_t)batch->row_count;
         for (; feed->size < row * (size_t)split->data.part; feed->size += row) {
@@ -145,8 +220,30 @@ static ferry_status run_frozen(ferry_executor *executor, split *split, const bat
         }
     }
     cache_set_rows(cache, split->data.part);
-    return ferry_run(executor, cache->frozen_entry, split->feeds, count, cache->tensors,
-                     cache->results.count, error);
+    return ferry_run(executor, entry, split->feeds, count, tensors, cache->results.count, error);
+}
+
+/* A row's bits depend on its bucket, so a later epoch that lacks some rows runs each of theirs. */
+static ferry_status compute_results(ferry_executor *executor, split *split, const batch *batch,
+                                    ferry_error *error) {
+    row_cache *cache = &split->cache;
+    if (!cache->buckets) {
+        return run_frozen(executor, split, batch, 0, cache->tensors, error);
+    }
+    for (size_t bucket = 0; bucket < split->buckets.count; bucket++) {
+        bool has_run = false;
+        for (int64_t index = 0; index < batch->row_count; index++) {
+            size_t usual = cache->buckets[batch->members[index]], needed = 0;
+            TRY(bucket_of_row(split, batch, index, &needed, error));
+            if ((needed < usual ? needed : usual) == bucket) {
+                TRY(has_run ? FERRY_OK
+                            : run_frozen(executor, split, batch, bucket, cache->spare, error));
+                has_run = true;
+                cache_take_spare(cache, index);
+            }
+        }
+    }
+    return FERRY_OK;
 }
 
 static ferry_status run_whole(ferry_executor *executor, split *split, const runner *runner,
@@ -163,23 +260,24 @@ static ferry_status run_whole(ferry_executor *executor, split *split, const runn
 }
 
 static ferry_status run_cheapest(ferry_executor *executor, split *split, const runner *runner,
-                                 const batch *batch, const ferry_report **ran, ferry_error *error) {
+                                 const batch *batch, size_t bucket, const ferry_report **ran,
+                                 ferry_error *error) {
     row_cache *cache = &split->cache;
     *ran = runner->report;
     if (!runner->cached_entry || !cache_load(cache, batch)) {
         TRY(batches_complete(&split->batches, error));
         if (!runner->cached_entry || runner->fills_cache) {
-            TRY(run_whole(executor, split, runner, batch, error));
+            TRY(run_whole(executor, split, runner, trim(split, batch, bucket), error));
             if (runner->fills_cache) {
                 cache_take(cache, batch, batch->row_count);
             }
             return FERRY_OK;
         }
-        TRY(run_frozen(executor, split, batch, error));
+        TRY(compute_results(executor, split, batch, error));
         cache_take(cache, batch, split->data.part);
     }
     *ran = ferry_executor_report(executor, runner->cached_entry);
-    size_t count = choose_feeds(split, batch, *ran);
+    size_t count = choose_feeds(split, trim(split, batch, 0), *ran);
     for (size_t at = 0; at < cache->results.count; at++) {
         const ferry_fetch *tensor = &cache->tensors[at];
         split->feeds[count++] = (ferry_feed){tensor->name, tensor->data, tensor->size};
@@ -191,7 +289,11 @@ static ferry_status run_cheapest(ferry_executor *executor, split *split, const r
 ferry_status split_run(ferry_trainer *trainer, split *split, const batch *batch,
                        const ferry_report **ran, double *loss, ferry_error *error) {
     const runner *runner = split_runner(split, batch);
-    TRY(run_cheapest(trainer->executor, split, runner, batch, ran, error));
+    size_t bucket = 0;
+    TRY(bucket_of_batch(split, batch, &bucket, error));
+    bucket = split->cache.results.count ? 0 : bucket;
+    runner = bucket ? &split->buckets.runners[bucket - 1][runner - split->runners] : runner;
+    TRY(run_cheapest(trainer->executor, split, runner, batch, bucket, ran, error));
     *loss = element_real(trainer->loss_type, runner->fetches[0].data, 0);
     return FERRY_OK;
 }

@@ -1,4 +1,5 @@
-/* Building the trainer's program: an entry for each size of batch, over one state. */
+/* Building the trainer's program: an entry for each size of batch and each length, over one state.
+ */
 #include "devices/devices.h"
 #include "executor/compile.h"
 #include "graph/rebatch.h"
@@ -11,7 +12,7 @@
 
 typedef struct builder {
     ferry_trainer *trainer;
-    const trained_model *model;
+    trained_model *model;
     ferry_program *program;
     zone zone;
     ferry_error *error;
@@ -21,6 +22,15 @@ static ferry_value feed_field(ferry_entry *entry, const field *field, int64_t ro
     ferry_shape shape = {.rank = field->shape.rank + 1, .dims[0] = rows};
     memcpy(shape.dims + 1, field->shape.dims, (size_t)field->shape.rank * sizeof *shape.dims);
     return ferry_input(entry, field->name, field->type, shape);
+}
+
+ferry_value model_apply_to_rows(const trained_model *model, zone *zone, ferry_entry *entry,
+                                const dataset *data, int64_t rows, bool training) {
+    ferry_value *inputs = ZONE_ARRAY(zone, ferry_value, data->input_count);
+    for (size_t index = 0; inputs && index < data->input_count; index++) {
+        inputs[index] = feed_field(entry, &data->fields[index], rows);
+    }
+    return inputs ? model_apply(model, zone, entry, inputs, training) : FERRY_NONE;
 }
 
 static void build_update(const ferry_trainer *trainer, ferry_value loss, entry_kind kind,
@@ -62,13 +72,17 @@ static ferry_status build_model(builder *builder, const dataset *data, bool trai
     return model_apply_to_share(builder->model, &part, inputs, training, logits, builder->error);
 }
 
-static ferry_status build_entry(builder *builder, split *split, entry_kind kind,
+static ferry_status build_entry(builder *builder, split *split, size_t bucket, entry_kind kind,
                                 built_program *built) {
     ferry_trainer *trainer = builder->trainer;
-    dataset *data = &split->data;
+    builder->model->trimmed = split->buckets.count ? &split->padding : NULL;
+    dataset *data = split->buckets.count
+                        ? padding_trim_data(&split->padding, split->buckets.lengths[bucket])
+                        : &split->data;
     bool training = split == &trainer->training;
     int64_t rows = dataset_entry_rows(data, kind);
-    ferry_entry *entry = ferry_entry_create(builder->program, split->entry_names[kind]);
+    ferry_entry *entry = ferry_entry_create(builder->program,
+                                            bucket_entry_name(split, bucket, kind, &builder->zone));
     int64_t batch = dataset_batch_rows(data, kind);
     ferry_distribute(entry, trainer->ranks, dataset_share(data, batch).weight, batch);
     ferry_value logits = FERRY_NONE;
@@ -77,17 +91,10 @@ static ferry_status build_entry(builder *builder, split *split, entry_kind kind,
         return FAIL_MEMORY(builder->error);
     }
     TRY(ferry_program_status(builder->program, builder->error));
-    if (training && kind == ENTRY_FULL) {
-        built->training = entry;
-    }
     /* The first build is always of whole batches. */
-    if (!dataset_has_labels(data)) {
-        data->reading.terms = 1;
-    } else if (!dataset_labels(data)->size) {
-        TRY(dataset_fit_labels(data, builder->model->training, logits, &trainer->zone,
-                               builder->error));
-    }
-    if (training && kind == ENTRY_FULL) {
+    TRY(dataset_fit_result(data, builder->model->training, logits, &trainer->zone, builder->error));
+    if (training && kind == ENTRY_FULL && bucket == 0) {
+        built->training = entry;
         TRY(choice_check_globs(builder->program, &builder->zone, builder->error));
     }
     ferry_value loss =
@@ -108,10 +115,13 @@ static ferry_status build_entry(builder *builder, split *split, entry_kind kind,
 
 static ferry_status build_split(builder *builder, split *split, built_program *built) {
     for (entry_kind kind = ENTRY_FULL; kind < ENTRY_KINDS; kind++) {
-        if (dataset_batch_rows(&split->data, kind)) {
-            TRY(build_entry(builder, split, kind, built));
+        size_t count = kind == ENTRY_FULL || kind == ENTRY_PART ? split->buckets.count : 0;
+        for (size_t bucket = 0;
+             dataset_batch_rows(&split->data, kind) && (!bucket || bucket < count); bucket++) {
+            TRY(build_entry(builder, split, bucket, kind, built));
         }
     }
+    builder->model->trimmed = NULL;
     return FERRY_OK;
 }
 
@@ -122,23 +132,12 @@ static ferry_status build_inference(builder *builder) {
         return FERRY_OK;
     }
     ferry_entry *entry = ferry_entry_create(builder->program, "infer");
-    ferry_value *inputs = ZONE_ARRAY(&builder->zone, ferry_value, data->input_count);
-    if (!inputs) {
-        return FAIL_MEMORY(builder->error);
-    }
-    for (size_t index = 0; index < data->input_count; index++) {
-        inputs[index] = feed_field(entry, &data->fields[index], rows);
-    }
-    ferry_output(model_apply(builder->model, &builder->zone, entry, inputs, false), "logits");
+    ferry_output(model_apply_to_rows(builder->model, &builder->zone, entry, data, rows, false),
+                 "logits");
     return ferry_program_status(builder->program, builder->error);
 }
 
-static ferry_status build_all(builder *builder, const ferry_options *options,
-                              built_program *built) {
-    TRY(options_register_ops(options, builder->program, builder->error));
-    TRY(choice_begin(builder->model->training, builder->program, builder->error));
-    TRY(adapters_begin(builder->trainer, builder->model->training, builder->program,
-                       builder->error));
+static ferry_status build_all(builder *builder, built_program *built) {
     TRY(build_split(builder, &builder->trainer->training, built));
     TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
     TRY(build_split(builder, &builder->trainer->test, built));
@@ -155,15 +154,26 @@ static ferry_status build_all(builder *builder, const ferry_options *options,
                                 &builder->zone, builder->error);
 }
 
+ferry_status trainer_begin_program(ferry_trainer *trainer, const trained_model *model,
+                                   const ferry_options *options, const ferry_hooks *hooks,
+                                   ferry_program **program, ferry_error *error) {
+    *program = ferry_program_create(model->training->seed, hooks);
+    if (!*program) {
+        return FAIL_MEMORY(error);
+    }
+    TRY(options_register_ops(options, *program, error));
+    TRY(choice_begin(model->training, *program, error));
+    return adapters_begin(trainer, model->training, *program, error);
+}
+
 ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
                            const ferry_options *options, const ferry_hooks *hooks,
                            built_program *built, ferry_error *error) {
-    *built = (built_program){.program = ferry_program_create(model->training->seed, hooks)};
-    if (!built->program) {
-        return FAIL_MEMORY(error);
-    }
-    builder builder = {trainer, model, built->program, {.hooks = hooks}, error};
-    ferry_status status = build_all(&builder, options, built);
+    *built = (built_program){0};
+    TRY(trainer_begin_program(trainer, model, options, hooks, &built->program, error));
+    trained_model own = *model;
+    builder builder = {trainer, &own, built->program, {.hooks = hooks}, error};
+    ferry_status status = build_all(&builder, built);
     zone_release(&builder.zone);
     return status;
 }

@@ -41,8 +41,9 @@ static ferry_status pass_over(ferry_trainer *trainer, split *split, double *loss
         }
         if (batch->share.weight) {
             total += mean * (double)batch->row_count * batch->mass / (double)batch->batch_rows;
-            right += loss_count_right(&split->data, batch, trainer->loss_type,
-                                      split_runner(split, batch)->asked[0].data, trainer->scores);
+            right += loss_count_right(split_ran_data(split), split_ran_batch(split, batch),
+                                      trainer->loss_type, split_runner(split, batch)->asked[0].data,
+                                      trainer->scores);
         }
         counted += is_last_part(batch) ? (double)batch->counted : 0;
         mass += is_last_part(batch) ? batch->mass : 0;

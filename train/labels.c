@@ -269,8 +269,8 @@ static ferry_status fit_classes(dataset *data, const ferry_training *training, f
     return fit_field(data, training, logits, shape_without_axis(shape, axis), error);
 }
 
-ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
-                                zone *zone, ferry_error *error) {
+static ferry_status fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
+                               zone *zone, ferry_error *error) {
     field *labels = dataset_labels(data);
     label_reading *reading = &data->reading;
     bool has_classes = training->loss == FERRY_LOSS_CROSS_ENTROPY;
@@ -292,4 +292,13 @@ ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, f
     reading->binary = training->loss == FERRY_LOSS_BCE;
     reading->ignores |= has_classes && training->next_row && !data->like;
     return class_weights_choose(data, training, zone, error);
+}
+
+ferry_status dataset_fit_result(dataset *data, const ferry_training *training, ferry_value logits,
+                                zone *zone, ferry_error *error) {
+    if (!dataset_has_labels(data)) {
+        data->reading.terms = 1;
+        return FERRY_OK;
+    }
+    return dataset_labels(data)->size ? FERRY_OK : fit_labels(data, training, logits, zone, error);
 }

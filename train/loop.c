@@ -43,6 +43,7 @@ static ferry_status train_part(ferry_trainer *trainer, const batch *part, ferry_
         step->loss += loss * ((double)part->row_count / (double)part->batch_rows);
     }
     step->rows = part->batch_rows;
+    step->positions = split->buckets.positions;
     step->parts++;
     step->fetches = whole->asked;
     step->fetched = whole->tensors;

@@ -97,7 +97,7 @@ static ferry_status describe_onnx(ferry_trainer *trainer, const ferry_training *
 
 ferry_status model_describe(ferry_trainer *trainer, const ferry_training *training,
                             trained_model *model, ferry_error *error) {
-    model->training = training;
+    *model = (trained_model){.training = training};
     ferry_model *described = &model->described;
     if (!training->model == !training->onnx) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "training needs either `model` or `onnx`");
@@ -167,6 +167,9 @@ static ferry_value apply(const trained_model *model, zone *zone, ferry_entry *en
 ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
                         const ferry_value *inputs, bool training) {
     ferry_value result = apply(model, zone, entry, inputs, training);
+    if (model->trimmed) {
+        trimmed_keep_dropouts(model->trimmed, entry, model->trimmed->trimmed_length);
+    }
     if (model->training->loss != FERRY_LOSS_MODEL) {
         return result;
     }

@@ -35,6 +35,22 @@ static void widen(ferry_trainer *trainer, runner *runner, size_t index, int64_t 
     runner->asked[index].data = zone_allocate(&trainer->zone, tensor->size, 1);
 }
 
+static void make_for_buckets(ferry_trainer *trainer, split *split, entry_kind kind) {
+    zone *zone = &trainer->zone;
+    const runner *longest = &split->runners[kind];
+    for (size_t bucket = 1; bucket < split->buckets.count; bucket++) {
+        runner *runner = &split->buckets.runners[bucket - 1][kind];
+        const char *name = bucket_entry_name(split, bucket, kind, zone);
+        *runner = (struct runner){
+            ferry_executor_report(trainer->executor, name),
+            zone_copy(zone, longest->fetches, longest->fetch_count * sizeof *longest->fetches),
+            .fetch_count = longest->fetch_count};
+        for (size_t at = 0; runner->report && runner->fetches && at < runner->fetch_count; at++) {
+            runner->fetches[at].size = find_output(runner, runner->fetches[at].name)->size;
+        }
+    }
+}
+
 ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, split *split,
                          entry_kind kind, ferry_error *error) {
     zone *zone = &trainer->zone;
@@ -66,6 +82,7 @@ ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training,
             widen(trainer, runner, index, rows);
         }
     }
+    make_for_buckets(trainer, split, kind);
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 

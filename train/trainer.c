@@ -2,6 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/float_mode.h"
+#include "devices/devices.h"
 #include "executor/runner.h"
 #include "train/adapters.h"
 
@@ -83,7 +84,35 @@ static ferry_status start_split(ferry_trainer *trainer, split *split, ferry_erro
         TRY(thread_pool_create(&trainer->hooks, threads, &trainer->decoders, error));
     }
     split->batches.decoders = trainer->decoders;
+    if (split->buckets.count) {
+        TRY(padding_reserve(&split->padding, split->buckets.lengths[0], &trainer->zone, error));
+    }
     return cached_entries_start(trainer, split, error);
+}
+
+/* The entries share their memory, so the longest bucket decides the parts. The others still take a
+ * little, and are dropped if there is no room for that. */
+static ferry_status compile(ferry_trainer *trainer, const trained_model *model,
+                            const ferry_options *options, ferry_error *error) {
+    ferry_options own;
+    TRY(options_read(options, &own, error));
+    TRY(buckets_find(trainer, model, options, error));
+    size_t counts[COUNT_OF(trainer->splits)];
+    for (size_t at = 0; at < COUNT_OF(counts); at++) {
+        counts[at] = trainer->splits[at].buckets.count;
+    }
+    (void)buckets_keep_longest(trainer);
+    TRY(trainer_meet_budget(trainer, model, options, error));
+    for (size_t at = 0; at < COUNT_OF(counts); at++) {
+        trainer->splits[at].buckets.count = counts[at];
+    }
+    TRY(buckets_fit_parts(trainer, model, options, error));
+    ferry_status status = trainer_compile(trainer, model, options, error);
+    if (status == FERRY_ERROR_MEMORY && (own.memory_limit_count || own.arena) &&
+        !trainer->executor && buckets_keep_longest(trainer)) {
+        status = trainer_compile(trainer, model, options, error);
+    }
+    return status;
 }
 
 static ferry_status set_up(ferry_trainer *trainer, const ferry_training *training,
@@ -116,8 +145,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
         return FAIL(error, FERRY_ERROR_ARGUMENT, "the schedule has too many epochs");
     }
     TRY(adapters_choose(trainer, &model, options, error));
-    TRY(trainer_meet_budget(trainer, &model, options, error));
-    TRY(trainer_compile(trainer, &model, options, error));
+    TRY(compile(trainer, &model, options, error));
     TRY(preparation_record(trainer, training, error));
     TRY(replicas_compare_settings(trainer, error));
     if (training->next_row) {

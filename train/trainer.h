@@ -53,17 +53,41 @@ typedef struct runner {
     bool fills_cache;         /* the entry of `report` gives them */
 } runner;
 
+/* The lengths that a split's entries are built for, the longest first. There are none where rows
+ * run with all their padding. A short batch always has the longest. */
+typedef struct buckets {
+    int64_t lengths[MAX_BUCKETS];
+    size_t count, most;
+    int64_t group;      /* they were chosen for runs of so many rows */
+    double mean_length; /* of those runs */
+    int64_t longest_row;
+    /* For all but the first. They fetch into that one's buffers. */
+    runner runners[MAX_BUCKETS - 1][ENTRY_KINDS];
+    int64_t needed, positions; /* by the last run, and in its batch so far */
+} buckets;
+
 /* The training data, the test data, or the rows that are held out for validation. */
 typedef struct split {
     const char *const *entry_names; /* by entry_kind */
     dataset data;
     batches batches;
     runner runners[ENTRY_KINDS];
+    padding padding;
+    buckets buckets;
     row_cache cache;
     /* With a cache, room for the arguments of one run. */
     ferry_feed *feeds;
     ferry_fetch *fetches;
 } split;
+
+/* The data set and its batch, as the last split_run gave them to the model. */
+static inline const dataset *split_ran_data(const split *split) {
+    return split->buckets.count ? &split->padding.trimmed : &split->data;
+}
+
+static inline const batch *split_ran_batch(const split *split, const batch *batch) {
+    return split->buckets.count ? &split->padding.trimmed_batch : batch;
+}
 
 /* That which ends the part's batch, and that which runs the part. */
 static inline const runner *split_last_runner(const split *split, const batch *part) {
@@ -126,6 +150,7 @@ struct ferry_trainer {
 typedef struct trained_model {
     ferry_model described;
     const ferry_training *training;
+    const padding *trimmed; /* while it is applied to trimmed rows; else NULL */
 } trained_model;
 
 /* model.c. The first also sets the trainer's `model_identity`. */
@@ -135,6 +160,10 @@ int64_t model_usual_batch(const trained_model *model);
 /* Returns what the loss takes. When training, it also outputs the fetches that `onnx` has. */
 ferry_value model_apply(const trained_model *model, zone *zone, ferry_entry *entry,
                         const ferry_value *inputs, bool training);
+
+/* The same on new inputs of the entry, which have so many rows of the data set. */
+ferry_value model_apply_to_rows(const trained_model *model, zone *zone, ferry_entry *entry,
+                                const dataset *data, int64_t rows, bool training);
 
 /* model_share.c. model_apply for `share`, whose caller's fields are set, and whose rows `inputs`
  * have. It overwrites those. It fails unless the model's rows are proved to be independent. */
@@ -172,8 +201,8 @@ ferry_status pixels_find_greatest(const ferry_array *array, float *greatest, fer
 ferry_status pixels_find_white(const ferry_array *array, int64_t *white, ferry_error *error);
 
 /* labels.c. The labels come after the inputs, since the model's result decides what they must be.
- */
-ferry_status dataset_fit_labels(dataset *data, const ferry_training *training, ferry_value logits,
+ * The first call fits them, and is for a whole share of padded rows. */
+ferry_status dataset_fit_result(dataset *data, const ferry_training *training, ferry_value logits,
                                 zone *zone, ferry_error *error);
 /* A row's part of a batch's labels, or false where those are not row by row. */
 bool labels_shape(const dataset *data, ferry_shape all, ferry_shape *row);
@@ -202,6 +231,10 @@ typedef struct built_program {
 } built_program;
 
 /* entries.c. */
+/* Makes a program that is ready for the model. Destroy it even on failure. */
+ferry_status trainer_begin_program(ferry_trainer *trainer, const trained_model *model,
+                                   const ferry_options *options, const ferry_hooks *hooks,
+                                   ferry_program **program, ferry_error *error);
 /* Builds every entry for the data sets' present parts. Destroy the program even on failure. */
 ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
                            const ferry_options *options, const ferry_hooks *hooks,
@@ -209,6 +242,26 @@ ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
 /* Builds and compiles them, and makes their runners. */
 ferry_status trainer_compile(ferry_trainer *trainer, const trained_model *model,
                              const ferry_options *options, ferry_error *error);
+
+/* buckets.c. The first chooses lengths for whole batches, and the second again where those are then
+ * split. The third returns whether there were others. */
+ferry_status buckets_find(ferry_trainer *trainer, const trained_model *model,
+                          const ferry_options *options, ferry_error *error);
+ferry_status buckets_fit_parts(ferry_trainer *trainer, const trained_model *model,
+                               const ferry_options *options, ferry_error *error);
+bool buckets_keep_longest(ferry_trainer *trainer);
+const char *bucket_entry_name(const split *split, size_t bucket, entry_kind kind, zone *zone);
+/* The shortest that holds a part, and one of its rows. The first also counts the positions. */
+ferry_status bucket_of_batch(split *split, const batch *batch, size_t *bucket, ferry_error *error);
+ferry_status bucket_of_row(const split *split, const batch *batch, int64_t index, size_t *bucket,
+                           ferry_error *error);
+/* For each member of the data set, that of the part which has it in the first epoch. */
+ferry_status buckets_of_first_epoch(const split *split, uint8_t *of_member, ferry_error *error);
+
+/* padding_check.c. Fails unless the model gives the same at the split's lengths as on padded rows.
+ * `reason` can then follow "because". */
+ferry_status padding_check(ferry_trainer *trainer, const trained_model *model,
+                           const ferry_options *options, split *split, ferry_error *reason);
 
 /* cached_entries.c. The first follows the building of all other entries, and the second the start
  * of a split's batches. */

@@ -134,8 +134,6 @@ static ferry_status infer_dropout(op_inference *inference) {
     return infer_broadcast(inference);
 }
 
-static const op_descriptor op_dropout, op_dropout_share;
-
 /* The mask is computed again, not kept. */
 static void dropout_gradient(op_gradient *gradient) {
     const op_call *forward = &gradient->forward;
@@ -151,16 +149,23 @@ static void resize_dropout(op_resizing *resizing) {
         return;
     }
     ferry_value x = resizing->inputs[0];
+    bool has_offset = resizing->op == &op_dropout_share;
+    if (has_offset && INTEGER_OF(resizing, "gap")) {
+        build_fail(x.entry, resizing->op->name, "a share cannot be split again");
+        return;
+    }
     int64_t row = resizing->inner * count_of(x, resizing->axis + 1, rank_of(x));
     resizing->op = &op_dropout_share;
     op_name_attributes(resizing->op, resizing->attributes, resizing->attributes);
     INTEGER_OF(resizing, "length") = row * resizing->rows_after;
     INTEGER_OF(resizing, "gap") = row * (resizing->rows_before - resizing->rows_after);
-    resizing->inputs[resizing->input_count++] =
+    ferry_value offset =
         ferry_mul(resizing->first_row, ferry_full_integer(x.entry, FERRY_I64, FERRY_SCALAR, row));
+    resizing->inputs[2] = has_offset ? ferry_add(resizing->inputs[2], offset) : offset;
+    resizing->input_count = 3;
 }
 
-static const op_descriptor op_dropout = {
+const op_descriptor op_dropout = {
     .name = "dropout",
     .paddle = "dropout_nd",
     .summary = "(x, step) -> x * (u >= `probability` ? 1 / (1 - `probability`) : 0), where step "
@@ -179,29 +184,27 @@ static const op_descriptor op_dropout = {
 
 static ferry_status infer_dropout_share(op_inference *inference) {
     TRY(check_type(inference, 2, "offset", FERRY_TYPE_BIT(FERRY_I64)));
-    TRY(check_shape(inference, 2, "offset", &FERRY_SCALAR));
+    if (!broadcasts_to(&inference->inputs[2].shape, &inference->inputs[0].shape)) {
+        return INFERENCE_FAIL(inference, "the offset must broadcast to the shape of x");
+    }
     if (INTEGER_OF(inference, "length") < 1 || INTEGER_OF(inference, "gap") < 0) {
         return INFERENCE_FAIL(inference, "the length must be positive, and the gap not negative");
     }
     return infer_dropout(inference);
 }
 
-static void resize_dropout_share(op_resizing *resizing) {
-    build_fail(resizing->inputs[0].entry, resizing->op->name, "a share cannot be split again");
-}
-
-static const op_descriptor op_dropout_share = {
+const op_descriptor op_dropout_share = {
     .name = "dropout_share",
     .summary = "(x, step, offset) -> as `dropout`, for an x that is cut from a larger tensor: i + "
-               "offset + floor(i / `length`) * `gap` stands for i. The offset is an i64 scalar. "
-               "Whatever names `dropout` names this op too.",
+               "offset + floor(i / `length`) * `gap` stands for i. The offset is i64, and "
+               "broadcasts to x. Whatever names `dropout` names this op too.",
     .input_count = 3,
     .attributes = {AN_INTEGER("key"), A_REAL_IN("probability", RANGE_UP_TO_ONE),
                    AN_INTEGER("length"), AN_INTEGER("gap")},
     .types = TYPES_FLOAT,
     .traits = OP_ELEMENTWISE,
     .infer = infer_dropout_share,
-    .resize = resize_dropout_share,
+    .resize = resize_dropout,
     .variant_of = &op_dropout,
     .gradient = dropout_gradient,
     .row = reference_dropout,

@@ -36,6 +36,9 @@ typedef struct ferry_model {
     ferry_value (*apply)(const void *context, ferry_entry *entry, const ferry_value *inputs,
                          bool training);
     const void *context;
+    /* A promise that padding at the end of a row changes nothing that the loss counts. Ragged rows
+     * are then trimmed without a check. */
+    bool ignores_padding;
 } ferry_model;
 
 #define FERRY_MODEL(...) ((ferry_model){.struct_size = sizeof(ferry_model), __VA_ARGS__})
@@ -144,6 +147,8 @@ typedef struct ferry_training {
 
     /* Train adapters on the dense layers of `model`. ferry_onnx_load takes an imported model's. */
     const ferry_lora *lora;
+
+    bool no_buckets; /* run every row with all its padding */
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
@@ -164,8 +169,9 @@ typedef struct ferry_trainer ferry_trainer;
  * "train_short" for an epoch's last batch, and likewise "test" and "validation". Where a limit on
  * the memory of "cpu" makes it split batches, those run the last part of each, and those whose
  * names add "_part" the others. An entry whose name adds ":cached" starts from the results of the
- * frozen part, and one that adds ":frozen" computes only those. `options` and `hooks` may be NULL.
- */
+ * frozen part, and one that adds ":frozen" computes only those. One that adds a number, as
+ * "train_32" does, runs the batches whose rows have at most so many positions. `options` and
+ * `hooks` may be NULL. */
 FERRY_API ferry_status ferry_trainer_create(const ferry_training *training,
                                             const ferry_options *options, const ferry_hooks *hooks,
                                             ferry_trainer **trainer, ferry_error *error);
@@ -215,6 +221,9 @@ typedef struct ferry_progress {
      * `first_class`. */
     const ferry_class_score *class_scores;
     int64_t class_count, first_class;
+
+    /* Where rows are sequences, those of their positions that are not padding, over all ranks. */
+    int64_t positions;
 } ferry_progress;
 
 /* The trainer owns the result, and keeps it up to date. */
