@@ -54,6 +54,7 @@ void zone_adopt(zone *zone, struct zone *other) {
     }
     *link = zone->blocks;
     zone->blocks = other->blocks;
+    zone->size += other->size;
     zone->failed |= other->failed;
     other->blocks = NULL;
     zone_release(other);
@@ -70,6 +71,7 @@ static struct zone_block *detach(zone *zone, const void *memory, size_t size) {
         struct zone_block *block = *link;
         if (block->bytes == memory) {
             *link = block->previous;
+            zone->size -= size;
             return block;
         }
     }
@@ -88,6 +90,7 @@ static char *add_block(zone *zone, size_t size) {
     }
     block->previous = zone->blocks;
     zone->blocks = block;
+    zone->size += size;
     return block->bytes;
 }
 

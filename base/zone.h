@@ -13,6 +13,7 @@ typedef struct zone {
     char *next;
     size_t left;
     size_t shared_size; /* of all blocks that hold small allocations */
+    size_t size;        /* of its blocks, but for those that are outgrown */
     bool failed;
 } zone;
 

@@ -131,7 +131,7 @@ static ferry_status measure(session *session, ferry_error *error) {
     PASS_UP(time_steps(session->trainer, seconds / 10, 2, &timing, error));
     PASS_UP(time_steps(session->trainer, seconds, LEAST_STEPS, &timing, error));
     qsort(timing.samples, timing.count, sizeof *timing.samples, compare);
-    timing.peak_memory = peak_memory();
+    timing.peak_memory = ferry_peak_memory();
     ferry_status status =
         timeline_record(&timing.timeline, session->trainer, TRACED_STEPS, trace, error);
     status = status == FERRY_OK ? print_timing(session, &timing, error) : status;

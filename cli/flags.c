@@ -179,7 +179,7 @@ static const flag placement_flags[] = {
      "the type that accelerators compute in; f16 adds loss scaling"},
     {"--strict", NULL, FLAG_SWITCH, AT(strict), "fail on a fallback that was not asked for"},
     {"--memory", "DEVICE=SIZE", FLAG_LIMIT, AT(memory),
-     "the most for state and activations, such as simnpu=40M"},
+     "the most that a device may take, or the whole process: process=128M"},
     {"--no-fusion", NULL, FLAG_SWITCH, AT(no_fusion), "launch each op alone"},
     {0}};
 

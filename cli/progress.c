@@ -54,19 +54,6 @@ void status_stop(status_line *line) {
     line->drawn = false;
 }
 
-/* getrusage would not do: its figure starts from that of the parent process. */
-uint64_t peak_memory(void) {
-    FILE *status = fopen("/proc/self/status", "re");
-    uint64_t peak = 0;
-    for (char line[256]; status && !peak && fgets(line, sizeof line, status);) {
-        peak = strncmp(line, "VmHWM:", 6) == 0 ? strtoull(line + 6, NULL, 10) * 1024 : 0;
-    }
-    if (status) {
-        (void)fclose(status);
-    }
-    return peak;
-}
-
 /* ---- A training run's ---- */
 
 meter meter_start(const ferry_progress *progress, int64_t last_step) {

@@ -18,9 +18,6 @@ void status_show(status_line *line, const char *text, bool kept);
 /* Leaves the cursor at the start of a line. */
 void status_stop(status_line *line);
 
-/* The most bytes that the process has had resident, or 0. */
-uint64_t peak_memory(void);
-
 /* ---- A training run's ---- */
 
 typedef struct meter {

@@ -180,7 +180,7 @@ static json_t *outcome_json(const session *session, const outcome *outcome) {
                      "validation_accuracy", json_number(outcome->validation_accuracy), "best_epoch",
                      progress->best_epoch ? json_integer(progress->best_epoch) : json_null(),
                      "stopped_early", progress->stopped_early, "class_accuracy",
-                     json_class_scores(session), "peak_memory", (json_int_t)peak_memory());
+                     json_class_scores(session), "peak_memory", (json_int_t)ferry_peak_memory());
 }
 
 static void print_classes(const ferry_array *labels) {

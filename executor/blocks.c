@@ -1,5 +1,6 @@
 /* Getting the block of each memory from its device, and giving it back. */
 #include "executor/executor.h"
+#include "executor/process.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -51,8 +52,11 @@ static ferry_status allocate_through_device(ferry_executor *executor, size_t siz
 /* The caller's arena holds the block alone, and is then the only limit on the host. */
 size_t executor_memory_need(const ferry_executor *executor, int32_t memory) {
     const plan *plan = executor->plan;
-    bool in_arena = memory == executor->devices->cpu && executor->limits.arena;
-    return add_sizes(plan->block_sizes[memory], in_arena ? 0 : plan->constant_sizes[memory]);
+    uint64_t beside = memory == executor->devices->cpu ? executor->limits.beside : 0;
+    bool in_arena = memory == executor->devices->cpu && executor->limits.arena && !beside;
+    return add_sizes(
+        add_sizes(plan->block_sizes[memory], beside < SIZE_MAX ? (size_t)beside : SIZE_MAX),
+        in_arena ? 0 : plan->constant_sizes[memory]);
 }
 
 static ferry_status check_limit(const ferry_executor *executor, int32_t index, ferry_error *error) {
@@ -62,6 +66,10 @@ static ferry_status check_limit(const ferry_executor *executor, int32_t index, f
     TRY(blocks_check_addressable(plan, index, error));
     TRY(index == executor->devices->cpu && executor->limits.arena ? check_arena(executor, error)
                                                                   : FERRY_OK);
+    if (limit && size > limit && index == executor->devices->cpu && executor->limits.beside) {
+        return FAIL(error, FERRY_ERROR_MEMORY, "%s, but may use only %" PRIu64,
+                    process_need_phrase(size).text, limit);
+    }
     if (limit && size > limit) {
         return FAIL(error, FERRY_ERROR_MEMORY,
                     "%s needs %zu bytes, %zu of them for state, but may use only %" PRIu64,

@@ -2,9 +2,11 @@
 #include "executor/compile.h"
 
 #include "base/float_mode.h"
+#include "base/resident.h"
 #include "devices/ranks/ranks.h"
 #include "executor/executor.h"
 #include "executor/fitting.h"
+#include "executor/process.h"
 #include "graph/program.h"
 #include "memcpy/passes.h"
 
@@ -116,6 +118,9 @@ static ferry_status prepare_region(compiler *compiler, size_t entry, size_t inde
 
 static ferry_status prepare(compiler *compiler) {
     plan *plan = &compiler->result->plan;
+    /* Its blocks lie among others, with which they share some pages. */
+    compiler->limits.transient =
+        compiler->consuming || compiler->measuring ? compiler->program->zone.size / 8 * 7 : 0;
     compiler->executor = executor_create(plan, &compiler->limits);
     if (!compiler->executor) {
         return FAIL_MEMORY(compiler->error);
@@ -189,8 +194,14 @@ static ferry_status attempt(compiler *compiler) {
     }
     cpu_end_kernel_group(plan->devices->services.runtime);
     TRY(executor_accept(compiler->executor, error));
-    return compiler->plan_only ? executor_check_host(compiler->executor, error)
-                               : executor_start(compiler->executor, error);
+    if (compiler->plan_only) {
+        return executor_check_host(compiler->executor, error);
+    }
+    if (compiler->limits.process) {
+        resident_trim();
+    }
+    TRY(executor_start(compiler->executor, error));
+    return process_check(compiler->executor, compiler->limits.reserved, error);
 }
 
 static ferry_status read_limits(const device_set *devices, const ferry_options *options,
@@ -202,10 +213,14 @@ static ferry_status read_limits(const device_set *devices, const ferry_options *
     }
     for (size_t at = 0; at < options->memory_limit_count; at++) {
         const ferry_memory_limit *given = &options->memory_limits[at];
+        if (given->device && given->size && strcmp(given->device, PROCESS_NAME) == 0) {
+            continue;
+        }
         int32_t index = given->device ? devices_find(devices, given->device) : -1;
         if (index < 0 || !given->size) {
             return FAIL(error, FERRY_ERROR_ARGUMENT,
-                        "the memory limit of '%s' needs a size, and a device of the device list",
+                        "the memory limit of '%s' needs a size, and 'process' or a device of the "
+                        "device list",
                         given->device ? given->device : "");
         }
         if (memory_of(devices, index) != index) {
@@ -214,6 +229,14 @@ static ferry_status read_limits(const device_set *devices, const ferry_options *
         }
         uint64_t *limit = &limits->sizes[index];
         *limit = *limit && *limit < given->size ? *limit : given->size;
+    }
+    limits->host = limits->sizes[devices->cpu];
+    limits->process = process_limit_of(options);
+    if (limits->process && !resident_size()) {
+        return FAIL(error, FERRY_ERROR_UNSUPPORTED, "a limit on the process needs /proc");
+    }
+    if (limits->process && (!limits->host || limits->process < limits->host)) {
+        limits->sizes[devices->cpu] = limits->process;
     }
     return FERRY_OK;
 }
@@ -241,6 +264,10 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
     compiler->plan_only = options.plan_only;
     TRY(open_devices(compiler->program, &options, result, compiler->error));
     TRY(read_limits(devices, &options, &compiler->limits, compiler->error));
+    compiler->limits.is_trial = compiler->measuring;
+    compiler->limits.reserved =
+        compiler->program->reserved +
+        compiler->program->reserved_per_thread * cpu_runtime_threads(devices->services.runtime);
     TRY(policy_read(&compiler->policy, compiler->program, &options, devices, compiler->error));
     if (compiler->consuming) {
         program_end_building(compiler->program);

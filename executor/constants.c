@@ -136,6 +136,16 @@ void constants_measure(ferry_executor *executor) {
     }
 }
 
+size_t constants_resident_size(const ferry_executor *executor) {
+    size_t size = 0;
+    for (const constant_form *form = NULL; (form = next_form(executor, form));) {
+        if (is_read_in_place(executor, form) && value_is_addressable(executor, form->variable)) {
+            size += form->packing.size;
+        }
+    }
+    return size;
+}
+
 ferry_status constants_allocate(ferry_executor *executor, int32_t index, ferry_error *error) {
     size_t size = lay_out(executor, index);
     if (!size) {

@@ -104,6 +104,7 @@ struct ferry_executor {
     zone watch_zone;
 
     bool started; /* it has state */
+    bool arena_is_lent;
     bool kernels_are_stale, bindings_are_stale;
     size_t damaged_count;
     uint64_t next_version;
@@ -140,6 +141,8 @@ constant_form *constants_take(ferry_executor *executor, int32_t variable, int32_
 void constants_drop(ferry_executor *executor, constant_form *form);
 /* Notes the size of each constants segment in the plan. */
 void constants_measure(ferry_executor *executor);
+/* The part of the host's that is in memory before the executor starts. */
+size_t constants_resident_size(const ferry_executor *executor);
 /* Gets memory for the device's forms that lack it. */
 ferry_status constants_allocate(ferry_executor *executor, int32_t index, ferry_error *error);
 /* Makes the variable's forms again, from its new value. */
@@ -174,6 +177,8 @@ void value_refer(ferry_executor *executor, int32_t variable, stored_elements sou
 /* The same for any value. It copies one that would not last. */
 ferry_status value_replace(ferry_executor *executor, int32_t variable, const stored_elements *value,
                            ferry_error *error);
+/* Whether the source can be read where it lies. */
+bool value_is_addressable(const ferry_executor *executor, int32_t variable);
 /* Makes the source an aligned array of the variable's type, by a copy if need be. */
 ferry_status value_make_addressable(ferry_executor *executor, int32_t variable, ferry_error *error);
 

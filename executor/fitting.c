@@ -1,6 +1,7 @@
 #include "executor/fitting.h"
 
 #include "executor/executor.h"
+#include "executor/process.h"
 #include "memcpy/passes.h"
 
 #include <string.h>
@@ -62,7 +63,9 @@ static ferry_status lay_out(fitting *pass) {
     plan->zone = lasting;
     zone_release(pass->scratch);
     TRY(status);
-    return executor_measure(pass->executor, pass->error);
+    TRY(executor_measure(pass->executor, pass->error));
+    process_apply_limit(pass->executor);
+    return FERRY_OK;
 }
 
 static ferry_status stream(const fitting *pass, int32_t memory, uint64_t excess,
@@ -82,7 +85,9 @@ static bool streams_into(const plan *plan, int32_t memory) {
 /* The caller's arena holds no constants, so there streaming would only add to the need. */
 static uint64_t limit_with_constants(const fitting *pass, int32_t memory) {
     const memory_limits *limits = &pass->executor->limits;
-    return memory == pass->plan->devices->cpu && limits->arena ? 0 : limits->sizes[memory];
+    return memory == pass->plan->devices->cpu && limits->arena && !limits->beside
+               ? 0
+               : limits->sizes[memory];
 }
 
 static ferry_status relieve(fitting *pass, int32_t memory) {

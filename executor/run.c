@@ -1,6 +1,7 @@
 /* One step. Nothing here allocates, unless a write has made a kernel stale. */
 #include "base/float_mode.h"
 #include "executor/executor.h"
+#include "executor/process.h"
 
 #include <string.h>
 
@@ -238,6 +239,7 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
         }
         TRY(executor_repair(executor, entry->plan, error));
     }
+    process_reclaim_arena(executor);
     /* A writer may be waiting for one of these. */
     if (mapped_files_enter(&executor->watched_files, NULL) == FERRY_OK) {
         (void)mapped_files_leave(&executor->watched_files, FERRY_OK, NULL);

@@ -14,6 +14,12 @@ typedef struct memory_limits {
     uint64_t sizes[MAX_DEVICES]; /* or 0 */
     void *arena;                 /* the caller's memory for the host's block, or NULL */
     size_t arena_size;
+    /* The rest is for a limit on the whole process; see process.h. */
+    uint64_t process, host; /* as they were given, or 0 */
+    uint64_t reserved;      /* what the caller will allocate */
+    uint64_t transient;     /* what will be freed before the executor starts */
+    bool is_trial;          /* the plan will be made again, to be run */
+    uint64_t beside;        /* what the host's need includes beside its segments, or 0 */
 } memory_limits;
 
 /* The plan has its regions. It and its devices must outlive the executor. NULL when out of memory.
@@ -68,6 +74,8 @@ static inline bool executor_may_start_threads(const ferry_executor *executor) {
 
 /* ---- State ---- */
 
+/* Under a limit on the whole process, there is no room for a second copy of it. */
+bool executor_may_copy_state(const ferry_executor *executor);
 /* ferry_read_state without the copy, where the host holds the variable; otherwise it copies into
  * the zone. The bytes are valid until the next run or write. `error` may be NULL. */
 ferry_status executor_view_state(ferry_executor *executor, const ferry_state_info *state,

@@ -2,6 +2,7 @@
 #include "base/element.h"
 #include "base/float_mode.h"
 #include "executor/executor.h"
+#include "executor/process.h"
 
 #include <string.h>
 
@@ -368,7 +369,9 @@ ferry_status executor_view_state(ferry_executor *executor, const ferry_state_inf
         return FAIL_MEMORY(error);
     }
     *data = bytes;
-    return ferry_read_state(executor, state->name, bytes, state->size, error);
+    TRY(ferry_read_state(executor, state->name, bytes, state->size, error));
+    process_lend_arena(executor);
+    return FERRY_OK;
 }
 
 static ferry_status write_state(ferry_executor *executor, const char *name, const void *data,
@@ -388,6 +391,7 @@ ferry_status executor_load_state(ferry_executor *executor, const ferry_state_inf
     }
     TRY(executor_enter(executor, error));
     TRY(executor_drain(executor, error));
+    process_lend_arena(executor);
     return assign(executor, map_find_name(&executor->variable_names, state->name), value, error);
 }
 

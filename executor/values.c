@@ -19,11 +19,13 @@ static bool is_in_slots(const ferry_executor *executor, int32_t variable) {
            !declared_of(executor, variable)->slotless;
 }
 
-static bool is_addressable(const ferry_executor *executor, int32_t variable) {
+/* A fault maps more of a file than it needs, so a limit on the process rules the mapping out. */
+bool value_is_addressable(const ferry_executor *executor, int32_t variable) {
     const stored_elements *source = &executor->variables[variable].source;
     ferry_type type = declared_of(executor, variable)->info.type;
     return source->data && source->type == type &&
-           !((uintptr_t)source->data & (ferry_type_size(type) - 1));
+           !((uintptr_t)source->data & (ferry_type_size(type) - 1)) &&
+           !(executor->limits.process && stored_on_disk(source));
 }
 
 ferry_status value_convert(const ferry_executor *executor, int32_t variable,
@@ -56,7 +58,7 @@ ferry_status value_open(ferry_executor *executor, int32_t variable, value_view *
                         ferry_error *error) {
     const stored_elements *source = &executor->variables[variable].source;
     *view = (value_view){.size = declared_of(executor, variable)->info.size};
-    if (!is_in_slots(executor, variable) && is_addressable(executor, variable)) {
+    if (!is_in_slots(executor, variable) && value_is_addressable(executor, variable)) {
         view->data = source->data;
         view->file = stored_in_file(source) ? source->file : NULL;
         return mapped_file_enter(view->file, error);
@@ -96,7 +98,7 @@ static ferry_status copy_source(ferry_executor *executor, int32_t variable,
 
 ferry_status value_make_addressable(ferry_executor *executor, int32_t variable,
                                     ferry_error *error) {
-    return is_addressable(executor, variable)
+    return value_is_addressable(executor, variable)
                ? FERRY_OK
                : copy_source(executor, variable, &executor->variables[variable].source, error);
 }
@@ -113,6 +115,9 @@ ferry_status value_replace(ferry_executor *executor, int32_t variable, const sto
 void value_refer(ferry_executor *executor, int32_t variable, stored_elements source) {
     variable_status *status = &executor->variables[variable];
     set_source(status, source);
+    if (source.file && executor->limits.process) {
+        source.file->stays_out = true;
+    }
     if (status->copy) {
         const device *cpu = &executor->devices->items[executor->devices->cpu];
         cpu->driver->free(cpu->handle, status->copy);
@@ -162,6 +167,10 @@ const stored_elements *executor_state_in_file(const ferry_executor *executor, si
                    status->source.type == declared->info.type
                ? &status->source
                : NULL;
+}
+
+bool executor_may_copy_state(const ferry_executor *executor) {
+    return !executor->limits.process;
 }
 
 bool executor_state_is_initial(const ferry_executor *executor, size_t index) {

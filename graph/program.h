@@ -136,6 +136,8 @@ struct ferry_program {
      * layer can tell. With none in `train`, all but those in `freeze` are. */
     text_list train, freeze;
     adapter_use adapters;
+    /* The bytes that its owner will allocate to run it, and those for each of the CPU's threads. */
+    uint64_t reserved, reserved_per_thread;
     VECTOR(shared_owner) owners;
     struct ferry_ranks *ranks; /* of its distributed entries, and one of the owners; or NULL */
 };

@@ -1,10 +1,12 @@
 /* Meeting a limit on the host's memory: into which parts a batch is split. */
 #include "devices/devices.h"
 #include "executor/compile.h"
+#include "executor/process.h"
 #include "graph/rows.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 typedef struct search {
@@ -13,6 +15,7 @@ typedef struct search {
     const ferry_options *options;
     ferry_hooks quiet; /* a trial repeats no warning */
     uint64_t limit, whole_need;
+    uint64_t process_limit;
     ferry_error *error;
 } search;
 
@@ -77,14 +80,20 @@ static void set_part(ferry_trainer *trainer, int64_t rows) {
     }
 }
 
+static phrase need_phrase(const search *search, uint64_t need) {
+    phrase words;
+    (void)snprintf(words.text, sizeof words.text, "cpu needs at least %" PRIu64 " bytes", need);
+    return search->limit == search->process_limit ? process_need_phrase(need) : words;
+}
+
 static ferry_status explain_refusal(const search *search, ferry_status status) {
     if (status == FERRY_OK || status == FERRY_ERROR_MEMORY || !search->error) {
         return status == FERRY_OK ? FERRY_OK : FERRY_ERROR_MEMORY;
     }
     return FAIL(search->error, FERRY_ERROR_MEMORY,
-                "cpu needs at least %" PRIu64 " bytes, but may use only %" PRIu64
-                "; the batch cannot be split, because %s",
-                search->whole_need, search->limit, search->error->message);
+                "%s, but may use only %" PRIu64 "; the batch cannot be split, because %s",
+                need_phrase(search, search->whole_need).text, search->limit,
+                search->error->message);
 }
 
 static ferry_status measure_whole(search *search) {
@@ -122,9 +131,8 @@ static ferry_status choose_parts(search *search) {
     if (need > search->limit) {
         /* The sums of the gradients may take more than small parts save. */
         bool helps = need < search->whole_need;
-        return FAIL(search->error, FERRY_ERROR_MEMORY,
-                    "cpu needs at least %" PRIu64 " bytes, %s, but may use only %" PRIu64,
-                    helps ? need : search->whole_need,
+        return FAIL(search->error, FERRY_ERROR_MEMORY, "%s, %s, but may use only %" PRIu64,
+                    need_phrase(search, helps ? need : search->whole_need).text,
                     helps ? "with one row at a time" : "which splitting the batch does not lessen",
                     search->limit);
     }
@@ -150,7 +158,7 @@ static bool limits_host(const ferry_options *options) {
             return true;
         }
     }
-    return options->arena != NULL;
+    return options->arena || process_limit_of(options);
 }
 
 ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *model,
@@ -163,6 +171,10 @@ ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *mo
     }
     search search = {trainer, model, options, trainer->hooks, .error = error};
     search.quiet.log = NULL;
+    search.process_limit = process_limit_of(&own);
+    if (search.process_limit) {
+        footprint_measure_images(trainer);
+    }
     TRY(measure_whole(&search));
     return search.whole_need <= search.limit ? FERRY_OK : choose_parts(&search);
 }

@@ -234,7 +234,8 @@ static void write_and_record(void *context) {
 ferry_status ferry_save_start(ferry_executor *executor, const char *path,
                               const ferry_save_options *options, ferry_saving **saving,
                               ferry_error *error) {
-    bool in_background = executor && executor_may_start_threads(executor);
+    bool in_background =
+        executor && executor_may_start_threads(executor) && executor_may_copy_state(executor);
     TRY(take_snapshot(executor, path, options, in_background ? SAVE_IN_BACKGROUND : SAVE_NOW,
                       saving, error));
     if (!in_background) {

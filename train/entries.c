@@ -175,6 +175,9 @@ ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
     builder builder = {trainer, &own, built->program, {.hooks = hooks}, error};
     ferry_status status = build_all(&builder, built);
     zone_release(&builder.zone);
+    if (status == FERRY_OK) {
+        footprint_reserve(trainer, built->program);
+    }
     return status;
 }
 

@@ -35,6 +35,7 @@ static ferry_status take_settings(ferry_trainer *trainer, const ferry_training *
         trainer->splits[at].entry_names = entry_names[at];
     }
     trainer->ranks = training->ranks;
+    trainer->fetch_count = training->fetch_count;
     trainer->loss = training->loss;
     trainer->least_loss = INFINITY;
     trainer->optimizer_given = training->optimizer != NULL;
@@ -176,7 +177,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
         ZONE_ARRAY(zone, ferry_class_score, (size_t)progress->class_count);
     VECTOR_CREATE(zone, &trainer->epochs, RESERVED_EPOCHS);
     trainer->epochs.count = 0;
-    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+    return zone->failed ? (ferry_status)FAIL_MEMORY(error) : footprint_check(trainer, error);
 }
 
 /* Stores the trainer even on failure, if there is one to destroy. */

@@ -119,7 +119,9 @@ struct ferry_trainer {
         split splits[3];
     };
     row_stream stream;
-    thread_pool *decoders; /* of images; or NULL */
+    thread_pool *decoders;  /* of images; or NULL */
+    uint64_t decoding_size; /* the most that one takes to decode, under a limit on the process */
+    size_t fetch_count;
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
     bool repeat_batch;
@@ -288,6 +290,12 @@ ferry_status log_epoch(const ferry_trainer *trainer, const char *path, ferry_err
 /* budget.c. Sets each data set's `part`, and `layouts`. */
 ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *model,
                                  const ferry_options *options, ferry_error *error);
+
+/* footprint.c, for a limit on the whole process. The first comes before any program is built, the
+ * second tells a finished program what the trainer will allocate, and the third comes last. */
+void footprint_measure_images(ferry_trainer *trainer);
+void footprint_reserve(const ferry_trainer *trainer, ferry_program *program);
+ferry_status footprint_check(const ferry_trainer *trainer, ferry_error *error);
 
 /* runners.c. */
 ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, split *split,

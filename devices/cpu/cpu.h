@@ -13,6 +13,8 @@ ferry_status cpu_runtime_create(const ferry_hooks *hooks, size_t threads, cpu_ru
                                 ferry_error *error);
 /* Accepts NULL. */
 void cpu_runtime_destroy(cpu_runtime *runtime);
+/* Whether a kernel that has been prepared calls OpenBLAS. */
+bool cpu_runtime_uses_blas(const cpu_runtime *runtime);
 size_t cpu_runtime_threads(const cpu_runtime *runtime);
 /* Such as "AVX2, 2 threads, OpenBLAS". */
 const char *cpu_runtime_description(const cpu_runtime *runtime);

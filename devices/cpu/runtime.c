@@ -73,6 +73,7 @@ const blas *runtime_blas(cpu_runtime *runtime, ferry_type type, double multiplic
     }
     uv_mutex_lock(&runtime->loading);
     bool loaded = blas_load(&runtime->blas, runtime->threads > 1);
+    runtime->uses_blas = loaded;
     uv_mutex_unlock(&runtime->loading);
     return loaded ? &runtime->blas : NULL;
 }
@@ -116,6 +117,10 @@ void cpu_runtime_destroy(cpu_runtime *runtime) {
         uv_mutex_destroy(&runtime->loading);
         heap_free(runtime->hooks, runtime);
     }
+}
+
+bool cpu_runtime_uses_blas(const cpu_runtime *runtime) {
+    return runtime->uses_blas;
 }
 
 size_t cpu_runtime_threads(const cpu_runtime *runtime) {

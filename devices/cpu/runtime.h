@@ -28,6 +28,7 @@ struct cpu_runtime {
     /* FERRY_CPU_CONV allows Winograd's method. It is not the default, since its rounding mixes a
      * whole tile, and turns exact zeros into noise that a ReLU or Adam then acts on. */
     bool winograd;
+    bool uses_blas;
     uv_mutex_t loading;            /* guards the next two, since any thread may prepare a region */
     struct kernel_zone *open_zone; /* that the next kernel may join, or NULL */
     blas blas;

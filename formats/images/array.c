@@ -77,6 +77,22 @@ ferry_status images_read(const ferry_array *array, int64_t row, const frame *fra
     return use_file(array, row, read_file, &(request){frame, pixels}, error);
 }
 
+static ferry_status measure_file(const source *file, void *context, ferry_error *error) {
+    (void)error;
+    uint64_t *most = context;
+    uint64_t size = image_decoding_size(file);
+    *most = size > *most ? size : *most;
+    return FERRY_OK;
+}
+
+uint64_t images_decoding_size(const ferry_array *array) {
+    uint64_t most = 0;
+    for (int64_t row = 0; row < array_rows(array); row++) {
+        (void)use_file(array, row, measure_file, &most, NULL);
+    }
+    return most;
+}
+
 static ferry_status add_file(const source *file, void *context, ferry_error *error) {
     uint32_t *checksum = context;
     unsigned char chunk[16384];

@@ -17,6 +17,8 @@ void images_set_count(ferry_array *array, int64_t count);
 /* image_read for one row. */
 ferry_status images_read(const ferry_array *array, int64_t row, const frame *frame, uint8_t *pixels,
                          ferry_error *error);
+/* The greatest image_decoding_size of its rows. */
+uint64_t images_decoding_size(const ferry_array *array);
 /* Continues a CRC-32 over the bytes of every file. */
 ferry_status images_checksum(const ferry_array *array, uint32_t *checksum, ferry_error *error);
 

@@ -13,14 +13,15 @@ typedef struct decoding {
     zone zone;
     resampler resampler;
     bool suspect;
+    uint64_t *size; /* where it is only measured, which ends in FERRY_ERROR_CANCELLED; else NULL */
 } decoding;
 
 /* Each calls decoding_begin and then, if there is a frame, decoding_take for each row in turn. */
 ferry_status decode_jpeg(decoding *job);
 ferry_status decode_png(decoding *job);
 
-/* Checks the limits. An image that is `buffered` is whole in memory while it is decoded. */
-ferry_status decoding_begin(decoding *job, stored_image image, bool buffered);
+/* Checks the limits. `buffered` is the bytes of an image that is decoded whole, or else 0. */
+ferry_status decoding_begin(decoding *job, stored_image image, uint64_t buffered);
 /* Takes a row of red, green and blue bytes, which it may overwrite. False once no more are needed.
  */
 bool decoding_take(decoding *job, uint8_t *row);

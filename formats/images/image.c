@@ -43,7 +43,7 @@ ferry_status decoding_fail(const decoding *job, const char *cause) {
     return FAIL(job->error, FERRY_ERROR_FILE, "%s is damaged: %s", job->source->path, cause);
 }
 
-ferry_status decoding_begin(decoding *job, stored_image image, bool buffered) {
+ferry_status decoding_begin(decoding *job, stored_image image, uint64_t buffered) {
     int most = buffered ? MAX_BUFFERED_PIXELS : MAX_IMAGE_PIXELS;
     if (image.width > MAX_IMAGE_SIDE || image.height > MAX_IMAGE_SIDE ||
         image.width * image.height > most) {
@@ -53,6 +53,11 @@ ferry_status decoding_begin(decoding *job, stored_image image, bool buffered) {
                     job->source->path, image.width, image.height,
                     buffered ? " for a progressive or interlaced image" : "", MAX_IMAGE_SIDE,
                     most / 1000000);
+    }
+    if (job->size) {
+        /* The libraries' tables, some rows of blocks, and the filters of both axes. */
+        *job->size = buffered + (256 << 10) + 128 * (uint64_t)(image.width + image.height);
+        return FERRY_ERROR_CANCELLED;
     }
     if (job->frame) {
         resampler_start(&job->resampler, image, job->frame, job->pixels, &job->zone);
@@ -94,6 +99,12 @@ static ferry_status decode(decoding *job) {
 ferry_status image_read(const source *source, const frame *frame, uint8_t *pixels,
                         ferry_error *error) {
     return decode(&(decoding){source, frame, pixels, .error = error});
+}
+
+uint64_t image_decoding_size(const source *source) {
+    uint64_t size = 0;
+    (void)decode(&(decoding){source, .size = &size});
+    return size;
 }
 
 ferry_status image_check(const source *source, bool *suspect, ferry_error *error) {

@@ -38,6 +38,8 @@ typedef struct frame {
 /* Stores bytes of the shape [height, width, channels]. */
 ferry_status image_read(const source *source, const frame *frame, uint8_t *pixels,
                         ferry_error *error);
+/* The most memory that image_read takes, from the header alone; 0 if that is damaged. */
+uint64_t image_decoding_size(const source *source);
 /* Fails where image_read would, in less time. `*suspect` is set for an image that can be read
  * whole, but has bytes in it that belong to nothing. */
 ferry_status image_check(const source *source, bool *suspect, ferry_error *error);

@@ -36,7 +36,7 @@ static void on_error(j_common_ptr library) {
         escape(reader, FAIL_MEMORY(job->error));
     case JERR_IMAGE_TOO_BIG: {
         stored_image image = {reader->library.image_width, reader->library.image_height, 0};
-        escape(reader, decoding_begin(job, image, false));
+        escape(reader, decoding_begin(job, image, 0));
     }
     case JERR_BAD_PRECISION:
     case JERR_SOF_UNSUPPORTED:
@@ -140,7 +140,12 @@ static ferry_status read_image(jpeg_reader *reader) {
         jpeg_save_markers(library, JPEG_APP0 + 1, 0xffff);
     }
     jpeg_read_header(library, TRUE);
-    bool buffered = jpeg_has_multiple_scans(library);
+    uint64_t buffered = 0;
+    for (int at = 0; jpeg_has_multiple_scans(library) && at < library->num_components; at++) {
+        const jpeg_component_info *component = &library->comp_info[at];
+        buffered +=
+            sizeof(JBLOCK) * (uint64_t)component->width_in_blocks * component->height_in_blocks;
+    }
     stored_image image = {library->image_width, library->image_height, find_orientation(library)};
     TRY(decoding_begin(job, image, buffered));
     reader->ends_itself = !buffered && !library->arith_code;

@@ -95,7 +95,8 @@ static ferry_status read_image(png_reader *reader) {
                           png_get_image_height(library, reader->info), 0};
     int passes = png_set_interlace_handling(library);
     TRY(find_orientation(reader->job, &image.orientation));
-    TRY(decoding_begin(reader->job, image, passes > 1));
+    TRY(decoding_begin(reader->job, image,
+                       passes > 1 ? 3 * (uint64_t)(image.width * image.height) : 0));
     if (reader->job->frame) {
         png_set_expand(library);
         png_set_strip_16(library);

@@ -17,13 +17,20 @@ typedef struct ferry_pin {
 /* Pins from a file; see assignment.h. */
 typedef struct ferry_assignment ferry_assignment;
 
-/* The most bytes that state and activations may take on a device. An accelerator that would need
- * more gives work to the next device, and the CPU fails the compile with FERRY_ERROR_MEMORY. A
- * trainer first splits its batch. */
+/* The most bytes that state, constants and activations may take on a device. Frozen weights stream
+ * from their files where that helps. An accelerator that would still need more gives work to the
+ * next device, and the CPU fails the compile with FERRY_ERROR_MEMORY. A trainer first splits its
+ * batch.
+ *
+ * The device "process" stands for the peak resident size of the whole process, from its start to
+ * the last save. What the caller allocates after the compile is not foreseen. */
 typedef struct ferry_memory_limit {
     const char *device;
     uint64_t size;
 } ferry_memory_limit;
+
+/* The peak resident bytes of the process so far, or 0 where the system does not say. */
+FERRY_API uint64_t ferry_peak_memory(void);
 
 typedef enum ferry_placement {
     FERRY_PLACEMENT_PRIORITY, /* each node on the first device that runs it */
