@@ -19,6 +19,15 @@ static inline size_t utf8_length(const char *at, const char *end) {
     return length > 0 ? (size_t)length : 0;
 }
 
+/* How many of the bytes, from the first, are well-formed UTF-8. */
+static inline size_t utf8_span(const char *bytes, size_t size) {
+    size_t at = 0;
+    for (size_t length = 1; at < size && length; at += length) {
+        length = utf8_length(bytes + at, bytes + size);
+    }
+    return at;
+}
+
 /* Stores one character, and returns its length. */
 static inline size_t utf8_encode(uint32_t code, char bytes[4]) {
     return (size_t)utf8proc_encode_char((utf8proc_int32_t)code, (utf8proc_uint8_t *)bytes);
