@@ -1,5 +1,6 @@
 #include "cli/arguments.h"
 
+#include "cli/adapters.h"
 #include "cli/flags.h"
 #include "cli/output.h"
 
@@ -281,7 +282,7 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
          "--label-column, --mean, --std and --layout need --data"},
         {given->class_axis >= FERRY_MAX_RANK, "--class-axis is beyond the axes of any tensor"},
         {given->lora_alpha == 0, "--lora-alpha must be more than 0"},
-        {(given->lora_alpha > 0 || given->lora_on) && given->lora == NOT_GIVEN,
+        {(given->lora_alpha > 0 || given->lora_on) && !has_adapters(given),
          "--lora-alpha and --lora-on need --lora RANK"},
         {given->resume && given->overwrite, "give --resume or --overwrite, not both"},
         {given->rank_timeout != NOT_GIVEN && !given->distributed,

@@ -36,11 +36,6 @@ bool is_language_model(const char *model) {
            (S_ISDIR(found.st_mode) || (S_ISREG(found.st_mode) && starts_as_gguf(model)));
 }
 
-static bool has_adapters(const arguments *given) {
-    ferry_lora lora;
-    return adapters_options(given, &lora) != NULL;
-}
-
 static ferry_status check_flags(const session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     const struct {

@@ -56,11 +56,12 @@ static ferry_status open_model(session *session, ferry_error *error) {
             error, FERRY_ERROR_ARGUMENT, "unknown model '%s'%s", given->model,
             suggestion_or(&guess, "; name an .onnx file, or one that 'ferry --help' lists").text);
     }
+    ferry_lora lora;
     ferry_onnx_options options =
         FERRY_ONNX_OPTIONS(.plugins = given->plugins.items, .plugin_count = given->plugins.count,
                            .train = given->train, .train_from = given->train_from,
                            .labels = folder_classes(session), .freeze = given->freeze,
-                           .weights = given->weights,
+                           .weights = weights_file(given), .lora = adapters_options(given, &lora),
                            .checkpoint = given->resume ? given->checkpoint : NULL,
                            .classes = given->classes == NOT_GIVEN ? 0 : given->classes);
     PASS_UP(ferry_onnx_load(given->model, &options, job_hooks(given), &session->onnx, error));
@@ -99,7 +100,7 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .class_axis = given->class_axis == NOT_GIVEN ? 0 : (int)given->class_axis,
                        .classes_from_one = given->classes_from_one);
     ferry_lora lora;
-    training.lora = adapters_options(given, &lora);
+    training.lora = in_c ? adapters_options(given, &lora) : NULL;
     PASS_UP(preparation_parse(given, &numbers, &training, error));
     ferry_options options = arguments_placement(given);
     options.plan_only = given->command == COMMAND_PLAN;
@@ -142,7 +143,7 @@ static ferry_status open_session(session *session, ferry_error *error) {
     PASS_UP(data_files_open(session, &given->test_data, given->test_labels, &session->data,
                             &session->test, error));
     ferry_checkpoint *weights = NULL;
-    if (given->weights) {
+    if (weights_file(given)) {
         PASS_UP(ferry_checkpoint_open(given->weights, job_hooks(given), &weights, error));
     }
     ferry_status status = create_trainer(session, error);

@@ -26,6 +26,7 @@ typedef struct outcome {
     bool interrupted;
     ferry_traffic traffic;
     double test_loss, accuracy, validation_loss, validation_accuracy; /* NaN where there is none */
+    double first_test_loss, first_validation_loss; /* before training; likewise */
 } outcome;
 
 static atomic_bool stop_requested;
@@ -105,7 +106,9 @@ static ferry_status check_destinations(const arguments *given, ferry_lock **lock
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--checkpoint needs a file of its own, not %s",
                         checkpoint);
     }
-    if (given->output && !ends_with(given->output, ".safetensors") &&
+    PASS_UP(check_adapter_files(given, error));
+    bool is_file = given->output && !writes_adapters(given);
+    if (is_file && !ends_with(given->output, ".safetensors") &&
         !(imported && ends_with(given->output, ".onnx"))) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output takes a .safetensors file%s, not %s",
                         imported ? " or an .onnx file" : " for a built-in model", given->output);
@@ -119,7 +122,7 @@ static ferry_status check_destinations(const arguments *given, ferry_lock **lock
     }
     PASS_UP(given->plot ? ferry_save_check(given->plot, error) : FERRY_OK);
     PASS_UP(checkpoint ? claim_checkpoint(given, lock, error) : FERRY_OK);
-    PASS_UP(given->output ? ferry_save_check(given->output, error) : FERRY_OK);
+    PASS_UP(is_file ? ferry_save_check(given->output, error) : FERRY_OK);
     if (given->output && !given->overwrite && is_checkpoint(given->output)) {
         return COMPLAIN(error, FERRY_ERROR_FILE,
                         "%s is a run's checkpoint; give --output another file, or --overwrite",
@@ -142,6 +145,9 @@ static ferry_status resume(const session *session, ferry_error *error) {
 
 static ferry_status write_output(const session *session, ferry_error *error) {
     const char *path = session->arguments->output;
+    if (writes_adapters(session->arguments)) {
+        return ferry_adapters_save(session->trainer, session->language, path, error);
+    }
     ferry_executor *executor = ferry_trainer_executor(session->trainer);
     return ends_with(path, ".onnx")
                ? ferry_onnx_save(session->onnx, executor, path, error)
@@ -167,20 +173,23 @@ static json_t *outcome_json(const session *session, const outcome *outcome) {
         fetched =
             json_add(fetched, fetched_json(progress, fetch, json_incref(outcome->means[fetch])));
     }
-    return json_pack("{s:O, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i, s:I, s:o, s:o, s:o, s:o, "
-                     "s:b, s:o, s:I}",
-                     "losses", outcome->losses, "accuracy", json_number(outcome->accuracy),
-                     "test_loss", json_number(outcome->test_loss), "bytes_per_step",
-                     json_traffic(&outcome->traffic), "steps", (json_int_t)progress->steps,
-                     "interrupted", outcome->interrupted, "devices", json_devices(progress->report),
-                     "classes", list_classes(session), "fetched", fetched, "ranks",
-                     ferry_ranks_count(session->arguments->ranks), "skipped_steps",
-                     (json_int_t)progress->skipped_steps, "epochs", json_epochs(progress),
-                     "validation_loss", json_number(outcome->validation_loss),
-                     "validation_accuracy", json_number(outcome->validation_accuracy), "best_epoch",
-                     progress->best_epoch ? json_integer(progress->best_epoch) : json_null(),
-                     "stopped_early", progress->stopped_early, "class_accuracy",
-                     json_class_scores(session), "peak_memory", (json_int_t)ferry_peak_memory());
+    return json_pack(
+        "{s:O, s:o, s:o, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i, s:I, s:o, s:o, s:o, s:o, "
+        "s:b, s:o, s:I}",
+        "losses", outcome->losses, "initial_validation_loss",
+        json_number(outcome->first_validation_loss), "initial_test_loss",
+        json_number(outcome->first_test_loss), "accuracy", json_number(outcome->accuracy),
+        "test_loss", json_number(outcome->test_loss), "bytes_per_step",
+        json_traffic(&outcome->traffic), "steps", (json_int_t)progress->steps, "interrupted",
+        outcome->interrupted, "devices", json_devices(progress->report), "classes",
+        list_classes(session), "fetched", fetched, "ranks",
+        ferry_ranks_count(session->arguments->ranks), "skipped_steps",
+        (json_int_t)progress->skipped_steps, "epochs", json_epochs(progress), "validation_loss",
+        json_number(outcome->validation_loss), "validation_accuracy",
+        json_number(outcome->validation_accuracy), "best_epoch",
+        progress->best_epoch ? json_integer(progress->best_epoch) : json_null(), "stopped_early",
+        progress->stopped_early, "class_accuracy", json_class_scores(session), "peak_memory",
+        (json_int_t)ferry_peak_memory());
 }
 
 static void print_classes(const ferry_array *labels) {
@@ -193,6 +202,10 @@ static void print_classes(const ferry_array *labels) {
         }
         print("  classes        %s\n", list.text);
     }
+}
+
+static words before_words(double loss) {
+    return isnan(loss) ? (words){""} : format_words(" (%.4g before training)", loss);
 }
 
 static void print_outcome(const session *session, const outcome *outcome) {
@@ -216,19 +229,22 @@ static void print_outcome(const session *session, const outcome *outcome) {
               progress->stopped_early ? "; the run stopped early" : "");
     }
     if (!isnan(outcome->validation_loss)) {
-        print("  validation     loss %.4g%s\n", outcome->validation_loss,
+        print("  validation     loss %.4g%s%s\n", outcome->validation_loss,
+              before_words(outcome->first_validation_loss).text,
               isnan(outcome->validation_accuracy)
                   ? ""
                   : format_words(", accuracy %.2f%%", 100 * outcome->validation_accuracy).text);
     }
     if (!isnan(outcome->test_loss)) {
-        print("  test loss      %.4g\n", outcome->test_loss);
+        print("  test loss      %.4g%s\n", outcome->test_loss,
+              before_words(outcome->first_test_loss).text);
     }
     if (!isnan(outcome->accuracy)) {
         print("  test accuracy  %.2f%%\n", 100 * outcome->accuracy);
     }
     if (given->output) {
-        print("  weights        %s\n", name_words(given->output).text);
+        print("  %-15s%s\n", writes_adapters(given) ? "saved in" : "weights",
+              name_words(given->output).text);
     }
     print_curve(&outcome->curve, progress);
     print_class_scores(session, isnan(outcome->test_loss) ? "validation" : "test");
@@ -289,8 +305,37 @@ static ferry_status evaluate(const session *session, outcome *outcome, ferry_err
                                   : FERRY_OK;
 }
 
+/* Of the weights that training begins with, so a resumed run reports the same. A run of no steps
+ * leaves it to its end. */
+static ferry_status evaluate_first(const session *session, outcome *outcome, ferry_error *error) {
+    const arguments *given = session->arguments;
+    if ((!session->language && !has_adapters(given)) || given->steps == 0 || given->epochs == 0) {
+        return FERRY_OK;
+    }
+    PASS_UP(
+        given->validation > 0
+            ? ferry_trainer_validate(session->trainer, &outcome->first_validation_loss, NULL, error)
+            : FERRY_OK);
+    PASS_UP(given->test_data.count
+                ? ferry_trainer_evaluate(session->trainer, &outcome->first_test_loss, NULL, error)
+                : FERRY_OK);
+    double loss = given->validation > 0 ? outcome->first_validation_loss : outcome->first_test_loss;
+    if (!isnan(loss) && is_leader(given)) {
+        (void)fprintf(stderr, "before training, the %s loss is %.4g\n",
+                      given->validation > 0 ? "validation" : "test", loss);
+    }
+    return FERRY_OK;
+}
+
 static ferry_status train_and_report(const session *session, outcome *outcome, ferry_error *error) {
     const arguments *given = session->arguments;
+    bool checks = writes_adapters(given) && is_leader(given);
+    PASS_UP(ferry_ranks_agree(
+        given->ranks,
+        checks ? ferry_adapters_check(session->trainer, session->language, given->output, error)
+               : FERRY_OK,
+        error));
+    PASS_UP(evaluate_first(session, outcome, error));
     PASS_UP(given->resume ? resume(session, error) : FERRY_OK);
     stop_on_signals();
     PASS_UP(run_loop(session, outcome, error));
@@ -317,6 +362,8 @@ static ferry_status train(session *session, ferry_error *error) {
     size_t fetches = session->arguments->fetches.count;
     outcome outcome = {.arguments = session->arguments,
                        .losses = json_array(),
+                       .first_test_loss = NAN,
+                       .first_validation_loss = NAN,
                        .test_loss = NAN,
                        .accuracy = NAN,
                        .validation_loss = NAN,

@@ -186,6 +186,15 @@ ferry_status file_replace(const char *path, const file_piece *pieces, size_t cou
     return result ? FAIL_FILE(error, path, "sync its folder", result) : FERRY_OK;
 }
 
+ferry_status file_sync_folder_of(const char *path, ferry_error *error) {
+    char target[PATH_MAX];
+    int result = realpath(path, target) ||
+                         (size_t)snprintf(target, sizeof target, "%s", path) < sizeof target
+                     ? sync_folder(target)
+                     : UV_ENAMETOOLONG;
+    return result ? FAIL_FILE(error, path, "sync its folder", result) : FERRY_OK;
+}
+
 bool file_is_absent(const char *path) {
     uv_fs_t request;
     return uv_fs_stat(NULL, &request, path, NULL) == UV_ENOENT;

@@ -21,6 +21,9 @@ ferry_status file_replace(const char *path, const file_piece *pieces, size_t cou
  * file as it is. */
 ferry_status file_check_replaceable(const char *path, ferry_error *error);
 
+/* Makes a new name of this file or folder durable. */
+ferry_status file_sync_folder_of(const char *path, ferry_error *error);
+
 /* Whether there is no file to replace, as at the end of a link that leads nowhere. */
 bool file_is_absent(const char *path);
 

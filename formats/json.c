@@ -308,13 +308,13 @@ void json_put_count(zone *zone, json_text *text, uint64_t count) {
     json_put(zone, text, digits);
 }
 
-void json_put_float(zone *zone, json_text *text, float number) {
+static void put_number(zone *zone, json_text *text, double number, bool is_float) {
     static const char plain[] = "0123456789e+-";
     char digits[32];
     double read = NAN;
-    for (int precision = FLT_DIG; precision <= FLT_DECIMAL_DIG && (float)read != number;
-         precision++) {
-        (void)snprintf(digits, sizeof digits, "%.*g", precision, (double)number);
+    for (int precision = FLT_DIG;
+         precision <= DBL_DECIMAL_DIG && (is_float ? (float)read : read) != number; precision++) {
+        (void)snprintf(digits, sizeof digits, "%.*g", precision, number);
         char *mark = digits + strspn(digits, plain); /* the locale's, which may be several bytes */
         if (*mark) {
             const char *rest = mark + strcspn(mark, plain);
@@ -324,6 +324,14 @@ void json_put_float(zone *zone, json_text *text, float number) {
         (void)csv_number((csv_cell){digits, strlen(digits)}, '.', &read);
     }
     json_put(zone, text, digits);
+}
+
+void json_put_float(zone *zone, json_text *text, float number) {
+    put_number(zone, text, number, true);
+}
+
+void json_put_real(zone *zone, json_text *text, double number) {
+    put_number(zone, text, number, false);
 }
 
 bool json_put_string(zone *zone, json_text *text, const char *string) {

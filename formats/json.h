@@ -58,6 +58,7 @@ typedef VECTOR(char) json_text;
 void json_put(zone *zone, json_text *text, const char *literal);
 void json_put_count(zone *zone, json_text *text, uint64_t count);
 void json_put_float(zone *zone, json_text *text, float number); /* finite; reads back the same */
+void json_put_real(zone *zone, json_text *text, double number); /* likewise */
 /* False unless it is UTF-8. */
 bool json_put_string(zone *zone, json_text *text, const char *string);
 

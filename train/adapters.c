@@ -2,6 +2,7 @@
 
 #include "devices/devices.h"
 #include "formats/lora/choice.h"
+#include "formats/onnx/adapters.h"
 #include "graph/program.h"
 
 #include <inttypes.h>
@@ -44,31 +45,30 @@ static ferry_status list_layers(ferry_trainer *trainer, const trained_model *mod
     return status;
 }
 
-/* The scales and the dropout are compiled into the step, so no variable shows them. */
-static ferry_status identify(ferry_trainer *trainer, ferry_error *error) {
-    const adapter_set *set = &trainer->adapters;
-    uLong checksum = crc32_z(0, (const Bytef *)&set->dropout, sizeof set->dropout);
-    for (const adapter *at = set->layers.items; at < set->layers.items + set->layers.count; at++) {
-        if (at->rank && VECTOR_PUSH(&trainer->zone, &trainer->adapted, at)) {
-            checksum = crc32_z(checksum, (const Bytef *)at->layer, strlen(at->layer));
-            checksum = crc32_z(checksum, (const Bytef *)&at->scale, sizeof at->scale);
+/* The model may be destroyed before the trainer. */
+static ferry_status copy_imported(adapter_set *set, const adapter_set *imported,
+                                  ferry_error *error) {
+    set->dropout = imported->dropout;
+    set->stabilized = imported->stabilized;
+    for (size_t at = 0; at < imported->layers.count; at++) {
+        const adapter *layer = &imported->layers.items[at];
+        if (!adapters_list_layer(set, layer->layer, layer->inputs, layer->outputs)) {
+            return FAIL_MEMORY(error);
+        }
+        if (layer->rank) {
+            lora_attach(set, &set->layers.items[at], layer->rank, layer->alpha);
         }
     }
-    const adapter *first = ferry_trainer_adapter(trainer, 0);
-    if (first) {
-        trainer->model_identity = zone_format(
-            &trainer->zone, "%s with %zu adapters of rank %" PRId64 " (their scales' CRC is %08lx)",
-            trainer->model_identity, trainer->adapted.count, first->rank, checksum);
-    }
-    return trainer->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
+    return FERRY_OK;
 }
 
 ferry_status adapters_choose(ferry_trainer *trainer, const trained_model *model,
                              const ferry_options *options, ferry_error *error) {
     const ferry_training *training = model->training;
-    trainer->adapters.zone = &trainer->zone;
+    adapter_set *set = &trainer->adapters;
+    set->zone = &trainer->zone;
     if (!training->lora) {
-        return FERRY_OK;
+        return training->onnx ? copy_imported(set, onnx_adapters(training->onnx), error) : FERRY_OK;
     }
     if (training->onnx) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
@@ -77,8 +77,8 @@ ferry_status adapters_choose(ferry_trainer *trainer, const trained_model *model,
     ferry_lora lora;
     TRY(lora_read_options(training->lora, &lora, error));
     TRY(list_layers(trainer, model, options, error));
-    TRY(lora_choose(&trainer->adapters, &lora, error));
-    return identify(trainer, error);
+    return lora.folder ? peft_open(&lora, set, &trainer->first_adapters, error)
+                       : lora_choose(set, &lora, error);
 }
 
 ferry_status adapters_begin(ferry_trainer *trainer, const ferry_training *training,
@@ -95,6 +95,61 @@ ferry_status adapters_begin(ferry_trainer *trainer, const ferry_training *traini
                : FAIL_MEMORY(error);
 }
 
+/* A layer that the loss does not depend on has no variables, and so loses its adapter. */
+static void find_variables(ferry_trainer *trainer, const ferry_onnx *onnx, zone *scratch) {
+    map variables = {0};
+    const ferry_state_info *state = NULL;
+    for (int32_t at = 0; (state = ferry_executor_state(trainer->executor, (size_t)at)); at++) {
+        (void)map_put_name(scratch, &variables, state->name, at);
+    }
+    for (size_t at = 0; at < trainer->adapters.layers.count; at++) {
+        adapter *layer = &trainer->adapters.layers.items[at];
+        adapted_layer found = {.adapter = layer};
+        for (int up = 0; layer->rank && up < 2; up++) {
+            const char *name =
+                onnx ? onnx_adapter_variable(onnx, layer, up, scratch)
+                     : zone_format(scratch, "%s%s", layer->layer, up ? ADAPTER_UP : ADAPTER_DOWN);
+            int32_t variable = name ? map_find_name(&variables, name) : -1;
+            found.variables[up] = (size_t)variable;
+            layer->rank = variable < 0 ? 0 : layer->rank;
+        }
+        (void)(layer->rank && VECTOR_PUSH(&trainer->zone, &trainer->adapted, found));
+    }
+}
+
+/* The scales and the dropout are compiled into the step, so no variable shows them. */
+static const char *identify(ferry_trainer *trainer) {
+    const adapter_set *set = &trainer->adapters;
+    uLong checksum = crc32_z(0, (const Bytef *)&set->dropout, sizeof set->dropout);
+    for (size_t at = 0; at < trainer->adapted.count; at++) {
+        const adapter *layer = trainer->adapted.items[at].adapter;
+        checksum = crc32_z(checksum, (const Bytef *)layer->layer, strlen(layer->layer));
+        checksum = crc32_z(checksum, (const Bytef *)&layer->scale, sizeof layer->scale);
+    }
+    const adapter *first = trainer->adapted.items->adapter;
+    json_text alpha = {0};
+    json_put_real(&trainer->zone, &alpha, first->alpha);
+    return zone_format(&trainer->zone,
+                       "%s with %zu adapters of rank %" PRId64 " and alpha %.*s (CRC %08lx)",
+                       trainer->model_identity, trainer->adapted.count, first->rank,
+                       (int)alpha.count, alpha.items ? alpha.items : "", checksum);
+}
+
+ferry_status adapters_locate(ferry_trainer *trainer, const ferry_training *training,
+                             ferry_error *error) {
+    if (trainer->adapters.layers.count == 0) {
+        return FERRY_OK;
+    }
+    zone scratch = {.hooks = &trainer->hooks};
+    find_variables(trainer, training->onnx, &scratch);
+    bool failed = scratch.failed;
+    zone_release(&scratch);
+    if (trainer->adapted.count) {
+        trainer->model_identity = identify(trainer);
+    }
+    return failed || trainer->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
 const ferry_adapter *ferry_trainer_adapter(const ferry_trainer *trainer, size_t index) {
-    return trainer && index < trainer->adapted.count ? trainer->adapted.items[index] : NULL;
+    return trainer && index < trainer->adapted.count ? trainer->adapted.items[index].adapter : NULL;
 }

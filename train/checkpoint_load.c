@@ -6,6 +6,7 @@
 #include "base/layout.h"
 #include "executor/runner.h"
 #include "formats/safetensors.h"
+#include "graph/adapters.h"
 #include "train/accumulators.h"
 
 #include <stdio.h>
@@ -103,6 +104,7 @@ typedef struct matching {
     const char *model; /* the file that has the first of those, or NULL */
     /* A weight that nothing fits, and a tensor of its size that may have been meant for it. */
     pairing near_miss;
+    const char *adapter; /* a matrix of one that the model lacks, or NULL */
 } matching;
 
 static bool fits(const stored_tensor *tensor, const ferry_state_info *state, bool exactly) {
@@ -203,7 +205,12 @@ static ferry_status match(const safetensors *file, ferry_executor *executor, boo
     }
     for (size_t index = 0; index < file->tensors.count; index++) {
         if (!known[index]) {
-            list_name(&matching->extra, file->tensors.items[index].name, "");
+            const char *name = file->tensors.items[index].name;
+            list_name(&matching->extra, name, "");
+            matching->adapter =
+                glob_matches("*" ADAPTER_UP, name) && !glob_matches("optimizer.*", name)
+                    ? name
+                    : matching->adapter;
         }
     }
     for (size_t index = 0; index < file->notes.count; index++) {
@@ -273,6 +280,12 @@ static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const ma
                     : matching->extra.count ? matching->extra.text
                                             : "no tensors",
                     matching->missing.count ? matching->missing.text : "their shapes");
+    }
+    if (matching->adapter && !in_part) {
+        return FAIL(error, FERRY_ERROR_FILE,
+                    "%s has adapters that would go unused, such as '%s'; give the --lora flags "
+                    "that it was trained with",
+                    path, matching->adapter);
     }
     const pairing *miss = &matching->near_miss;
     if (miss->state && !in_part) {

@@ -147,6 +147,8 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     }
     TRY(adapters_choose(trainer, &model, options, error));
     TRY(compile(trainer, &model, options, error));
+    TRY(adapters_locate(trainer, training, error));
+    TRY(adapters_load(trainer, error));
     TRY(preparation_record(trainer, training, error));
     TRY(replicas_compare_settings(trainer, error));
     if (training->next_row) {
@@ -226,6 +228,7 @@ void ferry_trainer_destroy(ferry_trainer *trainer) {
     }
     stream_stop(&trainer->stream);
     thread_pool_destroy(trainer->decoders);
+    peft_close(&trainer->first_adapters);
     ferry_executor_destroy(trainer->executor);
     zone_release(&trainer->zone);
     heap_free(&hooks, trainer);

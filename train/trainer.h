@@ -3,7 +3,7 @@
 #define FERRY_TRAIN_TRAINER_H
 
 #include "formats/atomic_file.h"
-#include "graph/adapters.h"
+#include "formats/lora/peft.h"
 #include "train/cache.h"
 #include "train/fetches.h"
 #include "train/stream.h"
@@ -106,6 +106,11 @@ typedef struct skip_watch {
     int64_t steps; /* since then */
 } skip_watch;
 
+typedef struct adapted_layer {
+    const adapter *adapter;
+    size_t variables[2]; /* A and B, among the executor's */
+} adapted_layer;
+
 struct ferry_trainer {
     ferry_hooks hooks;
     zone zone;
@@ -138,7 +143,8 @@ struct ferry_trainer {
     skip_watch skips;
     double least_loss; /* of its steps so far */
     adapter_set adapters;
-    VECTOR(const adapter *) adapted; /* those of its layers that have one */
+    VECTOR(adapted_layer) adapted;
+    peft_folder first_adapters; /* open until they are loaded */
 
     /* What a checkpoint must agree with. */
     const char *model_identity;

@@ -72,10 +72,14 @@ ferry_status lora_match(const adapter_set *set, const char *globs, bool *marks,
     return list.count ? FERRY_OK : FAIL_OPTION(error, "--lora-on names no layer");
 }
 
+ferry_status lora_require_layers(const adapter_set *set, ferry_error *error) {
+    return set->layers.count
+               ? FERRY_OK
+               : FAIL_OPTION(error, "the model has no dense layer for an adapter to join");
+}
+
 ferry_status lora_choose(adapter_set *set, const ferry_lora *options, ferry_error *error) {
-    if (set->layers.count == 0) {
-        return FAIL_OPTION(error, "the model has no dense layer for an adapter to join");
-    }
+    TRY(lora_require_layers(set, error));
     if (!options->on && set->layers.count == 1 && set->output_layer) {
         return FAIL_OPTION(error,
                            "the model's only dense layer gives its output; to adapt that one, give "

@@ -10,6 +10,7 @@ enum {
 
 /* Checks the caller's options, and copies them. */
 ferry_status lora_read_options(const ferry_lora *given, ferry_lora *options, ferry_error *error);
+ferry_status lora_require_layers(const adapter_set *set, ferry_error *error);
 /* Gives a rank to some of the layers that the set lists, as options without a folder say. */
 ferry_status lora_choose(adapter_set *set, const ferry_lora *options, ferry_error *error);
 /* Marks the layers that `globs` name. */

@@ -1,5 +1,6 @@
 /* Loading a model, and describing it. */
 #include "base/float_mode.h"
+#include "formats/onnx/adapters.h"
 #include "formats/onnx/call.h"
 #include "formats/onnx/earlier.h"
 #include "formats/onnx/head.h"
@@ -115,6 +116,7 @@ static ferry_status run_steps(ferry_onnx *model, const char *path,
     TRY(onnx_restore_weights(model, options, earlier, error));
     TRY(onnx_read_metadata(model, error));
     TRY(onnx_fit_head(model, options, earlier, error));
+    TRY(onnx_add_adapters(model, options->lora, earlier->zone, error));
     TRY(onnx_find_quantized(model, error));
     TRY(onnx_add_real_logits(model, error));
     TRY(classify_tensors(model, error));

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "formats/file.h"
 #include "formats/preparation.h"
+#include "graph/adapters.h"
 #include "graph/custom.h"
 #include "onnx/schema.pb-c.h"
 
@@ -96,6 +97,9 @@ struct ferry_onnx {
     port_list inputs, outputs, weights;
     preparation_list preparations;
     text_list class_names;
+    adapter_set adapters;
+    /* Each A and B by name. An A that starts at random has 1 + its layer's index, and others 0. */
+    map adapter_matrices;
 };
 
 #define FAIL_MODEL(error, ...) FAIL((error), FERRY_ERROR_PROGRAM, __VA_ARGS__)

@@ -41,6 +41,11 @@ static ferry_value declare_weight(const onnx_walk *walk, const onnx_port *weight
                                   ferry_state_role role) {
     const ferry_onnx *model = walk->model;
     const ferry_onnx_tensor *info = &weight->info;
+    int32_t layer = map_find_name(&model->adapter_matrices, info->name) - 1;
+    if (layer >= 0) {
+        return state_declare(walk->entry, weight->variable, type, info->shape,
+                             adapter_initial_down(&model->adapters.layers.items[layer]), role);
+    }
     if (!info->data) {
         return state_declare(walk->entry, weight->variable, type, info->shape,
                              FERRY_UNIFORM(-model->fresh_bound, model->fresh_bound), role);

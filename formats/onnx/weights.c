@@ -45,11 +45,28 @@ static ferry_status list_weights(selection *work, const char *prefix) {
 
 /* ---- The options ---- */
 
+static bool has_adapters(const selection *work) {
+    return work->model->adapter_matrices.count > 0;
+}
+
+/* A new last layer has no data. */
+static void freeze_all_but_adapters(selection *work) {
+    for (size_t i = 0; has_adapters(work) && i < work->model->weights.count; i++) {
+        const onnx_port *weight = &work->model->weights.items[i];
+        tensor_role *role = &work->roles[weight->tensor];
+        if (map_find_name(&work->model->adapter_matrices, weight->info.name) >= 0) {
+            *role = ROLE_WEIGHT;
+        } else if (weight->info.data && (*role == ROLE_WEIGHT || *role == ROLE_UNDECIDED)) {
+            *role = *role == ROLE_WEIGHT ? ROLE_FROZEN_WEIGHT : ROLE_FIXED;
+        }
+    }
+}
+
 static void choose_by_default(selection *work) {
     for (size_t i = 0; i < work->model->weights.count; i++) {
         onnx_port *weight = &work->model->weights.items[i];
         tensor_role role = work->roles[weight->tensor];
-        weight->chosen = role == ROLE_WEIGHT || role == ROLE_STATISTIC;
+        weight->chosen = role == ROLE_WEIGHT || (role == ROLE_STATISTIC && !has_adapters(work));
         weight->info.undecided = role == ROLE_UNDECIDED;
     }
 }
@@ -138,7 +155,7 @@ static ferry_status apply_globs(selection *work, const char *list, bool trained)
     for (size_t i = 0; i < globs.count; i++) {
         adds &= globs.items[i][0] == '+';
     }
-    if (trained && adds) {
+    if (trained && (adds || has_adapters(work))) {
         choose_by_default(work);
     }
     for (size_t i = 0; i < globs.count; i++) {
@@ -313,6 +330,7 @@ static ferry_status choose(selection *work, const ferry_onnx_options *options,
     if (!work->roles) {
         return FAIL_MEMORY(work->error);
     }
+    freeze_all_but_adapters(work);
     TRY(earlier_settle(earlier, work->model, work->roles, work->error));
     TRY(apply_globs(work, options->train, true));
     if (options->train_from) {

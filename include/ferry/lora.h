@@ -33,10 +33,26 @@ typedef struct ferry_adapter {
 } ferry_adapter;
 
 struct ferry_trainer;
+struct ferry_language;
 
 /* A trainer's adapters, in the order in which the model uses them, and then NULL. */
 FERRY_API const ferry_adapter *ferry_trainer_adapter(const struct ferry_trainer *trainer,
                                                      size_t index);
+
+/* Writes a trainer's adapters: for llama.cpp if the path ends in ".gguf", and otherwise as PEFT's
+ * folder, which is made if need be, and whose other files are left alone. `language` is the model
+ * that they are for, or NULL for another kind. It refuses a trainer that trains other weights too,
+ * a path that holds a model, and values that are not finite.
+ *
+ * A failure or a crash leaves the old adapters or the new ones, never a mixture. Only a crash
+ * just as a folder's config changes can leave it without one. Loading then says what to rename. */
+FERRY_API ferry_status ferry_adapters_save(struct ferry_trainer *trainer,
+                                           const struct ferry_language *language, const char *path,
+                                           ferry_error *error);
+/* Whether that could start, so that a long run need not fail at its end. Changes nothing. */
+FERRY_API ferry_status ferry_adapters_check(struct ferry_trainer *trainer,
+                                            const struct ferry_language *language, const char *path,
+                                            ferry_error *error);
 
 #ifdef __cplusplus
 }

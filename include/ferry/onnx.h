@@ -11,6 +11,7 @@
 
 #include "data.h"
 #include "executor.h"
+#include "lora.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -45,6 +46,9 @@ typedef struct ferry_onnx_options {
     /* Labels with names, such as a folder's. They set `classes`, unless the last layer already has
      * one output for each, and the file gives those no other names. */
     const ferry_array *labels;
+    /* Adapters, which become a part of the model. Only they, a new last layer and what `train`
+     * names then train. */
+    const ferry_lora *lora;
 } ferry_onnx_options;
 
 #define FERRY_ONNX_OPTIONS(...)                                                                    \
