@@ -161,5 +161,6 @@ ferry_value ferry_linear(ferry_value x, ferry_value weight, ferry_value bias) {
 
 const op_descriptor *const matmul_ops[] = {
     &op_matmul,
+    &op_leading_matmul,
     NULL,
 };

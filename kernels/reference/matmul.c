@@ -1,4 +1,5 @@
 #include "kernels/reference/dense.h"
+#include "kernels/reference/quantized.h"
 
 /* Element (row, column) of one matrix of a batch, after any transposition. */
 typedef struct matrix {
@@ -64,4 +65,22 @@ bool reference_matmul(const kernel_call *call) {
         }
     }
     return true;
+}
+
+/* The product of a node with fewer rows. */
+bool reference_leading_matmul(const kernel_call *call) {
+    ferry_node node = *call->node;
+    ferry_operand inputs[] = {node.inputs[0], node.inputs[1]}, output = node.outputs[0];
+    ferry_attribute attributes[] = {
+        {.name = "transpose_a"}, node.attributes[0], node.attributes[1]};
+    int64_t rows = load_integer(dense_input(call, 2), 0);
+    (void)index_clamp(&rows, output.shape.dims[0] + 1);
+    inputs[0].shape.dims[0] = output.shape.dims[0] = rows;
+    node.inputs = inputs;
+    node.outputs = &output;
+    node.attributes = attributes;
+    dense_clear(dense_output(call, 0));
+    kernel_call fewer = {&node, call->buffers};
+    return inputs[1].type == output.type ? reference_matmul(&fewer)
+                                         : reference_stored_matmul(&fewer);
 }

@@ -29,7 +29,7 @@ row_function reference_equal, reference_not_equal, reference_less, reference_les
     reference_logical_and, reference_logical_or, reference_logical_not, reference_where;
 
 /* matmul.c */
-node_function reference_matmul;
+node_function reference_matmul, reference_leading_matmul;
 
 /* reductions.c */
 node_function reference_sum, reference_mean, reference_prod, reference_max, reference_min,

@@ -4,6 +4,7 @@
 #include "devices/cpu/walk.h"
 
 #include <math.h>
+#include <string.h>
 
 /* What fetching one row of `a` or column of `b` costs, in results computed from it. */
 #define FETCH_COST 8.0
@@ -25,6 +26,7 @@ typedef struct product_plan {
     bool transpose_a, transpose_b, thin;
     const integer_kernels *quantized; /* to read `b` with, where it has scales; or NULL */
     bool stored;                      /* `b` is f16, bf16 or GGUF's blocks */
+    bool leading;                     /* the third input says how many rows to compute */
     int64_t batch;
     gemm whole; /* one product, without its pointers */
     product_grid grid;
@@ -71,13 +73,30 @@ static void multiply_part(const cpu_task *task, const product_part *part) {
     epilogue_finish_rows(part->epilogue, &finished, product->c, product->c_row_stride);
 }
 
+static int64_t leading_rows(const cpu_task *task) {
+    int64_t count = *(const int64_t *)task_input(task, 2);
+    return larger(0, smaller(count, task->node->outputs->shape.dims[0]));
+}
+
+static void clear_later_rows(const cpu_task *task) {
+    const int64_t *dims = task->node->outputs->shape.dims;
+    int64_t first = leading_rows(task) * dims[1];
+    span part = task_span(task, dims[0] * dims[1] - first, SIMD_MAX_LANES);
+    memset((float *)task_output(task, 0) + first + part.first, 0,
+           (size_t)(part.end - part.first) * sizeof(float));
+}
+
 static void run_products(const cpu_task *task) {
     const product_plan *plan = task->plan;
     const gemm *whole = &plan->whole;
     size_t cells = plan->grid.row_parts * plan->grid.column_parts;
     size_t cell = task->index % cells;
     span batch = span_part(plan->batch, 1, task->index / cells, task->count / cells);
-    span rows = span_part(whole->rows, 2, cell / plan->grid.column_parts, plan->grid.row_parts);
+    span rows = span_part(plan->leading ? leading_rows(task) : whole->rows, 2,
+                          cell / plan->grid.column_parts, plan->grid.row_parts);
+    if (rows.first == rows.end) {
+        return;
+    }
     span columns = span_part(whole->columns, task->simd->lanes, cell % plan->grid.column_parts,
                              plan->grid.column_parts);
     epilogue_run epilogue;
@@ -269,5 +288,20 @@ bool plan_dequantized_matmul(cpu_planner *planner) {
     size_t tasks = share_out(planner, &plan, (double)plan.whole.rows * (double)operand_count(&b));
     tasks = tune_own_kernels(planner, &plan, tasks);
     dispatch_products(planner, &plan, tasks);
+    return true;
+}
+
+bool plan_leading_matmul(cpu_planner *planner) {
+    const ferry_node *node = planner->node;
+    ferry_operand b = node->inputs[1];
+    b.shape = shape_of_blocks(b.shape, INTEGER_OF(node, "blocks"));
+    product_plan plan = {.transpose_b = INTEGER_OF(node, "transpose_b"),
+                         .stored = b.type != FERRY_F32,
+                         .leading = true};
+    lay_out(&plan, &node->inputs[0], &b);
+    size_t tasks = share_out(planner, &plan, (double)plan.whole.rows * (double)operand_count(&b));
+    dispatch_products(planner, &plan, tune_own_kernels(planner, &plan, tasks));
+    plan_dispatch(planner, clear_later_rows,
+                  plan_tasks(planner, INT64_MAX, (double)operand_count(node->outputs)), NULL, 0);
     return true;
 }

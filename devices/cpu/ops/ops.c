@@ -14,6 +14,7 @@ typedef struct tuned_op {
 
 static const tuned_op tuned_ops[] = {
     {"matmul", TYPES_FLOAT, plan_matmul},
+    {"leading_matmul", TYPES_F32, plan_leading_matmul},
     {"sum", TYPES_F32, plan_sum},
     {"mean", TYPES_F32, plan_mean},
     {"max", TYPES_F32, plan_max},

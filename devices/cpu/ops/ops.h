@@ -16,7 +16,7 @@ typedef bool op_planner(cpu_planner *planner);
 /* The one that plan_tuned would call for the node, or NULL. */
 op_planner *tuned_planner(const ferry_node *node);
 
-op_planner plan_matmul;
+op_planner plan_matmul, plan_leading_matmul;
 op_planner plan_sum, plan_mean, plan_max, plan_min;
 op_planner plan_softmax, plan_log_softmax, plan_cross_entropy;
 op_planner plan_update;
