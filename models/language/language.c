@@ -31,7 +31,8 @@ static ferry_status load(ferry_language *language, const char *path, ferry_error
                                           (double)layout->info.vocabulary};
     language->model =
         FERRY_MODEL(.name = identity(layout, &language->zone), .inputs = &language->input,
-                    .input_count = 1, .apply = decoder_apply, .context = layout);
+                    .input_count = 1, .apply = decoder_apply, .context = layout,
+                    .ignores_padding = true);
     return language->model.name ? FERRY_OK : FAIL_MEMORY(error);
 }
 
