@@ -209,7 +209,7 @@ typedef struct simd_kernels {
     void (*multiply)(const gemm *product);
     /* The same bits in two halves, for a depth of at most GEMM_DEPTH. The first packs `b`, whose
      * columns and depth it rounds up to whole vectors. The second takes that as `b`, and an `a`
-     * with dense rows PACKED_ROW_STRIDE apart. As it goes, it asks the cache for the streams. */
+     * with dense rows and no table. As it goes, it asks the cache for the streams. */
     void (*pack_columns)(const gemm *product, float *packed);
     void (*multiply_packed)(const gemm *product, const simd_stream *streams, size_t stream_count);
     /* pack_columns, of the levels' real values. */

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "graph/ops/families.h"
 
+#include <ferry/ops.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -276,7 +277,8 @@ static void build_matmul(trial *trial) {
         sizes[index] = trial_length(trial, index == longest ? 700 : longest < 3 ? 36 : 90);
     }
     ferry_shape batch = {(int32_t)trial_draw(trial, 0, 2), {2, 3}};
-    ferry_type type = trial->seed % 7 ? FERRY_F32 : FERRY_F64;
+    static const ferry_type types[] = {FERRY_F64, FERRY_F16, FERRY_BF16};
+    ferry_type type = trial->seed % 11 < COUNT_OF(types) ? types[trial->seed % 11] : FERRY_F32;
     bool transpose_a = flip(trial);
     bool transpose_b = flip(trial);
     if (trial->seed % 45 == 0) { /* packed in several blocks, and cut into slices */
@@ -287,6 +289,41 @@ static void build_matmul(trial *trial) {
     ferry_operand a = matrices(trial, type, batch, sizes[0], sizes[1], transpose_a);
     ferry_operand b = matrices(trial, type, batch, sizes[1], sizes[2], transpose_b);
     TRIAL_NODE(trial, "matmul", ATTRIBUTES(INTEGER(transpose_a), INTEGER(transpose_b)), true, a, b);
+}
+
+/* Bytes under 56 make scales that are finite, and of much the same size. */
+static void build_stored_matmul(trial *trial) {
+    static const int64_t forms[] = {0,
+                                    0,
+                                    FERRY_BLOCK_Q4_0,
+                                    FERRY_BLOCK_Q4_1,
+                                    FERRY_BLOCK_Q5_0,
+                                    FERRY_BLOCK_Q5_1,
+                                    FERRY_BLOCK_Q8_0,
+                                    FERRY_BLOCK_Q4_K,
+                                    FERRY_BLOCK_Q5_K,
+                                    FERRY_BLOCK_Q6_K};
+    size_t form = (size_t)(trial->seed % COUNT_OF(forms));
+    int64_t elements = 1, bytes = 1;
+    if (forms[form]) {
+        (void)ferry_block_size((ferry_block_type)forms[form], &elements, &bytes);
+    }
+    bool wide = flip(trial), transposed = flip(trial);
+    int64_t lines = trial_length(trial, wide ? 40 : 300);
+    int64_t blocks = (trial_length(trial, wide ? 600 : 70) + elements - 1) / elements;
+    ferry_shape shape = FERRY_SHAPE(lines, blocks * bytes);
+    ferry_operand w = forms[form] ? trial_input(trial, FERRY_U8, shape, 0, 56)
+                                  : trial_input(trial, form ? FERRY_BF16 : FERRY_F16, shape, -1, 1);
+    ferry_operand a =
+        floats(trial, FERRY_SHAPE(trial_length(trial, 30), transposed ? blocks * elements : lines));
+    TRIAL_NODE(
+        trial, "dequantized_matmul",
+        ATTRIBUTES(INTEGER(0), INTEGER(0), INTEGER(0), INTEGER(transposed), INTEGER(forms[form])),
+        true, a, w);
+    if (forms[form]) {
+        TRIAL_NODE(trial, "dequantize_blocks", &INTEGER(forms[form]), true,
+                   trial_input(trial, FERRY_U8, shape, 0, 256));
+    }
 }
 
 static void build_attention(trial *trial) {
@@ -628,6 +665,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"indexing", 40, build_indexing, matches_both},
     {"scan", 40, build_scan, matches_both},
     {"matmul", 90, build_matmul, matches_both},
+    {"stored", 30, build_stored_matmul, matches_both},
     {"led", 32, build_led_group, trial_matches_single_nodes},
     {"attention", 24, build_attention, matches_both},
     {"conv", 96, build_conv, matches_as_led},

@@ -8,7 +8,8 @@
 enum {
     MOST_BLOCK_FLOATS = 65536,
     MOST_BLOCK_COLUMNS = 1024, /* so that a strip's results stay in cache for the epilogue */
-    LEAST_STRIP_ROWS = 24
+    LEAST_STRIP_ROWS = 24,
+    CACHE_WAY = 1024 /* floats. Rows that lie a multiple of this apart evict each other. */
 };
 
 /* A multiple of both the tile's rows and a transposition's. */
@@ -209,7 +210,8 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
                                              packed_columns)) {
         pack_widened(task, plan, part, strip, part->b_first + first, packed_columns);
     }
-    strip.a = packed_rows;
+    bool in_place = product->a_depths.stride == 1 && product->a_rows.stride % CACHE_WAY != 0;
+    strip.a_rows.stride = in_place ? product->a_rows.stride : PACKED_ROW_STRIDE;
     strip.b = packed_columns;
     strip.add = product->add || now->depths.first > 0;
     strip.c_row_stride = plan->unstored ? strip.columns : product->c_row_stride;
@@ -222,7 +224,10 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
         strip.rows = finished.rows;
         strip.c =
             plan->unstored ? task_scratch(task, plan->results, task->worker) : product->c + offset;
-        pack_strip(simd, product, rows, now->depths, packed_rows);
+        strip.a = in_place ? strip_of(product, rows, now->depths).first : packed_rows;
+        if (!in_place) {
+            pack_strip(simd, product, rows, now->depths, packed_rows);
+        }
         simd_stream streams[SIMD_MAX_STREAMS];
         size_t count = list_streams(part, now, next, rows, streams);
         count += epilogue_streams(epilogue, &finished, streams + count);

@@ -1,6 +1,6 @@
-/* Large matrix products, with both operands packed. A tile's rows of `a` stay in the first-level
- * cache while the panels of `b` stream past from the second, so results come out row by row. All
- * strides are constants, which leaves the inner loop nothing to do but load and multiply. */
+/* Large matrix products, with `b` packed ahead. A tile's rows of `a` stay in the first-level
+ * cache while the panels of `b` stream past from the second, so results come out row by row. There
+ * are no tables, which leaves the inner loop nothing to do but load and multiply. */
 #ifndef FERRY_KERNELS_CPU_GENERIC_PACKED_GEMM_H
 #define FERRY_KERNELS_CPU_GENERIC_PACKED_GEMM_H
 
@@ -22,6 +22,7 @@ static void pack_columns(const gemm *product, float *packed) {
 
 enum {
     FETCH_PERIOD = TILE_VECTORS > 2 ? 8 : 16, /* depths between requests: some 100 cycles */
+    HALF_TILE = TILE_ROWS / 2,
     PANEL_AHEAD = 8 * PANEL_WIDTH
 };
 
@@ -53,15 +54,17 @@ INLINE void fetch_share(fetcher *fetcher) {
     }
 }
 
-INLINE void multiply_depth(const float *a, const float *b, vec sums[NARROW_TILE_ROWS][TILE_VECTORS],
-                           const int rows, const int vectors) {
+/* Each of `a` serves half a tile's rows, so that an address needs no arithmetic of its own. */
+INLINE void multiply_depth(const float *a[2], int64_t stride, const float *b,
+                           vec sums[NARROW_TILE_ROWS][TILE_VECTORS], const int rows,
+                           const int vectors) {
     vec factors[TILE_VECTORS];
     UNROLL for (int64_t part = 0; part < vectors; part++) {
         factors[part] = vec_load(b + part * LANES, LANES);
     }
     fetch_lines(b, PANEL_AHEAD, (int64_t)vectors * LANES);
     UNROLL for (int64_t row = 0; row < rows; row++) {
-        vec factor = vec_set(a[row * PACKED_ROW_STRIDE]);
+        vec factor = vec_set(a[row / HALF_TILE][row % HALF_TILE * stride]);
         UNROLL for (int part = 0; part < vectors; part++) {
             sums[row][part] = vec_fma(factor, factors[part], sums[row][part]);
         }
@@ -72,19 +75,21 @@ INLINE void multiply_packed_tile(const gemm *product, const panel *panel, fetche
                                  int64_t first_row, const int rows, const int vectors) {
     vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
     start_tile(product, panel, first_row, sums, rows, vectors);
-    const float *a = product->a + first_row * PACKED_ROW_STRIDE;
+    int64_t stride = product->a_rows.stride;
+    const float *a[2] = {product->a + first_row * stride};
+    a[1] = rows > HALF_TILE ? a[0] + HALF_TILE * stride : a[0];
     const float *b = panel->b;
     int64_t left = product->depth;
     for (; left >= FETCH_PERIOD; left -= FETCH_PERIOD) {
         fetch_share(fetcher);
         /* Unrolled by hand, this loop makes GCC spill a sum. */
         _Pragma("GCC unroll 4") for (int step = 0; step < FETCH_PERIOD;
-                                     step++, a++, b += (int64_t)vectors * LANES) {
-            multiply_depth(a, b, sums, rows, vectors);
+                                     step++, a[0]++, a[1]++, b += (int64_t)vectors * LANES) {
+            multiply_depth(a, stride, b, sums, rows, vectors);
         }
     }
-    for (; left > 0; left--, a++, b += (int64_t)vectors * LANES) {
-        multiply_depth(a, b, sums, rows, vectors);
+    for (; left > 0; left--, a[0]++, a[1]++, b += (int64_t)vectors * LANES) {
+        multiply_depth(a, stride, b, sums, rows, vectors);
     }
     finish_tile(product, panel, first_row, sums, rows, vectors);
 }
