@@ -6,7 +6,8 @@
 # make install  under PREFIX; docs/install.md also has uninstall, dist and deb
 #
 # BUILD=DIR builds elsewhere, SANITIZE=address,undefined or SANITIZE=thread adds sanitizers,
-# BLAS=none leaves OpenBLAS out, IMAGES=none JPEG and PNG, and WERROR=1 makes warnings errors.
+# BLAS=none leaves OpenBLAS out, IMAGES=none JPEG and PNG, and TOKENIZERS=none PCRE2.
+# WERROR=1 makes warnings errors.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -20,6 +21,10 @@ BLAS := $(or $(BLAS),$(shell $(PKG_CONFIG) --exists openblas 2>/dev/null && echo
 # The same goes for libjpeg and libpng.
 WANTED_IMAGES := $(IMAGES)
 IMAGES := $(or $(IMAGES),$(shell $(PKG_CONFIG) --exists libjpeg libpng 2>/dev/null && echo all),none)
+
+# And for PCRE2, which tokenizers need.
+WANTED_TOKENIZERS := $(TOKENIZERS)
+TOKENIZERS := $(or $(TOKENIZERS),$(shell $(PKG_CONFIG) --exists libpcre2-8 2>/dev/null && echo all),none)
 
 # For a goal that runs make again once its packages are installed.
 IN_PARALLEL = --no-print-directory --output-sync=target \

@@ -2,7 +2,8 @@
 
 # pkg-config names. They are looked up when a recipe runs, after missing ones have been installed.
 IMAGE_LIBRARIES := $(if $(filter none,$(IMAGES)),,libjpeg libpng)
-LIBRARIES := libuv hwloc zlib jansson libprotobuf-c libutf8proc $(IMAGE_LIBRARIES)
+TEXT_LIBRARIES := $(if $(filter none,$(TOKENIZERS)),,libpcre2-8)
+LIBRARIES := libuv hwloc zlib jansson libprotobuf-c libutf8proc $(IMAGE_LIBRARIES) $(TEXT_LIBRARIES)
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wconversion -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla -Wno-overlength-strings $(if $(WERROR),-Werror)

@@ -7,6 +7,7 @@ SONAME := libferry.so.$(firstword $(subst ., ,$(VERSION)))
 SHARED_LIBRARY := $(BUILD)/libferry.so.$(VERSION)
 
 LEFT_OUT := base/bare/% $(patsubst %,formats/images/%.c,$(if $(IMAGE_LIBRARIES),no_decoders,jpeg png))
+LEFT_OUT += formats/text/$(if $(TEXT_LIBRARIES),no_pattern,pattern).c
 LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources_in,base kernels graph devices/cpu \
 	scheduler memcpy executor formats train diagnostics models/language)) $(wildcard devices/*.c)
 LIBRARY_OBJECTS = $(call objects_of,$(LIBRARY_SOURCES)) $(GENERATED_OBJECTS)
@@ -25,6 +26,8 @@ check-libraries:
 		echo "OpenBLAS is left out: it needs its headers (on Debian, libopenblas-dev).")
 	@$(if $(WANTED_IMAGES)$(IMAGE_LIBRARIES),, \
 		echo "Images are left out: they need libjpeg and libpng (libjpeg-dev and libpng-dev).")
+	@$(if $(WANTED_TOKENIZERS)$(TEXT_LIBRARIES),, \
+		echo "Tokenizers are left out: they need PCRE2 (libpcre2-dev).")
 
 # Other fragments add to GENERATED_OBJECTS after this one is read.
 .SECONDEXPANSION:

@@ -3,6 +3,7 @@
 BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev \
 	libprotobuf-c-dev protobuf-c-compiler libutf8proc-dev \
 	$(if $(filter none,$(WANTED_BLAS)),,libopenblas-dev) \
+	$(if $(filter none,$(WANTED_TOKENIZERS)),,libpcre2-dev) \
 	$(if $(filter none,$(WANTED_IMAGES)),,libjpeg-dev libpng-dev)
 TEST_PACKAGES := jq check g++ locales opencl-c-headers libclblast-dev pocl-opencl-icd
 DEMO_PACKAGES := dataset-fashion-mnist

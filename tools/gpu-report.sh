@@ -41,7 +41,8 @@ settings=(BUILD="$build")
 if [ -d "$kit" ]; then
     export LD_LIBRARY_PATH=$kit/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     mkdir -p "$build" && cp -R "$kit/generated" "$build"
-    settings+=(PKG_CONFIG=true BLAS=none IMAGES=none CFLAGS=-O2 CPPFLAGS="-isystem $kit/include"
+    settings+=(PKG_CONFIG=true BLAS=none IMAGES=none TOKENIZERS=none
+        CFLAGS=-O2 CPPFLAGS="-isystem $kit/include"
         FERRY_LIBS="-L$kit/lib -Wl,--as-needed $(cat "$kit/libraries")")
 fi
 # Containers often have NVIDIA's OpenCL driver, but not the file that names it.

@@ -5,6 +5,7 @@
  *   executor.h     devices, compiling, running, and reading and writing state
  *   train.h        the ready-made training loop
  *   data.h         arrays of data
+ *   text.h         tokenizers, and chats and documents as arrays
  *   checkpoint.h   saving and loading state
  *   ranks.h        data-parallel training on MPI
  *   onnx.h         imported models
@@ -60,6 +61,7 @@
 #include "report.h"
 #include "single_op.h"
 #include "tensors.h"
+#include "text.h"
 #include "trace.h"
 #include "train.h"
 

@@ -1,5 +1,5 @@
-/* Text for a language model: its tokenizer, and data sets of chats and documents. docs/language.md
- * has the formats and limits. In a build without PCRE2, these give FERRY_ERROR_UNSUPPORTED. */
+/* Text for a language model: its tokenizer, and data sets of chats and documents. docs/text.md
+ * has the formats and limits. */
 #ifndef FERRY_TEXT_H
 #define FERRY_TEXT_H
 
@@ -13,7 +13,8 @@ extern "C" {
 typedef struct ferry_tokenizer ferry_tokenizer;
 
 /* `path` is a Hugging Face folder, the tokenizer.json in one, or a GGUF file. No file stays open.
- * `hooks` may be NULL. */
+ * `hooks` may be NULL. FERRY_ERROR_UNSUPPORTED means that there is no tokenizer, that it is of a
+ * kind that Ferry lacks, or that Ferry was built without PCRE2. */
 FERRY_API ferry_status ferry_tokenizer_open(const char *path, const ferry_hooks *hooks,
                                             ferry_tokenizer **tokenizer, ferry_error *error);
 FERRY_API void ferry_tokenizer_destroy(ferry_tokenizer *tokenizer);
@@ -51,7 +52,8 @@ typedef struct ferry_text_counts {
  * or `input_ids` with optional `labels`. The array holds the ids, in rows of different lengths.
  * ferry_array_labels gives, for each position, the id that comes next, or -100 where that does not
  * count. Both stay on disk, and the tokenizer may be destroyed before them. `options` and `counts`
- * may be NULL, and so may `tokenizer` if every row has `input_ids`. */
+ * may be NULL, and so may `tokenizer` if every row has `input_ids`; any other row then gives
+ * FERRY_ERROR_UNSUPPORTED. */
 FERRY_API ferry_status ferry_text_open(const char *path, ferry_tokenizer *tokenizer,
                                        const ferry_text_options *options, const ferry_hooks *hooks,
                                        ferry_array **array, ferry_text_counts *counts,

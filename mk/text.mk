@@ -1,0 +1,15 @@
+# Tokenizers. mk/flags.mk decides TOKENIZERS, since the list of libraries depends on it.
+#
+# make test-tokenizers   compares ids and chats with Hugging Face's. TEXTS=N sets how many random
+#                        texts, and MODELS='FOLDER ...' adds real tokenizers. PYTHON is as in docs.mk.
+
+# So that a change of TOKENIZERS links everything again.
+TOKENIZERS_STAMP := $(BUILD)/objects/tokenizers-$(TOKENIZERS).stamp
+$(call objects_of,formats/text/tokenizer.c tests/test_text.c) $(BUILD)/packaging/ferry.pc \
+	$(BUILD)/packaging/ferry-config.cmake: $(TOKENIZERS_STAMP)
+$(TOKENIZERS_STAMP): $(if $(wildcard $(TOKENIZERS_STAMP)),,tokenizers-changed)
+	@mkdir -p $(@D) && rm -f $(@D)/tokenizers-*.stamp && touch $@
+.PHONY: tokenizers-changed
+
+$(call objects_of,tests/test_text.c): FERRY_CPPFLAGS += -DHAS_PCRE2=$(if $(TEXT_LIBRARIES),1,0)
+tidy/tests/test_text.c: TIDY_FLAGS += -DHAS_PCRE2=1
