@@ -123,6 +123,9 @@ static inline ferry_header arguments_header(const arguments *arguments) {
 /* The path of the first of these [INPUT=]FILE words that is a folder, or NULL. */
 const char *find_folder(const word_list *files);
 
+/* language.c. Whether MODEL, which may be NULL, is a folder, a file of one, or a GGUF file. */
+bool is_language_model(const char *model);
+
 /* The placement flags. The result points into `arguments`. */
 ferry_options arguments_placement(const arguments *arguments);
 

@@ -1,5 +1,6 @@
 /* ferry bench. */
 #include "cli/commands.h"
+#include "cli/language.h"
 #include "cli/progress.h"
 #include "cli/session.h"
 #include "cli/timeline.h"
@@ -96,23 +97,26 @@ static ferry_status print_timing(const session *session, const timing *timing, f
     const ferry_report *report = progress->report;
     ferry_traffic traffic = progress->traffic;
     double median = percentile(timing, 50);
+    double token_rate = (double)progress->positions / median * 1e6;
     if (session->arguments->json) {
-        return print_json(
-            json_pack("{s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:o, s:I, s:o, s:o}", "step_us",
-                      median, "step_us_p10", percentile(timing, 10), "step_us_p90",
-                      percentile(timing, 90), "compile_ms", session->compile_ms, "steps",
-                      (json_int_t)timing->steps, "batch", (json_int_t)progress->batch, "threads",
-                      (json_int_t)report->threads, "regions", (json_int_t)count_regions(report),
-                      "bytes_per_step", json_traffic(&traffic), "peak_memory",
-                      (json_int_t)timing->peak_memory, "devices", json_devices(report),
-                      "time_by_op", timeline_by_op(&timing->timeline)),
-            error);
+        json_t *result = json_pack(
+            "{s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:o, s:I, s:o, s:o}", "step_us", median,
+            "step_us_p10", percentile(timing, 10), "step_us_p90", percentile(timing, 90),
+            "compile_ms", session->compile_ms, "steps", (json_int_t)timing->steps, "batch",
+            (json_int_t)progress->batch, "threads", (json_int_t)report->threads, "regions",
+            (json_int_t)count_regions(report), "bytes_per_step", json_traffic(&traffic),
+            "peak_memory", (json_int_t)timing->peak_memory, "devices", json_devices(report),
+            "time_by_op", timeline_by_op(&timing->timeline));
+        return print_json(with_token_rate(session, result, token_rate), error);
     }
     print("%s\n", session_words(session).text);
     print("  step          %.1f us, the median of %s (80%% took %.1f to %.1f us)\n", median,
           count_words(timing->steps).text, percentile(timing, 10), percentile(timing, 90));
     print("  rows a second %s\n",
           count_words((uint64_t)((double)progress->batch / median * 1e6)).text);
+    if (session->language) {
+        print("  speed         %.0f tokens a second\n", token_rate);
+    }
     print("  regions       %s\n", count_words(count_regions(report)).text);
     print("  bytes a step  %s\n", traffic_words(&traffic).text);
     print("  threads       %zu\n", report->threads);

@@ -3,9 +3,12 @@
 #include "cli/adapters.h"
 #include "cli/job.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <uv.h>
 
 enum {
     USUAL_LENGTH = 256
@@ -22,18 +25,43 @@ static bool starts_as_gguf(const char *path) {
     return found;
 }
 
+static bool has_suffix(const char *path, const char *suffix) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, suffix) == 0;
+}
+
 bool is_language_model(const char *model) {
     if (!model || builtin_find(model)) {
         return false;
     }
-    const char *suffix = strrchr(model, '.');
-    if (suffix && (!strcasecmp(suffix, ".gguf") || !strcasecmp(suffix, ".json") ||
-                   !strcasecmp(suffix, ".safetensors"))) {
+    if (has_suffix(model, ".gguf") || has_suffix(model, ".json") ||
+        has_suffix(model, ".safetensors")) {
         return true;
     }
     struct stat found;
     return stat(model, &found) == 0 &&
            (S_ISDIR(found.st_mode) || (S_ISREG(found.st_mode) && starts_as_gguf(model)));
+}
+
+bool writes_language_folder(const arguments *given) {
+    return given->output && is_language_model(given->model) && !has_adapters(given) &&
+           !has_suffix(given->output, ".safetensors");
+}
+
+static ferry_status check_output(const session *session, ferry_error *error) {
+    const arguments *given = session->arguments;
+    bool whole = writes_language_folder(given);
+    if (given->output &&
+        (has_suffix(given->output, ".onnx") || (whole && has_suffix(given->output, ".gguf")))) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                        "for a language model, --output takes a folder or a .safetensors file, or "
+                        "with --lora a "
+                        ".gguf file, and not %s",
+                        given->output);
+    }
+    return whole && given->command == COMMAND_TRAIN && is_leader(given)
+               ? ferry_language_save(session->language, NULL, given->output, error)
+               : FERRY_OK;
 }
 
 static ferry_status check_flags(const session *session, ferry_error *error) {
@@ -72,6 +100,7 @@ ferry_status language_open(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     PASS_UP(ferry_language_open(given->model, job_hooks(given), &session->language, error));
     PASS_UP(check_flags(session, error));
+    PASS_UP(check_output(session, error));
     sized_model *sized = &session->sized;
     sized->model = *ferry_language_model(session->language);
     sized->inputs[0] = sized->model.inputs[0];
@@ -80,4 +109,37 @@ ferry_status language_open(session *session, ferry_error *error) {
         sized->inputs[0].shape.dims[0] = given->length == NOT_GIVEN ? USUAL_LENGTH : given->length;
     }
     return FERRY_OK;
+}
+
+/* ---- Speed ---- */
+
+#define KEPT_RATES(meter) (sizeof(meter)->rates / sizeof *(meter)->rates)
+
+void token_meter_add(token_meter *meter, int64_t tokens) {
+    uint64_t now = uv_hrtime();
+    if (tokens) {
+        meter->rates[meter->count++ % KEPT_RATES(meter)] =
+            (float)((double)tokens * 1e9 / (double)(now - meter->last));
+    }
+    meter->last = now;
+}
+
+static int compare_rates(const void *a, const void *b) {
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+double token_meter_median(const token_meter *meter) {
+    token_meter sorted = *meter;
+    size_t count = meter->count < KEPT_RATES(meter) ? meter->count : KEPT_RATES(meter);
+    qsort(sorted.rates, count, sizeof *sorted.rates, compare_rates);
+    return count ? ((double)sorted.rates[(count - 1) / 2] + sorted.rates[count / 2]) / 2 : NAN;
+}
+
+json_t *with_token_rate(const session *session, json_t *result, double rate) {
+    if (session->language &&
+        json_object_set_new(result, "tokens_per_second", json_number(rate)) != 0) {
+        json_decref(result);
+        return NULL;
+    }
+    return result;
 }

@@ -85,14 +85,15 @@ int64_t optimizer_epochs(const arguments *given) {
     return given->epochs > 0 ? given->epochs : 1;
 }
 
-ferry_status optimizer_choose(const arguments *given, ferry_algorithm usual,
+ferry_status optimizer_choose(const arguments *given, ferry_algorithm usual, double rate_share,
                               ferry_optimizer *optimizer, ferry_error *error) {
     ferry_algorithm algorithm =
         given->optimizer == NOT_GIVEN ? usual : (ferry_algorithm)given->optimizer;
     if (algorithm == FERRY_SGD && given->momentum != NOT_GIVEN) {
         algorithm = FERRY_MOMENTUM; /* PyTorch has one name for both */
     }
-    *optimizer = ferry_optimizer_defaults(algorithm, ferry_algorithm_learning_rate(algorithm));
+    *optimizer =
+        ferry_optimizer_defaults(algorithm, rate_share * ferry_algorithm_learning_rate(algorithm));
     if (given->resume) {
         PASS_UP(ferry_optimizer_restore(given->checkpoint, given->ranks, job_hooks(given),
                                         optimizer, error));

@@ -4,8 +4,9 @@
 
 #include "cli/arguments.h"
 
-/* A flag comes before the checkpoint of a resume, and that before `usual` and its defaults. */
-ferry_status optimizer_choose(const arguments *given, ferry_algorithm usual,
+/* A flag comes before the checkpoint of a resume, and that before `usual` and its defaults.
+ * The default rate is the algorithm's usual one times `rate_share`. */
+ferry_status optimizer_choose(const arguments *given, ferry_algorithm usual, double rate_share,
                               ferry_optimizer *optimizer, ferry_error *error);
 /* For ferry_training.schedule_epochs. */
 int64_t optimizer_epochs(const arguments *given);

@@ -334,6 +334,13 @@ static ferry_status run(session *session, const arguments *arguments, ferry_erro
     if (arguments->output_directory && !*arguments->output_directory) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output-dir is empty");
     }
+    if (is_language_model(arguments->model)) {
+        return COMPLAIN(
+            error, FERRY_ERROR_ARGUMENT,
+            "run takes an ONNX file, and %s is not one; to score a language model, give train "
+            "--steps 0 and --test-data",
+            arguments->model);
+    }
     PASS_UP(ferry_onnx_load(arguments->model,
                             &FERRY_ONNX_OPTIONS(.freeze = "*", .plugins = arguments->plugins.items,
                                                 .plugin_count = arguments->plugins.count),

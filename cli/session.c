@@ -76,8 +76,9 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
     const builtin *builtin = session->builtin;
     bool in_c = !session->onnx;
     channel_numbers numbers;
-    PASS_UP(optimizer_choose(given, builtin ? builtin->optimizer : FERRY_ADAM, &session->optimizer,
-                             error));
+    double rate_share = session->language && !has_adapters(given) ? LANGUAGE_RATE_SHARE : 1;
+    PASS_UP(optimizer_choose(given, builtin ? builtin->optimizer : FERRY_ADAM, rate_share,
+                             &session->optimizer, error));
     ferry_training training =
         FERRY_TRAINING(.model = in_c ? &session->sized.model : NULL, .onnx = session->onnx,
                        .loss_input = given->loss_input,

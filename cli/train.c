@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/fetched.h"
 #include "cli/job.h"
+#include "cli/language.h"
 #include "cli/progress.h"
 #include "cli/summary.h"
 
@@ -19,6 +20,7 @@ typedef struct outcome {
     const arguments *arguments;
     meter meter;
     curve curve;
+    token_meter tokens;
     json_t *losses;             /* these two are kept for --json alone */
     json_t *means[MAX_REPEATS]; /* of each fetch */
     int64_t steps;              /* of this run */
@@ -57,6 +59,7 @@ static bool after_step(void *context, const ferry_progress *progress) {
         return !stop_requested;
     }
     meter_step(&outcome->meter, progress);
+    token_meter_add(&outcome->tokens, progress->positions);
     curve_add(&outcome->curve, progress->loss);
     if (outcome->arguments->json) {
         outcome->losses = json_add(outcome->losses, json_number(progress->loss));
@@ -107,7 +110,7 @@ static ferry_status check_destinations(const arguments *given, ferry_lock **lock
                         checkpoint);
     }
     PASS_UP(check_adapter_files(given, error));
-    bool is_file = given->output && !writes_adapters(given);
+    bool is_file = given->output && !writes_adapters(given) && !writes_language_folder(given);
     if (is_file && !ends_with(given->output, ".safetensors") &&
         !(imported && ends_with(given->output, ".onnx"))) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--output takes a .safetensors file%s, not %s",
@@ -149,6 +152,9 @@ static ferry_status write_output(const session *session, ferry_error *error) {
         return ferry_adapters_save(session->trainer, session->language, path, error);
     }
     ferry_executor *executor = ferry_trainer_executor(session->trainer);
+    if (writes_language_folder(session->arguments)) {
+        return ferry_language_save(session->language, executor, path, error);
+    }
     return ends_with(path, ".onnx")
                ? ferry_onnx_save(session->onnx, executor, path, error)
                : ferry_save(executor, path, &FERRY_SAVE_OPTIONS(.weights_only = true), error);
@@ -218,6 +224,10 @@ static void print_outcome(const session *session, const outcome *outcome) {
         print("  loss           %.4g\n", outcome->meter.mean_loss);
         print("  bytes a step   %s\n", traffic_words(&outcome->traffic).text);
     }
+    if (outcome->steps && session->language) {
+        print("  speed          %.0f tokens a second\n", token_meter_median(&outcome->tokens));
+        print("  peak memory    %s\n", size_words(ferry_peak_memory()).text);
+    }
     print_adapters(session);
     print_classes(session->data.dataset.labels);
     for (size_t fetch = 0; outcome->steps && fetch < given->fetches.count; fetch++) {
@@ -270,6 +280,7 @@ static ferry_status run_loop(const session *session, outcome *outcome, ferry_err
                        .patience = given->patience == NOT_GIVEN ? 0 : given->patience,
                        .log = given->log);
     outcome->meter = meter_start(progress, last_step);
+    token_meter_add(&outcome->tokens, 0);
     ferry_status status = ferry_trainer_run(session->trainer, &schedule, error);
     outcome->seconds = meter_stop(&outcome->meter);
     PASS_UP(status);
@@ -352,7 +363,8 @@ static ferry_status train_and_report(const session *session, outcome *outcome, f
         return FERRY_OK;
     }
     if (given->json) {
-        return print_json(outcome_json(session, outcome), error);
+        double rate = token_meter_median(&outcome->tokens);
+        return print_json(with_token_rate(session, outcome_json(session, outcome), rate), error);
     }
     print_outcome(session, outcome);
     return FERRY_OK;
