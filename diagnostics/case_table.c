@@ -43,6 +43,7 @@ static const char *const rows[] = {
     "dropout [] i64[] : 7 0",
     "dropout_share [3,67] i64[](0,99) i64[](0,999) : 12345 0.3 67 134",
     "dropout_share [2,5] i64[](0,99) i64[](1,9) : 7 0.5 10 30",
+    "dropout_share [2,3,5] i64[](0,99) i64[2,3,1](0,999) : 7 0.5 1 0",
 
     /* Arithmetic */
     "add [3,67] [67]",

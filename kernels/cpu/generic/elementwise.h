@@ -187,19 +187,23 @@ static void row_dropout(const kernel_row *row) {
     }
 }
 
-/* Each stretch between two gaps is a plain dropout, further on. */
+/* Each stretch with one offset and no gap is a plain dropout, further on. */
 static void row_dropout_share(const kernel_row *row) {
     const int64_t *offsets = row->inputs[2];
     int64_t length = INTEGER_OF(row->node, "length");
     uint64_t gap = (uint64_t)INTEGER_OF(row->node, "gap");
     for (int64_t done = 0; done < row->count;) {
-        int64_t index = row->first + done, left = length - index % length;
+        int64_t index = row->first + done, left = gap ? length - index % length : row->count;
         kernel_row stretch = *row;
         stretch.inputs[0] = (const float *)row->inputs[0] + done;
         stretch.output = (float *)row->output + done;
-        stretch.count = left < row->count - done ? left : row->count - done;
+        stretch.count = 1;
+        while (stretch.count < left && done + stretch.count < row->count &&
+               offsets[done + stretch.count] == offsets[done]) {
+            stretch.count++;
+        }
         stretch.first =
-            (int64_t)((uint64_t)index + (uint64_t)offsets[0] + (uint64_t)(index / length) * gap);
+            (int64_t)((uint64_t)index + (uint64_t)offsets[done] + (uint64_t)(index / length) * gap);
         row_dropout(&stretch);
         done += stretch.count;
     }
