@@ -1,15 +1,17 @@
 /* Each thread has a lane of task indices, which it and the others claim one at a time. A call waits
  * for its tasks, never for a thread, so one that the system has set aside delays nobody unless it
- * holds a task. That is what keeps the pool working when there are more threads than cores. */
+ * holds a task. The caller then lends it its own core. */
 #include "base/thread_pool.h"
 
 #include "base/float_mode.h"
+#include "base/pace.h"
 #include "base/quota.h"
 #include "base/thread.h"
 #include "base/topology.h"
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <time.h>
 
 enum {
     MAX_THREADS = 1024,
@@ -19,6 +21,7 @@ enum {
      * covers the gaps inside a step, where a wake-up would cost more than many kernels do. */
     SPIN_NANOSECONDS = 50000,
     AWAKE_NANOSECONDS = 500000,
+    TIMED_NANOSECONDS = 20000,     /* a shorter call says little about the threads' speeds */
     SETTLING_NANOSECONDS = 1000000 /* between moves, for callers that take turns on two cores */
 };
 
@@ -31,10 +34,16 @@ typedef struct lane {
     pool_task task;
     void *context;
     size_t base;
+    _Atomic float weight;       /* of its pace */
+    _Atomic uint64_t task_time; /* of the thread's tasks in this call, once they have finished */
+    atomic_bool draining;
 
     thread_pool *pool;
     uv_thread_t thread;
     cpu_set_t place; /* where the thread is bound; for the caller, what is left free for it */
+    /* The caller alone uses these. */
+    uint64_t used; /* the thread's processor time at the last look, or 0 */
+    bool is_guest; /* it is on the caller's core */
 } lane;
 
 typedef struct sleepers {
@@ -51,6 +60,8 @@ struct thread_pool {
     sleepers workers, caller;
     _Alignas(CACHE_LINE) atomic_bool busy;
     uint64_t last_move;
+    pace *paces;
+    bool even; /* their weights */
     _Alignas(CACHE_LINE) atomic_size_t unfinished;
     lane lanes[];
 };
@@ -65,10 +76,9 @@ static void relax(void) {
 #endif
 }
 
-static bool spin_until(bool (*ready)(lane *), lane *lane) {
-    /* A busy neighbour keeps an offered core for a whole time slice. Others take over a worker's
-     * tasks meanwhile, but nobody can take over from the caller. */
-    bool is_worker = lane != lane->pool->lanes;
+/* A busy neighbour keeps an offered core for a whole time slice. Others take over a worker's tasks
+ * meanwhile, but nobody can take over from the caller. */
+static bool spin_until(bool (*ready)(lane *), lane *lane, uint64_t nanoseconds) {
     uint64_t start = 0;
     for (;;) {
         bool crowded = lane->pool->crowded;
@@ -80,10 +90,10 @@ static bool spin_until(bool (*ready)(lane *), lane *lane) {
         }
         uint64_t now = uv_hrtime();
         start = start ? start : now;
-        if (now - start > AWAKE_NANOSECONDS) {
+        if (now - start > nanoseconds) {
             return false;
         }
-        if (crowded || (is_worker && now - start > SPIN_NANOSECONDS)) {
+        if (crowded || now - start > SPIN_NANOSECONDS) {
             sched_yield();
         }
     }
@@ -91,17 +101,19 @@ static bool spin_until(bool (*ready)(lane *), lane *lane) {
 
 /* The count rises before the last look, and `wake` reads it after the change that it announces, so
  * one of the two sees the other. */
-static void wait_until(bool (*ready)(lane *), lane *lane, sleepers *sleepers) {
-    uv_mutex_t *mutex = &lane->pool->mutex;
-    while (!spin_until(ready, lane)) {
-        uv_mutex_lock(mutex);
-        atomic_fetch_add(&sleepers->count, 1);
-        if (!ready(lane)) {
-            uv_cond_wait(&sleepers->condition, mutex);
+static void sleep_unless(bool (*ready)(lane *), lane *lane, sleepers *sleepers) {
+    thread_pool *pool = lane->pool;
+    uv_mutex_lock(&pool->mutex);
+    atomic_fetch_add(&sleepers->count, 1);
+    if (!ready(lane)) {
+        if (sleepers == &pool->caller) {
+            (void)uv_cond_timedwait(&sleepers->condition, &pool->mutex, AWAKE_NANOSECONDS);
+        } else {
+            uv_cond_wait(&sleepers->condition, &pool->mutex);
         }
-        atomic_fetch_sub(&sleepers->count, 1);
-        uv_mutex_unlock(mutex);
     }
+    atomic_fetch_sub(&sleepers->count, 1);
+    uv_mutex_unlock(&pool->mutex);
 }
 
 static void wake(thread_pool *pool, sleepers *sleepers) {
@@ -126,14 +138,24 @@ static bool all_finished(lane *lane) {
     return atomic_load(&lane->pool->unfinished) == 0;
 }
 
+/* A slow thread leaves a task that its owner would end sooner. The caller leaves none. */
+static bool should_take(const thread_pool *pool, size_t worker, const lane *from, uint64_t range) {
+    float left = (float)((uint32_t)(range >> 32) - (uint32_t)range);
+    return holds_tasks(range) && (worker == 0 || left * atomic_load(&pool->lanes[worker].weight) >=
+                                                     atomic_load(&from->weight));
+}
+
 /* Runs the worker's own lane from the front, and then what is left of the others from the back, so
  * that as little data as possible changes cores. */
 static void drain(thread_pool *pool, size_t worker) {
+    lane *own = &pool->lanes[worker];
     size_t finished = 0;
+    uint64_t start = uv_hrtime();
+    atomic_store_explicit(&own->draining, true, memory_order_relaxed);
     for (size_t turn = 0; turn < pool->size; turn++) {
         lane *lane = &pool->lanes[(worker + turn) % pool->size];
         uint64_t range = atomic_load(&lane->range);
-        while (holds_tasks(range)) {
+        while (should_take(pool, worker, lane, range)) {
             uint64_t rest = turn == 0 ? range + 1 : range - (UINT64_C(1) << 32);
             if (atomic_compare_exchange_weak(&lane->range, &range, rest)) {
                 lane->task(lane->context, lane->base + (uint32_t)(turn == 0 ? range : rest >> 32));
@@ -142,8 +164,13 @@ static void drain(thread_pool *pool, size_t worker) {
             }
         }
     }
-    if (finished && atomic_fetch_sub(&pool->unfinished, finished) == finished) {
-        wake(pool, &pool->caller);
+    atomic_store_explicit(&own->draining, false, memory_order_relaxed);
+    if (finished) {
+        atomic_store_explicit(&own->task_time, (uv_hrtime() - start) / finished,
+                              memory_order_relaxed);
+        if (atomic_fetch_sub(&pool->unfinished, finished) == finished) {
+            wake(pool, &pool->caller);
+        }
     }
 }
 
@@ -152,7 +179,9 @@ static void work(void *context) {
     thread_pool *pool = lane->pool;
     float_mode_enter();
     while (!atomic_load(&pool->stopping)) {
-        wait_until(has_news, lane, &pool->workers);
+        while (!spin_until(has_news, lane, AWAKE_NANOSECONDS)) {
+            sleep_unless(has_news, lane, &pool->workers);
+        }
         drain(pool, (size_t)(lane - pool->lanes));
     }
 }
@@ -178,23 +207,92 @@ static void make_room_for_caller(thread_pool *pool) {
     }
 }
 
+/* Whether its clock has stood still since the last look. */
+static bool is_set_aside(lane *lane) {
+    clockid_t clock;
+    struct timespec used;
+    if (pthread_getcpuclockid(lane->thread, &clock) != 0 || clock_gettime(clock, &used) != 0) {
+        return false;
+    }
+    uint64_t before = lane->used;
+    lane->used = (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
+    return lane->used == before;
+}
+
+/* A worker that has lost its core would hold everyone up for a time slice. */
+static bool lend_core(thread_pool *pool) {
+    int core = sched_getcpu();
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET((size_t)(core < 0 ? 0 : core), &here);
+    bool any = false;
+    for (lane *lane = pool->lanes + 1; core >= 0 && lane < pool->lanes + pool->size; lane++) {
+        if (!lane->is_guest && atomic_load(&lane->draining) && CPU_COUNT(&lane->place) &&
+            is_set_aside(lane)) {
+            lane->is_guest = pthread_setaffinity_np(lane->thread, sizeof here, &here) == 0;
+        }
+        any |= lane->is_guest;
+    }
+    return any;
+}
+
+static void await_tasks(thread_pool *pool) {
+    bool lent = false;
+    for (uint64_t waited = 0; !spin_until(all_finished, pool->lanes, lent ? 0 : SPIN_NANOSECONDS);
+         waited += SPIN_NANOSECONDS) {
+        lent = !pool->crowded && lend_core(pool);
+        if (lent) {
+            sched_yield();
+        } else if (waited >= AWAKE_NANOSECONDS) {
+            sleep_unless(all_finished, pool->lanes, &pool->caller);
+        }
+    }
+    for (lane *lane = pool->lanes + 1; lent && lane < pool->lanes + pool->size; lane++) {
+        if (lane->is_guest) {
+            (void)pthread_setaffinity_np(lane->thread, sizeof lane->place, &lane->place);
+            lane->is_guest = false;
+        }
+    }
+}
+
+static void learn_paces(thread_pool *pool) {
+    uint64_t own = atomic_load_explicit(&pool->lanes[0].task_time, memory_order_relaxed);
+    if (own * pool->paces[0].tasks < TIMED_NANOSECONDS || pool->crowded) {
+        return;
+    }
+    for (size_t worker = 1; worker < pool->size; worker++) {
+        pace_observe(&pool->paces[worker],
+                     atomic_load_explicit(&pool->lanes[worker].task_time, memory_order_relaxed),
+                     own);
+    }
+    pool->even = paces_weigh(pool->paces, pool->size);
+}
+
 static void share(thread_pool *pool, size_t base, uint64_t count, pool_task task, void *context) {
-    uint64_t size = pool->size;
+    uint64_t size = pool->size, end = count;
     atomic_store_explicit(&pool->unfinished, (size_t)count, memory_order_relaxed);
+    if (!pool->even) {
+        paces_share(pool->paces, pool->size, (uint32_t)count);
+    }
     for (uint64_t worker = size; worker-- > 0;) {
         lane *lane = &pool->lanes[worker];
-        uint64_t first = (count * worker + size - 1) / size;
-        uint64_t end = (count * (worker + 1) + size - 1) / size;
+        pace *pace = &pool->paces[worker];
+        uint64_t first = pool->even ? (count * worker + size - 1) / size : end - pace->tasks;
+        pace->tasks = (uint32_t)(end - first);
+        atomic_store_explicit(&lane->weight, pace->weight, memory_order_relaxed);
+        atomic_store_explicit(&lane->task_time, 0, memory_order_relaxed);
         if (first < end) {
             lane->task = task;
             lane->context = context;
             lane->base = base;
             atomic_store(&lane->range, end << 32 | first);
         }
+        end = first;
     }
     wake(pool, &pool->workers);
     drain(pool, 0);
-    wait_until(all_finished, &pool->lanes[0], &pool->caller);
+    await_tasks(pool);
+    learn_paces(pool);
 }
 
 void thread_pool_run(thread_pool *pool, size_t count, pool_task task, void *context) {
@@ -256,13 +354,19 @@ static ferry_status create_on(topology *machine, const ferry_hooks *hooks, size_
     size_t quota = quota_of_cores("");
     size_t size =
         threads ? threads : topology_default_threads(machine, tighter(quota, quota_of_threads()));
-    thread_pool *pool = heap_allocate_zeroed(hooks, 1, sizeof *pool + size * sizeof(lane));
+    thread_pool *pool =
+        heap_allocate_zeroed(hooks, 1, sizeof *pool + size * (sizeof(lane) + sizeof(pace)));
     if (!pool || !create_locks(pool)) {
         heap_free(hooks, pool);
         return FAIL_MEMORY(error);
     }
     pool->hooks = hooks;
     pool->size = size;
+    pool->paces = (pace *)(pool->lanes + size);
+    for (size_t worker = 0; worker < size; worker++) {
+        pool->paces[worker].speed = 1;
+    }
+    pool->even = paces_weigh(pool->paces, size);
     pool->cache_size = topology_cache_size(machine);
     pool->crowded = size > topology_processors(machine, quota);
     ferry_status status = start_workers(pool, machine, error);

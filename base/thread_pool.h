@@ -21,8 +21,9 @@ size_t thread_pool_cache_size(const thread_pool *pool);
 /* Calls task(context, index) for each index below `count`, and returns when all have run. Any
  * thread may call; where the pool is busy, the caller runs its tasks alone. Allocates nothing.
  *
- * Each thread starts on its own even share of the indices, the same in every call, and then helps
- * the others. The pool's threads compute in the mode of base/float_mode.h. */
+ * Each thread starts on its own share of the indices, by its speed, and then helps the others.
+ * Among like cores, that is the same even share in every call. The pool's threads compute in the
+ * mode of base/float_mode.h. */
 void thread_pool_run(thread_pool *pool, size_t count, void (*task)(void *context, size_t index),
                      void *context);
 

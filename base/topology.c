@@ -48,62 +48,42 @@ bool topology_is_real(topology *machine) {
     return hwloc_topology_is_thissystem(machine);
 }
 
-/* hwloc ranks kinds from the slowest. An even split of work would wait for those cores. */
-static bool is_fast(topology *machine, hwloc_obj_t core) {
-    int rank = -1;
-    if (hwloc_cpukinds_get_nr(machine, 0) < 2 ||
-        hwloc_cpukinds_get_info(machine, 0, NULL, &rank, NULL, NULL, 0) != 0 || rank < 0) {
-        return true;
-    }
-    return hwloc_cpukinds_get_by_cpuset(machine, core->cpuset, 0) != 0;
+static size_t count_cores(topology *machine) {
+    return hwloc_get_nbobjs_by_depth(machine,
+                                     hwloc_get_type_or_below_depth(machine, HWLOC_OBJ_CORE));
 }
 
-/* The fast core after `core`, or the first one for NULL. */
-static hwloc_obj_t next_fast_core(topology *machine, hwloc_obj_t core) {
+static hwloc_cpuset_t processors_of(topology *machine, size_t core) {
     int depth = hwloc_get_type_or_below_depth(machine, HWLOC_OBJ_CORE);
-    do {
-        core = hwloc_get_next_obj_by_depth(machine, depth, core);
-    } while (core && !is_fast(machine, core));
-    return core;
+    return hwloc_get_obj_by_depth(machine, depth, (unsigned)core)->cpuset;
 }
 
-static size_t count_fast_cores(topology *machine) {
-    size_t count = 0;
-    for (hwloc_obj_t core = NULL; (core = next_fast_core(machine, core));) {
-        count++;
+/* hwloc ranks kinds from the slowest. */
+static size_t fastest_core(topology *machine) {
+    int best = hwloc_cpukinds_get_nr(machine, 0) - 1;
+    for (size_t core = 0; core < count_cores(machine); core++) {
+        if (hwloc_cpukinds_get_by_cpuset(machine, processors_of(machine, core), 0) == best) {
+            return core;
+        }
     }
-    return count;
+    return 0;
 }
 
 size_t topology_default_threads(topology *machine, size_t quota) {
-    size_t cores = count_fast_cores(machine);
-    return tighter(cores ? cores : 1, quota);
+    return tighter(count_cores(machine), quota);
 }
 
 size_t topology_processors(topology *machine, size_t quota) {
     return tighter((size_t)hwloc_get_nbobjs_by_type(machine, HWLOC_OBJ_PU), quota);
 }
 
-static void add_processors(topology *machine, hwloc_const_cpuset_t added, cpu_set_t *place) {
-    cpu_set_t converted;
-    hwloc_cpuset_to_glibc_sched_affinity(machine, added, &converted, sizeof converted);
-    CPU_OR(place, place, &converted);
-}
-
 cpu_set_t topology_place(topology *machine, size_t threads, size_t worker) {
     cpu_set_t place;
-    CPU_ZERO(&place);
-    size_t cores = count_fast_cores(machine);
-    if (threads > cores) {
-        add_processors(machine, hwloc_topology_get_topology_cpuset(machine), &place);
-        return place;
-    }
-    size_t index = 0;
-    for (hwloc_obj_t core = NULL; (core = next_fast_core(machine, core)); index++) {
-        if (threads < cores || index == worker) {
-            add_processors(machine, core->cpuset, &place);
-        }
-    }
+    hwloc_const_cpuset_t processors =
+        threads == count_cores(machine)
+            ? processors_of(machine, (fastest_core(machine) + worker) % threads)
+            : hwloc_topology_get_topology_cpuset(machine);
+    hwloc_cpuset_to_glibc_sched_affinity(machine, processors, &place, sizeof place);
     return place;
 }
 

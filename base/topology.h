@@ -17,7 +17,7 @@ void topology_release(topology *machine);
 /* False for one that hwloc was told to make up, to whose cores no thread should be bound. */
 bool topology_is_real(topology *machine);
 
-/* One for each core, without the slowest kind where there are several. A `quota` of 0 is none. */
+/* One for each core, of whatever kind. A `quota` of 0 is none. */
 size_t topology_default_threads(topology *machine, size_t quota);
 
 /* How many threads can run at once. */
@@ -25,10 +25,10 @@ size_t topology_processors(topology *machine, size_t quota);
 
 /* Where thread `worker` of `threads` may run. The caller is thread 0, and is never bound.
  *
- * A pool with a thread for each fast core has each on its own core, so that its slice of the
- * weights stays in that core's cache. A smaller pool shares the machine with other pools, which
- * would all pick the same cores, so its threads roam over the fast ones. A larger one roams over
- * all. */
+ * A pool with a thread for each core has each on its own, so that its slice of the weights stays in
+ * that core's cache, and leaves one of the fastest for the caller. A smaller pool shares the
+ * machine with other pools, which would all pick the same cores, so its threads roam. So do a
+ * larger one's. */
 cpu_set_t topology_place(topology *machine, size_t threads, size_t worker);
 
 /* Bytes in the smallest second-level cache of a core, or a cautious guess. */

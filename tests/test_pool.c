@@ -1,5 +1,6 @@
 /* The thread pool, and its choice of cores on machines that hwloc makes up. */
 #include "base/float_mode.h"
+#include "base/pace.h"
 #include "base/quota.h"
 #include "base/thread.h"
 #include "base/thread_pool.h"
@@ -187,6 +188,78 @@ START_TEST(a_worker_leaves_the_core_that_the_caller_is_on) {
 }
 END_TEST
 
+/* The worker does not run, as far as its clock shows, until it has been moved. */
+static void wait_for_a_move(void *context, size_t worker) {
+    meeting *meeting = context;
+    meet(meeting, worker);
+    for (cpu_set_t now = meeting->cores[1]; worker == 1 && CPU_EQUAL(&now, &meeting->cores[1]);) {
+        uv_sleep(1);
+        sched_getaffinity(0, sizeof now, &now);
+    }
+}
+
+START_TEST(a_worker_that_holds_a_task_and_has_no_core_borrows_the_callers) {
+    hwloc_topology_t machine = NULL;
+    ASSERT_OK(topology_load(&machine, &error));
+    size_t cores = topology_default_threads(machine, quota_of_cores(""));
+    hwloc_topology_destroy(machine);
+    if (cores < 2) {
+        (void)printf("skipped: lending a core needs two\n");
+        return;
+    }
+    thread_pool *pool = NULL;
+    meeting before, after;
+    ASSERT_OK(thread_pool_create(NULL, 2, &pool, &error));
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET((size_t)sched_getcpu(), &here);
+    ck_assert_int_eq(sched_setaffinity(0, sizeof here, &here), 0);
+    uv_barrier_init(&before.barrier, 2);
+    thread_pool_run(pool, 2, wait_for_a_move, &before);
+    uv_barrier_destroy(&before.barrier);
+    hold_meeting(pool, &after);
+    ck_assert(CPU_EQUAL(&before.cores[1], &after.cores[1]));
+    thread_pool_destroy(pool);
+}
+END_TEST
+
+/* ---- Sharing by speed ---- */
+
+static void assert_shares(pace *paces, uint32_t tasks, uint32_t fast, uint32_t slow) {
+    paces_share(paces, 8, tasks);
+    for (size_t at = 0; at < 8; at++) {
+        ck_assert_uint_eq(paces[at].tasks, at < 4 ? fast : slow);
+    }
+}
+
+/* Four cores take about 100 units for a task, and four take `slow`. Each is sometimes held up. */
+static bool learn(pace *paces, uint64_t slow) {
+    for (size_t call = 0; call < 100; call++) {
+        for (size_t at = 1; at < 8; at++) {
+            pace_observe(&paces[at],
+                         (call + at) % 9 == 0 ? 40000
+                         : at < 4             ? 100 + 4 * at
+                                              : slow,
+                         100);
+        }
+    }
+    return paces_weigh(paces, 8);
+}
+
+START_TEST(work_is_shared_by_speed) {
+    pace paces[8];
+    for (size_t at = 0; at < COUNT_OF(paces); at++) {
+        paces[at] = (pace){.speed = 1};
+    }
+    ck_assert(!learn(paces, 330));
+    assert_shares(paces, 8, 2, 0); /* a slow core would end its one task last */
+    assert_shares(paces, 16, 3, 1);
+    assert_shares(paces, 52, 10, 3);
+    ck_assert(learn(paces, 120));
+    assert_shares(paces, 16, 2, 2);
+}
+END_TEST
+
 START_TEST(bad_requests_are_refused) {
     test_hooks hooks;
     test_hooks_init(&hooks);
@@ -246,18 +319,28 @@ START_TEST(one_core) {
 }
 END_TEST
 
-START_TEST(big_and_little_cores) {
-    hwloc_topology_t machine = made_up("l2:2(size=1048576) core:4 pu:1");
-    rank_cores(machine, "0-3", 0);
-    rank_cores(machine, "4-6", 1);
-    rank_cores(machine, "7", 2);
-    ck_assert_uint_eq(topology_default_threads(machine, 0), 4);
-    ck_assert_uint_eq(topology_processors(machine, 0), 8);
-    ck_assert_uint_eq(topology_cache_size(machine), 256 << 10);
-    assert_place(machine, 4, 1, "5");
-    assert_place(machine, 4, 3, "7");
-    assert_place(machine, 2, 1, "4-7");
-    assert_place(machine, 8, 1, "0-7");
+START_TEST(an_rk3588_uses_its_little_cores_too) {
+    hwloc_topology_t machine = NULL;
+    setenv("HWLOC_XMLFILE", "tests/data/rk3588.xml", 1);
+    ASSERT_OK(topology_load(&machine, &error));
+    ck_assert_uint_eq(topology_default_threads(machine, 0), 8);
+    ck_assert_uint_eq(topology_cache_size(machine), 128 << 10);
+    assert_place(machine, 8, 0, "6");
+    assert_place(machine, 8, 1, "7");
+    assert_place(machine, 8, 2, "0");
+    assert_place(machine, 4, 1, "0-7");
+    assert_default_pool(8);
+    hwloc_topology_destroy(machine);
+}
+END_TEST
+
+START_TEST(no_kind_of_core_is_left_out) {
+    /* Equal cores with two boost clocks, and a laptop with two fast cores and eight others. */
+    hwloc_topology_t machine = made_up(_i ? "core:10 pu:1" : "package:2 core:16 pu:2");
+    rank_cores(machine, _i ? "2-9" : "0-31", 0);
+    rank_cores(machine, _i ? "0-1" : "32-63", 1);
+    ck_assert_uint_eq(topology_default_threads(machine, 0), _i ? 10 : 32);
+    assert_place(machine, _i ? 10 : 32, 0, _i ? "0" : "32-33");
     hwloc_topology_destroy(machine);
 }
 END_TEST
@@ -328,9 +411,12 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, idle_workers_sleep_and_wake_to_the_same_share);
     tcase_add_loop_test(tests, the_callers_affinity_is_kept_and_respected, 0, 2);
     tcase_add_test(tests, a_worker_leaves_the_core_that_the_caller_is_on);
+    tcase_add_test(tests, a_worker_that_holds_a_task_and_has_no_core_borrows_the_callers);
+    tcase_add_test(tests, work_is_shared_by_speed);
     tcase_add_test(tests, bad_requests_are_refused);
     tcase_add_test(tests, one_core);
-    tcase_add_test(tests, big_and_little_cores);
+    tcase_add_test(tests, an_rk3588_uses_its_little_cores_too);
+    tcase_add_loop_test(tests, no_kind_of_core_is_left_out, 0, 2);
     tcase_add_test(tests, two_sockets_with_two_threads_in_a_core);
     tcase_add_test(tests, quotas_of_both_versions_and_of_ancestors_count);
 }
