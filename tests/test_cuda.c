@@ -55,7 +55,7 @@ START_TEST(kernels_match_the_references) {
 }
 END_TEST
 
-/* The second time cuDNN is for another toolkit, so that pointwise convolutions go to cuBLAS. */
+/* The second time cuDNN is for another toolkit, so that convolutions go to cuBLAS. */
 START_TEST(libraries_match_the_references) {
     mock_cuda_state *mock = load_mocks();
     mock->older_cudnn = _i;
@@ -74,6 +74,26 @@ START_TEST(libraries_match_the_references) {
 }
 END_TEST
 
+/* Each has more windows than are gathered at once. */
+START_TEST(a_large_convolution_goes_to_the_blas_in_pieces) {
+    static const char *const rows[] = {
+        "conv [2,2,4400] [2,2,1024] [2] : [1] [500] [500] [1] 1",
+        "conv_input_grad [2,2,4377] [2,2,1024] : [1] [500] [500] [1] 1 [4400]",
+        "conv_weight_grad [2,2,4377] [2,2,4400] : [1] [500] [500] [1] 1 [1024]"};
+    mock_cuda_state *mock = load_mocks();
+    mock->older_cudnn = 1;
+    gpu_rig rig;
+    rig_open(&rig, "cuda", "cuda.blas=always");
+    for (size_t at = 0; at < COUNT_OF(rows); at++) {
+        ck_assert(rig_add_case(&rig, rows[at]));
+    }
+    rig_run(&rig);
+    rig_close(&rig);
+    ck_assert_int_eq(mock->products, 2 * COUNT_OF(rows));
+    assert_tidy(mock);
+}
+END_TEST
+
 /* The second time the GPU is too old for cuBLAS's bf16, and the third cuDNN is of no use. */
 START_TEST(libraries_multiply_f16_and_bf16) {
     mock_cuda_state *mock = load_mocks();
@@ -85,7 +105,7 @@ START_TEST(libraries_multiply_f16_and_bf16) {
     gpu_add_narrow_cases(&rig, FERRY_BF16);
     rig_run(&rig);
     rig_close(&rig);
-    ck_assert_int_eq(mock->narrow_calls, _i == 0 ? 12 : _i == 1 ? 6 : 10);
+    ck_assert_int_eq(mock->narrow_calls, _i == 0 ? 12 : _i == 1 ? 6 : 12);
     ck_assert_uint_eq(mock->convolution_math, _i == 2 ? 0 : DNN_MATH_TENSOR_CORES);
     assert_tidy(mock);
 }
@@ -456,6 +476,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, kernels_match_the_references);
     tcase_add_loop_test(tests, kernels_keep_to_the_limits, 0, 2);
     tcase_add_loop_test(tests, libraries_match_the_references, 0, 2);
+    tcase_add_test(tests, a_large_convolution_goes_to_the_blas_in_pieces);
     tcase_add_loop_test(tests, libraries_multiply_f16_and_bf16, 0, 3);
     tcase_add_loop_test(tests, a_model_trains_in_f16_and_bf16, 0, 2);
     tcase_add_test(tests, large_work_is_spread_over_the_device);

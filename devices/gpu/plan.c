@@ -16,8 +16,8 @@ enum {
 
 static const gpu_planner *find_planner(const char *op) {
     static const gpu_planner *const families[] = {
-        attention_planners, indexing_planners, norm_planners,  product_planners,
-        reduce_planners,    softmax_planners,  window_planners};
+        attention_planners, indexing_planners, norm_planners,   product_planners,
+        reduce_planners,    softmax_planners,  weight_planners, window_planners};
     for (size_t at = 0; at < COUNT_OF(families); at++) {
         for (const gpu_planner *planner = families[at]; planner->op; planner++) {
             if (strcmp(planner->op, op) == 0) {
@@ -48,8 +48,8 @@ bool gpu_formula(const gpu_runtime *gpu, const ferry_node *node, ferry_formula *
  * digits, so under such a precision they stay in f32. */
 static bool takes_narrow_types(const gpu_runtime *gpu, const ferry_node *node) {
     static const char *const ops[] = {
-        "matmul", "conv", "conv_input_grad", "conv_weight_grad", "write_view",
-        "concat", "pad",  "embedding",       "gather",           "gather_elements"};
+        "matmul", "conv",      "conv_input_grad", "conv_weight_grad", "write_view",        "concat",
+        "pad",    "embedding", "gather",          "gather_elements",  "dequantized_matmul"};
     ferry_formula formula;
     bool takes = !find_planner(node->op) && !(gpu_formula(gpu, node, &formula) && formula.update);
     for (size_t at = 0; at < COUNT_OF(ops); at++) {
@@ -249,7 +249,7 @@ bool plan_wants_blas(gpu_plan *plan, const gpu_gemm *gemm) {
 
 void plan_gemm(gpu_plan *plan, gpu_gemm gemm, gpu_place left, gpu_place right, gpu_place y) {
     const gpu_backend *backend = plan->gpu->backend;
-    gemm.shifted = gemm.batches > 1 || left.offset || right.offset;
+    gemm.shifted = gemm.batches > 1 || left.offset || right.offset || y.offset;
     ferry_error why;
     if (backend->measure_gemm &&
         backend->measure_gemm((ferry_device *)plan->gpu, &gemm, &why) != FERRY_OK) {

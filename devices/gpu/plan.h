@@ -144,7 +144,7 @@ typedef struct gpu_planner {
 
 /* Each ends with a NULL op. */
 extern const gpu_planner attention_planners[], indexing_planners[], norm_planners[],
-    product_planners[], reduce_planners[], softmax_planners[], window_planners[];
+    product_planners[], reduce_planners[], softmax_planners[], weight_planners[], window_planners[];
 
 /* The node's formula, if it has one that can be written in the kernels' language. */
 bool gpu_formula(const gpu_runtime *gpu, const ferry_node *node, ferry_formula *formula);

@@ -61,16 +61,14 @@ uint64_t gpu_host_time(void) {
 
 void gpu_describe(ferry_device_info *info) {
     static const ferry_pattern patterns[] = {
-        {FERRY_FUSION_EPILOGUE, 0, "matmul"},
-        {FERRY_FUSION_EPILOGUE, 0, "conv"},
-        {FERRY_FUSION_EPILOGUE, 0, "conv_input_grad"},
-        {FERRY_FUSION_EPILOGUE, 0, "batch_norm"},
-        {FERRY_FUSION_UPDATES, 0, NULL},
+        {FERRY_FUSION_EPILOGUE, 0, "matmul"},     {FERRY_FUSION_EPILOGUE, 0, "dequantized_matmul"},
+        {FERRY_FUSION_EPILOGUE, 0, "conv"},       {FERRY_FUSION_EPILOGUE, 0, "conv_input_grad"},
+        {FERRY_FUSION_EPILOGUE, 0, "batch_norm"}, {FERRY_FUSION_UPDATES, 0, NULL},
     };
     info->granularity = FERRY_GRANULARITY_FUSED;
     info->patterns = patterns;
     info->pattern_count = COUNT_OF(patterns);
-    info->flags = FERRY_DEVICE_IN_PLACE;
+    info->flags = FERRY_DEVICE_IN_PLACE | FERRY_DEVICE_QUANTIZED;
     info->computed_types = FERRY_TYPE_BIT(FERRY_F32) | TYPES_NARROW | TYPES_COMPLEX;
     info->stored_types = info->computed_types | TYPES_INTEGER | TYPES_BOOL;
 }

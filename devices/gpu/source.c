@@ -26,6 +26,7 @@ EMBED(gpu_pools_source, "pools.cl");
 EMBED(gpu_product_source, "product.cl");
 EMBED(gpu_reduce_source, "reduce.cl");
 EMBED(gpu_softmax_source, "softmax.cl");
+EMBED(gpu_weights_source, "weights.cl");
 
 extern const char gpu_dialect_source[], gpu_parameters_source[], gpu_scalars_source[],
     gpu_positions_source[], gpu_teams_source[];

@@ -9,7 +9,7 @@ extern const char *const gpu_helper_sources[];
 
 extern const char gpu_attention_source[], gpu_batch_norm_source[], gpu_indexing_source[],
     gpu_norms_source[], gpu_optimizers_source[], gpu_pools_source[], gpu_product_source[],
-    gpu_reduce_source[], gpu_softmax_source[];
+    gpu_reduce_source[], gpu_softmax_source[], gpu_weights_source[];
 
 /* A growing string. Start from {.zone = zone}. Once the zone has failed, its letters mean nothing.
  */

@@ -114,6 +114,8 @@ typedef struct product_parameters {
     int batches, rows, columns, depth;
     int parts, span; /* the depth is cut into parts, each with a result of its own */
     int team;
+    int first;         /* of the `span` terms or columns that are being gathered */
+    int piece_columns; /* or 0: sums lie in pieces of [batches, rows, so many columns] */
     /* Whether adjacent elements of each factor are, for the most part, adjacent terms. */
     int left_along_depth, right_along_depth;
     layout left_batches, right_batches; /* of a matmul */
@@ -121,6 +123,13 @@ typedef struct product_parameters {
     int channels, filters; /* in one group */
     int biased;
 } product_parameters;
+
+/* Levels [outer, length, inner], with a scale for each index of the middle axis; or with a
+ * `block_size`, for each block along it. */
+typedef struct level_parameters {
+    int count, length, inner, block_size;
+    int zero_step; /* 0 where there is one zero point */
+} level_parameters;
 
 typedef struct pool_parameters {
     int count;

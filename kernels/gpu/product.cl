@@ -234,7 +234,9 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(sums), RESULT, pro
     }
     int column = item % p.columns, row = item / p.columns % p.rows;
     int batch = item / p.columns / p.rows, position = result_position(&p, batch, row, column);
-    float sum = LOAD_SUM(sums[position]);
+    u32 width = max(p.piece_columns, 1);
+    u32 in_piece = ((column / width * p.batches + batch) * p.rows + row) * width + column % width;
+    float sum = LOAD_SUM(sums[p.piece_columns ? in_piece : position]);
     for (int part = 1; part < p.parts; part++) {
         sum += LOAD_SUM(sums[part * count + position]);
     }
@@ -242,6 +244,26 @@ KERNEL NAME(BUFFER(left), BUFFER(right), BUFFER(bias), BUFFER(sums), RESULT, pro
         sum = without_padding(&p, left, right, batch, row, column, sum);
         EMIT(position, WITH_BIAS(batch, row, sum));
     }
+}
+#endif
+
+#ifdef WANT_gather_factor
+/* Makes [batches, lines, span] of the LEFT factor or the right one, with zeros for padding and past
+ * the end. With OF_TERMS the last axis counts terms, and otherwise columns. */
+KERNEL NAME(BUFFER(factor), BUFFER(dense), product_parameters p) {
+    BIND(const FACTOR, factor);
+    BIND(FACTOR, dense);
+    GEOMETRY;
+    u32 item = ITEM_INDEX, lines = LEFT ? p.rows : OF_TERMS ? p.columns : p.depth;
+    int at = p.first + item % p.span, line = item / p.span % lines, batch = item / p.span / lines;
+    if (batch >= p.batches) {
+        return;
+    }
+    int source = at >= (OF_TERMS ? p.depth : p.columns) ? -1
+                 : LEFT                                 ? left_position(&p, batch, line, at)
+                 : OF_TERMS                             ? right_position(&p, batch, at, line)
+                                                        : right_position(&p, batch, line, at);
+    dense[item] = source < 0 ? (FACTOR)0 : factor[source];
 }
 #endif
 

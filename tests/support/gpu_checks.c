@@ -65,6 +65,8 @@ void gpu_add_large_products(gpu_rig *rig) {
         "conv_input_grad [2,18,7,6] [18,8,3,3] : [1,1] [1,1] [1,1] [1,1] 2 [7,6]",
         "conv_weight_grad [7,18,7,6] [7,16,7,6] : [1,1] [1,1] [1,1] [1,1] 2 [3,3]",
         "conv [3,9,5,6] [10,9,1,1] [10] : [1,1] [0,0] [0,0] [1,1] 1",
+        "dequantized_matmul [9,96] u8[70,102](0,56) : 0 0 0 1 8",
+        "dequantized_matmul [9,70] bf16[70,33] : 0 0 0 0 0",
         "conv_input_grad [3,10,5,6] [10,9,1,1] : [1,1] [0,0] [0,0] [1,1] 1 [5,6]",
         "conv_weight_grad [3,10,5,6] [3,9,5,6] : [1,1] [0,0] [0,0] [1,1] 1 [1,1]",
     };
@@ -112,6 +114,14 @@ void gpu_add_large_cases(gpu_rig *rig) {
         "attention_grad [70,66] [70,65] [100,65] [100,66] [100](mask) : 0.1 1",
         "gather_grad [2,1100,2] i32[1100](-30,30) : 1 30",
         "layer_norm_grad [1100,5] [1100,5] [5] : 1e-5",
+        "dequantize_blocks u8[8,18](0,256) : 2",
+        "dequantize_blocks u8[8,20](0,256) : 3",
+        "dequantize_blocks u8[8,22](0,256) : 6",
+        "dequantize_blocks u8[8,24](0,256) : 7",
+        "dequantize_blocks u8[8,34](0,256) : 8",
+        "dequantize_blocks u8[8,144](0,256) : 12",
+        "dequantize_blocks u8[8,176](0,256) : 13",
+        "dequantize_blocks u8[8,210](0,256) : 14",
         "embedding_grad [600,3] i64[600](0,40) : 50",
         "adam [700] [700] [700] [700](0,2) f32[](0.1,0.5) i64[](1,3) : 0.9 0.999 1e-8 0",
     };

@@ -62,7 +62,8 @@ trial *rig_add(gpu_rig *rig, const char *name, bool fused) {
 }
 
 static bool takes_types(const gpu_rig *rig, const ferry_node *node) {
-    bool stored = !op_find(node->op)->quantization &&
+    bool widens = strncmp(node->op, "dequantize", strlen("dequantize")) == 0;
+    bool stored = (widens || !op_find(node->op)->quantization) &&
                   type_is(node->outputs[0].type, rig->device->info.stored_types);
     for (size_t at = 0; at < node->input_count; at++) {
         stored &= type_is(node->inputs[at].type, rig->device->info.stored_types);

@@ -12,7 +12,9 @@ enum {
     TILE_MEMORY = sizeof(float) * 2 * TILE_FLOATS / SMALLEST_TILE * (SMALLEST_TILE + TILE_PADDING),
     ENOUGH_ITEMS = 128 * LARGEST_GROUP, /* to keep a large GPU busy */
     LONGEST_SUM = 1024,                 /* of a work-item of a team */
-    MOST_PARTS = 256
+    MOST_PARTS = 256,
+    MOST_GATHERED = 1 << 24, /* elements at a time */
+    PIECE_GRAIN = 64
 };
 
 static int result_count(const product_parameters *p) {
@@ -127,13 +129,74 @@ void plan_own_product(gpu_plan *plan, gpu_product product) {
     }
 }
 
-/* ---- matmul ---- */
+/* ---- Gathered factors ---- */
 
-/* A dense tensor of matrices. */
-typedef struct gpu_factor {
-    ferry_shape shape;
-    bool transposed;
-} gpu_factor;
+/* Copies `p.span` of a factor's terms, or else of its columns, from `p.first` on. */
+static void gather_factor(gpu_plan *plan, const gpu_product *product, bool left, gpu_place to) {
+    product_parameters p = product->p;
+    bool of_terms = left || p.right_along_depth;
+    int lines = left ? p.rows : of_terms ? p.columns : p.depth;
+    gpu_code code = product_code(plan, product, "gather_factor",
+                                 text_format(plan->zone, "LEFT %d\nOF_TERMS %d\n", left, of_terms));
+    code.generic = true;
+    LAUNCH(plan, code, (int64_t)p.batches * lines * p.span, 1, p,
+           left ? product->left : product->right, to);
+}
+
+bool plan_gathered_product(gpu_plan *plan, gpu_product product) {
+    product_parameters *p = &product.p;
+    bool of_weights = product.form == FORM_CONV_WEIGHT_GRAD;
+    /* The axis that counts all images' positions is cut into pieces of one length. */
+    int length = of_weights ? p->depth : p->columns;
+    int64_t lines = (int64_t)p->batches * (of_weights ? p->rows + p->columns : p->depth);
+    if (!lines || !length || lines > MOST_GATHERED / PIECE_GRAIN) {
+        return false;
+    }
+    int pieces = divide_up(length, (int)(MOST_GATHERED / lines / PIECE_GRAIN) * PIECE_GRAIN);
+    int span =
+        pieces > 1 ? divide_up(divide_up(length, pieces), PIECE_GRAIN) * PIECE_GRAIN : length;
+    gpu_gemm gemm = {.type = plan->node->outputs->type,
+                     .result_type = FERRY_F32,
+                     .batches = p->batches,
+                     .rows = p->rows,
+                     .columns = of_weights ? p->columns : span,
+                     .depth = of_weights ? span : p->depth,
+                     .right_transposed = of_weights};
+    int64_t results = (int64_t)gemm.batches * gemm.rows * gemm.columns;
+    if (pieces * results > (of_weights ? MOST_PARTIAL_SUMS : MOST_ELEMENTS) ||
+        !plan_wants_blas(plan, &gemm)) {
+        return false;
+    }
+    gemm.left_stride = gemm.rows * gemm.depth;
+    gemm.right_stride = gemm.columns * gemm.depth;
+    gpu_place sums = plan_workspace(plan, pieces * results, FERRY_F32);
+    gpu_place right = plan_workspace(plan, (int64_t)gemm.batches * gemm.right_stride, gemm.type);
+    gpu_place left =
+        product.form == FORM_CONV
+            ? product.left
+            : plan_workspace(plan, (int64_t)gemm.batches * gemm.left_stride, gemm.type);
+    if (product.form == FORM_CONV_INPUT_GRAD) {
+        p->span = p->depth;
+        gather_factor(plan, &product, true, left);
+    }
+    p->span = span;
+    size_t before_library = plan->workspace_size;
+    for (int piece = 0; piece < pieces; piece++) {
+        p->first = piece * span;
+        if (of_weights) {
+            gather_factor(plan, &product, true, left);
+        }
+        gather_factor(plan, &product, false, right);
+        plan->workspace_size = before_library; /* its calls take turns in the same bytes */
+        size_t offset = sums.offset + (size_t)(piece * results) * sizeof(float);
+        plan_gemm(plan, gemm, left, right, (gpu_place){sums.buffer, offset});
+    }
+    p->piece_columns = of_weights ? 0 : span;
+    plan_finish_product(plan, product, sums, FERRY_F32, of_weights ? pieces : 1);
+    return true;
+}
+
+/* ---- matmul ---- */
 
 static ferry_shape leading_axes(gpu_factor factor) {
     factor.shape.rank -= 2;
@@ -173,14 +236,10 @@ static product_parameters matmul_of(gpu_factor left, gpu_factor right) {
     return p;
 }
 
-static void plan_matmul(gpu_plan *plan) {
-    const ferry_node *node = plan->node;
-    gpu_factor left = {node->inputs[0].shape, INTEGER_OF(node, "transpose_a") != 0};
-    gpu_factor right = {node->inputs[1].shape, INTEGER_OF(node, "transpose_b") != 0};
+void plan_matrix_product(gpu_plan *plan, gpu_factor left, gpu_factor right) {
     product_parameters p = matmul_of(left, right);
-    gpu_product product = {p,           "",   input_place(plan, 0), input_place(plan, 1), NO_PLACE,
-                           FORM_MATMUL, false};
-    ferry_type type = node->outputs->type;
+    gpu_product product = {p, "", left.place, right.place, NO_PLACE, FORM_MATMUL, false};
+    ferry_type type = plan->node->outputs->type;
     gpu_gemm gemm = {.type = type,
                      .result_type = type,
                      .batches = p.batches,
@@ -205,6 +264,15 @@ static void plan_matmul(gpu_plan *plan) {
     } else {
         plan_own_product(plan, product);
     }
+}
+
+static gpu_factor factor_of(const gpu_plan *plan, size_t input, int64_t transposed) {
+    return (gpu_factor){plan->node->inputs[input].shape, transposed != 0, input_place(plan, input)};
+}
+
+static void plan_matmul(gpu_plan *plan) {
+    plan_matrix_product(plan, factor_of(plan, 0, INTEGER_OF(plan->node, "transpose_a")),
+                        factor_of(plan, 1, INTEGER_OF(plan->node, "transpose_b")));
 }
 
 const gpu_planner product_planners[] = {{"matmul", plan_matmul}, {0}};

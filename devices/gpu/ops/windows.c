@@ -59,10 +59,14 @@ static bool meets_padding(const window *slide, product_form form) {
 }
 
 /* A depthwise filter's few terms are left to Ferry's kernel, which runs at the memory's speed. */
+static bool is_depthwise(const product_parameters *p) {
+    return p->batches > 1 && p->channels <= 1;
+}
+
 static bool convolve_by_library(gpu_plan *plan, gpu_product product, int images) {
     const product_parameters *p = &product.p;
     const gpu_backend *backend = plan->gpu->backend;
-    bool takes = (p->batches == 1 || p->channels > 1) &&
+    bool takes = !is_depthwise(p) &&
                  plan_wants_library(plan, (double)p->batches * p->rows * p->columns * p->depth);
     /* The library chooses its kernel without seeing the addresses, so it takes no odd ones. */
     takes &= product.left.offset % 16 == 0 && product.right.offset % 16 == 0;
@@ -155,7 +159,8 @@ static void convolve(gpu_plan *plan, product_form form, const ferry_shape *x, co
                            input_place(plan, 2),
                            form,
                            meets_padding(&p.slide, form)};
-    if (!convolve_by_library(plan, product, images) && !convolve_by_blas(plan, product, images)) {
+    if (!convolve_by_library(plan, product, images) && !convolve_by_blas(plan, product, images) &&
+        (is_depthwise(&p) || !plan_gathered_product(plan, product))) {
         plan_own_product(plan, product);
     }
 }

@@ -1,0 +1,84 @@
+/* Weights that stay in their stored type. A product widens its own into its workspace, so the
+ * device holds only one of them in f32 at a time, and a BLAS can multiply it. */
+#include "devices/gpu/expressions.h"
+#include "devices/gpu/ops/product.h"
+#include "kernels/quantized.h"
+#include "kernels/stored.h"
+
+static const char *block_name(int64_t type) {
+#define NAME_CASE(constant, name, groups)                                                          \
+    case constant:                                                                                 \
+        return #name;
+    switch (type) {
+        FOR_EACH_BLOCK_TYPE(NAME_CASE)
+    default:
+        return "";
+    }
+#undef NAME_CASE
+}
+
+/* The shape in elements of an input that is to be widened. */
+static ferry_shape real_shape(const ferry_node *node, size_t input) {
+    const ferry_operand *stored = &node->inputs[input];
+    return stored->quantization.bits ? unpacked_shape(stored)
+                                     : shape_of_blocks(stored->shape, INTEGER_OF(node, "blocks"));
+}
+
+static void launch_dequantize(gpu_plan *plan, size_t input, gpu_result result) {
+    const ferry_operand *levels = &plan->node->inputs[input];
+    const ferry_operand *zeros = zero_points_of(plan->node, levels);
+    ferry_quantization form = levels->quantization;
+    ferry_shape shape = real_shape(plan->node, input);
+    level_parameters p = {.count = count_axes(&shape, 0, shape.rank),
+                          .length = form.axis < 0 ? 1 : (int)shape.dims[form.axis],
+                          .inner = count_axes(&shape, form.axis + 1, shape.rank),
+                          .block_size = form.block_size,
+                          .zero_step = count_of(zeros) > 1};
+    gpu_code code = {gpu_weights_source, "dequantize",
+                     .definitions = text_format(plan->zone, "LEVEL %s\nPAIRED %d\n",
+                                                kernel_type(levels->type), form.bits == 4)};
+    LAUNCH_TO(plan, result, code, p.count, 1, p, operand_place(levels),
+              operand_place(scales_of(plan->node, levels)), operand_place(zeros));
+}
+
+static void launch_widening(gpu_plan *plan, size_t input, gpu_result result) {
+    const ferry_operand *stored = &plan->node->inputs[input];
+    if (stored->quantization.bits) {
+        launch_dequantize(plan, input, result);
+        return;
+    }
+    const char *type = kernel_type(stored->type);
+    int64_t blocks = INTEGER_OF(plan->node, "blocks");
+    block_size size = size_of_block(blocks);
+    const char *real =
+        blocks ? text_format(plan->zone, "widen_%s(stored + (at) / %d * %d, (at) %% %d)",
+                             block_name(blocks), (int)size.elements, (int)size.bytes,
+                             (int)size.elements)
+               : text_format(plan->zone, "from_%s(stored[at])", type);
+    gpu_code code = {gpu_weights_source, "widen",
+                     text_format(plan->zone, "STORED %s\nREAL(at) %s\n", type, real),
+                     .generic = true};
+    ferry_shape shape = real_shape(plan->node, input);
+    level_parameters p = {.count = count_axes(&shape, 0, shape.rank)};
+    LAUNCH_TO(plan, result, code, p.count, 1, p, operand_place(stored));
+}
+
+static void plan_dequantize(gpu_plan *plan) {
+    launch_widening(plan, 0, plan_result(plan));
+}
+
+static void plan_dequantized_matmul(gpu_plan *plan) {
+    ferry_shape shape = real_shape(plan->node, 1);
+    gpu_factor left = {plan->node->inputs->shape, false, input_place(plan, 0)};
+    gpu_factor right = {shape, INTEGER_OF(plan->node, "transpose_b") != 0,
+                        plan_workspace(plan, ferry_shape_count(&shape), FERRY_F32)};
+    if (!plan->refusal) {
+        launch_widening(plan, 1, plan_plain_result(plan, right.place));
+        plan_matrix_product(plan, left, right);
+    }
+}
+
+const gpu_planner weight_planners[] = {{"dequantize", plan_dequantize},
+                                       {"dequantize_blocks", plan_dequantize},
+                                       {"dequantized_matmul", plan_dequantized_matmul},
+                                       {0}};
