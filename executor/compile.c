@@ -24,6 +24,8 @@ typedef struct compiler {
     bool consuming; /* it frees the program's graph once no attempt can need it */
     compiled *result;
     bool plan_only;
+    bool keeps;            /* it repeats no node to meet the host's limit */
+    measurement *measured; /* or NULL */
     policy policy;
     memory_limits limits;
     device_mask failed_builds; /* devices that could not build their kernels */
@@ -45,6 +47,17 @@ static void tidy(graph *graph, node_vector *nodes, zone *scratch) {
     zone_release(scratch);
 }
 
+static ferry_status arrange(const policy *policy, graph *graph, zone *scratch, ferry_error *error) {
+    zone_release(scratch);
+    TRY(schedule_fuse(policy, graph, scratch, error));
+    zone_release(scratch);
+    TRY(schedule_order(policy, graph, scratch, error));
+    zone_release(scratch);
+    TRY(schedule_collectives(policy, graph, scratch, error));
+    zone_release(scratch);
+    return FERRY_OK;
+}
+
 static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scratch,
                              ferry_error *error) {
     node_vector nodes = graph->nodes;
@@ -56,13 +69,16 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scr
     PASS(schedule_guard_statistics(policy, graph, scratch, error));
     PASS(schedule_place(policy, graph, scratch, error));
     PASS(graph_simplify(graph, scratch, error));
+    PASS(schedule_slice_losses(policy, graph, scratch, error));
     PASS(schedule_precision(policy, graph, scratch, error));
     PASS(schedule_fit_operands(policy, graph, scratch, error));
     PASS(graph_simplify(graph, scratch, error));
     PASS(schedule_insert_copies(policy, graph, scratch, error));
-    PASS(schedule_fuse(policy, graph, scratch, error));
-    PASS(schedule_order(policy, graph, scratch, error));
-    PASS(schedule_collectives(policy, graph, scratch, error));
+    TRY(arrange(policy, graph, scratch, error));
+    size_t count = graph->nodes.count;
+    TRY(schedule_recompute(policy, graph, scratch, error));
+    nodes = graph->nodes; /* that pass frees the list that it replaces */
+    PASS(graph->nodes.count > count ? arrange(policy, graph, scratch, error) : FERRY_OK);
     TRY(schedule_regions(policy, graph, scratch, &regions, error));
     zone_trim(scratch);
     PASS(plan_add_entry(plan, graph, &regions, scratch, error));
@@ -70,9 +86,10 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scr
     return FERRY_OK;
 }
 
-/* Only an accelerator causes another attempt. */
+/* Only an accelerator or a limit causes another attempt. */
 static bool consumes_early(const compiler *compiler) {
-    return compiler->consuming && compiler->result->devices.count == 1;
+    return compiler->consuming && compiler->result->devices.count == 1 &&
+           !compiler->limits.sizes[0];
 }
 
 /* Makes the plan as far as its regions. Nothing after this needs the graphs in `zone`. */
@@ -157,6 +174,19 @@ static ferry_status allocate(compiler *compiler) {
     return compiler->retry ? FERRY_OK : status;
 }
 
+/* Where streaming has left a memory over its limit, the next attempt recomputes more. */
+static bool revise_budgets(compiler *compiler) {
+    const ferry_executor *executor = compiler->executor;
+    int32_t host = executor->devices->cpu;
+    bool revised = false;
+    for (int32_t memory = 0; !revised && memory < host + !compiler->keeps; memory++) {
+        revised =
+            budget_revise(&compiler->policy.budgets[memory], executor_memory_need(executor, memory),
+                          executor->limits.sizes[memory], memory == host);
+    }
+    return revised;
+}
+
 static ferry_status attempt(compiler *compiler) {
     plan *plan = &compiler->result->plan;
     zone *scratch = &compiler->scratch;
@@ -173,6 +203,7 @@ static ferry_status attempt(compiler *compiler) {
         return FERRY_OK;
     }
     TRY(fit_memories(compiler->executor, &compiler->policy, scratch, &compiler->retry, error));
+    compiler->retry = compiler->retry || revise_budgets(compiler);
     if (compiler->retry) {
         return FERRY_OK;
     }
@@ -256,6 +287,16 @@ static ferry_status open_devices(const ferry_program *program, const ferry_optio
     return FERRY_OK;
 }
 
+static void take_measurement(const compiler *compiler) {
+    int32_t host = compiler->result->devices.cpu;
+    const activation_budget *budget = &compiler->policy.budgets[host];
+    uint64_t need = executor_memory_need(compiler->executor, host);
+    uint64_t limit = compiler->executor->limits.sizes[host];
+    *compiler->measured = (measurement){
+        need, limit, budget->peak,
+        compiler->keeps ? budget_for_limit(budget, need, limit) : budget->size, budget->added_work};
+}
+
 static ferry_status compile(compiler *compiler, const ferry_options *given) {
     compiled *result = compiler->result;
     device_set *devices = &result->devices;
@@ -272,7 +313,13 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
     if (compiler->consuming) {
         program_end_building(compiler->program);
     }
+    compiler->policy.budgets[devices->cpu] =
+        (activation_budget){compiler->program->activation_budget,
+                            .close = compiler->program->activation_budget && !compiler->measuring};
     do {
+        for (int32_t memory = 0; memory < devices->count; memory++) {
+            compiler->policy.budgets[memory].peak = 0;
+        }
         ferry_executor_destroy(compiler->executor);
         compiler->executor = NULL;
         compiler->retry = false;
@@ -282,6 +329,9 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
                               .threads = cpu_runtime_threads(devices->services.runtime)};
         TRY(attempt(compiler));
     } while (compiler->retry);
+    if (compiler->measured) {
+        take_measurement(compiler);
+    }
     return FERRY_OK;
 }
 
@@ -336,14 +386,11 @@ ferry_status compile_and_destroy(ferry_program *program, const ferry_options *op
     return status;
 }
 
-ferry_status compile_measure(ferry_program *program, const ferry_options *options, uint64_t *need,
-                             uint64_t *limit, ferry_error *error) {
+ferry_status compile_measure(ferry_program *program, const ferry_options *options, bool recomputes,
+                             measurement *measured, ferry_error *error) {
     ferry_executor *executor = NULL;
-    ferry_status status = create((compiler){program, .measuring = true}, options, &executor, error);
-    if (executor) {
-        *need = executor_memory_need(executor, executor->devices->cpu);
-        *limit = executor->limits.sizes[executor->devices->cpu];
-    }
+    compiler compiler = {program, .measuring = true, .keeps = !recomputes, .measured = measured};
+    ferry_status status = create(compiler, options, &executor, error);
     ferry_executor_destroy(executor);
     return status;
 }

@@ -46,7 +46,8 @@ static const void *list_ops(reporting *pass) {
         const plan_node *node = &pass->entry->nodes.items[at];
         ADD(pass, ferry_op_report, node->described.name, node->described.op,
             device_name(pass, plan_node_device(pass->entry, node)), node->reason,
-            node->decomposed_from, node->described.outputs[0].shape, (size_t)node->region);
+            node->decomposed_from, node->described.outputs[0].shape, (size_t)node->region,
+            node->repeated);
     }
     return end_list(pass);
 }
@@ -195,6 +196,16 @@ static const void *list_bars(reporting *pass, zone *scratch) {
     return end_list(pass);
 }
 
+static size_t count_loss_slices(const entry_plan *entry) {
+    size_t count = 0;
+    int32_t first = 0;
+    for (size_t at = 0; at < entry->nodes.count; at++) {
+        first = first ? first : entry->nodes.items[at].slice.series;
+        count += first && entry->nodes.items[at].slice.series == first;
+    }
+    return count;
+}
+
 static bool report_all(reporting pass, zone *scratch, ferry_report *report) {
     const entry_plan *entry = pass.entry;
     for (int32_t memory = 0; memory < pass.plan->devices->count; memory++) {
@@ -221,6 +232,7 @@ static bool report_all(reporting pass, zone *scratch, ferry_report *report) {
     report->bars = list_bars(&pass, scratch);
     report->estimated_seconds = entry->estimate;
     report->threads = pass.plan->threads;
+    report->loss_slices = count_loss_slices(entry);
     return !scratch->failed && !pass.zone->failed;
 }
 

@@ -410,6 +410,7 @@ static bool build_memory(machine *machine, int32_t memory, zone *scratch) {
 static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone *scratch,
                                  ferry_error *error) {
     TRY(verify_structure(plan, entry, scratch, error));
+    TRY(verify_rewrites(entry, scratch, error));
     run_map memories[MAX_DEVICES] = {0};
     machine machine = {.plan = plan,
                        .entry = entry,

@@ -12,6 +12,8 @@ ferry_status verify_plan(const plan *plan, ferry_error *error);
 ferry_status verify_structure(const plan *plan, const entry_plan *entry, zone *scratch,
                               ferry_error *error);
 ferry_status verify_slots(const plan *plan, zone *scratch, ferry_error *error);
+/* Each repetition is true to its original, and each sliced product has all its classes. */
+ferry_status verify_rewrites(const entry_plan *entry, zone *scratch, ferry_error *error);
 /* Whatever ran or was written before, the repairs leave each variable where the entry needs it. */
 ferry_status verify_repairs(const plan *plan, const entry_plan *entry, zone *scratch,
                             ferry_error *error);

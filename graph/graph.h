@@ -8,6 +8,7 @@
 #include "base/layout.h"
 #include "base/map.h"
 #include "graph/provenance.h"
+#include "graph/slice.h"
 
 /* A variable of the program's, or a constant that has no name there. */
 typedef struct graph_variable {
@@ -24,6 +25,7 @@ typedef struct graph_tensor {
     size_t size;
     int32_t variable; /* whose value it is when the step begins, or -1 */
     int32_t becomes;  /* the variable whose bytes it is computed into, or -1 */
+    int32_t repeats;  /* 1 + the tensor whose value it is made to hold again, or 0 */
     bool fed;
     bool replaced; /* it is a variable's old value, and the step makes a new one */
 
@@ -51,6 +53,9 @@ typedef struct graph_node {
     size_t output_count;
     bool inserted; /* a copy that the scheduler made */
     bool precise;  /* it stays in f32, whatever its device computes in */
+    bool repeated; /* it computes again what an earlier node did, to save memory */
+    bool stored;   /* its result is made at once, and not as a part of a later group */
+    node_slice slice;
     /* The scheduler's decisions. */
     int32_t device;
     placement_cause cause;

@@ -138,6 +138,7 @@ struct ferry_program {
     adapter_use adapters;
     /* The bytes that its owner will allocate to run it, and those for each of the CPU's threads. */
     uint64_t reserved, reserved_per_thread;
+    size_t activation_budget; /* on the host, with which the compiler begins; or 0 */
     VECTOR(shared_owner) owners;
     struct ferry_ranks *ranks; /* of its distributed entries, and one of the owners; or NULL */
 };

@@ -16,7 +16,7 @@ static void add_words(zone *zone, signature *words, const int64_t *more, int32_t
 /* All that decides what a node computes and where, as words with no padding between them. */
 static void sign(zone *zone, const graph_node *node, signature *words) {
     words->count = 0;
-    add_words(zone, words, (int64_t[]){(intptr_t)node->op, node->device}, 2);
+    add_words(zone, words, (int64_t[]){(intptr_t)node->op, node->device, node->repeated}, 3);
     for (size_t at = 0; at < op_attribute_count(node->op); at++) {
         const ferry_attribute *attribute = &node->attributes[at];
         int64_t numbers[2] = {attribute->integer};

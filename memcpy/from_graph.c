@@ -43,6 +43,8 @@ static void copy_node(copying *pass, size_t index, int32_t region) {
                     .decomposed_from = node->decomposed_from ? node->decomposed_from->name : NULL,
                     .region = region,
                     .pinned = node->pinned,
+                    .repeated = node->repeated,
+                    .slice = node->slice,
                     .is_update = graph_is_update(node),
                     .kept_off_first = node->device != 0 && node->cause != PLACED_NEARBY,
                     .elementwise = node->op->traits & OP_ELEMENTWISE};
@@ -96,6 +98,7 @@ static void copy_values(copying *pass) {
                           .producer = -1,
                           .variable = tensor->variable,
                           .becomes = tensor->becomes,
+                          .repeats = tensor->repeats,
                           .carries_input = tensor->fed || tensor->carries_input,
                           .carries_output = tensor->carries_output};
     }

@@ -15,6 +15,7 @@
 #include "base/layout.h"
 #include "base/mapped_file.h"
 #include "devices/devices.h"
+#include "graph/slice.h"
 
 /* ---- What is computed ---- */
 
@@ -39,6 +40,7 @@ typedef struct plan_tensor {
     int32_t producer;                   /* a node, or -1 */
     int32_t variable;                   /* whose value it is when the step begins, or -1 */
     int32_t becomes;                    /* the variable whose new value it is, or -1 */
+    int32_t repeats;                    /* 1 + the tensor whose value it holds again, or 0 */
     bool carries_input, carries_output; /* or a part of one, or one in f16 */
 } plan_tensor;
 
@@ -54,6 +56,8 @@ typedef struct plan_node {
      * it may write over, or 0. */
     bool elementwise;
     uint8_t overwrites[MAX_OP_OUTPUTS];
+    bool repeated; /* it computes again what an earlier node did */
+    node_slice slice;
 } plan_node;
 
 /* Where a launch finds a binding. All but the first are for constants. */

@@ -31,7 +31,8 @@ typedef struct overlap {
     int32_t *firsts; /* its first node */
     moment *ready;
     moment last_collective;
-    turn *turns; /* for each node */
+    int32_t phase; /* of the last group of the backward pass */
+    turn *turns;   /* for each node */
 } overlap;
 
 static int compare_moments(moment a, moment b) {
@@ -85,6 +86,9 @@ static void give_turns(overlap *pass, int32_t group) {
     while ((size_t)last + 1 < pass->graph->nodes.count && nodes[last + 1].group == group) {
         last++;
     }
+    if (nodes[last].repeated) { /* which must not run ahead of the work around it */
+        pass->ready[group] = later(pass->ready[group], (moment){pass->phase, -1});
+    }
     bool urgent = is_urgent(pass, last);
     moment start = urgent ? pass->ready[group] : (moment){pass->ready[group].phase, first};
     moment end = urgent ? start : (moment){start.phase, pass->pauses[last]};
@@ -92,6 +96,7 @@ static void give_turns(overlap *pass, int32_t group) {
         start = pass->last_collective = later(start, pass->last_collective);
         end = (moment){start.phase + 1, -1};
     }
+    pass->phase = urgent || !nodes[last].provenance.backward ? pass->phase : start.phase;
     for (int32_t node = first; node <= last; node++) {
         pass->turns[node] = (turn){start, urgent ? 1 + group : 0, node};
         for (size_t at = 0; at < pass->edges[node].count; at++) {

@@ -180,7 +180,8 @@ static void choose_group(fusion *pass, int32_t index, const edge_vector *edges) 
         lead_group(pass, index, edges);
     } else if (runs_pattern(pass, node, FERRY_FUSION_ELEMENTWISE)) {
         int32_t group = earliest_reader_group(pass->graph, edges);
-        node->group = group >= 0 && can_join(pass, node, edges, group) ? group : index;
+        node->group =
+            group >= 0 && !node->stored && can_join(pass, node, edges, group) ? group : index;
         node->fusion = FERRY_FUSION_ELEMENTWISE;
     }
 }
@@ -197,6 +198,9 @@ ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, fe
                    .short_of_memory = policy->short_of_memory};
     if (scratch->failed) {
         return FAIL_MEMORY(error);
+    }
+    for (int32_t device = 0; device < policy->devices->count; device++) {
+        pass.short_of_memory |= policy->budgets[device].size ? device_bit(device) : 0;
     }
     for (size_t index = count; index-- > 0;) {
         graph_node *node = &graph->nodes.items[index];

@@ -21,6 +21,7 @@ typedef struct ordering {
     /* For each group. */
     int32_t *first_member;
     size_t *blockers;
+    int32_t *repetitions; /* a group of repeated nodes that is to wait for it, or -1 */
     int64_t *priorities;
     ready_queue ready[MAX_DEVICES];
     int64_t turn;   /* counts launches: one for each group, or for a whole segment */
@@ -135,10 +136,19 @@ static void link_groups(ordering *pass) {
                 pass->edges[index].items[at].overwrites ? (int32_t)index : pass->needs[other];
         }
     }
-    for (int32_t index = 0; (size_t)index < pass->graph->nodes.count; index++) {
-        if (nodes[index].group == index && !pass->blockers[index]) {
+    for (int32_t index = 0, before = -1; (size_t)index < pass->graph->nodes.count; index++) {
+        if (nodes[index].group != index) {
+            continue;
+        }
+        /* A repetition could run far sooner than it is needed, and would then save nothing. */
+        if (nodes[index].repeated && before >= 0) {
+            pass->repetitions[before] = index;
+            pass->blockers[index]++;
+        }
+        if (!pass->blockers[index]) {
             make_ready(pass, index);
         }
+        before = index;
     }
 }
 
@@ -160,6 +170,7 @@ ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, f
                      .next_member = zone_indices(scratch, count),
                      .first_member = zone_indices(scratch, count),
                      .blockers = ZONE_ARRAY(scratch, size_t, count),
+                     .repetitions = zone_indices(scratch, count),
                      .priorities = ZONE_ARRAY(scratch, int64_t, count),
                      .needs = ZONE_ARRAY(scratch, int32_t, count),
 
@@ -181,6 +192,9 @@ ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, f
         for (int32_t node = pass.first_member[group]; node >= 0; node = pass.next_member[node]) {
             sorted[done++] = graph->nodes.items[node];
             release_followers(&pass, node);
+        }
+        if (pass.repetitions[group] >= 0 && --pass.blockers[pass.repetitions[group]] == 0) {
+            make_ready(&pass, pass.repetitions[group]);
         }
     }
     if (done != count) {

@@ -4,6 +4,18 @@
 
 #include "scheduler/pins.h"
 
+/* What the activations in one memory may take. See recompute.c. */
+typedef struct activation_budget {
+    size_t size; /* or 0 for no bound */
+    /* Of the entry that takes the most in this attempt: its bytes, and the time of its repetitions
+     * over that of all else. */
+    size_t peak;
+    double added_work;
+    uint64_t plain_need; /* of the attempt that had no bound, or 0 */
+    unsigned misses;
+    bool close, settled; /* it is not to be loosened; it is not to be changed */
+} activation_budget;
+
 /* It outlasts each attempt at a plan, and gathers the constraints that they find. */
 typedef struct policy {
     zone zone;
@@ -15,6 +27,7 @@ typedef struct policy {
     map declined; /* a device, an entry and a node's name, to an index into `reasons` */
     text_list reasons;
     device_mask short_of_memory;
+    activation_budget budgets[MAX_DEVICES];
     uint64_t segment_constants[MAX_DEVICES]; /* the bytes of them at which a segment ends, or 0 */
     size_t evicted;                          /* nodes so far, but for updates */
 } policy;

@@ -17,6 +17,9 @@ ferry_status schedule_guard_statistics(const policy *policy, graph *graph, zone 
 /* Gives each node a device, decomposing it where that keeps it on an earlier one. */
 ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
+/* Computes a cross entropy over many classes, and its gradients, a slice of them at a time. */
+ferry_status schedule_slice_losses(policy *policy, graph *graph, zone *scratch, ferry_error *error);
+
 /* Changes nodes to their device's compute type, and inserts the casts between that and f32. */
 ferry_status schedule_precision(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
@@ -38,6 +41,15 @@ ferry_status schedule_order(const policy *policy, graph *graph, zone *scratch, f
 /* Reorders the nodes so that collective ops overlap other work. */
 ferry_status schedule_collectives(const policy *policy, graph *graph, zone *scratch,
                                   ferry_error *error);
+
+/* Repeats nodes, so that their results need not be kept: those that are nearly free, and as many
+ * more as each memory's budget takes. If it adds any, the last three passes must run again. */
+ferry_status schedule_recompute(policy *policy, graph *graph, zone *scratch, ferry_error *error);
+/* The budget under which a plan that needs so many bytes should come within the limit. */
+size_t budget_for_limit(const activation_budget *budget, uint64_t need, uint64_t limit);
+/* Changes the budget, and says so, if another attempt should do better. Where none meets the limit,
+ * the `last_resort` ends at the least need, and any other with no bound. */
+bool budget_revise(activation_budget *budget, uint64_t need, uint64_t limit, bool last_resort);
 
 /* Consecutive nodes that one launch runs. */
 typedef struct region {

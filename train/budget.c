@@ -1,4 +1,5 @@
-/* Meeting a limit on the host's memory: into which parts a batch is split. */
+/* Meeting a limit on the host's memory: into which parts a batch is split, and whether values are
+ * computed again. Parts repeat no arithmetic, so they come first. */
 #include "devices/devices.h"
 #include "executor/compile.h"
 #include "executor/process.h"
@@ -9,13 +10,22 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Up to this much, recomputing runs the forward pass once more. Beyond, it begins to run that over
+ * and over, and parts do better. */
+#define MOST_ADDED_WORK 0.5
+
+enum {
+    WHOLE = INT32_MAX /* rows in a part */
+};
+
 typedef struct search {
     ferry_trainer *trainer;
     const trained_model *model;
     const ferry_options *options;
     ferry_hooks quiet; /* a trial repeats no warning */
-    uint64_t limit, whole_need;
+    measurement whole; /* of a batch in one piece */
     uint64_t process_limit;
+    ferry_error refusal; /* why the batch cannot be split; or empty */
     ferry_error *error;
 } search;
 
@@ -83,71 +93,116 @@ static void set_part(ferry_trainer *trainer, int64_t rows) {
 static phrase need_phrase(const search *search, uint64_t need) {
     phrase words;
     (void)snprintf(words.text, sizeof words.text, "cpu needs at least %" PRIu64 " bytes", need);
-    return search->limit == search->process_limit ? process_need_phrase(need) : words;
+    return search->whole.limit == search->process_limit ? process_need_phrase(need) : words;
 }
 
-static ferry_status explain_refusal(const search *search, ferry_status status) {
-    if (status == FERRY_OK || status == FERRY_ERROR_MEMORY || !search->error) {
-        return status == FERRY_OK ? FERRY_OK : FERRY_ERROR_MEMORY;
+/* A batch that cannot be split may yet fit. */
+static ferry_status note_refusal(search *search, ferry_status status) {
+    if (status == FERRY_OK || status == FERRY_ERROR_MEMORY) {
+        return status;
     }
-    return FAIL(search->error, FERRY_ERROR_MEMORY,
-                "%s, but may use only %" PRIu64 "; the batch cannot be split, because %s",
-                need_phrase(search, search->whole_need).text, search->limit,
-                search->error->message);
+    error_format(&search->refusal, status, "%s", search->error->message);
+    return FERRY_OK;
 }
 
-static ferry_status measure_whole(search *search) {
-    built_program whole;
-    ferry_status status = trainer_build(search->trainer, search->model, search->options,
-                                        &search->quiet, &whole, search->error);
-    if (status == FERRY_OK) {
-        status = compile_measure(whole.program, search->options, &search->whole_need,
-                                 &search->limit, search->error);
-    }
-    if (status == FERRY_OK && search->whole_need > search->limit) {
-        status = explain_refusal(search, lay_out_fetches(search, whole.training));
-    }
-    ferry_program_destroy(whole.program);
-    return status;
+static bool fits(const measurement *measured) {
+    return measured->need <= measured->limit;
 }
 
-static ferry_status measure_parts(search *search, int64_t rows, uint64_t *need) {
+/* Of parts of at most so many rows. With a `budget` to begin from, values may be computed again. */
+static ferry_status measure(search *search, int64_t rows, size_t budget, measurement *measured) {
     built_program built;
     set_part(search->trainer, rows);
+    search->trainer->activation_budget = budget;
     ferry_status status = trainer_build(search->trainer, search->model, search->options,
                                         &search->quiet, &built, search->error);
     if (status == FERRY_OK) {
-        status =
-            compile_measure(built.program, search->options, need, &search->limit, search->error);
+        status = compile_measure(built.program, search->options, budget, measured, search->error);
+    }
+    if (status == FERRY_OK && rows == WHOLE && !budget && !fits(measured)) {
+        status = note_refusal(search, lay_out_fetches(search, built.training));
     }
     ferry_program_destroy(built.program);
-    return explain_refusal(search, status);
+    return rows == WHOLE ? status : note_refusal(search, status);
 }
 
-static ferry_status choose_parts(search *search) {
-    ferry_trainer *trainer = search->trainer;
-    uint64_t need = 0;
-    TRY(measure_parts(search, 1, &need));
-    if (need > search->limit) {
-        /* The sums of the gradients may take more than small parts save. */
-        bool helps = need < search->whole_need;
-        return FAIL(search->error, FERRY_ERROR_MEMORY, "%s, %s, but may use only %" PRIu64,
-                    need_phrase(search, helps ? need : search->whole_need).text,
-                    helps ? "with one row at a time" : "which splitting the batch does not lessen",
-                    search->limit);
-    }
-    int64_t fits = 1;
-    int64_t fails = 0;
+static void settle(ferry_trainer *trainer, int64_t rows, size_t budget) {
+    set_part(trainer, rows);
+    trainer->activation_budget = budget;
+}
+
+static int64_t largest_share(const ferry_trainer *trainer) {
+    int64_t most = 1;
     for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
         int64_t rows = dataset_full_share(&trainer->splits[at].data);
-        fails = rows > fails ? rows : fails;
+        most = rows > most ? rows : most;
     }
-    while (fails - fits > 1) {
-        int64_t rows = fits + (fails - fits) / 2;
-        TRY(measure_parts(search, rows, &need));
-        *(need <= search->limit ? &fits : &fails) = rows;
+    return most;
+}
+
+/* One row is known to fit. */
+static ferry_status choose_parts(search *search) {
+    int64_t enough = 1, fails = largest_share(search->trainer);
+    while (fails - enough > 1) {
+        int64_t rows = enough + (fails - enough) / 2;
+        measurement parts = {UINT64_MAX, .limit = 0};
+        TRY(measure(search, rows, 0, &parts));
+        *(fits(&parts) ? &enough : &fails) = rows;
     }
-    set_part(trainer, fits);
+    settle(search->trainer, enough, 0);
+    return FERRY_OK;
+}
+
+static ferry_status refuse(const search *search, uint64_t whole, uint64_t single) {
+    uint64_t limit = search->whole.limit;
+    if (search->refusal.message[0]) {
+        return FAIL(search->error, FERRY_ERROR_MEMORY,
+                    "%s, but may use only %" PRIu64 "; the batch cannot be split, because %s",
+                    need_phrase(search, whole).text, limit, search->refusal.message);
+    }
+    /* The sums of the gradients may take more than small parts save. */
+    return FAIL(search->error, FERRY_ERROR_MEMORY, "%s, %s, but may use only %" PRIu64,
+                need_phrase(search, single < whole ? single : whole).text,
+                single < whole ? "with one row at a time"
+                               : "which splitting the batch does not lessen",
+                limit);
+}
+
+static uint64_t least(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+/* A trial takes time, so one row is first tried only if its share of the activations might fit. */
+static ferry_status choose(search *search) {
+    const measurement *plain = &search->whole;
+    measurement whole, single = {UINT64_MAX, .limit = 0}, thinned = single;
+    uint64_t saving =
+        plain->activations - plain->activations / (uint64_t)largest_share(search->trainer);
+    bool tried = !plain->activations || plain->need - plain->limit <= saving + saving / 16;
+    if (tried && !search->refusal.message[0]) {
+        TRY(measure(search, 1, 0, &single));
+    }
+    if (fits(&single)) {
+        return choose_parts(search);
+    }
+    TRY(measure(search, WHOLE, plain->budget, &whole));
+    bool suffices = fits(&whole) && whole.added_work <= MOST_ADDED_WORK;
+    if (!suffices && !tried && !search->refusal.message[0]) {
+        TRY(measure(search, 1, 0, &single));
+    }
+    if (fits(&single)) {
+        return choose_parts(search);
+    }
+    if (!suffices && !search->refusal.message[0]) {
+        TRY(measure(search, 1, single.budget, &thinned));
+    }
+    if (fits(&thinned) && (!fits(&whole) || thinned.added_work < whole.added_work)) {
+        settle(search->trainer, 1, thinned.budget);
+    } else if (fits(&whole)) {
+        settle(search->trainer, WHOLE, whole.budget);
+    } else {
+        return refuse(search, least(whole.need, plain->need), least(thinned.need, single.need));
+    }
     return FERRY_OK;
 }
 
@@ -165,16 +220,17 @@ ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *mo
                                  const ferry_options *options, ferry_error *error) {
     ferry_options own;
     TRY(options_read(options, &own, error));
-    set_part(trainer, INT32_MAX);
+    settle(trainer, WHOLE, 0);
     if (!limits_host(&own)) {
         return FERRY_OK;
     }
-    search search = {trainer, model, options, trainer->hooks, .error = error};
+    search search = {trainer, model, options, trainer->hooks,
+                     .error = error ? error : &(ferry_error){0}};
     search.quiet.log = NULL;
     search.process_limit = process_limit_of(&own);
     if (search.process_limit) {
         footprint_measure_images(trainer);
     }
-    TRY(measure_whole(&search));
-    return search.whole_need <= search.limit ? FERRY_OK : choose_parts(&search);
+    TRY(measure(&search, WHOLE, 0, &search.whole));
+    return fits(&search.whole) ? FERRY_OK : choose(&search);
 }

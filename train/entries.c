@@ -177,6 +177,7 @@ ferry_status trainer_build(ferry_trainer *trainer, const trained_model *model,
     zone_release(&builder.zone);
     if (status == FERRY_OK) {
         footprint_reserve(trainer, built->program);
+        built->program->activation_budget = trainer->activation_budget;
     }
     return status;
 }

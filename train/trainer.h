@@ -138,8 +138,9 @@ struct ferry_trainer {
     double best_loss;
     size_t first_best; /* the variables from this one on hold the best weights; or SIZE_MAX */
     ferry_progress progress;
-    fetch_layout *layouts; /* for each fetch, if batches are split */
-    bool sums_pending;     /* a step has failed, and may have left gradients in the accumulators */
+    fetch_layout *layouts;    /* for each fetch, if batches are split */
+    size_t activation_budget; /* with which the compiler is to begin, or 0 */
+    bool sums_pending; /* a step has failed, and may have left gradients in the accumulators */
     skip_watch skips;
     double least_loss; /* of its steps so far */
     adapter_set adapters;

@@ -34,6 +34,7 @@ typedef struct ferry_op_report {
     const char *decomposed_from; /* the op that this node is a part of, or NULL */
     ferry_shape shape;           /* of its first output */
     size_t region;               /* the launch that runs it */
+    bool recomputed;             /* it computes again what an earlier node did, to save memory */
 } ferry_op_report;
 
 /* One launch. */
@@ -101,7 +102,8 @@ typedef struct ferry_report {
     size_t threads;
     double estimated_seconds; /* of a steady step, from the devices' rates, with no overlap */
     const ferry_bar_report *const *bars; /* one for each item of the black list */
-    uint64_t streamed; /* the bytes of constants that each step reads, to keep within a limit */
+    uint64_t streamed;  /* the bytes of constants that each step reads, to keep within a limit */
+    size_t loss_slices; /* of the classes, in which a cross entropy is computed; or 0 */
 } ferry_report;
 
 /* NULL if there is no such entry. */

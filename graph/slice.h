@@ -1,0 +1,13 @@
+/* Marks a product that takes only some of a loss's classes. */
+#ifndef FERRY_GRAPH_SLICE_H
+#define FERRY_GRAPH_SLICE_H
+
+#include <stdint.h>
+
+typedef struct node_slice {
+    int32_t series;  /* from 1: its nodes together stand for one product. 0 for any other node. */
+    int32_t axis;    /* of its second input, that has the classes */
+    int32_t classes; /* of the whole product */
+} node_slice;
+
+#endif

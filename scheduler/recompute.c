@@ -1,0 +1,170 @@
+/* Recomputation: a value that is needed long after it was made is dropped, and the nodes that made
+ * it run again just before that need. They run on the same device, from the same values, and so
+ * give the same bits. Rehearsals choose the values. */
+#include "scheduler/rehearsal.h"
+#include "scheduler/scheduler.h"
+
+enum {
+    LEAST_THINNED_PEAK = 32 << 20, /* below which even values that are nearly free are kept */
+    PRECISION_DIVISOR = 64,        /* a budget is found to within so small a part of it */
+    SPARE_DIVISOR = 16,            /* a larger part that goes unused is worth another attempt */
+    LEAST_BUDGET = 1,
+    MOST_MISSES = 4
+};
+
+typedef struct choice {
+    zone zone;
+    rehearsal_result result;
+} choice;
+
+/* Takes the place of `*best` if it meets its budget, which `*met` says. False when out of memory.
+ */
+static bool try_terms(const stage *stage, rehearsal_terms terms, choice *best, bool *met) {
+    choice tried = {.zone.hooks = best->zone.hooks};
+    bool done = rehearse(stage, terms, &tried.zone, &tried.result);
+    *met = done && tried.result.peak <= terms.budget && tried.result.peak < SIZE_MAX;
+    zone_release(*met ? &best->zone : &tried.zone);
+    *best = *met ? tried : *best;
+    return done;
+}
+
+/* Where the budget cannot be met, the result is the least that can, whatever the budget was. */
+static bool choose(const stage *stage, size_t budget, bool thins, choice *best) {
+    rehearsal_terms terms = {SIZE_MAX, 0};
+    bool met = false;
+    bool done = try_terms(stage, terms, best, &met);
+    if (done && thins && best->result.peak >= LEAST_THINNED_PEAK) {
+        terms.fullest = best->result.fullest;
+        done = try_terms(stage, terms, best, &met);
+    }
+    if (!done || !budget || best->result.peak <= budget) {
+        return done;
+    }
+    terms.budget = budget;
+    done = try_terms(stage, terms, best, &met);
+    bool searches = !met;
+    for (size_t missed = 0;
+         done && searches && best->result.peak > missed + 1 + missed / PRECISION_DIVISOR;) {
+        terms.budget = missed + (best->result.peak - missed) / 2;
+        done = try_terms(stage, terms, best, &met);
+        missed = met ? missed : terms.budget;
+    }
+    return done;
+}
+
+/* `holders` has, for each tensor, the one that holds its value from now on. */
+static void repeat(graph *graph, graph_node *node, int32_t *holders) {
+    zone *zone = graph->module->zone;
+    node->outputs = zone_copy(zone, node->outputs, node->output_count * sizeof *node->outputs);
+    node->repeated = true;
+    node->slice = (node_slice){0};
+    node->cause = PLACED_NEARBY;
+    node->reason = "computed again, to save memory";
+    for (size_t at = 0; !zone->failed && at < node->output_count; at++) {
+        int32_t first = node->outputs[at].buffer;
+        int32_t added = graph_add_tensor(graph, graph->tensors.items[first].name,
+                                         graph->tensors.items[first].size);
+        if (added >= 0) {
+            graph->tensors.items[added].repeats = 1 + first;
+            holders[first] = node->outputs[at].buffer = added;
+        }
+    }
+}
+
+static bool follow_steps(graph *graph, const stage *stage, const index_vector *steps,
+                         zone *scratch) {
+    zone *zone = graph->module->zone;
+    size_t count = graph->tensors.count;
+    int32_t *holders = zone_indices(scratch, count);
+    graph_node *nodes = ZONE_ARRAY(zone, graph_node, steps->count);
+    for (size_t at = 0; holders && at < count; at++) {
+        holders[at] = (int32_t)at;
+    }
+    for (size_t index = 0; holders && !zone->failed && index < steps->count; index++) {
+        int32_t step = steps->items[index], source = step < 0 ? ~step : step;
+        graph_node *node = &nodes[index];
+        *node = graph->nodes.items[source];
+        node->fusion = FERRY_FUSION_NONE;
+        bool moves = false;
+        for (size_t at = 0; stage->nodes[source].here && at < node->input_count; at++) {
+            moves |= holders[node->inputs[at].buffer] != node->inputs[at].buffer;
+        }
+        if (moves || step < 0) {
+            node->inputs = zone_copy(zone, node->inputs, node->input_count * sizeof *node->inputs);
+        }
+        for (size_t at = 0; moves && node->inputs && at < node->input_count; at++) {
+            node->inputs[at].buffer = holders[node->inputs[at].buffer];
+        }
+        if (step < 0) {
+            repeat(graph, node, holders);
+        }
+    }
+    graph->nodes = (node_vector){nodes, steps->count, steps->count};
+    return holders && !zone->failed;
+}
+
+static bool recompute_in(policy *policy, graph *graph, int32_t memory, zone *scratch) {
+    activation_budget *budget = &policy->budgets[memory];
+    choice best = {.zone.hooks = scratch->hooks};
+    stage stage;
+    bool done = stage_set(policy->devices, graph, memory, scratch, &stage) &&
+                choose(&stage, budget->size, memory == policy->devices->cpu, &best);
+    if (done && stage.repeats_any && best.result.peak > budget->peak) {
+        budget->peak = best.result.peak;
+        budget->added_work = best.result.seconds / graph->estimate;
+    }
+    if (done && best.result.steps.count > graph->nodes.count) {
+        node_vector before = graph->nodes;
+        graph->estimate += best.result.seconds;
+        done = follow_steps(graph, &stage, &best.result.steps, scratch);
+        VECTOR_DISCARD(graph->module->zone, &before);
+    }
+    zone_release(&best.zone);
+    return done;
+}
+
+ferry_status schedule_recompute(policy *policy, graph *graph, zone *scratch, ferry_error *error) {
+    for (int32_t memory = 0; memory < policy->devices->count; memory++) {
+        if (memory_of(policy->devices, memory) == memory &&
+            !recompute_in(policy, graph, memory, scratch)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    return FERRY_OK;
+}
+
+/* ---- From one attempt to the next ---- */
+
+/* A plan takes more than a rehearsal counts: state, workspaces and gaps. This takes that surplus to
+ * stay as it is, and leaves a margin that grows with each miss. */
+size_t budget_for_limit(const activation_budget *budget, uint64_t need, uint64_t limit) {
+    uint64_t surplus = need > budget->peak ? need - budget->peak : 0;
+    uint64_t size = limit > surplus ? limit - surplus : 0;
+    size = size < SIZE_MAX ? size : SIZE_MAX - 1;
+    size -= size / PRECISION_DIVISOR << budget->misses;
+    return size > LEAST_BUDGET && budget->misses < MOST_MISSES ? (size_t)size : LEAST_BUDGET;
+}
+
+bool budget_revise(activation_budget *budget, uint64_t need, uint64_t limit, bool last_resort) {
+    size_t before = budget->size, next = budget_for_limit(budget, need, limit);
+    if (!limit || !budget->peak || budget->settled) {
+        return false;
+    }
+    if (need <= limit) {
+        bool loosens =
+            before && !budget->close && next > budget->peak + budget->peak / SPARE_DIVISOR;
+        budget->size = loosens ? next : before;
+        budget->close = true;
+        return loosens;
+    }
+    if (before == LEAST_BUDGET) {
+        budget->settled = true;
+        bool in_vain = !last_resort || (budget->plain_need && budget->plain_need <= need);
+        budget->size = in_vain ? 0 : before;
+        return in_vain;
+    }
+    budget->plain_need = before ? budget->plain_need : need;
+    budget->size = before && budget->peak > before ? LEAST_BUDGET : next;
+    budget->misses += before != 0;
+    return true;
+}
