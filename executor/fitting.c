@@ -110,10 +110,16 @@ static ferry_status relieve(fitting *pass, int32_t memory) {
     uint64_t excess = multiply_size((size_t)(need - limit), UINT64_C(1) << pass->round / 2);
     TRY(stream(pass, memory, excess, &available));
     pass->changed |= available > 0;
-    if (!available && memory != plan->devices->cpu && !(pass->uploads_late & device_bit(memory)) &&
-        streams_into(plan, memory)) {
+    if (available || memory == plan->devices->cpu || !streams_into(plan, memory)) {
+        return FERRY_OK;
+    }
+    /* The last resorts: no upload ahead of its launch, and then a segment for each constant. */
+    if (!(pass->uploads_late & device_bit(memory))) {
         pass->uploads_late |= device_bit(memory);
         pass->changed = true;
+    } else if (*share > 1) {
+        *share = 1;
+        pass->retry = true;
     }
     return FERRY_OK;
 }

@@ -1,267 +1,331 @@
-/* A trainer that takes its rows from a callback, and an optimizer that is built from ops. */
+/* Frozen weights that stream from their file, to keep a memory within its limit. */
+#include "executor/runner.h"
+#include "executor/verify.h"
 #include "tests/support/scratch.h"
-#include "tests/support/test.h"
+#include "tests/support/streamed_net.h"
 
-#include <math.h>
-#include <signal.h>
-#include <sys/wait.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum {
-    BATCH = 16,
-    STEPS = 8,
-    ROWS = BATCH * STEPS
+    FEW_ROWS = 4,    /* their activations are smaller than a weight */
+    MANY_ROWS = 128, /* and theirs larger */
+    STEPS = 3
 };
 
-static ferry_value net(const void *context, ferry_entry *entry, const ferry_value *inputs,
-                       bool training) {
-    (void)context, (void)training;
-    ferry_value logits = ferry_dense(ferry_tanh(ferry_dense(inputs[0], "hidden", 64)), "out", 3);
-    ferry_value parameters[2];
-    ck_assert_uint_eq(ferry_parameters(entry, parameters, COUNT_OF(parameters)), 4);
-    ck_assert_str_eq(ferry_state_of(parameters[1])->name, "hidden.bias");
-    return logits;
+static ferry_options limited(ferry_options options, const ferry_memory_limit *limit) {
+    options.memory_limits = limit;
+    options.memory_limit_count = 1;
+    return options;
 }
 
-/* PyTorch's SGD with momentum, which Ferry also has built in. */
-static void heavy_ball(const ferry_update *update) {
-    ferry_value p = update->parameter, velocity = ferry_slot(update, "speed", p);
-    ferry_value decay = ferry_mul(p, ferry_scalar(p, update->weight_decay));
-    ferry_add_(ferry_mul_(velocity, ferry_scalar(p, 0.9)), ferry_add(update->gradient, decay));
-    ferry_sub_(p, ferry_mul(velocity, update->learning_rate));
+static ferry_executor *compile_within(ferry_program *program, uint64_t size, size_t threads) {
+    ferry_executor *executor = NULL;
+    ferry_memory_limit limit = {"cpu", size};
+    ferry_options options = limited(FERRY_OPTIONS(.devices = "cpu", .threads = threads), &limit);
+    ASSERT_OK(ferry_compile(program, &options, &executor, &error));
+    return executor;
 }
 
-typedef struct rig {
-    float x[ROWS][2];
-    int64_t y[ROWS];
-    int64_t available, fatal,
-        calls; /* it has no more rows from the first, and dies at the second */
-    ferry_model_input input;
-    ferry_model model;
-    ferry_optimizer optimizer;
-    ferry_training training;
-    ferry_options options;
-    ferry_trainer *trainer;
-} rig;
+/* From the message of a compile that fails. */
+static uint64_t least_need(ferry_program *program) {
+    ferry_executor *executor = NULL;
+    ferry_memory_limit limit = {"cpu", 1};
+    ferry_options options = limited(FERRY_OPTIONS(.devices = "cpu", .threads = 1), &limit);
+    ferry_error error;
+    ck_assert_int_eq(ferry_compile(program, &options, &executor, &error), FERRY_ERROR_MEMORY);
+    return strtoull(strpbrk(error.message, "123456789"), NULL, 10);
+}
 
-static bool give_row(void *context, const ferry_row *row) {
-    rig *rig = context;
-    if (row->number == rig->fatal) {
-        (void)raise(SIGKILL);
+static uint64_t streamed(const ferry_executor *executor) {
+    return ferry_executor_report(executor, "train")->streamed;
+}
+
+static const ferry_residence_report *residence_of(const ferry_executor *executor,
+                                                  const char *name) {
+    const ferry_residence_report *const *at = ferry_executor_report(executor, "train")->residences;
+    while (strcmp((*at)->state->name, name) != 0) {
+        at++;
     }
-    if (row->number >= rig->available) {
-        return false;
+    return *at;
+}
+
+static float step(ferry_executor *executor, int number) {
+    float loss = 0;
+    ASSERT_OK(streamed_net_step(executor, number, &loss, &error));
+    return loss;
+}
+
+static void assert_same_steps(ferry_executor *first, ferry_executor *second) {
+    for (int number = 0; number < STEPS; number++) {
+        float loss = step(first, number);
+        ck_assert_float_gt(loss, 0);
+        ck_assert_float_eq(step(second, number), loss);
     }
-    rig->calls++;
-    memcpy(row->inputs[0], rig->x[row->number], sizeof *rig->x);
-    *(int64_t *)row->labels = rig->y[row->number];
-    return true;
+    assert_same_state(first, second);
 }
 
-static void set_up(rig *rig) {
-    *rig =
-        (struct rig){.available = ROWS,
-                     .fatal = -1,
-                     .input = {.name = "x", .type = FERRY_F32, .shape = FERRY_SHAPE(2)},
-                     .model = FERRY_MODEL(.inputs = &rig->input, .input_count = 1, .apply = net),
-                     .optimizer = ferry_optimizer_defaults(FERRY_MOMENTUM, 0.1),
-                     .training = FERRY_TRAINING(.model = &rig->model, .optimizer = &rig->optimizer,
-                                                .batch = BATCH, .next_row = give_row,
-                                                .row_context = rig, .inference_rows = 1),
-                     .options = FERRY_OPTIONS(.devices = "cpu", .threads = 2)};
-    for (int row = 0; row < ROWS; row++) {
-        rig->x[row][0] = sinf((float)row), rig->x[row][1] = cosf((float)(row * row));
-        rig->y[row] = row % 7 == 3 ? -100 : (rig->x[row][0] > 0) + (rig->x[row][1] > 0);
+/* ---- The host ---- */
+
+START_TEST(as_many_weights_stream_as_the_limit_needs_with_the_same_bits) {
+    ferry_program *program = streamed_net_create(FEW_ROWS, NULL);
+    ferry_executor *whole = compile_within(program, UINT32_MAX, 1);
+    uint64_t most = memory_need(whole, 0), least = least_need(program), before = 0;
+    ck_assert_uint_eq(streamed(whole), 0);
+    ck_assert_uint_lt(least, most / 4);
+    for (uint64_t quarter = 1; quarter <= 4; quarter++) {
+        uint64_t limit = most - (most - least) * quarter / 4;
+        ferry_executor *executor = compile_within(program, limit, 1);
+        ck_assert_uint_le(memory_need(executor, 0), limit);
+        ck_assert_uint_gt(streamed(executor), 0);
+        ck_assert_uint_ge(streamed(executor), before);
+        ck_assert(quarter > 1 || streamed(executor) < STREAMED_LAYERS * STREAMED_LAYER_SIZE);
+        before = streamed(executor);
+        ASSERT_OK(ferry_reset(whole, &error));
+        assert_same_steps(whole, executor);
+        ferry_executor_destroy(executor);
     }
-    rig->optimizer.weight_decay = 0.05;
-    rig->optimizer.clip_norm = 1;
-    rig->optimizer.schedule = FERRY_RATE_COSINE;
-    rig->optimizer.warmup_steps = 1;
-    rig->optimizer.total_steps = STEPS;
-    rig->optimizer.learning_rates[0] = (ferry_group){"out.*", 0.2};
+    ferry_executor_destroy(whole);
+    ferry_program_destroy(program);
 }
+END_TEST
 
-static void use_own_rule(rig *rig) {
-    rig->optimizer.name = "heavy_ball";
-    rig->optimizer.rule = heavy_ball;
+START_TEST(a_step_reads_only_what_it_needs_and_allocates_nothing) {
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    ferry_program *program = streamed_net_create(FEW_ROWS, &hooks.hooks);
+    ferry_executor *executor = compile_within(program, least_need(program), 1);
+    const uint64_t row = STREAMED_WIDTH * sizeof(float);
+    /* The rows that are looked up, and each of two parts once forward and once backward. */
+    ck_assert_uint_le(residence_of(executor, "table")->streamed, (FEW_ROWS + 4 * 33) * row);
+    ck_assert_str_eq(residence_of(executor, "w0")->devices, "file");
+    ck_assert_uint_eq(residence_of(executor, "w0")->streamed, 2 * STREAMED_LAYER_SIZE);
+    ck_assert_uint_eq(residence_of(executor, "levels")->streamed, STREAMED_LAYER_SIZE / 4);
+    ck_assert_ptr_nonnull(op_named(executor, "train", "quantized_matmul"));
+    long allocations = hooks.allocations;
+    (void)step(executor, 0);
+    (void)step(executor, 1);
+    ck_assert_int_eq(hooks.allocations, allocations);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+    ck_assert_int_eq(hooks.live, 0);
 }
+END_TEST
 
-static const ferry_progress *create(rig *rig) {
-    ferry_trainer_destroy(rig->trainer);
-    ASSERT_OK(ferry_trainer_create(&rig->training, &rig->options, NULL, &rig->trainer, &error));
-    return ferry_trainer_progress(rig->trainer);
-}
-
-/* The losses of the built-in optimizer, on the same rows as arrays. */
-static void train_on_arrays(const rig *like, double *losses) {
-    rig rig;
-    set_up(&rig);
-    ferry_array *x = NULL, *y = NULL;
-    ASSERT_OK(ferry_array_wrap("x", FERRY_F32, FERRY_SHAPE(ROWS, 2), like->x, NULL, &x, &error));
-    ASSERT_OK(ferry_array_wrap("y", FERRY_I64, FERRY_SHAPE(ROWS), like->y, NULL, &y, &error));
-    rig.training = like->training;
-    rig.training.optimizer = &rig.optimizer;
-    rig.training.next_row = NULL;
-    rig.training.no_shuffle = true;
-    rig.training.data = (ferry_dataset){(const ferry_array *const *)&x, y};
-    const ferry_progress *progress = create(&rig);
-    for (int step = 0; step < STEPS; step++) {
-        ASSERT_OK(ferry_trainer_step(rig.trainer, &error));
-        losses[step] = progress->loss;
+START_TEST(a_streamed_weight_can_be_written_and_reset) {
+    static const float zeros[STREAMED_WORDS * STREAMED_WIDTH];
+    static float tenths[STREAMED_WIDTH * STREAMED_WIDTH];
+    for (size_t at = 0; at < COUNT_OF(tenths); at++) {
+        tenths[at] = (float)(at % 7) / 10 - 0.3F;
     }
-    ferry_trainer_destroy(rig.trainer);
-    ferry_array_close(x);
-    ferry_array_close(y);
+    ferry_program *program = streamed_net_create(FEW_ROWS, NULL);
+    ferry_executor *pair[] = {compile_within(program, UINT32_MAX, 2),
+                              compile_within(program, least_need(program) + 32768, 2)};
+    float first = step(pair[0], 0);
+    for (size_t at = 0; at < 2; at++) {
+        ASSERT_OK(ferry_reset(pair[at], &error));
+        ASSERT_OK(ferry_write_state(pair[at], "w1", tenths, sizeof tenths, &error));
+    }
+    assert_same_steps(pair[0], pair[1]);
+    ASSERT_OK(ferry_write_state(pair[1], "table", zeros, sizeof zeros, &error));
+    ck_assert_float_eq(step(pair[1], 0), 0);
+    ASSERT_OK(ferry_reset(pair[1], &error));
+    ck_assert_float_eq(step(pair[1], 0), first);
+    ferry_executor_destroy(pair[0]);
+    ferry_executor_destroy(pair[1]);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(each_failure_to_allocate_is_reported) {
+    test_hooks hooks;
+    test_hooks_init(&hooks);
+    ferry_program *program = streamed_net_create(FEW_ROWS, &hooks.hooks);
+    ferry_memory_limit limit = {"cpu", 3 * least_need(program)};
+    ferry_options options = limited(FERRY_OPTIONS(.devices = "cpu", .threads = 1), &limit);
+    ferry_executor *executor = NULL;
+    for (long live = hooks.live, count = 1; !executor; count += 3) {
+        ck_assert_int_eq(hooks.live, live);
+        hooks.failing_allocation = hooks.allocations + count;
+        ferry_status status = ferry_compile(program, &options, &executor, NULL);
+        ck_assert_int_eq(status, executor ? FERRY_OK : FERRY_ERROR_MEMORY);
+    }
+    ck_assert_uint_gt(streamed(executor), 0);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+/* ---- Accelerators ---- */
+
+#define ON_THE_CPU PINS({"gather", "cpu"})
+
+START_TEST(an_accelerator_streams_what_is_cheaper_than_its_activations) {
+    ferry_program *program = streamed_net_create(MANY_ROWS, NULL);
+    ferry_executor *whole = compile_on(program, &setups[_i], FERRY_OPTIONS(ON_THE_CPU));
+    bool shares = setup_shares(&setups[_i], 0);
+    size_t memory = shares ? 2 : 0;
+    ferry_memory_limit limit = {shares ? "cpu" : setups[_i].first, memory_need(whole, memory)};
+    ferry_executor *executor = NULL;
+    do { /* Shorter segments may be enough at first. */
+        ferry_executor_destroy(executor);
+        limit.size -= 4 * (uint64_t)STREAMED_LAYER_SIZE;
+        executor = compile_on(program, &setups[_i], limited(FERRY_OPTIONS(ON_THE_CPU), &limit));
+        ck_assert_uint_le(memory_need(executor, memory), limit.size);
+    } while (!streamed(executor));
+    const ferry_op_report *const *op = ferry_executor_report(executor, "train")->ops;
+    for (; *op; op++) {
+        ck_assert_msg(!strstr((*op)->reason, "memory"), "%s %s", (*op)->name, (*op)->reason);
+    }
+    assert_same_steps(whole, executor);
+    ferry_executor_destroy(executor);
+    ferry_executor_destroy(whole);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(it_falls_back_where_that_is_faster_unless_it_may_not) {
+    ferry_program *program = streamed_net_create(FEW_ROWS, NULL);
+    ferry_memory_limit limit = {"simnpu", 6 * (uint64_t)STREAMED_LAYER_SIZE};
+    ferry_options free = limited(FERRY_OPTIONS(.devices = "simnpu"), &limit);
+    ferry_executor *fallen = NULL, *held = NULL, *whole = NULL;
+    ASSERT_OK(compile_with(program, free, "simnpu.bandwidth=100M", &fallen, &error));
+    ck_assert_uint_eq(streamed(fallen), 0);
+    ck_assert_ptr_nonnull(ferry_executor_report(fallen, "train")->fallbacks[0]);
+    limit.size += STREAMED_TABLE_SIZE;
+    ferry_options pinned =
+        limited(FERRY_OPTIONS(.devices = "simnpu", PINS({"matmul", "simnpu"})), &limit);
+    ASSERT_OK(compile_with(program, pinned, "simnpu.bandwidth=100M", &held, &error));
+    ck_assert_uint_gt(streamed(held), 0);
+    ASSERT_OK(compile_with(program, FERRY_OPTIONS(.devices = "simnpu"), NULL, &whole, &error));
+    assert_same_steps(whole, held);
+    ck_assert_uint_ge(internal_bytes(held), streamed(held));
+    ferry_executor_destroy(fallen);
+    ferry_executor_destroy(held);
+    ferry_executor_destroy(whole);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(copies_in_f16_stream_with_the_same_bits) {
+    ferry_program *program = streamed_net_create(MANY_ROWS, NULL);
+    ferry_options options =
+        FERRY_OPTIONS(.devices = "simnpu", .precision = FERRY_PRECISION_F16, ON_THE_CPU);
+    ferry_executor *whole = NULL, *executor = NULL;
+    ASSERT_OK(compile_with(program, options, "simnpu.type=f16", &whole, &error));
+    ferry_memory_limit limit = {"simnpu",
+                                memory_need(whole, 0) - 2 * (uint64_t)STREAMED_LAYER_SIZE};
+    ASSERT_OK(
+        compile_with(program, limited(options, &limit), "simnpu.type=f16", &executor, &error));
+    ck_assert_uint_gt(streamed(executor), 0);
+    assert_same_steps(whole, executor);
+    ferry_executor_destroy(executor);
+    ferry_executor_destroy(whole);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+/* ---- Files that change ---- */
+
+typedef struct vandal {
+    int file;
+    bool cuts;
+} vandal;
+
+static ferry_status spoil(void *context, const observed_action *observed, ferry_error *error) {
+    (void)observed, (void)error;
+    const vandal *vandal = context;
+    /* The clock of a file is coarser than this test is quick. */
+    struct timespec times[] = {{.tv_sec = 1}, {.tv_sec = 1}};
+    ck_assert(vandal->cuts ? ftruncate(vandal->file, 100) == 0
+                           : pwrite(vandal->file, "spoilt", 6, STREAMED_TABLE_SIZE + 9000) == 6);
+    ck_assert_int_eq(futimens(vandal->file, times), 0);
+    return FERRY_OK;
 }
 
-/* The mean loss of a step's rows, from the entry that infers. */
-static double inferred_loss(const rig *rig, int step) {
-    double sum = 0, mass = 0;
-    for (int row = step * BATCH; row < (step + 1) * BATCH; row++) {
-        float y[3];
-        ASSERT_OK(ferry_run(ferry_trainer_executor(rig->trainer), "infer",
-                            &(ferry_feed){"x", rig->x[row], sizeof *rig->x}, 1,
-                            &(ferry_fetch){"logits", y, sizeof y}, 1, &error));
-        if (rig->y[row] >= 0) {
-            double weight = rig->training.class_weights[rig->y[row]];
-            sum += weight * (logf(expf(y[0]) + expf(y[1]) + expf(y[2])) - y[rig->y[row]]);
-            mass += weight;
+/* The file is open for writing, so Ferry gets no lease on it. */
+START_TEST(a_file_that_changes_during_a_step_fails_it) {
+    ferry_program *program = streamed_net_create(FEW_ROWS, NULL);
+    ferry_executor *executor = compile_within(program, least_need(program), 1);
+    vandal vandal = {open(scratch_path("weights"), O_WRONLY | O_CLOEXEC), _i};
+    (void)step(executor, 0);
+    executor_observe(executor, (step_observer){spoil, &vandal});
+    float loss = 0;
+    ASSERT_FAILS(streamed_net_step(executor, 1, &loss, &error), FERRY_ERROR_FILE,
+                 "weights was rewritten");
+    ck_assert_int_ne(streamed_net_step(executor, 2, &loss, NULL), FERRY_OK);
+    (void)close(vandal.file);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+/* ---- The verifier. test_verifier.c removes reads, uploads and waits. ---- */
+
+static bool is_rejected(const plan *plan) {
+    ferry_error error;
+    return verify_plan(plan, &error) == FERRY_ERROR_INTERNAL;
+}
+
+static void spoil_read(const plan *plan, const entry_plan *entry, plan_buffer *buffer) {
+    const plan_buffer original = *buffer;
+    buffer->first += HEAP_ALIGNMENT;
+    ck_assert(is_rejected(plan));
+    *buffer = original;
+    buffer->size -= sizeof(float);
+    ck_assert(is_rejected(plan));
+    *buffer = original;
+    for (buffer->tensor = 0; (size_t)buffer->tensor < entry->tensors.count; buffer->tensor += 5) {
+        ck_assert(buffer->tensor == original.tensor || is_rejected(plan));
+    }
+    *buffer = original;
+    plan_variable *variable = &plan->variables.items[entry->tensors.items[buffer->tensor].variable];
+    variable->slotless = false;
+    ck_assert(is_rejected(plan));
+    variable->slotless = true;
+}
+
+START_TEST(the_verifier_rejects_a_read_of_other_bytes) {
+    ferry_program *program = streamed_net_create(FEW_ROWS, NULL);
+    ferry_executor *executor = compile_within(program, least_need(program), 1);
+    const plan *plan = executor_plan(executor);
+    const entry_plan *entry = plan->entries.items;
+    int reads = 0;
+    for (size_t at = 0; at < entry->actions.count; at++) {
+        const plan_action *action = &entry->actions.items[at];
+        if (action->kind == ACTION_READ) {
+            spoil_read(plan, entry, &entry->buffers.items[action->accesses->buffer]);
+            reads++;
         }
     }
-    return sum / mass;
-}
-
-START_TEST(a_stream_and_a_rule_train_as_arrays_and_the_algorithm_do) {
-    rig rig;
-    set_up(&rig);
-    use_own_rule(&rig);
-    rig.training.class_weights = (double[]){1, 0.25, 3};
-    rig.training.class_weight_count = 3;
-    rig.options.devices = _i == 1 || _i == 2 ? "simnpu,cpu" : "cpu";
-    rig.options.black_list = _i == 2 ? "heavy_ball" : NULL;
-    const ferry_progress *progress = create(&rig);
-    ferry_memory_limit limit = {"cpu", 20000};
-    for (; _i == 3 && progress->parts == 1; limit.size -= 1000) {
-        rig.options.memory_limits = &limit;
-        rig.options.memory_limit_count = 1;
-        progress = create(&rig);
-    }
-    double expected[STEPS];
-    train_on_arrays(&rig, expected);
-    for (int step = 0; step < STEPS; step++) {
-        ck_assert_double_eq_tol(inferred_loss(&rig, step), expected[step], 1e-5);
-        ASSERT_OK(ferry_trainer_step(rig.trainer, &error));
-        ck_assert_double_eq_tol(progress->loss, expected[step], 1e-5);
-    }
-    ck_assert_int_eq(rig.calls, ROWS);
-    ferry_trainer_destroy(rig.trainer);
-}
-END_TEST
-
-START_TEST(a_black_list_bars_a_rule_by_its_name) {
-    rig rig;
-    set_up(&rig);
-    use_own_rule(&rig);
-    rig.options.devices = "simnpu,cpu";
-    rig.options.black_list = _i ? "heavy_ball" : NULL;
-    rig.optimizer.clip_norm = 0;
-    int updates = 0, products = 0;
-    for (const ferry_op_report *const *node = create(&rig)->report->ops; *node; node++) {
-        bool is_update = strstr((*node)->name, "heavy_ball/hidden.") != NULL;
-        bool is_product = strcmp((*node)->op, "matmul") == 0;
-        if (is_update || is_product) {
-            ck_assert_str_eq((*node)->device, _i && is_update ? "cpu" : "simnpu");
+    ck_assert_int_ge(reads, STREAMED_LAYERS);
+    for (size_t index = 0; index < entry->regions.count; index++) {
+        const plan_region *region = &entry->regions.items[index];
+        for (size_t at = 0; at < region->described.binding_count; at++) {
+            if (plan_binds_stream(region, at)) {
+                region->homes[at] ^= HOME_STREAMED ^ HOME_LOOKED_UP;
+                ck_assert(is_rejected(plan));
+                region->homes[at] ^= HOME_STREAMED ^ HOME_LOOKED_UP;
+            }
         }
-        updates += is_update;
-        products += is_product;
     }
-    ck_assert(updates && products);
-    int slots = 0;
-    const ferry_state_info *state = NULL;
-    for (size_t at = 0; (state = ferry_executor_state(ferry_trainer_executor(rig.trainer), at));
-         at++) {
-        slots += state->role == FERRY_ROLE_SLOT && strstr(state->name, "heavy_ball.speed.");
-    }
-    ck_assert_int_eq(slots, 4);
-    ferry_trainer_destroy(rig.trainer);
-}
-END_TEST
-
-static ferry_status run(const rig *rig, const char *path, ferry_error *error) {
-    return ferry_trainer_run(
-        rig->trainer, &FERRY_SCHEDULE(.epochs = 1, .checkpoint = path, .checkpoint_every = 2),
-        error);
-}
-
-START_TEST(a_stream_survives_a_kill) {
-    rig rig;
-    set_up(&rig);
-    use_own_rule(&rig);
-    const char *whole = scratch_path("whole"), *broken = scratch_path("broken");
-    pid_t child = fork();
-    if (child == 0) {
-        rig.fatal = 5 * BATCH + 3;
-        create(&rig);
-        _exit((int)run(&rig, broken, NULL));
-    }
-    int status = 0;
-    ck_assert(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
-    create(&rig);
-    ASSERT_OK(run(&rig, whole, &error));
-    const ferry_progress *progress = create(&rig);
-    ASSERT_OK(ferry_trainer_resume(rig.trainer, broken, &error));
-    ck_assert(progress->steps == 2 || progress->steps == 4);
-    ASSERT_OK(run(&rig, broken, &error));
-    ck_assert_int_eq(progress->steps, STEPS);
-    ck_assert(file_holds(broken, read_contents(whole)));
-    ferry_trainer_destroy(rig.trainer);
-}
-END_TEST
-
-START_TEST(a_pause_or_a_bad_row_loses_nothing) {
-    rig rig;
-    set_up(&rig);
-    const char *whole = scratch_path("whole"), *broken = scratch_path("broken");
-    create(&rig);
-    ASSERT_OK(run(&rig, whole, &error));
-    const ferry_progress *progress = create(&rig);
-    rig.calls = 0;
-    rig.available = 5;
-    ASSERT_FAILS(ferry_trainer_step(rig.trainer, &error), FERRY_ERROR_CANCELLED, "whole batch");
-    rig.available = ROWS;
-    float x = rig.x[20][1];
-    int64_t y = rig.y[50];
-    rig.x[20][1] = NAN;
-    rig.y[50] = 3;
-    ASSERT_FAILS(run(&rig, broken, &error), FERRY_ERROR_DATA,
-                 "row 20 of the stream has nan in 'x'");
-    ck_assert(progress->steps == 1 && access(broken, F_OK) == 0);
-    rig.x[20][1] = x;
-    ASSERT_FAILS(run(&rig, broken, &error), FERRY_ERROR_DATA, "3 in 'labels', which is out of");
-    rig.y[50] = y;
-    ASSERT_OK(run(&rig, broken, &error));
-    ck_assert_int_eq(rig.calls, ROWS + 2);
-    ck_assert(file_holds(broken, read_contents(whole)));
-    ferry_trainer_destroy(rig.trainer);
-}
-END_TEST
-
-START_TEST(a_stream_refuses_what_needs_all_the_rows) {
-    rig rig;
-    set_up(&rig);
-    rig.training.validation = _i == 0 ? 0.2 : 0;
-    rig.training.balance_classes = _i == 1;
-    rig.training.pixels = _i == 2 ? "x" : NULL;
-    ASSERT_FAILS(ferry_trainer_create(&rig.training, &rig.options, NULL, &rig.trainer, &error),
-                 FERRY_ERROR_ARGUMENT, "a trainer with `next_row` has no");
+    ck_assert(!is_rejected(plan));
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
 }
 END_TEST
 
 void add_tests(TCase *tests) {
     scratch_use(tests);
-    tcase_add_loop_test(tests, a_stream_and_a_rule_train_as_arrays_and_the_algorithm_do, 0, 4);
-    tcase_add_loop_test(tests, a_black_list_bars_a_rule_by_its_name, 0, 2);
-    tcase_add_test(tests, a_stream_survives_a_kill);
-    tcase_add_test(tests, a_pause_or_a_bad_row_loses_nothing);
-    tcase_add_loop_test(tests, a_stream_refuses_what_needs_all_the_rows, 0, 3);
+    tcase_add_test(tests, as_many_weights_stream_as_the_limit_needs_with_the_same_bits);
+    tcase_add_test(tests, a_step_reads_only_what_it_needs_and_allocates_nothing);
+    tcase_add_test(tests, a_streamed_weight_can_be_written_and_reset);
+    tcase_add_test(tests, each_failure_to_allocate_is_reported);
+    add_setup_test(tests, an_accelerator_streams_what_is_cheaper_than_its_activations);
+    tcase_add_test(tests, it_falls_back_where_that_is_faster_unless_it_may_not);
+    tcase_add_test(tests, copies_in_f16_stream_with_the_same_bits);
+    tcase_add_loop_test(tests, a_file_that_changes_during_a_step_fails_it, 0, 2);
+    tcase_add_test(tests, the_verifier_rejects_a_read_of_other_bytes);
 }

@@ -2,7 +2,9 @@
 #include "executor/runner.h"
 #include "executor/verify.h"
 #include "tests/support/nets.h"
+#include "tests/support/scratch.h"
 #include "tests/support/script.h"
+#include "tests/support/streamed_net.h"
 
 #include <stdlib.h>
 
@@ -42,7 +44,8 @@ static void remove_each_copy(const ferry_executor *executor, entry_plan *entry, 
     const entry_plan original = *entry;
     for (int32_t index = 0; (size_t)index < original.actions.count; index++) {
         const plan_action *action = &original.actions.items[index];
-        if (action_is_transfer(action) || action_is_mapping(action)) {
+        if (action_is_transfer(action) || action_is_mapping(action) ||
+            action->kind == ACTION_READ) {
             zone zone = {0};
             *entry = without_action(&original, index, &zone);
             ck_assert_msg(is_rejected(executor), "the plan passes without copy %d", (int)index);
@@ -206,6 +209,22 @@ START_TEST(no_copy_or_wait_can_be_removed) {
 }
 END_TEST
 
+START_TEST(no_read_of_a_streamed_constant_can_be_removed) {
+    tally tally = {0};
+    ferry_program *program = streamed_net_create(4, NULL);
+    ferry_memory_limit limit = {setup_shares(&setups[_i], 0) ? "cpu" : setups[_i].first,
+                                STREAMED_TABLE_SIZE + 6 * STREAMED_LAYER_SIZE};
+    ferry_executor *executor =
+        compile_on(program, &setups[_i],
+                   FERRY_OPTIONS(PINS({"matmul_*", setups[_i].first}, {"gather", "cpu"}),
+                                 .memory_limits = &limit, .memory_limit_count = 1));
+    ck_assert_uint_gt(ferry_executor_report(executor, "train")->streamed, 0);
+    mutate(executor, &tally);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 static bool uploads_state(const entry_plan *entry, const plan_action *action) {
     return action->kind == ACTION_UPLOAD &&
            entry->buffers.items[action->accesses[1].buffer].variable >= 0;
@@ -301,6 +320,8 @@ START_TEST(a_converted_copy_cannot_go_stale) {
 END_TEST
 
 void add_tests(TCase *tests) {
+    scratch_use(tests);
+    add_setup_test(tests, no_read_of_a_streamed_constant_can_be_removed);
     tcase_add_test(tests, a_converted_copy_cannot_go_stale);
     add_setup_test(tests, no_copy_or_wait_can_be_removed);
     tcase_add_loop_test(tests, the_reported_fault_is_caught_twice, 0, 6);
