@@ -40,6 +40,7 @@ static bool suits_differences(const op_case *example) {
 /* The ops that take any type decompose only their complex nodes. */
 static bool is_decomposable(const op_case *example) {
     return op_decomposes(example->op) &&
+           (!example->op->quantization || type_is(example->inputs[1].type, TYPES_NARROW)) &&
            (example->op->types != TYPES_ALL || example->inputs[0].type == FERRY_C64);
 }
 

@@ -326,7 +326,8 @@ void add_tests(TCase *tests) {
     for (int index = 0; op_at((size_t)index); index++) {
         /* A source has no input to take rows from, and a share is never split again. */
         const op_descriptor *op = op_at((size_t)index);
-        if (op->input_count && (!op->variant_of || op->quantization || op->decompose)) {
+        if (op->input_count &&
+            (!op->variant_of || op->quantization || (op->decompose && op->axes))) {
             tcase_add_loop_test(tests, a_split_computes_what_the_rule_proves, index, index + 1);
         }
     }

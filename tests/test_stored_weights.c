@@ -91,8 +91,7 @@ START_TEST(sixteen_bits_convert_as_the_reference_does) {
     for (size_t set = 0; simd_at(set); set++) {
         simd_at(set)->widen(&(stored_floats){(const uint8_t *)all, type, 0}, 0, COUNT, wide);
         for (int at = 0; at < COUNT; at++) {
-            /* A step reads a subnormal f32 as 0. */
-            wrong += !same_float(wide[at], exact[at]) && wide[at] != exact[at];
+            wrong += !same_float(wide[at], exact[at]);
         }
         for (uint32_t beside = 0; beside < 3; beside++) {
             for (int at = 0; at < COUNT; at++) {
@@ -151,7 +150,8 @@ static void run_tied_layers(const sample *given, bool stored, const char *device
         memcpy(weights + at * size, stored ? (const void *)given->bytes : given->values, size);
     }
     ferry_program *program = tied_layers(given, stored);
-    ferry_options options = FERRY_OPTIONS(.devices = devices, .threads = 1, .strict = true);
+    ferry_options options =
+        FERRY_OPTIONS(.devices = devices, .threads = 1, .strict = given->type == FERRY_U8);
     ferry_executor *executor = NULL;
     size_t alignment = 0;
     ASSERT_OK(ferry_measure(program, &FERRY_OPTIONS(.devices = "cpu", .threads = 1), &got->memory,

@@ -14,18 +14,22 @@ enum {
 
 /* ---- Choosing a planner ---- */
 
+static const gpu_planner *find_in(const gpu_planner *family, const char *op) {
+    while (family->op && strcmp(family->op, op) != 0) {
+        family++;
+    }
+    return family->op ? family : NULL;
+}
+
 static const gpu_planner *find_planner(const char *op) {
     static const gpu_planner *const families[] = {
         attention_planners, indexing_planners, norm_planners,   product_planners,
         reduce_planners,    softmax_planners,  weight_planners, window_planners};
-    for (size_t at = 0; at < COUNT_OF(families); at++) {
-        for (const gpu_planner *planner = families[at]; planner->op; planner++) {
-            if (strcmp(planner->op, op) == 0) {
-                return planner;
-            }
-        }
+    const gpu_planner *planner = NULL;
+    for (size_t at = 0; !planner && at < COUNT_OF(families); at++) {
+        planner = find_in(families[at], op);
     }
-    return NULL;
+    return planner;
 }
 
 /* Empty axes count as 1, so that the product of any of the axes fits. */
@@ -48,13 +52,15 @@ bool gpu_formula(const gpu_runtime *gpu, const ferry_node *node, ferry_formula *
  * digits, so under such a precision they stay in f32. */
 static bool takes_narrow_types(const gpu_runtime *gpu, const ferry_node *node) {
     static const char *const ops[] = {
-        "matmul", "conv",      "conv_input_grad", "conv_weight_grad", "write_view",        "concat",
-        "pad",    "embedding", "gather",          "gather_elements",  "dequantized_matmul"};
+        "matmul", "conv", "conv_input_grad", "conv_weight_grad", "write_view",
+        "concat", "pad",  "embedding",       "gather",           "gather_elements"};
     ferry_formula formula;
     bool takes = !find_planner(node->op) && !(gpu_formula(gpu, node, &formula) && formula.update);
     for (size_t at = 0; at < COUNT_OF(ops); at++) {
         takes |= strcmp(node->op, ops[at]) == 0;
     }
+    /* Only as the weights of a product in f32. */
+    takes |= find_in(weight_planners, node->op) && node->outputs->type == FERRY_F32;
     return takes && !node->custom;
 }
 

@@ -95,3 +95,15 @@ KERNEL NAME(BUFFER(levels), BUFFER(scales), BUFFER(zeros), RESULT, level_paramet
     EMIT(item, (float)(level - zeros[group * p.zero_step]) * scales[group]);
 }
 #endif
+
+#ifdef WANT_clear_later_rows
+/* Of `y`, whose rows have `p.inner` elements. */
+KERNEL NAME(BUFFER(kept), BUFFER(y), level_parameters p) {
+    BIND(const i64, kept);
+    BIND(float, y);
+    int item = ITEM_INDEX;
+    if (item < p.count && item / p.inner >= *kept) {
+        y[item] = 0;
+    }
+}
+#endif

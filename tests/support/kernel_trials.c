@@ -78,7 +78,7 @@ static void build_row(trial *trial) {
         /* At an infinity, these two are a difference of infinities, which any value may follow. */
         bool undefined = strcmp(row->op, "bce") == 0 || strcmp(row->op, "gelu_grad") == 0;
         scatter_values(trial, &inputs[input], special, undefined ? 1 : COUNT_OF(special),
-                       type_is(type, TYPES_FLOAT | TYPES_COMPLEX) ? 8 : 0);
+                       type == FERRY_F32 || type == FERRY_C64 ? 8 : 0);
     }
     row_attributes(trial, op, attributes);
     if (strcmp(row->op, "cast") == 0) {

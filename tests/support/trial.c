@@ -256,9 +256,11 @@ static bool output_matches(trial *trial, const ferry_node *node, size_t index, c
     }
     bool pairs = output->type == FERRY_C64;
     ferry_type type = pairs ? FERRY_F32 : output->type;
-    int64_t at =
-        first_difference(type, ferry_shape_count(&output->shape) * (pairs ? 2 : 1), actual,
-                         expected, exact ? 0 : fmin(op_find(node->op)->tolerance, MOST_ERROR));
+    double tolerance = exact ? 0 : fmin(op_find(node->op)->tolerance, MOST_ERROR);
+    /* Two sums that close may still round to neighbours in 16 bits. */
+    tolerance += !tolerance ? 0 : type == FERRY_F16 ? 0x1p-10 : type == FERRY_BF16 ? 0x1p-7 : 0;
+    int64_t at = first_difference(type, ferry_shape_count(&output->shape) * (pairs ? 2 : 1), actual,
+                                  expected, tolerance);
     if (at >= 0) {
         error_format(&trial->error, FERRY_ERROR_INTERNAL,
                      "%s, output %zu of shape %s: element %" PRId64 " is %.9g, not %.9g",

@@ -67,18 +67,31 @@ static void plan_dequantize(gpu_plan *plan) {
     launch_widening(plan, 0, plan_result(plan));
 }
 
-static void plan_dequantized_matmul(gpu_plan *plan) {
+static void plan_widened_product(gpu_plan *plan) {
     ferry_shape shape = real_shape(plan->node, 1);
     gpu_factor left = {plan->node->inputs->shape, false, input_place(plan, 0)};
-    gpu_factor right = {shape, INTEGER_OF(plan->node, "transpose_b") != 0,
-                        plan_workspace(plan, ferry_shape_count(&shape), FERRY_F32)};
-    if (!plan->refusal) {
+    gpu_factor right = {shape, INTEGER_OF(plan->node, "transpose_b") != 0, input_place(plan, 1)};
+    if (plan->node->inputs[1].type != FERRY_F32) {
+        right.place = plan_workspace(plan, ferry_shape_count(&shape), FERRY_F32);
+        if (plan->refusal) {
+            return;
+        }
         launch_widening(plan, 1, plan_plain_result(plan, right.place));
-        plan_matrix_product(plan, left, right);
     }
+    plan_matrix_product(plan, left, right);
+}
+
+/* The host does not know the count, so all rows are multiplied. */
+static void plan_leading_matmul(gpu_plan *plan) {
+    const ferry_operand *y = plan->node->outputs;
+    plan_widened_product(plan);
+    level_parameters p = {.count = count_of(y), .inner = (int)y->shape.dims[1]};
+    gpu_code code = {gpu_weights_source, "clear_later_rows", .generic = true};
+    LAUNCH(plan, code, p.count, 1, p, input_place(plan, 2), output_place(plan, 0));
 }
 
 const gpu_planner weight_planners[] = {{"dequantize", plan_dequantize},
                                        {"dequantize_blocks", plan_dequantize},
-                                       {"dequantized_matmul", plan_dequantized_matmul},
+                                       {"dequantized_matmul", plan_widened_product},
+                                       {"leading_matmul", plan_leading_matmul},
                                        {0}};

@@ -16,8 +16,7 @@ INLINE uint32_t round_bits(uint32_t bits, const int dropped) {
 }
 
 INLINE uint32_t bf16_magnitude(int32_t bits) {
-    uint32_t finite = choose_bits(bits < 0x800000, 0, round_bits((uint32_t)bits, 16));
-    return choose_bits(bits > 0x7f800000, 0x7fc0, finite);
+    return choose_bits(bits > 0x7f800000, 0x7fc0, round_bits((uint32_t)bits, 16));
 }
 
 /* Adding a half leaves a subnormal's steps, of 2^-24, in the low bits of the sum. */
