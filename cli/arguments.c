@@ -251,6 +251,7 @@ const char *find_folder(const word_list *files) {
 
 static ferry_status check_combination(const arguments *given, ferry_error *error) {
     bool own_loss = given->loss == FERRY_LOSS_MODEL;
+    bool is_text = is_language_model(given->model);
     bool has_data = given->data.count > 0;
     bool has_test = given->test_data.count > 0;
     const struct {
@@ -261,20 +262,25 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
          "name a device that 'ferry devices' lists"},
         {given->timeout == 0, "--timeout must be more than 0"},
         {!given->model && given->command != COMMAND_DEVICES,
-         "name a model: an .onnx file, or one that 'ferry --help' lists"},
+         "name a model: an .onnx or .gguf file, a Hugging Face folder, or one that 'ferry --help' "
+         "lists"},
         {given->epochs != NOT_GIVEN && given->steps != NOT_GIVEN,
          "give --epochs or --steps, not both"},
         {own_loss && (given->labels || given->test_labels || given->label_column),
          "--loss model takes no labels; if the model has an input for them, give --data "
          "INPUT=FILE"},
-        {has_data && !own_loss && !given->labels && !given->label_column &&
+        {has_data && !is_text && !own_loss && !given->labels && !given->label_column &&
              !find_folder(&given->data),
          "--data needs --labels, or for a CSV file --label-column, unless it is a folder of "
          "images"},
-        {has_test && !own_loss && !given->test_labels && !given->label_column &&
+        {has_test && !is_text && !own_loss && !given->test_labels && !given->label_column &&
              !find_folder(&given->test_data),
          "--test-data needs --test-labels, or for a CSV file --label-column, unless it is a folder "
          "of images"},
+        {is_text && (given->data.count > 1 || given->test_data.count > 1),
+         "a language model takes one file for --data, and one for --test-data; join them with cat"},
+        {!is_text && given->length != NOT_GIVEN,
+         "--length is for a language model, which is a folder or a .gguf file"},
         {given->labels && !has_data, "--labels needs --data"},
         {given->test_labels && !has_test, "--test-labels needs --test-data"},
         {(given->label_column || given->mean || given->deviation || given->layout != NOT_GIVEN) &&

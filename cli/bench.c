@@ -97,7 +97,10 @@ static ferry_status print_timing(const session *session, const timing *timing, f
     const ferry_report *report = progress->report;
     ferry_traffic traffic = progress->traffic;
     double median = percentile(timing, 50);
-    double token_rate = (double)progress->positions / median * 1e6;
+    int64_t tokens = session->data.text.rows
+                         ? progress->positions
+                         : progress->rows * session->sized.inputs[0].shape.dims[0];
+    double token_rate = (double)tokens / median * 1e6;
     if (session->arguments->json) {
         json_t *result = json_pack(
             "{s:f, s:f, s:f, s:f, s:I, s:I, s:I, s:I, s:o, s:I, s:o, s:o}", "step_us", median,
@@ -107,7 +110,7 @@ static ferry_status print_timing(const session *session, const timing *timing, f
             (json_int_t)count_regions(report), "bytes_per_step", json_traffic(&traffic),
             "peak_memory", (json_int_t)timing->peak_memory, "devices", json_devices(report),
             "time_by_op", timeline_by_op(&timing->timeline));
-        return print_json(with_token_rate(session, result, token_rate), error);
+        return print_json(with_language_keys(session, result, token_rate), error);
     }
     print("%s\n", session_words(session).text);
     print("  step          %.1f us, the median of %s (80%% took %.1f to %.1f us)\n", median,

@@ -2,6 +2,7 @@
 
 #include "cli/adapters.h"
 #include "cli/job.h"
+#include "cli/text.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -69,7 +70,9 @@ static ferry_status check_flags(const session *session, ferry_error *error) {
     const struct {
         bool given;
         const char *flag;
-    } foreign[] = {{given->classes != NOT_GIVEN, "--classes"},
+    } foreign[] = {{given->labels || given->test_labels || given->label_column,
+                    "file or column of labels: they come from its rows of JSON Lines"},
+                   {given->classes != NOT_GIVEN, "--classes"},
                    {given->classes_from_one, "--classes-from-one"},
                    {given->class_axis != NOT_GIVEN, "--class-axis"},
                    {given->train_from != NULL, "--train-from"},
@@ -135,9 +138,12 @@ double token_meter_median(const token_meter *meter) {
     return count ? ((double)sorted.rates[(count - 1) / 2] + sorted.rates[count / 2]) / 2 : NAN;
 }
 
-json_t *with_token_rate(const session *session, json_t *result, double rate) {
+json_t *with_language_keys(const session *session, json_t *result, double token_rate) {
     if (session->language &&
-        json_object_set_new(result, "tokens_per_second", json_number(rate)) != 0) {
+        json_object_update_new(result, json_pack("{s:o, s:o, s:o}", "tokens_per_second",
+                                                 json_number(token_rate), "data",
+                                                 json_text_counts(&session->data), "test_data",
+                                                 json_text_counts(&session->test))) != 0) {
         json_decref(result);
         return NULL;
     }

@@ -29,7 +29,7 @@ void token_meter_add(token_meter *meter, int64_t tokens);
 /* The median step's tokens a second, or NaN if there was none. */
 double token_meter_median(const token_meter *meter);
 
-/* Adds "tokens_per_second" to the result, for a language model, and returns that. */
-json_t *with_token_rate(const session *session, json_t *result, double rate);
+/* Adds the keys that only a language model has to a result for --json, and returns that. */
+json_t *with_language_keys(const session *session, json_t *result, double token_rate);
 
 #endif

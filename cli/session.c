@@ -6,6 +6,7 @@
 #include "cli/language.h"
 #include "cli/optimizer.h"
 #include "cli/preparation.h"
+#include "cli/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -137,12 +138,16 @@ static ferry_status check_external_data(const session *session, ferry_error *err
 
 static ferry_status open_session(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
-    PASS_UP(data_folder_open(session, error));
+    PASS_UP(is_language_model(given->model) ? FERRY_OK : data_folder_open(session, error));
     PASS_UP(open_model(session, error));
     PASS_UP(check_external_data(session, error));
-    PASS_UP(data_files_open(session, &given->data, given->labels, NULL, &session->data, error));
-    PASS_UP(data_files_open(session, &given->test_data, given->test_labels, &session->data,
-                            &session->test, error));
+    if (session->language) {
+        PASS_UP(text_files_open(session, error));
+    } else {
+        PASS_UP(data_files_open(session, &given->data, given->labels, NULL, &session->data, error));
+        PASS_UP(data_files_open(session, &given->test_data, given->test_labels, &session->data,
+                                &session->test, error));
+    }
     ferry_checkpoint *weights = NULL;
     if (weights_file(given)) {
         PASS_UP(ferry_checkpoint_open(given->weights, job_hooks(given), &weights, error));

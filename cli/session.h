@@ -11,6 +11,7 @@ typedef struct data_files {
     ferry_array *inputs[MAX_REPEATS]; /* in the order of the model's */
     ferry_array *label_file;          /* NULL where an input's file holds the labels */
     ferry_dataset dataset;
+    ferry_text_counts text; /* for a language model */
 } data_files;
 
 typedef struct session {

@@ -6,6 +6,7 @@
 #include "cli/language.h"
 #include "cli/progress.h"
 #include "cli/summary.h"
+#include "cli/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -228,6 +229,7 @@ static void print_outcome(const session *session, const outcome *outcome) {
         print("  speed          %.0f tokens a second\n", token_meter_median(&outcome->tokens));
         print("  peak memory    %s\n", size_words(ferry_peak_memory()).text);
     }
+    print_text(session);
     print_adapters(session);
     print_classes(session->data.dataset.labels);
     for (size_t fetch = 0; outcome->steps && fetch < given->fetches.count; fetch++) {
@@ -364,7 +366,7 @@ static ferry_status train_and_report(const session *session, outcome *outcome, f
     }
     if (given->json) {
         double rate = token_meter_median(&outcome->tokens);
-        return print_json(with_token_rate(session, outcome_json(session, outcome), rate), error);
+        return print_json(with_language_keys(session, outcome_json(session, outcome), rate), error);
     }
     print_outcome(session, outcome);
     return FERRY_OK;
