@@ -25,6 +25,7 @@ START_TEST(clblast_multiplies) {
     gpu_rig rig;
     rig_open(&rig, "opencl", "opencl.blas=always");
     gpu_add_op_cases(&rig, "matmul *");
+    gpu_add_op_cases(&rig, "leading_matmul *");
     gpu_add_large_products(&rig);
     rig_run(&rig);
     ck_assert(dlopen("libclblast.so.1", RTLD_NOW | RTLD_NOLOAD));

@@ -114,6 +114,10 @@ FUNCTION void fold_rows(LOCAL float *tiles, float values[OWN_LANES][2], int grea
     }
 }
 
+FUNCTION int key_batch(const attention_parameters *p, int batch) {
+    return batch / max(p->group, 1);
+}
+
 FUNCTION int sees(const attention_parameters *p, int query, int key) {
     return query < p->queries && key < p->keys && (!p->causal || key <= query);
 }
@@ -153,10 +157,10 @@ KERNEL NAME(BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask), BUFFER(dy), BUFFER(y)
         peaks[own][row] = -INFINITE;
     }
     for (int first_key = 0; first_key < end; first_key += OTHER_ROWS) {
-        matrix values = matrix_of(v, batch, p.keys, p.width, first_key);
+        matrix values = matrix_of(v, key_batch(&p, batch), p.keys, p.width, first_key);
         float weights[OWN_LANES][2][4], slopes[OWN_LANES][2][4] = {{{0}}}, highest[OWN_LANES][2];
         pair_products(tiles, matrix_of(q, batch, p.queries, p.depth, first_query),
-                      matrix_of(k, batch, p.keys, p.depth, first_key), weights);
+                      matrix_of(k, key_batch(&p, batch), p.keys, p.depth, first_key), weights);
 #if GRADIENT
         pair_products(tiles, matrix_of(dy, batch, p.queries, p.width, first_query), values, slopes);
 #endif
@@ -229,27 +233,32 @@ KERNEL NAME(BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask), BUFFER(dy), BUFFER(st
     BIND(float, dv);
     SPECIALIZE(attention_parameters);
     SHARED float tiles[ATTENTION_FLOATS] VECTOR_ALIGNED;
-    int depth_tiles = p.batches * tiles_in(p.depth, BLEND_COLUMNS);
-    int for_dq = depth_tiles * tiles_in(p.queries, OWN_ROWS);
-    int for_dk = depth_tiles * tiles_in(p.keys, OWN_ROWS);
+    int depth_tiles = tiles_in(p.depth, BLEND_COLUMNS);
+    int for_dq = p.batches * depth_tiles * tiles_in(p.queries, OWN_ROWS);
+    int for_dk = p.key_batches * depth_tiles * tiles_in(p.keys, OWN_ROWS);
     int by_key = GROUP_INDEX >= for_dq, of_values = GROUP_INDEX >= for_dq + for_dk;
     int tile = GROUP_INDEX - by_key * for_dq - of_values * for_dk;
     int rows = by_key ? p.keys : p.queries, others = by_key ? p.queries : p.keys;
     int columns = of_values ? p.width : p.depth;
     int across = tiles_in(columns, BLEND_COLUMNS), down = tiles_in(rows, OWN_ROWS);
-    int batch = tile / across / down, first_row = tile / across % down * OWN_ROWS;
+    int own_batch = tile / across / down, first_row = tile / across % down * OWN_ROWS;
     int first_column = tile % across * BLEND_COLUMNS;
     int start = p.causal && by_key ? first_row : 0;
     int end = p.causal && !by_key ? min(others, first_row + OWN_ROWS) : others;
     int width = of_values ? 0 : p.width; /* dv needs no products with dy */
 
     float sums[OWN_LANES][2][4] = {{{0}}};
-    for (int first = start; first < end; first += OTHER_ROWS) {
+    /* Keys meet the queries of each head of their group in turn. */
+    int turns = tiles_in(max(end - start, 0), OTHER_ROWS);
+    for (int turn = 0; turn < turns * (by_key ? p.group : 1); turn++) {
+        int batch = by_key ? own_batch * p.group + turn / turns : own_batch;
+        int other_batch = by_key ? batch : key_batch(&p, batch);
+        int first = start + turn % turns * OTHER_ROWS;
         float weights[OWN_LANES][2][4], slopes[OWN_LANES][2][4];
-        pair_products(tiles, matrix_of(by_key ? k : q, batch, rows, p.depth, first_row),
-                      matrix_of(by_key ? q : k, batch, others, p.depth, first), weights);
-        pair_products(tiles, matrix_of(by_key ? v : dy, batch, rows, width, first_row),
-                      matrix_of(by_key ? dy : v, batch, others, width, first), slopes);
+        pair_products(tiles, matrix_of(by_key ? k : q, own_batch, rows, p.depth, first_row),
+                      matrix_of(by_key ? q : k, other_batch, others, p.depth, first), weights);
+        pair_products(tiles, matrix_of(by_key ? v : dy, own_batch, rows, width, first_row),
+                      matrix_of(by_key ? dy : v, other_batch, others, width, first), slopes);
         FOR_PAIRS(own, row, other) {
             int own_row = first_row + OWN_ROW(own, row), other_row = first + OTHER_ROW(own, other);
             int query = by_key ? other_row : own_row, key = by_key ? own_row : other_row;
@@ -265,14 +274,14 @@ KERNEL NAME(BUFFER(q), BUFFER(k), BUFFER(v), BUFFER(mask), BUFFER(dy), BUFFER(st
             weights[own][row][other] = pair_weight(paired, weight);
         }
         blend(tiles, weights,
-              matrix_of(of_values ? dy : by_key ? q : k, batch, others, columns, first),
+              matrix_of(of_values ? dy : by_key ? q : k, other_batch, others, columns, first),
               first_column, sums);
     }
     GLOBAL float *result = of_values ? dv : by_key ? dk : dq;
     FOR_PAIRS(own, own_row, at) {
         int row = first_row + OWN_ROW(own, own_row), column = first_column + BLEND_COLUMN(own, at);
         if (row < rows && column < columns) {
-            result[(batch * rows + row) * columns + column] = sums[own][own_row][at];
+            result[(own_batch * rows + row) * columns + column] = sums[own][own_row][at];
         }
     }
 }

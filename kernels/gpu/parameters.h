@@ -80,9 +80,11 @@ typedef struct softmax_parameters {
     index_rule labels;
 } softmax_parameters;
 
-/* For each batch, q [queries, depth], k [keys, depth] and v [keys, width]. */
+/* For each batch, q [queries, depth], k [keys, depth] and v [keys, width]. Each `group` of
+ * batches shares its k and v. */
 typedef struct attention_parameters {
-    int batches, queries, keys, depth, width;
+    int batches, key_batches, group;
+    int queries, keys, depth, width;
     float scale;
     int causal, masked;
     layout mask; /* of [batches, queries, keys] */

@@ -112,6 +112,7 @@ void gpu_add_large_cases(gpu_rig *rig) {
         "attention [2,70,40] [2,140,40] [2,140,70] [70,140](mask) : 0.2 0",
         "attention [70,8] [70,8] [70,8] : 0.5 1",
         "attention_grad [70,66] [70,65] [100,65] [100,66] [100](mask) : 0.1 1",
+        "grouped_attention_grad [2,2,70,8] [2,2,70,8] [2,1,70,8] [2,1,70,8] : 0.3 1",
         "gather_grad [2,1100,2] i32[1100](-30,30) : 1 30",
         "layer_norm_grad [1100,5] [1100,5] [5] : 1e-5",
         "dequantize_blocks u8[8,18](0,256) : 2",
