@@ -12,6 +12,7 @@ typedef struct search {
     /* For each tensor. */
     bool *varies;
     int32_t *readers;   /* the last node that reads it */
+    int32_t *owners;    /* the first layer found whose bias it is */
     const char **names; /* of the layer whose weight it is */
     map taken;          /* those names */
 } search;
@@ -165,6 +166,13 @@ static const char *choose_name(search *search, const dense_layer *layer, int32_t
     return name && map_put_name(zone, &search->taken, name, 0) ? name : NULL;
 }
 
+/* Of two that have one bias. A quantiser may leave a later call with a weight of its own. */
+static bool is_later_call(const dense_layer *first, const dense_layer *later) {
+    return first->inputs == later->inputs && first->outputs == later->outputs &&
+           strchr(or_empty(first->product->source->name), '/') &&
+           nodes_share_module(first->product->source, later->product->source);
+}
+
 /* ---- The search ---- */
 
 static void consider(search *search, const onnx_node *node, dense_layers *layers) {
@@ -185,18 +193,27 @@ static void consider(search *search, const onnx_node *node, dense_layers *layers
         return;
     }
     int32_t bias = take_bias(search, &layer);
+    int32_t owner = bias == ABSENT ? ABSENT : search->owners[bias];
     if (!search->names[weight]) {
-        search->names[weight] = choose_name(search, &layer, weight, bias);
+        search->names[weight] =
+            owner != ABSENT && is_later_call(&layers->found.items[owner], &layer)
+                ? layers->found.items[owner].name
+                : choose_name(search, &layer, weight, bias);
     }
     layer.name = search->names[weight];
-    (void)VECTOR_PUSH(search->zone, &layers->found, layer);
+    if (VECTOR_PUSH(search->zone, &layers->found, layer) && bias != ABSENT && owner == ABSENT) {
+        search->owners[bias] = (int32_t)layers->found.count - 1;
+    }
 }
 
 bool dense_layers_find(const ferry_onnx *model, zone *zone, dense_layers *layers) {
     size_t count = model->tensors.count;
     const Onnx__Graph *graph = model->file->graph;
-    search search = {model, zone, .varies = ZONE_ARRAY(zone, bool, count),
+    search search = {model,
+                     zone,
+                     .varies = ZONE_ARRAY(zone, bool, count),
                      .readers = zone_indices(zone, count),
+                     .owners = zone_indices(zone, count),
                      .names = ZONE_ARRAY(zone, const char *, count)};
     bool *used = ZONE_ARRAY(zone, bool, count);
     if (!marks_read(zone, graph, &search.marks)) {
