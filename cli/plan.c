@@ -15,6 +15,14 @@ uint64_t count_trained(const ferry_report *report) {
     return count;
 }
 
+uint64_t count_recomputed(const ferry_report *report) {
+    uint64_t count = 0;
+    for (const ferry_op_report *const *op = report->ops; *op; op++) {
+        count += (*op)->recomputed;
+    }
+    return count;
+}
+
 static bool write_op(const void *context, size_t row, words *cells) {
     const ferry_op_report *const *ops = ((const ferry_report *)context)->ops;
     const ferry_op_report *op = ops[row];
@@ -136,6 +144,14 @@ static void print_plan(const session *session, const ferry_report *report) {
     print("\nMemory\n");
     print_table(HEADINGS("device", ">state", ">activations", ">total"), write_memory, report);
 
+    if (count_recomputed(report)) {
+        print("\nTo save memory, %s of the nodes compute again what an earlier one did.\n",
+              count_words(count_recomputed(report)).text);
+    }
+    if (report->loss_slices) {
+        print("\nThe loss takes its classes in %s slices, so its logits are never whole.\n",
+              count_words(report->loss_slices).text);
+    }
     if (report->streamed) {
         print("\nTo fit in memory, frozen weights stream: each %s reads %s of them.\n",
               progress->part_report ? "part" : "step", size_words(report->streamed).text);

@@ -7,6 +7,7 @@
 
 /* The elements of the variables that the entry trains. */
 uint64_t count_trained(const ferry_report *report);
+uint64_t count_recomputed(const ferry_report *report);
 json_t *plan_json(const ferry_progress *progress);
 
 #endif

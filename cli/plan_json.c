@@ -10,11 +10,12 @@ static json_t *list_ops(const ferry_report *report, bool rearranging) {
         if ((strcmp(op->op, "copy") == 0) != rearranging) {
             continue;
         }
-        list = json_add(list, json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:I}", "name",
+        list = json_add(list, json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:b}", "name",
                                         json_name(op->name), "op", json_name(op->op), "device",
                                         json_name(op->device), "reason", json_name(op->reason),
                                         "decomposed_from", json_name(op->decomposed_from), "shape",
-                                        json_shape(&op->shape), "region", (json_int_t)op->region));
+                                        json_shape(&op->shape), "region", (json_int_t)op->region,
+                                        "recomputed", op->recomputed));
     }
     return list;
 }
@@ -102,7 +103,8 @@ json_t *plan_json(const ferry_progress *progress) {
         seconds += (double)(progress->parts - 1) * progress->part_report->estimated_seconds;
     }
     return json_pack(
-        "{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I, s:I, s:I}",
+        "{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I, s:I, s:I, s:I, "
+        "s:I}",
         "devices", json_devices(report), "ops", list_ops(report, false), "dense_copies",
         list_ops(report, true), "regions", list_regions(report), "copies", list_copies(report),
         "bytes_per_step", json_traffic(&progress->traffic), "state", list_state(report),
@@ -110,5 +112,6 @@ json_t *plan_json(const ferry_progress *progress) {
         "fallbacks", list_fallbacks(report), "black_list", list_bars(report), "estimated_us",
         seconds * 1e6, "parts", (json_int_t)progress->parts, "part_rows",
         (json_int_t)progress->part_rows, "cached_bytes", (json_int_t)progress->cached_bytes,
-        "streamed_bytes", (json_int_t)report->streamed);
+        "streamed_bytes", (json_int_t)report->streamed, "recomputed_nodes",
+        (json_int_t)count_recomputed(report), "loss_slices", (json_int_t)report->loss_slices);
 }

@@ -97,9 +97,11 @@ static ferry_status build_entry(builder *builder, split *split, size_t bucket, e
         built->training = entry;
         TRY(choice_check_globs(builder->program, &builder->zone, builder->error));
     }
+    ferry_value judged = logits;
     ferry_value loss =
         dataset_has_labels(data)
-            ? loss_build(trainer->loss, data, logits, feed_field(entry, dataset_labels(data), rows))
+            ? loss_build(trainer->loss, data, logits, feed_field(entry, dataset_labels(data), rows),
+                         training ? NULL : &judged)
             : logits;
     trainer->loss_type = ferry_type_of(loss);
     ferry_output(loss, LOSS_OUTPUT);
@@ -108,7 +110,7 @@ static ferry_status build_entry(builder *builder, split *split, size_t bucket, e
         TRY(output_fetches(builder->model->training, is_part(kind) ? trainer->layouts : NULL,
                            logits, builder->error));
     } else {
-        ferry_output(logits, TEST_OUTPUT);
+        ferry_output(judged, TEST_OUTPUT);
     }
     return ferry_program_status(builder->program, builder->error);
 }

@@ -5,6 +5,14 @@
 #include "base/layout.h"
 #include "graph/build.h"
 
+enum {
+    MANY_CLASSES = 4096 /* from which the compiler slices a loss whose logits are not fetched */
+};
+
+static bool fetches_choices(const dataset *data) {
+    return data->classes >= MANY_CLASSES;
+}
+
 static ferry_value with_classes_last(ferry_value logits, int axis) {
     ferry_axes order = {.rank = ferry_shape_of(logits).rank};
     for (int at = 0; at < order.rank; at++) {
@@ -14,11 +22,17 @@ static ferry_value with_classes_last(ferry_value logits, int axis) {
 }
 
 /* The weights make the mean over a part's labels its share of the mean over those of the whole
- * batch that count. An ignored label's term may be infinite, so a weight of 0 is not enough. */
-static ferry_value weighted_mean(ferry_value terms, ferry_value weights) {
+ * batch that count. An ignored label's term may be infinite, so a weight of 0 is not enough.
+ * The compiler computes no logits for a row that is dropped from the terms and from any `choices`.
+ */
+static ferry_value weighted_mean(ferry_value terms, ferry_value weights, ferry_value *choices) {
     weights = ferry_reshape(weights, ferry_shape_of(terms));
     ferry_value zero = ferry_scalar(terms, 0);
-    terms = ferry_where(ferry_greater(weights, zero), terms, zero);
+    ferry_value counted = ferry_greater(weights, zero);
+    terms = ferry_where(counted, terms, zero);
+    if (choices) {
+        *choices = ferry_where(counted, *choices, ferry_scalar(*choices, 0));
+    }
     return ferry_mean(ferry_mul(terms, weights), FERRY_ALL_AXES, false);
 }
 
@@ -50,8 +64,8 @@ static ferry_value class_terms(const dataset *data, ferry_value logits, ferry_va
                : terms;
 }
 
-ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
-                       ferry_value labels) {
+ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits, ferry_value labels,
+                       ferry_value *judged) {
     const label_reading *reading = &data->reading;
     ferry_shape shape = ferry_shape_of(logits);
     if (loss != FERRY_LOSS_CROSS_ENTROPY) {
@@ -75,12 +89,16 @@ ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
             times(terms, 1 - reading->smoothing),
             times(soft_terms(data, logits, NULL), reading->smoothing / (double)data->classes));
     }
+    ferry_value *choices = fetches_choices(data) ? judged : NULL;
+    if (choices) {
+        *choices = ferry_argmax(logits, -1, false);
+    }
     if (!reading->ignores) {
         return ferry_mean(terms, FERRY_ALL_AXES, false);
     }
     ferry_value weights =
         ferry_input(labels.entry, LABEL_WEIGHTS, FERRY_F32, ferry_shape_of(labels));
-    return weighted_mean(terms, ferry_cast(weights, ferry_type_of(terms)));
+    return weighted_mean(terms, ferry_cast(weights, ferry_type_of(terms)), choices);
 }
 
 static int64_t likeliest_class(const dataset *data, ferry_type type, const void *numbers,
@@ -98,7 +116,7 @@ static int64_t likeliest_class(const dataset *data, ferry_type type, const void 
 }
 
 int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type type,
-                         const void *logits, ferry_class_score *scores) {
+                         const void *judged, ferry_class_score *scores) {
     const field *field = dataset_labels(data);
     const void *labels = batch->feeds[data->field_count - 1].data;
     int64_t right = 0;
@@ -107,13 +125,15 @@ int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type typ
     }
     for (int64_t term = 0; term < batch->row_count * data->reading.terms; term++) {
         if (!data->classes) {
-            right += (element_real(type, logits, term) > 0) ==
+            right += (element_real(type, judged, term) > 0) ==
                      (element_real(field->type, labels, term) > 0.5);
         } else if (!data->reading.ignores || batch->weights[term] > 0) {
             int64_t label = data->reading.probabilities
                                 ? likeliest_class(data, field->type, labels, term)
                                 : element_integer(field->type, labels, term);
-            bool is_right = likeliest_class(data, type, logits, term) == label;
+            bool is_right =
+                label == (fetches_choices(data) ? ((const int64_t *)judged)[term]
+                                                : likeliest_class(data, type, judged, term));
             right += is_right;
             scores[label].labels++;
             scores[label].right += is_right;

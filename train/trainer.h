@@ -229,10 +229,12 @@ ferry_status class_weights_choose(dataset *data, const ferry_training *training,
 const char *class_weights_describe(const dataset *data, const char *loss, zone *zone);
 
 /* loss.c. The loss is a mean over the entry's own rows, so parts and ranks add up by their rows. */
-ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
-                       ferry_value labels);
+/* `judged` is NULL, or holds the logits. For many classes it gets each term's likeliest in their
+ * place. */
+ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits, ferry_value labels,
+                       ferry_value *judged);
 int64_t loss_count_right(const dataset *data, const batch *batch, ferry_type type,
-                         const void *logits, ferry_class_score *scores);
+                         const void *judged, ferry_class_score *scores);
 
 typedef struct built_program {
     ferry_program *program;
