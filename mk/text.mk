@@ -13,3 +13,12 @@ $(TOKENIZERS_STAMP): $(if $(wildcard $(TOKENIZERS_STAMP)),,tokenizers-changed)
 
 $(call objects_of,tests/test_text.c): FERRY_CPPFLAGS += -DHAS_PCRE2=$(if $(TEXT_LIBRARIES),1,0)
 tidy/tests/test_text.c: TIDY_FLAGS += -DHAS_PCRE2=1
+
+TEXTS ?= 2000
+
+.PHONY: test-tokenizers
+test-tokenizers: $(BUILD)/libferry.so $(if $(PYTHON),,$$(DOCS_TORCH)/complete)
+	@$(or $(PYTHON),$(DOCS_TORCH)/bin/python) -B tests/text/compare.py $< $(TEXTS) $(MODELS)
+
+FUZZ_SEEDS_tokenizer := $(addprefix tests/data/text/,llama3 qwen2 smollm)
+FUZZ_SEEDS_chat_template := tests/data/text/llama3

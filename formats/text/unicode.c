@@ -136,7 +136,7 @@ passage compose(zone *zone, composer *composer, passage text) {
     for (size_t start = 0, end = 0; start < text.size && !zone->failed; start = end) {
         int32_t first = 0, next = 0;
         size_t length = decode(text.bytes + start, text.size - start, &first);
-        bool alone = is_left_alone(first);
+        bool alone = first <= ' ' || is_left_alone(first); /* so a turn's heading keeps its marks */
         for (end = start + length; !alone && end < text.size;) {
             size_t more = decode(text.bytes + end, text.size - end, &next);
             if (!attaches(next)) {

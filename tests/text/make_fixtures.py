@@ -44,7 +44,7 @@ TEXTS = [
 CHATS = [
     [("user", "When is the ferry?"), ("assistant", "At 12.")],
     [("system", " Be brief.\n"), ("user", "\x1cHi "), ("assistant", "\n\n cafe\u0301  ")],
-    [("user", "a"), ("assistant", ""), ("user", "<tool>"), ("assistant", "b!"), ("user", "c")],
+    [("user", "a"), ("assistant", ""), ("user", "<tool>"), ("assistant", "\u0323"), ("user", "c")],
 ]
 
 CHATML = (
