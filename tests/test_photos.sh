@@ -134,7 +134,7 @@ cp photos/turned/* few/turned
 
 train "$data/fixed.onnx" --data photos --test-data photos --validation 0.2 --train 'head.*' \
     --epochs 5 --batch 7 --lr 0.05 --output plain.onnx
-says errors "does not say how its images are normalised"
+says errors "images are scaled from 0 to 1, because"
 agrees classes plain.onnx --input photos
 
 set -- --image-size 10x12 --resize 15 --interpolation bicubic --mean 0.5,0.4,0.3 --std 0.25

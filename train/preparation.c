@@ -6,6 +6,7 @@
 #include "executor/runner.h"
 #include "formats/array.h"
 #include "formats/onnx/metadata.h"
+#include "formats/onnx/photos.h"
 
 #include <inttypes.h>
 
@@ -56,23 +57,31 @@ static ferry_status compare_columns(const field *field, zone *zone, ferry_error 
     return FERRY_OK;
 }
 
+static ferry_status infer_from_model(field *field, const ferry_training *training, zone *zone,
+                                     ferry_error *error) {
+    if (field->saved || !training->onnx || !field_decodes(field) ||
+        !type_is(field->type, TYPES_FLOAT)) {
+        return FERRY_OK;
+    }
+    bool told = training->mean_count || training->deviation_count || field->pixels;
+    int64_t channels = picture_of(field->shape).channels;
+    channels = channels < 0 && field->shape.rank != 1 ? 3 : channels;
+    return onnx_choose_photo_preparation(training->onnx, field->name, channels, told, zone,
+                                         &field->saved, error);
+}
+
 ferry_status preparation_choose(const dataset *data, field *field, const ferry_training *training,
                                 zone *zone, ferry_error *error) {
     const struct field *like = data->like ? &data->like->fields[field - data->fields] : NULL;
     if (field->array && !training->no_preparation) {
-        field->saved = onnx_preparation(training->onnx, field->name);
+        field->saved =
+            like && like->saved ? like->saved : onnx_preparation(training->onnx, field->name);
+        TRY(like ? FERRY_OK : infer_from_model(field, training, zone, error));
     }
     TRY(compare_columns(field, zone, error));
     TRY(field_decodes(field) ? field_frame(field, like, training->framing, error) : FERRY_OK);
     TRY(fit_rows(field, training->layout, error));
     TRY(pixels_decide(data, field, training, error));
-    bool told = training->mean_count || training->deviation_count || field->pixels || field->saved;
-    if (field_decodes(field) && field->scales_bytes && training->onnx && !like && !told) {
-        log_message(zone->hooks, FERRY_LOG_WARNING,
-                    "the model's file does not say how its images are normalised, so they go from "
-                    "0 to 1; most that were trained on ImageNet want --mean 0.485,0.456,0.406 "
-                    "--std 0.229,0.224,0.225");
-    }
     const preparation *saved = field->saved;
     if (field->array && saved && field->is_ready && !like &&
         saved->mean.count + saved->deviation.count) {
@@ -142,8 +151,9 @@ static preparation describe(const field *field, int64_t white, zone *zone) {
 static const char *describe_classes(const dataset *data, const ferry_training *training,
                                     zone *zone) {
     const ferry_array_info *labels = &dataset_labels(data)->array->info;
-    text_list names = *onnx_class_names(training->onnx);
-    if (labels->class_count && onnx_has_other_classes(training->onnx, labels, zone)) {
+    text_list names = training->onnx ? *onnx_class_names(training->onnx) : (text_list){0};
+    if (labels->class_count && training->onnx &&
+        onnx_has_other_classes(training->onnx, labels, zone)) {
         log_message(zone->hooks, FERRY_LOG_WARNING,
                     "%s has other classes than the model was trained on, so its last layer starts "
                     "out wrong; for a fresh one, give --classes %zu",
@@ -165,7 +175,7 @@ ferry_status preparation_record(ferry_trainer *trainer, const ferry_training *tr
                                 ferry_error *error) {
     const dataset *data = &trainer->training.data;
     zone *zone = &trainer->zone;
-    if (!training->onnx || !data->fields->array) {
+    if (!(training->onnx || executor_plan(trainer->executor)->kept) || !data->fields->array) {
         return FERRY_OK;
     }
     preparation_list list = {0};
