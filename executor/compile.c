@@ -14,6 +14,7 @@
 typedef struct compiled {
     ferry_hooks hooks;
     shared_owner assets; /* the program's custom ops and initial values */
+    shared_owner kept;
     device_set devices;
     plan plan;
 } compiled;
@@ -310,6 +311,9 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
         compiler->program->reserved +
         compiler->program->reserved_per_thread * cpu_runtime_threads(devices->services.runtime);
     TRY(policy_read(&compiler->policy, compiler->program, &options, devices, compiler->error));
+    if (compiler->program->keeper.copy && !compiler->measuring) {
+        TRY(compiler->program->keeper.copy(compiler->program, &result->kept, compiler->error));
+    }
     if (compiler->consuming) {
         program_end_building(compiler->program);
     }
@@ -326,6 +330,7 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
         zone_release(&result->plan.zone);
         result->plan = (plan){.zone.hooks = &result->hooks,
                               .devices = devices,
+                              .kept = result->kept.owner,
                               .threads = cpu_runtime_threads(devices->services.runtime)};
         TRY(attempt(compiler));
     } while (compiler->retry);
@@ -340,6 +345,9 @@ static void release(void *context) {
     ferry_hooks hooks = result->hooks;
     zone_release(&result->plan.zone);
     devices_close(&result->devices);
+    if (result->kept.owner) {
+        result->kept.release(result->kept.owner);
+    }
     result->assets.release(result->assets.owner);
     heap_free(&hooks, result);
 }

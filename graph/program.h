@@ -117,6 +117,13 @@ typedef struct shared_owner {
     void (*release)(void *owner);
 } shared_owner;
 
+/* For a file format whose saves need a part of the graph. `copy` runs as each compile begins, and
+ * may set `kept`, which then lasts as long as the executor. */
+typedef struct graph_keeper {
+    ferry_status (*copy)(const ferry_program *program, shared_owner *kept, ferry_error *error);
+    void *context;
+} graph_keeper;
+
 struct ferry_program {
     ferry_hooks hooks;
     zone zone; /* the graph, which goes when the program is destroyed */
@@ -139,6 +146,7 @@ struct ferry_program {
     /* The bytes that its owner will allocate to run it, and those for each of the CPU's threads. */
     uint64_t reserved, reserved_per_thread;
     size_t activation_budget; /* on the host, with which the compiler begins; or 0 */
+    graph_keeper keeper;
     VECTOR(shared_owner) owners;
     struct ferry_ranks *ranks; /* of its distributed entries, and one of the owners; or NULL */
 };

@@ -208,7 +208,8 @@ typedef struct entry_plan {
 typedef struct plan {
     zone zone; /* holds all of it, but for initial values that the program's assets hold */
     device_set *devices;
-    size_t threads; /* of the CPU */
+    size_t threads;   /* of the CPU */
+    const void *kept; /* by the program's graph_keeper, or NULL */
     uint64_t seed;
     VECTOR(plan_variable) variables; /* the state, then the constants */
     size_t state_count;

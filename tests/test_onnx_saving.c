@@ -20,20 +20,6 @@ static void train_under_a_head(onnx_bench *bench, const ferry_onnx *head) {
     bench_compile(bench, FERRY_OPTIONS(.devices = "cpu"));
 }
 
-START_TEST(a_head_that_was_built_in_c_is_left_out_only_on_request) {
-    onnx_bench bench;
-    bench_open(&bench, MODEL, FERRY_ONNX_OPTIONS(.train = NULL));
-    train_under_a_head(&bench, NULL);
-    const char *path = zone_format(&bench.zone, BUILD_DIRECTORY "/part-%d.onnx", (int)getpid());
-    ASSERT_FAILS(ferry_onnx_save(bench.model, bench.executor, path, &error), FERRY_ERROR_ARGUMENT,
-                 "would lack 'mine.weight'");
-    ck_assert_int_ne(access(path, F_OK), 0);
-    ASSERT_OK(ferry_onnx_save_part(bench.model, bench.executor, path, &error));
-    ck_assert_int_eq(unlink(path), 0);
-    bench_close(&bench);
-}
-END_TEST
-
 START_TEST(another_model_that_trains_is_named) {
     onnx_bench bench;
     bench_open(&bench, MODEL, FERRY_ONNX_OPTIONS(.train = NULL));
@@ -50,6 +36,5 @@ START_TEST(another_model_that_trains_is_named) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, a_head_that_was_built_in_c_is_left_out_only_on_request);
     tcase_add_test(tests, another_model_that_trains_is_named);
 }

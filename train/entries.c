@@ -2,6 +2,7 @@
  */
 #include "devices/devices.h"
 #include "executor/compile.h"
+#include "formats/onnx/added.h"
 #include "graph/rebatch.h"
 #include "train/accumulators.h"
 #include "train/adapters.h"
@@ -139,12 +140,33 @@ static ferry_status build_inference(builder *builder) {
     return ferry_program_status(builder->program, builder->error);
 }
 
+/* A model in C may add layers to an imported one. A save follows this trace, which is not compiled.
+ */
+static ferry_status trace_for_saving(builder *builder) {
+    const dataset *data = &builder->trainer->training.data;
+    if (!added_forget_applications(builder->program) || builder->model->training->onnx) {
+        return FERRY_OK;
+    }
+    ferry_entry *trace = ZONE_ARRAY(&builder->program->zone, ferry_entry, 1);
+    if (!trace) {
+        return FAIL_MEMORY(builder->error);
+    }
+    *trace = (ferry_entry){builder->program, .name = "inference"};
+    ferry_value logits =
+        model_apply_to_rows(builder->model, &builder->zone, trace, data, data->batch, false);
+    trace->outputs.count = 0;
+    trace->output_names = (map){0};
+    ferry_output(logits, "logits");
+    return ferry_program_status(builder->program, builder->error);
+}
+
 static ferry_status build_all(builder *builder, built_program *built) {
     TRY(build_split(builder, &builder->trainer->training, built));
     TRY(choice_check_trained(builder->model->training, builder->program, builder->error));
     TRY(build_split(builder, &builder->trainer->test, built));
     TRY(build_split(builder, &builder->trainer->validation, built));
     TRY(build_inference(builder));
+    TRY(trace_for_saving(builder));
     const bool *written = builder->model->training->keep_best
                               ? frozen_written(builder->program, &builder->zone)
                               : NULL;

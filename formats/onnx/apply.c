@@ -1,6 +1,6 @@
 /* Applying a model to inputs: as it is, or rebuilt for their batch. */
 #include "base/float_mode.h"
-#include "formats/onnx/call.h"
+#include "formats/onnx/added.h"
 #include "graph/program.h"
 #include "graph/rebatch.h"
 
@@ -273,7 +273,10 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
          : measures_each_row(&request) ? apply_to_each_row
                                        : apply_rebuilt)(&request, results);
     }
-    (void)walk_ok(&request.walk);
+    if (walk_ok(&request.walk)) {
+        added_note_application(model, entry, inputs, tensors, results, count,
+                               request.batch.exported != 0);
+    }
     if (model_leave_files(model, FERRY_OK, &failure) != FERRY_OK) {
         entry->program->error = failure;
     }

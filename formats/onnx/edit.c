@@ -16,24 +16,35 @@ int32_t onnx_type_code(ferry_type type) {
     return code;
 }
 
+int64_t onnx_opset(const ferry_onnx *model) {
+    int64_t version = 0;
+    for (size_t i = 0; i < model->file->n_opsets; i++) {
+        const Onnx__Opset *opset = model->file->opsets[i];
+        version = is_standard_domain(opset->domain) ? opset->version : version;
+    }
+    return version;
+}
+
 onnx_edit edit_begin(const ferry_onnx *model, zone *zone) {
-    onnx_edit edit = {model, zone, .uses = zone_indices(zone, model->tensors.count)};
+    onnx_edit edit = {model, zone, onnx_opset(model),
+                      .uses = zone_indices(zone, model->tensors.count)};
     for (size_t i = 0; edit.uses && i < model->tensors.count; i++) {
         edit.uses[i] = model->tensors.items[i].uses;
     }
-    for (size_t i = 0; i < model->file->n_opsets; i++) {
-        const Onnx__Opset *opset = model->file->opsets[i];
-        edit.opset = is_standard_domain(opset->domain) ? opset->version : edit.opset;
-    }
     return edit;
+}
+
+static bool is_taken(const onnx_edit *edit, const char *name) {
+    int32_t tensor = model_tensor(edit->model, name);
+    return (tensor != ABSENT && (!edit->kept || edit->kept[tensor])) ||
+           map_find_name(&edit->names, name) >= 0;
 }
 
 char *edit_name(onnx_edit *edit, const char *wanted) {
     wanted = or_empty(wanted);
     char *name = zone_string(edit->zone, wanted);
     int32_t number = map_find_name(&edit->names, wanted);
-    for (number = number < 1 ? 1 : number; name && (model_tensor(edit->model, name) != ABSENT ||
-                                                    map_find_name(&edit->names, name) >= 0);) {
+    for (number = number < 1 ? 1 : number; name && is_taken(edit, name);) {
         name = zone_format(edit->zone, "%s_%d", wanted, (int)++number);
     }
     const char *key = number > 1 ? zone_string(edit->zone, wanted) : name;

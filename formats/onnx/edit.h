@@ -13,7 +13,8 @@ typedef struct onnx_edit {
     VECTOR(Onnx__Tensor *) initializers;
     /* For each tensor of the model, its readers. An edit keeps the count as it changes nodes. */
     int32_t *uses;
-    map names; /* that edit_name has given out */
+    const bool *kept; /* if set, the tensors of the model that stay; the others' names are free */
+    map names;        /* that edit_name has given out */
 } onnx_edit;
 
 /* NAMES("x", weight) stands for a list of tensors and its length. */
@@ -22,6 +23,9 @@ typedef struct onnx_edit {
 
 /* ONNX's number for a type, or 0 if it has none. */
 int32_t onnx_type_code(ferry_type type);
+
+/* The version of the standard ops. */
+int64_t onnx_opset(const ferry_onnx *model);
 
 onnx_edit edit_begin(const ferry_onnx *model, zone *zone);
 /* A name that no tensor has yet: `wanted`, with a number added if need be. */

@@ -3,6 +3,7 @@
 #include "executor/divergence.h"
 #include "executor/runner.h"
 #include "formats/atomic_file.h"
+#include "formats/onnx/added.h"
 #include "formats/onnx/missing.h"
 #include "formats/onnx/quantized.h"
 #include "graph/program.h"
@@ -95,13 +96,19 @@ static ferry_status read_weights(zone *zone, const ferry_onnx *model, ferry_exec
     return FERRY_OK;
 }
 
-/* Another imported model can be saved to a file of its own, but a layer that was built in C cannot.
- */
-static ferry_status check_nothing_is_lost(zone *zone, const ferry_onnx *model, const plan *plan,
+/* Another imported model can be saved to a file of its own. `added` may be NULL. */
+static ferry_status check_nothing_is_lost(zone *zone, const ferry_onnx *model,
+                                          const added_layers *added, const plan *plan,
                                           const char *path, ferry_error *error) {
     map own = {0};
     for (size_t i = 0; i < model->weights.count; i++) {
         if (!map_put_name(zone, &own, model->weights.items[i].variable, 0)) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    for (size_t i = 0; added && i < added->sources.count; i++) {
+        const added_source *source = &added->sources.items[i];
+        if (source->kind == SOURCE_VARIABLE && !map_put_name(zone, &own, source->name, 0)) {
             return FAIL_MEMORY(error);
         }
     }
@@ -111,10 +118,17 @@ static ferry_status check_nothing_is_lost(zone *zone, const ferry_onnx *model, c
         if (!variable->info.trained || map_find_name(&own, variable->info.name) >= 0) {
             continue;
         }
+        if (!variable->imported && added && added->shows_needs &&
+            map_find_name(&added->needed, variable->info.name) < 0) {
+            log_message(&model->hooks, FERRY_LOG_WARNING, "%s lacks '%s', which only training uses",
+                        path, variable->info.name);
+            continue;
+        }
         if (!variable->imported) {
             return FAIL(error, FERRY_ERROR_ARGUMENT,
-                        "%s would lack '%s', which trains but is no part of the ONNX model; "
-                        "ferry_save keeps all weights, and ferry_onnx_save_part the model alone",
+                        "%s would lack '%s', which trains but is not between the model and an "
+                        "output or a built-in loss; ferry_save keeps all weights, and "
+                        "ferry_onnx_save_part the model alone",
                         path, variable->info.name);
         }
         elsewhere = variable->info.name;
@@ -236,8 +250,21 @@ static void list_bytes(ProtobufCBuffer *buffer, size_t size, const uint8_t *byte
     }
 }
 
-static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *executor,
-                         const char *path, ferry_error *error) {
+/* A trainer's notes are of what it trained, which for a model in C is the one with its layers. */
+static void write_notes(zone *zone, const ferry_onnx *model, const added_layers *added,
+                        ferry_executor *executor, Onnx__Model *file) {
+    for (const ferry_metadata *note = executor_notes(executor); note && note->key; note++) {
+        bool renames = added && strcmp(note->key, PREPARATION_KEY) == 0;
+        const char *value =
+            renames ? added_rename_inputs(added, model, note->value, zone) : note->value;
+        if ((value || !renames) && (added || !executor_plan(executor)->kept)) {
+            onnx_set_metadata(file, note->key, value, zone);
+        }
+    }
+}
+
+static ferry_status save(zone *zone, const ferry_onnx *model, const added_layers *added,
+                         ferry_executor *executor, const char *path, ferry_error *error) {
     Onnx__Model file = *model->file;
     Onnx__Graph graph = *file.graph;
     file.graph = &graph;
@@ -246,9 +273,6 @@ static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *ex
         (void)VECTOR_PUSH(zone, &files, model->files.items[i]);
     }
     TRY(read_weights(zone, model, executor, &graph, &files, path, error));
-    for (const ferry_metadata *note = executor_notes(executor); note && note->key; note++) {
-        onnx_set_metadata(&file, note->key, note->value, zone);
-    }
     convert_nodes(zone, &graph.nodes, &graph.n_nodes);
     file.functions = COPY_OF(zone, file.functions, file.n_functions);
     for (size_t i = 0; !zone->failed && i < file.n_functions; i++) {
@@ -257,6 +281,9 @@ static ferry_status save(zone *zone, const ferry_onnx *model, ferry_executor *ex
             convert_nodes(zone, &function->nodes, &function->n_nodes);
         }
     }
+    TRY(added && !zone->failed ? added_write(added, model, executor, &file, path, zone, error)
+                               : FERRY_OK);
+    write_notes(zone, model, added, executor, &file);
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
@@ -277,11 +304,12 @@ static ferry_status save_checked(const ferry_onnx *model, ferry_executor *execut
         return FAIL(error, FERRY_ERROR_ARGUMENT, "saving needs a model, an executor and a path");
     }
     zone scratch = {.hooks = &model->hooks};
+    const added_layers *added = whole ? added_find(model, executor) : NULL;
     ferry_status status =
-        whole ? check_nothing_is_lost(&scratch, model, executor_plan(executor), path, error)
+        whole ? check_nothing_is_lost(&scratch, model, added, executor_plan(executor), path, error)
               : FERRY_OK;
     if (status == FERRY_OK) {
-        status = save(&scratch, model, executor, path, error);
+        status = save(&scratch, model, added, executor, path, error);
     }
     bool saturates = false;
     if (status == FERRY_OK && onnx_may_saturate(model, &saturates, NULL) == FERRY_OK && saturates) {
