@@ -269,14 +269,9 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
         {own_loss && (given->labels || given->test_labels || given->label_column),
          "--loss model takes no labels; if the model has an input for them, give --data "
          "INPUT=FILE"},
-        {has_data && !is_text && !own_loss && !given->labels && !given->label_column &&
-             !find_folder(&given->data),
-         "--data needs --labels, or for a CSV file --label-column, unless it is a folder of "
-         "images"},
-        {has_test && !is_text && !own_loss && !given->test_labels && !given->label_column &&
-             !find_folder(&given->test_data),
-         "--test-data needs --test-labels, or for a CSV file --label-column, unless it is a folder "
-         "of images"},
+        {(given->columns || given->drop_columns || given->standardise) &&
+             (is_text || (!has_data && given->command != COMMAND_RUN)),
+         "--columns, --drop-columns and --standardise need --data that is a table"},
         {is_text && (given->data.count > 1 || given->test_data.count > 1),
          "a language model takes one file for --data, and one for --test-data; join them with cat"},
         {!is_text && given->length != NOT_GIVEN,
@@ -355,6 +350,8 @@ void arguments_release(arguments *arguments) {
     free(arguments->lora_on);
     free(arguments->augment);
     free(arguments->pixels);
+    free(arguments->columns);
+    free(arguments->drop_columns);
     free(arguments->not_pixels);
 }
 

@@ -71,12 +71,12 @@ typedef struct arguments {
 
     word_list data, test_data;
     const char *labels, *test_labels, *label_column, *mean, *deviation;
-    char *pixels, *not_pixels;
+    char *pixels, *not_pixels, *columns, *drop_columns;
     const char *image_size;
     char *augment;
     int64_t resize, length;
     int layout, header, interpolation;
-    bool no_preparation;
+    bool no_preparation, standardise;
     bool classes_from_one;
 
     double validation;

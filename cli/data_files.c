@@ -3,6 +3,8 @@
 #include "cli/output.h"
 #include "cli/session.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -67,24 +69,27 @@ static ferry_status take_named(const session *session, const char *word, const c
     return FERRY_OK;
 }
 
-/* Files without a name go to the inputs that are left, in order. */
+/* Files without a name go to the inputs that are left, in order. The only one goes to all. */
 static ferry_status assign_paths(const session *session, const word_list *given, const char **paths,
                                  ferry_error *error) {
     bool named[MAX_REPEATS] = {false};
     for (size_t word = 0; word < given->count; word++) {
         PASS_UP(take_named(session, given->items[word], paths, &named[word], error));
     }
-    if (input_name(session, given->count) || !input_name(session, given->count - 1)) {
+    size_t unnamed = 0;
+    for (size_t word = 0; word < given->count; word++) {
+        unnamed += !named[word];
+    }
+    if (input_name(session, unnamed == 1 ? MAX_REPEATS : given->count) ||
+        !input_name(session, given->count - 1)) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
                         "the model takes one file of data for each of %s, but got %zu",
                         list_inputs(session).text, given->count);
     }
     for (size_t word = 0, input = 0; word < given->count; word++) {
-        if (!named[word]) {
-            while (paths[input]) {
-                input++;
-            }
-            paths[input] = given->items[word];
+        for (bool wants = !named[word]; wants && input_name(session, input); input++) {
+            wants = paths[input] || unnamed == 1;
+            paths[input] = paths[input] ? paths[input] : given->items[word];
         }
     }
     return FERRY_OK;
@@ -102,9 +107,11 @@ static ferry_status open_file(session *session, const char *path, ferry_array_op
     }
     bool only_words = ferry_array_describe(*array)->class_count > 0;
     bool is_table = ferry_array_labels(*array) && !ferry_array_describe(*array)->images;
-    if (options.label_column && !is_table && !only_words) {
+    bool is_named = strcmp(ferry_array_describe(*array)->name, path) != 0; /* as FILE:NAME */
+    if (options.label_column && !is_table && !only_words && !is_named) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
-                        "--label-column needs a CSV file, and %s is not one", path);
+                        "--label-column needs a CSV, JSON Lines or .npz file, and %s is not one",
+                        path);
     }
     return FERRY_OK;
 }
@@ -140,9 +147,38 @@ static ferry_status open_labels(session *session, const char *path, const data_f
                                                   : like->dataset.labels;
     ferry_array_options options =
         FERRY_ARRAY_OPTIONS(.label_column = session->arguments->label_column, .like = model,
-                            .rows = known_rows(files));
+                            .rows = known_rows(files), .wanted = FERRY_WANT_LABELS);
     PASS_UP(open_file(session, path, options, &files->label_file, error));
     files->dataset.labels = labels_in(files->label_file);
+    return FERRY_OK;
+}
+
+/* Opens the file of one input, and gives the later inputs that share it their arrays too. */
+static ferry_status open_inputs(session *session, const char *const *paths, size_t first,
+                                ferry_array_options options, data_files *files,
+                                ferry_error *error) {
+    const char *names[MAX_REPEATS];
+    size_t places[MAX_REPEATS];
+    for (size_t index = first; index < MAX_REPEATS && paths[index]; index++) {
+        if (paths[index] == paths[first]) {
+            names[options.input_count] = input_name(session, index);
+            places[options.input_count++] = index;
+        }
+    }
+    options.inputs = names;
+    options.rows = known_rows(files);
+    options.columns = session->arguments->columns;
+    options.drop_columns = session->arguments->drop_columns;
+    PASS_UP(open_file(session, paths[first], options, &files->inputs[first], error));
+    for (size_t at = 0; at < options.input_count; at++) {
+        files->fed[places[at]] = ferry_array_input(files->inputs[first], at);
+        if (!files->fed[places[at]]) {
+            return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                            "the model takes one file of data for each of %s, or an .npz or JSON "
+                            "Lines file that has them by name, but %s is one array",
+                            list_inputs(session).text, paths[first]);
+        }
+    }
     return FERRY_OK;
 }
 
@@ -157,21 +193,31 @@ ferry_status data_files_open(session *session, const word_list *inputs, const ch
     const char *folder = column ? NULL : find_folder(inputs);
     bool own_loss = session->arguments->loss == FERRY_LOSS_MODEL;
     const char *label_path = own_loss ? NULL : labels ? labels : folder ? folder : paths[0];
-    files->dataset.inputs = (const ferry_array *const *)files->inputs;
+    bool are_inputs = labels && !column && access(labels, F_OK) != 0; /* if FILE:NAME is one */
+    files->dataset.inputs = files->fed;
     /* An array states its rows, which settles whether a table starts with a header. */
-    if (!column && labels && strstr(labels, ".npy") && !is_among(inputs, label_path)) {
+    if (!column && labels && strstr(labels, ".np") && !is_among(inputs, label_path)) {
         PASS_UP(open_labels(session, label_path, like, files, error));
     }
-    for (size_t index = 0; index < inputs->count; index++) {
+    for (size_t index = 0; index < MAX_REPEATS && paths[index]; index++) {
+        if (files->fed[index]) {
+            continue;
+        }
         bool has_labels = !files->dataset.labels && same_file(paths[index], label_path);
         ferry_array_options options =
             FERRY_ARRAY_OPTIONS(.label_column = has_labels ? column : NULL,
-                                .like = like ? like->inputs[index] : NULL,
-                                .rows = known_rows(files));
-        PASS_UP(open_file(session, paths[index], options, &files->inputs[index], error));
-        if (has_labels) {
-            files->dataset.labels = labels_in(files->inputs[index]);
+                                .like = like ? like->fed[index] : NULL,
+                                .wanted = has_labels && !are_inputs ? FERRY_WANT_BOTH
+                                                                    : FERRY_WANT_INPUTS);
+        PASS_UP(open_inputs(session, paths, index, options, files, error));
+        const ferry_array *array = files->fed[index];
+        if (has_labels && !labels && !column && !folder && !ferry_array_labels(array)) {
+            return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                            "%s needs %s, or for a CSV file --label-column, unless it is a folder "
+                            "of images",
+                            like ? "--test-data" : "--data", like ? "--test-labels" : "--labels");
         }
+        files->dataset.labels = has_labels ? labels_in(array) : files->dataset.labels;
     }
     return own_loss || files->dataset.labels || is_among(inputs, label_path)
                ? FERRY_OK
@@ -185,9 +231,31 @@ void data_files_close(data_files *files) {
     ferry_array_close(files->label_file);
 }
 
+/* Whether the word is the file, or is INPUT=FILE, FILE:NAMES or both. */
+static bool names_file(const char *word, const char *path) {
+    bool found = false;
+    for (; word; word = strchr(word, '=') ? strchr(word, '=') + 1 : NULL) {
+        found |= same_file(word, path);
+        for (const char *colon = word; (colon = strchr(colon, ':')); colon++) {
+            char file[PATH_MAX];
+            (void)snprintf(file, sizeof file, "%.*s", (int)(colon - word), word);
+            found |= same_file(file, path);
+        }
+    }
+    return found;
+}
+
+static bool any_names_file(const word_list *files, const char *path) {
+    bool found = false;
+    for (size_t index = 0; index < files->count; index++) {
+        found |= names_file(files->items[index], path);
+    }
+    return found;
+}
+
 bool is_input_file(const arguments *given, const char *path) {
-    return is_among(&given->data, path) || is_among(&given->test_data, path) ||
-           is_among(&given->plugins, path) || same_file(given->labels, path) ||
-           same_file(given->test_labels, path) ||
+    return any_names_file(&given->data, path) || any_names_file(&given->test_data, path) ||
+           is_among(&given->plugins, path) || names_file(given->labels, path) ||
+           names_file(given->test_labels, path) ||
            (!builtin_find(given->model) && same_file(given->model, path));
 }

@@ -35,17 +35,18 @@ words flag_value(const flag *flag) {
 }
 
 static const flag data_flags[] = {
-    {"--data", "[INPUT=]FILE", FLAG_FILES, AT(data),
-     "a folder of images, .npy, IDX or CSV for each input"},
+    {"--data", "[INPUT=]FILE", FLAG_FILES, AT(data), "images, .npy, .npz, IDX, CSV or JSON Lines"},
     {"--labels", "FILE", FLAG_TEXT, AT(labels), "classes, or the targets of mse and bce"},
     {"--label-column", "COLUMN", FLAG_TEXT, AT(label_column),
-     "of a CSV file: a heading, or a number from 1"},
+     "a heading, an array's name, or a number from 1"},
     {"--classes-from-one", NULL, FLAG_SWITCH, AT(classes_from_one),
      "the label 1 is the first class"},
     {"--test-data", "[INPUT=]FILE", FLAG_FILES, AT(test_data), "evaluated after training"},
     {"--test-labels", "FILE", FLAG_TEXT, AT(test_labels), "its labels"},
     {"--length", "N", FLAG_POSITIVE, AT(length), "the most tokens in a row of text (default 256)"},
     {"--augment", "flip,crop", FLAG_LIST, AT(augment), "change the images that train, at random"},
+    {"--standardise", NULL, FLAG_SWITCH, AT(standardise),
+     "give each column mean 0 and deviation 1"},
     {"--no-shuffle", NULL, FLAG_SWITCH, AT(no_shuffle), "keep the rows in their order"},
     {"--no-cache", NULL, FLAG_SWITCH, AT(no_cache), "compute the frozen part in every epoch"},
     {"--no-buckets", NULL, FLAG_SWITCH, AT(no_buckets), "run every row with all its padding"},
@@ -54,6 +55,10 @@ static const flag data_flags[] = {
 static const flag preparation_flags[] = {
     {"--header", "yes|no", FLAG_CHOICE, AT(header),
      "whether a table's first row of numbers is a header"},
+    {"--columns", "NAME,...", FLAG_LIST, AT(columns),
+     "the columns of a table to use, in this order"},
+    {"--drop-columns", "NAME,...", FLAG_LIST, AT(drop_columns),
+     "those to leave out, such as an id"},
     {"--image-size", "N|HxW", FLAG_TEXT, AT(image_size), "of the crop (default: the model's)"},
     {"--resize", "N", FLAG_POSITIVE, AT(resize), "an image's shorter side, before it is cropped"},
     {"--interpolation", "bilinear|bicubic", FLAG_CHOICE, AT(interpolation), "of that resize"},

@@ -17,7 +17,8 @@ typedef struct port {
     const ferry_onnx_tensor *info;
     const char *name;
     word_list paths;
-    ferry_array *array; /* of the path that is being read */
+    ferry_array *file;        /* the path that is being read, unless another input has opened it */
+    const ferry_array *array; /* from that */
     ferry_type type;
     ferry_shape shape;
     void *data;
@@ -38,6 +39,7 @@ typedef struct session {
     ferry_feed *feeds;
     ferry_fetch *fetches;
     size_t feed_count;
+    const char *shared; /* the file for all inputs that have none of their own */
     size_t passes;
     bool classifies;
     json_t *predictions;
@@ -99,6 +101,10 @@ static ferry_status assign_file(session *session, const char *word, ferry_error 
     if (!chosen && session->input_count == 1 && (!strchr(word, '=') || access(word, F_OK) == 0)) {
         chosen = &session->ports[0];
     }
+    if (!chosen && session->input_count > 1 && !session->shared && !strchr(word, '=')) {
+        session->shared = word;
+        return FERRY_OK;
+    }
     if (!chosen) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
                         "--input %s names no input; use NAME=FILE, where the model has %s", word,
@@ -120,18 +126,38 @@ static ferry_status open_input(session *session, size_t index, const char *path,
                                ferry_error *error) {
     const arguments *given = session->arguments;
     port *input = &session->ports[index];
-    if (!path) {
+    if (!path && !session->shared) {
         words name = name_words(input->name);
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "the model needs --input %s=FILE", name.text);
     }
-    ferry_array_close(input->array);
+    const char *names[MAX_REPEATS] = {input->name};
+    port *sharers[MAX_REPEATS] = {input};
+    size_t count = 1;
+    for (port *next = input + 1;
+         !path && next < session->ports + session->input_count && count < MAX_REPEATS; next++) {
+        names[count] = next->name;
+        sharers[count] = next;
+        count += next->paths.count == 0;
+    }
+    ferry_array_close(input->file);
     ferry_array_options options =
-        FERRY_ARRAY_OPTIONS(.header = arguments_header(given),
+        FERRY_ARRAY_OPTIONS(.inputs = names, .input_count = count, .columns = given->columns,
+                            .drop_columns = given->drop_columns, .header = arguments_header(given),
                             .threads = arguments_placement(given).threads,
                             .like = given->no_preparation
                                         ? NULL
                                         : ferry_onnx_columns(session->model, index));
-    return ferry_array_open(path, &options, &printing_hooks, &input->array, error);
+    PASS_UP(ferry_array_open(path ? path : session->shared, &options, &printing_hooks, &input->file,
+                             error));
+    for (size_t at = 0; at < count; at++) {
+        sharers[at]->array = ferry_array_input(input->file, at);
+        if (!sharers[at]->array) {
+            return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                            "--input %s names no input; use NAME=FILE, where the model has %s",
+                            session->shared, input_names(session).text);
+        }
+    }
+    return FERRY_OK;
 }
 
 /* As many rows are read in every pass. What there is to say of them is said in the first. */
@@ -272,9 +298,17 @@ static ferry_status run_images(session *session, ferry_error *error) {
 }
 
 static ferry_status run_inputs(session *session, ferry_error *error) {
+    bool is_needed = !session->shared;
+    for (size_t i = 0; i < session->input_count; i++) {
+        is_needed |= session->ports[i].paths.count == 0;
+    }
+    if (!is_needed) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT, "--input %s names no input, and none is left",
+                        session->shared);
+    }
     for (size_t i = 0; i < session->input_count; i++) {
         port *input = &session->ports[i];
-        PASS_UP(open_input(session, i, input->paths.items[0], error));
+        PASS_UP(input->array ? FERRY_OK : open_input(session, i, input->paths.items[0], error));
         if (session->input_count == 1 && ferry_array_describe(input->array)->images) {
             return run_images(session, error);
         }
@@ -364,7 +398,7 @@ int command_run(const arguments *arguments) {
     ferry_program_destroy(session.program);
     ferry_onnx_destroy(session.model);
     for (size_t i = 0; session.ports && i < session.input_count + session.output_count; i++) {
-        ferry_array_close(session.ports[i].array);
+        ferry_array_close(session.ports[i].file);
         free(session.ports[i].data);
     }
     json_decref(session.predictions);

@@ -95,7 +95,7 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                                                           : 0,
                        .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
                        .no_shuffle = given->no_shuffle, .no_cache = given->no_cache,
-                       .no_buckets = given->no_buckets,
+                       .no_buckets = given->no_buckets, .standardise = given->standardise,
                        .validation = given->validation == NOT_GIVEN ? 0 : given->validation,
                        .keep_best = given->keep_best, .schedule_epochs = optimizer_epochs(given),
                        .repeat_batch = given->command == COMMAND_BENCH, .ranks = given->ranks,

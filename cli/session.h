@@ -8,8 +8,10 @@
 
 /* The training or the test data, as files. */
 typedef struct data_files {
-    ferry_array *inputs[MAX_REPEATS]; /* in the order of the model's */
-    ferry_array *label_file;          /* NULL where an input's file holds the labels */
+    /* In the order of the model's. One that is NULL comes from an earlier one's file. */
+    ferry_array *inputs[MAX_REPEATS];
+    const ferry_array *fed[MAX_REPEATS]; /* to each of them */
+    ferry_array *label_file;             /* NULL where an input's file holds the labels */
     ferry_dataset dataset;
     ferry_text_counts text; /* for a language model */
 } data_files;

@@ -36,6 +36,9 @@ void ferry_array_close(ferry_array *array) {
     }
     ferry_hooks hooks = array->hooks;
     ferry_array_close(array->labels);
+    for (size_t index = 0; index < array->other_count; index++) {
+        ferry_array_close(array->others[index]);
+    }
     source_close(&array->source);
     source_close(&array->path_ends);
     source_close(&array->row_offsets);
@@ -107,6 +110,12 @@ const ferry_array_info *ferry_array_describe(const ferry_array *array) {
 
 const ferry_array *ferry_array_labels(const ferry_array *array) {
     return array ? array->labels : NULL;
+}
+
+const ferry_array *ferry_array_input(const ferry_array *array, size_t index) {
+    return !array || index == 0          ? array
+           : index <= array->other_count ? array->others[index - 1]
+                                         : NULL;
 }
 
 const ferry_array_info *array_known_classes(const ferry_array *like) {

@@ -32,6 +32,8 @@ struct ferry_array {
     source path_ends;   /* see formats/images/array.h */
     source row_offsets; /* see formats/ragged.h */
     ferry_array *labels;
+    ferry_array **others; /* the inputs after the first, from a file that has several */
+    size_t other_count;
     bool is_table;
     bool starts_with_zero;       /* a first row that could have been pandas' heading of a series */
     const char *const *headings; /* one for each column of a table with a header */
@@ -44,6 +46,8 @@ ferry_status array_create(const char *name, const ferry_hooks *hooks, ferry_arra
                           ferry_error *error);
 /* Takes the header of the array's source, after checking it against the limits and the size. */
 ferry_status array_set_header(ferry_array *array, const array_header *header, ferry_error *error);
+/* The same, and lays elements in Fortran's order out again. */
+ferry_status array_adopt(ferry_array *array, const array_header *header, ferry_error *error);
 /* The offset after the last element, or an error where the header is beyond the limits. */
 ferry_status array_header_end(const array_header *header, const char *path, uint64_t *end,
                               ferry_error *error);

@@ -6,8 +6,10 @@
 #include "formats/gzip.h"
 #include "formats/idx.h"
 #include "formats/images/array.h"
+#include "formats/json_arrays.h"
 #include "formats/mistaken.h"
 #include "formats/npy.h"
+#include "formats/npz.h"
 #include "formats/spool.h"
 
 #include <string.h>
@@ -31,12 +33,14 @@ static ferry_status read_signature(const source *source, signature *start, ferry
     return source_read(source, 0, start->bytes, start->size, error);
 }
 
-/* Sets `*is_text` for a table, which has no header. */
-static ferry_status read_header(const source *source, array_header *header, bool *is_text,
+typedef ferry_status (*loader)(ferry_array *, const ferry_array_options *, ferry_error *);
+
+/* Sets `*load` for a format that has no header, and otherwise to NULL. */
+static ferry_status read_header(const source *source, array_header *header, loader *load,
                                 ferry_error *error) {
     signature start;
     TRY(read_signature(source, &start, error));
-    *is_text = false;
+    *load = NULL;
     if (npy_recognises(start.bytes, start.size)) {
         return npy_read_header(source, header, error);
     }
@@ -51,16 +55,16 @@ static ferry_status read_header(const source *source, array_header *header, bool
     if (format) {
         return image_refuse_foreign(source->path, format, error);
     }
-    if (start.size >= 4 && memcmp(start.bytes, "PK\3\4", 4) == 0) {
-        return FAIL(error, FERRY_ERROR_FILE,
-                    "%s is a zip archive: save a spreadsheet as CSV, or unzip an .npz file",
-                    source->path);
+    if (npz_recognises(start.bytes, start.size)) {
+        *load = npz_load;
+    } else if (csv_recognises(start.bytes, start.size)) {
+        *load = json_arrays_recognises(start.bytes, start.size) ? json_arrays_load : csv_load;
     }
-    *is_text = csv_recognises(start.bytes, start.size);
-    return *is_text
+    return *load
                ? FERRY_OK
                : FAIL(error, FERRY_ERROR_FILE,
-                      "%s is not a .npy, IDX or CSV file, or a JPEG or PNG image", source->path);
+                      "%s is not a .npy, .npz, IDX, CSV or JSON Lines file, or a JPEG or PNG image",
+                      source->path);
 }
 
 /* The header comes out first, so that no more is unpacked than it accounts for. */
@@ -68,12 +72,12 @@ static ferry_status unpack(ferry_array *array, ferry_error *error) {
     source beginning = {0};
     TRY(gzip_unpack(&array->source, NPY_MAX_DATA_OFFSET, &array->hooks, &beginning, error));
     array_header header;
-    bool is_text = false;
-    ferry_status status = read_header(&beginning, &header, &is_text, error);
+    loader load = NULL;
+    ferry_status status = read_header(&beginning, &header, &load, error);
     source_close(&beginning);
     TRY(status);
     uint64_t end = CSV_MAX_SIZE;
-    if (!is_text) {
+    if (!load) {
         TRY(array_header_end(&header, array->info.name, &end, error));
     }
     return gzip_unpack(&array->source, end + 1, &array->hooks, &array->source, error);
@@ -132,15 +136,26 @@ static ferry_status make_row_major(ferry_array *array, ferry_error *error) {
     return spool_replace(&spool, status, &array->source, error);
 }
 
-static ferry_status load(ferry_array *array, bool is_folder, const ferry_array_options *given,
-                         ferry_error *error) {
-    ferry_array_options options;
-    if (!copy_sized_struct(&options, sizeof options, given)) {
+ferry_status array_adopt(ferry_array *array, const array_header *header, ferry_error *error) {
+    TRY(array_set_header(array, header, error));
+    return make_row_major(array, error);
+}
+
+static ferry_status read_options(const ferry_array_options *given, ferry_array_options *options,
+                                 ferry_error *error) {
+    if (!copy_sized_struct(options, sizeof *options, given) ||
+        (unsigned)options->wanted > FERRY_WANT_LABELS) {
         return FAIL(error, FERRY_ERROR_ARGUMENT, "make the options with FERRY_ARRAY_OPTIONS");
     }
-    if (is_folder) {
-        return images_load_folder(array, &options, error);
+    TRY(LIST_NOT_NULL(options->inputs, options->input_count, error));
+    for (size_t index = 0; index < options->input_count; index++) {
+        TRY(NOT_NULL(options->inputs[index], error));
     }
+    return FERRY_OK;
+}
+
+static ferry_status load_source(ferry_array *array, const ferry_array_options *options,
+                                ferry_error *error) {
     signature start;
     TRY(read_signature(&array->source, &start, error));
     if (image_recognises(start.bytes, start.size)) {
@@ -148,13 +163,41 @@ static ferry_status load(ferry_array *array, bool is_folder, const ferry_array_o
     }
     TRY(gzip_recognises(start.bytes, start.size) ? unpack(array, error) : FERRY_OK);
     array_header header;
-    bool is_text = false;
-    TRY(read_header(&array->source, &header, &is_text, error));
-    if (is_text) {
-        return csv_load(array, &options, error);
+    loader load = NULL;
+    TRY(read_header(&array->source, &header, &load, error));
+    if (!load && (options->columns || options->drop_columns)) {
+        return FAIL(error, FERRY_ERROR_FILE,
+                    "%s is one array, so there are no columns to choose; that needs a CSV, JSON "
+                    "Lines or .npz file",
+                    array->info.name);
     }
-    TRY(array_set_header(array, &header, error));
-    return make_row_major(array, error);
+    return load ? load(array, options, error) : array_adopt(array, &header, error);
+}
+
+/* Where no file has the path, cuts it at the first colon before which it is a file's. */
+static void split_names(char *path, ferry_array_options *options) {
+    struct stat found;
+    for (char *colon = path; stat(path, &found) != 0 && (colon = strchr(colon, ':')); colon++) {
+        *colon = '\0';
+        if (colon[1] && stat(path, &found) == 0 && !S_ISDIR(found.st_mode)) {
+            options->columns = colon + 1;
+            return;
+        }
+        *colon = ':';
+    }
+}
+
+static ferry_status load_path(ferry_array *array, const ferry_array_options *given,
+                              ferry_error *error) {
+    ferry_array_options options;
+    TRY(read_options(given, &options, error));
+    split_names((char *)array->info.name, &options);
+    struct stat found;
+    if (stat(array->info.name, &found) == 0 && S_ISDIR(found.st_mode)) {
+        return images_load_folder(array, &options, error);
+    }
+    TRY(source_open(array->info.name, &array->hooks, &array->source, error));
+    return load_source(array, &options, error);
 }
 
 static ferry_status keep_if_loaded(ferry_status status, ferry_array **array) {
@@ -169,19 +212,15 @@ ferry_status ferry_array_open(const char *path, const ferry_array_options *optio
                               const ferry_hooks *hooks, ferry_array **array, ferry_error *error) {
     DEFAULT_FLOAT_MODE();
     TRY(array_create(path, hooks, array, error));
-    ferry_array *made = *array;
-    struct stat found;
-    bool is_folder = stat(path, &found) == 0 && S_ISDIR(found.st_mode);
-    ferry_status status =
-        is_folder ? FERRY_OK : source_open(made->info.name, &made->hooks, &made->source, error);
-    return keep_if_loaded(status == FERRY_OK ? load(made, is_folder, options, error) : status,
-                          array);
+    return keep_if_loaded(load_path(*array, options, error), array);
 }
 
 ferry_status array_open_memory(const char *name, const void *bytes, size_t size,
                                const ferry_array_options *options, const ferry_hooks *hooks,
                                ferry_array **array, ferry_error *error) {
+    ferry_array_options own;
+    TRY(read_options(options, &own, error));
     TRY(array_create(name, hooks, array, error));
     (*array)->source = source_in_memory((*array)->info.name, bytes, size);
-    return keep_if_loaded(load(*array, false, options, error), array);
+    return keep_if_loaded(load_source(*array, &own, error), array);
 }

@@ -6,6 +6,9 @@
 #include "formats/csv_number.h"
 #include "formats/spool.h"
 
+#include <stdio.h>
+#include <string.h>
+
 typedef struct table {
     csv_reader reader;
     csv_layout layout;
@@ -15,6 +18,21 @@ typedef struct table {
     bool labels_are_words;
     csv_classes classes;
 } table;
+
+static phrase advise_dropping(const csv_layout *layout, size_t column) {
+    int32_t place = layout->roles[column];
+    const char *heading = layout->headings && place >= 0 ? layout->headings[place] : "";
+    phrase advice;
+    if (*heading) {
+        (void)snprintf(advice.text, sizeof advice.text,
+                       "; to leave the column out, give --drop-columns '%.100s'",
+                       csv_cell_phrase((csv_cell){heading, strlen(heading)}).text);
+    } else {
+        (void)snprintf(advice.text, sizeof advice.text,
+                       "; to leave the column out, give --drop-columns %zu", column + 1);
+    }
+    return advice;
+}
 
 static ferry_status read_number(const table *table, size_t column, double *number) {
     const csv_reader *reader = &table->reader;
@@ -27,10 +45,11 @@ static ferry_status read_number(const table *table, size_t column, double *numbe
                          csv_cell_phrase(cell).text,
                          table->layout.decimal == '.' ? "point" : "comma");
     }
-    return FAIL_CELL(reader, column, "'%s' is not a finite number%s", csv_cell_phrase(cell).text,
+    return FAIL_CELL(reader, column, "'%s' is not a finite number%s%s", csv_cell_phrase(cell).text,
                      table->rows == 0 && !table->layout.has_labels
                          ? "; if the column holds labels, name it as the label column"
-                         : "");
+                         : "",
+                     table->rows == 0 ? advise_dropping(&table->layout, column).text : "");
 }
 
 static ferry_status read_label(table *table, size_t column) {
@@ -46,7 +65,7 @@ static ferry_status read_label(table *table, size_t column) {
                          table->layout.rows.line);
     }
     if (is_word) {
-        return csv_classes_add(&table->classes, reader, column);
+        return csv_classes_add(&table->classes, reader, cell, column);
     }
     double number = 0;
     TRY(read_number(table, column, &number));

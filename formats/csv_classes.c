@@ -9,8 +9,8 @@ enum {
     MAX_TITLE_ROWS = 4
 };
 
-ferry_status csv_classes_add(csv_classes *classes, csv_reader *reader, size_t column) {
-    csv_cell word = csv_cell_at(&reader->record, column);
+ferry_status csv_classes_add(csv_classes *classes, csv_reader *reader, csv_cell word,
+                             size_t column) {
     int32_t place = map_find(&classes->index, word.text, word.length);
     if (place < 0) {
         if (classes->list.count == MAX_CLASSES) {

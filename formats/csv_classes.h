@@ -19,8 +19,9 @@ typedef struct csv_classes {
     index_vector rows; /* each row's place in the list */
 } csv_classes;
 
-/* Takes the label of the reader's record. */
-ferry_status csv_classes_add(csv_classes *classes, csv_reader *reader, size_t column);
+/* Takes the label of the reader's record. A word that is new must outlive the classes. */
+ferry_status csv_classes_add(csv_classes *classes, csv_reader *reader, csv_cell word,
+                             size_t column);
 /* For a lone column of words: drops the title and heading, if it seems to have them. */
 void csv_classes_drop_heading(csv_classes *classes, const ferry_array_options *options);
 /* Makes `labels` hold each row's number, and the words. */

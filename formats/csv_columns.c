@@ -1,6 +1,7 @@
 #include "formats/csv_columns.h"
 
 #include "base/map.h"
+#include "formats/columns.h"
 #include "formats/csv_number.h"
 
 #include <stdlib.h>
@@ -59,26 +60,10 @@ static ferry_status add_corner(csv_reader *reader, text_list *headings) {
 
 /* ---- The label column ---- */
 
-/* How many columns have the heading: exactly, or if none has, in another case. */
-static size_t find_heading(const text_list *headings, const char *wanted, size_t *column) {
-    size_t matches = 0;
-    for (int exact = 1; exact >= 0 && !matches; exact--) {
-        for (size_t index = 0; index < headings->count; index++) {
-            const char *heading = headings->items[index];
-            if (exact ? strcmp(heading, wanted) == 0
-                      : csv_cell_is((csv_cell){heading, strlen(heading)}, wanted)) {
-                *column = index;
-                matches++;
-            }
-        }
-    }
-    return matches;
-}
-
 static ferry_status find_numbered(const csv_reader *reader, const char *wanted, long number,
                                   const text_list *headings, size_t count, size_t *column) {
     size_t headed = 0;
-    bool is_heading = find_heading(headings, wanted, &headed) == 1;
+    bool is_heading = columns_find(headings, wanted, &headed) == 1;
     bool in_range = number != 0 && number <= (long)count && number >= -(long)count;
     *column = !in_range ? headed : (size_t)(number > 0 ? number - 1 : (long)count + number);
     if (!in_range && !is_heading) {
@@ -110,11 +95,11 @@ static ferry_status find_label_column(const csv_reader *reader, const ferry_arra
     const char *known = options->like ? options->like->label_heading : NULL;
     long number = 0;
     if (csv_column_number(wanted, &number)) {
-        return known && *known && find_heading(headings, known, column) == 1
+        return known && *known && columns_find(headings, known, column) == 1
                    ? FERRY_OK
                    : find_numbered(reader, wanted, number, headings, count, column);
     }
-    size_t matches = find_heading(headings, wanted, column);
+    size_t matches = columns_find(headings, wanted, column);
     if (matches > 1) {
         return FAIL(reader->error, FERRY_ERROR_FILE,
                     "%s has %zu columns headed '%s'; give the label column's number", reader->path,
@@ -149,19 +134,28 @@ static ferry_status assign_roles(csv_reader *reader, const text_list *headings,
     if (!layout->roles || !placed) {
         return FAIL_MEMORY(reader->error);
     }
-    size_t last = 0;
+    index_vector chosen = {0};
+    if (!layout->has_labels || options->wanted != FERRY_WANT_LABELS) {
+        TRY(columns_choose(&(column_list){reader->path, "column", headings, count}, options,
+                           reader->zone, &chosen, reader->error));
+    }
     for (size_t column = 0; column < count; column++) {
+        layout->roles[column] = column == label ? COLUMN_LABEL : COLUMN_SKIPPED;
+    }
+    size_t last = 0;
+    for (size_t at = 0; at < chosen.count; at++) {
+        size_t column = (size_t)chosen.items[at];
         const char *heading = column < headings->count ? headings->items[column] : "";
-        if (column == label) {
-            layout->roles[column] = COLUMN_LABEL;
-        } else if (!*heading && !csv_cell_at(&reader->record, column).length) {
+        if (column != label && !*heading && !csv_cell_at(&reader->record, column).length) {
             layout->roles[column] = COLUMN_EMPTY;
-        } else if (heads_row_names(headings, column)) {
-            layout->roles[column] = COLUMN_SKIPPED;
-        } else {
+        } else if (column != label && !heads_row_names(headings, column)) {
             placed[layout->row_length] = heading;
             layout->roles[last = column] = (int32_t)layout->row_length++;
         }
+    }
+    if (!layout->row_length && (options->columns || options->drop_columns)) {
+        return FAIL(reader->error, FERRY_ERROR_FILE, "%s has no column left for the model's input",
+                    reader->path);
     }
     layout->headings = headings->count ? placed : NULL;
     if (!layout->has_labels && headings->count && layout->row_length == 1 &&

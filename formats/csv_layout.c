@@ -144,8 +144,9 @@ static ferry_status find_decimal(csv_reader *reader, csv_layout *layout) {
         TRY(csv_next(reader, &cursor));
         for (size_t column = 0; column < reader->record.cells.count; column++) {
             csv_cell cell = reader->record.cells.items[column];
-            if (weigh_cell(cell, &layout->decimal) && !memchr(cell.text, implied, cell.length) &&
-                !in_doubt) {
+            bool skipped = column < layout->column_count && layout->roles[column] == COLUMN_SKIPPED;
+            if (!skipped && weigh_cell(cell, &layout->decimal) &&
+                !memchr(cell.text, implied, cell.length) && !in_doubt) {
                 in_doubt = true;
                 csv_cell_error(
                     reader, column,

@@ -66,6 +66,17 @@ ferry_status json_lines_start(source *source, const ferry_hooks *hooks, json_lin
     return FERRY_OK;
 }
 
+void json_lines_allow_values(json_lines *lines) {
+    lines->has_values = !lines->in_array && lines->at < lines->end && *lines->at == '[';
+    json_reader first = {lines->at, lines->end};
+    if (lines->has_values && !json_check_value(&first)) {
+        json_lines after = *lines;
+        after.at = first.at;
+        take_space(&after);
+        lines->in_array = after.at == after.end && take(lines, "[");
+    }
+}
+
 static ferry_status refuse_row(const json_lines *lines, json_reader stop, const char *fault,
                                ferry_error *error) {
     size_t left = (size_t)(stop.end - stop.at);
@@ -105,7 +116,7 @@ ferry_status json_lines_next(json_lines *lines, json_reader *row, ferry_error *e
         return lines->in_array ? FAIL_LINE(lines, error, "the file ends inside the list of rows")
                                : FERRY_OK;
     }
-    if (*lines->at != '{') {
+    if (*lines->at != '{' && !lines->has_values) {
         return FAIL_LINE(lines, error, "a row must be a JSON object, which starts with '{'");
     }
     json_reader value = {lines->at, lines->end};
@@ -113,7 +124,7 @@ ferry_status json_lines_next(json_lines *lines, json_reader *row, ferry_error *e
     if (fault) {
         return refuse_row(lines, value, fault, error);
     }
-    *row = (json_reader){lines->at + 1, value.at};
+    *row = (json_reader){lines->at + !lines->has_values, value.at};
     advance(lines, value.at);
     return FERRY_OK;
 }

@@ -14,12 +14,17 @@ typedef struct json_lines {
     size_t line;      /* on which the last row starts, counted from 1 */
     size_t next_line; /* that of `at` */
     bool in_array;
+    bool has_values;      /* its rows are lists or numbers */
     const char *resident; /* the pages from here on have not been dropped */
 } json_lines;
 
 /* Replaces a source that is gzipped or in UTF-16 with its text. It must outlive `lines`. */
 ferry_status json_lines_start(source *source, const ferry_hooks *hooks, json_lines *lines,
                               ferry_error *error);
+/* After json_lines_start, lets a file that starts with a list have rows that are not objects. Each
+ * is then given whole, and not entered. A file that is one list has that list's items as its rows.
+ */
+void json_lines_allow_values(json_lines *lines);
 /* Gives the next row, which has passed json_check and has been entered, so that json_next finds its
  * members. At the end, `row->at` is NULL. */
 ferry_status json_lines_next(json_lines *lines, json_reader *row, ferry_error *error);

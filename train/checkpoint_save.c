@@ -7,6 +7,7 @@
 #include "executor/divergence.h"
 #include "executor/runner.h"
 #include "formats/atomic_file.h"
+#include "formats/preparation.h"
 #include "formats/safetensors.h"
 
 #include <stdatomic.h>
@@ -89,6 +90,19 @@ static ferry_status leave_out(ferry_saving *saving, ferry_executor *executor, si
                                                                          : FAIL_MEMORY(error);
 }
 
+/* Weights are of no use without the preparation of their inputs. The caller's own has the word. */
+static bool add_preparation(ferry_saving *saving, const ferry_executor *executor) {
+    const char *text = NULL;
+    for (const ferry_metadata *note = executor_notes(executor); note && note->key; note++) {
+        text = strcmp(note->key, PREPARATION_KEY) == 0 ? note->value : text;
+    }
+    for (size_t at = 0; at < saving->file.notes.count; at++) {
+        text = strcmp(saving->file.notes.items[at].key, PREPARATION_KEY) == 0 ? NULL : text;
+    }
+    return !text ||
+           VECTOR_PUSH(&saving->zone, &saving->file.notes, (stored_note){PREPARATION_KEY, text});
+}
+
 static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor,
                                   const ferry_save_options *options, ferry_error *error) {
     zone *zone = &saving->zone;
@@ -104,6 +118,7 @@ static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor
         }
         listed = VECTOR_PUSH(zone, &file->notes, (stored_note){item->key, item->value});
     }
+    listed = listed && add_preparation(saving, executor);
     bool complete = options->complete || options->weights_only ||
                     !unchanged_may_be_left_out(executor, saving->path);
     const ferry_state_info *state = NULL;

@@ -169,5 +169,6 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
     for (field *field = data->fields; field != dataset_labels(data); field++) {
         TRY(preparation_choose(data, field, training, zone, error));
     }
+    TRY(training->standardise ? dataset_standardise(data, training, zone, error) : FERRY_OK);
     return normalise_inputs(data, training, zone, error);
 }

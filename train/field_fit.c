@@ -3,6 +3,7 @@
 
 #include "base/element.h"
 #include "base/layout.h"
+#include "formats/array.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -125,7 +126,12 @@ ferry_status field_fit(field *field, ferry_image_layout layout, const char *role
                         "%s %s the shape %s, but the model's %s '%s' takes rows of %s%s",
                         info->name, info->images ? "gives images of" : "has",
                         shape_phrase(info->images ? &given : &info->shape).text, role, field->name,
-                        shape_phrase(&field->shape).text, layout_advice(field->shape, given));
+                        shape_phrase(&field->shape).text,
+                        field->array->is_table &&
+                                ferry_shape_count(&given) > ferry_shape_count(&field->shape) &&
+                                !is_open(&field->shape)
+                            ? "; --drop-columns leaves out a column such as an id"
+                            : layout_advice(field->shape, given));
         }
     } else if (is_open(&field->shape)) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,

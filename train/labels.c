@@ -53,6 +53,13 @@ static ferry_status fit_field(dataset *data, const ferry_training *training, fer
                                   "probability for each logit"
                                 : "the loss takes a target for each element of that");
     }
+    const ferry_array_info *stored = ferry_array_describe(labels->array);
+    if (stored && stored->ragged && stored->padding == IGNORED_LABEL && labels->type != FERRY_I64) {
+        return FAIL(error, FERRY_ERROR_DATA,
+                    "%s has rows of different lengths, and only cross_entropy with a class for "
+                    "each position can leave their padding out",
+                    stored->name);
+    }
     TRY(field_fit(labels, training->layout, "target", error));
     return pixels_decide(data, labels, training, error);
 }

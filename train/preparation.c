@@ -187,10 +187,11 @@ ferry_status preparation_record(ferry_trainer *trainer, const ferry_training *tr
         }
         (void)VECTOR_PUSH(zone, &list, describe(field, white, zone));
     }
-    ferry_metadata notes[] = {
-        {PREPARATION_KEY, preparations_write(&list, zone)},
-        {CLASSES_KEY, dataset_labels(data)->array ? describe_classes(data, training, zone) : NULL},
-        {NULL, NULL}};
+    ferry_metadata notes[] = {{PREPARATION_KEY, preparations_write(&list, zone)},
+                              {CLASSES_KEY, training->onnx && dataset_labels(data)->array
+                                                ? describe_classes(data, training, zone)
+                                                : NULL},
+                              {NULL, NULL}};
     executor_set_notes(trainer->executor, zone_copy(zone, notes, sizeof notes));
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }

@@ -185,6 +185,10 @@ ferry_status model_apply_to_share(const trained_model *model, struct rebatch *sh
 ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
                                 const trained_model *model, zone *zone, ferry_error *error);
 
+/* standardise.c. Test data takes the numbers of the training data. */
+ferry_status dataset_standardise(dataset *data, const ferry_training *training, zone *zone,
+                                 ferry_error *error);
+
 /* preparation.c. The first fits an input's field and decides on its pixels. The second has the
  * executor carry all that into a saved model. */
 ferry_status preparation_choose(const dataset *data, field *field, const ferry_training *training,

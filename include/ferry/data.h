@@ -18,7 +18,14 @@ typedef enum ferry_header {
     FERRY_HEADER_NO
 } ferry_header;
 
-/* For CSV files and folders. Zero is the default for every field. */
+/* What to take from a file whose arrays have names. */
+typedef enum ferry_wanted {
+    FERRY_WANT_INPUTS,
+    FERRY_WANT_BOTH,  /* and for ferry_array_labels, the `label_column` or that of a usual name */
+    FERRY_WANT_LABELS /* those alone, as the array itself */
+} ferry_wanted;
+
+/* Zero is the default for every field. */
 typedef struct ferry_array_options {
     size_t struct_size;
     /* The column that ferry_array_labels gives apart from the others: its heading, or its number,
@@ -32,12 +39,22 @@ typedef struct ferry_array_options {
     int64_t rows;
     ferry_header header;
     size_t threads; /* that check a folder's images; by default the usable cores */
+    /* The columns of a table to keep, in this order, and those to leave out; likewise the arrays of
+     * an .npz file and the keys of JSON Lines. Each list has commas between names, globs, numbers
+     * and ranges such as 2-5. */
+    const char *columns, *drop_columns;
+    /* The names of the model's inputs that the file is for, to be matched with those of its arrays.
+     * The result is the first, and ferry_array_input gives the others. */
+    const char *const *inputs;
+    size_t input_count;
+    ferry_wanted wanted;
 } ferry_array_options;
 
 #define FERRY_ARRAY_OPTIONS(...)                                                                   \
     ((ferry_array_options){.struct_size = sizeof(ferry_array_options), __VA_ARGS__})
 
-/* Opens a .npy, IDX or CSV file, plain or gzipped, which it tells apart by their contents. It also
+/* Opens a .npy, .npz, IDX, CSV or JSON Lines file, plain or gzipped, which it tells apart by their
+ * contents. Where no file has the path, "FILE:NAMES" stands for FILE with those `columns`. It also
  * opens a JPEG or PNG image, or a folder of them with a subfolder for each class, and checks every
  * image. Elements stay on disk until they are read. `options` and `hooks` may be NULL. */
 FERRY_API ferry_status ferry_array_open(const char *path, const ferry_array_options *options,
@@ -71,10 +88,13 @@ typedef struct ferry_array_info {
     double padding;
 } ferry_array_info;
 
-/* The array owns what each of these two returns. */
+/* The array owns what each of these three returns. */
 FERRY_API const ferry_array_info *ferry_array_describe(const ferry_array *array);
-/* NULL but for a folder of classes, or a CSV file that was opened with a `label_column`. */
+/* NULL but for a folder of classes, or a file that was opened with a `label_column` or for both. */
 FERRY_API const ferry_array *ferry_array_labels(const ferry_array *array);
+/* That for the options' input with this index. NULL past the first, unless the arrays have names.
+ */
+FERRY_API const ferry_array *ferry_array_input(const ferry_array *array, size_t index);
 /* Stores the path of the file that holds a row. PATH_MAX bytes are always enough. */
 FERRY_API ferry_status ferry_array_file(const ferry_array *array, int64_t row, char *path,
                                         size_t size, ferry_error *error);

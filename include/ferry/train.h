@@ -149,6 +149,9 @@ typedef struct ferry_training {
     const ferry_lora *lora;
 
     bool no_buckets; /* run every row with all its padding */
+    /* Gives each column of a table the mean 0 and the deviation 1, over the rows that train.
+     * Checkpoints and saved models hold the numbers, under "ferry.preparation". */
+    bool standardise;
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})
