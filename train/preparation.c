@@ -175,7 +175,8 @@ ferry_status preparation_record(ferry_trainer *trainer, const ferry_training *tr
                                 ferry_error *error) {
     const dataset *data = &trainer->training.data;
     zone *zone = &trainer->zone;
-    if (!(training->onnx || executor_plan(trainer->executor)->kept) || !data->fields->array) {
+    bool is_saved = training->onnx || executor_plan(trainer->executor)->kept;
+    if (!(is_saved || training->standardise) || !data->fields->array) {
         return FERRY_OK;
     }
     preparation_list list = {0};
