@@ -250,7 +250,6 @@ const char *find_folder(const word_list *files) {
 }
 
 static ferry_status check_combination(const arguments *given, ferry_error *error) {
-    bool own_loss = given->loss == FERRY_LOSS_MODEL;
     bool is_text = is_language_model(given->model);
     bool has_data = given->data.count > 0;
     bool has_test = given->test_data.count > 0;
@@ -266,9 +265,6 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
          "lists"},
         {given->epochs != NOT_GIVEN && given->steps != NOT_GIVEN,
          "give --epochs or --steps, not both"},
-        {own_loss && (given->labels || given->test_labels || given->label_column),
-         "--loss model takes no labels; if the model has an input for them, give --data "
-         "INPUT=FILE"},
         {(given->columns || given->drop_columns || given->standardise) &&
              (is_text || (!has_data && given->command != COMMAND_RUN)),
          "--columns, --drop-columns and --standardise need --data that is a table"},

@@ -69,9 +69,28 @@ static ferry_status take_named(const session *session, const char *word, const c
     return FERRY_OK;
 }
 
-/* Files without a name go to the inputs that are left, in order. The only one goes to all. */
+static const char TAKES_LABELS[] = ""; /* in place of an input's path */
+
+/* A model that computes its own loss takes the labels as its input of that name, or else as the
+ * last that is left. False if every input has a file. */
+static bool reserve_for_labels(const session *session, size_t files, const char **paths) {
+    size_t count = 0, chosen = MAX_REPEATS;
+    for (; count < MAX_REPEATS && input_name(session, count); count++) {
+        bool settled = chosen < count && strcmp(input_name(session, chosen), "labels") == 0;
+        chosen = paths[count] || settled ? chosen : count;
+    }
+    if (files >= count || chosen == MAX_REPEATS ||
+        (files + 1 < count && strcmp(input_name(session, chosen), "labels") != 0)) {
+        return false;
+    }
+    paths[chosen] = TAKES_LABELS;
+    return true;
+}
+
+/* Files without a name go to the inputs that are left, in order. The only one goes to all.
+ * `*feeds_labels` says whether an input may take the labels, and then whether one does. */
 static ferry_status assign_paths(const session *session, const word_list *given, const char **paths,
-                                 ferry_error *error) {
+                                 bool *feeds_labels, ferry_error *error) {
     bool named[MAX_REPEATS] = {false};
     for (size_t word = 0; word < given->count; word++) {
         PASS_UP(take_named(session, given->items[word], paths, &named[word], error));
@@ -80,7 +99,8 @@ static ferry_status assign_paths(const session *session, const word_list *given,
     for (size_t word = 0; word < given->count; word++) {
         unnamed += !named[word];
     }
-    if (input_name(session, unnamed == 1 ? MAX_REPEATS : given->count) ||
+    *feeds_labels = *feeds_labels && reserve_for_labels(session, given->count, paths);
+    if (input_name(session, unnamed == 1 ? MAX_REPEATS : given->count + *feeds_labels) ||
         !input_name(session, given->count - 1)) {
         return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
                         "the model takes one file of data for each of %s, but got %zu",
@@ -188,11 +208,14 @@ ferry_status data_files_open(session *session, const word_list *inputs, const ch
         return FERRY_OK;
     }
     const char *paths[MAX_REPEATS] = {NULL};
-    PASS_UP(assign_paths(session, inputs, paths, error));
     const char *column = session->arguments->label_column;
     const char *folder = column ? NULL : find_folder(inputs);
     bool own_loss = session->arguments->loss == FERRY_LOSS_MODEL;
-    const char *label_path = own_loss ? NULL : labels ? labels : folder ? folder : paths[0];
+    bool feeds_labels = own_loss && (labels || column || folder);
+    PASS_UP(assign_paths(session, inputs, paths, &feeds_labels, error));
+    bool takes_labels = !own_loss || feeds_labels || labels || column;
+    const char *first = paths[paths[0] == TAKES_LABELS];
+    const char *label_path = !takes_labels ? NULL : labels ? labels : folder ? folder : first;
     bool are_inputs = labels && !column && access(labels, F_OK) != 0; /* if FILE:NAME is one */
     files->dataset.inputs = files->fed;
     /* An array states its rows, which settles whether a table starts with a header. */
@@ -200,7 +223,7 @@ ferry_status data_files_open(session *session, const word_list *inputs, const ch
         PASS_UP(open_labels(session, label_path, like, files, error));
     }
     for (size_t index = 0; index < MAX_REPEATS && paths[index]; index++) {
-        if (files->fed[index]) {
+        if (files->fed[index] || paths[index] == TAKES_LABELS) {
             continue;
         }
         bool has_labels = !files->dataset.labels && same_file(paths[index], label_path);
@@ -219,7 +242,7 @@ ferry_status data_files_open(session *session, const word_list *inputs, const ch
         }
         files->dataset.labels = has_labels ? labels_in(array) : files->dataset.labels;
     }
-    return own_loss || files->dataset.labels || is_among(inputs, label_path)
+    return !takes_labels || files->dataset.labels || is_among(inputs, label_path)
                ? FERRY_OK
                : open_labels(session, label_path, like, files, error);
 }

@@ -121,6 +121,23 @@ static ferry_status name_fields(dataset *data, const ferry_dataset *arrays,
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
+/* A model that computes its own loss takes any labels as the input that has no array. */
+static ferry_status give_labels_to_model(dataset *data, ferry_error *error) {
+    const ferry_array *labels = dataset_labels(data)->array;
+    dataset_labels(data)->array = NULL;
+    for (field *field = data->fields; labels && field != dataset_labels(data); field++) {
+        if (!field->array) {
+            field->array = labels;
+            labels = NULL;
+        }
+    }
+    return labels ? FAIL(error, FERRY_ERROR_ARGUMENT,
+                         "the model computes its own loss, and has no input left for the labels "
+                         "in %s",
+                         labels->info.name)
+                  : FERRY_OK;
+}
+
 /* The mean and deviation go to the inputs of real numbers, or to the images if some are. */
 static ferry_status normalise_inputs(dataset *data, const ferry_training *training, zone *zone,
                                      ferry_error *error) {
@@ -153,12 +170,8 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
     data->rows = data->batch * (training->next_row ? 1 : SYNTHETIC_BATCHES);
     data->input_count = model->described.input_count;
     data->field_count = data->input_count + (training->loss != FERRY_LOSS_MODEL);
-    if (arrays->labels && !dataset_has_labels(data)) {
-        return FAIL(error, FERRY_ERROR_ARGUMENT,
-                    "a model that computes its own loss takes no labels; make %s one of its inputs",
-                    arrays->labels->info.name);
-    }
     TRY(name_fields(data, arrays, &model->described, zone, error));
+    TRY(dataset_has_labels(data) ? FERRY_OK : give_labels_to_model(data, error));
     if (arrays->inputs || arrays->labels) {
         TRY(count_rows(data, error));
         TRY(compare_tables(data, error));

@@ -31,21 +31,23 @@ static ferry_status describe_input(const ferry_onnx_tensor *tensor, ferry_model_
     return FERRY_OK;
 }
 
-/* Paddle's scalars have the shape [1], and some exporters declare no shape. NULL for none. */
+/* Paddle's scalars have the shape [1], as does a batch of one prediction, and some exporters
+ * declare no shape. So those count only where no output has rank 0. NULL for none. */
 static const char *first_scalar_output(const ferry_onnx *onnx) {
-    const char *possible = NULL;
+    const char *single = NULL, *undeclared = NULL;
     const ferry_onnx_tensor *output = NULL;
     for (size_t index = 0; (output = ferry_onnx_output(onnx, index)); index++) {
         const ferry_shape *shape = &output->shape;
         if (!type_is(output->type, TYPES_FLOAT)) {
             continue;
         }
-        if (shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1)) {
+        if (shape->rank == 0) {
             return output->name;
         }
-        possible = !possible && shape->rank < 0 ? output->name : possible;
+        single = !single && shape->rank == 1 && shape->dims[0] == 1 ? output->name : single;
+        undeclared = !undeclared && shape->rank < 0 ? output->name : undeclared;
     }
-    return possible;
+    return single ? single : undeclared;
 }
 
 /* NULL for the first output. */

@@ -1,5 +1,5 @@
 /* Applying the model to some of a batch's rows, so that they get what they would in the whole. */
-#include "graph/rebatch.h"
+#include "train/own_loss.h"
 #include "train/trainer.h"
 
 /* The tensors of the trace that the entry must have: the model's result, and what is fetched. */
@@ -29,11 +29,7 @@ static void add_fetches(const ferry_training *training, ferry_entry *trace, want
 ferry_status model_apply_to_share(const trained_model *model, rebatch *share, ferry_value *inputs,
                                   bool training, ferry_value *logits, ferry_error *error) {
     ferry_entry *entry = share->entry;
-    size_t most = 1 + model->training->fetch_count;
-    wanted wanted = {ZONE_ARRAY(share->zone, ferry_value, most),
-                     ZONE_ARRAY(share->zone, int64_t, most),
-                     ZONE_ARRAY(share->zone, const char *, most), 1};
-    if (!entry || share->zone->failed) {
+    if (!entry) {
         return FAIL_MEMORY(error);
     }
     rebatch_begin(share);
@@ -41,14 +37,29 @@ ferry_status model_apply_to_share(const trained_model *model, rebatch *share, fe
         inputs[index] = rebatch_input_of(share, inputs[index], true);
     }
     TRY(ferry_program_status(entry->program, error));
-    wanted.values[0] = model_apply(model, share->zone, share->trace, inputs, training);
-    ferry_shape whole = ferry_shape_of(wanted.values[0]);
+    ferry_value result = model_apply(model, share->zone, share->trace, inputs, training);
+    TRY(ferry_program_status(entry->program, error));
+    bool is_loss = model->training->loss == FERRY_LOSS_MODEL;
+    own_loss loss = is_loss ? own_loss_take_apart(share, result) : (own_loss){0};
+    size_t results = is_loss ? loss.roots.count : 1, most = results + model->training->fetch_count;
+    wanted wanted = {ZONE_ARRAY(share->zone, ferry_value, most),
+                     ZONE_ARRAY(share->zone, int64_t, most),
+                     ZONE_ARRAY(share->zone, const char *, most), results};
+    if (share->zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t at = 0; at < results; at++) {
+        wanted.values[at] = is_loss ? handle_wrap(share->trace, loss.roots.items[at]) : result;
+    }
+    ferry_shape whole = ferry_shape_of(result);
     if (training) {
         add_fetches(model->training, share->trace, &wanted);
     }
     ferry_error reason = {0};
     if (rebatch_finish(share, wanted.values, wanted.runs, wanted.count, &reason) &&
-        entry_ok(entry) && wanted.runs[0] * share->traced_rows != ferry_shape_count(&whole)) {
+        entry_ok(entry) &&
+        (is_loss ? !own_loss_is_by_row(&loss, share, wanted.runs)
+                 : wanted.runs[0] * share->traced_rows != ferry_shape_count(&whole))) {
         error_format(&reason, FERRY_ERROR_PROGRAM, "the model's result is not row by row");
     }
     if (reason.status != FERRY_OK && entry_ok(entry)) {
@@ -58,11 +69,11 @@ ferry_status model_apply_to_share(const trained_model *model, rebatch *share, fe
                                       "in one process, without --distributed",
                                       reason.message);
     }
-    for (size_t at = 1; at < wanted.count; at++) {
+    for (size_t at = results; at < wanted.count; at++) {
         if (wanted.outputs[at] && map_find_name(&entry->output_names, wanted.outputs[at]) < 0) {
             ferry_output(wanted.values[at], wanted.outputs[at]);
         }
     }
-    *logits = wanted.values[0];
+    *logits = is_loss ? own_loss_rebuild(&loss, share, wanted.values) : wanted.values[0];
     return FERRY_OK;
 }
