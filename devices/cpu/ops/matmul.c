@@ -18,7 +18,8 @@ enum {
     BLOCKED_VECTORS = 4,
     BLOCKED_MULTIPLICATIONS = 1 << 19,
     /* Or from this many results, where it saves storing them. */
-    UNSTORED_RESULTS = 1 << 14
+    UNSTORED_RESULTS = 1 << 14,
+    OWN_ROWS = 128 /* that repay a core for packing `b` itself */
 };
 
 typedef struct product_plan {
@@ -183,6 +184,16 @@ static void lay_out(product_plan *plan, const ferry_operand *a, const ferry_oper
     plan->b = walk_merge_axes(&wide_b);
 }
 
+/* Whether each core is to take its own rows of the batch, as it does in the ops around this one. It
+ * then packs all of `b`, but no activations cross between caches. That pays unless `b` is about as
+ * large as they are, and the cores write it too. */
+static bool keeps_rows(const product_plan *plan, size_t cores) {
+    const gemm *whole = &plan->whole;
+    double activations = (double)whole->rows * (double)(whole->depth + whole->columns);
+    return !plan->transpose_a && whole->rows >= (int64_t)cores * OWN_ROWS &&
+           (is_widened(plan) || activations >= 2 * (double)whole->depth * (double)whole->columns);
+}
+
 /* Sets the grid, and returns the number of tasks. */
 static size_t share_out(const cpu_planner *planner, product_plan *plan, double multiplications) {
     const gemm *whole = &plan->whole;
@@ -202,6 +213,7 @@ static size_t share_out(const cpu_planner *planner, product_plan *plan, double m
     /* Whole rows of a weight stay with one core, as they do in its forward product. */
     bool by_rows = plan->epilogue && plan->epilogue->update && !plan->blas &&
                    whole->rows >= (int64_t)cells * BLOCKED_ROWS;
+    by_rows |= keeps_rows(plan, cells);
     plan->grid = by_rows
                      ? (product_grid){cells, 1}
                      : product_grid_for(planner->runtime->simd, whole->rows, whole->columns, cells);
