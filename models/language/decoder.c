@@ -6,7 +6,7 @@ typedef struct decoder {
     const language_layout *layout;
     ferry_entry *entry;
     int64_t length;
-    ferry_value cosines, sines; /* [length, 1, 2, pairs]; the first half's sines are negated */
+    ferry_value cosines, sines; /* [length, 2, pairs]; the first half's sines are negated */
 } decoder;
 
 /* FERRY_NONE for a name of NULL. */
@@ -31,19 +31,12 @@ static void make_rotations(decoder *net) {
     ferry_value positions = ferry_arange(entry, FERRY_F32, net->length);
     ferry_value frequencies =
         ferry_constant(entry, FERRY_F32, FERRY_SHAPE(pairs), net->layout->frequencies);
-    ferry_value angles = ferry_mul(ferry_view(positions, FERRY_SHAPE(-1, 1, 1, 1)), frequencies);
+    ferry_value angles = ferry_mul(ferry_view(positions, FERRY_SHAPE(-1, 1, 1)), frequencies);
     angles = ferry_mul(angles, ferry_constant(entry, FERRY_F32, FERRY_SHAPE(2, 1), signs));
     ferry_value gain = ferry_scalar(angles, net->layout->rotary_gain);
     net->cosines = ferry_mul(ferry_cos(angles), gain);
     net->sines = ferry_mul(ferry_sin(angles), gain);
     ferry_scope_end(entry);
-}
-
-static ferry_value rotate(const decoder *net, ferry_value x, int64_t heads) {
-    x = ferry_view(x, FERRY_SHAPE(-1, net->length, heads, 2, net->layout->info.head_width / 2));
-    ferry_value swapped = ferry_slice(x, 3, -1, INT64_MIN, -1);
-    ferry_value kept = ferry_mul(x, net->cosines);
-    return ferry_add(kept, ferry_mul(swapped, net->sines));
 }
 
 /* A result in pairs is put in halves first, so that an adapter means the same on any file. */
@@ -74,6 +67,16 @@ static ferry_value in_groups(const decoder *net, ferry_value x, int64_t group) {
     return ferry_permute(x, FERRY_AXES(0, 2, 3, 1, 4));
 }
 
+/* It comes after in_groups, so that its one pass also lays the heads out as attention wants. */
+static ferry_value rotate(const decoder *net, ferry_value x) {
+    ferry_shape shape = ferry_shape_of(x);
+    x = ferry_view(
+        x, FERRY_SHAPE(-1, shape.dims[1], shape.dims[2], net->length, 2, shape.dims[4] / 2));
+    ferry_value swapped = ferry_slice(x, -2, -1, INT64_MIN, -1);
+    ferry_value kept = ferry_mul(x, net->cosines);
+    return ferry_view(ferry_add(kept, ferry_mul(swapped, net->sines)), shape);
+}
+
 static ferry_value attend(const decoder *net, ferry_value x, const language_block *block) {
     const ferry_language_info *info = &net->layout->info;
     x = normalise(net, x, &block->parts[PART_ATTENTION_NORM]);
@@ -81,8 +84,8 @@ static ferry_value attend(const decoder *net, ferry_value x, const language_bloc
     ferry_value key = dense(net, x, &block->parts[PART_KEY], net->layout->interleaved);
     ferry_value value = dense(net, x, &block->parts[PART_VALUE], false);
     ferry_scope_begin(net->entry, block->attention_name);
-    query = in_groups(net, rotate(net, query, info->heads), info->heads / info->key_heads);
-    key = in_groups(net, rotate(net, key, info->key_heads), 1);
+    query = rotate(net, in_groups(net, query, info->heads / info->key_heads));
+    key = rotate(net, in_groups(net, key, 1));
     x = ferry_attention(query, key, in_groups(net, value, 1), FERRY_NONE,
                         1 / sqrt((double)info->head_width), true);
     x = ferry_reshape(ferry_permute(x, FERRY_AXES(0, 3, 1, 2, 4)),
