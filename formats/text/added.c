@@ -48,7 +48,7 @@ static int32_t find_longest(const added_set *set, const char *bytes, size_t size
     return found;
 }
 
-added_token *added_find(added_set *set, const char *spelling, size_t size) {
+added_token *added_lookup(added_set *set, const char *spelling, size_t size) {
     size_t length = 0;
     int32_t node = find_longest(set, spelling, size, &length);
     return node && length == size ? &set->nodes.items[node].token : NULL;

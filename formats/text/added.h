@@ -32,7 +32,7 @@ typedef struct added_set {
 /* Adds or replaces. A lack of memory shows in the zone. */
 void added_put(zone *zone, added_set *set, const char *spelling, size_t size, added_token token);
 /* The token of exactly this spelling, or NULL. */
-added_token *added_find(added_set *set, const char *spelling, size_t size);
+added_token *added_lookup(added_set *set, const char *spelling, size_t size);
 /* The first token from `from` on, and the longest that starts there, or NULL. It passes over a
  * special token with a literal byte. */
 const added_token *added_search(const added_set *set, passage text, size_t from, size_t *start,

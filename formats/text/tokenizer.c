@@ -63,8 +63,8 @@ ferry_status tokenizer_add(ferry_tokenizer *tokenizer, const char *spelling, siz
 }
 
 added_token *tokenizer_find_added(ferry_tokenizer *tokenizer, const char *spelling, size_t size) {
-    added_token *token = added_find(&tokenizer->added, spelling, size);
-    return token ? token : added_find(&tokenizer->added_composed, spelling, size);
+    added_token *token = added_lookup(&tokenizer->added, spelling, size);
+    return token ? token : added_lookup(&tokenizer->added_composed, spelling, size);
 }
 
 ferry_status tokenizer_set_template(ferry_tokenizer *tokenizer, const chat_template *template,
