@@ -136,7 +136,10 @@ static const char *module_of(zone *zone, const onnx_node *node) {
     text_list parts = {0};
     const char *path = NULL;
     (void)text_split(zone, node->name ? strchr(node->name, '/') : NULL, '/', &parts);
-    for (size_t at = 0; at + 1 < parts.count; at++) {
+    /* An optimiser puts the name of a fusion after that of the op. */
+    for (size_t at = 0; at + 1 < parts.count && !glob_matches("MatMul*", parts.items[at]) &&
+                        !glob_matches("Gemm*", parts.items[at]);
+         at++) {
         size_t length = strlen(parts.items[at]);
         if (strncmp(parts.items[at + 1], parts.items[at], length) != 0 ||
             parts.items[at + 1][length] != '.') {

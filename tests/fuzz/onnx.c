@@ -109,6 +109,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     apply(model, 0, FERRY_ONNX_TRAINING);
     apply(tuned ? tuned : model, 3, FERRY_ONNX_EVALUATION);
     ferry_onnx_destroy(tuned);
+    ferry_lora lora = FERRY_LORA(.rank = 2, .on = "*");
+    options = FERRY_ONNX_OPTIONS(.lora = &lora);
+    if (ferry_onnx_parse(data, size, &options, &HOOKS, &tuned, NULL) == FERRY_OK) {
+        apply(tuned, 0, FERRY_ONNX_TRAINING);
+    }
+    ferry_onnx_destroy(tuned);
     ferry_onnx_destroy(model);
     return 0;
 }
