@@ -468,7 +468,7 @@ static void emit_gradients(slicing *pass) {
 
 /* ---- The pass ---- */
 
-/* The first sweep does the gradient's work too, so that must be meant for the loss's device. */
+/* The product that alone reads the gradient, or NULL. */
 static const head_node *early_product(const loss_head *head) {
     const head_node *found = NULL;
     for (size_t at = 0; at < head->nodes.count; at++) {
@@ -479,7 +479,7 @@ static const head_node *early_product(const loss_head *head) {
             found = &head->nodes.items[at];
         }
     }
-    return found && head->gradient->device == head->loss->device ? found : NULL;
+    return found;
 }
 
 /* The sums of a sweep would be lost in a narrow type. A second sweep holds the weights' gradients

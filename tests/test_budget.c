@@ -92,13 +92,17 @@ static ferry_trainer *within(rig *rig, uint64_t budget) {
     return trainer;
 }
 
-static uint64_t least_need(rig *rig) {
+static uint64_t stated_need(rig *rig, const char *words) {
     static const char opening[] = "cpu needs at least ";
     ferry_trainer *trainer = NULL;
     ferry_error error;
     ck_assert_int_eq(create(rig, 1, &trainer, &error), FERRY_ERROR_MEMORY);
-    ck_assert_msg(strstr(error.message, "with one row at a time"), "%s", error.message);
+    ck_assert_msg(strstr(error.message, words), "%s", error.message);
     return strtoull(error.message + strlen(opening), NULL, 10);
+}
+
+static uint64_t least_need(rig *rig) {
+    return stated_need(rig, "with one row at a time");
 }
 
 static void assert_close(const float *got, const float *expected, size_t size) {
@@ -275,10 +279,12 @@ START_TEST(what_cannot_be_split_is_refused_with_its_need) {
     rig.training.fetch_count = 1;
     ferry_trainer *whole = within(&rig, 0);
     ferry_trainer *split = NULL;
-    char need[64];
-    (void)snprintf(need, sizeof need, "at least %zu bytes", (size_t)host_memory(whole));
-    ASSERT_FAILS(create(&rig, 1000, &split, &error), FERRY_ERROR_MEMORY, cases[_i].reason);
-    ASSERT_FAILS(create(&rig, 1000, &split, &error), FERRY_ERROR_MEMORY, need);
+    uint64_t need = stated_need(&rig, cases[_i].reason);
+    ASSERT_FAILS(create(&rig, need - 1, &split, &error), FERRY_ERROR_MEMORY, cases[_i].reason);
+    ASSERT_OK(create(&rig, need, &split, &error));
+    ck_assert_uint_eq(host_memory(split), need);
+    ck_assert_uint_le(need, host_memory(whole));
+    ck_assert_ptr_null(ferry_trainer_progress(split)->part_report);
     tear_down(&rig, split, whole);
 }
 

@@ -191,6 +191,25 @@ START_TEST(programs_with_views_writes_and_every_type_match) {
 }
 END_TEST
 
+/* These programs are short, so only some have a value that it helps to compute again. */
+START_TEST(programs_match_under_any_limit) {
+    int recomputing = 0;
+    for (int seed = 0; seed < seed_count() * 2 || (!recomputing && seed < 200); seed++) {
+        scripted run;
+        scripted_compile_limited(&run, (uint64_t)seed, &setups[seed % setup_count]);
+        exercise(&run);
+        for (int entry = 0; entry < SCRIPT_ENTRIES; entry++) {
+            const ferry_report *report = ferry_executor_report(run.executor, script_entries[entry]);
+            for (const ferry_op_report *const *op = report->ops; *op; op++) {
+                recomputing += (*op)->recomputed;
+            }
+        }
+        scripted_destroy(&run);
+    }
+    ck_assert_int_gt(recomputing, 0);
+}
+END_TEST
+
 static const setup with_opencl[] = {{"opencl", "simnpu", ""}, {"simnpu", "discrete", ""}};
 
 /* Few, since PoCL takes a second or two to compile each. */
@@ -208,6 +227,7 @@ void add_tests(TCase *tests) {
     if (opencl_can_run()) {
         tcase_add_loop_test(tests, programs_match_on_opencl, 0, COUNT_OF(with_opencl));
     }
+    tcase_add_test(tests, programs_match_under_any_limit);
     add_setup_test(tests, plain_programs_match_and_move_the_least);
     add_setup_test(tests, programs_with_views_writes_and_every_type_match);
 }

@@ -5,6 +5,7 @@
 #include "base/zone.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 const char *const script_entries[SCRIPT_ENTRIES] = {"first", "second"};
 
@@ -184,12 +185,36 @@ static void script_build(const script *script, ferry_entry *entry) {
     }
 }
 
-void scripted_compile(scripted *run, uint64_t seed, bool plain, const setup *setup) {
+/* Compiles again under a limit on the host, between the least that can be met and what it took. */
+static void tighten(scripted *run, const setup *setup, ferry_options options) {
+    char devices[64];
+    (void)snprintf(devices, sizeof devices, "%s,%s,cpu", setup->first, setup->second);
+    ferry_memory_limit limit = {"cpu", 1};
+    options.devices = devices;
+    options.memory_limits = &limit;
+    options.memory_limit_count = 1;
+    const ferry_memory_report *host =
+        ferry_executor_report(run->executor, script_entries[0])->memories[2];
+    uint64_t most = host->state_size + host->activation_size;
+    ferry_executor_destroy(run->executor);
+    ferry_error error;
+    ck_assert_int_eq(compile_with(run->program, options, setup->options, &run->executor, &error),
+                     FERRY_ERROR_MEMORY);
+    const char *need = strstr(error.message, "cpu needs ");
+    ck_assert_msg(need, "%s", error.message);
+    uint64_t least = strtoull(need + strlen("cpu needs "), NULL, 10);
+    ck_assert_uint_le(least, most);
+    limit.size = least + (most - least) * (uint64_t)roll(&run->dice, 2) / 2;
+    run->executor = compile_on(run->program, setup, options);
+}
+
+static void compile(scripted *run, uint64_t seed, bool plain, bool limited, const setup *setup) {
     static const char *const lists[] = {"", "", "copy", "write_view", "fmod,copy", "add"};
     *run = (scripted){.dice.seed = seed, .program = ferry_program_create(seed, NULL)};
     scripts_write(&run->dice, plain, run->scripts);
     const char *const devices[] = {setup->first, setup->second, "cpu"};
     const char *list = lists[plain ? 0 : roll(&run->dice, COUNT_OF(lists))];
+    list = limited && roll(&run->dice, 2) ? "*" : list;
     char patterns[SCRIPT_ENTRIES * MOST_LINES][32];
     ferry_pin pins[SCRIPT_ENTRIES * MOST_LINES];
     size_t count = 0;
@@ -211,6 +236,17 @@ void scripted_compile(scripted *run, uint64_t seed, bool plain, const setup *set
     options.no_fusion = run->no_fusion = roll(&run->dice, 4) == 0;
     options.no_folding = run->no_folding = roll(&run->dice, 4) == 0;
     run->executor = compile_on(run->program, setup, options);
+    if (limited) {
+        tighten(run, setup, options);
+    }
+}
+
+void scripted_compile(scripted *run, uint64_t seed, bool plain, const setup *setup) {
+    compile(run, seed, plain, false, setup);
+}
+
+void scripted_compile_limited(scripted *run, uint64_t seed, const setup *setup) {
+    compile(run, seed, false, true, setup);
 }
 
 void scripted_destroy(scripted *run) {

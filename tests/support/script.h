@@ -92,6 +92,8 @@ extern const char *const script_entries[SCRIPT_ENTRIES];
 
 /* Plain scripts have only f32 and no views, and pin every line that computes. */
 void scripted_compile(scripted *run, uint64_t seed, bool plain, const setup *setup);
+/* Under a limit on the host's memory, which may be the least that can be met. */
+void scripted_compile_limited(scripted *run, uint64_t seed, const setup *setup);
 void scripted_destroy(scripted *run);
 
 #endif
