@@ -62,7 +62,8 @@ ferry_status json_file_read(const char *path, size_t limit, zone *zone, json_rea
         return FAIL(error, FERRY_ERROR_FILE, "%s is %s", path, mistake);
     }
     size_t mark = sizeof BYTE_ORDER_MARK - 1;
-    *json = (json_reader){text + (strncmp(text, BYTE_ORDER_MARK, mark) ? 0 : mark), text + size};
+    *json =
+        (json_reader){text + (strncmp(text, BYTE_ORDER_MARK, mark) ? 0 : mark), text + size, NULL};
     json_reader checked = *json, entered = *json;
     const char *fault = json_check(&checked);
     if (fault) {

@@ -10,13 +10,21 @@
 #include <string.h>
 
 enum {
-    MAX_DEPTH = 64
+    MAX_DEPTH = 64,
+    MOST_RESIDENT = 1 << 21
 };
 
 #define ESCAPED "\"\\\b\f\n\r\t/"
 #define ESCAPES "\"\\bfnrt/"
 
 /* ---- Characters ---- */
+
+/* After a move from `from`. */
+static void drop_passed(const json_reader *reader, const char *from) {
+    if (reader->file && (uintptr_t)from / MOST_RESIDENT != (uintptr_t)reader->at / MOST_RESIDENT) {
+        source_forget_pages(reader->file);
+    }
+}
 
 static inline bool take(json_reader *reader, const char *choices) {
     for (; *choices && reader->at < reader->end; choices++) {
@@ -102,9 +110,11 @@ static size_t count_plain(const json_reader *reader, size_t most) {
 
 /* From after the opening quote. */
 static bool take_string(json_reader *reader, bool allows_nul) {
-    for (;;) {
+    for (const char *from = reader->at;;) {
         char bytes[4];
-        reader->at += count_plain(reader, SIZE_MAX);
+        drop_passed(reader, from);
+        from = reader->at;
+        reader->at += count_plain(reader, MOST_RESIDENT);
         if (take(reader, "\"")) {
             return true;
         }
@@ -140,7 +150,10 @@ static const char *take_items(json_reader *reader, bool named, bool allows_nul, 
     if (take_mark(reader, closing)) {
         return NULL;
     }
+    const char *from = reader->at;
     do {
+        drop_passed(reader, from);
+        from = reader->at;
         if (named && !(take_mark(reader, "\"") && take_string(reader, allows_nul) &&
                        take_mark(reader, ":"))) {
             return "a name and a colon are expected";
@@ -180,11 +193,13 @@ const char *json_check(json_reader *reader) {
 }
 
 json_reader json_take(json_reader *reader) {
+    const char *from = reader->at;
     (void)take_mark(reader, ":");
     take_space(reader);
     const char *start = reader->at;
     (void)take_value(reader, true, 0);
-    return (json_reader){start, reader->at};
+    drop_passed(reader, from);
+    return (json_reader){start, reader->at, reader->file};
 }
 
 void json_skip(json_reader *reader) {
@@ -201,8 +216,11 @@ bool json_enter(json_reader *reader, char bracket) {
 }
 
 bool json_next(json_reader *reader) {
+    const char *from = reader->at;
     (void)take_mark(reader, ",");
-    return !take_mark(reader, "]}");
+    bool more = !take_mark(reader, "]}");
+    drop_passed(reader, from);
+    return more;
 }
 
 char json_kind(json_reader value) {

@@ -10,6 +10,8 @@
 
 typedef struct json_reader {
     const char *at, *end;
+    /* The mapped file that holds the text, or NULL. Its pages are dropped as they are passed. */
+    const struct source *file;
 } json_reader;
 
 /* NULL if the text is one well-formed value. Otherwise the fault, which is at `reader->at`. The

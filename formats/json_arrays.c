@@ -141,7 +141,7 @@ static ferry_status take_number(reading *reading, int32_t key, json_reader value
     double number = first == 't';
     if (first != 't' && first != 'f' &&
         (!first || strchr("\"[{", first) ||
-         !json_read_real(&(json_reader){value.at, value.end}, &number))) {
+         !json_read_real(&(json_reader){value.at, value.end, NULL}, &number))) {
         return refuse_value(reading, key, value);
     }
     if (reading->numbers.count == MAX_ROW_SIZE / sizeof number) {

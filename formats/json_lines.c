@@ -22,6 +22,10 @@ void json_lines_error(const json_lines *lines, ferry_error *error, const char *f
 
 static void advance(json_lines *lines, const char *to) {
     for (; lines->at < to; lines->at++) {
+        if (lines->at - lines->resident > MOST_RESIDENT) {
+            source_forget_pages(lines->text);
+            lines->resident = lines->at;
+        }
         bool ends_pair = lines->at + 1 < lines->end && lines->at[1] == '\n';
         lines->next_line += *lines->at == '\n' || (*lines->at == '\r' && !ends_pair);
     }
@@ -68,7 +72,7 @@ ferry_status json_lines_start(source *source, const ferry_hooks *hooks, json_lin
 
 void json_lines_allow_values(json_lines *lines) {
     lines->has_values = !lines->in_array && lines->at < lines->end && *lines->at == '[';
-    json_reader first = {lines->at, lines->end};
+    json_reader first = {lines->at, lines->end, lines->text};
     if (lines->has_values && !json_check_value(&first)) {
         json_lines after = *lines;
         after.at = first.at;
@@ -98,10 +102,6 @@ static ferry_status refuse_row(const json_lines *lines, json_reader stop, const 
 }
 
 ferry_status json_lines_next(json_lines *lines, json_reader *row, ferry_error *error) {
-    if (lines->at - lines->resident > MOST_RESIDENT) {
-        source_forget_pages(lines->text);
-        lines->resident = lines->at;
-    }
     *row = (json_reader){0};
     take_space(lines);
     (void)take(lines, ",");
@@ -119,12 +119,12 @@ ferry_status json_lines_next(json_lines *lines, json_reader *row, ferry_error *e
     if (*lines->at != '{' && !lines->has_values) {
         return FAIL_LINE(lines, error, "a row must be a JSON object, which starts with '{'");
     }
-    json_reader value = {lines->at, lines->end};
+    json_reader value = {lines->at, lines->end, lines->text};
     const char *fault = json_check_value(&value);
     if (fault) {
         return refuse_row(lines, value, fault, error);
     }
-    *row = (json_reader){lines->at + !lines->has_values, value.at};
+    *row = (json_reader){lines->at + !lines->has_values, value.at, lines->text};
     advance(lines, value.at);
     return FERRY_OK;
 }

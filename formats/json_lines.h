@@ -1,6 +1,6 @@
 /* Cutting a JSON Lines file into its rows, each an object. The file may be gzipped, in UTF-16 or
  * marked as UTF-8, and have blank lines and any line ends. It may also be one array of the rows,
- * and a row may take several lines. Memory does not grow with the file. */
+ * and a row may take several lines. Memory does not grow with the file or a row. */
 #ifndef FERRY_FORMATS_JSON_LINES_H
 #define FERRY_FORMATS_JSON_LINES_H
 

@@ -109,8 +109,8 @@ static bool read_inputs(json_reader *reader, zone *zone, preparation_list *list,
 
 static ferry_status open_json(const char *key, const char *json, json_reader *reader,
                               ferry_error *error) {
-    *reader = (json_reader){json, json + strlen(json)};
-    const char *fault = json_check(&(json_reader){reader->at, reader->end});
+    *reader = (json_reader){json, json + strlen(json), NULL};
+    const char *fault = json_check(&(json_reader){reader->at, reader->end, NULL});
     return fault ? FAIL(error, FERRY_ERROR_FILE, "its metadata '%s' is not JSON: %s", key, fault)
                  : FERRY_OK;
 }

@@ -214,13 +214,13 @@ ferry_status safetensors_read(const source *source, zone *zone, safetensors *fil
         return FAIL_MEMORY(error);
     }
     TRY(source_read(source, LENGTH_SIZE, text, size, error));
-    json_reader checked = {text, text + size};
+    json_reader checked = {text, text + size, NULL};
     const char *fault = json_check(&checked);
     if (fault) {
         return FAIL(error, FERRY_ERROR_FILE, "%s is damaged: at byte %td of its header, %s",
                     source->path, checked.at - text, fault);
     }
-    reading reading = {{text, text + size}, source->path, zone, file, error};
+    reading reading = {{text, text + size, NULL}, source->path, zone, file, error};
     TRY(read_entries(&reading, LENGTH_SIZE + size));
     TRY(check_places(source, LENGTH_SIZE + size, file, error));
     for (size_t index = 0; index < file->tensors.count; index++) {

@@ -93,13 +93,13 @@ START_TEST(both_accept_the_same_texts_and_read_them_alike) {
         /* A copy of the exact size, so that a sanitizer sees a read past its end. */
         const char *exact = zone_copy(&zone, text.items, text.count);
         json_t *expected = json_loadb(exact, text.count, JSON_DECODE_ANY, NULL);
-        json_reader reader = {exact, exact + text.count};
+        json_reader reader = {exact, exact + text.count, NULL};
         if ((json_check(&reader) == NULL) != (expected != NULL)) {
             ck_abort_msg("they differ on %.*s", (int)text.count, exact);
         }
         if (expected) {
             accepted++;
-            assert_same_value(&zone, &(json_reader){exact, exact + text.count}, expected);
+            assert_same_value(&zone, &(json_reader){exact, exact + text.count, NULL}, expected);
         }
         json_decref(expected);
         zone_release(&zone);
@@ -111,10 +111,10 @@ END_TEST
 START_TEST(limits_are_kept) {
     char deep[4096];
     memset(deep, '[', sizeof deep);
-    ck_assert_str_eq(json_check(&(json_reader){deep, deep + sizeof deep}),
+    ck_assert_str_eq(json_check(&(json_reader){deep, deep + sizeof deep, NULL}),
                      "values nest too deeply");
     const char *counts = "[9223372036854775807,9223372036854775808]";
-    json_reader reader = {counts, counts + strlen(counts)};
+    json_reader reader = {counts, counts + strlen(counts), NULL};
     int64_t count = 0;
     ck_assert(json_enter(&reader, '[') && json_next(&reader) && json_read_count(&reader, &count));
     ck_assert_int_eq(count, INT64_MAX);
@@ -127,9 +127,9 @@ END_TEST
 
 START_TEST(members_are_found_by_name_and_text_may_hold_nul) {
     const char *text = "{\"a\": null, \"\\u0062\": [1], \"c\": 1, \"c\": \"x\\u0000\\u00e9\"} 7";
-    json_reader rest = {text, text + strlen(text)};
+    json_reader rest = {text, text + strlen(text), NULL};
     ck_assert_ptr_null(json_check_value(&rest));
-    json_reader object = {text, rest.at}, last = json_member(object, "c");
+    json_reader object = {text, rest.at, NULL}, last = json_member(object, "c");
     ck_assert(!json_kind(json_member(object, "a")) && !json_kind(json_member(object, "d")));
     ck_assert_int_eq(json_kind(json_member(object, "b")), '[');
     char bytes[4];

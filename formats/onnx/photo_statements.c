@@ -183,8 +183,8 @@ static json_reader metadata_list(const ferry_onnx *model, const char *key, zone 
     text = *text ? text : metadata(model, key + strlen("image_"));
     text += strspn(text, "[( ");
     text = zone_format(zone, "[%.*s]", (int)strcspn(text, "])"), text);
-    json_reader list = {text, text ? text + strlen(text) : NULL};
-    return text && !json_check(&(json_reader){list.at, list.end}) ? list : (json_reader){0};
+    json_reader list = {text, text ? text + strlen(text) : NULL, NULL};
+    return text && !json_check(&(json_reader){list.at, list.end, NULL}) ? list : (json_reader){0};
 }
 
 static photo_statement look_at_metadata(const ferry_onnx *model, zone *zone) {

@@ -60,12 +60,12 @@ static ferry_status add_token(row_reader *reader, int32_t id, int32_t label) {
 /* ---- Rows of ids ---- */
 
 static bool read_integer(json_reader item, int64_t *number) {
-    double real = 0;
-    if (json_read_count(&(json_reader){item.at, item.end}, number)) {
+    json_reader copy = item;
+    if (json_read_count(&copy, number)) {
         return true;
     }
     bool is_bool = json_kind(item) == 't' || json_kind(item) == 'f';
-    real = json_kind(item) == 't';
+    double real = json_kind(item) == 't';
     bool whole =
         is_bool || (json_read_real(&item, &real) && fabs(real) <= INT32_MAX && real == floor(real));
     *number = whole ? (int64_t)real : 0;
@@ -320,7 +320,7 @@ ferry_status row_read(row_reader *reader, json_reader row) {
                         key_names[has_prompt ? PROMPT : COMPLETION],
                         key_names[has_prompt ? COMPLETION : PROMPT]);
     }
-    json_reader name = json_next(&row) ? json_take(&row) : (json_reader){row.at, row.at};
+    json_reader name = json_next(&row) ? json_take(&row) : (json_reader){row.at, row.at, NULL};
     return FAIL_ROW(reader,
                     "a row needs 'messages', or 'prompt' and 'completion', or 'text', or "
                     "'input_ids', with a value%s%.*s",

@@ -2,10 +2,10 @@
 #include "formats/text/tokenizer.h"
 
 #include "formats/encoding.h"
+#include "formats/folder.h"
 #include "formats/gguf.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 ferry_status tokenizer_create(const char *path, const ferry_hooks *hooks, ferry_tokenizer **made,
                               ferry_error *error) {
@@ -86,34 +86,6 @@ ferry_status tokenizer_set_template(ferry_tokenizer *tokenizer, const chat_templ
     return tokenizer->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
-ferry_status tokenizer_map_json(source *file, const ferry_hooks *hooks, json_reader *value,
-                                ferry_error *error) {
-    if (file->size > MOST_TOKENIZER_BYTES) {
-        return FAIL(error, FERRY_ERROR_FILE, "%s is beyond the limit of %d MiB for a tokenizer",
-                    file->path, MOST_TOKENIZER_BYTES >> 20);
-    }
-    const char *start = NULL, *end = NULL;
-    TRY(encoding_open(file, hooks, &start, &end, error));
-    start += leading_space(start, (size_t)(end - start), UNICODE_SPACE);
-    json_reader rest = {start, end};
-    const char *fault = json_check_value(&rest);
-    size_t left = (size_t)(end - rest.at);
-    if (!fault && (*start != '{' || leading_space(rest.at, left, UNICODE_SPACE) < left)) {
-        fault = "one object is expected";
-    }
-    if (fault) {
-        static const char pointer[] = "version https://git-lfs";
-        bool is_pointer = left >= strlen(pointer) && !memcmp(rest.at, pointer, strlen(pointer));
-        return is_pointer
-                   ? FAIL(error, FERRY_ERROR_FILE,
-                          "%s is only a pointer of Git LFS: run 'git lfs pull'", file->path)
-                   : FAIL(error, FERRY_ERROR_FILE, "%s is damaged, or is not JSON: %s at byte %zu",
-                          file->path, left ? fault : "it ends", (size_t)(rest.at - start));
-    }
-    *value = (json_reader){start, rest.at};
-    return FERRY_OK;
-}
-
 ferry_status tokenizer_finish(ferry_tokenizer *tokenizer, ferry_error *error) {
     for (size_t index = 0; index < tokenizer->model.tokens.count; index++) {
         int32_t id = tokenizer->model.tokens.items[index].id;
@@ -132,13 +104,11 @@ ferry_status tokenizer_finish(ferry_tokenizer *tokenizer, ferry_error *error) {
 static ferry_status read_files(ferry_tokenizer *tokenizer, ferry_error *error) {
     zone *zone = &tokenizer->zone;
     const char *folder = tokenizer->path;
-    struct stat facts;
-    if (stat(folder, &facts) == 0 && S_ISDIR(facts.st_mode)) {
-        bool has_slash = folder[strlen(folder) - 1] == '/';
-        tokenizer->path = zone_format(zone, "%s%stokenizer.json", folder, has_slash ? "" : "/");
-        if (tokenizer->path && lstat(tokenizer->path, &facts) != 0) {
+    if (path_is_folder(folder)) {
+        if (!folder_has(folder, "tokenizer.json")) {
             return FAIL(error, FERRY_ERROR_UNSUPPORTED, "%s has no tokenizer.json", folder);
         }
+        tokenizer->path = path_join(zone, folder, "tokenizer.json");
     } else {
         const char *slash = strrchr(folder, '/');
         folder = slash ? zone_format(zone, "%.*s", (int)(slash - folder), folder) : ".";

@@ -4,7 +4,6 @@
 #define FERRY_FORMATS_TEXT_TOKENIZER_H
 
 #include "formats/file.h"
-#include "formats/json.h"
 #include "formats/text/added.h"
 #include "formats/text/bpe.h"
 #include "formats/text/chat.h"
@@ -68,9 +67,6 @@ ferry_status tokenizer_add(ferry_tokenizer *tokenizer, const char *spelling, siz
 added_token *tokenizer_find_added(ferry_tokenizer *tokenizer, const char *spelling, size_t size);
 ferry_status tokenizer_set_template(ferry_tokenizer *tokenizer, const chat_template *template,
                                     ferry_error *error);
-/* Maps a file of the tokenizer's, which is one JSON value. */
-ferry_status tokenizer_map_json(source *file, const ferry_hooks *hooks, json_reader *value,
-                                ferry_error *error);
 
 /* Makes `tokenizer->tokens` those of the text, with none around them. It may stop once there are
  * `enough`. */

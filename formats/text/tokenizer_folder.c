@@ -1,10 +1,13 @@
 /* What a Hugging Face folder says of its tokenizer outside tokenizer.json. Where two files give the
  * same thing, the one that `transformers` prefers is read first. */
-#include "formats/encoding.h"
+#include "formats/folder.h"
 #include "formats/text/tokenizer.h"
 
 #include <string.h>
-#include <unistd.h>
+
+enum {
+    MOST_BYTES = 1 << 25
+};
 
 typedef struct reading {
     ferry_tokenizer *tokenizer;
@@ -14,11 +17,12 @@ typedef struct reading {
     ferry_error *error;
 } reading;
 
-static ferry_status read_template_file(reading *reading, source *file) {
-    const char *start = NULL, *end = NULL;
-    TRY(encoding_open(file, &reading->tokenizer->hooks, &start, &end, reading->error));
-    int size = end - start > LONGEST_TEMPLATE ? LONGEST_TEMPLATE + 1 : (int)(end - start);
-    reading->template.text = zone_format(&reading->scratch, "%.*s", size, start);
+static ferry_status read_template(reading *reading, const char *path) {
+    static const char mark[] = "\xef\xbb\xbf";
+    char *text = NULL;
+    size_t size = 0;
+    TRY(file_read_small(path, MOST_BYTES, &reading->scratch, &text, &size, reading->error));
+    reading->template.text = text + (strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0);
     return FERRY_OK;
 }
 
@@ -34,9 +38,9 @@ static void keep_token(reading *reading, json_reader token, const char **spellin
     keep_string(reading, json_member(token, "content"), spelling);
 }
 
-static ferry_status read_settings(reading *reading, source *file) {
+static ferry_status read_settings(reading *reading, const char *path) {
     json_reader object;
-    TRY(tokenizer_map_json(file, &reading->tokenizer->hooks, &object, reading->error));
+    TRY(json_file_read(path, MOST_BYTES, &reading->scratch, &object, reading->error));
     keep_token(reading, json_member(object, "bos_token"), &reading->template.bos_token);
     keep_token(reading, json_member(object, "eos_token"), &reading->template.eos_token);
     json_reader templates = json_member(object, "chat_template");
@@ -53,9 +57,9 @@ static ferry_status read_settings(reading *reading, source *file) {
 }
 
 /* GPT-2's folder names its end token only by the id in the model's settings. */
-static ferry_status read_end_id(reading *reading, source *file) {
+static ferry_status read_end_id(reading *reading, const char *path) {
     json_reader object;
-    TRY(tokenizer_map_json(file, &reading->tokenizer->hooks, &object, reading->error));
+    TRY(json_file_read(path, MOST_BYTES, &reading->scratch, &object, reading->error));
     json_reader value = json_member(object, "eos_token_id");
     int64_t id = 0;
     if (json_kind(value) && json_read_count(&value, &id) && id < MOST_TOKENS) {
@@ -66,21 +70,14 @@ static ferry_status read_end_id(reading *reading, source *file) {
 
 /* Any of the files may be missing. */
 static ferry_status read_file(reading *reading, const char *name,
-                              ferry_status (*read)(struct reading *, source *)) {
-    const char *path = zone_format(&reading->scratch, "%s/%s", reading->folder, name);
-    if (!path || access(path, F_OK) != 0) {
-        return FERRY_OK;
-    }
-    source file;
-    TRY(source_open(path, &reading->tokenizer->hooks, &file, reading->error));
-    ferry_status status = read(reading, &file);
-    source_close(&file);
-    return status;
+                              ferry_status (*read)(struct reading *, const char *)) {
+    const char *path = path_join(&reading->scratch, reading->folder, name);
+    return path && folder_has(reading->folder, name) ? read(reading, path) : FERRY_OK;
 }
 
 static ferry_status read_files(reading *reading) {
     ferry_tokenizer *tokenizer = reading->tokenizer;
-    TRY(read_file(reading, "chat_template.jinja", read_template_file));
+    TRY(read_file(reading, "chat_template.jinja", read_template));
     TRY(read_file(reading, "tokenizer_config.json", read_settings));
     TRY(read_file(reading, "special_tokens_map.json", read_settings));
     const char *end = reading->template.eos_token;

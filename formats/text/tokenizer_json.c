@@ -1,4 +1,7 @@
 /* Hugging Face's tokenizer.json. */
+#include "formats/encoding.h"
+#include "formats/json.h"
+#include "formats/mistaken.h"
 #include "formats/text/tokenizer.h"
 
 #include <string.h>
@@ -329,9 +332,37 @@ static ferry_status read_parts(reading *reading, json_reader object) {
     return read_added(reading, values[ADDED]);
 }
 
+/* The file may be larger than all that is made of it, so it is mapped and not copied. */
+static ferry_status map_object(source *file, const ferry_hooks *hooks, json_reader *object,
+                               ferry_error *error) {
+    if (file->size > MOST_TOKENIZER_BYTES) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s is beyond the limit of %d MiB for a tokenizer",
+                    file->path, MOST_TOKENIZER_BYTES >> 20);
+    }
+    const char *start = NULL, *end = NULL;
+    TRY(encoding_open(file, hooks, &start, &end, error));
+    start += leading_space(start, (size_t)(end - start), UNICODE_SPACE);
+    if (start == end || *start != '{') {
+        return fail_mistaken(file, "neither a tokenizer.json nor a GGUF file", error);
+    }
+    json_reader rest = {start, end, file};
+    const char *fault = json_check_value(&rest);
+    size_t left = (size_t)(end - rest.at);
+    if (fault || leading_space(rest.at, left, UNICODE_SPACE) < left) {
+        return FAIL(error, FERRY_ERROR_FILE, "%s is damaged, or is not JSON: %s at byte %zu",
+                    file->path,
+                    !left   ? "it ends"
+                    : fault ? fault
+                            : "the end is expected",
+                    (size_t)(rest.at - start));
+    }
+    *object = (json_reader){start, rest.at, file};
+    return FERRY_OK;
+}
+
 ferry_status tokenizer_read_json(ferry_tokenizer *tokenizer, source *file, ferry_error *error) {
     json_reader object;
-    TRY(tokenizer_map_json(file, &tokenizer->hooks, &object, error));
+    TRY(map_object(file, &tokenizer->hooks, &object, error));
     reading reading = {tokenizer, {.hooks = &tokenizer->hooks}, .error = error};
     ferry_status status = read_parts(&reading, object);
     if (reading.scratch.failed) {
