@@ -2,7 +2,7 @@
 
 ONNX_SCHEMA := $(BUILD)/generated/onnx/schema.pb-c
 GENERATED_OBJECTS += $(BUILD)/objects/generated/onnx_schema.o
-FUZZ_SEEDS_onnx := $(addprefix tests/onnx/,cases families quantized refused tuning weights)
+FUZZ_SEEDS_onnx := $(addprefix tests/onnx/,cases families heads photo_models quantized refused tuning weights)
 
 $(ONNX_SCHEMA).c: formats/onnx/schema.proto
 	@mkdir -p $(@D)

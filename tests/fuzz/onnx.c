@@ -1,5 +1,6 @@
 /* Loads a model, applies it at its own batch and at another, builds its gradients, and runs it. */
 #include "formats/onnx/call.h"
+#include "formats/onnx/photos.h"
 
 #include <ferry/ferry.h>
 #include <math.h>
@@ -102,6 +103,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     (void)ferry_onnx_logits(model, NULL);
     const ferry_onnx_tensor *first = ferry_onnx_input(model, 0);
+    zone scratch = {.hooks = &HOOKS};
+    (void)onnx_choose_photo_preparation(model, first ? first->name : "", 3, false, &scratch,
+                                        &(const preparation *){NULL}, NULL);
+    zone_release(&scratch);
     ferry_onnx_options options =
         FERRY_ONNX_OPTIONS(.classes = 2, .freeze = "*s", .train_from = first ? first->name : NULL);
     ferry_onnx *tuned = NULL;
