@@ -360,7 +360,7 @@ static const struct hungry_case {
 } HUNGRY_CASES[] = {
     {"tests/onnx/tuning/tied.onnx", 4},         {"tests/onnx/tuning/tied_batch.onnx", 0},
     {"tests/onnx/quantized/dense.qop.onnx", 4}, {"tests/onnx/quantized/dense.nbits.onnx", 4},
-    {"tests/onnx/heads/encoder.onnx", 4},       {"tests/onnx/heads/slim.onnx", 4},
+    {"tests/onnx/heads/maps.onnx", 4},          {"tests/onnx/heads/slim.onnx", 4},
     {"tests/onnx/cases/quantize.2.onnx", 0},    {"tests/onnx/cases/control.2.onnx", 0},
     {"tests/onnx/cases/resizing.1.onnx", 0},    {"tests/onnx/cases/recurrent.2.onnx", 0}};
 
