@@ -5,6 +5,7 @@
 #include "cli/session.h"
 #include "cli/table.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 uint64_t count_trained(const ferry_report *report) {
@@ -155,6 +156,17 @@ static void print_plan(const session *session, const ferry_report *report) {
     if (report->streamed) {
         print("\nTo fit in memory, frozen weights stream: each %s reads %s of them.\n",
               progress->part_report ? "part" : "step", size_words(report->streamed).text);
+    }
+
+    for (size_t at = 0; at < progress->bucket_count; at++) {
+        print("%s%" PRId64 "%s",
+              at == 0                           ? "\nRows are trimmed to "
+              : at + 1 < progress->bucket_count ? ", "
+                                                : " or ",
+              progress->buckets[at],
+              at + 1 < progress->bucket_count ? ""
+              : at ? " positions, whichever holds their batch. This is the longest step.\n"
+                   : " positions.\n");
     }
 
     uint64_t cached = ferry_trainer_progress(session->trainer)->cached_bytes;

@@ -96,6 +96,14 @@ static json_t *memory_by_device(const ferry_report *report) {
     return sizes;
 }
 
+static json_t *list_buckets(const ferry_progress *progress) {
+    json_t *list = json_array();
+    for (size_t at = 0; at < progress->bucket_count; at++) {
+        (void)json_array_append_new(list, json_integer(progress->buckets[at]));
+    }
+    return list;
+}
+
 json_t *plan_json(const ferry_progress *progress) {
     const ferry_report *report = progress->report;
     double seconds = report->estimated_seconds;
@@ -104,7 +112,7 @@ json_t *plan_json(const ferry_progress *progress) {
     }
     return json_pack(
         "{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:o, s:o, s:f, s:I, s:I, s:I, s:I, s:I, "
-        "s:I}",
+        "s:I so}",
         "devices", json_devices(report), "ops", list_ops(report, false), "dense_copies",
         list_ops(report, true), "regions", list_regions(report), "copies", list_copies(report),
         "bytes_per_step", json_traffic(&progress->traffic), "state", list_state(report),
@@ -113,5 +121,6 @@ json_t *plan_json(const ferry_progress *progress) {
         seconds * 1e6, "parts", (json_int_t)progress->parts, "part_rows",
         (json_int_t)progress->part_rows, "cached_bytes", (json_int_t)progress->cached_bytes,
         "streamed_bytes", (json_int_t)report->streamed, "recomputed_nodes",
-        (json_int_t)count_recomputed(report), "loss_slices", (json_int_t)report->loss_slices);
+        (json_int_t)count_recomputed(report), "loss_slices", (json_int_t)report->loss_slices,
+        "buckets", list_buckets(progress));
 }

@@ -24,6 +24,8 @@ check-libraries:
 		echo "'make packages-build' installs or names what is missing." >&2; exit 1; }
 	@$(if $(WANTED_BLAS)$(filter openblas,$(BLAS)),, \
 		echo "OpenBLAS is left out: it needs its headers (on Debian, libopenblas-dev).")
+	@$(PKG_CONFIG) --exists libzip || \
+		echo "The reader of .npz files is left out: it needs libzip (on Debian, libzip-dev)."
 	@$(if $(WANTED_IMAGES)$(IMAGE_LIBRARIES),, \
 		echo "Images are left out: they need libjpeg and libpng (libjpeg-dev and libpng-dev).")
 	@$(if $(WANTED_TOKENIZERS)$(TEXT_LIBRARIES),, \

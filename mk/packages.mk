@@ -1,7 +1,7 @@
 # What each goal needs from the system, as Debian packages. tools/packages installs or names them.
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev \
-	libprotobuf-c-dev protobuf-c-compiler libutf8proc-dev \
+	libprotobuf-c-dev protobuf-c-compiler libutf8proc-dev libzip-dev \
 	$(if $(filter none,$(WANTED_BLAS)),,libopenblas-dev) \
 	$(if $(filter none,$(WANTED_TOKENIZERS)),,libpcre2-dev) \
 	$(if $(filter none,$(WANTED_IMAGES)),,libjpeg-dev libpng-dev)

@@ -107,11 +107,18 @@ static double mean_length(const buckets *buckets, const index_vector *needs) {
     return sum / (double)needs->count;
 }
 
+/* Each costs time and memory to compile, and twice as much where batches run in parts. */
+static size_t most_buckets(const split *split) {
+    bool in_parts = split->data.part < dataset_full_share(&split->data);
+    size_t most = split->data.like ? MAX_BUCKETS - 1 : MAX_BUCKETS;
+    return split->buckets.model_nodes < LARGE_MODEL ? most : most - (in_parts ? 2 : 1);
+}
+
 /* Adds the length that saves most, as long as that is worth an entry. */
-static void add_lengths(buckets *buckets, const index_vector *needs) {
+static void add_lengths(buckets *buckets, size_t most, const index_vector *needs) {
     buckets->count = 1;
     buckets->mean_length = mean_length(buckets, needs);
-    for (size_t count = 1; count < buckets->most && count == buckets->count; count++) {
+    for (size_t count = 1; count < most && count == buckets->count; count++) {
         const struct buckets before = *buckets;
         for (size_t at = 0; at < needs->count; at++) {
             struct buckets tried = with_length(before, needs->items[at]);
@@ -155,7 +162,7 @@ static ferry_status choose(ferry_trainer *trainer, const trained_model *model,
     index_vector needs = {0};
     ferry_status status = sample_needs(split, &scratch, &needs, error);
     if (status == FERRY_OK) {
-        add_lengths(buckets, &needs);
+        add_lengths(buckets, most_buckets(split), &needs);
     }
     zone_release(&scratch);
     TRY(status);
@@ -193,7 +200,8 @@ static ferry_status fit_labels(ferry_trainer *trainer, const trained_model *mode
         ferry_value logits =
             model_apply_to_rows(model, &scratch, entry, &split->data,
                                 dataset_full_share(&split->data), split == &trainer->training);
-        status = scratch.failed ? (ferry_status)FAIL_MEMORY(error) : ferry_program_status(program, error);
+        status = scratch.failed ? (ferry_status)FAIL_MEMORY(error)
+                                : ferry_program_status(program, error);
         if (status == FERRY_OK) {
             *nodes = entry->nodes.count;
             status =
@@ -224,8 +232,7 @@ ferry_status buckets_find(ferry_trainer *trainer, const trained_model *model,
         TRY(split->data.rows ? fit_labels(trainer, model, options, split, &nodes, error)
                              : FERRY_OK);
         if (split->padding.sequences.count) {
-            bool is_large = nodes >= LARGE_MODEL, trains = split == &trainer->training;
-            split->buckets.most = (size_t)(MAX_BUCKETS - is_large - !trains);
+            split->buckets.model_nodes = nodes;
             TRY(padding_add_labels(&split->padding, &trainer->zone, error));
             TRY(find_longest(split, error));
             TRY(choose(trainer, model, options, split, error));
@@ -238,7 +245,8 @@ ferry_status buckets_fit_parts(ferry_trainer *trainer, const trained_model *mode
                                const ferry_options *options, ferry_error *error) {
     for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
         split *split = &trainer->splits[at];
-        if (split->buckets.most && split->buckets.group != rows_that_share_a_length(&split->data)) {
+        if (split->buckets.model_nodes &&
+            split->buckets.group != rows_that_share_a_length(&split->data)) {
             TRY(choose(trainer, model, options, split, error));
         }
     }

@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "devices/devices.h"
 #include "executor/compile.h"
+#include "executor/runner.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -18,6 +19,7 @@ enum {
     PROBE_ROWS = 2,
     SHORTEST_PROBE = 3,
     MAX_COMPARED_CLASSES = 256,
+    SMALL_TENSOR = 1 << 16, /* elements */
     NOISE_PERIOD = 4099
 };
 
@@ -141,18 +143,44 @@ static ferry_status compile(probe *probe, const ferry_options *given) {
 
 /* ---- Weights ---- */
 
-/* Adds noise of about a quarter of the weights' own size. */
+/* A large tensor that has no zero is taken to hide nothing, which saves a copy of it. */
+static bool may_hide(const float *weights, size_t count) {
+    size_t at = 0;
+    while (count > SMALL_TENSOR && at < count && weights[at] != 0) {
+        at++;
+    }
+    return at < count;
+}
+
+/* Adds noise of about a quarter of the weights' own size, but no less than lets a signal through a
+ * layer's scale. */
 static void disturb(float *weights, size_t count, const float *noise, size_t phase) {
     double sum = 0;
     size_t sampled = 0;
     for (size_t at = 0; at < count; at += 1 + count / NOISE_PERIOD, sampled++) {
         sum += fabsf(weights[at]);
     }
-    float scale = sum > 0 ? (float)(sum / (double)sampled) / 2 : 0.1F;
+    float scale = (float)fmax(sum / (double)sampled / 2, count > SMALL_TENSOR ? 0.01 : 0.05);
     for (size_t at = 0; at < count; at++) {
         phase = phase + 1 < NOISE_PERIOD ? phase + 1 : 0;
         weights[at] += scale * noise[phase];
     }
+}
+
+static ferry_status disturb_one(probe *probe, const ferry_state_info *state, const float *noise,
+                                size_t phase, zone *scratch) {
+    const void *present = NULL;
+    size_t count = state->size / sizeof(float);
+    TRY(executor_view_state(probe->executor, state, scratch, &present, probe->reason));
+    if (!may_hide(present, count)) {
+        return FERRY_OK;
+    }
+    float *weights = zone_copy(scratch, present, state->size);
+    if (!weights) {
+        return FAIL_MEMORY(probe->reason);
+    }
+    disturb(weights, count, noise, phase);
+    return ferry_write_state(probe->executor, state->name, weights, state->size, probe->reason);
 }
 
 static ferry_status disturb_weights(probe *probe, const bool *may_change, size_t count) {
@@ -160,20 +188,16 @@ static ferry_status disturb_weights(probe *probe, const bool *may_change, size_t
     for (size_t at = 0; noise && at < NOISE_PERIOD; at++) {
         noise[at] = (float)(2 * random_uniform(0, at) - 1);
     }
-    for (size_t index = 0; index < count; index++) {
-        const ferry_state_info *state = ferry_executor_state(probe->executor, index);
-        if (!may_change[index]) {
-            continue;
+    ferry_status status = check_memory(probe);
+    for (size_t index = 0; status == FERRY_OK && index < count; index++) {
+        zone scratch = {.hooks = probe->zone.hooks};
+        if (may_change[index]) {
+            status = disturb_one(probe, ferry_executor_state(probe->executor, index), noise,
+                                 (size_t)(random_bits(1, index) % NOISE_PERIOD), &scratch);
         }
-        float *weights = zone_allocate(&probe->zone, state->size, 1);
-        TRY(check_memory(probe));
-        TRY(ferry_read_state(probe->executor, state->name, weights, state->size, probe->reason));
-        disturb(weights, state->size / sizeof *weights, noise,
-                (size_t)(random_bits(1, index) % NOISE_PERIOD));
-        TRY(ferry_write_state(probe->executor, state->name, weights, state->size, probe->reason));
-        zone_discard(&probe->zone, weights, state->size);
+        zone_release(&scratch);
     }
-    return FERRY_OK;
+    return status;
 }
 
 /* Those that train, and those whose values are yet to be loaded. */

@@ -172,6 +172,8 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
         TRY(split->data.rows ? start_split(trainer, split, error) : FERRY_OK);
     }
     ferry_progress *progress = &trainer->progress;
+    progress->buckets = learning->buckets.lengths;
+    progress->bucket_count = learning->buckets.count;
     progress->cached_bytes = learning->cache.record_size;
     progress->class_count = learning->data.classes;
     progress->first_class = learning->data.reading.from_one;

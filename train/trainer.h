@@ -57,7 +57,8 @@ typedef struct runner {
  * run with all their padding. A short batch always has the longest. */
 typedef struct buckets {
     int64_t lengths[MAX_BUCKETS];
-    size_t count, most;
+    size_t count;
+    size_t model_nodes; /* 0 where the rows are not to be trimmed */
     int64_t group;      /* they were chosen for runs of so many rows */
     double mean_length; /* of those runs */
     int64_t longest_row;

@@ -227,6 +227,9 @@ typedef struct ferry_progress {
 
     /* Where rows are sequences, those of their positions that are not padding, over all ranks. */
     int64_t positions;
+    /* The lengths that training's rows are trimmed to, the longest first; or none. */
+    const int64_t *buckets;
+    size_t bucket_count;
 } ferry_progress;
 
 /* The trainer owns the result, and keeps it up to date. */
