@@ -59,7 +59,7 @@ static ferry_status arrange(const policy *policy, graph *graph, zone *scratch, f
     return FERRY_OK;
 }
 
-static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scratch,
+static ferry_status schedule(policy *policy, graph *graph, plan *plan, map *known, zone *scratch,
                              ferry_error *error) {
     node_vector nodes = graph->nodes;
     region_vector regions = {0};
@@ -82,7 +82,7 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, zone *scr
     PASS(graph->nodes.count > count ? arrange(policy, graph, scratch, error) : FERRY_OK);
     TRY(schedule_regions(policy, graph, scratch, &regions, error));
     zone_trim(scratch);
-    PASS(plan_add_entry(plan, graph, &regions, scratch, error));
+    PASS(plan_add_entry(plan, graph, &regions, known, scratch, error));
 #undef PASS
     return FERRY_OK;
 }
@@ -93,17 +93,31 @@ static bool consumes_early(const compiler *compiler) {
            !compiler->limits.sizes[0];
 }
 
-/* Makes the plan as far as its regions. Nothing after this needs the graphs in `zone`. */
-static ferry_status make_regions(compiler *compiler, zone *zone) {
+static ferry_status add_entry(compiler *compiler, graph_module *module, ferry_entry *entry,
+                              map *known) {
+    graph graph;
+    TRY(graph_lower(module, entry, compiler->policy.fold, &graph, compiler->error));
+    if (consumes_early(compiler)) {
+        program_drop_entry(entry);
+    }
+    return schedule(&compiler->policy, &graph, &compiler->result->plan, known, &compiler->scratch,
+                    compiler->error);
+}
+
+/* Makes the plan as far as its regions. Nothing after this needs what is in `lasting`. */
+static ferry_status make_regions(compiler *compiler, zone *lasting) {
     plan *plan = &compiler->result->plan;
     graph_module module;
-    TRY(graph_lower(compiler->program, compiler->policy.fold, zone, &module, compiler->error));
-    if (consumes_early(compiler)) {
-        program_drop_entries(compiler->program);
-    }
-    for (size_t at = 0; at < module.graph_count; at++) {
-        TRY(schedule(&compiler->policy, &module.graphs[at], plan, &compiler->scratch,
-                     compiler->error));
+    map known = {0};
+    TRY(graph_begin_module(compiler->program, lasting, &module, compiler->error));
+    for (size_t at = 0; at < compiler->program->entries.count; at++) {
+        zone own = {.hooks = lasting->hooks};
+        module.zone = &own;
+        ferry_status status =
+            add_entry(compiler, &module, compiler->program->entries.items[at], &known);
+        module.zone = NULL;
+        zone_release(&own);
+        TRY(status);
     }
     return plan_add_shared(plan, compiler->program, &module, &compiler->policy.black_list,
                            compiler->error);

@@ -50,9 +50,15 @@ typedef struct constant_use {
 typedef struct prepared_region {
     ferry_kernel *kernel;
     bool prepared;
+    bool borrowed;           /* the kernel is that of an equal region */
     constant_use *uses;      /* NULL, or one for each binding */
     ferry_binding workspace; /* of its own, if it needed a larger one when it was prepared again */
 } prepared_region;
+
+typedef struct lent_kernel {
+    ferry_kernel *kernel;
+    size_t workspace_size;
+} lent_kernel;
 
 typedef struct runnable_entry {
     const entry_plan *plan;
@@ -98,6 +104,8 @@ struct ferry_executor {
     runnable_entry *entries;
     variable_status *variables;
     map variable_names;
+    map region_kinds; /* to an index into the next */
+    VECTOR(lent_kernel) lent_kernels;
 
     file_list read_files;    /* in which steps read constants */
     file_list watched_files; /* entered and retained */

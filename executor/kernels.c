@@ -133,14 +133,74 @@ static ferry_status prepare(ferry_executor *executor, size_t entry, size_t index
     return *own_fault ? FAIL(error, offer.status, "%s", offer.failure.message) : status;
 }
 
+enum {
+    MOST_SHARING_NODES = 16
+};
+
+/* The plan holds each list of operands, attributes or buffers once, so their addresses tell. */
+typedef struct region_kind {
+    uintptr_t words[3 + 4 * MOST_SHARING_NODES];
+    size_t size;
+} region_kind;
+
+/* The CPU's kernel uses a node's name only to blame it for an index, so regions that take none and
+ * differ in their names alone share one. False for any other region. */
+static bool find_kind(const ferry_executor *executor, const plan_region *region,
+                      region_kind *kind) {
+    const ferry_region *described = &region->described;
+    uintptr_t *next = kind->words;
+    bool shares = region->device == executor->devices->cpu && !region->collective &&
+                  described->node_count <= MOST_SHARING_NODES;
+    *next++ = (uintptr_t)described->buffers;
+    *next++ = described->binding_count;
+    *next++ = described->fusion;
+    for (size_t index = 0; shares && index < described->node_count; index++) {
+        const ferry_node *node = described->nodes[index];
+        *next++ = (uintptr_t)node->op;
+        *next++ = (uintptr_t)node->attributes;
+        *next++ = (uintptr_t)node->inputs;
+        *next++ = (uintptr_t)node->outputs;
+        shares = !node->custom;
+        for (size_t at = 0; at < node->input_count; at++) {
+            shares &= node->inputs[at].type != FERRY_I64 && node->inputs[at].type != FERRY_I32;
+        }
+    }
+    kind->size = (size_t)(next - kind->words) * sizeof *next;
+    return shares;
+}
+
+static bool lend(ferry_executor *executor, const region_kind *kind, lent_kernel lent) {
+    zone *zone = &executor->zone;
+    const void *key = zone_copy(zone, kind->words, kind->size);
+    return key && VECTOR_PUSH(zone, &executor->lent_kernels, lent) &&
+           map_put(zone, &executor->region_kinds, key, kind->size,
+                   (int32_t)executor->lent_kernels.count - 1);
+}
+
 ferry_status executor_prepare(ferry_executor *executor, size_t entry, size_t region, bool *declined,
                               ferry_error *error) {
     plan_region *planned = &executor->plan->entries.items[entry].regions.items[region];
+    prepared_region *own = &executor->entries[entry].regions[region];
+    region_kind kind;
+    bool shares = find_kind(executor, planned, &kind);
+    int32_t equal = shares ? map_find(&executor->region_kinds, kind.words, kind.size) : -1;
+    *declined = false;
+    if (equal >= 0) {
+        const lent_kernel *lent = &executor->lent_kernels.items[equal];
+        *own = (prepared_region){lent->kernel, .prepared = true, .borrowed = true};
+        planned->workspace_size = lent->workspace_size;
+        return FERRY_OK;
+    }
     bool own_fault = false;
     ferry_status status =
         prepare(executor, entry, region, &planned->workspace_size, &own_fault, error);
     *declined = !own_fault && (status == FERRY_ERROR_UNSUPPORTED || status == FERRY_ERROR_MEMORY);
-    return status;
+    TRY(status);
+    /* One that has asked for a constant is that constant's alone. */
+    return !shares || own->uses ||
+                   lend(executor, &kind, (lent_kernel){own->kernel, planned->workspace_size})
+               ? FERRY_OK
+               : FAIL_MEMORY(error);
 }
 
 /* Gives the plain form to each binding in the constants segment that is neither packed nor baked.
@@ -179,7 +239,7 @@ static void release_kernel(const ferry_executor *executor, const runnable_entry 
                            size_t index) {
     const device *device = device_of(executor, &entry->plan->regions.items[index]);
     prepared_region *own = &entry->regions[index];
-    if (own->prepared) {
+    if (own->prepared && !own->borrowed) {
         device->driver->release(device->handle, own->kernel);
         own->prepared = false;
     }

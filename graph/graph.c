@@ -33,15 +33,17 @@ int32_t graph_constant_tensor(graph *graph, const char *name, const void *data, 
     int32_t index = map_find(&module->constants, data, size);
     if (index < 0) {
         index = (int32_t)module->variables.count;
-        data = lasting ? data : zone_copy(module->zone, data, size);
-        graph_variable constant = {.info = {.name = zone_string(module->zone, name),
+        data = lasting ? data : zone_copy(module->lasting, data, size);
+        graph_variable constant = {.info = {.name = zone_string(module->lasting, name),
                                             .type = FERRY_U8,
                                             .shape = FERRY_SHAPE((int64_t)size),
                                             .size = size},
                                    .initializer = FERRY_DATA(data),
                                    .constant = true};
-        if (!data || !VECTOR_PUSH(module->zone, &module->variables, constant) ||
-            !map_put(module->zone, &module->constants, data, size, index)) {
+        if (module->lasting->failed ||
+            !VECTOR_PUSH(module->lasting, &module->variables, constant) ||
+            !map_put(module->lasting, &module->constants, data, size, index)) {
+            module->zone->failed = true;
             return -1;
         }
     }
@@ -58,7 +60,8 @@ int32_t graph_narrowed_tensor(graph *graph, int32_t variable, ferry_type type) {
                      .size = whole->size / sizeof(float) * ferry_type_size(type)},
             .whole = 1 + variable,
             .constant = module->variables.items[variable].constant};
-        if (!VECTOR_PUSH(module->zone, &module->variables, copy)) {
+        if (!VECTOR_PUSH(module->lasting, &module->variables, copy)) {
+            module->zone->failed = true;
             return -1;
         }
         module->variables.items[variable].half = (int32_t)module->variables.count;

@@ -118,15 +118,14 @@ typedef struct graph {
     double estimate;      /* of a steady step's seconds */
 } graph;
 
-/* All entries of a program. It borrows names and data from the program. */
+/* What all entries of a program share. It borrows names and data from the program. */
 struct graph_module {
-    zone *zone;
+    zone *zone;    /* of the one graph that there is at a time */
+    zone *lasting; /* of all else here */
     uint64_t seed;
     VECTOR(graph_variable) variables; /* the state, then the constants */
     size_t state_count;
     map constants;
-    graph *graphs;
-    size_t graph_count;
 };
 
 /* ---- graph.c. Each function that gives an index gives -1 when out of memory. ---- */
@@ -190,9 +189,12 @@ ferry_node graph_describe(const graph_node *node, ferry_operand *inputs, ferry_o
 
 /* ---- lower.c ---- */
 
-/* Makes a graph of each entry, without dead code. With `fold`, what depends on constants alone is
- * computed now. */
-ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, graph_module *module,
+/* Starts a module, in `lasting`, with the program's variables. */
+ferry_status graph_begin_module(const ferry_program *program, zone *lasting, graph_module *module,
+                                ferry_error *error);
+/* Makes the entry's graph in the module's zone, without dead code. With `fold`, what depends on
+ * constants alone is computed now. */
+ferry_status graph_lower(graph_module *module, const ferry_entry *entry, bool fold, graph *graph,
                          ferry_error *error);
 /* Appends the nodes of `node`'s decomposition, which write its own output tensors. Gives
  * FERRY_ERROR_UNSUPPORTED where the op has none for this case. */

@@ -254,31 +254,30 @@ static void find_constants(const ferry_program *program, graph_variable *variabl
     }
 }
 
-ferry_status graph_lower(const ferry_program *program, bool fold, zone *zone, graph_module *module,
-                         ferry_error *error) {
-    *module = (graph_module){.zone = zone,
-                             .seed = program->seed,
-                             .state_count = program->variables.count,
-                             .graphs = ZONE_ARRAY(zone, graph, program->entries.count)};
+ferry_status graph_begin_module(const ferry_program *program, zone *lasting, graph_module *module,
+                                ferry_error *error) {
+    *module = (graph_module){
+        .lasting = lasting, .seed = program->seed, .state_count = program->variables.count};
     for (size_t at = 0; at < program->variables.count; at++) {
         const program_variable *variable = program->variables.items[at];
         (void)VECTOR_PUSH(
-            zone, &module->variables,
+            lasting, &module->variables,
             (graph_variable){.info = variable->info, .initializer = variable->initializer});
     }
-    if (zone->failed) {
+    if (lasting->failed) {
         return FAIL_MEMORY(error);
     }
     find_constants(program, module->variables.items);
-    ferry_status status = FERRY_OK;
-    for (size_t at = 0; at < program->entries.count && status == FERRY_OK; at++) {
-        const ferry_entry *entry = program->entries.items[at];
-        struct zone scratch = {.hooks = zone->hooks};
-        module->graphs[module->graph_count++] = (graph){.module = module, .name = entry->name};
-        lowering pass = {&module->graphs[at], entry, fold, .scratch = &scratch, .error = error};
-        status = lower_entry(&pass);
-        zone_release(&scratch);
-    }
+    return FERRY_OK;
+}
+
+ferry_status graph_lower(graph_module *module, const ferry_entry *entry, bool fold, graph *graph,
+                         ferry_error *error) {
+    zone scratch = {.hooks = module->zone->hooks};
+    *graph = (struct graph){.module = module, .name = entry->name};
+    lowering pass = {graph, entry, fold, .scratch = &scratch, .error = error};
+    ferry_status status = lower_entry(&pass);
+    zone_release(&scratch);
     return status;
 }
 

@@ -69,14 +69,11 @@ void program_end_building(ferry_program *program) {
     zone_trim(zone);
 }
 
-void program_drop_entries(ferry_program *program) {
-    zone *zone = &program->zone;
-    for (size_t at = 0; at < program->entries.count; at++) {
-        ferry_entry *entry = program->entries.items[at];
-        VECTOR_DISCARD(zone, &entry->values);
-        VECTOR_DISCARD(zone, &entry->nodes);
-        VECTOR_DISCARD(zone, &entry->handles);
-    }
+void program_drop_entry(ferry_entry *entry) {
+    zone *zone = &entry->program->zone;
+    VECTOR_DISCARD(zone, &entry->values);
+    VECTOR_DISCARD(zone, &entry->nodes);
+    VECTOR_DISCARD(zone, &entry->handles);
 }
 
 static bool ran_out_of_memory(const ferry_program *program) {

@@ -157,8 +157,8 @@ struct ferry_program {
 shared_owner program_retain_assets(ferry_program *program);
 /* Frees the tables that lowering does not read. Nothing more can then be built. */
 void program_end_building(ferry_program *program);
-/* Frees the entries' nodes and values, but not the names and data that a lowered graph borrows. */
-void program_drop_entries(ferry_program *program);
+/* Frees the entry's nodes and values, but not the names and data that a lowered graph borrows. */
+void program_drop_entry(ferry_entry *entry);
 /* The program's one copy of these bytes, or NULL. */
 const void *program_intern(ferry_program *program, const void *bytes, size_t size);
 /* Whether the entry exists, and its program has no error. */

@@ -7,14 +7,15 @@ typedef struct copying {
     zone *zone, *scratch;
     const graph *graph;
     entry_plan *entry;
-    map known; /* the texts and lists that the plan has */
+    map *known;
     VECTOR(ferry_operand) operands;
     int32_t *buffers; /* for each tensor, its index in the region being copied */
 } copying;
 
 /* Operands name their regions' buffers, so layers of one shape have equal lists, and share one. */
 static const void *share(copying *pass, const void *bytes, size_t size) {
-    return size ? map_intern(pass->scratch, &pass->known, pass->zone, bytes, size) : NULL;
+    return size ? map_intern(pass->graph->module->lasting, pass->known, pass->zone, bytes, size)
+                : NULL;
 }
 
 static const char *intern(copying *pass, const char *text) {
@@ -134,11 +135,11 @@ static void copy_decisions(copying *pass) {
 }
 
 ferry_status plan_add_entry(plan *plan, const graph *graph, const region_vector *regions,
-                            zone *scratch, ferry_error *error) {
+                            map *known, zone *scratch, ferry_error *error) {
     zone *zone = &plan->zone;
     entry_plan entry = {.name = zone_string(zone, graph->name), .estimate = graph->estimate};
-    copying pass = {zone, scratch, graph, &entry,
-                    .buffers = zone_indices(scratch, graph->tensors.count)};
+    copying pass = {zone,   scratch, graph,
+                    &entry, known,   .buffers = zone_indices(scratch, graph->tensors.count)};
     VECTOR_CREATE(zone, &entry.tensors, graph->tensors.count);
     VECTOR_CREATE(zone, &entry.nodes, graph->nodes.count);
     VECTOR_CREATE(zone, &entry.regions, regions->count);
@@ -156,7 +157,9 @@ ferry_status plan_add_entry(plan *plan, const graph *graph, const region_vector 
     for (size_t at = 0; at < regions->count; at++) {
         copy_region(&pass, &regions->items[at], (int32_t)at);
     }
-    return !zone->failed && !scratch->failed && VECTOR_PUSH(zone, &plan->entries, entry)
+    zone_trim(graph->module->lasting);
+    return !zone->failed && !scratch->failed && !graph->module->lasting->failed &&
+                   VECTOR_PUSH(zone, &plan->entries, entry)
                ? FERRY_OK
                : FAIL_MEMORY(error);
 }

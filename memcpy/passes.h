@@ -10,9 +10,10 @@ enum {
     LEAST_SLOTLESS = 4096 /* a smaller constant is better off beside the state, aligned */
 };
 
-/* Adds an entry that computes what the scheduled graph does. */
+/* Adds an entry that computes what the scheduled graph does. `known` starts empty, and gathers, in
+ * the module's lasting zone, the texts and lists that the plan has. */
 ferry_status plan_add_entry(plan *plan, const graph *graph, const region_vector *regions,
-                            zone *scratch, ferry_error *error);
+                            map *known, zone *scratch, ferry_error *error);
 /* Adds what all entries share, once they are all there. */
 ferry_status plan_add_shared(plan *plan, const ferry_program *program, const graph_module *module,
                              const black_list *black_list, ferry_error *error);

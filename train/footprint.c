@@ -1,8 +1,13 @@
 /* What a trainer holds beside its executor, for a limit on the whole process. */
+#include "base/resident.h"
 #include "executor/process.h"
 #include "formats/images/array.h"
 #include "graph/program.h"
 #include "train/trainer.h"
+
+enum {
+    COMPILING_FACTOR = 3 /* the peak of a compile, over the size of its program */
+};
 
 void footprint_measure_images(ferry_trainer *trainer) {
     for (const split *split = trainer->splits; split < trainer->splits + COUNT_OF(trainer->splits);
@@ -45,7 +50,9 @@ static uint64_t split_size(const ferry_trainer *trainer, const split *split) {
     return size + 2 * (uint64_t)data->part * row;
 }
 
-void footprint_reserve(const ferry_trainer *trainer, ferry_program *program) {
+void footprint_reserve(ferry_trainer *trainer, ferry_program *program) {
+    trainer->entry_size =
+        trainer->entry_size ? trainer->entry_size : program->zone.size / program->entries.count;
     for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
         const split *split = &trainer->splits[at];
         program->reserved += split->data.rows ? split_size(trainer, split) : 0;
@@ -54,6 +61,24 @@ void footprint_reserve(const ferry_trainer *trainer, ferry_program *program) {
         program->reserved += outputs_size(program->entries.items[at]);
     }
     program->reserved_per_thread = trainer->decoding_size;
+}
+
+bool footprint_allows_buckets(const ferry_trainer *trainer, const ferry_options *options) {
+    uint64_t limit = process_limit_of(options);
+    uint64_t entries = 0;
+    if (!limit) {
+        return true;
+    }
+    for (const split *split = trainer->splits; split < trainer->splits + COUNT_OF(trainer->splits);
+         split++) {
+        for (entry_kind kind = ENTRY_FULL; split->data.rows && kind < ENTRY_KINDS; kind++) {
+            bool each = (kind == ENTRY_FULL || kind == ENTRY_PART) && split->buckets.count;
+            entries +=
+                dataset_batch_rows(&split->data, kind) ? (each ? split->buckets.count : 1) : 0;
+        }
+    }
+    resident_trim();
+    return resident_size() + COMPILING_FACTOR * (entries + 1) * trainer->entry_size <= limit;
 }
 
 ferry_status footprint_check(const ferry_trainer *trainer, ferry_error *error) {

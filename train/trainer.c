@@ -108,6 +108,9 @@ static ferry_status compile(ferry_trainer *trainer, const trained_model *model,
         trainer->splits[at].buckets.count = counts[at];
     }
     TRY(buckets_fit_parts(trainer, model, options, error));
+    if (!footprint_allows_buckets(trainer, &own)) {
+        (void)buckets_keep_longest(trainer);
+    }
     ferry_status status = trainer_compile(trainer, model, options, error);
     if (status == FERRY_ERROR_MEMORY && (own.memory_limit_count || own.arena) &&
         !trainer->executor && buckets_keep_longest(trainer)) {

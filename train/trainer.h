@@ -127,6 +127,7 @@ struct ferry_trainer {
     row_stream stream;
     thread_pool *decoders;  /* of images; or NULL */
     uint64_t decoding_size; /* the most that one takes to decode, under a limit on the process */
+    size_t entry_size;      /* the mean, in the first program that was built */
     size_t fetch_count;
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
@@ -308,8 +309,10 @@ ferry_status trainer_meet_budget(ferry_trainer *trainer, const trained_model *mo
 /* footprint.c, for a limit on the whole process. The first comes before any program is built, the
  * second tells a finished program what the trainer will allocate, and the third comes last. */
 void footprint_measure_images(ferry_trainer *trainer);
-void footprint_reserve(const ferry_trainer *trainer, ferry_program *program);
+void footprint_reserve(ferry_trainer *trainer, ferry_program *program);
 ferry_status footprint_check(const ferry_trainer *trainer, ferry_error *error);
+/* Whether there is room to compile all the buckets' entries, going by the trials of the longest. */
+bool footprint_allows_buckets(const ferry_trainer *trainer, const ferry_options *options);
 
 /* runners.c. */
 ferry_status runner_make(ferry_trainer *trainer, const ferry_training *training, split *split,
