@@ -32,7 +32,7 @@ typedef struct ferry_onnx_options {
     const char *train;
     const char *train_from;
     const char *freeze;
-    int64_t classes;    /* replace the last dense layer with a fresh one of so many outputs */
+    int64_t classes;    /* a fresh head of so many outputs: for the old one, or after an encoder */
     const char *prefix; /* put before each variable's name, to keep two models apart */
     /* Custom ops, for nodes of other domains. Those in FERRY_PLUGIN_PATH come after these. */
     const ferry_custom_op *const *custom_ops;
@@ -143,11 +143,14 @@ FERRY_API ferry_value ferry_onnx_call(const ferry_onnx *model, ferry_value input
 /* Writes the model for inference, as one file, with the values that its weights have in `executor`.
  * It then computes what FERRY_ONNX_EVALUATION does. From a trainer's executor, the file also gets
  * the data's preparation and the names of the classes. The write is atomic and durable. Weights
- * that ferry_save would refuse as not finite are refused here too. So is an executor that trains
- * parameters which were built in C, such as a new head's, since the file would lack them. */
+ * that ferry_save would refuse as not finite are refused here too.
+ *
+ * Layers with parameters that the program built on the model's results are written as well: up to
+ * the outputs of an entry for inference, or else up to a built-in loss. The call fails if ONNX
+ * cannot express them, or if the file would lack a parameter that trains and that they need. */
 FERRY_API ferry_status ferry_onnx_save(const ferry_onnx *model, ferry_executor *executor,
                                        const char *path, ferry_error *error);
-/* The same, for a caller who saves the other parameters by other means, or has no use for them. */
+/* The same for the imported model alone, without any layers that were built on it. */
 FERRY_API ferry_status ferry_onnx_save_part(const ferry_onnx *model, ferry_executor *executor,
                                             const char *path, ferry_error *error);
 

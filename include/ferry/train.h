@@ -49,8 +49,8 @@ typedef enum ferry_loss {
     FERRY_LOSS_CROSS_ENTROPY,
     FERRY_LOSS_MSE,
     FERRY_LOSS_BCE,
-    /* The model computes its own, and the data has no labels. It is what a ferry_model's `apply`
-     * returns, or the first scalar output of an imported model. */
+    /* The model computes its own. It is what a ferry_model's `apply` returns, or the first scalar
+     * output of an imported model. Any labels go to the input whose array is NULL. */
     FERRY_LOSS_MODEL
 } ferry_loss;
 
