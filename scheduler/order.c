@@ -34,16 +34,21 @@ static bool is_scalar(const graph_node *node) {
     return node->output_count == 1 && ferry_shape_count(&node->outputs[0].shape) == 1;
 }
 
+static size_t bytes_read(const graph_node *node) {
+    size_t read = 0;
+    for (size_t at = 0; at < node->input_count; at++) {
+        read = add_sizes(read, operand_size(&node->inputs[at]));
+    }
+    return read;
+}
+
 /* The update in another memory that the node's result is for, or NULL. It must be larger than what
  * the node reads, so that putting the node off takes no memory. */
 static const graph_node *far_update(const ordering *pass, int32_t index) {
     const graph_node *node = &pass->graph->nodes.items[index];
     const edge_vector *edges = &pass->edges[index];
-    size_t read = 0;
-    for (size_t at = 0; at < node->input_count; at++) {
-        read += operand_size(&node->inputs[at]);
-    }
-    if (edges->count != 1 || edges->items->overwrites || read > operand_size(node->outputs)) {
+    if (edges->count != 1 || edges->items->overwrites ||
+        bytes_read(node) > operand_size(node->outputs)) {
         return NULL;
     }
     const graph_node *reader = &pass->graph->nodes.items[edges->items->to];
@@ -64,7 +69,15 @@ static int64_t priority_of(const ordering *pass, int32_t group) {
         return INT64_MIN + group;
     }
     const graph_node *update = far_update(pass, group);
-    return update ? ((int64_t)pass->needs[update->group] + 1) << 31 | group : group;
+    if (update) {
+        return ((int64_t)pass->needs[update->group] + 1) << 31 | group;
+    }
+    /* A weight's gradient may lead a group that stands after the whole backward pass, as one that
+     * clips it does. To wait for that place would keep all that the leader reads. */
+    int32_t first = pass->first_member[group];
+    const graph_node *leader = &pass->graph->nodes.items[first];
+    return graph_is_leader(leader) && bytes_read(leader) > operand_size(leader->outputs) ? first
+                                                                                         : group;
 }
 
 static void make_ready(ordering *pass, int32_t group) {

@@ -73,8 +73,9 @@ static ferry_program *network(block layer, int blocks, int64_t rows, uint64_t se
         x = layer(x, &dice);
         ferry_scope_end(entry);
     }
-    ferry_value loss = ferry_mean(ferry_mul(x, x), FERRY_ALL_AXES, false);
-    ferry_optimizer optimizer = ferry_optimizer_defaults(seed % 2 ? FERRY_ADAM : FERRY_SGD, 0.01);
+    ferry_value loss = ferry_mean(ferry_log1p(ferry_abs(x)), FERRY_ALL_AXES, false);
+    ferry_optimizer optimizer = ferry_optimizer_defaults(seed % 2 ? FERRY_ADAM : FERRY_SGD, 0.001);
+    optimizer.clip_norm = seed % 3 == 2;
     ferry_output(loss, "loss");
     ferry_minimize(loss, &optimizer);
     return program;
@@ -146,7 +147,8 @@ static void assert_same_steps(ferry_executor *first, ferry_executor *second) {
     ASSERT_OK(ferry_reset(second, &error));
     for (int step = 0; step < 3; step++) {
         float loss = run_entry(first, "train", "loss");
-        ck_assert(isfinite(loss) && loss == run_entry(second, "train", "loss"));
+        ck_assert_float_finite(loss);
+        ck_assert_float_eq(loss, run_entry(second, "train", "loss"));
     }
     assert_same_state(first, second);
 }
@@ -209,6 +211,18 @@ START_TEST(a_chain_needs_about_the_root_of_its_length) {
     ferry_executor_destroy(tight);
     ferry_executor_destroy(plain);
     ferry_program_destroy(program);
+}
+
+START_TEST(clipping_keeps_no_activation_longer) {
+    size_t sizes[2];
+    for (uint64_t clips = 0; clips < 2; clips++) {
+        ferry_program *program = network(plain_block, 16, ROWS, 3 + 2 * clips, NULL);
+        ferry_executor *executor = within(program, placings, 0);
+        sizes[clips] = memory_in(executor, "cpu")->activation_size;
+        ferry_executor_destroy(executor);
+        ferry_program_destroy(program);
+    }
+    ck_assert_uint_le(sizes[1], sizes[0] + ACTIVATION);
 }
 
 /* It keeps a result of each kind: of a product, and of what is nearly free. */
@@ -372,6 +386,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, any_limit_gives_the_same_bits, 0, COUNT_OF(placings));
     tcase_add_test(tests, an_accelerator_recomputes_before_it_gives_up_nodes);
     tcase_add_test(tests, a_chain_needs_about_the_root_of_its_length);
+    tcase_add_test(tests, clipping_keeps_no_activation_longer);
     tcase_add_test(tests, the_cheapest_go_first);
     tcase_add_test(tests, a_large_step_keeps_nothing_that_is_nearly_free);
     tcase_add_test(tests, a_batch_that_cannot_be_split_is_recomputed);
