@@ -5,6 +5,8 @@
 # make fuzz-NAME FUZZ_SECONDS=600    a long run of one; its corpus stays in build/fuzz/corpus
 
 FUZZ_TARGETS := $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
+FUZZ_SEEDS_npz := tests/data/rows
+FUZZ_SEEDS_json_arrays := tests/data/rows
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_CC ?= clang
 FUZZ_RUNS ?= 2000

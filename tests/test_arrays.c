@@ -116,7 +116,7 @@ START_TEST(what_is_not_an_array_is_named) {
         {"tests/data/labels", "is a folder with no JPEG or PNG"},
         {scratch_text("empty", ""), "is empty"},
         {scratch_text("book.xlsx", "PK\3\4...."), "zip archive"},
-        {scratch_text("noise", "\1\2\3\4\5\6"), "is not a .npy, IDX or CSV file"},
+        {scratch_text("noise", "\1\2\3\4\5\6"), "is not a .npy, .npz, IDX, CSV or JSON Lines file"},
         {scratch_write("deep.idx", "\0\0\x08\x09", 4), "rank 9"},
         {scratch_write("flipped.gz", damaged.bytes, damaged.size), "damaged gzip file"},
         {SAMPLES "npy/words.npy", "'<U3'"},

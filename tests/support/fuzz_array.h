@@ -35,12 +35,15 @@ static inline ferry_array *open_and_exercise(const uint8_t *bytes, size_t size,
     ferry_array *array = NULL;
     ferry_error error = {FERRY_OK, ""};
     if (array_open_memory("fuzz", bytes, size, options, NULL, &array, &error) != FERRY_OK) {
-        if (error.status != FERRY_ERROR_FILE || !*error.message) {
+        bool lacks_library = error.status == FERRY_ERROR_UNSUPPORTED;
+        if ((error.status != FERRY_ERROR_FILE && !lacks_library) || !*error.message) {
             abort();
         }
         return NULL;
     }
-    exercise_array(array);
+    for (size_t index = 0; ferry_array_input(array, index); index++) {
+        exercise_array(ferry_array_input(array, index));
+    }
     if (array->labels) {
         exercise_array(array->labels);
     }
