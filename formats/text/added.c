@@ -58,6 +58,9 @@ const added_token *added_search(const added_set *set, passage text, size_t from,
                                 size_t *end) {
     for (*start = from; *start < text.size; *start = *end) {
         size_t length = 1;
+        while (*start + 1 < text.size && !set->starts[(unsigned char)text.bytes[*start]]) {
+            ++*start;
+        }
         int32_t node = find_longest(set, text.bytes + *start, text.size - *start, &length);
         *end = *start + length;
         if (node && !(set->nodes.items[node].token.special &&

@@ -22,7 +22,8 @@ static size_t spell(unsigned char byte, char spelling[4]) {
                     : byte >= 0x7f && byte <= 0xa0 ? 0x121U + byte - 0x7f
                     : byte == 0xad                 ? 0x143U
                                                    : byte;
-    return utf8_encode(code, spelling);
+    *spelling = (char)code;
+    return code < 0x80 ? 1 : utf8_encode(code, spelling);
 }
 
 static int32_t *token_slot(const bpe *model, const char *spelling, size_t size) {
@@ -47,7 +48,7 @@ void bpe_add_token(zone *zone, bpe *model, const char *spelling, size_t size, in
     size_t start = model->spellings.count;
     if (VECTOR_RESERVE(zone, &model->spellings, start + size) &&
         VECTOR_PUSH(zone, &model->tokens,
-                    (struct bpe_token){(uint32_t)start, (uint32_t)size, id})) {
+                    (struct bpe_token){(uint32_t)start, (uint32_t)size, id, false})) {
         memcpy(model->spellings.items + start, spelling, size);
         model->spellings.count += size;
         model->longest = size > model->longest ? size : model->longest;
@@ -168,21 +169,22 @@ static void merge_symbols(zone *zone, bpe *model) {
     }
 }
 
-static int32_t find_word(zone *zone, bpe *model, passage word) {
+static struct bpe_token *find_word(zone *zone, bpe *model, passage word) {
     if (word.size > model->longest || !VECTOR_RESERVE(zone, &model->spelled, 2 * word.size + 2)) {
-        return -1;
+        return NULL;
     }
     size_t size = 0;
     for (size_t at = 0; at < word.size; at++) {
         size += spell((unsigned char)word.bytes[at], model->spelled.items + size);
     }
-    return bpe_find(model, model->spelled.items, size);
+    int32_t index = *token_slot(model, model->spelled.items, size);
+    return index < 0 ? NULL : &model->tokens.items[index];
 }
 
 void bpe_encode(zone *zone, bpe *model, passage word, token_list *tokens) {
-    int32_t whole = model->takes_whole_words ? find_word(zone, model, word) : -1;
-    if (whole >= 0) {
-        tokens_add(zone, tokens, whole, passage_marks(word));
+    struct bpe_token *whole = find_word(zone, model, word);
+    if (whole && (whole->is_reached || model->takes_whole_words)) {
+        tokens_add(zone, tokens, whole->id, passage_marks(word));
         return;
     }
     if (!VECTOR_RESERVE(zone, &model->symbols, word.size)) {
@@ -201,6 +203,9 @@ void bpe_encode(zone *zone, bpe *model, passage word, token_list *tokens) {
     symbols[count - 1].next = -1;
     model->symbols.count = (size_t)count;
     merge_symbols(zone, model);
+    if (whole) {
+        whole->is_reached = symbols[0].next < 0 && symbols[0].id == whole->id;
+    }
     for (int32_t place = 0; place >= 0; place = symbols[place].next) {
         tokens_add(zone, tokens, symbols[place].id, symbols[place].mark);
     }

@@ -20,6 +20,7 @@ typedef struct index_table {
 struct bpe_token {
     uint32_t start, size;
     int32_t id;
+    bool is_reached; /* merging its bytes has given it, which need not be done again */
 };
 
 struct bpe_merge {
