@@ -69,8 +69,19 @@ void program_end_building(ferry_program *program) {
     zone_trim(zone);
 }
 
+/* An entry that starts from a cache shares arrays with another. They go with the last of them. */
 void program_drop_entry(ferry_entry *entry) {
     zone *zone = &entry->program->zone;
+    for (size_t at = 0; at < entry->program->entries.count; at++) {
+        const ferry_entry *other = entry->program->entries.items[at];
+        if (other != entry && other->values.items == entry->values.items) {
+            memset(&entry->values, 0, sizeof entry->values);
+        }
+        if (other != entry && other->nodes.items == entry->nodes.items) {
+            memset(&entry->nodes, 0, sizeof entry->nodes);
+            memset(&entry->handles, 0, sizeof entry->handles);
+        }
+    }
     VECTOR_DISCARD(zone, &entry->values);
     VECTOR_DISCARD(zone, &entry->nodes);
     VECTOR_DISCARD(zone, &entry->handles);
