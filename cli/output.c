@@ -210,7 +210,7 @@ json_t *json_devices(const ferry_report *report) {
 }
 
 ferry_status print_json(json_t *object, ferry_error *error) {
-    char *text = object ? json_dumps(object, JSON_REAL_PRECISION(9)) : NULL;
+    char *text = object ? json_dumps(object, JSON_STYLE) : NULL;
     json_decref(object);
     if (!text) {
         return COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");

@@ -8,6 +8,8 @@
 
 #include <ferry/report.h>
 #include <jansson.h>
+
+#define JSON_STYLE JSON_REAL_PRECISION(9)
 #include <stdio.h>
 
 enum {

@@ -2,6 +2,7 @@
 #include "cli/adapters.h"
 #include "cli/commands.h"
 #include "cli/fetched.h"
+#include "cli/history.h"
 #include "cli/job.h"
 #include "cli/language.h"
 #include "cli/progress.h"
@@ -22,7 +23,7 @@ typedef struct outcome {
     meter meter;
     curve curve;
     token_meter tokens;
-    json_t *losses;             /* these two are kept for --json alone */
+    history losses;             /* these two are kept for --json alone */
     json_t *means[MAX_REPEATS]; /* of each fetch */
     int64_t steps;              /* of this run */
     double seconds;
@@ -63,7 +64,7 @@ static bool after_step(void *context, const ferry_progress *progress) {
     token_meter_add(&outcome->tokens, progress->positions);
     curve_add(&outcome->curve, progress->loss);
     if (outcome->arguments->json) {
-        outcome->losses = json_add(outcome->losses, json_number(progress->loss));
+        history_add(&outcome->losses, progress->loss);
         for (size_t fetch = 0; fetch < outcome->arguments->fetches.count; fetch++) {
             outcome->means[fetch] =
                 json_add(outcome->means[fetch], json_number(fetched_mean(progress, fetch)));
@@ -181,10 +182,9 @@ static json_t *outcome_json(const session *session, const outcome *outcome) {
             json_add(fetched, fetched_json(progress, fetch, json_incref(outcome->means[fetch])));
     }
     return json_pack(
-        "{s:O, s:o, s:o, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i, s:I, s:o, s:o, s:o, s:o, "
+        "{s:o, s:o, s:o, s:o, s:o, s:I, s:b, s:o, s:o, s:o, s:i, s:I, s:o, s:o, s:o, s:o, "
         "s:b, s:o, s:I}",
-        "losses", outcome->losses, "initial_validation_loss",
-        json_number(outcome->first_validation_loss), "initial_test_loss",
+        "initial_validation_loss", json_number(outcome->first_validation_loss), "initial_test_loss",
         json_number(outcome->first_test_loss), "accuracy", json_number(outcome->accuracy),
         "test_loss", json_number(outcome->test_loss), "bytes_per_step",
         json_traffic(&outcome->traffic), "steps", (json_int_t)progress->steps, "interrupted",
@@ -366,7 +366,9 @@ static ferry_status train_and_report(const session *session, outcome *outcome, f
     }
     if (given->json) {
         double rate = token_meter_median(&outcome->tokens);
-        return print_json(with_language_keys(session, outcome_json(session, outcome), rate), error);
+        return print_json_with("losses", &outcome->losses,
+                               with_language_keys(session, outcome_json(session, outcome), rate),
+                               error);
     }
     print_outcome(session, outcome);
     return FERRY_OK;
@@ -375,7 +377,7 @@ static ferry_status train_and_report(const session *session, outcome *outcome, f
 static ferry_status train(session *session, ferry_error *error) {
     size_t fetches = session->arguments->fetches.count;
     outcome outcome = {.arguments = session->arguments,
-                       .losses = json_array(),
+                       .losses.recent = json_array(),
                        .first_test_loss = NAN,
                        .first_validation_loss = NAN,
                        .test_loss = NAN,
@@ -386,7 +388,7 @@ static ferry_status train(session *session, ferry_error *error) {
         outcome.means[fetch] = json_array();
     }
     ferry_status status = train_and_report(session, &outcome, error);
-    json_decref(outcome.losses);
+    history_release(&outcome.losses);
     for (size_t fetch = 0; fetch < fetches; fetch++) {
         json_decref(outcome.means[fetch]);
     }

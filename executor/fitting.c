@@ -64,6 +64,7 @@ static ferry_status lay_out(fitting *pass) {
     zone_release(pass->scratch);
     TRY(status);
     TRY(executor_measure(pass->executor, pass->error));
+    pass->executor->limits.uses_blas = cpu_runtime_uses_blas(plan->devices->services.runtime);
     process_apply_limit(pass->executor);
     return FERRY_OK;
 }

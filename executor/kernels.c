@@ -93,7 +93,7 @@ static void bake_constant(const ferry_constants *constants, int32_t buffer) {
 static bool pack_constant(const ferry_constants *constants, int32_t buffer,
                           const ferry_packing *packing) {
     offer *offer = (struct offer *)constants;
-    constant_use *use = take_out_of_block(offer, buffer, HOME_CONSTANTS);
+    constant_use *use = take_out_of_block(offer, buffer, HOME_PACKED);
     if (!use) {
         return false;
     }

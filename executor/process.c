@@ -105,7 +105,7 @@ static uint64_t passing_size(const ferry_executor *executor) {
 static uint64_t later_size(const ferry_executor *executor) {
     const plan *plan = executor->plan;
     uint64_t each = THREAD_SIZE;
-    each += cpu_runtime_uses_blas(plan->devices->services.runtime) ? OPENBLAS_SIZE : 0;
+    each += executor->limits.uses_blas ? OPENBLAS_SIZE : 0;
     return LATER_CODE + (plan->threads + 1) * each + passing_size(executor);
 }
 

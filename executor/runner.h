@@ -18,6 +18,7 @@ typedef struct memory_limits {
     uint64_t process, host; /* as they were given, or 0 */
     uint64_t reserved;      /* what the caller will allocate */
     uint64_t transient;     /* what will be freed before the executor starts */
+    bool uses_blas;         /* which allocates for itself */
     bool is_trial;          /* the plan will be made again, to be run */
     uint64_t beside;        /* what the host's need includes beside its segments, or 0 */
 } memory_limits;

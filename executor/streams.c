@@ -4,7 +4,8 @@
 #include "base/element.h"
 #include "base/float_mode.h"
 #include "executor/executor.h"
-#include "graph/custom.h"
+
+#include <inttypes.h>
 
 enum {
     AHEAD_SIZE = 16 << 20,
@@ -105,7 +106,8 @@ ferry_status streams_look_up(const ferry_executor *executor, const entry_plan *e
     const ferry_operand *table = &node->inputs[0], *indices = &node->inputs[1];
     const ferry_binding *given = &launch->bindings[indices->buffer];
     const ferry_binding *result = &launch->bindings[node->outputs->buffer];
-    op_index_range range = op_of_node(node)->index_range(node);
+    int64_t end = table->shape.dims[0];
+    int64_t low = entry->nodes.items[region->first_node].looks_from_end ? -end : 0;
     size_t length = (size_t)shape_count_after(&table->shape, 0);
     reading reading;
     describe(executor, entry, region->tensors[table->buffer], &reading);
@@ -113,10 +115,12 @@ ferry_status streams_look_up(const ferry_executor *executor, const entry_plan *e
     for (int64_t at = 0, count = ferry_shape_count(&indices->shape); at < count; at++) {
         double index = element_real(indices->type, host_bytes(given->memory) + given->offset,
                                     indices->offset + operand_position(indices, at));
-        if (index < (double)range.low || index >= (double)range.end) {
-            return op_report_clamping(node, error);
+        if (index < (double)low || index >= (double)end) {
+            return FAIL(error, FERRY_ERROR_DATA,
+                        "node '%s' (%s): index out of range; it must be %" PRId64 " to %" PRId64,
+                        node->name, node->op, low, end - 1);
         }
-        int64_t row = (int64_t)index + (index < 0 ? range.end : 0);
+        int64_t row = (int64_t)index + (index < 0 ? end : 0);
         TRY(copy_elements(&reading, (size_t)(table->offset + row * table->strides[0]), length, to,
                           error));
         to += length * ferry_type_size(table->type);

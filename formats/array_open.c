@@ -101,7 +101,7 @@ static ferry_status transpose_blocks(ferry_array *array, size_t block_rows, unsi
     size_t width = array->header.element_size;
     size_t rows = (size_t)array_rows(array);
     size_t length = (size_t)array_row_length(array);
-    for (size_t first = 0; first < rows; first += block_rows) {
+    for (size_t first = 0, forgotten = 0; first < rows; first += block_rows) {
         size_t count = rows - first < block_rows ? rows - first : block_rows;
         for (size_t column = 0; column < length; column++) {
             unsigned char *to =
@@ -110,6 +110,7 @@ static ferry_status transpose_blocks(ferry_array *array, size_t block_rows, unsi
             for (size_t row = 0; row < count; row++) {
                 memcpy(to + row * length * width, from + row * width, width);
             }
+            source_forget_behind(&array->source, (size_t)(from - bytes), &forgotten);
         }
         TRY(spool_write(spool, block, count * length * width, error));
     }

@@ -11,13 +11,14 @@ bool encoding_is_utf16(const unsigned char *start, size_t size) {
            ((start[0] == 0xff && start[1] == 0xfe) || (start[0] == 0xfe && start[1] == 0xff));
 }
 
-static ferry_status transcode(const unsigned char *text, size_t size, spool *spool,
+static ferry_status transcode(const source *source, const unsigned char *text, spool *spool,
                               ferry_error *error) {
     iconv_t decoder = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)decoder == -1) {
         return FAIL(error, FERRY_ERROR_FILE, "%s: this system cannot read UTF-16; save it as UTF-8",
                     spool->bytes.path);
     }
+    size_t size = (size_t)source->size, forgotten = 0;
     char *next = (char *)text;
     ferry_status status = FERRY_OK;
     for (size_t left = size; left && status == FERRY_OK;) {
@@ -29,6 +30,7 @@ static ferry_status transcode(const unsigned char *text, size_t size, spool *spo
         } else {
             status = spool_write(spool, bytes, sizeof bytes - room, error);
         }
+        source_forget_behind(source, size - left, &forgotten);
     }
     iconv_close(decoder);
     return status;
@@ -40,8 +42,7 @@ ferry_status encoding_open(source *source, const ferry_hooks *hooks, const char 
     TRY(source_map(source, &text, error));
     if (encoding_is_utf16(text, (size_t)source->size)) {
         spool spool = spool_start(source->path, hooks);
-        TRY(spool_replace(&spool, transcode(text, (size_t)source->size, &spool, error), source,
-                          error));
+        TRY(spool_replace(&spool, transcode(source, text, &spool, error), source, error));
         TRY(source_map(source, &text, error));
     }
     bool marked = source->size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0;

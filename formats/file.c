@@ -167,6 +167,13 @@ void source_forget_pages(const source *source) {
     }
 }
 
+void source_forget_behind(const source *source, size_t place, size_t *forgotten) {
+    if ((place > *forgotten ? place - *forgotten : *forgotten - place) >= 1 << 20) {
+        source_forget_pages(source);
+        *forgotten = place;
+    }
+}
+
 /* ---- Whole files that others keep ---- */
 
 enum {

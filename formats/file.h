@@ -37,6 +37,8 @@ ferry_status source_read(const source *source, uint64_t offset, void *data, size
 ferry_status source_map(source *source, const unsigned char **bytes, ferry_error *error);
 /* Drops the mapping's pages from the resident size. They come back when they are read. */
 void source_forget_pages(const source *source);
+/* The same, once a reader at `place` is a mebibyte from where it was last done, `*forgotten`. */
+void source_forget_behind(const source *source, size_t place, size_t *forgotten);
 
 /* Writes at the descriptor's position. Returns 0 or a libuv error code. */
 int file_write_all(int descriptor, const void *data, size_t size);

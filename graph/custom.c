@@ -216,14 +216,3 @@ ferry_status custom_describe(zone *zone, const ferry_custom_op *definition, cons
     *op = &made->descriptor;
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
-
-ferry_status op_report_clamping(const ferry_node *node, ferry_error *error) {
-    const op_descriptor *op = op_of_node(node);
-    if (!op->index_range) {
-        return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): an index is out of range", node->name,
-                    node->op);
-    }
-    op_index_range range = op->index_range(node);
-    return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): %s out of range; it must be %lld to %lld",
-                node->name, node->op, range.noun, (long long)range.low, (long long)range.end - 1);
-}

@@ -15,8 +15,6 @@ ferry_status custom_describe(zone *zone, const ferry_custom_op *definition, cons
 const char *custom_file(const op_descriptor *op);
 /* The descriptor of a node that Ferry made, custom or not. NULL if there is none. */
 const op_descriptor *op_of_node(const ferry_node *node);
-/* The failure of a node that has met an index out of range. */
-ferry_status op_report_clamping(const ferry_node *node, ferry_error *error);
 
 /* ---- custom_gradient.c ---- */
 

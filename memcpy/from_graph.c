@@ -51,6 +51,7 @@ static void copy_node(copying *pass, size_t index, int32_t region) {
                     .elementwise = node->op->traits & OP_ELEMENTWISE};
     own->looks_up = node->op == &op_embedding ||
                     (node->op == &op_gather && INTEGER_OF(&own->described, "axis") == 0);
+    own->looks_from_end = node->op == &op_gather;
     memcpy(own->overwrites, node->op->overwrites, sizeof own->overwrites);
     own->described.inputs = copy_operands(pass, node->inputs, node->input_count);
     own->described.outputs = copy_operands(pass, node->outputs, node->output_count);

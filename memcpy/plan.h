@@ -52,6 +52,7 @@ typedef struct plan_node {
     bool pinned, is_update; /* the second: of an optimizer, or a part of one */
     bool kept_off_first;    /* it would have run on the first device, if it could or might */
     bool looks_up;          /* it gives those rows of its first input that the second names */
+    bool looks_from_end;    /* at a negative index */
     /* An elementwise node may write over any input. For another, each output has 1 + the input that
      * it may write over, or 0. */
     bool elementwise;
@@ -63,7 +64,8 @@ typedef struct plan_node {
 /* Where a launch finds a binding. All but the first are for constants. */
 typedef enum binding_home {
     HOME_BLOCK,
-    HOME_CONSTANTS, /* that segment, as it is or packed */
+    HOME_CONSTANTS, /* that segment */
+    HOME_PACKED,    /* that segment, in a form of the kernel's own */
     HOME_BAKED,     /* the kernel itself */
     HOME_STREAMED,  /* the arena, where the step has put the bytes that the launch reads */
     HOME_LOOKED_UP  /* a table, whose rows the runner reads in place of the kernel */

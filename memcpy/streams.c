@@ -77,10 +77,12 @@ static void weigh_fallback(const plan *plan, const entry_plan *entry, const plan
     }
 }
 
+/* Only the CPU is known to be able to pack at each launch. */
 static bool could_stream(const plan *plan, const plan_region *region, size_t binding,
                          int32_t memory) {
     return memory_of(plan->devices, region->device) == memory && !region->collective &&
-           plan_home(region, binding) <= HOME_CONSTANTS;
+           plan_home(region, binding) <=
+               (region->device == plan->devices->cpu ? HOME_PACKED : HOME_CONSTANTS);
 }
 
 static void weigh(const plan *plan, const entry_plan *entry, const plan_region *region,

@@ -1,4 +1,4 @@
-# make board   fine-tune MobileNetV2 within 64 MB. It needs GNU time, and PYTHON=... with torch,
+# make board   fine-tune MobileNetV2 within 48 MiB. It needs GNU time, and PYTHON=... with torch,
 #              torchvision and onnx.
 
 .PHONY: board

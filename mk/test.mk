@@ -19,7 +19,7 @@ $(BUILD)/test_%: $(BUILD)/objects/tests/test_%.o $(BUILD)/objects/support.a \
 
 # The runner, with the verifier and the reports. It is linked whole, and with nothing of graph/,
 # scheduler/ or the passes.
-RUNNER_SOURCES := $(filter-out executor/compile.c executor/single_op.c,$(call sources_in,executor)) \
+RUNNER_SOURCES := $(filter-out executor/compile.c executor/fitting.c executor/single_op.c,$(call sources_in,executor)) \
 	memcpy/plan.c memcpy/arena.c devices/calls.c $(filter-out %/device.c,$(call sources_in,devices/ranks)) \
 	$(filter base/%,$(LIBRARY_SOURCES))
 $(BUILD)/test_runner: $(call objects_of,tests/test_runner.c $(RUNNER_SOURCES))

@@ -193,6 +193,17 @@ static void bind_buffers(ferry_host_kernel *kernel, void *const *bindings, char 
     }
 }
 
+static ferry_status report_clamping(const ferry_node *node, ferry_error *error) {
+    const op_descriptor *op = op_of_node(node);
+    if (!op->index_range) {
+        return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): an index is out of range", node->name,
+                    node->op);
+    }
+    op_index_range range = op->index_range(node);
+    return FAIL(error, FERRY_ERROR_DATA, "node '%s' (%s): %s out of range; it must be %lld to %lld",
+                node->name, node->op, range.noun, (long long)range.low, (long long)range.end - 1);
+}
+
 ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *const *buffers,
                      void *workspace, ferry_error *error) {
     char unused;
@@ -222,5 +233,5 @@ ferry_status cpu_run(cpu_runtime *runtime, ferry_host_kernel *kernel, void *cons
         culprit = !culprit && atomic_load(&clamped) ? dispatch->node : culprit;
     }
     float_mode_set(previous);
-    return culprit ? op_report_clamping(culprit, error) : FERRY_OK;
+    return culprit ? report_clamping(culprit, error) : FERRY_OK;
 }

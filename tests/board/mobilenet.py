@@ -1,4 +1,4 @@
-"""A board's job: fine-tunes the end of MobileNetV2 within 64 MB of resident memory.
+"""A board's job: fine-tunes the end of MobileNetV2 within 48 MiB of resident memory.
 
     mobilenet.py FERRY FOLDER
 
@@ -11,8 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-MOST_BYTES = 64_000_000
-BUDGET = "cpu=32M"
+MOST_BYTES = 48 << 20
+BUDGET = "process=48M"
 TOLERANCE = 1e-4
 ROWS = 80  # two batches and a short one
 CLASSES = 10
@@ -60,7 +60,8 @@ def train(ferry: str, folder: Path, *flags: str) -> tuple[list[float], int]:
     command += ["--data", str(folder / "images.npy"), "--labels", str(folder / "labels.npy")]
     command += ["--train-from", "/features/features.13/Add_output_0", "--classes", str(CLASSES)]
     command += ["--optimizer", "momentum", "--lr", "0.0001", "--batch", "32", "--epochs", "2"]
-    command += ["--output", str(folder / "tuned.safetensors")]
+    command += ["--output", str(folder / "tuned.onnx")]
+    command += ["--checkpoint", str(folder / "run.safetensors"), "--overwrite"]
     result = subprocess.run([*command, "--json", *flags], check=True, stdout=subprocess.PIPE)
     return json.loads(result.stdout)["losses"], int(peak.read_text()) * 1024
 

@@ -155,6 +155,7 @@ FOLDER.mkdir(exist_ok=True)
 RESULTS.mkdir(exist_ok=True)
 for file, content in FILES.items():
     (FOLDER / file).write_bytes(content)
+Image.new("L", (2400, 2400), 128).save(RESULTS / "large_progressive.jpg", progressive=True)
 write_results("bilinear", "RGB", 12, (12, 12), "bilinear")
 write_results("bicubic", "RGB", 15, (10, 12), "bicubic")
 write_results("grey", "L", 12, (12, 12), "bilinear")
