@@ -224,7 +224,7 @@ bool json_next(json_reader *reader) {
 }
 
 char json_kind(json_reader value) {
-    return value.at < value.end && *value.at != 'n' ? *value.at : '\0';
+    return (char)(value.at < value.end && *value.at != 'n' ? *value.at : '\0');
 }
 
 bool json_copy_text(json_reader value, char *bytes, size_t most, size_t *size) {

@@ -1,4 +1,5 @@
 /* Tokenizers and rows of text. tests/text/make_fixtures.py wrote what Hugging Face gives. */
+#include "formats/json_lines.h"
 #include "formats/text/jinja.h"
 #include "formats/text/tokenizer.h"
 #include "tests/support/scratch.h"
@@ -432,6 +433,33 @@ START_TEST(a_huge_row_starts_as_a_shorter_one_does) {
 }
 END_TEST
 
+static long resident_kib(void) {
+    char status[4096] = "";
+    FILE *file = fopen("/proc/self/status", "re");
+    ck_assert(file && fread(status, 1, sizeof status - 1, file) && fclose(file) == 0);
+    const char *line = strstr(status, "VmRSS:");
+    ck_assert_ptr_nonnull(line);
+    return strtol(line + strlen("VmRSS:"), NULL, 10);
+}
+
+START_TEST(a_huge_row_does_not_stay_resident) {
+    const char *part = _i ? "1234567890.12345, " : "the ferry leaves. ";
+    const char *row =
+        zone_format(&memory, _i ? "{\"a\": [%s1]}" : "{\"a\": \"%s\"}", repeated(part, 1 << 20));
+    source file;
+    json_lines lines;
+    json_reader reader;
+    ASSERT_OK(source_open(scratch_text("rows.jsonl", row), NULL, &file, &error));
+    ASSERT_OK(json_lines_start(&file, NULL, &lines, &error));
+    long before = resident_kib();
+    ASSERT_OK(json_lines_next(&lines, &reader, &error));
+    ck_assert(json_next(&reader) && json_is(json_take(&reader), "a"));
+    json_skip(&reader);
+    ck_assert_int_lt(resident_kib() - before, 9 << 10);
+    source_close(&file);
+}
+END_TEST
+
 START_TEST(each_allocation_may_fail) {
     const char *path = _i ? DATA "qwen2/tokenizer.gguf" : DATA "llama3";
     bool reached = true;
@@ -471,6 +499,7 @@ void add_tests(TCase *tests) {
     scratch_use(tests);
     tcase_add_checked_fixture(tests, NULL, release_memory);
     tcase_add_test(tests, rows_of_ids_need_no_tokenizer);
+    tcase_add_loop_test(tests, a_huge_row_does_not_stay_resident, 0, 2);
     tcase_add_test(tests, templates_run_as_in_jinja);
     tcase_add_test(tests, other_tokenizers_are_refused_by_name);
     if (!HAS_PCRE2) {

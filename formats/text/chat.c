@@ -80,8 +80,7 @@ void chat_close(chat_writer *writer) {
 /* ---- Recognising ---- */
 
 /* Each has white space at both ends, to show whether the template trims. */
-#define FIRST_WORDS "first\x01words"
-static const char *const sample_words[] = {" " FIRST_WORDS "\n", " second\x01words\n", "\nthird ",
+static const char *const sample_words[] = {" first\x01words\n", " second\x01words\n", "\nthird ",
                                            "\tfourth\n", " fifth\n"};
 
 typedef struct trial {
@@ -179,7 +178,7 @@ static void learn_system(trial *trial) {
     chat_format *format = trial->format;
     const char *rendered = render(trial, "sua");
     const char *whole = rendered ? strstr(rendered, sample_words[0]) : NULL;
-    const char *found = whole || !rendered ? whole : strstr(rendered, FIRST_WORDS);
+    const char *found = whole || !rendered ? whole : strstr(rendered, "first\x01words");
     format->trims_system = !whole;
     format->system_opening = found ? keep(trial, rendered, (size_t)(found - rendered)) : "";
 }

@@ -361,7 +361,7 @@ static ferry_status map_object(source *file, const ferry_hooks *hooks, json_read
 }
 
 ferry_status tokenizer_read_json(ferry_tokenizer *tokenizer, source *file, ferry_error *error) {
-    json_reader object;
+    json_reader object = {0};
     TRY(map_object(file, &tokenizer->hooks, &object, error));
     reading reading = {tokenizer, {.hooks = &tokenizer->hooks}, .error = error};
     ferry_status status = read_parts(&reading, object);

@@ -69,9 +69,6 @@ class Ferry:
         self.library.ferry_array_close(array)
 
 
-
-
-
 def require_same(what, case, got, expected):
     if got != expected:
         sys.exit(f"{what}: {case!a}\n  Ferry: {got}\n  expected: {expected}")

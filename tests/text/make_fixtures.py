@@ -154,7 +154,9 @@ def write_tokenizer(kind, folder):
             [start, "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
         )
         around = processors.TemplateProcessing(
-            f"{start} $A", f"{start} $A $B:1", special_tokens=[(start, tokenizer.token_to_id(start))]
+            f"{start} $A",
+            f"{start} $A $B:1",
+            special_tokens=[(start, tokenizer.token_to_id(start))],
         )
         tokenizer.post_processor = processors.Sequence(
             [processors.ByteLevel(trim_offsets=False), around]
