@@ -81,7 +81,7 @@ static ferry_value apply(const void *context, ferry_entry *entry, const ferry_va
 
 typedef struct run {
     variant kind;
-    bool ragged, promises, fixed, all_short;
+    bool ragged, promises, fixed, all_short, has_empty_row;
     ferry_training training;
     ferry_options options;
     test_hooks hooks;
@@ -93,6 +93,9 @@ typedef struct run {
 } run;
 
 static int64_t length_of(const run *run, int64_t row) {
+    if (run->has_empty_row && row == 2) {
+        return 0;
+    }
     return row % 13 == 5 && !run->all_short ? 40 - row % 3 : 1 + row * 7 % (row % 4 ? 8 : 21);
 }
 
@@ -188,7 +191,8 @@ static int64_t longest_length(const run *run) {
 
 /* Against the dense rows with all their padding, in whole batches on the CPU. */
 static void expect_padded_results(run *trimmed) {
-    run padded = {trimmed->kind, .all_short = trimmed->all_short, .training = trimmed->training};
+    run padded = {trimmed->kind, .all_short = trimmed->all_short,
+                  .has_empty_row = trimmed->has_empty_row, .training = trimmed->training};
     padded.training.no_buckets = true;
     start(&padded);
     ck_assert_int_eq(longest_length(&padded), LENGTH);
@@ -245,6 +249,15 @@ START_TEST(a_promising_model_keeps_its_dropout) {
     start(&run);
     expect_padded_results(&run);
     ck_assert_int_gt(run.shorter_steps, 0);
+    finish(&run);
+}
+END_TEST
+
+START_TEST(an_empty_row_keeps_all_its_padding) {
+    run run = {TAGGER, .ragged = _i, .has_empty_row = true};
+    start(&run);
+    expect_padded_results(&run);
+    ck_assert(longest_length(&run) == LENGTH && run.shorter_steps > 0);
     finish(&run);
 }
 END_TEST
@@ -360,6 +373,7 @@ void add_tests(TCase *tests) {
                         2 * VARIANTS);
     tcase_add_loop_test(tests, a_promise_is_taken_for_ragged_rows_and_checked_for_dense_ones, 0, 2);
     tcase_add_test(tests, a_promising_model_keeps_its_dropout);
+    tcase_add_loop_test(tests, an_empty_row_keeps_all_its_padding, 0, 2);
     tcase_add_test(tests, short_rows_get_no_entry_of_the_padded_length);
     tcase_add_loop_test(tests, ragged_rows_are_padded_for_a_model_of_a_fixed_length, 0, 2);
     tcase_add_loop_test(tests, each_part_of_a_batch_has_its_own_bucket, 0, 2);

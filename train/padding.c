@@ -117,6 +117,7 @@ ferry_status padding_find(padding *padding, const dataset *data, const ferry_mod
             return FAIL_MEMORY(error);
         }
     }
+    padding->is_promised = padding->is_stated && model->ignores_padding;
     TRY(padding->length ? find_fillers(padding, zone, error) : FERRY_OK);
     padding->length = has_tokens || padding->sequences.count ? padding->length : 0;
     return FERRY_OK;
@@ -182,6 +183,8 @@ static ferry_status measure(const padding *padding, const batch *batch, int64_t 
                      sizeof(float), length);
         }
     }
+    /* With every position masked, attention spreads over all of them. No check covers that. */
+    *length = *length || padding->is_promised ? *length : padding->length;
     return FERRY_OK;
 }
 

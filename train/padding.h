@@ -24,6 +24,7 @@ typedef struct padding {
     int64_t length;             /* to which the rows are padded */
     VECTOR(sequence) sequences; /* inputs, and then any labels; none where no row is padded */
     bool is_stated;             /* every input among them is ragged, so no length is a guess */
+    bool is_promised;           /* and the model says that it ignores their padding */
     char *row;                  /* room for one row of any of them */
     float *scratch;
     index_vector dropout_axes; /* for each dropout of the model, a mask of those with positions */

@@ -315,7 +315,7 @@ static ferry_status compare(probe *probe) {
 static ferry_status check(probe *probe, const ferry_options *options, const ferry_hooks *hooks) {
     const buckets *buckets = &probe->split->buckets;
     const padding *padding = &probe->split->padding;
-    probe->must_run = !probe->model->described.ignores_padding || !padding->is_stated;
+    probe->must_run = !padding->is_promised;
     for (size_t at = probe->must_run ? 0 : buckets->count - 1; at < buckets->count; at++) {
         probe->lengths[probe->count] = buckets->lengths[at];
         probe->count += buckets->lengths[at] < padding->length;

@@ -113,7 +113,8 @@ static ferry_status compile(ferry_trainer *trainer, const trained_model *model,
     }
     ferry_status status = trainer_compile(trainer, model, options, error);
     if (status == FERRY_ERROR_MEMORY && (own.memory_limit_count || own.arena) &&
-        !trainer->executor && buckets_keep_longest(trainer)) {
+        ferry_ranks_count(trainer->ranks) == 1 && !trainer->executor &&
+        buckets_keep_longest(trainer)) {
         status = trainer_compile(trainer, model, options, error);
     }
     return status;

@@ -167,6 +167,14 @@ class Jobs(unittest.TestCase):
             "",
         )
 
+    def test_ranks_agree_on_each_batchs_length_bucket(self):
+        rows = ONNX.parent.parent / "data" / "rows"
+        planned = f"{rows}/encoder.onnx --data {rows}/sentences.jsonl --batch 5"
+        common = f"{planned} --test-data {rows}/sentences.jsonl --epochs 2 --lr 0.1"
+        self.assertGreater(len(self.train(planned, "", "", verb="plan")["buckets"]), 1)
+        together = self.assert_match(common, "", ON_NPU, "")
+        self.assert_close(together["losses"], self.train(f"{common} --no-buckets")["losses"])
+
     def test_three_ranks_of_which_some_have_no_rows(self):
         save_digits("", 65)
         self.assert_match(f"{DIGITS} {TESTED} --epochs 2", "", ON_NPU, "--no-fusion")
