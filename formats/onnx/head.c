@@ -218,7 +218,7 @@ static int class_axis(const last_layer *layer) {
 
 static route find_weight(const ferry_onnx *model, const last_layer *layer, zone *zone) {
     route weight = find_route(model, layer->node, layer->weight, zone);
-    int rank = weight.origin == ABSENT ? 0 : weight.shapes.items[0].rank;
+    int rank = weight.shapes.count ? weight.shapes.items[0].rank : 0;
     bool fits = !layer->node->op->parts && (layer->convolves ? rank > 2 : rank == 2);
     weight.origin = fits ? weight.origin : ABSENT;
     return weight;
@@ -297,7 +297,7 @@ static void resize_reshape(resizing *work, const onnx_node *node) {
     join = node_is(join, "Concat") && join->source ? join : NULL;
     size_t count = join ? join->input_count : 1;
     ferry_shape all = {0}, pieces[FERRY_MAX_RANK] = {0};
-    ferry_type types[FERRY_MAX_RANK];
+    ferry_type types[FERRY_MAX_RANK] = {FERRY_I64};
     for (size_t i = 0; i < count; i++) {
         if (i == FERRY_MAX_RANK) {
             return;
