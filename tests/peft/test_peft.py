@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import subprocess
+import sys
 import tempfile
 import unittest
 import warnings
@@ -65,7 +66,7 @@ class Case(unittest.TestCase):
     def assert_alike(self, ours, theirs, what, tolerance=TOLERANCE):
         gap = np.abs(np.subtract(ours, theirs)).max()
         if os.environ.get("MODEL"):
-            print(f"{what}: {gap:.1e}", flush=True)
+            print(f"{what}: {gap:.1e}", file=sys.__stdout__, flush=True)
         self.assertLess(gap, tolerance, f"{what}: {ours} and {theirs}")
 
 
