@@ -24,6 +24,10 @@ bool json_arrays_recognises(const unsigned char *start, size_t size) {
         seen[count] = (char)start[at];
         count += start[at] > ' ' && (start[at] < 0x80 || count);
     }
+    /* Rows below a comment are refused as JSON, and not read as a table of words. */
+    if (memmem(start, size, "\n{\"", 3)) {
+        return true;
+    }
     return count == sizeof seen && ((seen[0] == '{' && strchr("\"}", seen[1])) ||
                                     (seen[0] == '[' && strchr("{[]-0123456789", seen[1])));
 }
@@ -201,7 +205,7 @@ static ferry_status take_list(reading *reading, filling *filling, json_reader li
     return FERRY_OK;
 }
 
-/* A table's cell has its quotes doubled. */
+/* As a table's cell, which has no spaces around it and has its quotes doubled. */
 static ferry_status take_word(reading *reading, filling *filling, json_reader value) {
     int32_t key = filling->target.key;
     char text[LONGEST_TEXT], doubled[2 * LONGEST_TEXT];
@@ -209,10 +213,18 @@ static ferry_status take_word(reading *reading, filling *filling, json_reader va
     if (json_kind(value) != '"') {
         return FAIL_KEY(reading, key, "is not a word, as it is on line %zu", reading->first_line);
     }
-    if (!json_copy_text(value, text, sizeof text, &size) || !size || memchr(text, 0, size)) {
+    bool fits = json_copy_text(value, text, sizeof text, &size) && !memchr(text, 0, size);
+    size_t first = 0;
+    while (size && text[size - 1] == ' ') {
+        size--;
+    }
+    while (first < size && text[first] == ' ') {
+        first++;
+    }
+    if (!fits || !size) {
         return FAIL_KEY(reading, key, "must be a word of 1 to %d bytes", LONGEST_TEXT);
     }
-    for (size_t at = 0; at < size; at++) {
+    for (size_t at = first; at < size; at++) {
         doubled[length] = doubled[length + 1] = text[at];
         length += text[at] == '"' ? 2 : 1;
     }

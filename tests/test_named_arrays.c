@@ -87,6 +87,8 @@ static const example texts[] = {
      {BOTH},
      "!line 2: 'label' is not a word"},
     {"{\"a\":{\"0\":1},\"b\":{\"0\":2}}", {.rows = 0}, "!orient='records'"},
+    {"// rows\n{\"a\":[1]}", {.rows = 0}, "!line 1: a row must be a JSON object"},
+    {"{\"label\":\" a \"}\n{\"label\":\"a\"}", {.wanted = FERRY_WANT_LABELS}, "a 2: 0 0"},
     {"[]", {.rows = 0}, "!has no rows of numbers"},
     /* CSV */
     {TABLE, {.label_column = "kind"}, "!give --drop-columns 'id'"},

@@ -123,10 +123,11 @@ static ferry_status check_words(const ferry_array *labels, ferry_loss loss, doub
         phrase model;
         (void)snprintf(model.text, sizeof model.text, "the model has %.0f classes", classes);
         return FAIL(
-            error, FERRY_ERROR_DATA, "%s has %zu different labels, from '%s' to '%s', but %s",
+            error, FERRY_ERROR_DATA, "%s has %zu different labels, from '%s' to '%s', but %s%s%s",
             info->name, info->class_count, info->class_names[0],
             info->class_names[info->class_count - 1],
-            loss == FERRY_LOSS_MSE ? "mse takes numbers, and words have no order" : model.text);
+            loss == FERRY_LOSS_MSE ? "mse takes numbers, and words have no order" : model.text,
+            labels->look_alikes ? "; " : "", labels->look_alikes ? labels->look_alikes : "");
     }
     if (labels->look_alikes && (double)info->class_count != classes) {
         return FAIL(error, FERRY_ERROR_DATA,
