@@ -46,6 +46,12 @@ static ferry_status open_model(session *session, ferry_error *error) {
     }
     session->builtin = builtin_find(given->model);
     if (session->builtin) {
+        if (access(format_words("%s/config.json", given->model).text, F_OK) == 0) {
+            print_message(stderr, "ferry: warning: ",
+                          format_words("%s is the built-in model; for the folder, write ./%s",
+                                       given->model, given->model)
+                              .text);
+        }
         return open_builtin(session, error);
     }
     if (!strpbrk(given->model, "./") && access(given->model, F_OK) != 0) {
@@ -55,7 +61,8 @@ static ferry_status open_model(session *session, ferry_error *error) {
         }
         return COMPLAIN(
             error, FERRY_ERROR_ARGUMENT, "unknown model '%s'%s", given->model,
-            suggestion_or(&guess, "; name an .onnx file, or one that 'ferry --help' lists").text);
+            suggestion_or(&guess, "; name a file or a folder, or one that 'ferry --help' lists")
+                .text);
     }
     ferry_lora lora;
     ferry_onnx_options options =
@@ -127,9 +134,10 @@ static ferry_status check_external_data(const session *session, ferry_error *err
     for (size_t index = 0; (path = model_file(session, index)); index++) {
         for (size_t at = 0; at < sizeof written / sizeof *written; at++) {
             if (same_file(path, written[at])) {
-                return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
-                                "%s holds the weights of %s; write to another file", written[at],
-                                given->model);
+                return COMPLAIN(
+                    error, FERRY_ERROR_ARGUMENT, "%s %s %s; write to another file", written[at],
+                    session->language ? "is a file of the model" : "holds the weights of",
+                    given->model);
             }
         }
     }

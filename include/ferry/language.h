@@ -36,7 +36,7 @@ typedef struct ferry_language_info {
 } ferry_language_info;
 
 FERRY_API const ferry_language_info *ferry_language_describe(const ferry_language *language);
-/* The paths of the files that hold its settings and weights, and then NULL. */
+/* The paths of the files that hold its weights, settings and tokenizer, and then NULL. */
 FERRY_API const char *ferry_language_file(const ferry_language *language, size_t index);
 
 /* Writes a Hugging Face folder, for a model that came from one: the executor's weights, and copies

@@ -2,12 +2,14 @@
 #include "models/language/language.h"
 
 #include "base/float_mode.h"
+#include "formats/folder.h"
 #include "formats/language/read.h"
 #include "formats/tensors.h"
 #include "models/language/decoder.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 /* A checkpoint knows the tensors by their shapes and contents. This name adds the settings that
  * those do not show, in few enough digits to be the same on every machine. */
@@ -24,16 +26,32 @@ static const char *identity(const language_layout *layout, zone *zone) {
                        spread * 100, layout->rotary_gain * 1e4);
 }
 
+static void list_companions(ferry_language *language) {
+    static const char *const names[] = {FOLDER_CONFIG,       "generation_config.json",
+                                        "tokenizer.json",    "tokenizer_config.json",
+                                        "tokenizer.model",   "vocab.json",
+                                        "merges.txt",        "special_tokens_map.json",
+                                        "added_tokens.json", "chat_template.jinja",
+                                        "chat_template.json"};
+    for (size_t at = 0; language->layout.config && at < COUNT_OF(names); at++) {
+        const char *path = path_join(&language->zone, language->layout.info.path, names[at]);
+        if (path && access(path, F_OK) == 0) {
+            (void)VECTOR_PUSH(&language->zone, &language->companions, path);
+        }
+    }
+}
+
 static ferry_status load(ferry_language *language, const char *path, ferry_error *error) {
     language_layout *layout = &language->layout;
     TRY(language_read(path, &language->zone, layout, error));
+    list_companions(language);
     language->input = (ferry_model_input){"input_ids", FERRY_I32, FERRY_SHAPE(-1), 0,
                                           (double)layout->info.vocabulary};
     language->model =
         FERRY_MODEL(.name = identity(layout, &language->zone), .inputs = &language->input,
                     .input_count = 1, .apply = decoder_apply, .context = layout,
                     .ignores_padding = true);
-    return language->model.name ? FERRY_OK : FAIL_MEMORY(error);
+    return language->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
 ferry_status ferry_language_open(const char *path, const ferry_hooks *hooks,
@@ -81,10 +99,11 @@ const char *ferry_language_file(const ferry_language *language, size_t index) {
         return NULL;
     }
     const ferry_tensors *tensors = language->layout.tensors;
-    const char *others[] = {language->layout.config, tensors->shard_index};
     if (index < tensors->files.count) {
         return tensors->files.items[index]->path;
     }
-    return index - tensors->files.count < COUNT_OF(others) ? others[index - tensors->files.count]
-                                                           : NULL;
+    index -= tensors->files.count;
+    return index < language->companions.count    ? language->companions.items[index]
+           : index == language->companions.count ? tensors->shard_index
+                                                 : NULL;
 }

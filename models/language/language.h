@@ -8,6 +8,7 @@ struct ferry_language {
     ferry_hooks hooks;
     zone zone;
     language_layout layout;
+    VECTOR(const char *) companions; /* the paths of a folder's settings and tokenizer */
     ferry_model model;
     ferry_model_input input;
 };

@@ -10,14 +10,6 @@
 #include <unistd.h>
 #include <uv.h>
 
-/* What goes with the weights. */
-static const char *const companions[] = {FOLDER_CONFIG,       "generation_config.json",
-                                         "tokenizer.json",    "tokenizer_config.json",
-                                         "tokenizer.model",   "vocab.json",
-                                         "merges.txt",        "special_tokens_map.json",
-                                         "added_tokens.json", "chat_template.jinja",
-                                         "chat_template.json"};
-
 static ferry_status check_folder(const language_layout *layout, const char *folder, zone *zone,
                                  ferry_error *error) {
     struct stat own, found;
@@ -55,9 +47,9 @@ static ferry_status copy_file(const char *from, const char *to, const ferry_hook
     return status;
 }
 
-static ferry_status save(const language_layout *layout, ferry_executor *executor,
+static ferry_status save(const ferry_language *language, ferry_executor *executor,
                          const char *folder, zone *zone, ferry_error *error) {
-    TRY(check_folder(layout, folder, zone, error));
+    TRY(check_folder(&language->layout, folder, zone, error));
     const char *weights = path_join(zone, folder, FOLDER_WEIGHTS);
     if (!weights) {
         return FAIL_MEMORY(error);
@@ -75,13 +67,10 @@ static ferry_status save(const language_layout *layout, ferry_executor *executor
     ferry_save_options options = FERRY_SAVE_OPTIONS(.weights_only = true, .metadata_count = 1,
                                                     .metadata = &(ferry_metadata){"format", "pt"});
     TRY(ferry_save(executor, weights, &options, error));
-    for (size_t at = 0; at < COUNT_OF(companions); at++) {
-        const char *from = path_join(zone, layout->info.path, companions[at]);
-        const char *to = path_join(zone, folder, companions[at]);
-        if (!from || !to) {
-            return FAIL_MEMORY(error);
-        }
-        TRY(access(from, F_OK) == 0 ? copy_file(from, to, zone->hooks, error) : FERRY_OK);
+    for (size_t at = 0; at < language->companions.count; at++) {
+        const char *from = language->companions.items[at];
+        const char *to = path_join(zone, folder, strrchr(from, '/') + 1);
+        TRY(to ? copy_file(from, to, zone->hooks, error) : (ferry_status)FAIL_MEMORY(error));
     }
     return FERRY_OK;
 }
@@ -96,7 +85,7 @@ ferry_status ferry_language_save(const ferry_language *language, ferry_executor 
                     language->layout.info.path);
     }
     zone scratch = {.hooks = &language->hooks};
-    ferry_status status = save(&language->layout, executor, folder, &scratch, error);
+    ferry_status status = save(language, executor, folder, &scratch, error);
     zone_release(&scratch);
     return status;
 }
