@@ -214,6 +214,8 @@ typedef struct simd_kernels {
     void (*multiply_packed)(const gemm *product, const simd_stream *streams, size_t stream_count);
     /* pack_columns, of the levels' real values. */
     void (*pack_nibbles)(const simd_nibbles *b, float *packed);
+    /* pack_columns, of a `b` that is bf16 and starts at `bytes`. */
+    void (*pack_bfloats)(const uint8_t *bytes, const gemm *product, float *packed);
     /* `multiply` by dot products, for a result too thin to fill tiles. Both operands are dense
      * along the depth, and there is no table, bias or adding. */
     void (*multiply_thin)(const gemm *product);

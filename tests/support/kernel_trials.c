@@ -286,6 +286,12 @@ static void build_matmul(trial *trial) {
         memcpy(sizes, (int64_t[]){trial_draw(trial, 48, 60), 259, trial_draw(trial, 512, 530)},
                sizeof sizes);
     }
+    if (trial->seed % 45 == 1) { /* a weight's gradient, whose depth three or four threads share */
+        batch.rank = 0;
+        transpose_a = true, transpose_b = false;
+        memcpy(sizes, (int64_t[]){trial_draw(trial, 1, 9), 3072, trial_draw(trial, 1, 40)},
+               sizeof sizes);
+    }
     ferry_operand a = matrices(trial, type, batch, sizes[0], sizes[1], transpose_a);
     ferry_operand b = matrices(trial, type, batch, sizes[1], sizes[2], transpose_b);
     TRIAL_NODE(trial, "matmul", ATTRIBUTES(INTEGER(transpose_a), INTEGER(transpose_b)), true, a, b);
@@ -622,6 +628,11 @@ static void build_led_group(trial *trial) {
     int64_t depth = square ? columns : sizes[1] + trial_draw(trial, 0, 24);
     bool transposed[] = {flip(trial), flip(trial)};
     ferry_shape batch = {sizes[0] == 1 && flip(trial), {2}};
+    if (trial->seed % 16 == 1) { /* as in build_matmul */
+        transposed[0] = true, transposed[1] = false;
+        batch.rank = 0;
+        depth = 3072;
+    }
     ferry_operand a = matrices(trial, FERRY_F32, batch, rows, depth, transposed[0]);
     ferry_operand b = matrices(trial, FERRY_F32, batch, depth, columns, transposed[1]);
     ferry_operand product =

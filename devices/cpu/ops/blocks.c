@@ -206,6 +206,9 @@ static void multiply_block(const cpu_task *task, const block_plan *plan, const p
     if (product->b) {
         strip.b += first;
         simd->pack_columns(&strip, packed_columns);
+    } else if (part->stored && part->stored->type == FERRY_BF16) {
+        simd->pack_bfloats(part->stored->bytes + 2 * (part->b_first + first), &strip,
+                           packed_columns);
     } else if (part->stored || !pack_nibbles(simd, part->quantized, &strip, part->b_first + first,
                                              packed_columns)) {
         pack_widened(task, plan, part, strip, part->b_first + first, packed_columns);

@@ -37,7 +37,8 @@ typedef struct product_plan {
     const epilogue *epilogue;
     bool narrow; /* `a` and the result are of 16 bits, and have f32 copies */
     scratch wide_a;
-    scratch results; /* that copy, or an update's gradient unless the results are unstored */
+    bool in_scratch; /* the results go there, or are unstored, and not to the output */
+    scratch results;
 } product_plan;
 
 static bool is_widened(const product_plan *plan) {
@@ -118,10 +119,8 @@ static void run_products(const cpu_task *task) {
     product->rows = rows.end - rows.first;
     product->columns = columns.end - columns.first;
     ferry_type type = plan->narrow ? FERRY_F32 : plan->a.type;
-    bool updates = plan->epilogue && plan->epilogue->update;
     void *a = plan->narrow ? task_scratch(task, plan->wide_a, 0) : task_data(task, &plan->a);
-    void *results =
-        updates || plan->narrow ? task_scratch(task, plan->results, 0) : task_output(task, 0);
+    void *results = plan->in_scratch ? task_scratch(task, plan->results, 0) : task_output(task, 0);
     for (int64_t matrix = batch.first; matrix < batch.end; matrix++) {
         part.first = (matrix * whole->rows + rows.first) * whole->columns + columns.first;
         product->a = element_at(
@@ -257,6 +256,62 @@ static void dispatch_products(cpu_planner *planner, const product_plan *plan, si
     (void)VECTOR_PUSH(planner->zone, &planner->dispatches, dispatch);
 }
 
+/* ---- A small weight's gradient ----
+ * Its depth counts the batch's rows. Each core sums the rows that it holds, GEMM_DEPTH at a time,
+ * and those sums are then added in order, which gives the bits of one product. */
+
+typedef struct joining_plan {
+    const epilogue *epilogue;
+    scratch sums;
+    int64_t parts;
+} joining_plan;
+
+static void run_joining(const cpu_task *task) {
+    const joining_plan *plan = task->plan;
+    int64_t size = operand_count(task->node->outputs);
+    span own = task_span(task, size, SIMD_MAX_LANES);
+    int64_t count = own.end - own.first;
+    float *sums = (float *)task_scratch(task, plan->sums, 0) + own.first, *total = sums;
+    if (!plan->epilogue || !plan->epilogue->update) {
+        total =
+            memcpy((float *)task_output(task, 0) + own.first, sums, (size_t)count * sizeof *sums);
+    }
+    for (int64_t part = 1; part < plan->parts; part++) {
+        task->simd->accumulate(total, sums + part * size, count);
+    }
+    epilogue_run run;
+    epilogue_finish_rows(epilogue_begin(&run, plan->epilogue, task),
+                         &(rectangle){own.first, 1, count, count}, total, count);
+}
+
+static bool plan_in_depths(cpu_planner *planner, product_plan plan) {
+    gemm *whole = &plan.whole;
+    int64_t parts = whole->depth / GEMM_DEPTH, size = whole->rows * whole->columns;
+    int64_t threads = (int64_t)planner->runtime->threads;
+    if (!plan.transpose_a || plan.transpose_b || plan.batch > 1 || plan.blas || plan.narrow ||
+        threads == 1 || whole->depth % (GEMM_DEPTH * threads) ||
+        size > GEMM_DEPTH / 4 * (whole->rows + whole->columns)) {
+        return false;
+    }
+    joining_plan joining = {plan.epilogue, plan_scratch(planner, 1, parts * size), parts};
+    plan.epilogue = NULL;
+    plan.results = joining.sums;
+    plan.in_scratch = true;
+    plan.batch = plan.a.shape.dims[0] = plan.b.shape.dims[0] = parts;
+    plan.a.strides[0] = GEMM_DEPTH * whole->rows;
+    plan.b.strides[0] = GEMM_DEPTH * whole->columns;
+    whole->depth = GEMM_DEPTH;
+    size_t tasks = share_out(planner, &plan, (double)size * GEMM_DEPTH);
+    dispatch_products(planner, &plan, tune_own_kernels(planner, &plan, tasks));
+    plan_dispatch(
+        planner, run_joining,
+        plan_tasks(planner, divide_up(size, SIMD_MAX_LANES), (double)size * (double)(parts + 4)),
+        &joining, sizeof joining);
+    return true;
+}
+
+/* ---- The ops ---- */
+
 bool plan_matmul(cpu_planner *planner) {
     const ferry_node *node = planner->node;
     const ferry_operand *a = &node->inputs[0];
@@ -273,9 +328,13 @@ bool plan_matmul(cpu_planner *planner) {
         return false;
     }
     plan.epilogue = plan.narrow ? NULL : epilogue_take(planner);
+    if (plan_in_depths(planner, plan)) {
+        return true;
+    }
     size_t tasks = share_out(planner, &plan, multiplications);
     tasks = plan.blas ? tasks : tune_own_kernels(planner, &plan, tasks);
-    if (plan.narrow || (plan.epilogue && plan.epilogue->update && !plan.blocks.unstored)) {
+    plan.in_scratch = plan.narrow || (plan.epilogue && plan.epilogue->update);
+    if (plan.in_scratch && !plan.blocks.unstored) {
         plan.results = plan_scratch(planner, 1, operand_count(&node->outputs[0]));
     }
     if (plan.narrow) {

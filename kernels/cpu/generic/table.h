@@ -2,6 +2,7 @@
 #ifndef FERRY_KERNELS_CPU_GENERIC_TABLE_H
 #define FERRY_KERNELS_CPU_GENERIC_TABLE_H
 
+#include "kernels/cpu/generic/bfloats.h"
 #include "kernels/cpu/generic/elementwise.h"
 #include "kernels/cpu/generic/formula.h"
 #include "kernels/cpu/generic/nibbles.h"
@@ -24,6 +25,7 @@ const simd_kernels SET_SYMBOL = {
     .pack_columns = pack_columns,
     .multiply_packed = multiply_packed,
     .pack_nibbles = pack_nibbles,
+    .pack_bfloats = pack_bfloats,
     .multiply_thin = multiply_thin,
     .widen = widen,
     .narrow = narrow,

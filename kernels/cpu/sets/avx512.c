@@ -28,6 +28,10 @@ INLINE void vec_store_part(float *to, vec value, int64_t count) {
     _mm512_mask_storeu_ps(to, first_lanes(count), value);
 }
 
+INLINE vec vec_from_bfloats(const uint16_t *bits) {
+    return (vec)((vec_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)bits)) << 16);
+}
+
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return _mm512_fmadd_ps(a, b, c);
 }

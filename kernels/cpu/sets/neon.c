@@ -31,6 +31,10 @@ INLINE void vec_store_part(float *to, vec value, int64_t count) {
     }
 }
 
+INLINE vec vec_from_bfloats(const uint16_t *bits) {
+    return (vec)vshll_n_u16(vld1_u16(bits), 16);
+}
+
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return vfmaq_f32(c, a, b);
 }

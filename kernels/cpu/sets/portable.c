@@ -29,6 +29,10 @@ INLINE void vec_store_part(float *to, vec value, int64_t count) {
     }
 }
 
+INLINE vec vec_from_bfloats(const uint16_t *bits) {
+    return (vec)((vec_bits){bits[0], bits[1], bits[2], bits[3]} << 16);
+}
+
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }

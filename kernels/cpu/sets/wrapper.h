@@ -9,6 +9,8 @@ INLINE vec vec_set(float value);
 /* The first `count` lanes, where 0 < count < LANES. The others load as 0. */
 INLINE vec vec_load_part(const float *from, int64_t count);
 INLINE void vec_store_part(float *to, vec value, int64_t count);
+/* From the bits of LANES numbers in bf16. */
+INLINE vec vec_from_bfloats(const uint16_t *bits);
 /* a * b + c, with one rounding where the set can. */
 INLINE vec vec_fma(vec a, vec b, vec c);
 INLINE vec vec_sqrt(vec x);
