@@ -20,7 +20,7 @@ static ferry_status compare_values(const peft_folder *folder, const stored_tenso
     };
     double stored[PIECE];
     float theirs[PIECE], ours[PIECE];
-    size_t size = ferry_type_size(tensor->type), count = tensor->size / size;
+    size_t size = ferry_type_size(tensor->type), count = (size_t)ferry_shape_count(&tensor->shape);
     *same = true;
     for (size_t first = 0; *same && first < count; first += PIECE) {
         size_t length = count - first < PIECE ? count - first : PIECE;
@@ -37,20 +37,34 @@ static ferry_status compare_values(const peft_folder *folder, const stored_tenso
     return FERRY_OK;
 }
 
-/* PEFT adds the output layer's own weight to any adapter on that layer. Where that is tied to the
- * embedding, or comes from a GGUF file, the model has it under another name. */
+/* The variable of the first of these names that the model has, or NULL. */
+static const plan_variable *first_present(const plan *plan, const char *const *names,
+                                          size_t count) {
+    for (size_t name = 0; name < count; name++) {
+        for (size_t at = 0; at < plan->state_count; at++) {
+            if (strcmp(plan->variables.items[at].info.name, names[name]) == 0) {
+                return &plan->variables.items[at];
+            }
+        }
+    }
+    return NULL;
+}
+
+/* PEFT adds the output layer's own weight to any adapter on that layer, and on request the table of
+ * the embedding too. */
 static ferry_status require_unchanged(const ferry_trainer *trainer, const stored_tensor *tensor,
                                       ferry_error *error) {
-    const plan *plan = executor_plan(trainer->executor);
+    /* In a folder and in a GGUF file. A tied output layer has the embedding's. */
+    static const char *const names[] = {"lm_head.weight", "output.weight",
+                                        "model.embed_tokens.weight", "token_embd.weight"};
+    bool is_head = glob_matches(PEFT_PREFIX "lm_head.*weight", tensor->name);
+    bool is_table = strcmp(tensor->name, PEFT_PREFIX "model.embed_tokens.weight") == 0;
+    size_t first = is_head ? 0 : is_table ? 2 : COUNT_OF(names);
+    const plan_variable *own =
+        first_present(executor_plan(trainer->executor), names + first, COUNT_OF(names) - first);
     bool same = false;
-    bool is_copy = glob_matches("*.base_layer.weight", tensor->name) ||
-                   glob_matches("*.lm_head.weight", tensor->name) ||
-                   glob_matches("*.embed_tokens.weight", tensor->name);
-    for (size_t at = 0; is_copy && !same && at < plan->state_count; at++) {
-        const plan_variable *variable = &plan->variables.items[at];
-        if (variable->initial.data && shape_equal(&variable->info.shape, &tensor->shape)) {
-            TRY(compare_values(&trainer->first_adapters, tensor, &variable->initial, &same, error));
-        }
+    if (own && own->initial.data && shape_equal(&own->info.shape, &tensor->shape)) {
+        TRY(compare_values(&trainer->first_adapters, tensor, &own->initial, &same, error));
     }
     return same ? FERRY_OK : peft_refuse_other(&trainer->first_adapters, tensor, error);
 }

@@ -87,12 +87,13 @@ static bool is_off(json_reader value) {
     if (first == '[' || first == '{') {
         return json_enter(&value, first) && !json_next(&value);
     }
-    return !first || first == 'f' || (first == '"' && value.at[1] == '"');
+    return !first || first == 'f' || json_is(value, "");
 }
 
 static ferry_status refuse(const config *config, const char *name, json_reader value) {
     char shown[48] = "";
-    for (size_t length = 0; value.at < value.end && length + 1 < sizeof shown; value.at++) {
+    for (size_t length = 0; value.at && value.at < value.end && length + 1 < sizeof shown;
+         value.at++) {
         if ((unsigned char)*value.at > ' ') {
             shown[length++] = *value.at;
         }

@@ -145,7 +145,7 @@ ferry_status peft_read_matrix(peft_folder *folder, const adapter *adapter, const
     const stored_tensor *tensor = NULL;
     TRY(find_matrix(folder, adapter, suffix, &tensor, error));
     double piece[1024];
-    size_t size = ferry_type_size(tensor->type), count = tensor->size / size;
+    size_t size = ferry_type_size(tensor->type), count = (size_t)ferry_shape_count(&tensor->shape);
     for (size_t first = 0; first < count; first += COUNT_OF(piece)) {
         size_t length = count - first < COUNT_OF(piece) ? count - first : COUNT_OF(piece);
         TRY(source_read(&folder->source, tensor->offset + first * size, piece, length * size,

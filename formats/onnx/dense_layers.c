@@ -108,7 +108,7 @@ static bool find_ends(const search *search, dense_layer *layer) {
 static int32_t take_bias(const search *search, dense_layer *layer) {
     const ferry_onnx *model = search->model;
     const onnx_node *sum = only_reader(search, layer->last);
-    if (node_is_among(layer->product, "Gemm FusedGemm") || !node_is(sum, "Add")) {
+    if (node_is_among(layer->product, "Gemm FusedGemm") || !sum || !node_is(sum, "Add")) {
         return ABSENT;
     }
     int32_t bias = sum->inputs[sum->inputs[0] == layer->last->outputs[0]];
