@@ -138,14 +138,21 @@ static int compare_candidates(const void *a, const void *b) {
     return first->variable - second->variable;
 }
 
-/* Moves the candidates that may stream to the front, in order, and counts them. */
-static size_t rank(const plan *plan, const policy *policy, int32_t memory, candidate *all) {
+/* Moves the candidates that may stream to the front, in order, and counts them. Those of pinned
+ * nodes stream at any cost, unless it is enough that others fall back. */
+static size_t rank(const plan *plan, const policy *policy, int32_t memory, uint64_t excess,
+                   candidate *all) {
     size_t count = 0;
+    uint64_t falling = 0;
+    for (size_t at = 0; at < plan->variables.count; at++) {
+        falling += all[at].must_stay || all[at].gain > 0 ? 0 : all[at].size;
+    }
     for (int32_t at = 0; (size_t)at < plan->variables.count; at++) {
         const plan_variable *variable = &plan->variables.items[at];
         bool helps = memory == plan->devices->cpu
                          ? stored_on_disk(&variable->initial)
-                         : policy->strict || all[at].must_stay || all[at].gain > 0;
+                         : policy->strict || all[at].gain > 0 ||
+                               (all[at].must_stay && (!excess || falling < excess));
         if (helps && all[at].size && !all[at].needs_slot && variable->info.size >= LEAST_SLOTLESS) {
             all[at].variable = at;
             all[count++] = all[at];
@@ -181,7 +188,7 @@ ferry_status plan_streams(plan *plan, const policy *policy, int32_t memory, uint
     for (size_t at = 0; at < plan->entries.count; at++) {
         survey(plan, &plan->entries.items[at], memory, all);
     }
-    size_t count = rank(plan, policy, memory, all);
+    size_t count = rank(plan, policy, memory, excess, all);
     uint64_t room = 0; /* that the reads may add to the arena */
     *available = 0;
     for (const candidate *next = all; next < all + count; next++) {

@@ -217,7 +217,7 @@ START_TEST(a_device_that_nearly_fits_keeps_its_pins_and_most_of_its_work) {
     }
     ferry_output(x, "y");
     ASSERT_OK(compile_with(chain, FERRY_OPTIONS(.devices = "simnpu", PINS({"layer19/*", "simnpu"})),
-                           "simnpu.memory=320K", &executor, &error));
+                           "simnpu.memory=320K simnpu.bandwidth=100M", &executor, &error));
     ferry_program_destroy(chain);
     ck_assert_uint_eq(ferry_executor_report(executor, "run")->fallbacks[0]->node_count, 1);
     ck_assert_str_eq(op_named(executor, "run", "layer19/matmul")->device, "simnpu");
