@@ -50,8 +50,8 @@ same_losses apart padded
 "$ferry" run tuned.onnx --input sentences.jsonl --output-dir out --devices cpu --json >ran
 holds ran '.outputs[0].shape == [24, 2]'
 
-if "$ferry" plan encoder.onnx --data sentences.npz --batch 4 --devices cpu --json >plan 2>errors; then
-    holds plan '.buckets == [32, 16]'
+if "$ferry" plan encoder.onnx --data sentences.npz --batch 4 --devices cpu --json >planned 2>errors; then
+    holds planned '.buckets == [32, 16]'
     train encoder.onnx --data sentences.npz --epochs 5 >dense
     same_losses dense padded
 elif grep -q libzip errors; then

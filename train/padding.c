@@ -225,7 +225,7 @@ dataset *padding_trim_data(padding *padding, int64_t length) {
         const sequence *sequence = &padding->sequences.items[at];
         field *field = &fields[sequence->field];
         field->size = (size_t)length * sequence->item_size;
-        field->length = field->size / ferry_type_size(field->type);
+        field->length = field->length / (size_t)padding->length * (size_t)length;
         if (sequence->field < data->input_count) {
             field->shape.dims[0] = length;
         } else {

@@ -269,7 +269,7 @@ static double distance(const ferry_fetch *padded, const ferry_fetch *other,
                        const trimmed_tensor *layout) {
     const float *first = padded->data, *second = other ? other->data : NULL;
     double most = 0;
-    for (size_t at = 0; at < (other ? other : padded)->size / sizeof(float); at++) {
+    for (size_t at = 0; first && at < (other ? other : padded)->size / sizeof(float); at++) {
         size_t place = layout ? (size_t)trimmed_padded_index(layout, (int64_t)at) : at;
         double gap = fabs((double)first[place] - (second ? second[at] : 0));
         most = gap > most || isnan(gap) ? gap : most;

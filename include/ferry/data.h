@@ -38,6 +38,7 @@ typedef struct ferry_array_options {
     /* If known. It settles whether the first row is a header, where that is in doubt. */
     int64_t rows;
     ferry_header header;
+    ferry_wanted wanted;
     size_t threads; /* that check a folder's images; by default the usable cores */
     /* The columns of a table to keep, in this order, and those to leave out; likewise the arrays of
      * an .npz file and the keys of JSON Lines. Each list has commas between names, globs, numbers
@@ -47,7 +48,6 @@ typedef struct ferry_array_options {
      * The result is the first, and ferry_array_input gives the others. */
     const char *const *inputs;
     size_t input_count;
-    ferry_wanted wanted;
 } ferry_array_options;
 
 #define FERRY_ARRAY_OPTIONS(...)                                                                   \
