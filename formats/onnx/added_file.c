@@ -283,6 +283,7 @@ ferry_status added_write(const added_layers *layers, const ferry_onnx *model,
     }
     drop_unused_nodes(&work);
     drop_unused_tensors(&work);
+    TRY(zone->failed ? FAIL_MEMORY(error) : FERRY_OK);
     work.edit.kept = work.kept;
     for (size_t i = 0; i < graph->n_inputs; i++) {
         TRY(is_kept(&work, graph->inputs[i]->name) ? declare_model_input(&work, graph->inputs[i])
