@@ -5,17 +5,27 @@
 #include "scheduler/scheduler.h"
 
 enum {
-    LEAST_THINNED_PEAK = 32 << 20, /* below which even values that are nearly free are kept */
-    PRECISION_DIVISOR = 64,        /* a budget is found to within so small a part of it */
-    SPARE_DIVISOR = 16,            /* a larger part that goes unused is worth another attempt */
+    SMALL_PEAK = 32 << 20,
+    LARGE_PEAK = 256 << 20,
+    PRECISION_DIVISOR = 64, /* a budget is found to within so small a part of it */
+    SPARE_DIVISOR = 16,     /* a larger part that goes unused is worth another attempt */
     LEAST_BUDGET = 1,
     MOST_MISSES = 4
 };
+
+/* The shares of a step's time that thinning may add: in any case, and to halve a large peak. */
+#define UNNOTICED_WORK 0.025
+#define HALVING_WORK 0.2
 
 typedef struct choice {
     zone zone;
     rehearsal_result result;
 } choice;
+
+static void keep_either(choice *best, choice *tried, bool better) {
+    zone_release(better ? &best->zone : &tried->zone);
+    *best = better ? *tried : *best;
+}
 
 /* Takes the place of `*best` if it meets its budget, which `*met` says. False when out of memory.
  */
@@ -23,8 +33,27 @@ static bool try_terms(const stage *stage, rehearsal_terms terms, choice *best, b
     choice tried = {.zone.hooks = best->zone.hooks};
     bool done = rehearse(stage, terms, &tried.zone, &tried.result);
     *met = done && tried.result.peak <= terms.budget && tried.result.peak < SIZE_MAX;
-    zone_release(*met ? &best->zone : &tried.zone);
-    *best = *met ? tried : *best;
+    keep_either(best, &tried, *met);
+    return done;
+}
+
+/* Thinning drops the values that are nearly free, whatever the budget. In a step that does little
+ * arithmetic, even those add up. */
+static bool thinning_pays(const stage *stage, const rehearsal_result *plain,
+                          const rehearsal_result *thinned) {
+    bool halves = plain->peak >= LARGE_PEAK && thinned->peak <= plain->peak / 2;
+    return thinned->peak < plain->peak &&
+           thinned->seconds <= (halves ? HALVING_WORK : UNNOTICED_WORK) * stage->graph->estimate;
+}
+
+/* Sets `terms` to thin, and takes the place of `*best`, if that pays. */
+static bool try_thinning(const stage *stage, rehearsal_terms *terms, choice *best) {
+    choice tried = {.zone.hooks = best->zone.hooks};
+    rehearsal_terms thin = {SIZE_MAX, best->result.fullest};
+    bool done = rehearse(stage, thin, &tried.zone, &tried.result);
+    bool pays = done && thinning_pays(stage, &best->result, &tried.result);
+    keep_either(best, &tried, pays);
+    *terms = pays ? thin : *terms;
     return done;
 }
 
@@ -33,9 +62,8 @@ static bool choose(const stage *stage, size_t budget, bool thins, choice *best) 
     rehearsal_terms terms = {SIZE_MAX, 0};
     bool met = false;
     bool done = try_terms(stage, terms, best, &met);
-    if (done && thins && best->result.peak >= LEAST_THINNED_PEAK) {
-        terms.fullest = best->result.fullest;
-        done = try_terms(stage, terms, best, &met);
+    if (done && thins && best->result.peak >= SMALL_PEAK) {
+        done = try_thinning(stage, &terms, best);
     }
     if (!done || !budget || best->result.peak <= budget) {
         return done;

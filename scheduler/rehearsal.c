@@ -20,7 +20,7 @@ enum {
     /* A tensor is nearly free where its recipe only passes over so many times its bytes. */
     FREE_PASSES = 8,
     LEAST_FREE_SIZE = 64 << 10,
-    LEAST_FREE_IDLING = 16 /* in nodes */
+    NEARBY = 16 /* in nodes */
 };
 
 /* ---- The stage ---- */
@@ -169,6 +169,11 @@ static bool is_light(const rehearsal *pass, int32_t tensor) {
     return !pass->nodes[pass->stage->tensors[tensor].producer].op->cost;
 }
 
+/* Whether to keep a tensor for that much longer costs next to nothing. */
+static bool is_soon_after(const rehearsal *pass, int32_t horizon, int32_t time) {
+    return time - horizon <= NEARBY && time - horizon <= (horizon - pass->now) / 4;
+}
+
 static void add_producer(rehearsal *pass, index_vector *list, int32_t tensor) {
     int32_t producer = pass->stage->tensors[tensor].producer;
     if (pass->visits[producer] != pass->visit) {
@@ -199,8 +204,10 @@ static size_t find_recipe(rehearsal *pass, int32_t tensor, bool light) {
                 continue;
             }
             state->visit = pass->visit;
-            if (can_make(pass, input) && (!light || is_light(pass, input)) &&
-                facts[input].size > size / (light ? 2 : KEPT_DIVISOR)) {
+            if (state->held && is_soon_after(pass, state->horizon, time)) {
+                (void)VECTOR_PUSH(pass->zone, &pass->needs, input);
+            } else if (can_make(pass, input) && (!light || is_light(pass, input)) &&
+                       facts[input].size > size / (light ? 2 : KEPT_DIVISOR)) {
                 add_producer(pass, &pass->recipe, input);
             } else {
                 kept = add_sizes(kept, facts[input].size);
@@ -234,8 +241,8 @@ static void drop_if_free(rehearsal *pass, int32_t tensor) {
     size_t size = pass->stage->tensors[tensor].size;
     int32_t time = next_need(pass, tensor);
     if (size < LEAST_FREE_SIZE || pass->now >= pass->terms.fullest || time <= pass->terms.fullest ||
-        time - pass->now < LEAST_FREE_IDLING || !may_drop(pass, tensor) ||
-        !is_light(pass, tensor) || !find_recipe(pass, tensor, true)) {
+        time - pass->now < NEARBY || !may_drop(pass, tensor) || !is_light(pass, tensor) ||
+        !find_recipe(pass, tensor, true)) {
         return;
     }
     double bytes = 0;

@@ -1,4 +1,5 @@
 /* Under any limit that can be met, recomputation gives the bits of a plan that keeps everything. */
+#include "base/text.h"
 #include "executor/runner.h"
 #include "executor/verify.h"
 #include "models/models.h"
@@ -16,52 +17,65 @@ enum {
     ACTIVATION = ROWS * WIDTH * sizeof(float)
 };
 
-typedef ferry_value (*block)(ferry_value x, dice *dice);
+typedef struct site {
+    dice dice;
+    int index; /* blocks of one index share their variables */
+} site;
 
-static ferry_value plain_block(ferry_value x, dice *dice) {
-    (void)dice;
-    return ferry_tanh(ferry_dense(x, "dense", ferry_shape_of(x).dims[1]));
+typedef ferry_value (*block)(ferry_value x, site *site);
+
+#define NAME(word) (name_at(site, (word)).text)
+
+static phrase name_at(const site *site, const char *word) {
+    phrase name;
+    (void)snprintf(name.text, sizeof name.text, "%s%d", word, site->index);
+    return name;
+}
+
+static ferry_value plain_block(ferry_value x, site *site) {
+    return ferry_tanh(ferry_dense(x, NAME("dense"), ferry_shape_of(x).dims[1]));
 }
 
 /* State that is read, and then written, long before the gradient needs the product. */
-static ferry_value times_moving_state(ferry_value x) {
-    ferry_value gain = ferry_state(x.entry, "gain", FERRY_F32, FERRY_SHAPE(WIDTH), FERRY_FILLED(1));
+static ferry_value times_moving_state(ferry_value x, const site *site) {
+    ferry_value gain =
+        ferry_state(x.entry, NAME("gain"), FERRY_F32, FERRY_SHAPE(WIDTH), FERRY_FILLED(1));
     ferry_value y = ferry_add(x, gain);
     ferry_mul_(gain, ferry_scalar(x, 0.75));
     return ferry_mul(ferry_sigmoid(y), ferry_add(x, gain));
 }
 
-static ferry_value random_block(ferry_value x, dice *dice) {
-    ferry_value y = ferry_dense(x, "dense", WIDTH);
-    switch (roll(dice, 7)) {
+static ferry_value random_block(ferry_value x, site *site) {
+    ferry_value y = ferry_dense(x, NAME("dense"), WIDTH);
+    switch (roll(&site->dice, 7)) {
     case 0:
-        y = ferry_relu(ferry_batch_norm_layer(y, "norm", true));
+        y = ferry_relu(ferry_batch_norm_layer(y, NAME("norm"), true));
         break;
     case 1:
         y = ferry_dropout(ferry_gelu(y), "drop", 0.25);
         break;
     case 2:
-        y = ferry_mul(ferry_silu(y), ferry_dense(x, "gate", WIDTH));
+        y = ferry_mul(ferry_silu(y), ferry_dense(x, NAME("gate"), WIDTH));
         break;
     case 3:
-        y = ferry_layer_norm_layer(y, "norm", 1e-5);
+        y = ferry_layer_norm_layer(y, NAME("norm"), 1e-5);
         break;
     case 4:
         y = ferry_clone(ferry_tanh(y));
         ferry_mul_(ferry_slice(y, 1, 0, WIDTH, 2), ferry_scalar(y, -2));
         break;
     case 5:
-        y = times_moving_state(y);
+        y = times_moving_state(y, site);
         break;
     default:
         y = ferry_sub(y, ferry_mean(ferry_softmax(y, 0), FERRY_AXES(0), true));
     }
-    return roll(dice, 2) ? ferry_add(x, y) : y;
+    return roll(&site->dice, 2) ? ferry_add(x, y) : y;
 }
 
 static ferry_program *network(block layer, int blocks, int64_t rows, uint64_t seed,
                               const ferry_hooks *hooks) {
-    dice dice = {.seed = seed};
+    site site = {.dice.seed = seed};
     ferry_program *program = ferry_program_create(seed, hooks);
     ferry_entry *entry = ferry_entry_create(program, "train");
     ferry_value x =
@@ -70,7 +84,8 @@ static ferry_program *network(block layer, int blocks, int64_t rows, uint64_t se
         char name[16];
         (void)snprintf(name, sizeof name, "block%d", at);
         ferry_scope_begin(entry, name);
-        x = layer(x, &dice);
+        site.index = seed % 4 == 0 ? at % 3 : at;
+        x = layer(x, &site);
         ferry_scope_end(entry);
     }
     ferry_value loss = ferry_mean(ferry_log1p(ferry_abs(x)), FERRY_ALL_AXES, false);
@@ -226,11 +241,18 @@ START_TEST(clipping_keeps_no_activation_longer) {
 }
 
 /* It keeps a result of each kind: of a product, and of what is nearly free. */
-static ferry_value gated_block(ferry_value x, dice *dice) {
-    (void)dice;
-    x = ferry_layer_norm_layer(x, "norm", 1e-5);
-    ferry_value gate = ferry_silu(ferry_dense(x, "gate", 4 * (int64_t)WIDTH));
-    return ferry_dense(ferry_mul(gate, ferry_dense(x, "up", 4 * (int64_t)WIDTH)), "down", WIDTH);
+static ferry_value gated(ferry_value x, const site *site, int64_t width) {
+    x = ferry_layer_norm(x, -1, FERRY_NONE, FERRY_NONE, 1e-5);
+    ferry_value gate = ferry_silu(ferry_dense(x, NAME("gate"), 4 * width));
+    return ferry_dense(ferry_mul(gate, ferry_dense(x, NAME("up"), 4 * width)), NAME("down"), width);
+}
+
+static ferry_value gated_block(ferry_value x, site *site) {
+    return gated(x, site, WIDTH);
+}
+
+static ferry_value wide_block(ferry_value x, site *site) {
+    return gated(x, site, 8 * (int64_t)WIDTH);
 }
 
 START_TEST(the_cheapest_go_first) {
@@ -247,20 +269,43 @@ START_TEST(the_cheapest_go_first) {
 
 /* A block would keep 18 arrays of the size of its input. It keeps that input, and 8 more. */
 START_TEST(a_large_step_keeps_nothing_that_is_nearly_free) {
-    const int64_t rows = 8192;
-    ferry_program *program = network(gated_block, 6, rows, 1, NULL);
+    const int64_t rows = 800;
+    ferry_program *program = network(wide_block, 6, rows, 1, NULL);
     ferry_executor *thinned = within(program, placings, 0);
     ck_assert_uint_eq(repeated(thinned, "matmul"), 0);
     ck_assert_uint_ge(repeated(thinned, "silu"), 5);
     ck_assert_uint_ge(repeated(thinned, "layer_norm"), 4);
     ck_assert_uint_le(memory_in(thinned, "cpu")->activation_size,
-                      (6 * 9 + 24) * (size_t)rows * WIDTH * sizeof(float));
+                      (6 * 9 + 24) * (size_t)rows * 8 * WIDTH * sizeof(float));
     /* An accelerator with room to spare keeps everything. */
     ferry_executor *kept = within(program, &(placing){"simnpu,cpu", .limited = "cpu"}, 0);
     ck_assert_uint_eq(repeated(kept, NULL), 0);
     assert_same_steps(thinned, kept);
     ferry_executor_destroy(kept);
     ferry_executor_destroy(thinned);
+    ferry_program_destroy(program);
+}
+
+static ferry_value activated_block(ferry_value x, site *site) {
+    x = ferry_gelu(ferry_silu(ferry_dense(x, NAME("up"), 4 * (int64_t)WIDTH)));
+    return ferry_dense(x, NAME("down"), WIDTH);
+}
+
+static ferry_value normed_block(ferry_value x, site *site) {
+    return ferry_relu(
+        ferry_batch_norm_layer(ferry_dense(x, NAME("dense"), WIDTH), NAME("norm"), true));
+}
+
+/* Their products are so narrow that the other nodes take a good share of the time. */
+START_TEST(a_step_of_little_arithmetic_is_thinned_only_to_halve_a_large_peak) {
+    ferry_program *program =
+        network(_i == 2 ? normed_block : activated_block, 40, _i ? 1 << 17 : 1 << 11, 1, NULL);
+    ferry_executor *executor = NULL;
+    ASSERT_OK(ferry_compile(program,
+                            &FERRY_OPTIONS(.devices = "cpu", .threads = 1, .plan_only = true),
+                            &executor, &error));
+    ck_assert_int_eq(repeated(executor, NULL) > 0, _i == 1);
+    ferry_executor_destroy(executor);
     ferry_program_destroy(program);
 }
 
@@ -389,6 +434,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, clipping_keeps_no_activation_longer);
     tcase_add_test(tests, the_cheapest_go_first);
     tcase_add_test(tests, a_large_step_keeps_nothing_that_is_nearly_free);
+    tcase_add_loop_test(tests, a_step_of_little_arithmetic_is_thinned_only_to_halve_a_large_peak, 0,
+                        3);
     tcase_add_test(tests, a_batch_that_cannot_be_split_is_recomputed);
     tcase_add_test(tests, parts_come_before_recomputation);
     tcase_add_test(tests, the_verifier_rejects_a_false_repetition);
