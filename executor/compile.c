@@ -287,6 +287,19 @@ static ferry_status read_limits(const device_set *devices, const ferry_options *
     return FERRY_OK;
 }
 
+/* What the program's owner will allocate: all that it has said, and a buffer for each output. */
+static uint64_t reserved_size(const ferry_program *program, const device_set *devices) {
+    uint64_t size = program->reserved +
+                    program->reserved_per_thread * cpu_runtime_threads(devices->services.runtime);
+    for (size_t index = 0; index < program->entries.count; index++) {
+        const ferry_entry *entry = program->entries.items[index];
+        for (size_t at = 0; at < entry->outputs.count; at++) {
+            size += operand_size(entry->values.items[entry->outputs.items[at].value].layout);
+        }
+    }
+    return size;
+}
+
 static ferry_status open_devices(const ferry_program *program, const ferry_options *options,
                                  compiled *result, ferry_error *error) {
     ferry_options own = *options;
@@ -321,9 +334,7 @@ static ferry_status compile(compiler *compiler, const ferry_options *given) {
     TRY(open_devices(compiler->program, &options, result, compiler->error));
     TRY(read_limits(devices, &options, &compiler->limits, compiler->error));
     compiler->limits.is_trial = compiler->measuring;
-    compiler->limits.reserved =
-        compiler->program->reserved +
-        compiler->program->reserved_per_thread * cpu_runtime_threads(devices->services.runtime);
+    compiler->limits.reserved = reserved_size(compiler->program, devices);
     TRY(policy_read(&compiler->policy, compiler->program, &options, devices, compiler->error));
     if (compiler->program->keeper.copy && !compiler->measuring) {
         TRY(compiler->program->keeper.copy(compiler->program, &result->kept, compiler->error));

@@ -67,6 +67,9 @@ keeps_to "$larger" "${job[@]}"
 ! "$ferry" plan wide --devices cpu --memory process=1G --memory cpu=1M 2>errors || fail "cpu=1M was ignored"
 grep -q 'cpu needs at least' errors || fail "the limit on cpu is not blamed"
 
+! "$ferry" check divnet --devices simnpu --memory process=1G 2>errors || fail "a check took a limit"
+grep -q 'cannot keep to a limit' errors || fail "a check does not say why it refuses"
+
 # The losses of a long run are kept in a file.
 "$ferry" train divnet --devices cpu --threads 1 --batch 1 --steps 8200 --json >long 2>errors
 "$ferry" train divnet --devices cpu --threads 1 --batch 1 --steps 4000 --json >short 2>errors

@@ -23,14 +23,6 @@ void footprint_measure_images(ferry_trainer *trainer) {
     }
 }
 
-static uint64_t outputs_size(const ferry_entry *entry) {
-    uint64_t size = 0;
-    for (size_t at = 0; at < entry->outputs.count; at++) {
-        size += operand_size(entry->values.items[entry->outputs.items[at].value].layout);
-    }
-    return size;
-}
-
 static uint64_t split_size(const ferry_trainer *trainer, const split *split) {
     const dataset *data = &split->data;
     uint64_t row = 2 * sizeof(int64_t);
@@ -56,9 +48,6 @@ void footprint_reserve(ferry_trainer *trainer, ferry_program *program) {
     for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
         const split *split = &trainer->splits[at];
         program->reserved += split->data.rows ? split_size(trainer, split) : 0;
-    }
-    for (size_t at = 0; at < program->entries.count; at++) {
-        program->reserved += outputs_size(program->entries.items[at]);
     }
     program->reserved_per_thread = trainer->decoding_size;
 }

@@ -148,6 +148,11 @@ ferry_status ferry_check(ferry_executor *executor, const ferry_check_options *gi
                     "ferry_check needs an executor, and FERRY_CHECK_OPTIONS with a step, a visitor "
                     "and no negative number");
     }
+    if (!executor_may_copy_state(executor)) {
+        return FAIL(error, FERRY_ERROR_ARGUMENT,
+                    "a check copies the values of each launch, so it cannot keep to a limit on the "
+                    "process; set the limit on cpu");
+    }
     options.steps = options.steps ? options.steps : 3;
     const ferry_hooks *hooks = executor_hooks(executor);
     checker checker = {executor,

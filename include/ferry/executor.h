@@ -23,7 +23,8 @@ typedef struct ferry_assignment ferry_assignment;
  * batch.
  *
  * The device "process" stands for the peak resident size of the whole process, from its start to
- * the last save. What the caller allocates after the compile is not foreseen. */
+ * the last save. Of what the caller allocates after the compile, only a buffer for each output is
+ * foreseen. */
 typedef struct ferry_memory_limit {
     const char *device;
     uint64_t size;
