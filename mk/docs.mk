@@ -6,7 +6,7 @@
 
 DOCS_TORCH := $(BUILD)/docs-torch
 DOCS_PADDLE := $(BUILD)/docs-paddle
-DOCS_PYTHON_PAGES := $(shell grep -l '^```python' $(or $(PAGES),README.md docs/*.md))
+DOCS_PYTHON_PAGES := $(shell grep -lE '^```python|TORCH_PYTHON' $(or $(PAGES),README.md docs/*.md))
 DOCS_ENVIRONMENTS := $(if $(PYTHON),,$(DOCS_TORCH)/complete) \
 	$(if $(PADDLE_PYTHON),,$(DOCS_PADDLE)/complete)
 

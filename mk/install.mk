@@ -55,10 +55,11 @@ define for_each_installed
 	$(call $(1),644,$(COMPLETION),share/bash-completion/completions)
 	$(call $(1),644,README.md CHANGELOG.md LICENSE NOTICE,share/doc/ferry)
 	$(call $(1),644,$(wildcard docs/*.*),share/doc/ferry/docs)
-	$(call $(1),644,$(wildcard examples/*.c),share/doc/ferry/examples)
+	$(call $(1),644,$(wildcard examples/*.c examples/*.jsonl),share/doc/ferry/examples)
 	$(call $(1),644,$(wildcard examples/custom/*.c),share/doc/ferry/examples/custom)
 	$(call $(1),644,$(wildcard examples/plugin/*.[ch]) examples/plugin/Makefile,share/doc/ferry/examples/plugin)
 	$(call $(1),644,$(wildcard models/*.[ch]),share/doc/ferry/models)
+	$(call $(1),644,models/language/decoder.c,share/doc/ferry/models/language)
 endef
 # With -D, unlike -d, a folder that exists keeps its mode.
 put_files = @$(INSTALL) -D -m $(1) -t $(INSTALL_ROOT)/$(3) $(2)
@@ -68,7 +69,7 @@ remove_files = @rm -f $(addprefix $(INSTALL_ROOT)/$(3)/,$(notdir $(2)))
 EVERY_PLUGIN = $(patsubst devices/%/,%.so, \
 	$(filter-out devices/gpu/ $(dir $(LIBRARY_SOURCES)),$(wildcard devices/*/)))
 OWN_FOLDERS := include/ferry lib/ferry-plugins lib/cmake/ferry \
-	$(addprefix share/doc/ferry/,docs examples/custom examples/plugin examples models include) share/doc/ferry
+	$(addprefix share/doc/ferry/,docs examples/custom examples/plugin examples models/language models include) share/doc/ferry
 
 .PHONY: install install-headers uninstall
 # The static library is told where its plugins are: see base/plugin_files.c. A man page that is left

@@ -270,6 +270,7 @@ static const struct {
     {"\"rope_scaling\": 2", FERRY_ERROR_FILE, "must be an object"},
     {"\"rope_theta\": -1", FERRY_ERROR_FILE, "rope_theta is -1"},
     {"\"rms_norm_eps\": \"small\"", FERRY_ERROR_FILE, "rms_norm_eps is \"small\""},
+    {"\"rms_norm_eps\": null", FERRY_ERROR_FILE, "rms_norm_eps is missing"},
     {"\"hidden_size\": 1e18", FERRY_ERROR_FILE, "hidden_size is 1e18"},
     {"\"num_attention_heads\": 0", FERRY_ERROR_FILE, "num_attention_heads is 0"},
     {"\"num_key_value_heads\": 3", FERRY_ERROR_FILE, "must divide"},

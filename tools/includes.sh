@@ -11,6 +11,9 @@ rows=$(sed -n '/^## Folders/,/^## /s/^| `\([^|]*\) |.*/\1/p' docs/architecture.m
 # shellcheck disable=SC2016,SC2086 # the program is awk's, and each word a folder
 find $rows -name '*.[ch]' -exec env ROWS="$rows" awk '
 function top(path) {
+    if (path ~ "^models/language/") {
+        return "models/language"
+    }
     sub("/.*", "", path)
     return path
 }

@@ -180,7 +180,8 @@ ferry_status language_read_config(language_reading *reading) {
                            "max_position_embeddings"},
                info);
     info->vocabulary = settings_size(&config, "vocab_size", REQUIRED);
-    layout->epsilon = settings_real(&config, "rms_norm_eps", 1e-6);
+    layout->epsilon = settings_real(&config, "rms_norm_eps",
+                                    json_member(json, "rms_norm_eps").at ? REQUIRED : 1e-6);
     read_rotary(&config, reading);
 
     bool attention_bias = is_llama(info) && settings_flag(&config, "attention_bias", false);
