@@ -94,7 +94,7 @@ static ferry_status refuse(const config *config, const char *name, json_reader v
     char shown[48] = "";
     for (size_t length = 0; value.at && value.at < value.end && length + 1 < sizeof shown;
          value.at++) {
-        if ((unsigned char)*value.at > ' ') {
+        if ((unsigned char)*value.at > ' ' || (*value.at == ' ' && value.at[-1] > ' ')) {
             shown[length++] = *value.at;
         }
     }

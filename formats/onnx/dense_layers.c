@@ -98,7 +98,7 @@ static bool find_ends(const search *search, dense_layer *layer) {
     if (node_is(product, "MatMulInteger")) {
         const onnx_node *cast = only_reader(search, product);
         layer->last = node_is(cast, "Cast") ? only_reader(search, cast) : NULL;
-        return node_is(layer->last, "Mul") && layer->input != ABSENT;
+        return layer->last && node_is(layer->last, "Mul") && layer->input != ABSENT;
     }
     return type_is(layer->type, TYPES_FLOAT) && !integer_of(product, "transA") &&
            !integer_of(product, "transBatchA");
