@@ -3,11 +3,13 @@
 #include "base/float_mode.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/stored.h"
+#include "tests/support/gpu_checks.h"
 #include "tests/support/setups.h"
 #include "tests/support/values.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum {
     SAMPLE = 512, /* elements of each type in the fixture */
@@ -150,8 +152,9 @@ static void run_tied_layers(const sample *given, bool stored, const char *device
         memcpy(weights + at * size, stored ? (const void *)given->bytes : given->values, size);
     }
     ferry_program *program = tied_layers(given, stored);
-    ferry_options options =
-        FERRY_OPTIONS(.devices = devices, .threads = 1, .strict = given->type == FERRY_U8);
+    /* The simulated NPU has no types of 16 bits by default. */
+    bool strict = given->type == FERRY_U8 || !strstr(devices, "simnpu");
+    ferry_options options = FERRY_OPTIONS(.devices = devices, .threads = 1, .strict = strict);
     ferry_executor *executor = NULL;
     size_t alignment = 0;
     ASSERT_OK(ferry_measure(program, &FERRY_OPTIONS(.devices = "cpu", .threads = 1), &got->memory,
@@ -173,17 +176,26 @@ static void assert_near(const float *got, const float *expected, int64_t count) 
     ck_assert_double_le(op_case_deviation(&like, got, expected), 1e-5);
 }
 
-START_TEST(layers_read_their_weights_as_stored) {
+static void check_tied_layers(int index, const char *devices) {
     static outcome got, expected;
-    sample given = sample_at(_i);
+    sample given = sample_at(index);
     run_tied_layers(&given, false, "cpu", &expected);
-    for (int device = 0; device < 2; device++) {
-        run_tied_layers(&given, true, device ? "simnpu,cpu" : "cpu", &got);
-        assert_floats(got.looked_up, expected.looked_up, COUNT_OF(got.looked_up));
-        assert_near(got.product, expected.product, COUNT_OF(got.product));
-        assert_near(got.gradient, expected.gradient, COUNT_OF(got.gradient));
-    }
+    run_tied_layers(&given, true, devices, &got);
+    assert_floats(got.looked_up, expected.looked_up, COUNT_OF(got.looked_up));
+    assert_near(got.product, expected.product, COUNT_OF(got.product));
+    assert_near(got.gradient, expected.gradient, COUNT_OF(got.gradient));
     ck_assert_uint_lt(got.memory, sizeof(float) * OUTPUTS * INPUTS);
+}
+
+START_TEST(layers_read_their_weights_as_stored) {
+    check_tied_layers(_i, "cpu");
+    check_tied_layers(_i, "simnpu,cpu");
+}
+END_TEST
+
+START_TEST(such_layers_stay_on_a_gpu_device) {
+    setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable", 1);
+    check_tied_layers(_i ? BLOCK_TYPES + 1 : BLOCK_TYPES - 1, "opencl,cpu");
 }
 END_TEST
 
@@ -191,4 +203,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, blocks_hold_what_the_gguf_package_reads, 0, BLOCK_TYPES);
     tcase_add_loop_test(tests, sixteen_bits_convert_as_the_reference_does, 0, 2);
     tcase_add_loop_test(tests, layers_read_their_weights_as_stored, 0, BLOCK_TYPES + 2);
+    if (opencl_can_run()) {
+        tcase_add_loop_test(tests, such_layers_stay_on_a_gpu_device, 0, 2);
+    }
 }
