@@ -4,6 +4,7 @@
 #include "base/element.h"
 #include "base/float_mode.h"
 #include "executor/executor.h"
+#include "memcpy/arena.h"
 
 #include <inttypes.h>
 
@@ -17,7 +18,8 @@ enum {
 typedef struct reading {
     const stored_elements *source;
     ferry_type type;
-    bool narrowed; /* it is the copy in f16 of a variable in f32 */
+    size_t element; /* its size */
+    bool narrowed;  /* it is the copy in f16 of a variable in f32 */
     size_t first, count;
     char *to;
     atomic_bool failed;
@@ -30,6 +32,7 @@ static void describe(const ferry_executor *executor, const entry_plan *entry, in
     const plan_variable *declared = &executor->plan->variables.items[variable];
     reading->source = &executor->variables[plan_origin(executor->plan, variable)].source;
     reading->type = declared->info.type;
+    reading->element = larger(ferry_type_size(reading->type), 1);
     reading->narrowed = declared->whole;
 }
 
@@ -37,8 +40,8 @@ static void describe_read(const ferry_executor *executor, const entry_plan *entr
                           const plan_action *read, reading *reading) {
     const plan_buffer *buffer = &entry->buffers.items[read->accesses->buffer];
     describe(executor, entry, buffer->tensor, reading);
-    reading->first = buffer->first / ferry_type_size(reading->type);
-    reading->count = buffer->size / ferry_type_size(reading->type);
+    reading->first = buffer->first / reading->element;
+    reading->count = buffer->size / reading->element;
 }
 
 /* It rounds as executor_read_value does, and so as for a constant that does not stream. */
@@ -52,7 +55,7 @@ static ferry_status copy_elements(const reading *reading, size_t first, size_t c
     for (size_t done = 0; done < count; done += NARROWED_COUNT) {
         size_t length = count - done < NARROWED_COUNT ? count - done : NARROWED_COUNT;
         TRY(stored_copy(reading->source, first + done, length, FERRY_F32, wide, error));
-        elements_convert(reading->type, to + done * ferry_type_size(reading->type), FERRY_F32, wide,
+        elements_convert(reading->type, to + done * reading->element, FERRY_F32, wide,
                          (int64_t)length);
     }
     return FERRY_OK;
@@ -60,7 +63,7 @@ static ferry_status copy_elements(const reading *reading, size_t first, size_t c
 
 static void read_part(void *context, size_t task) {
     reading *reading = context;
-    size_t most = TASK_SIZE / ferry_type_size(reading->type);
+    size_t most = TASK_SIZE / reading->element;
     size_t left = reading->count - task * most;
     ferry_error failure;
     if (copy_elements(reading, reading->first + task * most, left < most ? left : most,

@@ -153,7 +153,8 @@ static bool read_agrees(const plan *plan, const entry_plan *entry, const plan_ac
     const plan_tensor *tensor = &entry->tensors.items[buffer->tensor];
     return buffer->first % HEAP_ALIGNMENT == 0 && buffer->first <= tensor->size &&
            buffer->size <= tensor->size - buffer->first &&
-           buffer->size % ferry_type_size(plan->variables.items[tensor->variable].info.type) == 0;
+           !(buffer->size &
+             (ferry_type_size(plan->variables.items[tensor->variable].info.type) - 1));
 }
 
 /* Two bindings of a launch may share bytes only if both are read, or as the region declares. */

@@ -81,7 +81,8 @@ START_TEST(as_many_weights_stream_as_the_limit_needs_with_the_same_bits) {
         ck_assert_uint_le(memory_need(executor, 0), limit);
         ck_assert_uint_gt(streamed(executor), 0);
         ck_assert_uint_ge(streamed(executor), before);
-        ck_assert(quarter > 1 || streamed(executor) < STREAMED_LAYERS * STREAMED_LAYER_SIZE);
+        ck_assert(quarter > 1 ||
+                  streamed(executor) < (uint64_t)STREAMED_LAYERS * STREAMED_LAYER_SIZE);
         before = streamed(executor);
         ASSERT_OK(ferry_reset(whole, &error));
         assert_same_steps(whole, executor);
@@ -101,7 +102,7 @@ START_TEST(a_step_reads_only_what_it_needs_and_allocates_nothing) {
     /* The rows that are looked up, and each of two parts once forward and once backward. */
     ck_assert_uint_le(residence_of(executor, "table")->streamed, (FEW_ROWS + 4 * 33) * row);
     ck_assert_str_eq(residence_of(executor, "w0")->devices, "file");
-    ck_assert_uint_eq(residence_of(executor, "w0")->streamed, 2 * STREAMED_LAYER_SIZE);
+    ck_assert_uint_eq(residence_of(executor, "w0")->streamed, 2 * (uint64_t)STREAMED_LAYER_SIZE);
     ck_assert_uint_eq(residence_of(executor, "levels")->streamed, STREAMED_LAYER_SIZE / 4);
     ck_assert_ptr_nonnull(op_named(executor, "train", "quantized_matmul"));
     long allocations = hooks.allocations;

@@ -9,8 +9,8 @@ enum {
     STREAMED_WIDTH = 64,
     STREAMED_WORDS = 512,
     STREAMED_LAYERS = 12,
-    STREAMED_LAYER_SIZE = STREAMED_WIDTH * STREAMED_WIDTH * sizeof(float),
-    STREAMED_TABLE_SIZE = STREAMED_WORDS * STREAMED_WIDTH * sizeof(float)
+    STREAMED_LAYER_SIZE = sizeof(float) * STREAMED_WIDTH * STREAMED_WIDTH,
+    STREAMED_TABLE_SIZE = sizeof(float) * STREAMED_WORDS * STREAMED_WIDTH
 };
 
 /* Writes the scratch file "weights". The entry is "train", and the weights are "table", "levels",
