@@ -252,6 +252,7 @@ const char *find_folder(const word_list *files) {
 static ferry_status check_combination(const arguments *given, ferry_error *error) {
     bool is_text = is_language_model(given->model);
     bool has_data = given->data.count > 0;
+    const char *weights_suffix = given->weights ? strrchr(given->weights, '.') : NULL;
     bool has_test = given->test_data.count > 0;
     const struct {
         bool broken;
@@ -278,6 +279,9 @@ static ferry_status check_combination(const arguments *given, ferry_error *error
              !has_data && !has_test && given->command != COMMAND_RUN,
          "--label-column, --mean, --std and --layout need --data"},
         {given->class_axis >= FERRY_MAX_RANK, "--class-axis is beyond the axes of any tensor"},
+        {weights_suffix && strcasecmp(weights_suffix, ".gguf") == 0,
+         "--weights takes safetensors or PEFT's folder, and no GGUF file; to go on training an "
+         "adapter, save it as a folder"},
         {given->lora_alpha == 0, "--lora-alpha must be more than 0"},
         {(given->lora_alpha > 0 || given->lora_on) && !has_adapters(given),
          "--lora-alpha and --lora-on need --lora RANK"},

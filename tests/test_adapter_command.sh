@@ -98,6 +98,7 @@ refuses "'base_model.model.lm_head.base_layer.weight', which is no adapter" qwen
 refuses "the rank 2, not 4" llama3 --weights plain --lora 4
 refuses "the alpha 3, not 4" llama3 --weights plain --lora-alpha 4
 refuses "not what --lora-on says" llama3 --weights plain --lora-on q_proj
+refuses "save it as a folder" llama3 --weights expected.gguf
 refuses "it has no adapter_config.json" llama3 --weights llama3
 mv edited/adapter_model.safetensors edited/adapter_model.bin
 refuses "a pickle" llama3 --weights edited
