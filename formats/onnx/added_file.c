@@ -99,10 +99,11 @@ static bool is_computed(const joining *work, const char *name) {
 /* A length that the layers have built into them is no longer open. */
 static ferry_status declare_model_input(joining *work, Onnx__Declaration *declaration) {
     const port_list *ports = &work->model->inputs;
+    const char *name = or_empty(declaration->name);
     for (size_t i = 0; i < ports->count; i++) {
         ferry_onnx_tensor input = ports->items[i].info;
         const ferry_shape *fed = &work->layers->feeds.items[i].shape;
-        if (strcmp(input.name, or_empty(declaration->name)) != 0 || fed->rank == 0) {
+        if (strcmp(input.name, name) != 0 || fed->rank == 0) {
             continue;
         }
         if (!work->any_batch && input.shape.rank > 0 && input.shape.dims[0] > 0 &&

@@ -224,12 +224,9 @@ static route find_weight(const ferry_onnx *model, const last_layer *layer, zone 
     return weight;
 }
 
-int64_t head_count_classes(const ferry_onnx *model, const last_layer *layer) {
-    zone scratch = {.hooks = &model->hooks};
-    route weight = find_weight(model, layer, &scratch);
-    int64_t count = weight.origin == ABSENT ? 0 : weight.shapes.items[0].dims[class_axis(layer)];
-    zone_release(&scratch);
-    return count;
+int64_t head_count_classes(ferry_onnx *model, const last_layer *layer) {
+    route weight = find_weight(model, layer, &model->zone);
+    return weight.origin == ABSENT ? 0 : weight.shapes.items[0].dims[class_axis(layer)];
 }
 
 static ferry_status renew_bias(resizing *work, int spatial_axes, ferry_error *error) {

@@ -48,8 +48,9 @@ ferry_status head_make_float(ferry_onnx *model, const last_layer *layer, ferry_e
 
 /* ---- head.c ---- */
 
-/* The number of outputs of a layer in floats, or 0 where the file does not show it. */
-int64_t head_count_classes(const ferry_onnx *model, const last_layer *layer);
+/* The number of outputs of a layer in floats, or 0 where the file does not show it. A lack of
+ * memory shows in the model's zone. */
+int64_t head_count_classes(ferry_onnx *model, const last_layer *layer);
 ferry_status head_replace(ferry_onnx *model, const last_layer *layer, int64_t classes,
                           ferry_error *error);
 

@@ -28,7 +28,7 @@ typedef struct features {
 } features;
 
 /* The length of the last scale or bias before the output, or else the last layer's outputs. */
-static int64_t stored_width(const ferry_onnx *model, const last_layer *layer) {
+static int64_t stored_width(ferry_onnx *model, const last_layer *layer) {
     for (size_t index = model->nodes.count; index-- > 0;) {
         const onnx_node *node = &model->nodes.items[index];
         int32_t result = node->output_count ? node->outputs[0] : ABSENT;
@@ -68,7 +68,7 @@ static int follow_channels(const ferry_onnx *model, const last_layer *layer, int
     return axis;
 }
 
-static ferry_status find_features(const ferry_onnx *model, const last_layer *layer, features *found,
+static ferry_status find_features(ferry_onnx *model, const last_layer *layer, features *found,
                                   ferry_error *error) {
     ferry_onnx_tensor output = first_output(model);
     const int64_t *dims = output.shape.dims;
@@ -82,6 +82,7 @@ static ferry_status find_features(const ferry_onnx *model, const last_layer *lay
                          output.name);
     }
     int64_t width = stored_width(model, layer);
+    TRY(model->zone.failed ? FAIL_MEMORY(error) : FERRY_OK);
     bool first_fits = width && dims[1] == width, last_fits = width && dims[last] == width;
     int axis = last == 1                 ? 1
                : first_fits != last_fits ? (first_fits ? 1 : last)
