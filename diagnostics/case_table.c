@@ -173,6 +173,8 @@ static const char *const rows[] = {
     "relu_grad [67] [67](ties)",
     "leaky_relu [67](-6,6) : 0.1",
     "leaky_relu [11](edges) : 0.1",
+    "clamp_grad [67] [67](ties) : 0 1 1",
+    "clamp_grad [11] [11](edges) : -1 0 0",
     "leaky_relu_grad [67] [67](ties) : 0.1",
     "sigmoid [67](-6,6)",
     "sigmoid [11](edges)",

@@ -69,6 +69,7 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, map *know
     PASS(schedule_guard_state(policy, graph, scratch, error));
     PASS(schedule_guard_statistics(policy, graph, scratch, error));
     PASS(schedule_place(policy, graph, scratch, error));
+    PASS(schedule_join_clamps(policy, graph, scratch, error));
     PASS(graph_simplify(graph, scratch, error));
     PASS(schedule_slice_losses(policy, graph, scratch, error));
     PASS(schedule_precision(policy, graph, scratch, error));

@@ -2,6 +2,8 @@
 
 #include "graph/ops/storage.h"
 
+#include <math.h>
+
 int32_t graph_add_tensor(graph *graph, const char *name, size_t size) {
     graph_tensor tensor = {.name = name, .size = size, .variable = -1, .becomes = -1};
     bool added = name && VECTOR_PUSH(graph->module->zone, &graph->tensors, tensor);
@@ -148,6 +150,16 @@ operand_key graph_operand_key(const ferry_operand *operand) {
         key.words[5 + 2 * axis] = operand->strides[axis];
     }
     return key;
+}
+
+double graph_literal(const graph *graph, const ferry_operand *operand) {
+    int32_t index = graph->tensors.items[operand->buffer].variable;
+    if (index < 0 || (size_t)index < graph->module->state_count ||
+        ferry_shape_count(&operand->shape) != 1) {
+        return NAN;
+    }
+    const void *data = graph->module->variables.items[index].initializer.data;
+    return data ? element_real(operand->type, data, operand->offset) : NAN;
 }
 
 bool graph_is_whole(const graph *graph, const ferry_operand *operand) {

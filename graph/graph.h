@@ -177,6 +177,9 @@ typedef struct operand_key {
 
 operand_key graph_operand_key(const ferry_operand *operand);
 
+/* The one number of a literal. NaN for anything else, even a frozen variable, which may be written.
+ */
+double graph_literal(const graph *graph, const ferry_operand *operand);
 /* Whether the operand is all of its tensor, in order. */
 bool graph_is_whole(const graph *graph, const ferry_operand *operand);
 /* Whether an elementwise node's input is all of its tensor, read at the index being written. */

@@ -2,14 +2,15 @@
 # make test-small   runs that under a data limit, and checks the sizes
 #
 # It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, AVX-512, VNNI,
-# hwloc or dlopen. LINKED_PLUGINS names the folders of the plugins to link in.
+# hwloc, dlopen or sliced losses. LINKED_PLUGINS names the folders of the plugins to link in.
 
 LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
-BARE_SOURCES := $(wildcard base/bare/*.c)
+BARE_SOURCES := $(wildcard */bare/*.c)
 # No step runs these, so they are compiled for size.
-COMPILER_SOURCES := $(filter graph/% scheduler/% memcpy/%,$(LIBRARY_SOURCES))
+COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)), \
+	$(filter graph/% scheduler/% memcpy/%,$(LIBRARY_SOURCES)))
 REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
 SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% %/avx512.c %_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))

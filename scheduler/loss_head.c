@@ -1,6 +1,5 @@
 #include "scheduler/loss_head.h"
 
-#include "base/element.h"
 #include "graph/ops/families.h"
 #include "graph/ops/quantize.h"
 
@@ -231,16 +230,12 @@ static const ferry_operand *condition_after(const finding *pass, const graph_nod
 }
 
 static bool is_literal_zero(const finding *pass, const ferry_operand *operand) {
-    const graph_module *module = pass->graph->module;
-    int32_t variable = pass->graph->tensors.items[operand->buffer].variable;
     int32_t producer = pass->producers[operand->buffer];
     if (producer >= 0) {
         const graph_node *node = &pass->graph->nodes.items[producer];
         return node->op == &op_full && REAL_OF(node, "real") == 0;
     }
-    return variable >= 0 && (size_t)variable >= module->state_count && count_in(operand) == 1 &&
-           element_real(operand->type, module->variables.items[variable].initializer.data,
-                        operand->offset) == 0;
+    return graph_literal(pass->graph, operand) == 0;
 }
 
 static bool is_zero_unless(const finding *pass, const ferry_operand *operand,

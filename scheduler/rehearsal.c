@@ -406,7 +406,8 @@ static void take_turn(rehearsal *pass) {
         }
     }
     (void)VECTOR_PUSH(pass->zone, &pass->result->steps, pass->now);
-    for (int32_t at = pass->expiring[pass->now]; at >= 0; at = pass->expiries.items[at].next) {
+    for (int32_t at = pass->expiring[pass->now]; pass->expiries.items && at >= 0;
+         at = pass->expiries.items[at].next) {
         release(pass, pass->expiries.items[at].tensor, pass->now);
     }
 }

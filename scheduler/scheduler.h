@@ -20,6 +20,10 @@ ferry_status schedule_place(policy *policy, graph *graph, zone *scratch, ferry_e
 /* Computes a cross entropy over many classes, and its gradients, a slice of them at a time. */
 ferry_status schedule_slice_losses(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 
+/* Makes one node of a clamp's gradient on the CPU. It leaves nodes that are no longer used. */
+ferry_status schedule_join_clamps(const policy *policy, graph *graph, zone *scratch,
+                                  ferry_error *error);
+
 /* Changes nodes to their device's compute type, and inserts the casts between that and f32. */
 ferry_status schedule_precision(policy *policy, graph *graph, zone *scratch, ferry_error *error);
 

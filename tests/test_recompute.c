@@ -14,7 +14,7 @@ enum {
     ROWS = 192,
     WIDTH = 16,
     BLOCKS = 12,
-    ACTIVATION = ROWS * WIDTH * sizeof(float)
+    ACTIVATION = sizeof(float) * ROWS * WIDTH
 };
 
 typedef struct site {
@@ -309,6 +309,33 @@ START_TEST(a_step_of_little_arithmetic_is_thinned_only_to_halve_a_large_peak) {
     ferry_program_destroy(program);
 }
 
+/* The accelerator runs the gradient's nodes one by one. */
+START_TEST(a_joined_clamp_has_the_same_bits) {
+    static const float x[] = {-1, -0.0F, 0, 1e-30F, 3, 6, 6.0000005F, INFINITY, -INFINITY, NAN};
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "train");
+    ferry_value input = ferry_input(entry, "x", FERRY_F32, FERRY_SHAPE(COUNT_OF(x)));
+    ferry_value y =
+        ferry_clamp(input, ferry_scalar(input, _i == 2 ? -1 : 0), ferry_scalar(input, 6));
+    ferry_value both[] = {_i ? ferry_relu(y) : y, FERRY_NONE};
+    ferry_gradients(ferry_sum(times(both[0], -2), FERRY_ALL_AXES, false), &input, 1, &both[1]);
+    ferry_output(ferry_concat(both, 2, 0), "both");
+    uint32_t results[2][2 * COUNT_OF(x)];
+    for (int joins = 0; joins < 2; joins++) {
+        ferry_executor *executor = compile_for(program, joins ? "cpu" : "simnpu,cpu", NULL, NULL);
+        ASSERT_OK(ferry_run(executor, "train", &(ferry_feed){"x", x, sizeof x}, 1,
+                            &(ferry_fetch){"both", results[joins], sizeof *results}, 1, &error));
+        ck_assert_ptr_nonnull(op_named(executor, "train", joins ? "clamp_grad" : "where"));
+        for (const ferry_op_report *const *op = ferry_executor_report(executor, "train")->ops; *op;
+             op++) {
+            ck_assert(!joins || _i == 2 || !strstr((*op)->op, "relu"));
+        }
+        ferry_executor_destroy(executor);
+    }
+    ck_assert_mem_eq(results[0], results[1], sizeof *results);
+    ferry_program_destroy(program);
+}
+
 /* ---- The trainer's choice ---- */
 
 static ferry_trainer *trainer_within(const builtin *model, int64_t batch, double share) {
@@ -436,6 +463,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_large_step_keeps_nothing_that_is_nearly_free);
     tcase_add_loop_test(tests, a_step_of_little_arithmetic_is_thinned_only_to_halve_a_large_peak, 0,
                         3);
+    tcase_add_loop_test(tests, a_joined_clamp_has_the_same_bits, 0, 3);
     tcase_add_test(tests, a_batch_that_cannot_be_split_is_recomputed);
     tcase_add_test(tests, parts_come_before_recomputation);
     tcase_add_test(tests, the_verifier_rejects_a_false_repetition);

@@ -42,6 +42,14 @@ ferry_value ferry_relu(ferry_value x) {
     return BUILD(&op_relu, NULL, x);
 }
 
+static const op_descriptor op_clamp_grad = {
+    .name = "clamp_grad",
+    .formula = "(dy, x) -> (open ? low < x : low <= x) ? (x <= high ? dy : 0) : 0",
+    ELEMENTWISE(2, TYPES_FLOAT),
+    .attributes = {A_REAL("low"), A_REAL("high"), A_FLAG("open")},
+    .gradient = gradient_of_gradient,
+};
+
 static const op_descriptor op_leaky_relu_grad = {
     .name = "leaky_relu_grad",
     .formula = "(dy, x) -> x > 0 ? dy : dy * slope",
@@ -216,7 +224,8 @@ ferry_value ferry_silu(ferry_value x) {
 }
 
 const op_descriptor *const activation_ops[] = {
-    &op_relu_grad, &op_relu, &op_leaky_relu_grad, &op_leaky_relu, &op_sigmoid_grad, &op_sigmoid,
-    &op_tanh_grad, &op_tanh, &op_softplus,        &op_gelu_grad,  &op_gelu,         &op_silu_grad,
-    &op_silu,      NULL,
+    &op_relu_grad,  &op_relu,         &op_clamp_grad, &op_leaky_relu_grad,
+    &op_leaky_relu, &op_sigmoid_grad, &op_sigmoid,    &op_tanh_grad,
+    &op_tanh,       &op_softplus,     &op_gelu_grad,  &op_gelu,
+    &op_silu_grad,  &op_silu,         NULL,
 };

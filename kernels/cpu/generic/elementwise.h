@@ -99,6 +99,19 @@ static void row_gelu_grad(const kernel_row *row) {
     (INTEGER_OF(row->node, "approximate") ? row_approximate_gelu_grad : row_exact_gelu_grad)(row);
 }
 
+static void row_clamp_grad(const kernel_row *row) {
+    const float *dy = row->inputs[0], *x = row->inputs[1];
+    float *result = row->output;
+    vec low = vec_set((float)REAL_OF(row->node, "low"));
+    vec high = vec_set((float)REAL_OF(row->node, "high"));
+    bool open = INTEGER_OF(row->node, "open");
+    for (int64_t at = 0, count = row->count; at < count; at += LANES) {
+        vec value = vec_load(x + at, count - at);
+        vec_mask passes = (open ? low < value : low <= value) & (value <= high);
+        vec_store(result + at, (vec)(passes & (vec_mask)vec_load(dy + at, count - at)), count - at);
+    }
+}
+
 static void row_full(const kernel_row *row) {
     vec value = vec_set((float)REAL_OF(row->node, "real"));
     float *result = row->output;
@@ -231,6 +244,7 @@ static const simd_row elementwise_rows[] = {
     LISTED(erf, 6),
     LISTED(relu, 1),
     LISTED(relu_grad, 1),
+    LISTED(clamp_grad, 1),
     LISTED(sigmoid, 4),
     LISTED(tanh, 6),
     LISTED(softplus, 8),
