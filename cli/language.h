@@ -4,10 +4,6 @@
 
 #include "cli/session.h"
 
-enum {
-    LANGUAGE_BATCH = 4
-};
-
 /* Of the optimizer's usual rate, at which a pretrained model's own weights would forget. */
 #define LANGUAGE_RATE_SHARE 0.05
 

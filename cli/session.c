@@ -98,7 +98,6 @@ static ferry_status create_trainer(session *session, ferry_error *error) {
                        .test = session->test.dataset,
                        .batch = given->batch != NOT_GIVEN ? given->batch
                                 : builtin                 ? builtin->batch
-                                : session->language       ? LANGUAGE_BATCH
                                                           : 0,
                        .seed = given->seed == NOT_GIVEN ? 0 : (uint64_t)given->seed,
                        .no_shuffle = given->no_shuffle, .no_cache = given->no_cache,

@@ -57,12 +57,13 @@ typedef struct cursor {
 
 /* Moves past `count` items of `size` bytes. */
 static ferry_status skip(cursor *cursor, uint64_t count, size_t size) {
-    if (count > (cursor->source->size - cursor->at) / size) {
+    uint64_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > cursor->source->size - cursor->at) {
         return FAIL(cursor->error, FERRY_ERROR_FILE,
                     "%s is truncated or damaged: its header goes on past its %" PRIu64 " bytes",
                     cursor->source->path, cursor->source->size);
     }
-    cursor->at += count * size;
+    cursor->at += bytes;
     return cursor->at <= MAX_HEADER_SIZE
                ? FERRY_OK
                : FAIL(cursor->error, FERRY_ERROR_FILE,

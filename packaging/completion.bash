@@ -42,7 +42,7 @@ _ferry() {
     elif [[ $command == conform ]]; then
         _ferry_offer "$(_ferry_devices "$ferry")" "$word"
     elif ((COMP_CWORD == 2)); then
-        mapfile -t COMPREPLY < <(compgen -f -X '!*.onnx' -- "$word")
+        mapfile -t COMPREPLY < <(compgen -f -- "$word" | grep -E '[.](onnx|gguf)$')
         _ferry_offer "$(_ferry_section MODEL <<<"$help")" "$word"
         compopt -o filenames -o plusdirs 2>/dev/null
     else

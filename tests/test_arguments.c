@@ -13,7 +13,7 @@ static ferry_value apply(const void *context, ferry_entry *entry, const ferry_va
 }
 
 static const ferry_model_input input = {"x", FERRY_F32, {1, {3}}, 0, 1};
-static const ferry_model model = {sizeof model, "small", &input, 1, apply, NULL, false};
+static const ferry_model model = {sizeof model, "small", &input, 1, .apply = apply};
 #define TRAINING(...) FERRY_TRAINING(.model = &model, __VA_ARGS__)
 
 /* One good object of each kind, and places for results that must stay empty. */

@@ -400,6 +400,43 @@ START_TEST(a_config_is_read_as_an_editor_leaves_it_and_weights_at_any_alignment)
     ck_assert_double_eq(first_loss(path), first_loss(DATA "llama"));
 }
 
+START_TEST(a_program_keeps_the_tensors_that_it_was_given) {
+    ferry_tensors *tensors = NULL;
+    ASSERT_OK(ferry_tensors_open(DATA "llama3.gguf", NULL, &tensors, &error));
+    const ferry_stored_info *info = ferry_tensors_find(tensors, "rope_freqs.weight");
+    ck_assert(info && info == ferry_tensors_at(tensors, 35) && !ferry_tensors_at(tensors, 36));
+    ck_assert_str_eq(info->encoding, "F32");
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "most");
+    ferry_output(ferry_max(ferry_stored_state(entry, tensors, info->name), FERRY_ALL_AXES, false),
+                 "y");
+    ferry_tensors_close(tensors);
+    ferry_executor *executor = NULL;
+    ASSERT_OK(
+        ferry_compile(program, &FERRY_OPTIONS(.devices = "cpu", .threads = 1), &executor, &error));
+    float factor = 0;
+    ASSERT_OK(ferry_run(executor, "most", NULL, 0, &(ferry_fetch){"y", &factor, sizeof factor}, 1,
+                        &error));
+    ck_assert_float_eq_tol(factor, 8, 1e-5F);
+    (void)ferry_stored_parameter(entry, NULL, "absent");
+    ASSERT_FAILS(ferry_program_status(program, &error), FERRY_ERROR_PROGRAM, "no tensor 'absent'");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+
+START_TEST(null_is_refused) {
+    ferry_language *language = NULL;
+    ferry_tensors *tensors = NULL;
+    ASSERT_FAILS(ferry_language_open(NULL, NULL, &language, &error), FERRY_ERROR_ARGUMENT, "NULL");
+    ASSERT_FAILS(ferry_language_open(DATA, NULL, NULL, &error), FERRY_ERROR_ARGUMENT, "NULL");
+    ASSERT_FAILS(ferry_language_save(NULL, NULL, DATA, &error), FERRY_ERROR_ARGUMENT, "NULL");
+    ASSERT_FAILS(ferry_tensors_open(NULL, NULL, &tensors, &error), FERRY_ERROR_ARGUMENT, "NULL");
+    ck_assert(!ferry_language_model(NULL) && !ferry_language_describe(NULL) &&
+              !ferry_language_file(NULL, 0));
+    ck_assert(!ferry_tensors_at(NULL, 0) && !ferry_tensors_find(NULL, "a"));
+    ck_assert_int_eq(ferry_stored_state(NULL, NULL, NULL).id, 0);
+}
+
 START_TEST(each_allocation_may_fail) {
     for (long failing = 1;; failing++) {
         test_hooks hooks;
@@ -430,5 +467,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_type_that_ferry_lacks_matters_only_where_it_is_needed);
     tcase_add_test(tests, either_tensor_serves_tied_layers_and_two_that_differ_are_untied);
     tcase_add_test(tests, a_config_is_read_as_an_editor_leaves_it_and_weights_at_any_alignment);
+    tcase_add_test(tests, a_program_keeps_the_tensors_that_it_was_given);
+    tcase_add_test(tests, null_is_refused);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, 2);
 }

@@ -13,7 +13,7 @@ static ferry_value apply(const void *context, ferry_entry *entry, const ferry_va
 }
 
 static const ferry_model_input input = {"x", FERRY_F32, {1, {3}}, 0, 1};
-static const ferry_model model = {sizeof model, "small", &input, 1, apply, NULL, false};
+static const ferry_model model = {sizeof model, "small", &input, 1, .apply = apply};
 
 static ferry_trainer *create(const ferry_optimizer *optimizer, const ferry_hooks *hooks) {
     ferry_trainer *trainer = NULL;

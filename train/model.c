@@ -119,6 +119,9 @@ ferry_status model_describe(ferry_trainer *trainer, const ferry_training *traini
 }
 
 int64_t model_usual_batch(const trained_model *model) {
+    if (model->described.usual_batch) {
+        return model->described.usual_batch;
+    }
     const ferry_onnx *onnx = model->training->onnx;
     const ferry_shape *shape = onnx ? &ferry_onnx_input(onnx, 0)->shape : NULL;
     return shape && shape->rank > 0 && shape->dims[0] > 1 ? shape->dims[0] : USUAL_BATCH;

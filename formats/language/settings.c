@@ -15,23 +15,16 @@ enum {
             ((file)->status =                                                                      \
                  FAIL((file)->error, (kind), "%s" format, (file)->path, __VA_ARGS__))))
 
-/* A key that comes again replaces the first. */
-static void put(settings *settings, map *index, setting item) {
+static void put(settings *settings, setting item) {
     settings_file *file = settings->file;
-    int32_t earlier = file->zone->failed ? -1 : map_find_name(index, item.key);
-    if (earlier >= 0) {
-        settings->list.items[earlier] = item;
-    } else if (file->zone->failed ||
-               !map_put_name(file->zone, index, item.key, (int32_t)settings->list.count) ||
-               !VECTOR_PUSH(file->zone, &settings->list, item)) {
-        file->status =
-            file->status == FERRY_OK ? (ferry_status)FAIL_MEMORY(file->error) : file->status;
+    bool added = !file->zone->failed && VECTOR_PUSH(file->zone, &settings->list, item);
+    if (!added && file->status == FERRY_OK) {
+        file->status = FAIL_MEMORY(file->error);
     }
 }
 
 settings settings_of_json(settings_file *file, const char *section, json_reader object) {
     settings made = {file, .section = section};
-    map index = {0};
     for (bool entered = json_enter(&object, '{'); entered && json_next(&object);) {
         setting item = {.key = json_read_string(&object, file->zone)};
         json_reader text = json_take(&object), number = text;
@@ -49,14 +42,13 @@ settings settings_of_json(settings_file *file, const char *section, json_reader 
             item.number = *text.at == 't' ? 1 : *text.at == 'f' ? 0 : NAN;
         }
         item.text = json_read_string(&text, file->zone);
-        put(&made, &index, item);
+        put(&made, item);
     }
     return made;
 }
 
 settings settings_of_gguf(settings_file *file, const char *section, const gguf *header) {
     settings made = {file, .section = section};
-    map index = {0};
     size_t length = strlen(section);
     for (size_t at = 0; at < header->values.count; at++) {
         const gguf_value *value = &header->values.items[at];
@@ -70,20 +62,22 @@ settings settings_of_gguf(settings_file *file, const char *section, const gguf *
                         : is_number ? zone_format(file->zone, "%g", value->real)
                                     : "a list",
                         value->text, .number = is_number ? value->real : NAN};
-        put(&made, &index, item);
+        put(&made, item);
     }
     return made;
 }
 
+/* Of a key that comes twice, the last counts. */
 const setting *settings_find(settings *settings, const char *key) {
+    const setting *found = NULL;
     for (size_t at = 0; at < settings->list.count; at++) {
         setting *item = &settings->list.items[at];
-        if (item->spelling && strcmp(item->key, key) == 0) {
+        if (strcmp(item->key, key) == 0) {
             item->asked = true;
-            return item;
+            found = item->spelling ? item : NULL;
         }
     }
-    return NULL;
+    return found;
 }
 
 void settings_fail(settings *settings, const char *key, ferry_status status, const char *reason) {

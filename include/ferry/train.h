@@ -39,6 +39,7 @@ typedef struct ferry_model {
     /* A promise that padding at the end of a row changes nothing that the loss counts. Ragged rows
      * are then trimmed without a check. */
     bool ignores_padding;
+    int64_t usual_batch; /* for a trainer that is given none; or 0 */
 } ferry_model;
 
 #define FERRY_MODEL(...) ((ferry_model){.struct_size = sizeof(ferry_model), __VA_ARGS__})
@@ -93,7 +94,7 @@ typedef struct ferry_training {
 
     ferry_dataset data; /* synthetic, without it */
     ferry_dataset test;
-    int64_t batch; /* that which `onnx` was exported at, if more than 1; else 32 */
+    int64_t batch; /* the model's usual one, or what `onnx` was exported at if above 1; else 32 */
     uint64_t seed; /* of the weights, dropout, synthetic data and the order of the rows */
     bool no_shuffle;
     bool repeat_batch; /* feed the first batch at every step, as a benchmark does */

@@ -11,6 +11,10 @@
 #include <math.h>
 #include <unistd.h>
 
+enum {
+    USUAL_BATCH = 4 /* a row has hundreds of tokens */
+};
+
 /* A checkpoint knows the tensors by their shapes and contents. This name adds the settings that
  * those do not show, in few enough digits to be the same on every machine. */
 static const char *identity(const language_layout *layout, zone *zone) {
@@ -50,7 +54,7 @@ static ferry_status load(ferry_language *language, const char *path, ferry_error
     language->model =
         FERRY_MODEL(.name = identity(layout, &language->zone), .inputs = &language->input,
                     .input_count = 1, .apply = decoder_apply, .context = layout,
-                    .ignores_padding = true);
+                    .ignores_padding = true, .usual_batch = USUAL_BATCH);
     return language->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 

@@ -11,7 +11,7 @@ static ferry_value apply(const void *context, ferry_entry *entry, const ferry_va
 }
 
 static const ferry_model_input input = {"x", FERRY_F32, {1, {3}}, 0, 1};
-const ferry_model small_model = {sizeof small_model, "small", &input, 1, apply, NULL, false};
+const ferry_model small_model = {sizeof small_model, "small", &input, 1, .apply = apply};
 
 ferry_trainer *create_trainer(ferry_training training, ferry_options options,
                               const ferry_hooks *hooks) {
