@@ -10,11 +10,6 @@ enum {
     LARGEST_SIZE = 1 << 30
 };
 
-#define SETTINGS_FAIL(file, kind, format, ...)                                                     \
-    ((void)((file)->status == FERRY_OK &&                                                          \
-            ((file)->status =                                                                      \
-                 FAIL((file)->error, (kind), "%s" format, (file)->path, __VA_ARGS__))))
-
 static void put(settings *settings, setting item) {
     settings_file *file = settings->file;
     bool added = !file->zone->failed && VECTOR_PUSH(file->zone, &settings->list, item);
@@ -83,8 +78,14 @@ const setting *settings_find(settings *settings, const char *key) {
 void settings_fail(settings *settings, const char *key, ferry_status status, const char *reason) {
     const setting *item = settings_find(settings, key);
     const char *section = settings->section;
-    SETTINGS_FAIL(settings->file, status, ": %s%s%s is %s, %s", section ? section : "",
-                  section ? "." : "", key, item ? item->spelling : "missing", reason);
+    settings_file *file = settings->file;
+    if (file->status == FERRY_OK && file->zone->failed) {
+        file->status = FAIL_MEMORY(file->error); /* which may be why the value seems wrong */
+    } else if (file->status == FERRY_OK) {
+        file->status =
+            FAIL(file->error, status, "%s: %s%s%s is %s, %s", file->path, section ? section : "",
+                 section ? "." : "", key, item ? item->spelling : "missing", reason);
+    }
 }
 
 const char *settings_text(settings *settings, const char *key, const char *usual) {
