@@ -23,11 +23,12 @@ static const char *identity(const language_layout *layout, zone *zone) {
     for (int64_t pair = 0; pair < info->head_width / 2; pair++) {
         spread -= log(fmax(fabs((double)layout->frequencies[pair]), 1e-30));
     }
-    return zone_format(zone,
-                       "%s with %" PRId64 " layers, %" PRId64 " heads, epsilon %.0f/1e12 and "
-                       "rotation %.0f:%.0f",
-                       info->architecture, info->layers, info->heads, layout->epsilon * 1e12,
-                       spread * 100, layout->rotary_gain * 1e4);
+    json_text epsilon = {0};
+    json_put_float(zone, &epsilon, (float)layout->epsilon);
+    return zone_format(
+        zone, "%s of %" PRId64 " layers, %" PRId64 " heads, epsilon %.*s and rotation %.0f:%.0f",
+        info->architecture, info->layers, info->heads, (int)epsilon.count,
+        epsilon.items ? epsilon.items : "", spread * 100, layout->rotary_gain * 1e4);
 }
 
 static void list_companions(ferry_language *language) {
