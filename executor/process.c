@@ -6,11 +6,14 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define MEBIBYTE (UINT64_C(1) << 20)
 
 enum {
-    LATER_CODE = 2 << 20,    /* the pages of code that steps and saves are the first to touch */
+    STARTING_CODE =
+        1 << 20,          /* the pages of code that the rest of a compile is the first to touch */
+    LATER_CODE = 3 << 19, /* and those that steps and saves are */
     THREAD_SIZE = 192 << 10, /* the stack that a thread comes to use, and its small allocations */
     OPENBLAS_SIZE = 2 << 20, /* the panels that it packs, in each thread */
     SAVING_ROOM = 5 << 20,   /* to save or load state; a small file is read whole */
@@ -109,11 +112,15 @@ static uint64_t later_size(const ferry_executor *executor) {
     return LATER_CODE + (plan->threads + 1) * each + passing_size(executor);
 }
 
-/* The instructions and the reports, and the memory of simulated devices. */
+/* The instructions and the reports, the page that each copy of a constant may waste, and the
+ * memory of simulated devices. */
 static uint64_t starting_size(const ferry_executor *executor) {
     const plan *plan = executor->plan;
     const size_t listed = 4 * sizeof(void *); /* a report's place in its list, and its padding */
-    uint64_t size = 0;
+    uint64_t size = STARTING_CODE, page = (uint64_t)sysconf(_SC_PAGESIZE);
+    for (size_t at = 0; at < plan->variables.count; at++) {
+        size += executor->variables[at].forms ? page : 0;
+    }
     for (size_t index = 0; index < plan->entries.count; index++) {
         const entry_plan *entry = &plan->entries.items[index];
         size += entry->nodes.count * (sizeof(ferry_op_report) + listed) +
