@@ -17,6 +17,18 @@ enum {
     GROUP_AXIS = -3
 };
 
+/* What the descriptors have in common. */
+#define EITHER_WAY                                                                                 \
+    .optional_inputs = 1, .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},      \
+    .types = TYPES_FLOAT, .tolerance = TOLERANCE_SUM
+#define FORWARD                                                                                    \
+    EITHER_WAY, .input_count = 3, .infer = infer_attention, .gradient = attention_gradient,        \
+                .reference = reference_attention, .cost = attention_cost
+#define BACKWARD                                                                                   \
+    EITHER_WAY, .input_count = 4, .extra_outputs = 2, .infer = infer_attention_grad,               \
+                .gradient = gradient_of_gradient, .reference = reference_attention_grad,           \
+                .cost = attention_grad_cost
+
 static const op_descriptor op_attention, op_attention_grad, op_grouped_attention_grad;
 
 /* The forward op's inputs start at `first`. Gives the shape of its result. */
@@ -120,18 +132,9 @@ static const op_descriptor op_attention_grad = {
     .summary = "(dy, q, k, v, optional mask) -> (dq, dk, dv). With p as in `attention`, and g = "
                "`scale` * softmax_grad(dy @ v^T, p): dq = g @ k, dk = g^T @ q, and dv = p^T @ "
                "dy.",
-    .input_count = 4,
-    .optional_inputs = 1,
-    .extra_outputs = 2,
-    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
-    .types = TYPES_FLOAT,
-    .infer = infer_attention_grad,
+    BACKWARD,
     .axes = attention_axes,
-    .gradient = gradient_of_gradient,
     .decompose = decompose_attention_grad,
-    .reference = reference_attention_grad,
-    .cost = attention_grad_cost,
-    .tolerance = TOLERANCE_SUM,
 };
 
 static ferry_status infer_attention(op_inference *inference) {
@@ -171,17 +174,9 @@ static const op_descriptor op_attention = {
                "softmax(`scale` * q @ k^T + mask) along the last axis. The leading axes are "
                "equal, and the mask broadcasts to [..., L, S]. With `causal`, query i sees only "
                "keys 0 to i. A row of p is 0 where the mask leaves only -infinity.",
-    .input_count = 3,
-    .optional_inputs = 1,
-    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
-    .types = TYPES_FLOAT,
-    .infer = infer_attention,
+    FORWARD,
     .axes = attention_axes,
-    .gradient = attention_gradient,
     .decompose = decompose_attention,
-    .reference = reference_attention,
-    .cost = attention_cost,
-    .tolerance = TOLERANCE_SUM,
 };
 
 /* ---- Grouped queries ---- */
@@ -219,37 +214,20 @@ static int grouped_attention_axes(const op_axis *query) {
 static const op_descriptor op_grouped_attention_grad = {
     .name = "grouped_attention_grad",
     .summary = "`attention_grad` for `grouped_attention`. dk and dv are summed over each group.",
-    .input_count = 4,
-    .optional_inputs = 1,
-    .extra_outputs = 2,
-    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
-    .types = TYPES_FLOAT,
-    .infer = infer_attention_grad,
+    BACKWARD,
     .axes = grouped_attention_axes,
-    .gradient = gradient_of_gradient,
     .decompose = decompose_grouped_attention_grad,
     .variant_of = &op_attention_grad,
-    .reference = reference_attention_grad,
-    .cost = attention_grad_cost,
-    .tolerance = TOLERANCE_SUM,
 };
 
 static const op_descriptor op_grouped_attention = {
     .name = "grouped_attention",
     .summary = "(q [..., G, L, E], k [..., 1, S, E], v [..., 1, S, F], optional mask) -> "
                "`attention`, where each group of G heads shares its keys and values.",
-    .input_count = 3,
-    .optional_inputs = 1,
-    .attributes = {A_REAL_IN("scale", RANGE_FINITE), A_FLAG("causal")},
-    .types = TYPES_FLOAT,
-    .infer = infer_attention,
+    FORWARD,
     .axes = grouped_attention_axes,
-    .gradient = attention_gradient,
     .decompose = decompose_grouped_attention,
     .variant_of = &op_attention,
-    .reference = reference_attention,
-    .cost = attention_cost,
-    .tolerance = TOLERANCE_SUM,
 };
 
 /* ---- Building ---- */

@@ -30,7 +30,7 @@ static attention attention_of(const kernel_call *call, size_t first) {
         .scale = REAL_OF(node, "scale"),
     };
     int64_t key_heads = axes_count(&node->inputs[first + 1].shape, 0, last - 1);
-    of.sharing = key_heads ? of.rows / key_heads : 0;
+    of.sharing = key_heads ? of.rows / key_heads : 1;
     if (of.masked) {
         shape.dims[last] = of.keys;
         of.mask = dense_input(call, first + 3);

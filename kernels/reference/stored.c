@@ -22,7 +22,7 @@ static void add_products(const kernel_call *call, int64_t row, int64_t column, i
     stored_floats w = stored_input(call, 1);
     int64_t depth = a.shape->dims[1], columns = call->node->outputs->shape.dims[1];
     bool transposed = INTEGER_OF(call->node, "transpose_b");
-    float run[BLOCK_LENGTH];
+    float run[BLOCK_LENGTH] = {0};
     for (int64_t inner = 0; !transposed && inner < depth; inner++) {
         widen(&w, inner * columns + column, count, run);
         for (int64_t at = 0; at < count; at++) {

@@ -101,8 +101,8 @@ static simd_stream weights_of(const product_part *part, const block *block) {
     if (!part->stored) {
         return stream_of(product->b, block->depths, row_stride, block->columns, column_stride);
     }
-    block_size size =
-        part->stored->blocks ? size_of_block(part->stored->blocks) : (block_size){1, 2};
+    block_size size = size_of_block(part->stored->blocks);
+    size = size.elements ? size : (block_size){1, sizeof(uint16_t)};
     int64_t first =
         part->b_first + block->depths.first * row_stride + block->columns.first * column_stride;
     bool across = column_stride == 1;

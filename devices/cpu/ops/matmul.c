@@ -24,21 +24,19 @@ enum {
 
 typedef struct product_plan {
     ferry_operand a, b; /* the first element of each matrix in the batch */
-    bool transpose_a, transpose_b, thin;
-    const integer_kernels *quantized; /* to read `b` with, where it has scales; or NULL */
-    bool stored;                      /* `b` is f16, bf16 or GGUF's blocks */
-    bool leading;                     /* the third input says how many rows to compute */
     int64_t batch;
     gemm whole; /* one product, without its pointers */
     product_grid grid;
-    const blas *blas; /* NULL for Ferry's kernels */
-    bool blocked;
+    const integer_kernels *quantized; /* to read `b` with, where it has scales; or NULL */
+    const blas *blas;                 /* NULL for Ferry's kernels */
     block_plan blocks;
     const epilogue *epilogue;
-    bool narrow; /* `a` and the result are of 16 bits, and have f32 copies */
-    scratch wide_a;
-    bool in_scratch; /* the results go there, or are unstored, and not to the output */
-    scratch results;
+    scratch wide_a, results;
+    bool transpose_a, transpose_b, thin, blocked;
+    bool stored;     /* `b` is f16, bf16 or GGUF's blocks */
+    bool leading;    /* the third input says how many rows to compute */
+    bool narrow;     /* `a` and the result are of 16 bits, and have f32 copies */
+    bool in_scratch; /* the results go to `results`, or are unstored, and not to the output */
 } product_plan;
 
 static bool is_widened(const product_plan *plan) {
@@ -208,7 +206,7 @@ static size_t share_out(const cpu_planner *planner, product_plan *plan, double m
             batch_parts = parts;
         }
     }
-    size_t cells = tasks / batch_parts;
+    size_t cells = (size_t)larger(1, (int64_t)(tasks / batch_parts));
     /* Whole rows of a weight stay with one core, as they do in its forward product. */
     bool by_rows = plan->epilogue && plan->epilogue->update && !plan->blas &&
                    whole->rows >= (int64_t)cells * BLOCKED_ROWS;
