@@ -39,6 +39,20 @@ uint64_t ferry_peak_memory(void) {
     return read_status("\nVmHWM:");
 }
 
+size_t resident_among(void *bytes, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), found = 0;
+    unsigned char flags[256];
+    for (size_t done = -(uintptr_t)bytes & (page - 1); done + page <= size;) {
+        size_t count = (size - done) / page < sizeof flags ? (size - done) / page : sizeof flags;
+        bool known = mincore((char *)bytes + done, count * page, flags) == 0;
+        for (size_t at = 0; known && at < count; at++) {
+            found += flags[at] & 1 ? page : 0;
+        }
+        done += count * page;
+    }
+    return found;
+}
+
 void resident_discard(void *bytes, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t before = -(uintptr_t)bytes & (page - 1);

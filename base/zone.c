@@ -1,5 +1,7 @@
 #include "base/zone.h"
 
+#include "base/resident.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -24,6 +26,7 @@ enum {
 
 struct zone_block {
     struct zone_block *previous;
+    size_t size;
     _Alignas(ALIGNMENT) char bytes[];
 };
 
@@ -54,10 +57,17 @@ void zone_adopt(zone *zone, struct zone *other) {
     }
     *link = zone->blocks;
     zone->blocks = other->blocks;
-    zone->size += other->size;
     zone->failed |= other->failed;
     other->blocks = NULL;
     zone_release(other);
+}
+
+uint64_t zone_resident_size(const zone *zone) {
+    uint64_t size = 0;
+    for (struct zone_block *block = zone->blocks; block; block = block->previous) {
+        size += resident_among(block->bytes, block->size);
+    }
+    return size;
 }
 
 static bool takes_own_block(size_t size) {
@@ -71,7 +81,6 @@ static struct zone_block *detach(zone *zone, const void *memory, size_t size) {
         struct zone_block *block = *link;
         if (block->bytes == memory) {
             *link = block->previous;
-            zone->size -= size;
             return block;
         }
     }
@@ -90,7 +99,7 @@ static char *add_block(zone *zone, size_t size) {
     }
     block->previous = zone->blocks;
     zone->blocks = block;
-    zone->size += size;
+    block->size = size;
     return block->bytes;
 }
 

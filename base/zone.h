@@ -13,7 +13,6 @@ typedef struct zone {
     char *next;
     size_t left;
     size_t shared_size; /* of all blocks that hold small allocations */
-    size_t size;        /* of its blocks, but for those that are outgrown */
     bool failed;
 } zone;
 
@@ -21,6 +20,8 @@ typedef struct zone {
 void zone_release(zone *zone);
 /* Takes over all that `other` holds, which has the same hooks, and leaves it empty. */
 void zone_adopt(zone *zone, struct zone *other);
+/* What its release could take from the process's resident size. */
+uint64_t zone_resident_size(const zone *zone);
 /* Frees one large allocation early. It does nothing for a small one, or for foreign memory. */
 void zone_discard(zone *zone, const void *memory, size_t size);
 /* Frees the large arrays that vectors have outgrown. Until then a pointer into one stays readable.

@@ -151,9 +151,10 @@ static ferry_status prepare_region(compiler *compiler, size_t entry, size_t inde
 
 static ferry_status prepare(compiler *compiler) {
     plan *plan = &compiler->result->plan;
-    /* Its blocks lie among others, with which they share some pages. */
+    /* What a user's allocator gets back may stay resident. */
+    bool goes = (compiler->consuming || compiler->measuring) && !compiler->result->hooks.allocate;
     compiler->limits.transient =
-        compiler->consuming || compiler->measuring ? compiler->program->zone.size / 8 * 7 : 0;
+        goes && compiler->limits.process ? zone_resident_size(&compiler->program->zone) : 0;
     compiler->executor = executor_create(plan, &compiler->limits);
     if (!compiler->executor) {
         return FAIL_MEMORY(compiler->error);

@@ -52,6 +52,11 @@ job=("$data/language/llama" --devices cpu --threads 1 --lora 2 --data "$data/lan
 size=$(least "${job[@]}")
 keeps_to "$size" "${job[@]}"
 
+# Any larger limit works too, though the plan fills it.
+for more in 1 2 3 5; do
+    keeps_to $((size + more)) "${job[@]}"
+done
+
 # A progressive image is whole in memory while it is decoded.
 mkdir -p photos/a photos/b
 cp "$data/images/baseline.JPG" photos/a

@@ -6,7 +6,7 @@
 #include "train/trainer.h"
 
 enum {
-    COMPILING_FACTOR = 3 /* the peak of a compile, over the size of its program */
+    COMPILING_FACTOR = 3 /* the peak of a compile, over the resident size of its program */
 };
 
 void footprint_measure_images(ferry_trainer *trainer) {
@@ -39,16 +39,19 @@ static uint64_t split_size(const ferry_trainer *trainer, const split *split) {
         const fetch_layout *layout = &trainer->layouts[at];
         size += layout->run ? 2 * sizeof(double) * (uint64_t)ferry_shape_count(&layout->shape) : 0;
     }
-    return size + 2 * (uint64_t)data->part * row;
+    /* The part that runs, the next, and the first without its padding. */
+    return size + (split->buckets.count ? 3U : 2U) * (uint64_t)data->part * row;
 }
 
 void footprint_reserve(ferry_trainer *trainer, ferry_program *program) {
-    trainer->entry_size =
-        trainer->entry_size ? trainer->entry_size : program->zone.size / program->entries.count;
+    trainer->entry_size = trainer->entry_size
+                              ? trainer->entry_size
+                              : zone_resident_size(&program->zone) / program->entries.count;
     for (size_t at = 0; at < COUNT_OF(trainer->splits); at++) {
         const split *split = &trainer->splits[at];
         program->reserved += split->data.rows ? split_size(trainer, split) : 0;
     }
+    program->reserved += (uint64_t)trainer->training.data.classes * sizeof(ferry_class_score);
     program->reserved_per_thread = trainer->decoding_size;
 }
 

@@ -127,7 +127,7 @@ struct ferry_trainer {
     row_stream stream;
     thread_pool *decoders;  /* of images; or NULL */
     uint64_t decoding_size; /* the most that one takes to decode, under a limit on the process */
-    size_t entry_size;      /* the mean, in the first program that was built */
+    uint64_t entry_size;    /* the mean, in the first program that was built */
     size_t fetch_count;
     ferry_loss loss;
     ferry_type loss_type; /* and that of the logits */
