@@ -179,9 +179,10 @@ def compare(
     build: Path, models: list[str], teams: list[list[int]], schedule: Schedule, torch_compile: bool
 ) -> None:
     """`teams` holds the cores for each number of threads."""
-    for module in ("torch", "numpy", "safetensors"):
+    exporting = ["timm", "transformers", "onnxscript"] if set(models) & set(FAMILIES) else []
+    for module in ("torch", "numpy", "safetensors", *exporting):
         if not importlib.util.find_spec(module):
-            sys.exit(f"{sys.executable} lacks {module}; install torch, numpy and safetensors")
+            sys.exit(f"{sys.executable} lacks {module}; install it")
     contests = []
     peaks = {len(cores): 0.0 for cores in teams}
     root = build / "bench/workloads"

@@ -1,5 +1,5 @@
 # `make bench` prints the tables of docs/performance.md. BENCH_FLAGS goes to bench/run.py: try
-# --help. PYTHON=... names an interpreter that has torch, numpy and safetensors, and perhaps jax.
+# --help. PYTHON=... names an interpreter that has timm, transformers and onnxscript, and perhaps jax.
 # GGML=DIR names where ggml is installed, if not beside that interpreter.
 #
 # `make bench-quantised` does the same with bench/quantised.py, and needs timm and onnxruntime.
@@ -12,8 +12,12 @@ GGML_PACKAGE := 'llama.cpp=*=cpu*'
 BENCH_TIMING := $(BUILD)/objects/bench/timing.o
 
 .PHONY: bench bench-programs bench-ggml
-bench: bench-programs bench-ggml
+bench: bench-programs bench-ggml $(BUILD)/bench/workloads/current
 	@$(BENCH_PYTHON) bench/run.py --build $(BUILD) $(BENCH_FLAGS)
+
+# The models are saved once, as exporting them takes minutes.
+$(BUILD)/bench/workloads/current: bench/families.py bench/models.py bench/workloads.py
+	@rm -rf $(@D) && mkdir -p $(@D) && touch $@
 
 bench-programs: $(BUILD)/ferry $(BUILD)/ferry-plugins/simnpu.so \
 	$(addprefix $(BUILD)/bench/,chain inference peak scaled)
@@ -40,12 +44,13 @@ bench-ggml: $(BENCH_TIMING) $(if $(PYTHON),,$(BENCH_ENVIRONMENT)/complete)
 $(BENCH_ENVIRONMENT)/complete:
 	@command -v micromamba >/dev/null || { \
 		echo "make bench needs PyTorch. Install micromamba and run it again, or run" >&2; \
-		echo "  python3 -m venv build/peers && build/peers/bin/pip install torch numpy safetensors jax" >&2; \
+		echo "  python3 -m venv build/peers && build/peers/bin/pip install timm transformers onnxscript jax" >&2; \
 		echo "  make bench PYTHON=build/peers/bin/python" >&2; exit 1; }
 	@echo "Installing PyTorch, JAX and ggml from conda-forge in $(BENCH_ENVIRONMENT)"
 	@rm -rf $(BENCH_ENVIRONMENT)
 	@micromamba create --yes --quiet --prefix $(abspath $(BENCH_ENVIRONMENT)) --override-channels \
-		--channel conda-forge pytorch-cpu numpy safetensors jax 'jaxlib=*=cpu*' $(GGML_PACKAGE)
+		--channel conda-forge 'python=3.12' pytorch-cpu timm transformers onnxscript \
+		jax 'jaxlib=*=cpu*' $(GGML_PACKAGE)
 	@touch $@
 
 QUANTISED_ENVIRONMENT := $(BUILD)/quantised-environment
