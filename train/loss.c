@@ -77,7 +77,7 @@ ferry_value loss_build(ferry_loss loss, const dataset *data, ferry_value logits,
         return ferry_cross_entropy(logits, labels); /* which reports the shapes */
     }
     logits = with_classes_last(logits, axis);
-    ferry_value terms = FERRY_NONE;
+    ferry_value terms;
     if (reading->probabilities) {
         ferry_value shares = with_classes_last(ferry_reshape(labels, shape), axis);
         terms = soft_terms(data, logits, &shares);
