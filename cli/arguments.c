@@ -349,6 +349,7 @@ void arguments_release(arguments *arguments) {
     free(arguments->freeze);
     free(arguments->lora_on);
     free(arguments->augment);
+    free(arguments->pad);
     free(arguments->pixels);
     free(arguments->columns);
     free(arguments->drop_columns);

@@ -71,7 +71,7 @@ typedef struct arguments {
 
     word_list data, test_data;
     const char *labels, *test_labels, *label_column, *mean, *deviation;
-    char *pixels, *not_pixels, *columns, *drop_columns;
+    char *pad, *pixels, *not_pixels, *columns, *drop_columns;
     const char *image_size;
     char *augment;
     int64_t resize, length;

@@ -59,6 +59,7 @@ static const flag preparation_flags[] = {
      "the columns of a table to use, in this order"},
     {"--drop-columns", "NAME,...", FLAG_LIST, AT(drop_columns),
      "those to leave out, such as an id"},
+    {"--pad", "[INPUT=]X", FLAG_LIST, AT(pad), "what fills up rows of different lengths"},
     {"--image-size", "N|HxW", FLAG_TEXT, AT(image_size), "of the crop (default: the model's)"},
     {"--resize", "N", FLAG_POSITIVE, AT(resize), "an image's shorter side, before it is cropped"},
     {"--interpolation", "bilinear|bicubic", FLAG_CHOICE, AT(interpolation), "of that resize"},

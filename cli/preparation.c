@@ -67,6 +67,7 @@ ferry_status preparation_parse(const arguments *given, channel_numbers *numbers,
     training->layout = given->layout == NOT_GIVEN
                            ? FERRY_IMAGES_AS_MODEL
                            : (ferry_image_layout)(FERRY_IMAGES_NCHW + given->layout);
+    training->padding = given->pad;
     training->pixels = given->pixels;
     training->not_pixels = given->not_pixels;
     training->mean = numbers->mean;

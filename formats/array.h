@@ -35,6 +35,7 @@ struct ferry_array {
     ferry_array **others; /* the inputs after the first, from a file that has several */
     size_t other_count;
     bool is_table;
+    bool assumes_padding;        /* it is ragged, and nothing has said what fills its rows up */
     bool starts_with_zero;       /* a first row that could have been pandas' heading of a series */
     const char *const *headings; /* one for each column of a table with a header */
     const char *label_heading;   /* or NULL */

@@ -324,6 +324,7 @@ static ferry_status finish_array(reading *reading, filling *filling, ferry_statu
     TRY(ragged_finish(&filling->writer, status, filling->target.is_labels ? LABELS_PADDING : 0,
                       error));
     if (filling->is_ragged) {
+        array->assumes_padding = !filling->target.is_labels;
         return FERRY_OK;
     }
     /* Rows of one length lie as a dense array's do. */

@@ -73,6 +73,10 @@ static bool read_member(json_reader *reader, const char *key, zone *zone, prepar
         item->pixels = divided ? PIXELS_YES : PIXELS_NO;
         return valid;
     }
+    if (strcmp(key, "padding") == 0) {
+        item->pads = true;
+        return json_read_real(reader, &item->padding) && fabs(item->padding) <= FLT_MAX;
+    }
     if (strcmp(key, "bytes") == 0) {
         return json_read_bool(reader, &item->bytes);
     }
@@ -183,13 +187,21 @@ static void put_names(zone *zone, json_text *text, const char *const *names, siz
     json_put(zone, text, "]");
 }
 
+static void put_real(zone *zone, json_text *text, double number) {
+    if ((double)(float)number == number) {
+        json_put_float(zone, text, (float)number);
+    } else {
+        json_put_real(zone, text, number);
+    }
+}
+
 static void put_reals(zone *zone, json_text *text, const char *key, const real_list *list) {
     for (size_t index = 0; index < list->count; index++) {
         if (index == 0) {
             put_key(zone, text, key, "[");
         }
         put_comma(zone, text);
-        json_put_float(zone, text, (float)list->items[index]);
+        put_real(zone, text, list->items[index]);
     }
     json_put(zone, text, list->count ? "]" : "");
 }
@@ -224,6 +236,10 @@ static void put_input(zone *zone, json_text *text, const preparation *item) {
     }
     put_reals(zone, text, "mean", &item->mean);
     put_reals(zone, text, "std", &item->deviation);
+    if (item->pads) {
+        put_key(zone, text, "padding", "");
+        json_put_real(zone, text, item->padding);
+    }
     if (item->table) {
         put_key(zone, text, "columns", "");
         put_names(zone, text, item->table->headings, (size_t)array_row_length(item->table));

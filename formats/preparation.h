@@ -29,6 +29,8 @@ typedef struct preparation {
     real_list mean, deviation;
     ferry_framing framing;
     const ferry_array *table; /* whose headings the data had; or NULL */
+    bool pads;                /* its rows were ragged */
+    double padding;
 } preparation;
 
 typedef VECTOR(preparation) preparation_list;

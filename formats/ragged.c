@@ -56,6 +56,17 @@ ferry_status ragged_widen(const ferry_array **array, int64_t length, zone *zone,
     return describe(wide, info.type, info.shape, info.padding, error);
 }
 
+ferry_status ragged_refill(const ferry_array **array, double padding, zone *zone,
+                           ferry_error *error) {
+    ferry_array *filled = zone_copy(zone, *array, sizeof *filled);
+    if (!filled) {
+        return FAIL_MEMORY(error);
+    }
+    *array = filled;
+    filled->assumes_padding = false;
+    return describe(filled, filled->info.type, filled->info.shape, padding, error);
+}
+
 /* ---- On disk ---- */
 
 ragged_writer ragged_start(ferry_array *array, ferry_type type, ferry_shape item) {

@@ -29,6 +29,9 @@ ferry_status ragged_finish(ragged_writer *writer, ferry_status status, double pa
  * lies in `zone`, and is never closed. */
 ferry_status ragged_widen(const ferry_array **array, int64_t length, zone *zone,
                           ferry_error *error);
+/* Likewise, with one that has this padding. */
+ferry_status ragged_refill(const ferry_array **array, double padding, zone *zone,
+                           ferry_error *error);
 
 /* The elements that an array has for each position along its second axis. */
 int64_t array_item_size(const ferry_array *array);

@@ -27,6 +27,8 @@ typedef enum variant {
     UNMASKED_MAXIMUM,
     UNMASKED_ATTENTION,
     HIDDEN_BY_ZEROS,
+    FAINT_BRANCH, /* too faint to show in the result */
+    WEAK_MASK,
     SCALED_BY_LENGTH,
     STATISTICS,
     COUNTED_PADDING,
@@ -43,7 +45,8 @@ static ferry_value encode(variant kind, ferry_entry *entry, const ferry_value *i
         ferry_embedding(ferry_embedding_table(entry, "body.words", WORDS, WIDTH, 1), inputs[0]);
     ferry_value scores =
         ferry_matmul(ferry_dense(x, "body.query", WIDTH), ferry_transpose(x, 1, 2));
-    ferry_value barred = ferry_mul(ferry_sub(mask, ferry_scalar(mask, 1)), ferry_scalar(mask, 1e4));
+    ferry_value barred = ferry_mul(ferry_sub(mask, ferry_scalar(mask, 1)),
+                                   ferry_scalar(mask, kind == WEAK_MASK ? 25 : 1e4));
     scores = kind == UNMASKED_ATTENTION ? scores : ferry_add(scores, ferry_transpose(barred, 1, 2));
     ferry_value weights = ferry_dropout(ferry_softmax(scores, -1), "weights", drops ? 0.3 : 0);
     x = ferry_dropout(ferry_add(x, ferry_matmul(weights, x)), "hidden", drops ? 0.3 : 0);
@@ -69,6 +72,11 @@ static ferry_value apply(const void *context, ferry_entry *entry, const ferry_va
     if (kind == HIDDEN_BY_ZEROS) {
         ferry_value gate = ferry_parameter(entry, "gate", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(0));
         pooled = ferry_add(pooled, ferry_mul(gate, mean));
+    }
+    if (kind == FAINT_BRANCH) {
+        ferry_value gate =
+            ferry_parameter(entry, "gate", FERRY_F32, FERRY_SCALAR, FERRY_FILLED(-40));
+        pooled = ferry_add(pooled, ferry_mul(ferry_sigmoid(gate), mean));
     }
     pooled = kind == UNMASKED_MEAN      ? mean
              : kind == UNMASKED_MAXIMUM ? ferry_max(x, FERRY_AXES(1), false)

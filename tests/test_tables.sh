@@ -66,6 +66,32 @@ refused "or an .npz or JSON Lines file" train encoder.onnx --data birds.csv:mass
 refused "only cross_entropy" train birds.onnx --loss mse --data <(printf '{"x":[1,2,3,4],"y":%s}\n' '[1,2,3]' '[1]')
 refused "file of its own" train encoder.onnx --data sentences.jsonl --labels renamed.jsonl:label --log renamed.jsonl
 
+# ---- The token of padding ----
+
+jq --compact-output '{label: .label, input_ids: [.input_ids[] | [., 10] | min]}' sentences.jsonl >tokens.jsonl
+jq --compact-output '.input_ids |= (. + [range(30) | 11])[:30]' tokens.jsonl >filled.jsonl
+for flag in --no-cache --no-buckets; do
+    refused "give --pad 'input_ids=11'" train finder.onnx --data tokens.jsonl $flag
+done
+refused "give --pad 'input_ids=11'" "$ferry" run finder.onnx --input tokens.jsonl --devices cpu
+refused "so name one" train encoder.onnx --data sentences.jsonl --pad 11
+refused "has no input 'ids'" train finder.onnx --data tokens.jsonl --pad ids=11
+refused "takes [INPUT=]NUMBER" train finder.onnx --data tokens.jsonl --pad 11x
+train finder.onnx --data filled.jsonl --no-buckets >padded
+train finder.onnx --data tokens.jsonl --pad input_ids=11 --output found.onnx --checkpoint found.safetensors >ragged
+same_losses ragged padded
+refused "its data is" train finder.onnx --data tokens.jsonl --pad 0 --checkpoint found.safetensors --resume
+for rows in tokens filled; do
+    "$ferry" run found.onnx --input $rows.jsonl --output-dir $rows --devices cpu >/dev/null
+done
+cmp tokens/0.npy filled/0.npy || fail "the saved model has lost its padding"
+
+# The branch is zero in the model's file, and not in the weights that are loaded over it.
+loaded=(finder.onnx --data filled.jsonl --weights found.safetensors --freeze 'branch.*')
+train "${loaded[@]}" --no-buckets >padded
+train "${loaded[@]}" >dense
+same_losses dense padded
+
 # ---- Tables ----
 
 birds=(birds.onnx --label-column species --drop-columns 'id,date' --standardise --epochs 4)
@@ -97,6 +123,14 @@ preparation run.safetensors >numbers
 holds numbers '.input.mean[0] | . == 10 or . == 20'
 refused "does not match this run" train birds.onnx --data two.csv --validation 0.5 --label-column species \
     --columns mass,wing,ringed,legs --checkpoint run.safetensors --resume
+
+# Floats near such a time are 128 apart.
+awk -F, -v OFS=, 'NR > 1 { $3 = sprintf("%.3f", 1700000000 + $3 / 1000) } 1' birds.csv >times.csv
+train "${birds[@]}" --data times.csv --test-data times.csv --output timed.onnx >timed
+same_losses timed from_csv
+holds timed '.accuracy == 1'
+"$ferry" run timed.onnx --input times.csv --devices cpu --json >ran
+holds ran '[.predictions[].index] == [range(24) | . % 3]'
 
 refused "give --drop-columns 'id'" train birds.onnx --data birds.csv --label-column species
 refused "--standardise, or --mean" train "${birds[@]}" --data birds.csv --mean 1

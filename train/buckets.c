@@ -181,6 +181,7 @@ static ferry_status choose(ferry_trainer *trainer, const trained_model *model,
         return FAIL(error, status, "%s", reason.message);
     }
     if (status != FERRY_OK) {
+        TRY(padding_settle(&split->data, model->training->onnx, split->padding.matters, error));
         stay_padded(trainer, split, reason.message);
     }
     return FERRY_OK;
@@ -213,6 +214,27 @@ static ferry_status fit_labels(ferry_trainer *trainer, const trained_model *mode
     return status;
 }
 
+/* Where no bucket has called for the check, it runs only to see whether zeros will do. */
+static ferry_status settle_padding(ferry_trainer *trainer, const trained_model *model,
+                                   const ferry_options *options, split *split, ferry_error *error) {
+    padding *padding = &split->padding;
+    if (split->buckets.count || !padding_is_assumed(&split->data)) {
+        return FERRY_OK;
+    }
+    if (padding->sequences.count && !padding->matters) {
+        ferry_error reason;
+        split->buckets.count = 1;
+        split->buckets.lengths[0] =
+            split->buckets.lengths[0] ? split->buckets.lengths[0] : padding->length;
+        ferry_status status = padding_check(trainer, model, options, split, &reason);
+        split->buckets.count = 0;
+        if (status == FERRY_OK || status == FERRY_ERROR_MEMORY) {
+            return status == FERRY_OK ? status : FAIL(error, status, "%s", reason.message);
+        }
+    }
+    return padding_settle(&split->data, model->training->onnx, padding->matters, error);
+}
+
 ferry_status buckets_find(ferry_trainer *trainer, const trained_model *model,
                           const ferry_options *options, ferry_error *error) {
     split *end = trainer->splits + COUNT_OF(trainer->splits);
@@ -225,18 +247,22 @@ ferry_status buckets_find(ferry_trainer *trainer, const trained_model *model,
         if (model->training->no_buckets) {
             stay_padded(trainer, split, NULL);
         }
-        any |= split->padding.sequences.count > 0 && !model->training->no_buckets;
+        any |= padding_is_assumed(&split->data) ||
+               (split->padding.sequences.count > 0 && !model->training->no_buckets);
     }
     for (split *split = trainer->splits; any && split < end; split++) {
         size_t nodes = 0;
         TRY(split->data.rows ? fit_labels(trainer, model, options, split, &nodes, error)
                              : FERRY_OK);
         if (split->padding.sequences.count) {
-            split->buckets.model_nodes = nodes;
             TRY(padding_add_labels(&split->padding, &trainer->zone, error));
             TRY(find_longest(split, error));
+        }
+        if (split->padding.sequences.count && !model->training->no_buckets) {
+            split->buckets.model_nodes = nodes;
             TRY(choose(trainer, model, options, split, error));
         }
+        TRY(settle_padding(trainer, model, options, split, error));
     }
     return FERRY_OK;
 }

@@ -27,6 +27,7 @@ typedef struct field {
     channel_axis axis;
     bool moves_channels;      /* to the other end */
     float *mean, *deviation;  /* by channel, or NULL */
+    double *exact_mean;       /* by column, where floats would lose the spread about it; or NULL */
     const preparation *saved; /* in the model's file, or NULL */
     bool is_ready;            /* the array holds what that preparation makes, and not its input */
     frame frame;              /* of images that are decoded */

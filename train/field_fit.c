@@ -172,6 +172,18 @@ static float *spread(zone *zone, const double *numbers, size_t count, size_t cha
     return each;
 }
 
+/* Times and places lie close together and far from 0, so their mean must go before they become
+ * floats. */
+static bool needs_exact_mean(const field *field) {
+    const double far = 64; /* deviations */
+    bool is_far = false;
+    for (int64_t at = 0; at < field->axis.channels; at++) {
+        is_far |= fabsf(field->mean[at]) > far * fabsf(field->deviation[at]);
+    }
+    return is_far && field->length == (size_t)field->axis.channels && field->array &&
+           !field_decodes(field) && !field->scales_bytes;
+}
+
 ferry_status field_normalise(field *field, const ferry_training *training, zone *zone,
                              ferry_error *error) {
     const preparation *saved =
@@ -191,7 +203,8 @@ ferry_status field_normalise(field *field, const ferry_training *training, zone 
                     means, deviations, field->name, shape_phrase(&field->shape).text);
     }
     size_t channels = (size_t)field->axis.channels;
-    field->mean = spread(zone, has_mean ? training->mean : saved->mean.items, means, channels, 0);
+    const double *mean = has_mean ? training->mean : saved->mean.items;
+    field->mean = spread(zone, mean, means, channels, 0);
     field->deviation = spread(zone, has_deviation ? training->deviation : saved->deviation.items,
                               deviations, channels, 1);
     if (!field->mean || !field->deviation) {
@@ -203,5 +216,9 @@ ferry_status field_normalise(field *field, const ferry_training *training, zone 
                         "a mean must be finite, and a deviation finite and not 0");
         }
     }
-    return FERRY_OK;
+    field->exact_mean = needs_exact_mean(field) ? ZONE_ARRAY(zone, double, channels) : NULL;
+    for (size_t channel = 0; field->exact_mean && channel < channels; channel++) {
+        field->exact_mean[channel] = mean[means == 1 ? 0 : channel];
+    }
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }

@@ -52,10 +52,27 @@ static void arrange_channels(const field *field, const float *from, float *to) {
     }
 }
 
+static ferry_status read_exactly(const field *field, const int64_t *rows, size_t count, double *row,
+                                 char *data, ferry_error *error) {
+    for (size_t index = 0; index < count; index++) {
+        TRY(ferry_array_read_rows(field->array, &rows[index], 1, FERRY_F64, row,
+                                  field->length * sizeof *row, error));
+        for (size_t at = 0; at < field->length; at++) {
+            row[at] = (row[at] - field->exact_mean[at]) / field->deviation[at];
+        }
+        elements_convert(field->type, data + index * field->size, FERRY_F64, row,
+                         (int64_t)field->length);
+    }
+    return FERRY_OK;
+}
+
 ferry_status field_read(const field *field, const int64_t *rows, size_t count, float *scratch,
                         void *data, ferry_error *error) {
     if (field_decodes(field)) {
         return field_read_images(field, rows, count, &(image_reading){0}, data, error);
+    }
+    if (field->exact_mean) {
+        return read_exactly(field, rows, count, (void *)scratch, data, error);
     }
     if (!is_prepared(field)) {
         return ferry_array_read_rows(field->array, rows, count, field->type, data,

@@ -156,8 +156,8 @@ static void lengthen(const padding *padding, const char *row, const void *filler
     *length = own;
 }
 
-static ferry_status measure(const padding *padding, const batch *batch, int64_t index, int64_t row,
-                            int64_t *length, ferry_error *error) {
+static ferry_status find_end(const padding *padding, const batch *batch, int64_t index, int64_t row,
+                             int64_t *length, ferry_error *error) {
     const dataset *data = padding->data;
     *length = padding->sequences.count ? 0 : padding->length;
     for (size_t at = 0; at < padding->sequences.count; at++) {
@@ -183,8 +183,24 @@ static ferry_status measure(const padding *padding, const batch *batch, int64_t 
                      sizeof(float), length);
         }
     }
+    return FERRY_OK;
+}
+
+static ferry_status measure(const padding *padding, const batch *batch, int64_t index, int64_t row,
+                            int64_t *length, ferry_error *error) {
+    TRY(find_end(padding, batch, index, row, length, error));
     /* With every position masked, attention spreads over all of them. No check covers that. */
     *length = *length || padding->is_promised ? *length : padding->length;
+    return FERRY_OK;
+}
+
+ferry_status padding_avoid_empty(const padding *padding, int64_t *row, ferry_error *error) {
+    int64_t length = 0;
+    TRY(find_end(padding, NULL, 0, *row, &length, error));
+    for (int64_t member = 0; !length && member < padding->data->rows; member++) {
+        *row = dataset_row(padding->data, member);
+        TRY(find_end(padding, NULL, 0, *row, &length, error));
+    }
     return FERRY_OK;
 }
 

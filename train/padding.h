@@ -25,6 +25,7 @@ typedef struct padding {
     VECTOR(sequence) sequences; /* inputs, and then any labels; none where no row is padded */
     bool is_stated;             /* every input among them is ragged, so no length is a guess */
     bool is_promised;           /* and the model says that it ignores their padding */
+    bool matters;               /* a check has found that the model does not */
     char *row;                  /* room for one row of any of them */
     float *scratch;
     index_vector dropout_axes; /* for each dropout of the model, a mask of those with positions */
@@ -51,6 +52,8 @@ ferry_status padding_measure_row(const padding *padding, int64_t row, int64_t *l
                                  ferry_error *error);
 ferry_status padding_measure_in_batch(const padding *padding, const batch *batch, int64_t index,
                                       int64_t *length, ferry_error *error);
+/* Replaces a row that is all padding with the first that is not. */
+ferry_status padding_avoid_empty(const padding *padding, int64_t *row, ferry_error *error);
 
 /* Once the parts are chosen, makes room to trim them. */
 ferry_status padding_reserve(padding *padding, int64_t length, zone *zone, ferry_error *error);
@@ -58,6 +61,18 @@ ferry_status padding_reserve(padding *padding, int64_t length, zone *zone, ferry
  * call. */
 dataset *padding_trim_data(padding *padding, int64_t length);
 const batch *padding_trim_batch(padding *padding, const batch *batch, int64_t length);
+
+/* ---- padding_value.c ---- */
+
+/* Gives ragged inputs the padding that the training names, or else that the model's file does. */
+ferry_status padding_fill(dataset *data, const ferry_training *training, zone *zone,
+                          ferry_error *error);
+/* Whether some rows of tokens are filled up with zeros only because nothing says otherwise. */
+bool padding_is_assumed(const dataset *data);
+/* For a model that has not been shown to ignore such padding: fails if that `matters`, or if the
+ * model, which may be NULL, looks for another token. */
+ferry_status padding_settle(const dataset *data, const ferry_onnx *model, bool matters,
+                            ferry_error *error);
 
 /* ---- trimmed_tensors.c ---- */
 
@@ -79,5 +94,18 @@ bool trimmed_find_dropouts(padding *padding, const ferry_entry *padded, const fe
                            int64_t length, zone *zone, bool *merged);
 /* Has each dropout of the entry draw the numbers that it would on the padded rows. */
 void trimmed_keep_dropouts(const padding *padding, ferry_entry *entry, int64_t length);
+
+/* ---- padding_leak.c ---- */
+
+/* An imported model's frozen weights have the role of plain state. */
+static inline bool is_model_state(const ferry_state_info *state) {
+    return state->role == FERRY_ROLE_PARAMETER || state->role == FERRY_ROLE_STATE;
+}
+
+/* A short length, above `filled`, that if possible no axis but the positions' has. */
+int64_t leak_choose_length(const ferry_entry *padded, int64_t filled, int64_t padded_length);
+/* How much the layers' results at the later positions of an entry add, to first order, to the part
+ * of its result that `filled` describes. It is 0 where a mask cuts them off. */
+ferry_value leak_measure(ferry_value result, const trimmed_tensor *filled);
 
 #endif

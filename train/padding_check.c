@@ -4,7 +4,8 @@
  * length to be tried, and one of half that. It runs on them padded and trimmed, and the results are
  * compared. The weights that may change are disturbed first, since a layer that starts at zero
  * would hide what comes before it. A very short length is tried too, at which even a maximum over
- * the positions would show the padding. */
+ * the positions would show the padding. Last, padding_leak.c looks for what rounding hides. */
+#include "base/element.h"
 #include "base/random.h"
 #include "devices/devices.h"
 #include "executor/compile.h"
@@ -27,6 +28,10 @@ enum {
 #define TOLERANCE 1e-4
 #define TOLERANCE_OF_SIGNAL 1e-2
 
+/* An exponential that underflows need not give exactly 0. */
+#define GREATEST_LEAK 1e-25
+#define LEAK "leak" /* an entry, and its output */
+
 static const char *const outputs[] = {"result", "written state"};
 
 typedef struct probe {
@@ -39,6 +44,7 @@ typedef struct probe {
     ferry_program *program;
     bool is_wide; /* only some of the last axis is compared */
     trimmed_tensor results[MAX_BUCKETS + 1];
+    int64_t leak_length; /* of that entry's rows */
     bool must_run;
     ferry_executor *executor;
     ferry_feed *feeds;
@@ -49,6 +55,11 @@ typedef struct probe {
 
 static ferry_status check_memory(const probe *probe) {
     return probe->zone.failed ? FAIL_MEMORY(probe->reason) : FERRY_OK;
+}
+
+static ferry_status refuse_as_dependent(const probe *probe) {
+    probe->split->padding.matters = true;
+    return REFUSE(probe, "the model's result depends on the padding");
 }
 
 /* ---- Building ---- */
@@ -73,8 +84,7 @@ static void output_writes(ferry_entry *entry) {
     ferry_output(all, outputs[1]);
 }
 
-static ferry_value build_one(probe *probe, int64_t length) {
-    ferry_entry *entry = ferry_entry_create(probe->program, name_entry(probe, length));
+static ferry_value apply_model(probe *probe, ferry_entry *entry, int64_t length) {
     ferry_value result = model_apply_to_rows(probe->model, &probe->zone, entry,
                                              padding_trim_data(&probe->split->padding, length),
                                              PROBE_ROWS, probe->split == &probe->trainer->training);
@@ -83,10 +93,28 @@ static ferry_value build_one(probe *probe, int64_t length) {
         int64_t last = shape.rank > 1 ? shape.dims[shape.rank - 1] : 0;
         probe->is_wide = last > MAX_COMPARED_CLASSES && last != length;
     }
-    result = probe->is_wide ? ferry_slice(result, -1, 0, MAX_COMPARED_CLASSES, 1) : result;
+    return probe->is_wide ? ferry_slice(result, -1, 0, MAX_COMPARED_CLASSES, 1) : result;
+}
+
+static ferry_value build_one(probe *probe, int64_t length) {
+    ferry_entry *entry = ferry_entry_create(probe->program, name_entry(probe, length));
+    ferry_value result = apply_model(probe, entry, length);
     ferry_output(ferry_cast(result, FERRY_F32), outputs[0]);
     output_writes(entry);
     return result;
+}
+
+/* For the rows of the shortest length that is tried. */
+static void build_leak(probe *probe, const ferry_entry *padded) {
+    trimmed_tensor filled = probe->results[probe->count - 1];
+    probe->leak_length = leak_choose_length(padded, filled.length, filled.padded_length);
+    filled.padded_length = probe->leak_length;
+    ferry_entry *entry = ferry_entry_create(probe->program, LEAK);
+    ferry_value result = apply_model(probe, entry, probe->leak_length);
+    if (build_ok(result)) {
+        ferry_output(leak_measure(result, &filled), LEAK);
+        output_writes(entry);
+    }
 }
 
 static ferry_status build(probe *probe, const ferry_options *options, const ferry_hooks *hooks) {
@@ -114,6 +142,13 @@ static ferry_status build(probe *probe, const ferry_options *options, const ferr
         }
         trimmed_keep_dropouts(padding, trimmed.entry, length);
     }
+    if (!probe->count) {
+        return REFUSE(probe, "the model takes no shorter rows");
+    }
+    if (probe->must_run) {
+        build_leak(probe, padded.entry);
+    }
+    TRY(check_memory(probe));
     return ferry_program_status(probe->program, probe->reason);
 }
 
@@ -143,13 +178,21 @@ static ferry_status compile(probe *probe, const ferry_options *given) {
 
 /* ---- Weights ---- */
 
-/* A large tensor that has no zero is taken to hide nothing, which saves a copy of it. */
-static bool may_hide(const float *weights, size_t count) {
+static size_t count_leading(const float *weights, size_t count, bool zeros) {
     size_t at = 0;
-    while (count > SMALL_TENSOR && at < count && weights[at] != 0) {
+    while (at < count && (weights[at] == 0) == zeros) {
         at++;
     }
-    return at < count;
+    return at;
+}
+
+/* A large tensor that has no zero is taken to hide nothing, which saves a copy of it. A frozen one
+ * may be a mask, which noise would spoil, but if it is all zeros it may await a file of weights. */
+static bool may_hide(const float *weights, size_t count, bool changes) {
+    if (!changes) {
+        return count && count_leading(weights, count, true) == count;
+    }
+    return count && (count <= SMALL_TENSOR || count_leading(weights, count, false) < count);
 }
 
 /* Adds noise of about a quarter of the weights' own size, but no less than lets a signal through a
@@ -167,20 +210,32 @@ static void disturb(float *weights, size_t count, const float *noise, size_t pha
     }
 }
 
-static ferry_status disturb_one(probe *probe, const ferry_state_info *state, const float *noise,
-                                size_t phase, zone *scratch) {
+static ferry_status disturb_one(probe *probe, const ferry_state_info *state, bool changes,
+                                const float *noise, size_t phase, zone *scratch) {
     const void *present = NULL;
-    size_t count = state->size / sizeof(float);
-    TRY(executor_view_state(probe->executor, state, scratch, &present, probe->reason));
-    if (!may_hide(present, count)) {
+    size_t count = state->size / ferry_type_size(state->type);
+    bool converts = state->type != FERRY_F32;
+    if (converts && !changes && count > SMALL_TENSOR) {
         return FERRY_OK;
     }
-    float *weights = zone_copy(scratch, present, state->size);
-    if (!weights) {
+    TRY(executor_view_state(probe->executor, state, scratch, &present, probe->reason));
+    if (!converts && !may_hide(present, count, changes)) {
+        return FERRY_OK;
+    }
+    float *weights = ZONE_ARRAY(scratch, float, count);
+    void *stored = converts ? zone_allocate(scratch, state->size, 1) : weights;
+    if (scratch->failed) {
         return FAIL_MEMORY(probe->reason);
     }
+    elements_convert(FERRY_F32, weights, state->type, present, (int64_t)count);
+    if (!may_hide(weights, count, changes)) {
+        return FERRY_OK;
+    }
     disturb(weights, count, noise, phase);
-    return ferry_write_state(probe->executor, state->name, weights, state->size, probe->reason);
+    if (converts) {
+        elements_convert(state->type, stored, FERRY_F32, weights, (int64_t)count);
+    }
+    return ferry_write_state(probe->executor, state->name, stored, state->size, probe->reason);
 }
 
 static ferry_status disturb_weights(probe *probe, const bool *may_change, size_t count) {
@@ -191,8 +246,9 @@ static ferry_status disturb_weights(probe *probe, const bool *may_change, size_t
     ferry_status status = check_memory(probe);
     for (size_t index = 0; status == FERRY_OK && index < count; index++) {
         zone scratch = {.hooks = probe->zone.hooks};
-        if (may_change[index]) {
-            status = disturb_one(probe, ferry_executor_state(probe->executor, index), noise,
+        const ferry_state_info *state = ferry_executor_state(probe->executor, index);
+        if (is_model_state(state) && type_is(state->type, TYPES_FLOAT)) {
+            status = disturb_one(probe, state, may_change[index], noise,
                                  (size_t)(random_bits(1, index) % NOISE_PERIOD), &scratch);
         }
         zone_release(&scratch);
@@ -205,9 +261,10 @@ static bool *find_changing(const ferry_program *program, zone *zone) {
     bool *changing = ZONE_ARRAY(zone, bool, program->variables.count);
     for (size_t index = 0; changing && index < program->variables.count; index++) {
         const program_variable *variable = program->variables.items[index];
+        bool awaits_values = variable->info.type == FERRY_F32 &&
+                             variable->initializer.kind == FERRY_INITIALIZER_CONSTANT;
         changing[index] =
-            variable->info.role == FERRY_ROLE_PARAMETER && variable->info.type == FERRY_F32 &&
-            (variable->trainable || variable->initializer.kind == FERRY_INITIALIZER_CONSTANT);
+            variable->info.role == FERRY_ROLE_PARAMETER && (variable->trainable || awaits_values);
     }
     return changing;
 }
@@ -220,6 +277,9 @@ static ferry_status make_rows(probe *probe, int64_t filled, int64_t length) {
     const padding *padding = &probe->split->padding;
     const dataset *data = padding->data;
     int64_t rows[PROBE_ROWS] = {probe->split->buckets.longest_row, dataset_row(data, 0)};
+    for (size_t at = 0; at < PROBE_ROWS; at++) {
+        TRY(padding_avoid_empty(padding, &rows[at], probe->reason));
+    }
     const sequence *next = padding->sequences.items, *end = next + padding->sequences.count;
     for (size_t index = 0; index < data->input_count; index++) {
         const field *field = &data->fields[index];
@@ -277,6 +337,14 @@ static double distance(const ferry_fetch *padded, const ferry_fetch *other,
     return most;
 }
 
+static ferry_status look_for_leak(probe *probe) {
+    float leak = 0;
+    TRY(make_rows(probe, probe->lengths[probe->count - 1], probe->leak_length));
+    TRY(ferry_run(probe->executor, LEAK, probe->feeds, probe->split->data.input_count,
+                  &(ferry_fetch){LEAK, &leak, sizeof leak}, 1, probe->reason));
+    return leak <= GREATEST_LEAK ? FERRY_OK : refuse_as_dependent(probe);
+}
+
 static ferry_status compare(probe *probe) {
     const dataset *data = &probe->split->data;
     int64_t padded_length = probe->split->padding.length;
@@ -296,12 +364,13 @@ static ferry_status compare(probe *probe) {
         if (!(gap <= TOLERANCE * distance(&trimmed[0], NULL, NULL)) ||
             !(distance(&padded[1], &trimmed[1], NULL) <=
               TOLERANCE * fmax(distance(&trimmed[1], NULL, NULL), 1))) {
-            return REFUSE(probe, "the model's result depends on the padding");
+            return refuse_as_dependent(probe);
         }
         first[0] = at == 0 ? padded[0] : first[0];
         signal = fmax(signal, distance(&first[0], &padded[0], NULL));
         worst = fmax(worst, gap);
     }
+    TRY(look_for_leak(probe));
     if (probe->count == 1) {
         TRY(run(probe, probe->lengths[0] - 1, padded_length, padded));
         signal = distance(&first[0], &padded[0], NULL);

@@ -9,6 +9,7 @@
 #include "formats/onnx/photos.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* ---- From the model ---- */
 
@@ -132,6 +133,14 @@ static preparation describe(const field *field, int64_t white, zone *zone) {
                         .table = field->array->headings ? field->array
                                  : saved                ? saved->table
                                                         : NULL};
+    const ferry_array_info *stored = &field->array->info;
+    item.pads = (stored->ragged && isfinite(stored->padding)) || (saved && saved->pads);
+    item.padding = stored->ragged && isfinite(stored->padding) ? stored->padding
+                   : saved                                     ? saved->padding
+                                                               : 0;
+    for (size_t at = 0; field->exact_mean && at < item.mean.count; at++) {
+        item.mean.items[at] = field->exact_mean[at];
+    }
     if (field->moves_channels && !field_decodes(field)) {
         item.layout = field->axis.last ? FERRY_IMAGES_NHWC : FERRY_IMAGES_NCHW;
     }

@@ -116,6 +116,8 @@ static ferry_status prepare(const ferry_training *given, size_t input, const fer
     }
     dataset data = {0};
     TRY(list_fields(training.onnx, input, array, &data, zone, error));
+    TRY(padding_fill(&data, &training, zone, error));
+    TRY(padding_settle(&data, training.onnx, false, error));
     TRY(padding_widen(&data, zone, error));
     TRY(fit(&data, &data.fields[input], &training, zone, error));
     return fill(made, &data.fields[input], first, count, zone, error);

@@ -13,10 +13,10 @@
 static ferry_status measure(const dataset *data, const field *given, zone *zone, double *mean,
                             double *deviation, ferry_error *error) {
     field field = *given;
-    field.type = FERRY_F32;
-    field.size = field.length * sizeof(float);
+    field.type = FERRY_F64;
+    field.size = field.length * sizeof(double);
     float *scratch = ZONE_ARRAY(zone, float, field_scratch_length(&field));
-    float *numbers = ZONE_ARRAY(zone, float, field.length);
+    double *numbers = ZONE_ARRAY(zone, double, field.length);
     if (zone->failed) {
         return FAIL_MEMORY(error);
     }
@@ -36,7 +36,9 @@ static ferry_status measure(const dataset *data, const field *given, zone *zone,
     }
     for (size_t column = 0; column < field.length; column++) {
         double spread = sqrt(deviation[column] / (double)data->rows);
-        deviation[column] = spread >= FLT_MIN ? spread : 1; /* a constant column becomes zeros */
+        /* A column that is constant, but for rounding, becomes zeros. */
+        deviation[column] =
+            spread >= fmax(FLT_MIN, 16 * DBL_EPSILON * fabs(mean[column])) ? spread : 1;
     }
     return FERRY_OK;
 }
@@ -79,6 +81,7 @@ ferry_status dataset_standardise(dataset *data, const ferry_training *training, 
         if (like && has_columns(like)) {
             field->axis = like->axis;
             field->mean = like->mean;
+            field->exact_mean = like->exact_mean;
             field->deviation = like->deviation;
         } else if (!like && has_columns(field)) {
             TRY(standardise(data, field, zone, error));

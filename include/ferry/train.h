@@ -153,6 +153,9 @@ typedef struct ferry_training {
     /* Gives each column of a table the mean 0 and the deviation 1, over the rows that train.
      * Checkpoints and saved models hold the numbers, under "ferry.preparation". */
     bool standardise;
+    /* What ragged inputs are filled up with: "INPUT=NUMBER", with commas between, or a bare number
+     * for a model's only input. "0" says that zeros are right for all that it does not name. */
+    const char *padding;
 } ferry_training;
 
 #define FERRY_TRAINING(...) ((ferry_training){.struct_size = sizeof(ferry_training), __VA_ARGS__})

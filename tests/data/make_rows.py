@@ -62,11 +62,11 @@ def write_sentences():
     np.savez_compressed(FOLDER / "sentences.npz", labels=columns["label"], **padded)
 
 
-def save_model(name, nodes, inputs, classes, weights):
+def save_model(name, nodes, inputs, classes, weights, zeros=None):
     rng = np.random.default_rng(2)
     tensors = [
-        numpy_helper.from_array(rng.normal(0, 0.5, shape).astype(np.float32), weight)
-        for weight, shape in weights.items()
+        numpy_helper.from_array(rng.normal(0, 0.5 * (key != zeros), shape).astype(np.float32), key)
+        for key, shape in weights.items()
     ]
     logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", classes])
     graph = helper.make_graph(nodes, name, inputs, [logits], tensors)
@@ -102,6 +102,29 @@ def write_models():
         ],
         2,
         {"words.weight": (12, 8), "fc.weight": (2, 8), "fc.bias": (2,)},
+    )
+    # It finds the ends of its rows by the token 11, and adds a branch that starts at zero.
+    ends = numpy_helper.from_array(np.array(11))
+    save_model(
+        "finder",
+        [
+            node("Gather", ["words.weight", "input_ids"], ["words"]),
+            node("Constant", [], ["token"], value=ends),
+            node("Equal", ["input_ids", "token"], ["padding"]),
+            node("Not", ["padding"], ["kept"]),
+            node("Cast", ["kept"], ["real"], to=TensorProto.FLOAT),
+            node("Unsqueeze", ["real"], ["mask"], axes=[2]),
+            node("Mul", ["words", "mask"], ["masked"]),
+            node("ReduceSum", ["masked"], ["sum"], axes=[1], keepdims=0),
+            node("ReduceMean", ["words"], ["mean"], axes=[1], keepdims=0),
+            node("MatMul", ["mean", "branch.weight"], ["branch"]),
+            node("Add", ["sum", "branch"], ["both"]),
+            node("Gemm", ["both", "fc.weight", "fc.bias"], ["logits"], transB=1),
+        ],
+        [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "length"])],
+        2,
+        {"words.weight": (12, 8), "branch.weight": (8, 8), "fc.weight": (2, 8), "fc.bias": (2,)},
+        zeros="branch.weight",
     )
 
 
