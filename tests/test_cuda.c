@@ -74,14 +74,15 @@ START_TEST(libraries_match_the_references) {
 }
 END_TEST
 
-/* Each has more windows than are gathered at once. */
+/* Each has more windows than so small a device gathers at once. */
 START_TEST(a_large_convolution_goes_to_the_blas_in_pieces) {
     static const char *const rows[] = {
-        "conv [2,2,4400] [2,2,1024] [2] : [1] [500] [500] [1] 1",
-        "conv_input_grad [2,2,4377] [2,2,1024] : [1] [500] [500] [1] 1 [4400]",
-        "conv_weight_grad [2,2,4377] [2,2,4400] : [1] [500] [500] [1] 1 [1024]"};
+        "conv [3,4,13,15] [4,2,3,3] [4] : [1,1] [1,1] [1,1] [1,1] 2",
+        "conv_input_grad [3,4,7,8] [4,2,3,3] : [2,2] [1,1] [1,1] [1,1] 2 [13,15]",
+        "conv_weight_grad [3,4,13,15] [3,4,13,15] : [1,1] [1,1] [1,1] [1,1] 2 [3,3]"};
     mock_cuda_state *mock = load_mocks();
     mock->older_cudnn = 1;
+    mock->memory = 4 << 20;
     gpu_rig rig;
     rig_open(&rig, "cuda", "cuda.blas=always");
     for (size_t at = 0; at < COUNT_OF(rows); at++) {

@@ -144,7 +144,7 @@ static ferry_status describe(ferry_device *device, ferry_device_info *info, ferr
     info->description = text_format(zone, "%s, through NVRTC %d.%d", name.text, major, minor);
     info->kind = FERRY_KIND_GPU;
     info->buffer_alignment = ALLOCATION_ALIGNMENT;
-    info->capacity = memory;
+    info->capacity = device->gpu.capacity = memory;
     return FERRY_OK;
 }
 

@@ -22,9 +22,10 @@ typedef struct gpu_runtime {
     const gpu_backend *backend;
     ferry_hooks hooks; /* lead to the host's allocator and log */
     zone zone;
-    int ordinal; /* the `device` option, or -1 */
-    int blas;    /* a gpu_blas_use */
-    int cache;   /* 0, 1, or -1 where the user has not said, which counts as 1 */
+    uint64_t capacity; /* of the device's memory */
+    int ordinal;       /* the `device` option, or -1 */
+    int blas;          /* a gpu_blas_use */
+    int cache;         /* 0, 1, or -1 where the user has not said, which counts as 1 */
     bool blas_started;
     const char *build_failure; /* why its kernels could not be built, or NULL */
     gpu_library library;

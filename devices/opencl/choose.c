@@ -213,7 +213,7 @@ static void describe(ferry_device *device, ferry_device_info *info) {
     }
     info->buffer_alignment = device->gpu.limits.alignment;
     info->largest_allocation = device->gpu.limits.largest_buffer;
-    info->capacity = device->capacity = number_of(device, id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    info->capacity = device->gpu.capacity = number_of(device, id, CL_DEVICE_GLOBAL_MEM_SIZE);
     info->rates.flops = sustained_flops(device);
 }
 

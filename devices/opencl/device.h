@@ -20,7 +20,6 @@ struct ferry_device {
     cl_platform_id platform;
     cl_device_id id;
     const char *build_options;
-    uint64_t capacity;
 
     /* These are made when the first block is allocated. */
     cl_context context;

@@ -83,7 +83,7 @@ void opencl_destroy_block(ferry_device *device, ferry_memory *memory) {
 
 ferry_status opencl_allocate(ferry_device *device, size_t size, ferry_memory **memory,
                              ferry_error *error) {
-    if (size > device->capacity) {
+    if (size > device->gpu.capacity) {
         return FAIL(error, FERRY_ERROR_MEMORY, "that is more than the device has");
     }
     TRY(opencl_start(device, error));

@@ -14,6 +14,7 @@ enum {
     LONGEST_SUM = 1024,                 /* of a work-item of a team */
     MOST_PARTS = 256,
     MOST_GATHERED = 1 << 24, /* elements at a time */
+    GATHERED_SHARE = 64,     /* nor more than this part of the memory */
     PIECE_GRAIN = 64
 };
 
@@ -149,10 +150,12 @@ bool plan_gathered_product(gpu_plan *plan, gpu_product product) {
     /* The axis that counts all images' positions is cut into pieces of one length. */
     int length = of_weights ? p->depth : p->columns;
     int64_t lines = (int64_t)p->batches * (of_weights ? p->rows + p->columns : p->depth);
-    if (!lines || !length || lines > MOST_GATHERED / PIECE_GRAIN) {
+    uint64_t share = plan->gpu->capacity / GATHERED_SHARE / sizeof(float);
+    int64_t most = share < MOST_GATHERED ? (int64_t)share : MOST_GATHERED;
+    if (!lines || !length || lines > most / PIECE_GRAIN) {
         return false;
     }
-    int pieces = divide_up(length, (int)(MOST_GATHERED / lines / PIECE_GRAIN) * PIECE_GRAIN);
+    int pieces = divide_up(length, (int)(most / lines / PIECE_GRAIN) * PIECE_GRAIN);
     int span =
         pieces > 1 ? divide_up(divide_up(length, pieces), PIECE_GRAIN) * PIECE_GRAIN : length;
     gpu_gemm gemm = {.type = plan->node->outputs->type,
