@@ -39,7 +39,8 @@ uint64_t ferry_peak_memory(void) {
     return read_status("\nVmHWM:");
 }
 
-size_t resident_among(void *bytes, size_t size) {
+/* Of the whole pages among these bytes. */
+static size_t resident_among(void *bytes, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), found = 0;
     unsigned char flags[256];
     for (size_t done = -(uintptr_t)bytes & (page - 1); done + page <= size;) {
@@ -51,6 +52,10 @@ size_t resident_among(void *bytes, size_t size) {
         done += count * page;
     }
     return found;
+}
+
+uint64_t zone_resident_size(const zone *zone) {
+    return zone_sum(zone, resident_among);
 }
 
 void resident_discard(void *bytes, size_t size) {

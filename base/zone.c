@@ -1,7 +1,5 @@
 #include "base/zone.h"
 
-#include "base/resident.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -62,10 +60,10 @@ void zone_adopt(zone *zone, struct zone *other) {
     zone_release(other);
 }
 
-uint64_t zone_resident_size(const zone *zone) {
+uint64_t zone_sum(const zone *zone, size_t (*measure)(void *bytes, size_t size)) {
     uint64_t size = 0;
     for (struct zone_block *block = zone->blocks; block; block = block->previous) {
-        size += resident_among(block->bytes, block->size);
+        size += measure(block->bytes, block->size);
     }
     return size;
 }

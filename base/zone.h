@@ -20,8 +20,8 @@ typedef struct zone {
 void zone_release(zone *zone);
 /* Takes over all that `other` holds, which has the same hooks, and leaves it empty. */
 void zone_adopt(zone *zone, struct zone *other);
-/* What its release could take from the process's resident size. */
-uint64_t zone_resident_size(const zone *zone);
+/* Adds up a measure of each of its blocks. */
+uint64_t zone_sum(const zone *zone, size_t (*measure)(void *bytes, size_t size));
 /* Frees one large allocation early. It does nothing for a small one, or for foreign memory. */
 void zone_discard(zone *zone, const void *memory, size_t size);
 /* Frees the large arrays that vectors have outgrown. Until then a pointer into one stays readable.
