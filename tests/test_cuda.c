@@ -85,6 +85,7 @@ START_TEST(a_large_convolution_goes_to_the_blas_in_pieces) {
     mock->memory = 4 << 20;
     gpu_rig rig;
     rig_open(&rig, "cuda", "cuda.blas=always");
+    mock->memory = 1 << 30; /* for the BLAS's own workspaces */
     for (size_t at = 0; at < COUNT_OF(rows); at++) {
         ck_assert(rig_add_case(&rig, rows[at]));
     }
