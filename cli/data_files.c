@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -115,6 +116,26 @@ static ferry_status assign_paths(const session *session, const word_list *given,
     return FERRY_OK;
 }
 
+static ferry_status open_with_classes(const session *session, const char *path,
+                                      ferry_array_options options, ferry_array **array,
+                                      ferry_error *error) {
+    while (ferry_onnx_class(session->onnx, options.class_count)) {
+        options.class_count++;
+    }
+    const char **names = (const char **)calloc(options.class_count + 1, sizeof *names);
+    if (!names) {
+        return COMPLAIN(error, FERRY_ERROR_MEMORY, "out of host memory");
+    }
+    for (size_t index = 0; index < options.class_count; index++) {
+        names[index] = ferry_onnx_class(session->onnx, index);
+    }
+    options.class_names = names;
+    ferry_status status =
+        ferry_array_open(path, &options, job_hooks(session->arguments), array, error);
+    free((void *)names);
+    return status;
+}
+
 static ferry_status open_file(session *session, const char *path, ferry_array_options options,
                               ferry_array **array, ferry_error *error) {
     options.header = arguments_header(session->arguments);
@@ -123,7 +144,7 @@ static ferry_status open_file(session *session, const char *path, ferry_array_op
         *array = session->folder;
         session->folder = NULL;
     } else {
-        PASS_UP(ferry_array_open(path, &options, job_hooks(session->arguments), array, error));
+        PASS_UP(open_with_classes(session, path, options, array, error));
     }
     bool only_words = ferry_array_describe(*array)->class_count > 0;
     bool is_table = ferry_array_labels(*array) && !ferry_array_describe(*array)->images;

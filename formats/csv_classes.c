@@ -134,6 +134,23 @@ static ferry_status number_classes(const csv_classes *classes, csv_reader *reade
     return FERRY_OK;
 }
 
+/* Words are numbered in the order of their bytes, so names in another order are not theirs. */
+static bool are_among(const csv_classes *classes, csv_reader *reader,
+                      const ferry_array_info *model) {
+    const char *const *names = model->class_names;
+    bool all = names && model->class_count;
+    for (size_t at = 0; all && at < model->class_count; at++) {
+        all = names[at] && (at == 0 || strcmp(names[at - 1], names[at]) < 0);
+    }
+    for (size_t place = 0; all && place < classes->list.count; place++) {
+        const csv_class *entry = &classes->list.items[place];
+        const char *word = csv_cell_string(reader->zone, entry->word);
+        all = word && (!entry->uses ||
+                       bsearch(&word, names, model->class_count, sizeof word, compare_names));
+    }
+    return all;
+}
+
 ferry_status csv_classes_finish(csv_classes *classes, csv_reader *reader,
                                 const ferry_array_options *options, ferry_array *labels) {
     const ferry_array_info *known = array_known_classes(options->like);
@@ -142,6 +159,9 @@ ferry_status csv_classes_finish(csv_classes *classes, csv_reader *reader,
         return FAIL_CELL(reader, classes->list.items[0].column,
                          "the labels are words, but those of the training data are numbers");
     }
+    ferry_array_info model = {.class_names = options->class_names,
+                              .class_count = options->class_count};
+    known = !known && are_among(classes, reader, &model) ? &model : known;
     size_t rows = classes->rows.count;
     int32_t *numbers = zone_indices(reader->zone, classes->list.count);
     int32_t *data = ZONE_ARRAY(&labels->zone, int32_t, rows);

@@ -66,6 +66,9 @@ refused "or an .npz or JSON Lines file" train encoder.onnx --data birds.csv:mass
 refused "only cross_entropy" train birds.onnx --loss mse --data <(printf '{"x":[1,2,3,4],"y":%s}\n' '[1,2,3]' '[1]')
 refused "file of its own" train encoder.onnx --data sentences.jsonl --labels renamed.jsonl:label --log renamed.jsonl
 
+jq --compact-output '.label = [.input_ids[1:][] | . % 2]' sentences.jsonl >words.jsonl
+refused "row 1 of words.jsonl:label has 1 labels for the 2 positions" train encoder.onnx --data words.jsonl
+
 # ---- The token of padding ----
 
 jq --compact-output '{label: .label, input_ids: [.input_ids[] | [., 10] | min]}' sentences.jsonl >tokens.jsonl
@@ -123,6 +126,13 @@ preparation run.safetensors >numbers
 holds numbers '.input.mean[0] | . == 10 or . == 20'
 refused "does not match this run" train birds.onnx --data two.csv --validation 0.5 --label-column species \
     --columns mass,wing,ringed,legs --checkpoint run.safetensors --resume
+
+# More training on a file that lacks a class keeps the model's numbers for the others.
+for file in birds.csv birds.jsonl; do
+    grep -v auk $file >"no-auks-$file"
+    train tuned.onnx --data "no-auks-$file" --test-data $file --label-column species --drop-columns id,date --steps 0 >fewer
+    holds fewer '.accuracy == 1 and .classes == ["auk", "gull", "tern"]'
+done
 
 # Floats near such a time are 128 apart.
 awk -F, -v OFS=, 'NR > 1 { $3 = sprintf("%.3f", 1700000000 + $3 / 1000) } 1' birds.csv >times.csv

@@ -177,6 +177,7 @@ ferry_status dataset_fit_inputs(dataset *data, const ferry_dataset *arrays,
         TRY(compare_tables(data, error));
     }
     TRY(hold_out(data, data->like && !data->is_held_out ? 0 : training->validation, error));
+    TRY(padding_check_labels(data, error));
     TRY(padding_fill(data, training, zone, error));
     TRY(padding_widen(data, zone, error));
     TRY(pixels_take_choices(data, training, zone, error));

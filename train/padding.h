@@ -64,6 +64,9 @@ const batch *padding_trim_batch(padding *padding, const batch *batch, int64_t le
 
 /* ---- padding_value.c ---- */
 
+/* Fails unless a file's ragged labels are as long as some input in every row. Padding would hide
+ * it. */
+ferry_status padding_check_labels(const dataset *data, ferry_error *error);
 /* Gives ragged inputs the padding that the training names, or else that the model's file does. */
 ferry_status padding_fill(dataset *data, const ferry_training *training, zone *zone,
                           ferry_error *error);

@@ -8,6 +8,7 @@
 #include "formats/ragged.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -67,6 +68,41 @@ ferry_status padding_fill(dataset *data, const ferry_training *training, zone *z
         TRY(take_item(data, items.items[at], zone, error));
     }
     return FERRY_OK;
+}
+
+/* `*row` becomes the first whose lengths differ, or the number of rows. */
+static ferry_status find_other_length(const ferry_array *first, const ferry_array *second,
+                                      int64_t *row, int64_t lengths[2], ferry_error *error) {
+    int64_t start = 0;
+    for (*row = 0; *row < array_rows(first); ++*row) {
+        TRY(ragged_find_row(first, *row, &start, &lengths[0], error));
+        TRY(ragged_find_row(second, *row, &start, &lengths[1], error));
+        if (lengths[0] != lengths[1]) {
+            break;
+        }
+    }
+    return FERRY_OK;
+}
+
+ferry_status padding_check_labels(const dataset *data, ferry_error *error) {
+    const field *labels = dataset_labels(data);
+    const ferry_array *other = NULL;
+    int64_t row = 0, lengths[2] = {0};
+    for (size_t index = data->input_count; is_ragged(labels) && index-- > 0;) {
+        const field *input = &data->fields[index];
+        if (is_ragged(input) && input->array->assumes_padding) {
+            other = input->array;
+            TRY(find_other_length(labels->array, other, &row, lengths, error));
+            if (row == array_rows(other)) {
+                return FERRY_OK;
+            }
+        }
+    }
+    return other ? FAIL(error, FERRY_ERROR_DATA,
+                        "row %" PRId64 " of %s has %" PRId64 " labels for the %" PRId64
+                        " positions of %s; give each a label, or -100 where none counts",
+                        row + 1, labels->array->info.name, lengths[0], lengths[1], other->info.name)
+                 : FERRY_OK;
 }
 
 static bool is_assumed(const field *field) {

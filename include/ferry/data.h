@@ -48,6 +48,10 @@ typedef struct ferry_array_options {
      * The result is the first, and ferry_array_input gives the others. */
     const char *const *inputs;
     size_t input_count;
+    /* The classes that the model names. Labels that are words, and are all among these, get the
+     * numbers that they have there, so that a file may lack a class. */
+    const char *const *class_names;
+    size_t class_count;
 } ferry_array_options;
 
 #define FERRY_ARRAY_OPTIONS(...)                                                                   \
