@@ -109,6 +109,10 @@ train ./llama --lora 2 --steps 2 --output all.safetensors >run
 train ./llama --lora 2 --steps 0 --weights all.safetensors >again
 holds again ".test_loss == $(jq .test_loss run)"
 refuses "adapters that would go unused" ./llama --weights all.safetensors
+refuses "of rank 2 and alpha 4, and this run has rank 3" ./llama --weights all.safetensors --lora 3
+refuses "of rank 2 and alpha 3, and this run has rank 2 and alpha 4" llama3 --weights one --lora 2
+train llama3 --weights one --lora 2 --lora-alpha 3 --steps 0 --output taken >/dev/null
+cmp {taken,unbroken}/adapter_model.safetensors || fail "a checkpoint gives other adapters"
 
 # Nothing else is written over, and each refusal comes before the first step.
 cp -R llama3 llama3.copy && cp llama3.gguf gguf.copy

@@ -1,11 +1,15 @@
 #include "train/adapters.h"
 
 #include "devices/devices.h"
+#include "executor/runner.h"
 #include "formats/lora/choice.h"
 #include "formats/onnx/adapters.h"
 #include "graph/program.h"
+#include "train/checkpoint_format.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -148,6 +152,44 @@ ferry_status adapters_locate(ferry_trainer *trainer, const ferry_training *train
         trainer->model_identity = identify(trainer);
     }
     return failed || trainer->zone.failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+/* In the terms of the flags. Where the layers are alike, it does not matter which they are. */
+static const char *describe_scales(ferry_trainer *trainer) {
+    const adapter *first = trainer->adapted.items->adapter;
+    uLong checksum = 0;
+    bool alike = true;
+    for (size_t at = 0; at < trainer->adapted.count; at++) {
+        const adapter *layer = trainer->adapted.items[at].adapter;
+        checksum = crc32_z(checksum, (const Bytef *)&layer->scale, sizeof layer->scale);
+        alike &= layer->rank == first->rank && layer->scale == first->scale;
+    }
+    if (!alike) {
+        return zone_format(&trainer->zone, "mixed ranks or alphas (CRC %08lx)", checksum);
+    }
+    json_text alpha = {0};
+    json_put_float(&trainer->zone, &alpha,
+                   (float)fmax(fmin(first->scale * (double)first->rank, FLT_MAX), -FLT_MAX));
+    return zone_format(&trainer->zone, "rank %" PRId64 " and alpha %.*s", first->rank,
+                       (int)alpha.count, alpha.items ? alpha.items : "");
+}
+
+ferry_status adapters_record(ferry_trainer *trainer, ferry_error *error) {
+    if (trainer->adapted.count == 0) {
+        return FERRY_OK;
+    }
+    zone *zone = &trainer->zone;
+    VECTOR(ferry_metadata) notes = {0};
+    for (const ferry_metadata *note = executor_notes(trainer->executor); note && note->key;
+         note++) {
+        (void)VECTOR_PUSH(zone, &notes, *note);
+    }
+    (void)VECTOR_PUSH(zone, &notes, (ferry_metadata){ADAPTERS_KEY, describe_scales(trainer)});
+    if (!VECTOR_PUSH(zone, &notes, (ferry_metadata){NULL, NULL}) || zone->failed) {
+        return FAIL_MEMORY(error);
+    }
+    executor_set_notes(trainer->executor, notes.items);
+    return FERRY_OK;
 }
 
 const ferry_adapter *ferry_trainer_adapter(const ferry_trainer *trainer, size_t index) {

@@ -15,5 +15,7 @@ ferry_status adapters_locate(ferry_trainer *trainer, const ferry_training *train
                              ferry_error *error);
 /* adapter_files.c. Gives them the folder's values, and closes it. */
 ferry_status adapters_load(ferry_trainer *trainer, ferry_error *error);
+/* After preparation_record: has every file of weights say what their rank and alpha are. */
+ferry_status adapters_record(ferry_trainer *trainer, ferry_error *error);
 
 #endif

@@ -8,7 +8,11 @@
 
 #define FORMAT_KEY "ferry.format"
 #define FORMAT_COMPLETE "1"
-#define FORMAT_PARTIAL "2" /* it leaves out weights that are unchanged */
+#define FORMAT_PARTIAL "2"            /* it leaves out weights that are unchanged */
+#define ADAPTERS_KEY "ferry.adapters" /* their rank and alpha; no tensor shows the second */
+
+/* The value that the executor's notes have for a key, or NULL. */
+const char *checkpoint_own_note(const ferry_executor *executor, const char *key);
 
 /* Whether a model needs the variable for inference. */
 static inline bool is_weight(const ferry_state_info *state) {

@@ -312,6 +312,19 @@ static ferry_status warn_of_misfits(const ferry_checkpoint *checkpoint, const ma
     return FERRY_OK;
 }
 
+/* Under another alpha the same matrices make another model, and under another rank none loads. */
+static ferry_status require_adapters(const ferry_checkpoint *checkpoint,
+                                     const ferry_executor *executor, ferry_error *error) {
+    const char *saved = safetensors_note(&checkpoint->file, ADAPTERS_KEY);
+    const char *own = checkpoint_own_note(executor, ADAPTERS_KEY);
+    return saved && own && strcmp(saved, own) != 0
+               ? FAIL(error, FERRY_ERROR_FILE,
+                      "%s has adapters of %s, and this run has %s; give the --lora flags that it "
+                      "was trained with",
+                      checkpoint->source.path, saved, own)
+               : FERRY_OK;
+}
+
 typedef enum load_mode {
     LOAD_ALL,
     LOAD_WEIGHTS,
@@ -332,6 +345,9 @@ static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *exe
     const char *path = checkpoint->source.path;
     if (status == FERRY_OK && mode != LOAD_SOME_WEIGHTS) {
         status = require_model(path, &matching, error);
+    }
+    if (status == FERRY_OK && mode != LOAD_SOME_WEIGHTS) {
+        status = require_adapters(checkpoint, executor, error);
     }
     if (status == FERRY_OK) {
         status = all ? require_exact(path, &matching, error)

@@ -90,17 +90,22 @@ static ferry_status leave_out(ferry_saving *saving, ferry_executor *executor, si
                                                                          : FAIL_MEMORY(error);
 }
 
-/* Weights are of no use without the preparation of their inputs. The caller's own has the word. */
-static bool add_preparation(ferry_saving *saving, const ferry_executor *executor) {
-    const char *text = NULL;
+const char *checkpoint_own_note(const ferry_executor *executor, const char *key) {
     for (const ferry_metadata *note = executor_notes(executor); note && note->key; note++) {
-        text = strcmp(note->key, PREPARATION_KEY) == 0 ? note->value : text;
+        if (strcmp(note->key, key) == 0) {
+            return note->value;
+        }
     }
+    return NULL;
+}
+
+/* For what weights are of no use without. The caller's own has the word. */
+static bool add_own_note(ferry_saving *saving, const ferry_executor *executor, const char *key) {
+    const char *text = checkpoint_own_note(executor, key);
     for (size_t at = 0; at < saving->file.notes.count; at++) {
-        text = strcmp(saving->file.notes.items[at].key, PREPARATION_KEY) == 0 ? NULL : text;
+        text = strcmp(saving->file.notes.items[at].key, key) == 0 ? NULL : text;
     }
-    return !text ||
-           VECTOR_PUSH(&saving->zone, &saving->file.notes, (stored_note){PREPARATION_KEY, text});
+    return !text || VECTOR_PUSH(&saving->zone, &saving->file.notes, (stored_note){key, text});
 }
 
 static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor,
@@ -118,7 +123,8 @@ static ferry_status list_contents(ferry_saving *saving, ferry_executor *executor
         }
         listed = VECTOR_PUSH(zone, &file->notes, (stored_note){item->key, item->value});
     }
-    listed = listed && add_preparation(saving, executor);
+    listed = listed && add_own_note(saving, executor, PREPARATION_KEY) &&
+             add_own_note(saving, executor, ADAPTERS_KEY);
     bool complete = options->complete || options->weights_only ||
                     !unchanged_may_be_left_out(executor, saving->path);
     const ferry_state_info *state = NULL;

@@ -154,6 +154,7 @@ static ferry_status set_up(ferry_trainer *trainer, const ferry_training *trainin
     TRY(adapters_locate(trainer, training, error));
     TRY(adapters_load(trainer, error));
     TRY(preparation_record(trainer, training, error));
+    TRY(adapters_record(trainer, error));
     TRY(replicas_compare_settings(trainer, error));
     if (training->next_row) {
         trainer->data_identity = "a stream";
