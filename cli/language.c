@@ -4,11 +4,13 @@
 #include "cli/job.h"
 #include "cli/text.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <uv.h>
 
 enum {
@@ -47,6 +49,36 @@ bool is_language_model(const char *model) {
 bool writes_language_folder(const arguments *given) {
     return given->output && is_language_model(given->model) && !has_adapters(given) &&
            !has_suffix(given->output, ".safetensors");
+}
+
+static bool is_in_model_folder(const arguments *given, const char *path, const char *name) {
+    const char *last = path && strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    char folder[PATH_MAX];
+    return last && strcmp(last, name) == 0 &&
+           snprintf(folder, sizeof folder, "%.*s.", (int)(last - path), path) < PATH_MAX &&
+           same_file(folder, given->model);
+}
+
+/* Files beside a model can change what it is. */
+static ferry_status check_neighbours(const arguments *given, ferry_error *error) {
+    const char *written[] = {given->output, given->checkpoint};
+    for (size_t at = 0; at < sizeof written / sizeof *written; at++) {
+        if (is_in_model_folder(given, written[at], "model.safetensors")) {
+            return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                            "%s would take the place of the model's weights; write to another file",
+                            written[at]);
+        }
+    }
+    char config[PATH_MAX];
+    if (!given->weights &&
+        snprintf(config, sizeof config, "%s/adapter_config.json", given->model) < PATH_MAX &&
+        access(config, F_OK) == 0) {
+        return COMPLAIN(error, FERRY_ERROR_ARGUMENT,
+                        "%s holds an adapter too, which transformers would apply; give the folder "
+                        "to --weights as well to go on from it, or move adapter_config.json away",
+                        given->model);
+    }
+    return FERRY_OK;
 }
 
 static ferry_status check_output(const session *session, ferry_error *error) {
@@ -103,6 +135,7 @@ ferry_status language_open(session *session, ferry_error *error) {
     const arguments *given = session->arguments;
     PASS_UP(ferry_language_open(given->model, job_hooks(given), &session->language, error));
     PASS_UP(check_flags(session, error));
+    PASS_UP(check_neighbours(given, error));
     PASS_UP(check_output(session, error));
     sized_model *sized = &session->sized;
     sized->model = *ferry_language_model(session->language);

@@ -42,6 +42,19 @@ gives 2 'needs --data' train model
 gives 2 'they come from its rows' train model --data rows.jsonl --labels rows.jsonl
 gives 2 'takes a folder' train model --data rows.jsonl --output model.gguf
 gives 2 'that the model came from' train model --data rows.jsonl --output model/
+cp -R model download
+gives 1 'holds another model' train tuned --data rows.jsonl --output download
+cp -R "$data/llama3" shards
+cp -R shards shards.copy
+gives 1 'holds another model' train shards --data rows.jsonl --output shards.copy
+gives 2 'take the place of' train shards --data rows.jsonl --output ./shards/model.safetensors
+gives 0 'weights +wide' train shards --data rows.jsonl --output wide
+sed 's/"float16"/"float32"/' shards/config.json | cmp - wide/config.json || fail "the type is not f32"
+gives 0 'saved in' train shards --data rows.jsonl --lora 2 --output adapter
+gives 1 'holds an adapter' train shards --data rows.jsonl --output adapter
+cp adapter/* shards
+gives 2 'holds an adapter too' train shards --data rows.jsonl --lora 2
+gives 0 '14 of rank 2' train shards --data rows.jsonl --weights shards
 gives 2 'run takes an ONNX file' run model
 echo '{"text": "a"}' >text.jsonl
 gives 1 'line 1.*holds no tokenizer' train blob --data text.jsonl --lora 2

@@ -238,6 +238,8 @@ static ferry_status read_folder(const char *path, language_reading *reading) {
         return FAIL(reading->error, FERRY_ERROR_FILE, "%s has no " FOLDER_CONFIG "%s", path,
                     folder_has(path, "adapter_config.json")
                         ? ": it holds an adapter, so give its base model, and it as --weights"
+                    : folder_has(path, "snapshots")
+                        ? "; in Hugging Face's cache, the model is a folder within snapshots/"
                         : ", so it is no Hugging Face model; name a GGUF or ONNX file itself");
     }
     layout->config = path_join(reading->zone, path, FOLDER_CONFIG);

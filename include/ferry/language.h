@@ -40,8 +40,9 @@ FERRY_API const ferry_language_info *ferry_language_describe(const ferry_languag
 FERRY_API const char *ferry_language_file(const ferry_language *language, size_t index);
 
 /* Writes a Hugging Face folder, for a model that came from one: the executor's weights, and copies
- * of the files of settings and of the tokenizer. It makes the folder, and refuses the model's own
- * and one that holds another model. With a NULL `executor`, it only checks that it could start. */
+ * of the files of settings and of the tokenizer, with float32 as the type. It makes the folder, and
+ * refuses one that holds an adapter, or any model but an earlier save with the same settings. With
+ * a NULL `executor`, it only checks that it could start. */
 FERRY_API ferry_status ferry_language_save(const ferry_language *language, ferry_executor *executor,
                                            const char *folder, ferry_error *error);
 

@@ -2,6 +2,7 @@
 #include "formats/atomic_file.h"
 #include "formats/folder.h"
 #include "formats/language/read.h"
+#include "formats/lora/peft.h"
 #include "formats/tensors.h"
 #include "models/language/language.h"
 
@@ -10,28 +11,85 @@
 #include <unistd.h>
 #include <uv.h>
 
-static ferry_status check_folder(const language_layout *layout, const char *folder, zone *zone,
-                                 ferry_error *error) {
+/* The model's own, but for the type that it names. `transformers` loads every weight in that type,
+ * and half precision would round away much of what training changed. */
+static ferry_status make_config(const char *path, zone *zone, file_piece *config,
+                                ferry_error *error) {
+    json_reader json;
+    TRY(json_file_read(path, MAX_CONFIG_SIZE, zone, &json, error));
+    json_text text = {0};
+    const char *from = json.at, *end = json.end;
+    for (bool entered = json_enter(&json, '{'); entered && json_next(&json);) {
+        json_reader key = json_take(&json), value = json_take(&json);
+        if (json_is(key, "dtype") || json_is(key, "torch_dtype")) {
+            const char *part = zone_format(zone, "%.*s\"float32\"", (int)(value.at - from), from);
+            json_put(zone, &text, part ? part : "");
+            from = value.end;
+        }
+    }
+    const char *rest = zone_format(zone, "%.*s", (int)(end - from), from);
+    json_put(zone, &text, rest ? rest : "");
+    *config = (file_piece){text.items, text.count, NULL};
+    return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
+}
+
+static const char *name_of(const char *path) {
+    return strrchr(path, '/') + 1;
+}
+
+/* Saving follows links, and those of a downloaded snapshot lead into its cache. */
+static bool is_link(const char *folder, const char *name, zone *zone) {
+    const char *path = path_join(zone, folder, name);
+    struct stat found;
+    return path && lstat(path, &found) == 0 && !S_ISREG(found.st_mode);
+}
+
+/* A downloaded model may have just the settings of the one that is saved, so those tell too little.
+ */
+static bool has_foreign_weights(const char *folder, zone *zone) {
+    if (!folder_has(folder, FOLDER_WEIGHTS)) {
+        return folder_has(folder, FOLDER_WEIGHTS ".index.json") ||
+               folder_has(folder, "pytorch_model.bin") ||
+               folder_has(folder, "pytorch_model.bin.index.json");
+    }
+    const char *path = path_join(zone, folder, FOLDER_WEIGHTS);
+    source old = {0};
+    safetensors file = {0};
+    bool saved = path && !is_link(folder, FOLDER_WEIGHTS, zone) &&
+                 source_open(path, zone->hooks, &old, NULL) == FERRY_OK &&
+                 safetensors_read(&old, zone, &file, NULL) == FERRY_OK &&
+                 safetensors_note(&file, "ferry.format") && !safetensors_note(&file, "ferry.step");
+    source_close(&old);
+    return !saved;
+}
+
+static ferry_status check_folder(const ferry_language *language, const char *folder,
+                                 const file_piece *config, zone *zone, ferry_error *error) {
     struct stat own, found;
-    if (stat(layout->info.path, &own) == 0 && stat(folder, &found) == 0 &&
+    if (stat(language->layout.info.path, &own) == 0 && stat(folder, &found) == 0 &&
         own.st_dev == found.st_dev && own.st_ino == found.st_ino) {
         return FAIL(error, FERRY_ERROR_ARGUMENT,
                     "%s is the folder that the model came from; write to another", folder);
     }
-    const char *paths[] = {layout->config, path_join(zone, folder, FOLDER_CONFIG)};
-    const char *weights = path_join(zone, folder, FOLDER_WEIGHTS);
-    if (!paths[1] || !weights) {
+    if (folder_has(folder, PEFT_CONFIG)) {
+        return FAIL(error, FERRY_ERROR_FILE,
+                    "%s holds an adapter, which would be applied to a model beside it; write to a "
+                    "new folder, or give --lora to train an adapter",
+                    folder);
+    }
+    bool foreign = has_foreign_weights(folder, zone);
+    for (size_t at = 0; at < language->companions.count; at++) {
+        foreign |= is_link(folder, name_of(language->companions.items[at]), zone);
+    }
+    const char *path = path_join(zone, folder, FOLDER_CONFIG);
+    if (zone->failed) {
         return FAIL_MEMORY(error);
     }
-    /* Saving follows links, and those of a downloaded snapshot lead into its cache. */
-    bool foreign = lstat(weights, &found) == 0 && !S_ISREG(found.st_mode);
     if (!foreign && folder_has(folder, FOLDER_CONFIG)) {
-        char *texts[2];
-        size_t sizes[2];
-        for (size_t at = 0; at < 2; at++) {
-            TRY(file_read_small(paths[at], MAX_CONFIG_SIZE, zone, &texts[at], &sizes[at], error));
-        }
-        foreign = sizes[0] != sizes[1] || memcmp(texts[0], texts[1], sizes[0]) != 0;
+        char *text = NULL;
+        size_t size = 0;
+        TRY(file_read_small(path, MAX_CONFIG_SIZE, zone, &text, &size, error));
+        foreign = size != config->size || memcmp(text, config->data, size) != 0;
     }
     return foreign ? FAIL(error, FERRY_ERROR_FILE, "%s holds another model; write to a new folder",
                           folder)
@@ -49,7 +107,9 @@ static ferry_status copy_file(const char *from, const char *to, const ferry_hook
 
 static ferry_status save(const ferry_language *language, ferry_executor *executor,
                          const char *folder, zone *zone, ferry_error *error) {
-    TRY(check_folder(&language->layout, folder, zone, error));
+    file_piece config;
+    TRY(make_config(language->layout.config, zone, &config, error));
+    TRY(check_folder(language, folder, &config, zone, error));
     const char *weights = path_join(zone, folder, FOLDER_WEIGHTS);
     if (!weights) {
         return FAIL_MEMORY(error);
@@ -69,8 +129,12 @@ static ferry_status save(const ferry_language *language, ferry_executor *executo
     TRY(ferry_save(executor, weights, &options, error));
     for (size_t at = 0; at < language->companions.count; at++) {
         const char *from = language->companions.items[at];
-        const char *to = path_join(zone, folder, strrchr(from, '/') + 1);
-        TRY(to ? copy_file(from, to, zone->hooks, error) : (ferry_status)FAIL_MEMORY(error));
+        const char *to = path_join(zone, folder, name_of(from));
+        if (!to) {
+            return FAIL_MEMORY(error);
+        }
+        TRY(strcmp(name_of(from), FOLDER_CONFIG) == 0 ? file_replace(to, &config, 1, error)
+                                                      : copy_file(from, to, zone->hooks, error));
     }
     return FERRY_OK;
 }
