@@ -172,7 +172,12 @@ static const char *take_value(json_reader *reader, bool allows_nul, int depth) {
                                  : "values nest too deeply";
     }
     if (take(reader, "\"")) {
-        return take_string(reader, allows_nul) ? NULL : "a string is malformed";
+        if (take_string(reader, allows_nul)) {
+            return NULL;
+        }
+        bool is_ascii = reader->at == reader->end || (unsigned char)*reader->at < 0x80;
+        return is_ascii || utf8_length(reader->at, reader->end) ? "a string is malformed"
+                                                                : "a string is not UTF-8";
     }
     bool taken = take_word(reader, "true") || take_word(reader, "false") ||
                  take_word(reader, "null") || take_number(reader);

@@ -3,6 +3,7 @@
 #include "formats/csv.h"
 #include "formats/encoding.h"
 #include "formats/gzip.h"
+#include "formats/mistaken.h"
 
 #include <string.h>
 
@@ -47,9 +48,12 @@ static void take_space(json_lines *lines) {
 
 ferry_status json_lines_start(source *source, const ferry_hooks *hooks, json_lines *lines,
                               ferry_error *error) {
-    unsigned char start[2];
-    size_t size = source->size < sizeof start ? 0 : sizeof start;
+    unsigned char start[MISTAKEN_START_SIZE];
+    size_t size = source->size < sizeof start ? (size_t)source->size : sizeof start;
     TRY(size ? source_read(source, 0, start, size, error) : FERRY_OK);
+    if (mistaken_file(start, size)) {
+        return fail_mistaken(source, "not JSON", error);
+    }
     if (gzip_recognises(start, size)) {
         TRY(gzip_unpack(source, CSV_MAX_SIZE + 1, hooks, source, error));
     }

@@ -24,6 +24,9 @@ const char *mistaken_file(const void *start, size_t size) {
     if (starts_with(start, size, "<!doctype html") || starts_with(start, size, "<html")) {
         return "a web page; download the file itself";
     }
+    if (starts_with(start, size, "PAR1\x15") || (size >= 8 && !memcmp(start, "ARROW1\0", 8))) {
+        return "in Parquet's or Arrow's format; save it as JSON Lines, as to_json does in datasets";
+    }
     if (is_pickled(start, size)) {
         return "pickled, as by torch.save or paddle.save; export a model as ONNX, weights as "
                "safetensors, and data as .npy";

@@ -13,6 +13,7 @@ static const struct {
      "Git LFS pointer"},
     {"<!DOCTYPE html>\n<html><body>\n404\n", "a web page"},
     {"<html>Not found</html>", "a web page"},
+    {"PAR1\x15\x04\x15", "Parquet"},
     {"PK\3\4..........................weights/data.pklFB", "pickled, as by torch.save"},
     {"\x80\x04\x95 a dictionary", "pickled, as by torch.save"}};
 
@@ -22,6 +23,8 @@ START_TEST(each_reader_says_what_the_file_is) {
     ferry_checkpoint *checkpoint = NULL;
     ferry_onnx *model = NULL;
     ASSERT_FAILS(ferry_array_open(path, NULL, NULL, &array, &error), FERRY_ERROR_FILE, words);
+    ASSERT_FAILS(ferry_text_open(path, NULL, NULL, NULL, &array, NULL, &error), FERRY_ERROR_FILE,
+                 words);
     ASSERT_FAILS(ferry_checkpoint_open(path, NULL, &checkpoint, &error), FERRY_ERROR_FILE, words);
     ASSERT_FAILS(ferry_onnx_load(path, NULL, NULL, &model, &error), FERRY_ERROR_FILE, words);
 }

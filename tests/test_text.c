@@ -364,8 +364,9 @@ START_TEST(rows_of_ids_need_no_tokenizer) {
     data_set data =
         read_rows(NULL,
                   "{\"input_ids\": [1, 2.0, 3], \"text\": \"where they came from\"}\n"
-                  "{\"input_ids\": [4]}\n\n"
-                  "{\"input_ids\": [1, 2, 3, 4, 5], \"labels\": [1, -100, 9, 4, 5]}\n"
+                  "{\"input_ids\": [4], \"seq_lengths\": [1]}\n\n"
+                  "{\"input_ids\": [1, 2, 3, 4, 5], \"labels\": [1, -100, 9, 4, 5], "
+                  "\"position_ids\": [0, 1, 2, 3, 4]}\n"
                   "{\"input_ids\": [1, 2, 3, 4, 5], \"completion_mask\": [0, 0, 0, 0, 1]}\n"
                   "{\"input_ids\": [9, 6, 7, 9, 9], \"attention_mask\": [0, 1, true, 0, 0]}",
                   4);
@@ -384,7 +385,10 @@ START_TEST(a_bad_row_is_named_by_its_line) {
     static const char *const cases[][2] = {
         {"{\"conversations\": []}", "first key is \"conversations\""},
         {"{\"text\": 7}", "'text' must be a string, and is 7"},
-        {"{\"text\": \"caf\xe9\"}", "a string is malformed"},
+        {"{\"text\": \"caf\xe9\"}", "a string is not UTF-8"},
+        {"{\"input_ids\": [1, 2, 3], \"seq_lengths\": [2, 1]}", "packs several"},
+        {"{\"input_ids\": [1, 2, 3], \"position_ids\": [0, 1, 0]}", "packs several"},
+        {"{\"system\": \"a\", \"messages\": [" USER("b") "]}", "a 'system' outside"},
         {"{\"prompt\": \"a\"}", "has a 'prompt', and no 'completion'"},
         {"{\"text\": \"a\", \"messages\": []}", "both 'messages' and 'text'"},
         {"{\"messages\": \"a\"}", "must be a list of messages"},

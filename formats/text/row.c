@@ -20,6 +20,9 @@ typedef enum key {
     COMPLETION,
     TEXT,
     TOOLS,
+    SYSTEM,
+    POSITION_IDS,
+    SEQ_LENGTHS,
     INPUT_IDS,
     LABELS,
     ATTENTION_MASK,
@@ -29,8 +32,9 @@ typedef enum key {
 } key;
 
 static const char *const key_names[KEYS] = {
-    "messages", "prompt",         "completion",      "text",           "tools", "input_ids",
-    "labels",   "attention_mask", "completion_mask", "assistant_masks"};
+    "messages",       "prompt",          "completion",     "text",      "tools",
+    "system",         "position_ids",    "seq_lengths",    "input_ids", "labels",
+    "attention_mask", "completion_mask", "assistant_masks"};
 
 /* How much of a value a message shows. */
 static int shown(json_reader value) {
@@ -84,8 +88,31 @@ static ferry_status read_item(row_reader *reader, key key, json_reader *list, in
                     key_names[key], shown(item), item.at, key == LABELS ? "-100 or " : "", end - 1);
 }
 
+/* As TRL marks the texts that it has packed into a row, and as `transformers` finds them. */
+static bool is_packed(const json_reader *values) {
+    json_reader list = values[SEQ_LENGTHS];
+    if (json_kind(list) == '[' && json_enter(&list, '[') && json_next(&list)) {
+        json_skip(&list);
+        return json_next(&list);
+    }
+    list = values[POSITION_IDS];
+    if (json_kind(values[ATTENTION_MASK]) || json_kind(list) != '[' || !json_enter(&list, '[')) {
+        return false;
+    }
+    for (int64_t last = -1, position = 0; json_next(&list); last = position) {
+        if (!read_integer(json_take(&list), &position) || (last >= 0 && position - 1 != last)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Padding, which `attention_mask` marks, is taken off both ends. */
 static ferry_status read_ids(row_reader *reader, json_reader *values) {
+    if (is_packed(values)) {
+        return FAIL_ROW(reader, "by its 'seq_lengths' or 'position_ids', this row packs several "
+                                "texts, which Ferry would read as one; give each a row of its own");
+    }
     for (key key = INPUT_IDS; key < KEYS; key++) {
         if (!json_kind(values[key])) {
             values[key].at = NULL;
@@ -210,7 +237,13 @@ static ferry_status write_chat(row_reader *reader, const json_reader *values, ke
                             shown(values[key]), values[key].at);
         }
         while (json_next(&list)) {
-            TRY(write_message(reader, &chat, json_take(&list), ++number, key == last));
+            json_reader message = json_take(&list);
+            if (!number && holds_something(values[SYSTEM]) &&
+                !json_is(json_member(message, "role"), "system")) {
+                return FAIL_ROW(reader, "this row has a 'system' outside its messages; make that "
+                                        "the first message, or take it out");
+            }
+            TRY(write_message(reader, &chat, message, ++number, key == last));
         }
     }
     if (number && !reader->left_some) {
