@@ -13,7 +13,7 @@ static const struct {
      "Git LFS pointer"},
     {"<!DOCTYPE html>\n<html><body>\n404\n", "a web page"},
     {"<html>Not found</html>", "a web page"},
-    {"PAR1\x15\x04\x15", "Parquet"},
+    {"PAR1\x15\x04\x15 columns PAR1", "Parquet"},
     {"PK\3\4..........................weights/data.pklFB", "pickled, as by torch.save"},
     {"\x80\x04\x95 a dictionary", "pickled, as by torch.save"}};
 
