@@ -127,4 +127,7 @@ done
 stops "mixes rows" contrast --loss model --data x.npy --memory cpu=1K
 stops "mixes rows" classify --loss model --data x.npy --labels labels.npy --memory cpu=1K
 stops "mixes rows" contrast.single --loss model --data x.npy
+# The model's own loss does not take -1 for the last class.
+printf '%s\n' 0 1 2 -1 1 2 >negative.csv
+stops "it must be 0 to 2" classify --loss model --data x.npy --labels negative.csv --header no
 echo "test_onnx_heads: passed"

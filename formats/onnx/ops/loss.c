@@ -7,6 +7,15 @@ enum reduction {
     REDUCE_NONE
 };
 
+/* A gather would take the label -1 for the last class, and a lookup of zeros refuses it. */
+static ferry_value refuse_negative(ferry_value terms, ferry_value labels, int64_t classes) {
+    ferry_scope_begin(terms.entry, "labels");
+    ferry_value zeros = ferry_full(terms.entry, ferry_type_of(terms), FERRY_SHAPE(classes, 1), 0);
+    ferry_value checked = ferry_add(terms, ferry_squeeze(ferry_embedding(zeros, labels), -1));
+    ferry_scope_end(terms.entry);
+    return checked;
+}
+
 static ferry_value loss_of(onnx_call *call, ferry_value log_probabilities) {
     ferry_value labels = ferry_cast(call->inputs[1], FERRY_I64);
     ferry_value zero = ferry_scalar(log_probabilities, 0);
@@ -21,6 +30,7 @@ static ferry_value loss_of(onnx_call *call, ferry_value log_probabilities) {
                                                     : ferry_scalar(zero, 1);
     ferry_value picked = ferry_gather_elements(log_probabilities, 1, ferry_unsqueeze(labels, 1));
     ferry_value terms = ferry_neg(ferry_mul(ferry_squeeze(picked, 1), weights));
+    terms = refuse_negative(terms, labels, ferry_shape_of(log_probabilities).dims[1]);
     terms = ferry_where(counted, terms, zero);
     int reduction = choice_attribute(call, "reduction", "mean sum none");
     if (reduction == REDUCE_NONE) {
