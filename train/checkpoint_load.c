@@ -344,10 +344,10 @@ static ferry_status load(const ferry_checkpoint *checkpoint, ferry_executor *exe
     ferry_status status = match(&checkpoint->file, executor, all, &matching, error);
     const char *path = checkpoint->source.path;
     if (status == FERRY_OK && mode != LOAD_SOME_WEIGHTS) {
-        status = require_model(path, &matching, error);
+        status = require_adapters(checkpoint, executor, error);
     }
     if (status == FERRY_OK && mode != LOAD_SOME_WEIGHTS) {
-        status = require_adapters(checkpoint, executor, error);
+        status = require_model(path, &matching, error);
     }
     if (status == FERRY_OK) {
         status = all ? require_exact(path, &matching, error)
