@@ -213,7 +213,7 @@ static void disturb(float *weights, size_t count, const float *noise, size_t pha
 static ferry_status disturb_one(probe *probe, const ferry_state_info *state, bool changes,
                                 const float *noise, size_t phase, zone *scratch) {
     const void *present = NULL;
-    size_t count = state->size / ferry_type_size(state->type);
+    size_t count = (size_t)ferry_shape_count(&state->shape);
     bool converts = state->type != FERRY_F32;
     if (converts && !changes && count > SMALL_TENSOR) {
         return FERRY_OK;
