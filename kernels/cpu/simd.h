@@ -12,6 +12,8 @@ enum {
     SIMD_MAX_STREAMS = 5,
     STENCIL_SIDE = 3,
     MIXING_ROWS = 6,
+    SPARSE_ROWS = 6,
+    SHORT_SPARSE_ROWS = 4,
     WORD_NIBBLES = 8,
     GEMM_DEPTH = 256, /* products summed in registers before they are added to the result */
     PACKED_ROW_STRIDE = GEMM_DEPTH + 16 /* so that rows fall in different sets of the cache */
@@ -68,6 +70,38 @@ typedef struct simd_stream {
     const float *first;
     int64_t runs, stride, length;
 } simd_stream;
+
+/* Adjacent depths, from these offsets in a row of `a` and in `b`. */
+typedef struct simd_run {
+    int64_t a, b, length;
+} simd_run;
+
+typedef struct simd_row_group {
+    int64_t rows;
+    const int64_t *a_rows; /* where each starts in `a` */
+    const simd_run *runs;
+    int64_t run_count;
+    int64_t c; /* where the first row lies in `c` */
+} simd_row_group;
+
+/* A product in which each group of rows has its own runs of the depth. The rows of `b` are dense,
+ * and they and those of `c` have `gemm_columns` floats. */
+typedef struct simd_sparse {
+    const simd_row_group *groups;
+    int64_t group_count;
+    int64_t most_rows, most_depths; /* that are taken of a group, and of a run */
+    const float *a, *b;
+    const float *opening; /* a row to add each result to; where NULL, it is added to `c` */
+    float *c;
+    int64_t c_row_stride;
+    simd_stream upcoming;
+    int64_t lines_per_tile; /* of `upcoming`, to ask the cache for */
+} simd_sparse;
+
+/* The rows of the next tile of such a group. Seven or eight are better made by two short ones. */
+static inline int64_t sparse_tile_rows(int64_t left) {
+    return left <= SHORT_SPARSE_ROWS || left == 7 || left == 8 ? SHORT_SPARSE_ROWS : SPARSE_ROWS;
+}
 
 struct stored_floats;
 
@@ -219,6 +253,7 @@ typedef struct simd_kernels {
     /* `multiply` by dot products, for a result too thin to fill tiles. Both operands are dense
      * along the depth, and there is no table, bias or adding. */
     void (*multiply_thin)(const gemm *product);
+    void (*multiply_sparse)(const simd_sparse *product);
     /* To f32 from the forms of kernels/stored.h, and from f32 to f16 or bf16. */
     void (*widen)(const struct stored_floats *from, int64_t first, int64_t count, float *to);
     void (*narrow)(ferry_type type, const float *from, int64_t count, uint16_t *to);
@@ -282,6 +317,8 @@ typedef struct simd_kernels {
                        const float *bias, const float *divisors);
     /* Adds to `weights`. */
     void (*window_weight_gradient)(const simd_window *window, const float *dy, float *weights);
+    /* Adds each element of dy, times `weights`, to its window on the canvas. */
+    void (*window_scatter)(const simd_window *window, const float *dy, const float *weights);
     void (*window_max)(const simd_window *window, float *result);
     /* Each element of dy goes to its window's first maximum. `winners` is room for a vector for
      * each of `corners`. */

@@ -502,6 +502,25 @@ static void build_strided(trial *trial) {
     add_square_conv(trial, x_shape, trial_length(trial, 5), 1, taps, trial_draw(trial, 2, 3), 2);
 }
 
+/* Tiny planes, with channels that end within blocks and panels; or planes so long that their images
+ * make several bundles. */
+static void build_borders(trial *trial) {
+    static const struct { int64_t side, stride; } longs[] = {{12, 1}, {23, 3}};
+    size_t kind = (size_t)(trial->seed % 8);
+    if (kind < COUNT_OF(longs)) {
+        add_square_conv(trial, FERRY_SHAPE(2, 48, longs[kind].side, longs[kind].side), 48, 1, 3,
+                        longs[kind].stride, -1);
+        return;
+    }
+    ferry_shape x_shape = FERRY_SHAPE(trial_draw(trial, 3, 5));
+    for (; x_shape.rank < 4; x_shape.rank++) {
+        x_shape.dims[x_shape.rank] =
+            x_shape.rank == 1 ? trial_draw(trial, 50, 66) : trial_draw(trial, 1, 3);
+    }
+    int64_t filters = trial_draw(trial, 50, 66);
+    add_square_conv(trial, x_shape, filters, 1, kind % 2 ? 3 : 4, kind < 6 ? 1 : 2, 2);
+}
+
 static void build_pool(trial *trial) {
     ferry_shape x_shape = FERRY_SHAPE(trial_length(trial, 13), 3);
     ferry_shape size;
@@ -684,6 +703,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"stencil", 24, build_stencil, matches_as_led},
     {"pointwise", 20, build_pointwise, matches_as_led},
     {"strided", 12, build_strided, matches_as_led},
+    {"borders", 8, build_borders, matches_as_led},
     {"pool", 40, build_pool, matches_both},
     {"reduction", 60, build_reduction, matches_both},
     {"softmax", 50, build_softmax, matches_both},

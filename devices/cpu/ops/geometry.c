@@ -42,6 +42,24 @@ bool geometry_of(const ferry_node *node, const ferry_shape *input, const ferry_s
     return true;
 }
 
+int64_t tap_source(const geometry *geometry, int64_t position, int64_t tap) {
+    int64_t source = 0;
+    int64_t step = 1;
+    for (int index = SPATIAL_AXES - 1; index >= 0; index--) {
+        const window_axis *axis = &geometry->axes[index];
+        int64_t place = position % axis->output * axis->stride + tap % axis->size * axis->dilation -
+                        axis->before;
+        if (place < 0 || place >= axis->input) {
+            return -1;
+        }
+        source += place * step;
+        step *= axis->input;
+        position /= axis->output;
+        tap /= axis->size;
+    }
+    return source;
+}
+
 lattice input_lattice(const geometry *geometry) {
     lattice points;
     for (int index = 0; index < SPATIAL_AXES; index++) {

@@ -25,6 +25,9 @@ typedef struct geometry {
 bool geometry_of(const ferry_node *node, const ferry_shape *input, const ferry_shape *output,
                  const ferry_shape *size, geometry *geometry);
 
+/* The input position that a tap reads for an output position, or -1 in the padding. */
+int64_t tap_source(const geometry *geometry, int64_t position, int64_t tap);
+
 /* Along one axis of a box, the points first, first + step, and so on, of `extent` points. */
 typedef struct lattice_axis {
     int64_t count, first, step, extent;

@@ -16,6 +16,7 @@ typedef struct planes_plan {
     simd_sources sources;
     size_t tasks;
     scratch canvases, weights, winners;
+    const epilogue *epilogue; /* only of the scattering */
 } planes_plan;
 
 typedef struct block {
@@ -35,21 +36,31 @@ static void fill(float *values, int64_t count, float value) {
     }
 }
 
+static span blocks_of(const cpu_task *task) {
+    const planes_plan *plan = task->plan;
+    return task_span(task, plan->images * divide_up(plan->channels, task->simd->lanes), 1);
+}
+
+static block block_at(const cpu_task *task, int64_t index) {
+    const planes_plan *plan = task->plan;
+    int64_t lanes = task->simd->lanes;
+    int64_t across = divide_up(plan->channels, lanes);
+    block block = {.window = plan->window, .channel = index % across * lanes};
+    block.plane = index / across * plan->channels + block.channel;
+    block.window.planes = smaller(lanes, plan->channels - block.channel);
+    block.window.canvas = task_scratch(task, plan->canvases, task->index);
+    return block;
+}
+
 /* Spreads each of the task's blocks on its canvas, and calls `visit`. The padding is laid once,
  * since every block covers the same places. */
 static void visit_blocks(const cpu_task *task, void (*visit)(const cpu_task *, const block *)) {
     const planes_plan *plan = task->plan;
-    int64_t lanes = task->simd->lanes;
-    int64_t across = divide_up(plan->channels, lanes);
     const float *source = task_input(task, plan->source);
-    block block = {.window = plan->window};
-    block.window.canvas = task_scratch(task, plan->canvases, task->index);
-    fill(block.window.canvas, plan->canvas_size, plan->padding);
-    span blocks = task_span(task, plan->images * across, 1);
+    fill(task_scratch(task, plan->canvases, task->index), plan->canvas_size, plan->padding);
+    span blocks = blocks_of(task);
     for (int64_t index = blocks.first; index < blocks.end; index++) {
-        block.channel = index % across * lanes;
-        block.plane = index / across * plan->channels + block.channel;
-        block.window.planes = smaller(lanes, plan->channels - block.channel);
+        block block = block_at(task, index);
         task->simd->window_spread(&block.window, source + block.plane * block.window.source_size,
                                   plan->source_divisors);
         visit(task, &block);
@@ -64,23 +75,45 @@ static const float *dy_of(const cpu_task *task, const block *block) {
     return (const float *)task_input(task, 0) + block->plane * block->window.result_size;
 }
 
+/* A vector for each tap. */
+static const float *weights_of(const cpu_task *task, const block *block) {
+    const planes_plan *plan = task->plan;
+    int64_t taps = block->window.tap_count;
+    float *weights = task_scratch(task, plan->weights, task->index);
+    task->simd->transpose(weights, task->simd->lanes,
+                          (const float *)task_input(task, 1) + block->channel * taps, taps,
+                          block->window.planes, taps);
+    return weights;
+}
+
 static void sum_block(const cpu_task *task, const block *block) {
     const planes_plan *plan = task->plan;
-    float *weights = NULL;
+    const float *weights = plan->weighted ? weights_of(task, block) : NULL;
     const float *bias = plan->weighted ? task_input(task, 2) : NULL;
-    if (plan->weighted) {
-        int64_t taps = block->window.tap_count;
-        weights = task_scratch(task, plan->weights, task->index);
-        task->simd->transpose(weights, task->simd->lanes,
-                              (const float *)task_input(task, 1) + block->channel * taps, taps,
-                              block->window.planes, taps);
-    }
     task->simd->window_sum(&block->window, result_of(task, block), weights,
                            bias ? bias + block->channel : NULL, plan->result_divisors);
 }
 
 static void run_sum(const cpu_task *task) {
     visit_blocks(task, sum_block);
+}
+
+/* The input's gradient is summed on the canvas, so that a stride costs no products with zeros. */
+static void run_scattering(const cpu_task *task) {
+    const planes_plan *plan = task->plan;
+    int64_t size = plan->window.source_size;
+    epilogue_run room;
+    epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
+    span blocks = blocks_of(task);
+    for (int64_t index = blocks.first; index < blocks.end; index++) {
+        block block = block_at(task, index);
+        const simd_window *window = &block.window;
+        fill(window->canvas, plan->canvas_size, 0);
+        task->simd->window_scatter(window, dy_of(task, &block), weights_of(task, &block));
+        store_planes(task, epilogue,
+                     &(simd_planes){window->planes, size, size, window->places, window->canvas},
+                     block.plane * size);
+    }
 }
 
 static void add_weight_gradient(const cpu_task *task, const block *block) {
@@ -181,24 +214,23 @@ static planes_plan backward_plan(cpu_planner *planner, const geometry *geometry,
 }
 
 /* A backward plan's taps meet those zeros too. Up to so many places for each element of dy, times
- * the lanes, it still beats the next method. */
+ * the lanes, it still beats the reference kernel. */
 enum {
-    SWEEP_SPARSENESS = 4,
-    REFERENCE_SPARSENESS = 200
+    MOST_SPARSENESS = 200
 };
 
-static bool is_too_sparse(const cpu_planner *planner, const geometry *geometry, double limit) {
+static double sparseness(const geometry *geometry) {
     double places = 1;
     for (int index = 0; index < SPATIAL_AXES; index++) {
         places *= (double)geometry->axes[index].stride;
     }
-    return places > limit * (double)planner->runtime->simd->lanes;
+    return places;
 }
 
-static void add_weighted_sum(cpu_planner *planner, planes_plan plan) {
+static void add_weighted(cpu_planner *planner, cpu_function run, planes_plan plan) {
     plan.weights =
         plan_scratch(planner, plan.tasks, plan.window.tap_count * planner->runtime->simd->lanes);
-    plan_dispatch(planner, run_sum, plan.tasks, &plan, sizeof plan);
+    plan_dispatch(planner, run, plan.tasks, &plan, sizeof plan);
 }
 
 static void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geometry) {
@@ -212,16 +244,19 @@ static void plan_depthwise_weight_grad(cpu_planner *planner, const geometry *geo
 }
 
 bool plan_depthwise(cpu_planner *planner, const convolution *shape) {
-    if (shape->groups == 1 || shape->inputs > 1 || shape->outputs > 1 ||
-        (shape->pass == CONV_INPUT_GRAD &&
-         is_too_sparse(planner, &shape->geometry, SWEEP_SPARSENESS))) {
+    if (shape->groups == 1 || shape->inputs > 1 || shape->outputs > 1) {
         return false;
     }
     if (shape->pass == CONV_WEIGHT_GRAD) {
         plan_depthwise_weight_grad(planner, &shape->geometry);
+    } else if (shape->pass == CONV_FORWARD) {
+        add_weighted(planner, run_sum, forward_plan(planner, &shape->geometry, true));
+    } else if (sparseness(&shape->geometry) == 1) {
+        add_weighted(planner, run_sum, backward_plan(planner, &shape->geometry, true));
     } else {
-        add_weighted_sum(planner, (shape->pass == CONV_FORWARD ? forward_plan : backward_plan)(
-                                      planner, &shape->geometry, true));
+        planes_plan plan = forward_plan(planner, &shape->geometry, true);
+        plan.epilogue = epilogue_take(planner);
+        add_weighted(planner, run_scattering, plan);
     }
     return true;
 }
@@ -275,7 +310,8 @@ static int64_t count_taps(const geometry *geometry, int64_t window, bool padding
 static bool plan_average(cpu_planner *planner, bool backward) {
     geometry geometry;
     if (!pool_geometry(planner->node, backward, &geometry) ||
-        (backward && is_too_sparse(planner, &geometry, REFERENCE_SPARSENESS))) {
+        (backward &&
+         sparseness(&geometry) > MOST_SPARSENESS * (double)planner->runtime->simd->lanes)) {
         return false;
     }
     planes_plan plan = (backward ? backward_plan : forward_plan)(planner, &geometry, false);

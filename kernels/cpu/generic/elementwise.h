@@ -43,6 +43,11 @@ INLINE vec vec_relu(vec x) {
     return (vec)(~(x < 0) & (vec_mask)x);
 }
 
+/* A NaN in a bound sets all of the bits, which is a NaN too. */
+INLINE vec vec_clamp(vec x, vec low, vec high) {
+    return (vec)((vec_mask)vec_below(high, vec_above(low, x)) | vec_is_nan(low) | vec_is_nan(high));
+}
+
 INLINE vec bell_curve(vec x) {
     return vec_exp(x * x * -0.5F);
 }
@@ -70,7 +75,7 @@ ROW(mul, 2, (x.a * x.b))
 ROW(div, 2, x.a / x.b)
 ROW(maximum, 2, vec_maximum(x.b, x.a))
 ROW(minimum, 2, vec_minimum(x.b, x.a))
-ROW(clamp, 3, vec_minimum(x.c, vec_maximum(x.b, x.a)))
+ROW(clamp, 3, vec_clamp(x.a, x.b, x.c))
 ROW(neg, 1, -x.a)
 ROW(abs, 1, vec_abs(x.a))
 ROW(sign, 1, __builtin_convertvector((x.a < 0) - (x.a > 0), vec))

@@ -10,6 +10,7 @@
 #include "kernels/cpu/generic/packed_gemm.h"
 #include "kernels/cpu/generic/pointwise.h"
 #include "kernels/cpu/generic/softmax.h"
+#include "kernels/cpu/generic/sparse_gemm.h"
 #include "kernels/cpu/generic/stencil.h"
 #include "kernels/cpu/generic/window.h"
 #include "kernels/cpu/generic/winograd.h"
@@ -27,6 +28,7 @@ const simd_kernels SET_SYMBOL = {
     .pack_nibbles = pack_nibbles,
     .pack_bfloats = pack_bfloats,
     .multiply_thin = multiply_thin,
+    .multiply_sparse = multiply_sparse,
     .widen = widen,
     .narrow = narrow,
     .transpose = transpose,
@@ -56,6 +58,7 @@ const simd_kernels SET_SYMBOL = {
     .window_spread = window_spread,
     .window_sum = window_sum,
     .window_weight_gradient = window_weight_gradient,
+    .window_scatter = window_scatter,
     .window_max = window_max,
     .window_max_gradient = window_max_gradient,
 };

@@ -40,24 +40,32 @@ static void window_spread(const simd_window *window, const float *source, const 
     }
 }
 
+/* Where the windows of LANES results start. With these in registers, a tap needs no arithmetic. */
+INLINE void find_corners(const simd_window *window, int64_t at, float *corners[LANES]) {
+    UNROLL for (int index = 0; index < LANES; index++) {
+        corners[index] = window->canvas + window->corners[at + index];
+    }
+}
+
 static void window_sum(const simd_window *window, float *result, const float *weights,
                        const float *bias, const float *divisors) {
     int64_t size = window->result_size;
     vec start = bias ? vec_load(bias, window->planes) : vec_set(0);
     for (int64_t next = 0; next < size; next += LANES) {
         int64_t at = whole_vector_at(next, size);
-        const int64_t *corners = window->corners + at;
+        float *corners[LANES];
         vec sums[LANES];
+        find_corners(window, at, corners);
         fetch_next_block(result, size, at);
         UNROLL for (int index = 0; index < LANES; index++) {
             sums[index] = start;
         }
         for (int64_t tap = 0; tap < window->tap_count; tap++) {
-            const float *canvas = window->canvas + window->taps[tap];
+            int64_t offset = window->taps[tap];
             vec weight = weights ? vec_load(weights + tap * LANES, LANES) : vec_set(1);
             UNROLL for (int index = 0; index < LANES; index++) {
                 sums[index] =
-                    vec_fma(vec_load(canvas + corners[index], LANES), weight, sums[index]);
+                    vec_fma(vec_load(corners[index] + offset, LANES), weight, sums[index]);
             }
         }
         if (divisors) {
@@ -73,19 +81,41 @@ static void window_sum(const simd_window *window, float *result, const float *we
 static void window_weight_gradient(const simd_window *window, const float *dy, float *weights) {
     int64_t size = window->result_size;
     for (int64_t at = 0; at < size; at += LANES) {
-        const int64_t *corners = window->corners + at;
+        float *corners[LANES];
         vec block[LANES];
         fetch_next_block(dy, size, at);
         vec_load_columns(block, dy + at, size, window->planes, size - at);
-        for (int64_t tap = 0; tap < window->tap_count; tap++) {
-            const float *canvas = window->canvas + window->taps[tap];
+        find_corners(window, at, corners);
+        float *weight = weights;
+        for (const int64_t *tap = window->taps, *end = tap + window->tap_count; tap < end;
+             tap++, weight += LANES) {
             vec sums[2] = {vec_set(0), vec_set(0)};
             UNROLL for (int index = 0; index < LANES; index++) {
-                sums[index % 2] = vec_fma(vec_load(canvas + corners[index], LANES), block[index],
-                                          sums[index % 2]);
+                sums[index % 2] =
+                    vec_fma(vec_load(corners[index] + *tap, LANES), block[index], sums[index % 2]);
             }
-            float *weight = weights + tap * LANES;
             vec_store(weight, vec_load(weight, LANES) + (sums[0] + sums[1]), LANES);
+        }
+    }
+}
+
+static void window_scatter(const simd_window *window, const float *dy, const float *weights) {
+    int64_t size = window->result_size;
+    for (int64_t at = 0; at < size; at += LANES) {
+        float *corners[LANES];
+        vec block[LANES];
+        fetch_next_block(dy, size, at);
+        vec_load_columns(block, dy + at, size, window->planes, size - at);
+        find_corners(window, at, corners);
+        for (int64_t tap = 0, taps = window->tap_count; tap < taps; tap++) {
+            int64_t offset = window->taps[tap];
+            vec weight = vec_load(weights + tap * LANES, LANES);
+            UNROLL for (int index = 0; index < LANES; index++) {
+                if (index < size - at) {
+                    float *sum = corners[index] + offset;
+                    vec_store(sum, vec_fma(block[index], weight, vec_load(sum, LANES)), LANES);
+                }
+            }
         }
     }
 }

@@ -9,12 +9,16 @@ static bool plan_pass(cpu_planner *planner, conv_pass pass, const ferry_operand 
                          .inputs = x->shape.dims[1] / groups,
                          .outputs = y->shape.dims[1] / groups};
     conv_method *general = pass == CONV_WEIGHT_GRAD ? plan_weight_sums : plan_sweep;
-    bool planned =
-        geometry_of(planner->node, &x->shape, &y->shape, &weights->shape, &shape.geometry) &&
-        (plan_stencil(planner, &shape) || plan_depthwise(planner, &shape) ||
-         plan_pointwise(planner, &shape) ||
-         (planner->runtime->winograd && plan_winograd(planner, &shape)) ||
-         general(planner, &shape));
+    if (!geometry_of(planner->node, &x->shape, &y->shape, &weights->shape, &shape.geometry)) {
+        return false;
+    }
+    bool planned = plan_stencil(planner, &shape) || plan_depthwise(planner, &shape) ||
+                   plan_pointwise(planner, &shape) ||
+                   (planner->runtime->winograd && plan_winograd(planner, &shape));
+    if (!planned && plan_borders(planner, &shape)) {
+        return true;
+    }
+    planned = planned || general(planner, &shape);
     if (planned && pass == CONV_WEIGHT_GRAD) {
         plan_edges(planner, &shape);
     }

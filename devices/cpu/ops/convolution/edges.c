@@ -5,25 +5,6 @@
 
 #include <math.h>
 
-/* The input position that a tap reads for an output position, or -1 in the padding. */
-static int64_t source_of(const geometry *geometry, int64_t position, int64_t tap) {
-    int64_t source = 0;
-    int64_t step = 1;
-    for (int index = SPATIAL_AXES - 1; index >= 0; index--) {
-        const window_axis *axis = &geometry->axes[index];
-        int64_t place = position % axis->output * axis->stride + tap % axis->size * axis->dilation -
-                        axis->before;
-        if (place < 0 || place >= axis->input) {
-            return -1;
-        }
-        source += place * step;
-        step *= axis->input;
-        position /= axis->output;
-        tap /= axis->size;
-    }
-    return source;
-}
-
 /* A true NaN ends the sum at once. The next sum starts at the position where this one ended, so
  * that a step which has diverged does not take many times as long as one that has not. */
 static float sum_again(const cpu_task *task, int64_t weight, int64_t *position) {
@@ -38,7 +19,7 @@ static float sum_again(const cpu_task *task, int64_t weight, int64_t *position) 
     int64_t x_step = shape->groups * shape->inputs * geometry->input_size;
     double sum = 0;
     for (int64_t left = geometry->output_size; left > 0; left--) {
-        int64_t source = source_of(geometry, *position, weight % geometry->taps);
+        int64_t source = tap_source(geometry, *position, weight % geometry->taps);
         for (int64_t image = 0; source >= 0 && image < shape->images; image++) {
             sum += (double)dy[image * dy_step + *position] * x[image * x_step + source];
         }

@@ -23,10 +23,10 @@ typedef struct convolution {
 /* Adds the node's dispatches, or returns false where the shape does not suit it. */
 typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
-conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_sweep,
+conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_borders, plan_sweep,
     plan_weight_sums;
 
-/* Adds what must follow any method's dispatches for the weights' gradient. */
+/* Adds what must follow the weights' gradient, by any method that multiplies the padding. */
 void plan_edges(cpu_planner *planner, const convolution *shape);
 
 /* Moves final results from a canvas to the output, from element `first` on. */

@@ -8,6 +8,9 @@ enum {
      * is better that they stay in cache and the images pass by. */
     MOST_WEIGHTS = 1 << 18,
     WIDE_PLANE = 256,
+    /* With so many channels and positions, a sweep's transposes cost less than an eighth. */
+    SWEPT_CHANNELS = 96,
+    SWEPT_POSITIONS = 128,
     /* Positions of an image that are taken together: at least, and where the epilogue should find
      * this many results in cache. */
     LEAST_PIECE = 4 * SIMD_MAX_LANES,
@@ -71,7 +74,10 @@ bool plan_pointwise(cpu_planner *planner, const convolution *shape) {
                  geometry->padded_size == size;
     bool fills_vectors =
         size >= 2 * simd->lanes && (size >= 3 * simd->lanes || size % simd->lanes == 0);
-    if (shape->pass == CONV_WEIGHT_GRAD || !plain || !fills_vectors ||
+    bool wasteful = 8 * (divide_up(size, simd->lanes) * simd->lanes - size) > size &&
+                    smaller(shape->inputs, shape->outputs) >= SWEPT_CHANNELS &&
+                    shape->images * size >= SWEPT_POSITIONS;
+    if (shape->pass == CONV_WEIGHT_GRAD || !plain || !fills_vectors || wasteful ||
         plan.image.rows < MIXING_ROWS || (weights > MOST_WEIGHTS && size < WIDE_PLANE)) {
         return false;
     }
