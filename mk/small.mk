@@ -8,9 +8,10 @@ LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
 BARE_SOURCES := $(wildcard */bare/*.c)
-# No step runs these, so they are compiled for size.
-COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)), \
-	$(filter graph/% scheduler/% memcpy/%,$(LIBRARY_SOURCES)))
+# A step spends no time in these, so they are compiled for size.
+COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)) executor/run.c executor/feeds.c, \
+	$(filter graph/% scheduler/% memcpy/% executor/% devices/ranks/% devices/cpu/stage% \
+	$(wildcard devices/*.c),$(LIBRARY_SOURCES)))
 REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
 SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% %/avx512.c %_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
