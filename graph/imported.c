@@ -2,6 +2,7 @@
 
 #include "graph/program.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -224,15 +225,18 @@ static const char *paddle_names(const char *name) {
 }
 
 /* Each kind is in the program once, so that nodes can be compared by a pointer. */
-static const imported_op *intern(ferry_program *program, const char *name, const char *part_of) {
-    char key[256];
-    (void)snprintf(key, sizeof key, "%.160s %.80s", name, part_of);
+static const imported_op *intern(ferry_program *program, const char *name, const char *part_of,
+                                 const char *absorbed) {
+    char key[272];
+    (void)snprintf(key, sizeof key, "%.160s %.80s %" PRIx64, name, part_of,
+                   (uint64_t)hash_bytes(absorbed, strlen(absorbed)));
     int32_t known = map_find_name(&program->imported_names, key);
     if (known >= 0) {
         return program->imported.items[known];
     }
     zone *zone = &program->zone;
-    imported_op made = {zone_string(zone, name), paddle_names(name), zone_string(zone, part_of)};
+    imported_op made = {zone_string(zone, name), paddle_names(name), zone_string(zone, part_of),
+                        zone_string(zone, absorbed)};
     const imported_op *op = zone_copy(zone, &made, sizeof made);
     const char *kept = zone_string(zone, key);
     bool added =
@@ -244,6 +248,13 @@ static const imported_op *intern(ferry_program *program, const char *name, const
 void imported_op_begin(ferry_entry *entry, const char *name, const char *part_of) {
     if (entry_ok(entry)) {
         entry->provenance.imported =
-            name ? intern(entry->program, name, part_of ? part_of : "") : NULL;
+            name ? intern(entry->program, name, part_of ? part_of : "", "") : NULL;
+    }
+}
+
+void imported_op_absorb(ferry_entry *entry, const char *names) {
+    const imported_op *op = entry->provenance.imported;
+    if (op && entry_ok(entry)) {
+        entry->provenance.imported = intern(entry->program, op->name, op->part_of, names);
     }
 }

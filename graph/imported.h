@@ -9,6 +9,8 @@ typedef struct imported_op {
     const char *name;    /* as ONNX spells it */
     const char *paddle;  /* Paddle's ops that are exported as it, with spaces between */
     const char *part_of; /* likewise the larger ops that the node is a part of, or NULL */
+    /* Likewise every name of the loose ops that one of Ferry's stands in for, or NULL. */
+    const char *absorbed;
 } imported_op;
 
 /* Every op that Ferry imports in turn, then NULL. One black list serves many models, so these
@@ -17,5 +19,7 @@ const imported_op *imported_op_at(size_t index);
 
 /* The entry's nodes come from a node of this op until the next call, or from none if it is NULL. */
 void imported_op_begin(ferry_entry *entry, const char *name, const char *part_of);
+/* From now on they also stand in for ops of these names. */
+void imported_op_absorb(ferry_entry *entry, const char *names);
 
 #endif

@@ -143,6 +143,12 @@ struct ferry_program {
      * layer can tell. With none in `train`, all but those in `freeze` are. */
     text_list train, freeze;
     adapter_use adapters;
+    /* Those that it will be compiled with, where its owner knows them while it is built. */
+    struct known_pins {
+        const struct ferry_pin *items;
+        size_t count;
+        const struct ferry_assignment *table;
+    } pins;
     /* The bytes that its owner will allocate to run it, and those for each of the CPU's threads. */
     uint64_t reserved, reserved_per_thread;
     size_t activation_budget; /* on the host, with which the compiler begins; or 0 */

@@ -2,7 +2,8 @@
 # make test-small   runs that under a data limit, and checks the sizes
 #
 # It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, AVX-512, VNNI,
-# hwloc, dlopen or sliced losses. LINKED_PLUGINS names the folders of the plugins to link in.
+# hwloc, dlopen, sliced losses or ops that only the importer builds.
+# LINKED_PLUGINS names the folders of the plugins to link in.
 
 LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
@@ -12,7 +13,8 @@ BARE_SOURCES := $(wildcard */bare/*.c)
 COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)) executor/run.c executor/feeds.c, \
 	$(filter graph/% scheduler/% memcpy/% executor/% devices/ranks/% devices/cpu/stage% \
 	$(wildcard devices/*.c),$(LIBRARY_SOURCES)))
-REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c kernels/cpu/simd.c kernels/cpu/integer.c
+REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c devices/cpu/ops/ops.c kernels/cpu/simd.c \
+	kernels/cpu/integer.c
 SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% %/avx512.c %_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
@@ -28,6 +30,7 @@ $(BUILD)/objects/linked/%.o: %.c
 		$(if $(filter $<,$(COMPILER_SOURCES)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
 
 $(call linked_objects_of,$(wildcard kernels/cpu/*.c)): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
+$(call linked_objects_of,graph/ops/families.c devices/cpu/ops/ops.c): FERRY_CPPFLAGS += -DFERRY_WITHOUT_IMPORTER
 
 # A plugin as one object with no global symbol, so that its inner names clash with nothing.
 $(BUILD)/objects/linked/%.plugin: LINK_AS = ferry_linked_plugin

@@ -87,6 +87,18 @@ bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selecti
     return !zone->failed;
 }
 
+/* A loose op may have been a part of the gradient too. */
+bool select_absorbing(zone *zone, const ferry_program *program, const char *pattern,
+                      op_selection *selection) {
+    for (size_t at = 0; at < program->imported.count; at++) {
+        directions named = {0};
+        match_names(pattern, program->imported.items[at]->absorbed, &named);
+        named.backward |= named.forward;
+        add_matches(zone, NULL, program->imported.items[at], named, selection);
+    }
+    return !zone->failed;
+}
+
 bool select_imported(zone *zone, const ferry_program *program, const char *pattern,
                      bool with_gradients, op_selection *selection) {
     for (size_t at = 0; at < program->imported.count; at++) {
@@ -205,6 +217,7 @@ static ferry_status add_item(zone *zone, const ferry_program *program, device_se
     const op_table *ops = &devices->registry.ops;
     (void)select_ops(zone, ops, op, &item.ops);
     (void)select_imported(zone, program, op, takes_gradients(typed, op), &item.ops);
+    (void)select_absorbing(zone, program, op, &item.ops);
     /* A plan lists all_reduce too, though it never runs on an accelerator. */
     bool known = item.ops.count || names_importable_op(op) || strcmp(op, op_all_reduce.name) == 0;
     if (!known) {

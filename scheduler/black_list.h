@@ -18,6 +18,9 @@ typedef VECTOR(op_match) op_selection;
 bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selection *selection);
 bool select_imported(zone *zone, const ferry_program *program, const char *pattern,
                      bool with_gradients, op_selection *selection);
+/* The imported nodes that stand in for loose ops of that name. */
+bool select_absorbing(zone *zone, const ferry_program *program, const char *pattern,
+                      op_selection *selection);
 bool selection_covers(const op_selection *selection, const op_descriptor *op,
                       const provenance *provenance);
 

@@ -95,21 +95,51 @@ static ferry_status report_unmatched(const ferry_program *program, const pin *pi
                 suggestion_phrase(&nearest).text);
 }
 
+/* The scopes of all imported nodes, provided that some op stands in for loose ones. */
+static map regrouped_scopes(zone *zone, const ferry_program *program) {
+    map scopes = {0};
+    bool any = false;
+    for (size_t at = 0; at < program->imported.count; at++) {
+        any |= *program->imported.items[at]->absorbed != '\0';
+    }
+    for (size_t index = 0; any && index < program->entries.count; index++) {
+        const ferry_entry *entry = program->entries.items[index];
+        for (size_t at = 0; at < entry->nodes.count; at++) {
+            const entry_node *node = &entry->nodes.items[at];
+            const char *end = node->provenance.imported ? strrchr(node->name, '/') : NULL;
+            (void)(end && map_put(zone, &scopes, node->name, (size_t)(end - node->name), 0));
+        }
+    }
+    return scopes;
+}
+
+static bool is_within(const map *scopes, const char *name) {
+    const char *end = strchr(name, '/');
+    while (end && map_find(scopes, name, (size_t)(end - name)) < 0) {
+        end = strchr(end + 1, '/');
+    }
+    return end;
+}
+
 /* What an imported node becomes may change from one version of Ferry to the next. So a table that
- * was written for an imported model holds as long as most of its `node` lines do. */
+ * was written for an imported model holds as long as most of its `node` lines do, or name parts of
+ * nodes that the model has. */
 static bool is_outdated(zone *zone, const ferry_program *program, const pin_list *pins,
                         const int32_t *takers) {
     size_t lines = 0;
     size_t unmatched = 0;
+    size_t foreign = 0;
+    map scopes = regrouped_scopes(zone, program);
     const pin *first = NULL;
     for (size_t at = pins->count; at-- > 0;) {
         lines += pins->items[at].kind == PIN_NODE;
         if (pins->items[at].kind == PIN_NODE && takers[at] < 0) {
             first = &pins->items[at];
             unmatched++;
+            foreign += !is_within(&scopes, first->pattern);
         }
     }
-    if (!first || program->imported.count == 0 || 2 * unmatched >= lines) {
+    if (!first || program->imported.count == 0 || 2 * foreign >= lines) {
         return false;
     }
     log_message(zone->hooks, FERRY_LOG_WARNING,
@@ -208,6 +238,7 @@ static ferry_status read_pin(zone *zone, const ferry_program *program, const pin
     if (names_ops && select_ops(zone, &devices->registry.ops, op, &pin->ops) && !pin->ops.count) {
         (void)select_imported(zone, program, op, true, &pin->ops);
     }
+    (void)(names_ops && select_absorbing(zone, program, op, &pin->ops));
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 

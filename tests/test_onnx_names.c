@@ -3,6 +3,7 @@
 #include "tests/support/nets.h"
 #include "tests/support/onnx_bench.h"
 
+#include <ferry/assignment.h>
 #include <stdio.h>
 
 static void compile_barring(onnx_bench *bench, const char *list) {
@@ -140,18 +141,39 @@ START_TEST(a_file_from_paddle_names_the_op_that_each_node_is_a_part_of) {
     ck_assert_str_eq(bench_trained(&bench), "gain_0.w_0 linear_0.b_0 linear_0.w_0 ");
     add_all_outputs(&bench);
     compile_barring(&bench, "silu,pad3d,set_value,Softplus");
-    ck_assert(is_on_cpu(&bench, "Sigmoid.0/sigmoid") && is_on_cpu(&bench, "Mul.2/mul"));
+    ck_assert(is_on_cpu(&bench, "Mul.2/silu"));
     ck_assert(is_on_cpu(&bench, "Pad.0/gather") && is_on_cpu(&bench, "ScatterElements.0/scatter"));
     ck_assert(!is_on_cpu(&bench, "Mul.0/mul") && !is_on_cpu(&bench, "MatMul.0/matmul"));
     const ferry_bar_report *const *bars = report_of(&bench, "run")->bars;
-    ck_assert_uint_eq(bars[0]->node_count, 2);
-    ck_assert_str_eq(bars[0]->nodes[1], "Mul.2/mul");
+    ck_assert_uint_eq(bars[0]->node_count, 1);
+    ck_assert_str_eq(bars[0]->nodes[0], "Mul.2/silu");
     ck_assert_uint_eq(bars[3]->node_count, 0);
     bench_close(&bench);
 }
 END_TEST
 
+/* As a table from before the op `recurrence` is, where the program was built without it. */
+START_TEST(a_table_of_unrolled_steps_is_passed_over_but_not_one_of_another_model) {
+    const char *table = _i ? "node other/GRU/tanh_2 cpu\n" : "node cell/GRU/tanh_2 cpu\n";
+    onnx_bench bench;
+    bench_open(&bench, "families/gru.script", FERRY_ONNX_OPTIONS(.train = NULL));
+    bench_feed_family(&bench, "gru");
+    bench_add_training(&bench);
+    ferry_assignment *assignment = NULL;
+    ASSERT_OK(ferry_assignment_parse(table, strlen(table), NULL, &assignment, &error));
+    ferry_error error;
+    ck_assert_int_eq(ferry_compile(bench.program,
+                                   &FERRY_OPTIONS(.devices = "cpu", .assignment = assignment),
+                                   &bench.executor, &error),
+                     _i ? FERRY_ERROR_PLACEMENT : FERRY_OK);
+    ferry_assignment_destroy(assignment);
+    bench_close(&bench);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(
+        tests, a_table_of_unrolled_steps_is_passed_over_but_not_one_of_another_model, 0, 2);
     tcase_add_loop_test(tests, the_name_of_each_op_bars_all_that_its_nodes_become, 0,
                         (int)COUNT_OF(CASES));
     tcase_add_test(tests, each_op_may_be_named_for_a_model_that_lacks_it);

@@ -76,3 +76,19 @@ grep -q "has no node 'node_cat/broadcast_grad/sum'" errors || fail "no warning o
 echo "node absent cpu" >table
 ! "$ferry" "$@" --assign table >output 2>errors || fail "a table of another model was taken"
 echo "test_onnx_run: passed"
+
+# keeps FAMILY NODE OP: the plan has the op, unless a pin names one of its loose nodes.
+keeps() {
+    own=${family%/*}/$1 node=$2 op=$3
+    set -- "$own.script.onnx" --data "$own.x.npy" --labels "$own.labels.npy" --devices simnpu,cpu
+    "$ferry" plan "$@" --write-assignment whole.table >output
+    "$ferry" plan "$@" --assign whole.table >output
+    grep -q " $op " output || fail "no $op in: $(cat output)"
+    echo "node $node cpu" >loose.table
+    "$ferry" plan "$@" --assign loose.table >output
+    grep -q " $node .* cpu " output || fail "$node is not on the cpu: $(cat output)"
+    rm whole.table
+}
+keeps mobilenet expand/expand.3/Sigmoid/sigmoid silu
+keeps sensor 7/Resize/gather resample
+keeps gru cell/GRU/tanh recurrence

@@ -41,8 +41,8 @@ static const char *const MORE_CASES[] = {"identity [4,3]",
                                          "dropout [4,6,2] i64[](0,99) : 5 0.5"};
 
 /* What no axis can pass through, since it sums over the batch. */
-static const char SUMS_OVER_ROWS[] =
-    " conv_weight_grad layer_norm_grad rms_norm_grad embedding_grad gather_grad dynamic_quantize ";
+static const char SUMS_OVER_ROWS[] = " conv_weight_grad layer_norm_grad rms_norm_grad "
+                                     "embedding_grad gather_grad resample_grad dynamic_quantize ";
 
 static const char *case_row(size_t index) {
     return index < op_case_count() ? op_case_row(index) : MORE_CASES[index - op_case_count()];

@@ -1,6 +1,7 @@
 /* Adds a model's nodes to an entry, one after the other. */
 #include "formats/onnx/idioms.h"
 #include "formats/onnx/marks.h"
+#include "formats/onnx/matching.h"
 #include "formats/onnx/ops/table.h"
 #include "formats/onnx/quantized.h"
 #include "graph/program.h"
@@ -125,10 +126,12 @@ static void gather_inputs(onnx_call *call) {
 
 static void build(onnx_call *call) {
     const onnx_op *op = call->node->op;
+    size_t first_node = call->entry->nodes.count;
     call->outputs[0] = build_idiom(call);
     if (!is_given(call->outputs[0])) {
         build_op(call, op);
     }
+    recognise(call, first_node);
 }
 
 static bool is_constant(const onnx_call *call) {

@@ -143,6 +143,13 @@ static ferry_status infer_attention(op_inference *inference) {
     return infer_output(inference, 0, &y);
 }
 
+/* Without `causal`, each query stands alone. */
+static int forward_axes(const op_axis *query) {
+    bool own = (query->input == QUERY || query->input == MASK) &&
+               query->axis == shape_before(query)->rank - 2 && !INTEGER_OF(query->node, "causal");
+    return own ? axes_aligned(query) : attention_axes(query);
+}
+
 static void attention_gradient(op_gradient *gradient) {
     const op_call *call = &gradient->forward;
     ferry_value inputs[2 + MASK] = {gradient->output_gradients[0]};
@@ -175,7 +182,7 @@ static const op_descriptor op_attention = {
                "equal, and the mask broadcasts to [..., L, S]. With `causal`, query i sees only "
                "keys 0 to i. A row of p is 0 where the mask leaves only -infinity.",
     FORWARD,
-    .axes = attention_axes,
+    .axes = forward_axes,
     .decompose = decompose_attention,
 };
 

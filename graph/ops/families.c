@@ -1,6 +1,8 @@
 #include "graph/ops/families.h"
 
 #include "base/zone.h"
+#include "graph/ops/recurrence.h"
+#include "graph/ops/resample.h"
 
 #include <string.h>
 
@@ -26,6 +28,10 @@ static const op_family families[] = {
     {"Layer norm and RMS norm", row_norm_ops},
     {"Indexing", indexing_ops},
     {"Joining and padding", joining_ops},
+#ifndef FERRY_WITHOUT_IMPORTER /* no builder makes these */
+    {"Resampling", resample_ops},
+    {"Recurrent layers", recurrence_ops},
+#endif
     {"Quantisation", quantize_ops},
     {"Ops on quantised tensors", quantized_ops},
     {"Optimizers", optimizer_ops},

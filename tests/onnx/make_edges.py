@@ -215,14 +215,14 @@ def export(edges: dict[str, Edge], path: Path, options: dict[str, Any]) -> None:
     onnx.save(model, path)
 
 
-def main() -> None:
-    folder = Path(__file__).parent / "edges"
+def export_all(every: dict[str, Edge], name: str) -> None:
+    folder = Path(__file__).parent / name
     folder.mkdir(exist_ok=True)
     for kind, options in EXPORTS.items():
         exporter = "script" if kind == "script" else "dynamo"
-        edges = {name: edge for name, edge in EDGES.items() if exporter not in edge.lacking}
+        edges = {name: edge for name, edge in every.items() if exporter not in edge.lacking}
         export(edges, folder / f"{kind}.onnx", options)
 
 
 if __name__ == "__main__":
-    main()
+    export_all(EDGES, "edges")

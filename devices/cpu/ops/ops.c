@@ -55,6 +55,12 @@ static const tuned_op tuned_ops[] = {
     {"argmax", TYPES_ALL, plan_argmax},
     {"argmin", TYPES_ALL, plan_argmin},
     {"cumsum", TYPES_F32, plan_cumsum},
+#ifndef FERRY_WITHOUT_IMPORTER
+    {"resample", TYPES_F32, plan_resample},
+    {"resample_grad", TYPES_F32, plan_resample_grad},
+    {"recurrence", TYPES_F32, plan_recurrence},
+    {"recurrence_grad", TYPES_F32, plan_recurrence_grad},
+#endif
     {"quantize", TYPES_BYTE, plan_quantize},
     {"dequantize", TYPES_F32, plan_dequantize},
     {"dequantize_blocks", TYPES_F32, plan_dequantize_blocks},

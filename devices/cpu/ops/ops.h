@@ -28,6 +28,7 @@ op_planner plan_attention, plan_attention_grad;
 op_planner plan_copy, plan_write_view, plan_concat, plan_pad;
 op_planner plan_embedding, plan_embedding_grad, plan_gather, plan_gather_grad;
 op_planner plan_gather_elements, plan_scatter;
+op_planner plan_resample, plan_resample_grad, plan_recurrence, plan_recurrence_grad;
 op_planner plan_argmax, plan_argmin, plan_cumsum;
 op_planner plan_quantize, plan_dequantize, plan_dequantize_blocks, plan_dynamic_quantize;
 op_planner plan_quantized_conv, plan_quantized_depthwise, plan_quantized_matmul;

@@ -1,6 +1,8 @@
-/* RNN, GRU and LSTM, unrolled over the sequence. The inputs' share of every gate is one product
- * over all steps, so a step has only the recurrent one. */
+/* RNN, GRU and LSTM. The inputs' share of every gate is one product over all steps. The rest is the
+ * op `recurrence` for the usual cells, and is unrolled over the sequence for any other. */
+#include "formats/onnx/matching.h"
 #include "formats/onnx/ops/table.h"
+#include "graph/ops/recurrence.h"
 
 #include <string.h>
 
@@ -26,7 +28,7 @@ typedef struct cell {
     int64_t size;
     activation *activations[3];
     ferry_value low, high; /* what an activation's input is clipped to, if anything */
-    ferry_value recurrent, recurrent_bias, peepholes;
+    ferry_value weights, bias, recurrent, recurrent_bias, peepholes;
     bool option;           /* GRU's "linear_before_reset", or LSTM's "input_forget" */
     ferry_value states[2]; /* hidden, and an LSTM's cell */
 } cell;
@@ -38,6 +40,7 @@ typedef struct cell_kind {
     const char *option;
     /* `given` is [batch, gates * size], the input's share with its bias. */
     void (*step)(cell *cell, ferry_value given);
+    cell_type type; /* with its usual activations */
 } cell_kind;
 
 static ferry_value activate(const cell *cell, int which, ferry_value x) {
@@ -144,8 +147,7 @@ static ferry_value part_of(const layer *layer, size_t input, int axis, int64_t d
     return part;
 }
 
-/* Returns the inputs' share of the gates at every step. */
-static ferry_value start_cell(const layer *layer, int64_t direction, cell *cell) {
+static void start_cell(const layer *layer, int64_t direction, cell *cell) {
     onnx_call *call = layer->call;
     int64_t width = layer->kind->gates * layer->size;
     cell->size = layer->size;
@@ -173,9 +175,9 @@ static ferry_value start_cell(const layer *layer, int64_t direction, cell *cell)
         strcmp(or_empty(layer->call->walk->model->file->producer), "tf2onnx") == 0) {
         cell->recurrent_bias = ferry_stop_gradient(cell->recurrent_bias);
     }
-    ferry_value weights =
+    cell->weights =
         part_of(layer, INPUT_WEIGHTS, 0, direction, FERRY_SHAPE(width, length_of(layer->input, 2)));
-    return ferry_linear(layer->input, weights, gates(cell, biases, 0, 0, layer->kind->gates));
+    cell->bias = gates(cell, biases, 0, 0, layer->kind->gates);
 }
 
 /* Returns the step's output. A row that has ended keeps its states, and gives zeros. */
@@ -195,28 +197,100 @@ static ferry_value advance(const layer *layer, cell *cell, ferry_value given, in
     return ferry_where(alive, output, ferry_scalar(output, 0));
 }
 
+/* This and run_as_op give the outputs of all the steps, and leave the last states in the cell. */
+static ferry_value run_unrolled(const layer *layer, cell *cell, bool backwards) {
+    ferry_value given = ferry_linear(layer->input, cell->weights, cell->bias);
+    ferry_value *outputs = CALL_ARRAY(layer->call, ferry_value, layer->steps);
+    for (int64_t i = 0; call_ok(layer->call) && outputs && i < layer->steps; i++) {
+        int64_t step = backwards ? layer->steps - 1 - i : i;
+        outputs[step] = ferry_unsqueeze(advance(layer, cell, pick(given, 0, step), step), 0);
+    }
+    return call_ok(layer->call) ? ferry_concat(outputs, (size_t)layer->steps, 0) : FERRY_NONE;
+}
+
+/* The op's name for the cell, or CELL_TYPES. */
+static cell_type type_of_cell(const layer *layer, const cell *cell) {
+    const cell_kind *kind = layer->kind;
+    if (is_given(cell->low) || is_given(cell->peepholes) ||
+        is_given(layer->call->inputs[LENGTHS]) || cell->option != (kind->type == CELL_GRU) ||
+        layer->size == 0) {
+        return CELL_TYPES;
+    }
+    if (pin_needs_loose(layer->call, "tanh") || pin_needs_loose(layer->call, "relu")) {
+        return CELL_TYPES;
+    }
+    if (kind->type == CELL_TANH && cell->activations[0] == ferry_relu) {
+        return CELL_RELU;
+    }
+    for (size_t i = 0; i < kind->activation_count; i++) {
+        if (cell->activations[i] != kind->activations[i]) {
+            return CELL_TYPES;
+        }
+    }
+    return kind->type;
+}
+
+/* All of the sums that does not depend on the states. A GRU's candidate keeps its biases apart. */
+static ferry_value given_sums(const layer *layer, const cell *cell, ferry_value input) {
+    bool biased = is_given(cell->bias);
+    if (layer->kind->type != CELL_GRU) {
+        return ferry_linear(input, cell->weights,
+                            biased ? ferry_add(cell->bias, cell->recurrent_bias) : FERRY_NONE);
+    }
+    ferry_value bias = biased ? join(ferry_add(gates(cell, cell->bias, 0, 0, 2),
+                                               gates(cell, cell->recurrent_bias, 0, 0, 2)),
+                                     gate(cell, cell->bias, 2), 0)
+                              : FERRY_NONE;
+    ferry_value given = ferry_linear(input, cell->weights, bias);
+    ferry_value own = biased ? gate(cell, cell->recurrent_bias, 2) : ferry_scalar(input, 0);
+    ferry_value parts[] = {
+        gates(cell, given, -1, 0, 2),
+        ferry_broadcast(own, FERRY_SHAPE(layer->steps, layer->batch, layer->size)),
+        gate(cell, given, 2)};
+    return ferry_concat(parts, COUNT_OF(parts), 2);
+}
+
+static ferry_value run_as_op(const layer *layer, cell *cell, cell_type type, bool backwards) {
+    static const char *const loose[] = {[CELL_TANH] = "matmul add tanh",
+                                        [CELL_RELU] = "matmul add relu",
+                                        [CELL_GRU] = "matmul add sub mul sigmoid tanh",
+                                        [CELL_LSTM] = "matmul add mul sigmoid tanh"};
+    ferry_entry *entry = layer->call->entry;
+    ferry_value given =
+        given_sums(layer, cell, backwards ? flipped(layer->input, 0) : layer->input);
+    ferry_value first = ferry_unsqueeze(cell->states[0], 0);
+    first = type == CELL_LSTM ? join(first, ferry_unsqueeze(cell->states[1], 0), 0) : first;
+    provenance outer = entry->provenance;
+    imported_op_absorb(entry, loose[type]);
+    ferry_value states =
+        BUILD(&op_recurrence, ATTRIBUTES(INTEGER(type)), given, cell->recurrent, first);
+    entry->provenance = outer;
+    for (size_t i = 0; i < layer->kind->state_count; i++) {
+        cell->states[i] = pick(pick(states, 0, (int64_t)i), 0, layer->steps);
+    }
+    ferry_value outputs = ferry_slice(pick(states, 0, 0), 0, 1, layer->steps + 1, 1);
+    return backwards ? flipped(outputs, 0) : outputs;
+}
+
 /* Adds one direction to the call's outputs: [steps, directions, batch, size], then the states. */
 static void run_direction(const layer *layer, int64_t direction, bool backwards) {
     onnx_call *call = layer->call;
     cell cell = {0};
-    ferry_value given = start_cell(layer, direction, &cell);
-    ferry_value *outputs = CALL_ARRAY(call, ferry_value, layer->steps);
-    for (int64_t i = 0; call_ok(call) && outputs && i < layer->steps; i++) {
-        int64_t step = backwards ? layer->steps - 1 - i : i;
-        outputs[step] = ferry_unsqueeze(advance(layer, &cell, pick(given, 0, step), step), 0);
-    }
+    start_cell(layer, direction, &cell);
+    cell_type type = type_of_cell(layer, &cell);
+    ferry_value outputs = type == CELL_TYPES ? run_unrolled(layer, &cell, backwards)
+                                             : run_as_op(layer, &cell, type, backwards);
     if (!call_ok(call)) {
         return;
     }
     for (size_t i = 0; i <= layer->kind->state_count; i++) {
         int axis = i == 0;
-        ferry_value part = ferry_unsqueeze(
-            i == 0 ? ferry_concat(outputs, (size_t)layer->steps, 0) : cell.states[i - 1], axis);
+        ferry_value part = ferry_unsqueeze(i == 0 ? outputs : cell.states[i - 1], axis);
         call->outputs[i] = direction == 0 ? part : join(call->outputs[i], part, axis);
     }
 }
 
-static void unroll(onnx_call *call, const cell_kind *kind) {
+static void build_layer(onnx_call *call, const cell_kind *kind) {
     int way = choice_attribute(call, "direction", "forward reverse bidirectional");
     layer layer = {call,
                    kind,
@@ -246,20 +320,20 @@ static void unroll(onnx_call *call, const cell_kind *kind) {
 }
 
 static void plain(onnx_call *call) {
-    static const cell_kind kind = {1, 1, 1, {ferry_tanh}, NULL, plain_step};
-    unroll(call, &kind);
+    static const cell_kind kind = {1, 1, 1, {ferry_tanh}, NULL, plain_step, CELL_TANH};
+    build_layer(call, &kind);
 }
 
 static void gru(onnx_call *call) {
     static const cell_kind kind = {
-        3, 1, 2, {ferry_sigmoid, ferry_tanh}, "linear_before_reset", gru_step};
-    unroll(call, &kind);
+        3, 1, 2, {ferry_sigmoid, ferry_tanh}, "linear_before_reset", gru_step, CELL_GRU};
+    build_layer(call, &kind);
 }
 
 static void lstm(onnx_call *call) {
     static const cell_kind kind = {
-        4, 2, 3, {ferry_sigmoid, ferry_tanh, ferry_tanh}, "input_forget", lstm_step};
-    unroll(call, &kind);
+        4, 2, 3, {ferry_sigmoid, ferry_tanh, ferry_tanh}, "input_forget", lstm_step, CELL_LSTM};
+    build_layer(call, &kind);
 }
 
 /* None of the activations that Ferry has takes an alpha or a beta. */

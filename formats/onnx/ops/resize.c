@@ -1,5 +1,7 @@
-/* Resizing, one axis at a time: each result is a weighted sum of one, two or four gathers. */
+/* Resizing, one axis at a time: each result is a weighted sum of one, two or four samples. */
+#include "formats/onnx/matching.h"
 #include "formats/onnx/ops/table.h"
+#include "graph/ops/resample.h"
 
 #include <math.h>
 #include <string.h>
@@ -108,6 +110,13 @@ static void find_taps(const method *method, const resized_axis *axis, int64_t ta
     }
 }
 
+/* Integers need a gather. So does what was quantised, which then stays so. */
+static bool is_only_moved(ferry_value x) {
+    int32_t value = handle_value(x);
+    return !type_is(ferry_type_of(x), TYPES_FLOAT) ||
+           (value >= 0 && x.entry->values.items[value].widened);
+}
+
 static ferry_value resize_axis(onnx_call *call, ferry_value x, const method *method,
                                const resized_axis *axis) {
     int64_t taps = INT64_C(1) << method->interpolation;
@@ -117,24 +126,26 @@ static ferry_value resize_axis(onnx_call *call, ferry_value x, const method *met
     int64_t *indices = CALL_ARRAY(call, int64_t, taps * axis->to);
     double *weights = CALL_ARRAY(call, double, taps * axis->to);
     ferry_type type = ferry_type_of(x);
-    void *converted = CALL_ARRAY(call, double, axis->to);
+    void *converted = CALL_ARRAY(call, double, taps * axis->to);
     if (!indices || !weights || !converted) {
         return x;
     }
     find_taps(method, axis, taps, indices, weights);
-    ferry_value sum = FERRY_NONE;
-    for (int64_t tap = 0; tap < taps; tap++) {
-        ferry_value places = integer_vector(call, indices + tap * axis->to, (size_t)axis->to);
-        ferry_value term = ferry_gather(x, axis->axis, places);
-        if (taps > 1) {
-            elements_convert(type, converted, FERRY_F64, weights + tap * axis->to, axis->to);
-            ferry_value factors =
-                ferry_constant(call->entry, type, FERRY_SHAPE(axis->to), converted);
-            term = ferry_mul(term, along_axis(factors, axis->axis, rank_of(x)));
-        }
-        sum = tap == 0 ? term : ferry_add(sum, term);
+    ferry_shape shape = FERRY_SHAPE(taps, axis->to);
+    ferry_value inputs[3] = {x, ferry_constant(call->entry, FERRY_I64, shape, indices)};
+    if (taps > 1) {
+        elements_convert(type, converted, FERRY_F64, weights, taps * axis->to);
+        inputs[2] = ferry_constant(call->entry, type, shape, converted);
     }
-    return sum;
+    ferry_attribute along;
+    op_name_attributes(&op_resample, ATTRIBUTES(INTEGER(axis->axis)), &along);
+    op_call whole = {call->entry, inputs, taps > 1 ? 3 : 2, &along, {{0}}};
+    if ((taps == 1 && is_only_moved(x)) || pin_needs_loose(call, "gather")) {
+        op_decompose(&op_resample, &whole);
+        return whole.outputs[0];
+    }
+    imported_op_absorb(call->entry, taps > 1 ? "gather mul add" : "gather");
+    return build_node(NULL, &op_resample, inputs, whole.input_count, &along, NULL);
 }
 
 /* ONNX's reference code aligns corners in a way that no framework or runtime does, so only the
@@ -238,7 +249,10 @@ static void resize(onnx_call *call) {
         return;
     }
     ferry_value x = call->inputs[0];
-    for (int i = 0; i < count; i++) {
+    /* The last axis costs the most for each element, so it is resized while there are fewest. */
+    bool grows = count > 0 && plan[count - 1].scale > 1;
+    for (int turn = 0; turn < count; turn++) {
+        int i = grows ? count - 1 - turn : turn;
         if (plan[i].scale != 1) {
             /* Before opset 11 the specification does not say which sample a shrinking takes. */
             call_require(call, call->node->opset >= 11 || plan[i].scale > 1 || method.interpolation,
