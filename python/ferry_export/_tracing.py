@@ -12,6 +12,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from ._recurrent import RECURRENT_STAND_INS, RECURRENT_TRANSLATIONS
+
 
 class ExportError(ValueError):
     """Ferry could not train the model as PyTorch does."""
@@ -56,6 +58,7 @@ TRANSLATIONS: dict[Any, Any] = {
     torch.ops.aten.unbind.int: _translate_unbind,
     _ops.detach.default: _translate_detach,
     _ops.batch_norm.default: _translate_batch_norm,
+    **RECURRENT_TRANSLATIONS,
 }
 
 # ---- What stands in for PyTorch's functions. The parameters have PyTorch's names. ----
@@ -142,6 +145,7 @@ _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     functional.dropout2d: _channel_dropout(2),
     functional.dropout3d: _channel_dropout(3),
     functional.embedding: _embedding,
+    **RECURRENT_STAND_INS,
 }
 
 

@@ -192,6 +192,24 @@ class Export(unittest.TestCase):
         )
         self.check(model, torch.randn(ROWS, 3, 2))
 
+    def test_recurrent_layers_stay_whole(self):
+        def forward(m, x):
+            y, (h, c) = m.lstm(x.transpose(0, 1))
+            y, last = m.gru(y, h[2:] * c[:2])
+            return m.head(m.relu(m.tanh(y)[0], last[:1])[1][0] + y[0, :, 2:6])
+
+        model = Model(
+            forward,
+            lstm=nn.LSTM(2, 4, num_layers=2, bidirectional=True),
+            gru=nn.GRU(8, 4, bidirectional=True),
+            tanh=nn.RNN(8, 5, bias=False),
+            relu=nn.RNN(5, 4, nonlinearity="relu"),
+            head=nn.Linear(4, 3),
+        )
+        self.check(model, torch.randn(ROWS, 3, 2))
+        ops = [node.op_type for node in onnx.load(self.path).graph.node]
+        self.assertEqual([ops.count(op) for op in ("LSTM", "GRU", "RNN", "Tanh")], [2, 1, 2, 0])
+
     def test_each_kind_of_dropout_acts_only_in_training(self):
         def depth(m, x):
             return x * x.new_empty(x.shape[0], 1, 1).bernoulli_(0.5).div_(0.5) if m.training else x
