@@ -12,7 +12,7 @@ BARE_SOURCES := $(wildcard */bare/*.c)
 # A step spends no time in these, so they are compiled for size.
 COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)) executor/run.c executor/feeds.c, \
 	$(filter graph/% scheduler/% memcpy/% executor/% devices/ranks/% devices/cpu/stage% \
-	$(wildcard devices/*.c),$(LIBRARY_SOURCES)))
+	devices/cpu/ops/convolution/% $(wildcard devices/*.c),$(LIBRARY_SOURCES)))
 REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c devices/cpu/ops/ops.c kernels/cpu/simd.c \
 	kernels/cpu/integer.c
 SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% %/avx512.c %_vnni.c \
