@@ -23,6 +23,7 @@ enum backward_input {
 
 typedef struct batch_norm_plan {
     bool backward;
+    double epsilon;
     int64_t images, channels, size;
     /* Planes of one element would waste the vectors, so [rows, channels] is turned into one image
      * of long planes. There is an array for the result, and then one for each input of its size. */
@@ -115,7 +116,7 @@ static simd_affine forward_factors(const cpu_task *task, int64_t channel, const 
         between += deviation * deviation;
     }
     double variance = (totals[1] / (double)plan->size + between) / (double)plan->images;
-    double factor = input_at(task, 1, channel) / sqrt(variance + REAL_OF(task->node, "epsilon"));
+    double factor = input_at(task, 1, channel) / sqrt(variance + plan->epsilon);
     set_outputs(task, channel, mean, variance);
     double shift = input_at(task, 2, channel) - (mean - (float)mean) * factor;
     return (simd_affine){(float)mean, (float)factor, 0, (float)shift};
@@ -124,7 +125,7 @@ static simd_affine forward_factors(const cpu_task *task, int64_t channel, const 
 static simd_affine backward_factors(const cpu_task *task, int64_t channel, const double totals[2]) {
     const batch_norm_plan *plan = task->plan;
     double count = (double)(plan->images * plan->size);
-    double inverse = 1 / sqrt(input_at(task, VARIANCE, channel) + REAL_OF(task->node, "epsilon"));
+    double inverse = 1 / sqrt(input_at(task, VARIANCE, channel) + plan->epsilon);
     double factor = input_at(task, SCALE, channel) * inverse;
     set_outputs(task, channel, totals[1] * inverse, totals[0]);
     return (simd_affine){input_at(task, MEAN, channel),
@@ -152,6 +153,7 @@ static void run_totals(const cpu_task *task) {
 static bool plan_either(cpu_planner *planner, bool backward) {
     const ferry_shape *shape = &planner->node->inputs[0].shape;
     batch_norm_plan plan = {.backward = backward,
+                            .epsilon = REAL_OF(planner->node, "epsilon"),
                             .images = shape->dims[0],
                             .channels = shape->dims[1],
                             .size = axes_count(shape, 2, shape->rank)};

@@ -49,12 +49,12 @@ INLINE vec vec_clamp(vec x, vec low, vec high) {
 }
 
 INLINE vec bell_curve(vec x) {
-    return vec_exp(x * x * -0.5F);
+    return vec_decay(x * x * -0.5F);
 }
 
 /* The bell underflows before x times it does, so it is applied in two halves. */
 INLINE vec gelu_slope(vec x) {
-    vec root = vec_exp(x * x * -0.25F);
+    vec root = vec_decay(x * x * -0.25F);
     return vec_fma(x * (ROOT_2_OVER_PI / 2) * root, root, vec_normal_cdf(x, root * root));
 }
 
@@ -67,6 +67,11 @@ INLINE vec approximate_gelu_slope(vec x) {
     vec cdf = approximate_cdf(x);
     vec bell = x * cdf * (1.0F - cdf) * (2 * ROOT_2_OVER_PI);
     return cdf + bell + bell * x * x * (3 * GELU_CUBIC);
+}
+
+INLINE vec silu_slope(vec x) {
+    vec gate = vec_sigmoid(x);
+    return gate * vec_fma(x, 1.0F - gate, vec_set(1));
 }
 
 ROW(add, 2, x.a + x.b)
@@ -93,7 +98,8 @@ ROW(exact_gelu, 1, (x.a * vec_normal_cdf(x.a, bell_curve(x.a))))
 ROW(exact_gelu_grad, 2, (x.a * gelu_slope(x.b)))
 ROW(approximate_gelu, 1, (x.a * approximate_cdf(x.a)))
 ROW(approximate_gelu_grad, 2, (x.a * approximate_gelu_slope(x.b)))
-ROW(silu, 1, x.a / (1.0F + vec_exp(-x.a)))
+ROW(silu, 1, x.a / vec_exp_plus_one(-x.a))
+ROW(silu_grad, 2, (x.a * silu_slope(x.b)))
 ROW(bce, 2, vec_fma(-x.a, x.b, vec_relu(x.a)) + vec_softplus_tail(x.a))
 
 static void row_gelu(const kernel_row *row) {
@@ -256,6 +262,7 @@ static const simd_row elementwise_rows[] = {
     LISTED(gelu, 6),
     LISTED(gelu_grad, 8),
     LISTED(silu, 4),
+    LISTED(silu_grad, 5),
     LISTED(bce, 8),
     LISTED(full, 1),
     LISTED(dropout, 16),

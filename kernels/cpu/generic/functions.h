@@ -13,6 +13,7 @@
 #define ROOT_HALF 0.707106781F
 /* Adding this rounds a small float to an integer, which the low bits then hold. */
 #define ROUNDER 0x1.8p23F
+#define EXPONENT_BIAS 127.0F
 
 #define POLYNOMIAL(x, ...)                                                                         \
     vec_polynomial((x), (const float[]){__VA_ARGS__},                                              \
@@ -27,23 +28,38 @@ INLINE vec vec_polynomial(vec x, const float *coefficients, size_t count) {
     return sum;
 }
 
-/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. This gives e^r, and stores n. */
-INLINE vec vec_exp_parts(vec x, vec_bits *exponent) {
-    vec rounded = vec_fma(x, vec_set(LOG2_E), vec_set(ROUNDER));
-    vec n = rounded - ROUNDER;
+/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. This gives e^r, and stores n + `bias` in the low bits. */
+INLINE vec vec_exp_parts(vec x, float bias, vec_bits *exponent) {
+    vec rounded = vec_fma(x, vec_set(LOG2_E), vec_set(ROUNDER + bias));
+    vec n = rounded - (ROUNDER + bias);
     vec r = vec_fma(n, vec_set(-LN2_LOW), vec_fma(n, vec_set(-LN2_HIGH), x));
-    *exponent = (vec_bits)rounded - (vec_bits)vec_set(ROUNDER);
+    *exponent = (vec_bits)rounded;
     return POLYNOMIAL(r, 0.00138144672F, 0.00836878084F, 0.0416683927F, 0.166665196F, 0.49999994F,
                       1, 1);
 }
 
 INLINE vec vec_exp(vec x) {
-    vec_bits n;
-    vec power = vec_exp_parts(vec_below(vec_set(89), vec_above(vec_set(-104), x)), &n);
+    vec_bits biased;
+    vec power = vec_exp_parts(vec_below(vec_set(89), vec_above(vec_set(-104), x)),
+                              2 * EXPONENT_BIAS, &biased);
     /* 2^n may itself be out of range, so it is applied in two halves. */
-    vec_bits biased = n + 2 * 127;
     vec_bits half = biased >> 1;
     return power * (vec)(half << 23) * (vec)((biased - half) << 23);
+}
+
+/* The same in fewer steps, where x is not positive. What would be a denormal may be 0. */
+INLINE vec vec_decay(vec x) {
+    vec_bits biased;
+    vec power = vec_exp_parts(vec_above(vec_set(-88), x), EXPONENT_BIAS, &biased);
+    return power * (vec)(biased << 23);
+}
+
+/* 1 + e^x, as a divisor: it is infinite from 88.4 on, where its inverse would be a denormal. */
+INLINE vec vec_exp_plus_one(vec x) {
+    vec_bits biased;
+    vec power =
+        vec_exp_parts(vec_below(vec_set(89), vec_above(vec_set(-88), x)), EXPONENT_BIAS, &biased);
+    return vec_fma(power, (vec)(biased << 23), vec_set(1));
 }
 
 /* log(x) = n * log(2) + log(1 + f), with 1 + f between the roots of 1/2 and 2. */
@@ -60,13 +76,13 @@ INLINE vec vec_log(vec x) {
 
 /* log(1 + e^-|x|). The second term returns what rounding the sum lost. */
 INLINE vec vec_softplus_tail(vec x) {
-    vec small = vec_exp(-vec_abs(x));
+    vec small = vec_decay(-vec_abs(x));
     vec sum = small + 1.0F;
     return vec_log(sum) + (small - (sum - 1.0F)) / sum;
 }
 
 INLINE vec vec_sigmoid(vec x) {
-    return 1.0F / (1.0F + vec_exp(-x));
+    return 1.0F / vec_exp_plus_one(-x);
 }
 
 INLINE vec vec_tanh(vec x) {
@@ -75,7 +91,7 @@ INLINE vec vec_tanh(vec x) {
     vec curve = POLYNOMIAL(square, -0.0057170447F, 0.0206505861F, -0.0537434965F, 0.133314908F,
                            -0.333332837F);
     vec near = vec_fma(size, square * curve, size);
-    vec far = 1.0F - 2.0F / (vec_exp(size + size) + 1.0F);
+    vec far = 1.0F - 2.0F / vec_exp_plus_one(size + size);
     return vec_with_sign(vec_select(size < 0.625F, near, far), x);
 }
 
@@ -86,9 +102,9 @@ INLINE vec vec_erf(vec x) {
     vec near = vec_fma(size, curve, size);
     vec log_complement = POLYNOMIAL(size, 0.00018557407F, -0.00293960795F, 0.0218053199F,
                                     -0.103037372F, -0.638225675F, -1.12704003F, -0.000353718759F);
-    vec_bits n; /* which is far from the ends of its range */
-    vec power = vec_exp_parts(log_complement, &n);
-    return vec_with_sign(vec_select(size < 1.0F, near, 1.0F - power * (vec)((n + 127) << 23)), x);
+    vec_bits biased; /* which is far from the ends of its range */
+    vec power = vec_exp_parts(log_complement, EXPONENT_BIAS, &biased);
+    return vec_with_sign(vec_select(size < 1.0F, near, 1.0F - power * (vec)(biased << 23)), x);
 }
 
 /* The normal distribution's, given `bell` = e^(-x^2 / 2). Its tail is the bell times a slow

@@ -6,32 +6,51 @@
 #include "kernels/cpu/generic/canvas.h"
 #include "kernels/cpu/generic/reduce.h"
 
-INLINE float row_mean(const float *x, int64_t length) {
-    return sum_terms(plain_term, x, length) / (float)length;
+enum {
+    CACHED_LENGTH = 4096 /* floats that the first-level cache surely keeps for a second pass */
+};
+
+/* Rows are summed several at a time, so that short ones do not wait for their sums and roots. */
+INLINE int64_t rows_at_once(int64_t length) {
+    return at_most(CACHED_LENGTH / length + 1, LANES);
 }
 
-INLINE float squared_deviations(const float *x, int64_t length, float mean) {
-    return sum_terms(product_term, &(factor_pair){x, x, mean, mean}, length);
-}
+/* A lane for each row. */
+typedef struct row_statistics {
+    vec means, factors;
+} row_statistics;
 
-INLINE float inverse_deviation(const simd_norm *norm, const float *x, float mean) {
+static row_statistics statistics_of(const simd_norm *norm, int64_t first, int64_t rows) {
     int64_t length = norm->data.length;
-    return 1 / sqrtf(squared_deviations(x, length, mean) / (float)length + norm->epsilon);
+    const float *x = norm->data.x + first * length;
+    vec means = norm->centred ? sum_rows(x, rows, length) / (float)length : vec_set(0);
+    vec squares[LANES];
+    for (int64_t row = 0; row < rows; row++, x += length) {
+        squares[row] =
+            fold_terms(product_term, &(factor_pair){x, x, means[row], means[row]}, length);
+    }
+    return (row_statistics){means,
+                            1 / vec_sqrt(vec_sums(squares, rows) / (float)length + norm->epsilon)};
 }
 
 static void normalise(const simd_norm *norm) {
     int64_t length = norm->data.length;
     const float *scale = norm->scale;
     const float *bias = norm->bias;
-    for (int64_t row = 0; row < norm->data.rows; row++) {
-        const float *x = norm->data.x + row * length;
-        float *y = norm->data.result + row * length;
-        float mean = norm->centred ? row_mean(x, length) : 0;
-        float factor = inverse_deviation(norm, x, mean);
-        for (int64_t at = 0; at < length; at += LANES) {
-            int64_t left = length - at;
-            vec value = (vec_load(x + at, left) - mean) * factor * vec_load(scale + at, left);
-            vec_store(y + at, bias ? value + vec_load(bias + at, left) : value, left);
+    for (int64_t first = 0, rows = 0; first < norm->data.rows; first += rows) {
+        rows = at_most(norm->data.rows - first, rows_at_once(length));
+        row_statistics found = statistics_of(norm, first, rows);
+        for (int64_t row = 0; row < rows; row++) {
+            const float *x = norm->data.x + (first + row) * length;
+            float *y = norm->data.result + (first + row) * length;
+            float mean = found.means[row];
+            float factor = found.factors[row];
+            for (int64_t at = 0; at < length; at += LANES) {
+                int64_t left = length - at;
+                fetch_lines(x, rows * length + at, 1);
+                vec value = (vec_load(x + at, left) - mean) * factor * vec_load(scale + at, left);
+                vec_store(y + at, bias ? value + vec_load(bias + at, left) : value, left);
+            }
         }
     }
 }
@@ -51,38 +70,52 @@ INLINE void add_to(float *sums, vec value, int64_t left) {
     vec_store(sums, vec_load(sums, left) + value, left);
 }
 
-static void normalise_gradient(const simd_norm *norm) {
-    int64_t length = norm->data.length;
+INLINE norm_row norm_row_at(const simd_norm *norm, int64_t index, float mean) {
+    int64_t at = index * norm->data.length;
+    return (norm_row){{norm->data.dy + at, norm->scale, 0, 0}, norm->data.x + at, mean};
+}
+
+INLINE void finish_row_gradient(const simd_norm *norm, const norm_row *row, float factor,
+                                float level, float slope) {
+    float *dx = norm->data.result + (row->x - norm->data.x);
     float *scale_gradient = norm->scale_gradient;
     float *bias_gradient = norm->bias_gradient;
-    for (int64_t index = 0; index < norm->data.rows; index++) {
-        const float *x = norm->data.x + index * length;
-        const float *dy = norm->data.dy + index * length;
-        float *dx = norm->data.result + index * length;
-        norm_row row = {{dy, norm->scale, 0, 0}, x, norm->centred ? row_mean(x, length) : 0};
-        float factor = inverse_deviation(norm, x, row.mean);
-        float level =
-            norm->centred ? sum_terms(product_term, &row.scaled, length) / (float)length : 0;
-        float slope = sum_terms(projection_term, &row, length) * factor / (float)length;
-        for (int64_t at = 0; at < length; at += LANES) {
-            int64_t left = length - at;
-            vec normal = (vec_load(x + at, left) - row.mean) * factor;
-            vec gradient = vec_load(dy + at, left);
-            vec scaled = product_term(&row.scaled, at, left);
-            vec_store(dx + at, (scaled - level - normal * slope) * factor, left);
-            add_to(scale_gradient + at, gradient * normal, left);
-            if (bias_gradient) {
-                add_to(bias_gradient + at, gradient, left);
-            }
+    for (int64_t at = 0, length = norm->data.length; at < length; at += LANES) {
+        int64_t left = length - at;
+        vec normal = (vec_load(row->x + at, left) - row->mean) * factor;
+        vec gradient = vec_load(row->scaled.a + at, left);
+        vec scaled = product_term(&row->scaled, at, left);
+        vec_store(dx + at, (scaled - level - normal * slope) * factor, left);
+        add_to(scale_gradient + at, gradient * normal, left);
+        if (bias_gradient) {
+            add_to(bias_gradient + at, gradient, left);
+        }
+    }
+}
+
+static void normalise_gradient(const simd_norm *norm) {
+    int64_t length = norm->data.length;
+    for (int64_t first = 0, rows = 0; first < norm->data.rows; first += rows) {
+        rows = at_most(norm->data.rows - first, rows_at_once(2 * length));
+        row_statistics found = statistics_of(norm, first, rows);
+        vec plain[LANES];
+        vec projected[LANES];
+        for (int64_t index = 0; index < rows; index++) {
+            norm_row row = norm_row_at(norm, first + index, found.means[index]);
+            plain[index] =
+                norm->centred ? fold_terms(product_term, &row.scaled, length) : vec_set(0);
+            projected[index] = fold_terms(projection_term, &row, length);
+        }
+        vec levels = vec_sums(plain, rows) / (float)length;
+        vec slopes = vec_sums(projected, rows) * found.factors / (float)length;
+        for (int64_t index = 0; index < rows; index++) {
+            norm_row row = norm_row_at(norm, first + index, found.means[index]);
+            finish_row_gradient(norm, &row, found.factors[index], levels[index], slopes[index]);
         }
     }
 }
 
 /* ---- Batch norm ---- */
-
-enum {
-    CACHED_LENGTH = 4096 /* floats that the first-level cache surely keeps for a second pass */
-};
 
 INLINE vec centred_product(const void *context, int64_t at, int64_t left) {
     const factor_pair *pair = context;
@@ -110,7 +143,7 @@ INLINE vec centred_term(const void *context, int64_t at, int64_t left) {
 /* What the deviations add up to is what rounding took from the first estimate of the mean. */
 static void moments(const simd_rows *data, float *deviations) {
     int64_t length = data->length;
-    int64_t at_once = at_most(CACHED_LENGTH / length + 1, LANES);
+    int64_t at_once = rows_at_once(length);
     for (int64_t first = 0; first < data->rows; first += at_once) {
         const float *x = data->x + first * length;
         int64_t rows = at_most(data->rows - first, at_once);

@@ -48,7 +48,7 @@ static vec exponentiate_lanes(const row_group *group, const float *x, vec powers
     }
     vec sum = vec_set(0);
     for (int64_t column = 0; column < group->length; column++) {
-        powers[column] = vec_exp(powers[column] - best);
+        powers[column] = vec_decay(powers[column] - best);
         sum += powers[column];
     }
     *largest = best;

@@ -22,7 +22,7 @@ typedef struct shifted_row {
 
 INLINE vec exponential_term(const void *context, int64_t at, int64_t left) {
     const shifted_row *row = context;
-    vec power = vec_exp(vec_load(row->x + at, left) - row->largest);
+    vec power = vec_decay(vec_load(row->x + at, left) - row->largest);
     if (row->kept) {
         vec_store(row->kept + at, power, left);
     }
