@@ -119,6 +119,8 @@ struct ferry_executor {
     const runnable_entry *steady; /* its last step left all that its next one needs */
     const runnable_entry *queued; /* its work may still be in the queues */
     bool completed_steps; /* that work includes whole steps, not only the one being issued */
+    /* The first version of the step whose late actions have not been issued, or 0. */
+    uint64_t unfinished;
     size_t mappings_done; /* of the queued entry's */
     atomic_bool cancelled;
     ferry_traffic traffic;
@@ -133,6 +135,12 @@ ferry_status blocks_check_addressable(const plan *plan, int32_t index, ferry_err
 ferry_status blocks_allocate(const ferry_executor *executor, int32_t index, size_t size,
                              ferry_memory **memory, ferry_error *error);
 void blocks_release(ferry_executor *executor);
+
+/* ---- run.c ---- */
+
+/* Issues the late actions that the last step has left, if any. After a failure nothing is queued.
+ */
+ferry_status executor_finish_step(ferry_executor *executor, ferry_error *error);
 
 /* ---- kernels.c ---- */
 

@@ -15,8 +15,9 @@ typedef struct fitting {
     plan *plan;
     policy *policy;
     zone *scratch;
-    zone layout;              /* holds the actions and buffers, until they are final */
-    device_mask uploads_late; /* these have no room for the next launch's constants too */
+    zone layout;                /* holds the actions and buffers, until they are final */
+    device_mask uploads_late;   /* these have no room for the next launch's constants too */
+    bool may_overlap, overlaps; /* one step with the next; the second, in this layout */
     unsigned round;
     bool changed, retry;
     ferry_error *error;
@@ -38,13 +39,19 @@ static void forget_layout(fitting *pass) {
     memset(plan->block_sizes, 0, sizeof plan->block_sizes);
 }
 
-static ferry_status run_passes(const fitting *pass) {
+static ferry_status run_passes(fitting *pass) {
     plan *plan = pass->plan;
+    pass->overlaps = false;
     for (size_t at = 0; at < plan->entries.count; at++) {
         entry_plan *entry = &plan->entries.items[at];
         TRY(plan_residences(plan, entry, pass->scratch, pass->error));
         TRY(plan_transfers(plan, entry, pass->uploads_late, pass->scratch, pass->error));
         TRY(plan_batch_copies(entry, ~pass->policy->short_of_memory, pass->scratch, pass->error));
+        entry->overlaps = pass->may_overlap && plan_overlap_steps(plan, entry, pass->scratch);
+        pass->overlaps |= entry->overlaps;
+        if (pass->scratch->failed) {
+            return FAIL_MEMORY(pass->error);
+        }
         zone_trim(&plan->zone);
         zone_release(pass->scratch);
     }
@@ -125,6 +132,15 @@ static ferry_status relieve(fitting *pass, int32_t memory) {
     return FERRY_OK;
 }
 
+static bool all_fit(const fitting *pass) {
+    bool fits = true;
+    for (int32_t memory = 0; memory < pass->plan->devices->count; memory++) {
+        uint64_t limit = pass->executor->limits.sizes[memory];
+        fits &= !limit || executor_memory_need(pass->executor, memory) <= limit;
+    }
+    return fits;
+}
+
 static ferry_status fit(fitting *pass) {
     int32_t host = pass->plan->devices->cpu;
     /* Of weights that are twice the limit, too few could stay to be worth a second layout. */
@@ -132,8 +148,14 @@ static ferry_status fit(fitting *pass) {
     uint64_t available = 0;
     TRY(limit ? stream(pass, host, 0, &available) : FERRY_OK);
     TRY(available / 2 > limit ? stream(pass, host, UINT64_MAX, &available) : FERRY_OK);
+    pass->may_overlap = !pass->policy->short_of_memory;
     do {
         TRY(lay_out(pass));
+        /* Overlapped steps are the first thing to give up for memory. */
+        if (pass->overlaps && !all_fit(pass)) {
+            pass->may_overlap = false;
+            TRY(lay_out(pass));
+        }
         pass->changed = false;
         for (int32_t memory = 0; memory <= host; memory++) {
             TRY(relieve(pass, memory));

@@ -161,6 +161,7 @@ ferry_status process_check(ferry_executor *executor, uint64_t more, ferry_error 
     if (!limit || !executor->started) {
         return FERRY_OK;
     }
+    TRY(executor_drain(executor, error));
     /* Either way it is then known how much of the arena the measure includes. */
     process_lend_arena(executor);
     if (!executor->arena_is_lent) {

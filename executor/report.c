@@ -84,9 +84,10 @@ static const char *copy_reason(const reporting *pass, const plan_action *action,
 static const void *list_copies(reporting *pass, ferry_traffic *traffic) {
     static const char *const kinds[] = {"feed", "fetch", "internal"};
     const entry_plan *entry = pass->entry;
-    for (size_t at = 0, transfer = 0; at < entry->actions.count; at++) {
-        const plan_action *action = &entry->actions.items[at];
-        if (!action_is_transfer(action)) {
+    /* Late copies are the step's last. */
+    for (size_t at = 0, transfer = 0, count = entry->actions.count; at < 2 * count; at++) {
+        const plan_action *action = &entry->actions.items[at % count];
+        if (!action_is_transfer(action) || action->late != (at >= count)) {
             continue;
         }
         const plan_buffer *from = &entry->buffers.items[action->accesses[0].buffer];

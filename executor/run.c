@@ -9,6 +9,8 @@ typedef struct step {
     ferry_executor *executor;
     const runnable_entry *entry;
     uint64_t first_version; /* a tensor's version is this plus its index */
+    uint64_t late_version;  /* the same for the last step, if it has left late actions; or 0 */
+    bool finishing;         /* there are only those to issue */
     bool wrote_state;
     bool lost_work; /* a failure has been reported that draining will not report again */
     read_ahead ahead;
@@ -34,13 +36,14 @@ static ferry_status wait_for(step *step, const instruction *waiter, const instru
 
 static void stamp_versions(const step *step, const instruction *instruction) {
     const entry_plan *plan = step->entry->plan;
+    uint64_t first = instruction->action->late ? step->late_version : step->first_version;
     for (size_t at = 0; at < instruction->action->access_count; at++) {
         int32_t tensor = plan->buffers.items[instruction->action->accesses[at].buffer].tensor;
         if (tensor >= 0) {
             int32_t variable = plan->tensors.items[tensor].variable;
             instruction->bindings[at].version = variable >= 0
                                                     ? step->executor->variables[variable].version
-                                                    : step->first_version + (uint64_t)tensor;
+                                                    : first + (uint64_t)tensor;
         }
     }
 }
@@ -70,7 +73,6 @@ static ferry_status replay(const step *step, const instruction *first) {
 
 /* The last copy of a transfer issues it, from the start of the first. */
 static ferry_status copy(const step *step, const instruction *last) {
-    *traffic_counter(&step->executor->traffic, last->action) += last->bindings[1].size;
     if (last->action->joins_next) {
         return FERRY_OK;
     }
@@ -143,7 +145,8 @@ static ferry_status perform(step *step, const instruction *instruction) {
     return show(step, instruction, true);
 }
 
-/* Issues `count` instructions: one, or a recorded run. */
+/* Issues `count` instructions: one, or a recorded run. One whose step is not there keeps its waits
+ * and its event, since the order of others may rest on them. */
 static ferry_status issue(step *step, size_t index, size_t count) {
     ferry_executor *executor = step->executor;
     const instruction *instruction = &step->entry->instructions[index];
@@ -153,10 +156,16 @@ static ferry_status issue(step *step, size_t index, size_t count) {
             TRY(wait_for(step, instruction, &step->entry->instructions[waits->items[at]]));
         }
     }
-    for (size_t at = 0; at < count; at++) {
-        step->wrote_state |= instruction[at].writes_state;
+    const plan_action *action = instruction->action;
+    if (action_is_transfer(action) && !step->finishing) {
+        *traffic_counter(&executor->traffic, action) += instruction->bindings[1].size;
     }
-    TRY(count > 1 ? replay(step, instruction) : perform(step, instruction));
+    if (action->late ? step->late_version != 0 : !step->finishing) {
+        for (size_t at = 0; at < count; at++) {
+            step->wrote_state |= instruction[at].writes_state;
+        }
+        TRY(count > 1 ? replay(step, instruction) : perform(step, instruction));
+    }
     instruction += count - 1;
     const device *device = instruction->device;
     if (instruction->has_event) {
@@ -211,6 +220,7 @@ static void commit(const step *step) {
     }
     step->executor->steady = step->entry;
     step->executor->completed_steps = true;
+    step->executor->unfinished = plan->overlaps ? step->first_version : 0;
 }
 
 /* The other ranks go on with a step that failed here, however early, so this rank's next step would
@@ -223,6 +233,25 @@ static void fail_ranks(const ferry_executor *executor, const runnable_entry *ent
             service->fail(service->queue.handle, failure);
         }
     }
+}
+
+/* Until its late actions have run, the last step has left the state half updated. */
+static step begin(ferry_executor *executor, const runnable_entry *entry, uint64_t first_version,
+                  ferry_error *error) {
+    uint64_t late = executor->unfinished;
+    executor->unfinished = 0;
+    return (step){executor, entry, first_version, late, .wrote_state = late != 0, .error = error};
+}
+
+ferry_status executor_finish_step(ferry_executor *executor, ferry_error *error) {
+    if (!executor->unfinished) {
+        return FERRY_OK;
+    }
+    STEP_FLOAT_MODE();
+    step step = begin(executor, executor->queued, executor->unfinished, error);
+    step.finishing = true;
+    return issue_all(&step) == FERRY_OK ? FERRY_OK
+                                        : executor_recover(executor, true, step.lost_work, error);
 }
 
 static ferry_status run_step(ferry_executor *executor, const runnable_entry *entry,
@@ -245,7 +274,7 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
         (void)mapped_files_leave(&executor->watched_files, FERRY_OK, NULL);
     }
     TRY(mapped_files_enter(&executor->read_files, error));
-    step step = {executor, entry, executor->next_version, .error = error};
+    step step = begin(executor, entry, executor->next_version, error);
     executor->next_version += entry->plan->tensors.count;
     executor->mappings_done = executor->queued ? executor->mappings_done : 0;
     executor->queued = entry;
@@ -255,7 +284,10 @@ static ferry_status run_step(ferry_executor *executor, const runnable_entry *ent
         return executor_recover(executor, step.wrote_state, step.lost_work, error);
     }
     commit(&step);
-    return FERRY_OK;
+    const step_observer *observer = &executor->observer;
+    return executor->synchronous || (observer->see && !observer->allows_overlap)
+               ? executor_finish_step(executor, error)
+               : FERRY_OK;
 }
 
 static const runnable_entry *find_entry(const ferry_executor *executor, const char *name,

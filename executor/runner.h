@@ -119,6 +119,7 @@ typedef struct observed_action {
 typedef struct step_observer {
     ferry_status (*see)(void *context, const observed_action *observed, ferry_error *error);
     void *context;
+    bool allows_overlap; /* otherwise each step issues its own late actions before it returns */
 } step_observer;
 
 /* An observer whose `see` is NULL ends the watching. */

@@ -108,6 +108,7 @@ static void assess(ferry_executor *executor, bool wrote_state, bool lost_work, f
 }
 
 ferry_status executor_drain(ferry_executor *executor, ferry_error *error) {
+    TRY(executor_finish_step(executor, error));
     if (!executor->queued) {
         return FERRY_OK;
     }

@@ -163,7 +163,7 @@ ferry_status ferry_trace_begin(ferry_executor *executor,
     (*tracer)->executor = executor;
     (*tracer)->visit = visit;
     (*tracer)->context = context;
-    executor->observer = (step_observer){see, *tracer};
+    executor->observer = (step_observer){see, *tracer, true};
     return FERRY_OK;
 }
 

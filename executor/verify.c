@@ -1,5 +1,8 @@
 /* Interpreting a plan. Each piece of memory remembers which tensor it holds, and who has touched
- * it since it was last written. Two steps are run, the second from what the first has left. */
+ * it since it was last written. Two steps are run, the second from what the first has left.
+ *
+ * Late actions run at the end of their own step, as in a drain. Two more rounds then run them among
+ * the next step's actions, and prove that this swaps no two that conflict. */
 #include "executor/verify.h"
 
 #include "base/runs.h"
@@ -22,6 +25,8 @@ typedef struct piece {
     int32_t tensor; /* or -1 */
     size_t start;   /* of the tensor, or where that would be if only a part of it is here */
     int32_t side;   /* the device that shares the host's memory and has the piece, or -1 */
+    /* The last rounds in which an action that is not late wrote it, and touched it. */
+    uint8_t written_in, touched_in;
     event writer;
     int32_t readers[]; /* for each timeline, its last read since */
 } piece;
@@ -36,8 +41,9 @@ typedef struct machine {
     int32_t *signalled;        /* for each action, what waiting for its last issue tells */
     int32_t *updates;          /* for each new value, its residence, or -1 */
     event now;
-    int32_t side; /* that must have the pieces which the action touches */
-    size_t index; /* of the action */
+    uint8_t round; /* through the list of actions, from 1 */
+    int32_t side;  /* that must have the pieces which the action touches */
+    size_t index;  /* of the action */
     size_t fetches;
     ferry_error *error;
 } machine;
@@ -161,8 +167,15 @@ static bool is_now(const machine *machine, event event) {
 static ferry_status touch(const machine *machine, const plan_buffer *bytes, bool writes,
                           bool in_place) {
     const int32_t *clock = machine->clocks[machine->now.timeline];
+    bool late = machine->entry->actions.items[machine->index].late;
     cursor pieces = pieces_of(machine, bytes);
     for (piece *piece; (piece = next_piece(&pieces));) {
+        if (!late) {
+            piece->touched_in = machine->round;
+            piece->written_in = writes ? machine->round : piece->written_in;
+        } else if ((writes ? piece->touched_in : piece->written_in) == machine->round) {
+            return REJECT(machine->error, "the next step overtakes action %zu", machine->index);
+        }
         if (piece->side != machine->side) {
             return REJECT(machine->error, "action %zu touches '%s' while another side has it",
                           machine->index, tensor_name(machine, piece->tensor));
@@ -274,7 +287,6 @@ static ferry_status change_side(machine *machine, const plan_action *action) {
 
 static ferry_status perform(machine *machine, const plan_action *action) {
     const entry_plan *entry = machine->entry;
-    issue(machine, action);
     bool shares = machine->plan->devices->items[action->device].info.flags & FERRY_DEVICE_SHARED;
     machine->side = shares ? action->device : -1;
     switch (action->kind) {
@@ -299,6 +311,31 @@ static ferry_status perform(machine *machine, const plan_action *action) {
 }
 
 /* ---- Steps ---- */
+
+typedef enum round_kind {
+    ROUND_EARLY, /* a first step, which passes over the late actions */
+    ROUND_LATE,  /* a drain, which passes over the others */
+    ROUND_BOTH   /* it checks only their order */
+} round_kind;
+
+static ferry_status run_round(machine *machine, round_kind kind) {
+    machine->round++;
+    for (machine->index = 0; machine->index < machine->entry->actions.count; machine->index++) {
+        const plan_action *action = &machine->entry->actions.items[machine->index];
+        issue(machine, action);
+        TRY(kind == (action->late ? ROUND_LATE : ROUND_EARLY) ? perform(machine, action)
+                                                              : FERRY_OK);
+        /* Reads first, and then writes. */
+        for (size_t at = 0, count = action->access_count; kind == ROUND_BOTH && at < 2 * count;
+             at++) {
+            bool writes = at >= count;
+            if (action->accesses[at % count].written == writes) {
+                TRY(touch(machine, bytes_of(machine, action, at % count), writes, true));
+            }
+        }
+    }
+    return FERRY_OK;
+}
 
 /* Unmaps what stays so between steps, or maps it again, after which the host must have all. */
 static ferry_status switch_mappings(const machine *machine, bool begin) {
@@ -428,11 +465,13 @@ static ferry_status verify_entry(const plan *plan, const entry_plan *entry, zone
     for (int step = 0; step < 2; step++) {
         begin_step(&machine);
         TRY(switch_mappings(&machine, true));
-        for (machine.index = 0; machine.index < entry->actions.count; machine.index++) {
-            TRY(perform(&machine, &entry->actions.items[machine.index]));
-        }
+        TRY(run_round(&machine, ROUND_EARLY));
+        TRY(entry->overlaps ? run_round(&machine, ROUND_LATE) : FERRY_OK);
         TRY(end_step(&machine));
         TRY(switch_mappings(&machine, false));
+    }
+    for (int step = 0; entry->overlaps && step < 2; step++) {
+        TRY(run_round(&machine, ROUND_BOTH));
     }
     return verify_repairs(plan, entry, scratch, error);
 }

@@ -195,7 +195,8 @@ static bool transfers_agree(const plan *plan, const entry_plan *entry, size_t in
         return agree;
     }
     agree &= index + 1 < entry->actions.count && action_is_transfer(action) &&
-             action[1].kind == action->kind && action[1].device == action->device;
+             action[1].kind == action->kind && action[1].device == action->device &&
+             action[1].late == action->late;
     for (size_t end = 0; agree && end < 2; end++) {
         const plan_buffer *buffer = &entry->buffers.items[action->accesses[end].buffer];
         size_t next = entry->buffers.items[action[1].accesses[end].buffer].offset;
@@ -213,6 +214,10 @@ static ferry_status check_action(const plan *plan, const entry_plan *entry, size
     }
     if (action->kind == ACTION_READ && !read_agrees(plan, entry, action)) {
         return REJECT(error, "action %zu reads what is no part of a constant that streams", index);
+    }
+    bool updates = action->kind == ACTION_LAUNCH && action->device == plan->devices->cpu;
+    if (action->late && !(entry->overlaps && (updates || action->kind == ACTION_UPLOAD))) {
+        return REJECT(error, "action %zu cannot be left to the next step", index);
     }
     if (!transfers_agree(plan, entry, index)) {
         return REJECT(error, "action %zu breaks a transfer of several copies", index);

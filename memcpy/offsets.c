@@ -72,6 +72,7 @@ typedef struct place {
     int32_t leader;
     size_t shift; /* from the leader's start */
     bool joined;
+    bool late, wraps;  /* a late action has touched it; and it lives on from one step to the next */
     device_mask sides; /* that touch the block */
     arena_block block;
 } place;
@@ -89,6 +90,8 @@ static void find_lives(const plan *plan, const entry_plan *entry, place *places,
             place *leader = &places[places[buffer].leader];
             leader->block.first = time < leader->block.first ? time : leader->block.first;
             leader->block.last = time;
+            leader->wraps |= leader->late && !action->late;
+            leader->late |= action->late;
             leader->sides |= device_bit(action_side(plan, action));
             /* A copy's source lives until its result is first read. To reuse it any sooner would
              * make work wait for a copy that it could have overlapped. So does an all-reduce's. */
@@ -99,6 +102,14 @@ static void find_lives(const plan *plan, const entry_plan *entry, place *places,
         }
         if (action_is_transfer(action) || action->collective) {
             sources[action->accesses[1].buffer] = action->accesses[0].buffer;
+            places[places[action->accesses[0].buffer].leader].wraps |=
+                places[places[action->accesses[1].buffer].leader].wraps;
+        }
+    }
+    for (place *place = places; place < places + entry->buffers.count; place++) {
+        if (place->wraps) {
+            place->block.first = 0;
+            place->block.last = entry->actions.count - 1;
         }
     }
 }

@@ -35,6 +35,9 @@ ferry_status plan_transfers(plan *plan, entry_plan *entry, device_mask uploads_l
 /* Gathers the small copies of these devices into batches. That keeps their bytes alive longer. */
 ferry_status plan_batch_copies(entry_plan *entry, device_mask devices, zone *scratch,
                                ferry_error *error);
+/* Makes the updates and uploads that end a step late, and says whether there were enough for that.
+ * It too keeps bytes alive longer. A failure to allocate is left in `scratch`. */
+bool plan_overlap_steps(const plan *plan, entry_plan *entry, zone *scratch);
 /* Gives every slot and buffer of every entry its offset. */
 ferry_status plan_offsets(plan *plan, zone *scratch, ferry_error *error);
 /* Has the next attempt move work off a device that lacks about `excess` bytes: first its updates,

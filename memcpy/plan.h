@@ -178,6 +178,8 @@ typedef struct plan_action {
     int32_t device;
     int32_t item;    /* the index of its input, region or output; for a copy, its traffic_kind */
     bool collective; /* the launch of such a region */
+    /* It belongs to the step before the one that issues it. If no step follows, a drain does so. */
+    bool late;
     plan_access *accesses;
     size_t access_count;
     /* Actions that must finish first. One that comes later in the list is the last step's. */
@@ -205,6 +207,7 @@ typedef struct entry_plan {
     VECTOR(plan_buffer) buffers;
     action_vector actions;        /* in the order in which they are issued */
     action_vector initial_unmaps; /* of the bytes that stay with a device between steps */
+    bool overlaps;                /* some of its actions are late */
 } entry_plan;
 
 typedef struct plan {

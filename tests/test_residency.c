@@ -1,4 +1,5 @@
 /* The built-in models across devices: the same bits, the least bytes, and no allocation. */
+#include "executor/runner.h"
 #include "tests/support/nets.h"
 
 #include <stdio.h>
@@ -152,6 +153,46 @@ START_TEST(large_parameters_return_in_the_order_of_their_use) {
 }
 END_TEST
 
+static bool steps_overlap(const ferry_executor *executor) {
+    return executor_plan(executor)->entries.items->overlaps;
+}
+
+/* The last updates are issued by the next step, or by the read of the state. */
+START_TEST(overlapped_steps_give_the_cpus_bits) {
+    ferry_program *program = net_create(&wide_model, FERRY_ADAM, NULL);
+    ferry_executor *cpu = compile_unfused(program, "cpu", NULL, NULL);
+    ferry_executor *executor = compile_unfused(program, "simnpu,cpu", schedules[_i], "adam");
+    ck_assert(steps_overlap(executor));
+    for (int step = 0; step < 3; step++) {
+        ck_assert(net_step(executor, step) == net_step(cpu, step));
+        ck_assert_uint_eq(internal_bytes(executor), 25272400);
+        if (step != _i % 2) {
+            assert_same_state(executor, cpu);
+        }
+    }
+    ferry_executor_destroy(executor);
+    ferry_executor_destroy(cpu);
+    ferry_program_destroy(program);
+}
+END_TEST
+
+START_TEST(steps_do_not_overlap_where_memory_is_short) {
+    ferry_program *program = net_create(&wide_model, FERRY_ADAM, NULL);
+    ferry_memory_limit limit = {"simnpu", 1 << 30};
+    ferry_options options =
+        FERRY_OPTIONS(.devices = "simnpu", .black_list = "adam", .memory_limits = &limit,
+                      .memory_limit_count = 1, .threads = 1, .plan_only = true);
+    for (int tight = 0; tight < 2; tight++) {
+        ferry_executor *executor = NULL;
+        ASSERT_OK(ferry_compile(program, &options, &executor, &error));
+        ck_assert(steps_overlap(executor) == !tight);
+        limit.size = executor_memory_need(executor, 0) - 1;
+        ferry_executor_destroy(executor);
+    }
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer) {
     ferry_program *program = net_create(&mlp_model, FERRY_ADAM, NULL);
     ferry_memory_limit limit = {"simnpu", 3 << 20};
@@ -183,6 +224,8 @@ void add_tests(TCase *tests) {
     if (!is_emulated()) {
         tcase_add_test(tests, llama_is_one_segment_until_an_op_is_barred);
         tcase_add_loop_test(tests, large_parameters_return_in_the_order_of_their_use, 0, 2);
+        tcase_add_loop_test(tests, overlapped_steps_give_the_cpus_bits, 0, COUNT_OF(schedules));
+        tcase_add_test(tests, steps_do_not_overlap_where_memory_is_short);
         tcase_add_test(tests, a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer);
     }
 }

@@ -252,7 +252,7 @@ START_TEST(a_file_that_changes_during_a_step_fails_it) {
     ferry_executor *executor = compile_within(program, least_need(program), 1);
     vandal vandal = {open(scratch_path("weights"), O_WRONLY | O_CLOEXEC), _i};
     (void)step(executor, 0);
-    executor_observe(executor, (step_observer){spoil, &vandal});
+    executor_observe(executor, (step_observer){spoil, &vandal, false});
     float loss = 0;
     ASSERT_FAILS(streamed_net_step(executor, 1, &loss, &error), FERRY_ERROR_FILE,
                  "weights was rewritten");

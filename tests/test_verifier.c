@@ -209,6 +209,33 @@ START_TEST(no_copy_or_wait_can_be_removed) {
 }
 END_TEST
 
+START_TEST(a_late_update_cannot_be_overtaken) {
+    ferry_program *program = net_create(&wide_model, FERRY_ADAM, NULL);
+    ferry_executor *executor = NULL;
+    ASSERT_OK(compile_with(
+        program, FERRY_OPTIONS(.devices = "simnpu", .black_list = "adam", .plan_only = true), "",
+        &executor, &error));
+    entry_plan *entry = executor_plan(executor)->entries.items;
+    ck_assert(entry->overlaps);
+    tally tally = {0};
+    remove_each_copy(executor, entry, &tally);
+    remove_each_wait(executor, entry, &tally);
+    plan_action *last_upload = NULL;
+    for (size_t at = 0; at < entry->actions.count; at++) {
+        plan_action *action = &entry->actions.items[at];
+        action->late ^= true;
+        ck_assert_msg(is_rejected(executor), "the plan passes with %zu in the other step", at);
+        action->late ^= true;
+        last_upload = action->kind == ACTION_UPLOAD ? action : last_upload;
+    }
+    /* Alone, such a step is right. But the next would read the first layer's old weights. */
+    last_upload->late = true;
+    ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL, "overtakes");
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(no_read_of_a_streamed_constant_can_be_removed) {
     tally tally = {0};
     ferry_program *program = streamed_net_create(4, NULL);
@@ -266,7 +293,7 @@ START_TEST(the_reported_fault_is_caught_twice) {
     /* The executor runs with those uploads skipped, which the verifier has not seen. */
     device *npu = executor_plan(executor)->devices->items;
     real_driver = npu->driver;
-    executor_observe(executor, (step_observer){forget_state, NULL});
+    executor_observe(executor, (step_observer){forget_state, NULL, false});
     ferry_driver forgetful = *real_driver;
     forgetful.upload = upload_all_but_state;
     npu->driver = &forgetful;
@@ -322,6 +349,7 @@ END_TEST
 void add_tests(TCase *tests) {
     scratch_use(tests);
     add_setup_test(tests, no_read_of_a_streamed_constant_can_be_removed);
+    tcase_add_test(tests, a_late_update_cannot_be_overtaken);
     tcase_add_test(tests, a_converted_copy_cannot_go_stale);
     add_setup_test(tests, no_copy_or_wait_can_be_removed);
     tcase_add_loop_test(tests, the_reported_fault_is_caught_twice, 0, 6);

@@ -126,7 +126,7 @@ static ferry_status take_steps(checker *checker, ferry_error *error) {
     for (checker->step = 1; checker->step <= options->steps && !checker->bad_copy;
          checker->step++) {
         checker->infinity.node = NULL;
-        executor_observe(executor, (step_observer){see, checker});
+        executor_observe(executor, (step_observer){see, checker, false});
         ferry_status status = options->step(options->context, error);
         executor_observe(executor, (step_observer){0});
         if (status == FERRY_ERROR_DATA && !checker->found_nan && checker->infinity.node) {

@@ -153,7 +153,7 @@ static ferry_status restore(const replay *replay) {
 static ferry_status run_both(replay *replay, ferry_error *error) {
     ferry_executor *executor = replay->checker->executor;
     ferry_status status = FERRY_OK;
-    executor_observe(executor, (step_observer){see, replay});
+    executor_observe(executor, (step_observer){see, replay, false});
     for (size_t at = 0; at < 2 && status == FERRY_OK; at++) {
         const recorded_run *run = &replay->checker->runs[at];
         const entry_plan *entry = run->entry;
