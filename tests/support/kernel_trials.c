@@ -75,6 +75,11 @@ static void build_row(trial *trial) {
         ferry_type type = input > 0 && row->output != FERRY_BOOL ? row->output : row->input;
         inputs[input] = flip(trial) ? trial_strided_input(trial, type, shape)
                                     : trial_input(trial, type, shape, -6, 6);
+        if (input > 0 && strcmp(row->op, "clamp") == 0 && trial->seed / row_count % 3) {
+            inputs[input] = trial_input(trial, type, FERRY_SCALAR, -6, 6);
+            scatter_values(trial, &inputs[input], special, COUNT_OF(special), flip(trial));
+            continue;
+        }
         /* At an infinity, these two are a difference of infinities, which any value may follow. */
         bool undefined = strcmp(row->op, "bce") == 0 || strcmp(row->op, "gelu_grad") == 0;
         scatter_values(trial, &inputs[input], special, undefined ? 1 : COUNT_OF(special),

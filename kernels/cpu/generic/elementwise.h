@@ -43,11 +43,6 @@ INLINE vec vec_relu(vec x) {
     return (vec)(~(x < 0) & (vec_mask)x);
 }
 
-/* A NaN in a bound sets all of the bits, which is a NaN too. */
-INLINE vec vec_clamp(vec x, vec low, vec high) {
-    return (vec)((vec_mask)vec_below(high, vec_above(low, x)) | vec_is_nan(low) | vec_is_nan(high));
-}
-
 INLINE vec bell_curve(vec x) {
     return vec_decay(x * x * -0.5F);
 }
@@ -80,7 +75,7 @@ ROW(mul, 2, (x.a * x.b))
 ROW(div, 2, x.a / x.b)
 ROW(maximum, 2, vec_maximum(x.b, x.a))
 ROW(minimum, 2, vec_minimum(x.b, x.a))
-ROW(clamp, 3, vec_clamp(x.a, x.b, x.c))
+ROW(any_clamp, 3, vec_minimum(x.c, vec_maximum(x.b, x.a)))
 ROW(neg, 1, -x.a)
 ROW(abs, 1, vec_abs(x.a))
 ROW(sign, 1, __builtin_convertvector((x.a < 0) - (x.a > 0), vec))
@@ -108,6 +103,40 @@ static void row_gelu(const kernel_row *row) {
 
 static void row_gelu_grad(const kernel_row *row) {
     (INTEGER_OF(row->node, "approximate") ? row_approximate_gelu_grad : row_exact_gelu_grad)(row);
+}
+
+static bool is_one_number(const ferry_operand *operand) {
+    bool one = true;
+    for (int axis = 0; axis < operand->shape.rank; axis++) {
+        one &= operand->shape.dims[axis] == 1 || operand->strides[axis] == 0;
+    }
+    return one;
+}
+
+/* The bits of row_any_clamp, a zero's sign included, where no bound is NaN. */
+INLINE vec between(vec x, vec low, vec high) {
+    vec raised = vec_select(low > x, low, x);
+    return vec_select(high < raised, high, raised);
+}
+
+/* Bounds that are single numbers, as ReLU6's are, stay in registers. */
+static void row_clamp(const kernel_row *row) {
+    const float *x = row->inputs[0], *low = row->inputs[1], *high = row->inputs[2];
+    float *result = row->output;
+    int64_t count = row->count;
+    if (!is_one_number(&row->node->inputs[1]) || !is_one_number(&row->node->inputs[2]) || !count ||
+        isunordered(*low, *high)) {
+        row_any_clamp(row);
+        return;
+    }
+    vec lows = vec_set(*low), highs = vec_set(*high);
+    int64_t at = 0;
+    _Pragma("GCC unroll 4") for (; at + LANES <= count; at += LANES) {
+        vec_store(result + at, between(vec_load(x + at, LANES), lows, highs), LANES);
+    }
+    if (at < count) {
+        vec_store(result + at, between(vec_load(x + at, count - at), lows, highs), count - at);
+    }
 }
 
 static void row_clamp_grad(const kernel_row *row) {

@@ -117,27 +117,44 @@ static void normalise_gradient(const simd_norm *norm) {
 
 /* ---- Batch norm ---- */
 
-INLINE vec centred_product(const void *context, int64_t at, int64_t left) {
-    const factor_pair *pair = context;
-    return vec_load(pair->a + at, left) * (vec_load(pair->b + at, left) - pair->b_centre);
+/* Folds, as fold_terms makes them, of the deviations d of `a`, and of d times those of `b`. */
+typedef struct moment_folds {
+    vec plain, weighted;
+} moment_folds;
+
+INLINE void add_moments(moment_folds *sums, const factor_pair *pair, int64_t at, int64_t left) {
+    vec first = vec_pad(vec_load(pair->a + at, left) - pair->a_centre, left, 0);
+    vec second = vec_pad(vec_load(pair->b + at, left) - pair->b_centre, left, 0);
+    *sums = (moment_folds){sums->plain + first, vec_fma(first, second, sums->weighted)};
 }
 
-typedef struct centred_row {
-    const float *x;
-    float mean;
-    int64_t ahead; /* to a later row, which there is time to ask for, since this one is in cache */
-} centred_row;
-
-INLINE vec centred_square(const void *context, int64_t at, int64_t left) {
-    const centred_row *row = context;
-    fetch_lines(row->x, row->ahead + at, 1);
-    vec deviation = vec_load(row->x + at, left) - row->mean;
-    return deviation * deviation;
-}
-
-INLINE vec centred_term(const void *context, int64_t at, int64_t left) {
-    const centred_row *row = context;
-    return vec_load(row->x + at, left) - row->mean;
+/* Takes both sums in one pass, and meanwhile asks the cache for what lies `ahead` in `b`. */
+INLINE moment_folds fold_moments(factor_pair pair, int64_t length, int64_t ahead) {
+    double plain = 0;
+    double weighted = 0;
+    for (int64_t at = 0; at < length;) {
+        int64_t end = at_most(length, at + STAGE_LENGTH);
+        moment_folds sums[SUM_CHAINS] = {0};
+        for (; at + CHAINS_LENGTH <= end; at += CHAINS_LENGTH) {
+            fetch_lines(pair.b, ahead + at, CHAINS_LENGTH);
+            UNROLL for (int64_t chain = 0; chain < SUM_CHAINS; chain++) {
+                add_moments(&sums[chain], &pair, at + chain * LANES, LANES);
+            }
+        }
+        for (; at < end; at += LANES) {
+            fetch_lines(pair.b, ahead + at, 1);
+            add_moments(sums, &pair, at, end - at);
+        }
+        moment_folds stage = {(sums[0].plain + sums[1].plain) + (sums[2].plain + sums[3].plain),
+                              (sums[0].weighted + sums[1].weighted) +
+                                  (sums[2].weighted + sums[3].weighted)};
+        if (length <= STAGE_LENGTH) {
+            return stage;
+        }
+        plain += vec_sum(stage.plain);
+        weighted += vec_sum(stage.weighted);
+    }
+    return (moment_folds){{(float)plain}, {(float)weighted}};
 }
 
 /* What the deviations add up to is what rounding took from the first estimate of the mean. */
@@ -151,9 +168,10 @@ static void moments(const simd_rows *data, float *deviations) {
         vec squares[LANES];
         vec residues[LANES];
         for (int64_t row = 0; row < rows; row++, x += length) {
-            centred_row centred = {x, means[row], at_once * length};
-            squares[row] = fold_terms(centred_square, &centred, length);
-            residues[row] = fold_terms(centred_term, &centred, length);
+            moment_folds folds =
+                fold_moments((factor_pair){x, x, means[row], means[row]}, length, at_once * length);
+            squares[row] = folds.weighted;
+            residues[row] = folds.plain;
         }
         vec error = vec_sums(residues, rows) / (float)length;
         vec spread = vec_sums(squares, rows) - error * error * (float)length;
@@ -172,8 +190,9 @@ static void gradient_moments(const simd_rows *data, const float *means, float *p
         for (int64_t row = 0; row < rows; row++) {
             int64_t at = (first + row) * length;
             factor_pair pair = {data->dy + at, data->x + at, 0, means[first + row]};
-            weighted[row] = fold_terms(centred_product, &pair, length);
-            plain[row] = fold_terms(plain_term, pair.a, length);
+            moment_folds folds = fold_moments(pair, length, CACHED_LENGTH / 4);
+            weighted[row] = folds.weighted;
+            plain[row] = folds.plain;
         }
         vec_store(data->result + first, vec_sums(plain, rows), rows);
         vec_store(products + first, vec_sums(weighted, rows), rows);

@@ -299,17 +299,18 @@ static void group_taps(zone *zone, const meetings *found, border_plan *plan) {
     simd_row_group *groups = ZONE_ARRAY(zone, simd_row_group, (size_t)plan->taps);
     for (int64_t tap = 0; tap < plan->taps && !zone->failed; tap++) {
         VECTOR(simd_run) runs = {0};
-        for (int64_t at = 0; at < plan->size; at++) {
-            simd_run run = {found[at].sources[tap] * images, at * images * plan->width, images};
-            simd_run *last = runs.count ? &runs.items[runs.count - 1] : NULL;
+        for (int64_t at = 0, end = 1; at < plan->size; at = end++) {
             if (!(found[at].mask >> tap & 1)) {
                 continue;
             }
-            if (last && last->a + last->length == run.a &&
-                last->b + last->length * plan->width == run.b) {
-                last->length += images;
-            } else {
-                (void)VECTOR_PUSH(zone, &runs, run);
+            int64_t source = found[at].sources[tap];
+            while (end < plan->size && found[end].mask >> tap & 1 &&
+                   found[end].sources[tap] == source + end - at) {
+                end++;
+            }
+            simd_run run = {source * images, at * images * plan->width, (end - at) * images};
+            if (!VECTOR_PUSH(zone, &runs, run)) {
+                return;
             }
         }
         groups[tap] =
