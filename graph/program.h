@@ -20,6 +20,7 @@ typedef struct program_variable {
     stored_elements initial;       /* for FERRY_DATA; the program owns it, or keeps its owner */
     bool trainable;
     bool imported;
+    bool fixed;     /* a literal or a buffer of its file, and not a frozen parameter */
     bool undecided; /* nothing says whether it should train, so no gradient may reach it */
 } program_variable;
 

@@ -172,15 +172,40 @@ static ferry_value in_groups(ferry_value x, int64_t groups) {
     return ferry_reshape(x, shape);
 }
 
-/* Gives the product of the factors, or else multiplies the queries by them and gives 1. */
+ferry_value attend_by_groups(onnx_call *call, const ferry_value inputs[4], double scale,
+                             bool causal) {
+    const match *match = &(struct match){call, call->entry, -1};
+    ferry_value query = inputs[0], key = inputs[1], value = inputs[2], mask = inputs[3];
+    int32_t shared_key = shared_by_heads(match, key), shared_value = shared_by_heads(match, value);
+    int64_t groups = match_shape(match, shared_key)->dims[1], heads = length_of(query, 1);
+    if (shared_key < 0 || shared_value < 0 || groups != match_shape(match, shared_value)->dims[1] ||
+        groups == 0 || rank_of(query) != 4 || rank_of(mask) > 4 || heads != length_of(key, 1) ||
+        heads != length_of(value, 1) || pin_needs_loose(call, "attention")) {
+        return ferry_attention(query, key, value, mask, scale, causal);
+    }
+    ferry_value y =
+        ferry_attention(in_groups(query, groups), match_value(match, shared_key),
+                        match_value(match, shared_value), in_groups(mask, groups), scale, causal);
+    return ferry_reshape(y, FERRY_SHAPE(length_of(y, 0), heads, length_of(y, 3), length_of(y, 4)));
+}
+
+/* A factor's number, or NaN. `indirect` is set if a shape or a stored scalar goes into it. */
+static double number_of(const match *match, int32_t value, bool *indirect) {
+    double number = match_constant(match, value, indirect);
+    *indirect |= isnan(number);
+    return isnan(number) ? match_literal(match, value) : number;
+}
+
+/* Gives the product of the factors, or else multiplies the queries by them and gives 1. One that is
+ * indirect might change, so it counts only as the usual scale. */
 static double take_scale(const match *match, const attention *found, ferry_value *query) {
     double scale = 1;
-    bool measured = false;
+    bool indirect = false;
     for (size_t at = 0; at < found->factor_count; at++) {
-        double number = match_constant(match, found->factors[at].value, &measured);
+        double number = number_of(match, found->factors[at].value, &indirect);
         scale *= found->factors[at].divides ? 1 / number : number;
     }
-    if (measured ? match_is_near(scale, 1 / sqrt((double)length_of(*query, -1)))
+    if (indirect ? match_is_near(scale, 1 / sqrt((double)length_of(*query, -1)))
                  : isnormal((float)scale) && scale > 0) {
         return scale;
     }
@@ -243,16 +268,7 @@ static ferry_value build_attention(const match *match, const attention *found) {
     ferry_value mask = build_mask(match, found, query);
     bool causal = is_causal(match, mask, length_of(query, -2), length_of(key, -2));
     mask = causal ? FERRY_NONE : mask;
-    int32_t shared_key = shared_by_heads(match, key), shared_value = shared_by_heads(match, value);
-    int64_t groups = match_shape(match, shared_key)->dims[1];
-    if (shared_key < 0 || shared_value < 0 || groups != match_shape(match, shared_value)->dims[1] ||
-        length_of(query, 1) != length_of(key, 1) || length_of(query, 1) != length_of(value, 1)) {
-        return ferry_attention(query, key, value, mask, scale, causal);
-    }
-    ferry_value y =
-        ferry_attention(in_groups(query, groups), match_value(match, shared_key),
-                        match_value(match, shared_value), in_groups(mask, groups), scale, causal);
-    return ferry_reshape(y, *match_shape(match, match->result));
+    return attend_by_groups(match->call, (ferry_value[]){query, key, value, mask}, scale, causal);
 }
 
 ferry_value recognise_attention(const match *match) {

@@ -7,7 +7,7 @@
 
 enum {
     MOST_ABSORBED = 64,
-    MOST_INSPECTED = 64 /* values behind a constant */
+    MOST_INSPECTED = 256 /* values behind a constant, each as often as it is read */
 };
 
 static const entry_value *value_at(const match *match, int32_t value) {
@@ -84,8 +84,7 @@ double match_constant(const match *match, int32_t value, bool *measured) {
 double match_literal(const match *match, int32_t value) {
     if (value >= 0 && !value_at(match, value)->constant && match_shape(match, value)->rank == 0) {
         const program_variable *variable = match_variable(match, value);
-        bool fixed = variable && variable->imported && variable->info.role == FERRY_ROLE_STATE &&
-                     variable->initial.data;
+        bool fixed = variable && variable->fixed && variable->initial.data;
         return fixed ? element_real(variable->initial.type, variable->initial.data, 0) : NAN;
     }
     bool measured = false;

@@ -27,7 +27,7 @@ const program_variable *match_variable(const match *match, int32_t value);
 /* The one number in a constant, or NaN. `measured` is set if it comes from some tensor's shape,
  * and so might change with the batch. */
 double match_constant(const match *match, int32_t value, bool *measured);
-/* The same for a number that the file gives, as a constant or as a scalar that does not train. */
+/* The same for a number that the file gives, as a constant or as a scalar that is no parameter. */
 double match_literal(const match *match, int32_t value);
 /* Whether the numbers are equal but for f32's rounding. */
 bool match_is_near(double number, double wanted);
@@ -48,6 +48,11 @@ ferry_value recognise_function(const match *match); /* an activation or a norm *
 ferry_value recognise_affine(const match *match);   /* the scale or the bias of such a norm */
 ferry_value recognise_attention(const match *match);
 ferry_value recognise_rotation(const match *match);
+
+/* ferry_attention of a query, a key, a value and a mask. Keys and values that were repeated for the
+ * heads of a group are taken from before that. */
+ferry_value attend_by_groups(onnx_call *call, const ferry_value inputs[4], double scale,
+                             bool causal);
 
 /* Whether a pin names the node of this op that the call would build if it stayed loose. */
 bool pin_needs_loose(const onnx_call *call, const char *op);

@@ -69,6 +69,7 @@ static ferry_value make_weight(onnx_walk *walk, const onnx_port *weight) {
     if (build_ok(value) && declared < walk->entry->program->variables.count) {
         program_variable *variable = walk->entry->program->variables.items[declared];
         variable->imported = true;
+        variable->fixed = weight->is_fixed && role == FERRY_ROLE_STATE;
         variable->undecided = info->undecided;
     }
     return type == walk_type(walk, info->type) ? value

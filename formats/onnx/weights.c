@@ -330,6 +330,10 @@ static ferry_status choose(selection *work, const ferry_onnx_options *options,
     if (!work->roles) {
         return FAIL_MEMORY(work->error);
     }
+    for (size_t i = 0; i < work->model->weights.count; i++) {
+        onnx_port *weight = &work->model->weights.items[i];
+        weight->is_fixed = work->roles[weight->tensor] == ROLE_FIXED;
+    }
     freeze_all_but_adapters(work);
     TRY(earlier_settle(earlier, work->model, work->roles, work->error));
     TRY(apply_globs(work, options->train, true));

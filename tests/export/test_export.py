@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional
 
@@ -191,6 +191,18 @@ class Export(unittest.TestCase):
             head=nn.Linear(4, 3),
         )
         self.check(model, torch.randn(ROWS, 3, 2))
+
+    def test_a_frozen_scalar_is_not_taken_for_a_literal(self):
+        model = Model(
+            lambda m, x: m.head(x * (m.slope * x).sigmoid()),
+            slope=nn.Parameter(torch.tensor(1.0), requires_grad=False),
+            head=nn.Linear(4, 3),
+        )
+        inputs = [torch.randn(ROWS, 4)]
+        self.export(model, inputs)
+        model.slope.fill_(3)
+        save_file(model.state_dict(), self.folder / "later.safetensors")
+        self.check_training(model, inputs, "--weights=later.safetensors")
 
     def test_recurrent_layers_stay_whole(self):
         def forward(m, x):

@@ -1,8 +1,9 @@
 /* Recurrent layers. Rows of the batch never meet, so each task takes some through all the steps and
- * waits for no other. The weights are packed once for all of them. */
+ * waits for no other. The weights are packed once for all of them, and for good if frozen. */
 #include "graph/ops/recurrence.h"
 #include "devices/cpu/formula.h"
 #include "devices/cpu/ops/matmul.h"
+#include "devices/cpu/packing.h"
 
 #include <string.h>
 
@@ -10,7 +11,8 @@ typedef struct recurrence_plan {
     recurrence layer;
     bool backward;
     const cpu_formula *formulas[MOST_STAGES]; /* NULL past the last */
-    scratch packed, carried, spare;
+    packed_input weights;
+    scratch carried, spare;
 } recurrence_plan;
 
 static void copy_floats(float *to, const float *from, int64_t count) {
@@ -25,17 +27,38 @@ static gemm product_of(const recurrence_plan *plan) {
                   .depth = plan->backward ? gated : size,
                   .a_rows.stride = plan->backward ? width : size,
                   .a_depths.stride = 1,
-                  .b_depths.stride = plan->backward ? size : 1,
-                  .b_column_stride = plan->backward ? 1 : size,
                   .c_row_stride = plan->backward ? size : width,
                   .add = true};
 }
 
-static void run_packing(const cpu_task *task) {
-    const recurrence_plan *plan = task->plan;
+typedef struct weight_layout {
+    const simd_kernels *simd;
+    int64_t offset, columns, depth, depth_stride, column_stride;
+} weight_layout;
+
+static void pack_weights(const void *given, const void *buffer, void *packed) {
+    const weight_layout *layout = given;
+    gemm product = {.columns = layout->columns,
+                    .depth = layout->depth,
+                    .b = (const float *)buffer + layout->offset,
+                    .b_depths.stride = layout->depth_stride,
+                    .b_column_stride = layout->column_stride};
+    layout->simd->pack_columns(&product, packed);
+}
+
+static packed_input plan_weights(cpu_planner *planner, const recurrence_plan *plan) {
     gemm product = product_of(plan);
-    product.b = task_input(task, RECURRENCE_WEIGHTS);
-    task->simd->pack_columns(&product, task_scratch(task, plan->packed, 0));
+    weight_layout layout = {planner->runtime->simd,
+                            planner->node->inputs[RECURRENCE_WEIGHTS].offset,
+                            product.columns,
+                            product.depth,
+                            .depth_stride = plan->backward ? plan->layer.size : 1,
+                            .column_stride = plan->backward ? 1 : plan->layer.size};
+    int64_t count = divide_up(product.depth, SIMD_MAX_LANES) * SIMD_MAX_LANES *
+                    divide_up(product.columns, SIMD_MAX_LANES) * SIMD_MAX_LANES;
+    return plan_pack(
+        planner, RECURRENCE_WEIGHTS,
+        &(ferry_packing){(size_t)count * sizeof(float), pack_weights, &layout, sizeof layout});
 }
 
 static void add_product(const cpu_task *task, float *to, const float *from, int64_t rows) {
@@ -43,8 +66,7 @@ static void add_product(const cpu_task *task, float *to, const float *from, int6
     gemm product = product_of(plan);
     product.rows = rows;
     product.a = from;
-    product.b = task_scratch(task, plan->packed, 0);
-    product.b_depths.stride = product.b_column_stride = 0;
+    product.b = task_packed(task, plan->weights);
     product.packed_depth = product.depth;
     product.packed_columns = product.columns;
     product.c = to;
@@ -154,15 +176,11 @@ static bool plan_either(cpu_planner *planner, bool backward) {
         plan.formulas[at] = cpu_formula_for(planner->zone, planner->runtime->simd, &stages[at].op,
                                             &(ferry_node){0});
     }
-    gemm product = product_of(&plan);
-    int64_t packed = divide_up(product.depth, SIMD_MAX_LANES) * SIMD_MAX_LANES *
-                     divide_up(product.columns, SIMD_MAX_LANES) * SIMD_MAX_LANES;
     double work = op_cost(op_of_node(planner->node), planner->node) * MULTIPLICATION_WORK;
     size_t tasks = plan_tasks(planner, plan.layer.batch, work);
-    plan.packed = plan_scratch(planner, 1, packed);
+    plan.weights = plan_weights(planner, &plan);
     plan.carried = plan_scratch(planner, tasks * backward, plan.layer.size);
     plan.spare = plan_scratch(planner, tasks * backward, plan.layer.size);
-    plan_dispatch(planner, run_packing, 1, &plan, sizeof plan);
     plan_dispatch(planner, backward ? run_backward : run_forward, tasks, &plan, sizeof plan);
     return true;
 }

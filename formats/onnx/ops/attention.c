@@ -1,5 +1,6 @@
 /* Attention and rotary embeddings. Both work on [batch, heads, length, width]. */
 #include "formats/onnx/idioms.h"
+#include "formats/onnx/matching.h"
 #include "formats/onnx/ops/table.h"
 
 #include <math.h>
@@ -127,9 +128,9 @@ static void attention(onnx_call *call) {
     bool staged = call_wants(call, 3) || real_attribute(call, "softcap", 0) != 0;
     bool masks_causally = causal && (staged || is_given(call->inputs[PAST_KEY]));
     ferry_value bias = attention_bias(call, query, length_of(key, 2), masks_causally);
-    ferry_value y =
-        staged ? attend_in_stages(call, query, key, value, bias, scale)
-               : ferry_attention(query, key, value, bias, scale, causal && !masks_causally);
+    ferry_value y = staged ? attend_in_stages(call, query, key, value, bias, scale)
+                           : attend_by_groups(call, (ferry_value[]){query, key, value, bias}, scale,
+                                              causal && !masks_causally);
     call->outputs[0] = merge_heads(call, cast_like(y, call->inputs[QUERY]));
 }
 
