@@ -1,6 +1,7 @@
 # The CPU's kernels. Only a set's own file may use its instructions, since the set is chosen when
 # the program runs.
 
+ARM_DOT_FLAGS := -march=armv8.2-a+dotprod
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
 SET_FLAGS_avx2 := -mavx2 -mfma
 SET_FLAGS_avx512 := -mavx2 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl
@@ -8,12 +9,12 @@ SET_FLAGS_integer_avx2 := $(SET_FLAGS_avx2)
 SET_FLAGS_integer_avx_vnni := $(SET_FLAGS_avx2) -mavxvnni
 SET_FLAGS_integer_avx512_vnni := $(SET_FLAGS_avx512) -mavx512vnni
 else ifneq ($(filter aarch64-%,$(shell $(CC) -dumpmachine)),)
-SET_FLAGS_integer_neon_dot := -march=armv8.2-a+dotprod
+SET_FLAGS_integer_neon_dot := $(ARM_DOT_FLAGS)
 endif
 
 # Neither flag changes a result: sqrtf need not set errno, and plain loops become vector loops.
-$(BUILD)/objects/kernels/cpu/sets/%.o: FERRY_CFLAGS += $(SET_FLAGS_$(basename $(@F))) \
-	-fno-math-errno -ftree-vectorize
+KERNEL_FLAGS := -fno-math-errno -ftree-vectorize
+$(BUILD)/objects/kernels/cpu/sets/%.o: FERRY_CFLAGS += $(SET_FLAGS_$(basename $(@F))) $(KERNEL_FLAGS)
 tidy/kernels/cpu/sets/%: TIDY_FLAGS += $(SET_FLAGS_$(basename $(@F)))
 
 # A check on every access of an unrolled kernel multiplies the time to compile it and to run it. All

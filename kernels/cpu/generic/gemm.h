@@ -325,7 +325,17 @@ INLINE void dot_tile(const gemm *product, int64_t first_row, int64_t first_colum
                     at_most(first_column + column, product->columns - 1) * product->b_column_stride;
         sums[0][column] = sums[1][column] = vec_set(0);
     }
-    for (int64_t at = 0, depth = product->depth; at < depth; at += LANES) {
+    int64_t whole = LEAN_LOOPS ? product->depth / LANES * LANES : 0;
+    for (int64_t at = 0; at < whole; at += LANES) {
+        UNROLL for (int row = 0; row < rows; row++) {
+            vec factor = vec_load(a + row * product->a_rows.stride + at, LANES);
+            UNROLL for (int column = 0; column < DOT_COLUMNS; column++) {
+                sums[row][column] =
+                    vec_fma(factor, vec_load(b[column] + at, LANES), sums[row][column]);
+            }
+        }
+    }
+    for (int64_t at = whole, depth = product->depth; at < depth; at += LANES) {
         UNROLL for (int row = 0; row < rows; row++) {
             vec factor = vec_load(a + row * product->a_rows.stride + at, depth - at);
             UNROLL for (int column = 0; column < DOT_COLUMNS; column++) {

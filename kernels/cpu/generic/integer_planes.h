@@ -14,13 +14,14 @@ enum {
 #define UNROLL_TAPS _Pragma("GCC unroll 4")
 #endif
 
-/* Each chunk of channels has four vectors of pairs for every two taps, dealt out as by
+/* Each chunk of channels has four vectors of arranged pairs for every two taps, dealt out as by
  * ivec_pair_bytes. */
 static int32_t place_filter(int16_t *filters, int64_t channel, const integer_values *weights,
                             int64_t taps) {
     uint64_t within = (uint64_t)channel % CHUNK;
     uint64_t lane = within % 16 / 4 * LANES + within / 16 * 4 + within % 4;
     int16_t *to = filters + (channel - (int64_t)within) * round_up(taps, 2) + 2 * lane;
+    to -= PAIRS_APART ? lane % LANES : 0;
     uint8_t flip = flip_of(weights->type);
     int32_t zero = weights->zero + flip;
     const uint8_t *bytes = weights->bytes;
@@ -29,7 +30,7 @@ static int32_t place_filter(int16_t *filters, int64_t channel, const integer_val
         int32_t first = (bytes[tap] ^ flip) - zero;
         int32_t second = tap + 1 < taps ? (bytes[tap + 1] ^ flip) - zero : 0;
         to[0] = (int16_t)first;
-        to[1] = (int16_t)second;
+        to[PAIRS_APART ? LANES : 1] = (int16_t)second;
         sum += first + second;
     }
     return sum;
@@ -39,8 +40,7 @@ INLINE void add_two_taps(ivec sums[4], ivec first, ivec second, const int16_t *f
     ivec pairs[4];
     ivec_pair_bytes((ivec_bytes)first, (ivec_bytes)second, pairs);
     UNROLL for (int64_t part = 0; part < 4; part++) {
-        ivec weights = ivec_arrange_pairs(ivec_load(filters + part * 2 * LANES));
-        sums[part] = ivec_add_pair(sums[part], pairs[part], weights);
+        sums[part] = ivec_add_pair(sums[part], pairs[part], ivec_load(filters + part * 2 * LANES));
     }
 }
 

@@ -71,6 +71,25 @@ INLINE void multiply_depth(const float *a[2], int64_t stride, const float *b,
     }
 }
 
+/* LANES depths, with one load for each row. */
+INLINE void multiply_by_lanes(const float *a[2], int64_t stride, const float *b,
+                              vec sums[NARROW_TILE_ROWS][TILE_VECTORS], const int rows,
+                              const int vectors) {
+    vec factors[TILE_ROWS];
+    UNROLL for (int64_t row = 0; row < rows; row++) {
+        factors[row] = vec_load(a[row / HALF_TILE] + row % HALF_TILE * stride, LANES);
+    }
+    fetch_lines(b, PANEL_AHEAD, (int64_t)vectors * LANES * LANES);
+    UNROLL for (int lane = 0; lane < LANES; lane++) {
+        UNROLL for (int part = 0; part < vectors; part++, b += LANES) {
+            vec column = vec_load(b, LANES);
+            UNROLL for (int row = 0; row < rows; row++) {
+                sums[row][part] = vec_fma_lane(factors[row], lane, column, sums[row][part]);
+            }
+        }
+    }
+}
+
 INLINE void multiply_packed_tile(const gemm *product, const panel *panel, fetcher *fetcher,
                                  int64_t first_row, const int rows, const int vectors) {
     vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
@@ -82,6 +101,15 @@ INLINE void multiply_packed_tile(const gemm *product, const panel *panel, fetche
     int64_t left = product->depth;
     for (; left >= FETCH_PERIOD; left -= FETCH_PERIOD) {
         fetch_share(fetcher);
+        if (LEAN_LOOPS) {
+            _Pragma("GCC unroll 1") for (int step = 0; step < FETCH_PERIOD; step += LANES) {
+                multiply_by_lanes(a, stride, b, sums, rows, vectors);
+                a[0] += LANES;
+                a[1] += LANES;
+                b += (int64_t)vectors * LANES * LANES;
+            }
+            continue;
+        }
         /* Unrolled by hand, this loop makes GCC spill a sum. */
         _Pragma("GCC unroll 4") for (int step = 0; step < FETCH_PERIOD;
                                      step++, a[0]++, a[1]++, b += (int64_t)vectors * LANES) {

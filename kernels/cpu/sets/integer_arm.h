@@ -4,6 +4,7 @@
 
 #define LANES 4
 #define SIGNED_CANVAS 1
+#define PAIRS_APART 1
 
 #include "kernels/cpu/sets/integer_wrapper.h"
 
@@ -29,7 +30,6 @@ INLINE ivec_bytes ivec_narrow(const ivec values[4]) {
                      (uint8x16_t)vuzp1q_s16((int16x8_t)values[2], (int16x8_t)values[3]));
 }
 
-/* The first of each pair, and then the second of each. */
 INLINE ivec ivec_arrange_pairs(ivec pairs) {
     return (ivec)vqtbl1q_u8((uint8x16_t)pairs,
                             (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});

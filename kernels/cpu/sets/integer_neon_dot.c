@@ -10,8 +10,11 @@
 
 #include "kernels/cpu/sets/integer_arm.h"
 
+/* The lanes of `x` are all alike, so one is enough. With the intrinsic, GCC still fills the rest.
+ */
 INLINE ivec ivec_add_quad(ivec sums, ivec x, ivec weights) {
-    return vdotq_s32(sums, (int8x16_t)x, (int8x16_t)weights);
+    __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(weights), "w"(x[0]));
+    return sums;
 }
 
 #include "kernels/cpu/generic/integer_table.h"

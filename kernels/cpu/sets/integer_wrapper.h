@@ -11,6 +11,11 @@
 #define COMPACT 0
 #endif
 
+/* Whether an arranged vector has the first of each pair, and then the second of each. */
+#ifndef PAIRS_APART
+#define PAIRS_APART 0
+#endif
+
 typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
 typedef int16_t ivec_halves __attribute__((vector_size(LANES * 4)));
 typedef uint8_t ivec_bytes __attribute__((vector_size(LANES * 4)));

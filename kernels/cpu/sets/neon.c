@@ -5,6 +5,7 @@
 #define LANES 4
 /* Each of a tile's six rows needs a register for its factor, so four vectors would spill. */
 #define TILE_VECTORS 3
+#define LEAN_LOOPS 1
 #define SET_SYMBOL simd_neon
 #define SET_NAME "neon"
 #define SET_TITLE "NEON"
@@ -37,6 +38,20 @@ INLINE vec vec_from_bfloats(const uint16_t *bits) {
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return vfmaq_f32(c, a, b);
+}
+
+/* With the intrinsic, GCC moves a tile's sums from register to register, and spills some. */
+#define FMA_IF_LANE(number)                                                                        \
+    if (lane == (number)) {                                                                        \
+        __asm__ volatile("fmla %0.4s, %1.4s, %2.s[" #number "]" : "+w"(c) : "w"(b), "w"(a));       \
+    }
+
+INLINE vec vec_fma_lane(vec a, int lane, vec b, vec c) {
+    FMA_IF_LANE(0)
+    FMA_IF_LANE(1)
+    FMA_IF_LANE(2)
+    FMA_IF_LANE(3)
+    return c;
 }
 
 INLINE vec vec_sqrt(vec x) {

@@ -5,6 +5,12 @@
 
 #include "kernels/cpu/sets/vectors.h"
 
+/* A set may ask for inner loops of the fewest instructions, for cores that issue only two to four
+ * in a cycle. It then defines vec_fma_lane too. No result changes. */
+#ifndef LEAN_LOOPS
+#define LEAN_LOOPS 0
+#endif
+
 INLINE vec vec_set(float value);
 /* The first `count` lanes, where 0 < count < LANES. The others load as 0. */
 INLINE vec vec_load_part(const float *from, int64_t count);
@@ -13,6 +19,13 @@ INLINE void vec_store_part(float *to, vec value, int64_t count);
 INLINE vec vec_from_bfloats(const uint16_t *bits);
 /* a * b + c, with one rounding where the set can. */
 INLINE vec vec_fma(vec a, vec b, vec c);
+/* The same, with one lane of `a` for all. */
+INLINE vec vec_fma_lane(vec a, int lane, vec b, vec c);
+#if !LEAN_LOOPS
+INLINE vec vec_fma_lane(vec a, int lane, vec b, vec c) {
+    return vec_fma(vec_set(a[lane]), b, c);
+}
+#endif
 INLINE vec vec_sqrt(vec x);
 /* The greater and the lesser. Each passes on a NaN in `b`, but may drop one in `a`. */
 INLINE vec vec_above(vec a, vec b);
