@@ -90,7 +90,7 @@ bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selecti
 /* A loose op may have been a part of the gradient too. */
 bool select_absorbing(zone *zone, const ferry_program *program, const char *pattern,
                       op_selection *selection) {
-    for (size_t at = 0; at < program->imported.count; at++) {
+    for (size_t at = 0; at != IMPORTED_COUNT(program); at++) {
         directions named = {0};
         match_names(pattern, program->imported.items[at]->absorbed, &named);
         named.backward |= named.forward;
@@ -101,7 +101,7 @@ bool select_absorbing(zone *zone, const ferry_program *program, const char *patt
 
 bool select_imported(zone *zone, const ferry_program *program, const char *pattern,
                      bool with_gradients, op_selection *selection) {
-    for (size_t at = 0; at < program->imported.count; at++) {
+    for (size_t at = 0; at != IMPORTED_COUNT(program); at++) {
         directions named = match_imported(pattern, program->imported.items[at]);
         named.backward |= named.forward && with_gradients;
         add_matches(zone, NULL, program->imported.items[at], named, selection);

@@ -5,6 +5,14 @@
 #include "devices/devices.h"
 #include "graph/provenance.h"
 
+/* How many kinds of node the program has imported. A build with no importer drops what reads them.
+ */
+#ifdef FERRY_WITHOUT_IMPORTER
+#define IMPORTED_COUNT(program) ((void)(program), (size_t)0)
+#else
+#define IMPORTED_COUNT(program) ((program)->imported.count)
+#endif
+
 /* The nodes of an op, or those that an imported node became; or else those of their gradients. */
 typedef struct op_match {
     const op_descriptor *op;

@@ -99,7 +99,7 @@ static ferry_status report_unmatched(const ferry_program *program, const pin *pi
 static map regrouped_scopes(zone *zone, const ferry_program *program) {
     map scopes = {0};
     bool any = false;
-    for (size_t at = 0; at < program->imported.count; at++) {
+    for (size_t at = 0; at != IMPORTED_COUNT(program); at++) {
         any |= *program->imported.items[at]->absorbed != '\0';
     }
     for (size_t index = 0; any && index < program->entries.count; index++) {
@@ -139,7 +139,7 @@ static bool is_outdated(zone *zone, const ferry_program *program, const pin_list
             foreign += !is_within(&scopes, first->pattern);
         }
     }
-    if (!first || program->imported.count == 0 || 2 * foreign >= lines) {
+    if (!first || IMPORTED_COUNT(program) == 0 || 2 * foreign >= lines) {
         return false;
     }
     log_message(zone->hooks, FERRY_LOG_WARNING,
