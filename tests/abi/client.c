@@ -28,12 +28,13 @@ static const void *resize(const void *given, const char *name) {
         return given;
     }
     chosen_name = name;
-    size_t size = own + (size_t)added_bytes;
-    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE) != 0) {
+    size_t size = own + (size_t)added_bytes, room = (size / page + 1) * page;
+    char *pages =
+        mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED || mprotect(pages + room, page, PROT_NONE) != 0) {
         abort();
     }
-    char *copy = pages + page - size;
+    char *copy = pages + room - size;
     memcpy(copy, given, size < own ? size : own);
     memcpy(copy, &size, sizeof size);
     return copy;
