@@ -204,7 +204,7 @@ void elements_convert(ferry_type to_type, void *to, ferry_type from_type, const 
         return;
     }
     if (to_type == FERRY_F32 && type_is(from_type, TYPES_NARROW)) {
-        const uint16_t *narrow = from;
+        const unaligned_uint16 *narrow = from;
         for (int64_t index = 0; from_type == FERRY_F16 && index < count; index++) {
             ((float *)to)[index] = widen_f16(narrow[index]);
         }
@@ -216,10 +216,10 @@ void elements_convert(ferry_type to_type, void *to, ferry_type from_type, const 
     if (from_type == FERRY_F32 && type_is(to_type, TYPES_NARROW)) {
         uint16_t *narrow = to;
         for (int64_t index = 0; to_type == FERRY_F16 && index < count; index++) {
-            narrow[index] = narrow_to_f16(((const float *)from)[index]);
+            narrow[index] = narrow_to_f16(((const unaligned_float *)from)[index]);
         }
         for (int64_t index = 0; to_type == FERRY_BF16 && index < count; index++) {
-            narrow[index] = narrow_to_bf16(((const float *)from)[index]);
+            narrow[index] = narrow_to_bf16(((const unaligned_float *)from)[index]);
         }
         return;
     }

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 typedef struct node_slice {
-    int32_t series;  /* from 1: its nodes together stand for one product. 0 for any other node. */
-    int32_t axis;    /* of its second input, that has the classes */
+    int series : 28; /* from 1: its nodes together stand for one product. 0 for any other node. */
+    int axis : 4;    /* of its second input, that has the classes */
     int32_t classes; /* of the whole product */
 } node_slice;
 

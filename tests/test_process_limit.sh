@@ -3,7 +3,7 @@
 set -euo pipefail
 ferry=$(realpath "$1/ferry")
 data=$(realpath tests/data)
-if ldd "$ferry" | grep -q 'lib[at]san'; then
+if [[ $(ldd "$ferry") == *lib[at]san* ]]; then
     echo "test_process_limit: skipped, since a sanitizer holds memory of its own"
     exit
 fi

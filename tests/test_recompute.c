@@ -81,7 +81,7 @@ static ferry_program *network(block layer, int blocks, int64_t rows, uint64_t se
     ferry_value x =
         ferry_state(entry, "x", FERRY_F32, FERRY_SHAPE(rows, WIDTH), FERRY_NORMAL(0, 1));
     for (int at = 0; at < blocks; at++) {
-        char name[16];
+        char name[24];
         (void)snprintf(name, sizeof name, "block%d", at);
         ferry_scope_begin(entry, name);
         site.index = seed % 4 == 0 ? at % 3 : at;
