@@ -79,7 +79,7 @@ static ferry_status check_slices(const entry_plan *entry, zone *scratch, ferry_e
     VECTOR(series) all = {0};
     for (size_t index = 0; index < entry->nodes.count; index++) {
         const plan_node *node = &entry->nodes.items[index];
-        if (node->slice.series <= 0) {
+        if (node->slice.series == 0) {
             continue;
         }
         while (all.count < (size_t)node->slice.series) {

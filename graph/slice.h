@@ -5,9 +5,10 @@
 #include <stdint.h>
 
 typedef struct node_slice {
-    int series : 28; /* from 1: its nodes together stand for one product. 0 for any other node. */
-    int axis : 4;    /* of its second input, that has the classes */
-    int32_t classes; /* of the whole product */
+    unsigned
+        series : 28;   /* from 1: its nodes together stand for one product. 0 for any other node. */
+    unsigned axis : 4; /* of its second input, that has the classes */
+    int32_t classes;   /* of the whole product */
 } node_slice;
 
 #endif
