@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from models import Workload, classes
 
+ADAM = "fine-tuning"  # at timing.FAMILY_RATE
+
 
 def double_convolution(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(
@@ -93,7 +95,7 @@ def bert() -> Workload:
         hidden_dropout_prob=0,
         attention_probs_dropout_prob=0,
     )
-    return Workload(model, sentences(8, 128, 30522), classes(2, 8), "adam")
+    return Workload(model, sentences(8, 128, 30522), classes(2, 8), ADAM)
 
 
 def llama() -> Workload:
@@ -107,7 +109,7 @@ def llama() -> Workload:
         intermediate_size=688,
         use_cache=False,
     )
-    return Workload(model, sentences(4, 128, 4096), classes(4096, 4, 128), "adam")
+    return Workload(model, sentences(4, 128, 4096), classes(4096, 4, 128), ADAM)
 
 
 def on_images(library: str, name: str, side: int, **settings: Any) -> Callable[[], Workload]:
@@ -115,7 +117,7 @@ def on_images(library: str, name: str, side: int, **settings: Any) -> Callable[[
         module = import_module(library)
         create = module.create_model if library == "timm" else module.models.get_model
         model = create(name, num_classes=10, **settings)
-        return Workload(model, {"x": torch.randn(8, 3, side, side)}, classes(10, 8), "adam")
+        return Workload(model, {"x": torch.randn(8, 3, side, side)}, classes(10, 8), ADAM)
 
     return make
 
@@ -128,11 +130,9 @@ FAMILIES: dict[str, Callable[[], Workload]] = {
     "mobilenet": on_images("torchvision", "mobilenet_v2", 160, dropout=0),
     "convnext": on_images("timm", "convnext_atto", 128),
     "efficientnet": on_images("timm", "efficientnet_b0", 128),
-    "unet": lambda: Workload(
-        Unet(), {"x": torch.randn(4, 3, 96, 96)}, classes(4, 4, 96, 96), "adam"
-    ),
-    "lstm": lambda: Workload(Lstm(), {"x": torch.randn(32, 64, 40)}, classes(12, 32), "adam"),
+    "unet": lambda: Workload(Unet(), {"x": torch.randn(4, 3, 96, 96)}, classes(4, 4, 96, 96), ADAM),
+    "lstm": lambda: Workload(Lstm(), {"x": torch.randn(32, 64, 40)}, classes(12, 32), ADAM),
     "conv1d": lambda: Workload(
-        signal_net(), {"input": torch.randn(32, 6, 128)}, classes(6, 32), "adam"
+        signal_net(), {"input": torch.randn(32, 6, 128)}, classes(6, 32), ADAM
     ),
 }

@@ -20,6 +20,7 @@ from contestants import (
     serving,
 )
 from tables import figure, mebibytes, print_table, progress
+from timing import FAMILY_RATE
 
 # How many times faster than the fastest peer Ferry aims to be. For the others, it is 1.
 TARGETS = {"divnet": 5, "mlp": 1.7, "wide": 1.1, "dscnn": 2, "llama": 1.7}
@@ -111,7 +112,8 @@ def ferry_on(build: Path, folder: Path, cores: list[int]) -> Ferry:
     flags: list[object] = ["--devices", "cpu", "--threads", len(cores)]
     if folder.name not in FAMILIES:
         return Ferry(build / "ferry", folder.name, cores, flags)
-    return Ferry(build / "ferry", str(folder / "model.onnx"), cores, flags + batch_flags(folder))
+    flags += ["--lr", FAMILY_RATE, *batch_flags(folder)]
+    return Ferry(build / "ferry", str(folder / "model.onnx"), cores, flags)
 
 
 def measure_peak(build: Path, cores: list[int]) -> float:

@@ -8,6 +8,9 @@ from collections.abc import Callable
 
 CHECKED_STEPS = 3
 LEAST_STEPS = 3
+# Of the exported models. At Adam's usual rate they learn their one batch by heart in two steps, and
+# the loss that is left is mostly rounding.
+FAMILY_RATE = 1e-5
 
 Step = Callable[[], float]
 """One whole training step, which returns its loss once the update is complete."""

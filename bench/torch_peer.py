@@ -4,7 +4,7 @@ import argparse
 import fcntl
 
 import torch
-from timing import Step, serve
+from timing import FAMILY_RATE, Step, serve
 from torch import Tensor
 from torch.nn import functional
 from workloads import seeded
@@ -18,7 +18,8 @@ def fused_optimizer(workload: Workload) -> torch.optim.Optimizer:
         momentum = 0.9 if workload.optimizer == "momentum" else 0
         return torch.optim.SGD(parameters, lr=0.01, momentum=momentum, fused=True)
     adam = torch.optim.AdamW if workload.optimizer == "adamw" else torch.optim.Adam
-    return adam(parameters, lr=0.001, weight_decay=0, fused=True)
+    rate = FAMILY_RATE if workload.optimizer == "fine-tuning" else 0.001
+    return adam(parameters, lr=rate, weight_decay=0, fused=True)
 
 
 def training_step(
