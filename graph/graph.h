@@ -55,14 +55,14 @@ typedef struct graph_node {
     bool precise;  /* it stays in f32, whatever its device computes in */
     bool repeated; /* it computes again what an earlier node did, to save memory */
     bool stored;   /* its result is made at once, and not as a part of a later group */
-    node_slice slice;
-    /* The scheduler's decisions. */
-    int32_t device;
-    placement_cause cause;
+    /* The scheduler's decisions, packed since a graph may have a million nodes. */
     bool pinned;
+    placement_cause cause : 8;
+    ferry_fusion fusion : 8; /* of its group, if it comes first in it */
+    int32_t device;
+    int32_t group; /* nodes of one group are fused */
+    node_slice slice;
     const char *reason;
-    int32_t group;       /* nodes of one group are fused */
-    ferry_fusion fusion; /* of its group, if it comes first in it */
 } graph_node;
 
 typedef VECTOR(graph_node) node_vector;

@@ -5,10 +5,9 @@
 #include <stdint.h>
 
 typedef struct node_slice {
-    unsigned
-        series : 28;   /* from 1: its nodes together stand for one product. 0 for any other node. */
-    unsigned axis : 4; /* of its second input, that has the classes */
-    int32_t classes;   /* of the whole product */
+    uint16_t series; /* from 1: its nodes together stand for one product. 0 for any other node. */
+    uint16_t axis;   /* of its second input, that has the classes */
+    int32_t classes; /* of the whole product */
 } node_slice;
 
 #endif

@@ -277,7 +277,7 @@ static inline void widen_blocks(const stored_floats *from, uint64_t first, uint6
         widen_groups(from, group, group + (whole ? whole : 1), whole ? to : part);
         if (!whole) {
             taken = count < STORED_GROUP - skipped ? count : STORED_GROUP - skipped;
-            memcpy(to, part + skipped, taken * sizeof *to);
+            memcpy(to, part + skipped, (size_t)taken * sizeof *to);
         }
         first += taken, count -= taken, to += taken;
     }

@@ -208,7 +208,8 @@ class Jobs(unittest.TestCase):
         common = "dscnn --data x.npy --labels y.npy --test-data x.npy --test-labels y.npy"
         common += " --batch 7 --epochs 2 --lr 0.001"
         self.assert_match(common, "", f"{ON_NPU} --black-list batch_norm_grad", ON_NPU)
-        self.assert_fails("batch_norm' mixes rows", common, "", "--memory cpu=1M")
+        self.assert_match(common, "", "--memory cpu=1M")  # which recomputes
+        self.assert_fails("batch_norm' mixes rows", common, "", "--memory cpu=400K")
 
     def test_the_ranks_statistics_are_not_in_half_precision(self):
         values = random.Random(0)
