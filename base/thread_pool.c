@@ -34,7 +34,7 @@ typedef struct lane {
     pool_task task;
     void *context;
     size_t base;
-    _Atomic float weight;       /* of its pace */
+    atomic_uint weight;         /* of its pace, in thousandths */
     _Atomic uint64_t task_time; /* of the thread's tasks in this call, once they have finished */
     atomic_bool draining;
 
@@ -140,7 +140,7 @@ static bool all_finished(lane *lane) {
 
 /* A slow thread leaves a task that its owner would end sooner. The caller leaves none. */
 static bool should_take(const thread_pool *pool, size_t worker, const lane *from, uint64_t range) {
-    float left = (float)((uint32_t)(range >> 32) - (uint32_t)range);
+    uint64_t left = (range >> 32) - (uint32_t)range;
     return holds_tasks(range) && (worker == 0 || left * atomic_load(&pool->lanes[worker].weight) >=
                                                      atomic_load(&from->weight));
 }
@@ -279,7 +279,7 @@ static void share(thread_pool *pool, size_t base, uint64_t count, pool_task task
         pace *pace = &pool->paces[worker];
         uint64_t first = pool->even ? (count * worker + size - 1) / size : end - pace->tasks;
         pace->tasks = (uint32_t)(end - first);
-        atomic_store_explicit(&lane->weight, pace->weight, memory_order_relaxed);
+        atomic_store_explicit(&lane->weight, (unsigned)(1000 * pace->weight), memory_order_relaxed);
         atomic_store_explicit(&lane->task_time, 0, memory_order_relaxed);
         if (first < end) {
             lane->task = task;

@@ -72,7 +72,9 @@ bool reference_leading_matmul(const kernel_call *call) {
     ferry_node node = *call->node;
     ferry_operand inputs[] = {node.inputs[0], node.inputs[1]}, output = node.outputs[0];
     ferry_attribute attributes[] = {
-        {.name = "transpose_a"}, node.attributes[0], node.attributes[1]};
+        {.name = "transpose_a"},
+        {.name = "transpose_b", .integer = INTEGER_OF(&node, "transpose_b")},
+        {.name = "blocks", .integer = INTEGER_OF(&node, "blocks")}};
     int64_t rows = load_integer(dense_input(call, 2), 0);
     (void)index_clamp(&rows, output.shape.dims[0] + 1);
     inputs[0].shape.dims[0] = output.shape.dims[0] = rows;
