@@ -229,6 +229,7 @@ START_TEST(a_late_update_cannot_be_overtaken) {
         last_upload = action->kind == ACTION_UPLOAD ? action : last_upload;
     }
     /* Alone, such a step is right. But the next would read the first layer's old weights. */
+    ck_assert(last_upload);
     last_upload->late = true;
     ASSERT_FAILS(verify_plan(executor_plan(executor), &error), FERRY_ERROR_INTERNAL, "overtakes");
     ferry_executor_destroy(executor);
