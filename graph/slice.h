@@ -4,9 +4,10 @@
 
 #include <stdint.h>
 
-typedef struct node_slice {
+/* Packed, since every node has one. */
+typedef struct __attribute__((packed)) node_slice {
     uint16_t series; /* from 1: its nodes together stand for one product. 0 for any other node. */
-    uint16_t axis;   /* of its second input, that has the classes */
+    uint8_t axis;    /* of its second input, that has the classes */
     int32_t classes; /* of the whole product */
 } node_slice;
 

@@ -49,15 +49,16 @@ typedef struct plan_node {
     const char *reason;          /* for its device */
     const char *decomposed_from; /* the op that it is a part of, or NULL */
     int32_t region;
-    bool pinned, is_update; /* the second: of an optimizer, or a part of one */
-    bool kept_off_first;    /* it would have run on the first device, if it could or might */
-    bool looks_up;          /* it gives those rows of its first input that the second names */
-    bool looks_from_end;    /* at a negative index */
     /* An elementwise node may write over any input. For another, each output has 1 + the input that
      * it may write over, or 0. */
-    bool elementwise;
     uint8_t overwrites[MAX_OP_OUTPUTS];
-    bool repeated; /* it computes again what an earlier node did */
+    bool elementwise : 1;
+    bool pinned : 1;
+    bool is_update : 1;      /* of an optimizer, or a part of one */
+    bool kept_off_first : 1; /* it would have run on the first device, if it could or might */
+    bool looks_up : 1;       /* it gives those rows of its first input that the second names */
+    bool looks_from_end : 1; /* at a negative index */
+    bool repeated : 1;       /* it computes again what an earlier node did */
     node_slice slice;
 } plan_node;
 

@@ -240,7 +240,7 @@ static ferry_operand multiply_slice(slicing *pass, const head_node *own, ferry_o
     *series = pass->slice ? *series : whole ? ++*pass->series : 0;
     if (pass->status == FERRY_OK && *series) {
         pass->nodes.items[before].slice =
-            (node_slice){(uint16_t)*series, (uint16_t)axis, (int32_t)pass->head->classes};
+            (node_slice){(uint16_t)*series, (uint8_t)axis, (int32_t)pass->head->classes};
         pass->status = whole ? FERRY_OK : FERRY_ERROR_UNSUPPORTED;
     }
     return product;
