@@ -384,3 +384,31 @@ ferry_status stored_read(const stored_elements *stored, size_t count, ferry_type
     TRY(mapped_file_enter(stored->file, error));
     return mapped_file_leave(stored->file, stored_copy(stored, 0, count, type, to, error), error);
 }
+
+typedef struct comparison {
+    const stored_elements *other;
+    bool equal;
+} comparison;
+
+static bool compare_piece(void *context, const void *piece, size_t offset, size_t size) {
+    comparison *work = context;
+    char other[16384];
+    for (size_t done = 0; work->equal && done < size; done += sizeof other) {
+        size_t length = size - done < sizeof other ? size - done : sizeof other;
+        work->equal =
+            mapped_file_read(work->other->file, (const char *)work->other->data + offset + done,
+                             length, other, NULL) == FERRY_OK &&
+            memcmp((const char *)piece + done, other, length) == 0;
+    }
+    return work->equal;
+}
+
+ferry_status stored_compare(const stored_elements *first, const stored_elements *second,
+                            size_t size, bool *equal, ferry_error *error) {
+    TRY(mapped_file_enter(second->file, error));
+    comparison work = {second, true};
+    ferry_status status =
+        mapped_file_scan(first->file, first->data, size, compare_piece, &work, error);
+    *equal = work.equal;
+    return mapped_file_leave(second->file, status, error);
+}

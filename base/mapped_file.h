@@ -94,4 +94,8 @@ ferry_status stored_copy(const stored_elements *stored, size_t first, size_t cou
 ferry_status stored_read(const stored_elements *stored, size_t count, ferry_type type, void *to,
                          ferry_error *error);
 
+/* Compares so many bytes, and leaves neither's pages in memory. */
+ferry_status stored_compare(const stored_elements *first, const stored_elements *second,
+                            size_t size, bool *equal, ferry_error *error);
+
 #endif

@@ -125,37 +125,16 @@ void value_refer(ferry_executor *executor, int32_t variable, stored_elements sou
     }
 }
 
-typedef struct comparison {
-    const stored_elements *other;
-    bool equal;
-} comparison;
-
-static bool compare_piece(void *context, const void *piece, size_t offset, size_t size) {
-    comparison *work = context;
-    char other[16384];
-    for (size_t done = 0; work->equal && done < size; done += sizeof other) {
-        size_t length = size - done < sizeof other ? size - done : sizeof other;
-        work->equal =
-            mapped_file_read(work->other->file, (const char *)work->other->data + offset + done,
-                             length, other, NULL) == FERRY_OK &&
-            memcmp((const char *)piece + done, other, length) == 0;
-    }
-    return work->equal;
-}
-
 bool value_is_initial(const ferry_executor *executor, int32_t variable,
                       const stored_elements *value) {
     const plan_variable *declared = declared_of(executor, variable);
     const stored_elements *initial = &declared->initial;
-    if (!initial->data || initial->type != value->type ||
-        mapped_file_enter(value->file, NULL) != FERRY_OK) {
-        return false;
-    }
-    comparison work = {value, true};
-    size_t size = count_of(&declared->info) * ferry_type_size(initial->type);
-    ferry_status status =
-        mapped_file_scan(initial->file, initial->data, size, compare_piece, &work, NULL);
-    return mapped_file_leave(value->file, status, NULL) == FERRY_OK && work.equal;
+    bool equal = false;
+    return initial->data && initial->type == value->type &&
+           stored_compare(initial, value,
+                          count_of(&declared->info) * ferry_type_size(initial->type), &equal,
+                          NULL) == FERRY_OK &&
+           equal;
 }
 
 /* ---- For saving ---- */

@@ -239,31 +239,14 @@ const ferry_stored_info *ferry_tensors_at(const ferry_tensors *tensors, size_t i
     return tensors && index < tensors->tensors.count ? &tensors->tensors.items[index].info : NULL;
 }
 
-typedef struct comparison {
-    const stored_elements *other;
-    bool equal;
-} comparison;
-
-static bool compare_piece(void *context, const void *piece, size_t offset, size_t size) {
-    comparison *work = context;
-    const char *other = (const char *)work->other->data + offset;
-    work->equal = memcmp(piece, other, size) == 0;
-    mapped_file_forget(work->other->file, other, size);
-    return work->equal;
-}
-
 ferry_status tensors_compare(const filed_tensor *first, const filed_tensor *second, bool *equal,
                              ferry_error *error) {
-    comparison work = {&second->elements,
-                       first->size == second->size &&
-                           strcmp(first->info.encoding, second->info.encoding) == 0 &&
-                           shape_equal(&first->info.shape, &second->info.shape)};
-    TRY(mapped_file_enter(second->elements.file, error));
-    ferry_status status =
-        mapped_file_scan(first->elements.file, first->elements.data, work.equal ? first->size : 0,
-                         compare_piece, &work, error);
-    *equal = work.equal;
-    return mapped_file_leave(second->elements.file, status, error);
+    *equal = false;
+    bool alike = first->size == second->size &&
+                 strcmp(first->info.encoding, second->info.encoding) == 0 &&
+                 shape_equal(&first->info.shape, &second->info.shape);
+    return alike ? stored_compare(&first->elements, &second->elements, first->size, equal, error)
+                 : FERRY_OK;
 }
 
 static void retain_file(void *file) {
