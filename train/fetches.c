@@ -1,12 +1,18 @@
 #include "train/fetches.h"
 
-#include "graph/program.h"
+#include "graph/narrowing.h"
 
 #include <string.h>
 
 static bool is_wanted(suggestion *search, const char *name) {
     suggestion_offer(search, name);
     return strcmp(search->word, name) == 0;
+}
+
+/* A fetch gives all of a value, even where the model reads only a slice. */
+static bool is_whole_of(const char *name, const char *wanted) {
+    size_t length = strlen(wanted);
+    return strncmp(name, wanted, length) == 0 && strcmp(name + length, WHOLE_SUFFIX) == 0;
 }
 
 int32_t fetch_find(const ferry_entry *entry, suggestion *search) {
@@ -22,7 +28,8 @@ int32_t fetch_find(const ferry_entry *entry, suggestion *search) {
         }
     }
     for (size_t index = 0; index < entry->nodes.count; index++) {
-        if (is_wanted(search, entry->nodes.items[index].name)) {
+        const char *name = entry->nodes.items[index].name;
+        if (is_wanted(search, name) || is_whole_of(name, search->word)) {
             return entry->nodes.items[index].first_output;
         }
     }

@@ -1,7 +1,7 @@
 /* Applying a model to inputs: as it is, or rebuilt for their batch. */
 #include "base/float_mode.h"
 #include "formats/onnx/added.h"
-#include "graph/program.h"
+#include "graph/narrowing.h"
 #include "graph/rebatch.h"
 
 #include <inttypes.h>
@@ -267,6 +267,7 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
         .batched = ZONE_ARRAY(&zone, bool, input_count),
         .tensors = zone_indices(&zone, count),
         .count = count};
+    size_t first_node = entry->nodes.count;
     if (walk_ok(&request.walk) && find_tensors(&request, tensors, needed) &&
         take_inputs(&request, inputs, input_count)) {
         (!request.batch.exported       ? apply_as_exported
@@ -274,6 +275,7 @@ void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, ferry_onnx_mo
                                        : apply_rebuilt)(&request, results);
     }
     if (walk_ok(&request.walk)) {
+        narrow_results(entry, first_node, results, count);
         added_note_application(model, entry, inputs, tensors, results, count,
                                request.batch.exported != 0);
     }

@@ -41,6 +41,6 @@ extern const op_descriptor *const optimizer_ops[]; /* in the order of ferry_algo
 extern const op_descriptor op_conv, op_matmul, op_max_pool, op_mean, op_embedding, op_gather;
 extern const op_descriptor op_mul, op_clamp, op_relu, op_cast, op_full, op_add, op_log_softmax;
 extern const op_descriptor op_dropout, op_dropout_share;
-extern const op_descriptor op_leading_matmul;
+extern const op_descriptor op_leading_matmul, op_slice;
 
 #endif

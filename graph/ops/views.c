@@ -299,8 +299,6 @@ static bool view_slice(const ferry_operand *input, const ferry_attribute *attrib
     return true;
 }
 
-static const op_descriptor op_slice;
-
 /* Adding into the sum so far keeps the cost of many slices, as of a sequence's steps, linear. */
 static void slice_gradient(op_gradient *gradient) {
     ferry_value x = gradient->forward.inputs[0];
@@ -345,7 +343,7 @@ static void resize_slice(op_resizing *resizing) {
     }
 }
 
-static const op_descriptor op_slice = {
+const op_descriptor op_slice = {
     .name = "slice",
     .onnx = "Split",
     .paddle = "strided_slice split_with_num",
