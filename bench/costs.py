@@ -1,4 +1,4 @@
-"""What Ferry's own machinery costs: fallback, launches and copies, size, and shared cores."""
+"""What Ferry's own machinery costs: fallback, links, launches and copies, size, and shared cores."""
 
 import statistics
 import sys
@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import link
 from contestants import Ferry, Process, Schedule, Server, Turn, serving
 from tables import figure, mebibytes, print_table
 from timing import time_steps
 
 FALLBACK_BOUND = 1.5
+LINKS = ["1G", "800M"]  # bytes a second, each way
 SCALED_MODELS = ["wide", "dscnn", "llama"]
 CROWDED_MODELS = ["mlp", "dscnn", "llama"]
 
@@ -40,6 +42,25 @@ def fallback(build: Path, cores: list[int], schedule: Schedule) -> None:
         ["model", "`adam` barred", "unbarred", f"`memcpy` of {size:,} bytes"]
         + ["barred / sum of the others", "bound"],
         [["`mlp`", *map(figure, times.values()), f"{ratio:.2f}", bound]],
+    )
+
+
+def hiding(build: Path, cores: list[int], schedule: Schedule) -> None:
+    flags: list[object] = ["--devices", "simnpu,cpu", "--black-list", "adam"]
+    flags += ["--device-option", "simnpu.schedule=eager"]
+    rounds = min(schedule.rounds, 3)
+    rows = []
+    for team in {len(team): team for team in (cores[:1], cores)}.values():
+        free = Ferry(build / "ferry", "wide", team, flags)
+        least = min(free(schedule.seconds) for _ in range(rounds))
+        for speed in LINKS:
+            slow = replace(free, flags=[*flags, "--device-option", f"simnpu.bandwidth={speed}"])
+            cells = link.measure(slow, schedule.seconds, rounds)
+            rows.append([speed, str(len(team)), *cells, figure(least)])
+    print_table(
+        "Microseconds in a step of `wide` on the simulated NPU, with `adam` barred.",
+        ["link", "threads", *link.HEADING, "step with a free link"],
+        rows,
     )
 
 

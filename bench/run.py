@@ -12,6 +12,7 @@ from tables import progress
 
 COSTS = {
     "fallback": costs.fallback,
+    "link": costs.hiding,
     "executor": costs.executor,
     "growth": costs.growth,
     "crowding": costs.crowding,

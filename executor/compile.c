@@ -84,6 +84,7 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, map *know
     TRY(schedule_regions(policy, graph, scratch, &regions, error));
     zone_trim(scratch);
     PASS(plan_add_entry(plan, graph, &regions, known, scratch, error));
+    PASS(plan_choose_chunks(plan, &plan->entries.items[plan->entries.count - 1], scratch, error));
 #undef PASS
     return FERRY_OK;
 }
@@ -234,6 +235,7 @@ static ferry_status attempt(compiler *compiler) {
     for (size_t at = 0; at < plan->entries.count; at++) {
         entry_plan *entry = &plan->entries.items[at];
         TRY(plan_repairs(plan, entry, error));
+        TRY(plan_split_chunks(plan, entry, scratch, error));
         plan_coalesce_copies(plan, entry);
         TRY(plan_mappings(plan, entry, scratch, error));
         TRY(plan_waits(plan, entry, scratch, error));

@@ -68,7 +68,7 @@ static void link_action(const ferry_executor *executor, runnable_entry *entry, s
         instruction->bindings[at] =
             (ferry_binding){executor->blocks[holder], buffer->offset, buffer->size, 0};
         /* The CPU's kernel is shown where the whole constant would begin, were it all there. */
-        if (buffer->first && action->kind == ACTION_LAUNCH) {
+        if (buffer->first && action->kind == ACTION_LAUNCH && !action->chunks) {
             uintptr_t start = (uintptr_t)executor->blocks[holder] + buffer->offset - buffer->first;
             /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the block */
             instruction->bindings[at] = (ferry_binding){(ferry_memory *)start, .size = 0};

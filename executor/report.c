@@ -41,13 +41,22 @@ static const void *list_ports(reporting *pass, const plan_port *ports, size_t co
     return end_list(pass);
 }
 
+/* A chunked update has the shape of its parameter. */
+static ferry_shape result_shape(const reporting *pass, const plan_node *node) {
+    const entry_plan *entry = pass->entry;
+    if (!entry->regions.items[node->region].chunks) {
+        return node->described.outputs->shape;
+    }
+    int32_t parameter = plan_node_tensor(entry, node, node->described.inputs);
+    return pass->plan->variables.items[entry->tensors.items[parameter].variable].info.shape;
+}
+
 static const void *list_ops(reporting *pass) {
     for (size_t at = 0; at < pass->entry->nodes.count; at++) {
         const plan_node *node = &pass->entry->nodes.items[at];
         ADD(pass, ferry_op_report, node->described.name, node->described.op,
             device_name(pass, plan_node_device(pass->entry, node)), node->reason,
-            node->decomposed_from, node->described.outputs[0].shape, (size_t)node->region,
-            node->repeated);
+            node->decomposed_from, result_shape(pass, node), (size_t)node->region, node->repeated);
     }
     return end_list(pass);
 }
@@ -92,9 +101,17 @@ static const void *list_copies(reporting *pass, ferry_traffic *traffic) {
         }
         const plan_buffer *from = &entry->buffers.items[action->accesses[0].buffer];
         const plan_buffer *to = &entry->buffers.items[action->accesses[1].buffer];
-        ADD(pass, ferry_copy_report, plan_buffer_name(pass->plan, entry, to),
-            device_name(pass, from->memory), device_name(pass, to->memory), to->size,
-            kinds[action->item], copy_reason(pass, action, to), transfer);
+        /* The first chunk stands for all. */
+        if (!to->first) {
+            const char *reason = copy_reason(pass, action, to);
+            ADD(pass, ferry_copy_report, plan_buffer_name(pass->plan, entry, to),
+                device_name(pass, from->memory), device_name(pass, to->memory),
+                entry->tensors.items[to->tensor].size, kinds[action->item],
+                action->chunks && reason
+                    ? zone_format(pass->zone, "%s; in %d chunks", reason, action->chunks)
+                    : reason,
+                transfer);
+        }
         transfer += !action->joins_next;
         *traffic_counter(traffic, action) += to->size;
     }

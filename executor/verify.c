@@ -221,7 +221,8 @@ static ferry_status write_tensor(const machine *machine, const plan_buffer *byte
         const plan_residence *residence =
             index < 0 ? NULL : &machine->entry->residences.items[index];
         if (!residence || !(residence->holds & device_bit(bytes->memory)) ||
-            slot(machine, residence->variable, bytes->memory).offset != bytes->offset) {
+            slot(machine, residence->variable, bytes->memory).offset + bytes->first !=
+                bytes->offset) {
             return REJECT(machine->error, "action %zu writes '%s' over state on %s", machine->index,
                           tensor_name(machine, tensor), memory_name(machine, bytes));
         }
@@ -234,10 +235,10 @@ static ferry_status write_tensor(const machine *machine, const plan_buffer *byte
     return FERRY_OK;
 }
 
-static ferry_status read_streamed(const machine *machine, const plan_buffer *bytes,
-                                  int32_t tensor) {
+/* For a chunk, or the bytes of a constant that streams. */
+static ferry_status read_part(const machine *machine, const plan_buffer *bytes, int32_t tensor) {
     if (part_held(machine, bytes) != tensor) {
-        return REJECT(machine->error, "action %zu reads '%s', which has not been streamed to %s",
+        return REJECT(machine->error, "action %zu reads a part of '%s' that %s does not hold",
                       machine->index, tensor_name(machine, tensor), memory_name(machine, bytes));
     }
     return touch(machine, bytes, false, false);
@@ -248,8 +249,9 @@ static ferry_status launch(const machine *machine, const plan_action *action) {
     const ferry_buffer *bindings = region->described.buffers;
     size_t count = region->described.binding_count;
     for (size_t at = 0; at < count; at++) {
-        if (plan_home(region, at) == HOME_STREAMED) {
-            TRY(read_streamed(machine, bytes_of(machine, action, at), region->tensors[at]));
+        if (plan_home(region, at) == HOME_STREAMED ||
+            (!bindings[at].written && plan_binds_chunk(machine->entry, region, at))) {
+            TRY(read_part(machine, bytes_of(machine, action, at), region->tensors[at]));
         } else if (!bindings[at].written && !plan_binds_constant(region, at)) {
             TRY(read_tensor(machine, bytes_of(machine, action, at), region->tensors[at]));
         }
@@ -266,12 +268,13 @@ static ferry_status launch(const machine *machine, const plan_action *action) {
 static ferry_status copy(const machine *machine, const plan_action *action) {
     const plan_buffer *from = bytes_of(machine, action, 0);
     const plan_buffer *to = bytes_of(machine, action, 1);
-    int32_t tensor = contents(machine, from);
-    if (tensor < 0 || from->size != to->size) {
-        return REJECT(machine->error, "action %zu copies bytes on %s that hold no whole tensor",
-                      machine->index, memory_name(machine, from));
+    int32_t tensor = action->chunks ? part_held(machine, from) : contents(machine, from);
+    if (tensor < 0 || from->size != to->size || from->first != to->first) {
+        return REJECT(machine->error, "action %zu copies bytes on %s that hold no whole %s",
+                      machine->index, memory_name(machine, from),
+                      action->chunks ? "chunk" : "tensor");
     }
-    TRY(read_tensor(machine, from, tensor));
+    TRY(touch(machine, from, false, false));
     return write_tensor(machine, to, tensor, false);
 }
 

@@ -96,6 +96,22 @@ static ferry_status check_node(const plan_region *region, const plan_node *node,
     return FERRY_OK;
 }
 
+/* Only an update may run in chunks. Each operand is then a scalar, or all of a chunk. */
+static bool chunks_agree(const entry_plan *entry, const plan_region *region) {
+    const ferry_node *node = region->described.nodes[0];
+    bool agree = plan_is_one_update(region, &entry->nodes.items[region->first_node]);
+    for (size_t at = 0; at < node->input_count + node->output_count; at++) {
+        const ferry_operand *operand =
+            at < node->input_count ? &node->inputs[at] : &node->outputs[at - node->input_count];
+        agree &= plan_binds_chunk(entry, region, (size_t)operand->buffer)
+                     ? operand_is_dense(operand) &&
+                           shape_equal(&operand->shape, &node->outputs->shape) &&
+                           operand_size(operand) == region->described.buffers[operand->buffer].size
+                     : ferry_shape_count(&operand->shape) == 1;
+    }
+    return agree;
+}
+
 static ferry_status check_region(const entry_plan *entry, const plan_region *region,
                                  buffer_state *states, ferry_error *error) {
     const ferry_region *described = &region->described;
@@ -109,7 +125,10 @@ static ferry_status check_region(const entry_plan *entry, const plan_region *reg
     }
     for (size_t at = 0; at < described->buffer_count; at++) {
         const plan_tensor *tensor = &entry->tensors.items[region->tensors[at]];
-        if (states[at] == BUFFER_EMPTY || described->buffers[at].size != tensor->size) {
+        bool whole = plan_binds_chunk(entry, region, at)
+                         ? chunks_agree(entry, region)
+                         : described->buffers[at].size == tensor->size;
+        if (states[at] == BUFFER_EMPTY || !whole) {
             return REJECT(error, "the region of %s does not compute '%s'", nodes->described.name,
                           tensor->name);
         }
@@ -161,18 +180,24 @@ static bool read_agrees(const plan *plan, const entry_plan *entry, const plan_ac
 static bool bindings_agree(const plan *plan, const entry_plan *entry, const plan_action *action) {
     const plan_region *region = &entry->regions.items[action->item];
     size_t count = region->described.binding_count;
+    /* A launch takes the same chunk of all its tensors. */
+    const plan_buffer *chunk = NULL;
     bool agree =
         action->access_count == count + 1 && action->device == region->device &&
-        action->collective == region->collective && action->accesses[count].written &&
+        action->chunks == region->chunks && action->collective == region->collective &&
+        action->accesses[count].written &&
         entry->buffers.items[action->accesses[count].buffer].size >= region->workspace_size;
     for (size_t at = 0; agree && at < count; at++) {
         const ferry_buffer *binding = &region->described.buffers[at];
         const plan_buffer *buffer = &entry->buffers.items[action->accesses[at].buffer];
         int32_t variable = entry->tensors.items[region->tensors[at]].variable;
+        bool chunked = plan_binds_chunk(entry, region, at);
+        chunk = chunked && !chunk ? buffer : chunk;
         agree = action->accesses[at].written == binding->written &&
                 (plan_binds_constant(region, at)
-                     ? variable >= 0 && plan->variables.items[variable].constant
-                     : buffer->size == binding->size && !buffer->first) &&
+                     ? !chunked && variable >= 0 && plan->variables.items[variable].constant
+                     : buffer->size == binding->size &&
+                           buffer->first == (chunked ? chunk->first : 0)) &&
                 (!plan_binds_stream(region, at) || stream_agrees(plan, entry, region, at, buffer));
         if (agree && binding->overwrites >= 0) {
             const plan_buffer *taken =

@@ -105,6 +105,10 @@ static void find_lives(const plan *plan, const entry_plan *entry, place *places,
             places[places[action->accesses[0].buffer].leader].wraps |=
                 places[places[action->accesses[1].buffer].leader].wraps;
         }
+        /* The next batch then need not wait for the end of this step. */
+        if (entry->overlaps && action->kind == ACTION_UPLOAD && action->item == TRAFFIC_FEED) {
+            places[places[action->accesses[1].buffer].leader].wraps = true;
+        }
     }
     for (place *place = places; place < places + entry->buffers.count; place++) {
         if (place->wraps) {
@@ -198,14 +202,21 @@ static bool place_entry(plan *plan, const entry_plan *entry, zone *scratch) {
     return true;
 }
 
+size_t plan_alignment(const device_set *devices) {
+    size_t alignment = HEAP_ALIGNMENT;
+    for (int32_t at = 0; at < devices->count; at++) {
+        const ferry_device_info *info = &devices->items[at].info;
+        alignment = larger(alignment, larger(info->buffer_alignment, info->operand_alignment));
+    }
+    return alignment;
+}
+
 ferry_status plan_offsets(plan *plan, zone *scratch, ferry_error *error) {
     const device_set *devices = plan->devices;
     size_t paddings[MAX_DEVICES] = {0};
-    plan->alignment = HEAP_ALIGNMENT;
+    plan->alignment = plan_alignment(devices);
     for (const device *device = devices->items; device < devices->items + devices->count;
          device++) {
-        plan->alignment = larger(
-            plan->alignment, larger(device->info.buffer_alignment, device->info.operand_alignment));
         paddings[device->memory] = larger(paddings[device->memory], device->info.tail_padding);
     }
     bool *done = ZONE_ARRAY(scratch, bool, plan->variables.count);

@@ -17,6 +17,8 @@ ferry_status plan_add_entry(plan *plan, const graph *graph, const region_vector 
 /* Adds what all entries share, once they are all there. */
 ferry_status plan_add_shared(plan *plan, const ferry_program *program, const graph_module *module,
                              const black_list *black_list, ferry_error *error);
+/* Has each large update whose tensors cross a link describe one chunk of them. */
+ferry_status plan_choose_chunks(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
 /* Has enough constants stream into a memory to free about `excess` bytes, or all that can. On the
  * host, those are the ones in files. On an accelerator, they are those for which that is faster
  * than to fall back. `*available` is the size of all that could have been chosen. */
@@ -38,6 +40,8 @@ ferry_status plan_batch_copies(entry_plan *entry, device_mask devices, zone *scr
 /* Makes the updates and uploads that end a step late, and says whether there were enough for that.
  * It too keeps bytes alive longer. A failure to allocate is left in `scratch`. */
 bool plan_overlap_steps(const plan *plan, entry_plan *entry, zone *scratch);
+/* What `plan_offsets` aligns every offset to. */
+size_t plan_alignment(const device_set *devices);
 /* Gives every slot and buffer of every entry its offset. */
 ferry_status plan_offsets(plan *plan, zone *scratch, ferry_error *error);
 /* Has the next attempt move work off a device that lacks about `excess` bytes: first its updates,
@@ -46,6 +50,8 @@ ferry_status plan_offsets(plan *plan, zone *scratch, ferry_error *error);
 bool plan_evict(const plan *plan, policy *policy, int32_t device, uint64_t excess);
 /* Lists the copies that bring each variable to where the entry needs it, from any of its slots. */
 ferry_status plan_repairs(plan *plan, entry_plan *entry, ferry_error *error);
+/* Makes an action for each chunk of such an update, and of the copies of its tensors. */
+ferry_status plan_split_chunks(plan *plan, entry_plan *entry, zone *scratch, ferry_error *error);
 /* Makes one transfer of the copies of a batch that lie side by side at both ends. */
 void plan_coalesce_copies(const plan *plan, entry_plan *entry);
 /* Inserts a map or an unmap wherever bytes of a shared memory change sides. */

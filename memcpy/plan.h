@@ -80,7 +80,9 @@ typedef struct plan_region {
     const int32_t *tensors; /* for each of its buffers */
     size_t workspace_size;  /* as its device asked, when it prepared the region */
     bool collective;        /* its device's collective service runs it */
-    uint8_t *homes;         /* NULL, or the binding_home of each binding */
+    /* 0, or how many launches run it. It then describes one equal chunk of an update. */
+    uint8_t chunks;
+    uint8_t *homes; /* NULL, or the binding_home of each binding */
 } plan_region;
 
 /* An input or an output. The operand's `buffer` is a tensor. */
@@ -149,7 +151,8 @@ typedef struct plan_buffer {
     int32_t variable; /* in whose slot it lies, or -1 for the arena */
     int32_t takes;    /* an earlier buffer in the arena whose bytes it takes, or -1 */
     size_t offset, size;
-    size_t first; /* the byte of its tensor that it begins with; 0 but for a part of a constant */
+    size_t first; /* the byte of its tensor that it begins with; 0 but for a chunk, or a part of a
+                     constant */
 } plan_buffer;
 
 typedef struct plan_access {
@@ -181,6 +184,7 @@ typedef struct plan_action {
     bool collective; /* the launch of such a region */
     /* It belongs to the step before the one that issues it. If no step follows, a drain does so. */
     bool late;
+    uint8_t chunks; /* 0, or of how many actions it is one, each on a chunk of the same tensors */
     plan_access *accesses;
     size_t access_count;
     /* Actions that must finish first. One that comes later in the list is the last step's. */
@@ -292,6 +296,19 @@ static inline bool plan_binds_constant(const plan_region *region, size_t buffer)
 
 static inline bool plan_binds_stream(const plan_region *region, size_t buffer) {
     return plan_home(region, buffer) >= HOME_STREAMED;
+}
+
+/* Whether a launch takes only a chunk of this binding's tensor. */
+static inline bool plan_binds_chunk(const entry_plan *entry, const plan_region *region,
+                                    size_t buffer) {
+    return region->chunks && region->described.buffers[buffer].size * region->chunks ==
+                                 entry->tensors.items[region->tensors[buffer]].size;
+}
+
+/* Whether the region is an optimizer's op alone, which works element by element. */
+static inline bool plan_is_one_update(const plan_region *region, const plan_node *first) {
+    return region->described.node_count == 1 && first->is_update && !first->decomposed_from &&
+           !first->described.custom;
 }
 
 /* The variable itself, or the one that it is a copy in f16 of. */

@@ -2,7 +2,7 @@
 # make test-small   runs that under a data limit, and checks the sizes
 #
 # It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, AVX-512, VNNI,
-# hwloc, dlopen, sliced losses, overlapped steps or ops that only the importer builds.
+# hwloc, dlopen, sliced losses, overlapped steps, chunked updates or ops that only the importer builds.
 # LINKED_PLUGINS names the folders of the plugins to link in.
 
 LINKED_PLUGINS ?= devices/simnpu

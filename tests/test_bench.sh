@@ -16,7 +16,9 @@ if ! command -v python3 >/dev/null; then
     echo "Skipped: the benchmark's tables, which need python3."
     exit
 fi
-tables=$(python3 -B bench/run.py --build "$build" --only fallback executor --rounds 1 --seconds 0.01)
+tables=$(python3 -B bench/run.py --build "$build" --only fallback link executor \
+    --threads 1 --rounds 1 --seconds 0.01)
 expect "$tables" 'of 1,881,168 bytes'
+expect "$tables" '| the device waits | hidden |'
 expect "$tables" '| copy to or from it'
 echo "test_bench: passed"

@@ -176,6 +176,40 @@ START_TEST(overlapped_steps_give_the_cpus_bits) {
 }
 END_TEST
 
+/* Widths whose matrices have two chunks, three, and no equal aligned ones. */
+START_TEST(a_chunked_update_gives_the_cpus_bits) {
+    static const struct {
+        int64_t width;
+        ferry_algorithm algorithm;
+        const char *op, *options, *reason;
+    } cases[] = {{512, FERRY_SGD, "sgd", "simnpu.mode=segment", "step; in 2 chunks"},
+                 {648, FERRY_MOMENTUM, "momentum", "simnpu.schedule=random:2", "step; in 3 chunks"},
+                 {515, FERRY_ADAM, "adam", "", "step"}};
+    builtin model = wide_model;
+    model.sizes = (model_sizes){.classes = 10, .width = cases[_i].width, .blocks = 2};
+    model.batch = 4;
+    ferry_program *program = net_create(&model, cases[_i].algorithm, NULL);
+    ferry_executor *cpu = compile_unfused(program, "cpu", NULL, NULL);
+    ferry_executor *executor = compile_unfused(program, "simnpu", cases[_i].options, cases[_i].op);
+    for (int step = 0; step < 3; step++) {
+        ck_assert(net_step(executor, step) == net_step(cpu, step));
+    }
+    assert_same_state(executor, cpu);
+    const ferry_copy_report *const *copy = ferry_executor_report(executor, "train")->copies;
+    while (strcmp((*copy)->value, "fc2.weight") != 0) {
+        copy++;
+    }
+    ck_assert_uint_eq((*copy)->size, sizeof(float) * (size_t)(cases[_i].width * cases[_i].width));
+    ck_assert_str_eq(strstr((*copy)->reason, "step"), cases[_i].reason);
+    char name[64];
+    (void)snprintf(name, sizeof name, "optimizer/fc2.weight/%s", cases[_i].op);
+    ck_assert_int_eq(op_named(executor, "train", name)->shape.dims[1], cases[_i].width);
+    ferry_executor_destroy(executor);
+    ferry_executor_destroy(cpu);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(steps_do_not_overlap_where_memory_is_short) {
     ferry_program *program = net_create(&wide_model, FERRY_ADAM, NULL);
     ferry_memory_limit limit = {"simnpu", 1 << 30};
@@ -225,6 +259,7 @@ void add_tests(TCase *tests) {
         tcase_add_test(tests, llama_is_one_segment_until_an_op_is_barred);
         tcase_add_loop_test(tests, large_parameters_return_in_the_order_of_their_use, 0, 2);
         tcase_add_loop_test(tests, overlapped_steps_give_the_cpus_bits, 0, COUNT_OF(schedules));
+        tcase_add_loop_test(tests, a_chunked_update_gives_the_cpus_bits, 0, 3);
         tcase_add_test(tests, steps_do_not_overlap_where_memory_is_short);
         tcase_add_test(tests, a_full_device_keeps_its_matmuls_and_gives_up_its_optimizer);
     }

@@ -237,6 +237,49 @@ START_TEST(a_late_update_cannot_be_overtaken) {
 }
 END_TEST
 
+/* Each chunk's action is removed, and each of its buffers moved to the next chunk or the last. */
+START_TEST(no_chunk_can_be_lost_or_mistaken_for_another) {
+    builtin model = wide_model;
+    model.sizes = (model_sizes){.classes = 10, .width = 512, .blocks = 1};
+    ferry_program *program = net_create(&model, FERRY_ADAM, NULL);
+    ferry_executor *executor = NULL;
+    ASSERT_OK(compile_with(
+        program, FERRY_OPTIONS(.devices = "simnpu", .black_list = "adam", .plan_only = true), "",
+        &executor, &error));
+    entry_plan *entry = executor_plan(executor)->entries.items;
+    const entry_plan original = *entry;
+    int chunks = 0;
+    for (int32_t index = 0; (size_t)index < original.actions.count; index++) {
+        const plan_action *action = &original.actions.items[index];
+        if (!action->chunks) {
+            continue;
+        }
+        zone zone = {0};
+        *entry = without_action(&original, index, &zone);
+        ck_assert_msg(is_rejected(executor), "the plan passes without action %d", (int)index);
+        *entry = original;
+        zone_release(&zone);
+        for (size_t at = 0; at < action->access_count; at++) {
+            plan_buffer *buffer = &entry->buffers.items[action->accesses[at].buffer];
+            const plan_buffer right = *buffer;
+            if (right.size == sizeof(float[256][512])) {
+                buffer->first = right.size - right.first;
+                ck_assert(is_rejected(executor));
+                buffer->offset = right.offset - right.first + buffer->first;
+                ck_assert_msg(is_rejected(executor), "%d passes with another chunk", (int)index);
+                *buffer = right;
+                chunks++;
+            }
+        }
+    }
+    /* Two chunks, in each of the copies' two ends and of Adam's seven tensors. */
+    ck_assert_int_eq(chunks, 2 * (2 + 7 + 2));
+    ck_assert(!is_rejected(executor));
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(no_read_of_a_streamed_constant_can_be_removed) {
     tally tally = {0};
     ferry_program *program = streamed_net_create(4, NULL);
@@ -351,6 +394,7 @@ void add_tests(TCase *tests) {
     scratch_use(tests);
     add_setup_test(tests, no_read_of_a_streamed_constant_can_be_removed);
     tcase_add_test(tests, a_late_update_cannot_be_overtaken);
+    tcase_add_test(tests, no_chunk_can_be_lost_or_mistaken_for_another);
     tcase_add_test(tests, a_converted_copy_cannot_go_stale);
     add_setup_test(tests, no_copy_or_wait_can_be_removed);
     tcase_add_loop_test(tests, the_reported_fault_is_caught_twice, 0, 6);
