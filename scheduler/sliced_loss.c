@@ -19,7 +19,11 @@
 enum {
     SLICE_CLASSES = 2048,   /* fixed, so that the bits depend on neither the rows nor a limit */
     MOST_CLASSES = 1 << 22, /* beyond which the slices would be too many nodes */
-    LEAST_TWICE_COMPUTED = 4 << 20 /* bytes of logits, for a second sweep to be worth its time */
+    /* Bytes of logits. A second sweep never repays its time under the first, and always does from
+     * the second. In between, it depends on the features, each of which makes it take longer. */
+    FEW_LOGITS = 4 << 20,
+    MANY_LOGITS = 32 << 20,
+    LOGITS_PER_FEATURE = 128 << 10
 };
 
 /* What the sweeps keep for one node of the head. */
@@ -486,16 +490,21 @@ static const head_node *early_product(const loss_head *head) {
 /* The sums of a sweep would be lost in a narrow type. A second sweep holds the weights' gradients
  * whole, which an update might have taken piece by piece, in place of the logits and theirs. */
 static bool is_worthwhile(const policy *policy, const loss_head *head) {
-    size_t logits = operand_size(head->loss->inputs), gradients = 0;
+    size_t logits = operand_size(head->loss->inputs), gradients = 0, features = 0;
     for (const head_node *own = head->nodes.items; own < head->nodes.items + head->nodes.count;
          own++) {
         if (policy->devices->items[own->node->device].compute_type != FERRY_F32) {
             return false;
         }
         gradients += own->role == HEAD_WEIGHT ? operand_size(own->node->outputs) : 0;
+        if (own->role == HEAD_FORWARD && !(own->node->op->traits & OP_ELEMENTWISE)) {
+            size_t depth = (size_t)(ferry_shape_count(&own->node->inputs->shape) / head->rows);
+            features = depth > features ? depth : features;
+        }
     }
-    return !head->gradient || early_product(head) ||
-           (logits >= LEAST_TWICE_COMPUTED && logits > gradients / 2);
+    bool repays =
+        logits >= MANY_LOGITS || (logits >= FEW_LOGITS && logits / LOGITS_PER_FEATURE >= features);
+    return !head->gradient || early_product(head) || (repays && logits > gradients / 2);
 }
 
 static ferry_status replace_head(slicing *pass) {

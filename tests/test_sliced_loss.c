@@ -226,6 +226,29 @@ START_TEST(slices_give_the_whole_loss_and_gradients) {
     assert_alike(sliced, whole, 2e-5F);
 }
 
+START_TEST(a_second_sweep_must_repay_its_time) {
+    static const struct {
+        int64_t rows, features;
+        size_t slices;
+    } cases[] = {{128, 8, 0}, {512, 64, 2}, {512, 256, 0}, {2048, 1024, 2}};
+    ferry_program *program = ferry_program_create(1, NULL);
+    ferry_entry *entry = ferry_entry_create(program, "step");
+    ferry_value x =
+        ferry_input(entry, "x", FERRY_F32, FERRY_SHAPE(cases[_i].rows, cases[_i].features));
+    ferry_value labels = ferry_input(entry, "labels", FERRY_I32, FERRY_SHAPE(cases[_i].rows));
+    ferry_value w = variable(entry, "w", FERRY_SHAPE(4096, cases[_i].features)), gradient;
+    ferry_value loss = ferry_cross_entropy(ferry_linear(x, w, FERRY_NONE), labels);
+    ferry_gradients(loss, &w, 1, &gradient);
+    ferry_output(loss, "loss");
+    ferry_output(gradient, "gradient");
+    ferry_executor *executor = NULL;
+    ASSERT_OK(ferry_compile(program, &FERRY_OPTIONS(.devices = "cpu", .plan_only = true), &executor,
+                            &error));
+    ck_assert_uint_eq(ferry_executor_report(executor, "step")->loss_slices, cases[_i].slices);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+
 /* A product with such a row would make its gradient NaN. */
 START_TEST(an_ignored_row_is_never_multiplied) {
     trial *poisoned = begin(IGNORES, "cpu", NULL, NULL), *clean = begin(IGNORES, "cpu", NULL, NULL);
@@ -396,6 +419,7 @@ START_TEST(an_evaluation_holds_no_logits) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, slices_give_the_whole_loss_and_gradients, 0, COUNT_OF(forms));
+    tcase_add_loop_test(tests, a_second_sweep_must_repay_its_time, 0, 4);
     tcase_add_loop_test(tests, an_ignored_row_is_never_multiplied, 0, 2);
     tcase_add_test(tests, a_slice_may_have_no_possible_class);
     tcase_add_loop_test(tests, a_label_out_of_range_is_refused, 0, 4);
