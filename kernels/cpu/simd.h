@@ -301,6 +301,7 @@ typedef struct simd_kernels {
     void (*spread)(const simd_planes *planes, const float *source);
     void (*collect)(const simd_planes *planes, float *result);
     const winograd_kernels *winograd;
+    const struct band_kernels *bands;
     void (*mix_channels)(const simd_mixing *mixing);
     /* `biases` may be NULL. */
     void (*stencil_sum)(const simd_stencil *stencil, const float *x, const float *weights,

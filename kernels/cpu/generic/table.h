@@ -2,6 +2,7 @@
 #ifndef FERRY_KERNELS_CPU_GENERIC_TABLE_H
 #define FERRY_KERNELS_CPU_GENERIC_TABLE_H
 
+#include "kernels/cpu/generic/bands.h"
 #include "kernels/cpu/generic/bfloats.h"
 #include "kernels/cpu/generic/elementwise.h"
 #include "kernels/cpu/generic/formula.h"
@@ -52,6 +53,7 @@ const simd_kernels SET_SYMBOL = {
     .spread = spread,
     .collect = collect,
     .winograd = &winograd,
+    .bands = &bands,
     .mix_channels = mix_channels,
     .stencil_sum = stencil_sum,
     .stencil_weight_gradient = stencil_weight_gradient,
