@@ -13,7 +13,10 @@ BARE_SOURCES := $(wildcard */bare/*.c)
 COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)) executor/run.c executor/feeds.c, \
 	$(filter graph/% scheduler/% memcpy/% executor/% devices/ranks/% devices/cpu/stage% \
 	devices/cpu/ops/convolution/% $(wildcard devices/*.c),$(LIBRARY_SOURCES)))
-REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c devices/cpu/ops/ops.c kernels/cpu/simd.c \
+# So are the portable kernels, where nearly every processor has a better set.
+FOR_SIZE := $(COMPILER_SOURCES) \
+	$(if $(filter x86_64% aarch64%,$(shell $(CC) -dumpmachine 2>/dev/null)),kernels/cpu/sets/portable.c)
+REBUILT_SOURCES := $(FOR_SIZE) devices/cpu/blas.c devices/cpu/ops/ops.c kernels/cpu/simd.c \
 	kernels/cpu/integer.c
 SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% %/avx512.c %_vnni.c \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
@@ -27,7 +30,7 @@ $(BUILD)/objects/linked/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
 	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ \
-		$(if $(filter $<,$(COMPILER_SOURCES)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
+		$(if $(filter $<,$(FOR_SIZE)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
 
 $(call linked_objects_of,$(wildcard kernels/cpu/*.c)): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
 $(call linked_objects_of,graph/ops/families.c devices/cpu/ops/ops.c scheduler/pins.c \
