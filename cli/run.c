@@ -184,6 +184,8 @@ static ferry_status build(session *session, const arguments *arguments, ferry_er
     if (!session->program) {
         return fail_memory(error);
     }
+    ferry_options options = arguments_placement(arguments);
+    PASS_UP(ferry_onnx_expect_pins(session->program, &options, error));
     ferry_entry *entry = ferry_entry_create(session->program, "run");
     for (size_t i = 0; i < session->input_count; i++) {
         const port *input = &session->ports[i];

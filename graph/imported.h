@@ -13,6 +13,12 @@ typedef struct imported_op {
     const char *absorbed;
 } imported_op;
 
+/* A node that the importer built in place of a loose one, by their names. */
+typedef struct stand_in_link {
+    const char *entry, *loose, *whole;
+    bool built; /* or else `loose` is for all its repeats, none of which was ever built */
+} stand_in_link;
+
 /* Every op that Ferry imports in turn, then NULL. One black list serves many models, so these
  * names are known where no model is imported, and in a build that has no importer. */
 const imported_op *imported_op_at(size_t index);

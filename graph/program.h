@@ -20,7 +20,7 @@ typedef struct program_variable {
     stored_elements initial;       /* for FERRY_DATA; the program owns it, or keeps its owner */
     bool trainable;
     bool imported;
-    bool fixed;     /* a literal or a buffer of its file, and not a frozen parameter */
+    bool fixed;     /* a literal of its file, and not a buffer or a frozen parameter */
     bool undecided; /* nothing says whether it should train, so no gradient may reach it */
 } program_variable;
 
@@ -144,12 +144,9 @@ struct ferry_program {
      * layer can tell. With none in `train`, all but those in `freeze` are. */
     text_list train, freeze;
     adapter_use adapters;
-    /* Those that it will be compiled with, where its owner knows them while it is built. */
-    struct known_pins {
-        const struct ferry_pin *items;
-        size_t count;
-        const struct ferry_assignment *table;
-    } pins;
+    /* The pins that it expects to be compiled with: on nodes' names, and on ops, in lower case. */
+    text_list node_pins, op_pins;
+    VECTOR(stand_in_link) stand_ins;
     /* The bytes that its owner will allocate to run it, and those for each of the CPU's threads. */
     uint64_t reserved, reserved_per_thread;
     size_t activation_budget; /* on the host, with which the compiler begins; or 0 */

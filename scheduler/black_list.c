@@ -48,6 +48,12 @@ static void match_names(const char *pattern, const char *names, directions *name
     }
 }
 
+bool names_op(const char *pattern, const char *names) {
+    directions named = {0};
+    match_names(pattern, names, &named);
+    return named.forward || named.backward;
+}
+
 static directions match_imported(const char *pattern, const imported_op *op) {
     directions named = {0};
     /* The name of an op from another domain follows the last dot. */

@@ -5,13 +5,13 @@
 #include "devices/devices.h"
 #include "graph/provenance.h"
 
-/* How many kinds of node the program has imported. A build with no importer drops what reads them.
- */
+/* A build with no importer drops what reads the kinds of node that a program has imported. */
 #ifdef FERRY_WITHOUT_IMPORTER
-#define IMPORTED_COUNT(program) ((void)(program), (size_t)0)
+#define HAS_IMPORTER false
 #else
-#define IMPORTED_COUNT(program) ((program)->imported.count)
+#define HAS_IMPORTER true
 #endif
+#define IMPORTED_COUNT(program) (HAS_IMPORTER ? (program)->imported.count : 0)
 
 /* The nodes of an op, or those that an imported node became; or else those of their gradients. */
 typedef struct op_match {
@@ -22,6 +22,8 @@ typedef struct op_match {
 
 typedef VECTOR(op_match) op_selection;
 
+/* Whether a lower-case name or glob is that of an op, or of its gradient, among these words. */
+bool names_op(const char *pattern, const char *names);
 /* Each appends what a lower-case name or glob stands for, and is false when out of memory. */
 bool select_ops(zone *zone, const op_table *ops, const char *pattern, op_selection *selection);
 bool select_imported(zone *zone, const ferry_program *program, const char *pattern,

@@ -2,6 +2,7 @@
 
 #include "graph/ops/families.h"
 #include "graph/program.h"
+#include "scheduler/loose_pins.h"
 
 #include <string.h>
 
@@ -16,19 +17,24 @@ typedef struct candidate {
     bool inserted;
 } candidate;
 
-static bool is_glob(const pin *pin) {
+bool pin_is_glob(const pin *pin) {
     return pin->kind == PIN_ANY && strchr(pin->pattern, '*');
 }
 
 /* An entry such as "train:cached" is cut from "train", and takes its pins. */
-static bool is_for_entry(const pin *pin, const char *entry) {
+bool pin_is_for_entry(const pin *pin, const char *entry) {
     size_t length = pin->entry ? strlen(pin->entry) : 0;
     return !pin->entry ||
            (strncmp(pin->entry, entry, length) == 0 && (!entry[length] || entry[length] == ':'));
 }
 
+/* Unless the line says `op`, a glob is over the names of nodes alone. */
+bool pin_names_ops(pin_kind kind, const char *pattern) {
+    return kind == PIN_OP || (kind == PIN_ANY && !strpbrk(pattern, "*/"));
+}
+
 static bool applies(const pin *pin, const candidate *node) {
-    return is_for_entry(pin, node->entry) && (pin->kind != PIN_COPY || node->inserted);
+    return pin_is_for_entry(pin, node->entry) && (pin->kind != PIN_COPY || node->inserted);
 }
 
 /* The first pin that matches, or -1. With `takers`, it also tells each pin that matches, and has
@@ -44,7 +50,7 @@ static int32_t match(const pin_list *pins, const candidate *node, int32_t *taker
         const pin *pin = &pins->items[index];
         named = by_name ? pin->next : named;
         if (applies(pin, node) &&
-            (by_name || (is_glob(pin) && glob_matches(pin->pattern, node->name)) ||
+            (by_name || (pin_is_glob(pin) && glob_matches(pin->pattern, node->name)) ||
              selection_covers(&pin->ops, node->op, node->provenance))) {
             first = first < 0 ? index : first;
             if (takers && takers[index] != index) {
@@ -58,7 +64,8 @@ static int32_t match(const pin_list *pins, const candidate *node, int32_t *taker
 const pin *pins_find(const pin_list *pins, const graph *graph, const graph_node *node) {
     candidate wanted = {graph->name, node->name, node->op, &node->provenance, node->inserted};
     int32_t index = match(pins, &wanted, NULL);
-    return index < 0 ? NULL : &pins->items[index];
+    const pin *passed = HAS_IMPORTER ? loose_pins_find(pins, graph->name, node, index) : NULL;
+    return passed || index < 0 ? passed : &pins->items[index];
 }
 
 /* ---- Checking ---- */
@@ -75,7 +82,7 @@ static ferry_status report_unmatched(const ferry_program *program, const pin *pi
     const char *whole = NULL;
     for (size_t index = 0; index < program->entries.count; index++) {
         const ferry_entry *entry = program->entries.items[index];
-        bool inside = is_for_entry(pin, entry->name);
+        bool inside = pin_is_for_entry(pin, entry->name);
         for (size_t at = 0; inside && at < entry->nodes.count; at++) {
             const entry_node *node = &entry->nodes.items[at];
             if (!node->op->view) {
@@ -150,7 +157,7 @@ static bool is_outdated(zone *zone, const ferry_program *program, const pin_list
 }
 
 /* Looks at the nodes as they were built, so that folding or dead code cannot make a pin wrong. */
-static ferry_status check_pins(zone *zone, const ferry_program *program, const pin_list *pins,
+static ferry_status check_pins(zone *zone, const ferry_program *program, pin_list *pins,
                                ferry_error *error) {
     int32_t *takers = zone_indices(zone, pins->count);
     if (!takers) {
@@ -171,6 +178,9 @@ static ferry_status check_pins(zone *zone, const ferry_program *program, const p
                 (void)((*op)->variant_of != node->op || match(pins, &built, takers));
             }
         }
+    }
+    if (HAS_IMPORTER && !loose_pins_pass(zone, program, pins, takers)) {
+        return FAIL_MEMORY(error);
     }
     bool outdated = is_outdated(zone, program, pins, takers);
     for (size_t at = 0; at < pins->count; at++) {
@@ -232,26 +242,24 @@ static ferry_status read_pin(zone *zone, const ferry_program *program, const pin
                     "%sthe pin '%s' is to '%s', which is not in the device list%s", pin->place,
                     given->pattern, given->device, suggestion_phrase(&nearest).text);
     }
-    /* Unless the line says `op`, a glob is over the names of nodes alone. */
-    bool names_ops = pin->kind == PIN_OP || (pin->kind == PIN_ANY && !strpbrk(op, "*/"));
     /* A pin must be met, so a name that Ferry's ops have asks nothing of any other op. */
-    if (names_ops && select_ops(zone, &devices->registry.ops, op, &pin->ops) && !pin->ops.count) {
+    if (pin_names_ops(pin->kind, op) && select_ops(zone, &devices->registry.ops, op, &pin->ops) &&
+        !pin->ops.count) {
         (void)select_imported(zone, program, op, true, &pin->ops);
     }
-    (void)(names_ops && select_absorbing(zone, program, op, &pin->ops));
     return zone->failed ? FAIL_MEMORY(error) : FERRY_OK;
 }
 
 static bool index_pins(zone *zone, pin_list *pins) {
     for (size_t at = pins->count; at-- > 0;) {
         pin *pin = &pins->items[at];
-        if (pin->kind != PIN_OP && !is_glob(pin)) {
+        if (pin->kind != PIN_OP && !pin_is_glob(pin)) {
             pin->next = map_find_name(&pins->names, pin->pattern);
             (void)map_put_name(zone, &pins->names, pin->pattern, (int32_t)at);
         }
     }
     for (size_t at = 0; at < pins->count; at++) {
-        if (is_glob(&pins->items[at]) || pins->items[at].ops.count) {
+        if (pin_is_glob(&pins->items[at]) || pins->items[at].ops.count) {
             (void)VECTOR_PUSH(zone, &pins->general, (int32_t)at);
         }
     }

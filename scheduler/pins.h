@@ -38,20 +38,29 @@ typedef struct pin {
     op_selection ops;
     int32_t device;
     int32_t next; /* the next pin of the same name, or -1 */
+    /* Of a copy that has passed to an op which stands in for loose ones. */
+    bool passed, backward;
+    int32_t origin;
 } pin;
 
 /* A node finds the pins that name it by hashing, so a long table costs no more for each node. */
 typedef struct pin_list {
     pin *items;
     size_t count;
-    map names;            /* to the first pin of each */
-    index_vector general; /* the pins that are globs or name ops */
+    map names;                      /* to the first pin of each */
+    index_vector general;           /* the pins that are globs or name ops */
+    VECTOR(pin) passed, passed_ops; /* from pins on names, and on ops; see loose_pins.h */
+    map passed_names;               /* from a stand-in's name to the first of its `passed` */
 } pin_list;
+
+bool pin_is_glob(const pin *pin);
+bool pin_is_for_entry(const pin *pin, const char *entry);
+bool pin_names_ops(pin_kind kind, const char *pattern);
 
 /* Each pin must name a listed device, and match a node that the user built. */
 ferry_status pins_read(zone *zone, const ferry_program *program, const ferry_options *options,
                        const device_set *devices, pin_list *pins, ferry_error *error);
-/* The first pin that matches the node, or NULL. */
+/* The pin that decides the node, or NULL. */
 const pin *pins_find(const pin_list *pins, const graph *graph, const graph_node *node);
 
 #endif

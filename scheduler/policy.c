@@ -294,7 +294,10 @@ static ferry_status choose_device(policy *policy, graph *graph, const graph_node
     }
     const pin *pin = pins_find(&policy->pins, graph, node);
     if (pin) {
-        return place_pinned(&attempt, node, pin);
+        /* A device that can run one part of an op may lack another, or be barred from it. */
+        ferry_status status = place_pinned(&attempt, node, pin);
+        return status == FERRY_ERROR_PLACEMENT && pin->passed ? place_by_priority(&attempt, node)
+                                                              : status;
     }
     const int32_t choices[] = {nearby.first, nearby.second};
     for (size_t at = 0; at < COUNT_OF(choices); at++) {

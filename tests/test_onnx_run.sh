@@ -87,6 +87,9 @@ keeps() {
     echo "node $node cpu" >loose.table
     "$ferry" plan "$@" --assign loose.table >output
     grep -q " $node .* cpu " output || fail "$node is not on the cpu: $(cat output)"
+    "$ferry" run "$own.script.onnx" --input "$own.x.npy" --output-dir ran --devices simnpu,cpu \
+        --assign loose.table 2>errors >output || fail "run: $(cat errors)"
+    ! grep -q warning errors || fail "run: $(cat errors)"
     rm whole.table
 }
 keeps mobilenet expand/expand.3/Sigmoid/sigmoid silu

@@ -185,9 +185,7 @@ ferry_status trainer_begin_program(ferry_trainer *trainer, const trained_model *
     if (!*program) {
         return FAIL_MEMORY(error);
     }
-    ferry_options own;
-    TRY(options_read(options, &own, error));
-    (*program)->pins = (struct known_pins){own.pins, own.pins ? own.pin_count : 0, own.assignment};
+    TRY(ferry_onnx_expect_pins(*program, options, error));
     TRY(options_register_ops(options, *program, error));
     TRY(choice_begin(model->training, *program, error));
     return adapters_begin(trainer, model->training, *program, error);

@@ -139,6 +139,8 @@ static void apply_as_exported(request *request, ferry_value *results) {
         walk->values[port->tensor] =
             (onnx_value){.tensor = request->inputs[i], .constant = port->info.decides_shape};
     }
+    walk->results = request->tensors;
+    walk->result_count = request->count;
     walk_nodes(walk);
     for (size_t i = 0; i < request->count; i++) {
         results[i] = result_of(request, i);

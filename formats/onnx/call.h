@@ -25,6 +25,8 @@ typedef struct onnx_walk {
     const bool *needed; /* for each tensor */
     onnx_value *values;
     ferry_value probe;
+    const int32_t *results; /* the tensors that the caller asked for */
+    size_t result_count;
     int64_t passes; /* through the bodies of loops, so far */
     size_t steps;
     double constant_elements, deciding_elements;

@@ -101,15 +101,19 @@ static bool find_weights(const match *match, int32_t weights, attention *found) 
     int32_t guarded = match_input(match, scores, "where", 2);
     const entry_node *max = match_node(match, peak, "max");
     const entry_value *filler = &match->entry->values.items[fill];
+    bool measured = false;
+    double filling = match_constant(match, fill, &measured);
+    double bound = match_literal(match, match_input(match, empty, NULL, 1));
     bool ours = max && INTEGER_OF(max, "keep_axes") && LIST_OF(max, "axes").rank == 1 &&
                 LIST_OF(max, "axes").dims[0] == match_shape(match, peak)->rank - 1 &&
                 match_input(match, scores, "where", 0) == empty && filler->constant &&
-                filler->layout->shape.rank == 0 && !(fabs(match_literal(match, fill)) > 0);
+                filler->layout->shape.rank == 0 && !(fabs(filling) > 0) && !measured &&
+                !isnan(bound);
     if (!ours || !find_scores(match, guarded, found)) {
         return false;
     }
     int32_t watched = match_input(match, peak, "max", 0);
-    bool infinite = match_literal(match, match_input(match, empty, NULL, 1)) == -INFINITY;
+    bool infinite = bound == -INFINITY;
     found->empty = infinite ? -1 : empty;
     return watched == found->added || (infinite && watched == guarded);
 }
@@ -141,6 +145,9 @@ static int32_t shared_by_heads(const match *match, ferry_value x) {
     ferry_operand layout = build_layout(x);
     for (int count = 0; count < MOST_FOLLOWED; count++) {
         const entry_node *node = match_node(match, value, NULL);
+        if (match_is_result(match, value)) {
+            return -1;
+        }
         if (!node || !node->op->view || !node->op->gradient) {
             break;
         }
@@ -149,7 +156,8 @@ static int32_t shared_by_heads(const match *match, ferry_value x) {
     int32_t repeated = match_input(match, value, "copy", 0);
     int32_t shared = match_input(match, repeated, "broadcast", 0);
     ferry_shape wide = *match_shape(match, repeated);
-    if (shared < 0 || wide.rank != 5 || layout.offset != 0 || !operand_is_dense(&layout)) {
+    if (shared < 0 || match_is_result(match, repeated) || wide.rank != 5 || layout.offset != 0 ||
+        !operand_is_dense(&layout)) {
         return -1;
     }
     ferry_shape narrow = shape_with(wide, 2, 1);
@@ -174,18 +182,19 @@ static ferry_value in_groups(ferry_value x, int64_t groups) {
 
 ferry_value attend_by_groups(onnx_call *call, const ferry_value inputs[4], double scale,
                              bool causal) {
-    const match *match = &(struct match){call, call->entry, -1};
+    const match *match = &(struct match){call, call->entry, .result = -1};
     ferry_value query = inputs[0], key = inputs[1], value = inputs[2], mask = inputs[3];
     int32_t shared_key = shared_by_heads(match, key), shared_value = shared_by_heads(match, value);
     int64_t groups = match_shape(match, shared_key)->dims[1], heads = length_of(query, 1);
     if (shared_key < 0 || shared_value < 0 || groups != match_shape(match, shared_value)->dims[1] ||
         groups == 0 || rank_of(query) != 4 || rank_of(mask) > 4 || heads != length_of(key, 1) ||
-        heads != length_of(value, 1) || pin_needs_loose(call, "attention")) {
+        heads != length_of(value, 1) || pin_needs_node(call, "attention")) {
         return ferry_attention(query, key, value, mask, scale, causal);
     }
     ferry_value y =
         ferry_attention(in_groups(query, groups), match_value(match, shared_key),
                         match_value(match, shared_value), in_groups(mask, groups), scale, causal);
+    note_unbuilt(call, "attention");
     return ferry_reshape(y, FERRY_SHAPE(length_of(y, 0), heads, length_of(y, 3), length_of(y, 4)));
 }
 
@@ -257,7 +266,7 @@ static bool absorb(const match *match, const attention *found) {
     for (size_t at = 0; at < found->factor_count; at++) {
         leaves[6 + at] = found->factors[at].value;
     }
-    return match_absorb(match, leaves, 6 + found->factor_count);
+    return match_absorb(match, "attention grouped_attention", leaves, 6 + found->factor_count);
 }
 
 static ferry_value build_attention(const match *match, const attention *found) {
@@ -345,7 +354,7 @@ ferry_value recognise_rotation(const match *match) {
         int32_t cosine = match_input(match, straight, "mul", !straight_side);
         if (x < 0 || match_input(match, straight, "mul", straight_side) != x ||
             !shape_equal(match_shape(match, x), shape) || !is_table(match, sine) ||
-            !is_table(match, cosine) || !MATCH_ABSORB(match, x, sine, cosine)) {
+            !is_table(match, cosine) || !MATCH_ABSORB(match, "", x, sine, cosine)) {
             continue;
         }
         ferry_value halves = in_halves(match, x);

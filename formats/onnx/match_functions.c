@@ -116,14 +116,15 @@ static bool is_polynomial(expansion job, int32_t value, const polynomial *wanted
 #define TANH_SLOPE (M_2_SQRTPI * M_SQRT1_2)
 
 static const struct {
-    const char *function;
+    const char *op, *function;
     polynomial argument, result;
     ferry_value (*build)(ferry_value x);
 } activations[] = {
-    {"sigmoid", {{{0, 1}}}, {{{0}, {0, 1}}}, ferry_silu},
-    {"erf", {{{0, M_SQRT1_2}}}, {{{0, 0.5}, {0, 0.5}}}, ferry_gelu},
-    {"erfc", {{{0, -M_SQRT1_2}}}, {{{0}, {0, 0.5}}}, ferry_gelu},
-    {"tanh",
+    {"silu", "sigmoid", {{{0, 1}}}, {{{0}, {0, 1}}}, ferry_silu},
+    {"gelu", "erf", {{{0, M_SQRT1_2}}}, {{{0, 0.5}, {0, 0.5}}}, ferry_gelu},
+    {"gelu", "erfc", {{{0, -M_SQRT1_2}}}, {{{0}, {0, 0.5}}}, ferry_gelu},
+    {"gelu",
+     "tanh",
      {{{0, TANH_SLOPE, 0, 0.044715 * TANH_SLOPE}}},
      {{{0, 0.5}, {0, 0.5}}},
      ferry_gelu_tanh},
@@ -134,7 +135,7 @@ static ferry_value activation(const match *match, int32_t x, int32_t g) {
         int32_t argument = match_input(match, g, activations[at].function, 0);
         if (is_polynomial((expansion){match, x, .g = -1}, argument, &activations[at].argument) &&
             is_polynomial((expansion){match, x, .g = g}, match->result, &activations[at].result) &&
-            MATCH_ABSORB(match, x)) {
+            MATCH_ABSORB(match, activations[at].op, x)) {
             return activations[at].build(match_value(match, x));
         }
     }
@@ -177,7 +178,7 @@ static ferry_value norm(const match *match, int32_t x, int32_t g) {
     int32_t raw = match_input(match, x, "sub", 0), centre = match_input(match, x, "sub", 1);
     bool centred =
         first_axis_of(match, centre) == axis && match_input(match, centre, "mean", 0) == raw;
-    if (!MATCH_ABSORB(match, centred ? raw : x)) {
+    if (!MATCH_ABSORB(match, centred ? "layer_norm" : "rms_norm", centred ? raw : x)) {
         return FERRY_NONE;
     }
     return centred
@@ -233,7 +234,7 @@ static ferry_value affine(const match *match, const char *op, int32_t normal, in
     int32_t inputs[3] = {node->inputs[0], node->inputs[1], count > 2 ? node->inputs[2] : -1};
     bool vacant = place < count && (count < 3 || is_filled(match, inputs[2], 0)) &&
                   (place == 2 || is_filled(match, inputs[1], 1));
-    if (!vacant || !MATCH_ABSORB(match, inputs[0], inputs[1], vector)) {
+    if (!vacant || !MATCH_ABSORB(match, node->op->name, inputs[0], inputs[1], vector)) {
         return FERRY_NONE;
     }
     inputs[place] = vector;

@@ -72,7 +72,7 @@ typedef struct onnx_port {
     int32_t tensor;
     const char *variable; /* a weight's name in programs */
     bool is_statistic;
-    bool is_fixed; /* the file shows it to be no parameter, so no run's weights differ in it */
+    bool is_fixed; /* the file shows it to be a literal, so no run's weights differ in it */
     /* What the options say of a weight. A statistic may be chosen too, though it never trains. */
     bool chosen, subtracted;
     bool named, added; /* by an item of `train` that has no `*`, and by one that begins with `+` */

@@ -332,7 +332,10 @@ static ferry_status choose(selection *work, const ferry_onnx_options *options,
     }
     for (size_t i = 0; i < work->model->weights.count; i++) {
         onnx_port *weight = &work->model->weights.items[i];
-        weight->is_fixed = work->roles[weight->tensor] == ROLE_FIXED;
+        /* PyTorch's buffers are in its weights' files, and its programs write to them. */
+        bool buffer = model_is_from_pytorch(work->model) && !name_is_made_up(weight->info.name) &&
+                      !name_is_of_literal(weight->info.name);
+        weight->is_fixed = work->roles[weight->tensor] == ROLE_FIXED && !buffer;
     }
     freeze_all_but_adapters(work);
     TRY(earlier_settle(earlier, work->model, work->roles, work->error));

@@ -4,6 +4,7 @@
 
 #include "graph/formula.h"
 #include "graph/ops/rules.h"
+#include "graph/program.h"
 
 /* ---- Shapes ---- */
 
@@ -75,6 +76,18 @@ static double recurrence_grad_cost(const ferry_node *node) {
 
 /* ---- Unrolling ---- */
 
+/* A device that lacks the op leaves a longer layer to the next one. */
+static bool may_unroll(const op_call *call, int64_t steps) {
+    enum {
+        MOST_UNROLLED = 50000
+    };
+    if (steps > MOST_UNROLLED && entry_ok(call->entry)) {
+        error_format(&call->entry->program->error, FERRY_ERROR_UNSUPPORTED,
+                     "a recurrent layer of more than %d steps cannot be unrolled", MOST_UNROLLED);
+    }
+    return entry_ok(call->entry);
+}
+
 static const cell_rule *cell_of(const op_call *call) {
     return &cell_rules[INTEGER_OF(call, "cell")];
 }
@@ -130,6 +143,9 @@ static ferry_value step_sums(const op_call *call, ferry_value given, ferry_value
 static void decompose_recurrence(op_call *call) {
     ferry_value given = call->inputs[RECURRENCE_GIVEN];
     int64_t steps = length_of(given, 0), count = cell_of(call)->states;
+    if (!may_unroll(call, steps)) {
+        return;
+    }
     ferry_value *sums = build_allocate(call->entry, (size_t)steps, sizeof *sums);
     ferry_value *states =
         build_allocate(call->entry, (size_t)(steps + 1), (size_t)count * sizeof *states);
@@ -181,6 +197,9 @@ static ferry_value unroll_backward(const op_call *call, int64_t step, ferry_valu
 static void decompose_recurrence_grad(op_call *call) {
     ferry_value forward = call->inputs[RECURRENCE_SUMS], slots[SLOT_COUNT] = {{0}};
     int64_t steps = length_of(forward, 0), count = cell_of(call)->states;
+    if (!may_unroll(call, steps)) {
+        return;
+    }
     ferry_value *sums = build_allocate(call->entry, (size_t)steps, sizeof *sums);
     if (!sums) {
         return;

@@ -139,6 +139,11 @@ FERRY_API void ferry_onnx_apply(const ferry_onnx *model, ferry_entry *entry, fer
 /* ferry_onnx_apply for one input and one result. */
 FERRY_API ferry_value ferry_onnx_call(const ferry_onnx *model, ferry_value input,
                                       const char *tensor, ferry_onnx_mode mode);
+/* Tells the program which pins and which table it will be compiled with. Models that are applied
+ * afterwards keep the loose nodes that those pick, where they would otherwise become one op. A
+ * trainer does this for its own program. */
+FERRY_API ferry_status ferry_onnx_expect_pins(ferry_program *program, const ferry_options *options,
+                                              ferry_error *error);
 
 /* Writes the model for inference, as one file, with the values that its weights have in `executor`.
  * It then computes what FERRY_ONNX_EVALUATION does. From a trainer's executor, the file also gets

@@ -96,13 +96,22 @@ def replace_stand_ins(model: onnx.ModelProto) -> None:
             node.ClearField("domain")
 
 
+def mark_buffers(model: onnx.ModelProto) -> None:
+    model.producer_name = "pytorch"
+    for tensor in model.graph.initializer:
+        tensor.metadata_props.add(key="ferry.role", value="buffer")
+
+
 def main() -> None:
     sections = re.split(
         r"^== (\S+) (\d+)\n", (FOLDER / "cases.txt").read_text(), flags=re.MULTILINE
     )[1:]
     for name, opset, text in zip(sections[::3], sections[1::3], sections[2::3], strict=True):
         if "/" in name:
-            onnx.save(parse(text, opset, 2), FOLDER / f"{name}.onnx")
+            model = parse(text, opset, 2)
+            if name == "tuning/buffers":
+                mark_buffers(model)
+            onnx.save(model, FOLDER / f"{name}.onnx")
             continue
         for batch in (1, 2):
             model = parse(text, opset, batch)

@@ -208,6 +208,12 @@ static ferry_value run_unrolled(const layer *layer, cell *cell, bool backwards) 
     return call_ok(layer->call) ? ferry_concat(outputs, (size_t)layer->steps, 0) : FERRY_NONE;
 }
 
+static const char *const LOOSE_OPS[CELL_TYPES][7] = {
+    [CELL_TANH] = {"matmul", "add", "tanh"},
+    [CELL_RELU] = {"matmul", "add", "relu"},
+    [CELL_GRU] = {"matmul", "add", "sub", "mul", "sigmoid", "tanh"},
+    [CELL_LSTM] = {"matmul", "add", "mul", "sigmoid", "tanh"}};
+
 /* The op's name for the cell, or CELL_TYPES. */
 static cell_type type_of_cell(const layer *layer, const cell *cell) {
     const cell_kind *kind = layer->kind;
@@ -216,7 +222,7 @@ static cell_type type_of_cell(const layer *layer, const cell *cell) {
         layer->size == 0) {
         return CELL_TYPES;
     }
-    if (pin_needs_loose(layer->call, "tanh") || pin_needs_loose(layer->call, "relu")) {
+    if (pin_needs_node(layer->call, "tanh") || pin_needs_node(layer->call, "relu")) {
         return CELL_TYPES;
     }
     if (kind->type == CELL_TANH && cell->activations[0] == ferry_relu) {
@@ -251,20 +257,14 @@ static ferry_value given_sums(const layer *layer, const cell *cell, ferry_value 
 }
 
 static ferry_value run_as_op(const layer *layer, cell *cell, cell_type type, bool backwards) {
-    static const char *const loose[] = {[CELL_TANH] = "matmul add tanh",
-                                        [CELL_RELU] = "matmul add relu",
-                                        [CELL_GRU] = "matmul add sub mul sigmoid tanh",
-                                        [CELL_LSTM] = "matmul add mul sigmoid tanh"};
-    ferry_entry *entry = layer->call->entry;
     ferry_value given =
         given_sums(layer, cell, backwards ? flipped(layer->input, 0) : layer->input);
     ferry_value first = ferry_unsqueeze(cell->states[0], 0);
     first = type == CELL_LSTM ? join(first, ferry_unsqueeze(cell->states[1], 0), 0) : first;
-    provenance outer = entry->provenance;
-    imported_op_absorb(entry, loose[type]);
-    ferry_value states =
-        BUILD(&op_recurrence, ATTRIBUTES(INTEGER(type)), given, cell->recurrent, first);
-    entry->provenance = outer;
+    op_call whole = {.inputs = (ferry_value[]){given, cell->recurrent, first},
+                     .input_count = 3,
+                     .attributes = ATTRIBUTES(INTEGER(type))};
+    ferry_value states = build_stand_in(layer->call, &op_recurrence, &whole, LOOSE_OPS[type]);
     for (size_t i = 0; i < layer->kind->state_count; i++) {
         cell->states[i] = pick(pick(states, 0, (int64_t)i), 0, layer->steps);
     }
@@ -278,8 +278,12 @@ static void run_direction(const layer *layer, int64_t direction, bool backwards)
     cell cell = {0};
     start_cell(layer, direction, &cell);
     cell_type type = type_of_cell(layer, &cell);
-    ferry_value outputs = type == CELL_TYPES ? run_unrolled(layer, &cell, backwards)
-                                             : run_as_op(layer, &cell, type, backwards);
+    bool unrolls = type == CELL_TYPES || pin_needs_ops(call, &op_recurrence, LOOSE_OPS[type]);
+    if (!call_charge(call, (unrolls ? layer->steps : 1) * NODES_PER_STEP)) {
+        return;
+    }
+    ferry_value outputs =
+        unrolls ? run_unrolled(layer, &cell, backwards) : run_as_op(layer, &cell, type, backwards);
     if (!call_ok(call)) {
         return;
     }
@@ -306,8 +310,7 @@ static void build_layer(onnx_call *call, const cell_kind *kind) {
     if (!call_require(call, rank_of(layer.input) == 3 && layer.steps > 0,
                       "its input must have rank 3, and at least one step") ||
         !call_require(call, integer_attribute(call, "hidden_size", layer.size) == layer.size,
-                      "'hidden_size' is not that of its weights") ||
-        !call_charge(call, layer.steps * layer.directions * NODES_PER_STEP)) {
+                      "'hidden_size' is not that of its weights")) {
         return;
     }
     for (int64_t direction = 0; direction < layer.directions; direction++) {

@@ -140,12 +140,14 @@ static ferry_value resize_axis(onnx_call *call, ferry_value x, const method *met
     ferry_attribute along;
     op_name_attributes(&op_resample, ATTRIBUTES(INTEGER(axis->axis)), &along);
     op_call whole = {call->entry, inputs, taps > 1 ? 3 : 2, &along, {{0}}};
-    if ((taps == 1 && is_only_moved(x)) || pin_needs_loose(call, "gather")) {
+    static const char *const loose[] = {"add", "mul", "gather", NULL};
+    const char *const *ops = taps > 1 ? loose : loose + 2;
+    if ((taps == 1 && is_only_moved(x)) || pin_needs_node(call, "gather") ||
+        pin_needs_ops(call, &op_resample, ops)) {
         op_decompose(&op_resample, &whole);
         return whole.outputs[0];
     }
-    imported_op_absorb(call->entry, taps > 1 ? "gather mul add" : "gather");
-    return build_node(NULL, &op_resample, inputs, whole.input_count, &along, NULL);
+    return build_stand_in(call, &op_resample, &whole, ops);
 }
 
 /* ONNX's reference code aligns corners in a way that no framework or runtime does, so only the
