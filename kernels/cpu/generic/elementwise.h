@@ -39,18 +39,38 @@ INLINE void map_row(const kernel_row *row, const int inputs, vec (*operation)(op
         map_row(row, (inputs), element_##name);                                                    \
     }
 
+/* The function of the last input, times the first if there are two. */
+INLINE void map_chains(const kernel_row *row, const int inputs, void (*function)(vec *, int)) {
+    const float *factors = row->inputs[0], *from = row->inputs[inputs - 1];
+    float *result = row->output;
+    int64_t at = 0, count = row->count;
+    vec x[CHAINS];
+    for (; at + CHAIN_FLOATS <= count; at += CHAIN_FLOATS) {
+        EACH(chain, CHAINS) {
+            x[chain] = vec_load(from + at + chain * LANES, LANES);
+        }
+        function(x, CHAINS);
+        EACH(chain, CHAINS) {
+            int64_t own = at + chain * LANES;
+            vec_store(result + own,
+                      inputs > 1 ? vec_load(factors + own, LANES) * x[chain] : x[chain], LANES);
+        }
+    }
+    for (; at < count; at += LANES) {
+        *x = vec_load(from + at, count - at);
+        function(x, 1);
+        vec_store(result + at, inputs > 1 ? vec_load(factors + at, count - at) * *x : *x,
+                  count - at);
+    }
+}
+
+#define CHAINED_ROW(name, inputs, function)                                                        \
+    static void row_##name(const kernel_row *row) {                                                \
+        map_chains(row, (inputs), (function));                                                     \
+    }
+
 INLINE vec vec_relu(vec x) {
     return (vec)(~(x < 0) & (vec_mask)x);
-}
-
-INLINE vec bell_curve(vec x) {
-    return vec_decay(x * x * -0.5F);
-}
-
-/* The bell underflows before x times it does, so it is applied in two halves. */
-INLINE vec gelu_slope(vec x) {
-    vec root = vec_decay(x * x * -0.25F);
-    return vec_fma(x * (ROOT_2_OVER_PI / 2) * root, root, vec_normal_cdf(x, root * root));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */
@@ -62,11 +82,6 @@ INLINE vec approximate_gelu_slope(vec x) {
     vec cdf = approximate_cdf(x);
     vec bell = x * cdf * (1.0F - cdf) * (2 * ROOT_2_OVER_PI);
     return cdf + bell + bell * x * x * (3 * GELU_CUBIC);
-}
-
-INLINE vec silu_slope(vec x) {
-    vec gate = vec_sigmoid(x);
-    return gate * vec_fma(x, 1.0F - gate, vec_set(1));
 }
 
 ROW(add, 2, x.a + x.b)
@@ -89,12 +104,12 @@ ROW(relu_grad, 2, (vec)(~(x.b <= 0) & (vec_mask)x.a))
 ROW(sigmoid, 1, vec_sigmoid(x.a))
 ROW(tanh, 1, vec_tanh(x.a))
 ROW(softplus, 1, vec_relu(x.a) + vec_softplus_tail(x.a))
-ROW(exact_gelu, 1, (x.a * vec_normal_cdf(x.a, bell_curve(x.a))))
-ROW(exact_gelu_grad, 2, (x.a * gelu_slope(x.b)))
+CHAINED_ROW(exact_gelu, 1, vecs_gelu)
+CHAINED_ROW(exact_gelu_grad, 2, vecs_gelu_slope)
 ROW(approximate_gelu, 1, (x.a * approximate_cdf(x.a)))
 ROW(approximate_gelu_grad, 2, (x.a * approximate_gelu_slope(x.b)))
-ROW(silu, 1, x.a / vec_exp_plus_one(-x.a))
-ROW(silu_grad, 2, (x.a * silu_slope(x.b)))
+CHAINED_ROW(silu, 1, vecs_silu)
+CHAINED_ROW(silu_grad, 2, vecs_silu_slope)
 ROW(bce, 2, vec_fma(-x.a, x.b, vec_relu(x.a)) + vec_softplus_tail(x.a))
 
 static void row_gelu(const kernel_row *row) {
