@@ -285,6 +285,7 @@ const op_descriptor op_recurrence = {
     .extra_outputs = 1,
     .attributes = {AN_INTEGER("cell")},
     .types = TYPES_FLOAT,
+    .overwrites = {[RECURRENCE_OUT_SUMS] = 1 + RECURRENCE_GIVEN},
     .infer = infer_recurrence,
     .axes = recurrence_axes,
     .gradient = recurrence_gradient,

@@ -1,5 +1,5 @@
-/* Recurrent layers. A cell is a few formulas, from which come the reference kernels, the
- * decompositions and the CPU's kernels. */
+/* Recurrent layers. A cell is a few formulas, from which come the reference kernels and the
+ * decompositions. */
 #ifndef FERRY_GRAPH_OPS_RECURRENCE_H
 #define FERRY_GRAPH_OPS_RECURRENCE_H
 

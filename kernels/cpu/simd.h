@@ -4,6 +4,7 @@
 #ifndef FERRY_KERNELS_CPU_SIMD_H
 #define FERRY_KERNELS_CPU_SIMD_H
 
+#include "kernels/cpu/sequences.h"
 #include "kernels/cpu/winograd.h"
 #include "kernels/kernel.h"
 
@@ -273,12 +274,7 @@ typedef struct simd_kernels {
     /* x holds logits and each label is in range. The loss and dy have one element for each row. */
     void (*cross_entropy)(const simd_rows *data, const int64_t *labels);
     void (*cross_entropy_gradient)(const simd_rows *data, const int64_t *labels);
-    /* In place: the softmax of scale * scores + mask over the first `visible` scores, then zeros.
-     * `mask` may be NULL. A row that is masked throughout gives zeros. */
-    void (*attention_weights)(float *scores, int64_t length, int64_t visible, float scale,
-                              const float *mask);
-    /* As softmax_gradient, times `scale`. */
-    void (*attention_gradient)(const simd_rows *data, float scale);
+    const sequence_kernels *sequences;
 
     void (*norm)(const simd_norm *norm);
     void (*norm_gradient)(const simd_norm *norm);

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "graph/ops/families.h"
+#include "tests/support/sequence_trials.h"
 
 #include <ferry/ops.h>
 #include <inttypes.h>
@@ -703,6 +704,8 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"stored", 30, build_stored_matmul, matches_both},
     {"led", 32, build_led_group, trial_matches_single_nodes},
     {"attention", 24, build_attention, matches_both},
+    {"masked", 14, build_masked_attention, matches_both},
+    {"recurrence", 20, build_recurrence, matches_both},
     {"conv", 96, build_conv, matches_as_led},
     {"winograd", 15, build_winograd, matches_as_led},
     {"stencil", 24, build_stencil, matches_as_led},

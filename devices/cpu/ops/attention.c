@@ -1,19 +1,19 @@
 /* Attention, one block of queries at a time, so that the weights exist only in cache. The backward
- * pass computes them again. A causal block skips the keys that none of its queries can see. Keys
- * and values are packed once for all the blocks, and all the heads, that share them. */
+ * pass computes them again. A block skips the last keys where none of its queries can see them.
+ * Keys and values are packed once for all the blocks, and all the heads, that share them. */
 #include "devices/cpu/ops/matmul.h"
 
 #include "devices/cpu/walk.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
-    SHORT_SEQUENCE = 128,
-    SHORT_BLOCK = 32,
-    CAUSAL_BLOCK = 48,
-    LONG_BLOCK = 96,
-    WEIGHT_WORK = 6,
-    ROW_PADDING = 16 /* so that a column of the weights falls in many sets of the cache */
+    /* Queries in a block. Where later ones see more keys, a smaller block skips more. */
+    LARGE_BLOCK = 72,
+    SMALL_BLOCK = 24,
+    LONG_SEQUENCE = 256, /* beyond which a block is never that small */
+    WEIGHT_WORK = 6
 };
 
 /* The forward op's inputs, and the backward op's outputs. */
@@ -29,20 +29,34 @@ typedef struct attention_plan {
     int64_t heads, group; /* of queries: in all, and for each head of keys */
     int64_t queries, keys;
     int64_t widths[MASK];
-    int64_t block, stride; /* of the weights' rows */
+    int64_t stride;    /* of the weights' rows */
+    int64_t gradients; /* from the weights to their gradients, or 0 in the forward pass */
     float scale;
     bool causal, masked;
     /* Groups are too few to share out, so each head has gradients of its own, to be summed. */
     bool apart;
-    ferry_operand mask; /* broadcast to the weights */
-    scratch weights, weight_gradients, mask_row;
+    ferry_operand masks; /* the first element of each head's */
+    int64_t mask_stride;
+    bool mask_is_flat;
+    scratch weights, lengths;
     scratch packed[MASK], packed_turned[MASK], own_gradients[MASK];
 } attention_plan;
 
+/* A task, at one head. */
+typedef struct attending {
+    const cpu_task *task;
+    const attention_plan *plan;
+    const sequence_kernels *kernels;
+    int64_t head;
+    span queries;
+    const float *mask;
+    int64_t *lengths; /* for each query, up to the last key that it sees */
+    bool skips;       /* by those */
+} attending;
+
 /* Some queries of one head. */
 typedef struct query_block {
-    int64_t row; /* among the queries of all heads */
-    int64_t rows, columns;
+    int64_t first, rows, columns;
 } query_block;
 
 typedef struct matrix {
@@ -50,10 +64,11 @@ typedef struct matrix {
     int64_t rows, columns;
     int64_t row_stride, column_stride;
     int64_t packed_rows, packed_columns; /* of the whole, where `data` is packed */
+    bool roomy;
 } matrix;
 
 static matrix turned(matrix of) {
-    return (matrix){of.data, of.columns, of.rows, of.column_stride, of.row_stride, 0, 0};
+    return (matrix){of.data, of.columns, of.rows, of.column_stride, .column_stride = of.row_stride};
 }
 
 static gemm product_of(matrix c, matrix a, matrix b, bool add) {
@@ -70,138 +85,231 @@ static gemm product_of(matrix c, matrix a, matrix b, bool add) {
                   .packed_columns = b.packed_columns,
                   .c = c.data,
                   .c_row_stride = c.row_stride,
-                  .add = add};
+                  .add = add,
+                  .roomy = c.roomy};
 }
 
-static void multiply(const cpu_task *task, matrix c, matrix a, matrix b, bool add) {
+static void multiply(const attending *run, matrix c, matrix a, matrix b, bool add) {
     gemm product = product_of(c, a, b, add);
-    task->simd->multiply(&product);
+    run->kernels->multiply_small(&product);
 }
 
 static matrix dense_rows(const void *data, int64_t first, int64_t rows, int64_t width) {
-    return (matrix){(float *)data + first * width, rows, width, width, 1, 0, 0};
+    return (matrix){(float *)data + first * width, rows, width, width, .column_stride = 1};
 }
 
 /* The block's rows of an array that has one for each query. */
-static matrix rows_of(const query_block *block, const void *data, int64_t width) {
-    return dense_rows(data, block->row, block->rows, width);
+static matrix rows_of(const attending *run, const query_block *block, const void *data,
+                      size_t like) {
+    return dense_rows(data, run->head * run->plan->queries + block->first, block->rows,
+                      run->plan->widths[like]);
 }
 
-static matrix like_weights(const cpu_task *task, const query_block *block, scratch room) {
-    const attention_plan *plan = task->plan;
-    return (matrix){
-        task_scratch(task, room, task->worker), block->rows, block->columns, plan->stride, 1, 0, 0};
+static matrix queries_of(const attending *run, const query_block *block) {
+    return rows_of(run, block, task_input(run->task, run->plan->query_input), QUERY);
+}
+
+static float *own_scratch(const attending *run, scratch room) {
+    return task_scratch(run->task, room, run->task->worker);
+}
+
+static matrix like_weights(const attending *run, const query_block *block, int64_t offset) {
+    return (matrix){own_scratch(run, run->plan->weights) + offset,
+                    block->rows,
+                    block->columns,
+                    run->plan->stride,
+                    1,
+                    .roomy = true};
 }
 
 /* ---- Keys and values ---- */
 
-static void pack(const cpu_task *task, int64_t head, size_t input, bool turn) {
-    const attention_plan *plan = task->plan;
-    matrix whole = dense_rows(task_input(task, plan->query_input + input),
-                              head / plan->group * plan->keys, plan->keys, plan->widths[input]);
+static matrix keys_or_values(const attending *run, size_t input) {
+    const attention_plan *plan = run->plan;
+    return dense_rows(task_input(run->task, plan->query_input + input),
+                      run->head / plan->group * plan->keys, plan->keys, plan->widths[input]);
+}
+
+/* One tile's queries would read a copy only once. */
+static bool is_read_in_place(const attending *run, bool turn) {
+    return !turn && run->plan->queries * run->plan->group <= run->task->simd->gemm_rows;
+}
+
+static float *room_for(const attending *run, size_t input, bool turn) {
+    return own_scratch(run, turn ? run->plan->packed_turned[input] : run->plan->packed[input]);
+}
+
+static void pack(const attending *run, size_t input, bool turn) {
+    matrix whole = keys_or_values(run, input);
     gemm product = product_of(whole, whole, turn ? turned(whole) : whole, false);
-    scratch room = turn ? plan->packed_turned[input] : plan->packed[input];
-    task->simd->pack_columns(&product, task_scratch(task, room, task->worker));
+    if (!is_read_in_place(run, turn)) {
+        run->task->simd->pack_columns(&product, room_for(run, input, turn));
+    }
 }
 
 /* Those that the block sees. */
-static matrix packed(const cpu_task *task, const query_block *block, size_t input, bool turn) {
-    const attention_plan *plan = task->plan;
-    int64_t width = plan->widths[input];
-    return turn ? (matrix){task_scratch(task, plan->packed_turned[input], task->worker), width,
-                           block->columns, .packed_rows = width, plan->keys}
-                : (matrix){task_scratch(task, plan->packed[input], task->worker), block->columns,
-                           width, .packed_rows = plan->keys, width};
+static matrix packed(const attending *run, const query_block *block, size_t input, bool turn) {
+    int64_t width = run->plan->widths[input], keys = run->plan->keys;
+    float *room = room_for(run, input, turn);
+    if (is_read_in_place(run, turn)) {
+        return dense_rows(keys_or_values(run, input).data, 0, block->columns, width);
+    }
+    return turn ? (matrix){room, width, block->columns, .packed_rows = width, keys}
+                : (matrix){room, block->columns, width, .packed_rows = keys, width};
 }
 
-/* ---- Both passes ---- */
+/* ---- Which keys a block skips ---- */
 
-static query_block weigh(const cpu_task *task, int64_t head, int64_t first) {
-    const attention_plan *plan = task->plan;
-    query_block block = {head * plan->queries + first, smaller(plan->block, plan->queries - first),
-                         plan->keys};
-    if (plan->causal) {
-        block.columns = smaller(plan->keys, first + block.rows);
+static int64_t causal_length(const attention_plan *plan, int64_t query) {
+    return plan->causal ? smaller(plan->keys, query + 1) : plan->keys;
+}
+
+static double norm_of(const attending *run, matrix of) {
+    return sqrt((double)run->kernels->sum_squares(of.data, of.rows * of.columns));
+}
+
+/* A masked key can still spoil the result with a NaN, an infinity or a huge score. */
+static bool has_modest_operands(const attending *run) {
+    query_block all = {0, run->plan->queries, 0};
+    double scores = norm_of(run, queries_of(run, &all)) * norm_of(run, keys_or_values(run, KEY));
+    double values = norm_of(run, keys_or_values(run, VALUE));
+    if (run->plan->gradients) {
+        values *= norm_of(run, rows_of(run, &all, task_input(run->task, 0), VALUE));
     }
-    matrix weights = like_weights(task, &block, plan->weights);
-    multiply(task, weights,
-             rows_of(&block, task_input(task, plan->query_input), plan->widths[QUERY]),
-             packed(task, &block, KEY, true), false);
-    float *mask = plan->masked ? task_scratch(task, plan->mask_row, task->worker) : NULL;
-    for (int64_t row = 0; row < block.rows; row++) {
-        if (mask) {
-            walk_gather(&plan->mask, task_data(task, &plan->mask), (block.row + row) * plan->keys,
-                        block.columns, mask);
+    return scores * fmax(fabs((double)run->plan->scale), 1e-20) < MODEST_SCORE && values < 1e30;
+}
+
+static void move_to(attending *run, int64_t head, span queries) {
+    const attention_plan *plan = run->plan;
+    attending last = *run;
+    run->head = head;
+    run->queries = queries;
+    if (!plan->masked) {
+        return;
+    }
+    run->mask =
+        (const float *)task_data(run->task, &plan->masks) + operand_position(&plan->masks, head);
+    bool known = run->mask == last.mask && last.queries.first <= queries.first &&
+                 last.queries.end >= queries.end;
+    int64_t skipped = 0;
+    for (int64_t query = queries.first; query < queries.end && !plan->mask_is_flat; query++) {
+        int64_t length = causal_length(plan, query);
+        if (!known) {
+            bool repeats = query > queries.first && !plan->mask_stride && !plan->causal;
+            run->lengths[query] =
+                repeats
+                    ? run->lengths[query - 1]
+                    : run->kernels->unmasked_length(run->mask + query * plan->mask_stride, length);
         }
-        int64_t visible = plan->causal ? smaller(block.columns, first + row + 1) : block.columns;
-        task->simd->attention_weights(weights.data + row * plan->stride, block.columns, visible,
-                                      plan->scale, mask);
+        skipped += length - run->lengths[query];
+    }
+    /* The check costs about as much as a few rows, and a few columns. */
+    run->skips = skipped >= 4 * (plan->queries + plan->keys) && has_modest_operands(run);
+}
+
+static int64_t length_for(const attending *run, int64_t query) {
+    return run->skips ? run->lengths[query] : causal_length(run->plan, query);
+}
+
+/* The block that ends at this query. */
+static query_block block_before(const attending *run, int64_t end) {
+    span own = run->queries;
+    bool tapers = length_for(run, own.first) < length_for(run, own.end - 1);
+    int64_t most = tapers && run->plan->queries <= LONG_SEQUENCE ? SMALL_BLOCK : LARGE_BLOCK;
+    int64_t tile = run->task->simd->gemm_rows, count = own.end - own.first;
+    int64_t size = smaller(most, divide_up(divide_up(count, divide_up(count, most)), tile) * tile);
+    query_block block = {.first = own.first + (end - 1 - own.first) / size * size};
+    block.rows = end - block.first;
+    for (int64_t query = block.first; query < end; query++) {
+        block.columns = larger(block.columns, length_for(run, query));
     }
     return block;
 }
 
+/* ---- Both passes ---- */
+
+static attending begin(const cpu_task *task) {
+    const attention_plan *plan = task->plan;
+    return (attending){task, plan, task->simd->sequences,
+                       .lengths = task_scratch(task, plan->lengths, task->worker)};
+}
+
+/* In the backward pass, the weights' gradients are there before, and become those of the scores. */
+static matrix weigh(const attending *run, const query_block *block) {
+    const attention_plan *plan = run->plan;
+    matrix weights = like_weights(run, block, 0);
+    multiply(run, weights, queries_of(run, block), packed(run, block, KEY, true), false);
+    run->kernels->attention_weights(
+        &(simd_scores){block->rows, block->columns, plan->stride, weights.data, plan->gradients,
+                       plan->scale, .visible = causal_length(plan, block->first),
+                       .mask = run->mask ? run->mask + block->first * plan->mask_stride : NULL,
+                       plan->mask_stride, plan->mask_is_flat});
+    return weights;
+}
+
 static void run_forward(const cpu_task *task) {
     const attention_plan *plan = task->plan;
-    int64_t down = divide_up(plan->queries, plan->block);
-    span blocks = task_span(task, plan->heads * down, 1);
-    for (int64_t index = blocks.first; index < blocks.end; index++) {
-        if (index == blocks.first || index % (down * plan->group) == 0) {
-            pack(task, index / down, KEY, true);
-            pack(task, index / down, VALUE, false);
+    attending run = begin(task);
+    int64_t down = divide_up(plan->queries, SMALL_BLOCK);
+    span own = task_span(task, plan->heads * down, 1);
+    for (int64_t head = own.first / down; head * down < own.end; head++) {
+        move_to(&run, head,
+                (span){larger(0, own.first - head * down) * SMALL_BLOCK,
+                       smaller(plan->queries, (own.end - head * down) * SMALL_BLOCK)});
+        if (head == own.first / down || head % plan->group == 0) {
+            pack(&run, KEY, true);
+            pack(&run, VALUE, false);
         }
-        query_block block = weigh(task, index / down, index % down * plan->block);
-        multiply(task, rows_of(&block, task_output(task, 0), plan->widths[VALUE]),
-                 like_weights(task, &block, plan->weights), packed(task, &block, VALUE, false),
-                 false);
+        for (int64_t end = run.queries.end; end > run.queries.first;) {
+            query_block block = block_before(&run, end);
+            multiply(&run, rows_of(&run, &block, task_output(task, 0), VALUE), weigh(&run, &block),
+                     packed(&run, &block, VALUE, false), false);
+            end = block.first;
+        }
     }
 }
 
-static void add_gradients(const cpu_task *task, const query_block *block, matrix dk, matrix dv) {
-    const attention_plan *plan = task->plan;
-    matrix weights = like_weights(task, block, plan->weights);
-    matrix scores = like_weights(task, block, plan->weight_gradients);
-    matrix dy = rows_of(block, task_input(task, 0), plan->widths[VALUE]);
-    multiply(task, dv, turned(weights), dy, true);
-    multiply(task, scores, dy, packed(task, block, VALUE, true), false);
-    for (int64_t at = 0; at < block->rows * plan->stride; at += plan->stride) {
-        task->simd->attention_gradient(
-            &(simd_rows){1, block->columns, weights.data + at, scores.data + at, scores.data + at},
-            plan->scale);
-    }
-    multiply(task, rows_of(block, task_output(task, QUERY), plan->widths[QUERY]), scores,
-             packed(task, block, KEY, false), false);
-    multiply(task, dk, turned(scores),
-             rows_of(block, task_input(task, plan->query_input), plan->widths[QUERY]), true);
-}
-
-/* Where a head adds its share of the keys' or the values' gradient. The first to do so clears it.
- */
-static matrix gradient_for(const cpu_task *task, size_t output, int64_t head) {
-    const attention_plan *plan = task->plan;
+/* Adds the block's share to the keys' or the values' gradient, unless it is the first. */
+static void add_share(const attending *run, size_t output, matrix a, matrix b, bool first) {
+    const attention_plan *plan = run->plan;
     int64_t width = plan->widths[output];
-    matrix sums = plan->apart ? dense_rows(task_scratch(task, plan->own_gradients[output], 0),
-                                           head * plan->keys, plan->keys, width)
-                              : dense_rows(task_output(task, output),
-                                           head / plan->group * plan->keys, plan->keys, width);
-    if (plan->apart || head % plan->group == 0) {
-        memset(sums.data, 0, (size_t)(plan->keys * width) * sizeof(float));
+    matrix sums = plan->apart ? dense_rows(task_scratch(run->task, plan->own_gradients[output], 0),
+                                           run->head * plan->keys, plan->keys, width)
+                              : dense_rows(task_output(run->task, output),
+                                           run->head / plan->group * plan->keys, plan->keys, width);
+    if (first) {
+        memset(sums.data + a.rows * width, 0,
+               (size_t)((plan->keys - a.rows) * width) * sizeof(float));
     }
-    return sums;
+    multiply(run, sums, a, b, !first);
+}
+
+static void differentiate(const attending *run, const query_block *block, bool first) {
+    matrix scores = like_weights(run, block, run->plan->gradients);
+    matrix dy = rows_of(run, block, task_input(run->task, 0), VALUE);
+    multiply(run, scores, dy, packed(run, block, VALUE, true), false);
+    add_share(run, VALUE, turned(weigh(run, block)), dy, first);
+    multiply(run, rows_of(run, block, task_output(run->task, QUERY), QUERY), scores,
+             packed(run, block, KEY, false), false);
+    add_share(run, KEY, turned(scores), queries_of(run, block), first);
 }
 
 static void run_backward(const cpu_task *task) {
     const attention_plan *plan = task->plan;
+    attending run = begin(task);
     span heads = task_span(task, plan->heads, plan->apart ? 1 : plan->group);
     for (int64_t head = heads.first; head < heads.end; head++) {
+        move_to(&run, head, (span){0, plan->queries});
         if (head == heads.first || head % plan->group == 0) {
-            pack(task, head, KEY, true);
-            pack(task, head, KEY, false);
-            pack(task, head, VALUE, true);
+            pack(&run, KEY, true);
+            pack(&run, KEY, false);
+            pack(&run, VALUE, true);
         }
-        matrix dk = gradient_for(task, KEY, head), dv = gradient_for(task, VALUE, head);
-        for (int64_t first = 0; first < plan->queries; first += plan->block) {
-            query_block block = weigh(task, head, first);
-            add_gradients(task, &block, dk, dv);
+        bool first = plan->apart || head % plan->group == 0;
+        for (int64_t end = plan->queries; end > 0; first = false) {
+            query_block block = block_before(&run, end);
+            differentiate(&run, &block, first);
+            end = block.first;
         }
     }
 }
@@ -230,9 +338,10 @@ static int64_t whole_vectors(int64_t count) {
 static void plan_room(cpu_planner *planner, attention_plan *plan, bool backward) {
     size_t threads = planner->runtime->threads;
     plan->stride = whole_vectors(plan->keys) | ROW_PADDING;
-    plan->weights = plan_scratch(planner, threads, plan->block * plan->stride);
-    plan->weight_gradients = plan_scratch(planner, threads * backward, plan->block * plan->stride);
-    plan->mask_row = plan_scratch(planner, threads * plan->masked, plan->keys);
+    int64_t block = smaller(plan->queries, LARGE_BLOCK) * plan->stride;
+    plan->gradients = backward ? block : 0;
+    plan->weights = plan_scratch(planner, threads, block + plan->gradients);
+    plan->lengths = plan_scratch(planner, threads * plan->masked, 2 * plan->queries);
     for (size_t input = KEY; input <= VALUE; input++) {
         int64_t width = plan->widths[input],
                 size = whole_vectors(plan->keys) * whole_vectors(width);
@@ -260,21 +369,21 @@ static bool plan_either(cpu_planner *planner, bool backward) {
     for (size_t input = QUERY; input <= VALUE; input++) {
         plan.widths[input] = length_from_end(&inputs[input], 1);
     }
-    plan.block = smaller(plan.queries, plan.queries <= SHORT_SEQUENCE ? SHORT_BLOCK
-                                       : plan.causal                  ? CAUSAL_BLOCK
-                                                                      : LONG_BLOCK);
     if (plan.masked) {
         ferry_shape weights = inputs[QUERY].shape;
         weights.dims[weights.rank - 1] = plan.keys;
         ferry_operand wide = operand_broadcast(&inputs[MASK], &weights);
-        plan.mask = walk_merge_axes(&wide);
+        plan.mask_stride = plan.queries > 1 ? wide.strides[leading] : 0;
+        plan.mask_is_flat = plan.keys == 1 || wide.strides[leading + 1] == 0;
+        wide.shape.rank = leading;
+        plan.masks = walk_merge_axes(&wide);
     }
     double work =
         (double)(plan.heads * plan.queries) * (double)plan.keys *
         ((double)(plan.widths[KEY] + plan.widths[VALUE]) * MULTIPLICATION_WORK + WEIGHT_WORK);
     size_t tasks =
         backward ? plan_tasks(planner, plan.heads, 2 * work)
-                 : plan_tasks(planner, plan.heads * divide_up(plan.queries, plan.block), work);
+                 : plan_tasks(planner, plan.heads * divide_up(plan.queries, SMALL_BLOCK), work);
     plan.apart = backward && divide_up(plan.heads, (int64_t)tasks) * 8 <
                                  divide_up(groups, (int64_t)tasks) * plan.group * 7;
     plan_room(planner, &plan, backward);

@@ -1,34 +1,34 @@
 /* Recurrent layers. Rows of the batch never meet, so each task takes some through all the steps and
  * waits for no other. The weights are packed once for all of them, and for good if frozen. */
 #include "graph/ops/recurrence.h"
-#include "devices/cpu/formula.h"
 #include "devices/cpu/ops/matmul.h"
 #include "devices/cpu/packing.h"
 
 #include <string.h>
 
+enum {
+    MOST_ROWS = 48 /* that go through the steps together */
+};
+
 typedef struct recurrence_plan {
     recurrence layer;
+    simd_cell cell;
     bool backward;
-    const cpu_formula *formulas[MOST_STAGES]; /* NULL past the last */
     packed_input weights;
-    scratch carried, spare;
+    scratch gated; /* one step's product, or backward its operand */
+    int64_t gated_stride;
 } recurrence_plan;
-
-static void copy_floats(float *to, const float *from, int64_t count) {
-    memcpy(to, from, (size_t)count * sizeof *to);
-}
 
 /* From the hidden state to the sums, or backward from the sums' gradient to the state's. */
 static gemm product_of(const recurrence_plan *plan) {
     int64_t size = plan->layer.size, gated = plan->layer.cell->gates * size;
-    int64_t width = plan->layer.cell->sums * size;
     return (gemm){.columns = plan->backward ? size : gated,
                   .depth = plan->backward ? gated : size,
-                  .a_rows.stride = plan->backward ? width : size,
+                  .a_rows.stride = plan->backward ? plan->gated_stride : size,
                   .a_depths.stride = 1,
-                  .c_row_stride = plan->backward ? size : width,
-                  .add = true};
+                  .c_row_stride = plan->backward ? size : plan->gated_stride,
+                  .add = plan->backward,
+                  .roomy = !plan->backward};
 }
 
 typedef struct weight_layout {
@@ -61,7 +61,7 @@ static packed_input plan_weights(cpu_planner *planner, const recurrence_plan *pl
         &(ferry_packing){(size_t)count * sizeof(float), pack_weights, &layout, sizeof layout});
 }
 
-static void add_product(const cpu_task *task, float *to, const float *from, int64_t rows) {
+static void multiply(const cpu_task *task, float *to, const float *from, int64_t rows) {
     const recurrence_plan *plan = task->plan;
     gemm product = product_of(plan);
     product.rows = rows;
@@ -70,118 +70,99 @@ static void add_product(const cpu_task *task, float *to, const float *from, int6
     product.packed_depth = product.depth;
     product.packed_columns = product.columns;
     product.c = to;
-    task->simd->multiply(&product);
+    task->simd->sequences->multiply_small(&product);
 }
 
-static void run_stages(const cpu_task *task, float *const *slots) {
-    const recurrence_plan *plan = task->plan;
-    for (size_t index = 0; index < MOST_STAGES && plan->formulas[index]; index++) {
-        const cell_stage *stage = &plan->layer.cell->stages[plan->backward][index];
-        size_t count = stage->op.input_count + 1 + stage->op.extra_outputs;
-        float *places[SIMD_PLACES];
-        for (size_t at = 0; at < SIMD_ARRAYS; at++) {
-            places[at] = slots[stage->slots[at < count ? at : 0]];
-        }
-        const cpu_formula *formula = plan->formulas[index];
-        task->simd->evaluate(&formula->code, formula->scalars, places, plan->layer.size);
-    }
-}
-
-static void find_sums(const recurrence *layer, const float *sums, float **slots) {
-    for (int64_t gate = 0; gate < layer->cell->sums; gate++) {
-        slots[gate] = (float *)sums + gate * layer->size;
-    }
-}
-
-static void find_states(const recurrence *layer, const float *states, int64_t step, int64_t row,
-                        float **slots) {
-    for (int64_t state = 0; state < layer->cell->states; state++) {
-        slots[SLOT_BEFORE + state] = (float *)states + state_index(layer, state, step, row);
-        slots[SLOT_AFTER + state] = (float *)states + state_index(layer, state, step + 1, row);
-    }
-}
-
-static void run_forward(const cpu_task *task) {
-    const recurrence *layer = &((const recurrence_plan *)task->plan)->layer;
-    const float *given = task_input(task, RECURRENCE_GIVEN);
-    const float *first = task_input(task, RECURRENCE_FIRST);
-    float *states = task_output(task, RECURRENCE_OUT_STATES);
-    float *sums = task_output(task, RECURRENCE_OUT_SUMS);
-    span rows = task_span(task, layer->batch, 1);
-    int64_t count = rows.end - rows.first;
-    for (int64_t state = 0; state < layer->cell->states; state++) {
-        copy_floats(states + state_index(layer, state, 0, rows.first),
-                    first + first_index(layer, state, rows.first), count * layer->size);
-    }
-    for (int64_t step = 0; step < layer->steps; step++) {
-        int64_t at = sums_index(layer, step, rows.first);
-        copy_floats(sums + at, given + at, count * layer->cell->sums * layer->size);
-        add_product(task, sums + at, states + state_index(layer, 0, step, rows.first), count);
-        for (int64_t row = rows.first; row < rows.end; row++) {
-            float *slots[SLOT_COUNT] = {0};
-            find_sums(layer, sums + sums_index(layer, step, row), slots + SLOT_SUM);
-            find_states(layer, states, step, row, slots);
-            run_stages(task, slots);
-        }
-    }
-}
-
-/* Sets the running gradients to those that the states before `step` get from outside the layer. */
-static void take_gradients(const cpu_task *task, int64_t step, int64_t row) {
-    const recurrence *layer = &((const recurrence_plan *)task->plan)->layer;
-    const float *given = task_input(task, RECURRENCE_STATE_GRADIENTS);
-    float *running = task_output(task, RECURRENCE_OUT_FIRST_GRADIENTS);
-    for (int64_t state = 0; state < layer->cell->states; state++) {
-        copy_floats(running + first_index(layer, state, row),
-                    given + state_index(layer, state, step, row), layer->size);
-    }
-}
-
-static void run_backward(const cpu_task *task) {
+static simd_step step_of(const cpu_task *task, int64_t step, span rows) {
     const recurrence_plan *plan = task->plan;
     const recurrence *layer = &plan->layer;
-    const float *sums = task_input(task, RECURRENCE_SUMS);
-    float *gradients = task_output(task, RECURRENCE_OUT_SUM_GRADIENTS);
-    float *running = task_output(task, RECURRENCE_OUT_FIRST_GRADIENTS);
-    float *slots[SLOT_COUNT] = {[SLOT_CARRIED] = task_scratch(task, plan->carried, task->index),
-                                [SLOT_SPARE] = task_scratch(task, plan->spare, task->index)};
-    span rows = task_span(task, layer->batch, 1);
-    for (int64_t row = rows.first; row < rows.end; row++) {
-        take_gradients(task, layer->steps, row);
-    }
-    for (int64_t step = layer->steps; step-- > 0;) {
-        for (int64_t row = rows.first; row < rows.end; row++) {
-            find_sums(layer, sums + sums_index(layer, step, row), slots + SLOT_SUM);
-            find_sums(layer, gradients + sums_index(layer, step, row), slots + SLOT_SUM_GRADIENT);
-            find_states(layer, task_input(task, RECURRENCE_STATES), step, row, slots);
-            for (int64_t state = 0; state < layer->cell->states; state++) {
-                slots[SLOT_AFTER_GRADIENT + state] = running + first_index(layer, state, row);
-            }
-            run_stages(task, slots);
-            take_gradients(task, step, row);
-            if (layer->cell->carried >= 0) {
-                task->simd->accumulate(running + first_index(layer, layer->cell->carried, row),
-                                       slots[SLOT_CARRIED], layer->size);
-            }
+    bool backward = plan->backward;
+    const float *given = task_input(task, backward ? RECURRENCE_SUMS : RECURRENCE_GIVEN);
+    float *results =
+        task_output(task, backward ? RECURRENCE_OUT_SUM_GRADIENTS : RECURRENCE_OUT_SUMS);
+    float *states = backward ? (float *)task_input(task, RECURRENCE_STATES)
+                             : task_output(task, RECURRENCE_OUT_STATES);
+    simd_step made = {plan->cell,
+                      rows.end - rows.first,
+                      layer->size,
+                      layer->cell->sums * layer->size,
+                      plan->gated_stride,
+                      .given = given + sums_index(layer, step, rows.first),
+                      .results = results + sums_index(layer, step, rows.first),
+                      .gated = task_scratch(task, plan->gated, task->index)};
+    for (int64_t state = 0; state < layer->cell->states; state++) {
+        int64_t before = state_index(layer, state, step, rows.first);
+        made.before[state] = states + before;
+        made.after[state] = states + state_index(layer, state, step + 1, rows.first);
+        if (backward) {
+            made.outside[state] =
+                (const float *)task_input(task, RECURRENCE_STATE_GRADIENTS) + before;
+            made.running[state] = (float *)task_output(task, RECURRENCE_OUT_FIRST_GRADIENTS) +
+                                  first_index(layer, state, rows.first);
         }
-        add_product(task, running + first_index(layer, 0, rows.first),
-                    gradients + sums_index(layer, step, rows.first), rows.end - rows.first);
+    }
+    return made;
+}
+
+static void go_forward(const cpu_task *task, span rows) {
+    const recurrence *layer = &((const recurrence_plan *)task->plan)->layer;
+    const float *first = task_input(task, RECURRENCE_FIRST);
+    float *states = task_output(task, RECURRENCE_OUT_STATES);
+    for (int64_t state = 0; state < layer->cell->states; state++) {
+        memcpy(states + state_index(layer, state, 0, rows.first),
+               first + first_index(layer, state, rows.first),
+               (size_t)((rows.end - rows.first) * layer->size) * sizeof *states);
+    }
+    for (int64_t at = 0; at < layer->steps; at++) {
+        simd_step step = step_of(task, at, rows);
+        multiply(task, step.gated, step.before[0], step.rows);
+        task->simd->sequences->step_cells(&step, false);
+    }
+}
+
+static void go_backward(const cpu_task *task, span rows) {
+    const recurrence *layer = &((const recurrence_plan *)task->plan)->layer;
+    const float *outside = task_input(task, RECURRENCE_STATE_GRADIENTS);
+    float *running = task_output(task, RECURRENCE_OUT_FIRST_GRADIENTS);
+    for (int64_t state = 0; state < layer->cell->states; state++) {
+        memcpy(running + first_index(layer, state, rows.first),
+               outside + state_index(layer, state, layer->steps, rows.first),
+               (size_t)((rows.end - rows.first) * layer->size) * sizeof *running);
+    }
+    for (int64_t at = layer->steps; at-- > 0;) {
+        simd_step step = step_of(task, at, rows);
+        task->simd->sequences->step_cells(&step, true);
+        multiply(task, step.running[0], step.gated, step.rows);
+    }
+}
+
+static void run_layer(const cpu_task *task) {
+    const recurrence_plan *plan = task->plan;
+    span own = task_span(task, plan->layer.batch, 1);
+    size_t parts = (size_t)divide_up(own.end - own.first, MOST_ROWS);
+    for (size_t index = 0; index < parts; index++) {
+        span part = span_part(own.end - own.first, 1, index, parts);
+        (plan->backward ? go_backward
+                        : go_forward)(task, (span){own.first + part.first, own.first + part.end});
     }
 }
 
 static bool plan_either(cpu_planner *planner, bool backward) {
-    recurrence_plan plan = {.layer = recurrence_of(planner->node, backward), .backward = backward};
-    const cell_stage *stages = plan.layer.cell->stages[backward];
-    for (size_t at = 0; at < MOST_STAGES && stages[at].op.formula; at++) {
-        plan.formulas[at] = cpu_formula_for(planner->zone, planner->runtime->simd, &stages[at].op,
-                                            &(ferry_node){0});
-    }
+    static const simd_cell cells[CELL_TYPES] = {[CELL_TANH] = SIMD_TANH_CELL,
+                                                [CELL_RELU] = SIMD_RELU_CELL,
+                                                [CELL_GRU] = SIMD_GRU_CELL,
+                                                [CELL_LSTM] = SIMD_LSTM_CELL};
+    recurrence_plan plan = {.layer = recurrence_of(planner->node, backward),
+                            .cell = cells[INTEGER_OF(planner->node, "cell")],
+                            .backward = backward};
     double work = op_cost(op_of_node(planner->node), planner->node) * MULTIPLICATION_WORK;
     size_t tasks = plan_tasks(planner, plan.layer.batch, work);
+    int64_t gated = plan.layer.cell->gates * plan.layer.size;
+    int64_t rows = smaller(MOST_ROWS, divide_up(plan.layer.batch, (int64_t)tasks));
+    plan.gated_stride = divide_up(gated, SIMD_MAX_LANES) * SIMD_MAX_LANES | ROW_PADDING;
     plan.weights = plan_weights(planner, &plan);
-    plan.carried = plan_scratch(planner, tasks * backward, plan.layer.size);
-    plan.spare = plan_scratch(planner, tasks * backward, plan.layer.size);
-    plan_dispatch(planner, backward ? run_backward : run_forward, tasks, &plan, sizeof plan);
+    plan.gated = plan_scratch(planner, tasks, rows * plan.gated_stride);
+    plan_dispatch(planner, run_layer, tasks, &plan, sizeof plan);
     return true;
 }
 

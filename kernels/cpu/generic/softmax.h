@@ -61,7 +61,7 @@ static void softmax(const simd_rows *data, bool logarithm) {
     }
 }
 
-static void attention_gradient(const simd_rows *data, float scale) {
+static void long_softmax_gradient(const simd_rows *data) {
     int64_t length = data->length;
     for (int64_t row = 0; row < data->rows; row++) {
         const float *y = data->x + row * length;
@@ -70,8 +70,7 @@ static void attention_gradient(const simd_rows *data, float scale) {
         float dot = sum_terms(product_term, &(factor_pair){y, dy, 0, 0}, length);
         for (int64_t at = 0; at < length; at += LANES) {
             int64_t left = length - at;
-            vec_store(dx + at, vec_load(y + at, left) * (vec_load(dy + at, left) - dot) * scale,
-                      left);
+            vec_store(dx + at, vec_load(y + at, left) * (vec_load(dy + at, left) - dot), left);
         }
     }
 }
@@ -82,7 +81,7 @@ static void softmax_gradient(const simd_rows *data, bool logarithm) {
         return;
     }
     if (!logarithm) {
-        attention_gradient(data, 1);
+        long_softmax_gradient(data);
         return;
     }
     int64_t length = data->length;
@@ -126,25 +125,6 @@ static void cross_entropy_gradient(const simd_rows *data, const int64_t *labels)
         }
         dx[labels[row]] -= data->dy[row];
     }
-}
-
-static void attention_weights(float *scores, int64_t length, int64_t visible, float scale,
-                              const float *mask) {
-    vec best = vec_set(-INFINITY);
-    for (int64_t at = 0; at < length; at += LANES) {
-        vec score = vec_set(-INFINITY);
-        if (at < visible) {
-            score = vec_load(scores + at, length - at) * scale;
-            score += mask ? vec_load(mask + at, length - at) : vec_set(0);
-            score = vec_pad(score, visible - at, -INFINITY);
-            best = vec_above(best, score);
-        }
-        vec_store(scores + at, at < visible ? score : vec_set(0), length - at);
-    }
-    float largest = vec_largest(best);
-    int64_t touched = at_most(length, (visible + LANES - 1) / LANES * LANES);
-    float sum = sum_exponentials(scores, touched, largest == -INFINITY ? 0 : largest, scores);
-    scale_row(scores, touched, sum == 0 ? 0 : 1 / sum);
 }
 
 #endif

@@ -10,6 +10,7 @@
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/packed_gemm.h"
 #include "kernels/cpu/generic/pointwise.h"
+#include "kernels/cpu/generic/sequences.h"
 #include "kernels/cpu/generic/softmax.h"
 #include "kernels/cpu/generic/sparse_gemm.h"
 #include "kernels/cpu/generic/stencil.h"
@@ -40,8 +41,7 @@ const simd_kernels SET_SYMBOL = {
     .softmax_gradient = softmax_gradient,
     .cross_entropy = cross_entropy,
     .cross_entropy_gradient = cross_entropy_gradient,
-    .attention_weights = attention_weights,
-    .attention_gradient = attention_gradient,
+    .sequences = &sequences,
     .norm = normalise,
     .norm_gradient = normalise_gradient,
     .moments = moments,
