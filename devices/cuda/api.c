@@ -34,7 +34,7 @@ static void load_companions(const char *library, const char *companion) {
     glob_t found = {0};
     (void)snprintf(pattern, sizeof pattern, "%.*s/%s", (int)(strrchr(library, '/') - library),
                    library, companion);
-    (void)glob(pattern, 0, NULL, &found);
+    (void)glob(pattern, GLOB_BRACE, NULL, &found);
     for (size_t at = 0; at < found.gl_pathc; at++) {
         (void)vendor_load((const char *const[]){found.gl_pathv[at], NULL},
                           (const vendor_symbol[]){{0}}, NULL, NULL);
@@ -102,5 +102,7 @@ ferry_status cuda_load_cublas(cuda_api *api, int major, ferry_error *error) {
 ferry_status cuda_load_cudnn(cuda_api *api, ferry_error *error) {
     static const vendor_symbol symbols[] = {CUDNN_FUNCTIONS(CUDA_SYMBOL)
                                                 CUDA_SYMBOL(cudnnGetCudartVersion, , ){0}};
-    return load_from_toolkit((toolkit_library){"libcudnn.so.9", NULL, symbols}, api, error);
+    /* Some builds do not look for their parts in their own folder. Each follows those it needs. */
+    const char *parts = "libcudnn_{graph,ops,cnn,heuristic,engines_*}.so.9";
+    return load_from_toolkit((toolkit_library){"libcudnn.so.9", parts, symbols}, api, error);
 }

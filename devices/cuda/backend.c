@@ -103,6 +103,11 @@ static ferry_status launch(ferry_device *device, const gpu_launch *launch, ferry
 
 /* ---- cuBLAS ---- */
 
+/* NVIDIA recommends 32 MiB from Hopper on. With less, cuBLAS leaves some of its kernels unused. */
+static size_t blas_workspace_size(const ferry_device *device) {
+    return (size_t)(device->architecture >= 90 ? 32 : 8) << 20;
+}
+
 static ferry_status start_blas(ferry_device *device, ferry_error *error) {
     TRY(cuda_load_cublas(&device->api, device->toolkit, error));
     TRY(cuda_start(device, error));
@@ -113,7 +118,7 @@ static ferry_status start_blas(ferry_device *device, ferry_error *error) {
     }
     if (!device->blas_workspaces) {
         TRY(CU(device, error, cuMemAlloc, &device->blas_workspaces,
-               (size_t)BRANCHES * BLAS_WORKSPACE_SIZE));
+               BRANCHES * blas_workspace_size(device)));
     }
     return LIBRARY(device, error, cublasSetMathMode, device->blas,
                    (device->tf32 ? MATH_TF32 : MATH_DEFAULT) | MATH_WIDE_SUMS);
@@ -129,10 +134,10 @@ static ferry_status multiply(ferry_device *device, const gpu_gemm *gemm,
     const float one = 1, zero = 0;
     /* With a workspace of its own choosing, cuBLAS would allocate in each replay. */
     gpu_address workspace = {.memory = &(ferry_memory){device->blas_workspaces},
-                             .offset = cuda_branch(device) * BLAS_WORKSPACE_SIZE};
+                             .offset = cuda_branch(device) * blas_workspace_size(device)};
     TRY(LIBRARY(device, error, cublasSetStream, device->blas, cuda_compute_stream(device)));
     TRY(LIBRARY(device, error, cublasSetWorkspace, device->blas, cuda_pointer_to(workspace),
-                BLAS_WORKSPACE_SIZE));
+                blas_workspace_size(device)));
     return LIBRARY(device, error, cublasGemmStridedBatchedEx, device->blas,
                    gemm->right_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN,
                    gemm->left_transposed ? OPERATION_TRANSPOSED : OPERATION_PLAIN, gemm->columns,

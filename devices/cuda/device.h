@@ -7,8 +7,7 @@
 #include "devices/gpu/runtime.h"
 
 enum {
-    BRANCHES = 4, /* of a recording, which may run side by side */
-    BLAS_WORKSPACE_SIZE = 8 << 20
+    BRANCHES = 4 /* of a recording, which may run side by side */
 };
 
 /* The descriptors are set anew for each call. */

@@ -6,7 +6,8 @@
 #include <string.h>
 
 enum {
-    MOST_VIEWS = 16384
+    MOST_VIEWS = 16384,
+    LEAST_FLUSHED_UPLOAD = 256 << 10 /* bytes */
 };
 
 static size_t buffer_size(const ferry_device *device) {
@@ -157,7 +158,11 @@ static ferry_status copy(ferry_device *device, const ferry_binding *bytes, char 
 
 ferry_status opencl_upload(ferry_device *device, const ferry_binding *to, const void *from,
                            ferry_error *error) {
-    return copy(device, to, NULL, from, error);
+    TRY(copy(device, to, NULL, from, error));
+    /* A driver may hold a command back until its queue is flushed, which would stall the link. */
+    return to->size < LEAST_FLUSHED_UPLOAD
+               ? FERRY_OK
+               : CL(device, error, Flush, device->queues[FERRY_QUEUE_UPLOAD]);
 }
 
 ferry_status opencl_download(ferry_device *device, void *to, const ferry_binding *from,
