@@ -1,6 +1,7 @@
 /* Mixed precision. A node that runs in its device's narrow compute type, f16 or bf16, gets narrowed
  * copies of its f32 tensors. A cast runs beside its f32 tensor, so that only narrow bytes cross. */
 #include "graph/ops/families.h"
+#include "graph/ops/quantize.h"
 #include "scheduler/scheduler.h"
 
 /* ---- Before placement ---- */
@@ -56,8 +57,10 @@ ferry_status schedule_guard_state(const policy *policy, graph *graph, zone *scra
 
 bool narrow_node(zone *zone, const graph_node *node, ferry_type type, graph_node *narrow) {
     *narrow = *node;
-    if (node->op->quantization) {
-        return true; /* its scales keep all their bits */
+    /* Scales keep all their bits, and stored weights their type. */
+    bool stored = node->op == &op_dequantized_matmul;
+    if (node->op->quantization && !stored) {
+        return true;
     }
     size_t count = op_attribute_count(node->op);
     ferry_attribute *attributes = zone_copy(zone, node->attributes, count * sizeof *attributes);
@@ -67,7 +70,7 @@ bool narrow_node(zone *zone, const graph_node *node, ferry_type type, graph_node
     if (zone->failed) {
         return false;
     }
-    operands_retype(narrow->inputs, node->input_count, FERRY_F32, type);
+    operands_retype(narrow->inputs, stored ? 1 : node->input_count, FERRY_F32, type);
     operands_retype(narrow->outputs, node->output_count, FERRY_F32, type);
     attributes_retype(attributes, count, FERRY_F32, type);
     /* A mask's lowest f32 becomes the lowest narrow number, not an infinity. */

@@ -2,7 +2,7 @@
  * is one. None of this runs on a GPU: `make test-gpu` does. */
 #include "devices/cuda/api.h"
 #include "tests/gpu/mock_cuda.h"
-#include "tests/support/gpu_checks.h"
+#include "tests/support/gpu_jobs.h"
 #include "tests/support/scratch.h"
 
 #include <ferry/trace.h>
@@ -107,7 +107,7 @@ START_TEST(libraries_multiply_f16_and_bf16) {
     gpu_add_narrow_cases(&rig, FERRY_BF16);
     rig_run(&rig);
     rig_close(&rig);
-    ck_assert_int_eq(mock->narrow_calls, _i == 0 ? 12 : _i == 1 ? 6 : 12);
+    ck_assert_int_eq(mock->narrow_calls, _i == 1 ? 9 : 18);
     ck_assert_uint_eq(mock->convolution_math, _i == 2 ? 0 : DNN_MATH_TENSOR_CORES);
     assert_tidy(mock);
 }
@@ -118,6 +118,33 @@ START_TEST(a_model_trains_in_f16_and_bf16) {
     gpu_check_mixed_precision(&divnet_model, "cuda", "cuda.blas=always",
                               _i ? FERRY_PRECISION_BF16 : FERRY_PRECISION_F16);
     ck_assert(mock->products > 0 && mock->narrow_calls == mock->products);
+}
+END_TEST
+
+/* Weights in bf16 and in blocks, under each precision. */
+START_TEST(adapters_train_on_stored_weights) {
+    static const ferry_precision precisions[] = {FERRY_PRECISION_F32, FERRY_PRECISION_BF16,
+                                                 FERRY_PRECISION_BF16, FERRY_PRECISION_F16};
+    mock_cuda_state *mock = load_mocks();
+    gpu_check_adapters("cuda", "cuda.blas=always", _i == 2, precisions[_i]);
+    ck_assert_int_gt(mock->products, 0);
+    ck_assert_int_eq(mock->narrow_calls, _i ? mock->products : 0);
+    assert_tidy(mock);
+}
+END_TEST
+
+START_TEST(late_updates_run_between_graphs) {
+    mock_cuda_state *mock = load_mocks();
+    gpu_check_overlapped_steps("cuda", "cuda.blas=always");
+    ck_assert_int_lt(mock->submissions, mock->kernels + mock->products);
+    assert_tidy(mock);
+}
+END_TEST
+
+START_TEST(rewritten_graphs_give_the_cpus_results) {
+    mock_cuda_state *mock = load_mocks();
+    (_i ? gpu_check_saving_memory : gpu_check_decomposed_ops)("cuda", "cuda.blas=always");
+    assert_tidy(mock);
 }
 END_TEST
 
@@ -466,6 +493,31 @@ START_TEST(a_toolkit_in_an_environment_is_found) {
 }
 END_TEST
 
+/* A plugin stands for the part that cuDNN opens by name. */
+START_TEST(the_parts_of_cudnn_are_loaded_from_its_folder) {
+    if (dlopen("libcudnn.so.9", RTLD_NOW)) {
+        printf("Skipping the search for cuDNN: this machine has it.\n");
+        return;
+    }
+    const char *part = BUILD_DIRECTORY "/ferry-plugins/simnpu.so";
+    mock_cuda_state *mock = load_driver();
+    ck_assert(dlopen(MOCKS "nvrtc.so", RTLD_NOW) && dlopen(MOCKS "cublas.so", RTLD_NOW));
+    ck_assert_int_eq(mkdir(scratch_path("lib64"), 0700), 0);
+    link_into("lib64", "libcudnn.so.9", MOCKS "cudnn.so");
+    link_into("lib64", "libcudnn_engines_precompiled.so.9", part);
+    char *home = realpath(scratch_path("."), NULL);
+    setenv("CUDA_HOME", home, 1);
+    free(home);
+    gpu_rig rig;
+    rig_open(&rig, "cuda", "cuda.blas=always");
+    ck_assert(!dlopen(part, RTLD_NOW | RTLD_NOLOAD));
+    ck_assert(rig_add_case(&rig, "conv [1,9,2,2] [9,9,1,1] : [1,1] [0,0] [0,0] [1,1] 1"));
+    rig_run(&rig);
+    ck_assert(mock->convolutions == 1 && dlopen(part, RTLD_NOW | RTLD_NOLOAD));
+    rig_close(&rig);
+}
+END_TEST
+
 START_TEST(a_missing_driver_is_named) {
     if (!dlopen("libcuda.so.1", RTLD_NOW)) {
         assert_absent(NULL, FERRY_ERROR_UNSUPPORTED, "no NVIDIA driver: libcuda.so.1");
@@ -481,6 +533,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_large_convolution_goes_to_the_blas_in_pieces);
     tcase_add_loop_test(tests, libraries_multiply_f16_and_bf16, 0, 3);
     tcase_add_loop_test(tests, a_model_trains_in_f16_and_bf16, 0, 2);
+    tcase_add_loop_test(tests, adapters_train_on_stored_weights, 0, 4);
+    tcase_add_test(tests, late_updates_run_between_graphs);
+    tcase_add_loop_test(tests, rewritten_graphs_give_the_cpus_results, 0, 2);
     tcase_add_test(tests, large_work_is_spread_over_the_device);
     tcase_add_test(tests, a_model_trains);
     tcase_add_loop_test(tests, a_step_is_a_few_graphs, 0, COUNT_OF(STEPS));
@@ -493,6 +548,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_gpu_that_cannot_compile_falls_back);
     tcase_add_test(tests, an_absent_device_says_why);
     tcase_add_test(tests, a_toolkit_in_an_environment_is_found);
+    tcase_add_test(tests, the_parts_of_cudnn_are_loaded_from_its_folder);
     tcase_add_test(tests, a_missing_driver_is_named);
     if (HAS_CUDA_TOOLKIT) {
         tcase_add_test(tests, nvrtc_compiles_every_kernel);

@@ -1,5 +1,5 @@
 /* The opencl plugin, on whichever device it chooses: PoCL, where there is no GPU. */
-#include "tests/support/gpu_checks.h"
+#include "tests/support/gpu_jobs.h"
 #include "tests/support/scratch.h"
 
 #include <dlfcn.h>
@@ -67,6 +67,12 @@ START_TEST(a_barred_optimizer_trains) {
     bool shared = rig.device->info.flags & FERRY_DEVICE_SHARED;
     rig_close(&rig);
     ck_assert_uint_eq(gpu_check_training(model, "opencl", NULL, "momentum"), shared ? 0 : copied);
+}
+END_TEST
+
+START_TEST(late_updates_give_the_cpus_results) {
+    compile_quickly();
+    gpu_check_overlapped_steps("discrete", NULL);
 }
 END_TEST
 
@@ -205,6 +211,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, llama_trains);
     tcase_add_test(tests, a_model_trains_in_bf16);
     tcase_add_test(tests, a_barred_optimizer_trains);
+    tcase_add_test(tests, late_updates_give_the_cpus_results);
     tcase_add_test(tests, three_devices_train);
     tcase_add_test(tests, programs_come_from_the_cache);
     tcase_add_test(tests, a_block_that_is_too_large_is_a_lack_of_memory);

@@ -193,6 +193,27 @@ START_TEST(layers_read_their_weights_as_stored) {
 }
 END_TEST
 
+/* Its inputs are small whole numbers, so that no type rounds the product. */
+START_TEST(a_device_with_narrow_types_multiplies_stored_weights) {
+    ferry_program *program = ferry_program_create(0, NULL);
+    ferry_entry *step = ferry_entry_create(program, "step");
+    ferry_value w = ferry_state(step, "w", FERRY_F16, FERRY_SHAPE(64, 64), FERRY_FILLED(3));
+    ferry_value x = ferry_state(step, "x", FERRY_F32, FERRY_SHAPE(2, 64), FERRY_FILLED(2));
+    ferry_value y = ferry_linear(x, ferry_cast(w, FERRY_F32), FERRY_NONE);
+    ferry_output(ferry_max(y, FERRY_ALL_AXES, false), "most");
+    ferry_executor *executor = NULL;
+    ferry_options options =
+        FERRY_OPTIONS(.devices = "simnpu", .strict = true,
+                      .precision = _i ? FERRY_PRECISION_F16 : FERRY_PRECISION_F32);
+    ASSERT_OK(compile_with(program, options, _i == 2 ? "simnpu.type=f16" : "simnpu.type=f32,f16",
+                           &executor, &error));
+    ck_assert_str_eq(op_named(executor, "step", "dequantized_matmul")->device, "simnpu");
+    ck_assert_float_eq(run_entry(executor, "step", "most"), 2 * 3 * 64);
+    ferry_executor_destroy(executor);
+    ferry_program_destroy(program);
+}
+END_TEST
+
 START_TEST(such_layers_stay_on_a_gpu_device) {
     setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable", 1);
     check_tied_layers(_i ? BLOCK_TYPES + 1 : BLOCK_TYPES - 1, "opencl,cpu");
@@ -203,6 +224,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, blocks_hold_what_the_gguf_package_reads, 0, BLOCK_TYPES);
     tcase_add_loop_test(tests, sixteen_bits_convert_as_the_reference_does, 0, 2);
     tcase_add_loop_test(tests, layers_read_their_weights_as_stored, 0, BLOCK_TYPES + 2);
+    tcase_add_loop_test(tests, a_device_with_narrow_types_multiplies_stored_weights, 0, 3);
     if (opencl_can_run()) {
         tcase_add_loop_test(tests, such_layers_stay_on_a_gpu_device, 0, 2);
     }

@@ -270,7 +270,7 @@ void plan_elementwise(gpu_plan *plan) {
 
 gpu_result plan_result(gpu_plan *plan) {
     if (!count_of(plan->node->outputs)) {
-        return plan_plain_result(plan, NO_PLACE);
+        return plan_plain_result(plan, NO_PLACE, FERRY_F32);
     }
     generator kernel = {.leader = plan->node};
     const gpu_place *places = generate(plan, &kernel);

@@ -52,14 +52,14 @@ bool gpu_formula(const gpu_runtime *gpu, const ferry_node *node, ferry_formula *
  * digits, so under such a precision they stay in f32. */
 static bool takes_narrow_types(const gpu_runtime *gpu, const ferry_node *node) {
     static const char *const ops[] = {
-        "matmul", "conv", "conv_input_grad", "conv_weight_grad", "write_view",
-        "concat", "pad",  "embedding",       "gather",           "gather_elements"};
+        "matmul", "conv",      "conv_input_grad", "conv_weight_grad", "write_view",        "concat",
+        "pad",    "embedding", "gather",          "gather_elements",  "dequantized_matmul"};
     ferry_formula formula;
     bool takes = !find_planner(node->op) && !(gpu_formula(gpu, node, &formula) && formula.update);
     for (size_t at = 0; at < COUNT_OF(ops); at++) {
         takes |= strcmp(node->op, ops[at]) == 0;
     }
-    /* Only as the weights of a product in f32. */
+    /* The other ops on stored weights take only those in such a type. */
     takes |= find_in(weight_planners, node->op) && node->outputs->type == FERRY_F32;
     return takes && !node->custom;
 }
@@ -200,9 +200,12 @@ void plan_launch(gpu_plan *plan, gpu_code code, int64_t teams, int team, const v
     plan_dispatch(plan, dispatch, places, place_count);
 }
 
-gpu_result plan_plain_result(gpu_plan *plan, gpu_place to) {
+gpu_result plan_plain_result(gpu_plan *plan, gpu_place to, ferry_type type) {
     return (gpu_result){
-        "RESULT BUFFER(y)\nEMIT(index, value) { BIND(float, y); y[index] = (value); }\n",
+        text_format(
+            plan->zone,
+            "RESULT BUFFER(y)\nEMIT(index, value) { BIND(%s, y); y[index] = to_%s(value); }\n",
+            kernel_type(type), kernel_type(type)),
         zone_copy(plan->zone, &to, sizeof to), 1};
 }
 

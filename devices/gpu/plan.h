@@ -101,8 +101,8 @@ typedef struct gpu_result {
 
 /* The node's first output, and all that the nodes which it leads make of it. */
 gpu_result plan_result(gpu_plan *plan);
-/* An array of f32. */
-gpu_result plan_plain_result(gpu_plan *plan, gpu_place to);
+/* An array of f32, f16 or bf16. */
+gpu_result plan_plain_result(gpu_plan *plan, gpu_place to, ferry_type type);
 /* As plan_launch, for a kernel whose places are followed by the result's. */
 void plan_launch_to(gpu_plan *plan, gpu_result result, gpu_code code, int64_t teams, int team,
                     const void *parameters, size_t parameter_size, const gpu_place *places,

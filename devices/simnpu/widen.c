@@ -3,6 +3,8 @@
 #include "base/element.h"
 #include "base/layout.h"
 
+#include <string.h>
+
 typedef struct widening {
     zone *zone;
     VECTOR(const ferry_node *) nodes;
@@ -50,7 +52,9 @@ static void add_node(widening *pass, const ferry_node *node) {
     wide->inputs = inputs;
     wide->outputs = outputs;
     wide->attributes = attributes;
-    for (size_t at = 0; at < node->input_count; at++) {
+    /* This op reads its weights as they are stored. */
+    size_t count = strcmp(node->op, "dequantized_matmul") == 0 ? 1 : node->input_count;
+    for (size_t at = 0; at < count; at++) {
         if (type_is(inputs[at].type, TYPES_NARROW)) {
             inputs[at] = add_wide_operand(pass, &inputs[at]);
             add_cast(pass, node->name, &node->inputs[at], &inputs[at]);

@@ -264,9 +264,9 @@ static ferry_quantization dequantized_matmul_forms(const ferry_node *node, size_
 /* Quantised weights stay with a device that can keep them so. */
 static void decompose_dequantized_matmul(op_call *call) {
     if (type_is(ferry_type_of(call->inputs[1]), TYPES_NARROW)) {
-        call->outputs[0] =
-            matrix_product(call->inputs[0], false, ferry_cast(call->inputs[1], FERRY_F32),
-                           INTEGER_OF(call, "transpose_b"));
+        call->outputs[0] = matrix_product(
+            call->inputs[0], false, ferry_cast(call->inputs[1], ferry_type_of(call->inputs[0])),
+            INTEGER_OF(call, "transpose_b"));
     }
 }
 
@@ -274,13 +274,13 @@ const op_descriptor op_dequantized_matmul = {
     .name = "dequantized_matmul",
     .onnx = "MatMulNBits",
     .paddle = "weight_only_linear",
-    .summary = "(a [M, K], w, optional scales and zero points) -> the `matmul` of a and w as f32, "
-               "which is never stored. With scales, w is as in `dequantize`; with `blocks`, as in "
+    .summary = "(a [M, K], w, optional scales and zero points) -> the `matmul` of a and w's real "
+               "values, in a's type. With scales, w is as in `dequantize`; with `blocks`, as in "
                "`dequantize_blocks`; with neither, it is f16 or bf16.",
     .input_count = 2,
     .optional_inputs = 2,
     .attributes = {FORM_ATTRIBUTES, A_FLAG("transpose_b"), AN_INTEGER("blocks")},
-    .types = TYPES_F32,
+    .types = TYPES_F32 | TYPES_NARROW,
     .infer = infer_dequantized_matmul,
     .quantization = dequantized_matmul_forms,
     .axes = batch_axis,

@@ -1,6 +1,6 @@
 /* For `make test-gpu`: the plugins' checks and training, on the device GPU_DEVICE. GPU_PART may
  * name one part, so that several can run at once. */
-#include "tests/support/gpu_checks.h"
+#include "tests/support/gpu_jobs.h"
 #include "tests/support/onnx_bench.h"
 
 #include <stdio.h>
@@ -50,6 +50,26 @@ START_TEST(an_imported_model_trains) {
 }
 END_TEST
 
+/* An OpenCL device is made to copy, also where it shares the host's memory. */
+START_TEST(steps_overlap) {
+    gpu_check_overlapped_steps(strcmp(name(), "opencl") == 0 ? "discrete" : name(), NULL);
+}
+END_TEST
+
+START_TEST(adapters_train) {
+    static const ferry_precision precisions[] = {FERRY_PRECISION_F32, FERRY_PRECISION_BF16,
+                                                 FERRY_PRECISION_F16};
+    char option[64];
+    (void)snprintf(option, sizeof option, "%s.blas=always", name());
+    gpu_check_adapters(name(), option, _i % 2, precisions[_i / 2]);
+}
+END_TEST
+
+START_TEST(rewritten_graphs_give_the_cpus_results) {
+    (_i ? gpu_check_saving_memory : gpu_check_decomposed_ops)(name(), NULL);
+}
+END_TEST
+
 static bool is_wanted(const char *part) {
     const char *wanted = getenv("GPU_PART");
     return !wanted || strcmp(wanted, part) == 0;
@@ -65,6 +85,11 @@ void add_tests(TCase *tests) {
     }
     if (is_wanted("models")) {
         tcase_add_loop_test(tests, a_model_trains, 0, models);
+    }
+    if (is_wanted("jobs")) {
+        tcase_add_test(tests, steps_overlap);
+        tcase_add_loop_test(tests, adapters_train, 0, 6);
+        tcase_add_loop_test(tests, rewritten_graphs_give_the_cpus_results, 0, 2);
     }
     if (is_wanted("imported")) {
         tcase_add_loop_test(tests, an_imported_model_trains, 0, 2 * (int)COUNT_OF(FAMILIES));

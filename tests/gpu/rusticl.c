@@ -1,5 +1,5 @@
 /* `make test-rusticl`: the opencl plugin on a second runtime, whose compiler is slow. */
-#include "tests/support/gpu_checks.h"
+#include "tests/support/gpu_jobs.h"
 
 START_TEST(kernels_match_the_references) {
     gpu_rig rig;
@@ -17,6 +17,7 @@ START_TEST(a_barred_optimizer_trains) {
     ck_assert_uint_eq(gpu_check_training(&divnet_model, "opencl", NULL, NULL), 0);
     ck_assert_uint_eq(gpu_check_training(&divnet_model, "opencl", NULL, "momentum"), 0);
     ck_assert_uint_gt(gpu_check_training(&divnet_model, "discrete", NULL, "momentum"), 0);
+    gpu_check_overlapped_steps("discrete", NULL);
 }
 END_TEST
 

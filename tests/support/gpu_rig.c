@@ -74,15 +74,14 @@ static bool takes_types(const gpu_rig *rig, const ferry_node *node) {
     return stored && (!narrow || DRIVE(rig, supports, node, &why));
 }
 
-/* The devices run these, and their gradients, as their decompositions. */
-static bool has_no_kernel(const char *op) {
+bool gpu_decomposes(const char *op) {
     return glob_matches("resample*", op) || glob_matches("recurrence*", op);
 }
 
 trial *rig_add_case(gpu_rig *rig, const char *row) {
     op_case example;
     ASSERT_OK(op_case_parse(row, rig->float_type, &example, &error));
-    if (!takes_types(rig, &example.node) || has_no_kernel(example.op->name)) {
+    if (!takes_types(rig, &example.node) || gpu_decomposes(example.op->name)) {
         return NULL;
     }
     trial *trial = rig_add(rig, row, false);

@@ -27,6 +27,8 @@ void rig_open(gpu_rig *rig, const char *device, const char *options);
 /* Also asserts that the plugin has freed all that it allocated. */
 void rig_close(gpu_rig *rig);
 
+/* Whether the devices run this op, or the op that starts this row, as its decomposition. */
+bool gpu_decomposes(const char *op);
 /* Its nodes make one region if it has inner buffers or is `fused`, and otherwise one each. */
 trial *rig_add(gpu_rig *rig, const char *name, bool fused);
 /* Adds a row in the notation of diagnostics/cases.h. Gives NULL, and adds nothing, if the device

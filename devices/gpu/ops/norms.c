@@ -38,7 +38,7 @@ static void plan_batch_norm(gpu_plan *plan) {
     gpu_place partials = plan_partials(plan, &p);
     gpu_place means = output_place(plan, 1), variances = output_place(plan, 2);
     for (int applies = p.parts == 1; applies <= 1; applies++) {
-        LAUNCH_TO(plan, applies ? plan_result(plan) : plan_plain_result(plan, NO_PLACE),
+        LAUNCH_TO(plan, applies ? plan_result(plan) : plan_plain_result(plan, NO_PLACE, FERRY_F32),
                   stage_code(plan, "batch_norm", &p, applies), (int64_t)p.channels * p.parts, LANES,
                   p, input_place(plan, 0), input_place(plan, 1), input_place(plan, 2), partials,
                   means, variances);

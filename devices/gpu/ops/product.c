@@ -113,8 +113,8 @@ static void launch_tiles(gpu_plan *plan, gpu_product product) {
         split ? plan_workspace(plan, (int64_t)p->parts * result_count(p), FERRY_F32) : NO_PLACE;
     gpu_code code = product_code(plan, &product, "tiled_product",
                                  text_format(plan->zone, "TILE %d\nSPLIT %d\n", cut.tile, split));
-    LAUNCH_TO(plan, split ? plan_plain_result(plan, sums) : plan_result(plan), code, cut.groups,
-              LANES, *p, product.left, product.right, product.bias);
+    LAUNCH_TO(plan, split ? plan_plain_result(plan, sums, FERRY_F32) : plan_result(plan), code,
+              cut.groups, LANES, *p, product.left, product.right, product.bias);
     if (split) {
         plan_finish_product(plan, product, sums, FERRY_F32, cut.parts);
     }

@@ -1,5 +1,5 @@
-/* Weights that stay in their stored type. A product widens its own into its workspace, so the
- * device holds only one of them in f32 at a time, and a BLAS can multiply it. */
+/* Weights that stay in their stored type. A product in another type converts its own into its
+ * workspace, so the device holds only one such copy at a time, and a BLAS can multiply it. */
 #include "devices/gpu/expressions.h"
 #include "devices/gpu/ops/product.h"
 #include "kernels/quantized.h"
@@ -71,12 +71,13 @@ static void plan_widened_product(gpu_plan *plan) {
     ferry_shape shape = real_shape(plan->node, 1);
     gpu_factor left = {plan->node->inputs->shape, false, input_place(plan, 0)};
     gpu_factor right = {shape, INTEGER_OF(plan->node, "transpose_b") != 0, input_place(plan, 1)};
-    if (plan->node->inputs[1].type != FERRY_F32) {
-        right.place = plan_workspace(plan, ferry_shape_count(&shape), FERRY_F32);
+    ferry_type type = plan->node->outputs->type;
+    if (plan->node->inputs[1].type != type) {
+        right.place = plan_workspace(plan, ferry_shape_count(&shape), type);
         if (plan->refusal) {
             return;
         }
-        launch_widening(plan, 1, plan_plain_result(plan, right.place));
+        launch_widening(plan, 1, plan_plain_result(plan, right.place, type));
     }
     plan_matrix_product(plan, left, right);
 }
