@@ -4,6 +4,7 @@ import argparse
 import fcntl
 
 import torch
+from adapted_llama import AdaptedLlama
 from timing import FAMILY_RATE, Step, serve
 from torch import Tensor
 from torch.nn import functional
@@ -23,11 +24,13 @@ def fused_optimizer(workload: Workload) -> torch.optim.Optimizer:
 
 
 def training_step(
-    workload: Workload, device: torch.device, channels_last: bool, compiled: bool
+    workload: Workload, device: torch.device, channels_last: bool, compiled: bool, bf16: bool
 ) -> Step:
     model = workload.model.to(device)
     if isinstance(model, Llama):
         model.turns = model.turns.to(device)
+    if bf16 and isinstance(model, AdaptedLlama):
+        model.narrow_frozen_matrices()
     inputs = list(workload.inputs.values())
     if channels_last:
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -39,7 +42,11 @@ def training_step(
     optimizer = fused_optimizer(workload)
 
     def eager_loss(labels: Tensor, *fed: Tensor) -> Tensor:
-        logits = model(*fed)
+        if bf16:
+            with torch.autocast(device.type, torch.bfloat16):
+                logits = model(*fed).float()
+        else:
+            logits = model(*fed)
         if logits.dim() == 3:  # a class for each token
             logits, labels = logits.flatten(0, 1), labels.flatten()
         return functional.cross_entropy(logits, labels)
@@ -72,6 +79,7 @@ def main() -> None:
     parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--tf32", action="store_true", help="in convolutions, as by default")
+    parser.add_argument("--bf16", action="store_true", help="under autocast")
     given = parser.parse_args()
     # As Ferry does. It comes first, because threads inherit the mode when they start.
     torch.set_flush_denormal(True)
@@ -82,7 +90,8 @@ def main() -> None:
         torch.backends.cuda.matmul.allow_tf32 = False
         torch.backends.cudnn.allow_tf32 = given.tf32
         torch.backends.cudnn.benchmark = True
-    step = training_step(seeded(given.model), given.device, given.channels_last, given.compile)
+    workload = seeded(given.model)
+    step = training_step(workload, given.device, given.channels_last, given.compile, given.bf16)
     serve(step, torch.__version__)
 
 

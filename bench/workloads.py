@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy
 import torch
+from adapted_llama import ADAPTED, AdaptedLlama
 from families import FAMILIES
 from safetensors.torch import save_file
 from torch.nn import functional
@@ -27,7 +28,7 @@ from models import WORKLOADS, Mlp, Resnet18, Workload
 def seeded(model: str) -> Workload:
     """The same in every process."""
     torch.manual_seed(0)
-    return (WORKLOADS | FAMILIES)[model]()
+    return (WORKLOADS | FAMILIES | ADAPTED)[model]()
 
 
 class OperationCounter(TorchFunctionMode):
@@ -78,6 +79,8 @@ def save(workload: Workload, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if folder.name in FAMILIES:
         export(workload, folder / "model.onnx")
+    elif isinstance(workload.model, AdaptedLlama):
+        workload.model.save(workload.inputs["tokens"], folder)
     else:
         state = workload.model.state_dict()
         weights = {name: value for name, value in state.items() if value.is_floating_point()}

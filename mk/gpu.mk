@@ -57,13 +57,17 @@ $(MOCK_LIBRARIES): $(MOCK_CUDA)/%.so:
 	@mkdir -p $(@D)
 	@echo "  LINK $@"
 	@$(LINK) -shared -Wl,-soname,$(MOCK_NAME_$*),--no-as-needed $^ -ldl -o $@
+	@ln -sf $(@F) $(@D)/$(MOCK_NAME_$*)
 
-test-cuda: $(MOCK_LIBRARIES) $(call objects_of,tests/gpu/cuda_api.c)
+.PHONY: mock-cuda
+mock-cuda: $(MOCK_LIBRARIES)
+test-cuda: mock-cuda $(call objects_of,tests/gpu/cuda_api.c)
 
 # make test-oclgrind   every kernel on a simulator that finds races and accesses out of bounds
 # make test-rusticl    memory, queues and training on Mesa's OpenCL runtime for the CPU
 # make test-gpu        tests and times each real GPU, and writes a report
 # make gpu-kit         an archive in which test-gpu needs no network and no other package
+# make mock-cuda       the mock, which any program takes with LD_LIBRARY_PATH=build/mock-cuda
 # make bench-gpu       the models on CUDA beside PyTorch; PYTHON=... must have a CUDA build of it
 
 OCLGRIND ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so

@@ -66,7 +66,7 @@ checks=()
 for device in $devices; do
     run "conform on $device" 55 "$build/ferry" conform "$device" &
     checks+=("conform on $device")
-    for part in kernels models imported; do
+    for part in kernels models jobs imported; do
         GPU_DEVICE=$device GPU_PART=$part run "$part on $device" 55 "$build/gpu_hardware" &
         checks+=("$part on $device")
     done
@@ -76,19 +76,46 @@ for check in "${checks[@]}"; do
     note "$check"
 done
 
-python=${PYTHON:-python3}
-if [ -n "${BENCH_FLAGS:-}" ] || "$python" -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
-    # shellcheck disable=SC2086 # both are lists of words
-    run benchmark 100 "$python" bench/compare_gpu.py --ferry "$build/ferry" --devices $devices ${BENCH_FLAGS:-}
-    note benchmark
-else
-    echo "Skipped: the comparison with PyTorch, since $python has no CUDA build of it." | tee -a "$report"
-    for device in $devices; do
-        for model in divnet mlp wide dscnn llama; do
-            run "$model alone on $device" 100 "$build/ferry" bench "$model" --devices "$device" --strict
-            note "$model alone on $device"
-        done
+# The quickest figures come first, and each has a run of its own, so that a failure loses no other.
+for device in $devices; do
+    for model in divnet mlp wide dscnn llama; do
+        run "$model alone on $device" 65 "$build/ferry" bench "$model" --devices "$device" --strict \
+            --seconds 0.5
+        note "$model alone on $device"
     done
+done
+
+python=${PYTHON:-python3}
+# compare NAME PERCENT FLAG...
+compare() {
+    # shellcheck disable=SC2086 # it is a list of words
+    run "$1" "$2" "$python" bench/compare_gpu.py --ferry "$build/ferry" --devices $devices "${@:3}"
+    note "$1"
+}
+
+skip() {
+    printf '\n## Skipped: %s\n' "$1" >>"$report"
+    echo "Skipped: $1"
+}
+
+if [ -n "${BENCH_FLAGS:-}" ]; then
+    # shellcheck disable=SC2086 # likewise
+    compare benchmark 100 $BENCH_FLAGS
+elif ! command -v "$python" >/dev/null; then
+    skip "the link and the comparison with PyTorch, since there is no $python"
+else
+    compare "the link" 70 --models link
+    if "$python" -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+        # torch.compile takes minutes, so it gets what time is left.
+        for peer in eager:90 compiled:100; do
+            for models in "divnet mlp dscnn llama wide" resnet18 lora; do
+                # shellcheck disable=SC2086 # likewise
+                compare "$models beside ${peer%:*} PyTorch" "${peer#*:}" --peers "${peer%:*}" --models $models
+            done
+        done
+    else
+        skip "the comparison with PyTorch, since $python has no CUDA build of it"
+    fi
 fi
 
 echo "Wrote $report in $SECONDS s. Failures: $failures."

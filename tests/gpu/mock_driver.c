@@ -14,7 +14,8 @@ mock_cuda_state mock_cuda = {.device_count = 1,
                              .largest_block = 1024,
                              .largest_function = 1024,
                              .shared_memory = 48 << 10,
-                             .memory = (size_t)1 << 30};
+                             .memory = (size_t)1 << 30,
+                             .folder = BUILD_DIRECTORY "/mock-cuda"};
 
 enum {
     MOST_RANGES = 1024
@@ -247,13 +248,15 @@ typedef struct kernel_call {
 static void *open_image(const mock_image *image) {
     static int opened;
     char path[4096];
-    (void)snprintf(path, sizeof path, "%s/module-%d.so", mock_cuda.folder, opened++);
+    (void)snprintf(path, sizeof path, "%s/module-%d-%d.so", mock_cuda.folder, getpid(), opened++);
     FILE *file = fopen(path, "wb");
     if (file) {
         (void)fwrite(image + 1, image->size, 1, file);
         (void)fclose(file);
     }
-    return dlopen(path, RTLD_NOW);
+    void *library = dlopen(path, RTLD_NOW);
+    (void)unlink(path);
+    return library;
 }
 
 cuda_enum cuModuleLoadData(cuda_module *module, const void *image) {

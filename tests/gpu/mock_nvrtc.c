@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the parameters bring their own */
 #define DECLARE(name, suffix, parameters) FERRY_API cuda_enum name##suffix parameters;
@@ -89,8 +90,8 @@ static mock_image *read_image(const char *path) {
 
 cuda_enum nvrtcCompileProgram(nvrtc_program program, int option_count, const char *const *options) {
     char source[LONGEST_PATH], object[LONGEST_PATH], command[3 * LONGEST_PATH];
-    (void)snprintf(source, sizeof source, "%s/kernels.cpp", mock_cuda.folder);
-    (void)snprintf(object, sizeof object, "%s/kernels.so", mock_cuda.folder);
+    (void)snprintf(source, sizeof source, "%s/kernels-%d.cpp", mock_cuda.folder, getpid());
+    (void)snprintf(object, sizeof object, "%s/kernels-%d.so", mock_cuda.folder, getpid());
     (void)snprintf(command, sizeof command,
                    "c++ -w -I. -ffp-contract=off -shared -fPIC '%s' -o '%s'", source, object);
     mock_cuda.compilations++;
@@ -102,6 +103,8 @@ cuda_enum nvrtcCompileProgram(nvrtc_program program, int option_count, const cha
     if (write_source(source, program->source) && system(command) == 0) {
         program->image = read_image(object);
     }
+    (void)unlink(source);
+    (void)unlink(object);
     return program->image ? 0 : NOT_COMPILED;
 }
 
