@@ -37,7 +37,7 @@ KERNELS = [
     Kernel("f32 product, large", "neon", "multiply_packed", FLOATS),
     Kernel("f32 product and convolution", "neon", "multiply_panel", FLOATS),
     Kernel("f32 dot products", "neon", "multiply_thin", FLOATS),
-    Kernel("f32 depthwise, 3x3", "neon", "stencil_sum", FLOATS),
+    Kernel("f32 depthwise, square filters", "neon", "stencil_convolve", FLOATS),
     Kernel("f32 depthwise, any window", "neon", "window_sum", FLOATS),
     Kernel("int8 product", "integer_neon_dot", "multiply_strip", BYTES),
     Kernel("int8 depthwise, 3x3", "integer_neon_dot", "depthwise", HALVES),

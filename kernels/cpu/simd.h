@@ -5,13 +5,13 @@
 #define FERRY_KERNELS_CPU_SIMD_H
 
 #include "kernels/cpu/sequences.h"
+#include "kernels/cpu/stencil.h"
 #include "kernels/cpu/winograd.h"
 #include "kernels/kernel.h"
 
 enum {
     SIMD_MAX_LANES = 16,
     SIMD_MAX_STREAMS = 5,
-    STENCIL_SIDE = 3,
     MIXING_ROWS = 6,
     SPARSE_ROWS = 6,
     SHORT_SPARSE_ROWS = 4,
@@ -207,18 +207,6 @@ typedef struct simd_sources {
     const int64_t *first_taps; /* each window's first that is not padding; padded like `corners` */
 } simd_sources;
 
-/* A 3x3 filter for each of some planes, with a border of zeros. A plane is taken as one long row,
- * so that narrow ones waste no lanes, and a mask drops the taps that would reach round its sides.
- */
-typedef struct simd_stencil {
-    int64_t planes, size, width;
-    const int32_t *has_left; /* -1 or 0 for each element, and one past the last whole vector */
-    /* Room for two planes, in whole vectors, with more than a row of zeros around each. */
-    float *padded;
-    int64_t padded_stride;
-    const float *upcoming; /* an array like stencil_sum's result, to fetch into the cache */
-} simd_stencil;
-
 /* result[i][p] = bias[i] + sum over k of weights[i][k] * x[k][p], for `count` positions p of an
  * image's planes. There are at least MIXING_ROWS rows, and a vector of positions. */
 typedef struct simd_mixing {
@@ -278,12 +266,14 @@ typedef struct simd_kernels {
 
     void (*norm)(const simd_norm *norm);
     void (*norm_gradient)(const simd_norm *norm);
-    /* Each row's mean, and the sum of its squared deviations. */
-    void (*moments)(const simd_rows *data, float *deviations);
+    /* These three fetch `upcoming`, an array like x, into the cache.
+     * Each row's mean, and the sum of its squared deviations. */
+    void (*moments)(const simd_rows *data, float *deviations, const float *upcoming);
     /* Each row's sum of dy, and that of dy * (x - means[row]). */
-    void (*gradient_moments)(const simd_rows *data, const float *means, float *products);
-    /* With one set of factors for each row. dy may be NULL, and the result overlaps no input. */
-    void (*affine)(const simd_rows *data, const simd_affine *factors);
+    void (*gradient_moments)(const simd_rows *data, const float *means, float *products,
+                             const float *upcoming);
+    /* With one set of factors for each row. dy may be NULL, and the result may be an input. */
+    void (*affine)(const simd_rows *data, const simd_affine *factors, const float *upcoming);
 
     /* 1 + the index of a loop that runs these instructions with no decoding, or 0. */
     size_t (*find_precompiled)(const simd_instruction *instructions);
@@ -291,6 +281,8 @@ typedef struct simd_kernels {
     void (*evaluate)(const simd_formula *formula, const float *scalars, float *places[SIMD_PLACES],
                      int64_t count);
 
+    /* Fills row i of the result with x[i * step]. */
+    void (*fill_rows)(const simd_rows *data, int64_t step);
     /* Copies row i of x to result + places[i]. */
     void (*place_rows)(const simd_rows *data, const int64_t *places);
     /* To the canvas, with zeros in the lanes that are left over; and back. */
@@ -299,12 +291,7 @@ typedef struct simd_kernels {
     const winograd_kernels *winograd;
     const struct band_kernels *bands;
     void (*mix_channels)(const simd_mixing *mixing);
-    /* `biases` may be NULL. */
-    void (*stencil_sum)(const simd_stencil *stencil, const float *x, const float *weights,
-                        const float *biases, bool reversed, float *result);
-    /* Adds to `weights`. */
-    void (*stencil_weight_gradient)(const simd_stencil *stencil, const float *x, const float *dy,
-                                    float *weights);
+    const stencil_kernels *stencils;
 
     /* Element i is divided by divisors[i], where given. */
     void (*window_spread)(const simd_window *window, const float *source, const float *divisors);

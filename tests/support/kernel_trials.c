@@ -480,14 +480,16 @@ static void build_winograd(trial *trial) {
 }
 
 static void build_stencil(trial *trial) {
-    int64_t channels = trial_length(trial, 9);
-    int64_t side = trial->seed % 8 ? 18 : 90; /* long planes are summed in stages */
+    int64_t channels = trial_length(trial, 19);
+    int64_t taps = 3 + (int64_t)(trial->seed % 5 / 2) * 2,
+            stride = 1 + (int64_t)(trial->seed % 5 % 2);
+    int64_t side = trial->seed % 9 ? 18 : 50; /* large planes are padded one at a time */
     ferry_shape x_shape = FERRY_SHAPE(trial_draw(trial, 1, 3), side > 18 ? 2 : channels);
     for (; x_shape.rank < 4; x_shape.rank++) {
         x_shape.dims[x_shape.rank] =
-            side > 18 ? trial_draw(trial, 65, side) : trial_length(trial, side);
+            side > 18 ? trial_draw(trial, 33, side) : trial_length(trial, side);
     }
-    add_square_conv(trial, x_shape, x_shape.dims[1], x_shape.dims[1], 3, 1, -1);
+    add_square_conv(trial, x_shape, x_shape.dims[1], x_shape.dims[1], taps, stride, taps - 1);
 }
 
 static void build_pointwise(trial *trial) {
@@ -708,7 +710,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"recurrence", 20, build_recurrence, matches_both},
     {"conv", 96, build_conv, matches_as_led},
     {"winograd", 15, build_winograd, matches_as_led},
-    {"stencil", 24, build_stencil, matches_as_led},
+    {"stencil", 60, build_stencil, matches_as_led},
     {"pointwise", 20, build_pointwise, matches_as_led},
     {"strided", 12, build_strided, matches_as_led},
     {"borders", 8, build_borders, matches_as_led},

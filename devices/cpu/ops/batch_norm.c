@@ -1,8 +1,9 @@
 /* Batch norm in three dispatches: two sums for each plane, their totals for each channel, and one
  * affine map. The first and last go through memory in order, so a thread keeps the images that the
  * convolution before it left in its cache. */
+#include "devices/cpu/ops/batch_norm.h"
+
 #include "devices/cpu/epilogue.h"
-#include "devices/cpu/ops/ops.h"
 
 #include <math.h>
 
@@ -10,6 +11,7 @@ enum {
     ELEMENT_WORK = 2,
     PLANE_WORK = 64,
     TOTAL_WORK = 16,
+    LEAST_LOOKAHEAD = 1024,
     CACHED_RESULTS = 2048 /* that an epilogue finds in the first-level cache */
 };
 
@@ -50,6 +52,12 @@ static simd_rows planes_from(const cpu_task *task, int64_t plane, int64_t end) {
                        array_of(task, 0) + first};
 }
 
+static const float *upcoming_planes(const cpu_task *task, const simd_rows *data, int64_t plane) {
+    const batch_norm_plan *plan = task->plan;
+    int64_t left = (plan->images * plan->channels - plane) * plan->size;
+    return data->x + smaller(larger(plan->size, LEAST_LOOKAHEAD), left);
+}
+
 static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
     const batch_norm_plan *plan = task->plan;
     for (size_t input = 0; plan->turned && input <= plan->backward; input++) {
@@ -61,9 +69,10 @@ static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
     float *second = (float *)task_scratch(task, plan->sums, 1) + plane;
     if (plan->backward) {
         const float *means = task_input(task, MEAN);
-        task->simd->gradient_moments(data, means + plane % plan->channels, second);
+        task->simd->gradient_moments(data, means + plane % plan->channels, second,
+                                     upcoming_planes(task, data, plane));
     } else {
-        task->simd->moments(data, second);
+        task->simd->moments(data, second, upcoming_planes(task, data, plane));
     }
 }
 
@@ -86,7 +95,8 @@ static void run_map(const cpu_task *task) {
     span planes = task_span(task, plan->images * plan->channels, 1);
     for (int64_t plane = planes.first; plane < planes.end;) {
         simd_rows data = planes_from(task, plane, smaller(plane + at_once, planes.end));
-        task->simd->affine(&data, factors + plane % plan->channels);
+        task->simd->affine(&data, factors + plane % plan->channels,
+                           upcoming_planes(task, &data, plane));
         if (plan->turned) {
             task->simd->transpose((float *)task_output(task, 0) + plane, plan->channels,
                                   data.result, plan->size, data.rows, plan->size);
@@ -96,58 +106,66 @@ static void run_map(const cpu_task *task) {
     }
 }
 
-static float input_at(const cpu_task *task, size_t input, int64_t channel) {
-    return ((const float *)task_input(task, input))[channel];
-}
-
-static void set_outputs(const cpu_task *task, int64_t channel, double second, double third) {
-    ((float *)task_output(task, 1))[channel] = (float)second;
-    ((float *)task_output(task, 2))[channel] = (float)third;
-}
-
 /* The squared deviations are those within the planes, and those of the planes' means. */
-static simd_affine forward_factors(const cpu_task *task, int64_t channel, const float *sums,
+static simd_affine forward_factors(const channel_totals *given, int64_t channel,
                                    const double totals[2]) {
-    const batch_norm_plan *plan = task->plan;
-    double mean = totals[0] / (double)plan->images;
+    double mean = totals[0] / (double)given->images;
     double between = 0;
-    for (int64_t image = 0; image < plan->images; image++) {
-        double deviation = sums[image * plan->channels] - mean;
+    for (int64_t image = 0; image < given->images; image++) {
+        double deviation = given->sums[image * given->image_stride + channel] - mean;
         between += deviation * deviation;
     }
-    double variance = (totals[1] / (double)plan->size + between) / (double)plan->images;
-    double factor = input_at(task, 1, channel) / sqrt(variance + plan->epsilon);
-    set_outputs(task, channel, mean, variance);
-    double shift = input_at(task, 2, channel) - (mean - (float)mean) * factor;
+    double variance = (totals[1] / (double)given->size + between) / (double)given->images;
+    double factor = given->inputs[0][channel] / sqrt(variance + given->epsilon);
+    double shift = given->inputs[1][channel] - (mean - (float)mean) * factor;
+    given->outputs[0][channel] = (float)mean;
+    given->outputs[1][channel] = (float)variance;
     return (simd_affine){(float)mean, (float)factor, 0, (float)shift};
 }
 
-static simd_affine backward_factors(const cpu_task *task, int64_t channel, const double totals[2]) {
-    const batch_norm_plan *plan = task->plan;
-    double count = (double)(plan->images * plan->size);
-    double inverse = 1 / sqrt(input_at(task, VARIANCE, channel) + plan->epsilon);
-    double factor = input_at(task, SCALE, channel) * inverse;
-    set_outputs(task, channel, totals[1] * inverse, totals[0]);
-    return (simd_affine){input_at(task, MEAN, channel),
+static simd_affine backward_factors(const channel_totals *given, int64_t channel,
+                                    const double totals[2]) {
+    double count = (double)(given->images * given->size);
+    double inverse = 1 / sqrt(given->inputs[VARIANCE - SCALE][channel] + given->epsilon);
+    double factor = given->inputs[0][channel] * inverse;
+    given->outputs[0][channel] = (float)(totals[1] * inverse);
+    given->outputs[1][channel] = (float)totals[0];
+    return (simd_affine){given->inputs[MEAN - SCALE][channel],
                          (float)(-factor * inverse * inverse * totals[1] / count), (float)factor,
                          (float)(-factor * totals[0] / count)};
 }
 
+void total_channels(const channel_totals *given) {
+    for (int64_t channel = 0; channel < given->channels; channel++) {
+        double totals[2] = {0, 0};
+        for (int64_t image = 0; image < given->images; image++) {
+            totals[0] += given->sums[image * given->image_stride + channel];
+            totals[1] += given->seconds[image * given->image_stride + channel];
+        }
+        given->factors[channel] = given->backward ? backward_factors(given, channel, totals)
+                                                  : forward_factors(given, channel, totals);
+    }
+}
+
 static void run_totals(const cpu_task *task) {
     const batch_norm_plan *plan = task->plan;
-    simd_affine *factors = task_scratch(task, plan->factors, 0);
     span channels = task_span(task, plan->channels, 1);
-    for (int64_t channel = channels.first; channel < channels.end; channel++) {
-        const float *sums = (const float *)task_scratch(task, plan->sums, 0) + channel;
-        const float *seconds = (const float *)task_scratch(task, plan->sums, 1) + channel;
-        double totals[2] = {0, 0};
-        for (int64_t image = 0; image < plan->images; image++) {
-            totals[0] += sums[image * plan->channels];
-            totals[1] += seconds[image * plan->channels];
-        }
-        factors[channel] = plan->backward ? backward_factors(task, channel, totals)
-                                          : forward_factors(task, channel, sums, totals);
+    int64_t first = channels.first;
+    channel_totals totals = {
+        plan->backward,
+        plan->epsilon,
+        plan->images,
+        plan->size,
+        channels.end - first,
+        (const float *)task_scratch(task, plan->sums, 0) + first,
+        (const float *)task_scratch(task, plan->sums, 1) + first,
+        plan->channels,
+        .outputs = {(float *)task_output(task, 1) + first, (float *)task_output(task, 2) + first},
+        .factors = (simd_affine *)task_scratch(task, plan->factors, 0) + first};
+    for (size_t at = 0; at < 2U + plan->backward; at++) {
+        totals.inputs[at] = (const float *)task_input(task, 1 + plan->backward + at) + first;
     }
+    total_channels(&totals);
 }
 
 static bool plan_either(cpu_planner *planner, bool backward) {

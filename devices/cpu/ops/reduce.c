@@ -1,9 +1,10 @@
 /* A reduction is a series of passes, each over one run of adjacent axes, from the last. Where the
  * cuts fall depends on the shape alone, so the bits do not depend on the thread count. */
+#include "devices/cpu/ops/reduce.h"
+
 #include "devices/cpu/ops/ops.h"
 
 enum {
-    PIECE = 4096,  /* a longer axis is reduced in pieces first, for threads and for accuracy */
     ROW_WORK = 32, /* of the sum across a vector's lanes that ends each row */
     COLUMN_GRAIN = 16
 };
@@ -20,8 +21,8 @@ typedef struct reduce_pass {
 static void reduce_piece(const cpu_task *task, const float *x, float *result, int64_t index,
                          span columns) {
     const reduce_pass *pass = task->plan;
-    int64_t first = index % pass->pieces * PIECE;
-    int64_t length = smaller(PIECE, pass->length - first);
+    int64_t first = index % pass->pieces * REDUCED_PIECE;
+    int64_t length = smaller(REDUCED_PIECE, pass->length - first);
     x += (index / pass->pieces * pass->length + first) * pass->inner + columns.first;
     result += index * pass->inner + columns.first;
     if (pass->inner == 1) {
@@ -57,7 +58,7 @@ static void run_pass(const cpu_task *task) {
 /* Adds the passes of one run of axes. `pass` carries on from the run before. */
 static void add_passes(cpu_planner *planner, reduce_pass *pass, bool final, float divisor) {
     do {
-        pass->pieces = divide_up(pass->length, PIECE);
+        pass->pieces = divide_up(pass->length, REDUCED_PIECE);
         pass->last = final && pass->pieces == 1;
         pass->divisor = pass->last ? divisor : 1;
         int64_t results = pass->outer * pass->pieces * pass->inner;

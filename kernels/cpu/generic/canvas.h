@@ -20,6 +20,19 @@ INLINE int64_t whole_vector_at(int64_t at, int64_t count) {
     return count < LANES ? 0 : at_most(at, count - LANES);
 }
 
+/* A row's last vector runs on into the next row, which is then written over it. */
+static void fill_rows(const simd_rows *data, int64_t step) {
+    int64_t length = data->length, count = data->rows * length;
+    float *result = data->result;
+    const float *from = data->x;
+    for (int64_t first = 0; first < count; first += length, from += step) {
+        vec value = vec_set(*from);
+        for (int64_t at = first; at < first + length; at += LANES) {
+            vec_store(result + at, value, count - at);
+        }
+    }
+}
+
 static void place_rows(const simd_rows *data, const int64_t *places) {
     int64_t length = data->length;
     const float *from = data->x;

@@ -128,21 +128,22 @@ INLINE void add_moments(moment_folds *sums, const factor_pair *pair, int64_t at,
     *sums = (moment_folds){sums->plain + first, vec_fma(first, second, sums->weighted)};
 }
 
-/* Takes both sums in one pass, and meanwhile asks the cache for what lies `ahead` in `b`. */
-INLINE moment_folds fold_moments(factor_pair pair, int64_t length, int64_t ahead) {
+/* Takes both sums in one pass, and meanwhile asks the cache for as much of `upcoming`. */
+INLINE moment_folds fold_moments(factor_pair pair, int64_t length, const float *upcoming,
+                                 int64_t ahead) {
     double plain = 0;
     double weighted = 0;
     for (int64_t at = 0; at < length;) {
         int64_t end = at_most(length, at + STAGE_LENGTH);
         moment_folds sums[SUM_CHAINS] = {0};
         for (; at + CHAINS_LENGTH <= end; at += CHAINS_LENGTH) {
-            fetch_lines(pair.b, ahead + at, CHAINS_LENGTH);
+            fetch_lines(upcoming, ahead + at, CHAINS_LENGTH);
             UNROLL for (int64_t chain = 0; chain < SUM_CHAINS; chain++) {
                 add_moments(&sums[chain], &pair, at + chain * LANES, LANES);
             }
         }
         for (; at < end; at += LANES) {
-            fetch_lines(pair.b, ahead + at, 1);
+            fetch_lines(upcoming, ahead + at, 1);
             add_moments(sums, &pair, at, end - at);
         }
         moment_folds stage = {(sums[0].plain + sums[1].plain) + (sums[2].plain + sums[3].plain),
@@ -158,7 +159,7 @@ INLINE moment_folds fold_moments(factor_pair pair, int64_t length, int64_t ahead
 }
 
 /* What the deviations add up to is what rounding took from the first estimate of the mean. */
-static void moments(const simd_rows *data, float *deviations) {
+static void moments(const simd_rows *data, float *deviations, const float *upcoming) {
     int64_t length = data->length;
     int64_t at_once = rows_at_once(length);
     for (int64_t first = 0; first < data->rows; first += at_once) {
@@ -168,8 +169,8 @@ static void moments(const simd_rows *data, float *deviations) {
         vec squares[LANES];
         vec residues[LANES];
         for (int64_t row = 0; row < rows; row++, x += length) {
-            moment_folds folds =
-                fold_moments((factor_pair){x, x, means[row], means[row]}, length, at_once * length);
+            moment_folds folds = fold_moments((factor_pair){x, x, means[row], means[row]}, length,
+                                              upcoming, x - data->x);
             squares[row] = folds.weighted;
             residues[row] = folds.plain;
         }
@@ -181,7 +182,8 @@ static void moments(const simd_rows *data, float *deviations) {
     }
 }
 
-static void gradient_moments(const simd_rows *data, const float *means, float *products) {
+static void gradient_moments(const simd_rows *data, const float *means, float *products,
+                             const float *upcoming) {
     int64_t length = data->length;
     for (int64_t first = 0; first < data->rows; first += LANES) {
         int64_t rows = at_most(data->rows - first, LANES);
@@ -190,7 +192,7 @@ static void gradient_moments(const simd_rows *data, const float *means, float *p
         for (int64_t row = 0; row < rows; row++) {
             int64_t at = (first + row) * length;
             factor_pair pair = {data->dy + at, data->x + at, 0, means[first + row]};
-            moment_folds folds = fold_moments(pair, length, CACHED_LENGTH / 4);
+            moment_folds folds = fold_moments(pair, length, upcoming, at);
             weighted[row] = folds.weighted;
             plain[row] = folds.plain;
         }
@@ -199,38 +201,49 @@ static void gradient_moments(const simd_rows *data, const float *means, float *p
     }
 }
 
-INLINE void affine_vector(const simd_rows *rows, const simd_affine *factor, int64_t at,
-                          int64_t left, const bool backward) {
+INLINE vec affine_vector(const simd_rows *rows, const simd_affine *factor, int64_t at, int64_t left,
+                         const bool backward) {
     vec value = vec_fma(vec_load(rows->x + at, left) - factor->mean, vec_set(factor->x_factor),
                         vec_set(factor->shift));
-    if (backward) {
-        value = vec_fma(vec_load(rows->dy + at, left), vec_set(factor->dy_factor), value);
-    }
-    vec_store(rows->result + at, value, left);
+    return backward ? vec_fma(vec_load(rows->dy + at, left), vec_set(factor->dy_factor), value)
+                    : value;
 }
 
-/* A row's last vector runs on into the next row, which is then written over it. */
-INLINE void affine_rows(simd_rows rows, const simd_affine *factors, const bool backward) {
+/* A row's last vector overlaps the one before, and is made first, since the result may be an input.
+ * Where it is not, a row that is shorter than a vector runs on into the next. */
+INLINE void affine_rows(simd_rows rows, const simd_affine *factors, const float *upcoming,
+                        const bool backward) {
     int64_t count = rows.rows * rows.length;
+    bool in_place = rows.result == rows.x || rows.result == rows.dy;
     for (int64_t row = 0; row < rows.rows; row++) {
         simd_affine factor = factors[row];
-        int64_t at = row * rows.length;
-        int64_t end = at + rows.length;
-        _Pragma("GCC unroll 4") for (int64_t whole = at_most(end, count - LANES + 1); at < whole;
-                                     at += LANES) {
-            affine_vector(&rows, &factor, at, LANES, backward);
+        int64_t at = row * rows.length, last = at + rows.length - LANES;
+        if (last < at) {
+            vec_store(rows.result + at, affine_vector(&rows, &factor, at, count - at, backward),
+                      in_place ? rows.length : count - at);
+            continue;
         }
-        if (at < end) {
-            affine_vector(&rows, &factor, at, end - at, backward);
+        vec ending = affine_vector(&rows, &factor, last, LANES, backward);
+        _Pragma("GCC unroll 2") for (; at + LINE - LANES < last; at += LINE) {
+            fetch_lines(upcoming, at, 1);
+            UNROLL for (int64_t part = 0; part < LINE; part += LANES) {
+                vec_store(rows.result + at + part,
+                          affine_vector(&rows, &factor, at + part, LANES, backward), LANES);
+            }
         }
+        fetch_lines(upcoming, at, 1);
+        for (; at < last; at += LANES) {
+            vec_store(rows.result + at, affine_vector(&rows, &factor, at, LANES, backward), LANES);
+        }
+        vec_store(rows.result + last, ending, LANES);
     }
 }
 
-static void affine(const simd_rows *data, const simd_affine *factors) {
+static void affine(const simd_rows *data, const simd_affine *factors, const float *upcoming) {
     if (data->dy) {
-        affine_rows(*data, factors, true);
+        affine_rows(*data, factors, upcoming, true);
     } else {
-        affine_rows(*data, factors, false);
+        affine_rows(*data, factors, upcoming, false);
     }
 }
 

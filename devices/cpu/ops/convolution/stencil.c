@@ -1,100 +1,180 @@
-/* The commonest depthwise convolution: 3x3 with a stride and padding of 1. See simd_stencil. */
-#include "devices/cpu/ops/convolution/methods.h"
+/* The common depthwise convolutions, whose filters are small squares. See simd_stencil. */
+#include "devices/cpu/ops/convolution/stencil.h"
 
 #include <string.h>
 
 enum {
-    TAPS = STENCIL_SIDE * STENCIL_SIDE,
-    ELEMENT_WORK = 4,
+    PADDED_FLOATS = 2048, /* of the planes that are padded at once */
     CACHED_RESULTS = 4096 /* that an epilogue finds in the first-level cache */
 };
 
+/* ---- The layout ---- */
+
+bool convolution_of(const ferry_node *node, convolution *shape) {
+    op_planner *planner = tuned_planner(node);
+    conv_pass pass = planner == plan_conv              ? CONV_FORWARD
+                     : planner == plan_conv_input_grad ? CONV_INPUT_GRAD
+                                                       : CONV_WEIGHT_GRAD;
+    if (pass == CONV_WEIGHT_GRAD && planner != plan_conv_weight_grad) {
+        return false;
+    }
+    const ferry_shape *first = &node->inputs[0].shape, *second = &node->inputs[1].shape;
+    const ferry_shape *result = &node->outputs[0].shape;
+    const ferry_shape *x = pass == CONV_FORWARD ? first : pass == CONV_INPUT_GRAD ? result : second;
+    const ferry_shape *y = pass == CONV_FORWARD ? result : first;
+    int64_t groups = INTEGER_OF(node, "groups");
+    *shape = (convolution){.pass = pass,
+                           .images = x->dims[0],
+                           .groups = groups,
+                           .inputs = x->dims[1] / groups,
+                           .outputs = y->dims[1] / groups};
+    return geometry_of(node, x, y, pass == CONV_WEIGHT_GRAD ? result : second, &shape->geometry);
+}
+
+static bool suits(const window_axis *axis, const window_axis *other) {
+    return axis->size == other->size && axis->stride == other->stride && axis->dilation == 1 &&
+           axis->size % 2 && axis->size >= 3 && axis->stride <= 2 &&
+           axis->size <= (axis->stride == 1 ? MOST_STENCIL_SIDE : 5) && axis->before < axis->size &&
+           axis->after < axis->size;
+}
+
+/* The zeros that the source needs on either side. */
+static int64_t margin_of(const window_axis *axis, bool backward) {
+    return !backward           ? larger(axis->before, axis->after)
+           : axis->stride == 1 ? axis->size - 1 - smaller(axis->before, axis->after)
+                               : (axis->size - smaller(axis->before, axis->after)) / 2;
+}
+
+bool stencil_lay_out(const simd_kernels *simd, const convolution *shape, stencil_layout *layout) {
+    const window_axis *down = &shape->geometry.axes[1], *across = &shape->geometry.axes[2];
+    if (shape->inputs > 1 || shape->outputs > 1 || shape->geometry.axes[0].padded > 1 ||
+        !suits(down, across) || !suits(across, down)) {
+        return false;
+    }
+    bool backward = shape->pass == CONV_INPUT_GRAD, weights = shape->pass == CONV_WEIGHT_GRAD;
+    bool scatters = backward && down->stride == 2, reversed = backward && !scatters;
+    int64_t side = down->size, phases = backward ? 1 : down->stride;
+    simd_stencil stencil = {.side = side,
+                            .stride = down->stride,
+                            .top = reversed ? side - 1 - down->before : down->before,
+                            .left = reversed ? side - 1 - across->before : across->before,
+                            .height = backward ? down->output : down->input,
+                            .width = backward ? across->output : across->input,
+                            .other_height = backward ? down->input : down->output,
+                            .other_width = backward ? across->input : across->output,
+                            .reversed = reversed};
+    /* The zeros after a row or a plane are also those before the next. */
+    int64_t length =
+        divide_up(stencil.width, phases) + divide_up(margin_of(across, backward), phases);
+    length = divide_up(length, simd->lanes) * simd->lanes;
+    stencil.pitch = phases * length;
+    stencil.plane_pitch = (stencil.height + margin_of(down, backward)) * stencil.pitch;
+    stencil.at_once = larger(1, PADDED_FLOATS / stencil.plane_pitch);
+    for (int64_t x = 0; x < side; x++) {
+        int64_t column = x - stencil.left, odd = column & 1;
+        stencil.columns[x] = scatters      ? (odd - column) / 2
+                             : phases == 2 ? odd * length + (column - odd) / 2
+                                           : column;
+    }
+    const stencil_kernels *kernels = simd->stencils;
+    *layout = (stencil_layout){stencil,
+                               weights    ? kernels->correlate
+                               : scatters ? kernels->scatter
+                                          : kernels->convolve,
+                               .source = weights,
+                               .second = !weights,
+                               .source_size = stencil.height * stencil.width,
+                               .other_size = stencil.other_height * stencil.other_width,
+                               .taps = side * side};
+    /* A tile may read past a low plane, for results that it then drops. */
+    layout->start = side * stencil.pitch + SIMD_MAX_LANES;
+    layout->padded_size = 2 * layout->start + stencil.at_once * stencil.plane_pitch +
+                          MOST_STENCIL_ROWS * stencil.pitch;
+    layout->work = (double)shape->geometry.input_size +
+                   (double)(shape->geometry.output_size * layout->taps) / 3;
+    return true;
+}
+
+/* ---- A node alone ---- */
+
 typedef struct stencil_plan {
-    conv_pass pass;
-    int64_t planes, channels;
-    simd_stencil stencil; /* without `planes` and `padded` */
-    int64_t margin;       /* of zeros, before and after each padded plane */
-    size_t tasks;
+    stencil_layout layout;
+    int64_t images, channels;
+    int64_t at_once; /* planes */
     scratch padded, sums;
     const epilogue *epilogue;
 } stencil_plan;
 
+static stencil_call begin_calls(const cpu_task *task) {
+    const stencil_plan *plan = task->plan;
+    float *padded = memset(task_scratch(task, plan->padded, task->worker), 0, plan->padded.stride);
+    return (stencil_call){&plan->layout.stencil, .padded = padded + plan->layout.start};
+}
+
 static void run_stencil(const cpu_task *task) {
     const stencil_plan *plan = task->plan;
-    const float *bias = task_input(task, 2);
-    float *padded = task_scratch(task, plan->padded, task->worker);
-    float *sums = task_scratch(task, plan->sums, task->index);
-    memset(padded, 0, plan->padded.stride);
-    memset(sums, 0, plan->sums.stride);
-    simd_stencil stencil = plan->stencil;
-    stencil.padded = padded + plan->margin;
+    const stencil_layout *layout = &plan->layout;
+    const float *biases = task_input(task, 2);
+    stencil_call call = begin_calls(task);
     epilogue_run room;
     epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
-    int64_t at_once = epilogue ? divide_up(CACHED_RESULTS, stencil.size) : plan->channels;
-    span planes = task_span(task, plan->planes, 1);
-    for (int64_t plane = planes.first; plane < planes.end; plane += stencil.planes) {
-        int64_t channel = plane % plan->channels;
-        int64_t first = plane * stencil.size;
-        const float *source = (const float *)task_input(task, 0) + first;
-        const float *second = task_input(task, 1);
-        stencil.planes = smaller(smaller(planes.end - plane, plan->channels - channel), at_once);
-        if (plan->pass == CONV_WEIGHT_GRAD) {
-            task->simd->stencil_weight_gradient(&stencil, second + first, source,
-                                                sums + channel * TAPS);
-        } else {
-            stencil.upcoming = upcoming_operand(task, plan->epilogue, first);
-            task->simd->stencil_sum(&stencil, source, second + channel * TAPS,
-                                    bias ? bias + channel : NULL, plan->pass == CONV_INPUT_GRAD,
-                                    (float *)task_output(task, 0) + first);
-            epilogue_finish(epilogue, first, stencil.planes * stencil.size);
-        }
+    span planes = task_span(task, plan->images * plan->channels, 1);
+    for (int64_t plane = planes.first; plane < planes.end; plane += call.planes) {
+        int64_t channel = plane % plan->channels, first = plane * layout->other_size;
+        call.planes = smaller(smaller(planes.end - plane, plan->channels - channel), plan->at_once);
+        call.source = (const float *)task_input(task, 0) + plane * layout->source_size;
+        call.second = (const float *)task_input(task, 1) + channel * layout->taps;
+        call.biases = biases ? biases + channel : NULL;
+        call.result = (float *)task_output(task, 0) + first;
+        call.upcoming = upcoming_operand(task, plan->epilogue, first);
+        layout->kernel(&call);
+        epilogue_finish(epilogue, first, call.planes * layout->other_size);
     }
 }
 
-static void run_totals(const cpu_task *task) {
+/* A channel's images are added up in their order, so the bits are those that a chain gives. */
+static void run_weight_gradient(const cpu_task *task) {
     const stencil_plan *plan = task->plan;
-    int64_t count = plan->channels * TAPS;
-    memcpy(task_output(task, 0), task_scratch(task, plan->sums, 0), (size_t)count * sizeof(float));
-    for (size_t part = 1; part < plan->tasks; part++) {
-        task->simd->accumulate(task_output(task, 0), task_scratch(task, plan->sums, part), count);
+    const stencil_layout *layout = &plan->layout;
+    const float *dy = task_input(task, 0), *x = task_input(task, 1);
+    stencil_call call = begin_calls(task);
+    call.result = memset(task_scratch(task, plan->sums, task->worker), 0, plan->sums.stride);
+    span channels = task_span(task, plan->channels, 1);
+    for (int64_t channel = channels.first; channel < channels.end; channel += call.planes) {
+        call.planes = smaller(channels.end - channel, plan->at_once);
+        for (int64_t image = 0; image < plan->images; image++) {
+            int64_t plane = image * plan->channels + channel;
+            int64_t next =
+                image + 1 < plan->images ? plane + plan->channels : channel + call.planes;
+            call.source = x + plane * layout->source_size;
+            call.second = dy + plane * layout->other_size;
+            call.upcoming = x + next * layout->source_size;
+            layout->kernel(&call);
+        }
+        task->simd->stencils->total(call.result, call.planes * layout->taps,
+                                    (float *)task_output(task, 0) + channel * layout->taps);
     }
-}
-
-static bool suits(const window_axis *axis) {
-    return axis->size == STENCIL_SIDE && axis->stride == 1 && axis->dilation == 1 &&
-           axis->before == 1 && axis->after == 1;
 }
 
 bool plan_stencil(cpu_planner *planner, const convolution *shape) {
-    const geometry *geometry = &shape->geometry;
-    if (shape->inputs > 1 || shape->outputs > 1 || geometry->axes[0].padded > 1 ||
-        !suits(&geometry->axes[1]) || !suits(&geometry->axes[2])) {
+    const cpu_runtime *runtime = planner->runtime;
+    stencil_plan plan = {.images = shape->images, .channels = shape->groups};
+    if (!stencil_lay_out(runtime->simd, shape, &plan.layout)) {
         return false;
     }
-    int64_t width = geometry->axes[2].input;
-    int64_t size = geometry->input_size;
-    int64_t room = divide_up(size, SIMD_MAX_LANES) * SIMD_MAX_LANES;
-    /* An element has a neighbour on the right where the next has one on the left. */
-    int32_t *has_left = ZONE_ARRAY(planner->zone, int32_t, (size_t)room + 1);
-    for (int64_t at = 0; has_left && at <= room; at++) {
-        has_left[at] = at % width ? -1 : 0;
+    int64_t planes = plan.images * plan.channels;
+    double work = (double)planes * plan.layout.work;
+    plan.padded = plan_scratch(planner, runtime->threads, plan.layout.padded_size);
+    if (shape->pass == CONV_WEIGHT_GRAD) {
+        plan.at_once = plan.layout.stencil.at_once;
+        plan.sums = plan_scratch(planner, runtime->threads,
+                                 plan.at_once * plan.layout.taps * runtime->simd->lanes);
+        plan_dispatch(planner, run_weight_gradient, plan_slices(planner, plan.channels, work),
+                      &plan, sizeof plan);
+        return true;
     }
-    stencil_plan plan = {.pass = shape->pass,
-                         .planes = shape->images * shape->groups,
-                         .channels = shape->groups,
-                         .margin = divide_up(width + 1, SIMD_MAX_LANES) * SIMD_MAX_LANES};
-    plan.stencil = (simd_stencil){
-        .size = size, .width = width, .has_left = has_left, .padded_stride = room + plan.margin};
-    bool weights = shape->pass == CONV_WEIGHT_GRAD;
-    double work = (double)(plan.planes * size) * ELEMENT_WORK;
-    plan.tasks = (weights ? plan_tasks : plan_slices)(planner, plan.planes, work);
     plan.epilogue = epilogue_take(planner);
-    plan.padded = plan_scratch(planner, planner->runtime->threads,
-                               plan.margin + 2 * plan.stencil.padded_stride);
-    plan.sums = plan_scratch(planner, plan.tasks, weights ? plan.channels * TAPS : 0);
-    plan_dispatch(planner, run_stencil, plan.tasks, &plan, sizeof plan);
-    if (weights) {
-        plan_dispatch(planner, run_totals, 1, &plan, sizeof plan);
-    }
+    plan.at_once = divide_up(CACHED_RESULTS, plan.layout.other_size);
+    plan_dispatch(planner, run_stencil, plan_slices(planner, planes, work), &plan, sizeof plan);
     return true;
 }

@@ -1,0 +1,22 @@
+/* What batch norm's own planner shares with that of chains. */
+#ifndef FERRY_DEVICES_CPU_OPS_BATCH_NORM_H
+#define FERRY_DEVICES_CPU_OPS_BATCH_NORM_H
+
+#include "devices/cpu/ops/ops.h"
+
+/* The step from the sums of some channels' planes to their statistics and their affine maps. Each
+ * array starts at the first of those channels. */
+typedef struct channel_totals {
+    bool backward;
+    double epsilon;
+    int64_t images, size, channels;
+    const float *sums, *seconds; /* from simd_kernels.moments or gradient_moments */
+    int64_t image_stride;        /* in those two */
+    const float *inputs[3];      /* scale and bias, or scale, mean and variance */
+    float *outputs[2];           /* the node's last two */
+    simd_affine *factors;
+} channel_totals;
+
+void total_channels(const channel_totals *totals);
+
+#endif
