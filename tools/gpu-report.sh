@@ -106,11 +106,12 @@ elif ! command -v "$python" >/dev/null; then
 else
     compare "the link" 70 --models link
     if "$python" -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
-        # torch.compile takes minutes, so it gets what time is left.
-        for peer in eager:90 compiled:100; do
+        # torch.compile takes minutes, so it comes last.
+        percent=70
+        for peer in eager compiled; do
             for models in "divnet mlp dscnn llama wide" resnet18 lora; do
                 # shellcheck disable=SC2086 # likewise
-                compare "$models beside ${peer%:*} PyTorch" "${peer#*:}" --peers "${peer%:*}" --models $models
+                compare "$models beside $peer PyTorch" $((percent += 5)) --peers "$peer" --models $models
             done
         done
     else
