@@ -35,25 +35,21 @@ typedef struct band_product {
     int64_t count;
     /* For `correlate`: the spots from `whole` on share their first lanes with other spots. */
     int64_t whole, shared_lanes;
+    float *packed;          /* for it too: aligned room for a vector for each plane and spot */
     int64_t planes, stride; /* no more planes than the kernel takes at once */
     band_stream *upcoming;  /* each call asks the cache for its next `lines` */
     int64_t lines;
 } band_product;
-
-/* The sum for plane i and depth k lies at first[i * plane_stride + k * depth_stride]. */
-typedef struct band_sums {
-    float *first;
-    int64_t plane_stride, depth_stride;
-    bool add; /* to what is there */
-} band_sums;
 
 typedef struct band_kernels {
     int64_t convolved_planes, correlated_planes;
     void (*copy)(const band_copy *copy);
     /* `weights` has `convolved_planes` floats for the bias, and then as many for each depth. */
     void (*convolve)(const band_product *product, const float *weights, float *result);
-    /* Sums each plane times each depth's elements of the canvas, over the spots. */
-    void (*correlate)(const band_product *product, const float *planes, const band_sums *sums);
+    /* Sums each plane times each depth's elements of the canvas, over the spots. `sums` has a row
+     * for each plane, and with `add` it holds sums to go on from. */
+    void (*correlate)(const band_product *product, const float *planes, float *sums,
+                      int64_t row_stride, bool add);
 } band_kernels;
 
 #endif

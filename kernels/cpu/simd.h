@@ -303,6 +303,10 @@ typedef struct simd_kernels {
     void (*window_weight_gradient)(const simd_window *window, const float *dy, float *weights);
     /* Adds each element of dy, times `weights`, to its window on the canvas. */
     void (*window_scatter)(const simd_window *window, const float *dy, const float *weights);
+    /* The greatest of each two adjacent elements of x, or with `tall` of each two by two. `rows`
+     * counts the pooled rows, which fill a vector, and `length` is that of x's. With dy, the result
+     * is x's gradient. */
+    void (*halve_by_max)(const simd_rows *data, bool tall);
     void (*window_max)(const simd_window *window, float *result);
     /* Each element of dy goes to its window's first maximum. `winners` is room for a vector for
      * each of `corners`. */

@@ -529,6 +529,41 @@ static void build_borders(trial *trial) {
     add_square_conv(trial, x_shape, filters, 1, kind % 2 ? 3 : 4, kind < 6 ? 1 : 2, 2);
 }
 
+/* Rows that fill vectors, in bands of several images, of some rows, or of some columns. */
+static void build_bands(trial *trial) {
+    static const int64_t leasts[][3] = {{9, 6, 28}, {1, 28, 46}, {1, 1, 2100}, {1, 3, 1100}};
+    const int64_t *least = leasts[trial->seed % COUNT_OF(leasts)];
+    int64_t groups = trial_draw(trial, 0, 3) ? 1 : 2;
+    ferry_shape x_shape =
+        FERRY_SHAPE(least[0] + flip(trial), groups * trial_draw(trial, 1, 3), 0, 0);
+    ferry_shape size = FERRY_SHAPE(0, 0);
+    ferry_attribute attributes[6] = {LIST(size), LIST(size), LIST(size), LIST(size)};
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t taps = size.dims[axis] = trial_draw(trial, 1, axis ? 4 : 2);
+        int64_t stride = attributes[0].list.dims[axis] = trial_draw(trial, 0, 3) ? 1 : 2;
+        attributes[1].list.dims[axis] = trial_draw(trial, 0, axis ? taps : 1);
+        attributes[2].list.dims[axis] = trial_draw(trial, 0, axis ? taps : 0);
+        int64_t dilation = attributes[3].list.dims[axis] = trial_draw(trial, 1, 2);
+        x_shape.dims[2 + axis] = (least[1 + axis] - 1) * stride + 1 + (taps - 1) * dilation;
+    }
+    add_conv_nodes(trial, attributes, x_shape, size, groups * trial_draw(trial, 2, 9), groups,
+                   true);
+}
+
+static void build_halving(trial *trial) {
+    static const float special[] = {2, 2, 2, 2, NAN, -INFINITY, -INFINITY};
+    ferry_shape size = FERRY_SHAPE(trial_draw(trial, 1, 2), 2), none = FERRY_SHAPE(0, 0);
+    const ferry_attribute attributes[] = {LIST(size), LIST(none),
+                                          LIST(none), LIST(FERRY_SHAPE(1, 1)),
+                                          LIST(size), INTEGER(flip(trial))};
+    ferry_shape shape = FERRY_SHAPE(2, 3, trial_draw(trial, 2, 5), 0);
+    shape.dims[3] = trial_draw(trial, 32, 70);
+    ferry_operand x = floats(trial, shape);
+    scatter_values(trial, &x, special, COUNT_OF(special), ferry_shape_count(&shape));
+    shape = TRIAL_NODE(trial, "max_pool", attributes, true, x)->outputs[0].shape;
+    TRIAL_NODE(trial, "max_pool_grad", attributes, true, floats(trial, shape), x);
+}
+
 static void build_pool(trial *trial) {
     ferry_shape x_shape = FERRY_SHAPE(trial_length(trial, 13), 3);
     ferry_shape size;
@@ -714,6 +749,8 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"pointwise", 20, build_pointwise, matches_as_led},
     {"strided", 12, build_strided, matches_as_led},
     {"borders", 8, build_borders, matches_as_led},
+    {"bands", 16, build_bands, matches_as_led},
+    {"halving", 12, build_halving, matches_both},
     {"pool", 40, build_pool, matches_both},
     {"reduction", 60, build_reduction, matches_both},
     {"softmax", 50, build_softmax, matches_both},

@@ -28,6 +28,9 @@ bool geometry_of(const ferry_node *node, const ferry_shape *input, const ferry_s
 /* The input position that a tap reads for an output position, or -1 in the padding. */
 int64_t tap_source(const geometry *geometry, int64_t position, int64_t tap);
 
+/* Plans a max pool or its gradient, or returns false where it does not halve long rows. */
+bool plan_halving(cpu_planner *planner, const geometry *geometry, bool backward);
+
 /* Along one axis of a box, the points first, first + step, and so on, of `extent` points. */
 typedef struct lattice_axis {
     int64_t count, first, step, extent;

@@ -355,6 +355,9 @@ static bool plan_maximum(cpu_planner *planner, bool backward) {
     if (!pool_geometry(planner->node, backward, &geometry)) {
         return false;
     }
+    if (plan_halving(planner, &geometry, backward)) {
+        return true;
+    }
     planes_plan plan = forward_plan(planner, &geometry, false);
     plan.padding = -INFINITY;
     if (backward) {

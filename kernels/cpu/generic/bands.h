@@ -169,21 +169,45 @@ INLINE void vec_sum_four(const vec terms[4], float totals[4]) {
 }
 
 typedef struct correlation {
-    const float *windows[CORRELATED_DEPTHS], *planes[CORRELATED_PLANES];
+    const float *windows[CORRELATED_DEPTHS];
     vec sums[CORRELATED_SUMS];
 } correlation;
 
+INLINE vec_mask unshared_lanes(const band_product *product) {
+    return vec_lane_numbers() >= (int32_t)product->shared_lanes;
+}
+
+/* To [spot][plane][lane], since planes often lie so that they evict each other from the cache. Past
+ * the last plane, it repeats that. */
+INLINE void pack_planes(const band_product *product, const float *planes, vec *packed) {
+    const float *rows[CORRELATED_PLANES];
+    UNROLL for (int plane = 0; plane < CORRELATED_PLANES; plane++) {
+        rows[plane] = planes + at_most(plane, product->planes - 1) * product->stride;
+    }
+    const band_spot *spots = product->spots;
+    for (int64_t at = 0, count = product->count; at < count; at++) {
+        int64_t place = spots[at].plane;
+        UNROLL for (int plane = 0; plane < CORRELATED_PLANES; plane++) {
+            packed[at * CORRELATED_PLANES + plane] = vec_load(rows[plane] + place, LANES);
+        }
+    }
+    for (int64_t at = product->whole * CORRELATED_PLANES; at < product->count * CORRELATED_PLANES;
+         at++) {
+        packed[at] = (vec)((vec_mask)packed[at] & unshared_lanes(product));
+    }
+}
+
 /* A lane that is left out is zero in both factors, since either may be infinite. */
-INLINE void correlate_spot(correlation *tile, band_spot spot, const vec_mask *kept) {
+INLINE void correlate_spot(correlation *tile, int64_t place, const vec *packed,
+                           const vec_mask *kept) {
     vec factors[CORRELATED_DEPTHS];
     UNROLL for (int depth = 0; depth < CORRELATED_DEPTHS; depth++) {
-        factors[depth] = vec_load(tile->windows[depth] + spot.canvas, LANES);
+        factors[depth] = vec_load(tile->windows[depth] + place, LANES);
         factors[depth] = kept ? (vec)((vec_mask)factors[depth] & *kept) : factors[depth];
     }
     UNROLL for (int plane = 0; plane < CORRELATED_PLANES; plane++) {
         /* Volatile, or the compiler repeats the load for each use. */
-        vec factor = *(const volatile vec_unaligned *)(tile->planes[plane] + spot.plane);
-        factor = kept ? (vec)((vec_mask)factor & *kept) : factor;
+        vec factor = *(const volatile vec *)(packed + plane);
         UNROLL for (int depth = 0; depth < CORRELATED_DEPTHS; depth++) {
             vec *sum = &tile->sums[plane * CORRELATED_DEPTHS + depth];
             *sum = vec_fma(factor, factors[depth], *sum);
@@ -191,7 +215,7 @@ INLINE void correlate_spot(correlation *tile, band_spot spot, const vec_mask *ke
     }
 }
 
-/* Past the last plane or depth, the tile repeats it. */
+/* Past the last depth, the tile repeats it. */
 INLINE void correlate_tile(const band_product *product, const float *planes, int64_t first,
                            float totals[CORRELATED_SUMS]) {
     correlation tile;
@@ -199,45 +223,46 @@ INLINE void correlate_tile(const band_product *product, const float *planes, int
         tile.windows[depth] =
             product->canvas + product->depths[at_most(first + depth, product->depth - 1)];
     }
-    UNROLL for (int plane = 0; plane < CORRELATED_PLANES; plane++) {
-        tile.planes[plane] = planes + at_most(plane, product->planes - 1) * product->stride;
-    }
     UNROLL for (int sum = 0; sum < CORRELATED_SUMS; sum++) {
         tile.sums[sum] = vec_set(0);
     }
-    /* Each tile asks the cache for one of the next call's planes. */
-    int64_t next = CORRELATED_PLANES + first / CORRELATED_DEPTHS % CORRELATED_PLANES;
-    int64_t ahead = next * product->stride;
-    const band_spot *spot = product->spots;
-    for (const band_spot *end = spot + product->whole; spot < end; spot++) {
-        fetch_lines(planes, ahead + spot->plane, 1);
-        correlate_spot(&tile, *spot, NULL);
+    const band_spot *spot = product->spots, *end = spot + product->whole;
+    const vec *packed = (const vec *)product->packed;
+    /* Each of the last tiles asks the cache for one of the next call's planes. */
+    int64_t later = (product->depth - 1 - first) / CORRELATED_DEPTHS;
+    if (later < CORRELATED_PLANES) {
+        int64_t ahead = (CORRELATED_PLANES + later) * product->stride;
+        for (; spot < end; spot++, packed += CORRELATED_PLANES) {
+            fetch_lines(planes, ahead + spot->plane, 1);
+            correlate_spot(&tile, spot->canvas, packed, NULL);
+        }
     }
-    vec_mask kept = vec_lane_numbers() >= (int32_t)product->shared_lanes;
-    for (const band_spot *end = product->spots + product->count; spot < end; spot++) {
-        correlate_spot(&tile, *spot, &kept);
+    _Pragma("GCC unroll 2") for (; spot < end; spot++, packed += CORRELATED_PLANES) {
+        correlate_spot(&tile, spot->canvas, packed, NULL);
+    }
+    vec_mask kept = unshared_lanes(product);
+    for (end = product->spots + product->count; spot < end; spot++, packed += CORRELATED_PLANES) {
+        correlate_spot(&tile, spot->canvas, packed, &kept);
     }
     UNROLL for (int sum = 0; sum < CORRELATED_SUMS; sum += 4) {
         vec_sum_four(tile.sums + sum, totals + sum);
     }
 }
 
-static void correlate_band(const band_product *product, const float *planes,
-                           const band_sums *sums) {
+static void correlate_band(const band_product *product, const float *planes, float *sums,
+                           int64_t row_stride, bool add) {
     int64_t lines = product->lines * CORRELATED_DEPTHS / product->depth + 1;
-    band_sums to = *sums;
+    pack_planes(product, planes, (vec *)product->packed);
     for (int64_t first = 0; first < product->depth; first += CORRELATED_DEPTHS) {
         float totals[CORRELATED_SUMS];
         fetch_band(product, lines);
         correlate_tile(product, planes, first, totals);
         int64_t depths = at_most(product->depth - first, CORRELATED_DEPTHS);
         for (int64_t plane = 0; plane < product->planes; plane++) {
-            float *sum = to.first + plane * to.plane_stride + first * to.depth_stride;
+            float *sum = sums + plane * row_stride + first;
             UNROLL for (int64_t depth = 0; depth < CORRELATED_DEPTHS; depth++) {
                 if (depth < depths) {
-                    float before = to.add ? sum[depth * to.depth_stride] : 0;
-                    sum[depth * to.depth_stride] =
-                        before + totals[plane * CORRELATED_DEPTHS + depth];
+                    sum[depth] = (add ? sum[depth] : 0) + totals[plane * CORRELATED_DEPTHS + depth];
                 }
             }
         }

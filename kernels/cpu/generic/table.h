@@ -6,6 +6,7 @@
 #include "kernels/cpu/generic/bfloats.h"
 #include "kernels/cpu/generic/elementwise.h"
 #include "kernels/cpu/generic/formula.h"
+#include "kernels/cpu/generic/halving.h"
 #include "kernels/cpu/generic/nibbles.h"
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/packed_gemm.h"
@@ -61,6 +62,7 @@ const simd_kernels SET_SYMBOL = {
     .window_sum = window_sum,
     .window_weight_gradient = window_weight_gradient,
     .window_scatter = window_scatter,
+    .halve_by_max = halve_by_max,
     .window_max = window_max,
     .window_max_gradient = window_max_gradient,
 };

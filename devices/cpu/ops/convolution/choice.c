@@ -18,7 +18,7 @@ static bool plan_pass(cpu_planner *planner, conv_pass pass, const ferry_operand 
     if (!planned && plan_borders(planner, &shape)) {
         return true;
     }
-    planned = planned || general(planner, &shape);
+    planned = planned || plan_in_bands(planner, &shape) || general(planner, &shape);
     if (planned && pass == CONV_WEIGHT_GRAD) {
         plan_edges(planner, &shape);
     }

@@ -23,8 +23,8 @@ typedef struct convolution {
 /* Adds the node's dispatches, or returns false where the shape does not suit it. */
 typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
-conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_borders, plan_sweep,
-    plan_weight_sums;
+conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_borders, plan_in_bands,
+    plan_sweep, plan_weight_sums;
 
 /* Adds what must follow the weights' gradient, by any method that multiplies the padding. */
 void plan_edges(cpu_planner *planner, const convolution *shape);
