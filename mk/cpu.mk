@@ -3,8 +3,8 @@
 
 ARM_DOT_FLAGS := -march=armv8.2-a+dotprod
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
-SET_FLAGS_avx2 := -mavx2 -mfma
-SET_FLAGS_avx512 := -mavx2 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl
+SET_FLAGS_avx2 := -mavx2 -mfma -mprfchw
+SET_FLAGS_avx512 := -mavx2 -mfma -mprfchw -mavx512f -mavx512dq -mavx512bw -mavx512vl
 SET_FLAGS_integer_avx2 := $(SET_FLAGS_avx2)
 SET_FLAGS_integer_avx_vnni := $(SET_FLAGS_avx2) -mavxvnni
 SET_FLAGS_integer_avx512_vnni := $(SET_FLAGS_avx512) -mavx512vnni

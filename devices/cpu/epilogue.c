@@ -2,28 +2,38 @@
 
 _Static_assert(EPILOGUE_STREAMS + 2 <= SIMD_MAX_STREAMS, "a product has two streams of its own");
 
-static bool is_listed(const epilogue *epilogue, const ferry_operand *operand) {
-    bool listed = false;
+enum {
+    /* A step has many operands, so one of even this share of the cache is seldom found there. */
+    DISTANT_SHARE = 16
+};
+
+static void list_distant(epilogue *epilogue, const ferry_operand *operand, int64_t count) {
+    bool wanted = epilogue->distant_count < EPILOGUE_STREAMS && operand->type == FERRY_F32 &&
+                  operand_count(operand) == count && operand_is_dense(operand);
     for (size_t at = 0; at < epilogue->distant_count; at++) {
-        listed |= epilogue->distant[at]->buffer == operand->buffer;
+        wanted &= epilogue->distant[at]->buffer != operand->buffer;
     }
-    return listed;
+    if (wanted) {
+        epilogue->distant[epilogue->distant_count++] = operand;
+    }
 }
 
-static void find_distant_inputs(epilogue *epilogue, const stage *stage, size_t cache_size) {
-    const ferry_operand *result = &stage->leader->outputs[0];
-    if (operand_size(result) < cache_size) {
-        return;
-    }
+static void find_distant_operands(epilogue *epilogue, const stage *stage, const size_t *offsets) {
+    int64_t count = operand_count(stage->leader->outputs);
     for (size_t index = 0; index < stage->nodes.count; index++) {
         const ferry_node *node = stage->nodes.items[index];
-        for (const ferry_operand *input = node->inputs; input < node->inputs + node->input_count;
-             input++) {
-            if (epilogue->distant_count < EPILOGUE_STREAMS && input->type == FERRY_F32 &&
-                operand_count(input) == operand_count(result) && operand_is_dense(input) &&
-                !stage_writes(stage, input->buffer) && !is_listed(epilogue, input)) {
-                epilogue->distant[epilogue->distant_count++] = input;
+        for (size_t input = 0; input < node->input_count; input++) {
+            if (!stage_writes(stage, node->inputs[input].buffer)) {
+                list_distant(epilogue, &node->inputs[input], count);
             }
+        }
+    }
+    /* An update writes over its inputs. */
+    epilogue->first_written = epilogue->update ? 0 : epilogue->distant_count;
+    for (size_t index = 0; index < stage->nodes.count && !epilogue->update; index++) {
+        const ferry_operand *output = stage->nodes.items[index]->outputs;
+        if (offsets[output->buffer] != NOT_STORED) {
+            list_distant(epilogue, output, count);
         }
     }
 }
@@ -36,7 +46,10 @@ void epilogue_offer(cpu_planner *planner, const stage *stage, const size_t *offs
     } else {
         made.elementwise = fused_plan_for(planner, stage, offsets);
     }
-    find_distant_inputs(&made, stage, thread_pool_cache_size(planner->runtime->pool));
+    size_t cache_size = thread_pool_cache_size(planner->runtime->pool);
+    if (operand_size(stage->leader->outputs) >= cache_size / DISTANT_SHARE) {
+        find_distant_operands(&made, stage, offsets);
+    }
     planner->epilogue = zone_copy(planner->zone, &made, sizeof made);
 }
 
@@ -82,10 +95,14 @@ void epilogue_finish_rows(epilogue_run *run, const rectangle *rows, const float 
 }
 
 size_t epilogue_streams(const epilogue_run *run, const rectangle *rows, simd_stream *streams) {
-    size_t count = run ? run->plan->distant_count : 0;
-    for (size_t at = 0; at < count; at++) {
+    size_t count = 0;
+    for (size_t at = 0; run && at < run->plan->distant_count; at++) {
         const float *data = task_data(run->task, run->plan->distant[at]);
-        streams[at] = (simd_stream){data + rows->first, rows->rows, rows->stride, rows->columns};
+        /* The leader itself brings in an output that shares its bytes. */
+        if (run->plan->update || data != task_output(run->task, 0)) {
+            streams[count++] = (simd_stream){data + rows->first, rows->rows, rows->stride,
+                                             rows->columns, at >= run->plan->first_written};
+        }
     }
     return count;
 }

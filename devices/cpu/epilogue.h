@@ -17,9 +17,9 @@ struct epilogue {
     const fused_plan *elementwise;
     const ferry_node *update; /* only after a matmul, whose result then has no buffer */
     const cpu_formula *update_plan;
-    /* Dense f32 operands that are too large to be found in cache. */
+    /* Dense f32 operands that are too large to be found in cache; the written ones last. */
     const ferry_operand *distant[EPILOGUE_STREAMS];
-    size_t distant_count;
+    size_t distant_count, first_written;
 };
 
 /* Makes planner->epilogue for a stage that has a leader. `offsets` is as in stage_list. */

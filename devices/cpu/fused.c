@@ -22,6 +22,10 @@ typedef struct place {
     /* After this many elements the operand repeats, as a bias does, so that one gathering can serve
      * many tiles; or 0. */
     int64_t period;
+    /* Of an operand that is used where it lies: its buffer, and in bytes its start and an element.
+     */
+    int32_t buffer, size;
+    int64_t offset;
 } place;
 
 typedef struct instruction {
@@ -39,11 +43,10 @@ struct fused_plan {
 
 /* ---- Running ---- */
 
-static void *locate(fused_run *run, const place *place, int64_t first, int64_t count) {
+static inline void *locate(fused_run *run, const place *place, int64_t first, int64_t count) {
     const ferry_operand *source = place->source;
     if (place->slot < 0) {
-        return (char *)task_data(run->task, source) +
-               first * (int64_t)ferry_type_size(source->type);
+        return (char *)run->task->buffers[place->buffer] + place->offset + first * place->size;
     }
     char *slot = run->slots + place->slot * run->plan->slot_size;
     if (place->period) {
@@ -120,6 +123,11 @@ static int32_t take_slot(fusion *fusion, size_t first, size_t last, ferry_type t
     return slot;
 }
 
+static place place_of(const ferry_operand *operand) {
+    int32_t size = (int32_t)ferry_type_size(operand->type);
+    return (place){-1, operand, 0, operand->buffer, size, operand->offset * size};
+}
+
 static place place_input(fusion *fusion, size_t index, const ferry_operand *input) {
     for (size_t earlier = 0; earlier < index; earlier++) {
         if (fusion->stage->nodes.items[earlier]->outputs[0].buffer == input->buffer) {
@@ -133,10 +141,10 @@ static place place_input(fusion *fusion, size_t index, const ferry_operand *inpu
     operand_normalize(&merged, &normal);
     /* A long region has few equal operands, and runs faster with each beside its instruction. */
     const cpu_planner *planner = fusion->planner;
-    place place = {.slot = -1,
-                   .source = planner->region->node_count > MAX_STAGE_NODES
-                                 ? zone_copy(planner->zone, &normal, sizeof normal)
-                                 : plan_share(planner, &normal, sizeof normal)};
+    place place = place_of(&normal);
+    place.source = planner->region->node_count > MAX_STAGE_NODES
+                       ? zone_copy(planner->zone, &normal, sizeof normal)
+                       : plan_share(planner, &normal, sizeof normal);
     if (!operand_is_dense(&merged)) {
         int64_t period = merged.strides[0] ? 0 : axes_count(&merged.shape, 1, merged.shape.rank);
         place.period = period;
@@ -176,7 +184,7 @@ static void add_instruction(fusion *fusion, size_t index, const size_t *offsets)
         instruction->output.slot =
             take_slot(fusion, index, last_reader(fusion->stage, index), output->type);
     } else {
-        instruction->output = (place){-1, output, 0};
+        instruction->output = place_of(output);
     }
 }
 

@@ -70,6 +70,7 @@ typedef struct simd_nibbles {
 typedef struct simd_stream {
     const float *first;
     int64_t runs, stride, length;
+    bool written; /* too, so that no other cache is to keep them */
 } simd_stream;
 
 /* Adjacent depths, from these offsets in a row of `a` and in `b`. */

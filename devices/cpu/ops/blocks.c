@@ -9,7 +9,9 @@ enum {
     MOST_BLOCK_FLOATS = 65536,
     MOST_BLOCK_COLUMNS = 1024, /* so that a strip's results stay in cache for the epilogue */
     LEAST_STRIP_ROWS = 24,
-    CACHE_WAY = 1024 /* floats. Rows that lie a multiple of this apart evict each other. */
+    PACKED_AT_ONCE = 4096, /* floats, which the first-level cache holds beside their source */
+    OVERRUN = 512,         /* floats that are fetched past the end of a walk in order */
+    CACHE_WAY = 1024       /* floats. Rows that lie a multiple of this apart evict each other. */
 };
 
 /* A multiple of both the tile's rows and a transposition's. */
@@ -28,21 +30,38 @@ int64_t block_width(const cpu_planner *planner, int64_t depth) {
     return round_up(larger(1, smaller(columns, MOST_BLOCK_COLUMNS)), simd->gemm_columns);
 }
 
+/* Returns its offset. */
+static int64_t add_array(int64_t *floats, int64_t count) {
+    int64_t offset = *floats;
+    *floats += round_up(count, SIMD_MAX_LANES);
+    return offset;
+}
+
 block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool unstored,
                        bool widened) {
     const simd_kernels *simd = planner->runtime->simd;
-    size_t threads = planner->runtime->threads;
     int64_t blocks = divide_up(columns, block_width(planner, depth));
     block_plan plan = {.columns = round_up(divide_up(columns, blocks), simd->gemm_columns),
                        .unstored = unstored};
-    int64_t padded_depth = round_up(smaller(depth, GEMM_DEPTH), simd->lanes);
-    plan.packed_columns = plan_scratch(planner, threads, plan.columns * padded_depth);
-    plan.packed_rows = plan_scratch(planner, threads, strip_rows(simd) * PACKED_ROW_STRIDE);
-    plan.results = plan_scratch(planner, unstored ? threads : 0, strip_rows(simd) * plan.columns);
-    plan.dequantized = plan_scratch(planner, widened ? threads : 0,
-                                    larger(plan.columns, GEMM_DEPTH) * simd->gemm_columns);
+    int64_t tail = depth % GEMM_DEPTH <= TAIL_DEPTH ? depth % GEMM_DEPTH : 0;
+    int64_t padded_depth = round_up(smaller(depth, GEMM_DEPTH + tail), simd->lanes);
+    /* The cache runs ahead of a walk by rows, and would take lines from another thread's arrays. So
+     * each thread's lie together, and end with the one that is walked in order. */
+    int64_t floats = 0;
+    plan.results = add_array(&floats, unstored ? strip_rows(simd) * plan.columns : 0);
+    plan.dequantized =
+        add_array(&floats, widened ? larger(plan.columns, GEMM_DEPTH) * simd->gemm_columns : 0);
+    plan.packed_rows = add_array(&floats, strip_rows(simd) * PACKED_ROW_STRIDE);
+    plan.packed_columns = add_array(&floats, plan.columns * padded_depth + OVERRUN);
+    plan.room = plan_scratch(planner, planner->runtime->threads, floats);
     return plan;
 }
+
+static float *room_of(const cpu_task *task, const block_plan *plan) {
+    return task_scratch(task, plan->room, task->worker);
+}
+
+/* ---- Packing ---- */
 
 /* Some columns and depths of `b`. There are none after the last. */
 typedef struct block {
@@ -57,8 +76,9 @@ static block block_at(const block_plan *plan, const product_part *part, int64_t 
                       int64_t depth) {
     int64_t end = part->product.columns;
     end += column == end ? part->columns_after : 0;
+    int64_t left = part->product.depth - depth;
     return (block){{column, smaller(end, column + plan->columns)},
-                   {depth, smaller(part->product.depth, depth + GEMM_DEPTH)}};
+                   {depth, depth + (left <= GEMM_DEPTH + TAIL_DEPTH ? left : GEMM_DEPTH)}};
 }
 
 static block block_after(const block_plan *plan, const product_part *part, const block *block) {
@@ -72,8 +92,8 @@ static simd_stream stream_of(const float *matrix, span rows, int64_t row_stride,
                              int64_t column_stride) {
     const float *first = matrix + rows.first * row_stride + columns.first * column_stride;
     return column_stride == 1
-               ? (simd_stream){first, length_of(rows), row_stride, length_of(columns)}
-               : (simd_stream){first, length_of(columns), column_stride, length_of(rows)};
+               ? (simd_stream){first, length_of(rows), row_stride, length_of(columns), false}
+               : (simd_stream){first, length_of(columns), column_stride, length_of(rows), false};
 }
 
 static simd_stream strip_of(const gemm *product, span rows, span depths) {
@@ -110,26 +130,7 @@ static simd_stream weights_of(const product_part *part, const block *block) {
     return (simd_stream){(const void *)(part->stored->bytes + first / size.elements * size.bytes),
                          length_of(across ? block->depths : block->columns),
                          (across ? row_stride : column_stride) / size.elements * size.bytes / 4,
-                         divide_up(length, size.elements) * size.bytes / 4 + 1};
-}
-
-/* Returns how many streams there are. */
-static size_t list_streams(const product_part *part, const block *now, const block *next, span rows,
-                           simd_stream *streams) {
-    const gemm *product = &part->product;
-    size_t count = 0;
-    if (rows.end < product->rows) {
-        span ahead = {rows.end, smaller(product->rows, rows.end + length_of(rows))};
-        streams[count++] = strip_of(product, ahead, now->depths);
-    }
-    if (length_of(next->columns) > 0 && !part->quantized) {
-        simd_stream whole = weights_of(part, next);
-        int64_t first = whole.runs * rows.first / product->rows;
-        streams[count++] = (simd_stream){whole.first + first * whole.stride,
-                                         whole.runs * rows.end / product->rows - first,
-                                         whole.stride, whole.length};
-    }
-    return count;
+                         divide_up(length, size.elements) * size.bytes / 4 + 1, false};
 }
 
 /* The form of MatMulNBits has a kernel of its own, which gives the same floats. */
@@ -155,7 +156,7 @@ static bool pack_nibbles(const simd_kernels *simd, const dequantizer *from, cons
 static void pack_widened(const cpu_task *task, const block_plan *plan, const product_part *part,
                          gemm block, int64_t first, float *packed) {
     const simd_kernels *simd = task->simd;
-    float *room = task_scratch(task, plan->dequantized, task->worker);
+    float *room = room_of(task, plan) + plan->dequantized;
     int64_t padded_depth = round_up(block.depth, simd->lanes);
     bool across = block.b_column_stride == 1;
     int64_t lines = across ? block.depth : block.columns;
@@ -192,49 +193,139 @@ static void pack_widened(const cpu_task *task, const block_plan *plan, const pro
     }
 }
 
+static void pack_block(const cpu_task *task, const block_plan *plan, const product_part *part,
+                       const block *block, float *packed) {
+    const simd_kernels *simd = task->simd;
+    gemm b = part->product;
+    b.columns = length_of(block->columns);
+    b.depth = length_of(block->depths);
+    int64_t first =
+        block->columns.first * b.b_column_stride + block->depths.first * b.b_depths.stride;
+    if (b.b) {
+        b.b += first;
+        simd->pack_columns(&b, packed);
+    } else if (part->stored && part->stored->type == FERRY_BF16) {
+        simd->pack_bfloats(part->stored->bytes + 2 * (part->b_first + first), &b, packed);
+    } else if (part->stored ||
+               !pack_nibbles(simd, part->quantized, &b, part->b_first + first, packed)) {
+        pack_widened(task, plan, part, b, part->b_first + first, packed);
+    }
+}
+
+/* ---- Multiplying ---- */
+
+typedef struct stream_list {
+    simd_stream items[SIMD_MAX_STREAMS + 1];
+    size_t count;
+} stream_list;
+
+/* The runs that fall to `part` of `whole`. */
+static simd_stream share_of(simd_stream stream, span part, int64_t whole) {
+    int64_t first = stream.runs * part.first / whole;
+    stream.first += first * stream.stride;
+    stream.runs = stream.runs * part.end / whole - first;
+    return stream;
+}
+
+static void add_stream(stream_list *list, simd_stream stream) {
+    list->items[list->count] = stream;
+    list->count += stream.runs > 0 && stream.length > 0;
+}
+
+static span strip_from(const simd_kernels *simd, const gemm *product, int64_t row) {
+    return (span){row, smaller(product->rows, row + strip_rows(simd))};
+}
+
+static void list_operands(const simd_kernels *simd, const product_part *part, const block *now,
+                          const block *next, span rows, stream_list *list) {
+    const gemm *product = &part->product;
+    bool last = length_of(next->columns) == 0;
+    if (rows.end < product->rows) {
+        add_stream(list, strip_of(product, strip_from(simd, product, rows.end), now->depths));
+    } else if (!last) {
+        add_stream(list, strip_of(product, strip_from(simd, product, 0), next->depths));
+    }
+    if (!last && !part->quantized) {
+        add_stream(list, share_of(weights_of(part, next), rows, product->rows));
+    }
+}
+
+/* The first strip packs the block as it goes, a few panels at a time, so that each arrives behind
+ * the arithmetic of those before it. Weights that are slow to widen are packed all at once. */
+static void pack_and_multiply(const cpu_task *task, const block_plan *plan,
+                              const product_part *part, const block *whole, gemm strip,
+                              const stream_list *streams) {
+    const simd_kernels *simd = task->simd;
+    int64_t columns = strip.columns, padded_depth = round_up(strip.depth, simd->lanes);
+    int64_t width =
+        part->product.b ? round_up(PACKED_AT_ONCE / padded_depth, simd->gemm_columns) : columns;
+    for (span taken = {0, 0}; taken.end < columns;) {
+        taken = (span){taken.end, smaller(columns, taken.end + width)};
+        int64_t first = whole->columns.first + taken.first, end = first + length_of(taken);
+        pack_block(task, plan, part, &(block){{first, end}, whole->depths}, (float *)strip.b);
+        stream_list list = {.count = 0};
+        if (taken.end < columns) {
+            block ahead = {{end, smaller(whole->columns.end, end + width)}, whole->depths};
+            add_stream(&list, weights_of(part, &ahead));
+        }
+        for (size_t at = 0; at < streams->count; at++) {
+            add_stream(&list, share_of(streams->items[at], taken, columns));
+        }
+        strip.columns = length_of(taken);
+        simd->multiply_packed(&strip, list.items, list.count);
+        strip.b += strip.columns * padded_depth;
+        strip.c += strip.columns;
+    }
+}
+
+/* Some rows against at most GEMM_DEPTH depths of a block. `strip` holds all but `a`. */
+static void multiply_strip(const cpu_task *task, const block_plan *plan, const product_part *part,
+                           const block *block, span rows, gemm strip, const stream_list *streams) {
+    const gemm *product = &part->product;
+    strip.depth = length_of(block->depths);
+    strip.add = product->add || block->depths.first > 0;
+    if (product->a_depths.stride == 1 && product->a_rows.stride % CACHE_WAY != 0) {
+        strip.a = strip_of(product, rows, block->depths).first;
+    } else {
+        float *packed = room_of(task, plan) + plan->packed_rows;
+        pack_strip(task->simd, product, rows, block->depths, packed);
+        strip.a = packed;
+        strip.a_rows.stride = PACKED_ROW_STRIDE;
+    }
+    if (rows.first == 0) {
+        pack_and_multiply(task, plan, part, block, strip, streams);
+    } else {
+        task->simd->multiply_packed(&strip, streams->items, streams->count);
+    }
+}
+
 static void multiply_block(const cpu_task *task, const block_plan *plan, const product_part *part,
                            const block *now, const block *next) {
-    const simd_kernels *simd = task->simd;
     const gemm *product = &part->product;
-    float *packed_columns = task_scratch(task, plan->packed_columns, task->worker);
-    float *packed_rows = task_scratch(task, plan->packed_rows, task->worker);
     gemm strip = *product;
     strip.columns = length_of(now->columns);
-    strip.depth = length_of(now->depths);
-    int64_t first =
-        now->columns.first * strip.b_column_stride + now->depths.first * strip.b_depths.stride;
-    if (product->b) {
-        strip.b += first;
-        simd->pack_columns(&strip, packed_columns);
-    } else if (part->stored && part->stored->type == FERRY_BF16) {
-        simd->pack_bfloats(part->stored->bytes + 2 * (part->b_first + first), &strip,
-                           packed_columns);
-    } else if (part->stored || !pack_nibbles(simd, part->quantized, &strip, part->b_first + first,
-                                             packed_columns)) {
-        pack_widened(task, plan, part, strip, part->b_first + first, packed_columns);
-    }
-    bool in_place = product->a_depths.stride == 1 && product->a_rows.stride % CACHE_WAY != 0;
-    strip.a_rows.stride = in_place ? product->a_rows.stride : PACKED_ROW_STRIDE;
-    strip.b = packed_columns;
-    strip.add = product->add || now->depths.first > 0;
     strip.c_row_stride = plan->unstored ? strip.columns : product->c_row_stride;
     epilogue_run *epilogue = now->depths.end == product->depth ? part->epilogue : NULL;
+    int64_t cut = smaller(now->depths.end, now->depths.first + GEMM_DEPTH);
+    block body = {now->columns, {now->depths.first, cut}};
+    block tail = {now->columns, {cut, now->depths.end}};
     for (span rows = {0, 0}; rows.end < product->rows;) {
-        rows = (span){rows.end, smaller(product->rows, rows.end + strip_rows(simd))};
+        rows = strip_from(task->simd, product, rows.end);
         int64_t offset = rows.first * product->c_row_stride + now->columns.first;
         rectangle finished = {part->first + offset, length_of(rows), strip.columns,
                               product->c_row_stride};
         strip.rows = finished.rows;
-        strip.c =
-            plan->unstored ? task_scratch(task, plan->results, task->worker) : product->c + offset;
-        strip.a = in_place ? strip_of(product, rows, now->depths).first : packed_rows;
-        if (!in_place) {
-            pack_strip(simd, product, rows, now->depths, packed_rows);
+        strip.b = room_of(task, plan) + plan->packed_columns;
+        strip.c = plan->unstored ? room_of(task, plan) + plan->results : product->c + offset;
+        stream_list streams = {.count = 0};
+        list_operands(task->simd, part, now, next, rows, &streams);
+        streams.count += epilogue_streams(epilogue, &finished, streams.items + streams.count);
+        multiply_strip(task, plan, part, &body, rows, strip, &streams);
+        if (length_of(tail.depths) > 0) {
+            strip.b += plan->columns * GEMM_DEPTH;
+            streams.count = 0;
+            multiply_strip(task, plan, part, &tail, rows, strip, &streams);
         }
-        simd_stream streams[SIMD_MAX_STREAMS];
-        size_t count = list_streams(part, now, next, rows, streams);
-        count += epilogue_streams(epilogue, &finished, streams + count);
-        simd->multiply_packed(&strip, streams, count);
         epilogue_finish_rows(epilogue, &finished, strip.c, strip.c_row_stride);
     }
 }

@@ -6,13 +6,19 @@
 #include "devices/cpu/ops/quantized/elements.h"
 #include "devices/cpu/ops/stored.h"
 
+enum {
+    /* So few depths after the last whole GEMM_DEPTH belong to its block. Alone, they would leave
+     * the cache no time to fetch what the epilogue reads. */
+    TAIL_DEPTH = GEMM_DEPTH / 4
+};
+
 typedef struct block_plan {
     int64_t columns; /* of `b`, that are packed at once */
-    scratch packed_columns, packed_rows;
     /* Each result goes to the epilogue and is not needed after, so it stays in `results`. */
     bool unstored;
-    scratch results;
-    scratch dequantized; /* a block of `b`, where that is not f32 */
+    scratch room; /* for each thread, with these arrays at so many floats from its start */
+    int64_t packed_columns, packed_rows, results;
+    int64_t dequantized; /* a few lines of `b`, where that is not f32 */
 } block_plan;
 
 /* A rectangle of a product's result. */
@@ -29,7 +35,8 @@ typedef struct product_part {
 
 /* The most columns that a block of this depth should have. */
 int64_t block_width(const cpu_planner *planner, int64_t depth);
-/* For parts of up to `columns` columns. Only a depth of at most GEMM_DEPTH can be `unstored`. */
+/* For parts of up to `columns` columns. Only a depth of at most GEMM_DEPTH + TAIL_DEPTH can be
+ * `unstored`. */
 block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, bool unstored,
                        bool widened);
 /* Gives the bits of simd_kernels.multiply, and hands each few rows to the epilogue at once. */

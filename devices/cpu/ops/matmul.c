@@ -228,7 +228,8 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
     int64_t rows = divide_up(whole->rows, (int64_t)plan->grid.row_parts);
     int64_t columns = divide_up(whole->columns, (int64_t)plan->grid.column_parts);
     double results = (double)rows * (double)columns;
-    bool unstored = plan->epilogue && plan->epilogue->update && whole->depth <= GEMM_DEPTH;
+    bool unstored =
+        plan->epilogue && plan->epilogue->update && whole->depth <= GEMM_DEPTH + TAIL_DEPTH;
     plan->blocked = rows >= (plan->transpose_b ? BLOCKED_ROWS : BLOCKED_ROWS / 2) &&
                     columns >= BLOCKED_VECTORS * simd->lanes &&
                     (results * (double)whole->depth >= BLOCKED_MULTIPLICATIONS ||

@@ -182,9 +182,19 @@ static void pack_panel(const gemm *product, panel *panel, int64_t first, float *
     const float *b = product->b + panel->column * column_stride;
     panel->b = packed;
     panel->stride = stride;
+    const gemm_axis depths = product->b_depths;
+    if (column_stride == 1 && width == PANEL_WIDTH) {
+        for (int64_t row = 0; row < depth; row++) {
+            const float *from = b + axis_offset(&depths, first + row);
+            UNROLL for (int64_t at = 0; at < PANEL_WIDTH; at += LANES) {
+                vec_store(packed + row * PANEL_WIDTH + at, vec_load(from + at, LANES), LANES);
+            }
+        }
+        return;
+    }
     if (column_stride == 1) {
         for (int64_t row = 0; row < depth; row++) {
-            const float *from = b + axis_offset(&product->b_depths, first + row);
+            const float *from = b + axis_offset(&depths, first + row);
             for (int64_t at = 0; at < width; at += LANES) {
                 vec_store(packed + row * stride + at, vec_load(from + at, width - at), LANES);
             }
@@ -192,10 +202,14 @@ static void pack_panel(const gemm *product, panel *panel, int64_t first, float *
         return;
     }
     for (int64_t at = 0; at < width; at += LANES) {
-        for (int64_t row = 0; row < depth; row += LANES) {
+        const float *from = b + at * column_stride + first;
+        int64_t row = 0;
+        for (; width - at >= LANES && depth - row >= LANES; row += LANES) {
+            transpose_block(packed + row * stride + at, stride, from + row, column_stride);
+        }
+        for (; row < depth; row += LANES) {
             vec block[LANES];
-            vec_load_columns(block, b + at * column_stride + first + row, column_stride, width - at,
-                             depth - row);
+            vec_load_columns(block, from + row, column_stride, width - at, depth - row);
             vec_store_rows(packed + row * stride + at, stride, block, LANES, LANES);
         }
     }

@@ -6,17 +6,11 @@
 
 #include "kernels/cpu/generic/gemm.h"
 
-/* Either way, it reads a few runs of `b` at a time, each from end to end. */
 static void pack_columns(const gemm *product, float *packed) {
-    int64_t slice = product->b_column_stride == 1 ? LANES : product->depth;
-    for (int64_t first = 0; first < product->depth; first += slice) {
-        panel panel = {.depth = at_most(product->depth - first, slice)};
-        for (; panel.column < product->columns; panel.column += PANEL_WIDTH) {
-            panel.width = at_most(product->columns - panel.column, PANEL_WIDTH);
-            pack_panel(product, &panel, first,
-                       packed + panel.column * whole_vectors(product->depth) +
-                           first * whole_vectors(panel.width));
-        }
+    for (panel panel = {.depth = product->depth}; panel.column < product->columns;
+         panel.column += PANEL_WIDTH) {
+        panel.width = at_most(product->columns - panel.column, PANEL_WIDTH);
+        pack_panel(product, &panel, 0, packed + panel.column * whole_vectors(product->depth));
     }
 }
 
@@ -49,7 +43,11 @@ INLINE void fetch_share(fetcher *fetcher) {
                 return;
             }
         }
-        __builtin_prefetch(stream->first + fetcher->at, 0, 2);
+        if (stream->written) {
+            __builtin_prefetch(stream->first + fetcher->at, 1);
+        } else {
+            __builtin_prefetch(stream->first + fetcher->at, 0, 2);
+        }
         fetcher->at += LINE;
     }
 }

@@ -13,7 +13,9 @@
 typedef float vec_unaligned __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 
 enum {
-    LINE = 16 /* floats in a cache line */
+    LINE = 16, /* floats in a cache line */
+    SHORT_RUN = 3 * LINE,
+    RUNS_AHEAD = 16
 };
 
 #define SIGN_BIT UINT32_C(0x80000000)
@@ -117,10 +119,29 @@ INLINE void vec_store_rows(float *to, int64_t stride, const vec values[LANES], i
     }
 }
 
+INLINE void transpose_block(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    vec block[LANES];
+    vec_load_columns(block, from, from_stride, LANES, LANES);
+    vec_store_rows(to, to_stride, block, LANES, LANES);
+}
+
 static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row += LANES) {
-        for (int64_t column = 0; column < columns; column += LANES) {
+        /* The cache foresees long runs by itself, but not short ones that lie far apart. */
+        if (columns <= SHORT_RUN && row + RUNS_AHEAD < rows) {
+            for (int64_t at = 0; at < columns; at += LINE) {
+                UNROLL for (int64_t run = 0; run < LANES; run++) {
+                    fetch_lines(from, (row + RUNS_AHEAD + run) * from_stride + at, 1);
+                }
+            }
+        }
+        int64_t column = 0;
+        for (; rows - row >= LANES && columns - column >= LANES; column += LANES) {
+            transpose_block(to + column * to_stride + row, to_stride,
+                            from + row * from_stride + column, from_stride);
+        }
+        for (; column < columns; column += LANES) {
             vec block[LANES];
             vec_load_columns(block, from + row * from_stride + column, from_stride, rows - row,
                              columns - column);

@@ -142,12 +142,12 @@ static band_stream stream_of(const cpu_task *task, const band *band, span channe
         return (band_stream){{0}, 0};
     }
     bool adjacent = length_of(channels) == plan->groups * plan->channels;
-    simd_stream stream = {source_plane(task, band, band->along[IMAGES].first, channels.first) +
-                              top * across->input + left,
-                          length_of(channels) * (adjacent ? length_of(band->along[IMAGES]) : 1),
-                          down->input * across->input,
-                          (rows - 1) * across->input +
-                              length_of(band->along[COLUMNS]) * across->stride};
+    simd_stream stream = {
+        source_plane(task, band, band->along[IMAGES].first, channels.first) + top * across->input +
+            left,
+        length_of(channels) * (adjacent ? length_of(band->along[IMAGES]) : 1),
+        down->input * across->input,
+        (rows - 1) * across->input + length_of(band->along[COLUMNS]) * across->stride, false};
     return (band_stream){stream, 0};
 }
 

@@ -111,11 +111,11 @@ static simd_stream weights_of(const border_plan *plan, const float *weights, int
     if (plan->pass == CONV_INPUT_GRAD) {
         return (simd_stream){weights + (channel * plan->columns + column) * taps,
                              channels_of(plan, block), plan->columns * taps,
-                             columns_of(plan, panel) * taps};
+                             columns_of(plan, panel) * taps, false};
     }
     return (simd_stream){weights + (column * plan->channels + channel) * taps,
                          columns_of(plan, panel), plan->channels * taps,
-                         channels_of(plan, block) * taps};
+                         channels_of(plan, block) * taps, false};
 }
 
 /* To [tap][channel][column]. */
