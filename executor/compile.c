@@ -80,7 +80,9 @@ static ferry_status schedule(policy *policy, graph *graph, plan *plan, map *know
     size_t count = graph->nodes.count;
     TRY(schedule_recompute(policy, graph, scratch, error));
     nodes = graph->nodes; /* that pass frees the list that it replaces */
-    PASS(graph->nodes.count > count ? arrange(policy, graph, scratch, error) : FERRY_OK);
+    bool chained = false;
+    PASS(schedule_chains(policy, graph, scratch, &chained, error));
+    PASS(chained || graph->nodes.count > count ? arrange(policy, graph, scratch, error) : FERRY_OK);
     TRY(schedule_regions(policy, graph, scratch, &regions, error));
     zone_trim(scratch);
     PASS(plan_add_entry(plan, graph, &regions, known, scratch, error));

@@ -57,10 +57,11 @@ static ferry_status check_overwrite(const plan_region *region, const plan_node *
     const ferry_node *given = &node->described;
     const ferry_operand *result = &given->outputs[output];
     int32_t taken = region->described.buffers[result->buffer].overwrites;
+    bool chained = region->described.fusion == FERRY_FUSION_CHANNELS && output == 0;
     for (size_t at = 0; at < given->input_count; at++) {
         const ferry_operand *input = &given->inputs[at];
-        bool allowed = node->elementwise ? shape_equal(&input->shape, &result->shape)
-                                         : node->overwrites[output] == at + 1;
+        bool allowed = node->elementwise || chained ? shape_equal(&input->shape, &result->shape)
+                                                    : node->overwrites[output] == at + 1;
         if (input->buffer == taken && !(allowed && input->offset == 0 && operand_is_dense(input) &&
                                         operand_size(input) == operand_size(result))) {
             return REJECT(error, "%s overwrites its input %zu while it still needs it", given->name,

@@ -8,7 +8,7 @@
 LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
-BARE_SOURCES := $(wildcard */bare/*.c)
+BARE_SOURCES := $(wildcard */bare/*.c devices/cpu/chain/bare/*.c)
 # A step spends no time in these, so they are compiled for size.
 COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)) executor/run.c executor/feeds.c, \
 	$(filter graph/% scheduler/% memcpy/% executor/% devices/ranks/% devices/cpu/stage% \

@@ -66,7 +66,8 @@ static bool can_join(const fusion *pass, const graph_node *node, const edge_vect
     const graph_node *last = &pass->graph->nodes.items[group];
     const ferry_shape *shape = &node->outputs[0].shape;
     bool smaller = ferry_shape_count(shape) < ferry_shape_count(&last->outputs[0].shape);
-    if (last->device != node->device || !(last->op->traits & OP_ELEMENTWISE) ||
+    if (last->device != node->device || last->fusion == FERRY_FUSION_CHANNELS ||
+        !(last->op->traits & OP_ELEMENTWISE) ||
         pass->inputs[group] + node->input_count > MOST_GROUP_INPUTS ||
         (smaller ? pass->kept[node->outputs[0].buffer]
                  : !shape_equal(shape, &last->outputs[0].shape))) {
@@ -94,6 +95,7 @@ static bool can_lead(const fusion *pass, const graph_node *node, const edge_vect
     const ferry_operand *result = &node->outputs[0];
     bool updates = pattern == FERRY_FUSION_GRADIENT_UPDATE;
     if (nodes[group].device != node->device || pass->led[group] ||
+        nodes[group].fusion == FERRY_FUSION_CHANNELS ||
         !(updates ? edges->count == 1 && edges->items->input == GRADIENT_INPUT &&
                         !pass->kept[result->buffer] && !nodes[group].fusion
                   : nodes[group].op->traits & OP_ELEMENTWISE) ||
@@ -204,8 +206,9 @@ ferry_status schedule_fuse(const policy *policy, graph *graph, zone *scratch, fe
     }
     for (size_t index = count; index-- > 0;) {
         graph_node *node = &graph->nodes.items[index];
-        node->group = (int32_t)index;
-        if (policy->fuse) {
+        bool chained = node->fusion == FERRY_FUSION_CHANNELS; /* it has its group already */
+        node->group = chained ? node->group : (int32_t)index;
+        if (policy->fuse && !chained) {
             choose_group(&pass, (int32_t)index, &edges[index]);
         }
         pass.inputs[node->group] += node->input_count;

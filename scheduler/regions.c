@@ -167,6 +167,32 @@ static bool holds_result(const cutting *pass, const region *region, size_t index
     return false;
 }
 
+/* In a chain, the device keeps each writer behind the readers of what it overwrites. */
+static int32_t choose_overwritten_in_chain(const cutting *pass, const region *region,
+                                           size_t index) {
+    const graph_node *node = &pass->graph->nodes.items[index];
+    const graph_node *first = &pass->graph->nodes.items[region->first_node];
+    for (size_t at = node->input_count; at-- > 0;) {
+        const ferry_operand *input = &node->inputs[at];
+        int32_t read = pass->buffers[input->buffer];
+        bool safe = !region->described.buffers[read].written &&
+                    !is_taken(&region->described, read) &&
+                    is_dead(pass, region, index, input->buffer);
+        for (const graph_node *reader = first; reader <= node; reader++) {
+            for (size_t other = 0; other < reader->input_count; other++) {
+                const ferry_operand *same = &reader->inputs[other];
+                safe &= same->buffer != input->buffer ||
+                        (graph_is_whole(pass->graph, same) &&
+                         shape_equal(&same->shape, &node->outputs->shape));
+            }
+        }
+        if (safe) {
+            return read;
+        }
+    }
+    return -1;
+}
+
 static int32_t choose_overwritten(const cutting *pass, const region *region, size_t index,
                                   size_t output) {
     const graph_node *node = &pass->graph->nodes.items[index];
@@ -174,6 +200,10 @@ static int32_t choose_overwritten(const cutting *pass, const region *region, siz
     int32_t tensor = node->outputs[output].buffer;
     if (pass->partners[tensor] >= 0) {
         return pass->buffers[pass->partners[tensor]];
+    }
+    if (region->described.fusion == FERRY_FUSION_CHANNELS) {
+        bool bound = (size_t)pass->buffers[tensor] < region->described.binding_count;
+        return bound && !output ? choose_overwritten_in_chain(pass, region, index) : -1;
     }
     if (!(info->flags & FERRY_DEVICE_IN_PLACE) || info->granularity == FERRY_GRANULARITY_SEGMENT ||
         !(node->op->traits & OP_ELEMENTWISE || node->op->overwrites[output]) ||

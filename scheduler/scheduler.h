@@ -55,6 +55,11 @@ size_t budget_for_limit(const activation_budget *budget, uint64_t need, uint64_t
  * the `last_resort` ends at the least need, and any other with no bound. */
 bool budget_revise(activation_budget *budget, uint64_t need, uint64_t limit, bool last_resort);
 
+/* Brings together the nodes of each group of FERRY_FUSION_CHANNELS, and gives them that group. If
+ * it has `found` any to try, the three passes before schedule_recompute must run again. */
+ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, bool *found,
+                             ferry_error *error);
+
 /* Consecutive nodes that one launch runs. */
 typedef struct region {
     int32_t device;

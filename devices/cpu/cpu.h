@@ -19,6 +19,19 @@ size_t cpu_runtime_threads(const cpu_runtime *runtime);
 /* Such as "AVX2, 2 threads, OpenBLAS". */
 const char *cpu_runtime_description(const cpu_runtime *runtime);
 
+enum {
+    MAX_CHAIN_NODES = 24
+};
+
+/* A group of FERRY_FUSION_CHANNELS takes nodes with the same images and channels, which read each
+ * other's results whole. */
+typedef struct chain_role {
+    int64_t images, channels; /* 0 for a node that none takes */
+    bool normalises;          /* it is batch norm or its gradient */
+} chain_role;
+
+chain_role cpu_chain_role(const cpu_runtime *runtime, const ferry_node *node);
+
 /* These have the contracts of ferry_host's services, and serve a region of any granularity. A
  * node's bits depend on its input values and the thread count alone: not on its operands' strides
  * or alignment, on the other nodes of its region, or on the thread that runs it. */

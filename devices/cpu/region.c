@@ -1,5 +1,6 @@
 /* Preparing and running a region. */
 #include "base/float_mode.h"
+#include "devices/cpu/chain/chain.h"
 #include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/ops.h"
 
@@ -66,14 +67,20 @@ static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *o
     }
 }
 
-/* Returns the scratch that the neediest stage takes. */
-static size_t plan_stages(cpu_planner *planner, const stage_list *list) {
+/* The list's arrays are in `zone`. Leaves in the planner the scratch that the neediest stage takes.
+ */
+static ferry_status plan_staged(cpu_planner *planner, zone *zone, struct zone *passing,
+                                stage_list *list, ferry_error *error) {
     size_t scratch_size = 0;
+    if (!stages_lay_out(zone, passing, planner->region, list)) {
+        return FAIL_MEMORY(error);
+    }
     for (size_t index = 0; index < list->stages.count && !planner->zone->failed; index++) {
         plan_stage(planner, &list->stages.items[index], list->offsets);
         scratch_size = planner->scratch_size > scratch_size ? planner->scratch_size : scratch_size;
     }
-    return scratch_size;
+    planner->scratch_size = scratch_size;
+    return stages_check(planner->region, list, passing, error);
 }
 
 /* No other thread gets it until it is open again. NULL when out of memory. */
@@ -124,20 +131,19 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
     ferry_host_kernel *made = ZONE_ARRAY(zone, ferry_host_kernel, 1);
     struct zone passing = {.hooks = runtime->hooks};
     /* Where all of its buffers are bound, a kernel keeps nothing about them. */
-    bool inner = region->buffer_count > region->binding_count;
+    bool chained = region->fusion == FERRY_FUSION_CHANNELS;
+    bool inner = !chained && region->buffer_count > region->binding_count;
     void **buffers = inner ? ZONE_ARRAY(zone, void *, region->buffer_count) : NULL;
     cpu_planner planner = {.zone = zone,
                            .shared = &home->shared,
                            .runtime = runtime,
                            .region = region,
                            .constants = constants};
-    stage_list list;
-    size_t scratch_size = stages_lay_out(inner ? zone : &passing, &passing, region, &list)
-                              ? plan_stages(&planner, &list)
-                              : 0;
-    ferry_status status = !made || zone->failed || passing.failed
-                              ? (ferry_status)FAIL_MEMORY(error)
-                              : stages_check(region, &list, &passing, error);
+    stage_list list = {0};
+    ferry_status status =
+        chained ? plan_chain(&planner, error)
+                : plan_staged(&planner, inner ? zone : &passing, &passing, &list, error);
+    status = !made || zone->failed ? (ferry_status)FAIL_MEMORY(error) : status;
     zone_release(&passing);
     if (status != FERRY_OK) {
         leave_zone(runtime, home);
@@ -153,7 +159,7 @@ ferry_status cpu_prepare(cpu_runtime *runtime, const ferry_region *region,
                                 buffers};
     open_zone(runtime, home);
     *kernel = made;
-    *workspace_size = add_sizes(list.size, scratch_size);
+    *workspace_size = add_sizes(list.size, planner.scratch_size);
     return FERRY_OK;
 }
 

@@ -240,7 +240,10 @@ typedef enum ferry_fusion {
      * gradient, and the leader reads nothing that the update writes. */
     FERRY_FUSION_GRADIENT_UPDATE,
     /* Any number of optimizers' updates, none of which touches what another writes. */
-    FERRY_FUSION_UPDATES
+    FERRY_FUSION_UPDATES,
+    /* Only on the CPU: nodes that treat each channel of the same images alone, such as batch norm
+     * and a depthwise convolution. A node's first output may overwrite an input of its shape. */
+    FERRY_FUSION_CHANNELS
 } ferry_fusion;
 
 /* A kind of group that a device runs in one launch. Ferry ignores a fusion that it lacks. */

@@ -1,0 +1,150 @@
+/* Running a chain's steps. */
+#include "devices/cpu/chain/chain.h"
+#include "devices/cpu/ops/batch_norm.h"
+
+#include <string.h>
+
+typedef struct tile {
+    const cpu_task *task;
+    float *room;
+    int64_t image, channel, planes;
+    bool first; /* of its task */
+} tile;
+
+static float *locate(const tile *tile, const chain_place *place) {
+    float *base = place->buffer == IN_SCRATCH ? tile->room : tile->task->buffers[place->buffer];
+    return base + place->offset + tile->image * place->image_stride +
+           tile->channel * place->channel_stride;
+}
+
+static const float *upcoming_of(const tile *now, const chain_step *step) {
+    const chain_plan *plan = now->task->plan;
+    tile later = *now;
+    later.channel = smaller(now->channel + step->upcoming_channels, plan->channels - 1);
+    return locate(&later, &step->upcoming);
+}
+
+static void run_elementwise(const tile *tile, const chain_step *step) {
+    const chain_plan *plan = tile->task->plan;
+    kernel_row row = {.node = step->node,
+                      .output = locate(tile, step->outputs),
+                      .first = (tile->image * plan->channels + tile->channel) * step->size,
+                      .count = tile->planes * step->size,
+                      .context = step->row.context};
+    for (size_t at = 0; at < step->node->input_count; at++) {
+        const chain_place *place = &step->inputs[at];
+        const float *input = locate(tile, place);
+        float *repeated = step->repeats[at] < 0 ? NULL : tile->room + step->repeats[at];
+        if (repeated &&
+            (place->image_stride || (!tile->image && (place->channel_stride || tile->first)))) {
+            tile->task->simd->fill_rows(
+                &(simd_rows){tile->planes, step->size, input, .result = repeated},
+                place->channel_stride);
+        }
+        row.inputs[at] = repeated ? repeated : input;
+    }
+    step->row.kernel(&row);
+}
+
+static simd_rows planes_of_norm(const tile *tile, const chain_step *step, float *result) {
+    return (simd_rows){tile->planes, step->size, locate(tile, &step->inputs[step->backward]),
+                       step->backward ? locate(tile, step->inputs) : NULL, result};
+}
+
+static void run_sums(const tile *tile, const chain_step *step) {
+    const chain_plan *plan = tile->task->plan;
+    float *sums = tile->room + step->moments + 2 * tile->image * plan->block;
+    simd_rows planes = planes_of_norm(tile, step, sums);
+    if (step->backward) {
+        tile->task->simd->gradient_moments(&planes, locate(tile, &step->inputs[3]),
+                                           sums + plan->block, upcoming_of(tile, step));
+    } else {
+        tile->task->simd->moments(&planes, sums + plan->block, upcoming_of(tile, step));
+    }
+}
+
+static void finish_sums(const tile *tile, const chain_step *step) {
+    const chain_plan *plan = tile->task->plan;
+    const float *sums = tile->room + step->moments;
+    channel_totals totals = {
+        step->backward,
+        step->epsilon,
+        plan->images,
+        step->size,
+        tile->planes,
+        sums,
+        sums + plan->block,
+        2 * plan->block,
+        .outputs = {locate(tile, &step->outputs[1]), locate(tile, &step->outputs[2])},
+        .factors = (simd_affine *)(tile->room + step->factors)};
+    for (size_t at = 0; at < 2U + step->backward; at++) {
+        totals.inputs[at] = locate(tile, &step->inputs[1 + step->backward + at]);
+    }
+    total_channels(&totals);
+}
+
+static void run_stencil(const tile *tile, const chain_step *step) {
+    const stencil_layout *layout = step->layout;
+    layout->kernel(&(stencil_call){
+        &layout->stencil, tile->planes, locate(tile, &step->inputs[layout->source]),
+        locate(tile, &step->inputs[layout->second]),
+        step->node->input_count > 2 ? locate(tile, &step->inputs[2]) : NULL,
+        step->kind == STEP_WEIGHTS ? tile->room + step->sums : locate(tile, step->outputs),
+        tile->room + step->padded + layout->start, upcoming_of(tile, step)});
+}
+
+static void run_step(const tile *tile, const chain_step *step) {
+    const simd_kernels *simd = tile->task->simd;
+    if (step->kind == STEP_ELEMENTWISE) {
+        run_elementwise(tile, step);
+    } else if (step->kind == STEP_SUMS) {
+        run_sums(tile, step);
+    } else if (step->kind == STEP_MAP) {
+        simd_rows planes = planes_of_norm(tile, step, locate(tile, step->outputs));
+        simd->affine(&planes, (const simd_affine *)(tile->room + step->factors),
+                     upcoming_of(tile, step));
+    } else if (step->kind == STEP_REDUCTION) {
+        simd_rows planes = {tile->planes, step->size, locate(tile, step->inputs),
+                            .result = locate(tile, step->outputs)};
+        simd->reduce_rows(SIMD_SUM, &planes, step->divisor);
+    } else {
+        run_stencil(tile, step);
+    }
+}
+
+static void run_phase(tile tile, const chain_step *first, const chain_step *end) {
+    const chain_plan *plan = tile.task->plan;
+    for (tile.image = 0; tile.image < plan->images; tile.image++) {
+        for (const chain_step *step = first; step < end; step++) {
+            run_step(&tile, step);
+        }
+    }
+    tile.image = 0;
+    for (const chain_step *step = first; step < end; step++) {
+        if (step->kind == STEP_SUMS) {
+            finish_sums(&tile, step);
+        } else if (step->kind == STEP_WEIGHTS) {
+            tile.task->simd->stencils->total(tile.room + step->sums,
+                                             tile.planes * step->layout->taps,
+                                             locate(&tile, step->outputs));
+        }
+    }
+}
+
+void run_chain(const cpu_task *task) {
+    const chain_plan *plan = task->plan;
+    const chain_step *last = plan->steps + plan->step_count;
+    span channels = task_span(task, plan->channels, plan->block);
+    tile tile = {task, task_scratch(task, plan->rooms, task->worker), .channel = channels.first};
+    memset(tile.room, 0, (size_t)plan->zeroed_size * sizeof(float));
+    for (; tile.channel < channels.end; tile.channel += plan->block) {
+        tile.planes = smaller(plan->block, channels.end - tile.channel);
+        tile.first = tile.channel == channels.first;
+        for (const chain_step *first = plan->steps, *end = first; first < last; first = end) {
+            while (end < last && end->phase == first->phase) {
+                end++;
+            }
+            run_phase(tile, first, end);
+        }
+    }
+}

@@ -1,0 +1,9 @@
+/* For the small build, which has no chains. */
+#include "scheduler/scheduler.h"
+
+ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, bool *found,
+                             ferry_error *error) {
+    (void)policy, (void)graph, (void)scratch, (void)error;
+    *found = false;
+    return FERRY_OK;
+}

@@ -1,0 +1,185 @@
+/* Chains: groups of FERRY_FUSION_CHANNELS around the CPU's batch norms.
+ *
+ * From a node that can be in one, this looks a little way down the ordered step for others with the
+ * same images and channels. A node that cannot join is put off until after the chain if it depends
+ * on it, and so is all that depends on such a node. Every edge thus still leads forward. */
+#include "devices/cpu/cpu.h"
+#include "scheduler/edges.h"
+#include "scheduler/scheduler.h"
+
+#include <string.h>
+
+enum {
+    WINDOW = 64 /* nodes, each with a bit of a word */
+};
+
+typedef uint64_t node_set;
+
+/* The nodes from one place in the step on. */
+typedef struct window {
+    int32_t *nodes;
+    int count;
+    node_set before[WINDOW];   /* those that each must follow */
+    node_set sources[WINDOW];  /* those of them whose results it can take within a chain */
+    node_set barriers[WINDOW]; /* and the others */
+} window;
+
+typedef struct chaining {
+    graph *graph;
+    const edge_vector *edges;
+    const chain_role *roles;
+    int32_t *order;  /* the node at each place */
+    int32_t *places; /* and the reverse */
+} chaining;
+
+static node_set only(int place) {
+    return (node_set)1 << place;
+}
+
+/* Whether the reader takes a result just as it was made. */
+static bool passes_whole(const graph *graph, const graph_node *node, const edge *edge) {
+    const graph_node *reader = &graph->nodes.items[edge->to];
+    const ferry_operand *input = &reader->inputs[edge->input];
+    if (edge->overwrites) {
+        return false;
+    }
+    const ferry_operand *output = node->outputs;
+    while (output->buffer != input->buffer) {
+        output++;
+    }
+    return graph_is_whole(graph, input) && shape_equal(&input->shape, &output->shape) &&
+           (!(reader->op->traits & OP_ELEMENTWISE) ||
+            shape_equal(&input->shape, &reader->outputs->shape));
+}
+
+static void open_window(const chaining *pass, size_t first, window *window) {
+    size_t left = pass->graph->nodes.count - first;
+    *window = (struct window){pass->order + first, .count = left < WINDOW ? (int)left : WINDOW};
+    for (int place = 0; place < window->count; place++) {
+        int32_t index = window->nodes[place];
+        const edge_vector *edges = &pass->edges[index];
+        for (size_t at = 0; at < edges->count; at++) {
+            size_t to = (size_t)pass->places[edges->items[at].to] - first;
+            if (to < (size_t)window->count) {
+                bool whole =
+                    passes_whole(pass->graph, &pass->graph->nodes.items[index], &edges->items[at]);
+                (whole ? window->sources : window->barriers)[to] |= only(place);
+                window->before[to] |= only(place) | window->before[place];
+            }
+        }
+    }
+}
+
+/* The nodes that edges join to the first, among those that could run together with it. */
+static node_set find_members(const chaining *pass, const window *window) {
+    chain_role first = pass->roles[window->nodes[0]];
+    node_set able = 1, put_off = 0, members = 1;
+    for (int place = 1; place < window->count; place++) {
+        chain_role role = pass->roles[window->nodes[place]];
+        if (role.images == first.images && role.channels == first.channels &&
+            !(window->before[place] & put_off) && !(window->barriers[place] & able) &&
+            __builtin_popcountll(able) < MAX_CHAIN_NODES) {
+            able |= only(place);
+        } else if (window->before[place] & able) {
+            put_off |= only(place);
+        }
+    }
+    for (node_set known = 0; known != members;) {
+        known = members;
+        for (int place = 0; place < window->count; place++) {
+            node_set linked =
+                able & only(place) ? (window->sources[place] & able) | only(place) : 0;
+            members |= linked & members ? linked : 0;
+        }
+    }
+    return members;
+}
+
+/* Makes a chain of the node at `first`, if it can, and gives the place after it. */
+static size_t try_chain(chaining *pass, size_t first) {
+    window window;
+    open_window(pass, first, &window);
+    node_set members = find_members(pass, &window), needed = 0;
+    bool normalises = false;
+    for (int place = 0; place < window.count; place++) {
+        if (members & only(place)) {
+            needed |= window.before[place] & ~members;
+            normalises |= pass->roles[window.nodes[place]].normalises;
+        }
+    }
+    if (!normalises || members == 1) {
+        return first + 1;
+    }
+    const node_set parts[] = {needed, members, ~(needed | members)};
+    int32_t sorted[WINDOW];
+    int count = 0;
+    for (size_t part = 0; part < COUNT_OF(parts); part++) {
+        for (int place = 0; place < window.count; place++) {
+            if (parts[part] & only(place)) {
+                sorted[count++] = window.nodes[place];
+            }
+        }
+    }
+    size_t end = first + (size_t)__builtin_popcountll(needed | members);
+    for (int place = 0; place < count; place++) {
+        graph_node *node = &pass->graph->nodes.items[sorted[place]];
+        size_t now = first + (size_t)place;
+        pass->order[now] = sorted[place];
+        pass->places[sorted[place]] = (int32_t)now;
+        if (place >= __builtin_popcountll(needed) && now < end) {
+            node->fusion = FERRY_FUSION_CHANNELS;
+            node->group = (int32_t)end - 1;
+        }
+    }
+    return end;
+}
+
+static chain_role role_of(const policy *policy, const graph *graph, const graph_node *node) {
+    bool plain = node->device == policy->devices->cpu;
+    for (size_t at = 0; at < node->output_count; at++) {
+        plain &= graph->tensors.items[node->outputs[at].buffer].becomes < 0;
+    }
+    if (!plain) {
+        return (chain_role){0};
+    }
+    ferry_node described = graph_describe(node, node->inputs, node->outputs);
+    return cpu_chain_role(policy->devices->services.runtime, &described);
+}
+
+ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, bool *found,
+                             ferry_error *error) {
+    size_t count = graph->nodes.count;
+    bool normalises = false;
+    *found = false;
+    /* A chain moves nodes, and holds all of its operands at once, which no budget has counted. */
+    if (!policy->fuse || policy->budgets[policy->devices->cpu].size) {
+        return FERRY_OK;
+    }
+    chain_role *roles = ZONE_ARRAY(scratch, chain_role, count);
+    for (size_t at = 0; roles && at < count; at++) {
+        roles[at] = role_of(policy, graph, &graph->nodes.items[at]);
+        normalises |= roles[at].normalises;
+    }
+    if (!normalises) {
+        return scratch->failed ? FAIL_MEMORY(error) : FERRY_OK;
+    }
+    chaining pass = {graph, find_edges(graph, scratch), roles, zone_indices(scratch, count),
+                     zone_indices(scratch, count)};
+    graph_node *nodes = ZONE_ARRAY(scratch, graph_node, count);
+    if (scratch->failed) {
+        return FAIL_MEMORY(error);
+    }
+    for (int32_t at = 0; (size_t)at < count; at++) {
+        pass.order[at] = pass.places[at] = at;
+        graph->nodes.items[at].fusion = FERRY_FUSION_NONE;
+    }
+    for (size_t first = 0; first < count;) {
+        first = roles[pass.order[first]].channels ? try_chain(&pass, first) : first + 1;
+    }
+    memcpy(nodes, graph->nodes.items, count * sizeof *nodes);
+    for (size_t at = 0; at < count; at++) {
+        graph->nodes.items[at] = nodes[pass.order[at]];
+    }
+    *found = true;
+    return FERRY_OK;
+}
