@@ -241,17 +241,33 @@ static void row_pow(const kernel_row *row) {
     }
 }
 
-static void row_dropout(const kernel_row *row) {
+/* random_uniform() >= probability, in integers and with no branch, so that it is a vector loop. */
+INLINE void drop(const kernel_row *row, int64_t from, int64_t end, int64_t step) {
     const float *x = row->inputs[0];
-    const int64_t *steps = row->inputs[1];
     float *result = row->output;
-    uint64_t key = (uint64_t)INTEGER_OF(row->node, "key");
+    uint64_t stream = random_bits((uint64_t)INTEGER_OF(row->node, "key"), (uint64_t)step);
     double probability = REAL_OF(row->node, "probability");
-    double factor = 1 / (1 - probability);
-    for (int64_t at = 0, first = row->first, count = row->count; at < count; at++) {
-        uint64_t stream = random_bits(key, (uint64_t)steps[at]);
-        bool kept = random_uniform(stream, (uint64_t)first + (uint64_t)at) >= probability;
-        result[at] = (float)(x[at] * (kept ? factor : 0));
+    int64_t least = (int64_t)ceil(probability * 0x1p53);
+    union factor {
+        double real;
+        uint64_t bits;
+    } kept = {1 / (1 - probability)};
+    for (int64_t at = from, first = row->first; at < end; at++) {
+        int64_t drawn = (int64_t)(random_bits(stream, (uint64_t)first + (uint64_t)at) >> 11);
+        union factor factor = {.bits = drawn >= least ? kept.bits : 0};
+        result[at] = (float)(x[at] * factor.real);
+    }
+}
+
+/* The step is nearly always one number for the whole row. */
+static void row_dropout(const kernel_row *row) {
+    const int64_t *steps = row->inputs[1];
+    uint64_t differences = 0;
+    for (int64_t at = 0, count = row->count; at < count; at++) {
+        differences |= (uint64_t)(steps[at] ^ steps[0]);
+    }
+    for (int64_t at = 0, run = differences ? 1 : row->count; at < row->count; at += run) {
+        drop(row, at, at + run, steps[at]);
     }
 }
 
@@ -309,8 +325,8 @@ static const simd_row elementwise_rows[] = {
     LISTED(silu_grad, 5),
     LISTED(bce, 8),
     LISTED(full, 1),
-    LISTED(dropout, 16),
-    LISTED(dropout_share, 16),
+    LISTED(dropout, 8),
+    LISTED(dropout_share, 8),
     {"equal", row_equal, FERRY_F32, FERRY_BOOL, 1},
     {"not_equal", row_not_equal, FERRY_F32, FERRY_BOOL, 1},
     {"less", row_less, FERRY_F32, FERRY_BOOL, 1},
