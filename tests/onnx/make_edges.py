@@ -149,6 +149,8 @@ EDGES = {
     "linear_by_scale": resize(scale_factor=0.6, mode="bilinear"),
     "nearest_by_size": resize(size=(9, 18)),
     "nearest_by_scale": resize(scale_factor=1.2),
+    "nearest_of_whole_lengths": resize(scale_factor=(1.1, 2.1)),
+    "linear_of_one_length": resize(scale_factor=(1.1, 1.5), mode="bilinear"),
     "tenth_short_in_f32": Edge(
         lambda x: functional.interpolate(x, None, 0.7), torch.randn(1, 1, 10)
     ),

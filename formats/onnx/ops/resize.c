@@ -38,7 +38,7 @@ typedef struct method {
     rounding rounding;
     double cubic_factor;
     bool exclude_outside;
-    bool from_pytorch;
+    bool from_pytorch, from_runtime; /* whose arithmetic it follows, if not that of ONNX's tests */
     bool whole_lengths; /* corners align with the last sample, not with the unrounded length */
 } method;
 
@@ -49,7 +49,26 @@ typedef struct resized_axis {
     double scale;
 } resized_axis;
 
+/* Which sample is nearest hangs on the rounding, so it is that of the file's producer. */
+static double nearest_position(const method *method, const resized_axis *axis, int64_t index) {
+    float scale = (float)axis->scale, place = (float)index;
+    if (method->coordinates == ASYMMETRIC) {
+        return method->from_pytorch ? place * axis->step : place / scale;
+    }
+    if (method->coordinates == HALF_PIXEL_SYMMETRIC) {
+        float kept = (float)axis->to / (scale * (float)axis->from);
+        return (float)((float)axis->from / 2 * (1 - kept) + (place + 0.5) / scale - 0.5);
+    }
+    return (place + 0.5F) / scale - 0.5F;
+}
+
 static double source_position(const method *method, const resized_axis *axis, int64_t index) {
+    bool exact = method->coordinates == ALIGN_CORNERS ||
+                 (method->coordinates == PYTORCH_HALF_PIXEL && axis->to == 1) ||
+                 (method->coordinates != ASYMMETRIC && !method->from_runtime);
+    if (method->interpolation == NEAREST && !exact) {
+        return nearest_position(method, axis, index);
+    }
     double centred = ((double)index + 0.5) / axis->scale - 0.5;
     double exact_length = axis->scale * (double)axis->from;
     switch (method->coordinates) {
@@ -61,11 +80,6 @@ static double source_position(const method *method, const resized_axis *axis, in
         exact_length = method->whole_lengths ? (double)axis->to : exact_length;
         return axis->to > 1 ? (double)(index * (axis->from - 1)) / (exact_length - 1) : 0;
     case ASYMMETRIC:
-        /* Which sample is nearest hangs on the rounding, so it is that of the file's producer. */
-        if (method->interpolation == NEAREST) {
-            return method->from_pytorch ? (float)index * axis->step
-                                        : (float)index / (float)axis->scale;
-        }
         return (double)index / axis->scale;
     default:
         return centred;
@@ -167,7 +181,8 @@ static method read_method(onnx_call *call) {
         real_attribute(call, "cubic_coeff_a", -0.75),
         flag_attribute(call, "exclude_outside", false),
         model_is_from_pytorch(call->walk->model),
-        !follows_onnx_reference(call->walk->model)};
+        .whole_lengths = !follows_onnx_reference(call->walk->model)};
+    method.from_runtime = method.whole_lengths && !method.from_pytorch;
     if (call->node->opset < 11) {
         method.coordinates = ASYMMETRIC;
         method.rounding = DOWN;
@@ -236,8 +251,10 @@ static bool read_axes(onnx_call *call, resized_axis *plan, int *count) {
             return false;
         }
         plan[i].to = (int64_t)length;
-        plan[i].step =
-            sizes ? (float)plan[i].from / (float)plan[i].to : (float)(1 / as_typed(plan[i].scale));
+        /* PyTorch goes by the lengths alone where they are equal, or one is twice the other. */
+        bool by_lengths = sizes || plan[i].to == plan[i].from || plan[i].to == 2 * plan[i].from;
+        plan[i].step = by_lengths ? (float)plan[i].from / (float)plan[i].to
+                                  : (float)(1 / as_typed(plan[i].scale));
     }
     *count = axes.rank;
     return call_ok(call);
@@ -253,9 +270,16 @@ static void resize(onnx_call *call) {
     ferry_value x = call->inputs[0];
     /* The last axis costs the most for each element, so it is resized while there are fewest. */
     bool grows = count > 0 && plan[count - 1].scale > 1;
-    for (int turn = 0; turn < count; turn++) {
+    /* A scale near 1 may leave a length as it is. ONNX Runtime then copies if all stay, and
+     * PyTorch's linear modes copy each such axis. */
+    bool all_stay = method.from_runtime,
+         each_stays = method.from_pytorch && method.interpolation == LINEAR;
+    for (int i = 0; i < count; i++) {
+        all_stay &= plan[i].to == plan[i].from;
+    }
+    for (int turn = 0; !all_stay && turn < count; turn++) {
         int i = grows ? count - 1 - turn : turn;
-        if (plan[i].scale != 1) {
+        if (plan[i].scale != 1 && !(each_stays && plan[i].to == plan[i].from)) {
             /* Before opset 11 the specification does not say which sample a shrinking takes. */
             call_require(call, call->node->opset >= 11 || plan[i].scale > 1 || method.interpolation,
                          "shrinking by nearest samples needs opset 11");
