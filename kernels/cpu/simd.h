@@ -236,6 +236,11 @@ typedef struct simd_kernels {
      * with dense rows and no table. As it goes, it asks the cache for the streams. */
     void (*pack_columns)(const gemm *product, float *packed);
     void (*multiply_packed)(const gemm *product, const simd_stream *streams, size_t stream_count);
+    /* pack_columns, for the columns from `first` on of a `b` with `columns`. The runs are its rows.
+     * Those before `first` are packed already, and a vector before each run can then be read. */
+    void (*pack_runs)(const simd_stream *from, int64_t first, int64_t columns, float *packed);
+    /* Run i, plus addends[i] where there are any, goes to `to` + i * stride. */
+    void (*copy_runs)(const simd_stream *from, float *to, int64_t stride, const float *addends);
     /* pack_columns, of the levels' real values. */
     void (*pack_nibbles)(const simd_nibbles *b, float *packed);
     /* pack_columns, of a `b` that is bf16 and starts at `bytes`. */

@@ -11,6 +11,7 @@
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/packed_gemm.h"
 #include "kernels/cpu/generic/pointwise.h"
+#include "kernels/cpu/generic/runs.h"
 #include "kernels/cpu/generic/sequences.h"
 #include "kernels/cpu/generic/softmax.h"
 #include "kernels/cpu/generic/sparse_gemm.h"
@@ -28,6 +29,8 @@ const simd_kernels SET_SYMBOL = {
     .multiply = multiply,
     .pack_columns = pack_columns,
     .multiply_packed = multiply_packed,
+    .pack_runs = pack_runs,
+    .copy_runs = copy_runs,
     .pack_nibbles = pack_nibbles,
     .pack_bfloats = pack_bfloats,
     .multiply_thin = multiply_thin,
