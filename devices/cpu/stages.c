@@ -47,7 +47,9 @@ int32_t buffer_overwritten_by(const ferry_region *region, const ferry_operand *o
  * by node, which gives the same bits. */
 static bool has_fused_kernel(const ferry_region *region) {
     if (region->fusion == FERRY_FUSION_GRADIENT_UPDATE) {
-        return tuned_planner(region->nodes[0]) == plan_matmul &&
+        op_planner *leader = tuned_planner(region->nodes[0]);
+        return (leader == plan_matmul || leader == plan_embedding_grad ||
+                leader == plan_gather_grad) &&
                region->nodes[0]->outputs[0].type == FERRY_F32 && update_is_tuned(region->nodes[1]);
     }
     return (region->fusion == FERRY_FUSION_ELEMENTWISE ||

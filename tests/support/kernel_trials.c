@@ -682,7 +682,8 @@ static void build_optimizer(trial *trial) {
 
 /* Some are small, some are cut into blocks, and some have several blocks each way. */
 static void build_led_group(trial *trial) {
-    static const int64_t least[][3] = {{1, 1, 1}, {130, 2, 400}, {60, 250, 270}, {1, 128, 30}};
+    static const int64_t least[][3] = {
+        {1, 1, 1}, {130, 2, 400}, {60, 250, 270}, {1, 128, 30}, {30, 510, 130}};
     const int64_t *sizes = least[trial->seed / 4 % COUNT_OF(least)];
     int64_t rows = sizes[0] + trial_draw(trial, 0, 24);
     int64_t columns = sizes[2] + trial_draw(trial, 0, 70);
@@ -718,6 +719,23 @@ static void build_led_group(trial *trial) {
     trial_fuse(trial, 0, FERRY_FUSION_EPILOGUE);
 }
 
+/* Slices are shorter or longer than what is updated at once, and are named often or never. */
+static void build_table_update(trial *trial) {
+    static const int64_t widths[] = {1, 24, 300, 2100};
+    int64_t width = widths[trial->seed / 2 % COUNT_OF(widths)];
+    int64_t length = trial_draw(trial, 2, 9000 / width + 2), count = trial_length(trial, 12);
+    bool gathered = trial->seed % 2;
+    ferry_operand indices = trial_input(trial, flip(trial) ? FERRY_I64 : FERRY_I32,
+                                        FERRY_SHAPE(count), gathered ? -2 : 0, (double)length);
+    const ferry_node *sums =
+        gathered ? TRIAL_NODE(trial, "gather_grad", ATTRIBUTES(INTEGER(1), INTEGER(length)), false,
+                              floats(trial, FERRY_SHAPE(2, count, width)), indices)
+                 : TRIAL_NODE(trial, "embedding_grad", &INTEGER(length), false,
+                              floats(trial, FERRY_SHAPE(count, width)), indices);
+    add_update(trial, sums->outputs[0].shape, sums->outputs);
+    trial_fuse(trial, 0, FERRY_FUSION_GRADIENT_UPDATE);
+}
+
 /* ---- Running ---- */
 
 /* Whatever the alignment of the operands, which the second check changes. */
@@ -739,7 +757,8 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"scan", 40, build_scan, matches_both},
     {"matmul", 90, build_matmul, matches_both},
     {"stored", 30, build_stored_matmul, matches_both},
-    {"led", 32, build_led_group, trial_matches_single_nodes},
+    {"led", 40, build_led_group, trial_matches_single_nodes},
+    {"table", 16, build_table_update, trial_matches_single_nodes},
     {"attention", 24, build_attention, matches_both},
     {"masked", 14, build_masked_attention, matches_both},
     {"recurrence", 20, build_recurrence, matches_both},

@@ -1,4 +1,5 @@
 /* Ops that read or write where indices point. */
+#include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/ops.h"
 
 #include <ferry/ops.h>
@@ -6,7 +7,8 @@
 #include <string.h>
 
 enum {
-    INDEX_WORK = 8 /* of reading an index and reaching its place */
+    INDEX_WORK = 8, /* of reading an index and reaching its place */
+    UPDATED_AT_ONCE = 2048
 };
 
 /* The first input, or its gradient, as [outer, length, inner]. The second input holds the indices.
@@ -20,6 +22,10 @@ typedef struct indexing_plan {
     ferry_operand rows;
     int64_t width, step;
     int64_t grain; /* of rows that may name the same element */
+    /* For an update: the first index that names each slice, and then for each index the next that
+     * names the same one; or -1. */
+    const epilogue *epilogue;
+    scratch chains;
 } indexing_plan;
 
 typedef struct indices {
@@ -115,10 +121,62 @@ static void run_slice_sums(const cpu_task *task) {
     }
 }
 
+static void run_chaining(const cpu_task *task) {
+    const indexing_plan *plan = task->plan;
+    indices indices = indices_of(task);
+    int64_t *firsts = task_scratch(task, plan->chains, 0), *nexts = firsts + plan->length;
+    memset(firsts, -1, (size_t)plan->length * sizeof *firsts);
+    for (int64_t at = operand_count(&task->node->inputs[1]); at-- > 0;) {
+        int64_t *first = &firsts[index_at(&indices, at)];
+        nexts[at] = *first;
+        *first = at;
+    }
+}
+
+/* The same sums, a few at a time, so that a table's gradient is never stored. */
+static void run_slice_updates(const cpu_task *task) {
+    const indexing_plan *plan = task->plan;
+    const int64_t *firsts = task_scratch(task, plan->chains, 0), *nexts = firsts + plan->length;
+    const float *dy = task_input(task, 0);
+    int64_t count = operand_count(&task->node->inputs[1]), width = plan->inner;
+    span own = task_span(task, operand_count(task->node->outputs), SIMD_MAX_LANES);
+    _Alignas(HEAP_ALIGNMENT) float sums[UPDATED_AT_ONCE];
+    epilogue_run run;
+    epilogue_begin(&run, plan->epilogue, task);
+    bool zeros = false;
+    for (int64_t first = own.first, end; first < own.end; first = end) {
+        end = smaller(own.end, first + UPDATED_AT_ONCE);
+        if (!zeros) {
+            memset(sums, 0, sizeof sums);
+        }
+        zeros = true;
+        for (int64_t slice = first / width; slice * width < end; slice++) {
+            span part = {larger(first, slice * width), smaller(end, (slice + 1) * width)};
+            for (int64_t at = firsts[slice % plan->length]; at >= 0; at = nexts[at]) {
+                int64_t term = (slice / plan->length * count + at - slice) * width + part.first;
+                task->simd->accumulate(sums + (part.first - first), dy + term,
+                                       part.end - part.first);
+                zeros = false;
+            }
+        }
+        epilogue_finish_rows(&run, &(rectangle){first, 1, end - first, 0}, sums, 0);
+    }
+}
+
 static bool plan_slice_sums(cpu_planner *planner, int64_t axis, bool from_end) {
     const ferry_node *node = planner->node;
     indexing_plan plan = plan_along(&node->outputs[0], axis, from_end);
     double work = (double)(operand_count(&node->inputs[0]) + operand_count(&node->outputs[0]));
+    if (planner->epilogue && planner->epilogue->update) {
+        plan.epilogue = epilogue_take(planner);
+        plan.chains = plan_scratch(planner, 1, 2 * (plan.length + operand_count(&node->inputs[1])));
+        plan_dispatch(planner, run_chaining, 1, &plan, sizeof plan);
+        plan_dispatch(
+            planner, run_slice_updates,
+            plan_slices(planner, divide_up(operand_count(node->outputs), SIMD_MAX_LANES), work),
+            &plan, sizeof plan);
+        return true;
+    }
     plan_dispatch(planner, run_slice_sums, plan_tasks(planner, plan.outer * plan.length, work),
                   &plan, sizeof plan);
     return true;
