@@ -96,8 +96,9 @@ typedef struct simd_sparse {
     const float *opening; /* a row to add each result to; where NULL, it is added to `c` */
     float *c;
     int64_t c_row_stride;
-    simd_stream upcoming;
-    int64_t lines_per_tile; /* of `upcoming`, to ask the cache for */
+    simd_stream upcoming[SIMD_MAX_STREAMS];
+    size_t upcoming_count;
+    int64_t lines_per_tile; /* of each of those, to ask the cache for */
 } simd_sparse;
 
 /* The rows of the next tile of such a group. Seven or eight are better made by two short ones. */

@@ -408,6 +408,8 @@ static const ferry_node *add_leader(trial *trial, const char *op, const ferry_at
     return node;
 }
 
+static void add_update(trial *trial, ferry_shape shape, const ferry_operand *gradient);
+
 /* With `spoilt`, some trials have an infinity or a NaN, which must reach only what reads it. */
 static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_shape x_shape,
                            ferry_shape size, int64_t filters, int64_t groups, bool spoilt) {
@@ -428,7 +430,14 @@ static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_sh
     attributes[5] = LIST(spatial_axes(&x_shape));
     add_leader(trial, "conv_input_grad", attributes, (ferry_operand[]){dy, operands[1]}, 2);
     attributes[5] = LIST(size);
-    TRIAL_NODE(trial, "conv_weight_grad", attributes, true, dy, operands[0]);
+    bool updates = trial->inner > 0;
+    const ferry_node *gradient =
+        TRIAL_NODE(trial, "conv_weight_grad", attributes, !updates, dy, operands[0]);
+    if (updates) {
+        size_t first = trial->nodes.count - 1;
+        add_update(trial, w_shape, gradient->outputs);
+        trial_fuse(trial, first, FERRY_FUSION_GRADIENT_UPDATE);
+    }
 }
 
 static void build_conv(trial *trial) {
@@ -497,6 +506,20 @@ static void build_pointwise(trial *trial) {
     x_shape.dims[x_shape.rank++] = trial_draw(trial, 3, 18);
     x_shape.dims[x_shape.rank++] = trial_draw(trial, 7, 18);
     add_square_conv(trial, x_shape, trial_draw(trial, 6, 21), 1, 1, 1, 0);
+}
+
+/* Pieces of several images, or parts of one, and channels that take several blocks. */
+static void build_products(trial *trial) {
+    static const struct {
+        int64_t images, size, inputs, outputs;
+    } leasts[] = {{4, 16, 48, 48},  {4, 16, 260, 48}, {4, 16, 48, 260}, {1, 500, 48, 48},
+                  {3, 512, 24, 16}, {9, 90, 16, 24},  {5, 1, 30, 30}};
+    size_t kind = (size_t)(trial->seed % COUNT_OF(leasts));
+    ferry_shape x_shape =
+        FERRY_SHAPE(leasts[kind].images, leasts[kind].inputs, 1, leasts[kind].size);
+    x_shape.dims[1] += trial_draw(trial, 0, 9);
+    x_shape.dims[3] += flip(trial) ? trial_draw(trial, 1, 9) : 0;
+    add_square_conv(trial, x_shape, leasts[kind].outputs + trial_draw(trial, 0, 9), 1, 1, 1, 0);
 }
 
 /* Rows of cells that take several chunks, and channels that take several panels. */
@@ -766,6 +789,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"winograd", 15, build_winograd, matches_as_led},
     {"stencil", 60, build_stencil, matches_as_led},
     {"pointwise", 20, build_pointwise, matches_as_led},
+    {"products", 14, build_products, matches_as_led},
     {"strided", 12, build_strided, matches_as_led},
     {"borders", 8, build_borders, matches_as_led},
     {"bands", 16, build_bands, matches_as_led},

@@ -7,7 +7,11 @@
 /* Asks the cache for the next lines of the stream, of whose first run `*at` floats are done. */
 INLINE void fetch_stream(simd_stream *stream, int64_t *at, int64_t lines) {
     for (; lines > 0 && stream->runs > 0; lines--) {
-        fetch_lines(stream->first, *at, 1);
+        if (stream->written) {
+            __builtin_prefetch(stream->first + *at, 1);
+        } else {
+            fetch_lines(stream->first, *at, 1);
+        }
         *at += LINE;
         if (*at >= stream->length && --stream->runs > 0) {
             stream->first += stream->stride;
@@ -58,13 +62,16 @@ INLINE void sparse_tile(const simd_sparse *product, const simd_row_group *group,
 }
 
 static void multiply_sparse(const simd_sparse *product) {
-    simd_stream stream = product->upcoming;
-    int64_t fetched = 0;
+    simd_stream streams[SIMD_MAX_STREAMS];
+    int64_t fetched[SIMD_MAX_STREAMS] = {0};
+    memcpy(streams, product->upcoming, sizeof streams);
     for (int64_t index = 0; index < product->group_count; index++) {
         const simd_row_group *group = &product->groups[index];
         int64_t end = at_most(group->rows, product->most_rows);
         for (int64_t row = 0; row < end; row += sparse_tile_rows(end - row)) {
-            fetch_stream(&stream, &fetched, product->lines_per_tile);
+            for (size_t at = 0; at < product->upcoming_count; at++) {
+                fetch_stream(&streams[at], &fetched[at], product->lines_per_tile);
+            }
             if (sparse_tile_rows(end - row) == SPARSE_ROWS) {
                 sparse_tile(product, group, row, end, SPARSE_ROWS);
             } else {

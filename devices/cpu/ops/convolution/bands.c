@@ -57,10 +57,6 @@ typedef struct band {
     span along[BAND_AXES];
 } band;
 
-static int64_t length_of(span span) {
-    return span.end - span.first;
-}
-
 static int64_t bands_in_group(const band_plan *plan) {
     return plan->parts[IMAGES] * plan->parts[ROWS] * plan->parts[COLUMNS];
 }
@@ -443,11 +439,12 @@ static void lay_out_canvas(cpu_planner *planner, band_plan *plan) {
     /* So that the source's first column starts a vector. */
     int64_t lead = divide_up(larger(across->before, 0), across->stride);
     plan->margin = (LINE_FLOATS - lead % LINE_FLOATS) % LINE_FLOATS;
-    size_t workers = planner->runtime->threads;
-    plan->canvases =
-        plan_scratch(planner, workers, plan->margin + plan->block * plan->channel_size);
-    plan->spots = plan_scratch(planner, workers,
-                               plan->most_spots * (int64_t)(sizeof(band_spot) / sizeof(float)));
+    const simd_kernels *simd = planner->runtime->simd;
+    int64_t packed = plan->pass == CONV_WEIGHT_GRAD ? simd->bands->correlated_planes : 0;
+    PLAN_OWN_ARRAYS(planner,
+                    {&plan->spots, plan->most_spots * (int64_t)(sizeof(band_spot) / sizeof(float))},
+                    {&plan->packed, plan->most_spots * packed * simd->lanes},
+                    {&plan->canvases, plan->margin + plan->block * plan->channel_size});
 }
 
 static bool add_convolution(cpu_planner *planner, band_plan *plan, double work) {
@@ -494,10 +491,6 @@ static bool add_correlation(cpu_planner *planner, band_plan *plan, double work) 
     }
     plan->position_parts = (size_t)parts;
     lay_out_canvas(planner, plan);
-    plan->packed =
-        plan_scratch(planner, planner->runtime->threads,
-                     plan->most_spots * planner->runtime->simd->bands->correlated_planes *
-                         planner->runtime->simd->lanes);
     plan->weights = plan_scratch(planner, plan->position_parts - 1, weights);
     plan_dispatch(planner, run_correlation, plan->position_parts * plan->plane_parts, plan,
                   sizeof *plan);

@@ -37,7 +37,7 @@ typedef struct border_plan {
     simd_sparse product;   /* without its operands */
     const int64_t *places; /* of a bundle's positions, in the tile or in a panel of dy */
     const int64_t *weight_places;
-    scratch turned, packed, tiles, openings;
+    scratch turned, packed, tiles, openings, gradients;
     const epilogue *epilogue;
 } border_plan;
 
@@ -140,10 +140,11 @@ static void run_positions(const cpu_task *task) {
     const float *bias = task_input(task, 2);
     float *packed = task_scratch(task, plan->packed, task->worker);
     float *opening = task_scratch(task, plan->openings, task->worker);
-    memset(packed, 0, plan->packed.stride);
-    memset(opening, 0, plan->openings.stride);
+    memset(packed, 0, (size_t)(plan->taps * TAP_ROWS * plan->width) * sizeof *packed);
+    memset(opening, 0, (size_t)plan->width * sizeof *opening);
     simd_sparse product = plan->product;
     product.b = packed;
+    product.upcoming_count = 1;
     product.c = task_scratch(task, plan->tiles, task->worker);
     epilogue_run room;
     epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
@@ -158,7 +159,7 @@ static void run_positions(const cpu_task *task) {
         for (int64_t block = 0; block < plan->blocks; block++) {
             int64_t next = (block + 1) % plan->blocks;
             pack_weights(task, weights_of(plan, weights, panel, block), packed);
-            product.upcoming = weights_of(plan, weights, (panel + !next) % plan->panels, next);
+            product.upcoming[0] = weights_of(plan, weights, (panel + !next) % plan->panels, next);
             product.a = turned_block(task, bundle, block);
             product.most_depths = channels_of(plan, block);
             product.opening = block ? NULL : opening;
@@ -175,24 +176,35 @@ static void run_positions(const cpu_task *task) {
 static void run_taps(const cpu_task *task) {
     const border_plan *plan = task->plan;
     float *opening = task_scratch(task, plan->openings, task->worker);
-    memset(opening, 0, plan->openings.stride);
+    memset(opening, 0, (size_t)plan->width * sizeof *opening);
     simd_sparse product = plan->product;
     product.c = task_scratch(task, plan->tiles, task->worker);
+    epilogue_run room;
+    epilogue_run *update = epilogue_begin(&room, plan->epilogue, task);
+    float *output = task_output(task, 0);
     span items = task_span(task, plan->panels * plan->blocks, 1);
     for (int64_t item = items.first; item < items.end; item++) {
         int64_t panel = item / plan->blocks;
         int64_t block = item % plan->blocks;
-        simd_stream result = weights_of(plan, task_output(task, 0), panel, block);
+        simd_stream result = weights_of(plan, output, panel, block);
+        rectangle finished = {result.first - output, result.runs, result.length, result.stride};
         product.most_rows = channels_of(plan, block);
+        product.upcoming[0] = result;
+        product.upcoming[0].written = true;
+        size_t streams = update ? epilogue_streams(update, &finished, product.upcoming) : 1;
         for (int64_t bundle = 0; bundle < plan->bundles; bundle++) {
             product.a = turned_block(task, bundle, block);
             product.b = task_scratch(task, plan->packed, (size_t)(bundle * plan->panels + panel));
             product.opening = bundle ? NULL : opening;
-            product.upcoming = bundle + 1 < plan->bundles ? (simd_stream){0} : result;
+            product.upcoming_count = bundle + 1 < plan->bundles ? 0 : streams;
             task->simd->multiply_sparse(&product);
         }
-        task->simd->transpose((float *)result.first, result.stride, product.c, plan->width,
-                              result.length, result.runs);
+        /* A gradient that only an update reads stays in the cache. */
+        float *to =
+            update ? task_scratch(task, plan->gradients, task->worker) : (float *)result.first;
+        int64_t stride = update ? result.length : result.stride;
+        task->simd->transpose(to, stride, product.c, plan->width, result.length, result.runs);
+        epilogue_finish_rows(update, &finished, to, stride);
     }
 }
 
@@ -372,15 +384,18 @@ static bool plan_groups(cpu_planner *planner, const convolution *shape, meetings
     int64_t rows = plan.images * plan.size;
     int64_t tiles = divide_up(weights ? plan.taps * ROW_BLOCK : rows, SPARSE_ROWS);
     plan.product.lines_per_tile = plan.block * plan.taps * plan.width / LINE_FLOATS / tiles + 2;
-    size_t workers = planner->runtime->threads;
     plan.turned = plan_scratch(planner, plan.in_place ? 0 : (size_t)(plan.bundles * plan.blocks),
                                plan.images * plan.source_size * plan.block);
-    plan.packed = plan_scratch(planner, weights ? (size_t)(plan.bundles * plan.panels) : workers,
-                               (weights ? rows : plan.taps * TAP_ROWS) * plan.width);
-    plan.tiles =
-        plan_scratch(planner, workers, (weights ? plan.taps * ROW_BLOCK : rows) * plan.width);
-    plan.openings = plan_scratch(planner, workers, plan.width);
-    plan.epilogue = weights ? NULL : epilogue_take(planner);
+    int64_t tile_size = (weights ? plan.taps * ROW_BLOCK : rows) * plan.width;
+    PLAN_OWN_ARRAYS(planner, {&plan.openings, plan.width},
+                    {weights ? &plan.gradients : &plan.packed,
+                     weights ? tile_size : plan.taps * TAP_ROWS * plan.width},
+                    {&plan.tiles, tile_size});
+    if (weights) {
+        plan.packed =
+            plan_scratch(planner, (size_t)(plan.bundles * plan.panels), rows * plan.width);
+    }
+    plan.epilogue = epilogue_take(planner);
     double turning = 2 * (double)(shape->images * plan.channels * plan.source_size);
     plan_dispatch(planner, run_turning, plan_tasks(planner, plan.bundles * plan.blocks, turning),
                   &plan, sizeof plan);

@@ -23,11 +23,27 @@ typedef struct convolution {
 /* Adds the node's dispatches, or returns false where the shape does not suit it. */
 typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
-conv_method plan_winograd, plan_pointwise, plan_stencil, plan_depthwise, plan_borders, plan_in_bands,
-    plan_sweep, plan_weight_sums;
+conv_method plan_winograd, plan_as_products, plan_pointwise, plan_stencil, plan_depthwise,
+    plan_borders, plan_in_bands, plan_sweep, plan_weight_sums;
 
 /* Adds what must follow the weights' gradient, by any method that multiplies the padding. */
 void plan_edges(cpu_planner *planner, const convolution *shape);
+
+/* Reserves these arrays for each worker, side by side. In separate scratches, the processor would
+ * fetch past the end of one worker's array, and take the next one's lines from its core. */
+typedef struct own_array {
+    scratch *room;
+    int64_t floats;
+} own_array;
+
+void plan_own_arrays(cpu_planner *planner, const own_array *arrays, size_t count);
+#define PLAN_OWN_ARRAYS(planner, ...)                                                              \
+    plan_own_arrays((planner), (const own_array[]){__VA_ARGS__},                                   \
+                    COUNT_OF(((const own_array[]){__VA_ARGS__})))
+
+static inline int64_t length_of(span span) {
+    return span.end - span.first;
+}
 
 /* Moves final results from a canvas to the output, from element `first` on. */
 static inline void store_planes(const cpu_task *task, epilogue_run *epilogue,
