@@ -4,12 +4,14 @@
  * same images and channels. A node that cannot join is put off until after the chain if it depends
  * on it, and so is all that depends on such a node. Every edge thus still leads forward. */
 #include "devices/cpu/cpu.h"
+#include "scheduler/cost.h"
 #include "scheduler/edges.h"
 #include "scheduler/scheduler.h"
 
 #include <string.h>
 
 enum {
+    NEARBY = 8, /* nodes */
     WINDOW = 64 /* nodes, each with a bit of a word */
 };
 
@@ -146,23 +148,69 @@ static chain_role role_of(const policy *policy, const graph *graph, const graph_
     return cpu_chain_role(policy->devices->services.runtime, &described);
 }
 
+/* A chain moves nodes, and holds all of its operands at once, which no budget has counted. */
+static bool may_chain(const policy *policy, const graph *graph) {
+    bool normalises = false;
+    for (size_t at = 0; policy->fuse && !normalises && at < graph->nodes.count; at++) {
+        normalises = role_of(policy, graph, &graph->nodes.items[at]).normalises;
+    }
+    return normalises && !policy->budgets[policy->devices->cpu].size;
+}
+
+double chained_seconds(const policy *policy, const graph *graph, const index_vector *steps) {
+    double seconds = 0;
+    for (size_t at = 0, count = may_chain(policy, graph) ? steps->count : 0; at < count; at++) {
+        const graph_node *node =
+            steps->items[at] < 0 ? &graph->nodes.items[~steps->items[at]] : NULL;
+        if (node && role_of(policy, graph, node).channels) {
+            seconds += (double)cost_of_node(policy->devices, node, node->device) / 1e9;
+        }
+    }
+    return seconds;
+}
+
+/* 1 + the tensor that the node makes again, or 0. */
+static int32_t original_of(const graph *graph, const graph_node *node) {
+    return graph->tensors.items[node->outputs->buffer].repeats;
+}
+
+/* A rehearsal may repeat a norm twice in quick succession, to drop its result in between. In a
+ * chain that takes no memory, so the first repetition serves for both. False when out of memory. */
+static bool merge_repetitions(const policy *policy, graph *graph, zone *scratch) {
+    int32_t *holders = zone_indices(scratch, graph->tensors.count);
+    graph_node *nodes = graph->nodes.items;
+    for (size_t index = 0; holders && index < graph->nodes.count; index++) {
+        graph_node *node = &nodes[index];
+        for (ferry_operand *input = node->inputs; input < node->inputs + node->input_count;
+             input++) {
+            input->buffer = holders[input->buffer] < 0 ? input->buffer : holders[input->buffer];
+        }
+        size_t earlier = index > NEARBY ? index - NEARBY : 0;
+        while (earlier < index &&
+               (original_of(graph, &nodes[earlier]) != original_of(graph, node) ||
+                holders[nodes[earlier].outputs->buffer] >= 0)) {
+            earlier++;
+        }
+        if (node->repeated && earlier < index && role_of(policy, graph, node).normalises) {
+            for (size_t at = 0; at < node->output_count; at++) {
+                holders[node->outputs[at].buffer] = nodes[earlier].outputs[at].buffer;
+            }
+        }
+    }
+    return holders && graph_drop_unused(graph, scratch);
+}
+
 ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, bool *found,
                              ferry_error *error) {
-    size_t count = graph->nodes.count;
-    bool normalises = false;
-    *found = false;
-    /* A chain moves nodes, and holds all of its operands at once, which no budget has counted. */
-    if (!policy->fuse || policy->budgets[policy->devices->cpu].size) {
+    *found = may_chain(policy, graph);
+    if (!*found) {
         return FERRY_OK;
     }
+    if (!merge_repetitions(policy, graph, scratch)) {
+        return FAIL_MEMORY(error);
+    }
+    size_t count = graph->nodes.count;
     chain_role *roles = ZONE_ARRAY(scratch, chain_role, count);
-    for (size_t at = 0; roles && at < count; at++) {
-        roles[at] = role_of(policy, graph, &graph->nodes.items[at]);
-        normalises |= roles[at].normalises;
-    }
-    if (!normalises) {
-        return scratch->failed ? FAIL_MEMORY(error) : FERRY_OK;
-    }
     chaining pass = {graph, find_edges(graph, scratch), roles, zone_indices(scratch, count),
                      zone_indices(scratch, count)};
     graph_node *nodes = ZONE_ARRAY(scratch, graph_node, count);
@@ -170,6 +218,7 @@ ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, 
         return FAIL_MEMORY(error);
     }
     for (int32_t at = 0; (size_t)at < count; at++) {
+        roles[at] = role_of(policy, graph, &graph->nodes.items[at]);
         pass.order[at] = pass.places[at] = at;
         graph->nodes.items[at].fusion = FERRY_FUSION_NONE;
     }
@@ -180,6 +229,5 @@ ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, 
     for (size_t at = 0; at < count; at++) {
         graph->nodes.items[at] = nodes[pass.order[at]];
     }
-    *found = true;
     return FERRY_OK;
 }

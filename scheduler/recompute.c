@@ -39,31 +39,34 @@ static bool try_terms(const stage *stage, rehearsal_terms terms, choice *best, b
 
 /* Thinning drops the values that are nearly free, whatever the budget. In a step that does little
  * arithmetic, even those add up. */
-static bool thinning_pays(const stage *stage, const rehearsal_result *plain,
+static bool thinning_pays(const policy *policy, const stage *stage, const rehearsal_result *plain,
                           const rehearsal_result *thinned) {
+    double seconds = thinned->seconds - chained_seconds(policy, stage->graph, &thinned->steps);
     bool halves = plain->peak >= LARGE_PEAK && thinned->peak <= plain->peak / 2;
     return thinned->peak < plain->peak &&
-           thinned->seconds <= (halves ? HALVING_WORK : UNNOTICED_WORK) * stage->graph->estimate;
+           seconds <= (halves ? HALVING_WORK : UNNOTICED_WORK) * stage->graph->estimate;
 }
 
 /* Sets `terms` to thin, and takes the place of `*best`, if that pays. */
-static bool try_thinning(const stage *stage, rehearsal_terms *terms, choice *best) {
+static bool try_thinning(const policy *policy, const stage *stage, rehearsal_terms *terms,
+                         choice *best) {
     choice tried = {.zone.hooks = best->zone.hooks};
     rehearsal_terms thin = {SIZE_MAX, best->result.fullest};
     bool done = rehearse(stage, thin, &tried.zone, &tried.result);
-    bool pays = done && thinning_pays(stage, &best->result, &tried.result);
+    bool pays = done && thinning_pays(policy, stage, &best->result, &tried.result);
     keep_either(best, &tried, pays);
     *terms = pays ? thin : *terms;
     return done;
 }
 
 /* Where the budget cannot be met, the result is the least that can, whatever the budget was. */
-static bool choose(const stage *stage, size_t budget, bool thins, choice *best) {
+static bool choose(const policy *policy, const stage *stage, size_t budget, bool thins,
+                   choice *best) {
     rehearsal_terms terms = {SIZE_MAX, 0};
     bool met = false;
     bool done = try_terms(stage, terms, best, &met);
     if (done && thins && best->result.peak >= SMALL_PEAK) {
-        done = try_thinning(stage, &terms, best);
+        done = try_thinning(policy, stage, &terms, best);
     }
     if (!done || !budget || best->result.peak <= budget) {
         return done;
@@ -136,7 +139,7 @@ static bool recompute_in(policy *policy, graph *graph, int32_t memory, zone *scr
     choice best = {.zone.hooks = scratch->hooks};
     stage stage;
     bool done = stage_set(policy->devices, graph, memory, scratch, &stage) &&
-                choose(&stage, budget->size, memory == policy->devices->cpu, &best);
+                choose(policy, &stage, budget->size, memory == policy->devices->cpu, &best);
     if (done && stage.repeats_any && best.result.peak > budget->peak) {
         budget->peak = best.result.peak;
         budget->added_work = best.result.seconds / graph->estimate;

@@ -60,6 +60,10 @@ bool budget_revise(activation_budget *budget, uint64_t need, uint64_t limit, boo
 ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, bool *found,
                              ferry_error *error);
 
+/* The estimated time of those repetitions among a rehearsal's steps that chains will take in. They
+ * spare about as much traffic as they cost. */
+double chained_seconds(const policy *policy, const graph *graph, const index_vector *steps);
+
 /* Consecutive nodes that one launch runs. */
 typedef struct region {
     int32_t device;

@@ -4,6 +4,7 @@
 #ifndef FERRY_KERNELS_CPU_SIMD_H
 #define FERRY_KERNELS_CPU_SIMD_H
 
+#include "kernels/cpu/moments.h"
 #include "kernels/cpu/sequences.h"
 #include "kernels/cpu/stencil.h"
 #include "kernels/cpu/winograd.h"
@@ -273,13 +274,9 @@ typedef struct simd_kernels {
 
     void (*norm)(const simd_norm *norm);
     void (*norm_gradient)(const simd_norm *norm);
-    /* These three fetch `upcoming`, an array like x, into the cache.
-     * Each row's mean, and the sum of its squared deviations. */
-    void (*moments)(const simd_rows *data, float *deviations, const float *upcoming);
-    /* Each row's sum of dy, and that of dy * (x - means[row]). */
-    void (*gradient_moments)(const simd_rows *data, const float *means, float *products,
-                             const float *upcoming);
-    /* With one set of factors for each row. dy may be NULL, and the result may be an input. */
+    void (*moments)(const simd_moments *data);
+    /* With one set of factors for each row. dy may be NULL, and the result may be an input. It
+     * fetches `upcoming`, an array like x, into the cache. */
     void (*affine)(const simd_rows *data, const simd_affine *factors, const float *upcoming);
 
     /* 1 + the index of a loop that runs these instructions with no decoding, or 0. */

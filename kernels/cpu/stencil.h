@@ -22,6 +22,10 @@ typedef struct simd_stencil {
     int64_t pitch, plane_pitch;
     int64_t columns[MOST_STENCIL_SIDE]; /* where each column of taps reads, from a result's own */
     int64_t at_once;                    /* planes that the copy has room for */
+    /* Only for the narrow kernels, whose filter is 3x3 with a stride and padding of 1. They take a
+     * plane as one long row, and a mask drops the taps that would reach round its sides. This has 0
+     * for each element that starts a row and -1 for the others, to a vector past the first row. */
+    const int32_t *has_left;
 } simd_stencil;
 
 typedef struct stencil_call {
@@ -43,6 +47,7 @@ typedef struct stencil_kernels {
     stencil_kernel *scatter;
     /* Adds to the result, which has a vector for each weight. */
     stencil_kernel *correlate;
+    stencil_kernel *convolve_narrow, *correlate_narrow;
     /* Gives the sum of each of those vectors, and leaves them zero. */
     void (*total)(float *sums, int64_t count, float *weights);
 } stencil_kernels;

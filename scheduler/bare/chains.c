@@ -7,3 +7,8 @@ ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, 
     *found = false;
     return FERRY_OK;
 }
+
+double chained_seconds(const policy *policy, const graph *graph, const index_vector *steps) {
+    (void)policy, (void)graph, (void)steps;
+    return 0;
+}

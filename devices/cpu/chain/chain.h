@@ -51,6 +51,7 @@ typedef struct chain_step {
         struct {
             bool backward;
             double epsilon;
+            int64_t together;         /* images */
             int64_t moments, factors; /* in the worker's room */
         };
         struct {
@@ -71,8 +72,7 @@ typedef struct chain_plan {
 } chain_plan;
 
 /* What a node becomes, with STEP_SUMS for both halves, or STEP_NONE where no chain takes it. */
-step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node,
-                          stencil_layout *layout);
+step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node);
 /* Adds the one dispatch of planner->region. */
 ferry_status plan_chain(cpu_planner *planner, ferry_error *error);
 void run_chain(const cpu_task *task);

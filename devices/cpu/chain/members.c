@@ -37,8 +37,7 @@ static const ferry_shape *planes_of(const ferry_node *node) {
     return op_of_node(node)->traits & OP_ELEMENTWISE ? &node->outputs->shape : &node->inputs->shape;
 }
 
-step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node,
-                          stencil_layout *layout) {
+step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node) {
     bool elementwise = op_of_node(node)->traits & OP_ELEMENTWISE;
     op_planner *planner = elementwise ? NULL : tuned_planner(node);
     if (node->custom || node->outputs->type != FERRY_F32 || !(elementwise || planner)) {
@@ -50,9 +49,9 @@ step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node,
         return STEP_NONE;
     }
     if (convolution_of(node, &filter)) {
-        return !stencil_lay_out(runtime->simd, &filter, layout) ? STEP_NONE
-               : filter.pass == CONV_WEIGHT_GRAD                ? STEP_WEIGHTS
-                                                                : STEP_STENCIL;
+        return !stencil_suits(runtime->simd, &filter) ? STEP_NONE
+               : filter.pass == CONV_WEIGHT_GRAD      ? STEP_WEIGHTS
+                                                      : STEP_STENCIL;
     }
     if (axes_count(shape, 2, shape->rank) == 1) {
         return STEP_NONE;
@@ -67,8 +66,7 @@ step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node,
 }
 
 chain_role cpu_chain_role(const cpu_runtime *runtime, const ferry_node *node) {
-    stencil_layout layout;
-    step_kind kind = chain_step_kind(runtime, node, &layout);
+    step_kind kind = chain_step_kind(runtime, node);
     if (!kind || planes_of(node)->dims[1] < LEAST_CHANNELS * (int64_t)runtime->threads) {
         return (chain_role){0};
     }

@@ -1,5 +1,6 @@
 /* From a chain's nodes to its steps: their phases, and where each value lies. */
 #include "devices/cpu/chain/chain.h"
+#include "devices/cpu/ops/batch_norm.h"
 #include "devices/cpu/stages.h"
 
 enum {
@@ -37,8 +38,7 @@ static int64_t plane_size(const ferry_operand *operand) {
 
 static bool add_steps(chaining *chain, const ferry_node *node) {
     cpu_planner *planner = chain->planner;
-    stencil_layout layout;
-    chain_step step = {chain_step_kind(planner->runtime, node, &layout), .node = node};
+    chain_step step = {chain_step_kind(planner->runtime, node), .node = node};
     if (!step.kind) {
         return false;
     }
@@ -51,6 +51,7 @@ static bool add_steps(chaining *chain, const ferry_node *node) {
     } else if (step.kind == STEP_SUMS) {
         step.backward = tuned_planner(node) == plan_batch_norm_grad;
         step.epsilon = REAL_OF(node, "epsilon");
+        step.together = images_summed_together(planes->shape.dims[0], step.size);
         chain->steps[chain->plan.step_count++] = step;
         step.kind = STEP_MAP;
         chain->work += 2 * NORM_WORK * (double)step.size;
@@ -58,6 +59,9 @@ static bool add_steps(chaining *chain, const ferry_node *node) {
         step.divisor = tuned_planner(node) == plan_mean ? (float)step.size : 1;
         chain->work += (double)step.size;
     } else {
+        convolution filter;
+        (void)convolution_of(node, &filter);
+        stencil_layout layout = stencil_lay_out(planner, &filter);
         step.layout = zone_copy(planner->zone, &layout, sizeof layout);
         chain->work += layout.work;
     }

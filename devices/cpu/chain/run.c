@@ -46,21 +46,28 @@ static void run_elementwise(const tile *tile, const chain_step *step) {
     step->row.kernel(&row);
 }
 
-static simd_rows planes_of_norm(const tile *tile, const chain_step *step, float *result) {
-    return (simd_rows){tile->planes, step->size, locate(tile, &step->inputs[step->backward]),
-                       step->backward ? locate(tile, step->inputs) : NULL, result};
+static simd_slice slice_of(const tile *tile, const chain_place *place) {
+    return (simd_slice){locate(tile, place), place->image_stride};
 }
 
-static void run_sums(const tile *tile, const chain_step *step) {
-    const chain_plan *plan = tile->task->plan;
-    float *sums = tile->room + step->moments + 2 * tile->image * plan->block;
-    simd_rows planes = planes_of_norm(tile, step, sums);
-    if (step->backward) {
-        tile->task->simd->gradient_moments(&planes, locate(tile, &step->inputs[3]),
-                                           sums + plan->block, upcoming_of(tile, step));
-    } else {
-        tile->task->simd->moments(&planes, sums + plan->block, upcoming_of(tile, step));
+/* Images that are summed together wait for the last of them. */
+static void run_sums(tile tile, const chain_step *step) {
+    const chain_plan *plan = tile.task->plan;
+    if ((tile.image + 1) % step->together) {
+        return;
     }
+    tile.image -= step->together - 1;
+    float *sums = tile.room + step->moments + 2 * tile.image * plan->block;
+    tile.task->simd->moments(
+        &(simd_moments){step->together,
+                        tile.planes,
+                        step->size,
+                        slice_of(&tile, &step->inputs[step->backward]),
+                        step->backward ? slice_of(&tile, step->inputs) : (simd_slice){0},
+                        {upcoming_of(&tile, step), step->upcoming.image_stride},
+                        step->backward ? locate(&tile, &step->inputs[3]) : NULL,
+                        sums,
+                        sums + plan->block});
 }
 
 static void finish_sums(const tile *tile, const chain_step *step) {
@@ -69,12 +76,12 @@ static void finish_sums(const tile *tile, const chain_step *step) {
     channel_totals totals = {
         step->backward,
         step->epsilon,
-        plan->images,
-        step->size,
+        plan->images / step->together,
+        step->size * step->together,
         tile->planes,
         sums,
         sums + plan->block,
-        2 * plan->block,
+        2 * plan->block * step->together,
         .outputs = {locate(tile, &step->outputs[1]), locate(tile, &step->outputs[2])},
         .factors = (simd_affine *)(tile->room + step->factors)};
     for (size_t at = 0; at < 2U + step->backward; at++) {
@@ -98,9 +105,11 @@ static void run_step(const tile *tile, const chain_step *step) {
     if (step->kind == STEP_ELEMENTWISE) {
         run_elementwise(tile, step);
     } else if (step->kind == STEP_SUMS) {
-        run_sums(tile, step);
+        run_sums(*tile, step);
     } else if (step->kind == STEP_MAP) {
-        simd_rows planes = planes_of_norm(tile, step, locate(tile, step->outputs));
+        simd_rows planes = {tile->planes, step->size, locate(tile, &step->inputs[step->backward]),
+                            step->backward ? locate(tile, step->inputs) : NULL,
+                            locate(tile, step->outputs)};
         simd->affine(&planes, (const simd_affine *)(tile->room + step->factors),
                      upcoming_of(tile, step));
     } else if (step->kind == STEP_REDUCTION) {

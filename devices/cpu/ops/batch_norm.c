@@ -27,6 +27,7 @@ typedef struct batch_norm_plan {
     bool backward;
     double epsilon;
     int64_t images, channels, size;
+    int64_t together; /* images */
     /* Planes of one element would waste the vectors, so [rows, channels] is turned into one image
      * of long planes. There is an array for the result, and then one for each input of its size. */
     bool turned;
@@ -58,30 +59,30 @@ static const float *upcoming_planes(const cpu_task *task, const simd_rows *data,
     return data->x + smaller(larger(plan->size, LEAST_LOOKAHEAD), left);
 }
 
-static void sum_planes(const cpu_task *task, simd_rows *data, int64_t plane) {
-    const batch_norm_plan *plan = task->plan;
-    for (size_t input = 0; plan->turned && input <= plan->backward; input++) {
-        task->simd->transpose(array_of(task, 1 + input) + plane * plan->size, plan->size,
-                              (const float *)task_input(task, input) + plane, plan->channels,
-                              plan->size, data->rows);
-    }
-    data->result = (float *)task_scratch(task, plan->sums, 0) + plane;
-    float *second = (float *)task_scratch(task, plan->sums, 1) + plane;
-    if (plan->backward) {
-        const float *means = task_input(task, MEAN);
-        task->simd->gradient_moments(data, means + plane % plan->channels, second,
-                                     upcoming_planes(task, data, plane));
-    } else {
-        task->simd->moments(data, second, upcoming_planes(task, data, plane));
-    }
-}
-
+/* Its planes count the images that are summed together as one. */
 static void run_sums(const cpu_task *task) {
     const batch_norm_plan *plan = task->plan;
-    span planes = task_span(task, plan->images * plan->channels, 1);
+    int64_t stride = plan->channels * plan->size;
+    span planes = task_span(task, plan->images / plan->together * plan->channels, 1);
     for (int64_t plane = planes.first; plane < planes.end;) {
-        simd_rows data = planes_from(task, plane, planes.end);
-        sum_planes(task, &data, plane);
+        int64_t channel = plane % plan->channels;
+        int64_t first = (plane - channel) * plan->together + channel;
+        simd_rows data = planes_from(task, first, first + planes.end - plane);
+        for (size_t input = 0; plan->turned && input <= plan->backward; input++) {
+            task->simd->transpose(array_of(task, 1 + input) + plane * plan->size, plan->size,
+                                  (const float *)task_input(task, input) + plane, plan->channels,
+                                  plan->size, data.rows);
+        }
+        task->simd->moments(
+            &(simd_moments){plan->together,
+                            data.rows,
+                            plan->size,
+                            {data.x, stride},
+                            {data.dy, stride},
+                            {upcoming_planes(task, &data, first), stride},
+                            plan->backward ? (const float *)task_input(task, MEAN) + channel : NULL,
+                            (float *)task_scratch(task, plan->sums, 0) + plane,
+                            (float *)task_scratch(task, plan->sums, 1) + plane});
         plane += data.rows;
     }
 }
@@ -154,8 +155,8 @@ static void run_totals(const cpu_task *task) {
     channel_totals totals = {
         plan->backward,
         plan->epsilon,
-        plan->images,
-        plan->size,
+        plan->images / plan->together,
+        plan->size * plan->together,
         channels.end - first,
         (const float *)task_scratch(task, plan->sums, 0) + first,
         (const float *)task_scratch(task, plan->sums, 1) + first,
@@ -166,6 +167,14 @@ static void run_totals(const cpu_task *task) {
         totals.inputs[at] = (const float *)task_input(task, 1 + plan->backward + at) + first;
     }
     total_channels(&totals);
+}
+
+int64_t images_summed_together(int64_t images, int64_t size) {
+    int64_t count = larger(1, smaller(images, MOST_JOINED_FLOATS / size));
+    while (images % count) {
+        count--;
+    }
+    return count;
 }
 
 static bool plan_either(cpu_planner *planner, bool backward) {
@@ -184,15 +193,18 @@ static bool plan_either(cpu_planner *planner, bool backward) {
         plan.epilogue = epilogue_take(planner);
     }
     int64_t planes = plan.images * plan.channels;
-    plan.sums = plan_scratch(planner, 2, planes);
+    plan.together = images_summed_together(plan.images, plan.size);
+    plan.sums = plan_scratch(planner, 2, planes / plan.together);
     plan.factors =
         plan_scratch(planner, 1, plan.channels * (int64_t)(sizeof(simd_affine) / sizeof(float)));
     size_t tasks = plan_slices(planner, planes,
                                (double)planes * (double)(plan.size * ELEMENT_WORK + PLANE_WORK));
-    plan_dispatch(planner, run_sums, tasks, &plan, sizeof plan);
-    plan_dispatch(planner, run_totals,
-                  plan_slices(planner, plan.channels, (double)planes * TOTAL_WORK), &plan,
+    plan_dispatch(planner, run_sums, (size_t)smaller((int64_t)tasks, planes / plan.together), &plan,
                   sizeof plan);
+    plan_dispatch(
+        planner, run_totals,
+        plan_slices(planner, plan.channels, (double)planes / (double)plan.together * TOTAL_WORK),
+        &plan, sizeof plan);
     plan_dispatch(planner, run_map, tasks, &plan, sizeof plan);
     return true;
 }

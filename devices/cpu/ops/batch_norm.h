@@ -4,16 +4,20 @@
 
 #include "devices/cpu/ops/ops.h"
 
+/* How many images' planes are summed together, since small ones do not repay a sum across lanes. It
+ * divides the number of images. */
+int64_t images_summed_together(int64_t images, int64_t size);
+
 /* The step from the sums of some channels' planes to their statistics and their affine maps. Each
  * array starts at the first of those channels. */
 typedef struct channel_totals {
     bool backward;
     double epsilon;
-    int64_t images, size, channels;
-    const float *sums, *seconds; /* from simd_kernels.moments or gradient_moments */
-    int64_t image_stride;        /* in those two */
-    const float *inputs[3];      /* scale and bias, or scale, mean and variance */
-    float *outputs[2];           /* the node's last two */
+    int64_t images, size, channels; /* with the images that are summed together as one */
+    const float *sums, *seconds;    /* from simd_kernels.moments */
+    int64_t image_stride;           /* in those two */
+    const float *inputs[3];         /* scale and bias, or scale, mean and variance */
+    float *outputs[2];              /* the node's last two */
     simd_affine *factors;
 } channel_totals;
 

@@ -1,10 +1,11 @@
-/* Normalisation. A variance always comes from a second pass over the deviations, since the mean of
+/* Normalisation. A variance always comes from deviations, since the mean of
  * the squares loses it where the mean is large. */
 #ifndef FERRY_KERNELS_CPU_GENERIC_NORM_H
 #define FERRY_KERNELS_CPU_GENERIC_NORM_H
 
 #include "kernels/cpu/generic/canvas.h"
 #include "kernels/cpu/generic/reduce.h"
+#include "kernels/cpu/moments.h"
 
 enum {
     CACHED_LENGTH = 4096 /* floats that the first-level cache surely keeps for a second pass */
@@ -117,39 +118,68 @@ static void normalise_gradient(const simd_norm *norm) {
 
 /* ---- Batch norm ---- */
 
-/* Folds, as fold_terms makes them, of the deviations d of `a`, and of d times those of `b`. */
+/* Folds, as fold_terms makes them, of a term and of its product with x's deviation from a centre.
+ * The term is dy, or else that deviation. */
 typedef struct moment_folds {
     vec plain, weighted;
 } moment_folds;
 
-INLINE void add_moments(moment_folds *sums, const factor_pair *pair, int64_t at, int64_t left) {
-    vec first = vec_pad(vec_load(pair->a + at, left) - pair->a_centre, left, 0);
-    vec second = vec_pad(vec_load(pair->b + at, left) - pair->b_centre, left, 0);
-    *sums = (moment_folds){sums->plain + first, vec_fma(first, second, sums->weighted)};
+typedef struct moment_terms {
+    const float *x, *dy, *upcoming;
+    int64_t ahead; /* in that */
+    float centre;
+} moment_terms;
+
+INLINE void add_moments(moment_folds *sums, const moment_terms *terms, int64_t at, int64_t left,
+                        const bool backward) {
+    vec deviation = vec_pad(vec_load(terms->x + at, left) - terms->centre, left, 0);
+    vec term = backward ? vec_load(terms->dy + at, left) : deviation;
+    *sums = (moment_folds){sums->plain + term, vec_fma(term, deviation, sums->weighted)};
 }
 
-/* Takes both sums in one pass, and meanwhile asks the cache for as much of `upcoming`. */
-INLINE moment_folds fold_moments(factor_pair pair, int64_t length, const float *upcoming,
-                                 int64_t ahead) {
+INLINE void add_run(moment_folds sums[SUM_CHAINS], const moment_terms *terms, int64_t at,
+                    int64_t end, const bool backward) {
+    for (; at + CHAINS_LENGTH <= end; at += CHAINS_LENGTH) {
+        fetch_lines(terms->upcoming, terms->ahead + at, CHAINS_LENGTH);
+        UNROLL for (int64_t chain = 0; chain < SUM_CHAINS; chain++) {
+            add_moments(&sums[chain], terms, at + chain * LANES, LANES, backward);
+        }
+    }
+    if (at == end) {
+        return;
+    }
+    fetch_lines(terms->upcoming, terms->ahead + at, CHAINS_LENGTH);
+    UNROLL for (int chain = 0; chain < SUM_CHAINS - 1; chain++) {
+        if (at + LANES <= end) {
+            add_moments(&sums[chain], terms, at, LANES, backward);
+            at += LANES;
+        }
+    }
+    if (at < end) {
+        add_moments(&sums[SUM_CHAINS - 1], terms, at, (end - at) & (LANES - 1), backward);
+    }
+}
+
+_Static_assert((int)MOST_JOINED_FLOATS <= (int)STAGE_LENGTH, "several images make one stage");
+
+INLINE moment_folds fold_moments(const simd_moments *data, int64_t channel, float centre,
+                                 const bool backward) {
+    int64_t size = data->size, first = channel * size;
     double plain = 0;
     double weighted = 0;
-    for (int64_t at = 0; at < length;) {
-        int64_t end = at_most(length, at + STAGE_LENGTH);
+    for (int64_t at = 0; at < size; at += STAGE_LENGTH) {
         moment_folds sums[SUM_CHAINS] = {0};
-        for (; at + CHAINS_LENGTH <= end; at += CHAINS_LENGTH) {
-            fetch_lines(upcoming, ahead + at, CHAINS_LENGTH);
-            UNROLL for (int64_t chain = 0; chain < SUM_CHAINS; chain++) {
-                add_moments(&sums[chain], &pair, at + chain * LANES, LANES);
-            }
-        }
-        for (; at < end; at += LANES) {
-            fetch_lines(upcoming, ahead + at, 1);
-            add_moments(sums, &pair, at, end - at);
+        for (int64_t image = 0; image < data->images; image++) {
+            moment_terms terms = {
+                data->x.first + image * data->x.image_stride + first,
+                backward ? data->dy.first + image * data->dy.image_stride + first : NULL,
+                data->upcoming.first, image * data->upcoming.image_stride + first, centre};
+            add_run(sums, &terms, at, at_most(size, at + STAGE_LENGTH), backward);
         }
         moment_folds stage = {(sums[0].plain + sums[1].plain) + (sums[2].plain + sums[3].plain),
                               (sums[0].weighted + sums[1].weighted) +
                                   (sums[2].weighted + sums[3].weighted)};
-        if (length <= STAGE_LENGTH) {
+        if (size <= STAGE_LENGTH) {
             return stage;
         }
         plain += vec_sum(stage.plain);
@@ -158,46 +188,69 @@ INLINE moment_folds fold_moments(factor_pair pair, int64_t length, const float *
     return (moment_folds){{(float)plain}, {(float)weighted}};
 }
 
-/* What the deviations add up to is what rounding took from the first estimate of the mean. */
-static void moments(const simd_rows *data, float *deviations, const float *upcoming) {
-    int64_t length = data->length;
-    int64_t at_once = rows_at_once(length);
-    for (int64_t first = 0; first < data->rows; first += at_once) {
-        const float *x = data->x + first * length;
-        int64_t rows = at_most(data->rows - first, at_once);
-        vec means = sum_rows(x, rows, length) / (float)length;
-        vec squares[LANES];
-        vec residues[LANES];
-        for (int64_t row = 0; row < rows; row++, x += length) {
-            moment_folds folds = fold_moments((factor_pair){x, x, means[row], means[row]}, length,
-                                              upcoming, x - data->x);
-            squares[row] = folds.weighted;
-            residues[row] = folds.plain;
+static __attribute__((noinline)) void fold_deviations(const simd_moments *data, int64_t channel,
+                                                      float centre, vec *plain, vec *squares) {
+    moment_folds folds = fold_moments(data, channel, centre, false);
+    *plain = folds.plain;
+    *squares = folds.weighted;
+}
+
+/* A guess at the mean, from three elements that lie far apart. It is one of them if all are equal.
+ */
+INLINE float guess_centre(const simd_moments *data, int64_t channel) {
+    const float *x = data->x.first + channel * data->size;
+    int64_t stride = data->x.image_stride;
+    float middle = x[data->images / 2 * stride + data->size * 9 / 16];
+    float early = x[data->size * 5 / 16],
+          late = x[(data->images - 1) * stride + data->size * 13 / 16];
+    float centre = middle + ((early - middle) + (late - middle)) * (1.0F / 3);
+    return isfinite(centre) ? centre : 0;
+}
+
+/* The deviations from a guess give both moments in one pass. Where the guess is so far off that the
+ * variance would lose two bits, a second pass starts from the mean that the first has found. */
+static void deviation_moments(const simd_moments *data, int64_t first, int64_t channels) {
+    float count = (float)(data->images * data->size);
+    float centres[LANES] = {0};
+    vec plain[LANES], squares[LANES];
+    for (int64_t at = 0; at < channels; at++) {
+        centres[at] = guess_centre(data, first + at);
+    }
+    for (int64_t at = 0; at < channels; at++) {
+        fold_deviations(data, first + at, centres[at], &plain[at], &squares[at]);
+    }
+    for (bool again = true, final = false; again; final = true) {
+        vec error = vec_sums(plain, channels) / count, means = vec_load(centres, LANES) + error;
+        vec excess = error * error * count, spread = vec_sums(squares, channels) - excess;
+        vec_mask poor =
+            ~((excess <= 3 * spread) & (spread < INFINITY)) & (vec_abs(means) < INFINITY);
+        vec_store(data->sums + first, means, channels);
+        vec_store(data->seconds + first, vec_above(vec_set(0), spread), channels);
+        again = !final && vec_sum((vec)(poor & (vec_mask)vec_set(1))) > 0;
+        for (int64_t at = 0; again && at < channels; at++) {
+            if (poor[at]) {
+                centres[at] = means[at];
+                fold_deviations(data, first + at, centres[at], &plain[at], &squares[at]);
+            }
         }
-        vec error = vec_sums(residues, rows) / (float)length;
-        vec spread = vec_sums(squares, rows) - error * error * (float)length;
-        /* An infinite mean stays as it is. */
-        vec_store(data->result + first, vec_select(vec_is_nan(error), means, means + error), rows);
-        vec_store(deviations + first, vec_above(vec_set(0), spread), rows);
     }
 }
 
-static void gradient_moments(const simd_rows *data, const float *means, float *products,
-                             const float *upcoming) {
-    int64_t length = data->length;
-    for (int64_t first = 0; first < data->rows; first += LANES) {
-        int64_t rows = at_most(data->rows - first, LANES);
-        vec plain[LANES];
-        vec weighted[LANES];
-        for (int64_t row = 0; row < rows; row++) {
-            int64_t at = (first + row) * length;
-            factor_pair pair = {data->dy + at, data->x + at, 0, means[first + row]};
-            moment_folds folds = fold_moments(pair, length, upcoming, at);
-            weighted[row] = folds.weighted;
-            plain[row] = folds.plain;
-        }
-        vec_store(data->result + first, vec_sums(plain, rows), rows);
-        vec_store(products + first, vec_sums(weighted, rows), rows);
+static void gradient_moments(const simd_moments *data, int64_t first, int64_t channels) {
+    vec plain[LANES], weighted[LANES];
+    for (int64_t at = 0; at < channels; at++) {
+        moment_folds folds = fold_moments(data, first + at, data->means[first + at], true);
+        plain[at] = folds.plain;
+        weighted[at] = folds.weighted;
+    }
+    vec_store(data->sums + first, vec_sums(plain, channels), channels);
+    vec_store(data->seconds + first, vec_sums(weighted, channels), channels);
+}
+
+static void moments(const simd_moments *data) {
+    for (int64_t first = 0; first < data->channels; first += LANES) {
+        (data->dy.first ? gradient_moments
+                        : deviation_moments)(data, first, at_most(data->channels - first, LANES));
     }
 }
 

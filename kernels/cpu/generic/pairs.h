@@ -26,6 +26,24 @@
 #define LOW_ZIP_SOURCE(n) ((n) / 2 + (n) % 2 * LANES)
 #define HIGH_ZIP_SOURCE(n) (LOW_ZIP_SOURCE(n) + LANES / 2)
 
+#if LANES == 8 && defined(__AVX2__)
+/* AVX2 moves single floats between a vector's halves slowly, so it picks within each half first,
+ * and then moves pairs. */
+#define EVEN_IN_HALF(n) ((n) / 4 * 4 + (n) % 2 * 2 + (n) / 2 % 2 * LANES)
+#define ODD_IN_HALF(n) (EVEN_IN_HALF(n) + 1)
+
+INLINE vec join_halves(vec picked) {
+    return (vec)_mm256_permute4x64_pd((__m256d)picked, 0xd8);
+}
+
+INLINE vec vec_evens(vec first, vec second) {
+    return join_halves(VEC_SHUFFLE(first, second, EVEN_IN_HALF));
+}
+
+INLINE vec vec_odds(vec first, vec second) {
+    return join_halves(VEC_SHUFFLE(first, second, ODD_IN_HALF));
+}
+#else
 INLINE vec vec_evens(vec first, vec second) {
     return VEC_SHUFFLE(first, second, EVEN_SOURCE);
 }
@@ -33,6 +51,7 @@ INLINE vec vec_evens(vec first, vec second) {
 INLINE vec vec_odds(vec first, vec second) {
     return VEC_SHUFFLE(first, second, ODD_SOURCE);
 }
+#endif
 
 /* The first and the second vector of the row that has these evens and odds. */
 INLINE vec vec_zip_low(vec evens, vec odds) {

@@ -46,15 +46,15 @@ INLINE void pad_plane(const simd_stencil *stencil, const float *from, float *to,
 
 /* Copies as many planes as there is room for, from `first` on, and gives their count. */
 static int64_t pad_planes(const stencil_call *call, int64_t first, bool splits) {
-    simd_stencil stencil = *call->stencil;
-    int64_t count = at_most(call->planes - first, stencil.at_once);
+    const simd_stencil *stencil = call->stencil;
+    int64_t count = at_most(call->planes - first, stencil->at_once);
     for (int64_t plane = 0; plane < count; plane++) {
-        const float *from = call->source + (first + plane) * stencil.height * stencil.width;
-        float *to = call->padded + plane * stencil.plane_pitch;
+        const float *from = call->source + (first + plane) * stencil->height * stencil->width;
+        float *to = call->padded + plane * stencil->plane_pitch;
         if (splits) {
-            pad_plane(&stencil, from, to, true);
+            pad_plane(stencil, from, to, true);
         } else {
-            pad_plane(&stencil, from, to, false);
+            pad_plane(stencil, from, to, false);
         }
     }
     return count;
@@ -83,27 +83,52 @@ typedef struct stencil_filter {
     vec bias;
 } stencil_filter;
 
-INLINE void stencil_tile(const simd_stencil *stencil, const stencil_filter *filter,
-                         const float *corner, vec *sums, const int side, const int stride,
-                         const int rows) {
+typedef struct stencil_tile {
+    const float *corner;
+    float *result;
+    int64_t result_pitch;
+    bool opens, closes; /* its first or its last side / 2 rows are padding */
+} stencil_tile;
+
+/* Adds the rows of the source from `first` up to `end`, for one column of taps. */
+INLINE void convolve_rows(const float *from, int64_t pitch, const vec *taps, vec *sums,
+                          const int side, const int stride, const int rows, const int first,
+                          const int end) {
+    from += first * pitch;
+    UNROLL_ROWS for (int at = first; at < end; at++, from += pitch) {
+        vec value = load_once(from);
+        UNROLL for (int y = 0; y < side; y++) {
+            if (at >= y && (at - y) % stride == 0 && (at - y) / stride < rows) {
+                sums[(at - y) / stride] = vec_fma(value, taps[y], sums[(at - y) / stride]);
+            }
+        }
+    }
+}
+
+INLINE void fill_stencil_tile(const simd_stencil *stencil, const stencil_filter *filter,
+                              stencil_tile tile, const int side, const int stride, const int rows) {
+    const int reach = (rows - 1) * stride + side, edge = stride == 1 && side > 3 ? side / 2 : 0;
+    int64_t pitch = stencil->pitch;
+    vec sums[MOST_STENCIL_ROWS];
     UNROLL for (int row = 0; row < rows; row++) {
         sums[row] = filter->bias;
     }
     NO_UNROLL for (int64_t x = 0; x < side; x++) {
-        const float *from = corner + stencil->columns[x];
+        const float *from = tile.corner + stencil->columns[x];
         vec taps[MOST_STENCIL_SIDE];
         UNROLL for (int64_t y = 0; y < side; y++) {
             taps[y] = vec_set(filter->taps[(y * side + x) * filter->step]);
         }
-        UNROLL_ROWS for (int at = 0; at < (rows - 1) * stride + side; at++) {
-            vec value = load_once(from);
-            from += stencil->pitch;
-            UNROLL for (int y = 0; y < side; y++) {
-                if (at >= y && (at - y) % stride == 0 && (at - y) / stride < rows) {
-                    sums[(at - y) / stride] = vec_fma(value, taps[y], sums[(at - y) / stride]);
-                }
-            }
+        if (!tile.opens) {
+            convolve_rows(from, pitch, taps, sums, side, stride, rows, 0, edge);
         }
+        convolve_rows(from, pitch, taps, sums, side, stride, rows, edge, reach - edge);
+        if (!tile.closes) {
+            convolve_rows(from, pitch, taps, sums, side, stride, rows, reach - edge, reach);
+        }
+    }
+    UNROLL for (int row = 0; row < rows; row++, tile.result += tile.result_pitch) {
+        vec_store(tile.result, sums[row], LANES);
     }
 }
 
@@ -127,25 +152,19 @@ INLINE void convolve_batch(const stencil_batch *batch, const int side, const int
                                  stencil->reversed ? -1 : 1,
                                  vec_set(call->biases ? call->biases[plane] : 0)};
         for (int64_t band = 0; band < height; band += rows) {
-            int64_t y = at_most(band, last_band);
-            const float *from = call->padded + index * stencil->plane_pitch +
-                                (y * stride - stencil->top) * stencil->pitch;
-            for (int64_t x = (width - 1) / LANES * LANES; x >= 0; x -= LANES) {
+            int64_t y = at_most(band, last_band), top = y * stride - stencil->top;
+            const float *from = call->padded + index * stencil->plane_pitch + top * stencil->pitch;
+            for (int64_t x = (width - 1) & -LANES; x >= 0; x -= LANES) {
                 float *to = call->result + (plane * height + y) * width + x;
-                vec sums[MOST_STENCIL_ROWS];
-                fetch_upcoming(batch, rows);
-                stencil_tile(stencil, &filter, from + x, sums, side, stride, rows);
-                if (height >= rows && batch->end - to >= (rows - 1) * width + LANES) {
-                    UNROLL for (int row = 0; row < rows; row++, to += width) {
-                        vec_store(to, sums[row], LANES);
-                    }
-                    continue;
-                }
+                bool whole = height >= rows && batch->end - to >= (rows - 1) * width + LANES;
                 vec kept[MOST_STENCIL_ROWS];
-                UNROLL for (int row = 0; row < rows; row++) {
-                    kept[row] = sums[row];
+                stencil_tile tile = {from + x, whole ? to : (float *)kept, whole ? width : LANES,
+                                     top + side / 2 <= 0, top + rows + side / 2 >= stencil->height};
+                fetch_upcoming(batch, rows);
+                fill_stencil_tile(stencil, &filter, tile, side, stride, rows);
+                if (!whole) {
+                    store_last_rows(to, width, kept, at_most(height, rows), batch->end);
                 }
-                store_last_rows(to, width, kept, at_most(height, rows), batch->end);
             }
         }
     }
@@ -249,7 +268,7 @@ INLINE void scatter_batch(const stencil_batch *batch, const int side) {
         for (int64_t y = -(stencil->top % 2); y < height; y += SCATTERED_ROWS) {
             const float *from = call->padded + index * stencil->plane_pitch +
                                 (y + stencil->top) / 2 * stencil->pitch;
-            for (int64_t x = (width - 1) / (2 * LANES) * 2 * LANES; x >= 0; x -= 2 * LANES) {
+            for (int64_t x = (width - 1) & -(int64_t)(2 * LANES); x >= 0; x -= 2 * LANES) {
                 vec evens[SCATTERED_ROWS], odds[SCATTERED_ROWS];
                 fetch_upcoming(batch, 2 * SCATTERED_ROWS);
                 scatter_columns(stencil, filter, from + x / 2, stencil->left % 2, evens, side);
@@ -421,8 +440,5 @@ static void stencil_total(float *sums, int64_t count, float *weights) {
     }
     memset(sums, 0, (size_t)count * sizeof(vec));
 }
-
-static const stencil_kernels stencils = {stencil_convolve, stencil_scatter, stencil_correlate,
-                                         stencil_total};
 
 #endif

@@ -7,6 +7,7 @@
 #include "kernels/cpu/generic/elementwise.h"
 #include "kernels/cpu/generic/formula.h"
 #include "kernels/cpu/generic/halving.h"
+#include "kernels/cpu/generic/narrow_stencil.h"
 #include "kernels/cpu/generic/nibbles.h"
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/packed_gemm.h"
@@ -15,7 +16,6 @@
 #include "kernels/cpu/generic/sequences.h"
 #include "kernels/cpu/generic/softmax.h"
 #include "kernels/cpu/generic/sparse_gemm.h"
-#include "kernels/cpu/generic/stencil.h"
 #include "kernels/cpu/generic/window.h"
 #include "kernels/cpu/generic/winograd.h"
 
@@ -49,7 +49,6 @@ const simd_kernels SET_SYMBOL = {
     .norm = normalise,
     .norm_gradient = normalise_gradient,
     .moments = moments,
-    .gradient_moments = gradient_moments,
     .affine = affine,
     .find_precompiled = find_precompiled,
     .evaluate = evaluate_formula,

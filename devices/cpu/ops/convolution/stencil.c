@@ -8,6 +8,11 @@ enum {
     CACHED_RESULTS = 4096 /* that an epilogue finds in the first-level cache */
 };
 
+/* From these shares of empty lanes, a plane is better taken as one long row, and planes are better
+ * put in the lanes. */
+#define NARROW_WASTE 0.15
+#define MOST_WASTE 0.65
+
 /* ---- The layout ---- */
 
 bool convolution_of(const ferry_node *node, convolution *shape) {
@@ -45,12 +50,47 @@ static int64_t margin_of(const window_axis *axis, bool backward) {
                                : (axis->size - smaller(axis->before, axis->after)) / 2;
 }
 
-bool stencil_lay_out(const simd_kernels *simd, const convolution *shape, stencil_layout *layout) {
+/* The share of a row's vectors that it leaves empty. */
+static double waste_of(const simd_kernels *simd, const window_axis *across) {
+    return 1 -
+           (double)across->output / (double)(divide_up(across->output, simd->lanes) * simd->lanes);
+}
+
+static bool keeps_size(const window_axis *axis) {
+    return axis->size == 3 && axis->stride == 1 && axis->before == 1 && axis->after == 1;
+}
+
+static bool is_narrow(const simd_kernels *simd, const geometry *geometry) {
+    return keeps_size(&geometry->axes[1]) && keeps_size(&geometry->axes[2]) &&
+           (waste_of(simd, &geometry->axes[2]) > NARROW_WASTE ||
+            geometry->axes[2].output <= simd->lanes);
+}
+
+bool stencil_suits(const simd_kernels *simd, const convolution *shape) {
     const window_axis *down = &shape->geometry.axes[1], *across = &shape->geometry.axes[2];
-    if (shape->inputs > 1 || shape->outputs > 1 || shape->geometry.axes[0].padded > 1 ||
-        !suits(down, across) || !suits(across, down)) {
-        return false;
+    return shape->inputs == 1 && shape->outputs == 1 && shape->geometry.axes[0].padded == 1 &&
+           suits(down, across) && suits(across, down) &&
+           (is_narrow(simd, &shape->geometry) || waste_of(simd, across) < MOST_WASTE);
+}
+
+static void narrow_layout(const cpu_planner *planner, stencil_layout *layout) {
+    const simd_kernels *simd = planner->runtime->simd;
+    simd_stencil *stencil = &layout->stencil;
+    size_t count = (size_t)(stencil->width + simd->lanes);
+    int32_t *has_left = ZONE_ARRAY(planner->zone, int32_t, count);
+    for (size_t at = 0; has_left && at < count; at++) {
+        has_left[at] = (int64_t)at % stencil->width ? -1 : 0;
     }
+    stencil->has_left = has_left;
+    stencil->plane_pitch = divide_up(layout->source_size, simd->lanes) * simd->lanes +
+                           divide_up(stencil->width, simd->lanes) * simd->lanes;
+    layout->kernel =
+        layout->source ? simd->stencils->correlate_narrow : simd->stencils->convolve_narrow;
+}
+
+stencil_layout stencil_lay_out(const cpu_planner *planner, const convolution *shape) {
+    const simd_kernels *simd = planner->runtime->simd;
+    const window_axis *down = &shape->geometry.axes[1], *across = &shape->geometry.axes[2];
     bool backward = shape->pass == CONV_INPUT_GRAD, weights = shape->pass == CONV_WEIGHT_GRAD;
     bool scatters = backward && down->stride == 2, reversed = backward && !scatters;
     int64_t side = down->size, phases = backward ? 1 : down->stride;
@@ -69,7 +109,6 @@ bool stencil_lay_out(const simd_kernels *simd, const convolution *shape, stencil
     length = divide_up(length, simd->lanes) * simd->lanes;
     stencil.pitch = phases * length;
     stencil.plane_pitch = (stencil.height + margin_of(down, backward)) * stencil.pitch;
-    stencil.at_once = larger(1, PADDED_FLOATS / stencil.plane_pitch);
     for (int64_t x = 0; x < side; x++) {
         int64_t column = x - stencil.left, odd = column & 1;
         stencil.columns[x] = scatters      ? (odd - column) / 2
@@ -77,22 +116,26 @@ bool stencil_lay_out(const simd_kernels *simd, const convolution *shape, stencil
                                            : column;
     }
     const stencil_kernels *kernels = simd->stencils;
-    *layout = (stencil_layout){stencil,
-                               weights    ? kernels->correlate
-                               : scatters ? kernels->scatter
-                                          : kernels->convolve,
-                               .source = weights,
-                               .second = !weights,
-                               .source_size = stencil.height * stencil.width,
-                               .other_size = stencil.other_height * stencil.other_width,
-                               .taps = side * side};
+    stencil_layout layout = {stencil,
+                             weights    ? kernels->correlate
+                             : scatters ? kernels->scatter
+                                        : kernels->convolve,
+                             .source = weights,
+                             .second = !weights,
+                             .source_size = stencil.height * stencil.width,
+                             .other_size = stencil.other_height * stencil.other_width,
+                             .taps = side * side};
+    if (is_narrow(simd, &shape->geometry)) {
+        narrow_layout(planner, &layout);
+    }
+    layout.stencil.at_once = larger(1, PADDED_FLOATS / layout.stencil.plane_pitch);
     /* A tile may read past a low plane, for results that it then drops. */
-    layout->start = side * stencil.pitch + SIMD_MAX_LANES;
-    layout->padded_size = 2 * layout->start + stencil.at_once * stencil.plane_pitch +
-                          MOST_STENCIL_ROWS * stencil.pitch;
-    layout->work = (double)shape->geometry.input_size +
-                   (double)(shape->geometry.output_size * layout->taps) / 3;
-    return true;
+    layout.start = side * stencil.pitch + SIMD_MAX_LANES;
+    layout.padded_size = 2 * layout.start + layout.stencil.at_once * layout.stencil.plane_pitch +
+                         MOST_STENCIL_ROWS * stencil.pitch;
+    layout.work = (double)shape->geometry.input_size +
+                  (double)(shape->geometry.output_size * layout.taps) / 3;
+    return layout;
 }
 
 /* ---- A node alone ---- */
@@ -158,10 +201,11 @@ static void run_weight_gradient(const cpu_task *task) {
 
 bool plan_stencil(cpu_planner *planner, const convolution *shape) {
     const cpu_runtime *runtime = planner->runtime;
-    stencil_plan plan = {.images = shape->images, .channels = shape->groups};
-    if (!stencil_lay_out(runtime->simd, shape, &plan.layout)) {
+    if (!stencil_suits(runtime->simd, shape)) {
         return false;
     }
+    stencil_plan plan = {stencil_lay_out(planner, shape), .images = shape->images,
+                         .channels = shape->groups};
     int64_t planes = plan.images * plan.channels;
     double work = (double)planes * plan.layout.work;
     plan.padded = plan_scratch(planner, runtime->threads, plan.layout.padded_size);

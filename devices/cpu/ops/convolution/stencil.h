@@ -15,7 +15,7 @@ typedef struct stencil_layout {
 
 /* False for another op, and where geometry_of refuses. */
 bool convolution_of(const ferry_node *node, convolution *shape);
-/* False where the kernels do not take this convolution. */
-bool stencil_lay_out(const simd_kernels *simd, const convolution *shape, stencil_layout *layout);
+bool stencil_suits(const simd_kernels *simd, const convolution *shape);
+stencil_layout stencil_lay_out(const cpu_planner *planner, const convolution *shape);
 
 #endif
