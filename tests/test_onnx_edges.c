@@ -93,8 +93,8 @@ static size_t count_ops(const onnx_bench *bench, const char *entry, const char *
 }
 
 START_TEST(loose_ops_become_the_op_that_they_spell) {
-    static const char *const wholes[] = {"silu",       "gelu",      "rms_norm",
-                                         "layer_norm", "attention", "grouped_attention"};
+    static const char *const wholes[] = {
+        "silu", "hard_swish", "gelu", "rms_norm", "layer_norm", "attention", "grouped_attention"};
     onnx_bench bench;
     size_t count = open_edges(&bench, EXPORTS[_i]);
     bench_compile(&bench, FERRY_OPTIONS(.devices = "cpu"));

@@ -115,24 +115,44 @@ static bool is_polynomial(expansion job, int32_t value, const polynomial *wanted
 
 #define TANH_SLOPE (M_2_SQRTPI * M_SQRT1_2)
 
+static ferry_value hard_swish(ferry_value x) {
+    return BUILD(op_find("hard_swish"), NULL, x);
+}
+
 static const struct {
     const char *op, *function;
     polynomial argument, result;
     ferry_value (*build)(ferry_value x);
+    double high; /* of a clamp from 0 */
 } activations[] = {
-    {"silu", "sigmoid", {{{0, 1}}}, {{{0}, {0, 1}}}, ferry_silu},
-    {"gelu", "erf", {{{0, M_SQRT1_2}}}, {{{0, 0.5}, {0, 0.5}}}, ferry_gelu},
-    {"gelu", "erfc", {{{0, -M_SQRT1_2}}}, {{{0}, {0, 0.5}}}, ferry_gelu},
+    {"silu", "sigmoid", {{{0, 1}}}, {{{0}, {0, 1}}}, .build = ferry_silu},
+    {"gelu", "erf", {{{0, M_SQRT1_2}}}, {{{0, 0.5}, {0, 0.5}}}, .build = ferry_gelu},
+    {"gelu", "erfc", {{{0, -M_SQRT1_2}}}, {{{0}, {0, 0.5}}}, .build = ferry_gelu},
     {"gelu",
      "tanh",
      {{{0, TANH_SLOPE, 0, 0.044715 * TANH_SLOPE}}},
      {{{0, 0.5}, {0, 0.5}}},
-     ferry_gelu_tanh},
+     .build = ferry_gelu_tanh},
+    {"hard_swish", "clamp", {{{0.5, 1.0 / 6}}}, {{{0}, {0, 1}}}, hard_swish, 1},
+    {"hard_swish", "clamp", {{{3, 1}}}, {{{0}, {0, 1.0 / 6}}}, hard_swish, 6},
 };
+
+/* The argument of a clamp from 0 to `high`, in any of ReLU6's spellings; or -1. */
+static int32_t clamped(const match *match, int32_t g, double high) {
+    if (match_literal(match, match_input(match, g, "minimum", 1)) == high) {
+        return match_input(match, match_input(match, g, "minimum", 0), "relu", 0);
+    }
+    int32_t clamp = match_node(match, g, "relu") ? match_input(match, g, "relu", 0) : g;
+    bool fits = match_literal(match, match_input(match, clamp, "clamp", 1)) == 0 &&
+                match_literal(match, match_input(match, clamp, "clamp", 2)) == high;
+    return fits ? match_input(match, clamp, "clamp", 0) : -1;
+}
 
 static ferry_value activation(const match *match, int32_t x, int32_t g) {
     for (size_t at = 0; at < COUNT_OF(activations); at++) {
-        int32_t argument = match_input(match, g, activations[at].function, 0);
+        int32_t argument = activations[at].high > 0
+                               ? clamped(match, g, activations[at].high)
+                               : match_input(match, g, activations[at].function, 0);
         if (is_polynomial((expansion){match, x, .g = -1}, argument, &activations[at].argument) &&
             is_polynomial((expansion){match, x, .g = g}, match->result, &activations[at].result) &&
             MATCH_ABSORB(match, activations[at].op, x)) {

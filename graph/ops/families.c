@@ -29,6 +29,7 @@ static const op_family families[] = {
     {"Indexing", indexing_ops},
     {"Joining and padding", joining_ops},
 #ifndef FERRY_WITHOUT_IMPORTER /* no builder makes these */
+    {"Hard swish", hard_swish_ops},
     {"Resampling", resample_ops},
     {"Recurrent layers", recurrence_ops},
 #endif

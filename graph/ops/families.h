@@ -21,6 +21,7 @@ extern const op_descriptor *const function_ops[];
 extern const op_descriptor *const inverse_ops[];
 extern const op_descriptor *const logic_ops[];
 extern const op_descriptor *const activation_ops[];
+extern const op_descriptor *const hard_swish_ops[];
 extern const op_descriptor *const complex_ops[];
 extern const op_descriptor *const matmul_ops[];
 extern const op_descriptor *const reduction_ops[];

@@ -17,6 +17,7 @@ MANY_HEADS = torch.randn(2, 4, 3, 4)
 BY_HEAD = torch.randn(1, 4, 3, 3)
 ANGLES = torch.randn(3, 4)
 LOWEST = ADDED.clamp(min=torch.finfo().min)
+KNEES = torch.arange(-5.0, 6.0)
 SLOPE = math.sqrt(2 / math.pi)
 
 
@@ -56,6 +57,9 @@ def attend(x: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tenso
 WHOLES = {
     "silu": Edge(lambda x: x * x.sigmoid(), LARGE),
     "silu_of_product": Edge(lambda x: functional.silu(x * x.cos()), TOKENS),
+    "hard_swish": Edge(functional.hardswish, KNEES),
+    "hard_swish_by_gate": Edge(lambda x: x * functional.hardsigmoid(x), 3 * TOKENS),
+    "hard_swish_by_relu6": Edge(lambda x: x * functional.relu6(x + 3.0) / 6.0, KNEES + 0.5),
     "gelu": Edge(lambda x: x * 0.5 * (1.0 + (x / math.sqrt(2)).erf()), LARGE),
     "gelu_halved_last": Edge(lambda x: x * ((x * math.sqrt(0.5)).erf() + 1.0) / 2.0, TOKENS),
     "gelu_tanh": Edge(lambda x: 0.5 * x * (1.0 + (SLOPE * (x + 0.044715 * x**3.0)).tanh()), LARGE),
@@ -81,6 +85,7 @@ WHOLES = {
         lambda x: x * ANGLES.cos() + torch.cat([-x[..., 2:], x[..., :2]], -1) * ANGLES.sin(), TOKENS
     ),
     "other_gate": Edge(lambda x: x * (1.702 * x).sigmoid(), TOKENS),
+    "other_ramp": Edge(lambda x: x * (x + 3.0).clamp(0.0, 5.0) / 6.0, 3 * TOKENS),
     "other_cube": Edge(lambda x: 0.5 * x * (1.0 + (SLOPE * (x + 0.0447 * x**3.0)).tanh()), TOKENS),
     "other_axis": Edge(lambda x: x * inverse_root(x, 1), TOKENS),
     "other_numerator": Edge(lambda x: x.sin() * inverse_root(x), TOKENS),

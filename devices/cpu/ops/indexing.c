@@ -7,6 +7,8 @@
 #include <string.h>
 
 enum {
+    COLUMNS = 256,
+    FEWEST_LINES = 16,
     INDEX_WORK = 8, /* of reading an index and reaching its place */
     UPDATED_AT_ONCE = 2048
 };
@@ -86,9 +88,60 @@ static void run_slices(const cpu_task *task) {
     }
 }
 
+/* Along the last axis, as reflected padding goes, each index is checked once for many lines. */
+static inline void move_columns(const cpu_task *task, bool adds) {
+    const indexing_plan *plan = task->plan;
+    indices indices = indices_of(task);
+    int64_t count = operand_count(&task->node->inputs[1]), places[COLUMNS];
+    const float *from = task_input(task, 0);
+    float *to = task_output(task, 0);
+    span lines = task_span(task, plan->outer, 1);
+    if (adds) {
+        memset(to + lines.first * plan->length, 0,
+               (size_t)((lines.end - lines.first) * plan->length) * sizeof *to);
+    }
+    for (int64_t first = 0; first < count; first += COLUMNS) {
+        int64_t width = smaller(COLUMNS, count - first);
+        for (int64_t at = 0; at < width; at++) {
+            places[at] = index_at(&indices, first + at);
+        }
+        for (int64_t line = lines.first; line < lines.end; line++) {
+            int64_t table = line * plan->length, picked = line * count + first;
+            for (int64_t at = 0; at < width; at++) {
+                if (adds) {
+                    to[table + places[at]] += from[picked + at];
+                } else {
+                    to[picked + at] = from[table + places[at]];
+                }
+            }
+        }
+    }
+}
+
+static void run_columns(const cpu_task *task) {
+    move_columns(task, false);
+}
+
+static void run_column_sums(const cpu_task *task) {
+    move_columns(task, true);
+}
+
+static bool plan_columns(cpu_planner *planner, const indexing_plan *plan, cpu_function run) {
+    const ferry_node *node = planner->node;
+    bool fits = plan->inner == 1 && plan->outer >= FEWEST_LINES && node->outputs->type == FERRY_F32;
+    if (fits) {
+        double work = 2 * (double)plan->outer * (double)operand_count(&node->inputs[1]);
+        plan_dispatch(planner, run, plan_tasks(planner, plan->outer, work), plan, sizeof *plan);
+    }
+    return fits;
+}
+
 static bool plan_slice_reads(cpu_planner *planner, int64_t axis, bool from_end) {
     const ferry_node *node = planner->node;
     indexing_plan plan = plan_along(&node->inputs[0], axis, from_end);
+    if (plan_columns(planner, &plan, run_columns)) {
+        return true;
+    }
     int64_t slices = plan.outer * operand_count(&node->inputs[1]);
     size_t tasks = plan_tasks(planner, slices, (double)slices * (double)(plan.inner + INDEX_WORK));
     plan_dispatch(planner, run_slices, tasks, &plan, sizeof plan);
@@ -166,6 +219,9 @@ static void run_slice_updates(const cpu_task *task) {
 static bool plan_slice_sums(cpu_planner *planner, int64_t axis, bool from_end) {
     const ferry_node *node = planner->node;
     indexing_plan plan = plan_along(&node->outputs[0], axis, from_end);
+    if (plan_columns(planner, &plan, run_column_sums)) {
+        return true;
+    }
     double work = (double)(operand_count(&node->inputs[0]) + operand_count(&node->outputs[0]));
     if (planner->epilogue && planner->epilogue->update) {
         plan.epilogue = epilogue_take(planner);

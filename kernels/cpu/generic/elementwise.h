@@ -84,6 +84,19 @@ INLINE vec approximate_gelu_slope(vec x) {
     return cdf + bell + bell * x * x * (3 * GELU_CUBIC);
 }
 
+/* Near 0, where e^x - 1 would cancel, by its series. */
+INLINE vec vec_expm1(vec x) {
+    vec curve;
+    POLYNOMIALS(&curve, &x, 1, 1 / 40320.0F, 1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F,
+                1 / 6.0F, 0.5F, 1);
+    return vec_select(vec_abs(x) < 0.5F, x * curve, vec_exp(x) - 1.0F);
+}
+
+INLINE vec vec_hard_swish_grad(vec dy, vec x) {
+    vec passed = vec_select(3 <= x, dy, dy * ((x + 1.5F) * (1 / 3.0F)));
+    return (vec)(~(x <= -3) & (vec_mask)passed);
+}
+
 ROW(add, 2, x.a + x.b)
 ROW(sub, 2, x.a - x.b)
 ROW(mul, 2, (x.a * x.b))
@@ -97,6 +110,7 @@ ROW(sign, 1, __builtin_convertvector((x.a < 0) - (x.a > 0), vec))
 ROW(sqrt, 1, vec_sqrt(x.a))
 ROW(rsqrt, 1, 1.0F / vec_sqrt(x.a))
 ROW(exp, 1, vec_exp(x.a))
+ROW(expm1, 1, vec_expm1(x.a))
 ROW(log, 1, vec_log(x.a))
 ROW(erf, 1, vec_erf(x.a))
 ROW(relu, 1, vec_relu(x.a))
@@ -110,6 +124,8 @@ ROW(approximate_gelu, 1, (x.a * approximate_cdf(x.a)))
 ROW(approximate_gelu_grad, 2, (x.a * approximate_gelu_slope(x.b)))
 CHAINED_ROW(silu, 1, vecs_silu)
 CHAINED_ROW(silu_grad, 2, vecs_silu_slope)
+ROW(hard_swish, 1, (x.a * (vec_below(vec_set(6), vec_above(vec_set(0), x.a + 3.0F)) * (1 / 6.0F))))
+ROW(hard_swish_grad, 2, vec_hard_swish_grad(x.a, x.b))
 ROW(bce, 2, vec_fma(-x.a, x.b, vec_relu(x.a)) + vec_softplus_tail(x.a))
 
 static void row_gelu(const kernel_row *row) {
@@ -164,6 +180,18 @@ static void row_clamp_grad(const kernel_row *row) {
         vec value = vec_load(x + at, count - at);
         vec_mask passes = (open ? low < value : low <= value) & (value <= high);
         vec_store(result + at, (vec)(passes & (vec_mask)vec_load(dy + at, count - at)), count - at);
+    }
+}
+
+/* Also its gradient, which passes the first input by the sign of the last. */
+static void row_leaky_relu(const kernel_row *row) {
+    const float *from = row->inputs[0], *x = row->inputs[row->node->input_count - 1];
+    float *result = row->output;
+    vec slope = vec_set((float)REAL_OF(row->node, "slope"));
+    for (int64_t at = 0, count = row->count; at < count; at += LANES) {
+        vec value = vec_load(from + at, count - at);
+        vec_store(result + at, vec_select(vec_load(x + at, count - at) > 0, value, value * slope),
+                  count - at);
     }
 }
 
@@ -311,6 +339,7 @@ static const simd_row elementwise_rows[] = {
     LISTED(sqrt, 2),
     LISTED(rsqrt, 3),
     LISTED(exp, 3),
+    LISTED(expm1, 5),
     LISTED(log, 4),
     LISTED(erf, 6),
     LISTED(relu, 1),
@@ -323,6 +352,10 @@ static const simd_row elementwise_rows[] = {
     LISTED(gelu_grad, 8),
     LISTED(silu, 4),
     LISTED(silu_grad, 5),
+    LISTED(hard_swish, 1),
+    LISTED(hard_swish_grad, 1),
+    LISTED(leaky_relu, 1),
+    {"leaky_relu_grad", row_leaky_relu, FERRY_F32, FERRY_F32, 1},
     LISTED(bce, 8),
     LISTED(full, 1),
     LISTED(dropout, 8),
