@@ -1,4 +1,4 @@
-"""What Ferry's own machinery costs: fallback, links, launches and copies, size, and shared cores."""
+"""What Ferry's own machinery costs: fallback, links, launches, copies, size and shared cores."""
 
 import statistics
 import sys

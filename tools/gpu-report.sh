@@ -58,10 +58,14 @@ run machine 40 bash -c "uname -sm; grep -m1 'model name' /proc/cpuinfo; echo \$(
 note machine
 devices=${GPU_DEVICES:-$(awk '$1 ~ /^(cuda|opencl)$/ && $2 == "GPU" {print $1}' "$logs/machine")}
 if [ -z "$devices" ]; then
-    echo "There is no GPU." | tee -a "$report"
+    why="There is no GPU."
+    [ -x "$build/ferry" ] || why="Nothing can run, since the build did not finish."
+    echo "$why" | tee -a "$report"
     exit 1
 fi
 
+# A line for each test as it ends, so that a part which runs out of time still shows how far it got.
+export CK_TAP_LOG_FILE_NAME=- CK_VERBOSITY=silent
 checks=()
 for device in $devices; do
     run "conform on $device" 55 "$build/ferry" conform "$device" &
@@ -79,8 +83,8 @@ done
 # The quickest figures come first, and each has a run of its own, so that a failure loses no other.
 for device in $devices; do
     for model in divnet mlp wide dscnn llama; do
-        run "$model alone on $device" 65 "$build/ferry" bench "$model" --devices "$device" --strict \
-            --seconds 0.5
+        run "$model alone on $device" 65 timeout "$((limit / 20 + 1))" \
+            "$build/ferry" bench "$model" --devices "$device" --strict --seconds 0.5
         note "$model alone on $device"
     done
 done
@@ -120,4 +124,5 @@ else
 fi
 
 echo "Wrote $report in $SECONDS s. Failures: $failures."
+printf '\n## In all: %s s, and %s failures\n' "$SECONDS" "$failures" >>"$report"
 [ "$failures" -eq 0 ]

@@ -174,7 +174,7 @@ static cuda_enum convolve(const void *data) {
     float *result = calloc((size_t)count + 1, sizeof *result);
     REQUIRE(result)
     int terms = w->channels * plane_of(w);
-    for (int at = 0; at < count_of(y) * terms; at++) {
+    for (int at = 0; !mock_cuda.only_counts && at < count_of(y) * terms; at++) {
         int term = at % terms, output = at / terms, filter = output / plane_of(y) % y->channels;
         int channel =
             filter / (y->channels / call->window.groups) * w->channels + term / plane_of(w);
