@@ -1,5 +1,6 @@
 /* What the CPU's runner promises of a region, beyond its values. */
 #include "base/float_mode.h"
+#include "devices/cpu/thread_scratch.h"
 #include "tests/support/test.h"
 #include "tests/support/trial.h"
 
@@ -108,6 +109,35 @@ START_TEST(a_busy_pool_gives_the_same_bits) {
     memset(result, 0, sizeof shared);
     cpu_parallel_for(runtime, 2, run_while_busy, &(nested_run){&trial, runtime});
     ck_assert_mem_eq(shared, result, sizeof shared);
+    finish(&trial, runtime);
+}
+END_TEST
+
+/* As a second caller finds it, while the first is in a product. */
+START_TEST(a_threads_scratch_that_is_taken_is_left_alone) {
+    const size_t count = 20000;
+    setenv("FERRY_CPU_GEMM", "ferry", 1);
+    cpu_runtime *runtime = runtime_with(NULL, 2);
+    zone zone = {0};
+    thread_scratch room =
+        plan_thread_scratch(&(cpu_planner){&zone, .runtime = runtime}, (int64_t)count);
+    cpu_task task = {0};
+    float *taken = thread_scratch_take(&task, &room);
+    for (size_t at = 0; at < count; at++) {
+        taken[at] = 7;
+    }
+    trial trial = {0};
+    TRIAL_NODE(&trial, "matmul", ATTRIBUTES(INTEGER(1), INTEGER(0)), true,
+               floats(&trial, FERRY_SHAPE(90, 130)), floats(&trial, FERRY_SHAPE(90, 140)));
+    ck_assert_msg(trial_matches_reference(&trial, runtime), "%s", trial.error.message);
+    size_t kept = 0;
+    for (size_t at = 0; at < count; at++) {
+        kept += taken[at] == 7;
+    }
+    ck_assert_uint_eq(kept, count);
+    thread_scratch_give_back(&task, &room, taken);
+    ck_assert_int_eq(trial_run(&trial, runtime), FERRY_OK);
+    ck_assert(taken[0] != 7);
     finish(&trial, runtime);
 }
 END_TEST
@@ -243,6 +273,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_mask_needs_no_temporary_of_its_size);
     tcase_add_test(tests, a_segment_reuses_its_workspace);
     tcase_add_test(tests, a_busy_pool_gives_the_same_bits);
+    tcase_add_test(tests, a_threads_scratch_that_is_taken_is_left_alone);
     tcase_add_test(tests, the_callers_float_mode_neither_matters_nor_changes);
     tcase_add_loop_test(tests, an_index_out_of_range_names_its_node, 0, 4);
     tcase_add_test(tests, each_allocation_may_fail);

@@ -115,6 +115,7 @@ void cpu_runtime_destroy(cpu_runtime *runtime) {
     if (runtime) {
         thread_pool_destroy(runtime->pool);
         uv_mutex_destroy(&runtime->loading);
+        heap_free(runtime->hooks, runtime->rooms);
         heap_free(runtime->hooks, runtime);
     }
 }

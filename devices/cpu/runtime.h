@@ -29,9 +29,11 @@ struct cpu_runtime {
      * whole tile, and turns exact zeros into noise that a ReLU or Adam then acts on. */
     bool winograd;
     bool uses_blas;
-    uv_mutex_t loading;            /* guards the next two, since any thread may prepare a region */
+    uv_mutex_t loading;            /* guards the next four, since any thread may prepare a region */
     struct kernel_zone *open_zone; /* that the next kernel may join, or NULL */
     blas blas;
+    struct thread_room *rooms; /* one for each thread, or NULL; see thread_scratch.h */
+    int64_t room_floats;       /* of each, that are in use */
     char description[64];
 };
 

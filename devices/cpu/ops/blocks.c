@@ -53,13 +53,17 @@ block_plan plan_blocks(cpu_planner *planner, int64_t columns, int64_t depth, boo
         add_array(&floats, widened ? larger(plan.columns, GEMM_DEPTH) * simd->gemm_columns : 0);
     plan.packed_rows = add_array(&floats, strip_rows(simd) * PACKED_ROW_STRIDE);
     plan.packed_columns = add_array(&floats, plan.columns * padded_depth + OVERRUN);
-    plan.room = plan_scratch(planner, planner->runtime->threads, floats);
+    plan.room = plan_thread_scratch(planner, floats);
     return plan;
 }
 
-static float *room_of(const cpu_task *task, const block_plan *plan) {
-    return task_scratch(task, plan->room, task->worker);
-}
+/* What all the blocks of a part have in common. */
+typedef struct block_run {
+    const simd_kernels *simd;
+    const block_plan *plan;
+    const product_part *part;
+    float *room;
+} block_run;
 
 /* ---- Packing ---- */
 
@@ -153,10 +157,10 @@ static bool pack_nibbles(const simd_kernels *simd, const dequantizer *from, cons
 }
 
 /* Widens a few of the block's rows or columns at a time, along the axis that is dense. */
-static void pack_widened(const cpu_task *task, const block_plan *plan, const product_part *part,
-                         gemm block, int64_t first, float *packed) {
-    const simd_kernels *simd = task->simd;
-    float *room = room_of(task, plan) + plan->dequantized;
+static void pack_widened(const block_run *run, gemm block, int64_t first, float *packed) {
+    const product_part *part = run->part;
+    const simd_kernels *simd = run->simd;
+    float *room = run->room + run->plan->dequantized;
     int64_t padded_depth = round_up(block.depth, simd->lanes);
     bool across = block.b_column_stride == 1;
     int64_t lines = across ? block.depth : block.columns;
@@ -193,9 +197,9 @@ static void pack_widened(const cpu_task *task, const block_plan *plan, const pro
     }
 }
 
-static void pack_block(const cpu_task *task, const block_plan *plan, const product_part *part,
-                       const block *block, float *packed) {
-    const simd_kernels *simd = task->simd;
+static void pack_block(const block_run *run, const block *block, float *packed) {
+    const product_part *part = run->part;
+    const simd_kernels *simd = run->simd;
     gemm b = part->product;
     b.columns = length_of(block->columns);
     b.depth = length_of(block->depths);
@@ -208,7 +212,7 @@ static void pack_block(const cpu_task *task, const block_plan *plan, const produ
         simd->pack_bfloats(part->stored->bytes + 2 * (part->b_first + first), &b, packed);
     } else if (part->stored ||
                !pack_nibbles(simd, part->quantized, &b, part->b_first + first, packed)) {
-        pack_widened(task, plan, part, b, part->b_first + first, packed);
+        pack_widened(run, b, part->b_first + first, packed);
     }
 }
 
@@ -252,17 +256,17 @@ static void list_operands(const simd_kernels *simd, const product_part *part, co
 
 /* The first strip packs the block as it goes, a few panels at a time, so that each arrives behind
  * the arithmetic of those before it. Weights that are slow to widen are packed all at once. */
-static void pack_and_multiply(const cpu_task *task, const block_plan *plan,
-                              const product_part *part, const block *whole, gemm strip,
+static void pack_and_multiply(const block_run *run, const block *whole, gemm strip,
                               const stream_list *streams) {
-    const simd_kernels *simd = task->simd;
+    const product_part *part = run->part;
+    const simd_kernels *simd = run->simd;
     int64_t columns = strip.columns, padded_depth = round_up(strip.depth, simd->lanes);
     int64_t width =
         part->product.b ? round_up(PACKED_AT_ONCE / padded_depth, simd->gemm_columns) : columns;
     for (span taken = {0, 0}; taken.end < columns;) {
         taken = (span){taken.end, smaller(columns, taken.end + width)};
         int64_t first = whole->columns.first + taken.first, end = first + length_of(taken);
-        pack_block(task, plan, part, &(block){{first, end}, whole->depths}, (float *)strip.b);
+        pack_block(run, &(block){{first, end}, whole->depths}, (float *)strip.b);
         stream_list list = {.count = 0};
         if (taken.end < columns) {
             block ahead = {{end, smaller(whole->columns.end, end + width)}, whole->depths};
@@ -279,61 +283,63 @@ static void pack_and_multiply(const cpu_task *task, const block_plan *plan,
 }
 
 /* Some rows against at most GEMM_DEPTH depths of a block. `strip` holds all but `a`. */
-static void multiply_strip(const cpu_task *task, const block_plan *plan, const product_part *part,
-                           const block *block, span rows, gemm strip, const stream_list *streams) {
-    const gemm *product = &part->product;
+static void multiply_strip(const block_run *run, const block *block, span rows, gemm strip,
+                           const stream_list *streams) {
+    const gemm *product = &run->part->product;
     strip.depth = length_of(block->depths);
     strip.add = product->add || block->depths.first > 0;
     if (product->a_depths.stride == 1 && product->a_rows.stride % CACHE_WAY != 0) {
         strip.a = strip_of(product, rows, block->depths).first;
     } else {
-        float *packed = room_of(task, plan) + plan->packed_rows;
-        pack_strip(task->simd, product, rows, block->depths, packed);
+        float *packed = run->room + run->plan->packed_rows;
+        pack_strip(run->simd, product, rows, block->depths, packed);
         strip.a = packed;
         strip.a_rows.stride = PACKED_ROW_STRIDE;
     }
     if (rows.first == 0) {
-        pack_and_multiply(task, plan, part, block, strip, streams);
+        pack_and_multiply(run, block, strip, streams);
     } else {
-        task->simd->multiply_packed(&strip, streams->items, streams->count);
+        run->simd->multiply_packed(&strip, streams->items, streams->count);
     }
 }
 
-static void multiply_block(const cpu_task *task, const block_plan *plan, const product_part *part,
-                           const block *now, const block *next) {
+static void multiply_block(const block_run *run, const block *now, const block *next) {
+    const product_part *part = run->part;
     const gemm *product = &part->product;
     gemm strip = *product;
     strip.columns = length_of(now->columns);
-    strip.c_row_stride = plan->unstored ? strip.columns : product->c_row_stride;
+    strip.c_row_stride = run->plan->unstored ? strip.columns : product->c_row_stride;
     epilogue_run *epilogue = now->depths.end == product->depth ? part->epilogue : NULL;
     int64_t cut = smaller(now->depths.end, now->depths.first + GEMM_DEPTH);
     block body = {now->columns, {now->depths.first, cut}};
     block tail = {now->columns, {cut, now->depths.end}};
     for (span rows = {0, 0}; rows.end < product->rows;) {
-        rows = strip_from(task->simd, product, rows.end);
+        rows = strip_from(run->simd, product, rows.end);
         int64_t offset = rows.first * product->c_row_stride + now->columns.first;
         rectangle finished = {part->first + offset, length_of(rows), strip.columns,
                               product->c_row_stride};
         strip.rows = finished.rows;
-        strip.b = room_of(task, plan) + plan->packed_columns;
-        strip.c = plan->unstored ? room_of(task, plan) + plan->results : product->c + offset;
+        strip.b = run->room + run->plan->packed_columns;
+        strip.c = run->plan->unstored ? run->room + run->plan->results : product->c + offset;
         stream_list streams = {.count = 0};
-        list_operands(task->simd, part, now, next, rows, &streams);
+        list_operands(run->simd, part, now, next, rows, &streams);
         streams.count += epilogue_streams(epilogue, &finished, streams.items + streams.count);
-        multiply_strip(task, plan, part, &body, rows, strip, &streams);
+        multiply_strip(run, &body, rows, strip, &streams);
         if (length_of(tail.depths) > 0) {
-            strip.b += plan->columns * GEMM_DEPTH;
+            strip.b += run->plan->columns * GEMM_DEPTH;
             streams.count = 0;
-            multiply_strip(task, plan, part, &tail, rows, strip, &streams);
+            multiply_strip(run, &tail, rows, strip, &streams);
         }
         epilogue_finish_rows(epilogue, &finished, strip.c, strip.c_row_stride);
     }
 }
 
 void multiply_in_blocks(const cpu_task *task, const block_plan *plan, const product_part *part) {
+    block_run run = {task->simd, plan, part, thread_scratch_take(task, &plan->room)};
     for (block now = block_at(plan, part, 0, 0); now.columns.first < part->product.columns;) {
         block next = block_after(plan, part, &now);
-        multiply_block(task, plan, part, &now, &next);
+        multiply_block(&run, &now, &next);
         now = next;
     }
+    thread_scratch_give_back(task, &plan->room, run.room);
 }

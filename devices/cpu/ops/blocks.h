@@ -5,6 +5,7 @@
 #include "devices/cpu/epilogue.h"
 #include "devices/cpu/ops/quantized/elements.h"
 #include "devices/cpu/ops/stored.h"
+#include "devices/cpu/thread_scratch.h"
 
 enum {
     /* So few depths after the last whole GEMM_DEPTH belong to its block. Alone, they would leave
@@ -16,7 +17,7 @@ typedef struct block_plan {
     int64_t columns; /* of `b`, that are packed at once */
     /* Each result goes to the epilogue and is not needed after, so it stays in `results`. */
     bool unstored;
-    scratch room; /* for each thread, with these arrays at so many floats from its start */
+    thread_scratch room; /* with these arrays at so many floats from its start */
     int64_t packed_columns, packed_rows, results;
     int64_t dequantized; /* a few lines of `b`, where that is not f32 */
 } block_plan;

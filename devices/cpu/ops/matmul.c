@@ -19,7 +19,9 @@ enum {
     BLOCKED_MULTIPLICATIONS = 1 << 19,
     /* Or from this many results, where it saves storing them. */
     UNSTORED_RESULTS = 1 << 14,
-    OWN_ROWS = 128 /* that repay a core for packing `b` itself */
+    OWN_ROWS = 128, /* that repay a core for packing `b` itself */
+    /* A core's cache runs ahead of fewer columns than this, into the results of its neighbour. */
+    OWN_COLUMNS = 256
 };
 
 typedef struct product_plan {
@@ -27,6 +29,7 @@ typedef struct product_plan {
     int64_t batch;
     gemm whole; /* one product, without its pointers */
     product_grid grid;
+    size_t slices;                    /* adjacent cells of the grid that are meant for one thread */
     const integer_kernels *quantized; /* to read `b` with, where it has scales; or NULL */
     const blas *blas;                 /* NULL for Ferry's kernels */
     block_plan blocks;
@@ -86,6 +89,11 @@ static void clear_later_rows(const cpu_task *task) {
            (size_t)(part.end - part.first) * sizeof(float));
 }
 
+/* Blocks are cut between whole tiles, which also keeps each cache line with one task. */
+static int64_t column_grain(const simd_kernels *simd, const product_plan *plan) {
+    return plan->slices > 1 ? simd->gemm_columns : simd->lanes;
+}
+
 static void run_products(const cpu_task *task) {
     const product_plan *plan = task->plan;
     const gemm *whole = &plan->whole;
@@ -97,11 +105,12 @@ static void run_products(const cpu_task *task) {
     if (rows.first == rows.end) {
         return;
     }
-    span columns = span_part(whole->columns, task->simd->lanes, cell % plan->grid.column_parts,
-                             plan->grid.column_parts);
+    span columns = span_part(whole->columns, column_grain(task->simd, plan),
+                             cell % plan->grid.column_parts, plan->grid.column_parts);
+    bool goes_on = task->count == cells && plan->slices > 1 && (cell + 1) % plan->slices != 0;
     epilogue_run epilogue;
     product_part part = {.product = *whole,
-                         .columns_after = task->count > cells ? 0 : whole->columns - columns.end,
+                         .columns_after = goes_on ? whole->columns - columns.end : 0,
                          .epilogue = epilogue_begin(&epilogue, plan->epilogue, task)};
     dequantizer weights;
     if (plan->quantized) {
@@ -191,6 +200,14 @@ static bool keeps_rows(const product_plan *plan, size_t cores) {
            (is_widened(plan) || activations >= 2 * (double)whole->depth * (double)whole->columns);
 }
 
+/* Whether packing all of `b` in each core costs less than cutting the results into short runs. */
+static bool is_too_narrow_to_cut(const product_plan *plan, size_t cores) {
+    const gemm *whole = &plan->whole;
+    int64_t rows = whole->rows / (int64_t)cores;
+    return !plan->transpose_a && whole->columns < (int64_t)cores * OWN_COLUMNS &&
+           rows / 2 >= BLOCKED_ROWS && whole->depth <= 8 * rows;
+}
+
 /* Sets the grid, and returns the number of tasks. */
 static size_t share_out(const cpu_planner *planner, product_plan *plan, double multiplications) {
     const gemm *whole = &plan->whole;
@@ -210,7 +227,7 @@ static size_t share_out(const cpu_planner *planner, product_plan *plan, double m
     /* Whole rows of a weight stay with one core, as they do in its forward product. */
     bool by_rows = plan->epilogue && plan->epilogue->update && !plan->blas &&
                    whole->rows >= (int64_t)cells * BLOCKED_ROWS;
-    by_rows |= keeps_rows(plan, cells);
+    by_rows |= keeps_rows(plan, cells) || is_too_narrow_to_cut(plan, cells);
     plan->grid = by_rows
                      ? (product_grid){cells, 1}
                      : product_grid_for(planner->runtime->simd, whole->rows, whole->columns, cells);
@@ -239,12 +256,13 @@ static size_t tune_own_kernels(cpu_planner *planner, product_plan *plan, size_t 
         return tasks;
     }
     /* A task for each block costs no packing, and lets a fast core take over from a slow one. */
-    int64_t slices = tasks > 1 ? larger(1, columns / block_width(planner, whole->depth)) : 1;
-    plan->grid.column_parts *= (size_t)slices;
-    int64_t vectors =
-        divide_up(divide_up(whole->columns, simd->lanes), (int64_t)plan->grid.column_parts);
-    plan->blocks =
-        plan_blocks(planner, vectors * simd->lanes, whole->depth, unstored, is_widened(plan));
+    int64_t slices = tasks > 1 ? divide_up(columns, block_width(planner, whole->depth)) : 1;
+    plan->slices = (size_t)slices;
+    plan->grid.column_parts *= plan->slices;
+    int64_t grain = column_grain(simd, plan);
+    int64_t widest =
+        grain * divide_up(divide_up(whole->columns, grain), (int64_t)plan->grid.column_parts);
+    plan->blocks = plan_blocks(planner, widest, whole->depth, unstored, is_widened(plan));
     return tasks * (size_t)slices;
 }
 
