@@ -37,38 +37,39 @@ const cell_rule cell_rules[CELL_TYPES] = {
          .gates = 3,
          .states = 1,
          .carried = 0,
-         .stages = {{STAGE(5, 1,
-                           "(z, r, a, b, h) -> n = tanh(b + sigmoid(r) * a); "
-                           "n + sigmoid(z) * (h - n)",
-                           SUM(0), SUM(1), SUM(2), SUM(3), SLOT_BEFORE, SLOT_AFTER)},
-                    {STAGE(6, 3,
-                           "(z, r, a, b, h, dh) -> n = tanh(b + sigmoid(r) * a); s = sigmoid(z); "
-                           "dn = dh * (1 - s); dn * s * (h - n), dn * (1 - n * n), dh * s",
-                           SUM(0), SUM(1), SUM(2), SUM(3), SLOT_BEFORE, SLOT_AFTER_GRADIENT,
-                           DSUM(0), DSUM(3), SLOT_CARRIED),
-                     STAGE(3, 2, "(r, a, db) -> s = sigmoid(r); da = db * s; da * a * (1 - s), da",
+         .stages = {{STAGE(4, 3, "(z, r, a, b) -> s = sigmoid(r); sigmoid(z), s, tanh(b + s * a)",
+                           SUM(0), SUM(1), SUM(2), SUM(3), SUM(0), SUM(1), SUM(3)),
+                     STAGE(3, 1, "(z, n, h) -> n + z * (h - n)", SUM(0), SUM(3), SLOT_BEFORE,
+                           SLOT_AFTER)},
+                    {STAGE(4, 3,
+                           "(z, n, h, dh) -> dn = dh * (1 - z); "
+                           "dn * z * (h - n), dn * (1 - n * n), dh * z",
+                           SUM(0), SUM(3), SLOT_BEFORE, SLOT_AFTER_GRADIENT, DSUM(0), DSUM(3),
+                           SLOT_CARRIED),
+                     STAGE(3, 2, "(r, a, db) -> da = db * r; da * a * (1 - r), da",
                            SUM(1), SUM(2), DSUM(3), DSUM(1), DSUM(2))}}},
-    [CELL_LSTM] =
-        {.sums = 4,
-         .gates = 4,
-         .states = 2,
-         .carried = 1,
-         .stages = {{STAGE(5, 2,
-                           "(i, o, f, g, c) -> c' = sigmoid(f) * c + sigmoid(i) * tanh(g); "
-                           "sigmoid(o) * tanh(c'), c'",
-                           SUM(0), SUM(1), SUM(2), SUM(3), SLOT_BEFORE + 1, SLOT_AFTER,
-                           SLOT_AFTER + 1)},
-                    {STAGE(4, 2,
-                           "(o, c, dh, dc) -> s = sigmoid(o); t = tanh(c); dt = dh * s; "
-                           "dt * t * (1 - s), dc + dt * (1 - t * t)",
-                           SUM(1), SLOT_AFTER + 1, SLOT_AFTER_GRADIENT, SLOT_AFTER_GRADIENT + 1,
-                           DSUM(1), SLOT_SPARE),
-                     STAGE(5, 4,
-                           "(i, f, g, c, dc) -> s = sigmoid(i); k = sigmoid(f); t = tanh(g); "
-                           "dt = dc * s; kept = dc * k; "
-                           "dt * t * (1 - s), kept * c * (1 - k), dt * (1 - t * t), kept",
-                           SUM(0), SUM(2), SUM(3), SLOT_BEFORE + 1, SLOT_SPARE, DSUM(0), DSUM(2),
-                           DSUM(3), SLOT_CARRIED)}}},
+    [CELL_LSTM] = {.sums = 4,
+                   .gates = 4,
+                   .states = 2,
+                   .carried = 1,
+                   .stages = {{STAGE(4, 4,
+                                     "(i, o, f, g) -> sigmoid(i), sigmoid(o), sigmoid(f), tanh(g)",
+                                     SUM(0), SUM(1), SUM(2), SUM(3), SUM(0), SUM(1), SUM(2),
+                                     SUM(3)),
+                               STAGE(5, 2,
+                                     "(i, o, f, g, c) -> c' = f * c + i * g; o * tanh(c'), c'",
+                                     SUM(0), SUM(1), SUM(2), SUM(3), SLOT_BEFORE + 1, SLOT_AFTER,
+                                     SLOT_AFTER + 1)},
+                              {STAGE(4, 2,
+                                     "(o, c, dh, dc) -> t = tanh(c); dt = dh * o; "
+                                     "dt * t * (1 - o), dc + dt * (1 - t * t)",
+                                     SUM(1), SLOT_AFTER + 1, SLOT_AFTER_GRADIENT,
+                                     SLOT_AFTER_GRADIENT + 1, DSUM(1), SLOT_SPARE),
+                               STAGE(5, 4,
+                                     "(i, f, g, c, dc) -> dg = dc * i; kept = dc * f; "
+                                     "dg * g * (1 - i), kept * c * (1 - f), dg * (1 - g * g), kept",
+                                     SUM(0), SUM(2), SUM(3), SLOT_BEFORE + 1, SLOT_SPARE, DSUM(0),
+                                     DSUM(2), DSUM(3), SLOT_CARRIED)}}},
 };
 
 recurrence recurrence_of(const ferry_node *node, bool backward) {
@@ -120,19 +121,26 @@ static void step_forward(const pass *pass, int64_t step, int64_t row, int64_t un
     dense states = dense_output(pass->call, RECURRENCE_OUT_STATES);
     double slots[SLOT_COUNT] = {0};
     for (int64_t gate = 0; gate < layer->cell->sums; gate++) {
-        int64_t column = gate * layer->size + unit, at = sums_index(layer, step, row) + column;
-        double sum = load(dense_input(pass->call, RECURRENCE_GIVEN), at);
+        int64_t column = gate * layer->size + unit;
+        int64_t given = gate < layer->cell->gates ? column : column - layer->size;
+        double sum = keeps_apart(layer->cell) && gate + 1 == layer->cell->gates
+                         ? load(dense_input(pass->call, RECURRENCE_BIAS), unit)
+                         : load(dense_input(pass->call, RECURRENCE_GIVEN),
+                                given_index(layer, step, row) + given);
         for (int64_t k = 0; gate < layer->cell->gates && k < layer->size; k++) {
             sum += load(states, state_index(layer, 0, step, row) + k) *
                    load(weights, column * layer->size + k);
         }
-        store(dense_output(pass->call, RECURRENCE_OUT_SUMS), at, sum);
         slots[SLOT_SUM + gate] = sum;
     }
     for (int64_t state = 0; state < layer->cell->states; state++) {
         slots[SLOT_BEFORE + state] = load(states, state_index(layer, state, step, row) + unit);
     }
     run_stages(pass, slots);
+    for (int64_t gate = 0; gate < layer->cell->sums; gate++) {
+        store(dense_output(pass->call, RECURRENCE_OUT_SUMS),
+              sums_index(layer, step, row) + gate * layer->size + unit, slots[SLOT_SUM + gate]);
+    }
     for (int64_t state = 0; state < layer->cell->states; state++) {
         store(states, state_index(layer, state, step + 1, row) + unit, slots[SLOT_AFTER + state]);
     }
@@ -172,9 +180,12 @@ static void step_backward(const pass *pass, int64_t step, int64_t row, int64_t u
         slots[SLOT_AFTER_GRADIENT + state] = load(running, first_index(layer, state, row) + unit);
     }
     run_stages(pass, slots);
-    for (int64_t gate = 0; gate < layer->cell->sums; gate++) {
-        store(dense_output(pass->call, RECURRENCE_OUT_SUM_GRADIENTS),
-              first_sum + gate * layer->size, slots[SLOT_SUM_GRADIENT + gate]);
+    dense gradients = dense_output(pass->call, RECURRENCE_OUT_SUM_GRADIENTS);
+    for (int64_t gate = 0; gate < layer->cell->gates; gate++) {
+        int64_t column = gate * layer->size + unit;
+        store(gradients, given_index(layer, step, row) + column,
+              slots[SLOT_SUM_GRADIENT + sum_of_given(layer->cell, gate)]);
+        store(gradients, gated_index(layer, step, row) + column, slots[SLOT_SUM_GRADIENT + gate]);
     }
     for (int64_t state = 0; state < layer->cell->states; state++) {
         store(running, first_index(layer, state, row) + unit,
@@ -189,7 +200,7 @@ static void add_through_weights(const pass *pass, int64_t step, int64_t row, int
     dense gradients = dense_output(pass->call, RECURRENCE_OUT_SUM_GRADIENTS);
     double sum = 0;
     for (int64_t column = 0; column < layer->cell->gates * layer->size; column++) {
-        sum += load(gradients, sums_index(layer, step, row) + column) *
+        sum += load(gradients, gated_index(layer, step, row) + column) *
                load(dense_input(pass->call, RECURRENCE_WEIGHTS), column * layer->size + unit);
     }
     store_add(dense_output(pass->call, RECURRENCE_OUT_FIRST_GRADIENTS),

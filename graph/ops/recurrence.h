@@ -20,7 +20,8 @@ enum {
     MOST_STAGES = 2
 };
 
-/* What one step's formulas read and write. Each is [batch, size]. */
+/* What one step's formulas read and write. Each is [batch, size]. A sum's slot comes to hold its
+ * gate, which is what the backward pass is given. */
 enum cell_slot {
     SLOT_SUM,
     SLOT_SUM_GRADIENT = SLOT_SUM + MOST_SUMS,
@@ -38,7 +39,9 @@ typedef struct cell_stage {
 } cell_stage;
 
 typedef struct cell_rule {
-    int64_t sums, gates; /* the weights add to the first `gates` of the sums */
+    /* The weights add to the first `gates` of the sums. Where there is one sum more, the last gate
+     * keeps its shares apart: that of the weights and a bias, and then the given one. */
+    int64_t sums, gates;
     int64_t states;
     int64_t carried; /* the state before the step whose gradient has SLOT_CARRIED added, or -1 */
     cell_stage stages[2][MOST_STAGES]; /* forward and backward */
@@ -46,11 +49,21 @@ typedef struct cell_rule {
 
 extern const cell_rule cell_rules[CELL_TYPES];
 
+static inline bool keeps_apart(const cell_rule *cell) {
+    return cell->sums > cell->gates;
+}
+
+/* The sum that a gate's given share goes into. */
+static inline int64_t sum_of_given(const cell_rule *cell, int64_t gate) {
+    return gate + 1 < cell->gates ? gate : cell->sums - 1;
+}
+
 /* The operands of `recurrence`, and of `recurrence_grad`. Both have the weights second. */
 enum {
     RECURRENCE_GIVEN = 0,
     RECURRENCE_WEIGHTS = 1,
     RECURRENCE_FIRST = 2,
+    RECURRENCE_BIAS = 3,
     RECURRENCE_OUT_STATES = 0,
     RECURRENCE_OUT_SUMS = 1,
 
@@ -69,11 +82,22 @@ typedef struct recurrence {
 
 recurrence recurrence_of(const ferry_node *node, bool backward);
 
-/* Where a row's sums begin at a step, and where one of its states is before that step. */
+/* Where a row's sums begin at a step. */
 static inline int64_t sums_index(const recurrence *layer, int64_t step, int64_t row) {
     return (step * layer->batch + row) * layer->cell->sums * layer->size;
 }
 
+/* The same among what is given, and its gradient. */
+static inline int64_t given_index(const recurrence *layer, int64_t step, int64_t row) {
+    return (step * layer->batch + row) * layer->cell->gates * layer->size;
+}
+
+/* And among the gradient of the weights' share, which follows that where they differ. */
+static inline int64_t gated_index(const recurrence *layer, int64_t step, int64_t row) {
+    return given_index(layer, step + (keeps_apart(layer->cell) ? layer->steps : 0), row);
+}
+
+/* Where one of a row's states is before a step. */
 static inline int64_t state_index(const recurrence *layer, int64_t state, int64_t step,
                                   int64_t row) {
     return ((state * (layer->steps + 1) + step) * layer->batch + row) * layer->size;

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 enum {
+    MOST_UPCOMING = 8,
     /* Floats between rows that are read side by side, beyond a multiple of twice as many, so that
      * they fall in different sets of the cache. */
     ROW_PADDING = 16
@@ -35,28 +36,37 @@ typedef enum simd_cell {
     SIMD_LSTM_CELL
 } simd_cell;
 
-/* Some rows at one step of a recurrent layer. The states and their gradients have dense rows.
+/* Some rows at one step of a recurrent layer. All but `gated` have dense rows, and `given` may be
+ * `sums`.
  *
- * Forward, `results` become the sums, which are `given` plus `gated`, and `after` the new states.
- * `results` may be `given`, and `gated` is used up.
+ * Forward, `sums` become the gates, from `given` and `gated`, the weights' share, which is used up.
+ * `after` become the new states.
  *
- * Backward, `given` are the sums, and `results` become their gradient, of which `gated` gets the
- * part that goes through the weights. `running` holds the gradients of the states after the step.
- * It becomes those before it, which begin as `outside`, but for what comes through the weights. */
+ * Backward, `given` and `gated` become the gradients of those, and so does a GRU's `kept`, of the
+ * second. `running` holds the gradients of the states after the step. It becomes those before it,
+ * which begin as `outside`, but for what comes through the weights. */
 typedef struct simd_step {
     simd_cell cell;
-    int64_t rows, size, sums_stride, gated_stride;
-    const float *given;
-    float *results, *gated;
+    int64_t rows, size, given_stride, sums_stride, gated_stride;
+    float *given, *sums, *gated, *kept;
+    const float *bias; /* a GRU's */
     const float *before[2], *outside[2];
     float *after[2], *running[2];
 } simd_step;
 
+/* What a product asks the cache for as it goes: some arrays, or else each next panel of `b`. */
+typedef struct simd_upcoming {
+    const float *arrays[MOST_UPCOMING];
+    int64_t lengths[MOST_UPCOMING];
+    int count;
+} simd_upcoming;
+
 struct gemm;
 
 typedef struct sequence_kernels {
-    /* `multiply`, with no table or bias, of a `b` that is packed or has dense rows. */
-    void (*multiply_small)(const struct gemm *product);
+    /* `multiply`, with no table or bias, of a `b` that is packed or has dense rows.
+     * `upcoming` may be NULL. */
+    void (*multiply_small)(const struct gemm *product, const simd_upcoming *upcoming);
     /* In place: the softmax of scale * scores + mask, or zeros for a row that is masked throughout.
      * Any gradients become those of the scores. */
     void (*attention_weights)(const simd_scores *block);

@@ -76,12 +76,17 @@ void build_recurrence(trial *trial) {
     ferry_shape states = FERRY_SHAPE(cell->states, steps + 1, batch, size);
     ferry_operand weights =
         floats(trial, FERRY_SHAPE(cell->gates * size, size), 1 / sqrt((double)size));
-    ferry_operand given = floats(trial, sums, 3);
-    const ferry_node *forward =
-        TRIAL_NODE(trial, "recurrence", &INTEGER(type), true, given, weights,
-                   floats(trial, FERRY_SHAPE(cell->states, batch, size), 1));
-    trial->buffers[forward->outputs[RECURRENCE_OUT_SUMS].buffer].overwrites =
-        trial_draw(trial, 0, 1) ? given.buffer : -1;
-    TRIAL_NODE(trial, "recurrence_grad", &INTEGER(type), true, floats(trial, states, 1), weights,
-               floats(trial, states, 1), floats(trial, sums, 3));
+    ferry_operand inputs[] = {floats(trial, FERRY_SHAPE(steps, batch, cell->gates * size), 3),
+                              weights, floats(trial, FERRY_SHAPE(cell->states, batch, size), 1),
+                              floats(trial, FERRY_SHAPE(size), 1)};
+    const ferry_node *forward = trial_node(trial, "recurrence", &INTEGER(type), true, inputs,
+                                           RECURRENCE_BIAS + (size_t)keeps_apart(cell));
+    const ferry_node *backward =
+        TRIAL_NODE(trial, "recurrence_grad", &INTEGER(type), true, floats(trial, states, 1),
+                   weights, floats(trial, states, 1), floats(trial, sums, 1));
+    if (!keeps_apart(cell) && trial_draw(trial, 0, 1)) {
+        trial->buffers[forward->outputs[RECURRENCE_OUT_SUMS].buffer].overwrites = inputs->buffer;
+        trial->buffers[backward->outputs->buffer].overwrites =
+            backward->inputs[RECURRENCE_SUMS].buffer;
+    }
 }

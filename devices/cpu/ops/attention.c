@@ -91,7 +91,7 @@ static gemm product_of(matrix c, matrix a, matrix b, bool add) {
 
 static void multiply(const attending *run, matrix c, matrix a, matrix b, bool add) {
     gemm product = product_of(c, a, b, add);
-    run->kernels->multiply_small(&product);
+    run->kernels->multiply_small(&product, NULL);
 }
 
 static matrix dense_rows(const void *data, int64_t first, int64_t rows, int64_t width) {

@@ -14,9 +14,11 @@ typedef struct recurrence_plan {
     recurrence layer;
     simd_cell cell;
     bool backward;
+    bool spills; /* the weights do not stay in a core's own cache */
     packed_input weights;
-    scratch gated; /* one step's product, or backward its operand */
-    int64_t gated_stride;
+    scratch gated;   /* one step's product, or backward its operand */
+    scratch through; /* the backward product */
+    int64_t gated_stride, through_stride;
 } recurrence_plan;
 
 /* From the hidden state to the sums, or backward from the sums' gradient to the state's. */
@@ -26,9 +28,8 @@ static gemm product_of(const recurrence_plan *plan) {
                   .depth = plan->backward ? gated : size,
                   .a_rows.stride = plan->backward ? plan->gated_stride : size,
                   .a_depths.stride = 1,
-                  .c_row_stride = plan->backward ? size : plan->gated_stride,
-                  .add = plan->backward,
-                  .roomy = !plan->backward};
+                  .c_row_stride = plan->backward ? plan->through_stride : plan->gated_stride,
+                  .roomy = true};
 }
 
 typedef struct weight_layout {
@@ -61,7 +62,8 @@ static packed_input plan_weights(cpu_planner *planner, const recurrence_plan *pl
         &(ferry_packing){(size_t)count * sizeof(float), pack_weights, &layout, sizeof layout});
 }
 
-static void multiply(const cpu_task *task, float *to, const float *from, int64_t rows) {
+static void multiply(const cpu_task *task, float *to, const float *from, int64_t rows,
+                     const simd_upcoming *upcoming) {
     const recurrence_plan *plan = task->plan;
     gemm product = product_of(plan);
     product.rows = rows;
@@ -70,26 +72,30 @@ static void multiply(const cpu_task *task, float *to, const float *from, int64_t
     product.packed_depth = product.depth;
     product.packed_columns = product.columns;
     product.c = to;
-    task->simd->sequences->multiply_small(&product);
+    task->simd->sequences->multiply_small(&product, plan->spills ? &(simd_upcoming){0} : upcoming);
 }
 
 static simd_step step_of(const cpu_task *task, int64_t step, span rows) {
     const recurrence_plan *plan = task->plan;
     const recurrence *layer = &plan->layer;
     bool backward = plan->backward;
-    const float *given = task_input(task, backward ? RECURRENCE_SUMS : RECURRENCE_GIVEN);
-    float *results =
-        task_output(task, backward ? RECURRENCE_OUT_SUM_GRADIENTS : RECURRENCE_OUT_SUMS);
+    float *given = backward ? task_output(task, RECURRENCE_OUT_SUM_GRADIENTS)
+                            : (float *)task_input(task, RECURRENCE_GIVEN);
+    float *sums = backward ? (float *)task_input(task, RECURRENCE_SUMS)
+                           : task_output(task, RECURRENCE_OUT_SUMS);
     float *states = backward ? (float *)task_input(task, RECURRENCE_STATES)
                              : task_output(task, RECURRENCE_OUT_STATES);
     simd_step made = {plan->cell,
                       rows.end - rows.first,
                       layer->size,
+                      layer->cell->gates * layer->size,
                       layer->cell->sums * layer->size,
                       plan->gated_stride,
-                      .given = given + sums_index(layer, step, rows.first),
-                      .results = results + sums_index(layer, step, rows.first),
-                      .gated = task_scratch(task, plan->gated, task->index)};
+                      .given = given + given_index(layer, step, rows.first),
+                      .sums = sums + sums_index(layer, step, rows.first),
+                      .gated = task_scratch(task, plan->gated, task->index),
+                      .kept = backward ? given + gated_index(layer, step, rows.first) : NULL,
+                      .bias = backward ? NULL : task_input(task, RECURRENCE_BIAS)};
     for (int64_t state = 0; state < layer->cell->states; state++) {
         int64_t before = state_index(layer, state, step, rows.first);
         made.before[state] = states + before;
@@ -104,6 +110,32 @@ static simd_step step_of(const cpu_task *task, int64_t step, span rows) {
     return made;
 }
 
+static void expect(simd_upcoming *upcoming, const float *array, int64_t length) {
+    if (array && (!upcoming->count || upcoming->arrays[upcoming->count - 1] != array)) {
+        upcoming->arrays[upcoming->count] = array;
+        upcoming->lengths[upcoming->count++] = length;
+    }
+}
+
+/* The cells would wait for memory, which is idle during the product before them. */
+static simd_upcoming operands_of(const simd_step *step, bool backward) {
+    simd_upcoming upcoming = {0};
+    expect(&upcoming, step->sums, step->rows * step->sums_stride);
+    expect(&upcoming, step->given, step->rows * step->given_stride);
+    expect(&upcoming, step->kept, step->rows * step->given_stride);
+    for (size_t state = 0; state < MOST_STATES; state++) {
+        /* An LSTM's gradient needs no hidden state. */
+        bool needed = !backward || state || step->cell != SIMD_LSTM_CELL;
+        expect(&upcoming,
+               !needed    ? NULL
+               : backward ? step->before[state]
+                          : step->after[state],
+               step->rows * step->size);
+        expect(&upcoming, step->outside[state], step->rows * step->size);
+    }
+    return upcoming;
+}
+
 static void go_forward(const cpu_task *task, span rows) {
     const recurrence *layer = &((const recurrence_plan *)task->plan)->layer;
     const float *first = task_input(task, RECURRENCE_FIRST);
@@ -115,13 +147,16 @@ static void go_forward(const cpu_task *task, span rows) {
     }
     for (int64_t at = 0; at < layer->steps; at++) {
         simd_step step = step_of(task, at, rows);
-        multiply(task, step.gated, step.before[0], step.rows);
+        simd_upcoming upcoming = operands_of(&step, false);
+        multiply(task, step.gated, step.before[0], step.rows, &upcoming);
         task->simd->sequences->step_cells(&step, false);
     }
 }
 
 static void go_backward(const cpu_task *task, span rows) {
-    const recurrence *layer = &((const recurrence_plan *)task->plan)->layer;
+    const recurrence_plan *plan = task->plan;
+    const recurrence *layer = &plan->layer;
+    float *through = task_scratch(task, plan->through, task->index);
     const float *outside = task_input(task, RECURRENCE_STATE_GRADIENTS);
     float *running = task_output(task, RECURRENCE_OUT_FIRST_GRADIENTS);
     for (int64_t state = 0; state < layer->cell->states; state++) {
@@ -129,10 +164,16 @@ static void go_backward(const cpu_task *task, span rows) {
                outside + state_index(layer, state, layer->steps, rows.first),
                (size_t)((rows.end - rows.first) * layer->size) * sizeof *running);
     }
+    simd_step step = step_of(task, layer->steps - 1, rows);
     for (int64_t at = layer->steps; at-- > 0;) {
-        simd_step step = step_of(task, at, rows);
         task->simd->sequences->step_cells(&step, true);
-        multiply(task, step.running[0], step.gated, step.rows);
+        step = step_of(task, larger(at - 1, 0), rows);
+        simd_upcoming upcoming = operands_of(&step, true);
+        multiply(task, through, step.gated, step.rows, &upcoming);
+        for (int64_t row = 0; row < step.rows; row++) {
+            task->simd->accumulate(step.running[0] + row * step.size,
+                                   through + row * plan->through_stride, step.size);
+        }
     }
 }
 
@@ -160,8 +201,12 @@ static bool plan_either(cpu_planner *planner, bool backward) {
     int64_t gated = plan.layer.cell->gates * plan.layer.size;
     int64_t rows = smaller(MOST_ROWS, divide_up(plan.layer.batch, (int64_t)tasks));
     plan.gated_stride = divide_up(gated, SIMD_MAX_LANES) * SIMD_MAX_LANES | ROW_PADDING;
+    plan.spills = (size_t)(gated * plan.layer.size) * sizeof(float) >
+                  thread_pool_cache_size(planner->runtime->pool) / 4 * 3;
     plan.weights = plan_weights(planner, &plan);
     plan.gated = plan_scratch(planner, tasks, rows * plan.gated_stride);
+    plan.through_stride = divide_up(plan.layer.size, SIMD_MAX_LANES) * SIMD_MAX_LANES;
+    plan.through = plan_scratch(planner, tasks * backward, rows * plan.through_stride);
     plan_dispatch(planner, run_layer, tasks, &plan, sizeof plan);
     return true;
 }

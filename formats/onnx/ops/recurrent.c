@@ -247,13 +247,13 @@ static ferry_value given_sums(const layer *layer, const cell *cell, ferry_value 
                                                gates(cell, cell->recurrent_bias, 0, 0, 2)),
                                      gate(cell, cell->bias, 2), 0)
                               : FERRY_NONE;
-    ferry_value given = ferry_linear(input, cell->weights, bias);
-    ferry_value own = biased ? gate(cell, cell->recurrent_bias, 2) : ferry_scalar(input, 0);
-    ferry_value parts[] = {
-        gates(cell, given, -1, 0, 2),
-        ferry_broadcast(own, FERRY_SHAPE(layer->steps, layer->batch, layer->size)),
-        gate(cell, given, 2)};
-    return ferry_concat(parts, COUNT_OF(parts), 2);
+    return ferry_linear(input, cell->weights, bias);
+}
+
+static ferry_value candidate_bias(const layer *layer, const cell *cell) {
+    return is_given(cell->bias)
+               ? gate(cell, cell->recurrent_bias, 2)
+               : ferry_broadcast(ferry_scalar(layer->input, 0), FERRY_SHAPE(layer->size));
 }
 
 static ferry_value run_as_op(const layer *layer, cell *cell, cell_type type, bool backwards) {
@@ -261,15 +261,19 @@ static ferry_value run_as_op(const layer *layer, cell *cell, cell_type type, boo
         given_sums(layer, cell, backwards ? flipped(layer->input, 0) : layer->input);
     ferry_value first = ferry_unsqueeze(cell->states[0], 0);
     first = type == CELL_LSTM ? join(first, ferry_unsqueeze(cell->states[1], 0), 0) : first;
-    op_call whole = {.inputs = (ferry_value[]){given, cell->recurrent, first},
-                     .input_count = 3,
+    ferry_value bias = keeps_apart(&cell_rules[type]) ? candidate_bias(layer, cell) : FERRY_NONE;
+    op_call whole = {.inputs = (ferry_value[]){given, cell->recurrent, first, bias},
+                     .input_count = RECURRENCE_BIAS + (size_t)keeps_apart(&cell_rules[type]),
                      .attributes = ATTRIBUTES(INTEGER(type))};
     ferry_value states = build_stand_in(layer->call, &op_recurrence, &whole, LOOSE_OPS[type]);
     for (size_t i = 0; i < layer->kind->state_count; i++) {
         cell->states[i] = pick(pick(states, 0, (int64_t)i), 0, layer->steps);
     }
-    ferry_value outputs = ferry_slice(pick(states, 0, 0), 0, 1, layer->steps + 1, 1);
-    return backwards ? flipped(outputs, 0) : outputs;
+    /* As one slice, since the gradient of each is a copy. */
+    int64_t all = (int64_t)layer->kind->state_count * (layer->steps + 1);
+    states = ferry_reshape(states, FERRY_SHAPE(all, layer->batch, layer->size));
+    return backwards ? ferry_slice(states, 0, layer->steps, 0, -1)
+                     : ferry_slice(states, 0, 1, layer->steps + 1, 1);
 }
 
 /* Adds one direction to the call's outputs: [steps, directions, batch, size], then the states. */

@@ -1,163 +1,174 @@
-/* One step of a recurrent layer, after its product: see simd_step. graph/ops/cells.c defines the
- * cells, and a test holds these to it. */
+/* One step of a recurrent layer, beside its product: see simd_step. graph/ops/cells.c defines the
+ * cells, and a test holds these to it.
+ *
+ * A row takes a few passes, each with one function at most, so that its constants stay in
+ * registers. */
 #ifndef FERRY_KERNELS_CPU_GENERIC_CELLS_H
 #define FERRY_KERNELS_CPU_GENERIC_CELLS_H
 
 #include "kernels/cpu/generic/functions.h"
 
-/* One vector of a row's units. */
-typedef struct units {
-    const simd_step *step;
-    int64_t sums, gated, state; /* where they lie in each kind of array */
-    int64_t left;
-} units;
+/* `results` become a function of `x`, plus any `terms`. */
+typedef struct activation {
+    float *results;
+    const float *x, *terms;
+    int64_t count;
+} activation;
 
-INLINE vec load_state(units own, const float *states) {
-    return vec_load(states + own.state, own.left);
-}
-
-INLINE void store_state(units own, float *states, vec value) {
-    vec_store(states + own.state, value, own.left);
-}
-
-/* Stores the sum, and gives it. */
-INLINE vec complete_sum(units own, int64_t part, const bool gated) {
-    const simd_step *step = own.step;
-    vec sum = vec_load(step->given + own.sums + part * step->size, own.left);
-    if (gated) {
-        sum += vec_load(step->gated + own.gated + part * step->size, own.left);
+INLINE void activate_vectors(activation of, int64_t at, void (*function)(vec *, int), const int n,
+                             int64_t left) {
+    vec x[CHAINS];
+    EACH(chain, n) {
+        int64_t own = at + chain * LANES;
+        x[chain] = vec_load(of.x + own, left);
+        if (of.terms) {
+            x[chain] += vec_load(of.terms + own, left);
+        }
     }
-    vec_store(step->results + own.sums + part * step->size, sum, own.left);
-    return sum;
-}
-
-INLINE vec load_sum(units own, int64_t part) {
-    return vec_load(own.step->given + own.sums + part * own.step->size, own.left);
-}
-
-INLINE void store_sum_gradient(units own, int64_t part, const bool gated, vec gradient) {
-    const simd_step *step = own.step;
-    vec_store(step->results + own.sums + part * step->size, gradient, own.left);
-    if (gated) {
-        vec_store(step->gated + own.gated + part * step->size, gradient, own.left);
+    function(x, n);
+    EACH(chain, n) {
+        vec_store(of.results + at + chain * LANES, x[chain], left);
     }
 }
 
-/* Starts the gradient of a state before the step, with what bypasses the weights. */
-INLINE void carry(units own, int state, vec carried) {
-    store_state(own, own.step->running[state], load_state(own, own.step->outside[state]) + carried);
-}
-
-INLINE void plain_forward(units own) {
-    vec sum = complete_sum(own, 0, true);
-    store_state(own, own.step->after[0],
-                own.step->cell == SIMD_RELU_CELL ? (vec)(~(sum < 0) & (vec_mask)sum)
-                                                 : vec_tanh(sum));
-}
-
-INLINE void plain_backward(units own) {
-    vec h = load_state(own, own.step->after[0]), dh = load_state(own, own.step->running[0]);
-    store_sum_gradient(own, 0, true,
-                       own.step->cell == SIMD_RELU_CELL ? (vec)(~(h <= 0) & (vec_mask)dh)
-                                                        : dh * vec_fma(-h, h, vec_set(1)));
-    carry(own, 0, vec_set(0));
-}
-
-/* A tanh that waits for a gate is taken in a second pass over the row. Until then, the update gate
- * waits in the product's place, and the tanh's operand in the new state's. */
-INLINE void gru_gates(units own) {
-    vec gates[] = {complete_sum(own, 0, true), complete_sum(own, 1, true)};
-    vecs_sigmoid(gates, 2);
-    vec_store(own.step->gated + own.gated, gates[0], own.left);
-    store_state(own, own.step->after[0],
-                vec_fma(gates[1], complete_sum(own, 2, true), complete_sum(own, 3, false)));
-}
-
-INLINE void gru_output(units own) {
-    const simd_step *step = own.step;
-    vec n = vec_tanh(load_state(own, step->after[0]));
-    vec update = vec_load(step->gated + own.gated, own.left);
-    store_state(own, step->after[0], vec_fma(update, load_state(own, step->before[0]) - n, n));
-}
-
-INLINE void gru_backward(units own) {
-    vec gates[] = {load_sum(own, 0), load_sum(own, 1)}, a = load_sum(own, 2);
-    vecs_sigmoid(gates, 2);
-    vec z = gates[0], r = gates[1], n = vec_tanh(vec_fma(r, a, load_sum(own, 3)));
-    vec dh = load_state(own, own.step->running[0]), dn = dh * (1.0F - z);
-    vec db = dn * vec_fma(-n, n, vec_set(1)), da = db * r;
-    store_sum_gradient(own, 0, true, dn * z * (load_state(own, own.step->before[0]) - n));
-    store_sum_gradient(own, 1, true, da * a * (1.0F - r));
-    store_sum_gradient(own, 2, true, da);
-    store_sum_gradient(own, 3, false, db);
-    carry(own, 0, dh * z);
-}
-
-/* The output gate waits in the new hidden state's place. */
-INLINE void lstm_gates(units own) {
-    const simd_step *step = own.step;
-    vec gates[] = {complete_sum(own, 0, true), complete_sum(own, 1, true),
-                   complete_sum(own, 2, true)};
-    vec g = vec_tanh(complete_sum(own, 3, true));
-    vecs_sigmoid(gates, 3);
-    store_state(own, step->after[0], gates[1]);
-    store_state(own, step->after[1],
-                vec_fma(gates[2], load_state(own, step->before[1]), gates[0] * g));
-}
-
-INLINE void lstm_output(units own) {
-    float *const *after = own.step->after;
-    store_state(own, after[0], load_state(own, after[0]) * vec_tanh(load_state(own, after[1])));
-}
-
-INLINE void lstm_backward(units own) {
-    const simd_step *step = own.step;
-    vec gates[] = {load_sum(own, 0), load_sum(own, 1), load_sum(own, 2)};
-    vec squashed[] = {load_sum(own, 3), load_state(own, step->after[1])};
-    vecs_tanh(squashed, 2);
-    vecs_sigmoid(gates, 3);
-    vec i = gates[0], o = gates[1], f = gates[2], g = squashed[0], t = squashed[1];
-    vec dt = load_state(own, step->running[0]) * o;
-    vec dc = vec_fma(dt, vec_fma(-t, t, vec_set(1)), load_state(own, step->running[1]));
-    vec dg = dc * i, kept = dc * f;
-    store_sum_gradient(own, 0, true, dg * g * (1.0F - i));
-    store_sum_gradient(own, 1, true, dt * t * (1.0F - o));
-    store_sum_gradient(own, 2, true, kept * load_state(own, step->before[1]) * (1.0F - f));
-    store_sum_gradient(own, 3, true, dg * vec_fma(-g, g, vec_set(1)));
-    carry(own, 0, vec_set(0));
-    carry(own, 1, kept);
-}
-
-INLINE void sweep_units(const simd_step *step, int64_t row, void (*operation)(units)) {
-    units own = {step, row * step->sums_stride, row * step->gated_stride, row * step->size, LANES};
-    int64_t left = step->size;
-    for (; left >= LANES;
-         left -= LANES, own.sums += LANES, own.gated += LANES, own.state += LANES) {
-        operation(own);
+INLINE void activate(activation of, void (*function)(vec *, int)) {
+    int64_t at = 0;
+    for (; at + CHAIN_FLOATS <= of.count; at += CHAIN_FLOATS) {
+        activate_vectors(of, at, function, CHAINS, LANES);
     }
-    if (left) {
-        own.left = left;
-        operation(own);
+    for (; at < of.count; at += LANES) {
+        activate_vectors(of, at, function, 1, of.count - at);
     }
 }
 
-static void step_cells(const simd_step *given, bool backward) {
-    const simd_step *step = &(simd_step[]){*given}[0]; /* a copy, which no store can change */
-    for (int64_t row = 0; row < step->rows; row++) {
-        if (step->cell == SIMD_LSTM_CELL && backward) {
-            sweep_units(step, row, lstm_backward);
-        } else if (step->cell == SIMD_LSTM_CELL) {
-            sweep_units(step, row, lstm_gates);
-            sweep_units(step, row, lstm_output);
-        } else if (step->cell == SIMD_GRU_CELL && backward) {
-            sweep_units(step, row, gru_backward);
-        } else if (step->cell == SIMD_GRU_CELL) {
-            sweep_units(step, row, gru_gates);
-            sweep_units(step, row, gru_output);
-        } else if (backward) {
-            sweep_units(step, row, plain_backward);
+static __attribute__((noinline)) void sigmoids(float *results, const float *x, const float *terms,
+                                               int64_t count) {
+    activate((activation){results, x, terms, count}, vecs_sigmoid);
+}
+
+static __attribute__((noinline)) void tanhs(float *results, const float *x, const float *terms,
+                                            int64_t count) {
+    activate((activation){results, x, terms, count}, vecs_tanh);
+}
+
+/* Loops over a row's units. Part p of an array of gates begins p * size floats in. */
+#define EACH_UNIT for (int64_t at = 0; at < size; at += LANES)
+#define GET(array, part) vec_load((array) + (part)*size + at, size - at)
+#define PUT(array, part, value) vec_store((array) + (part)*size + at, (value), size - at)
+
+INLINE vec tanh_slope(vec result) {
+    return vec_fma(-result, result, vec_set(1));
+}
+
+INLINE void plain_forward(simd_step row, int64_t size) {
+    EACH_UNIT {
+        vec sum = GET(row.given, 0) + GET(row.gated, 0);
+        PUT(row.sums, 0, sum);
+        PUT(row.after[0], 0, (vec)(~(sum < 0) & (vec_mask)sum));
+    }
+    if (row.cell == SIMD_TANH_CELL) {
+        tanhs(row.after[0], row.sums, NULL, size);
+    }
+}
+
+INLINE void plain_backward(simd_step row, int64_t size) {
+    EACH_UNIT {
+        vec h = GET(row.after[0], 0), dh = GET(row.running[0], 0);
+        vec ds = row.cell == SIMD_TANH_CELL ? dh * tanh_slope(h) : (vec)(~(h <= 0) & (vec_mask)dh);
+        PUT(row.gated, 0, ds);
+        PUT(row.given, 0, ds);
+        PUT(row.running[0], 0, GET(row.outside[0], 0));
+    }
+}
+
+INLINE void gru_forward(simd_step row, int64_t size) {
+    sigmoids(row.sums, row.given, row.gated, 2 * size);
+    EACH_UNIT {
+        vec a = GET(row.bias, 0) + GET(row.gated, 2);
+        PUT(row.sums, 2, a);
+        PUT(row.gated, 0, vec_fma(GET(row.sums, 1), a, GET(row.given, 2)));
+    }
+    tanhs(row.sums + 3 * size, row.gated, NULL, size);
+    EACH_UNIT {
+        vec n = GET(row.sums, 3);
+        PUT(row.after[0], 0, vec_fma(GET(row.sums, 0), GET(row.before[0], 0) - n, n));
+    }
+}
+
+INLINE void gru_backward(simd_step row, int64_t size) {
+    EACH_UNIT {
+        vec z = GET(row.sums, 0), r = GET(row.sums, 1), n = GET(row.sums, 3);
+        vec dh = GET(row.running[0], 0), dn = dh * (1.0F - z), db = dn * tanh_slope(n), da = db * r;
+        vec gradients[] = {dn * z * (GET(row.before[0], 0) - n), da * GET(row.sums, 2) * (1.0F - r),
+                           da};
+        EACH(gate, 3) {
+            PUT(row.gated, gate, gradients[gate]);
+            PUT(row.kept, gate, gradients[gate]);
+            PUT(row.given, gate, gate < 2 ? gradients[gate] : db);
+        }
+        PUT(row.running[0], 0, GET(row.outside[0], 0) + dh * z);
+    }
+}
+
+INLINE void lstm_forward(simd_step row, int64_t size) {
+    tanhs(row.sums + 3 * size, row.given + 3 * size, row.gated + 3 * size, size);
+    sigmoids(row.sums, row.given, row.gated, 3 * size);
+    EACH_UNIT {
+        vec added = GET(row.sums, 0) * GET(row.sums, 3);
+        PUT(row.after[1], 0, vec_fma(GET(row.sums, 2), GET(row.before[1], 0), added));
+    }
+    tanhs(row.gated, row.after[1], NULL, size);
+    EACH_UNIT {
+        PUT(row.after[0], 0, GET(row.sums, 1) * GET(row.gated, 0));
+    }
+}
+
+INLINE void lstm_backward(simd_step row, int64_t size) {
+    tanhs(row.gated, row.after[1], NULL, size);
+    EACH_UNIT {
+        vec i = GET(row.sums, 0), o = GET(row.sums, 1), f = GET(row.sums, 2), g = GET(row.sums, 3);
+        vec t = GET(row.gated, 0), dt = GET(row.running[0], 0) * o;
+        vec dc = vec_fma(dt, tanh_slope(t), GET(row.running[1], 0)), dg = dc * i, kept = dc * f;
+        vec gradients[] = {dg * g * (1.0F - i), dt * t * (1.0F - o),
+                           kept * GET(row.before[1], 0) * (1.0F - f), dg * tanh_slope(g)};
+        vec dh = GET(row.outside[0], 0);
+        kept += GET(row.outside[1], 0);
+        EACH(gate, 4) {
+            PUT(row.gated, gate, gradients[gate]);
+            PUT(row.given, gate, gradients[gate]);
+        }
+        PUT(row.running[0], 0, dh);
+        PUT(row.running[1], 0, kept);
+    }
+}
+
+#undef EACH_UNIT
+#undef GET
+#undef PUT
+
+INLINE float *later(const float *array, int64_t floats) {
+    return array ? (float *)array + floats : NULL;
+}
+
+static void step_cells(const simd_step *step, bool backward) {
+    for (int64_t index = 0, size = step->size; index < step->rows; index++) {
+        simd_step row = *step;
+        row.given += index * step->given_stride;
+        row.kept = later(row.kept, index * step->given_stride);
+        row.sums += index * step->sums_stride;
+        row.gated += index * step->gated_stride;
+        EACH(state, 2) {
+            row.before[state] = later(row.before[state], index * size);
+            row.after[state] = later(row.after[state], index * size);
+            row.outside[state] = later(row.outside[state], index * size);
+            row.running[state] = later(row.running[state], index * size);
+        }
+        if (row.cell == SIMD_LSTM_CELL) {
+            backward ? lstm_backward(row, size) : lstm_forward(row, size);
+        } else if (row.cell == SIMD_GRU_CELL) {
+            backward ? gru_backward(row, size) : gru_forward(row, size);
         } else {
-            sweep_units(step, row, plain_forward);
+            backward ? plain_backward(row, size) : plain_forward(row, size);
         }
     }
 }

@@ -14,6 +14,29 @@ typedef struct small_panel {
     bool add;
 } small_panel;
 
+/* Asks the cache for an address at every second depth of the large tiles, so that requests never
+ * come together. It may pass an array's end. */
+typedef struct trickle {
+    uintptr_t next, end, step;
+    const simd_upcoming *upcoming;
+    int taken; /* of its arrays */
+} trickle;
+
+INLINE void refill(trickle *trickle) {
+    const simd_upcoming *upcoming = trickle->upcoming;
+    if (trickle->next >= trickle->end && trickle->taken < upcoming->count) {
+        trickle->next = (uintptr_t)upcoming->arrays[trickle->taken];
+        trickle->end =
+            trickle->next + (uintptr_t)upcoming->lengths[trickle->taken++] * sizeof(float);
+    }
+}
+
+/* The bytes between requests that gets through `floats` in `depths`. */
+INLINE uintptr_t pace_for(int64_t floats, int64_t depths) {
+    return (uintptr_t)at_most(2 * floats * (int64_t)sizeof(float) / depths + 1,
+                              LINE * sizeof(float));
+}
+
 /* Each of `a` serves three rows, so that an address needs no arithmetic of its own. */
 INLINE void multiply_small_depth(const small_panel *panel, const float *a[2], const float **b,
                                  vec sums[TILE_ROWS][TILE_VECTORS], const int rows,
@@ -31,9 +54,12 @@ INLINE void multiply_small_depth(const small_panel *panel, const float *a[2], co
     a[0] += panel->a_depth_stride;
     a[1] += panel->a_depth_stride;
     *b += panel->b_stride;
+    /* Left to itself, GCC gives the rows more registers than there are. */
+    __asm__("" : "+r"(a[0]), "+r"(a[1]), "+r"(*b));
 }
 
-INLINE void multiply_small_tile(small_panel *panel, const int rows, const int vectors) {
+INLINE void multiply_small_tile(small_panel *panel, trickle *trickle, const int rows,
+                                const int vectors) {
     vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLL for (int row = 0; row < rows; row++) {
         UNROLL for (int part = 0; part < vectors; part++) {
@@ -43,16 +69,18 @@ INLINE void multiply_small_tile(small_panel *panel, const int rows, const int ve
     const float *a[2] = {panel->a, panel->a + (rows > 3 ? 3 * panel->a_row_stride : 0)};
     const float *b = panel->b;
     int64_t left = panel->depth;
-    if (vectors == TILE_VECTORS && (rows == TILE_ROWS || rows == 4)) {
-        _Pragma("GCC unroll 2") do {
+    if (vectors == TILE_VECTORS && rows >= 4) {
+        uintptr_t next = trickle->next, step = trickle->step;
+        _Pragma("GCC unroll 1") for (; left >= 2; left -= 2, next += step) {
+            multiply_small_depth(panel, a, &b, sums, rows, vectors);
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr): only an address, which is never read */
+            __builtin_prefetch((const void *)next, 0, 2);
             multiply_small_depth(panel, a, &b, sums, rows, vectors);
         }
-        while (--left)
-            ;
-    } else {
-        do {
-            multiply_small_depth(panel, a, &b, sums, rows, vectors);
-        } while (--left);
+        trickle->next = next;
+    }
+    for (; left > 0; left--) {
+        multiply_small_depth(panel, a, &b, sums, rows, vectors);
     }
     float *c = panel->c;
     int64_t stride = panel->c_stride;
@@ -72,26 +100,60 @@ INLINE void multiply_small_tile(small_panel *panel, const int rows, const int ve
     panel->c += rows * stride;
 }
 
-INLINE void multiply_small_rows(small_panel *panel, int64_t left, const int vectors) {
+typedef void small_tile(small_panel *panel, trickle *trickle);
+
+/* Each is a function, so that it has all the registers. */
+#define SMALL_TILE(rows, vectors)                                                                  \
+    static void small_tile_##rows##_##vectors(small_panel *panel, trickle *trickle) {              \
+        multiply_small_tile(panel, trickle, (rows), (vectors));                                    \
+    }
+#define SMALL_TILE_NAME(rows, vectors) small_tile_##rows##_##vectors,
+#define EACH_HEIGHT(take, vectors)                                                                 \
+    take(1, vectors) take(2, vectors) take(3, vectors) take(4, vectors) take(5, vectors)           \
+        take(6, vectors)
+#if TILE_VECTORS == 2
+#define EACH_TILE(take) EACH_HEIGHT(take, 1) EACH_HEIGHT(take, 2)
+#elif TILE_VECTORS == 3
+#define EACH_TILE(take) EACH_HEIGHT(take, 1) EACH_HEIGHT(take, 2) EACH_HEIGHT(take, 3)
+#else
+#define EACH_TILE(take)                                                                            \
+    EACH_HEIGHT(take, 1) EACH_HEIGHT(take, 2) EACH_HEIGHT(take, 3) EACH_HEIGHT(take, 4)
+#endif
+
+EACH_TILE(SMALL_TILE)
+
+INLINE void multiply_small_rows(small_panel *panel, trickle *trickle, int64_t left,
+                                int64_t vectors) {
+    static small_tile *const tiles[] = {EACH_TILE(SMALL_TILE_NAME)};
+    _Static_assert(sizeof tiles / sizeof *tiles == (size_t)TILE_ROWS * TILE_VECTORS,
+                   "one of each shape");
     while (left > 0) {
         /* Seven or eight rows are better made by two short tiles. */
         int64_t rows = left == 7 || left == 8 ? 4 : at_most(left, TILE_ROWS);
-        UNROLL for (int height = TILE_ROWS; height > 0; height--) {
-            if (rows == height) {
-                multiply_small_tile(panel, height, vectors);
-            }
-        }
+        refill(trickle);
+        tiles[(vectors - 1) * TILE_ROWS + rows - 1](panel, trickle);
         left -= rows;
     }
 }
 
-static void multiply_small(const gemm *product) {
+static void multiply_small(const gemm *product, const simd_upcoming *upcoming) {
     if (product->columns % LANES && !(product->roomy && product->packed_depth)) {
         multiply(product);
         return;
     }
-    for (int64_t first = 0; first < product->depth; first += GEMM_DEPTH) {
-        for (int64_t column = 0; column < product->columns; column += PANEL_WIDTH) {
+    static const simd_upcoming nothing;
+    trickle trickle = {(uintptr_t)product->b, .upcoming = upcoming ? upcoming : &nothing};
+    if (upcoming) {
+        int64_t floats = upcoming->count ? 0 : product->depth * product->columns;
+        for (int at = 0; at < upcoming->count; at++) {
+            floats += upcoming->lengths[at] / 4 * 5; /* for what passes the ends */
+        }
+        trickle.step =
+            pace_for(floats, (product->rows + TILE_ROWS - 1) / TILE_ROWS * product->depth *
+                                 ((product->columns + PANEL_WIDTH - 1) / PANEL_WIDTH));
+    }
+    for (int64_t column = 0; column < product->columns; column += PANEL_WIDTH) {
+        for (int64_t first = 0; first < product->depth; first += GEMM_DEPTH) {
             small_panel panel = {.a = product->a + first * product->a_depths.stride,
                                  .b = product->b + column,
                                  .c = product->c + column,
@@ -107,12 +169,11 @@ static void multiply_small(const gemm *product) {
                     whole_vectors(at_most(product->packed_columns - column, PANEL_WIDTH));
             }
             panel.b += first * panel.b_stride;
-            int64_t width = whole_vectors(at_most(product->columns - column, PANEL_WIDTH));
-            UNROLL for (int vectors = TILE_VECTORS; vectors > 0; vectors--) {
-                if (width == (int64_t)vectors * LANES) {
-                    multiply_small_rows(&panel, product->rows, vectors);
-                }
+            if (upcoming && !upcoming->count) {
+                trickle.next = (uintptr_t)(panel.b + panel.depth * panel.b_stride);
             }
+            int64_t width = whole_vectors(at_most(product->columns - column, PANEL_WIDTH));
+            multiply_small_rows(&panel, &trickle, product->rows, width / LANES);
         }
     }
 }
