@@ -186,14 +186,13 @@ static bool merge_repetitions(const policy *policy, graph *graph, zone *scratch)
             input->buffer = holders[input->buffer] < 0 ? input->buffer : holders[input->buffer];
         }
         size_t earlier = index > NEARBY ? index - NEARBY : 0;
-        while (earlier < index &&
-               (original_of(graph, &nodes[earlier]) != original_of(graph, node) ||
-                holders[nodes[earlier].outputs->buffer] >= 0)) {
+        while (earlier < index && original_of(graph, &nodes[earlier]) != original_of(graph, node)) {
             earlier++;
         }
         if (node->repeated && earlier < index && role_of(policy, graph, node).normalises) {
             for (size_t at = 0; at < node->output_count; at++) {
                 holders[node->outputs[at].buffer] = nodes[earlier].outputs[at].buffer;
+                graph->tensors.items[node->outputs[at].buffer].repeats = 0;
             }
         }
     }
