@@ -13,7 +13,6 @@
 enum {
     SIMD_MAX_LANES = 16,
     SIMD_MAX_STREAMS = 5,
-    MIXING_ROWS = 6,
     SPARSE_ROWS = 6,
     SHORT_SPARSE_ROWS = 4,
     WORD_NIBBLES = 8,
@@ -210,21 +209,6 @@ typedef struct simd_sources {
     const int64_t *first_taps; /* each window's first that is not padding; padded like `corners` */
 } simd_sources;
 
-/* result[i][p] = bias[i] + sum over k of weights[i][k] * x[k][p], for `count` positions p of an
- * image's planes. There are at least MIXING_ROWS rows, and a vector of positions. */
-typedef struct simd_mixing {
-    int64_t rows, depth, count, stride;
-    const float *weights;
-    int64_t weight_row_stride, weight_depth_stride;
-    const float *x, *bias; /* the second may be NULL */
-    float *result;
-    float *panel; /* room for `depth` times `gemm_columns` floats */
-    /* To be fetched into the cache: an array like the result, and the next call's x and result, as
-     * offsets from these. */
-    const float *upcoming;
-    int64_t next_x, next_result;
-} simd_mixing;
-
 typedef struct simd_kernels {
     const char *name;  /* as in FERRY_CPU_ISA */
     const char *title; /* for people */
@@ -294,7 +278,6 @@ typedef struct simd_kernels {
     void (*collect)(const simd_planes *planes, float *result);
     const winograd_kernels *winograd;
     const struct band_kernels *bands;
-    void (*mix_channels)(const simd_mixing *mixing);
     const stencil_kernels *stencils;
 
     /* Element i is divided by divisors[i], where given. */

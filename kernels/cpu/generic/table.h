@@ -11,7 +11,6 @@
 #include "kernels/cpu/generic/nibbles.h"
 #include "kernels/cpu/generic/norm.h"
 #include "kernels/cpu/generic/packed_gemm.h"
-#include "kernels/cpu/generic/pointwise.h"
 #include "kernels/cpu/generic/runs.h"
 #include "kernels/cpu/generic/sequences.h"
 #include "kernels/cpu/generic/softmax.h"
@@ -58,7 +57,6 @@ const simd_kernels SET_SYMBOL = {
     .collect = collect,
     .winograd = &winograd,
     .bands = &bands,
-    .mix_channels = mix_channels,
     .stencils = &stencils,
     .window_spread = window_spread,
     .window_sum = window_sum,

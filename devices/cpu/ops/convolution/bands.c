@@ -302,29 +302,18 @@ static void correlate(const cpu_task *task, int64_t index, span planes, float *w
     }
 }
 
-/* The first part of the positions is summed in the output, and each other in `weights`. */
 static void run_correlation(const cpu_task *task) {
     const band_plan *plan = task->plan;
     size_t part = task->index / plan->plane_parts;
     span bands = span_part(bands_in_group(plan), 1, part, plan->position_parts);
     span planes = span_part(plan->planes, task->simd->bands->correlated_planes,
                             task->index % plan->plane_parts, plan->plane_parts);
-    float *weights = part ? task_scratch(task, plan->weights, part - 1) : task_output(task, 0);
+    float *weights = part_of_sums(task, plan->weights, part);
     for (int64_t group = 0; group < plan->groups; group++) {
         for (int64_t index = bands.first; index < bands.end; index++) {
             correlate(task, group * bands_in_group(plan) + index, planes, weights,
                       index > bands.first);
         }
-    }
-}
-
-static void run_totals(const cpu_task *task) {
-    const band_plan *plan = task->plan;
-    span own = task_span(task, operand_count(task->node->outputs), SIMD_MAX_LANES);
-    for (size_t part = 1; part < plan->position_parts; part++) {
-        task->simd->accumulate((float *)task_output(task, 0) + own.first,
-                               (float *)task_scratch(task, plan->weights, part - 1) + own.first,
-                               length_of(own));
     }
 }
 
@@ -494,12 +483,7 @@ static bool add_correlation(cpu_planner *planner, band_plan *plan, double work) 
     plan->weights = plan_scratch(planner, plan->position_parts - 1, weights);
     plan_dispatch(planner, run_correlation, plan->position_parts * plan->plane_parts, plan,
                   sizeof *plan);
-    if (parts > 1) {
-        plan_dispatch(
-            planner, run_totals,
-            plan_tasks(planner, divide_up(weights, SIMD_MAX_LANES), (double)(weights * parts)),
-            plan, sizeof *plan);
-    }
+    plan_totals(planner, plan->weights, plan->position_parts);
     return true;
 }
 

@@ -1,17 +1,5 @@
 #include "devices/cpu/ops/convolution/methods.h"
 
-void plan_own_arrays(cpu_planner *planner, const own_array *arrays, size_t count) {
-    size_t start = planner->scratch_size;
-    for (size_t at = 0; at < count; at++) {
-        *arrays[at].room = plan_scratch(planner, 1, arrays[at].floats);
-    }
-    size_t stride = planner->scratch_size - start;
-    for (size_t at = 0; at < count; at++) {
-        arrays[at].room->stride = stride;
-    }
-    planner->scratch_size = add_sizes(start, multiply_size(stride, planner->runtime->threads));
-}
-
 static bool plan_pass(cpu_planner *planner, conv_pass pass, const ferry_operand *x,
                       const ferry_operand *y, const ferry_operand *weights) {
     int64_t groups = INTEGER_OF(planner->node, "groups");
@@ -30,7 +18,7 @@ static bool plan_pass(cpu_planner *planner, conv_pass pass, const ferry_operand 
     /* An update is kept from the methods whose sums plan_edges may still change. */
     const epilogue *update = pass == CONV_WEIGHT_GRAD ? epilogue_take(planner) : NULL;
     bool planned = plan_stencil(planner, &shape) || plan_depthwise(planner, &shape) ||
-                   plan_pointwise(planner, &shape) ||
+
                    (planner->runtime->winograd && plan_winograd(planner, &shape));
     planner->epilogue = update ? update : planner->epilogue;
     if (!planned && plan_borders(planner, &shape)) {

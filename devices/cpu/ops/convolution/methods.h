@@ -23,11 +23,20 @@ typedef struct convolution {
 /* Adds the node's dispatches, or returns false where the shape does not suit it. */
 typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
-conv_method plan_winograd, plan_as_products, plan_pointwise, plan_stencil, plan_depthwise,
-    plan_borders, plan_in_bands, plan_sweep, plan_weight_sums;
+conv_method plan_winograd, plan_as_products, plan_stencil, plan_depthwise, plan_borders,
+    plan_in_bands, plan_sweep, plan_weight_sums;
 
 /* Adds what must follow the weights' gradient, by any method that multiplies the padding. */
 void plan_edges(cpu_planner *planner, const convolution *shape);
+
+/* A weights' gradient may be summed in parts: the first in the output, and the others in `later`.
+ */
+static inline float *part_of_sums(const cpu_task *task, scratch later, size_t part) {
+    return part ? task_scratch(task, later, part - 1) : task_output(task, 0);
+}
+
+/* Adds what joins those parts. */
+void plan_totals(cpu_planner *planner, scratch later, size_t parts);
 
 /* Reserves these arrays for each worker, side by side. In separate scratches, the processor would
  * fetch past the end of one worker's array, and take the next one's lines from its core. */

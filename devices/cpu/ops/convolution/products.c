@@ -1,4 +1,4 @@
-/* 1x1 filters between many channels, as large matrix products. The positions of all images make one
+/* 1x1 filters, as large matrix products. The positions of all images make one
  * axis, which is cut into pieces: the columns of a forward product or of the input's gradient, and
  * the depth of the weights' gradient.
  *
@@ -10,8 +10,8 @@
 enum {
     STRIP_VECTORS = 3, /* a strip's rows are a multiple of a tile's, and of a transposition's */
     LEAST_STRIP = 24,
-    LEAST_CHANNELS = 48, /* on each side, that repay packing the positions and copying them out */
-    OWN_COLUMNS = 192,   /* that repay a thread for reading all the weights */
+    LEAST_CHANNELS = 8, /* on each side, that repay packing */
+    OWN_COLUMNS = 192,  /* that repay a thread for reading all the weights */
     LEAST_COLUMNS = 64,
     MOST_KEPT_ROWS = 336, /* whose sums are kept from one block of the depth to the next */
     MOST_SLICES = 4,
@@ -36,9 +36,10 @@ typedef struct product_plan {
     /* For the input's gradient, the weights' columns make the strips. For the weights' gradient,
      * x does, and the sums are its transposition. */
     bool transposed;
+    bool direct;  /* the results need no copying out */
     bool by_rows; /* a thread keeps some rows of the weights, and not some images */
     int64_t strip, result_stride;
-    scratch blocks, strips, results;
+    scratch blocks, strips, results, parts;
     const epilogue *epilogue;
 } product_plan;
 
@@ -159,16 +160,25 @@ static void store_strip(const cpu_task *task, epilogue_run *epilogue, const piec
         simd_stream to = runs_of(&y, piece, image, rows), from = to;
         from.first = results + image * y.size;
         from.stride = plan->result_stride;
-        task->simd->copy_runs(&from, (float *)to.first, y.size, bias ? bias + rows.first : NULL);
+        if (!plan->direct) {
+            task->simd->copy_runs(&from, (float *)to.first, y.size,
+                                  bias ? bias + rows.first : NULL);
+        }
         epilogue_finish_rows(epilogue, &(rectangle){to.first - y.data, to.runs, to.length, y.size},
                              NULL, y.size);
     }
 }
 
-static void expect_results(const cpu_task *task, stream_list *list, const piece *piece, span rows) {
+static void expect_results(const cpu_task *task, stream_list *list, const piece *next,
+                           const piece *piece, span rows) {
     const product_plan *plan = task->plan;
     planes y = {task_output(task, 0), plan->rows, plan->pieces.size, true};
-    expect_planes(list, &y, piece, rows);
+    if (plan->direct) { /* these are being written already */
+        expect_planes(list, &y, rows.end < plan->rows ? piece : next,
+                      strip_from(plan, rows.end % plan->rows, (span){0, plan->rows}));
+    } else {
+        expect_planes(list, &y, piece, rows);
+    }
     for (size_t at = 0; plan->epilogue && at < plan->epilogue->distant_count; at++) {
         y.data = task_data(task, plan->epilogue->distant[at]);
         y.written = at >= plan->epilogue->first_written;
@@ -202,13 +212,17 @@ static void multiply_block(const cpu_task *task, epilogue_run *epilogue, const b
                           : weights_of(task, strip_from(plan, next->rows.first, next->rows),
                                        next->others));
         if (last) {
-            expect_results(task, &list, &now->piece, rows);
+            expect_results(task, &list, &next->piece, &now->piece, rows);
         }
         expect_planes(&list, &x, &next->piece, share_of(next->others, rows, now->rows));
         take_weights(task, weights_of(task, rows, now->others), &strip);
         strip.rows = length_of(rows);
         strip.c = (float *)task_scratch(task, plan->results, task->worker) +
                   (plan->other_parts > 1 ? rows.first - now->rows.first : 0) * plan->result_stride;
+        if (plan->direct) {
+            planes y = {task_output(task, 0), plan->rows, x.size, true};
+            strip.c = (float *)runs_of(&y, &now->piece, 0, rows).first;
+        }
         task->simd->multiply_packed(&strip, list.items, list.count);
         if (last) {
             store_strip(task, epilogue, &now->piece, rows, strip.c);
@@ -291,10 +305,6 @@ static void sum_block(const cpu_task *task, epilogue_run *epilogue, const block 
     }
 }
 
-static bool has_totals(const product_plan *plan) {
-    return plan->position_parts > 1 || plan->transposed;
-}
-
 static void run_sums(const cpu_task *task) {
     const product_plan *plan = task->plan;
     size_t cells = task->count / plan->position_parts, across = cells / plan->row_parts;
@@ -302,51 +312,30 @@ static void run_sums(const cpu_task *task) {
     span pieces = span_part(count_pieces(&plan->pieces), 1, part, plan->position_parts);
     span parts = span_part((int64_t)plan->other_parts, 1, cell % across, across);
     epilogue_run room;
-    epilogue_run *epilogue = has_totals(plan) ? NULL : epilogue_begin(&room, plan->epilogue, task);
-    float *sums = has_totals(plan) ? task_scratch(task, plan->results, part) : task_output(task, 0);
+    epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
+    float *own = part_of_sums(task, plan->parts, part);
+    float *sums = plan->transposed ? task_scratch(task, plan->results, task->worker) : own;
     block now = {.rows = span_part(plan->rows, 2, cell / across, plan->row_parts)}, next = now;
     for (size_t other = (size_t)parts.first; other < (size_t)parts.end; other++) {
         now.others = span_part(plan->others, task->simd->gemm_columns, other, plan->other_parts);
-        for (int64_t index = pieces.first; index < pieces.end; index++) {
+        gemm strip = {.c = sums + now.rows.first * plan->result_stride + now.others.first,
+                      .c_row_stride = plan->result_stride,
+                      .roomy = plan->transposed};
+        for (int64_t index = pieces.first; index < pieces.end; index++, strip.add = true) {
             bool last = index + 1 == pieces.end;
             bool turning = last && other + 1 < (size_t)parts.end;
             now.piece = piece_at(&plan->pieces, index);
             next.piece = piece_at(&plan->pieces, turning ? pieces.first : index + 1);
             next.others = span_part(plan->others, task->simd->gemm_columns, other + turning,
                                     plan->other_parts);
-            gemm strip = {.c = sums + now.rows.first * plan->result_stride + now.others.first,
-                          .c_row_stride = plan->result_stride,
-                          .add = index > pieces.first,
-                          .roomy = has_totals(plan)};
             sum_block(task, last ? epilogue : NULL, &now, &next, strip);
         }
+        if (plan->transposed) {
+            task->simd->transpose(own + now.others.first * plan->rows + now.rows.first, plan->rows,
+                                  strip.c, strip.c_row_stride, length_of(now.rows),
+                                  length_of(now.others));
+        }
     }
-}
-
-static void run_totals(const cpu_task *task) {
-    const product_plan *plan = task->plan;
-    span rows = task_span(task, plan->rows, SIMD_MAX_LANES);
-    int64_t stride = plan->result_stride, count = length_of(rows);
-    float *total = (float *)task_scratch(task, plan->results, 0) + rows.first * stride;
-    for (size_t part = 1; part < plan->position_parts; part++) {
-        task->simd->accumulate(
-            total, (float *)task_scratch(task, plan->results, part) + rows.first * stride,
-            count * stride);
-    }
-    float *output = task_output(task, 0);
-    rectangle finished = {rows.first * plan->others, count, plan->others, plan->others};
-    if (plan->transposed) {
-        finished = (rectangle){rows.first, plan->others, count, plan->rows};
-        task->simd->transpose(output + finished.first, plan->rows, total, stride, count,
-                              plan->others);
-    } else {
-        simd_stream runs = {
-            .first = total, .runs = count, .stride = stride, .length = plan->others};
-        task->simd->copy_runs(&runs, output + finished.first, plan->others, NULL);
-    }
-    epilogue_run room;
-    epilogue_finish_rows(epilogue_begin(&room, plan->epilogue, task), &finished,
-                         output + finished.first, finished.stride);
 }
 
 /* ---- Planning ---- */
@@ -375,10 +364,10 @@ static int64_t round_up(int64_t count, int64_t multiple) {
 
 /* The floats that a task should keep in its core's own cache. */
 static int64_t room_of(const cpu_planner *planner) {
-    return (int64_t)(thread_pool_cache_size(planner->runtime->pool) / sizeof(float)) * 4 / 8;
+    return (int64_t)(thread_pool_cache_size(planner->runtime->pool) / sizeof(float)) / 2;
 }
 
-static bool add_products(cpu_planner *planner, product_plan *plan, double work) {
+static void add_products(cpu_planner *planner, product_plan *plan, double work) {
     int64_t tasks = (int64_t)plan_tasks(planner, INT64_MAX, work);
     int64_t positions = plan->pieces.images * plan->pieces.size;
     int64_t depths = divide_up(plan->others, GEMM_DEPTH);
@@ -394,24 +383,27 @@ static bool add_products(cpu_planner *planner, product_plan *plan, double work) 
     int64_t width = round_up(cut_evenly(&plan->pieces, most, parts, tasks), SIMD_MAX_LANES);
     plan->row_parts = (size_t)parts;
     plan->other_parts = (size_t)depths;
-    plan->result_stride = width | SIMD_MAX_LANES;
+    plan->direct = (int64_t)plan->pieces.bundles == plan->pieces.images &&
+                   planner->node->input_count == 2 &&
+                   plan->pieces.size % planner->runtime->simd->lanes == 0;
+    plan->result_stride = plan->direct ? plan->pieces.size : width | SIMD_MAX_LANES;
     PLAN_OWN_ARRAYS(planner, {&plan->strips, plan->strip * PACKED_ROW_STRIDE},
-                    {&plan->results, kept * plan->result_stride}, {&plan->blocks, depth * width});
+                    {&plan->results, plan->direct ? 0 : kept * plan->result_stride},
+                    {&plan->blocks, depth * width});
     plan->epilogue = epilogue_take(planner);
     plan_dispatch(planner, run_products,
                   plan_slices(planner, count_pieces(&plan->pieces) * parts, work), plan,
                   sizeof *plan);
-    return true;
 }
 
-static bool add_sums(cpu_planner *planner, product_plan *plan, double work) {
+static void add_sums(cpu_planner *planner, product_plan *plan, double work) {
     const simd_kernels *simd = planner->runtime->simd;
     int64_t tasks = (int64_t)plan_tasks(planner, INT64_MAX, work);
     /* Parts of the positions keep each thread on its own images, but each needs a copy of the
      * weights. They are taken as far as those copies stay small beside the activations. */
     int64_t weights = plan->rows * plan->others;
     int64_t affordable =
-        plan->pieces.images * plan->pieces.size * (plan->rows + plan->others) / (4 * weights);
+        plan->pieces.images * plan->pieces.size * (plan->rows + plan->others) / (2 * weights);
     int64_t parts = larger(1, smaller(affordable, tasks));
     int64_t depth = cut_evenly(&plan->pieces, GEMM_DEPTH, 1, parts);
     int64_t count = count_pieces(&plan->pieces);
@@ -424,31 +416,27 @@ static bool add_sums(cpu_planner *planner, product_plan *plan, double work) {
         plan->rows = weights / plan->others;
     }
     int64_t cells = tasks / parts, panels = divide_up(plan->others, simd->gemm_columns);
-    int64_t across = plan->others > plan->rows ? smaller(cells, panels) : 1;
+    /* Whole rows stay with one core as far as they go round, since an update is slow on parts. */
+    int64_t down = smaller(cells, divide_up(plan->rows, plan->strip));
+    int64_t across = smaller(cells / down, panels);
     int64_t widest = larger(1, room_of(planner) * 3 / 4 / depth / simd->gemm_columns);
-    plan->row_parts = (size_t)smaller(cells / across, divide_up(plan->rows, plan->strip));
+    plan->row_parts = (size_t)down;
     plan->other_parts = (size_t)smaller(round_up(divide_up(panels, widest), across), panels);
     if (tasks > 1 && cells == 1) { /* so that a fast core can take over from a slow one */
-        parts *= larger(1, smaller(smaller(affordable / 4, count / 2) / tasks, MOST_SLICES));
+        parts *= larger(1, smaller(smaller(affordable / 8, count / 2) / tasks, MOST_SLICES));
     }
     plan->position_parts = (size_t)parts;
-    plan->result_stride = has_totals(plan) ? round_up(plan->others, simd->lanes) : plan->others;
+    plan->result_stride = plan->transposed ? round_up(plan->others, simd->lanes) : plan->others;
     int64_t width = divide_up(panels, (int64_t)plan->other_parts) * simd->gemm_columns;
     PLAN_OWN_ARRAYS(planner,
                     {&plan->strips, larger(plan->strip, simd->gemm_columns) * PACKED_ROW_STRIDE},
+                    {&plan->results, plan->transposed ? plan->rows * plan->result_stride : 0},
                     {&plan->blocks, width * round_up(depth, simd->lanes)});
-    plan->results = plan_scratch(planner, has_totals(plan) ? plan->position_parts : 0,
-                                 plan->rows * plan->result_stride);
-    plan->epilogue = epilogue_take(planner);
+    plan->parts = plan_scratch(planner, plan->position_parts - 1, weights);
+    plan->epilogue = parts > 1 || plan->transposed ? NULL : epilogue_take(planner);
     plan_dispatch(planner, run_sums, plan->position_parts * plan->row_parts * (size_t)across, plan,
                   sizeof *plan);
-    if (has_totals(plan)) {
-        plan_dispatch(planner, run_totals,
-                      plan_tasks(planner, divide_up(plan->rows, SIMD_MAX_LANES),
-                                 (double)(weights * (parts + 1))),
-                      plan, sizeof *plan);
-    }
-    return true;
+    plan_totals(planner, plan->parts, plan->position_parts);
 }
 
 bool plan_as_products(cpu_planner *planner, const convolution *shape) {
@@ -471,5 +459,6 @@ bool plan_as_products(cpu_planner *planner, const convolution *shape) {
     }
     double work = (double)(shape->images * size) *
                   ((double)(plan.rows * plan.others) * MULTIPLICATION_WORK + (double)plan.rows);
-    return (weights ? add_sums : add_products)(planner, &plan, work);
+    (weights ? add_sums : add_products)(planner, &plan, work);
+    return true;
 }
