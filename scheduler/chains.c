@@ -174,7 +174,7 @@ static int32_t original_of(const graph *graph, const graph_node *node) {
     return graph->tensors.items[node->outputs->buffer].repeats;
 }
 
-/* A rehearsal may repeat a norm twice in quick succession, to drop its result in between. In a
+/* A rehearsal may repeat a node twice in quick succession, to drop its result in between. In a
  * chain that takes no memory, so the first repetition serves for both. False when out of memory. */
 static bool merge_repetitions(const policy *policy, graph *graph, zone *scratch) {
     int32_t *holders = zone_indices(scratch, graph->tensors.count);
@@ -189,7 +189,7 @@ static bool merge_repetitions(const policy *policy, graph *graph, zone *scratch)
         while (earlier < index && original_of(graph, &nodes[earlier]) != original_of(graph, node)) {
             earlier++;
         }
-        if (node->repeated && earlier < index && role_of(policy, graph, node).normalises) {
+        if (node->repeated && earlier < index && role_of(policy, graph, node).channels) {
             for (size_t at = 0; at < node->output_count; at++) {
                 holders[node->outputs[at].buffer] = nodes[earlier].outputs[at].buffer;
                 graph->tensors.items[node->outputs[at].buffer].repeats = 0;

@@ -4,6 +4,7 @@
 #ifndef FERRY_KERNELS_CPU_SIMD_H
 #define FERRY_KERNELS_CPU_SIMD_H
 
+#include "kernels/cpu/activation.h"
 #include "kernels/cpu/moments.h"
 #include "kernels/cpu/sequences.h"
 #include "kernels/cpu/stencil.h"
@@ -262,6 +263,11 @@ typedef struct simd_kernels {
     /* With one set of factors for each row. dy may be NULL, and the result may be an input. It
      * fetches `upcoming`, an array like x, into the cache. */
     void (*affine)(const simd_rows *data, const simd_affine *factors, const float *upcoming);
+    /* The same with no dy, on rows of at least a vector, and then a clamp in place of the result.
+     */
+    void (*affine_clamp)(const simd_rows *data, const simd_affine *factors,
+                         const simd_activation *clamp);
+    void (*silu)(const float *x, int64_t count, const simd_activation *silu);
 
     /* 1 + the index of a loop that runs these instructions with no decoding, or 0. */
     size_t (*find_precompiled)(const simd_instruction *instructions);

@@ -10,6 +10,7 @@
 
 #include "devices/cpu/formula.h"
 #include "devices/cpu/ops/convolution/stencil.h"
+#include "devices/cpu/thread_scratch.h"
 
 enum {
     MAX_STEP_INPUTS = 5,
@@ -33,6 +34,14 @@ typedef struct chain_place {
     int64_t offset, image_stride, channel_stride;
 } chain_place;
 
+/* An activation, and perhaps its gradient, that a step runs in one pass: the steps after a map, or
+ * this one and the next. Only a clamp has bounds, which are its gradient's or those of a ReLU. */
+typedef struct step_join {
+    const struct chain_step *function, *gradient; /* or NULL */
+    float low, high;
+    bool open;
+} step_join;
+
 typedef struct chain_step {
     step_kind kind;
     const ferry_node *node;
@@ -42,6 +51,7 @@ typedef struct chain_step {
     /* A tile that a later step will want, to be fetched meanwhile. It lies so many channels on. */
     chain_place upcoming;
     int64_t upcoming_channels;
+    step_join join;
     union {
         struct {
             cpu_row row;
@@ -68,13 +78,14 @@ typedef struct chain_plan {
     int64_t images, channels;
     int64_t block;       /* channels */
     int64_t zeroed_size; /* floats at the start of a worker's room that begin as zeros */
-    scratch rooms;
+    thread_scratch rooms;
 } chain_plan;
 
 /* What a node becomes, with STEP_SUMS for both halves, or STEP_NONE where no chain takes it. */
 step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node);
 /* Adds the one dispatch of planner->region. */
 ferry_status plan_chain(cpu_planner *planner, ferry_error *error);
+void join_steps(const simd_kernels *simd, chain_step *steps, size_t count);
 void run_chain(const cpu_task *task);
 
 #endif

@@ -36,6 +36,14 @@ static int64_t plane_size(const ferry_operand *operand) {
     return axes_count(&operand->shape, 2, operand->shape.rank);
 }
 
+static size_t count_steps(const ferry_region *region) {
+    size_t count = 0;
+    for (size_t at = 0; at < region->node_count; at++) {
+        count += region->nodes[at]->output_count > 1 ? 2 : 1;
+    }
+    return count;
+}
+
 static bool add_steps(chaining *chain, const ferry_node *node) {
     cpu_planner *planner = chain->planner;
     chain_step step = {chain_step_kind(planner->runtime, node), .node = node};
@@ -251,7 +259,8 @@ static int patience_of(const chain_step *step) {
                                    [STEP_SUMS] = 2,
                                    [STEP_MAP] = 1,
                                    [STEP_REDUCTION] = 0};
-    return step->upcoming.buffer == IN_SCRATCH ? patience[step->kind] : 0;
+    bool silu = step->kind == STEP_ELEMENTWISE && step->join.function;
+    return step->upcoming.buffer == IN_SCRATCH ? patience[silu ? STEP_STENCIL : step->kind] : 0;
 }
 
 /* Has a step with tiles of the same size ask for a binding's tiles before `user` first needs them.
@@ -316,8 +325,10 @@ static int64_t choose_block(const chaining *chain) {
 
 ferry_status plan_chain(cpu_planner *planner, ferry_error *error) {
     const ferry_region *region = planner->region;
-    chain_step steps[MAX_STEPS];
-    chaining chain = {planner, .steps = steps};
+    chaining chain = {planner, .steps = ZONE_ARRAY(planner->zone, chain_step, count_steps(region))};
+    if (!chain.steps) {
+        return FAIL_MEMORY(error);
+    }
     bool fits = region->node_count <= MAX_CHAIN_NODES &&
                 region->buffer_count - region->binding_count <= COUNT_OF(chain.inner);
     for (size_t at = 0; at < region->node_count; at++) {
@@ -332,9 +343,10 @@ ferry_status plan_chain(cpu_planner *planner, ferry_error *error) {
     plan->block = choose_block(&chain);
     choose_phases(&chain);
     place_values(&chain);
+    join_steps(planner->runtime->simd, chain.steps, plan->step_count);
     plan_fetches(&chain);
-    plan->steps = zone_copy(planner->zone, steps, plan->step_count * sizeof *steps);
-    plan->rooms = plan_scratch(planner, planner->runtime->threads, chain.room_size);
+    plan->steps = chain.steps;
+    plan->rooms = plan_thread_scratch(planner, chain.room_size);
     size_t tasks = plan_slices(planner, divide_up(plan->channels, plan->block),
                                chain.work * (double)(plan->images * plan->channels));
     plan_dispatch(planner, run_chain, tasks, plan, sizeof *plan);

@@ -2,6 +2,7 @@
 #include "devices/cpu/chain/chain.h"
 #include "devices/cpu/ops/batch_norm.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct tile {
@@ -100,18 +101,55 @@ static void run_stencil(const tile *tile, const chain_step *step) {
         tile->room + step->padded + layout->start, upcoming_of(tile, step)});
 }
 
-static void run_step(const tile *tile, const chain_step *step) {
+static simd_activation activation_of(const tile *tile, const chain_step *step) {
+    const step_join *join = &step->join;
+    return (simd_activation){locate(tile, join->function->outputs),
+                             join->gradient ? locate(tile, join->gradient->inputs) : NULL,
+                             join->gradient ? locate(tile, join->gradient->outputs) : NULL,
+                             upcoming_of(tile, step),
+                             join->low,
+                             join->high,
+                             join->open};
+}
+
+/* Gives the number of steps that it has run. A clamp's bounds are known only now. */
+static size_t run_map(const tile *tile, const chain_step *step) {
+    const simd_affine *factors = (const simd_affine *)(tile->room + step->factors);
+    const step_join *join = &step->join;
+    simd_rows planes = {tile->planes, step->size, locate(tile, &step->inputs[step->backward]),
+                        step->backward ? locate(tile, step->inputs) : NULL,
+                        locate(tile, step->outputs)};
+    if (join->function) {
+        simd_activation clamp = activation_of(tile, step);
+        if (join->function->node->input_count > 1) {
+            clamp.low = *locate(tile, &join->function->inputs[1]);
+            clamp.high = *locate(tile, &join->function->inputs[2]);
+        }
+        if (join->gradient ? clamp.low == join->low && clamp.high == join->high
+                           : !isunordered(clamp.low, clamp.high)) {
+            tile->task->simd->affine_clamp(&planes, factors, &clamp);
+            return join->gradient ? 3 : 2;
+        }
+    }
+    tile->task->simd->affine(&planes, factors, upcoming_of(tile, step));
+    return 1;
+}
+
+/* Likewise. */
+static size_t run_step(const tile *tile, const chain_step *step) {
     const simd_kernels *simd = tile->task->simd;
+    if (step->kind == STEP_MAP) {
+        return run_map(tile, step);
+    }
+    if (step->join.function) {
+        simd_activation silu = activation_of(tile, step);
+        simd->silu(locate(tile, step->join.function->inputs), tile->planes * step->size, &silu);
+        return step->join.gradient ? 2 : 1;
+    }
     if (step->kind == STEP_ELEMENTWISE) {
         run_elementwise(tile, step);
     } else if (step->kind == STEP_SUMS) {
         run_sums(*tile, step);
-    } else if (step->kind == STEP_MAP) {
-        simd_rows planes = {tile->planes, step->size, locate(tile, &step->inputs[step->backward]),
-                            step->backward ? locate(tile, step->inputs) : NULL,
-                            locate(tile, step->outputs)};
-        simd->affine(&planes, (const simd_affine *)(tile->room + step->factors),
-                     upcoming_of(tile, step));
     } else if (step->kind == STEP_REDUCTION) {
         simd_rows planes = {tile->planes, step->size, locate(tile, step->inputs),
                             .result = locate(tile, step->outputs)};
@@ -119,13 +157,14 @@ static void run_step(const tile *tile, const chain_step *step) {
     } else {
         run_stencil(tile, step);
     }
+    return 1;
 }
 
 static void run_phase(tile tile, const chain_step *first, const chain_step *end) {
     const chain_plan *plan = tile.task->plan;
     for (tile.image = 0; tile.image < plan->images; tile.image++) {
-        for (const chain_step *step = first; step < end; step++) {
-            run_step(&tile, step);
+        for (const chain_step *step = first; step < end;) {
+            step += run_step(&tile, step);
         }
     }
     tile.image = 0;
@@ -144,7 +183,7 @@ void run_chain(const cpu_task *task) {
     const chain_plan *plan = task->plan;
     const chain_step *last = plan->steps + plan->step_count;
     span channels = task_span(task, plan->channels, plan->block);
-    tile tile = {task, task_scratch(task, plan->rooms, task->worker), .channel = channels.first};
+    tile tile = {task, thread_scratch_take(task, &plan->rooms), .channel = channels.first};
     memset(tile.room, 0, (size_t)plan->zeroed_size * sizeof(float));
     for (; tile.channel < channels.end; tile.channel += plan->block) {
         tile.planes = smaller(plan->block, channels.end - tile.channel);
@@ -156,4 +195,5 @@ void run_chain(const cpu_task *task) {
             run_phase(tile, first, end);
         }
     }
+    thread_scratch_give_back(task, &plan->rooms, tile.room);
 }

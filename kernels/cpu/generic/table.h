@@ -2,6 +2,7 @@
 #ifndef FERRY_KERNELS_CPU_GENERIC_TABLE_H
 #define FERRY_KERNELS_CPU_GENERIC_TABLE_H
 
+#include "kernels/cpu/generic/activation.h"
 #include "kernels/cpu/generic/bands.h"
 #include "kernels/cpu/generic/bfloats.h"
 #include "kernels/cpu/generic/elementwise.h"
@@ -49,6 +50,8 @@ const simd_kernels SET_SYMBOL = {
     .norm_gradient = normalise_gradient,
     .moments = moments,
     .affine = affine,
+    .affine_clamp = affine_clamp,
+    .silu = activate_silu,
     .find_precompiled = find_precompiled,
     .evaluate = evaluate_formula,
     .fill_rows = fill_rows,
