@@ -59,7 +59,7 @@ ferry_status kernel_functions_check(const simd_kernels *simd, uint32_t step, fer
         double ulps;
     } bounds[] = {
         {"exp", exp, 1.5}, {"log", log, 1.5},       {"tanh", tanh, 2},
-        {"erf", erf, 2},   {"sigmoid", sigmoid, 3},
+        {"erf", erf, 2},   {"sigmoid", sigmoid, 3}, {"expm1", expm1, 3},
     };
     for (size_t index = 0; index < COUNT_OF(bounds); index++) {
         const simd_row *row = find_row(simd, bounds[index].op);
