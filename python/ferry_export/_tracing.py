@@ -125,6 +125,14 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: object = None) 
     return differences.amax(-1) if p == float("inf") else differences.pow(p).sum(-1).pow(1 / p)
 
 
+def _attention(*args: Any, **kwargs: Any) -> Tensor:
+    """With a mask that trains, the trace and the export disagree on the result's strides."""
+    y = functional.scaled_dot_product_attention(*args, **kwargs)
+    mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
+    trains = mask is not None and mask.requires_grad
+    return y.clone(memory_format=torch.contiguous_format) if trains else y
+
+
 def _refuse(what: str) -> Callable[..., Tensor]:
     def refuse(*_: object, **__: object) -> Tensor:
         raise ExportError(f"the model calls {what}")
@@ -145,6 +153,7 @@ _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     functional.dropout2d: _channel_dropout(2),
     functional.dropout3d: _channel_dropout(3),
     functional.embedding: _embedding,
+    functional.scaled_dot_product_attention: _attention,
     **RECURRENT_STAND_INS,
 }
 

@@ -153,6 +153,16 @@ class Export(unittest.TestCase):
         parts = {"first": nn.Linear(4, 4), "second": nn.Linear(4, 4), "head": nn.Linear(4, 3)}
         self.check(Model(forward, **parts), torch.randn(ROWS, 4))
 
+    def test_attention_with_a_bias_that_trains(self):
+        def forward(m, x):
+            q, k, v = m.qkv(x).view(-1, 5, 3, 2, 4).permute(2, 0, 3, 1, 4)
+            y = functional.scaled_dot_product_attention(q, k, v, attn_mask=m.bias)
+            return m.head(y.transpose(1, 2).reshape(-1, 5, 8)).mean(1)
+
+        parts = {"qkv": nn.Linear(4, 24), "head": nn.Linear(8, 3)}
+        bias = nn.Parameter(torch.randn(1, 2, 5, 5))
+        self.check(Model(forward, bias=bias, **parts), torch.randn(ROWS, 5, 4))
+
     def test_batch_norm_keeps_the_mode_of_each_module(self):
         model = nn.Sequential(nn.BatchNorm2d(2).eval(), *convolutional())
         self.check(model, torch.randn(ROWS, 2, 4, 4))
