@@ -6,13 +6,16 @@
 
 enum {
     ROW_WORK = 32, /* of the sum across a vector's lanes that ends each row */
-    COLUMN_GRAIN = 16
+    COLUMN_GRAIN = 16,
+    /* Wide rows are cut into short pieces, so that each thread sums the rows that it made. */
+    WIDE_ROW = 64,
+    WIDE_PIECE = 128
 };
 
 /* [outer, length, inner] to [outer, pieces, inner]. */
 typedef struct reduce_pass {
     simd_reduction kind;
-    int64_t outer, length, inner, pieces;
+    int64_t outer, length, inner, piece, pieces;
     float divisor;
     bool first, last; /* otherwise it reads `from` and writes `to` */
     scratch from, to;
@@ -21,8 +24,8 @@ typedef struct reduce_pass {
 static void reduce_piece(const cpu_task *task, const float *x, float *result, int64_t index,
                          span columns) {
     const reduce_pass *pass = task->plan;
-    int64_t first = index % pass->pieces * REDUCED_PIECE;
-    int64_t length = smaller(REDUCED_PIECE, pass->length - first);
+    int64_t first = index % pass->pieces * pass->piece;
+    int64_t length = smaller(pass->piece, pass->length - first);
     x += (index / pass->pieces * pass->length + first) * pass->inner + columns.first;
     result += index * pass->inner + columns.first;
     if (pass->inner == 1) {
@@ -58,7 +61,10 @@ static void run_pass(const cpu_task *task) {
 /* Adds the passes of one run of axes. `pass` carries on from the run before. */
 static void add_passes(cpu_planner *planner, reduce_pass *pass, bool final, float divisor) {
     do {
-        pass->pieces = divide_up(pass->length, REDUCED_PIECE);
+        bool wide = pass->first && pass->outer == 1 && pass->inner >= WIDE_ROW &&
+                    pass->length >= (int64_t)4 * WIDE_PIECE;
+        pass->piece = wide ? WIDE_PIECE : REDUCED_PIECE;
+        pass->pieces = divide_up(pass->length, pass->piece);
         pass->last = final && pass->pieces == 1;
         pass->divisor = pass->last ? divisor : 1;
         int64_t results = pass->outer * pass->pieces * pass->inner;

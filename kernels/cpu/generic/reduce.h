@@ -126,37 +126,48 @@ static void reduce_rows(simd_reduction kind, const simd_rows *data, float diviso
     }
 }
 
-/* Up to SUM_STAGE rows of one vector's columns. */
-INLINE vec reduce_strip(simd_reduction kind, const float *x, int64_t stride, int64_t rows,
-                        int64_t left) {
-    vec even = vec_set(identity_of(kind));
-    vec odd = even;
-    int64_t row = 0;
+/* Up to SUM_STAGE rows, from `first` on, of some vectors' columns. */
+INLINE void reduce_strip(simd_reduction kind, const simd_rows *data, int64_t first, int64_t at,
+                         const int vectors, int64_t left, float divisor) {
+    int64_t rows = at_most(data->rows - first, SUM_STAGE), stride = data->length, row = 0;
+    const float *x = data->x + first * stride + at;
+    vec even[SUM_CHAINS], odd[SUM_CHAINS];
+    UNROLL for (int part = 0; part < vectors; part++) {
+        even[part] = odd[part] = vec_set(identity_of(kind));
+    }
     for (; row + 2 <= rows; row += 2) {
-        even = combine(kind, even, vec_load(x + row * stride, left));
-        odd = combine(kind, odd, vec_load(x + (row + 1) * stride, left));
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            even[part] = combine(kind, even[part], vec_load(x + row * stride + part * LANES, left));
+            odd[part] =
+                combine(kind, odd[part], vec_load(x + (row + 1) * stride + part * LANES, left));
+        }
     }
-    if (row < rows) {
-        even = combine(kind, even, vec_load(x + row * stride, left));
+    UNROLL for (int64_t part = 0; part < vectors; part++) {
+        float *result = data->result + at + part * LANES;
+        if (row < rows) {
+            even[part] = combine(kind, even[part], vec_load(x + row * stride + part * LANES, left));
+        }
+        vec value = combine(kind, even[part], odd[part]);
+        if (first) {
+            value = combine(kind, vec_load(result, left), value);
+        }
+        if (kind == SIMD_SUM && first + rows == data->rows) {
+            value /= divisor;
+        }
+        vec_store(result, value, left);
     }
-    return combine(kind, even, odd);
 }
 
 INLINE void reduce_columns_as(simd_reduction kind, const simd_rows *data, int64_t columns,
                               float divisor) {
     for (int64_t row = 0; row < data->rows; row += SUM_STAGE) {
-        int64_t rows = at_most(data->rows - row, SUM_STAGE);
-        for (int64_t at = 0; at < columns; at += LANES) {
-            int64_t left = columns - at;
-            vec value =
-                reduce_strip(kind, data->x + row * data->length + at, data->length, rows, left);
-            if (row) {
-                value = combine(kind, vec_load(data->result + at, left), value);
-            }
-            if (kind == SIMD_SUM && row + rows == data->rows) {
-                value /= divisor;
-            }
-            vec_store(data->result + at, value, left);
+        int64_t at = 0;
+        /* A strip's rows may share a set of the cache, so a bias's gradient takes whole lines. */
+        for (; kind == SIMD_SUM && at + CHAINS_LENGTH <= columns; at += CHAINS_LENGTH) {
+            reduce_strip(kind, data, row, at, SUM_CHAINS, LANES, divisor);
+        }
+        for (; at < columns; at += LANES) {
+            reduce_strip(kind, data, row, at, 1, columns - at, divisor);
         }
     }
 }
