@@ -58,7 +58,7 @@ typedef struct simd_step {
 typedef struct simd_upcoming {
     const float *arrays[MOST_UPCOMING];
     int64_t lengths[MOST_UPCOMING];
-    int count;
+    int count, written; /* the first so many are to be written */
 } simd_upcoming;
 
 struct gemm;

@@ -3,6 +3,7 @@
  * Keys and values are packed once for all the blocks, and all the heads, that share them. */
 #include "devices/cpu/ops/matmul.h"
 
+#include "devices/cpu/thread_scratch.h"
 #include "devices/cpu/walk.h"
 
 #include <math.h>
@@ -38,8 +39,9 @@ typedef struct attention_plan {
     ferry_operand masks; /* the first element of each head's */
     int64_t mask_stride;
     bool mask_is_flat;
-    scratch weights, lengths;
-    scratch packed[MASK], packed_turned[MASK], own_gradients[MASK];
+    thread_scratch room;                                /* which begins with the weights */
+    int64_t lengths, packed[MASK], packed_turned[MASK]; /* in that */
+    scratch own_gradients[MASK];
 } attention_plan;
 
 /* A task, at one head. */
@@ -47,6 +49,7 @@ typedef struct attending {
     const cpu_task *task;
     const attention_plan *plan;
     const sequence_kernels *kernels;
+    float *room;
     int64_t head;
     span queries;
     const float *mask;
@@ -109,17 +112,9 @@ static matrix queries_of(const attending *run, const query_block *block) {
     return rows_of(run, block, task_input(run->task, run->plan->query_input), QUERY);
 }
 
-static float *own_scratch(const attending *run, scratch room) {
-    return task_scratch(run->task, room, run->task->worker);
-}
-
 static matrix like_weights(const attending *run, const query_block *block, int64_t offset) {
-    return (matrix){own_scratch(run, run->plan->weights) + offset,
-                    block->rows,
-                    block->columns,
-                    run->plan->stride,
-                    1,
-                    .roomy = true};
+    return (matrix){run->room + offset, block->rows, block->columns,
+                    run->plan->stride,  1,           .roomy = true};
 }
 
 /* ---- Keys and values ---- */
@@ -136,7 +131,7 @@ static bool is_read_in_place(const attending *run, bool turn) {
 }
 
 static float *room_for(const attending *run, size_t input, bool turn) {
-    return own_scratch(run, turn ? run->plan->packed_turned[input] : run->plan->packed[input]);
+    return run->room + (turn ? run->plan->packed_turned[input] : run->plan->packed[input]);
 }
 
 static void pack(const attending *run, size_t input, bool turn) {
@@ -230,8 +225,9 @@ static query_block block_before(const attending *run, int64_t end) {
 
 static attending begin(const cpu_task *task) {
     const attention_plan *plan = task->plan;
-    return (attending){task, plan, task->simd->sequences,
-                       .lengths = task_scratch(task, plan->lengths, task->worker)};
+    float *room = thread_scratch_take(task, &plan->room);
+    return (attending){task, plan, task->simd->sequences, room,
+                       .lengths = (int64_t *)(void *)(room + plan->lengths)};
 }
 
 /* In the backward pass, the weights' gradients are there before, and become those of the scores. */
@@ -267,6 +263,7 @@ static void run_forward(const cpu_task *task) {
             end = block.first;
         }
     }
+    thread_scratch_give_back(task, &plan->room, run.room);
 }
 
 /* Adds the block's share to the keys' or the values' gradient, unless it is the first. */
@@ -312,6 +309,7 @@ static void run_backward(const cpu_task *task) {
             end = block.first;
         }
     }
+    thread_scratch_give_back(task, &plan->room, run.room);
 }
 
 static void run_group_sums(const cpu_task *task) {
@@ -335,22 +333,25 @@ static int64_t whole_vectors(int64_t count) {
     return divide_up(count, SIMD_MAX_LANES) * SIMD_MAX_LANES;
 }
 
+/* Gives where the array begins. */
+static int64_t reserve(int64_t *size, int64_t floats) {
+    *size += whole_vectors(floats);
+    return *size - whole_vectors(floats);
+}
+
 static void plan_room(cpu_planner *planner, attention_plan *plan, bool backward) {
-    size_t threads = planner->runtime->threads;
     plan->stride = whole_vectors(plan->keys) | ROW_PADDING;
-    int64_t block = smaller(plan->queries, LARGE_BLOCK) * plan->stride;
-    plan->gradients = backward ? block : 0;
-    plan->weights = plan_scratch(planner, threads, block + plan->gradients);
-    plan->lengths = plan_scratch(planner, threads * plan->masked, 2 * plan->queries);
+    int64_t block = smaller(plan->queries, LARGE_BLOCK) * plan->stride, size = block;
+    plan->gradients = backward ? reserve(&size, block) : 0;
+    plan->lengths = reserve(&size, plan->masked ? 2 * plan->queries : 0);
     for (size_t input = KEY; input <= VALUE; input++) {
-        int64_t width = plan->widths[input],
-                size = whole_vectors(plan->keys) * whole_vectors(width);
-        plan->packed[input] = plan_scratch(planner, threads * (backward == (input == KEY)), size);
-        plan->packed_turned[input] =
-            plan_scratch(planner, threads * (backward || input == KEY), size);
+        int64_t width = plan->widths[input], all = whole_vectors(plan->keys) * whole_vectors(width);
+        plan->packed[input] = reserve(&size, backward == (input == KEY) ? all : 0);
+        plan->packed_turned[input] = reserve(&size, backward || input == KEY ? all : 0);
         plan->own_gradients[input] =
             plan_scratch(planner, plan->apart, plan->heads * plan->keys * width);
     }
+    plan->room = plan_thread_scratch(planner, size);
 }
 
 static bool plan_either(cpu_planner *planner, bool backward) {

@@ -3,6 +3,7 @@
 #include "graph/ops/recurrence.h"
 #include "devices/cpu/ops/matmul.h"
 #include "devices/cpu/packing.h"
+#include "devices/cpu/thread_scratch.h"
 
 #include <string.h>
 
@@ -16,8 +17,9 @@ typedef struct recurrence_plan {
     bool backward;
     bool spills; /* the weights do not stay in a core's own cache */
     packed_input weights;
-    scratch gated;   /* one step's product, or backward its operand */
-    scratch through; /* the backward product */
+    /* Rows of the weights' share of a step's sums, or backward of its gradient, and then rows of
+     * what that gives to the hidden state. */
+    thread_scratch room;
     int64_t gated_stride, through_stride;
 } recurrence_plan;
 
@@ -75,7 +77,7 @@ static void multiply(const cpu_task *task, float *to, const float *from, int64_t
     task->simd->sequences->multiply_small(&product, plan->spills ? &(simd_upcoming){0} : upcoming);
 }
 
-static simd_step step_of(const cpu_task *task, int64_t step, span rows) {
+static simd_step step_of(const cpu_task *task, int64_t step, span rows, float *room) {
     const recurrence_plan *plan = task->plan;
     const recurrence *layer = &plan->layer;
     bool backward = plan->backward;
@@ -93,7 +95,7 @@ static simd_step step_of(const cpu_task *task, int64_t step, span rows) {
                       plan->gated_stride,
                       .given = given + given_index(layer, step, rows.first),
                       .sums = sums + sums_index(layer, step, rows.first),
-                      .gated = task_scratch(task, plan->gated, task->index),
+                      .gated = room,
                       .kept = backward ? given + gated_index(layer, step, rows.first) : NULL,
                       .bias = backward ? NULL : task_input(task, RECURRENCE_BIAS)};
     for (int64_t state = 0; state < layer->cell->states; state++) {
@@ -111,7 +113,7 @@ static simd_step step_of(const cpu_task *task, int64_t step, span rows) {
 }
 
 static void expect(simd_upcoming *upcoming, const float *array, int64_t length) {
-    if (array && (!upcoming->count || upcoming->arrays[upcoming->count - 1] != array)) {
+    if (array) {
         upcoming->arrays[upcoming->count] = array;
         upcoming->lengths[upcoming->count++] = length;
     }
@@ -120,23 +122,27 @@ static void expect(simd_upcoming *upcoming, const float *array, int64_t length) 
 /* The cells would wait for memory, which is idle during the product before them. */
 static simd_upcoming operands_of(const simd_step *step, bool backward) {
     simd_upcoming upcoming = {0};
-    expect(&upcoming, step->sums, step->rows * step->sums_stride);
-    expect(&upcoming, step->given, step->rows * step->given_stride);
-    expect(&upcoming, step->kept, step->rows * step->given_stride);
-    for (size_t state = 0; state < MOST_STATES; state++) {
+    int64_t sums = step->rows * step->sums_stride, given = step->rows * step->given_stride;
+    int64_t states = step->rows * step->size;
+    expect(&upcoming, backward ? step->given : step->sums, backward ? given : sums);
+    expect(&upcoming, step->kept, given);
+    for (size_t state = 0; state < MOST_STATES && !backward; state++) {
+        expect(&upcoming, step->after[state], states);
+    }
+    upcoming.written = upcoming.count;
+    if (step->given != step->sums) {
+        expect(&upcoming, backward ? step->sums : step->given, backward ? sums : given);
+    }
+    for (size_t state = 0; state < MOST_STATES && backward; state++) {
         /* An LSTM's gradient needs no hidden state. */
-        bool needed = !backward || state || step->cell != SIMD_LSTM_CELL;
-        expect(&upcoming,
-               !needed    ? NULL
-               : backward ? step->before[state]
-                          : step->after[state],
-               step->rows * step->size);
-        expect(&upcoming, step->outside[state], step->rows * step->size);
+        expect(&upcoming, state || step->cell != SIMD_LSTM_CELL ? step->before[state] : NULL,
+               states);
+        expect(&upcoming, step->outside[state], states);
     }
     return upcoming;
 }
 
-static void go_forward(const cpu_task *task, span rows) {
+static void go_forward(const cpu_task *task, span rows, float *room) {
     const recurrence *layer = &((const recurrence_plan *)task->plan)->layer;
     const float *first = task_input(task, RECURRENCE_FIRST);
     float *states = task_output(task, RECURRENCE_OUT_STATES);
@@ -146,17 +152,17 @@ static void go_forward(const cpu_task *task, span rows) {
                (size_t)((rows.end - rows.first) * layer->size) * sizeof *states);
     }
     for (int64_t at = 0; at < layer->steps; at++) {
-        simd_step step = step_of(task, at, rows);
+        simd_step step = step_of(task, at, rows, room);
         simd_upcoming upcoming = operands_of(&step, false);
         multiply(task, step.gated, step.before[0], step.rows, &upcoming);
         task->simd->sequences->step_cells(&step, false);
     }
 }
 
-static void go_backward(const cpu_task *task, span rows) {
+static void go_backward(const cpu_task *task, span rows, float *room) {
     const recurrence_plan *plan = task->plan;
     const recurrence *layer = &plan->layer;
-    float *through = task_scratch(task, plan->through, task->index);
+    float *through = room + (rows.end - rows.first) * plan->gated_stride;
     const float *outside = task_input(task, RECURRENCE_STATE_GRADIENTS);
     float *running = task_output(task, RECURRENCE_OUT_FIRST_GRADIENTS);
     for (int64_t state = 0; state < layer->cell->states; state++) {
@@ -164,10 +170,10 @@ static void go_backward(const cpu_task *task, span rows) {
                outside + state_index(layer, state, layer->steps, rows.first),
                (size_t)((rows.end - rows.first) * layer->size) * sizeof *running);
     }
-    simd_step step = step_of(task, layer->steps - 1, rows);
+    simd_step step = step_of(task, layer->steps - 1, rows, room);
     for (int64_t at = layer->steps; at-- > 0;) {
         task->simd->sequences->step_cells(&step, true);
-        step = step_of(task, larger(at - 1, 0), rows);
+        step = step_of(task, larger(at - 1, 0), rows, room);
         simd_upcoming upcoming = operands_of(&step, true);
         multiply(task, through, step.gated, step.rows, &upcoming);
         for (int64_t row = 0; row < step.rows; row++) {
@@ -179,13 +185,15 @@ static void go_backward(const cpu_task *task, span rows) {
 
 static void run_layer(const cpu_task *task) {
     const recurrence_plan *plan = task->plan;
+    float *room = thread_scratch_take(task, &plan->room);
     span own = task_span(task, plan->layer.batch, 1);
     size_t parts = (size_t)divide_up(own.end - own.first, MOST_ROWS);
     for (size_t index = 0; index < parts; index++) {
         span part = span_part(own.end - own.first, 1, index, parts);
-        (plan->backward ? go_backward
-                        : go_forward)(task, (span){own.first + part.first, own.first + part.end});
+        (plan->backward ? go_backward : go_forward)(
+            task, (span){own.first + part.first, own.first + part.end}, room);
     }
+    thread_scratch_give_back(task, &plan->room, room);
 }
 
 static bool plan_either(cpu_planner *planner, bool backward) {
@@ -204,9 +212,9 @@ static bool plan_either(cpu_planner *planner, bool backward) {
     plan.spills = (size_t)(gated * plan.layer.size) * sizeof(float) >
                   thread_pool_cache_size(planner->runtime->pool) / 4 * 3;
     plan.weights = plan_weights(planner, &plan);
-    plan.gated = plan_scratch(planner, tasks, rows * plan.gated_stride);
     plan.through_stride = divide_up(plan.layer.size, SIMD_MAX_LANES) * SIMD_MAX_LANES;
-    plan.through = plan_scratch(planner, tasks * backward, rows * plan.through_stride);
+    plan.room =
+        plan_thread_scratch(planner, rows * (plan.gated_stride + backward * plan.through_stride));
     plan_dispatch(planner, run_layer, tasks, &plan, sizeof plan);
     return true;
 }

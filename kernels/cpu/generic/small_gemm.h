@@ -71,10 +71,12 @@ INLINE void multiply_small_tile(small_panel *panel, trickle *trickle, const int 
     int64_t left = panel->depth;
     if (vectors == TILE_VECTORS && rows >= 4) {
         uintptr_t next = trickle->next, step = trickle->step;
+        bool written = trickle->taken && trickle->taken <= trickle->upcoming->written;
         _Pragma("GCC unroll 1") for (; left >= 2; left -= 2, next += step) {
             multiply_small_depth(panel, a, &b, sums, rows, vectors);
             /* NOLINTNEXTLINE(performance-no-int-to-ptr): only an address, which is never read */
-            __builtin_prefetch((const void *)next, 0, 2);
+            const void *address = (const void *)next;
+            written ? __builtin_prefetch(address, 1, 2) : __builtin_prefetch(address, 0, 2);
             multiply_small_depth(panel, a, &b, sums, rows, vectors);
         }
         trickle->next = next;
