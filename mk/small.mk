@@ -34,7 +34,7 @@ $(BUILD)/objects/linked/%.o: %.c
 
 $(call linked_objects_of,$(wildcard kernels/cpu/*.c)): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
 $(call linked_objects_of,graph/ops/families.c devices/cpu/ops/ops.c scheduler/pins.c \
-	scheduler/black_list.c): FERRY_CPPFLAGS += -DFERRY_WITHOUT_IMPORTER
+	scheduler/black_list.c kernels/cpu/sets/portable.c): FERRY_CPPFLAGS += -DFERRY_WITHOUT_IMPORTER
 
 # A plugin as one object with no global symbol, so that its inner names clash with nothing.
 $(BUILD)/objects/linked/%.plugin: LINK_AS = ferry_linked_plugin

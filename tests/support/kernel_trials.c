@@ -616,6 +616,10 @@ static void build_reduction(trial *trial) {
             axes.dims[axes.rank++] = axis;
         }
     }
+    if (trial->seed % 30 == 0) { /* as a bias's gradient is */
+        shape = FERRY_SHAPE(trial_draw(trial, 512, 530), trial_draw(trial, 64, 75));
+        axes = FERRY_AXES(0);
+    }
     const ferry_attribute attributes[] = {LIST(axes), INTEGER(flip(trial))};
     ferry_operand x = trial_input(trial, FERRY_F32, shape, -1, 2);
     scatter_values(trial, &x, not_finite, COUNT_OF(not_finite), trial->seed % 4 == 0);

@@ -71,7 +71,7 @@ void build_recurrence(trial *trial) {
     const cell_rule *cell = &cell_rules[type];
     bool tall = trial->seed % 5 == 0, wide = trial->seed % 5 == 1;
     int64_t steps = trial_draw(trial, 1, 3), batch = tall ? 50 : trial_length(trial, wide ? 3 : 9);
-    int64_t size = wide ? 80 : trial_length(trial, tall ? 9 : 33);
+    int64_t size = wide ? 160 : trial_length(trial, tall ? 9 : 33);
     ferry_shape sums = FERRY_SHAPE(steps, batch, cell->sums * size);
     ferry_shape states = FERRY_SHAPE(cell->states, steps + 1, batch, size);
     ferry_operand weights =
