@@ -156,7 +156,7 @@ class Export(unittest.TestCase):
     def test_attention_with_a_bias_that_trains(self):
         def forward(m, x):
             q, k, v = m.qkv(x).view(-1, 5, 3, 2, 4).permute(2, 0, 3, 1, 4)
-            y = functional.scaled_dot_product_attention(q, k, v, attn_mask=m.bias)
+            y = functional.scaled_dot_product_attention(q, k, v, attn_mask=m.bias.tanh())
             return m.head(y.transpose(1, 2).reshape(-1, 5, 8)).mean(1)
 
         parts = {"qkv": nn.Linear(4, 24), "head": nn.Linear(8, 3)}
