@@ -25,7 +25,6 @@ static const ferry_pattern patterns[] = {
     {FERRY_FUSION_EPILOGUE, FERRY_TYPE_BIT(FERRY_F32), "quantized_matmul"},
     {FERRY_FUSION_EPILOGUE, 0, "dequantized_matmul"},
     {FERRY_FUSION_GRADIENT_UPDATE, FERRY_TYPE_BIT(FERRY_F32), "matmul"},
-    {FERRY_FUSION_GRADIENT_UPDATE, FERRY_TYPE_BIT(FERRY_F32), "conv_weight_grad"},
     {FERRY_FUSION_GRADIENT_UPDATE, FERRY_TYPE_BIT(FERRY_F32), "embedding_grad"},
     {FERRY_FUSION_GRADIENT_UPDATE, FERRY_TYPE_BIT(FERRY_F32), "gather_grad"},
 };

@@ -15,8 +15,7 @@ enum {
 
 struct epilogue {
     const fused_plan *elementwise;
-    /* Any leader but a convolution must take this, as its result then has no buffer. */
-    const ferry_node *update;
+    const ferry_node *update; /* which the leader must take, as its result then has no buffer */
     const cpu_formula *update_plan;
     /* Dense f32 operands that are too large to be found in cache; the written ones last. */
     const ferry_operand *distant[EPILOGUE_STREAMS];

@@ -58,12 +58,7 @@ static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *o
         epilogue_offer(planner, stage, offsets);
         plan_node(planner);
         const epilogue *left = epilogue_take(planner);
-        if (left && left->update) {
-            planner->node = left->update;
-            plan_node(planner);
-        } else if (left) {
-            plan_fused(planner, left->elementwise);
-        }
+        plan_fused(planner, left ? left->elementwise : NULL);
     } else if (!(op_of_node(first)->traits & OP_ELEMENTWISE)) {
         plan_node(planner);
     } else if (stage->nodes.count > 1 || offsets[first->outputs[0].buffer] == NOT_STORED ||

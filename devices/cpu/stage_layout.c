@@ -1,7 +1,6 @@
 #include "devices/cpu/stage_layout.h"
 
 #include "base/layout.h"
-#include "devices/cpu/ops/ops.h"
 
 #include <string.h>
 
@@ -109,13 +108,11 @@ static void place_outputs(layout *layout, const ferry_node *node, int32_t index)
         int32_t buffer = node->outputs[output].buffer;
         bool passing = !is_stored(layout, buffer, index);
         bool leads = passing && node == stage->leader && output == 0;
-        bool to_update = leads && stage_updates(stage);
-        if (passing && (node_is_elementwise(node) ||
-                        (to_update && tuned_planner(node) != plan_conv_weight_grad))) {
+        if (passing && (node_is_elementwise(node) || (leads && stage_updates(stage)))) {
             layout->list->offsets[buffer] = NOT_STORED;
             continue;
         }
-        layout->list->aliases[buffer] = leads && !to_update ? find_alias(layout, stage, index) : -1;
+        layout->list->aliases[buffer] = leads ? find_alias(layout, stage, index) : -1;
         if ((size_t)buffer >= layout->region->binding_count && layout->list->aliases[buffer] < 0) {
             place_in_first_gap(layout, buffer);
         }

@@ -49,7 +49,7 @@ static bool has_fused_kernel(const ferry_region *region) {
     if (region->fusion == FERRY_FUSION_GRADIENT_UPDATE) {
         op_planner *leader = tuned_planner(region->nodes[0]);
         return (leader == plan_matmul || leader == plan_embedding_grad ||
-                leader == plan_gather_grad || leader == plan_conv_weight_grad) &&
+                leader == plan_gather_grad) &&
                region->nodes[0]->outputs[0].type == FERRY_F32 && update_is_tuned(region->nodes[1]);
     }
     return (region->fusion == FERRY_FUSION_ELEMENTWISE ||

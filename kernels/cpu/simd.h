@@ -97,9 +97,8 @@ typedef struct simd_sparse {
     const float *opening; /* a row to add each result to; where NULL, it is added to `c` */
     float *c;
     int64_t c_row_stride;
-    simd_stream upcoming[SIMD_MAX_STREAMS];
-    size_t upcoming_count;
-    int64_t lines_per_tile; /* of each of those, to ask the cache for */
+    simd_stream upcoming;
+    int64_t periods; /* about how many runs all tiles take, in which to fetch that */
 } simd_sparse;
 
 /* The rows of the next tile of such a group. Seven or eight are better made by two short ones. */
@@ -236,6 +235,9 @@ typedef struct simd_kernels {
      * along the depth, and there is no table, bias or adding. */
     void (*multiply_thin)(const gemm *product);
     void (*multiply_sparse)(const simd_sparse *product);
+    /* Each run has `taps` floats for each of some columns. Those of one tap go side by side, to
+     * `to` + tap * tap_stride + run * gemm_columns. */
+    void (*turn_filters)(const simd_stream *from, int64_t taps, float *to, int64_t tap_stride);
     /* To f32 from the forms of kernels/stored.h, and from f32 to f16 or bf16. */
     void (*widen)(const struct stored_floats *from, int64_t first, int64_t count, float *to);
     void (*narrow)(ferry_type type, const float *from, int64_t count, uint16_t *to);

@@ -408,8 +408,6 @@ static const ferry_node *add_leader(trial *trial, const char *op, const ferry_at
     return node;
 }
 
-static void add_update(trial *trial, ferry_shape shape, const ferry_operand *gradient);
-
 /* With `spoilt`, some trials have an infinity or a NaN, which must reach only what reads it. */
 static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_shape x_shape,
                            ferry_shape size, int64_t filters, int64_t groups, bool spoilt) {
@@ -430,14 +428,7 @@ static void add_conv_nodes(trial *trial, ferry_attribute attributes[6], ferry_sh
     attributes[5] = LIST(spatial_axes(&x_shape));
     add_leader(trial, "conv_input_grad", attributes, (ferry_operand[]){dy, operands[1]}, 2);
     attributes[5] = LIST(size);
-    bool updates = trial->inner > 0;
-    const ferry_node *gradient =
-        TRIAL_NODE(trial, "conv_weight_grad", attributes, !updates, dy, operands[0]);
-    if (updates) {
-        size_t first = trial->nodes.count - 1;
-        add_update(trial, w_shape, gradient->outputs);
-        trial_fuse(trial, first, FERRY_FUSION_GRADIENT_UPDATE);
-    }
+    TRIAL_NODE(trial, "conv_weight_grad", attributes, true, dy, operands[0]);
 }
 
 static void build_conv(trial *trial) {

@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/bands.h"
 #include "kernels/cpu/generic/pairs.h"
-#include "kernels/cpu/generic/sparse_gemm.h"
+#include "kernels/cpu/generic/vector.h"
 
 enum {
     /* A tile has half as many sums where there are 16 registers. */
@@ -78,11 +78,17 @@ static void copy_band(const band_copy *copy) {
 
 /* Asks the cache for the next lines of the stream, which go on from the middle of a run. */
 INLINE void fetch_band(const band_product *product, int64_t lines) {
-    band_stream *upcoming = product->upcoming;
-    simd_stream stream = upcoming->stream;
-    int64_t at = upcoming->fetched;
-    fetch_stream(&stream, &at, lines);
-    *upcoming = (band_stream){stream, at};
+    simd_stream stream = product->upcoming->stream;
+    int64_t at = product->upcoming->fetched;
+    for (; lines > 0 && stream.runs > 0; lines--) {
+        fetch_lines(stream.first, at, 1);
+        at += LINE;
+        if (at >= stream.length && --stream.runs > 0) {
+            stream.first += stream.stride;
+            at = 0;
+        }
+    }
+    *product->upcoming = (band_stream){stream, at};
 }
 
 /* Past the last spot, the tile repeats it. */
@@ -100,9 +106,14 @@ INLINE void convolve_tile(const band_product *product, const float *weights, flo
             sums[plane][spot] = vec_set(weights[plane]);
         }
     }
+    /* The next tile's results, whose lines another core may hold. */
+    int64_t next = product->spots[at_most(first + spots, product->count - 1)].plane;
+    int64_t last =
+        product->spots[at_most(first + (int64_t)2 * spots - 1, product->count - 1)].plane;
     UNROLL for (int plane = 0; plane < CONVOLVED_PLANES; plane++) {
-        fetch_lines(result, plane * stride + places[0] + (int64_t)CONVOLVED_SPOTS * LANES,
-                    (int64_t)CONVOLVED_SPOTS * LANES);
+        const float *row = result + at_most(plane, planes - 1) * stride;
+        __builtin_prefetch(row + next, 1);
+        __builtin_prefetch(row + last, 1);
     }
     const int64_t *end = product->depths + product->depth;
     _Pragma("GCC unroll 2") for (const int64_t *depth = product->depths; depth < end; depth++) {

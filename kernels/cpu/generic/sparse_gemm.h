@@ -2,27 +2,11 @@
 #ifndef FERRY_KERNELS_CPU_GENERIC_SPARSE_GEMM_H
 #define FERRY_KERNELS_CPU_GENERIC_SPARSE_GEMM_H
 
-#include "kernels/cpu/generic/gemm.h"
-
-/* Asks the cache for the next lines of the stream, of whose first run `*at` floats are done. */
-INLINE void fetch_stream(simd_stream *stream, int64_t *at, int64_t lines) {
-    for (; lines > 0 && stream->runs > 0; lines--) {
-        if (stream->written) {
-            __builtin_prefetch(stream->first + *at, 1);
-        } else {
-            fetch_lines(stream->first, *at, 1);
-        }
-        *at += LINE;
-        if (*at >= stream->length && --stream->runs > 0) {
-            stream->first += stream->stride;
-            *at = 0;
-        }
-    }
-}
+#include "kernels/cpu/generic/packed_gemm.h"
 
 /* Past the group's `end`, the tile repeats the last row and does not store it. */
 INLINE void sparse_tile(const simd_sparse *product, const simd_row_group *group, int64_t first,
-                        int64_t end, const int rows) {
+                        int64_t end, fetcher *fetcher, const int rows) {
     const float *a[SPARSE_ROWS];
     vec sums[SPARSE_ROWS][TILE_VECTORS];
     UNROLL for (int row = 0; row < rows; row++) {
@@ -32,6 +16,7 @@ INLINE void sparse_tile(const simd_sparse *product, const simd_row_group *group,
         }
     }
     for (const simd_run *run = group->runs; run < group->runs + group->run_count; run++) {
+        fetch_share(fetcher);
         const float *b = product->b + run->b;
         int64_t stop = run->a + at_most(run->length, product->most_depths);
         _Pragma("GCC unroll 2") for (int64_t at = run->a; at < stop; at++, b += PANEL_WIDTH) {
@@ -62,20 +47,39 @@ INLINE void sparse_tile(const simd_sparse *product, const simd_row_group *group,
 }
 
 static void multiply_sparse(const simd_sparse *product) {
-    simd_stream streams[SIMD_MAX_STREAMS];
-    int64_t fetched[SIMD_MAX_STREAMS] = {0};
-    memcpy(streams, product->upcoming, sizeof streams);
+    const simd_stream *upcoming = &product->upcoming;
+    int64_t lines = upcoming->runs * ((upcoming->length + LINE - 1) / LINE);
+    fetcher fetcher = {.stream = *upcoming,
+                       .lines_per_period = (lines + product->periods) / (product->periods + 1)};
     for (int64_t index = 0; index < product->group_count; index++) {
         const simd_row_group *group = &product->groups[index];
         int64_t end = at_most(group->rows, product->most_rows);
         for (int64_t row = 0; row < end; row += sparse_tile_rows(end - row)) {
-            for (size_t at = 0; at < product->upcoming_count; at++) {
-                fetch_stream(&streams[at], &fetched[at], product->lines_per_tile);
-            }
             if (sparse_tile_rows(end - row) == SPARSE_ROWS) {
-                sparse_tile(product, group, row, end, SPARSE_ROWS);
+                sparse_tile(product, group, row, end, &fetcher, SPARSE_ROWS);
             } else {
-                sparse_tile(product, group, row, end, SHORT_SPARSE_ROWS);
+                sparse_tile(product, group, row, end, &fetcher, SHORT_SPARSE_ROWS);
+            }
+        }
+    }
+}
+
+static void turn_filters(const simd_stream *from, int64_t taps, float *to, int64_t tap_stride) {
+    simd_stream filters = *from;
+    int64_t columns = filters.length / taps;
+    bool whole = columns == PANEL_WIDTH && taps % LANES == 1; /* as of 3x3 */
+    for (int64_t run = 0; run < filters.runs; run++, to += PANEL_WIDTH) {
+        const float *source = filters.first + run * filters.stride;
+        if (!whole) {
+            transpose(to, tap_stride, source, taps, columns, taps);
+            continue;
+        }
+        for (int64_t column = 0; column < PANEL_WIDTH; column += LANES, source += LANES * taps) {
+            for (int64_t tap = 0; tap + 1 < taps; tap += LANES) {
+                transpose_block(to + tap * tap_stride + column, tap_stride, source + tap, taps);
+            }
+            UNROLL for (int64_t at = 0; at < LANES; at++) {
+                to[(taps - 1) * tap_stride + column + at] = source[(at + 1) * taps - 1];
             }
         }
     }

@@ -35,6 +35,7 @@ const simd_kernels SET_SYMBOL = {
     .pack_bfloats = pack_bfloats,
     .multiply_thin = multiply_thin,
     .multiply_sparse = multiply_sparse,
+    .turn_filters = turn_filters,
     .widen = widen,
     .narrow = narrow,
     .transpose = transpose,

@@ -142,13 +142,6 @@ static void transpose(float *to, int64_t to_stride, const float *from, int64_t f
                             from + row * from_stride + column, from_stride);
         }
         for (; column < columns; column += LANES) {
-            if (column + 1 == columns && rows - row >= LANES) { /* as of nine taps */
-                UNROLL for (int64_t at = 0; at < LANES; at++) {
-                    memcpy(to + column * to_stride + row + at,
-                           from + (row + at) * from_stride + column, sizeof *to);
-                }
-                continue;
-            }
             vec block[LANES];
             vec_load_columns(block, from + row * from_stride + column, from_stride, rows - row,
                              columns - column);

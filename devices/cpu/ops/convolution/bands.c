@@ -48,7 +48,8 @@ typedef struct band_plan {
     int64_t phases, pitch, phase_size, channel_size, margin, most_spots;
     const int64_t *depths;
     size_t position_parts, plane_parts; /* of the weights' gradient */
-    scratch canvases, spots, packed, weights;
+    own_array canvases, spots, packed;
+    scratch weights;
     const epilogue *epilogue;
 } band_plan;
 
@@ -100,7 +101,7 @@ static const float *source_plane(const cpu_task *task, const band *band, int64_t
 
 static float *canvas_of(const cpu_task *task) {
     const band_plan *plan = task->plan;
-    return (float *)task_scratch(task, plan->canvases, task->worker) + plan->margin;
+    return (float *)task_own(task, plan->canvases) + plan->margin;
 }
 
 static void fill_canvas(const cpu_task *task, const band *band, span channels) {
@@ -161,7 +162,7 @@ static band_product list_spots(const cpu_task *task, const band *band) {
     const band_plan *plan = task->plan;
     int64_t lanes = task->simd->lanes, width = length_of(band->along[COLUMNS]);
     int64_t rows = length_of(band->along[IMAGES]) * length_of(band->along[ROWS]);
-    band_spot *spots = task_scratch(task, plan->spots, task->worker);
+    band_spot *spots = task_own(task, plan->spots);
     band_product product = {.canvas = canvas_of(task),
                             .depths = plan->depths,
                             .spots = spots,
@@ -284,7 +285,7 @@ static void correlate(const cpu_task *task, int64_t index, span planes, float *w
     band next = band_at(plan, lanes, (index + 1) % (plan->groups * bands_in_group(plan)));
     band band = band_at(plan, lanes, index);
     band_product product = list_spots(task, &band);
-    product.packed = task_scratch(task, plan->packed, task->worker);
+    product.packed = task_own(task, plan->packed);
     for (int64_t channel = 0; channel < plan->channels; channel += plan->block) {
         bool last = channel + plan->block >= plan->channels;
         band_stream upcoming =
@@ -413,7 +414,8 @@ static bool cut_bands(const cpu_planner *planner, band_plan *plan, int64_t tasks
     return true;
 }
 
-static void lay_out_canvas(cpu_planner *planner, band_plan *plan) {
+/* Returns the floats of a thread's room. */
+static int64_t lay_out_canvas(cpu_planner *planner, band_plan *plan) {
     const window_axis *down = &plan->down, *across = &plan->across;
     int64_t *depths = ZONE_ARRAY(planner->zone, int64_t, (size_t)(plan->block * plan->taps));
     for (int64_t at = 0; depths && at < plan->block * plan->taps; at++) {
@@ -430,10 +432,12 @@ static void lay_out_canvas(cpu_planner *planner, band_plan *plan) {
     plan->margin = (LINE_FLOATS - lead % LINE_FLOATS) % LINE_FLOATS;
     const simd_kernels *simd = planner->runtime->simd;
     int64_t packed = plan->pass == CONV_WEIGHT_GRAD ? simd->bands->correlated_planes : 0;
-    PLAN_OWN_ARRAYS(planner,
-                    {&plan->spots, plan->most_spots * (int64_t)(sizeof(band_spot) / sizeof(float))},
-                    {&plan->packed, plan->most_spots * packed * simd->lanes},
-                    {&plan->canvases, plan->margin + plan->block * plan->channel_size});
+    int64_t room = 0;
+    plan->spots =
+        add_own_array(&room, plan->most_spots * (int64_t)(sizeof(band_spot) / sizeof(float)));
+    plan->packed = add_own_array(&room, plan->most_spots * packed * simd->lanes);
+    plan->canvases = add_own_array(&room, plan->margin + plan->block * plan->channel_size);
+    return room;
 }
 
 static bool add_convolution(cpu_planner *planner, band_plan *plan, double work) {
@@ -448,12 +452,12 @@ static bool add_convolution(cpu_planner *planner, band_plan *plan, double work) 
     int64_t width = planner->runtime->simd->bands->convolved_planes;
     int64_t tiles = plan->groups * divide_up(plan->planes, width);
     int64_t tile_size = (1 + plan->channels * plan->taps) * width;
-    lay_out_canvas(planner, plan);
+    int64_t room = lay_out_canvas(planner, plan);
     plan->weights = plan_scratch(planner, (size_t)tiles, tile_size);
     plan->epilogue = epilogue_take(planner);
     plan_dispatch(planner, run_packing, plan_tasks(planner, tiles, 2 * (double)(tiles * tile_size)),
                   plan, sizeof *plan);
-    plan_dispatch(planner, run_bands, plan_slices(planner, count, work), plan, sizeof *plan);
+    plan_with_room(planner, run_bands, plan_slices(planner, count, work), plan, sizeof *plan, room);
     return true;
 }
 
@@ -479,10 +483,10 @@ static bool add_correlation(cpu_planner *planner, band_plan *plan, double work) 
         parts *= larger(1, slices);
     }
     plan->position_parts = (size_t)parts;
-    lay_out_canvas(planner, plan);
+    int64_t room = lay_out_canvas(planner, plan);
     plan->weights = plan_scratch(planner, plan->position_parts - 1, weights);
-    plan_dispatch(planner, run_correlation, plan->position_parts * plan->plane_parts, plan,
-                  sizeof *plan);
+    plan_with_room(planner, run_correlation, plan->position_parts * plan->plane_parts, plan,
+                   sizeof *plan, room);
     plan_totals(planner, plan->weights, plan->position_parts);
     return true;
 }

@@ -13,13 +13,13 @@
 enum {
     MOST_TAPS = 32,        /* the bits of a mask */
     MOST_POSITIONS = 1024, /* of a plane, and of a bundle */
+    OWN_POSITIONS = 512,   /* that repay a thread for packing all the weights */
     LONG_PLANE = 144, /* whose rows make long enough runs for the weights' gradient by themselves */
     LEAST_CHANNELS = 48,         /* with fewer, turning the operands takes what is saved */
     DEPTH_BLOCK = 32,            /* channels of the source, whose weights are packed together */
     TAP_ROWS = DEPTH_BLOCK + 1,  /* of a panel, so that taps fall in different sets of the cache */
     ROW_BLOCK = 4 * SPARSE_ROWS, /* channels of x, whose weights' gradients are made together */
-    MOST_TURNED = 1 << 22,       /* elements of an operand, whose copy adds to the peak of memory */
-    LINE_FLOATS = 16
+    MOST_TURNED = 1 << 22        /* elements of an operand, whose copy adds to the peak of memory */
 };
 
 /* Of the arithmetic with padding, the most that may be left. */
@@ -37,7 +37,8 @@ typedef struct border_plan {
     simd_sparse product;   /* without its operands */
     const int64_t *places; /* of a bundle's positions, in the tile or in a panel of dy */
     const int64_t *weight_places;
-    scratch turned, packed, tiles, openings, gradients;
+    scratch turned, packed; /* the second has dy's panels */
+    own_array openings, filters, tiles;
     const epilogue *epilogue;
 } border_plan;
 
@@ -127,25 +128,20 @@ static void pack_weights(const cpu_task *task, simd_stream weights, float *packe
                            weights.first);
         return;
     }
-    for (int64_t channel = 0; channel < weights.runs; channel++) {
-        task->simd->transpose(packed + channel * plan->width, TAP_ROWS * plan->width,
-                              weights.first + channel * weights.stride, plan->taps,
-                              weights.length / plan->taps, plan->taps);
-    }
+    task->simd->turn_filters(&weights, plan->taps, packed, TAP_ROWS * plan->width);
 }
 
 static void run_positions(const cpu_task *task) {
     const border_plan *plan = task->plan;
     const float *weights = task_input(task, 1);
     const float *bias = task_input(task, 2);
-    float *packed = task_scratch(task, plan->packed, task->worker);
-    float *opening = task_scratch(task, plan->openings, task->worker);
+    float *packed = task_own(task, plan->filters);
+    float *opening = task_own(task, plan->openings);
     memset(packed, 0, (size_t)(plan->taps * TAP_ROWS * plan->width) * sizeof *packed);
     memset(opening, 0, (size_t)plan->width * sizeof *opening);
     simd_sparse product = plan->product;
     product.b = packed;
-    product.upcoming_count = 1;
-    product.c = task_scratch(task, plan->tiles, task->worker);
+    product.c = task_own(task, plan->tiles);
     epilogue_run room;
     epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
     span items = task_span(task, plan->bundles * plan->panels, 1);
@@ -159,7 +155,7 @@ static void run_positions(const cpu_task *task) {
         for (int64_t block = 0; block < plan->blocks; block++) {
             int64_t next = (block + 1) % plan->blocks;
             pack_weights(task, weights_of(plan, weights, panel, block), packed);
-            product.upcoming[0] = weights_of(plan, weights, (panel + !next) % plan->panels, next);
+            product.upcoming = weights_of(plan, weights, (panel + !next) % plan->panels, next);
             product.a = turned_block(task, bundle, block);
             product.most_depths = channels_of(plan, block);
             product.opening = block ? NULL : opening;
@@ -175,36 +171,26 @@ static void run_positions(const cpu_task *task) {
 
 static void run_taps(const cpu_task *task) {
     const border_plan *plan = task->plan;
-    float *opening = task_scratch(task, plan->openings, task->worker);
+    float *opening = task_own(task, plan->openings);
     memset(opening, 0, (size_t)plan->width * sizeof *opening);
     simd_sparse product = plan->product;
-    product.c = task_scratch(task, plan->tiles, task->worker);
-    epilogue_run room;
-    epilogue_run *update = epilogue_begin(&room, plan->epilogue, task);
-    float *output = task_output(task, 0);
+    product.c = task_own(task, plan->tiles);
     span items = task_span(task, plan->panels * plan->blocks, 1);
     for (int64_t item = items.first; item < items.end; item++) {
         int64_t panel = item / plan->blocks;
         int64_t block = item % plan->blocks;
-        simd_stream result = weights_of(plan, output, panel, block);
-        rectangle finished = {result.first - output, result.runs, result.length, result.stride};
+        simd_stream result = weights_of(plan, task_output(task, 0), panel, block);
+        result.written = true;
         product.most_rows = channels_of(plan, block);
-        product.upcoming[0] = result;
-        product.upcoming[0].written = true;
-        size_t streams = update ? epilogue_streams(update, &finished, product.upcoming) : 1;
         for (int64_t bundle = 0; bundle < plan->bundles; bundle++) {
             product.a = turned_block(task, bundle, block);
             product.b = task_scratch(task, plan->packed, (size_t)(bundle * plan->panels + panel));
             product.opening = bundle ? NULL : opening;
-            product.upcoming_count = bundle + 1 < plan->bundles ? 0 : streams;
+            product.upcoming = bundle + 1 < plan->bundles ? (simd_stream){0} : result;
             task->simd->multiply_sparse(&product);
         }
-        /* A gradient that only an update reads stays in the cache. */
-        float *to =
-            update ? task_scratch(task, plan->gradients, task->worker) : (float *)result.first;
-        int64_t stride = update ? result.length : result.stride;
-        task->simd->transpose(to, stride, product.c, plan->width, result.length, result.runs);
-        epilogue_finish_rows(update, &finished, to, stride);
+        task->simd->transpose((float *)result.first, result.stride, product.c, plan->width,
+                              result.length, result.runs);
     }
 }
 
@@ -336,7 +322,7 @@ static void group_taps(zone *zone, const meetings *found, border_plan *plan) {
                                   .c_row_stride = plan->taps * plan->width};
 }
 
-static border_plan lay_out(const convolution *shape, int64_t width) {
+static border_plan lay_out(const convolution *shape, int64_t width, int64_t threads) {
     const geometry *geometry = &shape->geometry;
     bool backward = shape->pass == CONV_INPUT_GRAD;
     border_plan plan = {.pass = shape->pass,
@@ -349,6 +335,10 @@ static border_plan lay_out(const convolution *shape, int64_t width) {
                         .size = backward ? geometry->input_size : geometry->output_size};
     bool alone = shape->pass == CONV_WEIGHT_GRAD && plan.size >= LONG_PLANE;
     plan.images = alone ? 1 : smaller(shape->images, MOST_POSITIONS / plan.size);
+    if (shape->pass != CONV_WEIGHT_GRAD) { /* so that each thread keeps its own images */
+        plan.images = smaller(plan.images,
+                              larger(shape->images / threads, divide_up(OWN_POSITIONS, plan.size)));
+    }
     while (shape->images % plan.images != 0) {
         plan.images--;
     }
@@ -362,7 +352,8 @@ static border_plan lay_out(const convolution *shape, int64_t width) {
 static bool plan_groups(cpu_planner *planner, const convolution *shape, meetings *found) {
     const geometry *geometry = &shape->geometry;
     bool weights = shape->pass == CONV_WEIGHT_GRAD;
-    border_plan plan = lay_out(shape, planner->runtime->simd->gemm_columns);
+    border_plan plan =
+        lay_out(shape, planner->runtime->simd->gemm_columns, (int64_t)planner->runtime->threads);
     find_meetings(shape, found);
     double padded = (double)(shape->images * geometry->output_size * plan.taps) *
                     (double)(plan.channels * plan.columns);
@@ -382,15 +373,16 @@ static bool plan_groups(cpu_planner *planner, const convolution *shape, meetings
     }
     (weights ? group_taps : group_positions)(planner->zone, found, &plan);
     int64_t rows = plan.images * plan.size;
-    int64_t tiles = divide_up(weights ? plan.taps * ROW_BLOCK : rows, SPARSE_ROWS);
-    plan.product.lines_per_tile = plan.block * plan.taps * plan.width / LINE_FLOATS / tiles + 2;
+    for (int64_t at = 0; at < plan.product.group_count && !planner->zone->failed; at++) {
+        const simd_row_group *group = &plan.product.groups[at];
+        plan.product.periods += divide_up(group->rows, SPARSE_ROWS) * group->run_count;
+    }
     plan.turned = plan_scratch(planner, plan.in_place ? 0 : (size_t)(plan.bundles * plan.blocks),
                                plan.images * plan.source_size * plan.block);
-    int64_t tile_size = (weights ? plan.taps * ROW_BLOCK : rows) * plan.width;
-    PLAN_OWN_ARRAYS(planner, {&plan.openings, plan.width},
-                    {weights ? &plan.gradients : &plan.packed,
-                     weights ? tile_size : plan.taps * TAP_ROWS * plan.width},
-                    {&plan.tiles, tile_size});
+    int64_t room = 0;
+    plan.openings = add_own_array(&room, plan.width);
+    plan.filters = add_own_array(&room, weights ? 0 : plan.taps * TAP_ROWS * plan.width);
+    plan.tiles = add_own_array(&room, (weights ? plan.taps * ROW_BLOCK : rows) * plan.width);
     if (weights) {
         plan.packed =
             plan_scratch(planner, (size_t)(plan.bundles * plan.panels), rows * plan.width);
@@ -400,7 +392,7 @@ static bool plan_groups(cpu_planner *planner, const convolution *shape, meetings
     plan_dispatch(planner, run_turning, plan_tasks(planner, plan.bundles * plan.blocks, turning),
                   &plan, sizeof plan);
     size_t tasks = plan_slices(planner, items, work);
-    plan_dispatch(planner, weights ? run_taps : run_positions, tasks, &plan, sizeof plan);
+    plan_with_room(planner, weights ? run_taps : run_positions, tasks, &plan, sizeof plan, room);
     return true;
 }
 

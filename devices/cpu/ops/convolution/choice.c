@@ -12,15 +12,9 @@ static bool plan_pass(cpu_planner *planner, conv_pass pass, const ferry_operand 
     if (!geometry_of(planner->node, &x->shape, &y->shape, &weights->shape, &shape.geometry)) {
         return false;
     }
-    if (plan_as_products(planner, &shape)) {
-        return true;
-    }
-    /* An update is kept from the methods whose sums plan_edges may still change. */
-    const epilogue *update = pass == CONV_WEIGHT_GRAD ? epilogue_take(planner) : NULL;
-    bool planned = plan_stencil(planner, &shape) || plan_depthwise(planner, &shape) ||
-
+    bool planned = plan_as_products(planner, &shape) || plan_stencil(planner, &shape) ||
+                   plan_depthwise(planner, &shape) ||
                    (planner->runtime->winograd && plan_winograd(planner, &shape));
-    planner->epilogue = update ? update : planner->epilogue;
     if (!planned && plan_borders(planner, &shape)) {
         return true;
     }

@@ -38,17 +38,17 @@ static inline float *part_of_sums(const cpu_task *task, scratch later, size_t pa
 /* Adds what joins those parts. */
 void plan_totals(cpu_planner *planner, scratch later, size_t parts);
 
-/* Reserves these arrays for each worker, side by side. In separate scratches, the processor would
- * fetch past the end of one worker's array, and take the next one's lines from its core. */
+/* An array that each thread has for itself, in its thread_scratch. */
 typedef struct own_array {
-    scratch *room;
-    int64_t floats;
+    int64_t first;
 } own_array;
 
-void plan_own_arrays(cpu_planner *planner, const own_array *arrays, size_t count);
-#define PLAN_OWN_ARRAYS(planner, ...)                                                              \
-    plan_own_arrays((planner), (const own_array[]){__VA_ARGS__},                                   \
-                    COUNT_OF(((const own_array[]){__VA_ARGS__})))
+/* Appends one to a thread's room, which has `*room` floats so far. */
+own_array add_own_array(int64_t *room, int64_t floats);
+/* plan_dispatch, for tasks that have such a room and may call the function after it. */
+void plan_with_room(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan,
+                    size_t size, int64_t room);
+void *task_own(const cpu_task *task, own_array array);
 
 static inline int64_t length_of(span span) {
     return span.end - span.first;

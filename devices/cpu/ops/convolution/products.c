@@ -39,7 +39,8 @@ typedef struct product_plan {
     bool direct;  /* the results need no copying out */
     bool by_rows; /* a thread keeps some rows of the weights, and not some images */
     int64_t strip, result_stride;
-    scratch blocks, strips, results, parts;
+    own_array blocks, strips, results;
+    scratch parts;
     const epilogue *epilogue;
 } product_plan;
 
@@ -137,7 +138,7 @@ static simd_stream weights_of(const cpu_task *task, span rows, span depths) {
 
 static void take_weights(const cpu_task *task, simd_stream weights, gemm *strip) {
     const product_plan *plan = task->plan;
-    float *copy = task_scratch(task, plan->strips, task->worker);
+    float *copy = task_own(task, plan->strips);
     strip->a = copy;
     strip->a_rows.stride = PACKED_ROW_STRIDE;
     if (plan->transposed) {
@@ -192,7 +193,7 @@ static void multiply_block(const cpu_task *task, epilogue_run *epilogue, const b
                            const block *next) {
     const product_plan *plan = task->plan;
     planes x = {task_input(task, 0), plan->others, plan->pieces.size, false};
-    float *packed = task_scratch(task, plan->blocks, task->worker);
+    float *packed = task_own(task, plan->blocks);
     gemm strip = {.columns = width_of(&now->piece),
                   .depth = length_of(now->others),
                   .b = packed,
@@ -217,7 +218,7 @@ static void multiply_block(const cpu_task *task, epilogue_run *epilogue, const b
         expect_planes(&list, &x, &next->piece, share_of(next->others, rows, now->rows));
         take_weights(task, weights_of(task, rows, now->others), &strip);
         strip.rows = length_of(rows);
-        strip.c = (float *)task_scratch(task, plan->results, task->worker) +
+        strip.c = (float *)task_own(task, plan->results) +
                   (plan->other_parts > 1 ? rows.first - now->rows.first : 0) * plan->result_stride;
         if (plan->direct) {
             planes y = {task_output(task, 0), plan->rows, x.size, true};
@@ -248,7 +249,7 @@ static void run_products(const cpu_task *task) {
 static const float *gather(const cpu_task *task, const planes *planes, const piece *piece,
                            span channels, int64_t *stride) {
     const product_plan *plan = task->plan;
-    float *copy = task_scratch(task, plan->strips, task->worker);
+    float *copy = task_own(task, plan->strips);
     if (length_of(piece->images) == 1 && planes->size % CACHE_WAY != 0) {
         *stride = planes->size;
         return runs_of(planes, piece, 0, channels).first;
@@ -275,33 +276,26 @@ static void pack_channels(const cpu_task *task, const planes *planes, const bloc
     }
 }
 
-/* `strip` has the sums of the block's first row and column. With `epilogue`, they become final. */
-static void sum_block(const cpu_task *task, epilogue_run *epilogue, const block *now,
-                      const block *next, gemm strip) {
+/* `strip` has the sums of the block's first row and column. */
+static void sum_block(const cpu_task *task, const block *now, const block *next, gemm strip) {
     const product_plan *plan = task->plan;
     planes a = {task_input(task, plan->transposed), plan->rows, plan->pieces.size, false};
     planes b = {task_input(task, !plan->transposed), plan->others, a.size, false};
-    strip.b = task_scratch(task, plan->blocks, task->worker);
+    strip.b = task_own(task, plan->blocks);
     strip.columns = length_of(now->others);
     strip.depth = width_of(&now->piece);
     pack_channels(task, &b, now, (float *)strip.b);
     for (span rows = {0, now->rows.first}; rows.end < now->rows.end;) {
         rows = strip_from(plan, rows.end, now->rows);
-        rectangle finished = {rows.first * plan->others + now->others.first, length_of(rows),
-                              strip.columns, plan->others};
         stream_list list = {.count = 0};
         bool more = rows.end < now->rows.end;
         expect_planes(&list, &a, more ? &now->piece : &next->piece,
                       strip_from(plan, more ? rows.end : now->rows.first, now->rows));
         expect_planes(&list, &b, &next->piece, share_of(next->others, rows, now->rows));
-        list.count += epilogue_streams(epilogue, &finished, list.items + list.count);
-        strip.rows = finished.rows;
+        strip.rows = length_of(rows);
         strip.a = gather(task, &a, &now->piece, rows, &strip.a_rows.stride);
         task->simd->multiply_packed(&strip, list.items, list.count);
-        epilogue_finish_rows(epilogue, &finished, strip.c, strip.c_row_stride);
-        /* A gradient that only an update reads needs no place of its own. */
-        bool unstored = epilogue && plan->epilogue->update && !strip.add;
-        strip.c += unstored ? 0 : strip.rows * strip.c_row_stride;
+        strip.c += strip.rows * strip.c_row_stride;
     }
 }
 
@@ -311,10 +305,8 @@ static void run_sums(const cpu_task *task) {
     size_t part = task->index / cells, cell = task->index % cells;
     span pieces = span_part(count_pieces(&plan->pieces), 1, part, plan->position_parts);
     span parts = span_part((int64_t)plan->other_parts, 1, cell % across, across);
-    epilogue_run room;
-    epilogue_run *epilogue = epilogue_begin(&room, plan->epilogue, task);
     float *own = part_of_sums(task, plan->parts, part);
-    float *sums = plan->transposed ? task_scratch(task, plan->results, task->worker) : own;
+    float *sums = plan->transposed ? task_own(task, plan->results) : own;
     block now = {.rows = span_part(plan->rows, 2, cell / across, plan->row_parts)}, next = now;
     for (size_t other = (size_t)parts.first; other < (size_t)parts.end; other++) {
         now.others = span_part(plan->others, task->simd->gemm_columns, other, plan->other_parts);
@@ -328,7 +320,7 @@ static void run_sums(const cpu_task *task) {
             next.piece = piece_at(&plan->pieces, turning ? pieces.first : index + 1);
             next.others = span_part(plan->others, task->simd->gemm_columns, other + turning,
                                     plan->other_parts);
-            sum_block(task, last ? epilogue : NULL, &now, &next, strip);
+            sum_block(task, &now, &next, strip);
         }
         if (plan->transposed) {
             task->simd->transpose(own + now.others.first * plan->rows + now.rows.first, plan->rows,
@@ -387,13 +379,14 @@ static void add_products(cpu_planner *planner, product_plan *plan, double work) 
                    planner->node->input_count == 2 &&
                    plan->pieces.size % planner->runtime->simd->lanes == 0;
     plan->result_stride = plan->direct ? plan->pieces.size : width | SIMD_MAX_LANES;
-    PLAN_OWN_ARRAYS(planner, {&plan->strips, plan->strip * PACKED_ROW_STRIDE},
-                    {&plan->results, plan->direct ? 0 : kept * plan->result_stride},
-                    {&plan->blocks, depth * width});
+    int64_t room = 0;
+    plan->strips = add_own_array(&room, plan->strip * PACKED_ROW_STRIDE);
+    plan->results = add_own_array(&room, plan->direct ? 0 : kept * plan->result_stride);
+    plan->blocks = add_own_array(&room, depth * width);
     plan->epilogue = epilogue_take(planner);
-    plan_dispatch(planner, run_products,
-                  plan_slices(planner, count_pieces(&plan->pieces) * parts, work), plan,
-                  sizeof *plan);
+    plan_with_room(planner, run_products,
+                   plan_slices(planner, count_pieces(&plan->pieces) * parts, work), plan,
+                   sizeof *plan, room);
 }
 
 static void add_sums(cpu_planner *planner, product_plan *plan, double work) {
@@ -416,7 +409,7 @@ static void add_sums(cpu_planner *planner, product_plan *plan, double work) {
         plan->rows = weights / plan->others;
     }
     int64_t cells = tasks / parts, panels = divide_up(plan->others, simd->gemm_columns);
-    /* Whole rows stay with one core as far as they go round, since an update is slow on parts. */
+    /* Whole rows stay with one core as far as they go round, as they do in the update. */
     int64_t down = smaller(cells, divide_up(plan->rows, plan->strip));
     int64_t across = smaller(cells / down, panels);
     int64_t widest = larger(1, room_of(planner) * 3 / 4 / depth / simd->gemm_columns);
@@ -428,14 +421,14 @@ static void add_sums(cpu_planner *planner, product_plan *plan, double work) {
     plan->position_parts = (size_t)parts;
     plan->result_stride = plan->transposed ? round_up(plan->others, simd->lanes) : plan->others;
     int64_t width = divide_up(panels, (int64_t)plan->other_parts) * simd->gemm_columns;
-    PLAN_OWN_ARRAYS(planner,
-                    {&plan->strips, larger(plan->strip, simd->gemm_columns) * PACKED_ROW_STRIDE},
-                    {&plan->results, plan->transposed ? plan->rows * plan->result_stride : 0},
-                    {&plan->blocks, width * round_up(depth, simd->lanes)});
+    int64_t room = 0;
+    plan->strips =
+        add_own_array(&room, larger(plan->strip, simd->gemm_columns) * PACKED_ROW_STRIDE);
+    plan->results = add_own_array(&room, plan->transposed ? plan->rows * plan->result_stride : 0);
+    plan->blocks = add_own_array(&room, width * round_up(depth, simd->lanes));
     plan->parts = plan_scratch(planner, plan->position_parts - 1, weights);
-    plan->epilogue = parts > 1 || plan->transposed ? NULL : epilogue_take(planner);
-    plan_dispatch(planner, run_sums, plan->position_parts * plan->row_parts * (size_t)across, plan,
-                  sizeof *plan);
+    plan_with_room(planner, run_sums, plan->position_parts * plan->row_parts * (size_t)across, plan,
+                   sizeof *plan, room);
     plan_totals(planner, plan->parts, plan->position_parts);
 }
 

@@ -1,16 +1,41 @@
 /* What the methods do alike to share a node among threads. */
 #include "devices/cpu/ops/convolution/methods.h"
+#include "devices/cpu/thread_scratch.h"
 
-void plan_own_arrays(cpu_planner *planner, const own_array *arrays, size_t count) {
-    size_t start = planner->scratch_size;
-    for (size_t at = 0; at < count; at++) {
-        *arrays[at].room = plan_scratch(planner, 1, arrays[at].floats);
-    }
-    size_t stride = planner->scratch_size - start;
-    for (size_t at = 0; at < count; at++) {
-        arrays[at].room->stride = stride;
-    }
-    planner->scratch_size = add_sizes(start, multiply_size(stride, planner->runtime->threads));
+typedef struct room_plan {
+    cpu_function run;
+    const void *plan;
+    thread_scratch rooms;
+} room_plan;
+
+typedef struct task_with_room {
+    cpu_task task;
+    float *room;
+} task_with_room;
+
+own_array add_own_array(int64_t *room, int64_t floats) {
+    own_array array = {*room};
+    *room += divide_up(floats, SIMD_MAX_LANES) * SIMD_MAX_LANES;
+    return array;
+}
+
+static void run_with_room(const cpu_task *task) {
+    const room_plan *plan = task->plan;
+    task_with_room inner = {*task, thread_scratch_take(task, &plan->rooms)};
+    inner.task.plan = plan->plan;
+    plan->run(&inner.task);
+    thread_scratch_give_back(task, &plan->rooms, inner.room);
+}
+
+void plan_with_room(cpu_planner *planner, cpu_function run, size_t tasks, const void *plan,
+                    size_t size, int64_t room) {
+    room_plan outer = {run, zone_copy(planner->zone, plan, size),
+                       plan_thread_scratch(planner, room)};
+    plan_dispatch(planner, run_with_room, tasks, &outer, sizeof outer);
+}
+
+void *task_own(const cpu_task *task, own_array array) {
+    return ((const task_with_room *)task)->room + array.first;
 }
 
 typedef struct totals_plan {
