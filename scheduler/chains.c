@@ -148,13 +148,19 @@ static chain_role role_of(const policy *policy, const graph *graph, const graph_
     return cpu_chain_role(policy->devices->services.runtime, &described);
 }
 
-/* A chain moves nodes, and holds all of its operands at once, which no budget has counted. */
+/* Threads share a chain by channels, and the convolutions around it by images, so values cross
+ * between their caches. That pays in networks of depthwise convolutions, and makes no difference in
+ * others. A chain also moves nodes and holds all its operands at once, which no budget has counted.
+ */
 static bool may_chain(const policy *policy, const graph *graph) {
-    bool normalises = false;
-    for (size_t at = 0; policy->fuse && !normalises && at < graph->nodes.count; at++) {
-        normalises = role_of(policy, graph, &graph->nodes.items[at]).normalises;
+    bool allowed = policy->fuse && !policy->budgets[policy->devices->cpu].size;
+    bool normalises = false, convolves = false;
+    for (size_t at = 0; allowed && !(normalises && convolves) && at < graph->nodes.count; at++) {
+        chain_role role = role_of(policy, graph, &graph->nodes.items[at]);
+        normalises |= role.normalises;
+        convolves |= role.convolves;
     }
-    return normalises && !policy->budgets[policy->devices->cpu].size;
+    return normalises && convolves;
 }
 
 double chained_seconds(const policy *policy, const graph *graph, const index_vector *steps) {

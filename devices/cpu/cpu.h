@@ -28,6 +28,7 @@ enum {
 typedef struct chain_role {
     int64_t images, channels; /* 0 for a node that none takes */
     bool normalises;          /* it is batch norm or its gradient */
+    bool convolves;
 } chain_role;
 
 chain_role cpu_chain_role(const cpu_runtime *runtime, const ferry_node *node);

@@ -15,14 +15,16 @@
 enum {
     MAX_STEP_INPUTS = 5,
     MAX_STEP_OUTPUTS = 3,
+    MOST_BLOCK_CHANNELS = 32,
     IN_SCRATCH = -1
 };
 
 typedef enum step_kind {
     STEP_NONE,
     STEP_ELEMENTWISE,
-    STEP_SUMS, /* the first half of batch norm or its gradient, which ends in its totals */
-    STEP_MAP,  /* the second half */
+    STEP_SUMS,  /* the first half of batch norm or its gradient, which ends in its totals */
+    STEP_MAP,   /* the second half */
+    STEP_SCALE, /* a product or a sum with one number for each plane, which is such a map too */
     STEP_STENCIL,
     STEP_WEIGHTS, /* a depthwise filter's gradient, which also ends in totals */
     STEP_REDUCTION
@@ -69,6 +71,7 @@ typedef struct chain_step {
             int64_t padded, sums; /* likewise */
         };
         float divisor;
+        bool adds;
     };
 } chain_step;
 

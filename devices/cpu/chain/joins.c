@@ -68,6 +68,20 @@ static step_join join_clamp(const simd_kernels *simd, const chain_step *map,
     return join;
 }
 
+/* It then needs no tile that repeats the numbers. */
+static void make_scale(chain_step *step) {
+    bool adds = strcmp(step->node->op, "add") == 0;
+    if ((adds || strcmp(step->node->op, "mul") == 0) &&
+        (step->repeats[0] < 0) != (step->repeats[1] < 0)) {
+        size_t planes = step->repeats[0] >= 0;
+        chain_place numbers = step->inputs[!planes];
+        step->inputs[0] = step->inputs[planes];
+        step->inputs[1] = numbers;
+        step->kind = STEP_SCALE;
+        step->adds = adds;
+    }
+}
+
 void join_steps(const simd_kernels *simd, chain_step *steps, size_t count) {
     for (chain_step *step = steps, *end = steps + count; step < end; step++) {
         if (step->kind == STEP_MAP && !step->backward) {
@@ -76,6 +90,7 @@ void join_steps(const simd_kernels *simd, chain_step *steps, size_t count) {
             const ferry_node *node = step->node;
             step->join =
                 find_join(step, end, &node->inputs[node->input_count - 1], "silu", "silu_grad");
+            make_scale(step);
             step += step->join.gradient != NULL;
         }
     }

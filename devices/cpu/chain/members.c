@@ -70,5 +70,6 @@ chain_role cpu_chain_role(const cpu_runtime *runtime, const ferry_node *node) {
     if (!kind || planes_of(node)->dims[1] < LEAST_CHANNELS * (int64_t)runtime->threads) {
         return (chain_role){0};
     }
-    return (chain_role){planes_of(node)->dims[0], planes_of(node)->dims[1], kind == STEP_SUMS};
+    return (chain_role){planes_of(node)->dims[0], planes_of(node)->dims[1], kind == STEP_SUMS,
+                        kind == STEP_STENCIL};
 }

@@ -7,7 +7,6 @@ enum {
     MAX_STEPS = 2 * MAX_CHAIN_NODES,
     /* A tile stays in the first-level cache, and is a run that the processor can foresee. */
     TILE_FLOATS = 1024,
-    MOST_BLOCK_CHANNELS = 32,
     BLOCKS_PER_THREAD = 4,
     NORM_WORK = 2
 };
@@ -254,11 +253,8 @@ static void place_values(chaining *chain) {
 /* How well the step hides the time that a tile takes to arrive, or 0 where it cannot ask for one.
  */
 static int patience_of(const chain_step *step) {
-    static const int patience[] = {[STEP_STENCIL] = 4,
-                                   [STEP_WEIGHTS] = 4,
-                                   [STEP_SUMS] = 2,
-                                   [STEP_MAP] = 1,
-                                   [STEP_REDUCTION] = 0};
+    static const int patience[] = {[STEP_STENCIL] = 4, [STEP_WEIGHTS] = 4, [STEP_SUMS] = 2,
+                                   [STEP_MAP] = 1,     [STEP_SCALE] = 1,   [STEP_REDUCTION] = 0};
     bool silu = step->kind == STEP_ELEMENTWISE && step->join.function;
     return step->upcoming.buffer == IN_SCRATCH ? patience[silu ? STEP_STENCIL : step->kind] : 0;
 }

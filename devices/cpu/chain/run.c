@@ -47,6 +47,19 @@ static void run_elementwise(const tile *tile, const chain_step *step) {
     step->row.kernel(&row);
 }
 
+/* Adding -0 and multiplying by 1 change no bit, not even a zero's sign. */
+static void run_scale(const tile *tile, const chain_step *step) {
+    simd_affine factors[MOST_BLOCK_CHANNELS];
+    const float *numbers = locate(tile, &step->inputs[1]);
+    for (int64_t plane = 0; plane < tile->planes; plane++) {
+        float number = numbers[plane * step->inputs[1].channel_stride];
+        factors[plane] = (simd_affine){0, step->adds ? 1 : number, 0, step->adds ? number : -0.0F};
+    }
+    simd_rows planes = {tile->planes, step->size, locate(tile, step->inputs), NULL,
+                        locate(tile, step->outputs)};
+    tile->task->simd->affine(&planes, factors, upcoming_of(tile, step));
+}
+
 static simd_slice slice_of(const tile *tile, const chain_place *place) {
     return (simd_slice){locate(tile, place), place->image_stride};
 }
@@ -101,15 +114,12 @@ static void run_stencil(const tile *tile, const chain_step *step) {
         tile->room + step->padded + layout->start, upcoming_of(tile, step)});
 }
 
-static simd_activation activation_of(const tile *tile, const chain_step *step) {
+static void set_activation(const tile *tile, const chain_step *step, simd_activation *activation) {
     const step_join *join = &step->join;
-    return (simd_activation){locate(tile, join->function->outputs),
-                             join->gradient ? locate(tile, join->gradient->inputs) : NULL,
-                             join->gradient ? locate(tile, join->gradient->outputs) : NULL,
-                             upcoming_of(tile, step),
-                             join->low,
-                             join->high,
-                             join->open};
+    activation->y = locate(tile, join->function->outputs);
+    activation->dy = join->gradient ? locate(tile, join->gradient->inputs) : NULL;
+    activation->dx = join->gradient ? locate(tile, join->gradient->outputs) : NULL;
+    activation->upcoming = upcoming_of(tile, step);
 }
 
 /* Gives the number of steps that it has run. A clamp's bounds are known only now. */
@@ -120,7 +130,8 @@ static size_t run_map(const tile *tile, const chain_step *step) {
                         step->backward ? locate(tile, step->inputs) : NULL,
                         locate(tile, step->outputs)};
     if (join->function) {
-        simd_activation clamp = activation_of(tile, step);
+        simd_activation clamp = {.low = join->low, .high = join->high, .open = join->open};
+        set_activation(tile, step, &clamp);
         if (join->function->node->input_count > 1) {
             clamp.low = *locate(tile, &join->function->inputs[1]);
             clamp.high = *locate(tile, &join->function->inputs[2]);
@@ -142,12 +153,15 @@ static size_t run_step(const tile *tile, const chain_step *step) {
         return run_map(tile, step);
     }
     if (step->join.function) {
-        simd_activation silu = activation_of(tile, step);
+        simd_activation silu = {0};
+        set_activation(tile, step, &silu);
         simd->silu(locate(tile, step->join.function->inputs), tile->planes * step->size, &silu);
         return step->join.gradient ? 2 : 1;
     }
     if (step->kind == STEP_ELEMENTWISE) {
         run_elementwise(tile, step);
+    } else if (step->kind == STEP_SCALE) {
+        run_scale(tile, step);
     } else if (step->kind == STEP_SUMS) {
         run_sums(*tile, step);
     } else if (step->kind == STEP_REDUCTION) {
