@@ -316,7 +316,7 @@ static int64_t choose_block(const chaining *chain) {
     int64_t block = smaller(smaller(TILE_FLOATS / size, MOST_BLOCK_CHANNELS),
                             chain->plan.channels / (BLOCKS_PER_THREAD * (int64_t)runtime->threads));
     /* Sums across lanes are taken for a vector of planes at once. */
-    return block > lanes ? block / lanes * lanes : larger(block, 1);
+    return larger(1, block > lanes ? block - block % lanes : block);
 }
 
 ferry_status plan_chain(cpu_planner *planner, ferry_error *error) {

@@ -21,6 +21,6 @@ typedef struct channel_totals {
     simd_affine *factors;
 } channel_totals;
 
-void total_channels(const channel_totals *totals);
+void total_channels(const channel_totals *given);
 
 #endif

@@ -259,6 +259,7 @@ INLINE void scatter_columns(const simd_stencil *stencil, const float *filter, co
 }
 
 INLINE void scatter_batch(const stencil_batch *batch, const int side) {
+    const int64_t step = (int64_t)2 * LANES;
     const stencil_call *call = batch->call;
     const simd_stencil *stencil = call->stencil;
     int64_t height = stencil->other_height, width = stencil->other_width;
@@ -268,7 +269,7 @@ INLINE void scatter_batch(const stencil_batch *batch, const int side) {
         for (int64_t y = -(stencil->top % 2); y < height; y += SCATTERED_ROWS) {
             const float *from = call->padded + index * stencil->plane_pitch +
                                 (y + stencil->top) / 2 * stencil->pitch;
-            for (int64_t x = (width - 1) & -(int64_t)(2 * LANES); x >= 0; x -= 2 * LANES) {
+            for (int64_t x = (width - 1) & -step; x >= 0; x -= step) {
                 vec evens[SCATTERED_ROWS], odds[SCATTERED_ROWS];
                 fetch_upcoming(batch, 2 * SCATTERED_ROWS);
                 scatter_columns(stencil, filter, from + x / 2, stencil->left % 2, evens, side);
