@@ -40,7 +40,7 @@ typedef struct sweep_plan {
      * taps share one more such slot, which holds zeros. */
     int64_t chunk_rows, chunk_columns, tile_stride;
     const int64_t *places; /* in the tile, of the positions from the start of a line on */
-    scratch tiles, offsets;
+    own_array offsets, tiles;
     const epilogue *epilogue;
 } sweep_plan;
 
@@ -101,12 +101,11 @@ static void run_sweep(const cpu_task *task) {
         span_part(plan->windows.rows, plan->line_cells, task->index / across, plan->grid.row_parts);
     span columns = span_part(plan->columns, task->simd->lanes, task->index % across, across);
     epilogue_run epilogue;
-    sweep_run sweep = {windows_open(task, &plan->windows),
-                       task_scratch(task, plan->tiles, task->worker),
-                       task_scratch(task, plan->offsets, task->worker),
+    sweep_run sweep = {windows_open(task, &plan->windows), task_own(task, plan->tiles),
+                       task_own(task, plan->offsets),
                        epilogue_begin(&epilogue, plan->epilogue, task)};
     if (plan->tile_stride > plan->phase_count * plan->chunk_columns) {
-        memset(sweep.tile, 0, plan->tiles.stride);
+        memset(sweep.tile, 0, (size_t)(plan->chunk_rows * plan->tile_stride) * sizeof(float));
     }
     for (int64_t row = rows.first; row < rows.end; row += plan->chunk_rows) {
         span chunk = {row, smaller(row + plan->chunk_rows, rows.end)};
@@ -145,12 +144,12 @@ static void add_sweep(cpu_planner *planner, sweep_plan *plan) {
         plan->grid.row_parts *= (size_t)larger(1, smaller(chunks, MOST_SLICES));
     }
     size_t tasks = plan->grid.row_parts * plan->grid.column_parts;
-    size_t threads = planner->runtime->threads;
     plan->epilogue = epilogue_take(planner);
-    plan->tiles = plan_scratch(planner, threads, plan->chunk_rows * plan->tile_stride);
-    plan->offsets = plan_scratch(planner, threads,
-                                 plan->chunk_rows * (int64_t)(sizeof(int64_t) / sizeof(float)));
-    plan_dispatch(planner, run_sweep, tasks, plan, sizeof *plan);
+    int64_t room = 0;
+    plan->offsets =
+        add_own_array(&room, plan->chunk_rows * (int64_t)(sizeof(int64_t) / sizeof(float)));
+    plan->tiles = add_own_array(&room, plan->chunk_rows * plan->tile_stride);
+    plan_with_room(planner, run_sweep, tasks, plan, sizeof *plan, room);
 }
 
 static void plan_forward(cpu_planner *planner, const convolution *shape) {

@@ -9,7 +9,7 @@ typedef struct weight_plan {
     scratch sums;
     int64_t sum_stride;
     const int64_t *places; /* of the rows of a tile, which holds one panel of dy's channels */
-    scratch tiles;
+    own_array tiles;
 } weight_plan;
 
 static void load_dy_tile(const cpu_task *task, float *tile, int64_t group, span rows,
@@ -33,7 +33,7 @@ static void run_weight_sums(const cpu_task *task) {
     span rows = span_part(windows->rows, 1, part, plan->position_parts);
     span depths = span_part(windows->depth, 1, task->index % plan->depth_parts, plan->depth_parts);
     float *sums = task_scratch(task, plan->sums, part);
-    float *tile = task_scratch(task, plan->tiles, task->worker);
+    float *tile = task_own(task, plan->tiles);
     int64_t panel = task->simd->gemm_columns;
     window_reader reader = windows_open(task, windows);
     int64_t offsets[MOST_LISTED_ROWS];
@@ -107,8 +107,9 @@ bool plan_weight_sums(cpu_planner *planner, const convolution *shape) {
     }
     tasks = plan.position_parts * plan.depth_parts;
     plan.sums = plan_scratch(planner, plan.position_parts, plan.groups * weights);
-    plan.tiles = plan_scratch(planner, planner->runtime->threads, tile_rows * simd->gemm_columns);
-    plan_dispatch(planner, run_weight_sums, tasks, &plan, sizeof plan);
+    int64_t room = 0;
+    plan.tiles = add_own_array(&room, tile_rows * simd->gemm_columns);
+    plan_with_room(planner, run_weight_sums, tasks, &plan, sizeof plan, room);
     double work = (double)(plan.groups * weights) * (double)(plan.position_parts + 1);
     plan_dispatch(planner, run_weight_totals,
                   plan_tasks(planner, divide_up(windows->depth, SIMD_MAX_LANES), work), &plan,
