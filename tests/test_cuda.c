@@ -493,18 +493,19 @@ START_TEST(a_toolkit_in_an_environment_is_found) {
 }
 END_TEST
 
-/* A plugin stands for the part that cuDNN opens by name. */
+/* A copy of a mock stands for the part that cuDNN opens by name. */
 START_TEST(the_parts_of_cudnn_are_loaded_from_its_folder) {
     if (dlopen("libcudnn.so.9", RTLD_NOW)) {
         printf("Skipping the search for cuDNN: this machine has it.\n");
         return;
     }
-    const char *part = BUILD_DIRECTORY "/ferry-plugins/simnpu.so";
     mock_cuda_state *mock = load_driver();
     ck_assert(dlopen(MOCKS "nvrtc.so", RTLD_NOW) && dlopen(MOCKS "cublas.so", RTLD_NOW));
     ck_assert_int_eq(mkdir(scratch_path("lib64"), 0700), 0);
     link_into("lib64", "libcudnn.so.9", MOCKS "cudnn.so");
-    link_into("lib64", "libcudnn_engines_precompiled.so.9", part);
+    contents mocked = read_contents(MOCKS "cublas.so");
+    const char *part =
+        scratch_write("lib64/libcudnn_engines_precompiled.so.9", mocked.bytes, mocked.size);
     char *home = realpath(scratch_path("."), NULL);
     setenv("CUDA_HOME", home, 1);
     free(home);

@@ -187,7 +187,16 @@ void gpu_check_decomposed_ops(const char *device, const char *options) {
                            &on_device, &error));
     run_entry(on_cpu, "step", NULL);
     run_entry(on_device, "step", NULL);
-    assert_state_within(on_device, on_cpu, 1e-5);
+    const ferry_state_info *state = NULL;
+    for (size_t at = 0; (state = ferry_executor_state(on_cpu, at)); at++) {
+        char *got = zone_allocate(&zone, state->size, 1);
+        char *expected = zone_allocate(&zone, state->size, 1);
+        ASSERT_OK(ferry_read_state(on_device, state->name, got, state->size, &error));
+        ASSERT_OK(ferry_read_state(on_cpu, state->name, expected, state->size, &error));
+        ferry_operand like = operand_dense(state->type, &state->shape);
+        double deviation = op_case_deviation(&like, got, expected);
+        ck_assert_msg(deviation <= 1e-5, "'%s' is off by %g", state->name, deviation);
+    }
     ferry_executor_destroy(on_device);
     ferry_executor_destroy(on_cpu);
     ferry_program_destroy(program);
