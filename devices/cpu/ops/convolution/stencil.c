@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum {
+    SMALL_PLANE = 256,
     PADDED_FLOATS = 2048, /* of the planes that are padded at once */
     CACHED_RESULTS = 4096 /* that an epilogue finds in the first-level cache */
 };
@@ -66,10 +67,16 @@ static bool is_narrow(const simd_kernels *simd, const geometry *geometry) {
             geometry->axes[2].output <= simd->lanes);
 }
 
+/* Each plane adds a vector to the sum of every tap, which a small one does not repay. */
+static bool has_too_many_taps(const convolution *shape) {
+    return shape->pass == CONV_WEIGHT_GRAD && shape->geometry.axes[2].size == MOST_STENCIL_SIDE &&
+           shape->groups > 1 && shape->geometry.output_size <= SMALL_PLANE;
+}
+
 bool stencil_suits(const simd_kernels *simd, const convolution *shape) {
     const window_axis *down = &shape->geometry.axes[1], *across = &shape->geometry.axes[2];
     return shape->inputs == 1 && shape->outputs == 1 && shape->geometry.axes[0].padded == 1 &&
-           suits(down, across) && suits(across, down) &&
+           suits(down, across) && suits(across, down) && !has_too_many_taps(shape) &&
            (is_narrow(simd, &shape->geometry) || waste_of(simd, across) < MOST_WASTE);
 }
 
