@@ -504,12 +504,15 @@ static void build_products(trial *trial) {
     static const struct {
         int64_t images, size, inputs, outputs;
     } leasts[] = {{4, 16, 48, 48},  {4, 16, 260, 48}, {4, 16, 48, 260}, {1, 500, 48, 48},
-                  {3, 512, 24, 16}, {9, 90, 16, 24},  {5, 1, 30, 30}};
+                  {3, 512, 24, 16}, {9, 90, 16, 24},  {5, 1, 30, 30},   {1, 1024, 16, 16},
+                  {4, 16, 1024, 8}, {1, 250, 800, 8}};
     size_t kind = (size_t)(trial->seed % COUNT_OF(leasts));
     ferry_shape x_shape =
         FERRY_SHAPE(leasts[kind].images, leasts[kind].inputs, 1, leasts[kind].size);
-    x_shape.dims[1] += trial_draw(trial, 0, 9);
-    x_shape.dims[3] += flip(trial) ? trial_draw(trial, 1, 9) : 0;
+    if (trial->seed / COUNT_OF(leasts) % 2) {
+        x_shape.dims[1] += trial_draw(trial, 1, 9);
+        x_shape.dims[3] += trial_draw(trial, 1, 9);
+    }
     add_square_conv(trial, x_shape, leasts[kind].outputs + trial_draw(trial, 0, 9), 1, 1, 1, 0);
 }
 
@@ -535,6 +538,12 @@ static void build_borders(trial *trial) {
         return;
     }
     ferry_shape x_shape = FERRY_SHAPE(trial_draw(trial, 3, 5));
+    if (kind == 2) { /* one axis, with a dilation and uneven padding */
+        ferry_attribute attributes[6] = {LIST(FERRY_SHAPE(1)), LIST(FERRY_SHAPE(5)),
+                                         LIST(FERRY_SHAPE(2)), LIST(FERRY_SHAPE(2))};
+        add_conv_nodes(trial, attributes, FERRY_SHAPE(6, 48, 5), FERRY_SHAPE(4), 64, 1, true);
+        return;
+    }
     for (; x_shape.rank < 4; x_shape.rank++) {
         x_shape.dims[x_shape.rank] =
             x_shape.rank == 1 ? trial_draw(trial, 50, 66) : trial_draw(trial, 1, 3);
@@ -545,6 +554,10 @@ static void build_borders(trial *trial) {
 
 /* Rows that fill vectors, in bands of several images, of some rows, or of some columns. */
 static void build_bands(trial *trial) {
+    if (trial->seed % 16 == 0) { /* more channels than a canvas holds */
+        add_square_conv(trial, FERRY_SHAPE(1, 90, 16, 64), 4, 1, 3, 1, -1);
+        return;
+    }
     static const int64_t leasts[][3] = {{9, 6, 28}, {1, 28, 46}, {1, 1, 2100}, {1, 3, 1100}};
     const int64_t *least = leasts[trial->seed % COUNT_OF(leasts)];
     int64_t groups = trial_draw(trial, 0, 3) ? 1 : 2;
@@ -784,7 +797,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"winograd", 15, build_winograd, matches_as_led},
     {"stencil", 60, build_stencil, matches_as_led},
     {"pointwise", 20, build_pointwise, matches_as_led},
-    {"products", 14, build_products, matches_as_led},
+    {"products", 20, build_products, matches_as_led},
     {"strided", 12, build_strided, matches_as_led},
     {"borders", 8, build_borders, matches_as_led},
     {"bands", 16, build_bands, matches_as_led},
