@@ -137,7 +137,7 @@ static size_t try_chain(chaining *pass, size_t first) {
 }
 
 static chain_role role_of(const policy *policy, const graph *graph, const graph_node *node) {
-    bool plain = node->device == policy->devices->cpu;
+    bool plain = node->device == policy->devices->cpu && !(node->op->traits & OP_COLLECTIVE);
     for (size_t at = 0; at < node->output_count; at++) {
         plain &= graph->tensors.items[node->outputs[at].buffer].becomes < 0;
     }
