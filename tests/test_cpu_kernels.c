@@ -25,6 +25,16 @@ START_TEST(kernels_match_their_references) {
 }
 END_TEST
 
+START_TEST(convolutions_suit_more_threads_than_parts) {
+    for (const kernel_family *family = kernel_families;
+         family < kernel_families + KERNEL_FAMILY_COUNT; family++) {
+        if (strcmp(family->name, "bands") == 0 || strcmp(family->name, "products") == 0) {
+            run_family(family, simd_at(0), 7);
+        }
+    }
+}
+END_TEST
+
 START_TEST(functions_keep_their_stated_errors) {
     for (size_t set = 0; simd_at(set); set++) {
         ASSERT_OK(kernel_functions_check(simd_at(set), 16411, &error));
@@ -35,5 +45,6 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, kernels_match_their_references, 0, KERNEL_FAMILY_COUNT);
+    tcase_add_test(tests, convolutions_suit_more_threads_than_parts);
     tcase_add_test(tests, functions_keep_their_stated_errors);
 }

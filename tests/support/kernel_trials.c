@@ -558,6 +558,10 @@ static void build_bands(trial *trial) {
         add_square_conv(trial, FERRY_SHAPE(1, 90, 16, 64), 4, 1, 3, 1, -1);
         return;
     }
+    if (trial->seed % 16 == 2) { /* six bands, too small to cut, where there may be seven threads */
+        add_square_conv(trial, FERRY_SHAPE(6, 2, 4, 64), 4, 1, 3, 1, -1);
+        return;
+    }
     static const int64_t leasts[][3] = {{9, 6, 28}, {1, 28, 46}, {1, 1, 2100}, {1, 3, 1100}};
     const int64_t *least = leasts[trial->seed % COUNT_OF(leasts)];
     int64_t groups = trial_draw(trial, 0, 3) ? 1 : 2;

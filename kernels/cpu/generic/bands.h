@@ -123,7 +123,7 @@ INLINE void convolve_tile(const band_product *product, const float *weights, flo
             factors[spot] = vec_load(windows[spot] + *depth, LANES);
         }
         UNROLL for (int plane = 0; plane < CONVOLVED_PLANES; plane++) {
-            vec weight = LEAN_LOOPS ? vec_load(weights + plane / LANES * LANES, LANES)
+            vec weight = LEAN_LOOPS ? vec_load(weights + (plane - plane % LANES), LANES)
                                     : vec_set(weights[plane]);
             UNROLL for (int spot = 0; spot < spots; spot++) {
                 vec sum = sums[plane][spot];

@@ -473,7 +473,7 @@ static bool add_correlation(cpu_planner *planner, band_plan *plan, double work) 
         return false;
     }
     int64_t count = bands_in_group(plan);
-    while (tasks % parts || filled(count, parts) < EVEN_ENOUGH) {
+    while (parts > count || tasks % parts || filled(count, parts) < EVEN_ENOUGH) {
         parts--;
     }
     int64_t tiles = divide_up(plan->planes, planner->runtime->simd->bands->correlated_planes);
