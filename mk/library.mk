@@ -6,7 +6,9 @@ VERSION := $(shell sed -n 's/^.define FERRY_VERSION_[A-Z]* //p' $(VERSION_HEADER
 SONAME := libferry.so.$(firstword $(subst ., ,$(VERSION)))
 SHARED_LIBRARY := $(BUILD)/libferry.so.$(VERSION)
 
-LEFT_OUT := base/bare/% scheduler/bare/% memcpy/bare/% devices/cpu/chain/bare/% \
+# A source in a folder `bare` stands in, in the small build, for the one of its name above it.
+BARE_SOURCES := $(wildcard */bare/*.c */cpu/bare/*.c */cpu/*/bare/*.c)
+LEFT_OUT := $(BARE_SOURCES) \
 	$(patsubst %,formats/images/%.c,$(if $(IMAGE_LIBRARIES),no_decoders,jpeg png))
 LEFT_OUT += $(patsubst %,formats/%/$(if $(TEXT_LIBRARIES),no_pattern,pattern).c,text lora)
 LIBRARY_SOURCES := $(filter-out $(LEFT_OUT),$(call sources_in,base kernels graph devices/cpu \

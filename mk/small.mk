@@ -1,25 +1,33 @@
 # make small        $(BUILD)/small/libferry.a, and examples/train.c linked statically against it
 # make test-small   runs that under a data limit, and checks the sizes
 #
-# It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS, AVX-512, VNNI,
+# It has programs and executors, and no file formats, trainer, diagnostics, OpenBLAS,
 # hwloc, dlopen, sliced losses, overlapped steps, chunked updates or ops that only the importer builds.
 # LINKED_PLUGINS names the folders of the plugins to link in.
+# SMALL_SET names its one instruction set: avx2, neon or portable.
 
 LINKED_PLUGINS ?= devices/simnpu
 SMALL := $(BUILD)/small
 
-BARE_SOURCES := $(wildcard */bare/*.c devices/cpu/chain/bare/*.c)
+# A cross compiler for x86-64 knows no native processor, and so gets the portable set.
+ifeq ($(origin SMALL_SET),undefined)
+SMALL_SET := $(if $(filter aarch64-%,$(shell $(CC) -dumpmachine)),neon,$(if $(filter __AVX2__, \
+	$(shell $(CC) -march=native -dM -E - </dev/null 2>/dev/null)),avx2,portable))
+endif
+ifeq ($(filter avx2 neon portable,$(SMALL_SET)),)
+$(error SMALL_SET is "$(SMALL_SET)"; it must be avx2, neon or portable)
+endif
+SET_SOURCES := $(wildcard $(patsubst %,kernels/cpu/sets/%.c,$(SMALL_SET) integer_$(SMALL_SET) \
+	integer_$(SMALL_SET)_dot))
+SET_CHOICE := $(patsubst %.c,$(BUILD)/objects/linked/%.$(SMALL_SET).o,$(wildcard kernels/cpu/bare/*.c))
+
 # A step spends no time in these, so they are compiled for size.
 COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)) executor/run.c executor/feeds.c, \
 	$(filter graph/% scheduler/% memcpy/% executor/% devices/ranks/% devices/cpu/stage% \
 	devices/cpu/ops/convolution/% $(wildcard devices/*.c),$(LIBRARY_SOURCES)))
-# So are the portable kernels, where nearly every processor has a better set.
-FOR_SIZE := $(COMPILER_SOURCES) \
-	$(if $(filter x86_64% aarch64%,$(shell $(CC) -dumpmachine 2>/dev/null)),kernels/cpu/sets/portable.c)
-REBUILT_SOURCES := $(FOR_SIZE) devices/cpu/blas.c devices/cpu/ops/ops.c kernels/cpu/simd.c \
-	kernels/cpu/integer.c
-SMALL_SOURCES := $(BARE_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% %/avx512.c %_vnni.c \
-	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES))
+REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c devices/cpu/ops/ops.c
+SMALL_SOURCES := $(SET_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% kernels/cpu/% \
+	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES) $(BARE_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
 	$(PKG_CONFIG) --static --libs libuv) -lm
 
@@ -30,11 +38,15 @@ $(BUILD)/objects/linked/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
 	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ \
-		$(if $(filter $<,$(FOR_SIZE)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
+		$(if $(filter $<,$(COMPILER_SOURCES)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
 
-$(call linked_objects_of,$(wildcard kernels/cpu/*.c)): FERRY_CPPFLAGS += -DFERRY_WITHOUT_AVX512
+$(SET_CHOICE): $(BUILD)/objects/linked/%.$(SMALL_SET).o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC   $<"
+	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ -DSMALL_SET_$(SMALL_SET)
+
 $(call linked_objects_of,graph/ops/families.c devices/cpu/ops/ops.c scheduler/pins.c \
-	scheduler/black_list.c kernels/cpu/sets/portable.c): FERRY_CPPFLAGS += -DFERRY_WITHOUT_IMPORTER
+	scheduler/black_list.c): FERRY_CPPFLAGS += -DFERRY_WITHOUT_IMPORTER
 
 # A plugin as one object with no global symbol, so that its inner names clash with nothing.
 $(BUILD)/objects/linked/%.plugin: LINK_AS = ferry_linked_plugin
@@ -49,7 +61,7 @@ small test-small: LIBRARIES := libuv
 
 # What only the trainer or the file formats would reach is dropped, and so are the unwinding tables.
 $(SMALL)/libferry.a: $(call objects_of,$(SMALL_SOURCES)) $(call linked_objects_of,$(REBUILT_SOURCES)) \
-		$(LINKED_PLUGINS:%=$(BUILD)/objects/linked/%.plugin) linked-plugins-may-change
+		$(SET_CHOICE) $(LINKED_PLUGINS:%=$(BUILD)/objects/linked/%.plugin) linked-plugins-may-change
 	@mkdir -p $(@D)
 	@echo "  AR   $@"
 	@$(CC) $(PARTIAL_LINK_FLAGS) -r -nostdlib -Wl,--gc-sections,--gc-keep-exported,--undefined=ferry_version \

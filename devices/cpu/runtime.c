@@ -22,17 +22,23 @@ static ferry_status choose_kernels(const simd_kernels **simd, ferry_error *error
         (void)snprintf(names + length, sizeof names - length, "%s%s", index ? ", " : "",
                        (*simd)->name);
     }
+    if (!*names) {
+        return FAIL(error, FERRY_ERROR_UNSUPPORTED,
+                    "this small build needs AVX2 and FMA; make it with SMALL_SET=portable");
+    }
     return FAIL(error, FERRY_ERROR_ARGUMENT, "FERRY_CPU_ISA is '%s', but this processor has: %s",
                 wanted, names);
 }
 
-/* The best whose vectors are no wider than those of the f32 kernels. */
+/* The best whose vectors are no wider than those of the f32 kernels. The last is portable. */
 static const integer_kernels *choose_integer_kernels(const simd_kernels *simd) {
+    bool portable = strcmp(simd->name, "portable") == 0;
     size_t index = 0;
-    while (integer_kernels_at(index)->lanes > simd->lanes) {
+    while (integer_kernels_at(index + 1) &&
+           (portable || integer_kernels_at(index)->lanes > simd->lanes)) {
         index++;
     }
-    return simd == &simd_portable ? &integer_portable : integer_kernels_at(index);
+    return integer_kernels_at(index);
 }
 
 static ferry_status choose_gemm(cpu_runtime *runtime, ferry_error *error) {

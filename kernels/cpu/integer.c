@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/simd.h"
 
-#if defined(__x86_64__) && !defined(FERRY_WITHOUT_AVX512)
+#if defined(__x86_64__)
 #include <cpuid.h>
 
 /* Not every compiler's __builtin_cpu_supports knows it. */
@@ -19,14 +19,12 @@ const integer_kernels *integer_kernels_at(size_t index) {
     const integer_kernels *sets[4] = {NULL};
     size_t count = 0;
 #if defined(__x86_64__)
-#ifndef FERRY_WITHOUT_AVX512
     if (simd_at(0) == &simd_avx512 && __builtin_cpu_supports("avx512vnni")) {
         sets[count++] = &integer_avx512_vnni;
     }
     if (simd_at(0) != &simd_portable && has_avx_vnni()) {
         sets[count++] = &integer_avx_vnni;
     }
-#endif
     if (simd_at(0) != &simd_portable) {
         sets[count++] = &integer_avx2;
     }

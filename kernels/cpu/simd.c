@@ -7,12 +7,10 @@ const simd_kernels *simd_at(size_t index) {
     /* These also check that the system saves the wide registers. */
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-#ifndef FERRY_WITHOUT_AVX512
         if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
             sets[count++] = &simd_avx512;
         }
-#endif
         sets[count++] = &simd_avx2;
     }
 #elif defined(__aarch64__)

@@ -6,18 +6,14 @@
 #include "kernels/cpu/generic/small_gemm.h"
 
 /* Only the importer builds recurrent layers. */
-#ifndef FERRY_WITHOUT_IMPORTER
 #include "kernels/cpu/generic/cells.h"
-#endif
 
 static const sequence_kernels sequences = {
     .multiply_small = multiply_small,
     .attention_weights = attention_weights,
     .unmasked_length = unmasked_length,
     .sum_squares = sum_squares,
-#ifndef FERRY_WITHOUT_IMPORTER
     .step_cells = step_cells,
-#endif
 };
 
 #endif
