@@ -3,10 +3,8 @@
 #define FERRY_KERNELS_CPU_GENERIC_SEQUENCES_H
 
 #include "kernels/cpu/generic/attention.h"
-#include "kernels/cpu/generic/small_gemm.h"
-
-/* Only the importer builds recurrent layers. */
 #include "kernels/cpu/generic/cells.h"
+#include "kernels/cpu/generic/small_gemm.h"
 
 static const sequence_kernels sequences = {
     .multiply_small = multiply_small,
