@@ -156,7 +156,9 @@ static bool may_chain(const policy *policy, const graph *graph) {
     bool allowed = policy->fuse && !policy->budgets[policy->devices->cpu].size;
     bool normalises = false, convolves = false;
     for (size_t at = 0; allowed && !(normalises && convolves) && at < graph->nodes.count; at++) {
-        chain_role role = role_of(policy, graph, &graph->nodes.items[at]);
+        const graph_node *node = &graph->nodes.items[at];
+        bool may_be_either = !(node->op->traits & OP_ELEMENTWISE) && node->outputs->shape.rank > 2;
+        chain_role role = may_be_either ? role_of(policy, graph, node) : (chain_role){0};
         normalises |= role.normalises;
         convolves |= role.convolves;
     }
