@@ -504,14 +504,14 @@ static void build_products(trial *trial) {
     static const struct {
         int64_t images, size, inputs, outputs;
     } leasts[] = {{4, 16, 48, 48},  {4, 16, 260, 48}, {4, 16, 48, 260}, {1, 500, 48, 48},
-                  {3, 512, 24, 16}, {9, 90, 16, 24},  {5, 1, 30, 30},   {1, 1024, 16, 16},
+                  {3, 512, 24, 16}, {9, 90, 16, 24},  {5, 1, 30, 70},   {1, 1024, 16, 16},
                   {4, 16, 1024, 8}, {1, 250, 800, 8}};
     size_t kind = (size_t)(trial->seed % COUNT_OF(leasts));
     ferry_shape x_shape =
         FERRY_SHAPE(leasts[kind].images, leasts[kind].inputs, 1, leasts[kind].size);
     if (trial->seed / COUNT_OF(leasts) % 2) {
         x_shape.dims[1] += trial_draw(trial, 1, 9);
-        x_shape.dims[3] += trial_draw(trial, 1, 9);
+        x_shape.dims[3] += leasts[kind].size > 1 ? trial_draw(trial, 1, 9) : 0;
     }
     add_square_conv(trial, x_shape, leasts[kind].outputs + trial_draw(trial, 0, 9), 1, 1, 1, 0);
 }

@@ -20,11 +20,14 @@ typedef struct convolution {
     int64_t inputs, outputs; /* channels in a group */
 } convolution;
 
+/* False for another op, and where geometry_of refuses. */
+bool convolution_of(const ferry_node *node, convolution *shape);
+
 /* Adds the node's dispatches, or returns false where the shape does not suit it. */
 typedef bool conv_method(cpu_planner *planner, const convolution *shape);
 
-conv_method plan_winograd, plan_as_products, plan_stencil, plan_depthwise, plan_borders,
-    plan_in_bands, plan_sweep, plan_weight_sums;
+conv_method plan_winograd, plan_points, plan_as_products, plan_stencil, plan_depthwise,
+    plan_borders, plan_in_bands, plan_sweep, plan_weight_sums;
 
 /* Adds what must follow the weights' gradient, by any method that multiplies the padding. */
 void plan_edges(cpu_planner *planner, const convolution *shape);

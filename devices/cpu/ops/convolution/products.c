@@ -270,7 +270,6 @@ static void pack_channels(const cpu_task *task, const planes *planes, const bloc
         panel.columns = smaller(simd->gemm_columns, block->others.end - first);
         panel.b = gather(task, planes, &block->piece, (span){first, first + panel.columns},
                          &panel.b_column_stride);
-        /* With a stride of 1 there is one depth, so both readings are the same. */
         simd->pack_columns(&panel, packed);
         packed += simd->gemm_columns * divide_up(panel.depth, simd->lanes) * simd->lanes;
     }

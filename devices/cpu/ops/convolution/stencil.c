@@ -16,27 +16,6 @@ enum {
 
 /* ---- The layout ---- */
 
-bool convolution_of(const ferry_node *node, convolution *shape) {
-    op_planner *planner = tuned_planner(node);
-    conv_pass pass = planner == plan_conv              ? CONV_FORWARD
-                     : planner == plan_conv_input_grad ? CONV_INPUT_GRAD
-                                                       : CONV_WEIGHT_GRAD;
-    if (pass == CONV_WEIGHT_GRAD && planner != plan_conv_weight_grad) {
-        return false;
-    }
-    const ferry_shape *first = &node->inputs[0].shape, *second = &node->inputs[1].shape;
-    const ferry_shape *result = &node->outputs[0].shape;
-    const ferry_shape *x = pass == CONV_FORWARD ? first : pass == CONV_INPUT_GRAD ? result : second;
-    const ferry_shape *y = pass == CONV_FORWARD ? result : first;
-    int64_t groups = INTEGER_OF(node, "groups");
-    *shape = (convolution){.pass = pass,
-                           .images = x->dims[0],
-                           .groups = groups,
-                           .inputs = x->dims[1] / groups,
-                           .outputs = y->dims[1] / groups};
-    return geometry_of(node, x, y, pass == CONV_WEIGHT_GRAD ? result : second, &shape->geometry);
-}
-
 static bool suits(const window_axis *axis, const window_axis *other) {
     return axis->size == other->size && axis->stride == other->stride && axis->dilation == 1 &&
            axis->size % 2 && axis->size >= 3 && axis->stride <= 2 &&

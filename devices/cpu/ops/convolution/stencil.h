@@ -13,8 +13,6 @@ typedef struct stencil_layout {
     double work;                           /* likewise */
 } stencil_layout;
 
-/* False for another op, and where geometry_of refuses. */
-bool convolution_of(const ferry_node *node, convolution *shape);
 bool stencil_suits(const simd_kernels *simd, const convolution *shape);
 stencil_layout stencil_lay_out(const cpu_planner *planner, const convolution *shape);
 
