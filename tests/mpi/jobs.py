@@ -211,6 +211,10 @@ class Jobs(unittest.TestCase):
         self.assert_match(common, "", "--memory cpu=1M")  # which recomputes
         self.assert_fails("batch_norm' mixes rows", common, "", "--memory cpu=400K")
 
+    def test_chains_form_among_all_reduces(self):
+        """A rank that is alone keeps its batch norms whole, so they run channel by channel."""
+        self.assert_match("dscnn --batch 4 --steps 3 --threads 1 --lr 0.001", "")
+
     def test_the_ranks_statistics_are_not_in_half_precision(self):
         values = random.Random(0)
         save("x.npy", (4, 1, 49, 10), [values.gauss(0, 2000) for _ in range(4 * 490)])
