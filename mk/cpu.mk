@@ -27,24 +27,37 @@ UNCHECKED_SETS := $(filter-out $(if $(findstring fuzzer,$(SANITIZE)),,%portable.
 $(call objects_of,$(UNCHECKED_SETS)): FERRY_CFLAGS += -fno-sanitize=all
 endif
 
-# `make test-vnni` runs the integer kernels' tests on the VNNI sets, whose instructions SIMDe emulates.
-EMULATED_VNNI := $(patsubst %,$(BUILD)/objects/emulated/integer_%_vnni.o,avx avx512)
+# `make test-avx512` runs the kernels' tests on the AVX-512 and VNNI sets, whose instructions SIMDe
+# emulates. It needs AVX2 and FMA. $(BUILD)/avx512_ferry is the command on the same sets.
+AVX512_TESTS := cpu_kernels cpu_region chains stored_weights formulas integer_kernels
+EMULATED_SETS := $(call objects_of,tests/avx512/sets.c) \
+	$(patsubst %,$(BUILD)/objects/emulated/%.o,avx512 integer_avx_vnni integer_avx512_vnni)
 
-$(BUILD)/objects/emulated/%.o: kernels/cpu/sets/%.c | packages-vnni
+$(BUILD)/objects/emulated/%.o: EMULATION_FLAGS := -O0
+$(BUILD)/objects/emulated/avx512.o: EMULATION_FLAGS := -Og -mavx2 -mfma
+$(BUILD)/objects/emulated/%.o: kernels/cpu/sets/%.c tests/avx512/immintrin.h | packages-avx512
 	@mkdir -p $(@D)
 	@echo "  CC   $<, emulated"
-	@$(CC) -isystem tests/vnni $(FERRY_CPPFLAGS) $(FERRY_CFLAGS) -O0 -Wno-psabi -MMD -MP -c $< -o $@
+	@$(CC) -isystem tests/avx512 $(FERRY_CPPFLAGS) $(FERRY_CFLAGS) $(EMULATION_FLAGS) -Wno-psabi \
+		-MMD -MP -c $< -o $@
 
-$(BUILD)/test_vnni: $(call objects_of,tests/test_integer_kernels.c tests/vnni/sets.c) \
-		$(EMULATED_VNNI) $(BUILD)/objects/support.a $(BUILD)/objects/internal.a
+$(BUILD)/avx512_test_%: $(BUILD)/objects/tests/test_%.o $(EMULATED_SETS) \
+		$(BUILD)/objects/support.a $(BUILD)/objects/internal.a
 	@echo "  LINK $@"
 	@$(LINK) $^ $(FERRY_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
 
-.PHONY: test-vnni packages-vnni
-test-vnni: $(BUILD)/test_vnni
-	@$<
+$(BUILD)/avx512_ferry: $(call objects_of,$(call sources_in,cli)) $(EMULATED_SETS) \
+		$(BUILD)/objects/internal.a
+	@echo "  LINK $@"
+	@$(LINK) $^ $(FERRY_LIBS) -o $@
 
-packages-vnni:
+.PHONY: test-avx512 packages-avx512
+test-avx512: $(AVX512_TESTS:%=avx512/%)
+
+avx512/%: $(BUILD)/avx512_test_% $(BUILD)/ferry-plugins/simnpu.so
+	@EMULATOR=SIMDe $<
+
+packages-avx512:
 	@tools/packages libsimde-dev
 
 # OpenBLAS is loaded when a node first needs it, so nothing links it.
