@@ -35,7 +35,9 @@ static thread_room *furnish_rooms(cpu_runtime *runtime, int64_t floats) {
 
 thread_scratch plan_thread_scratch(cpu_planner *planner, int64_t floats) {
     size_t threads = planner->runtime->threads;
-    if (threads == 1 || floats > ROOM_FLOATS) {
+    /* Whoever gives an allocator may count on all that is large lying in the arena. */
+    const ferry_hooks *hooks = planner->runtime->hooks;
+    if (threads == 1 || (hooks && hooks->allocate) || floats > ROOM_FLOATS) {
         return (thread_scratch){NULL, plan_scratch(planner, threads, floats)};
     }
     thread_room *rooms = furnish_rooms(planner->runtime, floats);
