@@ -50,7 +50,8 @@ static void plan_node(cpu_planner *planner) {
     }
 }
 
-static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *offsets) {
+static ferry_status plan_stage(cpu_planner *planner, const stage *stage, const size_t *offsets,
+                               ferry_error *error) {
     const ferry_node *first = stage->nodes.items[0];
     planner->node = stage->leader ? stage->leader : first;
     planner->scratch_size = 0;
@@ -58,6 +59,10 @@ static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *o
         epilogue_offer(planner, stage, offsets);
         plan_node(planner);
         const epilogue *left = epilogue_take(planner);
+        if (left && left->update) {
+            return FAIL(error, FERRY_ERROR_INTERNAL,
+                        "the kernel of node '%s' leaves out its update", stage->leader->name);
+        }
         plan_fused(planner, left ? left->elementwise : NULL);
     } else if (!(op_of_node(first)->traits & OP_ELEMENTWISE)) {
         plan_node(planner);
@@ -65,6 +70,7 @@ static void plan_stage(cpu_planner *planner, const stage *stage, const size_t *o
                !plan_tuned(planner)) {
         plan_fused(planner, fused_plan_for(planner, stage, offsets));
     }
+    return FERRY_OK;
 }
 
 /* The list's arrays are in `zone`. Leaves in the planner the scratch that the neediest stage takes.
@@ -76,7 +82,7 @@ static ferry_status plan_staged(cpu_planner *planner, zone *zone, struct zone *p
         return FAIL_MEMORY(error);
     }
     for (size_t index = 0; index < list->stages.count && !planner->zone->failed; index++) {
-        plan_stage(planner, &list->stages.items[index], list->offsets);
+        TRY(plan_stage(planner, &list->stages.items[index], list->offsets, error));
         scratch_size = planner->scratch_size > scratch_size ? planner->scratch_size : scratch_size;
     }
     planner->scratch_size = scratch_size;

@@ -754,17 +754,20 @@ static void build_led_group(trial *trial) {
     trial_fuse(trial, 0, FERRY_FUSION_EPILOGUE);
 }
 
-/* Slices are shorter or longer than what is updated at once, and are named often or never. */
+/* Slices are shorter or longer than what is updated at once, and are named often or never. Single
+ * elements lie in so many lines that the gradient alone would go by columns. */
 static void build_table_update(trial *trial) {
     static const int64_t widths[] = {1, 24, 300, 2100};
     int64_t width = widths[trial->seed / 2 % COUNT_OF(widths)];
-    int64_t length = trial_draw(trial, 2, 9000 / width + 2), count = trial_length(trial, 12);
+    int64_t lines = width == 1 ? 20 : 2;
+    int64_t length = trial_draw(trial, 2, 18000 / lines / width + 2);
+    int64_t count = trial_length(trial, 12);
     bool gathered = trial->seed % 2;
     ferry_operand indices = trial_input(trial, flip(trial) ? FERRY_I64 : FERRY_I32,
                                         FERRY_SHAPE(count), gathered ? -2 : 0, (double)length);
     const ferry_node *sums =
         gathered ? TRIAL_NODE(trial, "gather_grad", ATTRIBUTES(INTEGER(1), INTEGER(length)), false,
-                              floats(trial, FERRY_SHAPE(2, count, width)), indices)
+                              floats(trial, FERRY_SHAPE(lines, count, width)), indices)
                  : TRIAL_NODE(trial, "embedding_grad", &INTEGER(length), false,
                               floats(trial, FERRY_SHAPE(count, width)), indices);
     add_update(trial, sums->outputs[0].shape, sums->outputs);

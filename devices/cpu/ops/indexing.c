@@ -219,9 +219,6 @@ static void run_slice_updates(const cpu_task *task) {
 static bool plan_slice_sums(cpu_planner *planner, int64_t axis, bool from_end) {
     const ferry_node *node = planner->node;
     indexing_plan plan = plan_along(&node->outputs[0], axis, from_end);
-    if (plan_columns(planner, &plan, run_column_sums)) {
-        return true;
-    }
     double work = (double)(operand_count(&node->inputs[0]) + operand_count(&node->outputs[0]));
     if (planner->epilogue && planner->epilogue->update) {
         plan.epilogue = epilogue_take(planner);
@@ -231,6 +228,9 @@ static bool plan_slice_sums(cpu_planner *planner, int64_t axis, bool from_end) {
             planner, run_slice_updates,
             plan_slices(planner, divide_up(operand_count(node->outputs), SIMD_MAX_LANES), work),
             &plan, sizeof plan);
+        return true;
+    }
+    if (plan_columns(planner, &plan, run_column_sums)) {
         return true;
     }
     plan_dispatch(planner, run_slice_sums, plan_tasks(planner, plan.outer * plan.length, work),
