@@ -63,7 +63,9 @@ static ferry_value activate(convnet *net, ferry_value x) {
 static ferry_value normalise(convnet *net, ferry_value x) {
     ferry_shape shape = ferry_shape_of(x);
     bool several = ferry_shape_count(&shape) > channels_of(x);
-    return ferry_batch_norm_layer(x, fresh_name(net), several && !one_in(net, 8));
+    x = ferry_batch_norm_layer(x, fresh_name(net), several && !one_in(net, 8));
+    /* A chain can make these means, but cannot then spread them over their planes. */
+    return one_in(net, 5) ? ferry_sub(x, ferry_mean(x, plane_axes(x), true)) : x;
 }
 
 static ferry_value convolve(convnet *net, ferry_value x, int64_t outputs, int64_t groups,
@@ -129,10 +131,8 @@ static ferry_value add_layer(convnet *net, ferry_value x) {
         return ferry_add(x, earlier_like(net, x));
     case 8:
         return ferry_mul(x, ferry_sigmoid(earlier_like(net, x)));
-    case 9: {
-        ferry_value means = ferry_mean(x, plane_axes(x), true);
-        return ferry_mul(x, one_in(net, 2) ? ferry_sigmoid(means) : means);
-    }
+    case 9:
+        return ferry_mul(x, ferry_sigmoid(ferry_mean(x, plane_axes(x), true)));
     case 10: {
         ferry_value parameter = parameter_for(net, x);
         return one_in(net, 2) ? ferry_mul(parameter, x) : ferry_add(x, parameter);
