@@ -17,7 +17,8 @@ SYSROOT_PACKAGES := libuv1-dev libhwloc-dev zlib1g-dev libjansson-dev libprotobu
 	libsubunit-dev libutf8proc-dev
 # A process for each case would have qemu translate the same code each time, so only the tests that
 # change their process have one.
-UNFORKED_TESTS := cpu_kernels integer_kernels stored_weights scenarios residency verifier op_kernels arena
+UNFORKED_TESTS := cpu_kernels chains integer_kernels stored_weights scenarios residency verifier \
+	op_kernels arena
 EMULATED_TESTS ?= $(UNFORKED_TESTS) cpu_region pool linked_plugins
 
 .PHONY: packages-cross test-arm $(ARCHITECTURES:%=test-%) $(ARCHITECTURES:%=small-%) emulated-tests

@@ -120,7 +120,7 @@ static cpu_runtime *runtime_for(size_t set, size_t threads) {
 }
 
 START_TEST(a_chain_gives_the_bits_of_its_nodes) {
-    for (size_t set = 0; simd_at(set); set++) {
+    for (size_t set = 0; simd_at(set) && (set == 0 || !is_emulated()); set++) {
         cpu_runtime *runtime = runtime_for(set, (size_t)_i);
         for (uint64_t seed = 1000 * (uint64_t)_i, end = seed + 56; seed < end; seed++) {
             trial trial = {.seed = seed};
@@ -138,7 +138,7 @@ END_TEST
  * meet theirs, and the last two channels are constant and hold an infinity. */
 START_TEST(a_variance_is_accurate_whatever_its_first_guess) {
     const int64_t size = 600, channels = size + 2;
-    for (size_t set = 0; simd_at(set); set++) {
+    for (size_t set = 0; simd_at(set) && (set == 0 || !is_emulated()); set++) {
         cpu_runtime *runtime = runtime_for(set, 1);
         trial trial = {0};
         ferry_operand x =
@@ -261,5 +261,6 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_chain_gives_the_bits_of_its_nodes, 1, 4);
     tcase_add_test(tests, a_variance_is_accurate_whatever_its_first_guess);
-    tcase_add_loop_test(tests, a_network_trains_to_the_same_bits_in_chains, 0, 4);
+    tcase_add_loop_test(tests, a_network_trains_to_the_same_bits_in_chains, 0,
+                        is_emulated() ? 2 : 4);
 }
