@@ -261,7 +261,7 @@ void narrow_results(ferry_entry *entry, size_t first_node, ferry_value *results,
                       is_trace(entry),
                       ZONE_ARRAY(&scratch, value_state, entry->values.count),
                       ZONE_ARRAY(&scratch, cut *, entry->nodes.count)};
-    if (!scratch.failed && entry_ok(entry)) {
+    if (roots && !scratch.failed && entry_ok(entry)) {
         for (size_t at = 0; at < entry->values.count; at++) {
             pass.values[at] = (value_state){.whole = (int32_t)at, .narrow = -1};
         }
