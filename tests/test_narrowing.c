@@ -89,8 +89,9 @@ static const struct {
 
 START_TEST(a_block_computes_the_token_that_is_read) {
     ferry_entry *entry = scratch_begin();
-    ferry_value sources[] = {random_constant(entry, FERRY_F64, FERRY_SHAPE(BATCH * TOKENS, WIDTH)),
-                             random_constant(entry, FERRY_F64, FERRY_SHAPE(WIDTH, WIDTH))};
+    ferry_value sources[] = {
+        random_constant(entry, FERRY_F64, FERRY_SHAPE((int64_t)BATCH * TOKENS, WIDTH)),
+        random_constant(entry, FERRY_F64, FERRY_SHAPE(WIDTH, WIDTH))};
     ferry_value all = block(sources[0], sources[1], BLOCKS[_i].causal);
     ferry_value losses[2], gradients[2][2];
     losses[0] = losses[1] = ferry_sum(ferry_mul(token(all, 5), token(all, BLOCKS[_i].second)),

@@ -273,7 +273,7 @@ START_TEST(no_chunk_can_be_lost_or_mistaken_for_another) {
         }
     }
     /* Two chunks, in each of the copies' two ends and of Adam's seven tensors. */
-    ck_assert_int_eq(chunks, 2 * (2 + 7 + 2));
+    ck_assert_int_eq(chunks, (intmax_t)2 * (2 + 7 + 2));
     ck_assert(!is_rejected(executor));
     ferry_executor_destroy(executor);
     ferry_program_destroy(program);
