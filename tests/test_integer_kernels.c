@@ -3,6 +3,7 @@
 #include "kernels/quantized.h"
 #include "tests/support/kernel_trials.h"
 #include "tests/support/test.h"
+#include "tests/support/window_trials.h"
 
 #include <stdlib.h>
 
@@ -111,7 +112,7 @@ static void add_conv(trial *trial, int64_t groups, int64_t channels, int64_t fil
                 channels * ferry_shape_count(&size));
 }
 
-static void build_conv(trial *trial) {
+static void build_quantized_conv(trial *trial) {
     int64_t groups = flip(trial) ? 1 : trial_draw(trial, 1, 3);
     bool pointwise = trial_draw(trial, 0, 3) == 0;
     int64_t channels = trial_length(trial, pointwise ? 70 : 12);
@@ -274,7 +275,7 @@ static void build_transpose(trial *trial) {
 /* ---- Running ---- */
 
 static const kernel_family families[] = {
-    {"conv", 40, build_conv, trial_matches_reference},
+    {"conv", 40, build_quantized_conv, trial_matches_reference},
     {"depthwise", 14, build_depthwise, trial_matches_reference},
     {"matmul", 40, build_matmul, trial_matches_reference},
     {"dequantize", 40, build_dequantize, trial_matches_reference},

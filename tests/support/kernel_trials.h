@@ -17,10 +17,6 @@ enum {
 
 extern const kernel_family kernel_families[KERNEL_FAMILY_COUNT];
 
-/* Draws the four attributes of a window and its size, and appends spatial axes to `x`, [N, C]. */
-void trial_window(trial *trial, ferry_attribute *attributes, ferry_shape *x, ferry_shape *size,
-                  bool pointwise);
-
 /* The error names the seed and the element that is off. */
 ferry_status kernel_family_run(const kernel_family *family, cpu_runtime *runtime,
                                ferry_error *error);
