@@ -15,14 +15,22 @@ static int32_t value_of(const entry_plan *entry, const plan_node *node,
     return repeats ? repeats - 1 : tensor;
 }
 
+/* A repetition may also read the last results of its original, as batch norm does its statistics.
+ */
+static const ferry_operand *original_input(const ferry_node *first, size_t count, size_t at) {
+    return at < first->input_count ? &first->inputs[at]
+                                   : &first->outputs[first->output_count - (count - at)];
+}
+
 static bool same_operands(const entry_plan *entry, const plan_node *node, const plan_node *first,
                           bool outputs) {
     const ferry_node *a = &node->described, *b = &first->described;
     size_t count = outputs ? a->output_count : a->input_count;
-    bool same = count == (outputs ? b->output_count : b->input_count);
+    bool same = outputs ? count == b->output_count
+                        : count == b->input_count || count == b->input_count + b->output_count - 1;
     for (size_t at = 0; same && at < count; at++) {
         const ferry_operand *x = outputs ? &a->outputs[at] : &a->inputs[at];
-        const ferry_operand *y = outputs ? &b->outputs[at] : &b->inputs[at];
+        const ferry_operand *y = outputs ? &b->outputs[at] : original_input(b, count, at);
         same = value_of(entry, node, x) == value_of(entry, first, y) && x->type == y->type &&
                x->offset == y->offset && shape_equal(&x->shape, &y->shape) &&
                !memcmp(x->strides, y->strides, (size_t)x->shape.rank * sizeof *x->strides);

@@ -6,6 +6,7 @@
 #include "devices/cpu/cpu.h"
 #include "scheduler/cost.h"
 #include "scheduler/edges.h"
+#include "scheduler/rehearsal.h"
 #include "scheduler/scheduler.h"
 
 #include <string.h>
@@ -177,6 +178,56 @@ double chained_seconds(const policy *policy, const graph *graph, const index_vec
     return seconds;
 }
 
+static bool is_norm(const graph_node *node) {
+    return strcmp(node->op->name, "batch_norm") == 0;
+}
+
+/* Whether the norm can run again at that time, from a first input that is soon read anyway. */
+static bool is_at_hand(const stage *stage, const graph_node *norm, int32_t time) {
+    bool soon = false, current = true;
+    const tensor_facts *x = &stage->tensors[norm->inputs->buffer];
+    for (int32_t use = x->first_use; use < x->end_use; use++) {
+        soon |= stage->uses[use] > time && stage->uses[use] <= time + NEARBY;
+    }
+    for (size_t at = 0; at < norm->input_count; at++) {
+        current &= stage->tensors[norm->inputs[at].buffer].deadline >= time;
+    }
+    return soon && current;
+}
+
+bool repeat_norms_in_chains(const policy *policy, const stage *stage, index_vector *steps,
+                            zone *zone) {
+    const graph *graph = stage->graph;
+    if (!may_chain(policy, graph)) {
+        return true;
+    }
+    int32_t *latest = zone_indices(zone, graph->nodes.count); /* the time of each repetition */
+    index_vector all = {0};
+    for (size_t index = 0, now = 0; !zone->failed && index < steps->count; index++) {
+        int32_t step = steps->items[index];
+        const graph_node *node = &graph->nodes.items[step < 0 ? ~step : step];
+        for (size_t at = 0; step >= 0 && at < node->input_count; at++) {
+            int32_t source = stage->tensors[node->inputs[at].buffer].producer;
+            if (source < 0 || latest[source] < 0 || step - latest[source] <= NEARBY) {
+                continue;
+            }
+            const graph_node *norm = &graph->nodes.items[source];
+            if (is_norm(norm) && norm->outputs->buffer == node->inputs[at].buffer &&
+                role_of(policy, graph, node).channels && is_at_hand(stage, norm, step)) {
+                (void)VECTOR_PUSH(zone, &all, ~source);
+                latest[source] = step;
+            }
+        }
+        if (step < 0) {
+            latest[~step] = (int32_t)now;
+        }
+        now += step >= 0;
+        (void)VECTOR_PUSH(zone, &all, step);
+    }
+    *steps = all;
+    return !zone->failed;
+}
+
 /* 1 + the tensor that the node makes again, or 0. */
 static int32_t original_of(const graph *graph, const graph_node *node) {
     return graph->tensors.items[node->outputs->buffer].repeats;
@@ -207,6 +258,33 @@ static bool merge_repetitions(const policy *policy, graph *graph, zone *scratch)
     return holders && graph_drop_unused(graph, scratch);
 }
 
+/* A batch norm that a chain repeats gets its first mean and variance as two more inputs, which can
+ * save it a pass. They change no result. False when out of memory. */
+static bool remind_norms(const chaining *pass, zone *scratch) {
+    graph *graph = pass->graph;
+    const int32_t *producers = graph_producers(graph, scratch);
+    for (size_t index = 0; producers && index < graph->nodes.count; index++) {
+        graph_node *node = &graph->nodes.items[index];
+        if (!node->repeated || node->fusion != FERRY_FUSION_CHANNELS || !is_norm(node)) {
+            continue;
+        }
+        int32_t source = producers[original_of(graph, node) - 1];
+        if (source < 0 || !pass->roles[source].normalises ||
+            pass->places[source] > pass->places[index]) {
+            continue;
+        }
+        const graph_node *first = &graph->nodes.items[source];
+        if (first->fusion == FERRY_FUSION_CHANNELS && first->group == node->group) {
+            continue;
+        }
+        const ferry_operand inputs[] = {node->inputs[0], node->inputs[1], node->inputs[2],
+                                        first->outputs[1], first->outputs[2]};
+        node->inputs = zone_copy(graph->module->zone, inputs, sizeof inputs);
+        node->input_count = COUNT_OF(inputs);
+    }
+    return producers && !graph->module->zone->failed;
+}
+
 ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, bool *found,
                              ferry_error *error) {
     *found = may_chain(policy, graph);
@@ -231,6 +309,9 @@ ferry_status schedule_chains(const policy *policy, graph *graph, zone *scratch, 
     }
     for (size_t first = 0; first < count;) {
         first = roles[pass.order[first]].channels ? try_chain(&pass, first) : first + 1;
+    }
+    if (!remind_norms(&pass, scratch)) {
+        return FAIL_MEMORY(error);
     }
     memcpy(nodes, graph->nodes.items, count * sizeof *nodes);
     for (size_t at = 0; at < count; at++) {

@@ -147,7 +147,8 @@ static bool recompute_in(policy *policy, graph *graph, int32_t memory, zone *scr
     if (done && best.result.steps.count > graph->nodes.count) {
         node_vector before = graph->nodes;
         graph->estimate += best.result.seconds;
-        done = follow_steps(graph, &stage, &best.result.steps, scratch);
+        done = repeat_norms_in_chains(policy, &stage, &best.result.steps, &best.zone) &&
+               follow_steps(graph, &stage, &best.result.steps, scratch);
         VECTOR_DISCARD(graph->module->zone, &before);
     }
     zone_release(&best.zone);

@@ -49,6 +49,11 @@ ferry_status schedule_collectives(const policy *policy, graph *graph, zone *scra
 /* Repeats nodes, so that their results need not be kept: those that are nearly free, and as many
  * more as each memory's budget takes. If it adds any, the last three passes must run again. */
 ferry_status schedule_recompute(policy *policy, graph *graph, zone *scratch, ferry_error *error);
+/* Adds to a rehearsal's steps. A batch norm that one chain repeats is repeated in the next too,
+ * which costs less than to store its result in between. False when out of memory. */
+struct stage;
+bool repeat_norms_in_chains(const policy *policy, const struct stage *stage, index_vector *steps,
+                            zone *zone);
 /* The budget under which a plan that needs so many bytes should come within the limit. */
 size_t budget_for_limit(const activation_budget *budget, uint64_t need, uint64_t limit);
 /* Changes the budget, and says so, if another attempt should do better. Where none meets the limit,

@@ -111,6 +111,25 @@ static void build_chain(trial *trial) {
     trial_fuse(trial, 0, FERRY_FUSION_CHANNELS);
 }
 
+/* The way back through a gate and SiLU, whose input was kept. The last node could run at once, but
+ * writes over what another needs after the norm's totals. */
+static void build_gated_gradient(trial *trial) {
+    ferry_shape shape = FERRY_SHAPE(trial_draw(trial, 1, 3), trial_length(trial, 20),
+                                    trial_draw(trial, 1, 9), trial_draw(trial, 2, 20));
+    ferry_shape each = FERRY_SHAPE(shape.dims[0], shape.dims[1], 1, 1);
+    ferry_operand vector = trial_input(trial, FERRY_F32, FERRY_SHAPE(shape.dims[1]), 1, 2);
+    ferry_operand skipped = floats(trial, shape), dy = floats(trial, shape);
+    dy = *INNER(trial, "mul", NULL, dy, floats(trial, each));
+    dy = *INNER(trial, "add", NULL, dy, floats(trial, each));
+    dy = *INNER(trial, "silu_grad", NULL, dy, floats(trial, shape));
+    dy = *INNER(trial, "batch_norm_grad", &REAL(1e-3), dy, floats(trial, shape), vector, vector,
+                vector);
+    TRIAL_NODE(trial, "add", NULL, true, dy, skipped);
+    int32_t negated = TRIAL_NODE(trial, "neg", NULL, true, skipped)->outputs->buffer;
+    trial->buffers[negated].overwrites = skipped.buffer;
+    trial_fuse(trial, 0, FERRY_FUSION_CHANNELS);
+}
+
 static cpu_runtime *runtime_for(size_t set, size_t threads) {
     cpu_runtime *runtime = NULL;
     setenv("FERRY_CPU_ISA", simd_at(set)->name, 1);
@@ -122,9 +141,9 @@ static cpu_runtime *runtime_for(size_t set, size_t threads) {
 START_TEST(a_chain_gives_the_bits_of_its_nodes) {
     for (size_t set = 0; simd_at(set) && (set == 0 || !is_emulated()); set++) {
         cpu_runtime *runtime = runtime_for(set, (size_t)_i);
-        for (uint64_t seed = 1000 * (uint64_t)_i, end = seed + 56; seed < end; seed++) {
+        for (uint64_t seed = 1000 * (uint64_t)_i, end = seed + 72; seed < end; seed++) {
             trial trial = {.seed = seed};
-            build_chain(&trial);
+            (end - seed > 16 ? build_chain : build_gated_gradient)(&trial);
             ck_assert_msg(trial_matches_single_nodes(&trial, runtime), "%s, seed %d: %s",
                           simd_at(set)->name, (int)seed, trial.error.message);
             trial_release(&trial);
@@ -199,11 +218,12 @@ static ferry_value inverted_residual(ferry_value x, int64_t stride, bool gated) 
     return stride == 1 ? ferry_add(x, y) : y;
 }
 
+/* The input's mean puts some channels too far from zero for their statistics to be recalled. */
 static ferry_program *network(int64_t images, bool gated) {
     ferry_program *program = ferry_program_create(1, NULL);
     ferry_entry *entry = ferry_entry_create(program, "train");
     ferry_value x =
-        ferry_state(entry, "x", FERRY_F32, FERRY_SHAPE(images, 8, 32, 32), FERRY_NORMAL(0, 1));
+        ferry_state(entry, "x", FERRY_F32, FERRY_SHAPE(images, 8, 32, 32), FERRY_NORMAL(3, 1));
     for (int at = 0; at < 3; at++) {
         ferry_scope_begin(entry, (const char *[]){"a", "b", "c"}[at]);
         x = inverted_residual(x, at == 2 ? 2 : 1, gated);

@@ -270,6 +270,9 @@ typedef struct simd_kernels {
     void (*affine_clamp)(const simd_rows *data, const simd_affine *factors,
                          const simd_activation *clamp);
     void (*silu)(const float *x, int64_t count, const simd_activation *silu);
+    /* silu_grad of dy * dy_factor + shift, which is rounded twice, and x. */
+    void (*gated_silu_gradient)(const simd_rows *data, const simd_affine *factors,
+                                const float *const upcoming[2]);
 
     /* 1 + the index of a loop that runs these instructions with no decoding, or 0. */
     size_t (*find_precompiled)(const simd_instruction *instructions);

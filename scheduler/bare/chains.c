@@ -12,3 +12,9 @@ double chained_seconds(const policy *policy, const graph *graph, const index_vec
     (void)policy, (void)graph, (void)steps;
     return 0;
 }
+
+bool repeat_norms_in_chains(const policy *policy, const struct stage *stage, index_vector *steps,
+                            zone *zone) {
+    (void)policy, (void)stage, (void)steps, (void)zone;
+    return true;
+}

@@ -13,10 +13,13 @@
 #include "devices/cpu/thread_scratch.h"
 
 enum {
+    MAX_STEPS = 2 * MAX_CHAIN_NODES,
     MAX_STEP_INPUTS = 5,
     MAX_STEP_OUTPUTS = 3,
     MOST_BLOCK_CHANNELS = 32,
-    IN_SCRATCH = -1
+    IN_SCRATCH = -1,
+    /* A batch norm that is computed again may have its mean and variance as two more inputs. */
+    FIRST_REMINDER = 3
 };
 
 typedef enum step_kind {
@@ -54,6 +57,7 @@ typedef struct chain_step {
     chain_place upcoming;
     int64_t upcoming_channels;
     step_join join;
+    bool gates; /* it is a product that runs in one pass with a sum and SiLU's gradient */
     union {
         struct {
             cpu_row row;
@@ -83,6 +87,10 @@ typedef struct chain_plan {
     int64_t zeroed_size; /* floats at the start of a worker's room that begin as zeros */
     thread_scratch rooms;
 } chain_plan;
+
+static inline bool is_reminded(const chain_step *step) {
+    return step->kind == STEP_SUMS && !step->backward && step->node->input_count > FIRST_REMINDER;
+}
 
 /* What a node becomes, with STEP_SUMS for both halves, or STEP_NONE where no chain takes it. */
 step_kind chain_step_kind(const cpu_runtime *runtime, const ferry_node *node);

@@ -46,19 +46,23 @@ static bool has_single_bounds(const chain_step *clamp) {
     return single;
 }
 
-/* The map's own result is then never stored, so nothing else may read it. */
+/* Whether the step's result need not be stored, if the steps up to `next` run with it. */
+static bool is_spent_before(const chain_step *step, const chain_step *next, const chain_step *end) {
+    bool spent = step->outputs->buffer == IN_SCRATCH;
+    for (; spent && next < end; next++) {
+        spent = !node_reads(next->node, step->node->outputs->buffer);
+    }
+    return spent;
+}
+
 static step_join join_clamp(const simd_kernels *simd, const chain_step *map,
                             const chain_step *end) {
     const ferry_operand *x = map->node->outputs;
     step_join join = find_join(map + 1, end, x, "clamp", "clamp_grad");
     join = join.function ? join : find_join(map + 1, end, x, "relu", NULL);
     bool joins = join.function && join.function->phase == map->phase &&
-                 has_single_bounds(join.function) && map->outputs->buffer == IN_SCRATCH &&
-                 map->size >= simd->lanes;
-    for (const chain_step *step = map + 1; joins && step < end; step++) {
-        joins =
-            step == join.function || step == join.gradient || !node_reads(step->node, x->buffer);
-    }
+                 has_single_bounds(join.function) && map->size >= simd->lanes &&
+                 is_spent_before(map, map + (join.gradient ? 3 : 2), end);
     if (!joins) {
         return (step_join){0};
     }
@@ -82,6 +86,19 @@ static void make_scale(chain_step *step) {
     }
 }
 
+static bool feeds_next(const chain_step *step) {
+    return step[1].phase == step->phase && step[1].size == step->size &&
+           node_reads(step[1].node, step->node->outputs->buffer);
+}
+
+static bool gates_silu(const simd_kernels *simd, const chain_step *step, const chain_step *end) {
+    return step + 2 < end && step->kind == STEP_SCALE && !step->adds &&
+           step->size >= 2 * simd->lanes && step[1].kind == STEP_SCALE && step[1].adds &&
+           feeds_next(step) && feeds_next(step + 1) && !step[2].join.function &&
+           takes(step + 2, "silu_grad", 0, step[1].node->outputs) && step[2].repeats[1] < 0 &&
+           is_spent_before(step, step + 2, end) && is_spent_before(step + 1, step + 3, end);
+}
+
 void join_steps(const simd_kernels *simd, chain_step *steps, size_t count) {
     for (chain_step *step = steps, *end = steps + count; step < end; step++) {
         if (step->kind == STEP_MAP && !step->backward) {
@@ -93,5 +110,8 @@ void join_steps(const simd_kernels *simd, chain_step *steps, size_t count) {
             make_scale(step);
             step += step->join.gradient != NULL;
         }
+    }
+    for (chain_step *step = steps, *end = steps + count; step < end; step++) {
+        step->gates = gates_silu(simd, step, end);
     }
 }

@@ -3,8 +3,9 @@
 #include "devices/cpu/ops/batch_norm.h"
 #include "devices/cpu/stages.h"
 
+#include <string.h>
+
 enum {
-    MAX_STEPS = 2 * MAX_CHAIN_NODES,
     /* A tile stays in the first-level cache, and is a run that the processor can foresee. */
     TILE_FLOATS = 1024,
     BLOCKS_PER_THREAD = 4,
@@ -106,6 +107,23 @@ static int lag_between(const ferry_region *region, const chain_step *step,
     return later->kind != STEP_SUMS && node_reads(step->node, taken) ? 0 : -1;
 }
 
+static bool has_op(const chain_step *step, const char *one, const char *other) {
+    return strcmp(step->node->op, one) == 0 || strcmp(step->node->op, other) == 0;
+}
+
+/* Within a phase, steps that can be joined are brought together. An activation's gradient comes as
+ * soon as it can, as does the filter that feeds it, and a map stands clear of a gate. */
+static bool goes_before(const ferry_region *region, const chain_step *step,
+                        const chain_step *earlier) {
+    if (earlier->phase != step->phase) {
+        return earlier->phase > step->phase;
+    }
+    bool hurries = step->kind == STEP_MAP
+                       ? has_op(earlier, "mul", "add")
+                       : step->kind == STEP_STENCIL || has_op(step, "silu_grad", "clamp_grad");
+    return hurries && lag_between(region, earlier, step) < 0;
+}
+
 /* Each step comes as soon as it can. One that only feeds others then moves up to the first of them,
  * so that its result need not be kept for all the images. */
 static void choose_phases(chaining *chain) {
@@ -131,7 +149,7 @@ static void choose_phases(chaining *chain) {
     }
     for (chain_step *next = steps; next < end; next++) {
         chain_step moved = *next, *hole = next;
-        for (; hole > steps && hole[-1].phase > moved.phase; hole--) {
+        for (; hole > steps && goes_before(region, &moved, hole - 1); hole--) {
             *hole = hole[-1];
         }
         *hole = moved;
@@ -256,7 +274,8 @@ static int patience_of(const chain_step *step) {
     static const int patience[] = {[STEP_STENCIL] = 4, [STEP_WEIGHTS] = 4, [STEP_SUMS] = 2,
                                    [STEP_MAP] = 1,     [STEP_SCALE] = 1,   [STEP_REDUCTION] = 0};
     bool silu = step->kind == STEP_ELEMENTWISE && step->join.function;
-    return step->upcoming.buffer == IN_SCRATCH ? patience[silu ? STEP_STENCIL : step->kind] : 0;
+    bool idle = step->upcoming.buffer == IN_SCRATCH && !is_reminded(step);
+    return idle ? patience[silu ? STEP_STENCIL : step->kind] : 0;
 }
 
 /* Has a step with tiles of the same size ask for a binding's tiles before `user` first needs them.
@@ -289,7 +308,7 @@ static void plan_fetches(chaining *chain) {
         step->upcoming = (chain_place){.buffer = IN_SCRATCH};
     }
     for (const chain_step *step = steps; step < end; step++) {
-        for (size_t at = 0; at < step->node->input_count; at++) {
+        for (size_t at = 0; !is_reminded(step) && at < step->node->input_count; at++) {
             fetch_for(chain, step, &step->inputs[at]);
         }
     }

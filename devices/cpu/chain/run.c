@@ -60,6 +60,21 @@ static void run_scale(const tile *tile, const chain_step *step) {
     tile->task->simd->affine(&planes, factors, upcoming_of(tile, step));
 }
 
+/* The step, a sum, and SiLU's gradient. */
+static void run_gated_gradient(const tile *tile, const chain_step *step) {
+    simd_affine factors[MOST_BLOCK_CHANNELS];
+    const chain_place *gates = &step->inputs[1], *addends = &step[1].inputs[1];
+    const float *gate = locate(tile, gates), *addend = locate(tile, addends);
+    for (int64_t plane = 0; plane < tile->planes; plane++) {
+        factors[plane] = (simd_affine){.dy_factor = gate[plane * gates->channel_stride],
+                                       .shift = addend[plane * addends->channel_stride]};
+    }
+    simd_rows planes = {tile->planes, step->size, locate(tile, &step[2].inputs[1]),
+                        locate(tile, step->inputs), locate(tile, step[2].outputs)};
+    tile->task->simd->gated_silu_gradient(
+        &planes, factors, (const float *[]){upcoming_of(tile, step), upcoming_of(tile, step + 1)});
+}
+
 static simd_slice slice_of(const tile *tile, const chain_place *place) {
     return (simd_slice){locate(tile, place), place->image_stride};
 }
@@ -84,7 +99,7 @@ static void run_sums(tile tile, const chain_step *step) {
                         sums + plan->block});
 }
 
-static void finish_sums(const tile *tile, const chain_step *step) {
+static channel_totals totals_of(const tile *tile, const chain_step *step) {
     const chain_plan *plan = tile->task->plan;
     const float *sums = tile->room + step->moments;
     channel_totals totals = {
@@ -101,7 +116,14 @@ static void finish_sums(const tile *tile, const chain_step *step) {
     for (size_t at = 0; at < 2U + step->backward; at++) {
         totals.inputs[at] = locate(tile, &step->inputs[1 + step->backward + at]);
     }
-    total_channels(&totals);
+    return totals;
+}
+
+/* Finishes a step of sums from the statistics that it is reminded of, if they suffice. */
+static bool recall_sums(const tile *tile, const chain_step *step) {
+    channel_totals totals = totals_of(tile, step);
+    return recall_channels(&totals, locate(tile, &step->inputs[FIRST_REMINDER]),
+                           locate(tile, &step->inputs[FIRST_REMINDER + 1]));
 }
 
 static void run_stencil(const tile *tile, const chain_step *step) {
@@ -152,6 +174,10 @@ static size_t run_step(const tile *tile, const chain_step *step) {
     if (step->kind == STEP_MAP) {
         return run_map(tile, step);
     }
+    if (step->gates) {
+        run_gated_gradient(tile, step);
+        return 3;
+    }
     if (step->join.function) {
         simd_activation silu = {0};
         set_activation(tile, step, &silu);
@@ -176,15 +202,20 @@ static size_t run_step(const tile *tile, const chain_step *step) {
 
 static void run_phase(tile tile, const chain_step *first, const chain_step *end) {
     const chain_plan *plan = tile.task->plan;
+    bool done[MAX_STEPS];
+    for (const chain_step *step = first; step < end; step++) {
+        done[step - first] = is_reminded(step) && recall_sums(&tile, step);
+    }
     for (tile.image = 0; tile.image < plan->images; tile.image++) {
         for (const chain_step *step = first; step < end;) {
-            step += run_step(&tile, step);
+            step += done[step - first] ? 1 : run_step(&tile, step);
         }
     }
     tile.image = 0;
     for (const chain_step *step = first; step < end; step++) {
-        if (step->kind == STEP_SUMS) {
-            finish_sums(&tile, step);
+        if (step->kind == STEP_SUMS && !done[step - first]) {
+            channel_totals totals = totals_of(&tile, step);
+            total_channels(&totals);
         } else if (step->kind == STEP_WEIGHTS) {
             tile.task->simd->stencils->total(tile.room + step->sums,
                                              tile.planes * step->layout->taps,

@@ -11,6 +11,7 @@ enum {
     ELEMENT_WORK = 2,
     PLANE_WORK = 64,
     TOTAL_WORK = 16,
+    NEAR_DEVIATIONS = 4,
     LEAST_LOOKAHEAD = 1024,
     CACHED_RESULTS = 2048 /* that an epilogue finds in the first-level cache */
 };
@@ -107,6 +108,35 @@ static void run_map(const cpu_task *task) {
     }
 }
 
+/* Whether to round the mean costs no more than to round a result of ordinary size. */
+static bool is_near_zero(float mean, float variance) {
+    return isfinite(variance) && mean * mean <= NEAR_DEVIATIONS * NEAR_DEVIATIONS * variance;
+}
+
+/* Where the mean is near zero, the factors follow from the statistics as they are stored. */
+static simd_affine factors_from(const channel_totals *given, int64_t channel, double mean,
+                                double variance) {
+    given->outputs[0][channel] = (float)mean;
+    given->outputs[1][channel] = (float)variance;
+    if (is_near_zero((float)mean, (float)variance)) {
+        mean = (float)mean;
+        variance = (float)variance;
+    }
+    double factor = given->inputs[0][channel] / sqrt(variance + given->epsilon);
+    double shift = given->inputs[1][channel] - (mean - (float)mean) * factor;
+    return (simd_affine){(float)mean, (float)factor, 0, (float)shift};
+}
+
+bool recall_channels(const channel_totals *given, const float *means, const float *variances) {
+    for (int64_t channel = 0; channel < given->channels; channel++) {
+        if (!is_near_zero(means[channel], variances[channel])) {
+            return false;
+        }
+        given->factors[channel] = factors_from(given, channel, means[channel], variances[channel]);
+    }
+    return true;
+}
+
 /* The squared deviations are those within the planes, and those of the planes' means. */
 static simd_affine forward_factors(const channel_totals *given, int64_t channel,
                                    const double totals[2]) {
@@ -117,11 +147,7 @@ static simd_affine forward_factors(const channel_totals *given, int64_t channel,
         between += deviation * deviation;
     }
     double variance = (totals[1] / (double)given->size + between) / (double)given->images;
-    double factor = given->inputs[0][channel] / sqrt(variance + given->epsilon);
-    double shift = given->inputs[1][channel] - (mean - (float)mean) * factor;
-    given->outputs[0][channel] = (float)mean;
-    given->outputs[1][channel] = (float)variance;
-    return (simd_affine){(float)mean, (float)factor, 0, (float)shift};
+    return factors_from(given, channel, mean, variance);
 }
 
 static simd_affine backward_factors(const channel_totals *given, int64_t channel,

@@ -22,5 +22,8 @@ typedef struct channel_totals {
 } channel_totals;
 
 void total_channels(const channel_totals *given);
+/* The same bits with no sums, from the statistics that a forward pass has given before. False where
+ * their rounding has lost too much. */
+bool recall_channels(const channel_totals *given, const float *means, const float *variances);
 
 #endif

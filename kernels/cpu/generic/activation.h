@@ -106,4 +106,42 @@ static void activate_silu(const float *x, int64_t count, const simd_activation *
     }
 }
 
+/* ---- SiLU's gradient after that of a gate ---- */
+
+INLINE void gated_slope_at(const simd_rows *rows, const simd_affine *factor, int64_t first,
+                           int64_t left, const int n) {
+    vec slopes[CHAINS];
+    EACH(at, n) {
+        slopes[at] = vec_load(rows->x + first + at * LANES, left);
+    }
+    vecs_silu_slope(slopes, n);
+    EACH(at, n) {
+        int64_t own = first + at * LANES;
+        vec dy = vec_load(rows->dy + own, left) * factor->dy_factor + factor->shift;
+        vec_store(rows->result + own, dy * slopes[at], left);
+    }
+}
+
+static void gated_silu_gradient(const simd_rows *data, const simd_affine *factors,
+                                const float *const upcoming[2]) {
+    simd_rows rows = *data;
+    const float *first = upcoming[0], *second = upcoming[1];
+    for (int64_t row = 0; row < rows.rows; row++) {
+        int64_t at = row * rows.length, end = at + rows.length;
+        for (; at + CHAIN_FLOATS <= end; at += CHAIN_FLOATS) {
+            fetch_lines(first, at, CHAIN_FLOATS);
+            fetch_lines(second, at, CHAIN_FLOATS);
+            gated_slope_at(&rows, &factors[row], at, LANES, CHAINS);
+        }
+        for (; at + LANES + LANES <= end; at += LANES + LANES) {
+            fetch_lines(first, at, LANES + LANES);
+            fetch_lines(second, at, LANES + LANES);
+            gated_slope_at(&rows, &factors[row], at, LANES, 2);
+        }
+        for (; at < end; at += LANES) {
+            gated_slope_at(&rows, &factors[row], at, end - at, 1);
+        }
+    }
+}
+
 #endif

@@ -53,6 +53,7 @@ const simd_kernels SET_SYMBOL = {
     .affine = affine,
     .affine_clamp = affine_clamp,
     .silu = activate_silu,
+    .gated_silu_gradient = gated_silu_gradient,
     .find_precompiled = find_precompiled,
     .evaluate = evaluate_formula,
     .fill_rows = fill_rows,
