@@ -74,6 +74,15 @@ typedef struct simd_stream {
     bool written; /* too, so that no other cache is to keep them */
 } simd_stream;
 
+/* Run i of the result is `start` plus the terms from firsts[i] up to firsts[i + 1], in order. A
+ * term is the run that `sources` names, times its weight. */
+typedef struct simd_mixture {
+    int64_t runs;
+    float start;
+    int32_t *firsts, *sources;
+    float *weights;
+} simd_mixture;
+
 /* Adjacent depths, from these offsets in a row of `a` and in `b`. */
 typedef struct simd_run {
     int64_t a, b, length;
@@ -227,6 +236,8 @@ typedef struct simd_kernels {
     void (*pack_runs)(const simd_stream *from, int64_t first, int64_t columns, float *packed);
     /* Run i, plus addends[i] where there are any, goes to `to` + i * stride. */
     void (*copy_runs)(const simd_stream *from, float *to, int64_t stride, const float *addends);
+    /* Between dense runs of `length`. */
+    void (*mix_runs)(const simd_mixture *mixture, float *to, const float *from, int64_t length);
     /* pack_columns, of the levels' real values. */
     void (*pack_nibbles)(const simd_nibbles *b, float *packed);
     /* pack_columns, of a `b` that is bf16 and starts at `bytes`. */
@@ -305,6 +316,8 @@ typedef struct simd_kernels {
      * counts the pooled rows, which fill a vector, and `length` is that of x's. With dy, the result
      * is x's gradient. */
     void (*halve_by_max)(const simd_rows *data, bool tall);
+    /* The same for windows of three by three, over one plane of even sides, padded by one. */
+    void (*halve_by_wide_max)(const simd_rows *data);
     void (*window_max)(const simd_window *window, float *result);
     /* Each element of dy goes to its window's first maximum. `winners` is room for a vector for
      * each of `corners`. */

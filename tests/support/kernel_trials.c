@@ -232,6 +232,25 @@ static void build_indexing(trial *trial) {
                trial_input(trial, type, shape, 0, 9));
 }
 
+/* Runs of several vectors, and samples that many taps read, or none. */
+static void build_resample(trial *trial) {
+    int64_t samples = trial_length(trial, 12);
+    ferry_shape shape = FERRY_SHAPE(trial_length(trial, 70), samples, 1);
+    if (flip(trial)) {
+        shape = FERRY_SHAPE(3, samples, trial_draw(trial, 2, 150));
+    }
+    ferry_shape table = FERRY_SHAPE(trial_draw(trial, 1, 4), 0);
+    table.dims[1] = trial_length(trial, 20);
+    ferry_operand inputs[3] = {floats(trial, shape)};
+    inputs[1] = trial_input(trial, flip(trial) ? FERRY_I64 : FERRY_I32, table, 0, (double)samples);
+    inputs[2] = floats(trial, table);
+    size_t count = 2U + flip(trial);
+    const ferry_attribute attributes[] = {INTEGER(1), INTEGER(samples)};
+    shape = trial_node(trial, "resample", attributes, true, inputs, count)->outputs[0].shape;
+    inputs[0] = floats(trial, shape);
+    trial_node(trial, "resample_grad", attributes, true, inputs, count);
+}
+
 static void build_scan(trial *trial) {
     static const float ties[] = {2, 2, -2, -2, 2, -2, NAN, -INFINITY};
     ferry_shape shape = any_shape(trial, 1, 5000);
@@ -523,6 +542,7 @@ const kernel_family kernel_families[KERNEL_FAMILY_COUNT] = {
     {"copy", 60, build_copy, trial_matches_reference},
     {"embedding", 15, build_embedding, matches_both},
     {"indexing", 40, build_indexing, matches_both},
+    {"resample", 30, build_resample, matches_both},
     {"scan", 40, build_scan, matches_both},
     {"matmul", 90, build_matmul, matches_both},
     {"stored", 30, build_stored_matmul, matches_both},

@@ -12,7 +12,7 @@ typedef struct kernel_family {
 } kernel_family;
 
 enum {
-    KERNEL_FAMILY_COUNT = 27
+    KERNEL_FAMILY_COUNT = 28
 };
 
 extern const kernel_family kernel_families[KERNEL_FAMILY_COUNT];

@@ -143,6 +143,17 @@ void build_products(trial *trial) {
 
 /* Rows of cells that take several chunks, and channels that take several panels. */
 void build_strided(trial *trial) {
+    if (trial->seed % 4 == 1) { /* patches two wide, in pieces of several images or parts of one */
+        ferry_shape size = FERRY_SHAPE(trial_draw(trial, 1, 3), 2), none = FERRY_SHAPE(0, 0);
+        ferry_attribute attributes[6] = {LIST(size), LIST(none), LIST(none),
+                                         LIST(FERRY_SHAPE(1, 1))};
+        bool large = trial->seed % 8 == 1;
+        ferry_shape shape = FERRY_SHAPE(large ? 1 : 4, trial_draw(trial, 4, 15), 0, 0);
+        shape.dims[2] = size.dims[0] * (large ? 45 : trial_draw(trial, 4, 6));
+        shape.dims[3] = 2 * (large ? 13 : trial_draw(trial, 4, 9));
+        add_conv_nodes(trial, attributes, shape, size, trial_draw(trial, 8, 12), 1, true);
+        return;
+    }
     bool wide = trial->seed % 3 == 0;
     ferry_shape x_shape = FERRY_SHAPE(2, wide ? trial_draw(trial, 65, 70) : trial_length(trial, 5));
     for (; x_shape.rank < 4; x_shape.rank++) {
@@ -208,12 +219,17 @@ void build_bands(trial *trial) {
 
 void build_halving(trial *trial) {
     static const float special[] = {2, 2, 2, 2, NAN, -INFINITY, -INFINITY};
-    ferry_shape size = FERRY_SHAPE(trial_draw(trial, 1, 2), 2), none = FERRY_SHAPE(0, 0);
-    const ferry_attribute attributes[] = {LIST(size), LIST(none),
-                                          LIST(none), LIST(FERRY_SHAPE(1, 1)),
-                                          LIST(size), INTEGER(flip(trial))};
+    bool wide = trial->seed % 2;
+    ferry_shape stride = FERRY_SHAPE(wide ? 2 : trial_draw(trial, 1, 2), 2);
+    ferry_shape size = wide ? FERRY_SHAPE(3, 3) : stride, padding = FERRY_SHAPE(wide, wide);
+    const ferry_attribute attributes[] = {LIST(stride),  LIST(padding),
+                                          LIST(padding), LIST(FERRY_SHAPE(1, 1)),
+                                          LIST(size),    INTEGER(!wide && flip(trial))};
     ferry_shape shape = FERRY_SHAPE(2, 3, trial_draw(trial, 2, 5), 0);
     shape.dims[3] = trial_draw(trial, 32, 70);
+    for (int axis = 2; wide && axis < 4; axis++) {
+        shape.dims[axis] += shape.dims[axis] % 2;
+    }
     ferry_operand x = floats(trial, shape);
     scatter_values(trial, &x, special, COUNT_OF(special), ferry_shape_count(&shape));
     shape = TRIAL_NODE(trial, "max_pool", attributes, true, x)->outputs[0].shape;

@@ -5,67 +5,60 @@
 #include <string.h>
 
 enum {
-    LANES = 4,
     TURNED_LINES = 32
 };
-
-typedef float floats __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
 typedef struct resample_plan {
     bool backward;
     int64_t outer, inner;
     int64_t from_length, to_length; /* of the input and the output, along the axis */
     scratch from, to;               /* transposed lines */
+    scratch firsts, sources, weights;
 } resample_plan;
 
-static inline void scale_run(float *to, const float *from, float weight, int64_t count, bool add) {
-    int64_t at = 0;
-    for (; at + LANES <= count; at += LANES) {
-        floats term = *(const floats *)(from + at) * weight;
-        if (add) {
-            term += *(floats *)(to + at);
-        }
-        *(floats *)(to + at) = term;
-    }
-    for (; at < count; at++) {
-        to[at] = add ? to[at] + from[at] * weight : from[at] * weight;
-    }
-}
-
-/* From [from_length, width] to [to_length, width]. */
-static void resample_runs(const cpu_task *task, float *to, const float *from, int64_t width) {
+/* Sorts the taps by the run that they add to, so that each run is written once. */
+static simd_mixture sort_taps(const cpu_task *task) {
     const resample_plan *plan = task->plan;
     const ferry_operand *table = &task->node->inputs[1];
     const void *indices = task_input(task, 1);
     const float *weights = task_input(task, 2);
     int64_t results = table->shape.dims[1], taps = table->shape.dims[0] * results;
     int64_t samples = plan->backward ? plan->to_length : plan->from_length;
-    if (plan->backward) {
-        memset(to, 0, (size_t)(samples * width) * sizeof *to);
+    simd_mixture mixture = {plan->to_length, plan->backward ? 0.0F : -0.0F,
+                            task_scratch(task, plan->firsts, task->worker),
+                            task_scratch(task, plan->sources, task->worker),
+                            task_scratch(task, plan->weights, task->worker)};
+    int32_t *places = mixture.firsts + 1; /* each ends up where the next run's terms start */
+    memset(mixture.firsts, 0, plan->firsts.stride);
+    for (int64_t result = 0; result < results; result++) {
+        for (int64_t tap = result; tap < taps; tap += results) {
+            int64_t sample = task_index(task, table->type, indices, tap, samples);
+            places[(plan->backward ? sample : result) + 1]++;
+        }
+    }
+    for (int64_t run = 1; run < mixture.runs; run++) {
+        places[run] += places[run - 1];
     }
     for (int64_t result = 0; result < results; result++) {
         for (int64_t tap = result; tap < taps; tap += results) {
             int64_t sample = task_index(task, table->type, indices, tap, samples);
-            float weight = weights ? weights[tap] : 1;
-            if (plan->backward) {
-                scale_run(to + sample * width, from + result * width, weight, width, true);
-            } else if (tap == result) {
-                scale_run(to + result * width, from + sample * width, weight, width, false);
-            } else {
-                scale_run(to + result * width, from + sample * width, weight, width, true);
-            }
+            int32_t place = places[plan->backward ? sample : result]++;
+            mixture.sources[place] = (int32_t)(plan->backward ? result : sample);
+            mixture.weights[place] = weights ? weights[tap] : 1;
         }
     }
+    return mixture;
 }
 
 static void run_inner(const cpu_task *task) {
     const resample_plan *plan = task->plan;
     float *to = task_output(task, 0);
     const float *from = task_input(task, 0);
+    simd_mixture mixture = sort_taps(task);
     span part = task_span(task, plan->outer, 1);
     for (int64_t at = part.first; at < part.end; at++) {
-        resample_runs(task, to + at * plan->to_length * plan->inner,
-                      from + at * plan->from_length * plan->inner, plan->inner);
+        task->simd->mix_runs(&mixture, to + at * plan->to_length * plan->inner,
+                             from + at * plan->from_length * plan->inner, plan->inner);
     }
 }
 
@@ -74,12 +67,13 @@ static void run_last(const cpu_task *task) {
     float *to = task_output(task, 0), *turned_to = task_scratch(task, plan->to, task->worker);
     const float *from = task_input(task, 0);
     float *turned_from = task_scratch(task, plan->from, task->worker);
+    simd_mixture mixture = sort_taps(task);
     span part = task_span(task, plan->outer, TURNED_LINES);
     for (int64_t at = part.first; at < part.end; at += TURNED_LINES) {
         int64_t lines = smaller(TURNED_LINES, part.end - at);
         task->simd->transpose(turned_from, lines, from + at * plan->from_length, plan->from_length,
                               lines, plan->from_length);
-        resample_runs(task, turned_to, turned_from, lines);
+        task->simd->mix_runs(&mixture, turned_to, turned_from, lines);
         task->simd->transpose(to + at * plan->to_length, plan->to_length, turned_to, lines,
                               plan->to_length, lines);
     }
@@ -94,7 +88,14 @@ static bool plan_either(cpu_planner *planner, bool backward) {
                           .inner = axes_count(shape, axis + 1, shape->rank),
                           .from_length = shape->dims[axis],
                           .to_length = node->outputs[0].shape.dims[axis]};
-    double work = 2 * (double)(plan.outer * plan.inner) * (double)operand_count(&node->inputs[1]);
+    int64_t taps = operand_count(&node->inputs[1]);
+    if (larger(taps, plan.from_length) > INT32_MAX) {
+        return false;
+    }
+    plan.firsts = plan_scratch(planner, planner->runtime->threads, plan.to_length + 2);
+    plan.sources = plan_scratch(planner, planner->runtime->threads, taps);
+    plan.weights = plan_scratch(planner, planner->runtime->threads, taps);
+    double work = 2 * (double)(plan.outer * plan.inner) * (double)taps;
     bool last = plan.inner == 1;
     if (last) {
         int64_t lines = smaller(TURNED_LINES, plan.outer);

@@ -33,6 +33,42 @@ static void copy_runs(const simd_stream *from, float *to, int64_t stride, const 
     }
 }
 
+enum {
+    MIXED_VECTORS = 4
+};
+
+INLINE void mix_vectors(const simd_mixture *mixture, int64_t run, float *to, const float *from,
+                        int64_t length, int64_t left, const int vectors) {
+    vec sums[MIXED_VECTORS];
+    UNROLL for (int64_t part = 0; part < vectors; part++) {
+        sums[part] = vec_set(mixture->start);
+    }
+    for (int64_t term = mixture->firsts[run]; term < mixture->firsts[run + 1]; term++) {
+        const float *source = from + mixture->sources[term] * length;
+        vec weight = vec_set(mixture->weights[term]);
+        UNROLL for (int64_t part = 0; part < vectors; part++) {
+            sums[part] += vec_load(source + part * LANES, left) * weight;
+        }
+    }
+    UNROLL for (int64_t part = 0; part < vectors; part++) {
+        vec_store(to + part * LANES, sums[part], left);
+    }
+}
+
+static void mix_runs(const simd_mixture *given, float *to, const float *from, int64_t length) {
+    simd_mixture mixture = *given;
+    const int64_t step = (int64_t)MIXED_VECTORS * LANES;
+    for (int64_t run = 0; run < mixture.runs; run++, to += length) {
+        int64_t at = 0;
+        for (; at + step <= length; at += step) {
+            mix_vectors(&mixture, run, to + at, from + at, length, LANES, MIXED_VECTORS);
+        }
+        for (; at < length; at += LANES) {
+            mix_vectors(&mixture, run, to + at, from + at, length, length - at, 1);
+        }
+    }
+}
+
 /* A few runs at a time, so that each is read from end to end. */
 static void pack_runs(const simd_stream *given, int64_t first, int64_t columns, float *packed) {
     simd_stream from = *given;

@@ -31,6 +31,7 @@ const simd_kernels SET_SYMBOL = {
     .multiply_packed = multiply_packed,
     .pack_runs = pack_runs,
     .copy_runs = copy_runs,
+    .mix_runs = mix_runs,
     .pack_nibbles = pack_nibbles,
     .pack_bfloats = pack_bfloats,
     .multiply_thin = multiply_thin,
@@ -68,6 +69,7 @@ const simd_kernels SET_SYMBOL = {
     .window_weight_gradient = window_weight_gradient,
     .window_scatter = window_scatter,
     .halve_by_max = halve_by_max,
+    .halve_by_wide_max = halve_by_wide_max,
     .window_max = window_max,
     .window_max_gradient = window_max_gradient,
 };

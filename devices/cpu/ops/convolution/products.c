@@ -3,7 +3,10 @@
  * the depth of the weights' gradient.
  *
  * A block of one operand is packed, and then meets the other a strip of rows at a time. Meanwhile
- * the cache is asked for all that comes next, which another core may hold. */
+ * the cache is asked for all that comes next, which another core may hold.
+ *
+ * Filters two wide whose windows tile the input have such an input gradient too, with a row for
+ * each channel and tap. */
 #include "devices/cpu/ops/convolution/methods.h"
 #include "devices/cpu/ops/matmul.h"
 
@@ -38,6 +41,7 @@ typedef struct product_plan {
     bool transposed;
     bool direct;  /* the results need no copying out */
     bool by_rows; /* a thread keeps some rows of the weights, and not some images */
+    int64_t patch_rows, patches_across; /* 0, but for filters that are two wide */
     int64_t strip, result_stride;
     own_array blocks, strips, results;
     scratch parts;
@@ -152,9 +156,51 @@ static void take_weights(const cpu_task *task, simd_stream weights, gemm *strip)
     }
 }
 
+static void interleave(float *restrict to, const float *evens, const float *odds, int64_t count) {
+    int64_t at = 0;
+    for (; at + 4 <= count; at += 4) { /* which the compiler turns into shuffles */
+        for (int64_t lane = 0; lane < 4; lane++) {
+            to[2 * (at + lane)] = evens[at + lane];
+            to[2 * (at + lane) + 1] = odds[at + lane];
+        }
+    }
+    for (; at < count; at++) {
+        to[2 * at] = evens[at];
+        to[2 * at + 1] = odds[at];
+    }
+}
+
+/* Each two rows of results are the left and right halves of one row of a channel's patches. */
+static void store_patches(const cpu_task *task, const piece *piece, span rows,
+                          const float *results) {
+    const product_plan *plan = task->plan;
+    int64_t size = plan->pieces.size, across = plan->patches_across, height = plan->patch_rows;
+    int64_t first_line = piece->positions.first / across;
+    for (int64_t row = rows.first; row < rows.end; row += 2) {
+        int64_t tap_row = row / 2 % height;
+        const float *from = results + (row - rows.first) * plan->result_stride;
+        for (int64_t image = piece->images.first; image < piece->images.end; image++) {
+            float *plane =
+                (float *)task_output(task, 0) + (image * plan->rows + row - 2 * tap_row) * size;
+            for (int64_t line = first_line, at = piece->positions.first; at < piece->positions.end;
+                 line++) {
+                int64_t count = smaller((line + 1) * across, piece->positions.end) - at;
+                interleave(plane + 2 * (at + (line * (height - 1) + tap_row) * across), from,
+                           from + plan->result_stride, count);
+                from += count;
+                at += count;
+            }
+        }
+    }
+}
+
 static void store_strip(const cpu_task *task, epilogue_run *epilogue, const piece *piece, span rows,
                         const float *results) {
     const product_plan *plan = task->plan;
+    if (plan->patch_rows) {
+        store_patches(task, piece, rows, results);
+        return;
+    }
     const float *bias = task_input(task, 2);
     planes y = {task_output(task, 0), plan->rows, plan->pieces.size, true};
     for (int64_t image = 0; image < length_of(piece->images); image++) {
@@ -375,14 +421,14 @@ static void add_products(cpu_planner *planner, product_plan *plan, double work) 
     plan->row_parts = (size_t)parts;
     plan->other_parts = (size_t)depths;
     plan->direct = (int64_t)plan->pieces.bundles == plan->pieces.images &&
-                   planner->node->input_count == 2 &&
+                   planner->node->input_count == 2 && !plan->patch_rows &&
                    plan->pieces.size % planner->runtime->simd->lanes == 0;
     plan->result_stride = plan->direct ? plan->pieces.size : width | SIMD_MAX_LANES;
     int64_t room = 0;
     plan->strips = add_own_array(&room, plan->strip * PACKED_ROW_STRIDE);
     plan->results = add_own_array(&room, plan->direct ? 0 : kept * plan->result_stride);
     plan->blocks = add_own_array(&room, depth * width);
-    plan->epilogue = epilogue_take(planner);
+    plan->epilogue = plan->patch_rows ? NULL : epilogue_take(planner);
     plan_with_room(planner, run_products,
                    plan_slices(planner, count_pieces(&plan->pieces) * parts, work), plan,
                    sizeof *plan, room);
@@ -431,22 +477,37 @@ static void add_sums(cpu_planner *planner, product_plan *plan, double work) {
     plan_totals(planner, plan->parts, plan->position_parts);
 }
 
+static bool tiles_in_pairs(const geometry *geometry) {
+    for (const window_axis *axis = geometry->axes; axis < geometry->axes + SPATIAL_AXES; axis++) {
+        if (axis->stride != axis->size || axis->dilation != 1 || axis->before != 0 ||
+            axis->input != axis->output * axis->size) {
+            return false;
+        }
+    }
+    return geometry->axes[0].size == 1 && geometry->axes[2].size == 2;
+}
+
 bool plan_as_products(cpu_planner *planner, const convolution *shape) {
     const simd_kernels *simd = planner->runtime->simd;
     const geometry *geometry = &shape->geometry;
-    int64_t size = geometry->input_size;
+    int64_t size = geometry->output_size;
     bool backward = shape->pass == CONV_INPUT_GRAD, weights = shape->pass == CONV_WEIGHT_GRAD;
     product_plan plan = {.pieces = {shape->images, size},
-                         .rows = backward ? shape->inputs : shape->outputs,
+                         .rows = backward ? shape->inputs * geometry->taps : shape->outputs,
                          .others = backward ? shape->outputs : shape->inputs,
                          .transposed = backward,
                          .strip = larger(LEAST_STRIP, STRIP_VECTORS * simd->lanes)};
     int64_t least = smaller(plan.rows, plan.others);
-    if (shape->groups > 1 || geometry->taps > 1 || geometry->output_size != size ||
-        geometry->padded_size != size ||
-        (weights ? least < simd->lanes
-                 : least < LEAST_CHANNELS || size < simd->lanes ||
-                       shape->images * size < LEAST_COLUMNS)) {
+    if (backward && tiles_in_pairs(geometry)) {
+        plan.patch_rows = geometry->axes[1].size;
+        plan.patches_across = geometry->axes[2].output;
+    } else if (geometry->taps > 1 || geometry->input_size != size ||
+               geometry->padded_size != size) {
+        return false;
+    }
+    if (shape->groups > 1 || (weights ? least < simd->lanes
+                                      : least < LEAST_CHANNELS || size < simd->lanes ||
+                                            shape->images * size < LEAST_COLUMNS)) {
         return false;
     }
     double work = (double)(shape->images * size) *
