@@ -448,7 +448,8 @@ static void add_sums(cpu_planner *planner, product_plan *plan, double work) {
     while (tasks % parts || (count % parts && count < 6 * parts)) {
         parts--;
     }
-    if (affordable > 1 && plan->others > plan->rows) { /* packing takes more than gathering */
+    /* Packing takes more than gathering, and with enough positions that repays turning the sums. */
+    if (affordable > 4 && plan->others > plan->rows) {
         plan->transposed = true;
         plan->others = plan->rows;
         plan->rows = weights / plan->others;
