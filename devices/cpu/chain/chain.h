@@ -16,7 +16,7 @@ enum {
     MAX_STEPS = 2 * MAX_CHAIN_NODES,
     MAX_STEP_INPUTS = 5,
     MAX_STEP_OUTPUTS = 3,
-    MOST_BLOCK_CHANNELS = 32,
+    MOST_BLOCK_CHANNELS = 64,
     IN_SCRATCH = -1,
     /* A batch norm that is computed again may have its mean and variance as two more inputs. */
     FIRST_REMINDER = 3

@@ -7,7 +7,7 @@
 
 enum {
     /* A tile stays in the first-level cache, and is a run that the processor can foresee. */
-    TILE_FLOATS = 1024,
+    TILE_FLOATS = 2048,
     BLOCKS_PER_THREAD = 4,
     NORM_WORK = 2
 };
