@@ -25,8 +25,11 @@ SET_CHOICE := $(patsubst %.c,$(BUILD)/objects/linked/%.$(SMALL_SET).o,$(wildcard
 COMPILER_SOURCES := $(filter-out $(subst /bare/,/,$(BARE_SOURCES)) executor/run.c executor/feeds.c, \
 	$(filter graph/% scheduler/% memcpy/% executor/% devices/ranks/% devices/cpu/stage% \
 	devices/cpu/ops/convolution/% $(wildcard devices/*.c),$(LIBRARY_SOURCES)))
-REBUILT_SOURCES := $(COMPILER_SOURCES) devices/cpu/blas.c devices/cpu/ops/ops.c
-SMALL_SOURCES := $(SET_SOURCES) $(filter-out formats/% train/% diagnostics/% models/% kernels/cpu/% \
+# So is the portable set, which is largest where a processor has no vectors. Its loops stay unrolled.
+FOR_SIZE := $(COMPILER_SOURCES) $(filter %/portable.c,$(SET_SOURCES))
+REBUILT_SOURCES := $(FOR_SIZE) devices/cpu/blas.c devices/cpu/ops/ops.c
+SMALL_SOURCES := $(filter-out $(FOR_SIZE),$(SET_SOURCES)) \
+	$(filter-out formats/% train/% diagnostics/% models/% kernels/cpu/% \
 	$(REBUILT_SOURCES) $(subst /bare/,/,$(BARE_SOURCES)),$(LIBRARY_SOURCES) $(BARE_SOURCES))
 SMALL_LIBS = $(shell $(PKG_CONFIG) --silence-errors --libs libuv-static || \
 	$(PKG_CONFIG) --static --libs libuv) -lm
@@ -38,7 +41,9 @@ $(BUILD)/objects/linked/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "  CC   $<"
 	@$(CC) $(FERRY_CPPFLAGS) $(CPPFLAGS) $(FERRY_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@ \
-		$(if $(filter $<,$(COMPILER_SOURCES)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
+		$(if $(filter $<,$(FOR_SIZE)),-Os) $(addprefix -DFERRY_LINK_AS=,$(LINK_AS))
+
+$(call linked_objects_of,$(SET_SOURCES)): FERRY_CFLAGS += $(KERNEL_FLAGS)
 
 $(SET_CHOICE): $(BUILD)/objects/linked/%.$(SMALL_SET).o: %.c
 	@mkdir -p $(@D)
