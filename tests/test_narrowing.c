@@ -2,6 +2,7 @@
 #include "graph/narrowing.h"
 #include "tests/support/onnx_bench.h"
 #include "tests/support/values.h"
+#include "train/fetches.h"
 
 #include <ferry/ops.h>
 #include <string.h>
@@ -157,6 +158,10 @@ START_TEST(an_imported_classifier_is_narrowed) {
         products += strstr(name, "linear") && strstr(name, "matmul" WHOLE_SUFFIX);
     }
     ck_assert_uint_eq(products, 2);
+    /* Of the five rows of six tokens, a fetch still gives every one. */
+    suggestion search = {.word = "layer/linear1/MatMul/matmul"};
+    ck_assert_int_eq(shape_of_node(entry, search.word).dims[0], 5);
+    ck_assert_int_eq(entry->values.items[fetch_find(entry, &search)].layout->shape.dims[0], 30);
     bench_close(&bench);
 }
 END_TEST
