@@ -147,7 +147,7 @@ void gpu_check_saving_memory(const char *device, const char *options) {
 
 static ferry_value case_state(ferry_entry *entry, const char *kind, size_t row, size_t index,
                               const ferry_operand *like, ferry_initializer initializer) {
-    char name[32];
+    char name[64];
     (void)snprintf(name, sizeof name, "%s%zu.%zu", kind, row, index);
     return ferry_state(entry, name, like->type, like->shape, initializer);
 }
